@@ -1,0 +1,3 @@
+"""fairq: a fair-share batch job scheduler."""
+
+__all__: list[str] = []

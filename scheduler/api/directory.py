@@ -1,0 +1,64 @@
+"""Who holds a token, and which pools there are: read once, and again when the driver says so."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from ..core.plan import PoolFacts, Size
+from ..db.database import Database
+from ..db.records import read_settings
+from ..model.requests import TokenKind
+from ..model.settings import PoolSettings, UserSettings
+from ..model.tokens import digest_of, token_id
+
+
+class Caller(NamedTuple):
+    """A user, or for a worker's token its pool."""
+
+    kind: TokenKind
+    name: str
+    admin: bool
+    token_id: str
+
+
+class _Known:
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.callers: dict[str, Caller] = {}
+        self.pools: dict[str, PoolFacts] | None = None
+
+
+class Directory:
+    def __init__(self, database: Database, version: Callable[[], int]) -> None:
+        self._database = database
+        self._version = version
+        self._known = _Known(version())
+
+    def _current(self) -> _Known:
+        """Take it before reading: what is read during a change then lands in the old one."""
+        if self._known.version != self._version():
+            self._known = _Known(self._version())
+        return self._known
+
+    async def caller(self, token: str) -> Caller | None:
+        known, digest = self._current(), digest_of(token)
+        if digest not in known.callers:
+            row = await self._database.read_one("token", digest=digest)
+            if row is None or row[2] is not None:
+                return None
+            kind, owner, _, settings = row
+            admin = kind == "user" and msgspec.json.decode(settings, type=UserSettings).admin
+            known.callers[digest] = Caller(kind, owner, admin, token_id(digest))
+        return known.callers[digest]
+
+    async def pools(self) -> dict[str, PoolFacts]:
+        known = self._current()
+        if known.pools is None:
+            sizes = await self._database.read("instance_sizes")
+            settings = await read_settings(self._database, "pool", PoolSettings)
+            known.pools = {
+                name: PoolFacts(settings[name], [Size(*row[1:]) for row in sizes if row[0] == name])
+                for name in settings
+            }
+        return known.pools

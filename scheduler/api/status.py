@@ -1,0 +1,91 @@
+"""How the cluster stands: shares, instances, the recount, health and metrics."""
+
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from ..core import explain
+from ..core.entities import Instance
+from ..db import records
+from ..db.checks import stored_problems
+from ..model.errors import Problem, not_found
+from ..model.quantities import cores
+from ..model.specs import Name
+from ..model.views import InstanceView
+from .call import Call, Routes
+
+routes = Routes(prefix="")
+
+GONE_INSTANCES_SHOWN = 100
+
+
+class _PoolQuery(Struct, forbid_unknown_fields=True):
+    pool: Name | None = None
+
+
+@routes.add("GET", "/api/v1/me", "user")
+async def who_am_i(call: Call) -> dict[str, Any]:
+    return {"name": call.caller.name, "admin": call.caller.admin}
+
+
+@routes.add("GET", "/api/v1/shares", "user")
+async def get_shares(call: Call) -> dict[str, Any]:
+    name = call.query(_PoolQuery).pool or "default"
+    pool = call.services.driver.cluster.pools.get(name)
+    if pool is None:
+        raise not_found(f"pool {name}")
+    return {"pool": name, "cores": cores(pool.fleet.cpu), "users": explain.shares(pool)}
+
+
+@routes.add("GET", "/api/v1/instances", "user")
+async def list_instances(call: Call) -> dict[str, Any]:
+    pool, services = call.query(_PoolQuery).pool, call.services
+    gone = await services.database.read("gone_instances", pool=pool, limit=GONE_INSTANCES_SHOWN)
+    known = {row[0]: records.instance(row) for row in gone} | services.driver.cluster.instances
+    shown = [known[name] for name in sorted(known) if pool in (None, known[name].pool)]
+    return {"instances": [_instance_view(instance) for instance in shown]}
+
+
+def _instance_view(instance: Instance) -> InstanceView:
+    offer, present = instance.offer, instance.state != "Gone"
+    return InstanceView(
+        name=instance.name,
+        pool=instance.pool,
+        state=instance.state,
+        connected=instance.connected,
+        cores=cores(offer.cpu),
+        free_cores=cores(instance.free_cpu * present),
+        memory=offer.memory,
+        free_memory=instance.free_memory * present,
+        gpus=offer.gpus,
+        free_gpus=instance.free_gpus * present,
+        labels=offer.labels,
+        running_jobs=len(instance.attempts),
+    )
+
+
+@routes.add("GET", "/api/v1/admin/check", "admin")
+async def check(call: Call) -> dict[str, Any]:
+    problems = await call.services.driver.check() + await stored_problems(call.services.database)
+    return {"ok": not problems, "problems": problems}
+
+
+@routes.add("GET", "/healthz", "anyone")
+async def health(call: Call) -> dict[str, Any]:
+    return {"ok": True}
+
+
+@routes.add("GET", "/readyz", "anyone")
+async def readiness(call: Call) -> dict[str, Any]:
+    await call.services.database.read("leader")
+    if call.services.driver.stale or call.services.stopping:
+        raise Problem(503, "unavailable", "the driver is not running")
+    return {"ok": True}
+
+
+@routes.add("GET", "/metrics", "anyone")
+async def metrics(call: Call) -> web.Response:
+    body = generate_latest(call.services.driver.metrics.registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,55 @@
+"""The routes that workers use."""
+
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from ..driver.links import UNSENT_BYTES, Link
+from ..model.errors import Problem
+from ..model.keys import STRIDE
+from ..model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, REPORT_BYTES, LogReceipt
+from .call import Call, Routes
+
+routes = Routes()
+
+
+@routes.add("GET", "/worker/socket", "worker")
+async def connect(call: Call) -> web.WebSocketResponse:
+    request = call.request
+    if request.query.get("protocol") != str(PROTOCOL_VERSION):
+        detail = f"this server speaks protocol {PROTOCOL_VERSION}: run its version of fairq"
+        raise Problem(400, "wrong_protocol", detail)
+    socket = web.WebSocketResponse(
+        max_msg_size=REPORT_BYTES, compress=False, writer_limit=UNSENT_BYTES
+    )
+    await socket.prepare(request)
+    if request.transport:
+        link = Link(socket, request.transport, call.caller.name, call.caller.token_id)
+        await call.services.driver.links.listen(link)
+    return socket
+
+
+class _LogPiece(Struct):
+    job: int
+    attempt: int
+    offset: Annotated[int, Meta(ge=0)]
+    final: bool
+
+
+@routes.add("PUT", "/worker/logs", "worker")
+async def put_log(call: Call) -> LogReceipt:
+    piece, driver = call.query(_LogPiece), call.services.driver
+    data = await call.read_body(LOG_CHUNK_BYTES)
+    if driver.stale:
+        raise Problem(503, "unavailable", "the driver is loading")
+    batch = driver.cluster.batches.get(piece.job // STRIDE)
+    attempt = batch.running.get(piece.job) if batch else None
+    if not attempt or (attempt.job.attempts, attempt.instance.pool) != (
+        piece.attempt,
+        call.caller.name,
+    ):
+        raise Problem(409, "not_running", "that attempt is not running in this token's pool")
+    size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)
+    driver.changed_jobs.send(piece.job)
+    return LogReceipt(size, followed=driver.changed_jobs.is_watched(piece.job))

@@ -1,0 +1,78 @@
+"""Reads a batch from JSON or YAML."""
+
+import json
+import sys
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..model.errors import FairqError
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps as written what YAML would guess at: `1.10`, `010`, `no` or a date is text in `env`,
+    in a command and in a name."""
+
+    _TEXT = frozenset(("command", "name", "group", "cwd", "pool", "project"))
+    _MAPS_OF_TEXT = frozenset(("env", "attributes", "labels"))
+    _QUANTITIES = frozenset(("cpu", "memory", "timeout"))
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        _refuse_repeats(node)
+        self.flatten_mapping(node)
+        mapping: dict[Hashable, Any] = {}
+        for key, value in node.value:
+            name = _as_text(key)
+            as_written = name in self._TEXT | self._MAPS_OF_TEXT | self._QUANTITIES
+            if as_written and not value.tag.endswith(":null"):
+                mapping[name] = self._text_in(value)
+            else:
+                mapping[name] = self.construct_object(value, deep=True)
+        return mapping
+
+    def _text_in(self, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [_as_text(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeats(node)
+            self.flatten_mapping(node)
+            return {_as_text(key): _as_text(value) for key, value in node.value}
+        return node.value
+
+
+def _as_text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise yaml.MarkedYAMLError(problem="expected text; quote it", problem_mark=node.start_mark)
+    return str(node.value)
+
+
+def _refuse_repeats(node: yaml.MappingNode) -> None:
+    if getattr(node, "checked", False):  # Flattening has since merged others' keys into it.
+        return
+    node.checked = True  # type: ignore[attr-defined]
+    seen = set()
+    for key, _ in node.value:
+        if _as_text(key) in seen:
+            problem = f"the key {key.value} is given twice"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        seen.add(key.value)
+
+
+def read_batch(path: Path) -> dict[str, Any]:
+    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    try:
+        if path.suffix.lower() == ".json":
+            batch = json.loads(content, parse_constant=str)
+        else:
+            batch = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = " ".join(filter(None, (error.context, error.problem)))
+        raise FairqError(f"{path}{line}: {cause}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise FairqError(f"{path}: {' '.join(str(error).split())}") from None
+    if not isinstance(batch, dict) or not isinstance(batch.get("jobs"), list):
+        raise FairqError(f"{path}: expected a mapping with a list under `jobs`")
+    return batch

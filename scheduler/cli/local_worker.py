@@ -1,0 +1,91 @@
+"""The worker that `fairq up` starts.
+
+Like any worker it outlives a server that is killed, so that no job runs twice, and the next
+`fairq up` adopts it. A lock, which it holds for as long as it lives, tells whether it is there.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import logging
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from ..concurrency.loops import Loop
+from ..worker.agent import WorkerConfig
+
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS = 1.0
+
+
+class LocalWorker:
+    def __init__(self, config: WorkerConfig, lock: Path) -> None:
+        self._lock = lock
+        self._token = config.token
+        self._child: subprocess.Popen[bytes] | None = None
+        self._url = config.urls[0]
+        self._flags = [
+            f"--url={self._url}",
+            f"--name={config.name}",
+            f"--cores={config.cpu}m",
+            f"--memory={config.memory}B",
+            f"--gpus={config.gpus}",
+            f"--kill-grace={config.kill_grace}",
+            f"--log-cap={config.log_cap}B",
+            *(f"--label={name}={value}" for name, value in config.labels.items()),
+            *(["--trust-users"] if config.trust_users else []),
+        ]
+
+    async def __aenter__(self) -> None:
+        if holder := self._holder():
+            if holder[1] == self._url:
+                log.info("the worker of the last `fairq up` still runs, and goes on as it was")
+            else:  # It dials an address that nothing serves any more.
+                await self._stop()
+        await self._revive()
+        self._watcher = asyncio.create_task(Loop("local worker", self._revive, CHECK_SECONDS).run())
+
+    async def __aexit__(self, *_: object) -> None:
+        self._watcher.cancel()
+        await self._stop()
+
+    def _holder(self) -> tuple[int, str] | None:
+        """The process id and the URL of the living worker."""
+        with self._lock.open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid, url = self._lock.read_text().split()
+                return int(pid), url
+        return None
+
+    async def _revive(self) -> bool:
+        if self._holder():
+            return False
+        if self._child:
+            log.warning("the worker exited with code %d; starting another", self._child.wait())
+        env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
+        command = [sys.executable, "-Pm", "fairq", "worker", f"--child-of={os.getpid()}"]
+        with self._lock.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self._child = subprocess.Popen(
+                command + self._flags,
+                env=env | {"FAIRQ_TOKEN": self._token},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[file.fileno()],
+            )
+            print(self._child.pid, self._url, file=file)
+        return False
+
+    async def _stop(self) -> None:
+        if holder := self._holder():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(holder[0], signal.SIGTERM)
+        while self._holder():
+            await asyncio.sleep(0.02)
+        if self._child:
+            self._child.wait()

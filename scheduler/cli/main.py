@@ -1,0 +1,41 @@
+"""The fairq command."""
+
+import sys
+
+import typer
+
+from ..model.errors import FairqError, Problem
+from . import operating, serving, submitting, watching
+from .output import print_json, say
+
+app = typer.Typer(
+    name="fairq",
+    help="A fair-share batch job scheduler. Start with `fairq up`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (serving, submitting, watching, operating):
+    app.add_typer(_module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fairq")
+    except (FairqError, OSError, UnicodeEncodeError) as error:
+        detail = _describe(error)
+        say(f"fairq: {detail}")
+        if "--json" in sys.argv:
+            print_json(
+                {"code": error.code if isinstance(error, Problem) else "error", "detail": detail}
+            )
+        sys.exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object[:60]!r} is not valid {error.encoding}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

@@ -1,0 +1,56 @@
+"""Results go to standard output, as tables or JSON; messages go to standard error."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Control characters, and the marks that reverse the direction of text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(value: object) -> str:
+    """Text that a terminal will show, and never obey."""
+    if value is None:
+        return "-"
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def report(value: object, as_json: bool, message: str) -> None:
+    """The outcome of a change: a sentence for people, or JSON for programs."""
+    if as_json:
+        print_json(value)
+    else:
+        say(message)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Never cut or wrapped, so that it can be piped. With no headings, a list of fields."""
+    table = [[plain(cell) for cell in row] for row in ((headings, *rows) if headings else rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    if headings and sys.stdout.isatty():
+        lines[0] = typer.style(lines[0], bold=True)
+    print(*lines, sep="\n")
+
+
+def local_time(moment: str | None) -> str | None:
+    return moment and datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"

@@ -1,0 +1,71 @@
+"""From a server's flags to a running server, with or without a worker of its own."""
+
+import asyncio
+import logging
+import os
+import uuid
+from pathlib import Path
+
+from ..api.server import Server, ServerConfig, own_token, run_server
+from ..client.login import Login, check_token, save_login
+from ..concurrency.process import run_service
+from ..db.staging import NewRequest
+from ..model.decoding import parse_field
+from ..model.files import state_directory
+from ..model.quantities import parse_duration
+from ..model.requests import PutPool
+from .local_worker import LocalWorker
+from .worker_setup import Flags, worker_config
+
+log = logging.getLogger(__name__)
+
+
+def _server_config(flags: Flags) -> ServerConfig:
+    timeout = parse_field("--instance-timeout", parse_duration, flags["instance_timeout"])
+    token = os.environ.get("FAIRQ_ADMIN_TOKEN")
+    return ServerConfig(
+        directory=Path(flags["dir"] or state_directory()).expanduser(),
+        host=flags["host"],
+        port=flags["port"],
+        db=flags["db"],
+        instance_timeout=timeout / 1000,
+        metrics_need_token=flags["metrics_auth"],
+        admin_token=check_token(token) if token else None,
+    )
+
+
+def server(flags: Flags) -> None:
+    config = _server_config(flags)
+
+    async def serve(stop: asyncio.Event) -> None:
+        async with run_server(config) as running:
+            await running.until(stop)
+
+    run_service(serve)
+
+
+def up(flags: Flags) -> None:
+    config = _server_config(flags)
+    wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
+
+    async def serve(stop: asyncio.Event) -> None:
+        async with run_server(config) as running:
+            await _share_filesystem(running)
+            file, database = config.directory / "worker-token", running.services.database
+            wanted.token = await own_token(database, file, "pool", "default")
+            wanted.urls = [running.url]
+            save_login(Login(running.url, running.admin_token))
+            async with LocalWorker(wanted, config.directory / "worker.lock"):
+                log.info("ready. In another terminal, try: fairq run -- echo hello")
+                await running.until(stop)
+
+    run_service(serve)
+
+
+async def _share_filesystem(running: Server) -> None:
+    driver = running.services.driver
+    if not driver.cluster.pools["default"].settings.shared_filesystem:
+        request = NewRequest(uuid.uuid4().hex, "admin", None, None)
+        with driver.answers.watch(request.id) as watch:
+            await driver.stager.record(request, PutPool("default", {"shared_filesystem": True}))
+            await watch.wait(None)

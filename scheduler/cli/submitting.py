@@ -1,0 +1,154 @@
+"""`fairq submit` and `fairq run`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..client.connection import Connection, Json
+from ..model.errors import FairqError
+from .arguments import connect, given, parse_pairs
+from .output import AsJson, print_json, say
+from .watching import follow_job, wait_for
+
+commands = typer.Typer()
+
+# Options end at the command, so that `fairq run ls -l` needs no `--`.
+_COMMAND_LAST = {"allow_interspersed_args": False}
+
+Command = Annotated[
+    list[str] | None,
+    Argument(help="One word runs in /bin/sh -c; several run as they are.", show_default=False),
+]
+Name = Annotated[str | None, Option(help="A label for the batch and its jobs.")]
+Cpu = Annotated[str | None, Option(help="Cores for each job: 2, 0.25 or 250m. One by default.")]
+Memory = Annotated[str | None, Option(help="Memory for each job, such as 512M or 4Gi.")]
+Gpus = Annotated[int | None, Option(help="GPUs for each job.")]
+Pool = Annotated[str | None, Option(help="The pool to run in.")]
+Timeout = Annotated[str | None, Option(help="How long a job may run, such as 90s or 2h.")]
+Retries = Annotated[int | None, Option(help="Extra tries after a non-zero exit.")]
+Cwd = Annotated[str | None, Option(help="The directory to run in.")]
+Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable; may repeat.")]
+Label = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="A label that the instance must have.")
+]
+Priority = Annotated[int | None, Option(help="Orders your own batches, higher first.")]
+
+_JOB_OPTIONS = ("name", "cpu", "memory", "gpus", "pool", "timeout", "retries", "cwd", "count")
+
+
+@commands.command(context_settings=_COMMAND_LAST)
+def submit(
+    context: typer.Context,
+    command: Command = None,
+    file: Annotated[
+        Path | None, Option("--file", "-f", help="A batch in YAML or JSON; - reads stdin.")
+    ] = None,
+    name: Name = None,
+    count: Annotated[int | None, Option(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
+    cpu: Cpu = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    pool: Pool = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    cwd: Cwd = None,
+    env: Env = None,
+    label: Label = None,
+    priority: Priority = None,
+    wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a command or a batch file, and print the batch's id.
+
+    For example: fairq submit --count 10 --cpu 2 -- './align.sh $FAIRQ_RANK'
+    """
+    job = _job_from(context.params)
+    if file is None:
+        batch: Json = {"jobs": [_with_command(job)]}
+    elif extra := sorted(job.keys() - {"name"}):
+        raise FairqError(f"with --file, set {' and '.join(extra)} in the file")
+    else:
+        from .batch_file import read_batch  # Importing YAML would slow every other command.
+
+        batch = read_batch(file)
+    server = connect()
+    submitted = _submit(server, batch | given(name=name, priority=priority))
+    if not as_json:
+        print(submitted["id"], flush=True)
+    if wait:
+        raise typer.Exit(0 if wait_for(server, submitted["id"], as_json) else 1)
+    if as_json:
+        print_json(submitted)
+
+
+@commands.command(context_settings=_COMMAND_LAST)
+def run(
+    context: typer.Context,
+    command: Command = None,
+    name: Name = None,
+    cpu: Cpu = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    pool: Pool = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    cwd: Cwd = None,
+    env: Env = None,
+    label: Label = None,
+    priority: Priority = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the job; the log goes to stderr.")
+    ] = False,
+) -> None:
+    """Run one command, show its log, and exit with its code. Ctrl-C cancels it.
+
+    For example: fairq run --memory 4Gi -- python3 train.py
+    """
+    server = connect()
+    batch = {"jobs": [_with_command(_job_from(context.params))]}
+    batch_id = _submit(server, batch | given(name=name, priority=priority))["id"]
+    try:
+        job = follow_job(server, batch_id, 1, sys.stderr.buffer if as_json else sys.stdout.buffer)
+    except (KeyboardInterrupt, BrokenPipeError):
+        connect().call("POST", f"/batches/{batch_id}/cancel")
+        say(f"cancelled batch {batch_id}")
+        raise
+    if as_json:
+        print_json(job)
+    if job["error"]:
+        say(f"job {batch_id}.1 ended as {job['state']}: {job['error']}")
+    raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
+
+
+def _job_from(options: dict[str, Any]) -> Json:
+    command = options["command"] or None
+    return given(
+        **{name: options.get(name) for name in _JOB_OPTIONS},
+        command=command[0] if command and len(command) == 1 else command,
+        env=parse_pairs("--env", options["env"]),
+        labels=parse_pairs("--label", options["label"]),
+    )
+
+
+def _with_command(job: Json) -> Json:
+    if "command" not in job:
+        raise FairqError("give a command to run, as in: fairq submit -- echo hello")
+    return job
+
+
+def _submit(server: Connection, batch: Json) -> Json:
+    """Where the pool shares our file system, jobs start from our directory and PATH."""
+    shared = [p["name"] for p in server.call("GET", "/pools")["pools"] if p["shared_filesystem"]]
+    here, path = os.getcwd(), {"PATH": os.environ.get("PATH", os.defpath)}
+    for job in batch["jobs"]:
+        if isinstance(job, dict) and job.get("pool", "default") in shared:
+            # A field of the wrong type is left for the server to name.
+            if isinstance(cwd := job.get("cwd") or "", str):
+                job["cwd"] = os.path.join(here, cwd) if cwd else here
+            if isinstance(env := job.get("env") or {}, dict):
+                job["env"] = path | env
+    return server.call("POST", "/batches", batch)

@@ -1,0 +1,54 @@
+"""From a worker's flags to a running worker."""
+
+import glob
+import os
+import re
+import socket
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..client.login import check_token, check_url
+from ..concurrency.process import run_service
+from ..model.decoding import parse_field
+from ..model.errors import FairqError
+from ..model.quantities import parse_cpu, parse_duration, parse_size
+from ..model.specs import Labels, check_name
+from ..worker.agent import WorkerConfig, run_worker
+from .arguments import parse_pairs
+
+Flags = dict[str, Any]
+
+
+def worker(flags: Flags) -> None:
+    config = worker_config(flags, [check_url(url) for url in flags["url"]])
+    config.token = check_token(flags["token"])
+    if parent := flags["child_of"]:
+        config.still_wanted = lambda: os.getppid() == parent
+    run_service(partial(run_worker, config))
+
+
+def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
+    if flags["runtime"] != "process":
+        raise FairqError(f"--runtime: the only runtime is process, not {flags['runtime']!r}")
+    all_memory = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}B"
+    host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
+    labels = parse_pairs("--label", flags["label"])
+    any_duration = partial(parse_duration, allow_zero=True)
+    return WorkerConfig(
+        urls=urls,
+        token="",
+        name=parse_field(
+            "--name", check_name, flags["name"] or f"{host or 'worker'}-{os.getpid()}"
+        ),
+        directory=flags["dir"] and Path(flags["dir"]),
+        cpu=parse_field("--cores", parse_cpu, flags["cores"] or len(os.sched_getaffinity(0))),
+        memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
+        gpus=len(glob.glob("/dev/nvidia[0-9]*")) if flags["gpus"] is None else flags["gpus"],
+        labels=parse_field("--label", partial(msgspec.convert, type=Labels), labels),
+        kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
+        log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),
+        trust_users=flags["trust_users"],
+    )

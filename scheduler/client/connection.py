@@ -1,0 +1,134 @@
+"""Calls to the API, repeated under one idempotency key while the server is briefly away."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+
+from ..model import limits
+from ..model.errors import FairqError, Problem
+from .login import Login
+
+# A server that has never answered is more likely absent than restarting.
+FIRST_CONTACT_SECONDS = 2
+PATIENCE_SECONDS = 60
+RETRY_SECONDS = 0.2
+WAIT_SECONDS = 50
+SILENCE_SECONDS = 600
+
+Json = dict[str, Any]
+
+
+class Connection:
+    def __init__(self, login: Login) -> None:
+        self.url = login.url
+        parts = urlsplit(login.url)
+        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+        self._http = kind(parts.hostname or "", parts.port, timeout=SILENCE_SECONDS)
+        self._prefix = f"{parts.path}/api/v1"
+        self._headers = {"Authorization": f"Bearer {login.token}"}
+        self._patience = FIRST_CONTACT_SECONDS
+
+    def call(self, method: str, path: str, body: object = None, **query: object) -> Json:
+        headers = {} if method == "GET" else {"Idempotency-Key": uuid.uuid4().hex}
+        data = None if body is None else msgspec.json.encode(body)
+        if data and len(data) > limits.BODY_BYTES:
+            raise FairqError(f"the request is over {limits.BODY_BYTES // 2**20} MiB: split it")
+        for trouble in self._tries():
+            with trouble:
+                answer = self._send(method, path, query, data, headers).read()
+                break
+        try:
+            return msgspec.json.decode(answer, type=Json)
+        except msgspec.DecodeError:
+            raise FairqError(f"{self.url} does not answer like a fairq server") from None
+
+    def pages(self, path: str, limit: int, **query: object) -> Iterator[Json]:
+        """Up to `limit` items of a list, such as /jobs."""
+        cursor = None
+        while limit:
+            page = self.call(
+                "GET", path, limit=min(limit, limits.PAGE_SIZE), cursor=cursor, **query
+            )
+            yield from (items := page[path.strip("/")])
+            limit = limit - len(items) if (cursor := page["next_cursor"]) else 0
+
+    def wait(self, batch_id: int, seconds: float = float("inf")) -> Json:
+        """The batch, once it is complete or the time is up."""
+        deadline = time.monotonic() + seconds
+        while True:
+            left = min(WAIT_SECONDS, max(0, deadline - time.monotonic()))
+            batch = self.call("GET", f"/batches/{batch_id}", wait=f"{left:.3f}")
+            if batch["complete"] or left < WAIT_SECONDS:
+                return batch
+
+    def log(self, batch_id: int, job_id: int, **query: object) -> Iterator[bytes]:
+        """One attempt's log. If the connection breaks, it goes on from where it was."""
+        for trouble in self._tries():
+            with trouble:
+                response = self._send("GET", f"/batches/{batch_id}/jobs/{job_id}/log", query)
+                offset = int(response.headers["Fairq-Offset"])
+                attempt = int(response.headers["Fairq-Attempt"]) or None
+                query |= {"tail": None, "attempt": attempt, "offset": offset}
+                trouble.began = None
+                while block := response.read1(2**16):
+                    query["offset"] = offset = offset + len(block)
+                    yield block
+                if response.length:
+                    raise ConnectionResetError("the log was cut short")
+                response.close()
+                return
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, object],
+        data: bytes | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> HTTPResponse:
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"{self._prefix}{path}?{urlencode(given, doseq=True)}"
+        self._http.request(method, target, data, self._headers | (headers or {}))
+        response = self._http.getresponse()
+        self._patience = PATIENCE_SECONDS
+        if response.status < 300:
+            return response
+        body = response.read()
+        if response.headers.get_content_type() != "application/problem+json":
+            raise Problem(response.status, "unknown", f"{self.url} answered {response.status}")
+        problem = msgspec.json.decode(body)
+        raise Problem(response.status, problem["code"], problem["detail"])
+
+    def _tries(self) -> Iterator["_Trouble"]:
+        trouble = _Trouble()
+        while True:
+            yield trouble
+            self._http.close()
+            assert trouble.began
+            if time.monotonic() - trouble.began > self._patience:
+                if isinstance(trouble.error, Problem):
+                    raise trouble.error
+                raise FairqError(f"cannot reach the server at {self.url}: {trouble.error}")
+            time.sleep(RETRY_SECONDS)
+
+
+class _Trouble:
+    """Holds back the errors that are worth another try, and knows since when they have come."""
+
+    began: float | None = None
+    error: BaseException | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        passing = isinstance(error, Problem) and error.status in (502, 503, 504)
+        if not (passing or isinstance(error, OSError | HTTPException)):
+            return False
+        self.began, self.error = self.began or time.monotonic(), error
+        return True

@@ -1,0 +1,56 @@
+"""Which server the client talks to, and as whom."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from ..model.errors import FairqError
+from ..model.files import config_directory, write_secret
+
+
+class Login(msgspec.Struct):
+    url: str = ""
+    token: str = ""
+
+
+def _path() -> Path:
+    return config_directory() / "login.json"
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    except ValueError as error:
+        raise FairqError(f"{url!r} is not a server's URL: {error}") from None
+    raise FairqError(f"{url!r} is not a server's URL, such as http://127.0.0.1:7420")
+
+
+def check_token(token: str) -> str:
+    if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
+        raise FairqError("a token must be printable ASCII, and not empty")
+    return token
+
+
+def save_login(login: Login) -> None:
+    write_secret(_path(), msgspec.json.encode(login))
+
+
+def current_login() -> Login:
+    """FAIRQ_URL and FAIRQ_TOKEN, else what was saved. A saved token goes to no other server."""
+    url, token = os.environ.get("FAIRQ_URL"), os.environ.get("FAIRQ_TOKEN")
+    saved = Login()
+    if not (url and token) and _path().exists():
+        try:
+            saved = msgspec.json.decode(_path().read_bytes(), type=Login)
+        except msgspec.DecodeError as error:
+            raise FairqError(f"{_path()} is damaged ({error}): run `fairq login`") from None
+    if not (url or saved.url):
+        raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")
+    url = check_url(url or saved.url)
+    if not token and url != saved.url:
+        raise FairqError(f"no token for {url}: run `fairq login`, or set FAIRQ_TOKEN")
+    return Login(url, check_token(token or saved.token))

@@ -1,0 +1,1 @@
+"""The repeating loop, the bounded waitable pool and keyed wake-ups."""

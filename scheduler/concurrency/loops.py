@@ -1,0 +1,67 @@
+"""The one repeating loop. Each concern supplies only its bounded pass."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 0.05
+LAST_RETRY_SECONDS = 5.0
+
+Observer = Callable[[str, float, bool], None]
+"""Told of each pass: the loop's name, the seconds it took, and whether it raised."""
+
+
+class Loop:
+    """Runs `step` again while it returns True, and otherwise when woken or after `period`."""
+
+    def __init__(
+        self,
+        name: str,
+        step: Callable[[], Awaitable[bool]],
+        period: float | None = None,
+        observe: Observer | None = None,
+    ) -> None:
+        self.name = name
+        self._step = step
+        self._period = period
+        self._observe = observe
+        self._woken = asyncio.Event()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        retry_after = FIRST_RETRY_SECONDS
+        while True:
+            self._woken.clear()  # Before the pass, so that a wake-up during it is kept.
+            began = time.perf_counter()
+            try:
+                more_to_do = await self._step()
+            except Exception:
+                log.exception("the %s loop failed; it restarts in %.2f s", self.name, retry_after)
+                self._report(began, failed=True)
+                await asyncio.sleep(retry_after)
+                retry_after = min(2 * retry_after, LAST_RETRY_SECONDS)
+                continue
+            self._report(began, failed=False)
+            retry_after = FIRST_RETRY_SECONDS
+            if more_to_do or self._woken.is_set():
+                await asyncio.sleep(0)
+            else:
+                await wait_for_event(self._woken, self._period)
+
+    def _report(self, began: float, failed: bool) -> None:
+        if self._observe:
+            self._observe(self.name, time.perf_counter() - began, failed)
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether the event was set in time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

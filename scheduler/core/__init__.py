@@ -1,0 +1,1 @@
+"""Every scheduling decision: synchronous, without I/O, and told the time."""

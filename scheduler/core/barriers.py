@@ -1,0 +1,70 @@
+"""Dependencies at run time: barriers count their parents down, open, and release jobs."""
+
+from collections.abc import Iterable, Mapping
+
+from ..model.keys import STRIDE
+from ..model.states import CANCELLED, PARENT_FAILED, PENDING
+from . import lifecycle
+from .cluster import Cluster
+from .entities import Barrier, Job
+
+
+def unread(cluster: Cluster) -> list[int]:
+    """The barriers that `count_arrivals` needs from the store."""
+    return [key for key in cluster.arrivals if key not in cluster.changes.barriers]
+
+
+def count_arrivals(cluster: Cluster, stored: Iterable[Barrier]) -> None:
+    changed = cluster.changes.barriers
+    for barrier in stored:
+        changed[barrier.key] = barrier
+    for key, arrived in cluster.arrivals.items():
+        barrier = changed[key]
+        barrier.remaining -= arrived
+        barrier.failed |= key in cluster.failed_arrivals
+        if not barrier.remaining:
+            note_open(cluster, barrier)
+    cluster.arrivals.clear()
+    cluster.failed_arrivals.clear()
+
+
+def note_open(cluster: Cluster, barrier: Barrier) -> None:
+    batch = cluster.batch_of(barrier.key)
+    batch.open_barriers += 1
+    cluster.open_barriers.add(batch.user.name, barrier)
+
+
+def take_open(cluster: Cluster, budget: int) -> list[Barrier]:
+    """A fair slice of the open barriers, with about `budget` jobs behind them."""
+    taken = []
+    while budget > 0 and cluster.open_barriers:
+        taken.append(barrier := cluster.open_barriers.take())
+        budget -= max(1, barrier.end_job - barrier.first_job)
+    return taken
+
+
+def job_keys(barrier: Barrier) -> range:
+    base = barrier.key - barrier.key % STRIDE
+    return range(base + barrier.first_job, base + barrier.end_job)
+
+
+def release(cluster: Cluster, barrier: Barrier, jobs: Mapping[int, Job]) -> None:
+    batch = cluster.batch_of(barrier.key)
+    for key in job_keys(barrier):
+        job = jobs[key]
+        if job.state == PENDING:
+            line = cluster.lines[job.line]
+            if line.doomed or (barrier.failed and not line.traits.always_run):
+                cause = lifecycle.cancel_cause(line, job) or PARENT_FAILED
+                lifecycle.cancel_job(cluster, job, cause)
+            else:
+                lifecycle.make_ready(cluster, line, job)
+        if job.state == CANCELLED and job.feeds:
+            lifecycle.notify_barriers(cluster, key, job.feeds, failed=True)
+    if barrier.feeds:
+        lifecycle.notify_barriers(cluster, barrier.key, barrier.feeds, barrier.failed)
+    cluster.changes.barriers.pop(barrier.key, None)
+    cluster.changes.spent_barriers.append(barrier.key)
+    batch.open_barriers -= 1
+    if not batch.unfinished:
+        cluster.maybe_complete[batch.record.id] = batch

@@ -1,0 +1,155 @@
+"""What the driver holds in memory."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ..model.keys import AttemptId
+from ..model.messages import Offer
+from ..model.settings import UserSettings
+from ..model.states import READY, STATE_NAMES, InstanceState
+from ..model.views import BatchRecord
+
+if TYPE_CHECKING:
+    from .demand import Account, Queue
+
+
+class Job(Struct, gc=False):
+    """A row of `jobs`, without its spec."""
+
+    key: int
+    line: int
+    state: int
+    origin: int
+    memory: int
+    timeout: int | None
+    feeds: bytes | None
+    attempts: int = 0
+    losses: int = 0
+    retries: int = 0
+    cause: int = 0
+
+
+class Barrier(Struct, gc=False):
+    """Opens when `remaining` parents have ended. It then releases the jobs numbered from
+    `first_job` up to `end_job`, and counts as a parent of the barriers that it `feeds`."""
+
+    key: int
+    remaining: int
+    failed: bool
+    first_job: int
+    end_job: int
+    feeds: bytes | None
+
+
+class Traits(Struct, frozen=True, omit_defaults=True):
+    """What all the jobs of a line have in common. `memory_class` is their rough size."""
+
+    cpu: int
+    memory_class: int = 0
+    gpus: int = 0
+    labels: tuple[tuple[str, str], ...] = ()
+    timed: bool = False
+    always_run: bool = False
+    preemptible: bool = False
+    max_attempts: int = 3
+    retries: int = 0
+
+
+class LineRecord(Struct):
+    """A row of `job_lines`."""
+
+    key: int
+    pool: str
+    group: str | None
+    traits: Traits
+    min_memory: int
+    min_timeout: int | None
+    counts: list[int]
+
+
+@dataclass(slots=True, eq=False)
+class User:
+    name: str
+    settings: UserSettings
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    record: BatchRecord
+    user: User
+    lines: list[Line] = field(default_factory=list)
+    running: dict[int, Attempt] = field(default_factory=dict)
+    unfinished: int = 0
+    failures: int = 0
+    open_barriers: int = 0
+
+    @property
+    def counts(self) -> list[int]:
+        per_state = zip(*(line.counts for line in self.lines), strict=True)
+        return [sum(counts) for counts in per_state] or [0] * len(STATE_NAMES)
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """Jobs of one batch that are scheduled alike, in the order of their keys.
+
+    `window` holds every Ready job whose key is at most `cursor`. A `doomed` line belongs to a
+    cancelled batch: it asks for nothing, and a sweep ends its jobs.
+    """
+
+    key: int
+    batch: Batch
+    account: Account
+    traits: Traits
+    min_memory: int
+    min_timeout: int | None
+    counts: list[int]
+    cursor: int
+    window: deque[Job] = field(default_factory=deque)
+    read_size: int = 0
+    queue: Queue | None = None
+    doomed: bool = False
+
+    @property
+    def unread(self) -> int:
+        return self.counts[READY] - len(self.window)
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    """`orphans` are attempts that it still runs but that no longer count."""
+
+    name: str
+    pool: str
+    incarnation: str
+    offer: Offer
+    state: InstanceState = "Active"
+    connected: bool = False
+    free_cpu: int = field(init=False)
+    free_memory: int = field(init=False)
+    free_gpus: int = field(init=False)
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    orphans: set[AttemptId] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.free_cpu = self.offer.cpu
+        self.free_memory = self.offer.memory
+        self.free_gpus = self.offer.gpus
+
+    @property
+    def healthy(self) -> bool:
+        return self.connected and self.state == "Active" and not self.orphans
+
+
+class Attempt(Struct, eq=False):
+    """A job's current try. Its number is `job.attempts`."""
+
+    job: Job
+    line: Line
+    instance: Instance
+    started_at: int

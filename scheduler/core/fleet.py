@@ -1,0 +1,103 @@
+"""The instances of one pool, and the search for room on them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sortedcontainers import SortedKeyList
+
+from .entities import Instance
+
+if TYPE_CHECKING:
+    from .demand import Need
+
+
+def accepts(instance: Instance, need: Need) -> bool:
+    offer = instance.offer
+    return offer.trust >= need.trust and all(
+        offer.labels.get(name) == value for name, value in need.labels
+    )
+
+
+def could_hold(instance: Instance, need: Need, memory: int) -> bool:
+    offer = instance.offer
+    fits = offer.cpu >= need.cpu and offer.memory >= memory and offer.gpus >= need.gpus
+    return fits and accepts(instance, need)
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.instances: dict[str, Instance] = {}
+        self.cpu = self.memory = self.gpus = 0
+        # Whether any instance has gained room since the demand last looked.
+        self.grown = False
+        # Healthy instances with room, by free cores: those without GPUs, then those with.
+        self._filed: dict[Instance, tuple[int, str]] = {}
+        self._by_free_cpu: tuple[SortedKeyList[Instance, tuple[int, str]], ...] = tuple(
+            SortedKeyList(key=self._filed.__getitem__) for _ in range(2)
+        )
+        # A turn changes an instance many times, so it is filed again only before a search.
+        self._misfiled: dict[Instance, None] = {}
+        self._last_found: tuple[Need, int, Instance] | None = None
+
+    def add(self, instance: Instance) -> None:
+        self.instances[instance.name] = instance
+        self._count(instance, 1)
+
+    def remove(self, instance: Instance) -> None:
+        del self.instances[instance.name]
+        self._count(instance, -1)
+
+    def _count(self, instance: Instance, sign: int) -> None:
+        self.cpu += sign * instance.offer.cpu
+        self.memory += sign * instance.offer.memory
+        self.gpus += sign * instance.offer.gpus
+        self.changed(instance)
+
+    def changed(self, instance: Instance) -> None:
+        """Call when an instance's health changes, or it gains room."""
+        self._misfiled[instance] = None
+        self._last_found = None
+        self.grown = True
+
+    def filled(self, instance: Instance) -> None:
+        """Call when an instance loses room."""
+        self._misfiled[instance] = None
+
+    def tightest(self, need: Need, memory: int) -> Instance | None:
+        """The healthy instance with the fewest free cores that has room for the job."""
+        if self._last_found:
+            # Filling an instance leaves it the tightest for the same job, or for a larger one.
+            last_need, last_memory, instance = self._last_found
+            if (
+                last_need is need
+                and instance.free_cpu >= need.cpu
+                and last_memory <= memory <= instance.free_memory
+                and instance.free_gpus >= need.gpus
+                and len(instance.attempts) < instance.offer.slots
+            ):
+                return instance
+        if self._misfiled:
+            self._refile()
+        for index in self._by_free_cpu[need.gpus > 0 :]:
+            for instance in index.irange_key((need.cpu, "")):
+                if (
+                    instance.free_memory >= memory
+                    and instance.free_gpus >= need.gpus
+                    and accepts(instance, need)
+                ):
+                    self._last_found = (need, memory, instance)
+                    return instance
+        return None
+
+    def _refile(self) -> None:
+        for instance in self._misfiled:
+            index = self._by_free_cpu[instance.offer.gpus > 0]
+            if instance in self._filed:
+                index.remove(instance)
+                del self._filed[instance]
+            has_room = instance.free_cpu and len(instance.attempts) < instance.offer.slots
+            if has_room and instance.healthy:
+                self._filed[instance] = (instance.free_cpu, instance.name)
+                index.add(instance)
+        self._misfiled.clear()

@@ -1,0 +1,146 @@
+"""Compiles `after` into barriers.
+
+Neighbouring entries with the same `after` wait behind one barrier, and a name that many wait for
+gets one of its own, so N jobs after M cost N + M rows and never N x M. No barrier releases or
+feeds more than a bounded number of things: a longer list continues in a chain of further barriers,
+which is what lets the driver release a million children a slice at a time.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ..model.errors import invalid
+
+if TYPE_CHECKING:
+    from .plan import Entry
+
+JOBS_PER_BARRIER = 500
+FEEDS_PER_BARRIER = 500
+FEEDS_PER_JOB = 8
+ITEMS_PER_STEP = 500
+
+Parent = str | int
+
+
+class PlannedBarrier(Struct, gc=False):
+    remaining: int
+    first_job: int = 0
+    end_job: int = 0
+    feeds: list[int] | None = None
+
+
+class Graph:
+    """A barrier's number is its place in `barriers`."""
+
+    def __init__(self) -> None:
+        self.afters: dict[int, tuple[Parent, ...]] = {}
+        self.barriers: list[PlannedBarrier] = []
+        # The barriers that every job of an entry feeds, and those of single jobs in an array.
+        self.entry_feeds: dict[int, list[int]] = {}
+        self.member_feeds: dict[int, dict[int, list[int]]] = {}
+        self._entries: Sequence[Entry] = ()
+        self._named: dict[str, list[int]] = {}
+        self._waiters: dict[Parent, list[int]] = {}
+        self._first_child: dict[Parent, int] = {}
+
+    def build(self, entries: Sequence[Entry]) -> Iterator[None]:
+        self._entries = entries
+        for step, _ in enumerate(self._steps(), start=1):
+            if step % ITEMS_PER_STEP == 0:
+                yield
+
+    def _steps(self) -> Iterator[None]:
+        for index, entry in enumerate(self._entries):
+            if entry[6] is not None:
+                self._named.setdefault(entry[6], []).append(index)
+            yield
+        yield from self._gate_children()
+        in_order = True
+        for parent, waiters in self._waiters.items():
+            members = self._members(parent)
+            in_order &= members[-1] < self._first_child[parent]
+            self._connect(parent, members, waiters)
+            yield
+        if not in_order:
+            self._refuse_cycle()
+
+    def _gate_children(self) -> Iterator[None]:
+        barriers = self.barriers
+        for index, after in self.afters.items():
+            first, count = self._entries[index][:2]
+            if self.afters.get(index - 1) != after:
+                for parent in dict.fromkeys(after):
+                    if parent in self._waiters:
+                        self._waiters[parent].append(len(barriers))
+                    else:
+                        self._waiters[parent] = [len(barriers)]
+                        self._first_child[parent] = index
+                barriers.append(PlannedBarrier(0, first))
+            gate = barriers[-1]
+            while first + count - gate.first_job > JOBS_PER_BARRIER:
+                gate.end_job = gate.first_job + JOBS_PER_BARRIER
+                gate.feeds = [len(barriers)]
+                barriers.append(gate := PlannedBarrier(1, gate.end_job))
+                yield
+            gate.end_job = first + count
+            yield
+
+    def _members(self, parent: Parent) -> list[int]:
+        """The entries that a name or job id stands for."""
+        if isinstance(parent, str):
+            if parent in self._named:
+                return self._named[parent]
+            cause = f"no job in this batch is named {parent!r}"
+        else:
+            last_first, last_count = self._entries[-1][:2]
+            if 1 <= parent < last_first + last_count:
+                return [bisect_right(self._entries, parent, key=itemgetter(0)) - 1]
+            cause = f"this batch has no job {parent}"
+        raise invalid(f"jobs[{self._first_child[parent]}].after", cause, "unknown_dependency")
+
+    def _connect(self, parent: Parent, members: list[int], waiters: list[int]) -> None:
+        by_id = isinstance(parent, int)
+        n_jobs = 1 if by_id else sum(self._entries[index][1] for index in members)
+        if len(waiters) <= (FEEDS_PER_JOB if n_jobs == 1 else 1):
+            feeds, arrivals = waiters, n_jobs
+        else:
+            feeds, arrivals = [self._add_hub(n_jobs, waiters)], 1
+        for waiter in waiters:
+            self.barriers[waiter].remaining += arrivals
+        if isinstance(parent, int) and self._entries[members[0]][1] > 1:
+            self.member_feeds.setdefault(members[0], {})[parent] = feeds
+            return
+        for index in members:
+            earlier = self.entry_feeds.get(index)
+            self.entry_feeds[index] = earlier + feeds if earlier else feeds
+
+    def _add_hub(self, remaining: int, waiters: list[int]) -> int:
+        first_hub = len(self.barriers)
+        for start in range(0, len(waiters), FEEDS_PER_BARRIER):
+            feeds = waiters[start : start + FEEDS_PER_BARRIER]
+            if start + FEEDS_PER_BARRIER < len(waiters):
+                feeds.append(len(self.barriers) + 1)
+            self.barriers.append(PlannedBarrier(1 if start else remaining, feeds=feeds))
+        return first_hub
+
+    def _refuse_cycle(self) -> None:
+        sorter: TopologicalSorter[tuple[str, Parent]] = TopologicalSorter()
+        for index, after in self.afters.items():
+            sorter.add(("entry", index), *(("parent", parent) for parent in after))
+        for parent in self._waiters:
+            sorter.add(("parent", parent), *(("entry", index) for index in self._members(parent)))
+        try:
+            sorter.prepare()
+        except CycleError as error:
+            cycle = [int(node) for kind, node in reversed(error.args[1][1:]) if kind == "entry"]
+            names = [self._entries[i][6] or f"job {self._entries[i][0]}" for i in cycle]
+            shown = [*names[:10], "..." if len(names) > 10 else names[0]]
+            cause = f"the dependencies form a cycle: {' after '.join(shown)}"
+            raise invalid(f"jobs[{cycle[0]}].after", cause, "dependency_cycle") from None

@@ -1,0 +1,187 @@
+"""The state machine of a job.
+
+Pending -> Ready -> Running -> Success | Failed | Error
+             ^         |       any unfinished state -> Cancelled
+             +-- lost, interrupted, or retried after a back-off
+"""
+
+import msgspec
+
+from ..model.keys import STRIDE
+from ..model.messages import Result
+from ..model.states import (
+    BACKOFF,
+    CANCELLED,
+    ERROR,
+    FAILED,
+    OUT_OF_ATTEMPTS,
+    PENDING,
+    READY,
+    RUNNING,
+    SUCCESS,
+    TOO_MANY_FAILURES,
+)
+from . import windows
+from .cluster import Cluster
+from .entities import Attempt, Batch, Instance, Job, Line
+
+FIRST_BACKOFF_MS = 1_000
+LONGEST_BACKOFF_MS = 300_000
+
+_decode_feeds = msgspec.json.Decoder(list[int]).decode
+
+
+def start(cluster: Cluster, line: Line, instance: Instance) -> None:
+    """Place the first job of a line."""
+    job = line.window.popleft()
+    job.attempts += 1
+    _move(cluster, line, job, RUNNING)
+    account = line.account
+    account.ready_cpu -= line.traits.cpu
+    if not line.counts[READY]:
+        account.pool.demand.withdraw(line)
+    elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
+        account.pool.demand.file(line)
+    attempt = Attempt(job, line, instance, cluster.now)
+    account.pool.occupy(attempt)
+    cluster.changes.started.append(attempt)
+
+
+def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
+    job, line = attempt.job, attempt.line
+    line.account.pool.vacate(attempt)
+    ended_at = cluster.now
+    # A result can be late, and a worker's clock wrong; the duration that it measured holds.
+    if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
+        ended_at = attempt.started_at + result.duration_ms
+    cluster.changes.ended.append((attempt, result, ended_at))
+
+    reason = result.reason
+    if reason == "exited":
+        if result.exit_code == 0:
+            _finish(cluster, line, job, SUCCESS)
+        elif job.retries < line.traits.retries and line.traits.max_attempts > 1:
+            _retry(cluster, line, job)
+        else:
+            _finish(cluster, line, job, FAILED)
+    elif reason in ("error", "timeout"):
+        _finish(cluster, line, job, ERROR)
+    elif cause := cancel_cause(line, job):
+        _finish(cluster, line, job, CANCELLED, cause)
+    else:
+        job.losses += reason == "lost"
+        if job.losses < line.traits.max_attempts and line.traits.max_attempts > 1:
+            make_ready(cluster, line, job)
+        else:
+            _finish(cluster, line, job, ERROR, OUT_OF_ATTEMPTS)
+
+
+def _retry(cluster: Cluster, line: Line, job: Job) -> None:
+    if cause := cancel_cause(line, job):
+        _finish(cluster, line, job, CANCELLED, cause)
+        return
+    due = cluster.now + min(FIRST_BACKOFF_MS << job.retries, LONGEST_BACKOFF_MS)
+    job.retries += 1
+    _move(cluster, line, job, BACKOFF)
+    cluster.changes.backoffs.append((job.key, due))
+    cluster.next_backoff_due = min(due, cluster.next_backoff_due or due)
+
+
+def end_backoff(cluster: Cluster, job: Job) -> None:
+    if job.state == BACKOFF:
+        make_ready(cluster, cluster.lines[job.line], job)
+
+
+def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
+    if line.doomed:
+        _finish(cluster, line, job, CANCELLED, line.batch.record.cancel_cause)
+        return
+    _move(cluster, line, job, READY)
+    line.account.ready_cpu += line.traits.cpu
+    windows.admit(line, job)
+    if line.queue is None or (line.window and line.window[0] is job):
+        line.account.pool.demand.file(line)
+
+
+def cancel_cause(line: Line, job: Job) -> int:
+    """Why a job that has not ended yet is cancelled, or 0 if it is not."""
+    return job.cause or (line.batch.record.cancel_cause if line.doomed else 0)
+
+
+def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
+    """Cancel a job as read from the store. A running one ends when its processes have."""
+    if job.state >= SUCCESS:
+        return
+    line = cluster.lines[job.line]
+    if attempt := line.batch.running.get(job.key):
+        attempt.job.cause = cause
+        cluster.changes.jobs[job.key] = attempt.job
+        cluster.attempts_to_stop.add(line.batch.user.name, attempt)
+        return
+    was_demand = job.state == READY and not line.doomed
+    _finish(cluster, line, job, CANCELLED, cause)
+    if was_demand:
+        windows.remove(line, job)
+        line.account.ready_cpu -= line.traits.cpu
+        demand = line.account.pool.demand
+        (demand.file if line.counts[READY] else demand.withdraw)(line)
+
+
+def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> None:
+    record = batch.record
+    record.cancel_cause = record.cancel_cause or cause
+    record.cancel_forced |= force
+    cluster.changes.batches[record.id] = batch
+    doom_lines(cluster, batch)
+    for attempt in batch.running.values():
+        if attempt.line.doomed:
+            cluster.attempts_to_stop.add(batch.user.name, attempt)
+
+
+def doom_lines(cluster: Cluster, batch: Batch) -> None:
+    """Drop a cancelled batch from the demand at once, and leave its rows to the sweep."""
+    for line in batch.lines:
+        if line.doomed or (line.traits.always_run and not batch.record.cancel_forced):
+            continue
+        line.doomed = True
+        line.window.clear()
+        line.account.ready_cpu -= line.counts[READY] * line.traits.cpu
+        line.account.pool.demand.withdraw(line)
+        cluster.doomed_lines.add(batch.user.name, line)
+
+
+def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> None:
+    """Count the job or barrier `key` as ended at the barriers that it feeds."""
+    base, arrivals = key - key % STRIDE, cluster.arrivals
+    for number in _decode_feeds(feeds):
+        arrivals[base + number] = arrivals.get(base + number, 0) + 1
+        if failed:
+            cluster.failed_arrivals.add(base + number)
+
+
+def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
+    # A job cancelled while Pending tells its children only when its own barrier opens,
+    # so that a clean-up job never overtakes work that still runs.
+    if job.feeds and job.state != PENDING:
+        notify_barriers(cluster, job.key, job.feeds, state != SUCCESS)
+    job.cause = cause
+    _move(cluster, line, job, state)
+    batch = line.batch
+    batch.unfinished -= 1
+    if not batch.unfinished:
+        cluster.maybe_complete[batch.record.id] = batch
+    if state in (FAILED, ERROR):
+        batch.failures += 1
+        if batch.failures == batch.record.cancel_after_n_failures:
+            cancel_batch(cluster, batch, TOO_MANY_FAILURES, force=False)
+
+
+def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
+    counts, pool_counts, changes = line.counts, line.account.pool.counts, cluster.changes
+    counts[job.state] -= 1
+    pool_counts[job.state] -= 1
+    counts[state] += 1
+    pool_counts[state] += 1
+    job.state = state
+    changes.jobs[job.key] = job
+    changes.lines[line.key] = line

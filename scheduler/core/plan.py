@@ -1,0 +1,172 @@
+"""Turns a submission into the rows that stage it, or refuses it."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from ..model import limits
+from ..model.decoding import explain, parse_field
+from ..model.errors import Problem, invalid
+from ..model.quantities import format_cores, format_size, parse_cpu, parse_duration, parse_size
+from ..model.settings import PoolSettings
+from ..model.specs import BatchSpec, JobSpec
+from ..model.states import PENDING, READY, STATE_NAMES
+from .entities import LineRecord, Traits
+from .graph import Graph
+
+ENTRIES_PER_STEP = 250
+
+_decode_job = msgspec.json.Decoder(JobSpec).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Size(NamedTuple):
+    cpu: int
+    memory: int
+    gpus: int
+
+
+class PoolFacts(NamedTuple):
+    """`sizes` are those of the instances that the pool has had."""
+
+    settings: PoolSettings
+    sizes: list[Size]
+
+
+# An entry of `jobs`: first job, count, line, state, memory, timeout, name, spec.
+Entry = tuple[int, int, int, int, int, int | None, str | None, bytes]
+
+
+class Plan:
+    """Jobs, lines and barriers are numbered within the batch, which has no id yet."""
+
+    def __init__(self, spec: BatchSpec, pools: Mapping[str, PoolFacts]) -> None:
+        self.spec = spec
+        self.entries: list[Entry] = []
+        self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
+        self.graph = Graph()
+        self.n_jobs = 0
+        self.spec_bytes = 0
+        self._pools = pools
+
+    def build(self) -> Iterator[None]:
+        """Yields between short steps, so that a huge batch holds up no one."""
+        raw_jobs = self.spec.jobs
+        if len(raw_jobs) > limits.ENTRIES_PER_BATCH:
+            raise _too_large(f"{limits.ENTRIES_PER_BATCH:,} entries; use `count`, or split it")
+        _refuse_nul("", msgspec.structs.asdict(self.spec) | {"jobs": None})
+        known: dict[tuple[object, ...], tuple[LineRecord, int, int | None]] = {}
+        for index, raw in enumerate(raw_jobs):
+            try:
+                job = _decode_job(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise explain(error, bytes(raw), f"jobs[{index}]") from None
+            encoded = _encode(job)
+            if job.env or len(encoded) > limits.JOB_SPEC_BYTES or b"\\u0000" in encoded:
+                _check_text(f"jobs[{index}]", job, encoded)
+            asked = (
+                (job.cpu, job.memory, job.gpus, job.timeout, job.pool, job.group),
+                (job.always_run, job.preemptible, job.max_attempts, job.retries),
+                job.labels and tuple(job.labels.items()),
+            )
+            if asked not in known:
+                known[asked] = self._classify(f"jobs[{index}]", job)
+            line, memory, timeout = known[asked]
+            first, count, state = self.n_jobs + 1, job.count, PENDING if job.after else READY
+            line.counts[state] += count
+            self.n_jobs += count
+            self.spec_bytes += len(encoded)
+            self.entries.append((first, count, line.key, state, memory, timeout, job.name, encoded))
+            if job.after:
+                self.graph.afters[index] = job.after
+            if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1:
+                yield
+        raw_jobs.clear()  # They keep the whole body alive.
+        if self.n_jobs > limits.JOBS_PER_BATCH:
+            raise _too_large(f"{limits.JOBS_PER_BATCH:,} jobs, and this has {self.n_jobs:,}")
+        if self.graph.afters:
+            yield from self.graph.build(self.entries)
+
+    def _classify(self, path: str, job: JobSpec) -> tuple[LineRecord, int, int | None]:
+        """A job's line, memory and timeout."""
+        pool = self._pools.get(job.pool)
+        if pool is None:
+            raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
+        cpu = parse_field(f"{path}.cpu", parse_cpu, job.cpu)
+        memory, timeout = 0, None
+        if job.memory is not None:
+            memory = parse_field(f"{path}.memory", parse_size, job.memory)
+        elif pool.settings.memory_per_core is not None:
+            memory = parse_size(pool.settings.memory_per_core) * cpu // 1000
+        if job.timeout is not None:
+            timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
+        _check_fits(path, job.pool, pool.sizes, Size(cpu, memory, job.gpus))
+
+        traits = Traits(
+            cpu=cpu,
+            memory_class=(memory.bit_length() + 1) // 2,
+            gpus=job.gpus,
+            labels=tuple(sorted(job.labels.items())) if job.labels else (),
+            timed=timeout is not None,
+            always_run=job.always_run,
+            preemptible=job.preemptible,
+            max_attempts=job.max_attempts,
+            retries=job.retries,
+        )
+        line = self.lines.get((job.pool, job.group, traits))
+        if line is None:
+            if len(self.lines) == limits.LINES_PER_BATCH:
+                raise _too_large(f"{limits.LINES_PER_BATCH:,} different groups and kinds of job")
+            counts = [0] * len(STATE_NAMES)
+            line = LineRecord(len(self.lines), job.pool, job.group, traits, memory, timeout, counts)
+            self.lines[job.pool, job.group, traits] = line
+        line.min_memory = min(line.min_memory, memory)
+        if timeout and line.min_timeout:
+            line.min_timeout = min(line.min_timeout, timeout)
+        return line, memory, timeout
+
+
+def _too_large(limit: str) -> Problem:
+    return Problem(413, "too_large", f"jobs: a batch may have at most {limit}")
+
+
+def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
+    if len(encoded) > limits.JOB_SPEC_BYTES:
+        limit = format_size(limits.JOB_SPEC_BYTES)
+        raise Problem(413, "too_large", f"{path}: a job's spec may be at most {limit}")
+    for name in job.env or ():
+        if not name or "=" in name:
+            raise invalid(f"{path}.env", f"{name[:40]!r} cannot be the name of a variable")
+    if b"\\u0000" in encoded:
+        _refuse_nul(f"{path}.", msgspec.to_builtins(job))
+
+
+def _refuse_nul(prefix: str, fields: Mapping[str, object]) -> None:
+    for field, value in fields.items():
+        if value and _has_nul(value):
+            raise invalid(prefix + field, "contains a NUL character")
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nul, value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
+
+
+def _check_fits(path: str, pool: str, sizes: list[Size], asked: Size) -> None:
+    narrowed = ""
+    for field, describe in (("cpu", format_cores), ("memory", format_size), ("gpus", str)):
+        amount = getattr(asked, field)
+        large_enough = [size for size in sizes if getattr(size, field) >= amount]
+        if sizes and not large_enough:
+            most = describe(max(getattr(size, field) for size in sizes))
+            cause = (
+                f"asks for {describe(amount)}, but the most that an instance of pool {pool}"
+                f"{narrowed} has had is {most}"
+            )
+            raise invalid(f"{path}.{field}", cause, "job_too_large")
+        if len(large_enough) < len(sizes):
+            sizes, narrowed = large_enough, " that is otherwise large enough"

@@ -1,0 +1,1 @@
+"""The store: SQLite and MySQL behind one interface."""

@@ -1,0 +1,111 @@
+"""The rows of a planned batch, in chunks that each make a short transaction."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ..core.plan import Plan
+from ..model.keys import make_key
+from ..model.states import STAGED
+from .database import Params, Row, Transaction
+
+CHUNK_ROWS = 2_000
+CHUNK_BYTES = 2**20
+# From this length, the rows of an array are made by the database.
+LONG_RUN = 32
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class Chunk:
+    """`size` counts rows, and long specs as several."""
+
+    batches: list[Row] = field(default_factory=list)
+    lines: list[Row] = field(default_factory=list)
+    jobs: list[Row] = field(default_factory=list)
+    arrays: list[Params] = field(default_factory=list)
+    barriers: list[Row] = field(default_factory=list)
+    size: int = 0
+
+    async def write(self, transaction: Transaction) -> None:
+        await transaction.write_rows("add_batches", self.batches)
+        await transaction.write_rows("add_lines", self.lines)
+        await transaction.write_rows("add_jobs", self.jobs)
+        for array in self.arrays:
+            await transaction.write("add_array_jobs", **array)
+        await transaction.write_rows("add_barriers", self.barriers)
+        for rows in (self.batches, self.lines, self.jobs, self.arrays, self.barriers):
+            rows.clear()
+        self.size = 0
+
+
+def size_of(plan: Plan) -> int:
+    return 1 + plan.n_jobs + len(plan.graph.barriers) + plan.spec_bytes * CHUNK_ROWS // CHUNK_BYTES
+
+
+def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> None:
+    spec = plan.spec
+    attributes = _encode(spec.attributes) if spec.attributes else None
+    details = (spec.name, attributes, spec.priority, spec.cancel_after_n_failures)
+    chunk.batches.append((batch_id, STAGED, user, spec.project, *details, now))
+
+
+def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
+    """Yields whenever the chunk is full, so that it can be written."""
+    base = make_key(batch_id)
+    for line in plan.lines.values():
+        floors = (line.min_memory, line.min_timeout)
+        place = (base + line.key, batch_id, line.pool, line.group)
+        chunk.lines.append((*place, _encode(line.traits), *floors, *line.counts))
+        chunk.size += 1
+        if chunk.size >= CHUNK_ROWS:
+            yield
+    yield from _add_jobs(chunk, plan, base)
+    for number, barrier in enumerate(plan.graph.barriers):
+        feeds = barrier.feeds and _encode(barrier.feeds)
+        row = (base + number, barrier.remaining, barrier.first_job, barrier.end_job, feeds)
+        chunk.barriers.append(row)
+        chunk.size += 1
+        if chunk.size >= CHUNK_ROWS:
+            yield
+
+
+def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
+    entry_feeds, member_feeds = plan.graph.entry_feeds, plan.graph.member_feeds
+    bytes_per_row = CHUNK_BYTES // CHUNK_ROWS
+    for index, (first, count, line, state, memory, timeout, name, spec) in enumerate(plan.entries):
+        origin = base + first
+        feeds = _encode(entry_feeds[index]) if index in entry_feeds else None
+        if count == 1:
+            row = (origin, base + line, state, origin, memory, timeout, feeds, name, spec)
+            chunk.jobs.append(row)
+        else:
+            alike = (base + line, state, origin, memory, timeout)
+            own_feeds = {
+                base + job: _encode(entry_feeds.get(index, []) + more)
+                for job, more in member_feeds.get(index, {}).items()
+            }
+            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), name, spec))
+            start = origin + 1
+            for key in sorted(own_feeds):
+                yield from _add_run(chunk, range(start, key), alike, feeds)
+                yield from _add_run(chunk, range(key, start := key + 1), alike, own_feeds[key])
+            yield from _add_run(chunk, range(start, origin + count), alike, feeds)
+        chunk.size += 1 + len(spec) // bytes_per_row
+        if chunk.size >= CHUNK_ROWS:
+            yield
+
+
+def _add_run(chunk: Chunk, keys: range, alike: Row, feeds: bytes | None) -> Iterator[None]:
+    for start in range(0, len(keys), CHUNK_ROWS):
+        part = keys[start : start + CHUNK_ROWS]
+        if len(part) < LONG_RUN:
+            chunk.jobs += [(key, *alike, feeds, None, None) for key in part]
+        else:
+            columns = zip(("line", "state", "origin", "memory", "timeout"), alike, strict=True)
+            chunk.arrays.append(dict(columns, first=part.start, count=len(part), feeds=feeds))
+        chunk.size += len(part)
+        if chunk.size >= CHUNK_ROWS:
+            yield

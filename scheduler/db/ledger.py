@@ -1,0 +1,166 @@
+"""The driver's side of one transaction: the reads that a turn needs, and its changes as a few
+set-based statements."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import starmap
+from typing import Any
+
+import msgspec
+
+from ..core.changes import Changes
+from ..core.entities import Barrier, Job
+from ..model.states import COMPLETE, LIVE
+from .database import Row, StoreError, Transaction
+
+
+@dataclass
+class Fence:
+    """The term of this driver, and how many of its commits its memory reflects."""
+
+    term: int
+    commit_seq: int
+
+
+class Ledger:
+    def __init__(self, transaction: Transaction, fence: Fence, changes: Changes) -> None:
+        self.transaction = transaction
+        # The jobs whose changes have gone to the database so far.
+        self.written_jobs: list[int] = []
+        self._fence = fence
+        self._fenced = False
+        self._changes = changes
+
+    async def _check_fence(self) -> None:
+        self._fenced = True
+        fence = self._fence
+        if not await self.transaction.write("fence_commit", **vars(fence)):
+            raise StoreError("the database holds a commit that this server's memory does not")
+        fence.commit_seq += 1
+
+    async def write(self, query: str, /, **params: Any) -> int:
+        if not self._fenced:
+            await self._check_fence()
+        return await self.transaction.write(query, **params)
+
+    async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
+        if rows:
+            if not self._fenced:
+                await self._check_fence()
+            await self.transaction.write_rows(query, rows)
+
+    async def jobs_by_key(self, keys: list[int]) -> dict[int, Job]:
+        """Jobs as this turn has left them."""
+        if not keys:
+            return {}
+        rows = await self.transaction.read("jobs_by_key", ids=keys)
+        unwritten = self._changes.jobs
+        return {row[0]: unwritten.get(row[0]) or Job(*row) for row in rows}
+
+    async def jobs_of_lines(self, wanted: list[tuple[int, int, int, int]]) -> dict[int, list[Job]]:
+        """For each (line, state, after, limit), the first such jobs."""
+        await self._write_jobs()
+        params = [
+            {"line": line, "state": state, "after": after, "limit": limit}
+            for line, state, after, limit in wanted
+        ]
+        jobs = defaultdict(list)
+        for job in starmap(Job, sorted(await self.transaction.read_each("jobs_of_line", params))):
+            jobs[job.line].append(job)
+        return jobs
+
+    async def barriers(self, keys: list[int]) -> list[Barrier]:
+        rows = await self.transaction.read("barriers_by_key", ids=keys) if keys else ()
+        return list(starmap(Barrier, rows))
+
+    async def write_changes(self, now: int) -> None:
+        changes = self._changes
+        await self._write_jobs()
+        await self._write_attempts()
+        lines = [(key, *line.counts) for key, line in changes.lines.items()]
+        await self.write_rows("set_line_counts", lines)
+        await self.write_rows("add_backoffs", changes.backoffs)
+        await self._write_barriers()
+        await self._write_batches()
+        await self._write_instances(now)
+
+    async def _write_jobs(self) -> None:
+        jobs = self._changes.jobs
+        alike = defaultdict(list)
+        for key, job in jobs.items():
+            alike[job.state, job.attempts, job.losses, job.retries, job.cause].append(key)
+        self.written_jobs += jobs
+        jobs.clear()
+        for (state, attempts, losses, retries, cause), keys in alike.items():
+            await self.write(
+                "set_job_states",
+                state=state,
+                attempts=attempts,
+                losses=losses,
+                retries=retries,
+                cause=cause,
+                ids=keys,
+            )
+
+    async def _write_attempts(self) -> None:
+        started, ended = self._changes.started, self._changes.ended
+        await self.write_rows(
+            "end_attempts",
+            [
+                (
+                    r.job,
+                    r.attempt,
+                    a.instance.name,
+                    a.started_at,
+                    at,
+                    r.reason,
+                    r.exit_code,
+                    r.error,
+                )
+                for a, r, at in ended
+            ],
+        )
+        await self.write_rows("add_logs", [(r.job, r.attempt, r.log) for _, r, _ in ended if r.log])
+        await self.write_rows(
+            "start_attempts",
+            [(a.job.key, a.job.attempts, a.instance.name, a.started_at) for a in started],
+        )
+
+    async def _write_barriers(self) -> None:
+        alike = defaultdict(list)
+        for key, barrier in self._changes.barriers.items():
+            alike[barrier.remaining, barrier.failed].append(key)
+        for (remaining, failed), keys in alike.items():
+            await self.write("set_barrier_counts", remaining=remaining, failed=failed, ids=keys)
+        if self._changes.spent_barriers:
+            await self.write("delete_barriers", ids=self._changes.spent_barriers)
+
+    async def _write_batches(self) -> None:
+        alike = defaultdict(list)
+        for batch_id, batch in self._changes.batches.items():
+            record = batch.record
+            alike[record.finished_at, record.cancel_cause, record.cancel_forced].append(batch_id)
+        for (finished_at, cause, forced), ids in alike.items():
+            await self.write(
+                "set_batch_states",
+                stage=LIVE if finished_at is None else COMPLETE,
+                finished_at=finished_at,
+                cause=cause,
+                forced=forced,
+                ids=ids,
+            )
+
+    async def _write_instances(self, now: int) -> None:
+        changed = self._changes.instances.values()
+        await self.write_rows(
+            "put_instances",
+            [
+                (i.name, i.pool, i.state, i.incarnation, msgspec.json.encode(i.offer), now)
+                for i in changed
+            ],
+        )
+        sizes = {
+            (i.pool, i.offer.cpu, i.offer.memory, i.offer.gpus) for i in changed if i.connected
+        }
+        await self.write_rows("add_instance_sizes", list(sizes))

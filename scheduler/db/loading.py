@@ -1,0 +1,53 @@
+"""Rebuilds the driver's memory. Its cost follows the live batches, not the jobs that wait."""
+
+from collections.abc import AsyncIterator
+
+from ..core import barriers, instances, lifecycle
+from ..core.cluster import Cluster
+from ..core.entities import Barrier, Job
+from ..model.settings import Freeze, PoolSettings, UserSettings
+from ..model.states import LIVE, RUNNING
+from . import records
+from .database import Reader
+
+BATCHES_PER_READ = 500
+
+
+async def load_cluster(reader: Reader, now: int) -> Cluster:
+    cluster = Cluster()
+    cluster.now = now
+    cluster.freeze = (await records.read_settings(reader, "freeze", Freeze))["all"]
+    for name, user in (await records.read_settings(reader, "user", UserSettings)).items():
+        cluster.put_user(name, user)
+    for name, pool in (await records.read_settings(reader, "pool", PoolSettings)).items():
+        cluster.put_pool(name, pool)
+    for row in await reader.read("live_instances"):
+        instances.add(cluster, records.instance(row))
+    async for ids in batch_ids_at_stage(reader, LIVE):
+        await _load_batches(reader, cluster, ids)
+    for row in await reader.read("open_barriers"):
+        barriers.note_open(cluster, Barrier(*row))
+    for _, due in await reader.read("earliest_backoffs", limit=1):
+        cluster.next_backoff_due = due
+    return cluster
+
+
+async def batch_ids_at_stage(reader: Reader, stage: int) -> AsyncIterator[list[int]]:
+    ids = [0]
+    while rows := await reader.read(
+        "batch_ids_at_stage", stage=stage, after=ids[-1], limit=BATCHES_PER_READ
+    ):
+        ids = [batch_id for (batch_id,) in rows]
+        yield ids
+
+
+async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int]) -> None:
+    busy_lines = []
+    for record, lines in await records.read_batches(reader, ids):
+        batch = cluster.add_batch(record, lines)
+        busy_lines += [line.key for line in lines if line.counts[RUNNING]]
+        if record.cancel_cause:
+            lifecycle.doom_lines(cluster, batch)
+    rows = await reader.read("running_attempts", ids=busy_lines, running=RUNNING)
+    for instance, started_at, *job in rows:
+        instances.resume_attempt(cluster, Job(*job), instance, started_at)

@@ -1,0 +1,30 @@
+"""Brings a database's schema up to date, from sql/migrations.
+
+MySQL commits each schema change by itself, so every statement must be safe to run again.
+"""
+
+from string import Template
+
+from .database import Database, StoreError
+from .queries import read_sql_files, without_comments
+
+_VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
+
+
+async def migrate(database: Database) -> None:
+    scripts = {int(name[:4]): text for name, text in read_sql_files("migrations").items()}
+    async with database.transaction() as transaction:
+        await transaction.run_ddl(_VERSIONS)
+        rows = await transaction.run_ddl("SELECT MAX(version) FROM schema_versions")
+    current = rows[0][0] or 0
+    if current > max(scripts):
+        raise StoreError(
+            f"database {database.name} has schema version {current}, and this fairq knows only "
+            f"up to {max(scripts)}: upgrade fairq"
+        )
+    for version in sorted(version for version in scripts if version > current):
+        script = Template(without_comments(scripts[version])).substitute(database.spellings)
+        async with database.transaction() as transaction:
+            for statement in filter(str.strip, script.split(";\n")):
+                await transaction.run_ddl(statement)
+            await transaction.run_ddl(f"INSERT INTO schema_versions VALUES ({version})")

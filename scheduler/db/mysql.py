@@ -1,0 +1,233 @@
+"""MySQL and MariaDB, through aiomysql."""
+
+import asyncio
+import re
+import warnings
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import aiomysql
+import pymysql
+from pymysql.constants import CLIENT, ER
+from pymysql.converters import escape_string
+
+from ..concurrency.loops import Loop
+from .database import Database, Params, Row, StoreError, Transaction
+from .queries import named_queries
+
+CONNECTIONS = 12
+STATEMENT_CHARACTERS = 2**20
+# The lock of a server whose machine died is freed when its connection has been idle this long.
+LOCK_IDLE_SECONDS = 30
+# An explicit sql_mode, since the escaping below relies on backslashes.
+SESSION = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+ISOLATION = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+
+_LITERALS: dict[type, Callable[[Any], str]] = {
+    int: str,
+    bool: str,
+    float: repr,
+    type(None): lambda _: "NULL",
+    str: lambda text: f"'{escape_string(text)}'",
+    bytes: lambda data: f"X'{data.hex()}'",
+    list: lambda items: _tuple(items),
+}
+
+
+def _tuple(values: Sequence[Any]) -> str:
+    return f"({','.join([_LITERALS[type(value)](value) for value in values]) or 'NULL'})"
+
+
+def _translate(sql: str) -> str:
+    sql = sql.replace("INSERT OR IGNORE", "INSERT IGNORE").replace("CROSS JOIN", "STRAIGHT_JOIN")
+    sql = re.sub(r"INDEXED BY (\w+)", r"FORCE INDEX (\1)", sql)
+    sql = re.sub(r"ON CONFLICT \([^)]*\) DO UPDATE SET", "ON DUPLICATE KEY UPDATE", sql)
+    return re.sub(r"excluded\.(\w+)", r"VALUES(\1)", sql)
+
+
+@cache
+def _template(query: str) -> str:
+    return re.sub(r":(\w+)", r"{\1}", _translate(named_queries()[query]))
+
+
+def _sql(query: str, params: Params) -> str:
+    literals = {name: _LITERALS[type(value)](value) for name, value in params.items()}
+    return _template(query).format_map(literals)
+
+
+class MySQL(Database):
+    _OPTIONS = "ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"
+    spellings = {
+        "key": "BIGINT",
+        "bytes": "MEDIUMBLOB",
+        "options": _OPTIONS,
+        "clustered_options": _OPTIONS,
+    }
+    driver_errors = (pymysql.MySQLError, OSError)
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        try:
+            port = parts.port or 3306
+        except ValueError:
+            port = 0
+        if not (parts.hostname and port and parts.path[1:]) or parts.query or parts.fragment:
+            raise StoreError(
+                "--db must look like mysql://user:password@host:port/name, "
+                "with special characters in the password percent-encoded"
+            )
+        super().__init__(f"mysql://{parts.hostname}:{port}{parts.path}")
+        self._address = {
+            "host": parts.hostname,
+            "port": port,
+            "user": unquote(parts.username or "root"),
+            "password": unquote(parts.password or ""),
+            "db": unquote(parts.path[1:]),
+            "charset": "utf8mb4",
+            "autocommit": True,
+            "client_flag": CLIENT.FOUND_ROWS,
+        }
+        self._idle: list[Any] = []
+        # Apart, so that no number of readers can keep the driver from a connection.
+        self._read_slots = asyncio.Semaphore(CONNECTIONS)
+        self._write_slots = asyncio.Semaphore(CONNECTIONS)
+        self._lock_holder: Any = None
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self._hold_lock()
+        keep = Loop("database lock", self._hold_lock, period=LOCK_IDLE_SECONDS / 6)
+        self._keeper = asyncio.create_task(keep.run())
+
+    async def _hold_lock(self) -> bool:
+        with self.running("connecting"):
+            if self._lock_holder is None or not _is_alive(self._lock_holder):
+                self._lock_holder = await self._connect()
+                await _run(self._lock_holder, f"SET SESSION wait_timeout = {LOCK_IDLE_SECONDS}")
+            lock = "CONCAT('fairq.', LEFT(DATABASE(), 58))"
+            take = f"SELECT IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 2))"
+            if not (await _run(self._lock_holder, take)).rows[0][0]:
+                raise StoreError(f"another fairq server is using {self.name}")
+        return False
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+        for connection in filter(None, [*self._idle, self._lock_holder]):
+            connection.close()
+
+    async def _connect(self) -> Any:
+        try:
+            async with asyncio.timeout(10):
+                connection = await aiomysql.connect(**self._address)
+        except TimeoutError:
+            raise StoreError(f"database {self.name} did not answer in 10 seconds") from None
+        await _run(connection, SESSION)
+        await _run(connection, ISOLATION)
+        return connection
+
+    @asynccontextmanager
+    async def _connection(self, slots: asyncio.Semaphore) -> AsyncIterator[Any]:
+        async with slots:
+            while self._idle and not _is_alive(self._idle[-1]):
+                self._idle.pop().close()
+            with self.running("connecting"):
+                connection = self._idle.pop() if self._idle else await self._connect()
+            try:
+                yield connection
+            except BaseException:
+                connection.close()  # This also rolls back.
+                raise
+            self._idle.append(connection)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._connection(self._write_slots) as connection:
+            transaction = _Transaction(self, connection)
+            yield transaction
+            if transaction.begun:
+                with self.running("commit"):
+                    await _run(connection, "COMMIT")
+
+    async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
+        async with self._connection(self._read_slots) as connection:
+            return await _Transaction(self, connection).read(query, **params)
+
+    async def explain(self, query: str, /, **params: Any) -> list[str]:
+        async with self._connection(self._read_slots) as connection:
+            with self.running(query):
+                result = await _run(connection, f"EXPLAIN {_sql(query, params)}")
+        steps = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
+        return [f"{s['table']} type={s['type']} key={s['key']} {s['Extra']}" for s in steps]
+
+
+def _is_alive(connection: Any) -> bool:
+    """The test that aiomysql's own pool makes of an idle connection."""
+    reader = connection._reader
+    return reader is not None and not (reader.at_eof() or reader.exception() or reader.eof_received)
+
+
+class _Result:
+    def __init__(self, cursor: Any, rows: Sequence[Row]) -> None:
+        self.rows = rows
+        self.matched: int = cursor.rowcount
+        self.columns = [column[0] for column in cursor.description or ()]
+
+
+async def _run(connection: Any, sql: str) -> _Result:
+    async with connection.cursor() as cursor:
+        await cursor.execute(sql)
+        return _Result(cursor, await cursor.fetchall())
+
+
+# aiomysql repeats the server's notes, such as for IF NOT EXISTS and INSERT IGNORE, as warnings.
+warnings.filterwarnings("ignore", category=pymysql.Warning)
+
+
+class _Transaction(Transaction):
+    """Begins at its first write: under READ COMMITTED, reads before that are no different."""
+
+    def __init__(self, database: MySQL, connection: Any) -> None:
+        self.begun = False
+        self._running = database.running
+        self._connection = connection
+
+    async def _query(self, query: str, sql: str, *, writes: bool = False) -> _Result:
+        with self._running(query):
+            if writes and not self.begun:
+                await _run(self._connection, "BEGIN")
+                self.begun = True
+            return await _run(self._connection, sql)
+
+    async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
+        return (await self._query(query, _sql(query, params))).rows
+
+    async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
+        sql = " UNION ALL ".join(f"({_sql(query, each)})" for each in params)
+        return (await self._query(query, sql)).rows if params else ()
+
+    async def write(self, query: str, /, **params: Any) -> int:
+        return (await self._query(query, _sql(query, params), writes=True)).matched
+
+    async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
+        values: list[str] = []
+        size = 0
+        for number, row in enumerate(rows, start=1):
+            values.append(_tuple(row))
+            size += len(values[-1])
+            if size > STATEMENT_CHARACTERS or number == len(rows):
+                sql = _template(query).format(rows=",".join(values))
+                await self._query(query, sql, writes=True)
+                values, size = [], 0
+
+    async def run_ddl(self, sql: str) -> Sequence[Row]:
+        try:
+            return (await self._query("migration", _translate(sql))).rows
+        except StoreError as error:
+            # MySQL has no CREATE INDEX IF NOT EXISTS.
+            if error.__cause__ and error.__cause__.args[:1] == (ER.DUP_KEYNAME,):
+                return ()
+            raise

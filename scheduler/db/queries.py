@@ -1,0 +1,44 @@
+"""The named queries of sql/queries.
+
+They are written for SQLite, and each database's module translates them. `:name` is a parameter,
+`IN :ids` takes a list, `VALUES :rows` takes many rows, and `${name}` is a fragment from here.
+"""
+
+import re
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+_COUNTS = [
+    f"n_{state}"
+    for state in "pending ready backoff creating running success failed error cancelled".split()  # noqa: SIM905
+]
+
+_FRAGMENTS = {
+    "batch_columns": "b.id, b.user_name, b.project, b.name, b.attributes, b.priority, "
+    "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.cancel_forced",
+    "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
+    "j.losses, j.retries, j.cause",
+    "count_columns": ", ".join(_COUNTS),
+    "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in _COUNTS),
+}
+
+
+def read_sql_files(directory: str) -> dict[str, str]:
+    entries = files("fairq.sql").joinpath(directory).iterdir()
+    return {entry.name: entry.read_text("utf-8") for entry in entries}
+
+
+def without_comments(sql: str) -> str:
+    return re.sub(r"(?m)^\s*--.*\n", "", sql)
+
+
+@cache
+def named_queries() -> dict[str, str]:
+    queries = {}
+    for text in read_sql_files("queries").values():
+        _, *parts = re.split(r"(?m)^-- name: (\w+)\n", text)
+        for name, body in zip(parts[::2], parts[1::2], strict=True):
+            sql = Template(without_comments(body)).substitute(_FRAGMENTS)
+            queries[name] = " ".join(sql.split()).removesuffix(";")
+    return queries

@@ -1,0 +1,167 @@
+"""SQLite, with one connection that writes and a few that read.
+
+A transaction's statements run on the event loop, and only its commit, which waits for the disk,
+in a thread. sqlite3 gives up the GIL around every row, and a thread would wait to get it back
+from the busy loop each time. Reads outside a transaction may be long, so they run in threads.
+"""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .database import Database, Params, Row, StoreError, Transaction
+from .queries import named_queries
+
+READERS = 4
+# One statement for many rows is faster than executemany, and one size of it stays prepared.
+ROWS_PER_STATEMENT = 50
+
+
+@cache
+def _sql(query: str, rows: int = 0, columns: int = 0) -> str:
+    sql = named_queries()[query].replace("IN :ids", "IN (SELECT value FROM json_each(:ids))")
+    return sql.replace(":rows", ",".join([f"({','.join('?' * columns)})"] * rows))
+
+
+def _bind(params: Params) -> Params:
+    if "ids" not in params:
+        return params
+    return {**params, "ids": msgspec.json.encode(params["ids"]).decode()}
+
+
+class SQLite(Database):
+    spellings = {
+        "key": "INTEGER",
+        "bytes": "BLOB",
+        "options": "",
+        "clustered_options": "WITHOUT ROWID",
+    }
+    driver_errors = (sqlite3.Error, OSError)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._path = path
+        self._opened = ExitStack()
+        self._write_lock = asyncio.Lock()
+        self._committer = ThreadPoolExecutor(1, "sqlite-commit")
+        self._readers = ThreadPoolExecutor(READERS, "sqlite-read")
+        self._local = threading.local()
+
+    async def open(self) -> None:
+        with self.running("opening it"):
+            # On a file of its own: closing any descriptor of the database drops SQLite's locks.
+            lock = os.open(f"{self._path.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            self._opened.callback(os.close, lock)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StoreError(f"another fairq server is using {self._path}") from None
+            os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
+            self._writer = self._connect()
+            for pragma in (
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "cache_size = -16000",
+                "wal_autocheckpoint = 4000",
+                "temp_store = MEMORY",
+            ):
+                self._writer.execute(f"PRAGMA {pragma}")
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        return self._opened.enter_context(closing(connection))
+
+    async def close(self) -> None:
+        self._committer.shutdown()
+        self._readers.shutdown(cancel_futures=True)
+        self._opened.close()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._write_lock:
+            transaction = _Transaction(self, self._writer)
+            try:
+                with self.running("begin"):
+                    self._writer.execute("BEGIN IMMEDIATE")
+                changes_before = self._writer.total_changes
+                yield transaction
+                with self.running("commit"):
+                    if self._writer.total_changes == changes_before:
+                        self._writer.commit()
+                    else:
+                        await self._commit()
+            finally:
+                with self.running("rollback"):
+                    self._writer.rollback()
+
+    async def _commit(self) -> None:
+        commit = self._committer.submit(self._writer.commit)
+        try:
+            await asyncio.wrap_future(commit)
+        except asyncio.CancelledError:
+            if not commit.cancel():
+                commit.result()  # The connection is the thread's until it is done.
+            raise
+
+    async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
+        return await self._read(query, _sql(query), params)
+
+    async def explain(self, query: str, /, **params: Any) -> list[str]:
+        rows = await self._read(query, f"EXPLAIN QUERY PLAN {_sql(query)}", params)
+        return [row[3] for row in rows]
+
+    async def _read(self, query: str, sql: str, params: Params) -> Sequence[Row]:
+        def in_thread() -> list[Row]:
+            if not hasattr(self._local, "connection"):
+                self._local.connection = self._connect()
+            return list(self._local.connection.execute(sql, _bind(params)))
+
+        with self.running(query):
+            return await asyncio.get_running_loop().run_in_executor(self._readers, in_thread)
+
+
+class _Transaction(Transaction):
+    def __init__(self, database: SQLite, connection: sqlite3.Connection) -> None:
+        self._running = database.running
+        self._execute = connection.execute
+        self._execute_many = connection.executemany
+
+    async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
+        with self._running(query):
+            return self._execute(_sql(query), _bind(params)).fetchall()
+
+    async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
+        sql, rows = _sql(query), []
+        with self._running(query):
+            for each in params:
+                rows += self._execute(sql, each).fetchall()
+        return rows
+
+    async def write(self, query: str, /, **params: Any) -> int:
+        with self._running(query):
+            return self._execute(_sql(query), _bind(params)).rowcount
+
+    async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        columns, whole = len(rows[0]), len(rows) - len(rows) % ROWS_PER_STATEMENT
+        with self._running(query):
+            for start in range(0, whole, ROWS_PER_STATEMENT):
+                values = list(chain.from_iterable(rows[start : start + ROWS_PER_STATEMENT]))
+                self._execute(_sql(query, ROWS_PER_STATEMENT, columns), values)
+            self._execute_many(_sql(query, 1, columns), rows[whole:])
+
+    async def run_ddl(self, sql: str) -> Sequence[Row]:
+        with self._running("migration"):
+            return self._execute(sql.replace(" INDEX ", " INDEX IF NOT EXISTS ", 1)).fetchall()

@@ -1,0 +1,180 @@
+"""Records requests, with the batches that they submit. Those that arrive together share a commit.
+
+A large batch is written in many transactions, and its request last, so that one whose upload is
+cut short is never seen: `discarding` removes it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ..concurrency.loops import Loop, Observer
+from ..core.plan import Plan
+from ..model.clock import now_ms
+from ..model.errors import Problem
+from ..model.requests import Change, SetFreeze, Submit
+from . import batch_rows
+from .batch_rows import CHUNK_ROWS, Chunk
+from .database import Database, Transaction
+
+MAX_WAITING = 10_000
+# A request costs about as much as this many rows of jobs.
+REQUEST_SIZE = 4
+
+
+@dataclass
+class NewRequest:
+    """`key` is a digest of the user and their idempotency key; `fingerprint`, of what they sent."""
+
+    id: str
+    user: str
+    key: str | None
+    fingerprint: str | None
+
+
+@dataclass
+class _Waiting:
+    request: NewRequest
+    change: Change | Plan
+    size: int
+    recorded: asyncio.Future[str] = field(default_factory=asyncio.Future)
+
+
+class Stager:
+    def __init__(
+        self, database: Database, on_recorded: Callable[[], None], observe: Observer | None = None
+    ) -> None:
+        self.loop = Loop("stage", self._write_group, observe=observe)
+        # Staged batches that will never be committed, for `discarding`.
+        self.abandoned: list[int] = []
+        self._database = database
+        self._on_recorded = on_recorded
+        self._waiting: deque[_Waiting] = deque()
+        # One chunk of a large batch at a time, so that the driver never queues behind many.
+        self._chunk_lock = asyncio.Lock()
+
+    async def record(self, request: NewRequest, change: Change | Plan) -> str:
+        """Gives the id of the request, which for a repeat is that of the first."""
+        size = batch_rows.size_of(change) if isinstance(change, Plan) else 0
+        if isinstance(change, Plan) and size > CHUNK_ROWS:
+            return await self._record_large(request, change)
+        if len(self._waiting) >= MAX_WAITING:
+            raise Problem(503, "overloaded", "too many requests are waiting to be recorded")
+        self._waiting.append(waiting := _Waiting(request, change, size + REQUEST_SIZE))
+        self.loop.wake()
+        return await waiting.recorded
+
+    async def _record_large(self, request: NewRequest, plan: Plan) -> str:
+        if request.key and (
+            row := await self._database.read_one("requests_by_keys", ids=[request.key])
+        ):
+            return _id_of_repeated(request, *row[1:])
+        chunk = Chunk()
+        async with self._database.transaction() as transaction:
+            batch_id = (await _lock_sequences(transaction, 0))[0] + 1
+            await transaction.write("set_last_batch", last_batch=batch_id)
+            batch_rows.add_header(chunk, plan, batch_id, request.user, now_ms())
+            await chunk.write(transaction)
+        try:
+            for _ in batch_rows.add_contents(chunk, plan, batch_id):
+                await self._write_chunk(chunk)
+            await self._write_chunk(chunk)
+            request_id = await self.record(request, Submit(batch_id))
+        except Exception:
+            self.abandoned.append(batch_id)
+            raise
+        if request_id != request.id:
+            self.abandoned.append(batch_id)
+        return request_id
+
+    async def _write_chunk(self, chunk: Chunk) -> None:
+        async with self._chunk_lock, self._database.transaction() as transaction:
+            await chunk.write(transaction)
+
+    async def _write_group(self) -> bool:
+        if not self._waiting:
+            return False
+        group: list[_Waiting] = []
+        try:
+            async with self._database.transaction() as transaction:
+                room = CHUNK_ROWS
+                while self._waiting and room > 0:
+                    group.append(self._waiting.popleft())
+                    room -= group[-1].size
+                outcomes = await _write_requests(transaction, group)
+        except Exception as error:
+            # Those behind would wait for the same failure, one group after another.
+            for waiting in (*group, *self._waiting):
+                _settle(waiting, error)
+            self._waiting.clear()
+            raise
+        finally:
+            self._on_recorded()
+        for waiting, outcome in zip(group, outcomes, strict=True):
+            _settle(waiting, outcome)
+        return bool(self._waiting)
+
+
+def _settle(waiting: _Waiting, outcome: str | Exception) -> None:
+    if waiting.recorded.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        waiting.recorded.set_exception(outcome)
+    else:
+        waiting.recorded.set_result(outcome)
+
+
+async def _lock_sequences(transaction: Transaction, requests: int) -> tuple[int, int]:
+    """The last batch id in use, and the last request number before the ones that this takes."""
+    await transaction.write("lock_sequences", requests=requests)
+    [(last_batch, last_request)] = await transaction.read("sequences")
+    return last_batch, last_request - requests
+
+
+def _id_of_repeated(request: NewRequest, first_id: str, first_fingerprint: str | None) -> str:
+    if request.fingerprint != first_fingerprint:
+        detail = "Idempotency-Key: this key was already used for a different request"
+        raise Problem(422, "idempotency_key_reused", detail)
+    return first_id
+
+
+async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> list[str | Problem]:
+    last_batch, seq = await _lock_sequences(transaction, len(group))
+    # The unique index guards the keys. Looking first, under the lock, spares the rest of the group.
+    keys = [waiting.request.key for waiting in group if waiting.request.key]
+    used = (
+        {row[0]: row[1:] for row in await transaction.read("requests_by_keys", ids=keys)}
+        if keys
+        else {}
+    )
+    now, chunk, rows = now_ms(), Chunk(), []
+    outcomes: list[str | Problem] = []
+    for waiting in group:
+        request, change = waiting.request, waiting.change
+        if request.key in used:
+            try:
+                outcomes.append(_id_of_repeated(request, *used[request.key]))
+            except Problem as problem:
+                outcomes.append(problem)
+            continue
+        if request.key:
+            used[request.key] = (request.id, request.fingerprint)
+        if isinstance(change, Plan):
+            last_batch += 1
+            batch_rows.add_header(chunk, change, last_batch, request.user, now)
+            deque(batch_rows.add_contents(chunk, change, last_batch), maxlen=0)
+            change = Submit(last_batch)
+        seq += 1
+        what = (change.__struct_config__.tag, msgspec.json.encode(change))
+        turn_order = 0 if isinstance(change, SetFreeze) else 1
+        repeats = (request.key, request.fingerprint)
+        rows.append((seq, request.id, request.user, *what, now, *repeats, turn_order, "Pending"))
+        outcomes.append(request.id)
+    if chunk.batches:
+        await transaction.write("set_last_batch", last_batch=last_batch)
+        await chunk.write(transaction)
+    await transaction.write_rows("add_requests", rows)
+    return outcomes

@@ -1,0 +1,1 @@
+"""The one writer: it feeds the core, commits what it decides, and then acts."""

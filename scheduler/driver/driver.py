@@ -1,0 +1,235 @@
+"""The driver: its memory, the turn that its loops take, and what follows a commit."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+from ..concurrency.loops import Loop
+from ..concurrency.pool import BoundedPool
+from ..concurrency.signals import Signals
+from ..core import instances, sweeps, validate
+from ..core.cluster import Cluster
+from ..db import discarding
+from ..db.database import Database, StoreError
+from ..db.ledger import Fence, Ledger
+from ..db.loading import load_cluster
+from ..db.staging import Stager
+from ..model.clock import now_ms
+from ..model.errors import FairqError
+from ..model.messages import Welcome
+from ..model.requests import Answer
+from . import passes, requests
+from .links import Links
+from .metrics import ClusterCollector, Metrics
+from .turn import SpecCache, Turn
+
+log = logging.getLogger(__name__)
+
+KILLS_PER_TURN = 2_000
+HEARTBEATS_PER_TIMEOUT = 4
+
+
+class Driver:
+    def __init__(
+        self, database: Database, instance_timeout: float, clock: Callable[[], int] = now_ms
+    ) -> None:
+        self.cluster = Cluster()
+        # Memory may be ahead of the database, or behind it, until it is loaded again.
+        self.stale = True
+        self.metrics = Metrics()
+        self.answers: Signals[str, Answer] = Signals()
+        self.completed_batches: Signals[int, None] = Signals()
+        self.changed_jobs: Signals[int, None] = Signals()
+        # Rises whenever users, tokens, pools or the sizes of their instances may have changed.
+        self.directory_version = 0
+
+        self._database = database
+        self._instance_timeout = instance_timeout
+        self._clock = clock
+        self._welcome = Welcome(instance_timeout / HEARTBEATS_PER_TIMEOUT)
+        self._fence: Fence | None = None
+        self._replaced = asyncio.Event()
+        self._turn_lock = asyncio.Lock()
+        self._specs = SpecCache()
+        self._sends = BoundedPool(tasks=16, queue_size=1_024)
+        self._requests_waiting = True
+        self._backoff_timer: asyncio.TimerHandle | None = None
+        self._monitor_period = min(1.0, instance_timeout / 10)
+
+        loop = partial(Loop, observe=self.metrics.observe_pass)
+        self._schedule = loop("schedule", self.schedule)
+        self._cancel_ready = loop("cancel_ready", self.cancel_ready)
+        self._cancel_running = loop("cancel_running", self.cancel_running)
+        self._cancel_orphans = loop("cancel_orphans", self.cancel_orphans)
+        self._monitor = loop("monitor", self.monitor, self._monitor_period)
+        self._discard = loop("discard", self.discard, 10.0)
+        self.links = Links(on_report=self._schedule.wake)
+        self.stager = Stager(database, self.look_for_requests, self.metrics.observe_pass)
+
+        database.observe = self.metrics.observe_query
+        self.metrics.pool_depth.set_function(lambda: self._sends.depth)
+        self.metrics.registry.register(ClusterCollector(lambda: self.cluster))
+
+    async def start(self) -> None:
+        """Take the database over. Call it before serving the API."""
+        await self._load()
+        self.stager.abandoned += await discarding.staged_batches(self._database)
+
+    async def run(self) -> None:
+        """Run the loops until cancelled, or until another server has taken over."""
+        loops = (
+            self._schedule,
+            self._cancel_ready,
+            self._cancel_running,
+            self._cancel_orphans,
+            self._monitor,
+            self._discard,
+            self.stager.loop,
+        )
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(part.run()) for part in (self._sends, *loops)]
+            await self._replaced.wait()
+            for task in tasks:
+                task.cancel()
+        raise FairqError(f"another fairq server has taken over {self._database.name}")
+
+    def look_for_requests(self) -> None:
+        self._requests_waiting = True
+        self._schedule.wake()
+
+    async def check(self) -> list[str]:
+        async with self._turn_lock:
+            return [] if self.stale else list(validate.problems(self.cluster))
+
+    async def schedule(self) -> bool:
+        async with self.turn() as turn:
+            passes.take_reports(turn, self._welcome)
+            if self._requests_waiting:
+                self._requests_waiting = False
+                if await requests.apply_pending(turn):
+                    self._requests_waiting = True
+            await passes.end_backoffs(turn)
+            await passes.release_children(turn)
+            await passes.place(turn)
+        more_reports = not self.links.inbox.empty()
+        return more_reports or self._requests_waiting or self.cluster.more_to_place
+
+    async def cancel_ready(self) -> bool:
+        if self.cluster.doomed_lines:
+            async with self.turn() as turn:
+                await passes.cancel_waiting(turn)
+        return False
+
+    async def cancel_running(self) -> bool:
+        if self.cluster.attempts_to_stop:
+            async with self.turn() as turn:
+                sweeps.stop_cancelled(turn.cluster, KILLS_PER_TURN)
+        return False
+
+    async def cancel_orphans(self) -> bool:
+        if self.cluster.instances_with_orphans:
+            async with self.turn() as turn:
+                sweeps.stop_orphans(turn.cluster, KILLS_PER_TURN)
+        return False
+
+    async def discard(self) -> bool:
+        return await discarding.discard_slice(self._database, self.stager.abandoned)
+
+    async def monitor(self) -> bool:
+        """Give up silent instances. Silence is counted in passes, so that a pause of this
+        server is not held against its workers."""
+        loop = asyncio.get_running_loop()
+        loop.call_soon(lambda asked: self.metrics.loop_lag.set(loop.time() - asked), loop.time())
+        if self.stale or self.links.inbox.full():
+            return False
+        silence, timeout = self.links.silence, self._instance_timeout
+        for name in self.cluster.instances:
+            silence[name] = silent_for = silence.get(name, 0) + self._monitor_period
+            if silent_for > timeout * 2 / 3 and name in self.links.by_name:
+                self.links.by_name[name].abort()
+        if any(silent_for > timeout for silent_for in silence.values()):
+            async with self.turn() as turn:
+                for name in [name for name, silent_for in silence.items() if silent_for > timeout]:
+                    self.links.drop(name)
+                    if instance := turn.cluster.instances.get(name):
+                        log.warning("instance %s is lost: silent for %g s", name, timeout)
+                        instances.retire(turn.cluster, instance, f"silent for {timeout:g} s")
+            self._schedule.wake()
+        return False
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[Turn]:
+        """Change memory, write the changes, commit, and only then let anyone see them."""
+        async with self._turn_lock:
+            if self.stale:
+                await self._load()
+            assert self._fence
+            try:
+                async with self._database.transaction() as transaction:
+                    changes = self.cluster.begin_turn(self._clock())
+                    ledger = Ledger(transaction, self._fence, changes)
+                    turn = Turn(self.cluster, changes, ledger, self.links)
+                    yield turn
+                    await turn.finish(self._specs)
+            except BaseException:
+                self.stale = True
+                self._schedule.wake()
+                raise
+            self._announce(turn)
+            self._wake_for_leftovers()
+        async with self._sends.view() as sends:
+            for link, messages in turn.mail():
+                await sends.call(partial(link.send, *messages))
+            self.metrics.observe_starts(changes)
+
+    async def _load(self) -> None:
+        async with self._database.transaction() as transaction:
+            if self._fence is None:
+                await transaction.write("begin_term")
+            elif not await transaction.write("resume_term", term=self._fence.term):
+                self._replaced.set()
+                raise StoreError("this server's term has ended")
+            fence = Fence(*(await transaction.read("leader"))[0])
+            cluster = await load_cluster(transaction, self._clock())
+        # Workers dial again, and their Hello repairs whatever either side has missed.
+        self.links.drop_all()
+        self._fence, self.cluster, self.stale = fence, cluster, False
+        self.metrics.reloads.inc()
+        self.directory_version += 1
+        self.look_for_requests()
+        self.wake_all_waiters()
+
+    def wake_all_waiters(self) -> None:
+        for signals in (self.answers, self.completed_batches, self.changed_jobs):
+            signals.send_all()
+
+    def _announce(self, turn: Turn) -> None:
+        self.directory_version += turn.directory_changed
+        self.stager.abandoned += turn.abandoned_batches
+        for request_id, answer in turn.answers.items():
+            self.answers.send(request_id, answer)
+        for batch_id, batch in turn.changes.batches.items():
+            if batch.record.finished_at is not None:
+                self.completed_batches.send(batch_id)
+        self.changed_jobs.send_each(turn.ledger.written_jobs)
+        for link in self.links.open if turn.revoked_tokens else ():
+            if link.token_id in turn.revoked_tokens:
+                link.abort()
+
+    def _wake_for_leftovers(self) -> None:
+        cluster = self.cluster
+        for leftovers, loop in (
+            (cluster.open_barriers, self._schedule),
+            (cluster.doomed_lines, self._cancel_ready),
+            (cluster.attempts_to_stop, self._cancel_running),
+            (cluster.instances_with_orphans, self._cancel_orphans),
+        ):
+            if leftovers:
+                loop.wake()
+        if self._backoff_timer:
+            self._backoff_timer.cancel()
+        if cluster.next_backoff_due is not None:
+            delay = max(0, cluster.next_backoff_due - self._clock()) / 1000
+            self._backoff_timer = asyncio.get_running_loop().call_later(delay, self._schedule.wake)

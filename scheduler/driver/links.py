@@ -1,0 +1,122 @@
+"""The connections of workers: what they report waits here for a turn, and orders leave by them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from ..model.messages import FromWorker, Heartbeat, Hello, Results, ToWorker
+
+log = logging.getLogger(__name__)
+
+INBOX_MESSAGES = 4_096
+HELLO_SECONDS = 30
+SEND_SECONDS = 2
+# A send waits only when this much is already unsent.
+UNSENT_BYTES = 16 * 2**20
+
+_decode = msgspec.msgpack.Decoder(FromWorker).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Link:
+    """One WebSocket. It has a `name` once a turn has accepted its worker."""
+
+    def __init__(
+        self, socket: web.WebSocketResponse, transport: asyncio.Transport, pool: str, token: str
+    ) -> None:
+        self.pool = pool
+        self.token_id = token
+        self.name = ""
+        self.socket = socket
+        self._transport = transport
+
+    @property
+    def closed(self) -> bool:
+        return self._transport.is_closing()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    async def send(self, *messages: ToWorker) -> None:
+        """A link that fails is dropped: what its worker missed is sent when it dials again."""
+        if self.closed:
+            return
+        try:
+            backlog = self._transport.get_write_buffer_size()
+            async with asyncio.timeout(SEND_SECONDS):
+                for message in messages:
+                    await self.socket.send_bytes(_encode(message))
+        except (ConnectionError, TimeoutError) as error:
+            log.warning("dropping %s, with %d bytes unsent: %r", self.name, backlog, error)
+            self.abort()
+
+
+Report = tuple[Link, FromWorker | None]
+"""None says that the link has closed."""
+
+
+class Links:
+    def __init__(self, on_report: Callable[[], None]) -> None:
+        self.by_name: dict[str, Link] = {}
+        # Seconds since each instance was heard, as counted by the monitor.
+        self.silence: dict[str, float] = {}
+        self.inbox: asyncio.Queue[Report] = asyncio.Queue(INBOX_MESSAGES)
+        self.open: set[Link] = set()
+        self._on_report = on_report
+
+    async def listen(self, link: Link) -> None:
+        """Read a worker's messages until its connection ends."""
+        self.open.add(link)
+        try:
+            await self._read(link)
+        except (msgspec.DecodeError, TimeoutError) as error:
+            log.warning("dropping a worker of pool %s: %r", link.pool, error)
+        finally:
+            self.open.discard(link)
+            link.abort()
+            await self._post(link, None)
+
+    async def _read(self, link: Link) -> None:
+        frame = await link.socket.receive(HELLO_SECONDS)
+        greeted = False
+        while frame.type is WSMsgType.BINARY:
+            message = _decode(frame.data)
+            if isinstance(message, Hello) is greeted:
+                raise msgspec.DecodeError("a connection opens with Hello, and has only one")
+            greeted = True
+            self.silence.pop(link.name, None)
+            if isinstance(message, Heartbeat):
+                await link.send(message)
+            else:
+                await self._post(link, message)
+            frame = await link.socket.receive()
+
+    async def _post(self, link: Link, message: FromWorker | None) -> None:
+        await self.inbox.put((link, message))
+        self._on_report()
+
+    def take(self, budget: int) -> Iterator[Report]:
+        """The oldest reports, with about `budget` results in all."""
+        while budget > 0 and not self.inbox.empty():
+            link, message = self.inbox.get_nowait()
+            budget -= len(message.results) if isinstance(message, Results) else 1
+            yield link, message
+
+    def attach(self, name: str, link: Link) -> None:
+        self.drop(name)
+        link.name = name
+        self.by_name[name] = link
+
+    def drop(self, name: str) -> None:
+        self.silence.pop(name, None)
+        if link := self.by_name.pop(name, None):
+            link.abort()
+
+    def drop_all(self) -> None:
+        for link in self.open:
+            link.abort()
+        self.by_name.clear()
+        self.silence.clear()

@@ -1,0 +1,94 @@
+"""The bounded steps of a turn. Each reads what the core asks for, and lets it decide."""
+
+import logging
+
+from ..core import barriers, instances, lifecycle, placement, sweeps
+from ..db.database import StoreError
+from ..model.messages import Hello, Leaving, Rejected, Results, Welcome
+from ..model.states import READY
+from .links import Link
+from .turn import Turn
+
+log = logging.getLogger(__name__)
+
+RESULTS_PER_TURN = 4_000
+RELEASES_PER_TURN = 1_000
+# A chain of cancelled jobs takes a round for each link.
+RELEASE_ROUNDS = 20
+CANCELS_PER_TURN = 1_000
+BACKOFFS_PER_TURN = 1_000
+
+
+def take_reports(turn: Turn, welcome: Welcome) -> None:
+    cluster, links = turn.cluster, turn.links
+    for link, message in links.take(RESULTS_PER_TURN):
+        if isinstance(message, Hello):
+            if not link.closed:
+                _greet(turn, link, message, welcome)
+        elif links.by_name.get(link.name) is link:
+            instance = cluster.instances[link.name]
+            if isinstance(message, Results):
+                instances.report(cluster, instance, message.results)
+                turn.orders[link.name].acknowledged += [(r.job, r.attempt) for r in message.results]
+            elif isinstance(message, Leaving):
+                instances.drain(cluster, instance)
+            else:
+                log.info("instance %s disconnected", link.name)
+                del links.by_name[link.name]
+                instances.disconnect(cluster, instance)
+
+
+def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
+    if reason := instances.refusal(turn.cluster, link.pool, hello):
+        turn.greetings[link] = Rejected(reason)
+        return
+    log.info("instance %s connected to pool %s", hello.name, link.pool)
+    turn.links.attach(hello.name, link)
+    turn.greetings[link] = welcome
+    instances.connect(turn.cluster, link.pool, hello)
+    turn.directory_changed |= hello.name in turn.changes.instances
+
+
+async def end_backoffs(turn: Turn) -> None:
+    cluster, ledger = turn.cluster, turn.ledger
+    if cluster.next_backoff_due is None or cluster.next_backoff_due > cluster.now:
+        return
+    rows = await ledger.transaction.read("earliest_backoffs", limit=BACKOFFS_PER_TURN + 1)
+    keys = [key for key, due in rows[:BACKOFFS_PER_TURN] if due <= cluster.now]
+    later = [due for _, due in (*rows[len(keys) :], *turn.changes.backoffs)]
+    cluster.next_backoff_due = min(later, default=None)
+    for job in (await ledger.jobs_by_key(keys)).values():
+        lifecycle.end_backoff(cluster, job)
+    await ledger.write("delete_backoffs", ids=keys)
+
+
+async def release_children(turn: Turn) -> None:
+    cluster, budget = turn.cluster, RELEASES_PER_TURN
+    for _ in range(RELEASE_ROUNDS):
+        await turn.count_arrivals()
+        opened = barriers.take_open(cluster, budget)
+        if not opened:
+            return
+        keys = [key for barrier in opened for key in barriers.job_keys(barrier)]
+        jobs = await turn.ledger.jobs_by_key(keys)
+        for barrier in opened:
+            barriers.release(cluster, barrier, jobs)
+        budget -= max(len(keys), len(opened))
+
+
+async def place(turn: Turn) -> None:
+    for reads in placement.place(turn.cluster):
+        wanted = [(line.key, READY, line.cursor, count) for line, count in reads]
+        jobs = await turn.ledger.jobs_of_lines(wanted)
+        for line, count in reads:
+            if len(jobs[line.key]) != count:
+                raise StoreError(f"line {line.key} has fewer Ready jobs than its count says")
+            placement.take_in(line, jobs[line.key])
+
+
+async def cancel_waiting(turn: Turn) -> None:
+    slices = sweeps.take_doomed(turn.cluster, CANCELS_PER_TURN)
+    wanted = [(line.key, state, 0, count) for line, state, count in slices]
+    jobs = await turn.ledger.jobs_of_lines(wanted)
+    for line, _, _ in slices:
+        sweeps.cancel_slice(turn.cluster, line, jobs[line.key])

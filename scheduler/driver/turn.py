@@ -1,0 +1,85 @@
+"""One transaction of the driver, and what is to be done once it has committed."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..core import barriers
+from ..core.changes import Changes
+from ..core.cluster import Cluster
+from ..db.ledger import Ledger
+from ..model.messages import Orders, Start, ToWorker
+from ..model.requests import Answer
+from .links import Link, Links
+
+CACHED_SPEC_BYTES = 16 * 2**20
+CACHE_ENTRY_BYTES = 200
+
+
+class SpecCache:
+    """The specs of arrays, which many turns ask for again."""
+
+    def __init__(self) -> None:
+        self.specs: OrderedDict[int, bytes] = OrderedDict()
+        self._bytes = 0
+
+    def add(self, origin: int, spec: bytes) -> None:
+        self.specs[origin] = spec
+        self._bytes += len(spec) + CACHE_ENTRY_BYTES
+        while self._bytes > CACHED_SPEC_BYTES:
+            self._bytes -= len(self.specs.popitem(last=False)[1]) + CACHE_ENTRY_BYTES
+
+
+@dataclass
+class Turn:
+    cluster: Cluster
+    changes: Changes
+    ledger: Ledger
+    links: Links
+    orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
+    greetings: dict[Link, ToWorker] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    abandoned_batches: list[int] = field(default_factory=list)
+    revoked_tokens: set[str] = field(default_factory=set)
+    directory_changed: bool = False
+
+    async def count_arrivals(self) -> None:
+        """A job's end and its arrival at its barriers must share a commit."""
+        if self.cluster.arrivals:
+            stored = await self.ledger.barriers(barriers.unread(self.cluster))
+            barriers.count_arrivals(self.cluster, stored)
+
+    async def finish(self, cache: SpecCache) -> None:
+        await self.count_arrivals()
+        self.cluster.complete_batches()
+        await self._prepare_orders(cache)
+        await self.ledger.write_changes(self.cluster.now)
+
+    async def _prepare_orders(self, cache: SpecCache) -> None:
+        changes, orders = self.changes, self.orders
+        for name, kills in changes.kills.items():
+            orders[name].kill = kills
+        still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
+        starting = still_due + changes.started
+
+        specs = {a.job.origin: cache.specs.get(a.job.origin, b"") for a in starting}
+        if unread := [origin for origin, spec in specs.items() if not spec]:
+            specs.update(await self.ledger.transaction.read("specs_by_origin", ids=unread))
+        for attempt in starting:
+            job, owner = attempt.job, attempt.line.batch.user.settings
+            order = orders[attempt.instance.name]
+            order.start.append(
+                Start(job.key, job.attempts, job.origin, owner.admin, owner.unix_user)
+            )
+            order.specs[job.origin] = spec = specs[job.origin]
+            if job.origin != job.key and job.origin not in cache.specs:
+                cache.add(job.origin, spec)
+
+    def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
+        """What each connection is owed. A worker that is away catches up when it returns."""
+        greetings = dict(self.greetings)
+        for name, orders in self.orders.items():
+            if link := self.links.by_name.get(name):
+                yield link, [greetings.pop(link), orders] if link in greetings else [orders]
+        for link, greeting in greetings.items():
+            yield link, [greeting]

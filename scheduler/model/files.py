@@ -1,0 +1,23 @@
+"""Where fairq keeps things on a person's machine."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def state_directory() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fairq"
+
+
+def config_directory() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "fairq"
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Replace a file, whole or not at all, with one that only its owner can read."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)

@@ -1,0 +1,20 @@
+"""A job, line or barrier is known by one integer, which sorts by batch and then by number.
+
+The stride is decimal so that a key can be read in the database: 1200000007 is job 12.7.
+"""
+
+from typing import Final
+
+STRIDE: Final = 100_000_000
+MAX_BATCH_ID: Final = 2**63 // STRIDE - 1
+
+AttemptId = tuple[int, int]
+"""A job's key, and the number of the attempt."""
+
+
+def make_key(batch_id: int, number: int = 0) -> int:
+    return batch_id * STRIDE + number
+
+
+def split_key(key: int) -> tuple[int, int]:
+    return divmod(key, STRIDE)

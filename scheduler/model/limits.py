@@ -1,0 +1,11 @@
+"""Limits on what a client may send. docs/api.md lists them."""
+
+from typing import Final
+
+BODY_BYTES: Final = 64 * 2**20
+JOB_SPEC_BYTES: Final = 256 * 2**10
+ENTRIES_PER_BATCH: Final = 1_000_000
+JOBS_PER_BATCH: Final = 10_000_000
+LINES_PER_BATCH: Final = 10_000
+PAGE_SIZE: Final = 1_000
+WAIT_SECONDS: Final = 3_600

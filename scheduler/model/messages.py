@@ -1,0 +1,103 @@
+"""What a worker and the driver say to each other, in MessagePack. All of it is safe to repeat."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from .keys import AttemptId
+from .quantities import MAX_CPU, MAX_SIZE
+from .specs import Labels, Name
+from .states import ADMINS, EVERYONE, EndReason
+
+PROTOCOL_VERSION: Final = 1
+SOCKET_PATH: Final = f"/api/v1/worker/socket?protocol={PROTOCOL_VERSION}"
+LOG_PATH: Final = "/api/v1/worker/logs"
+
+INLINE_LOG_BYTES: Final = 8 * 2**10
+LOG_CHUNK_BYTES: Final = 2**20
+ERROR_LENGTH: Final = 1000
+RESULTS_PER_MESSAGE: Final = 256
+REPORT_BYTES: Final = 4 * 2**20
+
+
+class Offer(Struct):
+    """What an instance has to give. `slots` bounds its jobs, however small they are."""
+
+    cpu: Annotated[int, Meta(gt=0, le=MAX_CPU)]
+    memory: Annotated[int, Meta(gt=0, le=MAX_SIZE)]
+    gpus: Annotated[int, Meta(ge=0, le=1024)]
+    labels: Labels
+    trust: Annotated[int, Meta(ge=ADMINS, le=EVERYONE)]
+    slots: Annotated[int, Meta(gt=0)]
+
+
+class Hello(Struct, tag=True):
+    """Opens every connection. `attempts` are all that run or whose result is unacknowledged."""
+
+    name: Name
+    incarnation: Name
+    offer: Offer
+    attempts: list[AttemptId]
+    leaving: bool = False
+
+
+class Result(Struct, array_like=True, gc=False):
+    """The end of an attempt. `log` is the whole log, or empty if that was uploaded."""
+
+    job: int
+    attempt: int
+    reason: EndReason
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    error: Annotated[str, Meta(max_length=ERROR_LENGTH)] | None = None
+    duration_ms: Annotated[int, Meta(ge=0)] | None = None
+    log: Annotated[bytes, Meta(max_length=INLINE_LOG_BYTES)] = b""
+
+
+class Results(Struct, tag=True):
+    results: Annotated[list[Result], Meta(max_length=RESULTS_PER_MESSAGE)]
+
+
+class Leaving(Struct, tag=True):
+    """The worker is stopping, and wants no more jobs."""
+
+
+class Heartbeat(Struct, tag=True):
+    """Sent by the worker, and echoed."""
+
+
+class Welcome(Struct, tag=True):
+    heartbeat_seconds: float
+
+
+class Rejected(Struct, tag=True):
+    reason: str
+
+
+class Start(Struct, array_like=True, gc=False):
+    """`origin` is the first job of this one's array, and the key of its spec."""
+
+    job: int
+    attempt: int
+    origin: int
+    admin: bool
+    unix_user: str | None
+
+
+class Orders(Struct, tag=True):
+    """All that one turn has for one instance."""
+
+    acknowledged: list[AttemptId] = []
+    kill: list[AttemptId] = []
+    start: list[Start] = []
+    specs: dict[int, bytes] = {}
+
+
+class LogReceipt(Struct):
+    """How much of a log the server holds, and whether anyone waits for more."""
+
+    size: int
+    followed: bool
+
+
+FromWorker = Hello | Results | Leaving | Heartbeat
+ToWorker = Welcome | Rejected | Orders | Heartbeat

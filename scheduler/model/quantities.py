@@ -1,0 +1,75 @@
+"""Cores, sizes and durations: from what people write to millicores, bytes and milliseconds."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+_QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([a-zA-Z]*)\s*", re.ASCII)
+
+_CPU_UNITS = {"": 1000, "m": 1}
+_DURATION_UNITS = {"": 1000, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_SIZE_UNITS = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgtp", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+
+MAX_CPU = 1_000_000_000
+MAX_SIZE = 2**60
+MAX_DURATION = 3650 * _DURATION_UNITS["d"]
+
+
+def parse_cpu(value: float | str) -> int:
+    return _parse(value, _CPU_UNITS, 'cores, such as 2, 0.25 or "250m"', MAX_CPU, "1000000")
+
+
+def parse_size(value: float | str) -> int:
+    text = str(value).lower()
+    if (match := _QUANTITY.fullmatch(text)) and not match[2]:
+        raise ValueError(f"a bare number is ambiguous; add a unit, as in {match[1]}Gi or 512M")
+    return _parse(text, _SIZE_UNITS, "a size, such as 512M, 4G or 4Gi", MAX_SIZE, "1024Pi")
+
+
+def parse_duration(value: float | str, *, allow_zero: bool = False) -> int:
+    expected = "seconds, or a duration such as 90s, 15m, 2h or 1d"
+    return _parse(value, _DURATION_UNITS, expected, MAX_DURATION, "3650d", allow_zero)
+
+
+def _parse(
+    value: float | str,
+    units: Mapping[str, int],
+    expected: str,
+    most: int,
+    most_text: str,
+    allow_zero: bool = False,
+) -> int:
+    # Decimal, because 0.07 * 1000 in floating point would round up to 71.
+    if not isinstance(value, str) and Decimal(value).is_finite():
+        amount = Decimal(str(value)) * units[""]
+    elif (match := _QUANTITY.fullmatch(str(value))) and match[2] in units:
+        amount = Decimal(match[1]) * units[match[2]]
+    else:
+        raise ValueError(f"expected {expected}, not {str(value)[:40]!r}")
+    if amount < 0 or (amount == 0 and not allow_zero):
+        raise ValueError(f"must be {'0 or more' if allow_zero else 'more than 0'}, not {value}")
+    if amount > most:
+        raise ValueError(f"must be at most {most_text}")
+    return math.ceil(amount)
+
+
+def cores(millicores: float) -> float:
+    """Millicores as cores, whole where they can be."""
+    rounded = round(millicores)
+    return rounded // 1000 if rounded % 1000 == 0 else rounded / 1000
+
+
+def format_cores(millicores: int) -> str:
+    return "1 core" if millicores == 1000 else f"{cores(millicores)} cores"
+
+
+def format_size(size: int) -> str:
+    for unit in ("Pi", "Ti", "Gi", "Mi", "Ki"):
+        if size >= (scale := _SIZE_UNITS[unit.lower()]):
+            return f"{round(size / scale, 2):g}{unit}"
+    return f"{size}B"

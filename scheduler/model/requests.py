@@ -1,0 +1,94 @@
+"""The changes that the API asks of the driver, as stored in `requests`."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from .errors import Problem
+
+
+class _Change(Struct, tag_field="change"):
+    pass
+
+
+class Submit(_Change, tag="submit"):
+    batch_id: int
+
+
+class CancelBatch(_Change, tag="cancel_batch"):
+    batch_id: int
+    force: bool
+
+
+class CancelJob(_Change, tag="cancel_job"):
+    job: int
+
+
+class SetFreeze(_Change, tag="set_freeze"):
+    frozen: bool
+    reason: str | None
+
+
+class PutUser(_Change, tag="put_user"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeleteUser(_Change, tag="delete_user"):
+    name: str
+
+
+class PutPool(_Change, tag="put_pool"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeletePool(_Change, tag="delete_pool"):
+    name: str
+
+
+TokenKind = Literal["user", "pool"]
+
+
+class AddToken(_Change, tag="add_token"):
+    kind: TokenKind
+    owner: str
+    token_id: str
+    digest: str
+
+
+class RevokeToken(_Change, tag="revoke_token"):
+    kind: TokenKind
+    owner: str
+    token_id: str
+
+
+Change = (
+    Submit
+    | CancelBatch
+    | CancelJob
+    | SetFreeze
+    | PutUser
+    | DeleteUser
+    | PutPool
+    | DeletePool
+    | AddToken
+    | RevokeToken
+)
+
+
+class Answer(Struct, frozen=True):
+    """How a request ended, as the HTTP status and JSON body that answer it and its repeats."""
+
+    status: int
+    body: bytes
+
+    @classmethod
+    def of(cls, result: object, status: int = 200) -> "Answer":
+        return cls(status, msgspec.json.encode(result))
+
+    @classmethod
+    def refusing(cls, problem: Problem) -> "Answer":
+        body = {"status": problem.status, "code": problem.code, "detail": problem.detail}
+        return cls.of(body, problem.status)

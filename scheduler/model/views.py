@@ -1,0 +1,155 @@
+"""What the API shows."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType, to_builtins
+
+from .clock import format_time
+from .settings import Freeze
+from .states import BY_REQUEST, CANCELLED, ERROR, FAILED, InstanceState, name_counts
+
+WaitingReason = Literal[
+    "dependencies",
+    "frozen",
+    "no_instances",
+    "booting",
+    "capacity",
+    "fair_share",
+    "reserved",
+    "limit",
+    "backoff",
+]
+
+
+class BatchRecord(Struct):
+    """A row of `batches`."""
+
+    id: int
+    user: str
+    project: str
+    name: str | None
+    attributes: dict[str, str]
+    priority: int
+    cancel_after_n_failures: int | None
+    created_at: int
+    finished_at: int | None = None
+    cancel_cause: int = 0
+    cancel_forced: bool = False
+
+
+class BatchView(Struct):
+    id: int
+    name: str | None
+    user: str
+    project: str
+    state: str
+    complete: bool
+    cancelled: bool
+    n_jobs: int
+    counts: dict[str, int]
+    attributes: dict[str, str]
+    priority: int
+    cancel_after_n_failures: int | None
+    created_at: str | None
+    finished_at: str | None
+
+    @classmethod
+    def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
+        return cls(
+            id=batch.id,
+            name=batch.name,
+            user=batch.user,
+            project=batch.project,
+            state=_batch_state(batch, counts),
+            complete=batch.finished_at is not None,
+            cancelled=bool(batch.cancel_cause),
+            n_jobs=int(sum(counts)),
+            counts=name_counts(counts),
+            attributes=batch.attributes,
+            priority=batch.priority,
+            cancel_after_n_failures=batch.cancel_after_n_failures,
+            created_at=format_time(batch.created_at),
+            finished_at=format_time(batch.finished_at),
+        )
+
+
+def _batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
+    if batch.finished_at is None:
+        return "Running"
+    if batch.cancel_cause == BY_REQUEST:
+        return "Cancelled"
+    if counts[FAILED] or counts[ERROR]:
+        return "Failed"
+    return "Cancelled" if counts[CANCELLED] else "Success"
+
+
+class Waiting(Struct):
+    reason: WaitingReason
+    detail: str
+
+
+class AttemptView(Struct):
+    attempt: int
+    instance: str
+    started_at: str | None
+    finished_at: str | None
+    reason: str | None
+    exit_code: int | None
+    error: str | None
+
+
+class JobView(Struct):
+    """Lists leave out `spec` and `attempts`."""
+
+    batch_id: int
+    job_id: int
+    name: str | None
+    user: str
+    project: str
+    pool: str
+    state: str
+    exit_code: int | None
+    error: str | None
+    n_attempts: int
+    started_at: str | None
+    finished_at: str | None
+    waiting: Waiting | None = None
+    spec: dict[str, Any] | UnsetType = UNSET
+    attempts: list[AttemptView] | UnsetType = UNSET
+
+
+class ShareView(Struct):
+    user: str
+    weight: float
+    running_cores: float
+    ready_cores: float
+    fair_cores: float
+
+
+class InstanceView(Struct):
+    name: str
+    pool: str
+    state: InstanceState
+    connected: bool
+    cores: float
+    free_cores: float
+    memory: int
+    free_memory: int
+    gpus: int
+    free_gpus: int
+    labels: dict[str, str]
+    running_jobs: int
+
+
+def freeze_view(freeze: Freeze) -> dict[str, Any]:
+    return {
+        "frozen": freeze.frozen,
+        "reason": freeze.reason,
+        "set_by": freeze.set_by,
+        "set_at": format_time(freeze.set_at),
+    }
+
+
+def settings_view(name: str, settings: Struct) -> dict[str, Any]:
+    return {"name": name, **to_builtins(settings)}

@@ -1,0 +1,1 @@
+"""The agent that runs jobs on an instance."""

@@ -1,0 +1,195 @@
+"""The worker: it dials in, runs what it is sent, and keeps each result until it is acknowledged."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import random
+import tempfile
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from ..concurrency.loops import wait_for_event
+from ..model import messages
+from ..model.errors import FairqError
+from ..model.messages import Heartbeat, Hello, Leaving, Offer, Orders, Rejected, Results, Welcome
+from ..model.quantities import format_cores, format_size
+from ..model.states import ADMINS, EVERYONE, UNIX_USERS
+from .attempts import Attempts
+from .launch import Launcher
+from .log_shipping import LogShipper
+from .runner import remove_tree
+from .runners import Runners
+
+log = logging.getLogger(__name__)
+
+FIRST_REDIAL_SECONDS = 0.05
+LAST_REDIAL_SECONDS = 2.0
+CONNECT_SECONDS = 10
+REPORT_SECONDS = 3
+FEWEST_SLOTS = 256
+WARM_RUNNERS = 16
+
+_decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
+_encode = msgspec.msgpack.Encoder().encode
+_REFUSALS = {
+    400: "it runs another version of fairq",
+    401: "the token is unknown, or was revoked",
+    403: "this is a user's token; make a worker's with `fairq pool token POOL`",
+}
+
+
+@dataclass
+class WorkerConfig:
+    urls: list[str]
+    token: str
+    name: str
+    directory: Path | None
+    cpu: int
+    memory: int
+    gpus: int
+    labels: dict[str, str]
+    kill_grace: float
+    log_cap: int
+    trust_users: bool
+    # Whether there is any point in dialling again while holding no attempt.
+    still_wanted: Callable[[], bool] = lambda: True
+
+
+async def run_worker(config: WorkerConfig, stop: asyncio.Event) -> None:
+    if config.directory:
+        config.directory.mkdir(parents=True, exist_ok=True)
+    parent = config.directory and config.directory.resolve()
+    with contextlib.ExitStack() as stack:
+        directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
+        stack.callback(remove_tree, directory)
+        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
+        whole_cores = -(-config.cpu // 1000)
+        runners = Runners(config.kill_grace, config.log_cap, kept_idle=4 * whole_cores)
+        stack.callback(runners.close)
+        runners.warm_up(min(whole_cores, WARM_RUNNERS))
+        agent = Agent(config, Attempts(Launcher(directory, config.trust_users), runners))
+        await agent.run(stop)
+
+
+class Agent:
+    def __init__(self, config: WorkerConfig, attempts: Attempts) -> None:
+        self._config = config
+        self._attempts = attempts
+        self._incarnation = uuid.uuid4().hex
+        self._trouble = ""
+        self._redial_after = FIRST_REDIAL_SECONDS
+        trust = EVERYONE if config.trust_users else ADMINS if os.geteuid() else UNIX_USERS
+        slots = max(FEWEST_SLOTS, config.cpu // 250)
+        self._offer = Offer(config.cpu, config.memory, config.gpus, config.labels, trust, slots)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        dialling = asyncio.create_task(self._keep_connected())
+        dialling.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if not dialling.done() and self._attempts.held:
+            log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
+        self._attempts.leave()
+        await asyncio.sleep(0)  # Lets the reporter say so.
+        if self._attempts.held and not dialling.done():
+            await wait_for_event(self._attempts.emptied, self._config.kill_grace + REPORT_SECONDS)
+        dialling.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await dialling
+
+    async def _keep_connected(self) -> None:
+        headers = {"Authorization": f"Bearer {self._config.token}"}
+        timeout = aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS)
+        async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+            for url in itertools.cycle(self._config.urls):
+                try:
+                    await self._converse(session, url.rstrip("/"))
+                except aiohttp.WSServerHandshakeError as error:
+                    if error.status in _REFUSALS:
+                        cause = _REFUSALS[error.status]
+                        raise FairqError(f"{url} refused this worker: {cause}") from None
+                    self._note(f"{url} answered {error.status}")
+                except (aiohttp.ClientError, OSError) as error:
+                    self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
+                if not (self._attempts.held or self._config.still_wanted()):
+                    return
+                await asyncio.sleep(self._redial_after * random.uniform(0.5, 1))
+                self._redial_after = min(1.5 * self._redial_after, LAST_REDIAL_SECONDS)
+
+    def _note(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            log.warning("%s; trying again", trouble)
+        self._trouble = trouble
+
+    async def _converse(self, session: aiohttp.ClientSession, url: str) -> None:
+        attempts, config = self._attempts, self._config
+        async with asyncio.timeout(CONNECT_SECONDS):
+            socket = await session.ws_connect(
+                url + messages.SOCKET_PATH,
+                max_msg_size=0,
+                timeout=aiohttp.ClientWSTimeout(ws_close=1),
+            )
+        async with socket:
+            held = list(attempts.held)
+            hello = Hello(config.name, self._incarnation, self._offer, held, attempts.leaving)
+            await socket.send_bytes(_encode(hello))
+            greeting = await _receive(socket, 6 * CONNECT_SECONDS)
+            if isinstance(greeting, Rejected):
+                self._note(f"{url} turned this worker away: {greeting.reason}")
+                return
+            assert isinstance(greeting, Welcome)
+            size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
+            log.info("worker %s joined %s with %s", config.name, url, size)
+            self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
+            attempts.resend_all()
+            parts = (
+                self._listen(socket, 3 * greeting.heartbeat_seconds),
+                self._report(socket),
+                _beat(socket, greeting.heartbeat_seconds),
+                LogShipper(attempts, session, url).run(),
+            )
+            tasks = [asyncio.create_task(part) for part in parts]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, patience: float) -> None:
+        while True:
+            if isinstance(message := await _receive(socket, patience), Orders):
+                self._attempts.obey(message)
+
+    async def _report(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        attempts, said_leaving = self._attempts, False
+        while await attempts.has_news.wait():
+            attempts.has_news.clear()
+            while attempts.unsent or attempts.leaving > said_leaving:
+                # Before any interrupted result, so that its job is not sent straight back.
+                if attempts.leaving > said_leaving:
+                    said_leaving = True
+                    await socket.send_bytes(_encode(Leaving()))
+                    continue
+                results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
+                del attempts.unsent[: len(results)]
+                await socket.send_bytes(_encode(Results(results)))
+
+
+async def _receive(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> messages.ToWorker:
+    frame = await socket.receive(seconds)
+    if frame.type is not aiohttp.WSMsgType.BINARY:
+        raise ConnectionResetError("it was closed")
+    message: messages.ToWorker = _decode(frame.data)
+    return message
+
+
+async def _beat(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await socket.send_bytes(_encode(Heartbeat()))

@@ -1,0 +1,89 @@
+"""Uploads logs: those of running jobs as they grow, and the rest of a large one when it ends."""
+
+import asyncio
+import logging
+import os
+import time
+
+import aiohttp
+import msgspec
+
+from ..concurrency.loops import wait_for_event
+from ..model.messages import LOG_CHUNK_BYTES, LOG_PATH, LogReceipt
+from .attempts import Attempts, Held
+
+log = logging.getLogger(__name__)
+
+# A job that ends sooner than this sends its log with its result, if the log is small.
+SHORTEST_PAUSE = 0.1
+LONGEST_PAUSE = 2.0
+RETRY_SECONDS = 1.0
+UPLOADS_AT_ONCE = 8
+
+
+class LogShipper:
+    def __init__(self, attempts: Attempts, session: aiohttp.ClientSession, url: str) -> None:
+        self._attempts = attempts
+        self._session = session
+        self._url = url + LOG_PATH
+        self._slots = asyncio.Semaphore(UPLOADS_AT_ONCE)
+
+    async def run(self) -> None:
+        attempts = self._attempts
+        while True:
+            attempts.has_logs.clear()
+            now = time.monotonic()
+            due = [
+                held
+                for held in attempts.running.values()
+                if held.log_wanted
+                and now >= max(held.log_due, held.began + SHORTEST_PAUSE)
+                and _size(held) > held.log_sent
+            ]
+            if due := [*attempts.uploading.values(), *due]:
+                if not all(await asyncio.gather(*map(self._send_piece, due))):
+                    await asyncio.sleep(RETRY_SECONDS)
+            else:
+                await wait_for_event(attempts.has_logs, SHORTEST_PAUSE)
+
+    async def _send_piece(self, held: Held) -> bool:
+        """False if the server is in trouble. The log stays here until it has it."""
+        async with self._slots:
+            ended, size = held.id in self._attempts.uploading, _size(held)
+            if not ended and held.result:  # It has just gone with its result.
+                return True
+            held.log_due = time.monotonic()
+            final = ended and size - held.log_sent <= LOG_CHUNK_BYTES
+            try:
+                if held.log_wanted and size:
+                    await self._put(held, final)
+            except (aiohttp.ClientError, OSError) as error:
+                log.warning("cannot upload a log, and will try again: %s", error)
+                return False
+            if ended and (not held.log_wanted or not size or (final and held.log_sent >= size)):
+                self._attempts.log_uploaded(held)
+            return True
+
+    async def _put(self, held: Held, final: bool) -> None:
+        with open(held.log_path, "rb", buffering=0) as file:
+            data = os.pread(file.fileno(), LOG_CHUNK_BYTES, held.log_sent)
+        job, attempt = held.id
+        piece = {"job": job, "attempt": attempt, "offset": held.log_sent, "final": int(final)}
+        async with self._session.put(self._url, params=piece, data=data) as response:
+            if response.status == 409:  # An orphan, whose log no one wants.
+                held.log_wanted = False
+                return
+            response.raise_for_status()
+            receipt = msgspec.json.decode(await response.read(), type=LogReceipt)
+        held.log_sent = receipt.size
+        if len(data) < LOG_CHUNK_BYTES:
+            now = time.monotonic()
+            pause = 0 if receipt.followed else min((now - held.began) / 10, LONGEST_PAUSE)
+            held.log_due = now + max(pause, SHORTEST_PAUSE)
+
+
+def _size(held: Held) -> int:
+    try:
+        return os.stat(held.log_path).st_size
+    except FileNotFoundError:  # The file is made by the first output.
+        return 0

@@ -1,0 +1,94 @@
+-- What the driver reads and writes in its turns. db/queries.py describes the notation.
+
+-- name: fence_commit
+-- The first write of every turn; the row lock makes a takeover wait for the turn to end.
+-- No row changed: we were replaced, or memory missed a commit.
+UPDATE leader SET commit_seq = commit_seq + 1
+WHERE id = 1 AND term = :term AND commit_seq = :commit_seq;
+
+-- name: pending_requests
+-- By status and not by a cursor, since ids may commit out of order.
+SELECT seq, id, user_name, name, body, created_at
+FROM requests INDEXED BY requests_pending
+WHERE turn_order >= 0 ORDER BY turn_order, seq LIMIT :limit;
+
+-- name: answer_requests
+INSERT INTO requests
+    (seq, id, user_name, name, body, created_at, status, finished_at, answer_status, answer)
+VALUES :rows
+ON CONFLICT (seq) DO UPDATE SET turn_order = NULL, status = excluded.status,
+    finished_at = excluded.finished_at, answer_status = excluded.answer_status,
+    answer = excluded.answer;
+
+-- name: batches_by_id
+SELECT ${batch_columns} FROM batches b WHERE b.id IN :ids;
+
+-- name: lines_of_batches
+SELECT batch_id, id, pool, group_path, traits, min_memory, min_timeout, ${count_columns}
+FROM job_lines INDEXED BY lines_by_batch WHERE batch_id IN :ids;
+
+-- name: jobs_of_line
+-- The read-ahead, and the slices of a cancel.
+SELECT ${job_columns} FROM jobs j INDEXED BY jobs_by_line
+WHERE j.line = :line AND j.state = :state AND j.id > :after ORDER BY j.id LIMIT :limit;
+
+-- name: jobs_by_key
+SELECT ${job_columns} FROM jobs j WHERE j.id IN :ids;
+
+-- name: specs_by_origin
+SELECT id, spec FROM jobs WHERE id IN :ids;
+
+-- name: barriers_by_key
+SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers WHERE id IN :ids;
+
+-- name: earliest_backoffs
+SELECT job, due FROM backoffs INDEXED BY backoffs_by_due ORDER BY due LIMIT :limit;
+
+-- name: set_job_states
+UPDATE jobs
+SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, cause = :cause
+WHERE id IN :ids;
+
+-- name: set_line_counts
+INSERT INTO job_lines (id, ${count_columns}) VALUES :rows
+ON CONFLICT (id) DO UPDATE SET n_pending = excluded.n_pending, n_ready = excluded.n_ready,
+    n_backoff = excluded.n_backoff, n_creating = excluded.n_creating,
+    n_running = excluded.n_running, n_success = excluded.n_success, n_failed = excluded.n_failed,
+    n_error = excluded.n_error, n_cancelled = excluded.n_cancelled;
+
+-- name: set_batch_states
+UPDATE batches
+SET stage = :stage, finished_at = :finished_at, cancel_cause = :cause, cancel_forced = :forced
+WHERE id IN :ids;
+
+-- name: set_barrier_counts
+UPDATE barriers SET remaining = :remaining, failed = :failed WHERE id IN :ids;
+
+-- name: delete_barriers
+DELETE FROM barriers WHERE id IN :ids;
+
+-- name: add_backoffs
+INSERT INTO backoffs (job, due) VALUES :rows;
+
+-- name: delete_backoffs
+DELETE FROM backoffs WHERE job IN :ids;
+
+-- name: start_attempts
+INSERT INTO attempts (job, number, instance, started_at) VALUES :rows;
+
+-- name: end_attempts
+INSERT INTO attempts (job, number, instance, started_at, finished_at, reason, exit_code, error)
+VALUES :rows
+ON CONFLICT (job, number) DO UPDATE SET finished_at = excluded.finished_at,
+    reason = excluded.reason, exit_code = excluded.exit_code, error = excluded.error;
+
+-- name: add_logs
+INSERT INTO logs (job, attempt, content) VALUES :rows;
+
+-- name: put_instances
+INSERT INTO instances (name, pool, state, incarnation, offer, changed_at) VALUES :rows
+ON CONFLICT (name) DO UPDATE SET pool = excluded.pool, state = excluded.state,
+    incarnation = excluded.incarnation, offer = excluded.offer, changed_at = excluded.changed_at;
+
+-- name: add_instance_sizes
+INSERT OR IGNORE INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows;

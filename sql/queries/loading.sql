@@ -1,0 +1,27 @@
+-- How the driver fills its memory: at start-up, and after a commit whose outcome is unknown.
+
+-- name: begin_term
+UPDATE leader SET term = term + 1 WHERE id = 1;
+
+-- name: resume_term
+-- Waits for any commit of ours that is still on its way. No row changed: we were replaced.
+UPDATE leader SET commit_seq = commit_seq + 1 WHERE id = 1 AND term = :term;
+
+-- name: leader
+SELECT term, commit_seq FROM leader WHERE id = 1;
+
+-- name: live_instances
+SELECT name, pool, incarnation, offer, state FROM instances WHERE state <> 'Gone' ORDER BY name;
+
+-- name: batch_ids_at_stage
+SELECT id FROM batches INDEXED BY batches_by_stage
+WHERE stage = :stage AND id > :after ORDER BY id LIMIT :limit;
+
+-- name: running_attempts
+SELECT a.instance, a.started_at, ${job_columns}
+FROM jobs j INDEXED BY jobs_by_line JOIN attempts a ON a.job = j.id AND a.number = j.attempts
+WHERE j.line IN :ids AND j.state = :running;
+
+-- name: open_barriers
+SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers
+WHERE remaining = 0 ORDER BY id;

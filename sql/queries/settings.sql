@@ -1,0 +1,37 @@
+-- Users, pools, the freeze, and tokens.
+
+-- name: settings_of_kind
+SELECT name, body FROM settings WHERE kind = :kind ORDER BY name;
+
+-- name: put_setting
+INSERT INTO settings (kind, name, body) VALUES (:kind, :name, :body)
+ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body;
+
+-- name: delete_setting
+DELETE FROM settings WHERE kind = :kind AND name = :name;
+
+-- name: instance_sizes
+SELECT pool, cpu, memory, gpus FROM instance_sizes;
+
+-- name: delete_instance_sizes
+DELETE FROM instance_sizes WHERE pool = :pool;
+
+-- name: token
+SELECT t.kind, t.owner, t.revoked_at, s.body
+FROM tokens t JOIN settings s ON s.kind = t.kind AND s.name = t.owner WHERE t.digest = :digest;
+
+-- name: tokens_of
+SELECT id, created_at FROM tokens
+WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL ORDER BY created_at, id;
+
+-- name: add_token
+INSERT INTO tokens (digest, id, kind, owner, role, created_at)
+VALUES (:digest, :id, :kind, :owner, :role, :now);
+
+-- name: revoke_tokens
+-- All of the owner's when no id is given.
+UPDATE tokens SET revoked_at = :now
+WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL AND (:id IS NULL OR id = :id);
+
+-- name: delete_replaced_tokens
+DELETE FROM tokens WHERE role = :role AND digest <> :digest AND revoked_at IS NULL;
