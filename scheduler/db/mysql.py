@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
@@ -23,7 +22,7 @@ STATEMENT_CHARACTERS = 2**20
 # The lock of a server whose machine died is freed when its connection has been idle this long.
 LOCK_IDLE_SECONDS = 30
 # An explicit sql_mode, since the escaping below relies on backslashes.
-SESSION = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+SESSION = "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
 ISOLATION = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 _LITERALS: dict[type, Callable[[Any], str]] = {
@@ -44,6 +43,7 @@ def _tuple(values: Sequence[Any]) -> str:
 def _translate(sql: str) -> str:
     sql = sql.replace("INSERT OR IGNORE", "INSERT IGNORE").replace("CROSS JOIN", "STRAIGHT_JOIN")
     sql = re.sub(r"INDEXED BY (\w+)", r"FORCE INDEX (\1)", sql)
+    sql = sql.replace("/* by key */", "FORCE INDEX (PRIMARY)")
     sql = re.sub(r"ON CONFLICT \([^)]*\) DO UPDATE SET", "ON DUPLICATE KEY UPDATE", sql)
     return re.sub(r"excluded\.(\w+)", r"VALUES(\1)", sql)
 
@@ -181,10 +181,6 @@ async def _run(connection: Any, sql: str) -> _Result:
     async with connection.cursor() as cursor:
         await cursor.execute(sql)
         return _Result(cursor, await cursor.fetchall())
-
-
-# aiomysql repeats the server's notes, such as for IF NOT EXISTS and INSERT IGNORE, as warnings.
-warnings.filterwarnings("ignore", category=pymysql.Warning)
 
 
 class _Transaction(Transaction):

@@ -2,6 +2,7 @@
 
 They are written for SQLite, and each database's module translates them. `:name` is a parameter,
 `IN :ids` takes a list, `VALUES :rows` takes many rows, and `${name}` is a fragment from here.
+`/* by key */` after a table tells MySQL to use its primary key, however small the table is now.
 """
 
 import re

@@ -53,7 +53,7 @@ class Driver:
         self._replaced = asyncio.Event()
         self._turn_lock = asyncio.Lock()
         self._specs = SpecCache()
-        self._sends = BoundedPool(tasks=16, queue_size=1_024)
+        self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting = True
         self._backoff_timer: asyncio.TimerHandle | None = None
         self._monitor_period = min(1.0, instance_timeout / 10)
@@ -69,7 +69,7 @@ class Driver:
         self.stager = Stager(database, self.look_for_requests, self.metrics.observe_pass)
 
         database.observe = self.metrics.observe_query
-        self.metrics.pool_depth.set_function(lambda: self._sends.depth)
+        self.metrics.pool_depth.set_function(lambda: self.sends.depth)
         self.metrics.registry.register(ClusterCollector(lambda: self.cluster))
 
     async def start(self) -> None:
@@ -89,7 +89,7 @@ class Driver:
             self.stager.loop,
         )
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(part.run()) for part in (self._sends, *loops)]
+            tasks = [group.create_task(part.run()) for part in (self.sends, *loops)]
             await self._replaced.wait()
             for task in tasks:
                 task.cancel()
@@ -179,7 +179,7 @@ class Driver:
                 raise
             self._announce(turn)
             self._wake_for_leftovers()
-        async with self._sends.view() as sends:
+        async with self.sends.view() as sends:
             for link, messages in turn.mail():
                 await sends.call(partial(link.send, *messages))
             self.metrics.observe_starts(changes)

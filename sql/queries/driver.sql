@@ -33,10 +33,10 @@ SELECT ${job_columns} FROM jobs j INDEXED BY jobs_by_line
 WHERE j.line = :line AND j.state = :state AND j.id > :after ORDER BY j.id LIMIT :limit;
 
 -- name: jobs_by_key
-SELECT ${job_columns} FROM jobs j WHERE j.id IN :ids;
+SELECT ${job_columns} FROM jobs j /* by key */ WHERE j.id IN :ids;
 
 -- name: specs_by_origin
-SELECT id, spec FROM jobs WHERE id IN :ids;
+SELECT id, spec FROM jobs /* by key */ WHERE id IN :ids;
 
 -- name: barriers_by_key
 SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers WHERE id IN :ids;
@@ -45,7 +45,7 @@ SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers WHERE id I
 SELECT job, due FROM backoffs INDEXED BY backoffs_by_due ORDER BY due LIMIT :limit;
 
 -- name: set_job_states
-UPDATE jobs
+UPDATE jobs /* by key */
 SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, cause = :cause
 WHERE id IN :ids;
 
@@ -91,4 +91,5 @@ ON CONFLICT (name) DO UPDATE SET pool = excluded.pool, state = excluded.state,
     incarnation = excluded.incarnation, offer = excluded.offer, changed_at = excluded.changed_at;
 
 -- name: add_instance_sizes
-INSERT OR IGNORE INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows;
+INSERT INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows
+ON CONFLICT (pool, cpu, memory, gpus) DO UPDATE SET gpus = excluded.gpus;

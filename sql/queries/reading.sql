@@ -23,10 +23,10 @@ ORDER BY id DESC LIMIT :limit;
 -- `states` has a bit for each state that is wanted.
 SELECT j.id, j.line, j.state, j.cause, j.memory, j.attempts, o.name, l.pool,
     a.started_at, a.finished_at, a.exit_code, a.error
-FROM jobs j
-CROSS JOIN jobs o ON o.id = j.origin
-CROSS JOIN job_lines l ON l.id = j.line
-LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts
+FROM jobs j /* by key */
+CROSS JOIN jobs o /* by key */ ON o.id = j.origin
+CROSS JOIN job_lines l /* by key */ ON l.id = j.line
+LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
 WHERE j.id >= :low AND j.id < :high AND (:states >> j.state) & 1
 ORDER BY j.id LIMIT :limit;
 

@@ -1,0 +1,158 @@
+"""A server and its workers as real processes, and a plain HTTP client for them."""
+
+import http.client
+import itertools
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from .waiting import until
+
+FAIRQ = str(Path(sys.executable).with_name("fairq"))
+ADMIN_TOKEN = "admin-token-for-tests"
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Api:
+    def __init__(self, port, token):
+        self.port, self.token = port, token
+
+    def open(self, method, path, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        auth = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        path = path[1:] if path.startswith("//") else f"/api/v1{path}"
+        connection.request(method, path, body, auth | {"Connection": "close"} | (headers or {}))
+        return connection.getresponse()
+
+    def send(self, method, path, body=None, headers=None):
+        """A path that starts with // lies outside /api/v1."""
+        with self.open(method, path, body, headers) as response:
+            return Reply(response.status, response.headers, response.read())
+
+    def call(self, method, path, body=None):
+        reply = self.send(method, path, body)
+        assert reply.status < 300, reply.body
+        return reply.json
+
+    def get(self, path):
+        return self.call("GET", path)
+
+    def submit(self, *jobs, **batch):
+        return self.call("POST", "/batches", {"jobs": jobs, **batch})["id"]
+
+    def wait(self, batch, seconds=120):
+        found = self.get(f"/batches/{batch}?wait={seconds}")
+        assert found["complete"], found
+        return found
+
+    def run(self, **job):
+        """One job, once it has ended, with its log."""
+        self.wait(batch := self.submit(job))
+        return self.job(batch) | {"log": self.log(batch)}
+
+    def counts(self, batch):
+        return {state: n for state, n in self.get(f"/batches/{batch}")["counts"].items() if n}
+
+    def job(self, batch, job=1):
+        return self.get(f"/batches/{batch}/jobs/{job}")
+
+    def log(self, batch, job=1, query=""):
+        reply = self.send("GET", f"/batches/{batch}/jobs/{job}/log?{query}")
+        assert reply.status == 200, reply.body
+        return reply.body
+
+    def freeze(self, frozen=True, reason=None):
+        self.call("PUT", "/freeze", {"frozen": frozen, "reason": reason})
+
+    def instance(self, name):
+        return next((i for i in self.get("/instances")["instances"] if i["name"] == name), {})
+
+
+class Deployment:
+    """Everything that it starts is stopped when it is left."""
+
+    def __init__(self, directory, db=None):
+        self.directory, self.db, self.port = Path(directory), db, 0
+        self.directory.mkdir(exist_ok=True)
+        self.env = {name: value for name, value in os.environ.items() if "FAIRQ" not in name} | {
+            "FAIRQ_ADMIN_TOKEN": ADMIN_TOKEN,
+            "XDG_CONFIG_HOME": str(self.directory / "config"),
+            "XDG_STATE_HOME": str(self.directory / "state"),
+        }
+        self._processes = []
+        self._numbers = itertools.count(1)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self._processes):
+            process.kill()
+            process.wait()
+
+    def spawn(self, *command, **options):
+        """The process's `output` is the file that it writes to."""
+        output = self.directory / f"process-{next(self._numbers)}.log"
+        with output.open("wb") as file:
+            options = {"env": self.env, "stdout": file, "stderr": file} | options
+            process = subprocess.Popen([str(part) for part in command], **options)
+        process.output = output
+        self._processes.append(process)
+        return process
+
+    def start_server(self, *flags, command="server", program=FAIRQ):
+        """Started again, it takes the same port."""
+        db = ["--db", self.db] if self.db else []
+        self.server = self.spawn(program, command, "--port", self.port, *db, *flags)
+
+        def announced():
+            text = self.server.output.read_text()
+            assert self.server.poll() is None, text
+            return re.search(r"serves http://127.0.0.1:(\d+)", text)
+
+        self.port = int(until(announced)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.admin = Api(self.port, ADMIN_TOKEN)
+        return self
+
+    def worker_token(self, pool="default"):
+        return self.admin.call("POST", f"/pools/{pool}/tokens")["token"]
+
+    def start_worker(self, *flags, cores=8, name=None, pool="default", trust=True):
+        name = name or f"w{next(self._numbers)}"
+        joining = ["--url", self.url, "--token", self.worker_token(pool), "--name", name]
+        flags = ["--cores", cores, "--kill-grace", "0.3", *flags, *["--trust-users"] * trust]
+        worker = self.spawn(FAIRQ, "worker", "--dir", self.directory / name, *joining, *flags)
+        until(lambda: " joined " in worker.output.read_text())
+        worker.name = name
+        return worker
+
+    def user(self, name, **settings):
+        self.admin.call("PUT", f"/users/{name}", settings)
+        return Api(self.port, self.admin.call("POST", f"/users/{name}/tokens")["token"])
+
+    def client_env(self, token=ADMIN_TOKEN):
+        return self.env | {"FAIRQ_URL": self.url, "FAIRQ_TOKEN": token}
+
+    def cli(self, *arguments, program=FAIRQ, **options):
+        options.setdefault("env", self.client_env() if self.port else self.env)
+        command = [program, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+    def assert_consistent(self):
+        assert self.admin.get("/admin/check") == {"ok": True, "problems": []}

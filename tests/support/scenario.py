@@ -1,0 +1,86 @@
+"""The core alone, for tests that read as scenarios: no database, socket or clock."""
+
+from collections import Counter
+
+import msgspec
+
+from fairq.core import instances, lifecycle, placement, validate
+from fairq.core.cluster import Cluster
+from fairq.core.entities import Job
+from fairq.core.plan import Plan, PoolFacts
+from fairq.model.keys import make_key
+from fairq.model.messages import Hello, Offer, Result
+from fairq.model.quantities import parse_size
+from fairq.model.settings import PoolSettings, UserSettings
+from fairq.model.specs import BatchSpec
+from fairq.model.states import EVERYONE, READY
+from fairq.model.views import BatchRecord
+
+
+def plan_of(*jobs, sizes=(), **batch):
+    spec = msgspec.json.decode(msgspec.json.encode({"jobs": jobs, **batch}), type=BatchSpec)
+    plan = Plan(spec, {"default": PoolFacts(PoolSettings(), list(sizes))})
+    list(plan.build())
+    return plan
+
+
+def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE):
+    return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots=256)
+
+
+class Scenario:
+    def __init__(self, **pool):
+        self.cluster = Cluster()
+        self.cluster.put_pool("default", PoolSettings(**pool))
+        self.pool = self.cluster.pools["default"]
+        self.jobs = {}
+        self.jobs_read = 0
+        self._last_batch = 0
+
+    def add_worker(self, cores, name=None, **more):
+        name = name or f"w{len(self.cluster.instances) + 1}"
+        instances.connect(self.cluster, "default", Hello(name, "first", offer(cores, **more), []))
+        return self.cluster.instances[name]
+
+    def add_user(self, name, **settings):
+        self.cluster.put_user(name, UserSettings(**settings))
+
+    def submit(self, user, jobs=1, priority=0, project="default", entries=None, **job):
+        if user not in self.cluster.users:
+            self.add_user(user)
+        entries = entries or [{"count": jobs, **job}]
+        plan = plan_of(*({"command": "true", **entry} for entry in entries))
+        self._last_batch += 1
+        base = make_key(self._last_batch)
+        for line in plan.lines.values():
+            line.key += base
+            self.jobs[line.key] = []
+        for first, count, line, state, memory, timeout, _, _ in plan.entries:
+            self.jobs[base + line] += [
+                Job(key, base + line, state, base + first, memory, timeout, None)
+                for key in range(base + first, base + first + count)
+            ]
+        record = BatchRecord(self._last_batch, user, project, None, {}, priority, None, 0)
+        return self.cluster.add_batch(record, plan.lines.values())
+
+    def schedule(self):
+        """How many jobs each user starts. `started` has them in order."""
+        changes = self.cluster.begin_turn(self.cluster.now)
+        for reads in placement.place(self.cluster):
+            for line, count in reads:
+                ready = [j for j in self.jobs[line.key] if j.state == READY and j.key > line.cursor]
+                self.jobs_read += count
+                placement.take_in(line, ready[:count])
+        self.cluster.complete_batches()
+        assert list(validate.problems(self.cluster)) == []
+        self.started = changes.started
+        return dict(Counter(attempt.line.batch.user.name for attempt in self.started))
+
+    def running(self, user=None):
+        attempts = [a for i in self.cluster.instances.values() for a in i.attempts.values()]
+        return [a for a in attempts if user in (None, a.line.batch.user.name)]
+
+    def finish(self, attempts, reason="exited", exit_code=0):
+        for attempt in list(attempts):
+            result = Result(attempt.job.key, attempt.job.attempts, reason, exit_code)
+            lifecycle.end_attempt(self.cluster, attempt, result)

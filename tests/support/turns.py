@@ -1,0 +1,178 @@
+"""The real driver and store, with its passes called by hand against scripted workers."""
+
+import asyncio
+import uuid
+from contextlib import asynccontextmanager
+
+from fairq.db.checks import stored_problems
+from fairq.db.database import StoreError
+from fairq.db.opening import open_database
+from fairq.db.records import read_batch_views
+from fairq.db.staging import NewRequest
+from fairq.driver.driver import Driver
+from fairq.model.keys import make_key, split_key
+from fairq.model.messages import Hello, Orders, Result, Results
+from fairq.model.requests import PutUser
+from fairq.model.states import STATE_NAMES
+
+from .scenario import offer, plan_of
+
+
+class ScriptedLink:
+    pool, token_id, name, closed = "default", "", "", False
+
+    def __init__(self, worker):
+        self._worker = worker
+
+    def abort(self):
+        self.closed = True
+
+    async def send(self, *messages):
+        for message in messages:
+            if isinstance(message, Orders) and not self.closed:
+                self._worker.obey(message)
+
+
+class ScriptedWorker:
+    """Runs nothing: the test says when each of its attempts ends, and how."""
+
+    def __init__(self, links, name, cores):
+        self._links, self.name, self.cores = links, name, cores
+        self.restart()
+
+    def restart(self):
+        self.incarnation = uuid.uuid4().hex
+        self.running, self.unacknowledged, self.starts, self.killed = {}, {}, [], set()
+        self.dial()
+
+    def dial(self):
+        if hasattr(self, "link"):
+            self.hang_up()
+        self.link = ScriptedLink(self)
+        self._links.open.add(self.link)
+        held = [*self.running, *self.unacknowledged]
+        self._post(Hello(self.name, self.incarnation, offer(self.cores), held))
+        self._post(Results(list(self.unacknowledged.values())))
+
+    def hang_up(self):
+        self.link.abort()
+        self._links.open.discard(self.link)
+        self._links.inbox.put_nowait((self.link, None))
+
+    def obey(self, orders):
+        for start in orders.start:
+            assert (start.job, start.attempt) not in self.starts, "dispatched twice"
+            self.starts.append((start.job, start.attempt))
+            self.running[start.job, start.attempt] = orders.specs[start.origin]
+        for attempt in orders.kill:
+            self.killed.add(attempt)
+            if attempt not in self.running and attempt not in self.unacknowledged:
+                self.end(attempt, "cancelled", None)
+        for attempt in orders.acknowledged:
+            self.unacknowledged.pop(attempt, None)
+
+    def end(self, attempt, reason="exited", exit_code=0):
+        self.running.pop(attempt, None)
+        self.unacknowledged[attempt] = result = Result(*attempt, reason, exit_code)
+        self._post(Results([result]))
+
+    def end_all(self, reason="exited", exit_code=0):
+        for attempt in list(self.running):
+            self.end(
+                attempt, *(("cancelled", None) if attempt in self.killed else (reason, exit_code))
+            )
+
+    @property
+    def jobs(self):
+        return sorted(split_key(key)[1] for key, _ in self.running)
+
+    def _post(self, message):
+        if not self.link.closed:
+            self._links.inbox.put_nowait((self.link, message))
+
+
+class Rig:
+    def __init__(self, database):
+        self.database, self.now = database, 1_000_000
+        self.driver = Driver(database, instance_timeout=10, clock=lambda: self.now)
+
+    def worker(self, cores, name="w"):
+        return ScriptedWorker(self.driver.links, name, cores)
+
+    async def record(self, change, user="admin", key=None):
+        return await self.driver.stager.record(NewRequest(uuid.uuid4().hex, user, key, key), change)
+
+    async def ask(self, change, user="admin"):
+        request = await self.record(change, user)
+        with self.driver.answers.watch(request) as watch:
+            await self.driver.schedule()
+        assert watch.value.status < 300, watch.value
+        return watch.value
+
+    async def submit(self, *jobs, user="admin", **batch):
+        if user not in self.driver.cluster.users:
+            await self.ask(PutUser(user, {}))
+        await self.ask(plan_of(*({"command": "x", **job} for job in jobs), **batch), user)
+        return (await self.database.read_one("sequences"))[0]
+
+    async def settle(self):
+        """Run the loops' passes until none has anything to do."""
+        driver = self.driver
+        while True:
+            for step in (driver.cancel_ready, driver.cancel_running, driver.cancel_orphans):
+                await step()
+            more, c = await driver.schedule(), driver.cluster
+            sweeps = (c.open_barriers, c.doomed_lines, c.attempts_to_stop, c.instances_with_orphans)
+            if not (more or any(sweeps)):
+                return
+
+    async def fall_silent(self, worker, *others):
+        worker.hang_up()
+        await self.settle()
+        while worker.name in self.driver.cluster.instances:
+            for other in others:
+                self.driver.links.silence.pop(other.name, None)
+            await self.driver.monitor()
+        await self.settle()
+
+    async def states(self, batch):
+        span = {"low": make_key(batch), "high": make_key(batch + 1)}
+        rows = await self.database.read("job_page", **span, states=511, limit=10**6)
+        return [STATE_NAMES[row[2]] for row in rows]
+
+    async def batch(self, batch):
+        return (await read_batch_views(self.database, [batch]))[0]
+
+    async def assert_consistent(self):
+        assert await self.driver.check() + await stored_problems(self.database) == []
+
+
+def fail_next_commit(database, takes_effect):
+    real = database.transaction
+
+    @asynccontextmanager
+    async def failing():
+        del database.transaction
+        async with real() as transaction:
+            yield transaction
+            if not takes_effect:
+                raise StoreError("planted before the commit")
+        raise StoreError("planted after the commit")
+
+    database.transaction = failing
+
+
+@asynccontextmanager
+async def open_rig(url):
+    async with open_database(url) as database:
+        rig = Rig(database)
+        await rig.driver.start()
+        parts = (rig.driver.sends, rig.driver.stager.loop)
+        tasks = [asyncio.create_task(part.run()) for part in parts]
+        try:
+            yield rig
+            await rig.assert_consistent()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

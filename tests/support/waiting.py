@@ -1,0 +1,37 @@
+import socket
+import time
+from pathlib import Path
+
+
+def until(condition, seconds=60):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still false after {seconds} s: {condition}")
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def stubborn_tree(pids, last="wait"):
+    """A job of three processes that ignore SIGTERM; one leaves the session, and its parent."""
+    child = f"sh -c 'echo $$ >> {pids}; exec sleep 600'"
+    ready = f"until [ $(wc -l < {pids}) -ge 3 ]; do sleep 0.01; done"
+    return f"trap '' TERM; echo $$ > {pids}; {child} & (setsid env -i {child} &); {ready}; {last}"
+
+
+def read_pids(path, count=3):
+    until(lambda: path.exists() and len(path.read_text().split()) >= count)
+    return [int(pid) for pid in path.read_text().split()]
