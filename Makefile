@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CEILING ?= $(wildcard ../shared/store_ceiling.py)
+BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo test lint check
+.PHONY: install demo test lint check bench bench-quick
 
 install: .venv/installed
 
@@ -18,6 +20,17 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 check: lint test
+
+bench: install .venv-peers/installed
+	$(BENCH) --peers .venv-peers/bin/python
+
+bench-quick: install
+	$(BENCH) --quick
+
+.venv-peers/installed: bench/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,133 @@
+"""Clusters to measure, and the clients that load them."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import aiohttp
+import uvloop
+
+from tests.support.mariadb import MariaDB
+from tests.support.processes import Deployment
+from tests.support.waiting import until
+
+HERE = Path(__file__).parent
+CLIENTS = 32
+
+
+class Harness(ExitStack):
+    def __init__(self, options):
+        super().__init__()
+        self.options = options
+
+    def scaled(self, count):
+        return count // 10 if self.options.quick else count
+
+    @cached_property
+    def mariadb(self):
+        return self.enter_context(MariaDB())
+
+    @contextmanager
+    def database(self, db):
+        """A scratch directory, and the URL of an empty database if it is not to be SQLite."""
+        url = self.mariadb.new_database() if db == "mariadb" else None
+        with tempfile.TemporaryDirectory(prefix="fairq-bench-") as directory:
+            yield directory, url
+        if url:
+            self.mariadb.execute(f"DROP DATABASE {url.rpartition('/')[2]}")
+
+    @contextmanager
+    def server(self, db="sqlite"):
+        with self.database(db) as (directory, url), Deployment(directory, url) as deployment:
+            yield deployment.start_server()
+
+    def ceiling(self, db):
+        with self.database(db) as (directory, url):
+            command = [sys.executable, self.options.ceiling, url or f"{directory}/ceiling.db"]
+            return json.loads(subprocess.check_output(command))
+
+    def peer(self, *arguments):
+        with tempfile.TemporaryDirectory(prefix="fairq-peer-") as directory:
+            command = [self.options.peers.absolute(), HERE / "peers.py", *map(str, arguments)]
+            result = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return float(result.stdout.split()[-1])
+
+
+def add_users(deployment, count):
+    return [deployment.user(f"user{number}").token for number in range(count)]
+
+
+def simulate_workers(deployment, instances, token=None, count=0):
+    joining = (deployment.url, token or deployment.worker_token(), instances)
+    script = HERE / "simulated_workers.py"
+    fleet = deployment.spawn(sys.executable, script, *joining, "--count", count)
+    said(fleet, "dialling" if token else "connected")
+    return fleet
+
+
+def said(process, word):
+    """What follows `word` in the process's output, once it is there."""
+
+    def found():
+        text = process.output.read_text()
+        assert process.poll() is None, text
+        return re.search(rf"^{word} ?(.*)\n", text, re.MULTILINE)
+
+    return until(found, 600)[1]
+
+
+def load(deployment, tokens, batches, wait=True):
+    """Seconds from the first byte sent until every job's result is durable, or only submitted."""
+
+    async def client(session, unsent):
+        for user, body in unsent:
+            headers = {"Authorization": f"Bearer {tokens[user]}"}
+            async with session.post("/api/v1/batches", data=body, headers=headers) as response:
+                assert response.status == 201, await response.text()
+                await response.read()
+
+    async def finished(session):
+        headers = {"Authorization": f"Bearer {deployment.admin.token}"}
+        unfinished = "/api/v1/batches?all_users=true&unfinished=true&limit=1"
+        while found := (await (await session.get(unfinished, headers=headers)).json())["batches"]:
+            await (
+                await session.get(f"/api/v1/batches/{found[0]['id']}?wait=600", headers=headers)
+            ).read()
+
+    async def run():
+        forever = aiohttp.ClientTimeout(total=None)
+        async with aiohttp.ClientSession(deployment.url, timeout=forever) as session:
+            unsent, began = iter(batches), time.monotonic()
+            await asyncio.gather(*(client(session, unsent) for _ in range(CLIENTS)))
+            if wait:
+                await finished(session)
+            return time.monotonic() - began
+
+    return uvloop.run(run())
+
+
+def assert_succeeded(deployment, jobs):
+    metrics = deployment.admin.send("GET", "//metrics").body.decode()
+    [succeeded] = re.findall(r'fairq_jobs_finished_total{.*"Success"} (.*)', metrics)
+    assert float(succeeded) == jobs, f"{succeeded} of {jobs} jobs succeeded"
+    assert "fairq_loop_failures_total{" not in metrics, deployment.server.output.read_text()
+
+
+def peak_memory_mib(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    )
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

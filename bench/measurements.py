@@ -1,0 +1,188 @@
+"""Each function makes one run of one piece of work and of its baselines, and names the values."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from tests.support.processes import FAIRQ
+
+from . import workloads
+from .harness import (
+    add_users,
+    assert_succeeded,
+    cpu_seconds,
+    load,
+    peak_memory_mib,
+    said,
+    simulate_workers,
+)
+
+SLOTS = 16
+TRUE = {"command": ["true"]}
+
+
+def seconds_of(command, **options):
+    began = time.monotonic()
+    subprocess.run(command, check=True, capture_output=True, **options)
+    return time.monotonic() - began
+
+
+def on_a_real_worker(harness, jobs):
+    with harness.server() as deployment:
+        deployment.start_worker(cores=SLOTS)
+        run = partial(load, deployment, [deployment.admin.token])
+        run([(0, workloads.body([{"command": "sleep 0.5", "count": SLOTS}]))])
+        seconds = run([(0, workloads.body(jobs))])
+        assert_succeeded(deployment, SLOTS + len(jobs))
+    return seconds
+
+
+def short_jobs(harness):
+    jobs = 1000 if harness.options.quick else 3000
+    xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", "true"], input=b"x\n" * jobs)
+    values = {"xargs": jobs / xargs, "fairq": jobs / on_a_real_worker(harness, [TRUE] * jobs)}
+    for peer in ("hyperqueue", "dask") if harness.options.peers else ():
+        values[peer] = jobs / harness.peer(peer, "flat", jobs, SLOTS)
+    return values
+
+
+def chain(harness):
+    steps = 100
+    jobs = [TRUE] + [TRUE | {"after": [parent]} for parent in range(1, steps)]
+    values = {"fairq": on_a_real_worker(harness, jobs) / steps * 1000}
+    if harness.options.peers:
+        values["hyperqueue"] = harness.peer("hyperqueue", "chain", steps, SLOTS) / steps * 1000
+    return values
+
+
+def throughput(harness, db):
+    jobs, users, instances = harness.scaled(200_000), harness.scaled(100), 200
+    plain = partial(workloads.batches, jobs)
+    shapes = {
+        "base": (users, instances, partial(plain, users)),
+        "users": (10 * users, instances, partial(plain, 10 * users)),
+        "instances": (users, 10 * instances, partial(plain, users)),
+        "small": (users, instances, partial(plain, users, count=jobs // 10)),
+        "memory": (users, instances, partial(plain, users, fields=workloads.different_memory)),
+        "graph": (users, instances, partial(workloads.layered, jobs, users, width=1000)),
+    }
+    values = {"ceiling": harness.ceiling(db)["lifecycles_per_s"]} if harness.options.ceiling else {}
+    for name, (n_users, n_instances, make) in shapes.items():
+        if name in (harness.options.shapes or shapes):
+            with harness.server(db) as deployment:
+                tokens = add_users(deployment, n_users)
+                simulate_workers(deployment, n_instances)
+                values[name] = jobs / load(deployment, tokens, make())
+                assert_succeeded(deployment, jobs)
+    return values
+
+
+def submission(harness, db):
+    jobs = 100_000
+    values = {"ceiling": harness.ceiling(db)["inserts_per_s"]} if harness.options.ceiling else {}
+    with harness.server(db) as deployment:
+        seconds = load(deployment, [deployment.admin.token], workloads.batches(jobs, 1), wait=False)
+        assert deployment.admin.counts(1) == {"Ready": jobs}
+    return values | {"fairq": jobs / seconds}
+
+
+def long_queue(harness):
+    """Queue the jobs, kill the server, and start it again with workers dialling."""
+    values, measured = {}, harness.scaled(100_000)
+    for size, jobs in (("short", measured), ("long", 10 * measured)):
+        with harness.server() as deployment:
+            tokens, worker_token = add_users(deployment, 100), deployment.worker_token()
+            load(deployment, tokens, workloads.batches(jobs, 100, count=jobs // 1000), wait=False)
+            memory = peak_memory_mib(deployment.server)
+            deployment.server.kill()
+            deployment.server.wait()
+            fleet = simulate_workers(deployment, 200, worker_token, count=measured)
+            restarted = time.monotonic()
+            deployment.start_server()
+            first = float(said(fleet, "first"))
+            values[f"{size}_restart"] = first - restarted
+            values[f"{size}_rate"] = measured / (float(said(fleet, "acknowledged")) - first)
+            values[f"{size}_memory"] = max(memory, peak_memory_mib(deployment.server))
+    return values
+
+
+def light_user(harness):
+    """From sending a job until its process has written to a pipe, in milliseconds."""
+    with harness.server() as deployment, ThreadPoolExecutor(1) as background:
+        deployment.start_worker(cores=SLOTS + 1)
+        light, heavy = deployment.user("light"), deployment.user("heavy")
+        os.mkfifo(pipe := deployment.directory / "started")
+        started = os.open(pipe, os.O_RDWR)
+
+        def probe():
+            began = time.monotonic()
+            batch = light.submit({"command": f"echo > {pipe}"})
+            os.read(started, 1)
+            took = time.monotonic() - began
+            light.wait(batch)
+            return took * 1000
+
+        def p99_during(work):
+            task, samples = background.submit(work), []
+            while not task.done() or len(samples) < 2:
+                samples.append(probe())
+            return statistics.quantiles(samples, n=100, method="inclusive")[98], task.result()
+
+        # Two cores each, so that they fill the worker and leave one core over.
+        jobs = range(harness.scaled(1_000_000))
+        flood = workloads.body([{"command": ["sleep", str(n + 999)], "cpu": 2} for n in jobs])
+        idle = statistics.median(probe() for _ in range(200))
+        submitting, batch = p99_during(lambda: heavy.call("POST", "/batches", flood)["id"])
+        cancel = partial(heavy.call, "POST", f"/batches/{batch}/cancel")
+        cancelling, _ = p99_during(lambda: cancel() and heavy.wait(batch, 600))
+        os.close(started)
+    return {"idle": idle, "submitting": submitting, "cancelling": cancelling}
+
+
+def rounds(harness):
+    jobs, count = harness.scaled(20_000), 20
+    with harness.server() as deployment:
+        tokens, batches = add_users(deployment, 100), workloads.batches(jobs, 100)
+        simulate_workers(deployment, 200)
+        rates = [jobs / load(deployment, tokens, batches) for _ in range(count)]
+        assert_succeeded(deployment, count * jobs)
+    return {"first": rates[0], "last": rates[-1]}
+
+
+def idle(harness):
+    seconds = 3 if harness.options.quick else 30  # Workers beat every 15 s.
+    with harness.server() as deployment:
+        simulate_workers(deployment, 1000)
+        before = cpu_seconds(deployment.server)
+        time.sleep(seconds)
+        return {"percent": (cpu_seconds(deployment.server) - before) / seconds * 100}
+
+
+def command_line(harness):
+    with harness.server() as deployment:
+        load(deployment, [deployment.admin.token], workloads.batches(500, 1, count=50), wait=False)
+        commands = {"fairq": [FAIRQ, "list"], "aiohttp": [sys.executable, "-c", "import aiohttp"]}
+        env = deployment.client_env()
+        return {
+            name: statistics.median(seconds_of(command, env=env) * 1000 for _ in range(5))
+            for name, command in commands.items()
+        }
+
+
+MEASUREMENTS = {
+    "short": short_jobs,
+    "chain": chain,
+    "sqlite": partial(throughput, db="sqlite"),
+    "mariadb": partial(throughput, db="mariadb"),
+    "submit-sqlite": partial(submission, db="sqlite"),
+    "submit-mariadb": partial(submission, db="mariadb"),
+    "queue": long_queue,
+    "light": light_user,
+    "rounds": rounds,
+    "idle": idle,
+    "cli": command_line,
+}

@@ -1,0 +1,84 @@
+"""Workers that speak the real protocol, one socket each, and only skip starting the process.
+
+Prints `connected`, `first TIME` at the first dispatch, and `acknowledged TIME` once the server has
+made --count results durable. Times are time.monotonic().
+"""
+
+import argparse
+import asyncio
+import contextlib
+import time
+import uuid
+
+import aiohttp
+import msgspec
+
+from fairq.concurrency.process import run_service
+from fairq.model import messages
+from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Results
+from fairq.model.states import EVERYONE
+
+OFFER = Offer(cpu=16_000, memory=64 * 2**30, gpus=0, labels={}, trust=EVERYONE, slots=256)
+decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
+encode = msgspec.msgpack.Encoder().encode
+
+
+class Fleet:
+    def __init__(self, options):
+        self.options = options
+        self.connected = self.acknowledged = 0
+        self.dispatched = False
+
+    async def run(self, stop):
+        headers = {"Authorization": f"Bearer {self.options.token}"}
+        unlimited = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(headers=headers, connector=unlimited) as session:
+            print("dialling", flush=True)
+            while not await self.is_up(session):
+                await asyncio.sleep(0.005)
+            await asyncio.gather(*(self.work(session, n) for n in range(self.options.instances)))
+
+    async def is_up(self, session):
+        with contextlib.suppress(aiohttp.ClientConnectionError):
+            async with session.get(f"{self.options.url}/healthz"):
+                return True
+
+    async def work(self, session, number):
+        async with session.ws_connect(self.options.url + messages.SOCKET_PATH) as socket:
+            await socket.send_bytes(encode(Hello(f"sim{number}", uuid.uuid4().hex, OFFER, [])))
+            welcome = decode(await socket.receive_bytes())
+            beating = asyncio.create_task(beat(socket, welcome.heartbeat_seconds))
+            self.connected += 1
+            if self.connected == self.options.instances:
+                print("connected", flush=True)
+            async for frame in socket:
+                if isinstance(orders := decode(frame.data), Orders):
+                    self.note(orders)
+                    if ended := [
+                        Result(s.job, s.attempt, "exited", 0, None, 0) for s in orders.start
+                    ]:
+                        await socket.send_bytes(encode(Results(ended)))
+            beating.cancel()
+
+    def note(self, orders):
+        if orders.start and not self.dispatched:
+            self.dispatched = True
+            print("first", time.monotonic(), flush=True)
+        before, self.acknowledged = self.acknowledged, self.acknowledged + len(orders.acknowledged)
+        if before < self.options.count <= self.acknowledged:
+            print("acknowledged", time.monotonic(), flush=True)
+
+
+async def beat(socket, seconds):
+    while True:
+        await asyncio.sleep(seconds)
+        await socket.send_bytes(encode(Heartbeat()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url")
+    parser.add_argument("token")
+    parser.add_argument("instances", type=int)
+    parser.add_argument("--count", type=int, default=0)
+    run_service(Fleet(parser.parse_args()).run)

@@ -1,0 +1,60 @@
+"""The figures that are reported: which value stands against which, and what the ratio must be."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    """`baseline` names another value of the same measurement, or is a fixed number."""
+
+    work: str
+    measurement: str
+    value: str
+    unit: str
+    against: str
+    baseline: str | float
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+SIMULATED = " (simulated workers)"
+RATE = "jobs/s"
+
+
+def _throughput(db, name, floor):
+    yield Target(f"200,000 jobs, {name}{SIMULATED}", db, "base", RATE, "bare SQL", "ceiling", floor)
+    for shape, what in {
+        "users": "1,000 users",
+        "instances": "2,000 instances",
+        "small": "20,000 batches",
+        "memory": "every memory different",
+        "graph": "1,000-wide graphs",
+    }.items():
+        yield Target(f"{what}, {name}{SIMULATED}", db, shape, RATE, "the plain run", "base", 0.5)
+
+
+def _long_queue(what, value, unit, **bound):
+    work = f"1,000,000 queued: {what}{SIMULATED}"
+    return Target(work, "queue", f"long_{value}", unit, "100,000 queued", f"short_{value}", **bound)
+
+
+# fmt: off
+TARGETS = [
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "xargs -P16", "xargs", 0.7),
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "HyperQueue", "hyperqueue", 2),
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2),
+    Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
+    *_throughput("sqlite", "SQLite", 0.2),
+    *_throughput("mariadb", "MariaDB", 0.4),
+    Target("Submitting 100,000, SQLite", "submit-sqlite", "fairq", RATE, "bare SQL", "ceiling", 0.25),
+    Target("Submitting 100,000, MariaDB", "submit-mariadb", "fairq", RATE, "bare SQL", "ceiling", 0.25),
+    _long_queue("rate", "rate", RATE, at_least=0.8),
+    _long_queue("restart", "restart", "s", at_most=2),
+    _long_queue("memory", "memory", "MiB", at_most=1.5),
+    Target(f"1,000,000 queued: memory{SIMULATED}", "queue", "long_memory", "MiB", "the limit", 300, at_most=1),
+    Target("p99 start while 1,000,000 are submitted", "light", "submitting", "ms", "idle median", "idle", at_most=20),
+    Target("p99 start while 1,000,000 are cancelled", "light", "cancelling", "ms", "idle median", "idle", at_most=20),
+    Target(f"Round 20 of 20,000 jobs{SIMULATED}", "rounds", "last", RATE, "round 1", "first", 0.8),
+    Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
+    Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),
+]
+# fmt: on
