@@ -111,8 +111,7 @@ def test_every_route_checks_its_caller(shared):
     worker = Api(shared.port, shared.worker_token())
     batch = owner.submit({"command": "true", "labels": {"never": "runs"}})
     for method, path, access, _ in (route for route in ROUTES if route.access != "anyone"):
-        target = path.removeprefix("/api/v1").partition("{token")[0] + "0" * 12 * ("{token" in path)
-        target = target.format(batch=batch, job=1, name="owner")
+        target = path.removeprefix("/api/v1").format(batch=batch, job=1, name="owner", token="t")
         for token in (None, "wrong"):
             assert Api(shared.port, token).send(method, target).status == 401, path
         if access != "worker":

@@ -106,6 +106,11 @@ def test_a_batch_file_gives_what_its_author_wrote(tmp_path):
     (path := tmp_path / "batch.yaml").write_text(text, encoding="utf-8-sig")
     job = {"command": ["sleep", "1.10"], "name": "007", "count": 2, "env": {"A": "no", "1": "010"}}
     assert read_batch(path) == {"jobs": [job]}
+    path.write_text("jobs:\n- {command: a, after: [1.10, 2, '3', 007]}")
+    assert read_batch(path)["jobs"][0]["after"] == ["1.10", 2, "3", "007"]
+    path.write_text("jobs:\n- {command: a, name: 2}\n- {command: b, after: [2]}")
+    with pytest.raises(FairqError, match="both an id and a name"):
+        read_batch(path)
     path.write_text("jobs:\n- command: a\n  command: b\n")
     with pytest.raises(FairqError, match="line 3: the key command is given twice"):
         read_batch(path)

@@ -73,7 +73,6 @@ def test_every_named_query_is_used():
     assert [name for name in named_queries() if f'"{name}"' not in source] == []
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate entry")
 async def test_an_interrupted_migration_can_be_run_again(rig):
     batch = await rig.submit({"count": 3})
     async with rig.database.transaction() as transaction:

@@ -83,12 +83,14 @@ def _add_token_routes(kind: TokenKind) -> None:
 
     @routes.add("GET", path, "admin")
     async def list_tokens(call: Call) -> dict[str, Any]:
+        if call.name() not in await read_settings(call.services.database, kind, dict):
+            raise not_found(f"{kind} {call.name()}")
         rows = await call.services.database.read("tokens_of", kind=kind, owner=call.name())
         return {"tokens": [{"id": name, "created_at": format_time(at)} for name, at in rows]}
 
-    @routes.add("DELETE", f"{path}/{{token:[0-9a-f]{{12}}}}", "admin")
+    @routes.add("DELETE", f"{path}/{{token}}", "admin")
     async def revoke(call: Call) -> web.Response:
-        token = call.request.match_info["token"]
+        token = call.request.match_info["token"][:64]
         return await call.ask(requests.RevokeToken(kind, call.name(), token))
 
 

@@ -42,6 +42,8 @@ async def get_shares(call: Call) -> dict[str, Any]:
 @routes.add("GET", "/api/v1/instances", "user")
 async def list_instances(call: Call) -> dict[str, Any]:
     pool, services = call.query(_PoolQuery).pool, call.services
+    if pool and pool not in services.driver.cluster.pools:
+        raise not_found(f"pool {pool}")
     gone = await services.database.read("gone_instances", pool=pool, limit=GONE_INSTANCES_SHOWN)
     known = {row[0]: records.instance(row) for row in gone} | services.driver.cluster.instances
     shown = [known[name] for name in sorted(known) if pool in (None, known[name].pool)]

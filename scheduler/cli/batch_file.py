@@ -28,6 +28,8 @@ class _Loader(yaml.SafeLoader):
             as_written = name in self._TEXT | self._MAPS_OF_TEXT | self._QUANTITIES
             if as_written and not value.tag.endswith(":null"):
                 mapping[name] = self._text_in(value)
+            elif name == "after" and isinstance(value, yaml.SequenceNode):
+                mapping[name] = [_as_parent(item) for item in value.value]
             else:
                 mapping[name] = self.construct_object(value, deep=True)
         return mapping
@@ -46,6 +48,21 @@ def _as_text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise yaml.MarkedYAMLError(problem="expected text; quote it", problem_mark=node.start_mark)
     return str(node.value)
+
+
+def _as_parent(node: yaml.Node) -> str | int:
+    text = _as_text(node)
+    is_id = node.tag.endswith(":int") and text.isdecimal() and not text.startswith("0")
+    return int(text) if is_id else text
+
+
+def _refuse_ambiguous_parents(jobs: list[Any]) -> None:
+    jobs = [job for job in jobs if isinstance(job, dict)]
+    names = {job["name"] for job in jobs if isinstance(job.get("name"), str)}
+    for job in jobs:
+        for parent in job["after"] if isinstance(job.get("after"), list) else ():
+            if isinstance(parent, int) and str(parent) in names:
+                raise FairqError(f"after: {parent} is both an id and a name; quote it for the name")
 
 
 def _refuse_repeats(node: yaml.MappingNode) -> None:
@@ -71,8 +88,10 @@ def read_batch(path: Path) -> dict[str, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise FairqError(f"{path}{line}: {cause}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         raise FairqError(f"{path}: {' '.join(str(error).split())}") from None
     if not isinstance(batch, dict) or not isinstance(batch.get("jobs"), list):
         raise FairqError(f"{path}: expected a mapping with a list under `jobs`")
+    if path.suffix.lower() != ".json":
+        _refuse_ambiguous_parents(batch["jobs"])
     return batch

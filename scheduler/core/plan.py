@@ -8,7 +8,14 @@ import msgspec
 from ..model import limits
 from ..model.decoding import explain, parse_field
 from ..model.errors import Problem, invalid
-from ..model.quantities import format_cores, format_size, parse_cpu, parse_duration, parse_size
+from ..model.quantities import (
+    MAX_SIZE,
+    format_cores,
+    format_size,
+    parse_cpu,
+    parse_duration,
+    parse_size,
+)
 from ..model.settings import PoolSettings
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
@@ -99,6 +106,7 @@ class Plan:
             memory = parse_field(f"{path}.memory", parse_size, job.memory)
         elif pool.settings.memory_per_core is not None:
             memory = parse_size(pool.settings.memory_per_core) * cpu // 1000
+            memory = min(memory, MAX_SIZE)
         if job.timeout is not None:
             timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
         _check_fits(path, job.pool, pool.sizes, Size(cpu, memory, job.gpus))

@@ -74,7 +74,7 @@ async def run_worker(config: WorkerConfig, stop: asyncio.Event) -> None:
         runners = Runners(config.kill_grace, config.log_cap, kept_idle=4 * whole_cores)
         stack.callback(runners.close)
         runners.warm_up(min(whole_cores, WARM_RUNNERS))
-        agent = Agent(config, Attempts(Launcher(directory, config.trust_users), runners))
+        agent = Agent(config, Attempts(Launcher(directory, config.trust_users), runners, stop))
         await agent.run(stop)
 
 
@@ -93,7 +93,7 @@ class Agent:
         dialling = asyncio.create_task(self._keep_connected())
         dialling.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        if not dialling.done() and self._attempts.held:
+        if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
         await asyncio.sleep(0)  # Lets the reporter say so.
@@ -102,6 +102,10 @@ class Agent:
         dialling.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await dialling
+        if unreported := len(self._attempts.held):
+            log.warning("the server has not taken %d results, so those jobs run again", unreported)
+        if self._attempts.fault:
+            raise FairqError(f"this worker cannot run jobs: {self._attempts.fault}")
 
     async def _keep_connected(self) -> None:
         headers = {"Authorization": f"Bearer {self._config.token}"}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -35,21 +36,24 @@ class Held:
     log_sent: int = 0
     log_due: float = 0
     log_wanted: bool = True
+    log_refusals: int = 0
 
 
 class Attempts:
-    def __init__(self, launcher: Launcher, runners: Runners) -> None:
+    def __init__(self, launcher: Launcher, runners: Runners, stop: asyncio.Event) -> None:
         self.held: dict[AttemptId, Held] = {}
         self.running: dict[AttemptId, Held] = {}
         # Ended, but the log has to be uploaded before the result may go.
         self.uploading: dict[AttemptId, Held] = {}
         self.unsent: list[Result] = []
         self.leaving = False
+        self.fault: str | None = None
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
         self.emptied = asyncio.Event()
         self._launcher = launcher
         self._runners = runners
+        self._stop = stop
         # Attempts that are over, so that a late or repeated order does not start one again.
         self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
 
@@ -75,6 +79,7 @@ class Attempts:
 
     def leave(self) -> None:
         self.leaving = True
+        self._stop.set()
         self.has_news.set()
         for held in self.running.values():
             assert held.runner
@@ -117,6 +122,12 @@ class Attempts:
         held.runner = None
         self.running.pop(held.id, None)
         why = held.stop_reason if reason == "cancelled" else cast(EndReason, reason)
+        if reason == "broken":  # Every other job would fail here too.
+            self.fault = error
+            self.leave()
+        # Whatever stops a worker, such as systemd, may have signalled its jobs as well.
+        if reason == "broken" or (self.leaving and exit_code == 128 + signal.SIGTERM):
+            why, exit_code = "interrupted", None
         duration = int((time.monotonic() - held.began) * 1000)
         held.result = Result(*held.id, why, exit_code, error, duration)
         if log_size:

@@ -19,6 +19,8 @@ SHORTEST_PAUSE = 0.1
 LONGEST_PAUSE = 2.0
 RETRY_SECONDS = 1.0
 UPLOADS_AT_ONCE = 8
+# A server that is up but cannot store a log must not hold its result back for ever.
+MOST_REFUSALS = 30
 
 
 class LogShipper:
@@ -73,6 +75,11 @@ class LogShipper:
             if response.status == 409:  # An orphan, whose log no one wants.
                 held.log_wanted = False
                 return
+            if response.status == 500 and held.result:
+                held.log_refusals += 1
+                if held.log_refusals == MOST_REFUSALS:
+                    held.log_wanted = False
+                    held.result.error = held.result.error or "the server could not store the log"
             response.raise_for_status()
             receipt = msgspec.json.decode(await response.read(), type=LogReceipt)
         held.log_sent = receipt.size

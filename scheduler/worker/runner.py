@@ -25,7 +25,7 @@ IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal
 # Scratch directory, log file, argv, environment, cwd, timeout, and (uid, gid, groups).
 Identity = tuple[int, int, list[int]]
 Order = tuple[str, str, list[str], dict[str, str], str | None, float | None, Identity | None]
-# Reason, exit code, error, and the size of the log.
+# Reason, exit code, error, and the size of the log. The reason `broken` blames the machine.
 Outcome = tuple[str, int | None, str | None, int]
 
 
@@ -150,12 +150,15 @@ class Runner:
 
     def _run(self, order: Order) -> Outcome:
         scratch, log_path, argv, env, cwd, timeout, identity = order
+        try:
+            os.mkdir(scratch, 0o700)
+        except OSError as failure:
+            return "broken", None, f"cannot make {scratch}: {failure.strerror}"[:1000], 0
         log = Log(log_path, self._log_cap)
         output, job_output = os.pipe()
         error: str | None
         try:
             try:
-                os.mkdir(scratch, 0o700)
                 pid = _spawn(argv, env, cwd or scratch, scratch, identity, job_output)
             finally:
                 os.close(job_output)

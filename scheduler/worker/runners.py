@@ -23,10 +23,10 @@ class RunnerHandle:
         self.socket, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-ISX", "utf8", runner.__file__, str(grace), str(log_cap)],
+                [sys.executable, "-ISX", "utf8", "runner.py", str(grace), str(log_cap)],
                 stdin=theirs.fileno(),
                 env={},
-                cwd="/",
+                cwd=os.path.dirname(runner.__file__),
                 start_new_session=True,
             )
 

@@ -20,11 +20,12 @@ INSERT OR IGNORE INTO sequences VALUES (1, 0, 0);
 
 -- 0 to 9999, from which the rows of an array are made without sending them.
 CREATE TABLE IF NOT EXISTS ordinals (n INTEGER NOT NULL PRIMARY KEY) ${options};
-INSERT OR IGNORE INTO ordinals VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9);
 INSERT OR IGNORE INTO ordinals
-SELECT a.n * 1000 + b.n * 100 + c.n * 10 + d.n
-FROM ordinals a, ordinals b, ordinals c, ordinals d
-WHERE a.n < 10 AND b.n < 10 AND c.n < 10 AND d.n < 10;
+WITH digit (n) AS (
+    SELECT 0 UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4
+    UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9
+)
+SELECT a.n * 1000 + b.n * 100 + c.n * 10 + d.n FROM digit a, digit b, digit c, digit d;
 
 -- Users, projects, pools and the freeze, each with its settings as JSON.
 CREATE TABLE IF NOT EXISTS settings (
