@@ -29,7 +29,7 @@ def hyperqueue(shape, jobs, slots):
         client.wait_for_jobs([submitted])
         return seconds
 
-    with LocalCluster(Path.cwd(), WorkerConfig(cores=slots)) as cluster:
+    with LocalCluster(os.getcwd(), WorkerConfig(cores=slots)) as cluster:
         client = cluster.client()
         timed(client, 1, Path.cwd() / "warm")
         return timed(client, jobs, Path.cwd() / "done")

@@ -59,8 +59,16 @@ def test_operating_the_cluster(shared):
     assert "only an admin" in shared.cli("freeze", env=shared.env).stderr
     shared.cli("freeze", "--reason", "upgrade", check=True)
     batch = shared.cli("submit", "--count", 20, "true", env=shared.env).stdout.strip()
-    assert shared.cli("shares").stdout.splitlines()[1].split()[:5] == ["ivan", "3", "0", "20", "8"]
+    assert shared.cli("shares").stdout.splitlines()[1].split()[:6] == [
+        "ivan",
+        "default",
+        "3",
+        "0",
+        "20",
+        "8",
+    ]
     assert shared.cli("jobs", batch).stdout.count("froze the scheduler: upgrade") == 20
+    assert shared.cli("why", batch).stdout.startswith(f"job {batch}.1 waits (frozen): admin froze")
     assert shared.cli("wait", batch, "--timeout", "0.01").returncode == 1
     shared.cli("unfreeze", check=True)
     assert shared.cli("wait", batch).returncode == shared.cli("admin", "check").returncode == 0

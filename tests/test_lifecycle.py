@@ -5,7 +5,7 @@ import pytest
 from fairq.db.database import StoreError
 from fairq.driver import passes
 from fairq.model.keys import make_key
-from fairq.model.requests import CancelBatch, CancelJob
+from fairq.model.requests import CancelBatch, CancelJob, SetFreeze
 
 from .support.turns import fail_next_commit
 
@@ -165,3 +165,33 @@ async def test_a_driver_that_was_replaced_commits_nothing(rig):
         with pytest.raises(StoreError, match=cause):
             await rig.driver.schedule()
     assert await rig.states(batch) == ["Running", "Ready"]
+
+
+async def test_a_preempted_job_is_queued_again_at_no_cost_in_attempts(rig):
+    worker = rig.worker(cores=2)
+    hers = await rig.submit({"count": 2, "preemptible": True, "max_attempts": 2})
+    for _ in range(3):
+        rig.now += 2000
+        await rig.submit({}, user=f"newcomer{rig.now}")
+        [victim] = worker.killed & worker.running.keys()
+        worker.end(victim, "cancelled", None)
+        await rig.settle()
+        worker.end(worker.starts[-1])
+        await rig.settle()
+    assert await rig.states(hers) == ["Running", "Running"]
+    attempts = await rig.database.read("attempts_of_job", id=victim[0])
+    assert [attempt[4] for attempt in attempts] == ["preempted"] * 3 + [None]
+
+
+async def test_history_survives_a_reload(rig):
+    worker = rig.worker(cores=4)
+    await rig.submit({"count": 4}, user="heavy")
+    rig.now += 86_400_000
+    await step(rig, worker)
+    await rig.ask(SetFreeze(True, None))
+    batches = [await rig.submit({"count": 10}, user=user) for user in ("heavy", "light")]
+    rig.driver.stale = True
+    await rig.settle()
+    worker.dial()
+    await rig.ask(SetFreeze(False, None))
+    assert [(await rig.batch(batch)).counts["Running"] for batch in batches] == [1, 3]

@@ -34,6 +34,8 @@ def random_batch(random):
             "cpu": random.choice([1, 1, 2]),
             "memory": random.choice([None, "300Gi", "500Gi"]),
             "always_run": random.random() < 0.25,
+            "preemptible": random.random() < 0.3,
+            "timeout": random.choice([None, 1, 100]),
             "retries": random.choice([0, 0, 1]),
             "max_attempts": random.choice([1, 3]),
         }

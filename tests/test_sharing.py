@@ -1,5 +1,9 @@
 """Fair share and the freeze, with real workers."""
 
+from datetime import datetime
+
+import pytest
+
 from .support.waiting import until
 
 LONG = {"command": "sleep 600"}
@@ -54,3 +58,73 @@ def test_no_job_of_100000_starts_after_their_cancel(shared):
     assert alice.wait(flood)["counts"]["Cancelled"] == 100_000
     attempts = [job["n_attempts"] for job in alice.get("/jobs?limit=1000")["jobs"]]
     assert attempts == [1] * 8 + [0] * 992
+
+
+def core_seconds(admin, batch, until_time):
+    spans = [
+        (job["started_at"], min(job["finished_at"] or until_time, until_time))
+        for job in admin.get(f"/jobs?batch={batch}&limit=1000")["jobs"]
+        if job["started_at"] and job["started_at"] < until_time
+    ]
+    moment = datetime.fromisoformat
+    return sum((moment(end) - moment(start)).total_seconds() for start, end in spans)
+
+
+def test_weights_divide_the_core_seconds(deployment):
+    admin = deployment.start_server().admin
+    deployment.start_worker(cores=16)
+    admin.freeze()
+    job = {"command": "sleep 0.$((FAIRQ_RANK % 3 + 3))", "count": 1000}
+    batches = {w: deployment.user(f"weight{w}", weight=w).submit(job) for w in (1, 2, 5)}
+    admin.freeze(False)
+    until(lambda: admin.counts(batches[5]).get("Success", 0) >= 100)
+    admin.freeze()
+    used = {w: core_seconds(admin, b, admin.get("/freeze")["set_at"]) for w, b in batches.items()}
+    parts = {weight: seconds / sum(used.values()) for weight, seconds in used.items()}
+    assert parts == pytest.approx({1: 1 / 8, 2: 2 / 8, 5: 5 / 8}, abs=0.03)
+
+
+def test_a_wide_job_starts_among_staggered_narrow_ones(shared):
+    narrow, wide = shared.user("narrow"), shared.user("wide")
+    stream = narrow.submit({"command": "sleep 0.$((FAIRQ_RANK % 7 + 2))", "count": 5000})
+    until(lambda: narrow.counts(stream).get("Success"))
+    assert wide.run(command="true", cpu=8)["state"] == "Success"
+    assert narrow.counts(stream)["Ready"] > 4900
+    narrow.call("POST", f"/batches/{stream}/cancel")
+    narrow.wait(stream)
+
+
+def test_10000_jobs_that_wait_for_a_gpu_do_not_delay_a_plain_one(deployment):
+    admin = deployment.start_server().admin
+    deployment.start_worker("--gpus", 1, cores=2)
+    flood = admin.submit(LONG | {"gpus": 1, "count": 10_000})
+    assert admin.run(command="true")["state"] == "Success"
+    assert "the most free on any instance is 0 GPUs" in admin.job(flood, 2)["waiting"]["detail"]
+
+
+def test_preemption_sends_sigterm_and_hands_the_cores_over(shared):
+    owner, starved = shared.user("owner"), shared.user("starved")
+    command = "trap 'echo saved; exit' TERM; sleep 600 & echo up; wait"
+    hog = owner.submit({"command": command, "count": 8, "preemptible": True})
+    until(lambda: all(owner.log(hog, job) for job in range(1, 9)))
+    rival = starved.submit(LONG | {"count": 8})
+    until(lambda: starved.counts(rival) == owner.counts(hog) == {"Running": 4, "Ready": 4})
+    assert owner.job(hog, 8)["attempts"][0]["reason"] == "preempted"
+    for api, batch in ((owner, hog), (starved, rival)):
+        api.call("POST", f"/batches/{batch}/cancel")
+        api.wait(batch)
+
+
+def test_only_members_submit_to_a_project(shared):
+    member, stranger = shared.user("member"), shared.user("stranger")
+    shared.cli("project", "set", "lab", "--member", "member", "--max-cores", 0, check=True)
+    batch = {"jobs": [{"command": "true"}], "project": "lab"}
+    assert stranger.send("POST", "/batches", batch).status == 403
+    held = member.call("POST", "/batches", batch)["id"]
+    assert member.job(held)["waiting"]["reason"] == "limit"
+    assert shared.admin.send("DELETE", "/projects/lab").status == 409
+    shared.cli("project", "set", "lab", "--clear", "max-cores", check=True)
+    assert member.wait(held)["state"] == "Success"
+    shared.admin.call("DELETE", "/users/member")
+    assert shared.admin.get("/projects/lab")["members"] == []
+    shared.admin.call("DELETE", "/projects/lab")

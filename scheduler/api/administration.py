@@ -1,4 +1,4 @@
-"""The freeze, users, pools and their tokens."""
+"""The freeze, users, projects, pools and tokens."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from ..model import requests
 from ..model.clock import format_time
 from ..model.errors import not_found
 from ..model.requests import TokenKind
-from ..model.settings import Freeze, PoolSettings, UserSettings, merge
+from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, merge
 from ..model.tokens import digest_of, new_token, token_id
 from ..model.views import freeze_view, settings_view
 from .call import Access, Call, Routes
@@ -40,11 +40,11 @@ async def put_freeze(call: Call) -> web.Response:
 
 
 def _add_settings_routes(
-    kind: TokenKind,
+    kind: str,
     shape: type[Struct],
     readers: Access,
-    put: type[requests.PutUser | requests.PutPool],
-    delete: type[requests.DeleteUser | requests.DeletePool],
+    put: type[requests.PutUser | requests.PutProject | requests.PutPool],
+    delete: type[requests.DeleteUser | requests.DeleteProject | requests.DeletePool],
 ) -> None:
     @routes.add("GET", f"/{kind}s", readers)
     async def list_all(call: Call) -> dict[str, Any]:
@@ -95,6 +95,9 @@ def _add_token_routes(kind: TokenKind) -> None:
 
 
 _add_settings_routes("user", UserSettings, "admin", requests.PutUser, requests.DeleteUser)
+_add_settings_routes(
+    "project", ProjectSettings, "admin", requests.PutProject, requests.DeleteProject
+)
 _add_settings_routes("pool", PoolSettings, "user", requests.PutPool, requests.DeletePool)
 _add_token_routes("user")
 _add_token_routes("pool")

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from ..db.database import StoreError
 from ..model.errors import Problem
 from ..model.requests import Answer
-from . import administration, batches, jobs, logs, status, workers
+from . import administration, batches, export, jobs, logs, status, workers
 from .call import Access, Call, Route, Services, respond
 from .directory import Caller
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 ROUTES = [
     route
-    for module in (batches, jobs, logs, administration, status, workers)
+    for module in (batches, jobs, logs, administration, status, export, workers)
     for route in module.routes
 ]
 

@@ -31,7 +31,11 @@ _batch_decoder = msgspec.json.Decoder(BatchSpec)
 async def submit(call: Call) -> web.Response:
     spec = await call.json(_batch_decoder, limits.BODY_BYTES)
     if spec.project != "default":
-        raise invalid("project", f"there is no project {spec.project}")
+        project = call.services.driver.cluster.projects.get(spec.project)
+        if project is None:
+            raise invalid("project", f"there is no project {spec.project}")
+        if not (call.caller.admin or call.caller.name in project.settings.members):
+            raise Problem(403, "forbidden", f"project: you are not a member of {spec.project}")
     plan = Plan(spec, await call.services.directory.pools())
     for _ in plan.build():
         await asyncio.sleep(0)

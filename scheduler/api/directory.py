@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..core.plan import PoolFacts, Size
+from ..core.entities import Amounts
+from ..core.plan import PoolFacts
 from ..db.database import Database
 from ..db.records import read_settings
 from ..model.requests import TokenKind
@@ -58,7 +59,9 @@ class Directory:
             sizes = await self._database.read("instance_sizes")
             settings = await read_settings(self._database, "pool", PoolSettings)
             known.pools = {
-                name: PoolFacts(settings[name], [Size(*row[1:]) for row in sizes if row[0] == name])
+                name: PoolFacts(
+                    settings[name], [Amounts(*row[1:]) for row in sizes if row[0] == name]
+                )
                 for name in settings
             }
         return known.pools

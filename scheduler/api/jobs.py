@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from ..core.explain import why_waiting
+from ..core.explain import is_first, why_waiting
 from ..db.database import Row
 from ..db.records import read_batch_views
 from ..model.clock import format_time
@@ -37,9 +37,10 @@ async def job_row(call: Call, key: int) -> Row:
 
 def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]) -> JobView:
     key, line, state, cause, memory, attempts, name, pool, started, ended, exit_code, error = row
-    if (line, state, memory) not in reasons:
-        cluster = call.services.driver.cluster
-        reasons[line, state, memory] = why_waiting(cluster, line, state, memory)
+    cluster = call.services.driver.cluster
+    alike = (line, state, memory, is_first(cluster, key, line))
+    if alike not in reasons:
+        reasons[alike] = why_waiting(cluster, key, line, state, memory)
     finished = state in FINISHED
     return JobView(
         batch_id=owner.batch_id,
@@ -54,7 +55,7 @@ def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]
         n_attempts=attempts,
         started_at=format_time(started),
         finished_at=format_time(ended) if finished else None,
-        waiting=reasons[line, state, memory],
+        waiting=reasons[alike],
     )
 
 

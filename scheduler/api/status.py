@@ -6,10 +6,11 @@ from aiohttp import web
 from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ..core import explain
+from ..core import allocation
 from ..core.entities import Instance
 from ..db import records
 from ..db.checks import stored_problems
+from ..model.clock import now_ms
 from ..model.errors import Problem, not_found
 from ..model.quantities import cores
 from ..model.specs import Name
@@ -36,7 +37,11 @@ async def get_shares(call: Call) -> dict[str, Any]:
     pool = call.services.driver.cluster.pools.get(name)
     if pool is None:
         raise not_found(f"pool {name}")
-    return {"pool": name, "cores": cores(pool.fleet.cpu), "users": explain.shares(pool)}
+    return {
+        "pool": name,
+        "cores": cores(pool.fleet.cpu),
+        "users": allocation.shares(pool, now_ms()),
+    }
 
 
 @routes.add("GET", "/api/v1/instances", "user")

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..model.errors import FairqError, Problem
-from . import operating, serving, submitting, watching
+from . import operating, serving, simulating, submitting, watching
 from .output import print_json, say
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (serving, submitting, watching, operating):
+for _module in (serving, submitting, watching, operating, simulating):
     app.add_typer(_module.commands)
 
 

@@ -1,5 +1,6 @@
-"""The commands about the cluster as a whole: shares, the freeze, users, pools and instances."""
+"""The commands about the cluster as a whole: shares, the freeze, users, projects and pools."""
 
+import sys
 from typing import Annotated
 from urllib.parse import quote
 
@@ -14,13 +15,18 @@ from .output import AsJson, local_time, print_json, print_table, report, say
 
 commands = typer.Typer()
 users = typer.Typer(help="Users and their tokens.", no_args_is_help=True)
+projects = typer.Typer(help="Teams that share as one.", no_args_is_help=True)
 pools = typer.Typer(help="Pools and their workers' tokens.", no_args_is_help=True)
 instances = typer.Typer(help="The machines that run jobs.", no_args_is_help=True)
 admin = typer.Typer(help="Looking after the server.", no_args_is_help=True)
-for _name, _group in {"user": users, "pool": pools, "instance": instances, "admin": admin}.items():
+_GROUPS = {"user": users, "project": projects, "pool": pools, "instance": instances, "admin": admin}
+for _name, _group in _GROUPS.items():
     commands.add_typer(_group, name=_name)
 
 Name = Annotated[str, Argument(show_default=False)]
+Weight = Annotated[float | None, Option(help="The share, against others'.")]
+MaxCores = Annotated[str | None, Option(help="The most to hold at once, in all pools.")]
+Clear = Annotated[list[str] | None, Option(help="A setting to put back to its default.")]
 
 
 @commands.command()
@@ -40,14 +46,17 @@ def login(
 def shares(
     pool: Annotated[str, Option(help="The pool.")] = "default", as_json: AsJson = False
 ) -> None:
-    """Show the cores that each user holds, asks for and deserves."""
+    """Show the cores that each user holds, asks for, deserves, and has recently held."""
     answer = connect().call("GET", "/shares", pool=pool)
     if as_json:
         print_json(answer)
     elif answer["users"]:
-        columns = ("running_cores", "ready_cores", "fair_cores")
-        rows = [(u["user"], f"{u['weight']:g}", *(u[c] for c in columns)) for u in answer["users"]]
-        print_table(("USER", "WEIGHT", "RUNNING", "READY", "FAIR"), rows)
+        columns = ("running_cores", "ready_cores", "fair_cores", "recent_cores")
+        rows = [
+            (u["user"], u["project"], f"{u['weight']:g}", *(u[c] for c in columns))
+            for u in answer["users"]
+        ]
+        print_table(("USER", "PROJECT", "WEIGHT", "RUNNING", "READY", "FAIR", "RECENT"), rows)
     else:
         say(f"no one has work in pool {pool}, which has {answer['cores']} cores")
 
@@ -71,14 +80,29 @@ def unfreeze(as_json: AsJson = False) -> None:
 @users.command("set")
 def set_user(
     name: Name,
-    weight: Annotated[float | None, Option(help="Their share, against others'.")] = None,
+    weight: Weight = None,
+    max_cores: MaxCores = None,
     is_admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
     unix_user: Annotated[str | None, Option(help="Whom a root worker runs their jobs as.")] = None,
-    clear: Annotated[list[str] | None, Option(help="A setting to put back to its default.")] = None,
+    clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a user, or change one."""
-    _put("user", name, given(weight=weight, admin=is_admin, unix_user=unix_user), clear, as_json)
+    patch = given(weight=weight, max_cores=max_cores, admin=is_admin, unix_user=unix_user)
+    _put("user", name, patch, clear, as_json)
+
+
+@projects.command("set")
+def set_project(
+    name: Name,
+    member: Annotated[list[str] | None, Option(help="Repeat it; replaces the members.")] = None,
+    weight: Weight = None,
+    max_cores: MaxCores = None,
+    clear: Clear = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a project, or change one."""
+    _put("project", name, given(members=member, weight=weight, max_cores=max_cores), clear, as_json)
 
 
 @pools.command("set")
@@ -88,11 +112,26 @@ def set_pool(
     shared_filesystem: Annotated[
         bool | None, Option(help="Whether its workers see users' directories.", show_default=False)
     ] = None,
-    clear: Annotated[list[str] | None, Option(help="A setting to put back to its default.")] = None,
+    half_life: Annotated[str | None, Option(help="Of recent usage; 0 ignores it.")] = None,
+    starvation_age: Annotated[
+        str | None, Option(help="When a first job goes before any share.")
+    ] = None,
+    reservation_timeout: Annotated[
+        str | None, Option(help="When a reservation has stalled.")
+    ] = None,
+    max_reserved: Annotated[float | None, Option(help="The part of the instances to hold.")] = None,
+    clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a pool, or change one."""
-    patch = given(memory_per_core=memory_per_core, shared_filesystem=shared_filesystem)
+    patch = given(
+        memory_per_core=memory_per_core,
+        shared_filesystem=shared_filesystem,
+        half_life=half_life,
+        starvation_age=starvation_age,
+        reservation_timeout=reservation_timeout,
+        max_reserved=max_reserved,
+    )
     _put("pool", name, patch, clear, as_json)
 
 
@@ -117,10 +156,12 @@ def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]
             rows = [[item[column] for column in columns] for item in answer[f"{kind}s"]]
             print_table([column.upper() for column in columns], rows)
 
-    @group.command(help=f"Delete a {kind} that has no unfinished jobs, and revoke its tokens.")
+    @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
     def delete(name: Name, as_json: AsJson = False) -> None:
         report(connect().call("DELETE", _path(kind, name)), as_json, f"deleted {kind} {name}")
 
+
+def _add_token_commands(group: typer.Typer, kind: str) -> None:
     @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
     def token(name: Name, as_json: AsJson = False) -> None:
         answer = connect().call("POST", _path(kind, name, "tokens"))
@@ -144,8 +185,11 @@ def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]
         report(answer, as_json, f"revoked token {token_id}")
 
 
-_add_common_commands(users, "user", ("name", "weight", "admin", "unix_user"))
-_add_common_commands(pools, "pool", ("name", "memory_per_core", "shared_filesystem"))
+_add_common_commands(users, "user", ("name", "weight", "max_cores", "admin", "unix_user"))
+_add_common_commands(projects, "project", ("name", "weight", "max_cores", "members"))
+_add_common_commands(pools, "pool", ("name", "half_life", "memory_per_core", "shared_filesystem"))
+_add_token_commands(users, "user")
+_add_token_commands(pools, "pool")
 
 
 @instances.command("list")
@@ -177,3 +221,9 @@ def check(as_json: AsJson = False) -> None:
     else:
         print(*answer["problems"] or ["ok: every counter equals its recount"], sep="\n")
     raise typer.Exit(0 if answer["ok"] else 1)
+
+
+@admin.command()
+def export_swf(pool: Annotated[str, Option(help="The pool.")] = "default") -> None:
+    """Print the jobs that have run in a pool, as a log for `fairq simulate`."""
+    sys.stdout.buffer.writelines(connect().download("/admin/swf", pool=pool))

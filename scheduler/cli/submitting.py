@@ -35,6 +35,8 @@ Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable;
 Label = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="A label that the instance must have.")
 ]
+Project = Annotated[str | None, Option(help="The project to count it against.")]
+Preemptible = Annotated[bool, Option("--preemptible", help="It may be stopped and queued again.")]
 Priority = Annotated[int | None, Option(help="Orders your own batches, higher first.")]
 
 _JOB_OPTIONS = ("name", "cpu", "memory", "gpus", "pool", "timeout", "retries", "cwd", "count")
@@ -59,6 +61,8 @@ def submit(
     env: Env = None,
     label: Label = None,
     priority: Priority = None,
+    project: Project = None,
+    preemptible: Preemptible = False,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -76,7 +80,7 @@ def submit(
 
         batch = read_batch(file)
     server = connect()
-    submitted = _submit(server, batch | given(name=name, priority=priority))
+    submitted = _submit(server, batch | given(name=name, priority=priority, project=project))
     if not as_json:
         print(submitted["id"], flush=True)
     if wait:
@@ -100,6 +104,8 @@ def run(
     env: Env = None,
     label: Label = None,
     priority: Priority = None,
+    project: Project = None,
+    preemptible: Preemptible = False,
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
     ] = False,
@@ -110,7 +116,7 @@ def run(
     """
     server = connect()
     batch = {"jobs": [_with_command(_job_from(context.params))]}
-    batch_id = _submit(server, batch | given(name=name, priority=priority))["id"]
+    batch_id = _submit(server, batch | given(name=name, priority=priority, project=project))["id"]
     try:
         job = follow_job(server, batch_id, 1, sys.stderr.buffer if as_json else sys.stdout.buffer)
     except (KeyboardInterrupt, BrokenPipeError):
@@ -129,6 +135,7 @@ def _job_from(options: dict[str, Any]) -> Json:
     return given(
         **{name: options.get(name) for name in _JOB_OPTIONS},
         command=command[0] if command and len(command) == 1 else command,
+        preemptible=options["preemptible"] or None,
         env=parse_pairs("--env", options["env"]),
         labels=parse_pairs("--label", options["label"]),
     )

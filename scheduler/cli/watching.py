@@ -16,7 +16,7 @@ from ..model.errors import FairqError
 from ..model.quantities import format_size, parse_duration
 from ..model.states import FINISHED, STATE_NAMES
 from .arguments import Target, connect
-from .output import AsJson, describe_counts, local_time, print_json, print_table, report, say
+from .output import AsJson, describe_counts, local_time, plain, print_json, print_table, report, say
 
 commands = typer.Typer()
 
@@ -142,6 +142,27 @@ def _job_fields(job: Json) -> Json:
         "timeout": spec["timeout"] and f"{spec['timeout']:g} s",
         "after": ", ".join(map(str, spec["after"])) or None,
     }
+
+
+@commands.command()
+def why(target: BatchOrJob, as_json: AsJson = False) -> None:
+    """Say why a job waits, or the first waiting job of a batch."""
+    server, parsed = connect(), Target.parse(target)
+    if parsed.job is not None:
+        job = server.call("GET", parsed.path)
+    else:
+        pages = (
+            server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in ("Ready", "Pending")
+        )
+        job = next((job for page in pages for job in page), {})
+    if as_json:
+        print_json({name: job.get(name) for name in ("batch_id", "job_id", "state", "waiting")})
+    elif not job:
+        print(f"no job of batch {parsed.batch} waits")
+    elif job["waiting"]:
+        print(plain("job {} waits ({reason}): {detail}".format(_job_id(job), **job["waiting"])))
+    else:
+        print(f"job {_job_id(job)} does not wait: it is {job['state']}")
 
 
 @commands.command()

@@ -83,6 +83,16 @@ class Connection:
                 response.close()
                 return
 
+    def download(self, path: str, **query: object) -> Iterator[bytes]:
+        for trouble in self._tries():
+            with trouble:
+                response = self._send("GET", path, query)
+                break
+        try:
+            yield from iter(response.read1, b"")
+        except HTTPException:
+            raise FairqError("the connection broke, so the output is incomplete") from None
+
     def _send(
         self,
         method: str,

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from ..model.keys import STRIDE, make_key
-from ..model.settings import Freeze, PoolSettings, UserSettings
+from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, cap_of
 from ..model.states import ERROR, FAILED, READY, UNFINISHED
 from ..model.views import BatchRecord
 from .changes import Changes
-from .entities import Attempt, Barrier, Batch, Instance, Line, LineRecord, User
+from .demand import Queue
+from .entities import Attempt, Barrier, Batch, Holder, Instance, Line, LineRecord, Project, User
 from .pool import Pool
 from .rota import Rota
 
@@ -17,6 +18,7 @@ class Cluster:
         self.now = 0
         self.freeze = Freeze()
         self.users: dict[str, User] = {}
+        self.projects: dict[str, Project] = {}
         self.pools: dict[str, Pool] = {}
         self.instances: dict[str, Instance] = {}
         self.batches: dict[int, Batch] = {}
@@ -35,47 +37,89 @@ class Cluster:
         self.attempts_to_stop: Rota[Attempt] = Rota()
         self.instances_with_orphans: dict[str, Instance] = {}
         self.next_backoff_due: int | None = None
+        self.next_pass_due: int | None = None
+        # Those whose cap holds queues back, and what they held then.
+        self._at_cap: dict[Holder, int] = {}
 
     def begin_turn(self, now: int) -> Changes:
         self.now = now
+        for pool in self.pools.values():
+            pool.demand.now = now
         self.changes = Changes()
         return self.changes
+
+    def wake_by(self, due: int) -> None:
+        """Ask for a placement pass by then, even if nothing else happens."""
+        self.next_pass_due = min(due, self.next_pass_due or due)
+
+    def hold_for_cap(self, holder: Holder, queue: Queue) -> None:
+        holder.capped[queue] = None
+        self._at_cap[holder] = holder.cpu
+
+    def lift_caps(self) -> None:
+        """Try again the queues of those who now hold less than when their cap stopped them."""
+        for holder in [holder for holder, cpu in self._at_cap.items() if holder.cpu < cpu]:
+            del self._at_cap[holder]
+            for queue in holder.capped:
+                queue.account.pool.demand.unpark(queue)
+            holder.capped.clear()
 
     def batch_of(self, key: int) -> Batch:
         return self.batches[key // STRIDE]
 
     def put_user(self, name: str, settings: UserSettings) -> None:
         user = self.users.setdefault(name, User(name, settings))
-        user.settings = settings
-        # Settings decide both a user's rank and the instances that will take their jobs.
-        lines = [line for line in self.lines_of(user) if line.queue]
+        user.settings, user.max_cpu = settings, cap_of(settings.max_cores)
+        self._refile(user)
+
+    def put_project(self, name: str, settings: ProjectSettings) -> None:
+        project = self.projects.setdefault(name, Project(name, settings))
+        project.settings, project.max_cpu = settings, cap_of(settings.max_cores)
+        self._refile(project)
+
+    def _refile(self, holder: Holder) -> None:
+        """Settings decide rank, caps, and the instances that will take a user's jobs."""
+        lines = [line for line in self.lines_of(holder) if line.queue]
         for line in lines:
             line.account.pool.demand.withdraw(line)
         for line in lines:
             line.account.pool.demand.file(line)
 
-    def lines_of(self, user: User) -> Iterable[Line]:
+    def lines_of(self, holder: Holder) -> Iterable[Line]:
         for pool in self.pools.values():
-            if account := pool.accounts.get(user.name):
-                yield from account.lines.values()
+            for account in pool.accounts.values():
+                if holder in (account.owner, account.project):
+                    yield from account.lines.values()
 
-    def remove_user(self, name: str) -> None:
-        del self.users[name]
+    def remove(self, holder: Holder) -> None:
+        """Forget a user or a project that has no jobs."""
+        del (self.users if isinstance(holder, User) else self.projects)[holder.name]
         for pool in self.pools.values():
-            pool.accounts.pop(name, None)
+            for key, account in list(pool.accounts.items()):
+                if holder in (account.owner, account.project):
+                    del pool.accounts[key]
+                    pool.unsaved.pop(account, None)
+            if isinstance(holder, Project):
+                pool.teams.pop(holder.name, None)
 
     def put_pool(self, name: str, settings: PoolSettings) -> None:
-        if name in self.pools:
-            self.pools[name].settings = settings
+        if pool := self.pools.get(name):
+            for account in pool.accounts.values():
+                pool.settle(account)  # The past fades at the old rate.
+            pool.configure(settings)
         else:
-            self.pools[name] = Pool(name, settings)
+            self.pools[name] = pool = Pool(name, settings)
+            pool.demand.now = self.now
 
     def add_batch(self, record: BatchRecord, lines: Iterable[LineRecord]) -> Batch:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
         for stored in lines:
             pool = self.pools[stored.pool]
-            account, counts = pool.account_of(batch.user), stored.counts
+            account, counts = (
+                pool.account_of(batch.user, self.projects[record.project]),
+                stored.counts,
+            )
             line = Line(
                 stored.key,
                 batch,
@@ -93,7 +137,6 @@ class Cluster:
                 batch.unfinished += counts[state]
                 pool.counts[state] += counts[state]
             if counts[READY]:
-                account.ready_cpu += counts[READY] * line.traits.cpu
                 pool.demand.file(line)
         if not batch.unfinished:
             self.maybe_complete[record.id] = batch

@@ -4,18 +4,51 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from ..model.keys import AttemptId
 from ..model.messages import Offer
-from ..model.settings import UserSettings
+from ..model.settings import NO_CAP, ProjectSettings, UserSettings
 from ..model.states import READY, STATE_NAMES, InstanceState
 from ..model.views import BatchRecord
 
 if TYPE_CHECKING:
-    from .demand import Account, Queue
+    from .demand import Queue
+    from .reservations import Reservation
+    from .standing import Account
+
+
+class Amounts(NamedTuple):
+    cpu: int
+    memory: int
+    gpus: int
+
+    def covers(self, wanted: Amounts) -> bool:
+        return self.cpu >= wanted.cpu and self.memory >= wanted.memory and self.gpus >= wanted.gpus
+
+    def gains(self, more: Amounts, wanted: Amounts) -> bool:
+        """Whether `more` has any of what this lacks of `wanted`."""
+        return any(
+            extra and have < want for have, extra, want in zip(self, more, wanted, strict=True)
+        )
+
+    def plus(self, *others: Amounts) -> Amounts:
+        cpu, memory, gpus = self
+        for more_cpu, more_memory, more_gpus in others:
+            cpu, memory, gpus = cpu + more_cpu, memory + more_memory, gpus + more_gpus
+        return Amounts(cpu, memory, gpus)
+
+    def minus(self, other: Amounts) -> Amounts:
+        """Never below nothing."""
+        return Amounts(*(max(0, have - less) for have, less in zip(self, other, strict=True)))
+
+    def negated(self) -> Amounts:
+        return Amounts(-self.cpu, -self.memory, -self.gpus)
+
+
+NOTHING = Amounts(0, 0, 0)
 
 
 class Job(Struct, gc=False):
@@ -54,8 +87,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     gpus: int = 0
     labels: tuple[tuple[str, str], ...] = ()
     timed: bool = False
-    always_run: bool = False
     preemptible: bool = False
+    always_run: bool = False
     max_attempts: int = 3
     retries: int = 0
 
@@ -73,9 +106,23 @@ class LineRecord(Struct):
 
 
 @dataclass(slots=True, eq=False)
-class User:
+class Holder:
+    """`cpu` is what it holds in all pools, and `capped` the queues that its cap holds back."""
+
     name: str
+    cpu: int = field(default=0, kw_only=True)
+    max_cpu: int = field(default=NO_CAP, kw_only=True)
+    capped: dict[Queue, None] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(slots=True, eq=False)
+class User(Holder):
     settings: UserSettings
+
+
+@dataclass(slots=True, eq=False)
+class Project(Holder):
+    settings: ProjectSettings
 
 
 @dataclass(slots=True, eq=False)
@@ -135,6 +182,7 @@ class Instance:
     free_gpus: int = field(init=False)
     attempts: dict[int, Attempt] = field(default_factory=dict)
     orphans: set[AttemptId] = field(default_factory=set)
+    reservation: Reservation | None = None
 
     def __post_init__(self) -> None:
         self.free_cpu = self.offer.cpu
@@ -142,14 +190,27 @@ class Instance:
         self.free_gpus = self.offer.gpus
 
     @property
+    def free(self) -> Amounts:
+        return Amounts(self.free_cpu, self.free_memory, self.free_gpus)
+
+    @property
     def healthy(self) -> bool:
         return self.connected and self.state == "Active" and not self.orphans
 
 
 class Attempt(Struct, eq=False):
-    """A job's current try. Its number is `job.attempts`."""
+    """A job's current try. Its number is `job.attempts`.
+
+    It has `borrowed` its room if only being preemptible let it onto a reserved instance.
+    """
 
     job: Job
     line: Line
     instance: Instance
     started_at: int
+    borrowed: bool = False
+    preempted: bool = False
+
+    @property
+    def held(self) -> Amounts:
+        return Amounts(self.line.traits.cpu, self.job.memory, self.line.traits.gpus)

@@ -1,27 +1,21 @@
-"""Where users stand, and why a job waits."""
+"""Why a job waits, in the terms in which the last pass decided it."""
+
+from itertools import chain, islice
 
 from ..model.quantities import cores, format_cores, format_size
 from ..model.states import BACKOFF, PENDING, READY
-from ..model.views import ShareView, Waiting
+from ..model.views import Waiting
 from .cluster import Cluster
-from .entities import Line
-from .fair_share import Claim, water_fill
-from .pool import Pool
+from .demand import Need
+from .entities import Amounts, Instance, Line, User
+from .fleet import could_hold
+
+RIVALS = 8
 
 
-def shares(pool: Pool) -> list[ShareView]:
-    accounts = [account for account in pool.accounts.values() if account.cpu or account.ready_cpu]
-    claims = {a: Claim(0, a.cpu + a.ready_cpu, a.user.settings.weight) for a in accounts}
-    fair = water_fill(pool.fleet.cpu, claims)
-    return [
-        ShareView(
-            a.user.name, a.user.settings.weight, cores(a.cpu), cores(a.ready_cpu), cores(fair[a])
-        )
-        for a in sorted(accounts, key=lambda account: account.user.name)
-    ]
-
-
-def why_waiting(cluster: Cluster, line_key: int, state: int, memory: int) -> Waiting | None:
+def why_waiting(
+    cluster: Cluster, key: int, line_key: int, state: int, memory: int
+) -> Waiting | None:
     line = cluster.lines.get(line_key)
     if line is None or line.doomed or state not in (PENDING, READY, BACKOFF):
         return None
@@ -32,41 +26,88 @@ def why_waiting(cluster: Cluster, line_key: int, state: int, memory: int) -> Wai
         return Waiting("frozen", f"{cluster.freeze.set_by} froze the scheduler{reason}")
     if state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
-    return _why_unplaced(line, memory)
+    if line.queue is None:  # It has been placed since it was read.
+        return None
+    need = line.queue.need
+    needs = f"needs {_describe(need, memory)}"
+    if capped := line.account.cap_against(need.cpu):
+        whose = f"{'user' if isinstance(capped, User) else 'project'} {capped.name}"
+        cap = f"holds {format_cores(capped.cpu)}, and max_cores is {cores(capped.max_cpu)}"
+        return Waiting("limit", f"{needs}; {whose} {cap}")
+    able = list(line.account.pool.fleet.roomiest(need, memory))
+    if not able:
+        return Waiting("no_instances", _why_no_instance(line, need, memory, needs))
+    return _why_no_room(line, key, Amounts(need.cpu, memory, need.gpus), able, needs)
 
 
-def _why_unplaced(line: Line, memory: int) -> Waiting:
-    pool, traits, user = line.account.pool, line.traits, line.batch.user
-    able = [instance for instance in pool.fleet.instances.values() if instance.healthy]
-    if not able:
-        return Waiting("no_instances", f"pool {pool.name} has no instance that takes jobs")
-    able = [instance for instance in able if instance.offer.trust >= user.settings.trust_needed]
-    if not able:
-        return Waiting(
-            "no_instances",
-            f"no worker in pool {pool.name} may run the jobs of {user.name}: start one with "
-            "--trust-users, or run one as root and give the user a unix_user",
+def is_first(cluster: Cluster, key: int, line_key: int) -> bool:
+    """Whether a job's reason may differ from that of the others of its line and size."""
+    line = cluster.lines.get(line_key)
+    return bool(line and line.window and line.window[0].key == key)
+
+
+def _why_no_instance(line: Line, need: Need, memory: int, needs: str) -> str:
+    pool = line.account.pool
+    if any(could_hold(instance, need, memory) for instance in pool.fleet.instances.values()):
+        return f"{needs}; the instances of pool {pool.name} that have that are away or leaving"
+    if not pool.fleet.instances:
+        return f"pool {pool.name} has no instances"
+    if all(instance.offer.trust < need.trust for instance in pool.fleet.instances.values()):
+        return (
+            f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "
+            "with --trust-users, or run one as root and give the user a unix_user"
         )
-    able = [
-        instance
-        for instance in able
-        if instance.offer.cpu >= traits.cpu
-        and instance.offer.memory >= memory
-        and instance.offer.gpus >= traits.gpus
-        and instance.offer.labels.items() >= set(traits.labels)
-    ]
-    needs = _describe_need(line, memory)
-    if not able:
-        return Waiting("no_instances", f"needs {needs}; no instance in pool {pool.name} has that")
-    most_free = format_cores(max(instance.free_cpu for instance in able))
-    return Waiting("capacity", f"needs {needs}; the most free on any instance is {most_free}")
+    return f"{needs}; no instance in pool {pool.name} has that"
 
 
-def _describe_need(line: Line, memory: int) -> str:
-    parts = [format_cores(line.traits.cpu)]
+def _why_no_room(
+    line: Line, key: int, wanted: Amounts, able: list[Instance], needs: str
+) -> Waiting:
+    account, pool = line.account, line.account.pool
+    roomy = [instance for instance in able if instance.free.covers(wanted)]
+    for instance in roomy:
+        if held := instance.reservation:
+            whose = held.line.batch.user.name
+            job = f"a job of {whose} that needs {_describe(held.need, held.job.memory)}"
+            detail = f"{needs}; {instance.name} has room, but is reserved for {job}"
+            if held.slack:
+                detail += f"; a job whose timeout is under {held.slack // 1000} s could still start"
+            return Waiting("reserved", detail)
+    if roomy:
+        return Waiting("capacity", f"{needs}; it waits behind earlier jobs, or for a free slot")
+
+    detail = f"{needs}; {_most_free(wanted, able)}"
+    held = pool.reservations.get(account)
+    if held and held.job.key == key:
+        return Waiting("capacity", f"{detail}; {held.instance.name} is reserved for it")
+    for ahead in chain(islice(pool.demand.open, RIVALS), islice(pool.demand.blocked, RIVALS)):
+        theirs, ours = ahead.rivals(account)
+        queues = chain(ahead.queues, ahead.blocked)
+        if theirs.share < ours.share and any(pool.fleet.possible(q.need) for q in queues):
+            shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.owner.name}"
+            return Waiting(
+                "fair_share", f"{detail}; {theirs.owner.name} goes first, with a share of {shares}"
+            )
+    return Waiting("capacity", detail)
+
+
+def _most_free(wanted: Amounts, able: list[Instance]) -> str:
+    """In the first resource that no instance has enough of."""
+    where = "any instance"
+    for place, show in enumerate((cores, format_size, "{} GPUs".format)):
+        enough = [instance for instance in able if instance.free[place] >= wanted[place]]
+        if not enough:
+            return f"the most free on {where} is {show(max(i.free[place] for i in able))}"
+        if len(enough) < len(able):
+            able, where = enough, "any instance that otherwise has room"
+    raise AssertionError("an instance has room")
+
+
+def _describe(need: Need, memory: int) -> str:
+    parts = [format_cores(need.cpu)]
     if memory:
         parts.append(f"{format_size(memory)} of memory")
-    if line.traits.gpus:
-        parts.append(f"{line.traits.gpus} GPU{'s' * (line.traits.gpus > 1)}")
-    parts += [f"label {name}={value}" for name, value in line.traits.labels]
+    if need.gpus:
+        parts.append(f"{need.gpus} GPU{'s' * (need.gpus > 1)}")
+    parts += [f"label {name}={value}" for name, value in need.labels]
     return ", ".join(parts)

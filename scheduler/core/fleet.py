@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedKeyList
@@ -14,8 +16,8 @@ if TYPE_CHECKING:
 
 def accepts(instance: Instance, need: Need) -> bool:
     offer = instance.offer
-    return offer.trust >= need.trust and all(
-        offer.labels.get(name) == value for name, value in need.labels
+    return offer.trust >= need.trust and (
+        not need.labels or offer.labels.items() >= set(need.labels)
     )
 
 
@@ -31,6 +33,10 @@ class Fleet:
         self.cpu = self.memory = self.gpus = 0
         # Whether any instance has gained room since the demand last looked.
         self.grown = False
+        # Whether an instance has come or gone since then.
+        self.reshaped = False
+        # The part of the pool that one millicore, one byte and one GPU are.
+        self.fractions = (0.0, 0.0, 0.0)
         # Healthy instances with room, by free cores: those without GPUs, then those with.
         self._filed: dict[Instance, tuple[int, str]] = {}
         self._by_free_cpu: tuple[SortedKeyList[Instance, tuple[int, str]], ...] = tuple(
@@ -52,6 +58,8 @@ class Fleet:
         self.cpu += sign * instance.offer.cpu
         self.memory += sign * instance.offer.memory
         self.gpus += sign * instance.offer.gpus
+        self.fractions = (1 / (self.cpu or 1), 1 / (self.memory or 1), 1 / (self.gpus or 1))
+        self.reshaped = True
         self.changed(instance)
 
     def changed(self, instance: Instance) -> None:
@@ -64,8 +72,31 @@ class Fleet:
         """Call when an instance loses room."""
         self._misfiled[instance] = None
 
-    def tightest(self, need: Need, memory: int) -> Instance | None:
-        """The healthy instance with the fewest free cores that has room for the job."""
+    def forget_last_search(self) -> None:
+        self._last_found = None
+
+    def possible(self, need: Need) -> bool:
+        """Whether some instance, even if it is full or away, could run such a job."""
+        if need.possible is None:
+            need.possible = any(
+                could_hold(i, need, need.min_memory) for i in self.instances.values()
+            )
+        return need.possible
+
+    def has_room_for(self, need: Need) -> bool:
+        """For the smallest and shortest job with this need."""
+        return self.tightest(need, need.min_memory, need.min_timeout) is not None
+
+    def roomiest(self, need: Need, memory: int) -> Iterator[Instance]:
+        """The healthy instances that are large enough for the job, by free cores downwards."""
+        self._refile()
+        with_room = map(reversed, self._by_free_cpu[need.gpus > 0 :])
+        full = (i for i in self.instances.values() if i.healthy and i not in self._filed)
+        return (i for i in chain(*with_room, full) if could_hold(i, need, memory))
+
+    def tightest(self, need: Need, memory: int, timeout: int | None) -> Instance | None:
+        """The healthy instance with the fewest free cores that has room for the job. Instances
+        with GPUs come after those without, and reserved ones last."""
         if self._last_found:
             # Filling an instance leaves it the tightest for the same job, or for a larger one.
             last_need, last_memory, instance = self._last_found
@@ -79,6 +110,7 @@ class Fleet:
                 return instance
         if self._misfiled:
             self._refile()
+        reserved = []
         for index in self._by_free_cpu[need.gpus > 0 :]:
             for instance in index.irange_key((need.cpu, "")):
                 if (
@@ -86,8 +118,13 @@ class Fleet:
                     and instance.free_gpus >= need.gpus
                     and accepts(instance, need)
                 ):
-                    self._last_found = (need, memory, instance)
-                    return instance
+                    if instance.reservation is None:
+                        self._last_found = (need, memory, instance)
+                        return instance
+                    reserved.append(instance.reservation)
+        for reservation in reserved:
+            if reservation.admits(need, memory, timeout):
+                return reservation.instance
         return None
 
     def _refile(self) -> None:

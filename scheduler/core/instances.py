@@ -45,7 +45,7 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     unexplained = set(hello.attempts)
     for attempt in instance.attempts.values():
         job = attempt.job
-        if lifecycle.cancel_cause(attempt.line, job):
+        if attempt.preempted or lifecycle.cancel_cause(attempt.line, job):
             cluster.attempts_to_stop.add(attempt.line.batch.user.name, attempt)
         elif (job.key, job.attempts) not in unexplained:
             cluster.changes.resent.append(attempt)

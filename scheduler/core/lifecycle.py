@@ -2,7 +2,7 @@
 
 Pending -> Ready -> Running -> Success | Failed | Error
              ^         |       any unfinished state -> Cancelled
-             +-- lost, interrupted, or retried after a back-off
+             +-- lost, interrupted, preempted, or retried after a back-off
 """
 
 import msgspec
@@ -31,13 +31,13 @@ LONGEST_BACKOFF_MS = 300_000
 _decode_feeds = msgspec.json.Decoder(list[int]).decode
 
 
-def start(cluster: Cluster, line: Line, instance: Instance) -> None:
+def start(cluster: Cluster, line: Line, instance: Instance) -> Attempt:
     """Place the first job of a line."""
+    account = line.account
+    account.pool.demand.head_leaves(line)
     job = line.window.popleft()
     job.attempts += 1
     _move(cluster, line, job, RUNNING)
-    account = line.account
-    account.ready_cpu -= line.traits.cpu
     if not line.counts[READY]:
         account.pool.demand.withdraw(line)
     elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
@@ -45,6 +45,7 @@ def start(cluster: Cluster, line: Line, instance: Instance) -> None:
     attempt = Attempt(job, line, instance, cluster.now)
     account.pool.occupy(attempt)
     cluster.changes.started.append(attempt)
+    return attempt
 
 
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
@@ -57,6 +58,8 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     cluster.changes.ended.append((attempt, result, ended_at))
 
     reason = result.reason
+    if reason == "cancelled" and not cancel_cause(line, job):
+        result.reason = "preempted"  # The only other cause of an order to stop.
     if reason == "exited":
         if result.exit_code == 0:
             _finish(cluster, line, job, SUCCESS)
@@ -97,7 +100,6 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
         _finish(cluster, line, job, CANCELLED, line.batch.record.cancel_cause)
         return
     _move(cluster, line, job, READY)
-    line.account.ready_cpu += line.traits.cpu
     windows.admit(line, job)
     if line.queue is None or (line.window and line.window[0] is job):
         line.account.pool.demand.file(line)
@@ -121,9 +123,10 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
     was_demand = job.state == READY and not line.doomed
     _finish(cluster, line, job, CANCELLED, cause)
     if was_demand:
-        windows.remove(line, job)
-        line.account.ready_cpu -= line.traits.cpu
         demand = line.account.pool.demand
+        if line.window and line.window[0].key == job.key:
+            demand.head_leaves(line)
+        windows.remove(line, job)
         (demand.file if line.counts[READY] else demand.withdraw)(line)
 
 
@@ -144,8 +147,9 @@ def doom_lines(cluster: Cluster, batch: Batch) -> None:
         if line.doomed or (line.traits.always_run and not batch.record.cancel_forced):
             continue
         line.doomed = True
+        if line.queue:
+            line.account.pool.demand.head_leaves(line)
         line.window.clear()
-        line.account.ready_cpu -= line.counts[READY] * line.traits.cpu
         line.account.pool.demand.withdraw(line)
         cluster.doomed_lines.add(batch.user.name, line)
 

@@ -19,7 +19,7 @@ from ..model.quantities import (
 from ..model.settings import PoolSettings
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
-from .entities import LineRecord, Traits
+from .entities import Amounts, LineRecord, Traits
 from .graph import Graph
 
 ENTRIES_PER_STEP = 250
@@ -28,17 +28,11 @@ _decode_job = msgspec.json.Decoder(JobSpec).decode
 _encode = msgspec.json.Encoder().encode
 
 
-class Size(NamedTuple):
-    cpu: int
-    memory: int
-    gpus: int
-
-
 class PoolFacts(NamedTuple):
     """`sizes` are those of the instances that the pool has had."""
 
     settings: PoolSettings
-    sizes: list[Size]
+    sizes: list[Amounts]
 
 
 # An entry of `jobs`: first job, count, line, state, memory, timeout, name, spec.
@@ -109,7 +103,7 @@ class Plan:
             memory = min(memory, MAX_SIZE)
         if job.timeout is not None:
             timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
-        _check_fits(path, job.pool, pool.sizes, Size(cpu, memory, job.gpus))
+        _check_fits(path, job.pool, pool.sizes, Amounts(cpu, memory, job.gpus))
 
         traits = Traits(
             cpu=cpu,
@@ -118,7 +112,7 @@ class Plan:
             labels=tuple(sorted(job.labels.items())) if job.labels else (),
             timed=timeout is not None,
             always_run=job.always_run,
-            preemptible=job.preemptible,
+            preemptible=job.preemptible and job.max_attempts > 1,
             max_attempts=job.max_attempts,
             retries=job.retries,
         )
@@ -164,7 +158,7 @@ def _has_nul(value: object) -> bool:
     return isinstance(value, str) and "\0" in value
 
 
-def _check_fits(path: str, pool: str, sizes: list[Size], asked: Size) -> None:
+def _check_fits(path: str, pool: str, sizes: list[Amounts], asked: Amounts) -> None:
     narrowed = ""
     for field, describe in (("cpu", format_cores), ("memory", format_size), ("gpus", str)):
         amount = getattr(asked, field)

@@ -42,6 +42,7 @@ def _instance_problems(instance: Instance) -> Iterator[str]:
 
 
 def _pool_problems(pool: Pool) -> Iterator[str]:
+    demand = pool.demand
     running: dict[object, list[Attempt]] = {}
     for instance in pool.fleet.instances.values():
         for attempt in instance.attempts.values():
@@ -51,12 +52,16 @@ def _pool_problems(pool: Pool) -> Iterator[str]:
         if pool.counts[state] != sum(line.counts[state] for line in lines):
             yield f"pool {pool.name} miscounts its jobs"
     for account in pool.accounts.values():
-        whose = f"{account.user.name} in pool {pool.name}"
+        whose = f"{account.owner.name} in pool {pool.name}"
         if _held(running.get(account, [])) != (account.cpu, account.memory, account.gpus):
             yield f"the running total of {whose} is wrong"
-        live = [line for line in account.lines.values() if not line.doomed]
-        if account.ready_cpu != sum(line.counts[READY] * line.traits.cpu for line in live):
-            yield f"the ready total of {whose} is wrong"
+        for line in account.lines.values():
+            places = (account.queues, account.blocked, account.barred)
+            if line.queue and sum(line.queue in place for place in places) != 1:
+                yield f"a queue of {whose} is misfiled"
+        for queues, order in ((account.queues, demand.open), (account.blocked, demand.blocked)):
+            if bool(queues) != (account in order):
+                yield f"{whose} is misfiled in the order"
 
 
 def _line_problems(line: Line) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from ..core import barriers, instances, lifecycle
+from ..core import barriers, history, instances, lifecycle
 from ..core.cluster import Cluster
 from ..core.entities import Barrier, Job
-from ..model.settings import Freeze, PoolSettings, UserSettings
+from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings
 from ..model.states import LIVE, RUNNING
 from . import records
 from .database import Reader
@@ -19,12 +19,15 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     cluster.freeze = (await records.read_settings(reader, "freeze", Freeze))["all"]
     for name, user in (await records.read_settings(reader, "user", UserSettings)).items():
         cluster.put_user(name, user)
+    for name, project in (await records.read_settings(reader, "project", ProjectSettings)).items():
+        cluster.put_project(name, project)
     for name, pool in (await records.read_settings(reader, "pool", PoolSettings)).items():
         cluster.put_pool(name, pool)
     for row in await reader.read("live_instances"):
         instances.add(cluster, records.instance(row))
     async for ids in batch_ids_at_stage(reader, LIVE):
         await _load_batches(reader, cluster, ids)
+    history.restore(cluster, (history.Usage(*row) for row in await reader.read("recent_usage")))
     for row in await reader.read("open_barriers"):
         barriers.note_open(cluster, Barrier(*row))
     for _, due in await reader.read("earliest_backoffs", limit=1):

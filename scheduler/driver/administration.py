@@ -1,13 +1,14 @@
-"""The requests that admins make: the freeze, users, pools and tokens."""
+"""The requests that admins make: the freeze, users, projects, pools and tokens."""
 
 import logging
+from typing import Literal
 
 import msgspec
 
 from ..model import requests
 from ..model.errors import Problem, invalid, not_found
-from ..model.requests import Answer, TokenKind
-from ..model.settings import Freeze, PoolSettings, UserSettings, merge
+from ..model.requests import Answer
+from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, merge
 from ..model.views import freeze_view, settings_view
 from .turn import Turn
 
@@ -30,16 +31,35 @@ async def put_user(turn: Turn, change: requests.PutUser) -> Answer:
     return await _store(turn, "user", change.name, settings)
 
 
-async def delete_user(turn: Turn, name: str) -> Answer:
-    user = turn.cluster.users.get(name)
-    if user is None:
-        raise not_found(f"user {name}")
-    if name == "admin":
-        raise Problem(409, "permanent", "the user admin cannot be deleted")
-    if any(turn.cluster.lines_of(user)):
-        raise Problem(409, "in_use", f"user {name} has unfinished jobs")
-    turn.cluster.remove_user(name)
-    return await _delete(turn, "user", name)
+async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
+    project = turn.cluster.projects.get(change.name)
+    settings = merge(project.settings if project else ProjectSettings(), change.patch)
+    if change.name == "default" and (settings.members or settings.weight != 1):
+        raise invalid("name", "everyone is in the project default, with their own weight")
+    for member in settings.members:
+        if member not in turn.cluster.users:
+            raise invalid("members", f"there is no user {member}")
+    turn.cluster.put_project(change.name, settings)
+    return await _store(turn, "project", change.name, settings)
+
+
+async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
+    cluster = turn.cluster
+    holder = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
+    if holder is None:
+        raise not_found(f"{kind} {name}")
+    if (kind, name) in (("user", "admin"), ("project", "default")):
+        raise Problem(409, "permanent", f"the {kind} {name} cannot be deleted")
+    if any(cluster.lines_of(holder)):
+        raise Problem(409, "in_use", f"{kind} {name} has unfinished jobs")
+    cluster.remove(holder)
+    for project in cluster.projects.values() if kind == "user" else ():
+        if name in project.settings.members:
+            project.settings.members = [
+                other for other in project.settings.members if other != name
+            ]
+            await _store(turn, "project", project.name, project.settings)
+    return await _delete(turn, kind, name)
 
 
 async def put_pool(turn: Turn, change: requests.PutPool) -> Answer:
@@ -86,7 +106,7 @@ async def revoke_token(turn: Turn, change: requests.RevokeToken) -> Answer:
     return Answer.of({"id": change.token_id, "revoked": True})
 
 
-async def _revoke(turn: Turn, kind: TokenKind, owner: str, token_id: str | None) -> int:
+async def _revoke(turn: Turn, kind: str, owner: str, token_id: str | None) -> int:
     turn.directory_changed = True
     now = turn.cluster.now
     return await turn.ledger.write("revoke_tokens", kind=kind, owner=owner, id=token_id, now=now)
@@ -98,7 +118,8 @@ async def _store(turn: Turn, kind: str, name: str, settings: msgspec.Struct) -> 
     return Answer.of(settings_view(name, settings))
 
 
-async def _delete(turn: Turn, kind: TokenKind, name: str) -> Answer:
+async def _delete(turn: Turn, kind: str, name: str) -> Answer:
     await turn.ledger.write("delete_setting", kind=kind, name=name)
+    await turn.ledger.write("delete_recent_usage", kind=kind, name=name)
     await _revoke(turn, kind, name, None)
     return Answer.of({"name": name, "deleted": True})

@@ -55,7 +55,7 @@ class Driver:
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting = True
-        self._backoff_timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._monitor_period = min(1.0, instance_timeout / 10)
 
         loop = partial(Loop, observe=self.metrics.observe_pass)
@@ -228,8 +228,8 @@ class Driver:
         ):
             if leftovers:
                 loop.wake()
-        if self._backoff_timer:
-            self._backoff_timer.cancel()
-        if cluster.next_backoff_due is not None:
-            delay = max(0, cluster.next_backoff_due - self._clock()) / 1000
-            self._backoff_timer = asyncio.get_running_loop().call_later(delay, self._schedule.wake)
+        if self._timer:
+            self._timer.cancel()
+        if due := min(filter(None, (cluster.next_backoff_due, cluster.next_pass_due)), default=0):
+            delay = max(0, due - self._clock()) / 1000
+            self._timer = asyncio.get_running_loop().call_later(delay, self._schedule.wake)

@@ -1,6 +1,7 @@
 """What Prometheus sees. A scrape reads memory, and never the database."""
 
 from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -8,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..core import explain
+from ..core import allocation
 from ..core.changes import Changes
 from ..core.cluster import Cluster
 from ..model.states import FINISHED, STATE_NAMES, name_counts
@@ -87,8 +88,13 @@ class ClusterCollector(Collector):
             for live_state in ("Pending", "Active", "Draining"):
                 instances.add_metric([name, live_state], tally[live_state])
             free.add_metric([name], sum(i.free_cpu for i in machines if i.healthy) / 1000)
-            for share in explain.shares(pool):
-                for kind in ("running", "ready", "fair"):
-                    user_cores.add_metric([name, share.user, kind], getattr(share, f"{kind}_cores"))
+            by_user: defaultdict[tuple[str, str], float] = defaultdict(float)
+            for share in allocation.shares(pool, cluster.now):
+                for kind in (
+                    ("running", "ready", "fair") if share.running_cores + share.ready_cores else ()
+                ):
+                    by_user[share.user, kind] += getattr(share, f"{kind}_cores")
+            for labels, value in by_user.items():
+                user_cores.add_metric([name, *labels], value)
         yield GaugeMetricFamily("fairq_frozen", "1 while frozen", value=cluster.freeze.frozen)
         yield from (jobs, finished, instances, free, user_cores)

@@ -58,7 +58,11 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
         case requests.PutUser():
             return await administration.put_user(turn, change)
         case requests.DeleteUser():
-            return await administration.delete_user(turn, change.name)
+            return await administration.delete_holder(turn, "user", change.name)
+        case requests.PutProject():
+            return await administration.put_project(turn, change)
+        case requests.DeleteProject():
+            return await administration.delete_holder(turn, "project", change.name)
         case requests.PutPool():
             return await administration.put_pool(turn, change)
         case requests.DeletePool():
@@ -72,9 +76,12 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
 
 def _submit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> Answer:
     cluster = turn.cluster
-    if record.user not in cluster.users or any(line.pool not in cluster.pools for line in lines):
+    owners_exist = record.user in cluster.users and record.project in cluster.projects
+    if not (owners_exist and all(line.pool in cluster.pools for line in lines)):
         turn.abandoned_batches.append(record.id)
-        raise invalid("jobs", "the batch's user or pool was deleted while it was submitted")
+        raise invalid(
+            "jobs", "the batch's user, project or pool was deleted while it was submitted"
+        )
     batch = turn.changes.batches[record.id] = cluster.add_batch(record, lines)
     if not lines:
         record.finished_at = cluster.now

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..core import barriers
+from ..core import barriers, history
 from ..core.changes import Changes
 from ..core.cluster import Cluster
 from ..db.ledger import Ledger
@@ -54,6 +54,7 @@ class Turn:
         self.cluster.complete_batches()
         await self._prepare_orders(cache)
         await self.ledger.write_changes(self.cluster.now)
+        await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
 
     async def _prepare_orders(self, cache: SpecCache) -> None:
         changes, orders = self.changes, self.orders

@@ -39,6 +39,15 @@ class DeleteUser(_Change, tag="delete_user"):
     name: str
 
 
+class PutProject(_Change, tag="put_project"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeleteProject(_Change, tag="delete_project"):
+    name: str
+
+
 class PutPool(_Change, tag="put_pool"):
     name: str
     patch: dict[str, Any]
@@ -71,6 +80,8 @@ Change = (
     | SetFreeze
     | PutUser
     | DeleteUser
+    | PutProject
+    | DeleteProject
     | PutPool
     | DeletePool
     | AddToken

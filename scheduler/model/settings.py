@@ -1,20 +1,40 @@
 """What admins set on users and pools."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from .decoding import explain, parse_field
-from .quantities import parse_size
+from .quantities import parse_cpu, parse_duration, parse_size
 from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
+NO_CAP = 2**62
 
 
-class UserSettings(Struct, forbid_unknown_fields=True):
+def cap_of(max_cores: Quantity | None) -> int:
+    """In millicores. A cap of 0 holds every job back."""
+    if max_cores is None:
+        return NO_CAP
+    return 0 if max_cores in (0, "0") else parse_field("max_cores", parse_cpu, max_cores)
+
+
+class _Shareholder(Struct, forbid_unknown_fields=True):
     weight: Weight = 1.0
+    max_cores: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        cap_of(self.max_cores)
+
+
+class ProjectSettings(_Shareholder):
+    members: list[Name] = []
+
+
+class UserSettings(_Shareholder):
     admin: bool = False
     unix_user: Name | None = None
 
@@ -33,8 +53,15 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     provider: Provider = Provider()
     memory_per_core: Quantity | None = None
     shared_filesystem: bool = False
+    half_life: Quantity = "1d"
+    starvation_age: Quantity = "12h"
+    reservation_timeout: Quantity = "30m"
+    max_reserved: Annotated[float, Meta(ge=0, le=1)] = 0.25
 
     def __post_init__(self) -> None:
+        parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)
+        parse_field("starvation_age", parse_duration, self.starvation_age)
+        parse_field("reservation_timeout", parse_duration, self.reservation_timeout)
         if self.memory_per_core is not None:
             parse_field("memory_per_core", parse_size, self.memory_per_core)
 

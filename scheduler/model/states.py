@@ -55,7 +55,7 @@ UNIX_USERS: Final = 1
 EVERYONE: Final = 2
 
 InstanceState = Literal["Pending", "Active", "Draining", "Gone"]
-EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "lost"]
+EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "lost", "preempted"]
 
 
 def name_counts(counts: Sequence[int]) -> dict[str, int]:

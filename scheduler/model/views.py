@@ -121,10 +121,12 @@ class JobView(Struct):
 
 class ShareView(Struct):
     user: str
+    project: str
     weight: float
     running_cores: float
     ready_cores: float
     fair_cores: float
+    recent_cores: float
 
 
 class InstanceView(Struct):

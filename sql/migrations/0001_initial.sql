@@ -185,3 +185,15 @@ CREATE TABLE IF NOT EXISTS logs (
     content ${bytes} NOT NULL,
     PRIMARY KEY (job, attempt)
 ) ${options};
+
+-- What each user has recently held, by project and pool: see core/standing.py.
+CREATE TABLE IF NOT EXISTS recent_usage (
+    pool VARCHAR(64) NOT NULL,
+    project VARCHAR(64) NOT NULL,
+    user_name VARCHAR(64) NOT NULL,
+    cpu DOUBLE NOT NULL,
+    memory DOUBLE NOT NULL,
+    gpus DOUBLE NOT NULL,
+    as_of BIGINT NOT NULL,
+    PRIMARY KEY (pool, project, user_name)
+) ${clustered_options};

@@ -93,3 +93,8 @@ ON CONFLICT (name) DO UPDATE SET pool = excluded.pool, state = excluded.state,
 -- name: add_instance_sizes
 INSERT INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows
 ON CONFLICT (pool, cpu, memory, gpus) DO UPDATE SET gpus = excluded.gpus;
+
+-- name: put_recent_usage
+INSERT INTO recent_usage (pool, project, user_name, cpu, memory, gpus, as_of) VALUES :rows
+ON CONFLICT (pool, project, user_name) DO UPDATE SET cpu = excluded.cpu,
+    memory = excluded.memory, gpus = excluded.gpus, as_of = excluded.as_of;

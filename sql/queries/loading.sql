@@ -25,3 +25,6 @@ WHERE j.line IN :ids AND j.state = :running;
 -- name: open_barriers
 SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers
 WHERE remaining = 0 ORDER BY id;
+
+-- name: recent_usage
+SELECT pool, project, user_name, cpu, memory, gpus, as_of FROM recent_usage;

@@ -43,3 +43,14 @@ SELECT content FROM logs WHERE job = :job AND attempt = :attempt;
 -- name: gone_instances
 SELECT name, pool, incarnation, offer, state FROM instances
 WHERE state = 'Gone' AND (:pool IS NULL OR pool = :pool) ORDER BY changed_at DESC LIMIT :limit;
+
+-- name: ended_jobs
+-- For the export: the last attempt of each job that has ended, in the order of submission.
+SELECT j.id, j.state, j.timeout, b.created_at, b.user_name, b.project, l.traits,
+    a.started_at, a.finished_at
+FROM jobs j /* by key */
+CROSS JOIN job_lines l /* by key */ ON l.id = j.line
+CROSS JOIN batches b /* by key */ ON b.id = l.batch_id
+CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
+WHERE j.id > :after AND j.state >= 5 AND l.pool = :pool
+ORDER BY j.id LIMIT :limit;

@@ -35,3 +35,7 @@ WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL AND (:id IS NULL OR
 
 -- name: delete_replaced_tokens
 DELETE FROM tokens WHERE role = :role AND digest <> :digest AND revoked_at IS NULL;
+
+-- name: delete_recent_usage
+DELETE FROM recent_usage
+WHERE :name = CASE :kind WHEN 'pool' THEN pool WHEN 'project' THEN project ELSE user_name END;

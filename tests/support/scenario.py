@@ -4,14 +4,15 @@ from collections import Counter
 
 import msgspec
 
-from fairq.core import instances, lifecycle, placement, validate
+from fairq.core import allocation, instances, lifecycle, placement, validate
 from fairq.core.cluster import Cluster
 from fairq.core.entities import Job
+from fairq.core.explain import why_waiting
 from fairq.core.plan import Plan, PoolFacts
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result
-from fairq.model.quantities import parse_size
-from fairq.model.settings import PoolSettings, UserSettings
+from fairq.model.quantities import parse_duration, parse_size
+from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import EVERYONE, READY
 from fairq.model.views import BatchRecord
@@ -31,6 +32,7 @@ def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE):
 class Scenario:
     def __init__(self, **pool):
         self.cluster = Cluster()
+        self.cluster.put_project("default", ProjectSettings())
         self.cluster.put_pool("default", PoolSettings(**pool))
         self.pool = self.cluster.pools["default"]
         self.jobs = {}
@@ -44,6 +46,23 @@ class Scenario:
 
     def add_user(self, name, **settings):
         self.cluster.put_user(name, UserSettings(**settings))
+
+    def add_project(self, name, **settings):
+        self.cluster.put_project(name, ProjectSettings(**settings))
+
+    def wait(self, duration):
+        self.cluster.begin_turn(self.cluster.now + parse_duration(duration))
+
+    def why(self, batch, job=1):
+        key = make_key(batch.record.id, job)
+        [job] = [job for line in batch.lines for job in self.jobs[line.key] if job.key == key]
+        return why_waiting(self.cluster, key, job.line, job.state, job.memory)
+
+    def preempted(self):
+        return [attempt for attempt in self.running() if attempt.preempted]
+
+    def fair_cores(self):
+        return {s.user: s.fair_cores for s in allocation.shares(self.pool, self.cluster.now)}
 
     def submit(self, user, jobs=1, priority=0, project="default", entries=None, **job):
         if user not in self.cluster.users:

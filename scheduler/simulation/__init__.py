@@ -1,0 +1,1 @@
+"""Replays a cluster's log on the production core, in virtual time."""

@@ -1,0 +1,114 @@
+"""Feeds a trace's jobs to the core, and ends each when its time has come."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from heapq import heappop, heappush
+from statistics import fmean
+from typing import Literal
+
+from ..core import instances, lifecycle, placement, windows
+from ..core.cluster import Cluster
+from ..core.entities import Attempt, Job, LineRecord, Traits
+from ..model.keys import STRIDE, make_key
+from ..model.messages import Hello, Offer, Result
+from ..model.settings import PoolSettings, ProjectSettings, UserSettings
+from ..model.states import EVERYONE, READY, STATE_NAMES
+from ..model.views import BatchRecord
+from .swf import Trace, TraceJob
+
+Policy = Literal["fair", "easy", "fifo"]
+
+# Slowdown treats shorter jobs as this long, so that they do not swamp the mean.
+SHORTEST_RUN_MS = 10_000
+JOBS_PER_PROGRESS = 500
+
+
+def replay(
+    trace: Trace,
+    policy: Policy,
+    settings: PoolSettings,
+    weights: Mapping[str, UserSettings],
+    progress: Callable[[int], None] = lambda more_jobs: None,
+) -> list[int]:
+    """How long each job waits, in milliseconds.
+
+    `easy` is the same placement with everyone as one user, whose jobs go in order of submission;
+    `fifo` also lets nothing onto a reserved instance.
+    """
+    cluster = _one_machine(trace.cores, settings if policy == "fair" else PoolSettings())
+    cluster.pools["default"].backfills = policy != "fifo"
+    if policy == "fifo":  # With no forecast a reservation would seem stalled.
+        cluster.pools["default"].reservation_timeout = 2**62
+    jobs, submitted = trace.jobs, 0
+    waits = [0] * len(jobs)
+    running: list[tuple[int, int, Attempt]] = []
+    while submitted < len(jobs) or running:
+        next_times = [running[0][0]] if running else []
+        next_times += [job.submitted for job in jobs[submitted : submitted + 1]]
+        changes = cluster.begin_turn(now := min(next_times))
+        while running and running[0][0] == now:
+            _, key, attempt = heappop(running)
+            lifecycle.end_attempt(cluster, attempt, Result(key, 1, "exited", 0))
+        while submitted < len(jobs) and jobs[submitted].submitted == now:
+            user = jobs[submitted].user if policy == "fair" else "everyone"
+            if user not in cluster.users:
+                cluster.put_user(user, weights.get(user) or UserSettings())
+            _submit(cluster, submitted, jobs[submitted], user)
+            submitted += 1
+            if submitted % JOBS_PER_PROGRESS == 0:
+                progress(JOBS_PER_PROGRESS)
+        while True:
+            for _ in placement.place(cluster):
+                raise AssertionError("every job is in its window")
+            if not cluster.more_to_place:
+                break
+        cluster.complete_batches()
+        for attempt in changes.started:
+            index = attempt.job.key // STRIDE
+            waits[index] = now - jobs[index].submitted
+            heappush(running, (now + jobs[index].run_time, attempt.job.key, attempt))
+    assert not cluster.batches, "a job never started"
+    return waits
+
+
+def _one_machine(cores: int, settings: PoolSettings) -> Cluster:
+    cluster = Cluster()
+    cluster.put_project("default", ProjectSettings())
+    cluster.put_pool("default", settings)
+    offer = Offer(cores * 1000, memory=1, gpus=0, labels={}, trust=EVERYONE, slots=cores)
+    instances.connect(cluster, "default", Hello("machine", "simulated", offer, []))
+    return cluster
+
+
+def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str) -> None:
+    counts = [int(state == READY) for state in range(len(STATE_NAMES))]
+    key, traits = make_key(batch_id, 1), Traits(job.width * 1000, timed=True)
+    record = LineRecord(make_key(batch_id), "default", None, traits, 0, job.limit, counts)
+    batch = BatchRecord(batch_id, user, "default", None, {}, 0, None, job.submitted)
+    [line] = cluster.add_batch(batch, [record]).lines
+    windows.fill(line, [Job(key, line.key, READY, key, 0, job.limit, None)])
+
+
+def waits_by_user(trace: Trace, waits: list[int]) -> dict[str, list[float]]:
+    """In seconds."""
+    by_user = defaultdict(list)
+    for job, wait in zip(trace.jobs, waits, strict=True):
+        by_user[job.user].append(wait / 1000)
+    return by_user
+
+
+def summarise(trace: Trace, waits: list[int]) -> dict[str, float]:
+    runs = list(zip(trace.jobs, waits, strict=True))
+    span = max(job.submitted + wait + job.run_time for job, wait in runs) - trace.jobs[0].submitted
+    return {
+        "jobs": len(runs),
+        "skipped": trace.skipped,
+        "mean_wait_s": fmean(waits) / 1000,
+        "max_wait_s": max(waits) / 1000,
+        "mean_user_wait_s": fmean(map(fmean, waits_by_user(trace, waits).values())),
+        "mean_bounded_slowdown": fmean(
+            max(1, (wait + job.run_time) / max(job.run_time, SHORTEST_RUN_MS)) for job, wait in runs
+        ),
+        "utilization": sum(job.width * job.run_time for job in trace.jobs)
+        / (trace.cores * span or 1),
+    }

@@ -1,0 +1,78 @@
+import gzip
+import json
+from random import Random
+
+import pytest
+
+from fairq.model.errors import FairqError
+from fairq.model.settings import PoolSettings
+from fairq.simulation.replay import replay, summarise
+from fairq.simulation.swf import Trace, TraceJob, read_trace
+
+
+def row(submitted, run, width, limit=-1, user=1):
+    return f"1 {submitted} -1 {run} {width} -1 -1 -1 {limit} -1 1 {user} 1 -1 -1 -1 -1 -1\n"
+
+
+LOG = (
+    "; MaxProcs: 4\n"
+    + row(0, 100, 3, limit=100)
+    + row(1, 500, 4, limit=50, user=2)
+    + row(2, 10, 1, limit=20, user=3)
+    + row(3, -1, 1)
+    + row(3, 10, 5)
+)
+
+
+@pytest.mark.parametrize(("policy", "waits"), [("easy", [0, 99, 0]), ("fifo", [0, 99, 148])])
+def test_a_small_log_by_hand(tmp_path, policy, waits):
+    (path := tmp_path / "log.swf.gz").write_bytes(gzip.compress(LOG.encode()))
+    trace = read_trace(path)
+    found = replay(trace, policy, PoolSettings(), {})
+    assert found == [seconds * 1000 for seconds in waits]
+    summary = summarise(trace, found)
+    assert (summary["jobs"], summary["skipped"]) == (3, 2)
+    assert summary["utilization"] == pytest.approx(510 / 4 / (150 if policy == "easy" else 160))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (LOG + "1 2 3\n", "line 7: expected 18 numbers"),
+        (LOG + row(0, "nan", 1), r"line 7: field 4 \(run time\) is 'nan'"),
+        (row(0, 1, 1), "no `; MaxProcs:` line"),
+        ("; MaxProcs: 4\n", "no job"),
+    ],
+)
+def test_a_broken_log_names_its_line(tmp_path, text, cause):
+    (path := tmp_path / "log.swf").write_text(text)
+    with pytest.raises(FairqError, match=cause):
+        read_trace(path)
+
+
+def test_fifo_never_lets_a_job_overtake():
+    random = Random(1)
+    jobs = [
+        TraceJob(
+            n * 40_000, run := random.randint(1, 300) * 1000, 2 * run, random.randint(1, 8), "u"
+        )
+        for n in range(300)
+    ]
+    waits = replay(Trace(8, jobs, 0), "fifo", PoolSettings(), {})
+    starts = [job.submitted + wait for job, wait in zip(jobs, waits, strict=True)]
+    assert starts == sorted(starts)
+
+
+def test_a_clusters_own_history_can_be_replayed(shared, tmp_path):
+    for user, cpu in (("alice", 0.5), ("bob", 8)):
+        api = shared.user(user)
+        api.wait(api.submit({"command": "true", "cpu": cpu, "count": 3, "timeout": "1m"}))
+    (path := tmp_path / "own.swf").write_text(shared.cli("admin", "export-swf", check=True).stdout)
+    assert "; Note: user 2 is bob" in path.read_text()
+    jobs = [(job.user, job.width, job.limit) for job in read_trace(path).jobs]
+    assert jobs == [("1", 1, 60_000)] * 3 + [("2", 8, 60_000)] * 3
+
+    flags = ("--weight", "2=3", "--half-life", "1h", "--plot", tmp_path / "waits.svg", "--json")
+    summary = json.loads(shared.cli("simulate", path, *flags, check=True).stdout)
+    assert (summary["jobs"], summary["skipped"]) == (6, 0)
+    assert "2 (3 jobs)" in (tmp_path / "waits.svg").read_text()
