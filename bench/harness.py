@@ -20,7 +20,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import until
 
 HERE = Path(__file__).parent
-CLIENTS = 32
+CLIENTS = 100
 
 
 class Harness(ExitStack):

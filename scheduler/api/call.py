@@ -1,7 +1,7 @@
 """One HTTP request as a handler sees it, and the table of routes."""
 
 import hashlib
-import uuid
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
@@ -107,7 +107,7 @@ class Call:
     async def ask(self, change: Change | Plan, *, repeatable: bool = True) -> web.Response:
         """Record a request, and answer once the driver has carried it out."""
         driver = self.services.driver
-        new = NewRequest(uuid.uuid4().hex, self.caller.name, None, None)
+        new = NewRequest(os.urandom(16).hex(), self.caller.name, None, None)
         if repeatable and (key := self.request.headers.get("Idempotency-Key")) is not None:
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")

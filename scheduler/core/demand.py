@@ -82,13 +82,11 @@ class Demand:
     def head_leaves(self, line: Line) -> None:
         """Call before a line's first job goes. If it was first of all, the next starts to age."""
         account = line.account
-        if account.blocked or len(account.queues) != 1 or line.queue is None:
-            queues = filter(None, (account.queues.lowest(), account.blocked.lowest()))
-            if any(rank(queue.first) < rank(line) for queue in queues):
-                return
-        elif line.queue.lines.lowest() is not line:
-            return
-        self._restart_age(account)
+        first, blocked = account.queues.lowest(), account.blocked and account.blocked.lowest()
+        if blocked and (first is None or rank(blocked.first) < rank(first.first)):
+            first = blocked
+        if first is None or first.lines.lowest() is line:
+            self._restart_age(account)
 
     def _restart_age(self, account: Account) -> None:
         account.waiting_since = self.now

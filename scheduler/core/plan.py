@@ -1,6 +1,7 @@
 """Turns a submission into the rows that stage it, or refuses it."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -26,6 +27,11 @@ ENTRIES_PER_STEP = 250
 
 _decode_job = msgspec.json.Decoder(JobSpec).decode
 _encode = msgspec.json.Encoder().encode
+# All that decides a job's line and size.
+_asked_by = attrgetter(
+    *("cpu", "memory", "gpus", "timeout", "pool", "group", "labels"),
+    *("always_run", "preemptible", "max_attempts", "retries"),
+)
 
 
 class PoolFacts(NamedTuple):
@@ -56,8 +62,8 @@ class Plan:
         raw_jobs = self.spec.jobs
         if len(raw_jobs) > limits.ENTRIES_PER_BATCH:
             raise _too_large(f"{limits.ENTRIES_PER_BATCH:,} entries; use `count`, or split it")
-        _refuse_nul("", msgspec.structs.asdict(self.spec) | {"jobs": None})
-        known: dict[tuple[object, ...], tuple[LineRecord, int, int | None]] = {}
+        _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
+        previous = None
         for index, raw in enumerate(raw_jobs):
             try:
                 job = _decode_job(raw)
@@ -66,14 +72,10 @@ class Plan:
             encoded = _encode(job)
             if job.env or len(encoded) > limits.JOB_SPEC_BYTES or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
-            asked = (
-                (job.cpu, job.memory, job.gpus, job.timeout, job.pool, job.group),
-                (job.always_run, job.preemptible, job.max_attempts, job.retries),
-                job.labels and tuple(job.labels.items()),
-            )
-            if asked not in known:
-                known[asked] = self._classify(f"jobs[{index}]", job)
-            line, memory, timeout = known[asked]
+            asked = _asked_by(job)
+            if asked != previous:
+                line, memory, timeout = self._classify(f"jobs[{index}]", job)
+                previous = asked
             first, count, state = self.n_jobs + 1, job.count, PENDING if job.after else READY
             line.counts[state] += count
             self.n_jobs += count
@@ -103,7 +105,12 @@ class Plan:
             memory = min(memory, MAX_SIZE)
         if job.timeout is not None:
             timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
-        _check_fits(path, job.pool, pool.sizes, Amounts(cpu, memory, job.gpus))
+        asked = Amounts(cpu, memory, job.gpus)
+        for size in pool.sizes:
+            if size.covers(asked):
+                break
+        else:
+            _refuse_size(path, job.pool, pool.sizes, asked)
 
         traits = Traits(
             cpu=cpu,
@@ -158,7 +165,8 @@ def _has_nul(value: object) -> bool:
     return isinstance(value, str) and "\0" in value
 
 
-def _check_fits(path: str, pool: str, sizes: list[Amounts], asked: Amounts) -> None:
+def _refuse_size(path: str, pool: str, sizes: list[Amounts], asked: Amounts) -> None:
+    """Name the resource that no instance has. A pool that has had none refuses nothing."""
     narrowed = ""
     for field, describe in (("cpu", format_cores), ("memory", format_size), ("gpus", str)):
         amount = getattr(asked, field)

@@ -2,12 +2,14 @@
 
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+@lru_cache(maxsize=256)  # All that one turn touches has the same time.
 def format_time(ms: int | None) -> str | None:
     if ms is None:
         return None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 
 _QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([a-zA-Z]*)\s*", re.ASCII)
 
@@ -20,13 +21,14 @@ MAX_SIZE = 2**60
 MAX_DURATION = 3650 * _DURATION_UNITS["d"]
 
 
+@lru_cache(maxsize=256)
 def parse_cpu(value: float | str) -> int:
     return _parse(value, _CPU_UNITS, 'cores, such as 2, 0.25 or "250m"', MAX_CPU, "1000000")
 
 
 def parse_size(value: float | str) -> int:
     text = str(value).lower()
-    if (match := _QUANTITY.fullmatch(text)) and not match[2]:
+    if not text[-1:].isalpha() and (match := _QUANTITY.fullmatch(text)) and not match[2]:
         raise ValueError(f"a bare number is ambiguous; add a unit, as in {match[1]}Gi or 512M")
     return _parse(text, _SIZE_UNITS, "a size, such as 512M, 4G or 4Gi", MAX_SIZE, "1024Pi")
 
@@ -45,10 +47,11 @@ def _parse(
     allow_zero: bool = False,
 ) -> int:
     # Decimal, because 0.07 * 1000 in floating point would round up to 71.
+    amount: Decimal | int
     if not isinstance(value, str) and Decimal(value).is_finite():
         amount = Decimal(str(value)) * units[""]
     elif (match := _QUANTITY.fullmatch(str(value))) and match[2] in units:
-        amount = Decimal(match[1]) * units[match[2]]
+        amount = (int if match[1].isdigit() else Decimal)(match[1]) * units[match[2]]
     else:
         raise ValueError(f"expected {expected}, not {str(value)[:40]!r}")
     if amount < 0 or (amount == 0 and not allow_zero):

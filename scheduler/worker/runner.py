@@ -59,9 +59,10 @@ def signal_descendants(number: int, spared: frozenset[int] = frozenset()) -> lis
     found = [child for child in children.get(os.getpid(), ()) if child[0] not in spared]
     for pid, _ in found:
         found += children.get(pid, ())
-    for group in {group for _, group in found} - {os.getpgrp()}:
+    own_group = os.getpgrp()
+    for target in {pid if group == own_group else -group for pid, group in found}:
         try:  # noqa: SIM105
-            os.killpg(group, number)
+            os.kill(target, number)
         except (ProcessLookupError, PermissionError):  # Gone, or set-uid: wait for it.
             pass
     return [pid for pid, _ in found]
@@ -107,11 +108,49 @@ class Log:
             self.error = f"the log is incomplete: the worker could not write it: {error.strerror}"
 
 
+class Scratch:
+    """Renaming a directory costs the file system far less than making and removing one, so one
+    that a job left as it found it is kept for the next job."""
+
+    def __init__(self) -> None:
+        self._kept: str | None = None
+
+    def make(self, path: str) -> None:
+        kept, self._kept = self._kept, None
+        if kept:
+            os.rename(kept, path)
+        else:
+            os.mkdir(path, 0o700)
+        self._as_made = _describe(path)
+
+    def remove(self, path: str) -> None:
+        try:
+            if _describe(path) == self._as_made and not os.listdir(path):
+                os.rename(path, kept := f"{os.path.dirname(path)}/spare-{os.getpid()}")
+                self._kept = kept
+            else:
+                remove_tree(path)
+        except FileNotFoundError:  # The job removed it.
+            return
+        except (OSError, RecursionError) as failure:
+            print(f"fairq: cannot remove {path}: {failure}", file=sys.stderr)
+
+    def close(self) -> None:
+        if self._kept:
+            remove_tree(self._kept)
+
+
+def _describe(path: str) -> tuple[int, ...]:
+    status = os.lstat(path)
+    return status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_ctime_ns
+
+
 class Runner:
     def __init__(self, grace: float, log_cap: int) -> None:
         self._grace = grace
         self._log_cap = log_cap
         self._worker_alive = True
+        self._scratch = Scratch()
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -131,7 +170,8 @@ class Runner:
                 except OSError:
                     if outcome[3]:
                         os.unlink(order[1])
-                    return
+                    break
+        self._scratch.close()
 
     def _receive(self) -> Order | None:
         size = int.from_bytes(self._read(4))
@@ -151,17 +191,14 @@ class Runner:
     def _run(self, order: Order) -> Outcome:
         scratch, log_path, argv, env, cwd, timeout, identity = order
         try:
-            os.mkdir(scratch, 0o700)
+            self._scratch.make(scratch)
         except OSError as failure:
             return "broken", None, f"cannot make {scratch}: {failure.strerror}"[:1000], 0
         log = Log(log_path, self._log_cap)
         output, job_output = os.pipe()
         error: str | None
         try:
-            try:
-                pid = _spawn(argv, env, cwd or scratch, scratch, identity, job_output)
-            finally:
-                os.close(job_output)
+            pid = _spawn(argv, env, cwd or scratch, scratch, identity, job_output)
         except _CannotExecute as failure:
             log.add(f"fairq: {failure.args[1]}\n".encode(errors="replace"))
             reason, (code, error) = "exited", failure.args
@@ -170,12 +207,11 @@ class Runner:
             reason, code, error = "error", None, f"cannot start{where}: {failure.strerror}"
         else:
             reason, code, error = self._supervise(pid, output, log, timeout)
+        # The writing end stayed open here too, which saves a wake-up when the job closes it.
+        os.close(job_output)
         os.close(output)
         log.close()
-        try:
-            remove_tree(scratch)
-        except (OSError, RecursionError) as failure:
-            print(f"fairq: cannot remove {scratch}: {failure}", file=sys.stderr)
+        self._scratch.remove(scratch)
         return reason, code, (error or log.error or "")[:1000] or None, log.size
 
     def _supervise(
@@ -186,14 +222,12 @@ class Runner:
         reason, status = "", None
         deadline = None if timeout is None else time.monotonic() + timeout
         self._poll.register(output, select.POLLIN)
-        reading = children_left = True
+        children_left = True
         while children_left:
             wait = None if deadline is None else min(max(0, deadline - time.monotonic()), 3600)
             ready = dict(self._poll.poll(None if wait is None else wait * 1000))
             if output in ready:
-                log.add(data := os.read(output, 2**16))
-                if not (reading := bool(data)):
-                    self._poll.unregister(output)
+                log.add(os.read(output, 2**16))
             if self._child_ended in ready:
                 os.read(self._child_ended, 4096)
                 status, children_left = _reap(pid, status)
@@ -210,9 +244,9 @@ class Runner:
             elif overdue and children_left:
                 signal_descendants(signal.SIGKILL)
                 deadline = time.monotonic() + KILL_AGAIN_SECONDS
-        if reading:
-            self._poll.unregister(output)
-            _drain(output, log)
+        if output in dict(self._poll.poll(0)):
+            log.add(os.read(output, 2**20))  # All that a pipe can hold.
+        self._poll.unregister(output)
 
         if reason == "timeout":
             return reason, None, f"timed out after {timeout:g} s"
@@ -255,7 +289,7 @@ def _spawn(
         )
         try:
             return os.posix_spawnp(
-                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=IGNORED
+                argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=IGNORED
             )
         except (FileNotFoundError, ValueError):
             raise _CannotExecute(127, f"{argv[0]}: command not found") from None
@@ -280,15 +314,6 @@ def _reap(pid: int, status: int | None) -> tuple[int | None, bool]:
     except ChildProcessError:
         return status, False
     return status, True
-
-
-def _drain(output: int, log: Log) -> None:
-    """Without waiting, since the job may have handed its output to an unrelated process."""
-    os.set_blocking(output, False)
-    try:  # noqa: SIM105
-        log.add(os.read(output, 2**20))
-    except BlockingIOError:
-        pass
 
 
 def remove_tree(path: str) -> None:
