@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CEILING ?= $(wildcard ../shared/store_ceiling.py)
+TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
 .PHONY: install demo test lint check bench bench-quick
@@ -22,7 +23,7 @@ lint: .venv/installed-dev
 check: lint test
 
 bench: install .venv-peers/installed
-	$(BENCH) --peers .venv-peers/bin/python
+	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))
 
 bench-quick: install
 	$(BENCH) --quick

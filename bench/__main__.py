@@ -23,13 +23,14 @@ def parse_options():
     parser.add_argument("--shapes", nargs="+", help="of the 200,000 jobs: base, users, graph, ...")
     parser.add_argument("--peers", type=Path, help="a Python that has bench/peers.txt installed")
     parser.add_argument("--ceiling", type=Path, help="the script that measures bare SQL")
+    parser.add_argument("--trace", type=Path, help="a cluster's log, for `fairq simulate`")
     parser.add_argument("--out", type=Path, default=Path("bench/results"))
     options = parser.parse_args()
     options.runs = options.runs or (1 if options.quick else 3)
     if not mariadb.is_installed():
         print("MariaDB is not installed: its figures are left out", file=sys.stderr)
         options.only = [name for name in options.only if "mariadb" not in name]
-    for baseline in ("peers", "ceiling"):
+    for baseline in ("peers", "ceiling", "trace"):
         if not getattr(options, baseline):
             print(f"no --{baseline}: the figures that need it are left out", file=sys.stderr)
     return options

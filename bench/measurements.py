@@ -1,5 +1,6 @@
 """Each function makes one run of one piece of work and of its baselines, and names the values."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ from tests.support.processes import FAIRQ
 
 from . import workloads
 from .harness import (
+    HERE,
     add_users,
     assert_succeeded,
     cpu_seconds,
@@ -173,6 +175,19 @@ def command_line(harness):
         }
 
 
+def simulation(harness):
+    if not (trace := harness.options.trace):
+        return {}
+    values = {"bare": seconds_of([sys.executable, HERE / "bare_easy.py", trace])}
+    for policy in ("easy", "fair"):
+        began = time.monotonic()
+        output = subprocess.check_output([FAIRQ, "simulate", trace, "--policy", policy, "--json"])
+        values[policy] = time.monotonic() - began
+        summary = json.loads(output)
+        values |= {f"{policy}_{name}": summary[name] for name in summary.keys() - {"policy"}}
+    return values
+
+
 MEASUREMENTS = {
     "short": short_jobs,
     "chain": chain,
@@ -185,4 +200,5 @@ MEASUREMENTS = {
     "rounds": rounds,
     "idle": idle,
     "cli": command_line,
+    "simulate": simulation,
 }

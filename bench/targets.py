@@ -56,5 +56,6 @@ TARGETS = [
     Target(f"Round 20 of 20,000 jobs{SIMULATED}", "rounds", "last", RATE, "round 1", "first", 0.8),
     Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
     Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),
+    Target("`fairq simulate`", "simulate", "fair", "s", "a bare EASY on lists", "bare", at_most=10),
 ]
 # fmt: on

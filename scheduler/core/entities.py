@@ -42,7 +42,8 @@ class Amounts(NamedTuple):
 
     def minus(self, other: Amounts) -> Amounts:
         """Never below nothing."""
-        return Amounts(*(max(0, have - less) for have, less in zip(self, other, strict=True)))
+        cpu, memory, gpus = self.plus(other.negated())
+        return Amounts(max(0, cpu), max(0, memory), max(0, gpus))
 
     def negated(self) -> Amounts:
         return Amounts(-self.cpu, -self.memory, -self.gpus)

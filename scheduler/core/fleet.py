@@ -44,6 +44,7 @@ class Fleet:
         )
         # A turn changes an instance many times, so it is filed again only before a search.
         self._misfiled: dict[Instance, None] = {}
+        self._most_free_cpu = 0
         self._last_found: tuple[Need, int, Instance] | None = None
 
     def add(self, instance: Instance) -> None:
@@ -89,7 +90,8 @@ class Fleet:
 
     def roomiest(self, need: Need, memory: int) -> Iterator[Instance]:
         """The healthy instances that are large enough for the job, by free cores downwards."""
-        self._refile()
+        if self._misfiled:
+            self._refile()
         with_room = map(reversed, self._by_free_cpu[need.gpus > 0 :])
         full = (i for i in self.instances.values() if i.healthy and i not in self._filed)
         return (i for i in chain(*with_room, full) if could_hold(i, need, memory))
@@ -110,6 +112,8 @@ class Fleet:
                 return instance
         if self._misfiled:
             self._refile()
+        if need.cpu > self._most_free_cpu:
+            return None
         reserved = []
         for index in self._by_free_cpu[need.gpus > 0 :]:
             for instance in index.irange_key((need.cpu, "")):
@@ -130,11 +134,15 @@ class Fleet:
     def _refile(self) -> None:
         for instance in self._misfiled:
             index = self._by_free_cpu[instance.offer.gpus > 0]
+            has_room = instance.free_cpu and len(instance.attempts) < instance.offer.slots
+            place = (instance.free_cpu, instance.name) if has_room and instance.healthy else None
+            if place == self._filed.get(instance):
+                continue
             if instance in self._filed:
                 index.remove(instance)
                 del self._filed[instance]
-            has_room = instance.free_cpu and len(instance.attempts) < instance.offer.slots
-            if has_room and instance.healthy:
-                self._filed[instance] = (instance.free_cpu, instance.name)
+            if place:
+                self._filed[instance] = place
                 index.add(instance)
         self._misfiled.clear()
+        self._most_free_cpu = max((i[-1].free_cpu for i in self._by_free_cpu if i), default=0)

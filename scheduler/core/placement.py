@@ -108,7 +108,7 @@ class _Pass:
                     demand.unblock(need)
         if self.now >= pool.next_review:
             pool.next_review = self.now + pool.review_period
-            waiting = dict.fromkeys((*demand.open, *demand.blocked))
+            waiting = dict.fromkeys((*demand.open.unordered(), *demand.blocked.unordered()))
             for account in waiting:
                 pool.settle(account)
             pool.relieved |= waiting

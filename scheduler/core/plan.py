@@ -64,7 +64,9 @@ class Plan:
             raise _too_large(f"{limits.ENTRIES_PER_BATCH:,} entries; use `count`, or split it")
         _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
         previous = None
-        for index, raw in enumerate(raw_jobs):
+        raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
+        for index in range(len(raw_jobs)):
+            raw = raw_jobs.pop()
             try:
                 job = _decode_job(raw)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -85,7 +87,6 @@ class Plan:
                 self.graph.afters[index] = job.after
             if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1:
                 yield
-        raw_jobs.clear()  # They keep the whole body alive.
         if self.n_jobs > limits.JOBS_PER_BATCH:
             raise _too_large(f"{limits.JOBS_PER_BATCH:,} jobs, and this has {self.n_jobs:,}")
         if self.graph.afters:

@@ -38,6 +38,9 @@ class Ranking(Generic[T]):
             for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
                 heappush(frontier, (heap[child], child))
 
+    def unordered(self) -> Iterator[T]:
+        return iter(self._entries)
+
     def lowest(self) -> T | None:
         heap = self._heap
         while heap:

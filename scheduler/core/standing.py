@@ -114,6 +114,13 @@ class Order:
         for standing in self.top:
             yield from (standing,) if isinstance(standing, Account) else self._members[standing]
 
+    def unordered(self) -> Iterator[Account]:
+        for standing in self.top.unordered():
+            if isinstance(standing, Account):
+                yield standing
+            else:
+                yield from self._members[standing].unordered()
+
     def __contains__(self, account: Account) -> bool:
         return account in (self._members.get(account.team, ()) if account.team else self.top)
 

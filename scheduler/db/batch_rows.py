@@ -10,7 +10,7 @@ from ..model.keys import make_key
 from ..model.states import STAGED
 from .database import Params, Row, Transaction
 
-CHUNK_ROWS = 2_000
+CHUNK_ROWS = 1_000
 CHUNK_BYTES = 2**20
 # From this length, the rows of an array are made by the database.
 LONG_RUN = 32

@@ -82,6 +82,9 @@ class Stager:
             for _ in batch_rows.add_contents(chunk, plan, batch_id):
                 await self._write_chunk(chunk)
             await self._write_chunk(chunk)
+            while plan.entries:  # Freeing a million at once would be a long pause.
+                del plan.entries[-10 * CHUNK_ROWS :]
+                await asyncio.sleep(0)
             request_id = await self.record(request, Submit(batch_id))
         except Exception:
             self.abandoned.append(batch_id)
