@@ -1,4 +1,5 @@
 import gzip
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -110,8 +111,8 @@ def test_every_route_checks_its_caller(shared):
     owner, stranger = shared.user("owner"), shared.user("stranger")
     worker = Api(shared.port, shared.worker_token())
     batch = owner.submit({"command": "true", "labels": {"never": "runs"}})
-    for method, path, access, _ in (route for route in ROUTES if route.access != "anyone"):
-        target = path.removeprefix("/api/v1").format(batch=batch, job=1, name="owner", token="t")
+    for method, path, access, *_ in (route for route in ROUTES if route.access != "anyone"):
+        target = re.sub(r"{(?!batch).*?}", "1", path.removeprefix("/api/v1")).format(batch=batch)
         for token in (None, "wrong"):
             assert Api(shared.port, token).send(method, target).status == 401, path
         if access != "worker":
@@ -119,7 +120,7 @@ def test_every_route_checks_its_caller(shared):
         if access != "user":
             assert stranger.send(method, target).status == 403, path
         if "{batch}" in path:
-            assert stranger.send(method, target).status == 404, path
+            assert stranger.send(method, target, {"jobs": []}).status == 404, path
     assert stranger.send("GET", f"/jobs?batch={batch}").status == 404
     for query in ("all_users=true", "user=owner"):
         assert stranger.get(f"/jobs?{query}")["jobs"] == []

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -135,3 +136,45 @@ def test_the_example_pipeline_runs(shared, tmp_path):
     example = Path("examples/pipeline.yaml").resolve()
     batch = shared.cli("submit", "-f", example, "--wait", cwd=tmp_path, check=True).stdout.strip()
     assert shared.cli("logs", f"{batch}.12").stdout.split() == [str(n * n) for n in range(10)]
+
+
+@pytest.mark.parametrize("command", [["printf", "[%s]", "{}"], ["printf [%s]"], ['printf "[$1]"']])
+def test_each_passes_lines_as_data(shared, tmp_path, command):
+    (tmp_path / "lines").write_text("a b\r\n\r\n$(echo x); 'q\r\n", encoding="utf-8-sig")
+    batch = shared.cli("submit", "--wait", "--each", tmp_path / "lines", "--", *command).stdout
+    assert [shared.admin.log(int(batch), job) for job in (1, 2)] == [b"[a b]", b"[$(echo x); 'q]"]
+    assert '"$1"' in shared.cli("submit", "--each", tmp_path / "lines", "echo {}").stderr
+
+
+def test_completion_offers_what_the_caller_may_see(shared):
+    def offers(line, token):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split(" ")) - 1)}
+        env = shared.client_env(token) | words | {"_FAIRQ_COMPLETE": "complete_bash"}
+        return shared.cli(env=env).stdout.split()
+
+    judy = shared.user("judy")
+    assert offers("fairq show ", judy.token) == []
+    batch = judy.submit()
+    assert offers("fairq cancel ", judy.token) == [str(batch)]
+    assert offers("fairq request show ", judy.token) == [judy.get("/requests")["requests"][0]["id"]]
+    assert offers("fairq submit --pool d", judy.token) == ["default"]
+    assert offers("fairq user token ju", shared.admin.token) == ["judy"]
+
+
+@pytest.mark.parametrize(("command", "shown"), [("top", b"cores in use"), ("wait", b"---] 0/1")])
+def test_live_views_on_a_terminal_end_quietly_at_ctrl_c(shared, command, shown):
+    batch = shared.admin.submit({"command": "true", "labels": {"never": "runs"}})
+    screen, terminal = os.openpty()
+    on_terminal = {"env": shared.client_env(), "stdout": terminal, "stderr": terminal}
+    process = shared.spawn(FAIRQ, command, *[batch] * (command == "wait"), **on_terminal)
+    seen = b""
+    while shown not in seen:
+        seen += os.read(screen, 4096)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+
+
+def test_a_closed_pipe_is_no_error_to_report(shared):
+    batch = shared.admin.run(command="seq 200000")["batch_id"]
+    result = shared.cli("-c", f"{FAIRQ} logs {batch} | head -1", program="/bin/sh")
+    assert (result.stdout, result.stderr) == ("1\n", "")

@@ -17,14 +17,16 @@ from .support.turns import fail_next_commit, open_rig
 
 ENDED = {"Success", "Failed", "Error", "Cancelled"}
 EVENTS = ["submit"] * 3 + ["succeed"] * 5 + ["fail", "time", "freeze", "cancel", "cancel job"]
-EVENTS += ["redial", "restart", "silence", "bad commit"]
+EVENTS += ["add", "add", "redial", "restart", "silence", "bad commit"]
 
 
-def random_batch(random):
+def random_batch(random, earlier=()):
     """Entries, and for each job its parents and whether it is always_run."""
-    entries, jobs, named = [], [], {}
+    entries, jobs, named = [], list(earlier), {}
+    for number, (_, entry) in enumerate(earlier, start=1):
+        named.setdefault(entry["name"], []).append(number)
     for index in range(random.randint(1, 7)):
-        name, count = f"n{index // 2}", random.choice([1, 1, 2, 7])
+        name, count = f"n{len(earlier)}-{index // 2}", random.choice([1, 1, 2, 7])
         choices = [*(other for other in named if other != name), *range(1, len(jobs) + 1)]
         after = random.sample(choices, min(len(choices), random.randint(0, 2)))
         entry = {
@@ -64,6 +66,14 @@ class World:
             self.batches[await rig.submit(*entries, user=user, cancel_after_n_failures=limit)] = (
                 jobs
             )
+        elif event == "add" and batch and not (await rig.batch(batch)).cancelled:
+            entries, jobs = random_batch(random, self.batches[batch])
+            staged = await rig.stage(batch, *entries)
+            await self.happen("succeed")  # Parents may end while the update is staged.
+            await rig.record(staged)
+            await rig.driver.schedule()
+            if len(await rig.states(batch)) == len(jobs):
+                self.batches[batch] = jobs
         elif event in ("succeed", "fail") and worker.running:
             worker.end(random.choice(list(worker.running)), exit_code=int(event == "fail"))
         elif event == "time":
@@ -102,7 +112,7 @@ class World:
         await self.rig.assert_consistent()
         for batch, jobs in self.batches.items():
             span = {"low": make_key(batch), "high": make_key(batch + 1)}
-            rows = await self.rig.database.read("job_page", **span, states=511, limit=100)
+            rows = await self.rig.database.read("job_page", **span, states=511, limit=1000, skip=0)
             states = dict(enumerate(await self.rig.states(batch), start=1))
             for number, ((parents, entry), row) in enumerate(zip(jobs, rows, strict=True), start=1):
                 key, attempts = row[0], row[5]

@@ -24,6 +24,7 @@ PARAMETERS = {
     "high": make_key(3),
     "states": 511,
     "limit": 50,
+    "skip": 0,
 }
 HOT = [
     "pending_requests",
@@ -118,8 +119,7 @@ async def test_concurrent_repeats_make_one_batch(rig, count):
     plans = [plan_of({"command": "x", "count": count}) for _ in range(8)]
     assert len(set(await asyncio.gather(*(rig.record(plan, key="k") for plan in plans)))) == 1
     await rig.settle()
-    while await rig.driver.discard():
-        pass
+    await rig.tidy()
     assert (await rows_in(rig, "batches"), await rows_in(rig, "jobs")) == (1, count)
 
 
@@ -136,8 +136,8 @@ async def test_a_batch_cut_short_is_never_seen_and_is_removed(rig, monkeypatch):
 
     found_at_start = await discarding.staged_batches(rig.database)
     assert found_at_start == [1, 2]
-    while await discarding.discard_slice(rig.database, found_at_start):
-        pass
+    rig.driver.stager.abandoned += found_at_start
+    await rig.tidy()
     assert [await rows_in(rig, t) for t in ("batches", "jobs", "barriers")] == [1, 1, 0]
 
 

@@ -1,5 +1,8 @@
 """The freeze, users, projects, pools and tokens."""
 
+import re
+import secrets
+from collections.abc import Awaitable
 from typing import Annotated, Any
 
 import msgspec
@@ -7,14 +10,16 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from ..db.records import read_settings
+from ..db.staging import NewRequest
 from ..model import requests
 from ..model.clock import format_time
 from ..model.errors import not_found
-from ..model.requests import TokenKind
+from ..model.requests import Answer, TokenKind
 from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, merge
 from ..model.tokens import digest_of, new_token, token_id
-from ..model.views import freeze_view, settings_view
-from .call import Access, Call, Routes
+from ..model.views import FreezeView, freeze_view, settings_view
+from .call import Call, respond
+from .routing import Access, Response, Routes
 
 routes = Routes()
 
@@ -24,79 +29,115 @@ class _FreezeBody(Struct, forbid_unknown_fields=True):
     reason: Annotated[str, Meta(max_length=1000)] | None = None
 
 
-_freeze_decoder = msgspec.json.Decoder(_FreezeBody)
-_patch_decoder = msgspec.json.Decoder(dict[str, Any])
+class Token(Struct):
+    id: str
+    token: str
+
+
+class TokenView(Struct):
+    id: str
+    created_at: str | None
+
+
+class Tokens(Struct):
+    tokens: list[TokenView]
 
 
 @routes.add("GET", "/freeze", "user")
-async def get_freeze(call: Call) -> dict[str, Any]:
+async def get_freeze(call: Call) -> FreezeView:
+    """Whether the scheduler is frozen, by whom, and why."""
     return freeze_view((await read_settings(call.services.database, "freeze", Freeze))["all"])
 
 
 @routes.add("PUT", "/freeze", "admin")
-async def put_freeze(call: Call) -> web.Response:
-    body = await call.json(_freeze_decoder)
+async def put_freeze(call: Call, body: _FreezeBody) -> Annotated[Response, FreezeView]:
+    """Freeze or unfreeze the scheduler."""
     return await call.ask(requests.SetFreeze(body.frozen, body.reason))
 
 
 def _add_settings_routes(
     kind: str,
-    shape: type[Struct],
+    shape: Any,
     readers: Access,
     put: type[requests.PutUser | requests.PutProject | requests.PutPool],
     delete: type[requests.DeleteUser | requests.DeleteProject | requests.DeletePool],
 ) -> None:
-    @routes.add("GET", f"/{kind}s", readers)
+    view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shape,))
+    many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
+    path = f"/{kind}s/{{name}}"
+
+    def ask(call: Call, change: requests.Change) -> Awaitable[web.Response]:
+        return call.ask(change, pool=call.name() if kind == "pool" else None)
+
+    async def visible(call: Call) -> dict[str, dict[str, Any]]:
+        everyone, caller = await read_settings(call.services.database, kind, shape), call.caller
+        return {
+            name: settings_view(name, settings)
+            for name, settings in everyone.items()
+            if kind != "project" or caller.admin or name in (*caller.projects, "default")
+        }
+
+    @routes.add("GET", f"/{kind}s", readers, gives=many)
     async def list_all(call: Call) -> dict[str, Any]:
-        everyone = await read_settings(call.services.database, kind, shape)
-        return {f"{kind}s": [settings_view(*named) for named in everyone.items()]}
+        """All that you may see."""
+        return {f"{kind}s": list((await visible(call)).values())}
 
-    @routes.add("GET", f"/{kind}s/{{name}}", readers)
+    @routes.add("GET", path, readers, gives=view)
     async def get_one(call: Call) -> dict[str, Any]:
-        name, everyone = call.name(), await read_settings(call.services.database, kind, shape)
-        if name not in everyone:
-            raise not_found(f"{kind} {name}")
-        return settings_view(name, everyone[name])
+        """Its settings."""
+        if found := (await visible(call)).get(call.name()):
+            return found
+        raise not_found(f"{kind} {call.name()}")
 
-    @routes.add("PUT", f"/{kind}s/{{name}}", "admin")
-    async def put_one(call: Call) -> web.Response:
-        patch = await call.json(_patch_decoder) if call.request.body_exists else {}
-        merge(shape(), patch)  # Refuse what is invalid in itself before recording it.
-        return await call.ask(put(call.name(), patch))
+    @routes.add("PUT", path, "admin", body=Annotated[dict[str, Any], shape], gives=view)
+    async def put_one(call: Call, body: dict[str, Any]) -> Response:
+        """Create or change it: a field left out stays, and null clears it."""
+        merge(shape(), body)  # Refuse what is invalid in itself before recording it.
+        return await ask(call, put(call.name(), body))
 
-    @routes.add("DELETE", f"/{kind}s/{{name}}", "admin")
-    async def delete_one(call: Call) -> web.Response:
-        return await call.ask(delete(call.name()))
+    @routes.add("DELETE", path, "admin", gives=dict[str, Any])
+    async def delete_one(call: Call) -> Response:
+        """Delete it, unless it has unfinished jobs."""
+        return await ask(call, delete(call.name()))
 
 
 def _add_token_routes(kind: TokenKind) -> None:
     path = f"/{kind}s/{{name}}/tokens"
 
     @routes.add("POST", path, "admin")
-    async def mint(call: Call) -> web.Response:
+    async def mint(call: Call) -> Annotated[Response, Token]:
+        """Make a token. Only this answer has it, so it cannot be repeated or asynchronous."""
         digest = digest_of(token := new_token())
+        request = NewRequest(secrets.token_hex(16), call.caller.name, None, None)
+        request.pool = call.name() if kind == "pool" else None
         change = requests.AddToken(kind, call.name(), token_id(digest), digest)
-        response = await call.ask(change, repeatable=False)
-        if response.status == 201:  # The token itself is in no request and no table.
-            response.body = msgspec.json.encode({"id": change.token_id, "token": token})
+        answer = await call.outcome(await call.services.driver.stager.record(request, change))
+        minted = Answer.of(Token(change.token_id, token), 201)
+        response = respond(minted if answer.status == 201 else answer)
+        response.headers["Fairq-Request-Id"] = request.id
         return response
 
     @routes.add("GET", path, "admin")
-    async def list_tokens(call: Call) -> dict[str, Any]:
+    async def list_tokens(call: Call) -> Tokens:
+        """The ids of the tokens that are in force."""
         if call.name() not in await read_settings(call.services.database, kind, dict):
             raise not_found(f"{kind} {call.name()}")
         rows = await call.services.database.read("tokens_of", kind=kind, owner=call.name())
-        return {"tokens": [{"id": name, "created_at": format_time(at)} for name, at in rows]}
+        return Tokens([TokenView(name, format_time(at)) for name, at in rows])
 
-    @routes.add("DELETE", f"{path}/{{token}}", "admin")
-    async def revoke(call: Call) -> web.Response:
-        token = call.request.match_info["token"][:64]
-        return await call.ask(requests.RevokeToken(kind, call.name(), token))
+    @routes.add("DELETE", f"{path}/{{token}}", "admin", gives=dict[str, Any])
+    async def revoke(call: Call) -> Response:
+        """Revoke a token, by its id."""
+        token = call.request.match_info["token"]
+        if not re.fullmatch("[0-9a-f]{12}", token):  # It may be a token, which no request may hold.
+            raise not_found("token with that id")
+        change = requests.RevokeToken(kind, call.name(), token)
+        return await call.ask(change, pool=call.name() if kind == "pool" else None)
 
 
 _add_settings_routes("user", UserSettings, "admin", requests.PutUser, requests.DeleteUser)
 _add_settings_routes(
-    "project", ProjectSettings, "admin", requests.PutProject, requests.DeleteProject
+    "project", ProjectSettings, "user", requests.PutProject, requests.DeleteProject
 )
 _add_settings_routes("pool", PoolSettings, "user", requests.PutPool, requests.DeletePool)
 _add_token_routes("user")

@@ -2,25 +2,65 @@
 
 import logging
 import time
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ..db.database import StoreError
+from ..model.decoding import decode, explain
 from ..model.errors import Problem
 from ..model.requests import Answer
-from . import administration, batches, export, jobs, logs, status, workers
-from .call import Access, Call, Route, Services, respond
+from . import (
+    administration,
+    batches,
+    export,
+    jobs,
+    logs,
+    openapi,
+    requests,
+    status,
+    submitting,
+    usage,
+    workers,
+)
+from .call import Call, Services, respond
 from .directory import Caller
+from .routing import Access, Query, Route, Routes
 
 log = logging.getLogger(__name__)
 
-ROUTES = [
-    route
-    for module in (batches, jobs, logs, administration, status, export, workers)
-    for route in module.routes
-]
+_own = Routes(prefix="")
+
+
+@_own.add("GET", "/openapi.json", "anyone")
+async def describe(call: Call) -> dict[str, Any]:
+    """This document."""
+    return _description()
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return openapi.describe(ROUTES)
+
+
+_MODULES = (
+    submitting,
+    batches,
+    jobs,
+    logs,
+    requests,
+    administration,
+    status,
+    usage,
+    export,
+    workers,
+)
+ROUTES = [*(route for module in _MODULES for route in module.routes), *_own]
 
 _NOBODY = Caller("user", "", admin=False, token_id="")
 
@@ -29,7 +69,7 @@ def build_app(services: Services) -> web.Application:
     app = web.Application()
     for route in ROUTES:
         app.router.add_route(route.method, route.path, _serve(route, services))
-    app.router.add_route("*", "/{path:.*}", _no_such_route)
+    app.router.add_route("*", r"/{path:[\s\S]*}", _no_such_route)
     return app
 
 
@@ -43,7 +83,8 @@ def _serve(
         began = time.perf_counter()
         try:
             caller = await _authorise(request, access, services)
-            result = await route.handler(Call(request, services, caller))
+            call = Call(request, services, caller)
+            result = await route.handler(call, **await _arguments(call, route))
             return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
         except Exception as error:
             if request.writer.output_size:  # Too late for a status: break the stream off.
@@ -53,6 +94,34 @@ def _serve(
             services.driver.metrics.observe_http(label, time.perf_counter() - began)
 
     return handle
+
+
+async def _arguments(call: Call, route: Route) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    if route.query:
+        given, lists = call.request.query, _list_fields(route.query)
+        fields = {key: given.getall(key) if key in lists else given[key] for key in given}
+        try:
+            arguments["query"] = msgspec.convert(fields, route.query, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise explain(error, b"") from None
+    if route.method != "GET":
+        body = await call.read_body(route.body_limit)
+        if route.body is bytes:
+            arguments["body"] = body
+        elif route.body:
+            empty = b"{}" if route.method == "PUT" else b""
+            arguments["body"] = decode(_decoder(route.body), body.removeprefix(BOM_UTF8) or empty)
+    return arguments
+
+
+_decoder = cache(msgspec.json.Decoder)
+
+
+@cache
+def _list_fields(query: type[Query]) -> set[str]:
+    fields = msgspec.inspect.type_info(query).fields  # type: ignore[attr-defined]
+    return {field.name for field in fields if isinstance(field.type, msgspec.inspect.ListType)}
 
 
 def _problem_for(error: Exception, label: str) -> Problem:

@@ -1,106 +1,149 @@
-"""Submitting, reading and cancelling batches."""
+"""Reading, cancelling and deleting batches and their groups."""
 
-import asyncio
-from typing import Annotated, Any
+from collections import defaultdict
+from typing import Annotated
 
-import msgspec
-from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from ..core.plan import Plan
 from ..db.records import read_batch_views
-from ..model import limits
-from ..model.decoding import parse_field
-from ..model.errors import Problem, invalid
-from ..model.keys import MAX_BATCH_ID
-from ..model.quantities import parse_duration
-from ..model.requests import CancelBatch
-from ..model.specs import BatchSpec, Name
-from ..model.states import COMPLETE, LIVE
-from ..model.views import BatchView
-from .call import Call, PageSize, Routes
+from ..db.search import Where
+from ..model.errors import Problem, invalid, not_found
+from ..model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
+from ..model.specs import CancelChoice, in_group
+from ..model.states import LIVE, STATE_NAMES, UNFINISHED, name_counts
+from ..model.views import BatchView, Cancelled
+from .call import Call, select_fields
+from .listing import ListQuery, Page
+from .routing import Query, Response, Routes, Seconds
 
 routes = Routes()
 
-BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
+BATCH_STATES = ("Running", "Success", "Failed", "Cancelled")
 
-_batch_decoder = msgspec.json.Decoder(BatchSpec)
-
-
-@routes.add("POST", "/batches", "user")
-async def submit(call: Call) -> web.Response:
-    spec = await call.json(_batch_decoder, limits.BODY_BYTES)
-    if spec.project != "default":
-        project = call.services.driver.cluster.projects.get(spec.project)
-        if project is None:
-            raise invalid("project", f"there is no project {spec.project}")
-        if not (call.caller.admin or call.caller.name in project.settings.members):
-            raise Problem(403, "forbidden", f"project: you are not a member of {spec.project}")
-    plan = Plan(spec, await call.services.directory.pools())
-    for _ in plan.build():
-        await asyncio.sleep(0)
-    return await call.ask(plan)
+Changed = Annotated[Response, BatchView]
 
 
-class BatchFilter(Struct, forbid_unknown_fields=True):
-    user: Name | None = None
-    all_users: bool = False
-    unfinished: bool = False
-    limit: PageSize = 100
-
-
-async def newest_batches(
-    call: Call, wanted: BatchFilter, before: int, limit: int
-) -> list[BatchView]:
-    """The caller's own, unless they ask for others and may see them."""
-    database, caller = call.services.database, call.caller
-    user = wanted.user or (None if wanted.all_users and caller.admin else caller.name)
-    if user != caller.name and not caller.admin:
-        return []
-    page = {"before": before, "last_stage": LIVE if wanted.unfinished else COMPLETE, "limit": limit}
-    query = "newest_batches_of_user" if user else "newest_batches"
-    rows = await database.read(query, user=user, **page)
-    return await read_batch_views(database, [batch_id for (batch_id,) in rows])
-
-
-class _BatchQuery(BatchFilter):
-    cursor: BatchId = MAX_BATCH_ID
+class BatchPage(Page):
+    batches: list[BatchView]
 
 
 @routes.add("GET", "/batches", "user")
-async def list_batches(call: Call) -> dict[str, Any]:
-    query = call.query(_BatchQuery)
-    batches = await newest_batches(call, query, query.cursor, query.limit + 1)
-    page = batches[: query.limit]
-    return {"batches": page, "next_cursor": str(page[-1].id) if batches[query.limit :] else None}
+async def list_batches(call: Call, query: ListQuery) -> BatchPage:
+    """Your batches, or those that the filters ask for, newest first."""
+    database, scope = call.services.database, query.scope(call)
+    in_pool = "EXISTS (SELECT 1 FROM job_lines l WHERE l.batch_id = b.id AND l.pool = :pool)"
+    where = (
+        (scope + query.owners())
+        .add(in_pool, pool=query.pool)
+        .add("INSTR(b.name, :name) > 0", name=query.name)
+        .add("b.state IN :states", states=query.state_names(BATCH_STATES))
+        .add("b.stage = :live", live=LIVE if query.unfinished else None)
+        .add_attributes("b", query.attributes)
+    )
+    from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
+    rows = await from_cursor.read(database, "find_batches", limit=query.limit + 1, skip=query.skip)
+    batches = await read_batch_views(database, [row[0] for row in rows[: query.limit]])
+    cursor = str(rows[-1][0]) if rows[query.limit :] else None
+    page = BatchPage(select_fields(batches, BatchView, query.fields), next_cursor=cursor)
+    if query.totals:
+        found: dict[str, int] = dict(await where.read(database, "count_batches"))
+        page.counts, page.total = dict.fromkeys(BATCH_STATES, 0) | found, sum(found.values())
+        page.total_unfiltered = sum(n for _, n in await scope.read(database, "count_batches"))
+    return page
 
 
-class _WaitQuery(Struct, forbid_unknown_fields=True):
-    wait: str = "0"
+class WaitQuery(Query):
+    wait: Seconds = 0
 
 
 @routes.add("GET", "/batches/{batch}", "user")
-async def get_batch(call: Call) -> BatchView:
-    services, loop = call.services, asyncio.get_running_loop()
-    wait = call.query(_WaitQuery).wait
-    seconds = parse_field("wait", lambda text: parse_duration(text, allow_zero=True), wait) / 1000
-    deadline = loop.time() + min(seconds, limits.WAIT_SECONDS)
+async def get_batch(call: Call, query: WaitQuery) -> BatchView:
+    """A batch. `wait` holds the answer until it is complete, or that many seconds are up."""
     batch_id = (await call.batch()).batch_id
-    with services.driver.completed_batches.watch(batch_id) as watch:
-        while True:
-            [batch] = await read_batch_views(services.database, [batch_id])
-            if batch.complete or loop.time() >= deadline:
-                return batch
-            if services.stopping:
-                raise Problem(503, "stopping", "the server is stopping")
-            await watch.wait(deadline - loop.time())
+
+    async def read() -> BatchView:
+        for batch in await read_batch_views(call.services.database, [batch_id]):
+            return batch
+        raise not_found(f"batch {batch_id}")
+
+    with call.services.driver.completed_batches.watch(batch_id) as watch:
+        return await call.hold(watch, read, lambda batch: batch.complete, query.wait)
 
 
-class CancelQuery(Struct, forbid_unknown_fields=True):
+class GroupView(Struct):
+    """Its counts include the groups beneath it."""
+
+    group: str
+    n_jobs: int
+    complete: bool
+    counts: dict[str, int]
+
+
+class Groups(Struct):
+    groups: list[GroupView]
+
+
+@routes.add("GET", "/batches/{batch}/groups", "user")
+async def list_groups(call: Call) -> Groups:
+    """The counts of each group."""
+    batch_id = (await call.batch()).batch_id
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
+    for path, *counts in await call.services.database.read("group_counts", batch=batch_id):
+        while path:
+            totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
+            path = path.rpartition("/")[0]
+    return Groups(
+        [
+            GroupView(path, sum(n), not any(n[state] for state in UNFINISHED), name_counts(n))
+            for path, n in sorted(totals.items(), key=lambda item: item[0].split("/"))
+        ]
+    )
+
+
+class CancelQuery(Query):
     force: bool = False
 
 
 @routes.add("POST", "/batches/{batch}/cancel", "user")
-async def cancel_batch(call: Call) -> web.Response:
-    force = call.query(CancelQuery).force
-    return await call.ask(CancelBatch((await call.batch()).batch_id, force))
+async def cancel_batch(call: Call, query: CancelQuery) -> Changed:
+    """Cancel a batch. `force` includes its always_run jobs."""
+    batch_id = (await call.batch()).batch_id
+    return await call.ask(CancelBatch(batch_id, query.force), batch_id)
+
+
+@routes.add("POST", r"/batches/{batch}/groups/{group:[\s\S]+}/cancel", "user")
+async def cancel_group(call: Call, query: CancelQuery) -> Changed:
+    """Cancel a group, and those beneath it."""
+    batch_id, group = (await call.batch()).batch_id, call.request.match_info["group"]
+    rows = await call.services.database.read("group_counts", batch=batch_id)
+    if not any(in_group(row[0], group) for row in rows):
+        raise not_found(f"group {group[:255]!r} in batch {batch_id}")
+    return await call.ask(CancelGroup(batch_id, group, query.force), batch_id)
+
+
+@routes.add("POST", "/cancel", "user")
+async def cancel_many(
+    call: Call, query: CancelQuery, body: CancelChoice
+) -> Annotated[Response, Cancelled]:
+    """Cancel by ids, name or pool, all of yours, or everyone's."""
+    chosen = (body.batches is not None, body.name, body.pool, body.all, body.all_users)
+    if sum(map(bool, chosen)) != 1:
+        raise invalid("body", "give exactly one of batches, name, pool, all and all_users")
+    if body.all_users and not call.caller.admin:
+        raise Problem(403, "forbidden", "all_users: only an admin may cancel everyone's batches")
+    if body.pool and body.pool not in await call.services.directory.pools():
+        raise not_found(f"pool {body.pool}")
+    for batch_id in body.batches or ():
+        await call.owner_of(batch_id)
+    body.force |= query.force
+    of_everyone = call.caller.admin and bool(body.all_users or body.pool)
+    return await call.ask(CancelMany(body, of_everyone), pool=body.pool)
+
+
+@routes.add("DELETE", "/batches/{batch}", "user")
+async def delete_batch(call: Call) -> Changed:
+    """Cancel a batch, always_run jobs too, and remove it with its logs. Its usage stays."""
+    if answer := await call.repeated():
+        return answer
+    batch_id = (await call.batch()).batch_id
+    return await call.ask(DeleteBatch(batch_id), batch_id)

@@ -1,35 +1,38 @@
-"""One HTTP request as a handler sees it, and the table of routes."""
+"""One HTTP request, as a handler sees it."""
 
+import asyncio
 import hashlib
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 from aiohttp import web
 
+from ..concurrency.signals import Watch
 from ..core.plan import Plan
 from ..db.database import Database
+from ..db.records import read_requests
+from ..db.search import Where
 from ..db.staging import NewRequest
+from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
 from ..model import limits
-from ..model.decoding import decode, explain, parse_field
+from ..model.decoding import parse_field
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ..model.requests import Answer, Change
 from ..model.specs import check_name
 from ..storage.logs import LogStore
+from .admission import Hook
 from .directory import Caller, Directory
 
 T = TypeVar("T")
-Q = TypeVar("Q", bound=msgspec.Struct)
+V = TypeVar("V")
 
 ANSWER_SECONDS = 30
-SMALL_BODY_BYTES = 2**20
-
-PageSize = Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_SIZE)]
-Access = Literal["anyone", "user", "admin", "worker"]
 
 
 @dataclass
@@ -38,8 +41,17 @@ class Services:
     driver: Driver
     logs: LogStore
     directory: Directory
+    callbacks: Callbacks
+    admission_hook: Hook | None = None
     metrics_need_token: bool = False
     stopping: bool = False
+    _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
+
+    def update_lock(self, batch_id: int) -> asyncio.Lock:
+        """Updates of one batch are staged one at a time, so that its ids have no gaps."""
+        return self._update_locks.setdefault(batch_id, asyncio.Lock())
 
 
 class Owner(NamedTuple):
@@ -53,18 +65,11 @@ class Call:
     request: web.Request
     services: Services
     caller: Caller
-    _body: bytes = b""
+    _key: str | None = None
+    _fingerprint: str | None = None
 
-    def query(self, shape: type[Q]) -> Q:
-        given = self.request.query
-        repeated = getattr(shape, "repeated", ())
-        fields = {key: given.getall(key) if key in repeated else given[key] for key in given}
-        try:
-            return msgspec.convert(fields, shape, strict=False)
-        except msgspec.ValidationError as error:
-            raise explain(error, b"") from None
-
-    async def read_body(self, limit: int = SMALL_BODY_BYTES) -> bytes:
+    async def read_body(self, limit: int) -> bytes:
+        """Also notes what an idempotency key is to stand for."""
         pieces, size = [], self.request.content_length or 0
         if size <= limit:
             size = 0
@@ -73,67 +78,105 @@ class Call:
                 size += len(piece)
         if size > limit:
             raise Problem(413, "too_large", f"the body may be at most {limit // 2**20} MiB")
-        self._body = b"".join(pieces)
-        return self._body
-
-    async def json(self, decoder: "msgspec.json.Decoder[T]", limit: int = SMALL_BODY_BYTES) -> T:
-        body = await self.read_body(limit)
-        return decode(decoder, body.removeprefix(b"\xef\xbb\xbf"))
+        body = b"".join(pieces)
+        if (key := self.request.headers.get("Idempotency-Key")) is not None:
+            if not 0 < len(key) <= 255:
+                raise invalid("Idempotency-Key", "must have 1 to 255 characters")
+            self._key = _digest(f"{self.caller.name} {key}")
+            self._fingerprint = _digest(f"{self.request.method} {self.request.raw_path}", body)
+        return body
 
     def name(self) -> str:
         return parse_field("name", check_name, self.request.match_info["name"])
 
-    async def batch(self) -> Owner:
-        """The batch in the path, if the caller may see it."""
-        return await self.visible_batch(self._number("batch", MAX_BATCH_ID))
-
-    async def visible_batch(self, batch_id: int) -> Owner:
-        row = await self.services.database.read_one("batch_owner", id=batch_id)
-        if row is None or not (self.caller.admin or row[0] == self.caller.name):
-            raise not_found(f"batch {batch_id}")
-        return Owner(batch_id, *row)
-
-    async def job(self) -> tuple[Owner, int]:
-        """The batch in the path, and the key that the job has if it exists."""
-        owner = await self.batch()
-        return owner, make_key(owner.batch_id, self._number("job", STRIDE - 1))
-
-    def _number(self, part: str, most: int) -> int:
+    def number(self, part: str, most: int) -> int:
         text = self.request.match_info[part]
         if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
             raise not_found(f"{part} {text[:40]}")
         return int(text)
 
-    async def ask(self, change: Change | Plan, *, repeatable: bool = True) -> web.Response:
-        """Record a request, and answer once the driver has carried it out."""
-        driver = self.services.driver
-        new = NewRequest(os.urandom(16).hex(), self.caller.name, None, None)
-        if repeatable and (key := self.request.headers.get("Idempotency-Key")) is not None:
-            if not 0 < len(key) <= 255:
-                raise invalid("Idempotency-Key", "must have 1 to 255 characters")
-            new.key = _digest(f"{new.user} {key}")
-            new.fingerprint = _digest(f"{self.request.method} {self.request.raw_path}", self._body)
-        self._body = b""
+    async def batch(self) -> Owner:
+        """The batch in the path, if the caller may see it and, unless this is a GET, change it."""
+        return await self.owner_of(self.number("batch", MAX_BATCH_ID))
 
+    async def owner_of(self, batch_id: int) -> Owner:
+        row = await self.services.database.read_one("batch_owner", id=batch_id)
+        if row is None or not self.caller.sees(*row[1:]):
+            raise not_found(f"batch {batch_id}")
+        owner = Owner(*row)
+        if self.request.method != "GET" and not (
+            self.caller.admin or owner.user == self.caller.name
+        ):
+            raise Problem(403, "forbidden", f"only {owner.user} or an admin may change this batch")
+        return owner
+
+    async def job(self) -> tuple[Owner, int]:
+        """The batch in the path, and the key that the job has if it exists."""
+        owner = await self.batch()
+        return owner, make_key(owner.batch_id, self.number("job", STRIDE - 1))
+
+    def new_request(self, batch_id: int | None = None, pool: str | None = None) -> NewRequest:
+        repeats = (self._key, self._fingerprint)
+        return NewRequest(os.urandom(16).hex(), self.caller.name, *repeats, batch_id, pool)
+
+    async def repeated(self) -> web.Response | None:
+        """The answer to a repeat, for changes whose checks would not pass a second time."""
+        first = await self.services.driver.stager.first_with_key(self.new_request())
+        return await self.answer(first) if first else None
+
+    async def ask(
+        self, change: Change | Plan, batch_id: int | None = None, pool: str | None = None
+    ) -> web.Response:
+        """Record a request, and answer once the driver has carried it out."""
+        driver, new = self.services.driver, self.new_request(batch_id, pool)
         with driver.answers.watch(new.id) as watch:
             request_id = await driver.stager.record(new, change)
-            if request_id == new.id:
+            if request_id == new.id and not self._prefers_async:
                 await watch.wait(ANSWER_SECONDS)
-        response = respond(watch.value or await self._stored_answer(request_id))
+        return await self.answer(request_id, watch.value)
+
+    @property
+    def _prefers_async(self) -> bool:
+        return "respond-async" in self.request.headers.get("Prefer", "").lower()
+
+    async def answer(self, request_id: str, known: Answer | None = None) -> web.Response:
+        if self._prefers_async:
+            where = Where().add("r.id = :id", id=request_id)
+            [(_, view)] = await read_requests(self.services.database, where, 1)
+            response = respond(Answer.of(view, 202))
+            response.headers["Location"] = f"/api/v1/requests/{request_id}"
+            response.headers["Preference-Applied"] = "respond-async"
+        else:
+            response = respond(known or await self.outcome(request_id))
         response.headers["Fairq-Request-Id"] = request_id
         return response
 
-    async def _stored_answer(self, request_id: str) -> Answer:
+    async def outcome(self, request_id: str) -> Answer:
+        async def read() -> tuple[int | None, bytes]:
+            [(status, body)] = await self.services.database.read("request_answer", id=request_id)
+            return status, body
+
         with self.services.driver.answers.watch(request_id) as watch:
-            while True:
-                [(status, body)] = await self.services.database.read(
-                    "request_answer", id=request_id
-                )
-                if status is not None:
-                    return Answer(status, body)
-                if self.services.stopping or not await watch.wait(ANSWER_SECONDS):
-                    detail = f"request {request_id} is recorded, but not yet carried out"
-                    return Answer.refusing(Problem(503, "pending", detail))
+            status, body = await self.hold(watch, read, lambda row: row[0], ANSWER_SECONDS)
+        if status is None:
+            raise Problem(503, "pending", f"request {request_id} is recorded, but not yet applied")
+        return Answer(status, body)
+
+    async def hold(
+        self,
+        watch: Watch[V],
+        read: Callable[[], Awaitable[T]],
+        is_done: Callable[[T], object],
+        seconds: float,
+    ) -> T:
+        """Read now, and again at each signal, until it is done or the time is up."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + min(seconds, limits.WAIT_SECONDS)
+        while not is_done(found := await read()) and loop.time() < deadline:
+            if self.services.stopping:
+                raise Problem(503, "stopping", "the server is stopping")
+            await watch.wait(deadline - loop.time())
+        return found
 
 
 def _digest(text: str, body: bytes = b"") -> str:
@@ -152,25 +195,14 @@ def respond(answer: Answer) -> web.Response:
     return response
 
 
-Handler = Callable[[Call], Awaitable[Any]]
-"""Gives a response, or a value to send as JSON."""
-
-
-class Route(NamedTuple):
-    method: str
-    path: str
-    access: Access
-    handler: Handler
-
-
-class Routes(list[Route]):
-    def __init__(self, prefix: str = "/api/v1") -> None:
-        super().__init__()
-        self._prefix = prefix
-
-    def add(self, method: str, path: str, access: Access) -> Callable[[Handler], Handler]:
-        def register(handler: Handler) -> Handler:
-            self.append(Route(method, self._prefix + path, access, handler))
-            return handler
-
-        return register
+def select_fields(items: list[T], shape: type[msgspec.Struct], fields: list[str]) -> list[T]:
+    """Each item with only the named fields, if any are named."""
+    names = [name for text in fields for name in text.split(",")]
+    for name in names:
+        if name not in shape.__struct_fields__:
+            known = ", ".join(shape.__struct_fields__)
+            raise invalid("fields", f"there is no field {name[:40]!r}; there are {known}")
+    if not names:
+        return items
+    pairs = ({name: getattr(item, name) for name in names} for item in items)
+    return [{k: v for k, v in pair.items() if v is not msgspec.UNSET} for pair in pairs]  # type: ignore[misc]

@@ -10,7 +10,7 @@ from ..core.plan import PoolFacts
 from ..db.database import Database
 from ..db.records import read_settings
 from ..model.requests import TokenKind
-from ..model.settings import PoolSettings, UserSettings
+from ..model.settings import PoolSettings, ProjectSettings, UserSettings
 from ..model.tokens import digest_of, token_id
 
 
@@ -21,12 +21,18 @@ class Caller(NamedTuple):
     name: str
     admin: bool
     token_id: str
+    projects: frozenset[str] = frozenset()
+
+    def sees(self, user: str, project: str) -> bool:
+        """Whether what this user has in this project is visible."""
+        return self.admin or user == self.name or project in self.projects
 
 
 class _Known:
     def __init__(self, version: int) -> None:
         self.version = version
         self.callers: dict[str, Caller] = {}
+        self.projects: dict[str, ProjectSettings] | None = None
         self.pools: dict[str, PoolFacts] | None = None
 
 
@@ -50,7 +56,10 @@ class Directory:
                 return None
             kind, owner, _, settings = row
             admin = kind == "user" and msgspec.json.decode(settings, type=UserSettings).admin
-            known.callers[digest] = Caller(kind, owner, admin, token_id(digest))
+            if known.projects is None:
+                known.projects = await read_settings(self._database, "project", ProjectSettings)
+            teams = frozenset(name for name, p in known.projects.items() if owner in p.members)
+            known.callers[digest] = Caller(kind, owner, admin, token_id(digest), teams)
         return known.callers[digest]
 
     async def pools(self) -> dict[str, PoolFacts]:

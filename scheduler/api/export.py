@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -11,7 +12,8 @@ from ..db.database import Database
 from ..model.errors import not_found
 from ..model.specs import Name
 from ..model.states import CANCELLED, SUCCESS
-from .call import Call, Routes
+from .call import Call
+from .routing import Query, Response, Routes
 
 routes = Routes()
 
@@ -19,13 +21,14 @@ JOBS_PER_READ = 1_000
 _STATUS = {SUCCESS: 1, CANCELLED: 5}
 
 
-class _ExportQuery(msgspec.Struct, forbid_unknown_fields=True):
+class _ExportQuery(Query):
     pool: Name = "default"
 
 
 @routes.add("GET", "/admin/swf", "admin")
-async def export(call: Call) -> web.StreamResponse:
-    name, services = call.query(_ExportQuery).pool, call.services
+async def export(call: Call, query: _ExportQuery) -> Annotated[Response, "text/plain"]:
+    """The jobs that have run in a pool, in Standard Workload Format."""
+    name, services = query.pool, call.services
     pool = services.driver.cluster.pools.get(name)
     if pool is None:
         raise not_found(f"pool {name}")

@@ -1,42 +1,40 @@
 """Reading and cancelling jobs."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 import msgspec
-from aiohttp import web
 from msgspec import Meta
 
 from ..core.explain import is_first, why_waiting
 from ..db.database import Row
-from ..db.records import read_batch_views
+from ..db.search import ALL_STATES, JobSearch, Where, read_job
 from ..model.clock import format_time
-from ..model.errors import invalid, not_found
-from ..model.keys import MAX_BATCH_ID, STRIDE, make_key, split_key
+from ..model.errors import not_found
+from ..model.keys import STRIDE, split_key
 from ..model.quantities import cores, parse_cpu, parse_duration
 from ..model.requests import CancelJob
-from ..model.specs import JobSpec
-from ..model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED
-from ..model.views import AttemptView, BatchView, JobView, Waiting
-from .batches import BatchFilter, BatchId, CancelQuery, newest_batches
-from .call import Call, Owner, Routes
+from ..model.specs import BatchId, Group, JobSpec
+from ..model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
+from ..model.views import AttemptView, JobState, JobView, Waiting
+from .batches import CancelQuery
+from .call import Call, Owner, select_fields
+from .listing import ListQuery, Page
+from .routing import Response, Routes
 
 routes = Routes()
 
-BATCHES_PER_READ = 50
-_ALL_STATES = 2 ** len(STATE_NAMES) - 1
-
 
 async def job_row(call: Call, key: int) -> Row:
-    database = call.services.database
-    row = await database.read_one("job_page", low=key, high=key + 1, states=_ALL_STATES, limit=1)
-    if row is None:
-        raise not_found("job {}.{}".format(*split_key(key)))
-    return row
+    if row := await read_job(call.services.database, key):
+        return row
+    raise not_found("job {}.{}".format(*split_key(key)))
 
 
 def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]) -> JobView:
-    key, line, state, cause, memory, attempts, name, pool, started, ended, exit_code, error = row
+    key, line, state, cause, memory, attempts, name, pool, started, ended, exit_code, error = row[
+        :12
+    ]
+    group, attributes = row[12:]
     cluster = call.services.driver.cluster
     alike = (line, state, memory, is_first(cluster, key, line))
     if alike not in reasons:
@@ -49,9 +47,13 @@ def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]
         user=owner.user,
         project=owner.project,
         pool=pool,
+        group=group,
+        attributes=msgspec.json.decode(attributes) if attributes else {},
         state=STATE_NAMES[state],
         exit_code=exit_code if finished and not cause else None,
-        error=("; ".join(filter(None, (CAUSE_TEXTS[cause], error))) or None) if finished else None,
+        error=("; ".join(filter(None, (CAUSE_TEXTS[cause % UNRELEASED], error))) or None)
+        if finished
+        else None,
         n_attempts=attempts,
         started_at=format_time(started),
         finished_at=format_time(ended) if finished else None,
@@ -61,6 +63,7 @@ def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
 async def get_job(call: Call) -> JobView:
+    """A job, with its spec, its attempts, and why it waits."""
     database = call.services.database
     owner, key = await call.job()
     row = await job_row(call, key)
@@ -68,7 +71,7 @@ async def get_job(call: Call) -> JobView:
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
     view.spec = msgspec.structs.asdict(spec) | {
-        "rank": key - origin,
+        "rank": spec.first_rank + key - origin,
         "cpu": cores(parse_cpu(spec.cpu)),
         "memory": row[4] or None,
         "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
@@ -83,62 +86,56 @@ async def get_job(call: Call) -> JobView:
 
 
 @routes.add("POST", "/batches/{batch}/jobs/{job}/cancel", "user")
-async def cancel_job(call: Call) -> web.Response:
-    call.query(CancelQuery)  # A job that is named is cancelled, even if it is always_run.
-    _, key = await call.job()
+async def cancel_job(call: Call, query: CancelQuery) -> Annotated[Response, JobState]:
+    """Cancel one job, even if it is always_run."""
+    owner, key = await call.job()
     await job_row(call, key)
-    return await call.ask(CancelJob(key))
+    return await call.ask(CancelJob(key), owner.batch_id)
 
 
-class _JobQuery(BatchFilter):
-    repeated: ClassVar = ("state",)
+class _JobQuery(ListQuery):
+    batch: Annotated[list[BatchId], Meta(max_length=100)] = []
+    job: Annotated[list[Annotated[int, Meta(ge=1, lt=STRIDE)]], Meta(max_length=1000)] = []
+    group: Group | None = None
 
-    batch: BatchId | None = None
-    state: list[str] = []
-    cursor: Annotated[int, Meta(ge=0, lt=make_key(MAX_BATCH_ID))] = make_key(MAX_BATCH_ID - 1)
+    def search(self, scope: Where) -> JobSearch:
+        names = self.state_names(STATE_NAMES)
+        states = UNFINISHED if self.unfinished else ALL_STATES
+        beneath = "(l.group_path = :group OR INSTR(l.group_path, :beneath) = 1)"
+        return JobSearch(
+            batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch),
+            lines=Where()
+            .add("l.pool = :pool", pool=self.pool)
+            .add(beneath, group=self.group, beneath=f"{self.group}/"),
+            jobs=Where()
+            .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job)
+            .add("INSTR(o.name, :name) > 0", name=self.name)
+            .add_attributes("o", self.attributes),
+            states=[state for state in states if not names or STATE_NAMES[state] in names],
+        )
 
-    def states(self) -> list[int]:
-        names = {name.capitalize() for name in self.state}
-        if unknown := names.difference(STATE_NAMES):
-            known = ", ".join(dict.fromkeys(STATE_NAMES))
-            raise invalid("state", f"expected one of {known}, not {min(unknown)[:40]!r}")
-        states = UNFINISHED if self.unfinished else range(len(STATE_NAMES))
-        return [state for state in states if not names or STATE_NAMES[state] in names]
 
-
-async def _batches(call: Call, query: _JobQuery) -> AsyncIterator[BatchView]:
-    if query.batch is not None:
-        owner = await call.visible_batch(query.batch)
-        if query.user in (None, owner.user):
-            yield (await read_batch_views(call.services.database, [query.batch]))[0]
-        return
-    before = query.cursor // STRIDE + 1
-    while batches := await newest_batches(call, query, before, BATCHES_PER_READ):
-        for batch in batches:
-            yield batch
-        before = batches[-1].id
+class JobPage(Page):
+    jobs: list[JobView]
 
 
 @routes.add("GET", "/jobs", "user")
-async def list_jobs(call: Call) -> dict[str, Any]:
-    """Newest batch first, then by job id. The cursor is the key of the next job."""
-    query = call.query(_JobQuery)
-    states = query.states()
-    jobs: list[JobView] = []
+async def list_jobs(call: Call, query: _JobQuery) -> JobPage:
+    """Your jobs, or those that the filters ask for: newest batch first, then by job id."""
+    for batch_id in query.batch:
+        await call.owner_of(batch_id)
+    database, scope = call.services.database, query.scope(call, names_batches=bool(query.batch))
+    search = query.search(scope)
+    found = await search.page(database, query.cursor, query.skip, query.limit + 1)
     reasons: dict[Row, Waiting | None] = {}
-    async for batch in _batches(call, query):
-        if not any(batch.counts[STATE_NAMES[state]] for state in states):
-            continue
-        rows = await call.services.database.read(
-            "job_page",
-            low=query.cursor if query.cursor // STRIDE == batch.id else make_key(batch.id),
-            high=make_key(batch.id + 1),
-            states=sum(1 << state for state in states),
-            limit=query.limit + 1 - len(jobs),
+    jobs = [_view(call, Owner(*batch), row, reasons) for batch, row in found[: query.limit]]
+    cursor = str(found[-1][1][0]) if found[query.limit :] else None
+    page = JobPage(select_fields(jobs, JobView, query.fields), next_cursor=cursor)
+    if query.totals:
+        counts = await search.counts(database)
+        counts = [count if state in search.states else 0 for state, count in enumerate(counts)]
+        page.counts, page.total = name_counts(counts), sum(counts)
+        page.total_unfiltered = sum(
+            await JobSearch(scope, Where(), Where(), ALL_STATES).counts(database)
         )
-        owner = Owner(batch.id, batch.user, batch.project)
-        jobs += [_view(call, owner, row, reasons) for row in rows]
-        if len(jobs) > query.limit:
-            following = jobs.pop()
-            return {"jobs": jobs, "next_cursor": str(make_key(batch.id, following.job_id))}
-    return {"jobs": jobs, "next_cursor": None}
+    return page

@@ -7,13 +7,14 @@ from io import BytesIO
 from typing import Annotated, BinaryIO
 
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from ..model.errors import Problem, not_found
 from ..model.states import FINISHED, RUNNING
 from ..storage.logs import read_blocks, start_of_tail
-from .call import Call, Routes
+from .call import Call
 from .jobs import job_row
+from .routing import Query, Response, Routes
 
 routes = Routes()
 
@@ -22,7 +23,7 @@ LIVENESS_SECONDS = 30
 _HEADERS = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 
 
-class _LogQuery(Struct, forbid_unknown_fields=True):
+class _LogQuery(Query):
     follow: bool = False
     tail: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     attempt: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
@@ -30,8 +31,8 @@ class _LogQuery(Struct, forbid_unknown_fields=True):
 
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
-async def get_log(call: Call) -> web.StreamResponse:
-    query = call.query(_LogQuery)
+async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
+    """What one attempt wrote, by default the last. It also takes a Range header."""
     _, key = await call.job()
     state, attempts = await _progress(call, key)
     attempt = query.attempt or attempts

@@ -6,27 +6,34 @@ import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
+from ..concurrency.loops import Loop
 from ..db.database import Database
 from ..db.opening import open_database
+from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
+from ..driver.retention import Ages, Retention
 from ..model.clock import now_ms
 from ..model.errors import FairqError
 from ..model.files import write_secret
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
 from ..storage.logs import LogStore
+from .admission import load_hook
 from .app import build_app
 from .call import Services
 from .directory import Directory
+from .submitting import clear_staged_updates
 
 log = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 5
+CHORE_SECONDS = 1
 
 
 @dataclass
@@ -38,6 +45,10 @@ class ServerConfig:
     instance_timeout: float = 60
     metrics_need_token: bool = False
     admin_token: str | None = None
+    admission_hook: str | None = None
+    callback_hosts: list[str] = field(default_factory=list)
+    secret_key_file: Path | None = None
+    ages: Ages = field(default_factory=Ages)
 
 
 @dataclass
@@ -58,6 +69,7 @@ class Server:
 @asynccontextmanager
 async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
     directory = config.directory.resolve()
+    hook = load_hook(config.admission_hook) if config.admission_hook else None
     async with AsyncExitStack() as stack:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         url = config.db or f"sqlite://{directory / 'fairq.db'}"
@@ -68,12 +80,22 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
 
         driver = Driver(database, config.instance_timeout)
         await driver.start()
-        driving = asyncio.create_task(driver.run())
-        stack.push_async_callback(_cancel, driving)
-
         known = Directory(database, lambda: driver.directory_version)
         logs = LogStore(directory / "logs")
-        services = Services(database, driver, logs, known, config.metrics_need_token)
+        key = _secret_key(config.secret_key_file or directory / "secret-key")
+        callbacks = Callbacks(driver, config.callback_hosts, key)
+        services = Services(
+            database, driver, logs, known, callbacks, hook, config.metrics_need_token
+        )
+        loop = partial(Loop, observe=driver.metrics.observe_pass)
+        chores = (
+            loop("retention", Retention(driver, logs, config.ages).step, CHORE_SECONDS),
+            loop("callbacks", callbacks.step, CHORE_SECONDS),
+            loop("staged updates", partial(clear_staged_updates, services), 3600),
+        )
+        driving = asyncio.create_task(driver.run(*chores, callbacks.pool))
+        stack.push_async_callback(_cancel, driving)
+
         runner = web.AppRunner(
             build_app(services), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS
         )
@@ -89,6 +111,14 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         if not config.admin_token:
             log.info("the admin's token is in %s", token_file)
         yield Server(address, token, services, driving)
+
+
+def _secret_key(file: Path) -> bytes:
+    if not file.exists():
+        write_secret(file, f"{new_token()}\n".encode())
+    if key := file.read_bytes().strip():
+        return key
+    raise FairqError(f"{file} is empty: remove it to have a key made")
 
 
 def _listen(host: str, port: int) -> socket.socket:

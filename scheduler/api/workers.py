@@ -3,13 +3,14 @@
 from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from ..driver.links import UNSENT_BYTES, Link
 from ..model.errors import Problem
 from ..model.keys import STRIDE
 from ..model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, REPORT_BYTES, LogReceipt
-from .call import Call, Routes
+from .call import Call
+from .routing import Query, Routes
 
 routes = Routes()
 
@@ -30,17 +31,16 @@ async def connect(call: Call) -> web.WebSocketResponse:
     return socket
 
 
-class _LogPiece(Struct):
+class _LogPiece(Query):
     job: int
     attempt: int
     offset: Annotated[int, Meta(ge=0)]
     final: bool
 
 
-@routes.add("PUT", "/worker/logs", "worker")
-async def put_log(call: Call) -> LogReceipt:
-    piece, driver = call.query(_LogPiece), call.services.driver
-    data = await call.read_body(LOG_CHUNK_BYTES)
+@routes.add("PUT", "/worker/logs", "worker", LOG_CHUNK_BYTES)
+async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
+    piece, driver = query, call.services.driver
     if driver.stale:
         raise Problem(503, "unavailable", "the driver is loading")
     batch = driver.cluster.batches.get(piece.job // STRIDE)
@@ -50,6 +50,6 @@ async def put_log(call: Call) -> LogReceipt:
         call.caller.name,
     ):
         raise Problem(409, "not_running", "that attempt is not running in this token's pool")
-    size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)
+    size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, body, piece.final)
     driver.changed_jobs.send(piece.job)
     return LogReceipt(size, followed=driver.changed_jobs.is_watched(piece.job))

@@ -1,15 +1,28 @@
 """Arguments that several commands take."""
 
 import re
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from typer import Argument, Option
 
 from ..client.connection import Connection
-from ..client.login import current_login
+from ..client.login import Login, current_login
 from ..model.errors import FairqError
+from . import completion
+
+# A server that has never answered is more likely absent than restarting.
+FIRST_CONTACT_SECONDS = 2
+
+Batch = Annotated[int, Argument(autocompletion=completion.batches, show_default=False)]
+UserName = Annotated[str | None, Option(help="This user's.", autocompletion=completion.users)]
+ProjectName = Annotated[str | None, Option(help="The project.", autocompletion=completion.projects)]
+PoolName = Annotated[str | None, Option(help="The pool.", autocompletion=completion.pools)]
+Limit = Annotated[int, Option(min=1, help="Show at most this many.")]
+Async = Annotated[bool, Option("--async", help="Print the request's id, and do not wait for it.")]
 
 
-def connect() -> Connection:
-    return Connection(current_login())
+def connect(login: Login | None = None) -> Connection:
+    return Connection(login or current_login(), at_first=FIRST_CONTACT_SECONDS)
 
 
 class Target(NamedTuple):
@@ -35,5 +48,5 @@ def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
-def given(**options: object) -> dict[str, object]:
+def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, {})}

@@ -5,18 +5,17 @@ import sys
 import typer
 
 from ..model.errors import FairqError, Problem
-from . import operating, serving, simulating, submitting, watching
+from . import changing, operating, reporting, serving, simulating, submitting, watching
 from .output import print_json, say
 
 app = typer.Typer(
     name="fairq",
     help="A fair-share batch job scheduler. Start with `fairq up`.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (serving, submitting, watching, operating, simulating):
+for _module in (serving, submitting, watching, changing, reporting, operating, simulating):
     app.add_typer(_module.commands)
 
 

@@ -1,17 +1,18 @@
-"""The commands about the cluster as a whole: shares, the freeze, users, projects and pools."""
+"""The commands about the cluster as a whole: the freeze, users, projects and pools."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 from typer import Argument, Option
 
-from ..client.connection import Connection
 from ..client.login import Login, check_token, check_url, save_login
+from ..model.decoding import parse_field
 from ..model.quantities import format_size
-from .arguments import connect, given
-from .output import AsJson, local_time, print_json, print_table, report, say
+from . import completion
+from .arguments import Async, PoolName, connect, given, parse_pairs
+from .output import AsJson, local_time, print_json, print_table, report, report_change
 
 commands = typer.Typer()
 users = typer.Typer(help="Users and their tokens.", no_args_is_help=True)
@@ -24,6 +25,9 @@ for _name, _group in _GROUPS.items():
     commands.add_typer(_group, name=_name)
 
 Name = Annotated[str, Argument(show_default=False)]
+User = Annotated[str, Argument(autocompletion=completion.users, show_default=False)]
+Project = Annotated[str, Argument(autocompletion=completion.projects, show_default=False)]
+Pool = Annotated[str, Argument(autocompletion=completion.pools, show_default=False)]
 Weight = Annotated[float | None, Option(help="The share, against others'.")]
 MaxCores = Annotated[str | None, Option(help="The most to hold at once, in all pools.")]
 Clear = Annotated[list[str] | None, Option(help="A setting to put back to its default.")]
@@ -37,49 +41,34 @@ def login(
 ) -> None:
     """Save a server and a token for the other commands."""
     saved = Login(check_url(url), check_token(token))
-    user = Connection(saved).call("GET", "/me")
+    user = connect(saved).get("/me")
     save_login(saved)
     report(user, as_json, f"logged in to {saved.url} as {user['name']}")
 
 
 @commands.command()
-def shares(
-    pool: Annotated[str, Option(help="The pool.")] = "default", as_json: AsJson = False
-) -> None:
-    """Show the cores that each user holds, asks for, deserves, and has recently held."""
-    answer = connect().call("GET", "/shares", pool=pool)
-    if as_json:
-        print_json(answer)
-    elif answer["users"]:
-        columns = ("running_cores", "ready_cores", "fair_cores", "recent_cores")
-        rows = [
-            (u["user"], u["project"], f"{u['weight']:g}", *(u[c] for c in columns))
-            for u in answer["users"]
-        ]
-        print_table(("USER", "PROJECT", "WEIGHT", "RUNNING", "READY", "FAIR", "RECENT"), rows)
-    else:
-        say(f"no one has work in pool {pool}, which has {answer['cores']} cores")
-
-
-@commands.command()
 def freeze(
     reason: Annotated[str | None, Option(help="Shown on every job that waits.")] = None,
+    no_wait: Async = False,
     as_json: AsJson = False,
 ) -> None:
     """Start no more jobs. Running ones go on, and submissions queue."""
-    answer = connect().call("PUT", "/freeze", {"frozen": True, "reason": reason})
-    report(answer, as_json, "frozen: no job starts until `fairq unfreeze`")
+    answer = connect().change(
+        "PUT", "/freeze", {"frozen": True, "reason": reason}, wait=not no_wait
+    )
+    report_change(answer, no_wait, as_json, "frozen: no job starts until `fairq unfreeze`")
 
 
 @commands.command()
-def unfreeze(as_json: AsJson = False) -> None:
+def unfreeze(no_wait: Async = False, as_json: AsJson = False) -> None:
     """Start jobs again."""
-    report(connect().call("PUT", "/freeze", {"frozen": False}), as_json, "unfrozen")
+    answer = connect().change("PUT", "/freeze", {"frozen": False}, wait=not no_wait)
+    report_change(answer, no_wait, as_json, "unfrozen")
 
 
 @users.command("set")
 def set_user(
-    name: Name,
+    name: User,
     weight: Weight = None,
     max_cores: MaxCores = None,
     is_admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
@@ -94,23 +83,34 @@ def set_user(
 
 @projects.command("set")
 def set_project(
-    name: Name,
+    name: Project,
     member: Annotated[list[str] | None, Option(help="Repeat it; replaces the members.")] = None,
+    budget: Annotated[float | None, Option(help="The most that its jobs may cost.")] = None,
     weight: Weight = None,
     max_cores: MaxCores = None,
     clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a project, or change one."""
-    _put("project", name, given(members=member, weight=weight, max_cores=max_cores), clear, as_json)
+    _put(
+        "project",
+        name,
+        given(members=member, budget=budget, weight=weight, max_cores=max_cores),
+        clear,
+        as_json,
+    )
 
 
 @pools.command("set")
 def set_pool(
-    name: Name,
+    name: Pool,
     memory_per_core: Annotated[str | None, Option(help="For jobs that name no memory.")] = None,
     shared_filesystem: Annotated[
         bool | None, Option(help="Whether its workers see users' directories.", show_default=False)
+    ] = None,
+    rate: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COST", help="core_hour, gib_hour or gpu_hour; replaces all rates."),
     ] = None,
     half_life: Annotated[str | None, Option(help="Of recent usage; 0 ignores it.")] = None,
     starvation_age: Annotated[
@@ -132,6 +132,8 @@ def set_pool(
         reservation_timeout=reservation_timeout,
         max_reserved=max_reserved,
     )
+    rates = {k: parse_field("--rate", float, v) for k, v in parse_pairs("--rate", rate).items()}
+    patch |= given(rates=rates)
     _put("pool", name, patch, clear, as_json)
 
 
@@ -143,13 +145,19 @@ def _put(
     kind: str, name: str, patch: dict[str, object], clear: list[str] | None, as_json: bool
 ) -> None:
     cleared = {setting.replace("-", "_"): None for setting in clear or ()}
-    report(connect().call("PUT", _path(kind, name), cleared | patch), as_json, f"set {kind} {name}")
+    report(
+        connect().change("PUT", _path(kind, name), cleared | patch), as_json, f"set {kind} {name}"
+    )
+
+
+def _named(kind: str) -> Any:
+    return Argument(autocompletion=getattr(completion, f"{kind}s"), show_default=False)
 
 
 def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]) -> None:
     @group.command("list", help=f"List the {kind}s.")
     def list_all(as_json: AsJson = False) -> None:
-        answer = connect().call("GET", _path(kind))
+        answer = connect().get(_path(kind))
         if as_json:
             print_json(answer)
         else:
@@ -157,22 +165,22 @@ def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]
             print_table([column.upper() for column in columns], rows)
 
     @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
-    def delete(name: Name, as_json: AsJson = False) -> None:
-        report(connect().call("DELETE", _path(kind, name)), as_json, f"deleted {kind} {name}")
+    def delete(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
+        report(connect().change("DELETE", _path(kind, name)), as_json, f"deleted {kind} {name}")
 
 
 def _add_token_commands(group: typer.Typer, kind: str) -> None:
     @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
-    def token(name: Name, as_json: AsJson = False) -> None:
-        answer = connect().call("POST", _path(kind, name, "tokens"))
+    def token(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
+        answer = connect().change("POST", _path(kind, name, "tokens"))
         if as_json:
             print_json(answer)
         else:
             print(answer["token"])
 
     @group.command(help=f"List the ids of a {kind}'s tokens.")
-    def tokens(name: Name, as_json: AsJson = False) -> None:
-        answer = connect().call("GET", _path(kind, name, "tokens"))
+    def tokens(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
+        answer = connect().get(_path(kind, name, "tokens"))
         if as_json:
             print_json(answer)
         else:
@@ -180,24 +188,22 @@ def _add_token_commands(group: typer.Typer, kind: str) -> None:
             print_table(("ID", "CREATED"), rows)
 
     @group.command(help="Revoke a token, by its id.")
-    def revoke(name: Name, token_id: Name, as_json: AsJson = False) -> None:
-        answer = connect().call("DELETE", _path(kind, name, "tokens", token_id))
+    def revoke(name: Annotated[str, _named(kind)], token_id: Name, as_json: AsJson = False) -> None:
+        answer = connect().change("DELETE", _path(kind, name, "tokens", token_id))
         report(answer, as_json, f"revoked token {token_id}")
 
 
 _add_common_commands(users, "user", ("name", "weight", "max_cores", "admin", "unix_user"))
-_add_common_commands(projects, "project", ("name", "weight", "max_cores", "members"))
+_add_common_commands(projects, "project", ("name", "weight", "max_cores", "budget", "members"))
 _add_common_commands(pools, "pool", ("name", "half_life", "memory_per_core", "shared_filesystem"))
 _add_token_commands(users, "user")
 _add_token_commands(pools, "pool")
 
 
 @instances.command("list")
-def list_instances(
-    pool: Annotated[str | None, Option(help="Only this pool's.")] = None, as_json: AsJson = False
-) -> None:
+def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
     """List the instances, and the last ones that went."""
-    answer = connect().call("GET", "/instances", pool=pool)
+    answer = connect().get("/instances", pool=pool)
     if as_json:
         print_json(answer)
         return
@@ -215,7 +221,7 @@ def list_instances(
 @admin.command()
 def check(as_json: AsJson = False) -> None:
     """Recount everything. Exits 0 only if all agrees."""
-    answer = connect().call("GET", "/admin/check")
+    answer = connect().get("/admin/check")
     if as_json:
         print_json(answer)
     else:
@@ -224,6 +230,6 @@ def check(as_json: AsJson = False) -> None:
 
 
 @admin.command()
-def export_swf(pool: Annotated[str, Option(help="The pool.")] = "default") -> None:
+def export_swf(pool: PoolName = None) -> None:
     """Print the jobs that have run in a pool, as a log for `fairq simulate`."""
     sys.stdout.buffer.writelines(connect().download("/admin/swf", pool=pool))

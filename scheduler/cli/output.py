@@ -4,10 +4,12 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
+
+BAR_WIDTH = 30
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -38,6 +40,21 @@ def report(value: object, as_json: bool, message: str) -> None:
         print_json(value)
     else:
         say(message)
+
+
+def report_change(answer: dict[str, Any], is_request: bool, as_json: bool, message: str) -> None:
+    if is_request and not as_json:
+        print(answer["id"])
+    else:
+        report(answer, as_json, message)
+
+
+def show_progress(label: str, done: int, total: int, last: bool) -> None:
+    """A bar on a terminal, redrawn in place. It is wiped after the `last` call."""
+    if sys.stderr.isatty():
+        bar = ("#" * (BAR_WIDTH * done // (total or 1))).ljust(BAR_WIDTH, "-")
+        line = "" if last else f"{label} [{bar}] {done:,}/{total:,}"
+        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

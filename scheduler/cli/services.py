@@ -4,12 +4,14 @@ import asyncio
 import logging
 import os
 import uuid
+from functools import partial
 from pathlib import Path
 
 from ..api.server import Server, ServerConfig, own_token, run_server
 from ..client.login import Login, check_token, save_login
 from ..concurrency.process import run_service
 from ..db.staging import NewRequest
+from ..driver.retention import Ages
 from ..model.decoding import parse_field
 from ..model.files import state_directory
 from ..model.quantities import parse_duration
@@ -31,7 +33,18 @@ def _server_config(flags: Flags) -> ServerConfig:
         instance_timeout=timeout / 1000,
         metrics_need_token=flags["metrics_auth"],
         admin_token=check_token(token) if token else None,
+        admission_hook=flags["admission_hook"],
+        callback_hosts=list(flags["callback_host"] or ()),
+        secret_key_file=flags["secret_key_file"] and Path(flags["secret_key_file"]),
+        ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
     )
+
+
+def _age(flags: Flags, what: str) -> int | None:
+    text = flags[f"keep_{what}"]
+    parse = partial(parse_duration, allow_zero=True)
+    age = parse_field(f"--keep-{what}", parse, text.removeprefix("-"))
+    return None if text.startswith("-") else age
 
 
 def server(flags: Flags) -> None:

@@ -34,7 +34,7 @@ def _load_config(context: typer.Context, path: Path | None) -> Path | None:
             raise FairqError(f"{path}: there is no setting {key}")
         if isinstance(value, dict):
             value = [f"{label}={text}" for label, text in value.items()]
-        if name in ("url", "label"):
+        if name in ("url", "label", "callback_host"):
             context.default_map[name] = value if isinstance(value, list) else [value]
         else:
             context.default_map[name] = str(value)
@@ -53,6 +53,15 @@ Port = Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)]
 Db = Annotated[str | None, _flag("db", "mysql://user:password@host:port/name; else SQLite.")]
 InstanceTimeout = Annotated[str, _flag("instance-timeout", "When a silent worker is given up.")]
 MetricsAuth = Annotated[bool, _flag("metrics-auth", "Ask for a user's token on /metrics.")]
+Hook = Annotated[str | None, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")]
+CallbackHost = Annotated[
+    list[str] | None, _flag("callback-host", "Allow callbacks to it; may repeat.")
+]
+KeyFile = Annotated[Path | None, _flag("secret-key-file", "Signs callbacks; in --dir by default.")]
+KeepRequests = Annotated[str, _flag("keep-requests", "For this long; negative keeps for ever.")]
+KeepBatches = Annotated[str, _flag("keep-batches", "For this long after they have ended.")]
+KeepLogs = Annotated[str, _flag("keep-logs", "For this long after their batch has ended.")]
+KeepUploads = Annotated[str, _flag("keep-uploads", "An unfinished one, after its last chunk.")]
 
 Cores = Annotated[str | None, _flag("cores", "Cores to offer; all by default.")]
 Memory = Annotated[str | None, _flag("memory", "Memory to offer; all by default.")]
@@ -79,6 +88,13 @@ def up(
     db: Db = None,
     instance_timeout: InstanceTimeout = "60s",
     metrics_auth: MetricsAuth = False,
+    admission_hook: Hook = None,
+    callback_host: CallbackHost = None,
+    secret_key_file: KeyFile = None,
+    keep_requests: KeepRequests = "30d",
+    keep_batches: KeepBatches = "-1",
+    keep_logs: KeepLogs = "-1",
+    keep_uploads: KeepUploads = "1d",
     cores: Cores = None,
     memory: Memory = None,
     gpus: Gpus = None,
@@ -105,6 +121,13 @@ def server(
     db: Db = None,
     instance_timeout: InstanceTimeout = "60s",
     metrics_auth: MetricsAuth = False,
+    admission_hook: Hook = None,
+    callback_host: CallbackHost = None,
+    secret_key_file: KeyFile = None,
+    keep_requests: KeepRequests = "30d",
+    keep_batches: KeepBatches = "-1",
+    keep_logs: KeepLogs = "-1",
+    keep_uploads: KeepUploads = "1d",
 ) -> None:
     """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
     from . import services

@@ -9,10 +9,12 @@ import typer
 from typer import Argument, Option
 
 from ..client.connection import Connection, Json
+from ..client.upload import send_jobs
 from ..model.errors import FairqError
-from .arguments import connect, given, parse_pairs
-from .output import AsJson, print_json, say
-from .watching import follow_job, wait_for
+from .arguments import Async, PoolName, ProjectName, connect, given, parse_pairs
+from .each import jobs_for_each
+from .output import AsJson, print_json, say, show_progress
+from .watching import announce_wait, copy, wait_for
 
 commands = typer.Typer()
 
@@ -27,7 +29,6 @@ Name = Annotated[str | None, Option(help="A label for the batch and its jobs.")]
 Cpu = Annotated[str | None, Option(help="Cores for each job: 2, 0.25 or 250m. One by default.")]
 Memory = Annotated[str | None, Option(help="Memory for each job, such as 512M or 4Gi.")]
 Gpus = Annotated[int | None, Option(help="GPUs for each job.")]
-Pool = Annotated[str | None, Option(help="The pool to run in.")]
 Timeout = Annotated[str | None, Option(help="How long a job may run, such as 90s or 2h.")]
 Retries = Annotated[int | None, Option(help="Extra tries after a non-zero exit.")]
 Cwd = Annotated[str | None, Option(help="The directory to run in.")]
@@ -35,11 +36,21 @@ Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable;
 Label = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="A label that the instance must have.")
 ]
-Project = Annotated[str | None, Option(help="The project to count it against.")]
 Preemptible = Annotated[bool, Option("--preemptible", help="It may be stopped and queued again.")]
 Priority = Annotated[int | None, Option(help="Orders your own batches, higher first.")]
 
-_JOB_OPTIONS = ("name", "cpu", "memory", "gpus", "pool", "timeout", "retries", "cwd", "count")
+_JOB_OPTIONS = (
+    "name",
+    "cpu",
+    "memory",
+    "gpus",
+    "pool",
+    "timeout",
+    "retries",
+    "cwd",
+    "count",
+    "group",
+)
 
 
 @commands.command(context_settings=_COMMAND_LAST)
@@ -49,19 +60,30 @@ def submit(
     file: Annotated[
         Path | None, Option("--file", "-f", help="A batch in YAML or JSON; - reads stdin.")
     ] = None,
+    each: Annotated[
+        Path | None,
+        Option(help='A job for each line of this file, which is {}, "$1" or the last argument.'),
+    ] = None,
+    to: Annotated[int | None, Option(help="Add the jobs to this batch.")] = None,
+    after: Annotated[list[str] | None, Option(help="With --to: a job's id or name.")] = None,
+    group: Annotated[str | None, Option(help="A path, such as qc/chr1.")] = None,
+    attribute: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Of the batch.")
+    ] = None,
+    no_wait: Async = False,
     name: Name = None,
     count: Annotated[int | None, Option(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
     cpu: Cpu = None,
     memory: Memory = None,
     gpus: Gpus = None,
-    pool: Pool = None,
+    pool: PoolName = None,
     timeout: Timeout = None,
     retries: Retries = None,
     cwd: Cwd = None,
     env: Env = None,
     label: Label = None,
     priority: Priority = None,
-    project: Project = None,
+    project: ProjectName = None,
     preemptible: Preemptible = False,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
@@ -69,18 +91,30 @@ def submit(
     """Submit a command or a batch file, and print the batch's id.
 
     For example: fairq submit --count 10 --cpu 2 -- './align.sh $FAIRQ_RANK'
+
+    Or, for each line of a file: fairq submit --each samples.txt -- gzip -9 {}
     """
+    if wait and no_wait:
+        raise FairqError("give --wait or --async, not both")
     job = _job_from(context.params)
+    if after:
+        job["after"] = [int(parent) if parent.isdecimal() else parent for parent in after]
     if file is None:
-        batch: Json = {"jobs": [_with_command(job)]}
-    elif extra := sorted(job.keys() - {"name"}):
-        raise FairqError(f"with --file, set {' and '.join(extra)} in the file")
+        job = _with_command(job)
+        batch: Json = {"jobs": jobs_for_each(job, each) if each else [job]}
+    elif extra := sorted(job.keys() - {"name"}) + ["each"] * bool(each):
+        raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
     else:
         from .batch_file import read_batch  # Importing YAML would slow every other command.
 
         batch = read_batch(file)
+    batch |= given(
+        priority=priority, project=project, attributes=parse_pairs("--attribute", attribute)
+    )
+    if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
+        raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server = connect()
-    submitted = _submit(server, batch | given(name=name, priority=priority, project=project))
+    submitted = _submit(server, batch | given(name=name), to, wait=not no_wait)
     if not as_json:
         print(submitted["id"], flush=True)
     if wait:
@@ -97,14 +131,14 @@ def run(
     cpu: Cpu = None,
     memory: Memory = None,
     gpus: Gpus = None,
-    pool: Pool = None,
+    pool: PoolName = None,
     timeout: Timeout = None,
     retries: Retries = None,
     cwd: Cwd = None,
     env: Env = None,
     label: Label = None,
     priority: Priority = None,
-    project: Project = None,
+    project: ProjectName = None,
     preemptible: Preemptible = False,
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
@@ -118,11 +152,13 @@ def run(
     batch = {"jobs": [_with_command(_job_from(context.params))]}
     batch_id = _submit(server, batch | given(name=name, priority=priority, project=project))["id"]
     try:
-        job = follow_job(server, batch_id, 1, sys.stderr.buffer if as_json else sys.stdout.buffer)
+        announce_wait(server, batch_id, 1)
+        copy(server.follow(batch_id, 1), sys.stderr.buffer if as_json else sys.stdout.buffer)
     except (KeyboardInterrupt, BrokenPipeError):
-        connect().call("POST", f"/batches/{batch_id}/cancel")
+        connect().change("POST", f"/batches/{batch_id}/cancel")
         say(f"cancelled batch {batch_id}")
         raise
+    job = server.get(f"/batches/{batch_id}/jobs/1")
     if as_json:
         print_json(job)
     if job["error"]:
@@ -147,9 +183,9 @@ def _with_command(job: Json) -> Json:
     return job
 
 
-def _submit(server: Connection, batch: Json) -> Json:
+def _submit(server: Connection, batch: Json, to: int | None = None, wait: bool = True) -> Json:
     """Where the pool shares our file system, jobs start from our directory and PATH."""
-    shared = [p["name"] for p in server.call("GET", "/pools")["pools"] if p["shared_filesystem"]]
+    shared = [p["name"] for p in server.get("/pools")["pools"] if p["shared_filesystem"]]
     here, path = os.getcwd(), {"PATH": os.environ.get("PATH", os.defpath)}
     for job in batch["jobs"]:
         if isinstance(job, dict) and job.get("pool", "default") in shared:
@@ -158,4 +194,9 @@ def _submit(server: Connection, batch: Json) -> Json:
                 job["cwd"] = os.path.join(here, cwd) if cwd else here
             if isinstance(env := job.get("env") or {}, dict):
                 job["env"] = path | env
-    return server.call("POST", "/batches", batch)
+    jobs = batch.pop("jobs")
+    return send_jobs(server, jobs, to or batch, _show_upload, wait=wait)
+
+
+def _show_upload(sent: int, total: int) -> None:
+    show_progress("uploading", sent, total, last=sent == total)

@@ -1,4 +1,4 @@
-"""The commands that show batches and jobs, wait for them, and cancel them."""
+"""The commands that show batches and jobs, and wait for them."""
 
 import shlex
 import sys
@@ -15,58 +15,92 @@ from ..model.decoding import parse_field
 from ..model.errors import FairqError
 from ..model.quantities import format_size, parse_duration
 from ..model.states import FINISHED, STATE_NAMES
-from .arguments import Target, connect
-from .output import AsJson, describe_counts, local_time, plain, print_json, print_table, report, say
+from . import completion
+from .arguments import Limit, PoolName, ProjectName, Target, UserName, connect
+from .output import (
+    AsJson,
+    describe_counts,
+    local_time,
+    plain,
+    print_json,
+    print_table,
+    report,
+    say,
+    show_progress,
+)
 
 commands = typer.Typer()
 
-_ENDED = [STATE_NAMES[state] for state in FINISHED]
+REDRAW_SECONDS = 1
 
-BatchOrJob = Annotated[str, Argument(metavar="BATCH[.JOB]", show_default=False)]
-User = Annotated[str | None, Option(help="Those of this user.")]
+BatchOrJob = Annotated[
+    str, Argument(metavar="BATCH[.JOB]", autocompletion=completion.batches, show_default=False)
+]
+NamePart = Annotated[str | None, Option(help="With this in their name.")]
+State = Annotated[list[str] | None, Option(help="In this state; may repeat.")]
+Attribute = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="With it; may repeat.")]
 AllUsers = Annotated[bool, Option("--all-users", help="Everyone's that you may see.")]
 Unfinished = Annotated[bool, Option("--unfinished", help="Only those that have not ended.")]
-Limit = Annotated[int, Option(min=1, help="Show at most this many.")]
 
 
 @commands.command("list")
 def list_batches(
-    user: User = None,
+    context: typer.Context,
+    name: NamePart = None,
+    state: State = None,
+    attribute: Attribute = None,
+    user: UserName = None,
+    project: ProjectName = None,
+    pool: PoolName = None,
     all_users: AllUsers = False,
     unfinished: Unfinished = False,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List your batches, newest first."""
-    filters = {"user": user, "all_users": all_users, "unfinished": unfinished}
-    if batches := _listed("batches", limit, filters, as_json):
-        rows = [
-            (b["id"], b["name"], b["user"], b["state"], local_time(b["created_at"]), _progress(b))
-            for b in batches
-        ]
-        print_table(("BATCH", "NAME", "USER", "STATE", "SUBMITTED", "JOBS"), rows)
+    """List your batches, newest first.
+
+    For example: fairq list --state Failed --attribute sample=NA12878
+    """
+    if batches := _listed("batches", **context.params):
+        print_batches(batches)
+
+
+def print_batches(batches: list[Json]) -> None:
+    rows = [
+        (b["id"], b["name"], b["user"], b["state"], local_time(b["created_at"]), _progress(b))
+        for b in batches
+    ]
+    print_table(("BATCH", "NAME", "USER", "STATE", "SUBMITTED", "JOBS"), rows)
 
 
 @commands.command()
 def jobs(
-    batch: Annotated[int | None, Argument(help="Only this batch's.", show_default=False)] = None,
-    state: Annotated[list[str] | None, Option(help="Only in this state; may repeat.")] = None,
-    user: User = None,
+    context: typer.Context,
+    batch: Annotated[int | None, Argument(autocompletion=completion.batches)] = None,
+    name: NamePart = None,
+    state: State = None,
+    attribute: Attribute = None,
+    group: Annotated[str | None, Option(help="In this group, or beneath it.")] = None,
+    user: UserName = None,
+    project: ProjectName = None,
+    pool: PoolName = None,
     all_users: AllUsers = False,
     unfinished: Unfinished = False,
     limit: Limit = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List jobs: newest batch first, then by id."""
-    filters = {"user": user, "all_users": all_users, "unfinished": unfinished}
-    if found := _listed("jobs", limit, filters | {"batch": batch, "state": state}, as_json):
+    """List jobs: newest batch first, then by id.
+
+    For example: fairq jobs 12 --state Failed --state Error
+    """
+    if found := _listed("jobs", **context.params):
         rows = [
             (_job_id(j), j["name"], j["user"], j["state"], j["exit_code"], _note(j)) for j in found
         ]
         print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
 
 
-def _listed(what: str, limit: int, filters: Json, as_json: bool) -> list[Json]:
+def _listed(what: str, limit: int, as_json: bool, **filters: object) -> list[Json]:
     """The items that are still to be printed as a table."""
     items = list(connect().pages(f"/{what}", limit + 1, **filters))
     if len(items) > limit:
@@ -96,12 +130,15 @@ def _note(job: Json) -> str | None:
 def show(target: BatchOrJob, as_json: AsJson = False) -> None:
     """Show a batch, or a job with its attempts."""
     parsed = Target.parse(target)
-    found = connect().call("GET", parsed.path)
+    found = connect().get(parsed.path)
     if as_json:
         print_json(found)
         return
     fields = _batch_fields(found) if parsed.job is None else _job_fields(found)
     print_table((), [(name, value) for name, value in fields.items() if value is not None])
+    if parsed.job is None and (groups := connect().get(f"{parsed.path}/groups")["groups"]):
+        print()
+        print_table(("GROUP", "JOBS"), [(g["group"], describe_counts(g["counts"])) for g in groups])
     if found.get("attempts"):
         print()
         rows = [
@@ -120,6 +157,8 @@ def _batch_fields(batch: Json) -> Json:
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
         "jobs": _progress(batch),
+        "cancelled": batch["cancel_reason"],
+        "retry of": batch["retry_of"],
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
         **{f"attribute {name}": value for name, value in batch["attributes"].items()},
@@ -131,7 +170,7 @@ def _job_fields(job: Json) -> Json:
     command = spec["command"]
     return {
         "job": _job_id(job),
-        **{name: job[name] for name in ("name", "user", "pool", "state")},
+        **{name: job[name] for name in ("name", "group", "user", "pool", "state")},
         "exit code": job["exit_code"],
         "waiting" if job["waiting"] else "error": _note(job),
         "command": command if isinstance(command, str) else shlex.join(command),
@@ -149,7 +188,7 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
     """Say why a job waits, or the first waiting job of a batch."""
     server, parsed = connect(), Target.parse(target)
     if parsed.job is not None:
-        job = server.call("GET", parsed.path)
+        job = server.get(parsed.path)
     else:
         pages = (
             server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in ("Ready", "Pending")
@@ -176,51 +215,39 @@ def logs(
     """Print what a job wrote. A batch of one job needs no job id."""
     server, (batch_id, job_id) = connect(), Target.parse(target)
     if job_id is None:
-        if (n_jobs := server.call("GET", f"/batches/{batch_id}")["n_jobs"]) != 1:
+        if (n_jobs := server.get(f"/batches/{batch_id}")["n_jobs"]) != 1:
             raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
         job_id = 1
     blocks = server.log(batch_id, job_id, follow=follow, tail=tail, attempt=attempt)
     if as_json:
         text = b"".join(blocks).decode(errors="replace")
         print_json({"batch_id": batch_id, "job_id": job_id, "log": text})
-    elif follow and not attempt:
-        follow_job(server, batch_id, job_id, sys.stdout.buffer, tail, from_first=False)
-    else:
-        _copy(blocks, sys.stdout.buffer)
+        return
+    if follow and not attempt:
+        current = max(1, announce_wait(server, batch_id, job_id)["n_attempts"])
+        blocks = server.follow(batch_id, job_id, current, tail)
+    copy(blocks, sys.stdout.buffer)
 
 
-def _copy(blocks: Iterable[bytes], out: BinaryIO) -> None:
+def copy(blocks: Iterable[bytes], out: BinaryIO) -> None:
     for block in blocks:
         out.write(block)
         out.flush()
 
 
-def follow_job(
-    server: Connection,
-    batch_id: int,
-    job_id: int,
-    out: BinaryIO,
-    tail: int | None = None,
-    from_first: bool = True,
-) -> Json:
-    """Copy the log of one attempt after another, and give the job once it has ended."""
-    path = Target(batch_id, job_id).path
-    job = server.call("GET", path)
+def announce_wait(server: Connection, batch_id: int, job_id: int) -> Json:
+    job = server.get(Target(batch_id, job_id).path)
     if job["waiting"]:
         say(f"job {batch_id}.{job_id} waits: {job['waiting']['detail']}")
-    attempt = 1 if from_first else max(1, job["n_attempts"])
-    while True:
-        _copy(server.log(batch_id, job_id, follow=True, tail=tail, attempt=attempt), out)
-        job = server.call("GET", path)
-        if job["state"] in _ENDED and job["n_attempts"] <= attempt:
-            return job
-        attempt, tail = attempt + 1, None
-        say(f"job {batch_id}.{job_id} goes on with attempt {attempt}")
+    return job
 
 
 @commands.command()
 def wait(
-    batches: Annotated[list[int], Argument(metavar="BATCH...", show_default=False)],
+    batches: Annotated[
+        list[int],
+        Argument(metavar="BATCH...", autocompletion=completion.batches, show_default=False),
+    ],
     timeout: Annotated[str | None, Option(help="Give up after this long.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -233,23 +260,12 @@ def wait(
 
 
 def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = inf) -> bool:
-    batch = server.wait(batch_id, seconds)
+    deadline, step = time.monotonic() + seconds, REDRAW_SECONDS if sys.stderr.isatty() else inf
+    over = False
+    while not over:
+        batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
+        over = batch["complete"] or time.monotonic() >= deadline
+        ended = sum(batch["counts"][STATE_NAMES[state]] for state in FINISHED)
+        show_progress(f"batch {batch_id}", ended, batch["n_jobs"], last=over)
     report(batch, as_json, f"batch {batch_id}: {batch['state']} ({_progress(batch)})")
     return bool(batch["state"] == "Success")
-
-
-@commands.command()
-def cancel(
-    targets: Annotated[list[str], Argument(metavar="BATCH[.JOB]...", show_default=False)],
-    force: Annotated[bool, Option("--force", help="Cancel always_run jobs too.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Cancel batches or jobs."""
-    server = connect()
-    for text, target in [(text, Target.parse(text)) for text in targets]:
-        answer = server.call("POST", f"{target.path}/cancel", force=force)
-        too_late = answer["state"] in _ENDED and answer["state"] != "Cancelled"
-        message = (
-            f"{text} had already ended: {answer['state']}" if too_late else f"cancelled {text}"
-        )
-        report(answer, as_json, message)

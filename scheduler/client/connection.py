@@ -5,16 +5,15 @@ import uuid
 from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from ..model import limits
 from ..model.errors import FairqError, Problem
+from ..model.states import FINISHED, STATE_NAMES
 from .login import Login
 
-# A server that has never answered is more likely absent than restarting.
-FIRST_CONTACT_SECONDS = 2
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.2
 WAIT_SECONDS = 50
@@ -22,22 +21,61 @@ SILENCE_SECONDS = 600
 
 Json = dict[str, Any]
 
+_ENDED = [STATE_NAMES[state] for state in FINISHED]
+
 
 class Connection:
-    def __init__(self, login: Login) -> None:
+    def __init__(
+        self, login: Login, patience: float = PATIENCE_SECONDS, at_first: float | None = None
+    ) -> None:
+        """`at_first` is the patience with a server that has not answered yet."""
         self.url = login.url
         parts = urlsplit(login.url)
         kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
         self._http = kind(parts.hostname or "", parts.port, timeout=SILENCE_SECONDS)
         self._prefix = f"{parts.path}/api/v1"
         self._headers = {"Authorization": f"Bearer {login.token}"}
-        self._patience = FIRST_CONTACT_SECONDS
+        self._full_patience = patience
+        self._patience = patience if at_first is None else at_first
 
-    def call(self, method: str, path: str, body: object = None, **query: object) -> Json:
-        headers = {} if method == "GET" else {"Idempotency-Key": uuid.uuid4().hex}
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        """Drop the socket, with whatever is left unread. The next call opens another."""
+        self._http.close()
+
+    def get(self, path: str, **query: object) -> Json:
+        return self._call("GET", path, query)
+
+    def change(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        wait: bool = True,
+        key: str | None = None,
+        **query: object,
+    ) -> Json:
+        """Without `wait`, the answer is the request."""
+        headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}
+        if not wait:
+            headers["Prefer"] = "respond-async"
         data = None if body is None else msgspec.json.encode(body)
-        if data and len(data) > limits.BODY_BYTES:
-            raise FairqError(f"the request is over {limits.BODY_BYTES // 2**20} MiB: split it")
+        return self._call(method, path, query, data, headers)
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, object],
+        data: bytes | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> Json:
         for trouble in self._tries():
             with trouble:
                 answer = self._send(method, path, query, data, headers).read()
@@ -51,9 +89,7 @@ class Connection:
         """Up to `limit` items of a list, such as /jobs."""
         cursor = None
         while limit:
-            page = self.call(
-                "GET", path, limit=min(limit, limits.PAGE_SIZE), cursor=cursor, **query
-            )
+            page = self.get(path, limit=min(limit, limits.PAGE_SIZE), cursor=cursor, **query)
             yield from (items := page[path.strip("/")])
             limit = limit - len(items) if (cursor := page["next_cursor"]) else 0
 
@@ -62,7 +98,7 @@ class Connection:
         deadline = time.monotonic() + seconds
         while True:
             left = min(WAIT_SECONDS, max(0, deadline - time.monotonic()))
-            batch = self.call("GET", f"/batches/{batch_id}", wait=f"{left:.3f}")
+            batch = self.get(f"/batches/{batch_id}", wait=f"{left:.3f}")
             if batch["complete"] or left < WAIT_SECONDS:
                 return batch
 
@@ -83,13 +119,25 @@ class Connection:
                 response.close()
                 return
 
+    def follow(
+        self, batch_id: int, job_id: int, attempt: int = 1, tail: int | None = None
+    ) -> Iterator[bytes]:
+        """The log of one attempt after another, until the job has ended."""
+        while True:
+            yield from self.log(batch_id, job_id, follow=True, tail=tail, attempt=attempt)
+            job = self.get(f"/batches/{batch_id}/jobs/{job_id}")
+            if job["state"] in _ENDED and job["n_attempts"] <= attempt:
+                return
+            attempt, tail = attempt + 1, None
+
     def download(self, path: str, **query: object) -> Iterator[bytes]:
+        """Line by line."""
         for trouble in self._tries():
             with trouble:
                 response = self._send("GET", path, query)
                 break
         try:
-            yield from iter(response.read1, b"")
+            yield from response
         except HTTPException:
             raise FairqError("the connection broke, so the output is incomplete") from None
 
@@ -105,14 +153,16 @@ class Connection:
         target = f"{self._prefix}{path}?{urlencode(given, doseq=True)}"
         self._http.request(method, target, data, self._headers | (headers or {}))
         response = self._http.getresponse()
-        self._patience = PATIENCE_SECONDS
+        self._patience = self._full_patience
         if response.status < 300:
             return response
         body = response.read()
         if response.headers.get_content_type() != "application/problem+json":
             raise Problem(response.status, "unknown", f"{self.url} answered {response.status}")
         problem = msgspec.json.decode(body)
-        raise Problem(response.status, problem["code"], problem["detail"])
+        raise Problem(
+            response.status, problem["code"], problem["detail"], problem.get("candidates", ())
+        )
 
     def _tries(self) -> Iterator["_Trouble"]:
         trouble = _Trouble()

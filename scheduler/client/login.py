@@ -39,9 +39,9 @@ def save_login(login: Login) -> None:
     write_secret(_path(), msgspec.json.encode(login))
 
 
-def current_login() -> Login:
-    """FAIRQ_URL and FAIRQ_TOKEN, else what was saved. A saved token goes to no other server."""
-    url, token = os.environ.get("FAIRQ_URL"), os.environ.get("FAIRQ_TOKEN")
+def current_login(url: str | None = None, token: str | None = None) -> Login:
+    """What is given, else the variables, else what was saved, whose token goes nowhere else."""
+    url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
     saved = Login()
     if not (url and token) and _path().exists():
         try:

@@ -1,9 +1,11 @@
 """Dependencies at run time: barriers count their parents down, open, and release jobs."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from ..model.keys import STRIDE
-from ..model.states import CANCELLED, PARENT_FAILED, PENDING
+from ..model.states import PARENT_FAILED, PENDING, READY, SUCCESS, UNRELEASED
 from . import lifecycle
 from .cluster import Cluster
 from .entities import Barrier, Job
@@ -51,20 +53,42 @@ def job_keys(barrier: Barrier) -> range:
 def release(cluster: Cluster, barrier: Barrier, jobs: Mapping[int, Job]) -> None:
     batch = cluster.batch_of(barrier.key)
     for key in job_keys(barrier):
-        job = jobs[key]
-        if job.state == PENDING:
-            line = cluster.lines[job.line]
-            if line.doomed or (barrier.failed and not line.traits.always_run):
-                cause = lifecycle.cancel_cause(line, job) or PARENT_FAILED
-                lifecycle.cancel_job(cluster, job, cause)
-            else:
-                lifecycle.make_ready(cluster, line, job)
-        if job.state == CANCELLED and job.feeds:
-            lifecycle.notify_barriers(cluster, key, job.feeds, failed=True)
-    if barrier.feeds:
+        # An earlier barrier of this round may have changed the job.
+        job = cluster.changes.jobs.get(key) or jobs[key]
+        (_attach if barrier.attaches else _release_job)(cluster, barrier, job)
+    if barrier.feeds and not barrier.attaches:
         lifecycle.notify_barriers(cluster, barrier.key, barrier.feeds, barrier.failed)
     cluster.changes.barriers.pop(barrier.key, None)
     cluster.changes.spent_barriers.append(barrier.key)
     batch.open_barriers -= 1
     if not batch.unfinished:
         cluster.maybe_complete[batch.record.id] = batch
+
+
+def _release_job(cluster: Cluster, barrier: Barrier, job: Job) -> None:
+    if job.state == PENDING:
+        line = cluster.lines[job.line]
+        if line.doomed or (barrier.failed and not line.traits.always_run):
+            lifecycle.cancel_job(cluster, job, line.doomed or PARENT_FAILED)
+        else:
+            lifecycle.make_ready(cluster, line, job)
+    if job.cause >= UNRELEASED:
+        job.cause -= UNRELEASED
+        cluster.changes.jobs[job.key] = job
+        if job.feeds:
+            lifecycle.notify_barriers(cluster, job.key, job.feeds, failed=True)
+
+
+def _attach(cluster: Cluster, barrier: Barrier, job: Job) -> None:
+    assert barrier.feeds
+    if job.state >= SUCCESS and job.cause < UNRELEASED:
+        lifecycle.notify_barriers(cluster, job.key, barrier.feeds, job.state != SUCCESS)
+        return
+    line = cluster.lines[job.line]
+    if attempt := line.batch.running.get(job.key):
+        job = attempt.job
+    elif job.state == READY and job.key <= line.cursor and not line.doomed:
+        job = line.window[bisect_left(line.window, job.key, key=attrgetter("key"))]
+    job.feeds = b"%b,%b" % (job.feeds[:-1], barrier.feeds[1:]) if job.feeds else barrier.feeds
+    cluster.changes.jobs[job.key] = job
+    cluster.changes.feeds[job.key] = job.feeds

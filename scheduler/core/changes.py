@@ -13,6 +13,8 @@ class Changes:
     jobs: dict[int, Job] = field(default_factory=dict)
     lines: dict[int, Line] = field(default_factory=dict)
     batches: dict[int, Batch] = field(default_factory=dict)
+    feeds: dict[int, bytes] = field(default_factory=dict)
+    doomed_lines: dict[int, int] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)
     spent_barriers: list[int] = field(default_factory=list)
     backoffs: list[tuple[int, int]] = field(default_factory=list)

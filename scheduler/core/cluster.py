@@ -114,6 +114,11 @@ class Cluster:
     def add_batch(self, record: BatchRecord, lines: Iterable[LineRecord]) -> Batch:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
+        self.add_lines(batch, lines)
+        return batch
+
+    def add_lines(self, batch: Batch, lines: Iterable[LineRecord]) -> None:
+        record = batch.record
         for stored in lines:
             pool = self.pools[stored.pool]
             account, counts = (
@@ -124,11 +129,13 @@ class Cluster:
                 stored.key,
                 batch,
                 account,
+                stored.group,
                 stored.traits,
                 stored.min_memory,
                 stored.min_timeout,
                 counts,
                 cursor=make_key(record.id),
+                doomed=stored.cause,
             )
             self.lines[line.key] = account.lines[line.key] = line
             batch.lines.append(line)
@@ -136,11 +143,12 @@ class Cluster:
             for state in UNFINISHED:
                 batch.unfinished += counts[state]
                 pool.counts[state] += counts[state]
-            if counts[READY]:
+            if line.doomed:
+                self.doomed_lines.add(batch.user.name, line)
+            elif counts[READY]:
                 pool.demand.file(line)
         if not batch.unfinished:
             self.maybe_complete[record.id] = batch
-        return batch
 
     def complete_batches(self) -> None:
         """Forget the batches that have nothing left to do."""

@@ -70,7 +70,11 @@ class Job(Struct, gc=False):
 
 class Barrier(Struct, gc=False):
     """Opens when `remaining` parents have ended. It then releases the jobs numbered from
-    `first_job` up to `end_job`, and counts as a parent of the barriers that it `feeds`."""
+    `first_job` up to `end_job`, and counts as a parent of the barriers that it `feeds`.
+
+    One that `attaches` releases nothing: its jobs are of an earlier update, and it makes each of
+    them a parent of the barriers that it feeds.
+    """
 
     key: int
     remaining: int
@@ -78,6 +82,7 @@ class Barrier(Struct, gc=False):
     first_job: int
     end_job: int
     feeds: bytes | None
+    attaches: bool
 
 
 class Traits(Struct, frozen=True, omit_defaults=True):
@@ -104,6 +109,7 @@ class LineRecord(Struct):
     min_memory: int
     min_timeout: int | None
     counts: list[int]
+    cause: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -124,6 +130,7 @@ class User(Holder):
 @dataclass(slots=True, eq=False)
 class Project(Holder):
     settings: ProjectSettings
+    spent: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -135,6 +142,7 @@ class Batch:
     unfinished: int = 0
     failures: int = 0
     open_barriers: int = 0
+    deleted: bool = False
 
     @property
     def counts(self) -> list[int]:
@@ -146,13 +154,14 @@ class Batch:
 class Line:
     """Jobs of one batch that are scheduled alike, in the order of their keys.
 
-    `window` holds every Ready job whose key is at most `cursor`. A `doomed` line belongs to a
-    cancelled batch: it asks for nothing, and a sweep ends its jobs.
+    `window` holds every Ready job whose key is at most `cursor`. `doomed` is why a line was
+    cancelled, or 0: such a line asks for nothing, and a sweep ends its jobs.
     """
 
     key: int
     batch: Batch
     account: Account
+    group: str | None
     traits: Traits
     min_memory: int
     min_timeout: int | None
@@ -161,7 +170,7 @@ class Line:
     window: deque[Job] = field(default_factory=deque)
     read_size: int = 0
     queue: Queue | None = None
-    doomed: bool = False
+    doomed: int = 0
 
     @property
     def unread(self) -> int:

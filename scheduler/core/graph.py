@@ -4,12 +4,15 @@ Neighbouring entries with the same `after` wait behind one barrier, and a name t
 gets one of its own, so N jobs after M cost N + M rows and never N x M. No barrier releases or
 feeds more than a bounded number of things: a longer list continues in a chain of further barriers,
 which is what lets the driver release a million children a slice at a time.
+
+Parents from earlier updates may end while this one is staged. So they are counted by barriers that
+*attach*: these open when the update commits, and look at each such parent as it then is.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -34,12 +37,17 @@ class PlannedBarrier(Struct, gc=False):
     first_job: int = 0
     end_job: int = 0
     feeds: list[int] | None = None
+    attaches: bool = False
 
 
 class Graph:
-    """A barrier's number is its place in `barriers`."""
+    """A barrier's number is its place in `barriers`, after those of earlier updates."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier_jobs: int, earlier_barriers: int) -> None:
+        self.start_barrier: int | None = None
+        self._earlier_jobs, self._base = earlier_jobs, earlier_barriers
+        self._earlier: Mapping[str, list[range]] = {}
+        self._attaching: list[int] = []
         self.afters: dict[int, tuple[Parent, ...]] = {}
         self.barriers: list[PlannedBarrier] = []
         # The barriers that every job of an entry feeds, and those of single jobs in an array.
@@ -50,8 +58,12 @@ class Graph:
         self._waiters: dict[Parent, list[int]] = {}
         self._first_child: dict[Parent, int] = {}
 
-    def build(self, entries: Sequence[Entry]) -> Iterator[None]:
-        self._entries = entries
+    @property
+    def next_number(self) -> int:
+        return self._base + len(self.barriers)
+
+    def build(self, entries: Sequence[Entry], earlier: Mapping[str, list[range]]) -> Iterator[None]:
+        self._entries, self._earlier = entries, earlier
         for step, _ in enumerate(self._steps(), start=1):
             if step % ITEMS_PER_STEP == 0:
                 yield
@@ -65,9 +77,11 @@ class Graph:
         in_order = True
         for parent, waiters in self._waiters.items():
             members = self._members(parent)
-            in_order &= members[-1] < self._first_child[parent]
+            in_order &= not members or members[-1] < self._first_child[parent]
             self._connect(parent, members, waiters)
             yield
+        if self._attaching:
+            self.start_barrier = self._add_hub(1, self._attaching)
         if not in_order:
             self._refuse_cycle()
 
@@ -78,26 +92,28 @@ class Graph:
             if self.afters.get(index - 1) != after:
                 for parent in dict.fromkeys(after):
                     if parent in self._waiters:
-                        self._waiters[parent].append(len(barriers))
+                        self._waiters[parent].append(self.next_number)
                     else:
-                        self._waiters[parent] = [len(barriers)]
+                        self._waiters[parent] = [self.next_number]
                         self._first_child[parent] = index
                 barriers.append(PlannedBarrier(0, first))
             gate = barriers[-1]
             while first + count - gate.first_job > JOBS_PER_BARRIER:
                 gate.end_job = gate.first_job + JOBS_PER_BARRIER
-                gate.feeds = [len(barriers)]
+                gate.feeds = [self.next_number]
                 barriers.append(gate := PlannedBarrier(1, gate.end_job))
                 yield
             gate.end_job = first + count
             yield
 
     def _members(self, parent: Parent) -> list[int]:
-        """The entries that a name or job id stands for."""
+        """The entries of this update that a name or job id stands for."""
         if isinstance(parent, str):
-            if parent in self._named:
-                return self._named[parent]
+            if parent in self._named or parent in self._earlier:
+                return self._named.get(parent, [])
             cause = f"no job in this batch is named {parent!r}"
+        elif 1 <= parent <= self._earlier_jobs:
+            return []
         else:
             last_first, last_count = self._entries[-1][:2]
             if 1 <= parent < last_first + last_count:
@@ -106,27 +122,35 @@ class Graph:
         raise invalid(f"jobs[{self._first_child[parent]}].after", cause, "unknown_dependency")
 
     def _connect(self, parent: Parent, members: list[int], waiters: list[int]) -> None:
-        by_id = isinstance(parent, int)
-        n_jobs = 1 if by_id else sum(self._entries[index][1] for index in members)
+        if isinstance(parent, int):
+            n_jobs, earlier = 1, [] if members else [range(parent, parent + 1)]
+        else:
+            earlier = self._earlier.get(parent, [])
+            n_jobs = sum(self._entries[index][1] for index in members) + sum(map(len, earlier))
         if len(waiters) <= (FEEDS_PER_JOB if n_jobs == 1 else 1):
             feeds, arrivals = waiters, n_jobs
         else:
             feeds, arrivals = [self._add_hub(n_jobs, waiters)], 1
         for waiter in waiters:
-            self.barriers[waiter].remaining += arrivals
-        if isinstance(parent, int) and self._entries[members[0]][1] > 1:
+            self.barriers[waiter - self._base].remaining += arrivals
+        for run in earlier:
+            for first in run[::JOBS_PER_BARRIER]:
+                self._attaching.append(self.next_number)
+                end = min(first + JOBS_PER_BARRIER, run.stop)
+                self.barriers.append(PlannedBarrier(1, first, end, feeds, attaches=True))
+        if isinstance(parent, int) and members and self._entries[members[0]][1] > 1:
             self.member_feeds.setdefault(members[0], {})[parent] = feeds
             return
         for index in members:
-            earlier = self.entry_feeds.get(index)
-            self.entry_feeds[index] = earlier + feeds if earlier else feeds
+            already = self.entry_feeds.get(index)
+            self.entry_feeds[index] = already + feeds if already else feeds
 
     def _add_hub(self, remaining: int, waiters: list[int]) -> int:
-        first_hub = len(self.barriers)
+        first_hub = self.next_number
         for start in range(0, len(waiters), FEEDS_PER_BARRIER):
             feeds = waiters[start : start + FEEDS_PER_BARRIER]
             if start + FEEDS_PER_BARRIER < len(waiters):
-                feeds.append(len(self.barriers) + 1)
+                feeds.append(self.next_number + 1)
             self.barriers.append(PlannedBarrier(1 if start else remaining, feeds=feeds))
         return first_hub
 

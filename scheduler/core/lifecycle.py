@@ -20,6 +20,7 @@ from ..model.states import (
     RUNNING,
     SUCCESS,
     TOO_MANY_FAILURES,
+    UNRELEASED,
 )
 from . import windows
 from .cluster import Cluster
@@ -97,7 +98,7 @@ def end_backoff(cluster: Cluster, job: Job) -> None:
 
 def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
     if line.doomed:
-        _finish(cluster, line, job, CANCELLED, line.batch.record.cancel_cause)
+        _finish(cluster, line, job, CANCELLED, line.doomed)
         return
     _move(cluster, line, job, READY)
     windows.admit(line, job)
@@ -107,7 +108,7 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
 
 def cancel_cause(line: Line, job: Job) -> int:
     """Why a job that has not ended yet is cancelled, or 0 if it is not."""
-    return job.cause or (line.batch.record.cancel_cause if line.doomed else 0)
+    return job.cause or line.doomed
 
 
 def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
@@ -133,25 +134,26 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
 def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> None:
     record = batch.record
     record.cancel_cause = record.cancel_cause or cause
-    record.cancel_forced |= force
     cluster.changes.batches[record.id] = batch
-    doom_lines(cluster, batch)
-    for attempt in batch.running.values():
-        if attempt.line.doomed:
-            cluster.attempts_to_stop.add(batch.user.name, attempt)
+    cancel_lines(cluster, batch, batch.lines, cause, force)
 
 
-def doom_lines(cluster: Cluster, batch: Batch) -> None:
-    """Drop a cancelled batch from the demand at once, and leave its rows to the sweep."""
-    for line in batch.lines:
-        if line.doomed or (line.traits.always_run and not batch.record.cancel_forced):
+def cancel_lines(
+    cluster: Cluster, batch: Batch, lines: list[Line], cause: int, force: bool
+) -> None:
+    """Drop them from the demand at once, and leave their rows to the sweep."""
+    for line in lines:
+        if line.doomed or (line.traits.always_run and not force):
             continue
-        line.doomed = True
+        line.doomed = cluster.changes.doomed_lines[line.key] = cause
         if line.queue:
             line.account.pool.demand.head_leaves(line)
         line.window.clear()
         line.account.pool.demand.withdraw(line)
         cluster.doomed_lines.add(batch.user.name, line)
+    for attempt in batch.running.values():
+        if attempt.line.doomed:
+            cluster.attempts_to_stop.add(batch.user.name, attempt)
 
 
 def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> None:
@@ -166,7 +168,9 @@ def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> N
 def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
     # A job cancelled while Pending tells its children only when its own barrier opens,
     # so that a clean-up job never overtakes work that still runs.
-    if job.feeds and job.state != PENDING:
+    if job.state == PENDING:
+        cause += UNRELEASED
+    elif job.feeds:
         notify_barriers(cluster, job.key, job.feeds, state != SUCCESS)
     job.cause = cause
     _move(cluster, line, job, state)

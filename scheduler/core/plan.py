@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..model import limits
+from ..model.attributes import encode_attributes
 from ..model.decoding import explain, parse_field
 from ..model.errors import Problem, invalid
 from ..model.quantities import (
@@ -41,27 +42,45 @@ class PoolFacts(NamedTuple):
     sizes: list[Amounts]
 
 
-# An entry of `jobs`: first job, count, line, state, memory, timeout, name, spec.
-Entry = tuple[int, int, int, int, int, int | None, str | None, bytes]
+# An entry of `jobs`: first job, count, line, state, memory, timeout, name, attributes, spec.
+Entry = tuple[int, int, int, int, int, int | None, str | None, bytes | None, bytes]
+
+
+class Extent(NamedTuple):
+    """How much a batch has before an update."""
+
+    updates: int = 0
+    barriers: int = 0
+    lines: int = 0
+    jobs: int = 0
+
+
+NEW_BATCH = Extent()
 
 
 class Plan:
     """Jobs, lines and barriers are numbered within the batch, which has no id yet."""
 
-    def __init__(self, spec: BatchSpec, pools: Mapping[str, PoolFacts]) -> None:
+    def __init__(
+        self, spec: BatchSpec, pools: Mapping[str, PoolFacts], extent: Extent = NEW_BATCH
+    ) -> None:
+        self.extent = extent
+        # For a retry, which an admin may ask for on the owner's behalf.
+        self.owner: str | None = None
+        self.retry_of: int | None = None
         self.spec = spec
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
-        self.graph = Graph()
+        self.graph = Graph(extent.jobs, extent.barriers)
         self.n_jobs = 0
         self.spec_bytes = 0
         self._pools = pools
 
     def build(self) -> Iterator[None]:
-        """Yields between short steps, so that a huge batch holds up no one."""
+        """Yields between short steps, so that a huge batch holds up no one. Then `link`."""
         raw_jobs = self.spec.jobs
-        if len(raw_jobs) > limits.ENTRIES_PER_BATCH:
-            raise _too_large(f"{limits.ENTRIES_PER_BATCH:,} entries; use `count`, or split it")
+        if len(raw_jobs) > limits.ENTRIES_PER_UPDATE:
+            raise _too_large(f"{limits.ENTRIES_PER_UPDATE:,} entries; use `count`, or split it")
         _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
         previous = None
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
@@ -78,19 +97,29 @@ class Plan:
             if asked != previous:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job)
                 previous = asked
-            first, count, state = self.n_jobs + 1, job.count, PENDING if job.after else READY
+            first, count, state = (
+                self.extent.jobs + self.n_jobs + 1,
+                job.count,
+                PENDING if job.after else READY,
+            )
             line.counts[state] += count
             self.n_jobs += count
             self.spec_bytes += len(encoded)
-            self.entries.append((first, count, line.key, state, memory, timeout, job.name, encoded))
+            pairs = encode_attributes(job.attributes) if job.attributes else None
+            self.entries.append(
+                (first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
+            )
             if job.after:
                 self.graph.afters[index] = job.after
             if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1:
                 yield
-        if self.n_jobs > limits.JOBS_PER_BATCH:
-            raise _too_large(f"{limits.JOBS_PER_BATCH:,} jobs, and this has {self.n_jobs:,}")
+        if (total := self.extent.jobs + self.n_jobs) > limits.JOBS_PER_BATCH:
+            raise _too_large(f"{limits.JOBS_PER_BATCH:,} jobs, and this has {total:,}")
+
+    def link(self, earlier: Mapping[str, list[range]]) -> Iterator[None]:
+        """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
         if self.graph.afters:
-            yield from self.graph.build(self.entries)
+            yield from self.graph.build(self.entries, earlier)
 
     def _classify(self, path: str, job: JobSpec) -> tuple[LineRecord, int, int | None]:
         """A job's line, memory and timeout."""
@@ -126,10 +155,18 @@ class Plan:
         )
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
-            if len(self.lines) == limits.LINES_PER_BATCH:
-                raise _too_large(f"{limits.LINES_PER_BATCH:,} different groups and kinds of job")
+            if len(self.lines) == limits.LINES_PER_UPDATE:
+                raise _too_large(f"{limits.LINES_PER_UPDATE:,} different groups and kinds of job")
             counts = [0] * len(STATE_NAMES)
-            line = LineRecord(len(self.lines), job.pool, job.group, traits, memory, timeout, counts)
+            line = LineRecord(
+                self.extent.lines + len(self.lines),
+                job.pool,
+                job.group,
+                traits,
+                memory,
+                timeout,
+                counts,
+            )
             self.lines[job.pool, job.group, traits] = line
         line.min_memory = min(line.min_memory, memory)
         if timeout and line.min_timeout:

@@ -25,7 +25,7 @@ def take_doomed(cluster: Cluster, budget: int) -> list[tuple[Line, int, int]]:
 
 def cancel_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
     for job in jobs:
-        lifecycle.cancel_job(cluster, job, line.batch.record.cancel_cause)
+        lifecycle.cancel_job(cluster, job, line.doomed)
     if line.counts[READY] or line.counts[BACKOFF] or line.counts[PENDING]:
         cluster.doomed_lines.add(line.batch.user.name, line)
 

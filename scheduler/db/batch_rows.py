@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from ..core.plan import Plan
+from ..model.attributes import encode_attributes
 from ..model.keys import make_key
 from ..model.states import STAGED
 from .database import Params, Row, Transaction
@@ -47,25 +48,35 @@ def size_of(plan: Plan) -> int:
 
 def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> None:
     spec = plan.spec
-    attributes = _encode(spec.attributes) if spec.attributes else None
+    attributes = encode_attributes(spec.attributes) if spec.attributes else None
     details = (spec.name, attributes, spec.priority, spec.cancel_after_n_failures)
-    chunk.batches.append((batch_id, STAGED, user, spec.project, *details, now))
+    links = (spec.callback, plan.retry_of, len(plan.graph.barriers))
+    chunk.batches.append(
+        (batch_id, STAGED, plan.owner or user, spec.project, *details, *links, now)
+    )
 
 
 def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
     """Yields whenever the chunk is full, so that it can be written."""
-    base = make_key(batch_id)
+    base, update = make_key(batch_id), plan.extent.updates + 1
     for line in plan.lines.values():
         floors = (line.min_memory, line.min_timeout)
-        place = (base + line.key, batch_id, line.pool, line.group)
+        place = (base + line.key, batch_id, update, update == 1, line.pool, line.group)
         chunk.lines.append((*place, _encode(line.traits), *floors, *line.counts))
         chunk.size += 1
         if chunk.size >= CHUNK_ROWS:
             yield
     yield from _add_jobs(chunk, plan, base)
-    for number, barrier in enumerate(plan.graph.barriers):
+    for number, barrier in enumerate(plan.graph.barriers, start=plan.extent.barriers):
         feeds = barrier.feeds and _encode(barrier.feeds)
-        row = (base + number, barrier.remaining, barrier.first_job, barrier.end_job, feeds)
+        row = (
+            base + number,
+            barrier.remaining,
+            barrier.first_job,
+            barrier.end_job,
+            feeds,
+            barrier.attaches,
+        )
         chunk.barriers.append(row)
         chunk.size += 1
         if chunk.size >= CHUNK_ROWS:
@@ -75,11 +86,13 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
 def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
     entry_feeds, member_feeds = plan.graph.entry_feeds, plan.graph.member_feeds
     bytes_per_row = CHUNK_BYTES // CHUNK_ROWS
-    for index, (first, count, line, state, memory, timeout, name, spec) in enumerate(plan.entries):
+    for index, (first, count, line, state, memory, timeout, name, pairs, spec) in enumerate(
+        plan.entries
+    ):
         origin = base + first
         feeds = _encode(entry_feeds[index]) if index in entry_feeds else None
         if count == 1:
-            row = (origin, base + line, state, origin, memory, timeout, feeds, name, spec)
+            row = (origin, base + line, state, origin, memory, timeout, feeds, name, pairs, spec)
             chunk.jobs.append(row)
         else:
             alike = (base + line, state, origin, memory, timeout)
@@ -87,7 +100,7 @@ def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
                 base + job: _encode(entry_feeds.get(index, []) + more)
                 for job, more in member_feeds.get(index, {}).items()
             }
-            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), name, spec))
+            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), name, pairs, spec))
             start = origin + 1
             for key in sorted(own_feeds):
                 yield from _add_run(chunk, range(start, key), alike, feeds)
@@ -102,7 +115,7 @@ def _add_run(chunk: Chunk, keys: range, alike: Row, feeds: bytes | None) -> Iter
     for start in range(0, len(keys), CHUNK_ROWS):
         part = keys[start : start + CHUNK_ROWS]
         if len(part) < LONG_RUN:
-            chunk.jobs += [(key, *alike, feeds, None, None) for key in part]
+            chunk.jobs += [(key, *alike, feeds, None, None, None) for key in part]
         else:
             columns = zip(("line", "state", "origin", "memory", "timeout"), alike, strict=True)
             chunk.arrays.append(dict(columns, first=part.start, count=len(part), feeds=feeds))

@@ -1,11 +1,11 @@
-"""Removes batches that were staged but never committed."""
+"""Removes, a slice at a time, what was never committed, what was deleted, and what is too old."""
 
 import msgspec
 
 from ..model.keys import make_key
 from ..model.requests import Submit
-from ..model.states import DISCARDED, STAGED
-from .database import Database
+from ..model.states import STAGED
+from .database import Database, Transaction
 from .loading import batch_ids_at_stage
 
 ROWS_PER_SLICE = 1_000
@@ -15,9 +15,8 @@ async def staged_batches(database: Database) -> list[int]:
     return [batch_id async for ids in batch_ids_at_stage(database, STAGED) for batch_id in ids]
 
 
-async def discard_slice(database: Database, abandoned: list[int]) -> bool:
-    """Delete some rows of the `abandoned` batches, and of those marked before. True if any are
-    left. A batch whose request was recorded after all is spared."""
+async def mark_abandoned(database: Database, abandoned: list[int]) -> None:
+    """Discard some of these staged batches. One whose request was recorded after all is spared."""
     if ids := abandoned[:ROWS_PER_SLICE]:
         async with database.transaction() as transaction:
             await transaction.write("lock_sequences", requests=0)
@@ -26,19 +25,44 @@ async def discard_slice(database: Database, abandoned: list[int]) -> bool:
             await transaction.write("discard_batches", ids=list(set(ids) - asked_for))
         del abandoned[: len(ids)]
 
-    row = await database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
-    if row is None:
-        return bool(abandoned)
-    batch_id = row[0]
+
+async def _delete_slice(
+    transaction: Transaction, batch_id: int, first_job: int, first_barrier: int
+) -> bool:
+    span = {"high": make_key(batch_id + 1), "limit": ROWS_PER_SLICE}
+    for find, first, deletes in (
+        ("job_keys_between", first_job, ("delete_logs", "delete_attempts", "delete_jobs")),
+        ("barrier_keys_between", first_barrier, ("delete_barriers",)),
+    ):
+        if rows := await transaction.read(find, low=make_key(batch_id, first), **span):
+            for delete in deletes:
+                await transaction.write(delete, ids=[key for (key,) in rows])
+            return True
+    return False
+
+
+async def delete_batch_slice(database: Database, batch_id: int) -> None:
+    async with database.transaction() as transaction:
+        if not await _delete_slice(transaction, batch_id, 0, 0):
+            for delete in ("delete_lines", "delete_batch_uploads", "delete_batch"):
+                await transaction.write(delete, id=batch_id)
+
+
+async def delete_staged_update(
+    database: Database, batch_id: int, n_jobs: int, n_barriers: int
+) -> None:
+    """Remove all that lies past a batch's committed jobs and barriers."""
+    while True:
+        async with database.transaction() as transaction:
+            if not await _delete_slice(transaction, batch_id, n_jobs + 1, n_barriers):
+                await transaction.write("delete_staged_lines", id=batch_id)
+                return
+
+
+async def delete_small_logs_slice(database: Database, batch_id: int) -> None:
     span = {"low": make_key(batch_id), "high": make_key(batch_id + 1), "limit": ROWS_PER_SLICE}
     async with database.transaction() as transaction:
-        for find, delete in (
-            ("job_keys_between", "delete_jobs"),
-            ("barrier_keys_between", "delete_barriers"),
-        ):
-            if rows := await transaction.read(find, **span):
-                await transaction.write(delete, ids=[key for (key,) in rows])
-                return True
-        await transaction.write("delete_lines", id=batch_id)
-        await transaction.write("delete_batch", id=batch_id)
-    return True
+        if rows := await transaction.read("logged_jobs_between", **span):
+            await transaction.write("delete_logs", ids=[key for (key,) in rows])
+        else:
+            await transaction.write("note_logs_removed", id=batch_id)

@@ -11,7 +11,8 @@ import msgspec
 
 from ..core.changes import Changes
 from ..core.entities import Barrier, Job
-from ..model.states import COMPLETE, LIVE
+from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE
+from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
 
 
@@ -80,12 +81,22 @@ class Ledger:
         await self._write_attempts()
         lines = [(key, *line.counts) for key, line in changes.lines.items()]
         await self.write_rows("set_line_counts", lines)
+        await self._write_alike("set_line_causes", "cause", changes.doomed_lines)
         await self.write_rows("add_backoffs", changes.backoffs)
         await self._write_barriers()
         await self._write_batches()
         await self._write_instances(now)
 
+    async def _write_alike(self, query: str, column: str, values: dict[int, Any]) -> None:
+        alike = defaultdict(list)
+        for key, value in values.items():
+            alike[value].append(key)
+        values.clear()
+        for value, keys in alike.items():
+            await self.write(query, **{column: value}, ids=keys)
+
     async def _write_jobs(self) -> None:
+        await self._write_alike("set_job_feeds", "feeds", self._changes.feeds)
         jobs = self._changes.jobs
         alike = defaultdict(list)
         for key, job in jobs.items():
@@ -137,19 +148,21 @@ class Ledger:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
 
     async def _write_batches(self) -> None:
-        alike = defaultdict(list)
+        alike, callbacks = defaultdict(list), []
         for batch_id, batch in self._changes.batches.items():
-            record = batch.record
-            alike[record.finished_at, record.cancel_cause, record.cancel_forced].append(batch_id)
-        for (finished_at, cause, forced), ids in alike.items():
-            await self.write(
-                "set_batch_states",
-                stage=LIVE if finished_at is None else COMPLETE,
-                finished_at=finished_at,
-                cause=cause,
-                forced=forced,
-                ids=ids,
-            )
+            record, stage, state = batch.record, DELETED if batch.deleted else LIVE, "Running"
+            if record.finished_at is not None:
+                stage, state = (
+                    DISCARDED if batch.deleted else COMPLETE,
+                    batch_state(record, batch.counts),
+                )
+                if record.callback and batch.lines:
+                    callbacks.append((batch_id, record.callback, record.finished_at, 0))
+            alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
+        for values, ids in alike.items():
+            columns = dict(zip(("stage", "state", "finished_at", "cause"), values, strict=True))
+            await self.write("set_batch_states", **columns, ids=ids)
+        await self.write_rows("add_callbacks", callbacks)
 
     async def _write_instances(self, now: int) -> None:
         changed = self._changes.instances.values()

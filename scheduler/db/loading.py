@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from ..core import barriers, history, instances, lifecycle
+from ..core import barriers, history, instances
 from ..core.cluster import Cluster
 from ..core.entities import Barrier, Job
 from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings
-from ..model.states import LIVE, RUNNING
+from ..model.states import DELETED, LIVE, RUNNING
 from . import records
 from .database import Reader
 
@@ -25,8 +25,12 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         cluster.put_pool(name, pool)
     for row in await reader.read("live_instances"):
         instances.add(cluster, records.instance(row))
-    async for ids in batch_ids_at_stage(reader, LIVE):
-        await _load_batches(reader, cluster, ids)
+    for name, spent in await reader.read("project_costs"):
+        if name in cluster.projects:
+            cluster.projects[name].spent = spent
+    for stage in (LIVE, DELETED):
+        async for ids in batch_ids_at_stage(reader, stage):
+            await _load_batches(reader, cluster, ids, deleted=stage == DELETED)
     history.restore(cluster, (history.Usage(*row) for row in await reader.read("recent_usage")))
     for row in await reader.read("open_barriers"):
         barriers.note_open(cluster, Barrier(*row))
@@ -44,13 +48,11 @@ async def batch_ids_at_stage(reader: Reader, stage: int) -> AsyncIterator[list[i
         yield ids
 
 
-async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int]) -> None:
+async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], deleted: bool) -> None:
     busy_lines = []
     for record, lines in await records.read_batches(reader, ids):
-        batch = cluster.add_batch(record, lines)
+        cluster.add_batch(record, lines).deleted = deleted
         busy_lines += [line.key for line in lines if line.counts[RUNNING]]
-        if record.cancel_cause:
-            lifecycle.doom_lines(cluster, batch)
     rows = await reader.read("running_attempts", ids=busy_lines, running=RUNNING)
     for instance, started_at, *job in rows:
         instances.resume_attempt(cluster, Job(*job), instance, started_at)

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +15,7 @@ from pymysql.converters import escape_string
 
 from ..concurrency.loops import Loop
 from .database import Database, Params, Row, StoreError, Transaction
-from .queries import named_queries
+from .queries import query_text
 
 CONNECTIONS = 12
 STATEMENT_CHARACTERS = 2**20
@@ -48,14 +48,14 @@ def _translate(sql: str) -> str:
     return re.sub(r"excluded\.(\w+)", r"VALUES(\1)", sql)
 
 
-@cache
-def _template(query: str) -> str:
-    return re.sub(r":(\w+)", r"{\1}", _translate(named_queries()[query]))
+@lru_cache(maxsize=1024)
+def _template(query: str, where: str = "") -> str:
+    return re.sub(r":(\w+)", r"{\1}", _translate(query_text(query, where)))
 
 
 def _sql(query: str, params: Params) -> str:
     literals = {name: _LITERALS[type(value)](value) for name, value in params.items()}
-    return _template(query).format_map(literals)
+    return _template(query, params.get("where", "")).format_map(literals)
 
 
 class MySQL(Database):

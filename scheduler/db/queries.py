@@ -1,7 +1,7 @@
 """The named queries of sql/queries.
 
 They are written for SQLite, and each database's module translates them. `:name` is a parameter,
-`IN :ids` takes a list, `VALUES :rows` takes many rows, and `${name}` is a fragment from here.
+`IN :name` takes a list, `VALUES :rows` takes many rows, and `${name}` is a fragment from here.
 `/* by key */` after a table tells MySQL to use its primary key, however small the table is now.
 """
 
@@ -10,18 +10,21 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-_COUNTS = [
+COUNT_COLUMNS = [
     f"n_{state}"
     for state in "pending ready backoff creating running success failed error cancelled".split()  # noqa: SIM905
 ]
 
 _FRAGMENTS = {
     "batch_columns": "b.id, b.user_name, b.project, b.name, b.attributes, b.priority, "
-    "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.cancel_forced",
+    "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, "
+    "b.callback, b.retry_of",
     "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
     "j.losses, j.retries, j.cause",
-    "count_columns": ", ".join(_COUNTS),
-    "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in _COUNTS),
+    "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
+    "cause, " + ", ".join(COUNT_COLUMNS),
+    "count_columns": ", ".join(COUNT_COLUMNS),
+    "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
 }
 
 
@@ -43,3 +46,8 @@ def named_queries() -> dict[str, str]:
             sql = Template(without_comments(body)).substitute(_FRAGMENTS)
             queries[name] = " ".join(sql.split()).removesuffix(";")
     return queries
+
+
+def query_text(name: str, where: str = "") -> str:
+    """With the conditions of a search, which a reader takes as its parameter `where`."""
+    return named_queries()[name].replace("/* where */", where)

@@ -7,9 +7,12 @@ from typing import TypeVar
 import msgspec
 
 from ..core.entities import Instance, LineRecord, Traits
+from ..model.clock import format_time
+from ..model.keys import STRIDE
 from ..model.messages import Offer
-from ..model.views import BatchRecord, BatchView
+from ..model.views import BatchRecord, BatchView, ProblemView, RequestView
 from .database import Reader, Row
+from .search import Where
 
 T = TypeVar("T")
 
@@ -20,8 +23,14 @@ _decode_traits = msgspec.json.Decoder(Traits).decode
 def batch_record(row: Row) -> BatchRecord:
     record = BatchRecord(*row[:_BATCH_COLUMNS])
     record.attributes = msgspec.json.decode(row[4]) if row[4] else {}
-    record.cancel_forced = bool(record.cancel_forced)
     return record
+
+
+def line_record(row: Row) -> LineRecord:
+    key, pool, group, traits, min_memory, min_timeout, cause, *counts = row
+    return LineRecord(
+        key, pool, group, _decode_traits(traits), min_memory, min_timeout, counts, cause
+    )
 
 
 def instance(row: Row) -> Instance:
@@ -34,9 +43,7 @@ async def read_batches(
 ) -> list[tuple[BatchRecord, list[LineRecord]]]:
     lines = defaultdict(list)
     for row in await reader.read("lines_of_batches", ids=ids):
-        batch_id, key, pool, group, traits, min_memory, min_timeout, *counts = row
-        line = LineRecord(key, pool, group, _decode_traits(traits), min_memory, min_timeout, counts)
-        lines[batch_id].append(line)
+        lines[row[0] // STRIDE].append(line_record(row))
     rows = await reader.read("batches_by_id", ids=ids)
     return [(batch_record(row), lines[row[0]]) for row in sorted(rows)]
 
@@ -50,3 +57,28 @@ async def read_batch_views(reader: Reader, ids: Sequence[int]) -> list[BatchView
 async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, T]:
     rows = await reader.read("settings_of_kind", kind=kind)
     return {name: msgspec.json.decode(body, type=shape) for name, body in rows}
+
+
+async def read_requests(reader: Reader, where: Where, limit: int) -> list[tuple[int, RequestView]]:
+    """Newest first, each with its number."""
+    return [
+        (row[0], _request_view(row))
+        for row in await where.read(reader, "find_requests", limit=limit)
+    ]
+
+
+def _request_view(row: Row) -> RequestView:
+    _, request_id, name, user, status, batch_id, pool, body, answer, created, finished = row
+    parameters = msgspec.json.decode(body)
+    for hidden in ("change", "digest"):
+        parameters.pop(hidden, None)
+    result, error, message = None, None, "waiting for the scheduler"
+    if status == "Success":
+        result, message = msgspec.json.decode(answer), "applied"
+    elif answer:
+        error = msgspec.json.decode(answer, type=ProblemView)
+        message = error.detail
+    about = (batch_id, pool, parameters, result, error)
+    return RequestView(
+        request_id, name, user, status, message, *about, format_time(created), format_time(finished)
+    )

@@ -8,12 +8,13 @@ from the busy loop each time. Reads outside a transaction may be long, so they r
 import asyncio
 import fcntl
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
-from functools import cache
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,23 +22,24 @@ from typing import Any
 import msgspec
 
 from .database import Database, Params, Row, StoreError, Transaction
-from .queries import named_queries
+from .queries import query_text
 
 READERS = 4
 # One statement for many rows is faster than executemany, and one size of it stays prepared.
 ROWS_PER_STATEMENT = 50
 
 
-@cache
-def _sql(query: str, rows: int = 0, columns: int = 0) -> str:
-    sql = named_queries()[query].replace("IN :ids", "IN (SELECT value FROM json_each(:ids))")
+@lru_cache(maxsize=1024)
+def _sql(query: str, rows: int = 0, columns: int = 0, where: str = "") -> str:
+    sql = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query_text(query, where))
     return sql.replace(":rows", ",".join([f"({','.join('?' * columns)})"] * rows))
 
 
 def _bind(params: Params) -> Params:
-    if "ids" not in params:
-        return params
-    return {**params, "ids": msgspec.json.encode(params["ids"]).decode()}
+    return {
+        name: msgspec.json.encode(value).decode() if isinstance(value, list) else value
+        for name, value in params.items()
+    }
 
 
 class SQLite(Database):
@@ -115,7 +117,7 @@ class SQLite(Database):
             raise
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        return await self._read(query, _sql(query), params)
+        return await self._read(query, _sql(query, where=params.get("where", "")), params)
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         rows = await self._read(query, f"EXPLAIN QUERY PLAN {_sql(query)}", params)

@@ -33,6 +33,8 @@ class NewRequest:
     user: str
     key: str | None
     fingerprint: str | None
+    batch_id: int | None = None
+    pool: str | None = None
 
 
 @dataclass
@@ -68,10 +70,8 @@ class Stager:
         return await waiting.recorded
 
     async def _record_large(self, request: NewRequest, plan: Plan) -> str:
-        if request.key and (
-            row := await self._database.read_one("requests_by_keys", ids=[request.key])
-        ):
-            return _id_of_repeated(request, *row[1:])
+        if first := await self.first_with_key(request):
+            return first
         chunk = Chunk()
         async with self._database.transaction() as transaction:
             batch_id = (await _lock_sequences(transaction, 0))[0] + 1
@@ -79,12 +79,7 @@ class Stager:
             batch_rows.add_header(chunk, plan, batch_id, request.user, now_ms())
             await chunk.write(transaction)
         try:
-            for _ in batch_rows.add_contents(chunk, plan, batch_id):
-                await self._write_chunk(chunk)
-            await self._write_chunk(chunk)
-            while plan.entries:  # Freeing a million at once would be a long pause.
-                del plan.entries[-10 * CHUNK_ROWS :]
-                await asyncio.sleep(0)
+            await self.stage(plan, batch_id)
             request_id = await self.record(request, Submit(batch_id))
         except Exception:
             self.abandoned.append(batch_id)
@@ -92,6 +87,20 @@ class Stager:
         if request_id != request.id:
             self.abandoned.append(batch_id)
         return request_id
+
+    async def first_with_key(self, request: NewRequest) -> str | None:
+        """The request that this repeats. It saves work; `record` alone is what guards the key."""
+        row = request.key and await self._database.read_one("requests_by_keys", ids=[request.key])
+        return _id_of_repeated(request, *row[1:]) if row else None
+
+    async def stage(self, plan: Plan, batch_id: int) -> None:
+        chunk = Chunk()
+        for _ in batch_rows.add_contents(chunk, plan, batch_id):
+            await self._write_chunk(chunk)
+        await self._write_chunk(chunk)
+        while plan.entries:  # Freeing a million at once would be a long pause.
+            del plan.entries[-10 * CHUNK_ROWS :]
+            await asyncio.sleep(0)
 
     async def _write_chunk(self, chunk: Chunk) -> None:
         async with self._chunk_lock, self._database.transaction() as transaction:
@@ -173,8 +182,9 @@ async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> li
         seq += 1
         what = (change.__struct_config__.tag, msgspec.json.encode(change))
         turn_order = 0 if isinstance(change, SetFreeze) else 1
-        repeats = (request.key, request.fingerprint)
-        rows.append((seq, request.id, request.user, *what, now, *repeats, turn_order, "Pending"))
+        batch_id = change.batch_id if isinstance(change, Submit) else request.batch_id
+        about = (request.key, request.fingerprint, batch_id, request.pool)
+        rows.append((seq, request.id, request.user, *what, now, *about, turn_order, "Pending"))
         outcomes.append(request.id)
     if chunk.batches:
         await transaction.write("set_last_batch", last_batch=last_batch)

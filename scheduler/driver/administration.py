@@ -40,6 +40,9 @@ async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
         if member not in turn.cluster.users:
             raise invalid("members", f"there is no user {member}")
     turn.cluster.put_project(change.name, settings)
+    if project is None:  # What a deleted project of this name spent is still on the books.
+        costs: dict[str, float] = dict(await turn.ledger.transaction.read("project_costs"))
+        turn.cluster.projects[change.name].spent = costs.get(change.name, 0)
     return await _store(turn, "project", change.name, settings)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from ..concurrency.loops import Loop
 from ..concurrency.pool import BoundedPool
 from ..concurrency.signals import Signals
-from ..core import instances, sweeps, validate
+from ..core import instances, sweeps, usage, validate
 from ..core.cluster import Cluster
 from ..db import discarding
 from ..db.database import Database, StoreError
@@ -45,13 +45,13 @@ class Driver:
         # Rises whenever users, tokens, pools or the sizes of their instances may have changed.
         self.directory_version = 0
 
-        self._database = database
+        self.database = database
         self._instance_timeout = instance_timeout
-        self._clock = clock
+        self.clock = clock
         self._welcome = Welcome(instance_timeout / HEARTBEATS_PER_TIMEOUT)
         self._fence: Fence | None = None
         self._replaced = asyncio.Event()
-        self._turn_lock = asyncio.Lock()
+        self.turn_lock = asyncio.Lock()
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting = True
@@ -64,7 +64,7 @@ class Driver:
         self._cancel_running = loop("cancel_running", self.cancel_running)
         self._cancel_orphans = loop("cancel_orphans", self.cancel_orphans)
         self._monitor = loop("monitor", self.monitor, self._monitor_period)
-        self._discard = loop("discard", self.discard, 10.0)
+        self._budgets = loop("budgets", self.enforce_budgets, 1.0)
         self.links = Links(on_report=self._schedule.wake)
         self.stager = Stager(database, self.look_for_requests, self.metrics.observe_pass)
 
@@ -75,32 +75,32 @@ class Driver:
     async def start(self) -> None:
         """Take the database over. Call it before serving the API."""
         await self._load()
-        self.stager.abandoned += await discarding.staged_batches(self._database)
+        self.stager.abandoned += await discarding.staged_batches(self.database)
 
-    async def run(self) -> None:
-        """Run the loops until cancelled, or until another server has taken over."""
+    async def run(self, *chores: Loop | BoundedPool) -> None:
+        """Run the loops, and these chores, until cancelled or replaced by another server."""
         loops = (
             self._schedule,
             self._cancel_ready,
             self._cancel_running,
             self._cancel_orphans,
             self._monitor,
-            self._discard,
+            self._budgets,
             self.stager.loop,
         )
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(part.run()) for part in (self.sends, *loops)]
+            tasks = [group.create_task(part.run()) for part in (self.sends, *loops, *chores)]
             await self._replaced.wait()
             for task in tasks:
                 task.cancel()
-        raise FairqError(f"another fairq server has taken over {self._database.name}")
+        raise FairqError(f"another fairq server has taken over {self.database.name}")
 
     def look_for_requests(self) -> None:
         self._requests_waiting = True
         self._schedule.wake()
 
     async def check(self) -> list[str]:
-        async with self._turn_lock:
+        async with self.turn_lock:
             return [] if self.stale else list(validate.problems(self.cluster))
 
     async def schedule(self) -> bool:
@@ -134,8 +134,11 @@ class Driver:
                 sweeps.stop_orphans(turn.cluster, KILLS_PER_TURN)
         return False
 
-    async def discard(self) -> bool:
-        return await discarding.discard_slice(self._database, self.stager.abandoned)
+    async def enforce_budgets(self) -> bool:
+        if not self.stale and usage.batches_past_budget(self.cluster, self.clock()):
+            async with self.turn() as turn:
+                usage.enforce_budgets(turn.cluster)
+        return False
 
     async def monitor(self) -> bool:
         """Give up silent instances. Silence is counted in passes, so that a pause of this
@@ -162,13 +165,13 @@ class Driver:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Turn]:
         """Change memory, write the changes, commit, and only then let anyone see them."""
-        async with self._turn_lock:
+        async with self.turn_lock:
             if self.stale:
                 await self._load()
             assert self._fence
             try:
-                async with self._database.transaction() as transaction:
-                    changes = self.cluster.begin_turn(self._clock())
+                async with self.database.transaction() as transaction:
+                    changes = self.cluster.begin_turn(self.clock())
                     ledger = Ledger(transaction, self._fence, changes)
                     turn = Turn(self.cluster, changes, ledger, self.links)
                     yield turn
@@ -185,14 +188,14 @@ class Driver:
             self.metrics.observe_starts(changes)
 
     async def _load(self) -> None:
-        async with self._database.transaction() as transaction:
+        async with self.database.transaction() as transaction:
             if self._fence is None:
                 await transaction.write("begin_term")
             elif not await transaction.write("resume_term", term=self._fence.term):
                 self._replaced.set()
                 raise StoreError("this server's term has ended")
             fence = Fence(*(await transaction.read("leader"))[0])
-            cluster = await load_cluster(transaction, self._clock())
+            cluster = await load_cluster(transaction, self.clock())
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
         self._fence, self.cluster, self.stale = fence, cluster, False
@@ -213,6 +216,7 @@ class Driver:
         for batch_id, batch in turn.changes.batches.items():
             if batch.record.finished_at is not None:
                 self.completed_batches.send(batch_id)
+        self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
         for link in self.links.open if turn.revoked_tokens else ():
             if link.token_id in turn.revoked_tokens:
@@ -231,5 +235,5 @@ class Driver:
         if self._timer:
             self._timer.cancel()
         if due := min(filter(None, (cluster.next_backoff_due, cluster.next_pass_due)), default=0):
-            delay = max(0, due - self._clock()) / 1000
+            delay = max(0, due - self.clock()) / 1000
             self._timer = asyncio.get_running_loop().call_later(delay, self._schedule.wake)

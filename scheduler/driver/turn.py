@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..core import barriers, history
+from ..core import barriers, history, usage
 from ..core.changes import Changes
 from ..core.cluster import Cluster
 from ..db.ledger import Ledger
@@ -40,6 +40,7 @@ class Turn:
     greetings: dict[Link, ToWorker] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     abandoned_batches: list[int] = field(default_factory=list)
+    deleted: set[int] = field(default_factory=set)
     revoked_tokens: set[str] = field(default_factory=set)
     directory_changed: bool = False
 
@@ -55,6 +56,7 @@ class Turn:
         await self._prepare_orders(cache)
         await self.ledger.write_changes(self.cluster.now)
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
+        await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))
 
     async def _prepare_orders(self, cache: SpecCache) -> None:
         changes, orders = self.changes, self.orders

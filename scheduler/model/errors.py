@@ -1,5 +1,7 @@
 """The errors that are meant for people, and so are shown without a traceback."""
 
+from collections.abc import Sequence
+
 
 class FairqError(Exception):
     """Its message is one line that names the cause."""
@@ -8,11 +10,14 @@ class FairqError(Exception):
 class Problem(FairqError):
     """A refusal, as the API sends it and as the client raises it."""
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(
+        self, status: int, code: str, detail: str, candidates: Sequence[int | str] = ()
+    ) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.detail = detail
+        self.candidates = candidates
 
 
 def invalid(field: str, cause: str, code: str = "invalid") -> Problem:

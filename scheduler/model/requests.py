@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from .errors import Problem
+from .specs import CancelChoice
+from .views import ProblemView
 
 
 class _Change(Struct, tag_field="change"):
@@ -19,6 +21,30 @@ class Submit(_Change, tag="submit"):
 class CancelBatch(_Change, tag="cancel_batch"):
     batch_id: int
     force: bool
+
+
+class AddJobs(_Change, tag="add_jobs"):
+    """`start_barrier` sets off the update's dependencies on earlier jobs."""
+
+    batch_id: int
+    n_barriers: int
+    start_barrier: int | None
+    upload: int | None
+
+
+class DeleteBatch(_Change, tag="delete_batch"):
+    batch_id: int
+
+
+class CancelGroup(_Change, tag="cancel_group"):
+    batch_id: int
+    group: str
+    force: bool
+
+
+class CancelMany(_Change, tag="cancel"):
+    which: CancelChoice
+    of_everyone: bool
 
 
 class CancelJob(_Change, tag="cancel_job"):
@@ -76,6 +102,10 @@ class RevokeToken(_Change, tag="revoke_token"):
 Change = (
     Submit
     | CancelBatch
+    | AddJobs
+    | DeleteBatch
+    | CancelGroup
+    | CancelMany
     | CancelJob
     | SetFreeze
     | PutUser
@@ -101,5 +131,5 @@ class Answer(Struct, frozen=True):
 
     @classmethod
     def refusing(cls, problem: Problem) -> "Answer":
-        body = {"status": problem.status, "code": problem.code, "detail": problem.detail}
+        body = ProblemView(problem.status, problem.code, problem.detail, list(problem.candidates))
         return cls.of(body, problem.status)

@@ -12,6 +12,7 @@ from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
+Money = Annotated[float, Meta(ge=0, le=1e15)]
 NO_CAP = 2**62
 
 
@@ -32,6 +33,7 @@ class _Shareholder(Struct, forbid_unknown_fields=True):
 
 class ProjectSettings(_Shareholder):
     members: list[Name] = []
+    budget: Money | None = None
 
 
 class UserSettings(_Shareholder):
@@ -49,10 +51,17 @@ class Provider(Struct, forbid_unknown_fields=True, frozen=True):
     kind: Literal["static"] = "static"
 
 
+class Rates(Struct, forbid_unknown_fields=True, frozen=True):
+    core_hour: Money = 0.0
+    gib_hour: Money = 0.0
+    gpu_hour: Money = 0.0
+
+
 class PoolSettings(Struct, forbid_unknown_fields=True):
     provider: Provider = Provider()
     memory_per_core: Quantity | None = None
     shared_filesystem: bool = False
+    rates: Rates = Rates()
     half_life: Quantity = "1d"
     starvation_age: Quantity = "12h"
     reservation_timeout: Quantity = "30m"

@@ -5,13 +5,16 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct, ValidationError, convert
 
 from . import limits
+from .keys import MAX_BATCH_ID
 
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*\Z", max_length=64)]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$(?!\n)", max_length=64)]
 """The name of a user, project, pool or instance."""
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 Labels = Annotated[dict[Label, Annotated[str, Meta(max_length=255)]], Meta(max_length=64)]
 Attributes = Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)]
+Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255)]
+BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 Quantity = int | float | str
 
 
@@ -22,13 +25,17 @@ def check_name(name: str) -> str:
         raise ValueError("use up to 64 letters, digits and _, with . @ - inside") from None
 
 
+def in_group(path: str | None, group: str) -> bool:
+    return f"{path or ''}/".startswith(f"{group}/")
+
+
 class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One entry of a batch's `jobs`: a job, or an array of `count` of them."""
 
     command: Annotated[str, Meta(min_length=1)] | Annotated[list[str], Meta(min_length=1)]
     name: Label | None = None
     attributes: Attributes | None = None
-    group: Label | None = None
+    group: Group | None = None
     count: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] = 1
     after: tuple[Label | int, ...] = ()
     always_run: bool = False
@@ -43,6 +50,9 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     max_attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     preemptible: bool = False
+    # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
+    first_rank: Annotated[int, Meta(ge=0, le=limits.JOBS_PER_BATCH)] = 0
+    array_size: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] | None = None
 
 
 class BatchSpec(Struct, forbid_unknown_fields=True):
@@ -51,5 +61,21 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     attributes: Attributes | None = None
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    callback: Annotated[str, Meta(max_length=2048)] | None = None
     # Left encoded, so that a large batch can be read a slice at a time.
     jobs: list[Raw] = []
+
+
+class JobList(Struct, forbid_unknown_fields=True):
+    jobs: list[Raw]
+
+
+class CancelChoice(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Exactly one of the first five."""
+
+    batches: Annotated[list[BatchId], Meta(max_length=limits.PAGE_SIZE)] | None = None
+    name: Label | None = None
+    pool: Name | None = None
+    all: bool = False
+    all_users: bool = False
+    force: bool = False

@@ -34,6 +34,9 @@ BY_REQUEST: Final = 1
 PARENT_FAILED: Final = 2
 TOO_MANY_FAILURES: Final = 3
 OUT_OF_ATTEMPTS: Final = 4
+BUDGET_SPENT: Final = 5
+# Added to the cause of a job that was cancelled while Pending, until its barrier opens.
+UNRELEASED: Final = 16
 
 CAUSE_TEXTS: Final = (
     None,
@@ -41,6 +44,7 @@ CAUSE_TEXTS: Final = (
     "a job that it depends on did not succeed",
     "its batch reached cancel_after_n_failures",
     "it was interrupted, and max_attempts allows no other try",
+    "its project has spent its budget",
 )
 
 # How far a batch has come. Clients see only LIVE and COMPLETE ones.
@@ -48,6 +52,7 @@ STAGED: Final = 0
 LIVE: Final = 1
 COMPLETE: Final = 2
 DISCARDED: Final = 3
+DELETED: Final = 4
 
 # Whose jobs an instance takes. A user's jobs need at least the level of that user.
 ADMINS: Final = 0

@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, to_builtins
 
 from .clock import format_time
 from .settings import Freeze
-from .states import BY_REQUEST, CANCELLED, ERROR, FAILED, InstanceState, name_counts
+from .states import BY_REQUEST, CANCELLED, CAUSE_TEXTS, ERROR, FAILED, InstanceState, name_counts
 
 WaitingReason = Literal[
     "dependencies",
@@ -35,7 +35,8 @@ class BatchRecord(Struct):
     created_at: int
     finished_at: int | None = None
     cancel_cause: int = 0
-    cancel_forced: bool = False
+    callback: str | None = None
+    retry_of: int | None = None
 
 
 class BatchView(Struct):
@@ -46,6 +47,8 @@ class BatchView(Struct):
     state: str
     complete: bool
     cancelled: bool
+    cancel_reason: str | None
+    retry_of: int | None
     n_jobs: int
     counts: dict[str, int]
     attributes: dict[str, str]
@@ -61,9 +64,11 @@ class BatchView(Struct):
             name=batch.name,
             user=batch.user,
             project=batch.project,
-            state=_batch_state(batch, counts),
+            state=batch_state(batch, counts),
             complete=batch.finished_at is not None,
             cancelled=bool(batch.cancel_cause),
+            cancel_reason=CAUSE_TEXTS[batch.cancel_cause],
+            retry_of=batch.retry_of,
             n_jobs=int(sum(counts)),
             counts=name_counts(counts),
             attributes=batch.attributes,
@@ -74,7 +79,7 @@ class BatchView(Struct):
         )
 
 
-def _batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
+def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
     if batch.finished_at is None:
         return "Running"
     if batch.cancel_cause == BY_REQUEST:
@@ -108,6 +113,8 @@ class JobView(Struct):
     user: str
     project: str
     pool: str
+    group: str | None
+    attributes: dict[str, str]
     state: str
     exit_code: int | None
     error: str | None
@@ -144,13 +151,50 @@ class InstanceView(Struct):
     running_jobs: int
 
 
-def freeze_view(freeze: Freeze) -> dict[str, Any]:
-    return {
-        "frozen": freeze.frozen,
-        "reason": freeze.reason,
-        "set_by": freeze.set_by,
-        "set_at": format_time(freeze.set_at),
-    }
+class FreezeView(Struct):
+    frozen: bool
+    reason: str | None
+    set_by: str | None
+    set_at: str | None
+
+
+def freeze_view(freeze: Freeze) -> FreezeView:
+    return FreezeView(freeze.frozen, freeze.reason, freeze.set_by, format_time(freeze.set_at))
+
+
+class JobState(Struct):
+    batch_id: int
+    job_id: int
+    state: str
+
+
+class Cancelled(Struct):
+    batches: list[int]
+
+
+class ProblemView(Struct, omit_defaults=True):
+    status: int
+    code: str
+    detail: str
+    candidates: list[int | str] = []
+
+
+RequestStatus = Literal["Pending", "Running", "Success", "Failed", "Cancelled"]
+
+
+class RequestView(Struct):
+    id: str
+    name: str
+    user: str
+    status: RequestStatus
+    message: str
+    batch_id: int | None
+    pool: str | None
+    parameters: dict[str, Any]
+    result: dict[str, Any] | None
+    error: ProblemView | None
+    created_at: str | None
+    finished_at: str | None
 
 
 def settings_view(name: str, settings: Struct) -> dict[str, Any]:

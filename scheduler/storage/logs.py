@@ -1,9 +1,11 @@
 """Logs that were too large, or too long in coming, to arrive with their result."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +13,7 @@ from ..model.keys import split_key
 
 BLOCK_BYTES = 256 * 2**10
 JOBS_PER_DIRECTORY = 10_000
+FILES_PER_SLICE = 1_000
 
 
 class LogStore:
@@ -43,6 +46,10 @@ class LogStore:
                     os.close(descriptor)
         return max(size, offset + len(data))
 
+    async def remove_some(self, batch_id: int) -> bool:
+        """Remove a slice of a batch's logs. False once none is left."""
+        return await asyncio.to_thread(_remove_some, self._root / str(batch_id))
+
     def open(self, job: int, attempt: int) -> BinaryIO:
         try:
             return self._path(job, attempt).open("rb")
@@ -69,3 +76,16 @@ def start_of_tail(log: BinaryIO, size: int, lines: int) -> int:
         lines -= block.count(b"\n")
         stop = start
     return 0
+
+
+def _remove_some(directory: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        for part in directory.iterdir():
+            files = list(islice(part.iterdir(), FILES_PER_SLICE))
+            for file in files:
+                file.unlink()
+            if not files:
+                part.rmdir()
+            return True
+        directory.rmdir()
+    return False

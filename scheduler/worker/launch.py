@@ -25,6 +25,7 @@ class _Template(NamedTuple):
     env: dict[str, str]
     cwd: str | None
     timeout: float | None
+    first_rank: int
 
 
 class Launcher:
@@ -54,7 +55,7 @@ class Launcher:
             "FAIRQ_BATCH_ID": str(batch_id),
             "FAIRQ_JOB_ID": str(job_id),
             "FAIRQ_ATTEMPT": str(start.attempt),
-            "FAIRQ_RANK": str(start.job - start.origin),
+            "FAIRQ_RANK": str(template.first_rank + start.job - start.origin),
             "FAIRQ_IO": scratch,
         }
         cwd = template.cwd and os.path.join(scratch, template.cwd)
@@ -79,6 +80,9 @@ class Launcher:
 def _template(encoded: bytes) -> _Template:
     spec = _decode_spec(encoded)
     argv = ["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command
-    sizes = {"FAIRQ_COUNT": str(spec.count), "FAIRQ_CPU": str(cores(parse_cpu(spec.cpu)))}
+    sizes = {
+        "FAIRQ_COUNT": str(spec.array_size or spec.count),
+        "FAIRQ_CPU": str(cores(parse_cpu(spec.cpu))),
+    }
     timeout = None if spec.timeout is None else parse_duration(spec.timeout) / 1000
-    return _Template(argv, (spec.env or {}) | sizes, spec.cwd, timeout)
+    return _Template(argv, (spec.env or {}) | sizes, spec.cwd, timeout, spec.first_rank)

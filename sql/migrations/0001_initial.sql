@@ -79,6 +79,8 @@ CREATE TABLE IF NOT EXISTS requests (
     created_at BIGINT NOT NULL,
     idempotency_key VARCHAR(64),
     fingerprint VARCHAR(64),
+    batch_id BIGINT,
+    pool VARCHAR(64),
     turn_order SMALLINT,
     status VARCHAR(16) NOT NULL,
     finished_at BIGINT,
@@ -87,9 +89,11 @@ CREATE TABLE IF NOT EXISTS requests (
 ) ${options};
 CREATE UNIQUE INDEX requests_by_id ON requests (id);
 CREATE UNIQUE INDEX requests_by_key ON requests (idempotency_key);
+CREATE INDEX requests_by_age ON requests (finished_at);
 CREATE INDEX requests_pending ON requests (turn_order, seq);
 
--- `stage`: 0 staged, 1 live, 2 complete, 3 discarded. Clients see only 1 and 2.
+-- `stage`: 0 staged, 1 live, 2 complete, 3 discarded, 4 deleted but still stopping.
+-- Clients see only 1 and 2. Barriers from `n_barriers` on belong to an update that is only staged.
 CREATE TABLE IF NOT EXISTS batches (
     id ${key} NOT NULL PRIMARY KEY,
     stage SMALLINT NOT NULL,
@@ -102,17 +106,27 @@ CREATE TABLE IF NOT EXISTS batches (
     created_at BIGINT NOT NULL,
     finished_at BIGINT,
     cancel_cause SMALLINT NOT NULL DEFAULT 0,
-    cancel_forced SMALLINT NOT NULL DEFAULT 0
+    callback TEXT,
+    retry_of BIGINT,
+    state VARCHAR(16) NOT NULL DEFAULT 'Running',
+    n_barriers INTEGER NOT NULL,
+    n_updates INTEGER NOT NULL DEFAULT 1,
+    n_uploads INTEGER NOT NULL DEFAULT 0,
+    logs_removed SMALLINT NOT NULL DEFAULT 0
 ) ${options};
 CREATE INDEX batches_by_stage ON batches (stage);
+CREATE INDEX batches_by_age ON batches (logs_removed, finished_at);
 CREATE INDEX batches_by_user ON batches (user_name);
 
 -- Jobs of one update and group that are scheduled alike. These are the only counters:
--- those of a group, batch, user or pool are sums over them.
+-- those of a group, batch, user or pool are sums over them. Added lines are not `live` until
+-- their update commits. A `cause` says why the line was cancelled.
 CREATE TABLE IF NOT EXISTS job_lines (
     id ${key} NOT NULL PRIMARY KEY,
     batch_id BIGINT NOT NULL DEFAULT 0,
     update_number INTEGER NOT NULL DEFAULT 1,
+    live SMALLINT NOT NULL DEFAULT 1,
+    cause SMALLINT NOT NULL DEFAULT 0,
     pool VARCHAR(64) NOT NULL DEFAULT '',
     group_path VARCHAR(255),
     traits ${bytes},
@@ -131,7 +145,8 @@ CREATE TABLE IF NOT EXISTS job_lines (
 CREATE INDEX lines_by_batch ON job_lines (batch_id);
 
 -- `state` and `cause` are those of model/states.py. `origin` is the first job of an array, which
--- alone holds the `name` and `spec`. `feeds` lists the barriers that wait for this job, as JSON.
+-- alone holds the `name`, `attributes` and `spec`.
+-- `feeds` lists the barriers that wait for this job, as JSON.
 CREATE TABLE IF NOT EXISTS jobs (
     id ${key} NOT NULL PRIMARY KEY,
     line BIGINT NOT NULL,
@@ -145,6 +160,7 @@ CREATE TABLE IF NOT EXISTS jobs (
     retries INTEGER NOT NULL DEFAULT 0,
     cause SMALLINT NOT NULL DEFAULT 0,
     name VARCHAR(255),
+    attributes ${bytes},
     spec ${bytes}
 ) ${options};
 -- Both databases end an index with the primary key, so this gives a line's jobs in order.
@@ -157,7 +173,8 @@ CREATE TABLE IF NOT EXISTS barriers (
     failed SMALLINT NOT NULL DEFAULT 0,
     first_job INTEGER NOT NULL,
     end_job INTEGER NOT NULL,
-    feeds ${bytes}
+    feeds ${bytes},
+    attaches SMALLINT NOT NULL
 ) ${options};
 
 CREATE TABLE IF NOT EXISTS backoffs (
@@ -197,3 +214,32 @@ CREATE TABLE IF NOT EXISTS recent_usage (
     as_of BIGINT NOT NULL,
     PRIMARY KEY (pool, project, user_name)
 ) ${clustered_options};
+
+-- What ended attempts used, by day in UTC. It stays when their batches go.
+CREATE TABLE IF NOT EXISTS daily_usage (
+    day INTEGER NOT NULL,
+    pool VARCHAR(64) NOT NULL,
+    project VARCHAR(64) NOT NULL,
+    user_name VARCHAR(64) NOT NULL,
+    core_hours DOUBLE NOT NULL,
+    memory_gib_hours DOUBLE NOT NULL,
+    gpu_hours DOUBLE NOT NULL,
+    cost DOUBLE NOT NULL,
+    PRIMARY KEY (day, pool, project, user_name)
+) ${clustered_options};
+
+CREATE TABLE IF NOT EXISTS upload_chunks (
+    batch_id BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    chunk INTEGER NOT NULL,
+    written_at BIGINT NOT NULL,
+    body ${bytes} NOT NULL,
+    PRIMARY KEY (batch_id, number, chunk)
+) ${options};
+
+CREATE TABLE IF NOT EXISTS callbacks (
+    batch_id ${key} NOT NULL PRIMARY KEY,
+    url TEXT NOT NULL,
+    due BIGINT NOT NULL,
+    tries INTEGER NOT NULL
+) ${options};

@@ -10,17 +10,19 @@ LEFT JOIN (
         SUM(state = 7) AS s7, SUM(state = 8) AS s8
     FROM jobs GROUP BY line
 ) c ON c.line = l.id
-WHERE c.line IS NULL OR (${count_columns}) <> (s0, s1, s2, s3, s4, s5, s6, s7, s8)
+WHERE l.live = 1
+    AND (c.line IS NULL OR (${count_columns}) <> (s0, s1, s2, s3, s4, s5, s6, s7, s8))
 LIMIT :limit;
 
 -- name: check_batch_stages
 -- A batch may stay live for a moment after its last job, while its last barriers release.
-SELECT b.id * 100000000 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id
-WHERE b.stage IN (1, 2) GROUP BY b.id, b.stage
+SELECT b.id * 100000000 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
+WHERE b.stage IN (1, 2) GROUP BY b.id, b.stage, b.n_barriers
 HAVING (b.stage = 2) <> (
     COALESCE(SUM(n_pending + n_ready + n_backoff + n_creating + n_running), 0) = 0
     AND NOT EXISTS (
-        SELECT 1 FROM barriers r WHERE r.id >= b.id * 100000000 AND r.id < (b.id + 1) * 100000000
+        SELECT 1 FROM barriers r
+        WHERE r.id >= b.id * 100000000 AND r.id < b.id * 100000000 + b.n_barriers
     )
 )
 LIMIT :limit;

@@ -12,6 +12,12 @@ SELECT seq, id, user_name, name, body, created_at
 FROM requests INDEXED BY requests_pending
 WHERE turn_order >= 0 ORDER BY turn_order, seq LIMIT :limit;
 
+-- name: claim_requests
+UPDATE requests SET status = 'Running' WHERE seq IN :ids AND status = 'Pending';
+
+-- name: claimed_requests
+SELECT seq FROM requests WHERE seq IN :ids AND status = 'Running';
+
 -- name: answer_requests
 INSERT INTO requests
     (seq, id, user_name, name, body, created_at, status, finished_at, answer_status, answer)
@@ -24,8 +30,8 @@ ON CONFLICT (seq) DO UPDATE SET turn_order = NULL, status = excluded.status,
 SELECT ${batch_columns} FROM batches b WHERE b.id IN :ids;
 
 -- name: lines_of_batches
-SELECT batch_id, id, pool, group_path, traits, min_memory, min_timeout, ${count_columns}
-FROM job_lines INDEXED BY lines_by_batch WHERE batch_id IN :ids;
+SELECT ${line_columns} FROM job_lines INDEXED BY lines_by_batch
+WHERE batch_id IN :ids AND live = 1;
 
 -- name: jobs_of_line
 -- The read-ahead, and the slices of a cancel.
@@ -39,7 +45,7 @@ SELECT ${job_columns} FROM jobs j /* by key */ WHERE j.id IN :ids;
 SELECT id, spec FROM jobs /* by key */ WHERE id IN :ids;
 
 -- name: barriers_by_key
-SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers WHERE id IN :ids;
+SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers WHERE id IN :ids;
 
 -- name: earliest_backoffs
 SELECT job, due FROM backoffs INDEXED BY backoffs_by_due ORDER BY due LIMIT :limit;
@@ -58,7 +64,7 @@ ON CONFLICT (id) DO UPDATE SET n_pending = excluded.n_pending, n_ready = exclude
 
 -- name: set_batch_states
 UPDATE batches
-SET stage = :stage, finished_at = :finished_at, cancel_cause = :cause, cancel_forced = :forced
+SET stage = :stage, finished_at = :finished_at, cancel_cause = :cause, state = :state
 WHERE id IN :ids;
 
 -- name: set_barrier_counts
@@ -98,3 +104,14 @@ ON CONFLICT (pool, cpu, memory, gpus) DO UPDATE SET gpus = excluded.gpus;
 INSERT INTO recent_usage (pool, project, user_name, cpu, memory, gpus, as_of) VALUES :rows
 ON CONFLICT (pool, project, user_name) DO UPDATE SET cpu = excluded.cpu,
     memory = excluded.memory, gpus = excluded.gpus, as_of = excluded.as_of;
+
+-- name: set_line_causes
+UPDATE job_lines SET cause = :cause WHERE id IN :ids;
+
+-- name: add_daily_usage
+INSERT INTO daily_usage
+    (day, pool, project, user_name, core_hours, memory_gib_hours, gpu_hours, cost)
+VALUES :rows
+ON CONFLICT (day, pool, project, user_name) DO UPDATE SET
+    core_hours = core_hours + excluded.core_hours, gpu_hours = gpu_hours + excluded.gpu_hours,
+    memory_gib_hours = memory_gib_hours + excluded.memory_gib_hours, cost = cost + excluded.cost;

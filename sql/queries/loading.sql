@@ -23,8 +23,11 @@ FROM jobs j INDEXED BY jobs_by_line JOIN attempts a ON a.job = j.id AND a.number
 WHERE j.line IN :ids AND j.state = :running;
 
 -- name: open_barriers
-SELECT id, remaining, failed, first_job, end_job, feeds FROM barriers
+SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers
 WHERE remaining = 0 ORDER BY id;
 
 -- name: recent_usage
 SELECT pool, project, user_name, cpu, memory, gpus, as_of FROM recent_usage;
+
+-- name: project_costs
+SELECT project, SUM(cost) FROM daily_usage GROUP BY project;

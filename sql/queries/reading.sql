@@ -1,37 +1,60 @@
--- What the API shows.
+-- What the API shows. A query with /* where */ takes further conditions from db/search.py.
+-- `b.stage + 0` keeps the index on the stage, which nearly every batch matches, from being chosen.
 
 -- name: batch_status
 -- One statement, so that the batch and its counts are of one moment.
 SELECT ${batch_columns}, ${count_sums}
-FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id
-WHERE b.id IN :ids AND b.stage IN (1, 2)
+FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
+WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
 GROUP BY ${batch_columns};
 
 -- name: batch_owner
-SELECT user_name, project FROM batches WHERE id = :id AND stage IN (1, 2);
+SELECT id, user_name, project FROM batches WHERE id = :id AND stage IN (1, 2);
 
--- name: newest_batches
-SELECT id FROM batches
-WHERE id < :before AND stage BETWEEN 1 AND :last_stage ORDER BY id DESC LIMIT :limit;
+-- name: find_batches
+SELECT b.id, b.user_name, b.project FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */
+ORDER BY b.id DESC LIMIT :limit OFFSET :skip;
 
--- name: newest_batches_of_user
-SELECT id FROM batches INDEXED BY batches_by_user
-WHERE user_name = :user AND id < :before AND stage BETWEEN 1 AND :last_stage
-ORDER BY id DESC LIMIT :limit;
+-- name: count_batches
+SELECT b.state, COUNT(*) FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */ GROUP BY b.state;
+
+-- name: sum_lines
+SELECT ${count_sums} FROM batches b CROSS JOIN job_lines l ON l.batch_id = b.id
+WHERE b.stage + 0 IN (1, 2) AND l.live = 1 /* where */;
+
+-- name: count_jobs
+SELECT j.state, COUNT(*) FROM batches b
+CROSS JOIN job_lines l ON l.batch_id = b.id
+CROSS JOIN jobs j INDEXED BY jobs_by_line ON j.line = l.id
+CROSS JOIN jobs o /* by key */ ON o.id = j.origin
+WHERE b.stage + 0 IN (1, 2) AND l.live = 1 /* where */ GROUP BY j.state;
+
+-- name: line_counts
+SELECT l.id, ${count_columns} FROM job_lines l WHERE l.batch_id = :batch AND l.live = 1 /* where */;
+
+-- name: group_counts
+SELECT l.group_path, ${count_sums} FROM job_lines l
+WHERE l.batch_id = :batch AND l.live = 1 AND l.group_path IS NOT NULL GROUP BY l.group_path;
 
 -- name: job_page
 -- `states` has a bit for each state that is wanted.
 SELECT j.id, j.line, j.state, j.cause, j.memory, j.attempts, o.name, l.pool,
-    a.started_at, a.finished_at, a.exit_code, a.error
+    a.started_at, a.finished_at, a.exit_code, a.error, l.group_path, o.attributes
 FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin
 CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.id >= :low AND j.id < :high AND (:states >> j.state) & 1
-ORDER BY j.id LIMIT :limit;
+WHERE j.id >= :low AND j.id < :high AND l.live = 1 AND (:states >> j.state) & 1 /* where */
+ORDER BY j.id LIMIT :limit OFFSET :skip;
 
 -- name: job_spec
 SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
+
+-- name: jobs_for_retry
+-- Those that did not succeed, and the first of each entry that may be always_run.
+SELECT j.id, j.state, j.origin FROM jobs j /* by key */
+WHERE j.id >= :low AND j.id < :high AND (j.state <> 5 OR INSTR(j.spec, :always_run) > 0)
+ORDER BY j.id LIMIT :limit;
 
 -- name: attempts_of_job
 SELECT number, instance, started_at, finished_at, reason, exit_code, error
@@ -43,6 +66,15 @@ SELECT content FROM logs WHERE job = :job AND attempt = :attempt;
 -- name: gone_instances
 SELECT name, pool, incarnation, offer, state FROM instances
 WHERE state = 'Gone' AND (:pool IS NULL OR pool = :pool) ORDER BY changed_at DESC LIMIT :limit;
+
+-- name: find_requests
+SELECT r.seq, r.id, r.name, r.user_name, r.status, r.batch_id, r.pool, r.body, r.answer,
+    r.created_at, r.finished_at
+FROM requests r WHERE 1 = 1 /* where */ ORDER BY r.seq DESC LIMIT :limit;
+
+-- name: daily_usage
+SELECT u.day, u.pool, u.project, u.user_name, u.core_hours, u.memory_gib_hours, u.gpu_hours, u.cost
+FROM daily_usage u WHERE u.day BETWEEN :first AND :last;
 
 -- name: ended_jobs
 -- For the export: the last attempt of each job that has ended, in the order of submission.

@@ -14,24 +14,33 @@ SELECT idempotency_key, id, fingerprint FROM requests WHERE idempotency_key IN :
 
 -- name: add_requests
 INSERT INTO requests
-    (seq, id, user_name, name, body, created_at, idempotency_key, fingerprint, turn_order, status)
+    (seq, id, user_name, name, body, created_at, idempotency_key, fingerprint, batch_id, pool,
+    turn_order, status)
 VALUES :rows;
 
 -- name: request_answer
 SELECT answer_status, answer FROM requests WHERE id = :id;
 
+-- name: cancel_request
+UPDATE requests
+SET status = 'Cancelled', turn_order = NULL, finished_at = :now, answer_status = :status,
+    answer = :answer
+WHERE seq = :seq AND status = 'Pending';
+
 -- name: add_batches
 INSERT INTO batches (id, stage, user_name, project, name, attributes, priority,
-    cancel_after_n_failures, created_at)
+    cancel_after_n_failures, callback, retry_of, n_barriers, created_at)
 VALUES :rows;
 
 -- name: add_lines
 INSERT INTO job_lines
-    (id, batch_id, pool, group_path, traits, min_memory, min_timeout, ${count_columns})
+    (id, batch_id, update_number, live, pool, group_path,
+    traits, min_memory, min_timeout, ${count_columns})
 VALUES :rows;
 
 -- name: add_jobs
-INSERT INTO jobs (id, line, state, origin, memory, timeout, feeds, name, spec) VALUES :rows;
+INSERT INTO jobs (id, line, state, origin, memory, timeout, feeds, name, attributes, spec)
+VALUES :rows;
 
 -- name: add_array_jobs
 INSERT INTO jobs (id, line, state, origin, memory, timeout, feeds)
@@ -39,7 +48,7 @@ SELECT :first + n, :line, :state, :origin, :memory, :timeout, :feeds
 FROM ordinals WHERE n < :count;
 
 -- name: add_barriers
-INSERT INTO barriers (id, remaining, first_job, end_job, feeds) VALUES :rows;
+INSERT INTO barriers (id, remaining, first_job, end_job, feeds, attaches) VALUES :rows;
 
 -- name: discard_batches
 UPDATE batches SET stage = 3 WHERE id IN :ids AND stage = 0;

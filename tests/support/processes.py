@@ -65,6 +65,12 @@ class Api:
         self.wait(batch := self.submit(job))
         return self.job(batch) | {"log": self.log(batch)}
 
+    def states(self, batch):
+        return [job["state"] for job in self.get(f"/jobs?batch={batch}&limit=1000")["jobs"]]
+
+    def add(self, batch, *jobs):
+        return self.call("POST", f"/batches/{batch}/jobs", {"jobs": jobs})
+
     def counts(self, batch):
         return {state: n for state, n in self.get(f"/batches/{batch}")["counts"].items() if n}
 

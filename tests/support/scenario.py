@@ -22,6 +22,7 @@ def plan_of(*jobs, sizes=(), **batch):
     spec = msgspec.json.decode(msgspec.json.encode({"jobs": jobs, **batch}), type=BatchSpec)
     plan = Plan(spec, {"default": PoolFacts(PoolSettings(), list(sizes))})
     list(plan.build())
+    list(plan.link({}))
     return plan
 
 
@@ -74,7 +75,7 @@ class Scenario:
         for line in plan.lines.values():
             line.key += base
             self.jobs[line.key] = []
-        for first, count, line, state, memory, timeout, _, _ in plan.entries:
+        for first, count, line, state, memory, timeout, *_ in plan.entries:
             self.jobs[base + line] += [
                 Job(key, base + line, state, base + first, memory, timeout, None)
                 for key in range(base + first, base + first + count)

@@ -1,19 +1,29 @@
 """The real driver and store, with its passes called by hand against scripted workers."""
 
 import asyncio
+import tempfile
 import uuid
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+import msgspec
+
+from fairq.api.submitting import clear_staged_update, named_jobs
+from fairq.core.plan import Plan, PoolFacts
 from fairq.db.checks import stored_problems
 from fairq.db.database import StoreError
 from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.driver import Driver
+from fairq.driver.retention import Ages, Retention
 from fairq.model.keys import make_key, split_key
 from fairq.model.messages import Hello, Orders, Result, Results
-from fairq.model.requests import PutUser
+from fairq.model.requests import AddJobs, PutUser
+from fairq.model.settings import PoolSettings
+from fairq.model.specs import BatchSpec
 from fairq.model.states import STATE_NAMES
+from fairq.storage.logs import LogStore
 
 from .scenario import offer, plan_of
 
@@ -115,6 +125,16 @@ class Rig:
         await self.ask(plan_of(*({"command": "x", **job} for job in jobs), **batch), user)
         return (await self.database.read_one("sequences"))[0]
 
+    async def stage(self, batch, *jobs):
+        """The request that would add these jobs."""
+        extent = await clear_staged_update(self.database, batch)
+        raw = [msgspec.Raw(msgspec.json.encode({"command": "x", **job})) for job in jobs]
+        plan = Plan(BatchSpec(jobs=raw), {"default": PoolFacts(PoolSettings(), [])}, extent)
+        list(plan.build())
+        list(plan.link(await named_jobs(self.database, batch, plan)))
+        await self.driver.stager.stage(plan, batch)
+        return AddJobs(batch, plan.graph.next_number, plan.graph.start_barrier, None)
+
     async def settle(self):
         """Run the loops' passes until none has anything to do."""
         driver = self.driver
@@ -125,6 +145,12 @@ class Rig:
             sweeps = (c.open_barriers, c.doomed_lines, c.attempts_to_stop, c.instances_with_orphans)
             if not (more or any(sweeps)):
                 return
+
+    async def tidy(self, **ages):
+        with tempfile.TemporaryDirectory() as no_logs:
+            retention = Retention(self.driver, LogStore(Path(no_logs)), Ages(**ages))
+            while await retention.step():
+                pass
 
     async def fall_silent(self, worker, *others):
         worker.hang_up()
@@ -137,7 +163,7 @@ class Rig:
 
     async def states(self, batch):
         span = {"low": make_key(batch), "high": make_key(batch + 1)}
-        rows = await self.database.read("job_page", **span, states=511, limit=10**6)
+        rows = await self.database.read("job_page", **span, states=511, limit=10**6, skip=0)
         return [STATE_NAMES[row[2]] for row in rows]
 
     async def batch(self, batch):

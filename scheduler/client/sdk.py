@@ -1,0 +1,204 @@
+"""The Python clients. Every call rides out a restart of the server, and no change is made twice."""
+
+import math
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import msgspec
+
+from ..model.views import BatchView, JobView
+from .connection import Connection, Json
+from .login import current_login
+from .upload import send_jobs
+
+T = TypeVar("T")
+
+Jobs = Iterable[Mapping[str, Any]]
+BatchRef = BatchView | int
+
+ITEMS_PER_HOP = 1_000
+
+
+class BatchFields(TypedDict, total=False):
+    name: str
+    project: str
+    attributes: Mapping[str, str]
+    priority: int
+    cancel_after_n_failures: int
+    callback: str
+
+
+class Filters(TypedDict, total=False):
+    user: str
+    project: str
+    pool: str
+    name: str
+    state: str | Sequence[str]
+    attributes: Mapping[str, str]
+    unfinished: bool
+    all_users: bool
+
+
+def _id(batch: BatchRef) -> int:
+    return batch.id if isinstance(batch, BatchView) else int(batch)
+
+
+def _batch(found: Json) -> BatchView:
+    return msgspec.convert(found, BatchView)
+
+
+class Client:
+    """With no arguments, it uses FAIRQ_URL and FAIRQ_TOKEN, or what `fairq login` saved.
+
+    A call is repeated for up to `patience` seconds while the server is away. Threads may share it.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, patience: float = 60
+    ) -> None:
+        self._connect = partial(Connection, current_login(url, token), patience)
+
+    def submit(
+        self, jobs: Jobs, *, idempotency_key: str | None = None, **fields: Unpack[BatchFields]
+    ) -> BatchView:
+        """Submit a batch. Each job is a mapping of the job fields, such as `command`."""
+        with self._connect() as server:
+            return _batch(send_jobs(server, jobs, dict(fields), key=idempotency_key))
+
+    def add_jobs(self, batch: BatchRef, jobs: Jobs) -> BatchView:
+        """Add to a batch that is running or finished."""
+        with self._connect() as server:
+            return _batch(send_jobs(server, jobs, _id(batch)))
+
+    def batch(self, batch: BatchRef) -> BatchView:
+        return _batch(self._get(f"/batches/{_id(batch)}"))
+
+    def job(self, batch: BatchRef, job: int = 1) -> JobView:
+        """With its `spec` and `attempts`."""
+        return msgspec.convert(self._get(f"/batches/{_id(batch)}/jobs/{int(job)}"), JobView)
+
+    def wait(self, batch: BatchRef, timeout: float | None = None) -> BatchView:
+        """The batch once it is complete, however it ended. Raises TimeoutError."""
+        with self._connect() as server:
+            found = _batch(server.wait(_id(batch), math.inf if timeout is None else timeout))
+        if not found.complete:
+            raise TimeoutError(f"batch {found.id} is still running")
+        return found
+
+    def batches(self, **filters: Unpack[Filters]) -> Iterator[BatchView]:
+        """Newest first."""
+        return map(_batch, self._list("/batches", dict(filters)))
+
+    def jobs(self, batch: BatchRef | None = None, **filters: Unpack[Filters]) -> Iterator[JobView]:
+        """Newest batch first, then by id."""
+        found = self._list("/jobs", {"batch": None if batch is None else _id(batch), **filters})
+        return (msgspec.convert(job, JobView) for job in found)
+
+    def log(
+        self, batch: BatchRef, job: int = 1, *, tail: int | None = None, attempt: int | None = None
+    ) -> bytes:
+        with self._connect() as server:
+            return b"".join(server.log(_id(batch), int(job), tail=tail, attempt=attempt))
+
+    def follow_log(self, batch: BatchRef, job: int = 1) -> Iterator[bytes]:
+        """What the job writes, as it does, through all its attempts, until it ends."""
+        with self._connect() as server:
+            yield from server.follow(_id(batch), int(job))
+
+    def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
+        """Cancel a batch, or one job of it. `force` includes always_run jobs."""
+        path = f"/batches/{_id(batch)}" + ("" if job is None else f"/jobs/{int(job)}")
+        with self._connect() as server:
+            server.change("POST", f"{path}/cancel", force=force)
+
+    def retry(self, batch: BatchRef) -> BatchView:
+        """A new batch of the jobs that did not succeed."""
+        with self._connect() as server:
+            return _batch(server.change("POST", f"/batches/{_id(batch)}/retry"))
+
+    def _get(self, path: str) -> Json:
+        with self._connect() as server:
+            return server.get(path)
+
+    def _list(self, path: str, filters: Json) -> Iterator[Json]:
+        pairs = [f"{name}={value}" for name, value in filters.pop("attributes", {}).items()]
+        with self._connect() as server:
+            yield from server.pages(path, sys.maxsize, attribute=pairs, **filters)
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    """In a thread of its own: calls may wait for hours, and would starve a pool of them."""
+    import asyncio  # Already loaded by whoever awaits this; the command line is spared it.
+
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:  # noqa: BLE001 (whoever awaits it gets it)
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+async def _iterate(items: Iterator[T], per_hop: int) -> AsyncIterator[T]:
+    while some := await _in_thread(lambda: list(islice(items, per_hop))):
+        for item in some:
+            yield item
+
+
+class AsyncClient:
+    """`Client` for asyncio: the same methods, awaited or iterated with `async for`."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, patience: float = 60
+    ) -> None:
+        self._client = Client(url, token, patience)
+
+    async def submit(
+        self, jobs: Jobs, *, idempotency_key: str | None = None, **fields: Unpack[BatchFields]
+    ) -> BatchView:
+        return await _in_thread(
+            lambda: self._client.submit(jobs, idempotency_key=idempotency_key, **fields)
+        )
+
+    async def add_jobs(self, batch: BatchRef, jobs: Jobs) -> BatchView:
+        return await _in_thread(lambda: self._client.add_jobs(batch, jobs))
+
+    async def batch(self, batch: BatchRef) -> BatchView:
+        return await _in_thread(lambda: self._client.batch(batch))
+
+    async def job(self, batch: BatchRef, job: int = 1) -> JobView:
+        return await _in_thread(lambda: self._client.job(batch, job))
+
+    async def wait(self, batch: BatchRef, timeout: float | None = None) -> BatchView:
+        return await _in_thread(lambda: self._client.wait(batch, timeout))
+
+    def batches(self, **filters: Unpack[Filters]) -> AsyncIterator[BatchView]:
+        return _iterate(self._client.batches(**filters), ITEMS_PER_HOP)
+
+    def jobs(
+        self, batch: BatchRef | None = None, **filters: Unpack[Filters]
+    ) -> AsyncIterator[JobView]:
+        return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_HOP)
+
+    async def log(
+        self, batch: BatchRef, job: int = 1, *, tail: int | None = None, attempt: int | None = None
+    ) -> bytes:
+        return await _in_thread(lambda: self._client.log(batch, job, tail=tail, attempt=attempt))
+
+    def follow_log(self, batch: BatchRef, job: int = 1) -> AsyncIterator[bytes]:
+        return _iterate(self._client.follow_log(batch, job), per_hop=1)
+
+    async def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
+        await _in_thread(lambda: self._client.cancel(batch, job, force=force))
+
+    async def retry(self, batch: BatchRef) -> BatchView:
+        return await _in_thread(lambda: self._client.retry(batch))

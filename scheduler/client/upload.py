@@ -1,0 +1,75 @@
+"""Sends jobs in one request or, when they are many, in chunks that appear all at once."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from ..model.errors import FairqError
+from .connection import Connection, Json
+
+ONE_REQUEST_BYTES = 8 * 2**20
+CHUNK_BYTES = 2**20
+
+Progress = Callable[[int, int], None]
+"""Told how many chunks have been sent, and of how many."""
+
+
+def send_jobs(
+    server: Connection,
+    jobs: Iterable[Mapping[str, Any]],
+    target: Json | int,
+    progress: Progress = lambda sent, total: None,
+    *,
+    wait: bool = True,
+    key: str | None = None,
+) -> Json:
+    """Into a new batch with these fields, or into the batch with this id."""
+    chunks: list[list[Raw]] = [[]]
+    size = 0
+    for job in jobs:
+        if size >= CHUNK_BYTES * len(chunks):
+            chunks.append([])
+        chunks[-1].append(Raw(encoded := msgspec.json.encode(job)))
+        size += len(encoded)
+    if size <= ONE_REQUEST_BYTES:
+        body = {"jobs": [job for chunk in chunks for job in chunk]}
+        if isinstance(target, int):
+            return server.change("POST", f"/batches/{target}/jobs", body, wait=wait, key=key)
+        return server.change("POST", "/batches", target | body, wait=wait, key=key)
+    if isinstance(target, int):
+        return _upload(server, target, chunks, progress, wait, key)
+
+    batch_id = server.change("POST", "/batches", target, key=key)["id"]
+    if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:  # A repeat of the whole.
+        return batch
+    try:
+        return _upload(server, batch_id, chunks, progress, wait, key)
+    except (FairqError, KeyboardInterrupt):
+        if key is None:  # With a key, the caller can still go on with it.
+            server.reconnect()
+            with contextlib.suppress(FairqError):  # The first error is the one to report.
+                if not server.get(f"/batches/{batch_id}")["n_jobs"]:
+                    server.change("DELETE", f"/batches/{batch_id}")
+        raise
+
+
+def _upload(
+    server: Connection,
+    batch_id: int,
+    chunks: list[list[Raw]],
+    progress: Progress,
+    wait: bool,
+    key: str | None,
+) -> Json:
+    """Each call is repeated if its connection drops, so the upload goes on from that chunk."""
+    updates = f"/batches/{batch_id}/updates"
+    update = f"{updates}/{server.change('POST', updates, key=key and f'{key} open')['id']}"
+    for number, chunk in enumerate(chunks):
+        progress(number, len(chunks))
+        server.change("PUT", f"{update}/chunks/{number}", {"jobs": chunk})
+    progress(len(chunks), len(chunks))
+    commit_key = key and f"{key} commit"
+    return server.change("POST", f"{update}/commit", wait=wait, key=commit_key, chunks=len(chunks))

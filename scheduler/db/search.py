@@ -1,0 +1,119 @@
+"""Finding batches, jobs and requests. Conditions are fixed texts; what users give is only ever a
+parameter, and is matched with INSTR, in which no character is special."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..model.attributes import encode_pair
+from ..model.keys import STRIDE, make_key
+from ..model.states import STATE_NAMES
+from .database import Reader, Row
+from .queries import COUNT_COLUMNS
+
+BATCHES_PER_READ = 100
+# Up to this many, the lines that hold the wanted states are read by their index.
+INDEXED_READS = 32
+ALL_STATES = range(len(STATE_NAMES))
+
+
+@dataclass
+class Where:
+    conditions: list[str] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, condition: str, **params: Any) -> "Where":
+        """Unless a parameter is None or an empty list, which is how filters say `any`."""
+        if all(value is not None and value != [] for value in params.values()):
+            self.conditions.append(condition)
+            self.params |= params
+        return self
+
+    def add_attributes(self, table: str, pairs: Sequence[Sequence[str]]) -> "Where":
+        for number, pair in enumerate(pairs):
+            name = f"{table}_pair{number}"
+            self.add(f"INSTR({table}.attributes, :{name}) > 0", **{name: encode_pair(*pair)})
+        return self
+
+    def __add__(self, other: "Where") -> "Where":
+        return Where(self.conditions + other.conditions, self.params | other.params)
+
+    @property
+    def text(self) -> str:
+        return "".join(f" AND {condition}" for condition in self.conditions)
+
+    async def read(self, reader: Reader, query: str, **params: Any) -> Sequence[Row]:
+        return await reader.read(query, where=self.text, **self.params, **params)
+
+
+@dataclass
+class JobSearch:
+    """`batches` are conditions on b, `lines` on l, and `jobs` on j and its origin o."""
+
+    batches: Where
+    lines: Where
+    jobs: Where
+    states: Sequence[int]
+
+    async def counts(self, reader: Reader, only: Where | None = None) -> list[int]:
+        """By state, whatever `states` is. It reads jobs only for conditions on them."""
+        where = self.batches + self.lines + (only or Where())
+        if not self.jobs.conditions:
+            return [int(count) for count in (await where.read(reader, "sum_lines"))[0]]
+        found: dict[int, int] = dict(await (where + self.jobs).read(reader, "count_jobs"))
+        return [found.get(state, 0) for state in ALL_STATES]
+
+    async def page(
+        self, reader: Reader, start: int | None, skip: int, limit: int
+    ) -> list[tuple[Row, Row]]:
+        """(batch, job) rows: newest batch first, from the job whose key is `start`."""
+        found: list[tuple[Row, Row]] = []
+        async for batch in self._batches(reader, start and start // STRIDE):
+            batch_id = batch[0]
+            if skip:
+                counts = await self.counts(reader, Where().add("b.id = :only", only=batch_id))
+                if (count := sum(counts[state] for state in self.states)) <= skip:
+                    skip -= count
+                    continue
+            low = start if start and start // STRIDE == batch_id else make_key(batch_id)
+            rows = await self._jobs(reader, low, skip, limit - len(found))
+            found += [(batch, row) for row in rows]
+            if len(found) == limit:
+                break
+            skip = 0
+        return found
+
+    async def _batches(self, reader: Reader, newest: int | None) -> AsyncIterator[Row]:
+        counted = " + ".join(f"l.{COUNT_COLUMNS[state]}" for state in self.states) or "0"
+        has_line = f"l.batch_id = b.id AND l.live = 1 AND {counted} > 0{self.lines.text}"
+        where = self.batches + Where([f"EXISTS (SELECT 1 FROM job_lines l WHERE {has_line})"])
+        where.params |= self.lines.params
+        while rows := await (where + Where().add("b.id <= :newest", newest=newest)).read(
+            reader, "find_batches", limit=BATCHES_PER_READ, skip=0
+        ):
+            for row in rows:
+                yield row
+            newest = rows[-1][0] - 1
+
+    async def _jobs(self, reader: Reader, low: int, skip: int, limit: int) -> Sequence[Row]:
+        where, batch_id = self.lines + self.jobs, low // STRIDE
+        narrowed = self.lines.conditions or len(self.states) < len(ALL_STATES)
+        if narrowed and not (self.jobs.conditions or skip):
+            lines = await self.lines.read(reader, "line_counts", batch=batch_id)
+            parts = [(line, s) for line, *counts in lines for s in self.states if counts[s]]
+            if len(parts) <= INDEXED_READS:
+                keys = [
+                    row[0]
+                    for line, state in parts
+                    for row in await reader.read(
+                        "jobs_of_line", line=line, state=state, after=low - 1, limit=limit
+                    )
+                ]
+                where.add("j.id IN :keys", keys=sorted(keys)[:limit] or [0])
+        span = {"low": low, "high": make_key(batch_id + 1), "limit": limit, "skip": skip}
+        states = sum(1 << state for state in self.states)
+        return await where.read(reader, "job_page", **span, states=states)
+
+
+async def read_job(reader: Reader, key: int) -> Row | None:
+    return await reader.read_one("job_page", low=key, high=key + 1, states=-1, limit=1, skip=0)

@@ -1,0 +1,90 @@
+"""Tells a batch's `callback` that it is complete: at least once, signed, and only where allowed."""
+
+import hashlib
+import hmac
+import logging
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from ..concurrency.pool import BoundedPool
+from ..db.records import read_batch_views
+from ..model.errors import Problem, invalid
+from .driver import Driver
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 16
+TIMEOUT_SECONDS = 10
+FIRST_RETRY_MS = 1_000
+# With delays that double, the last try comes about a day and a half after the first.
+MOST_TRIES = 18
+
+
+class Callbacks:
+    def __init__(self, driver: Driver, allowed_hosts: Sequence[str], key: bytes) -> None:
+        # Its own, so that a slow receiver never delays an order to a worker.
+        self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
+        self._database, self._clock = driver.database, driver.clock
+        self._allowed = [host.lower() for host in allowed_hosts]
+        self._key = key
+
+    def secret_of(self, user: str) -> str:
+        return hmac.new(self._key, f"callback {user}".encode(), hashlib.sha256).hexdigest()
+
+    def check(self, callback: str) -> URL:
+        try:
+            url = URL(callback)
+            host, port = url.host, url.port
+        except ValueError as error:
+            raise invalid("callback", f"is not a URL: {error}") from None
+        if url.scheme not in ("http", "https") or not host:
+            raise invalid("callback", "must be an http or https URL")
+        names = (host, f"{host}:{port}")
+        if not any(fnmatchcase(name, allowed) for name in names for allowed in self._allowed):
+            cause = f"the operator has not allowed {names[1]}, which --callback-host does"
+            raise invalid("callback", cause, "callback_not_allowed")
+        return url
+
+    async def step(self) -> bool:
+        rows = await self._database.read("due_callbacks", now=self._clock(), limit=AT_ONCE)
+        if rows:
+            timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+            async with aiohttp.ClientSession(timeout=timeout) as session, self.pool.view() as calls:
+                for row in rows:
+                    await calls.call(partial(self._deliver, session, *row))
+        return bool(rows)
+
+    async def _deliver(
+        self, session: aiohttp.ClientSession, batch_id: int, callback: str, due: int, tries: int
+    ) -> None:
+        next_due = None
+        try:
+            for batch in await read_batch_views(self._database, [batch_id]):
+                await self._post(
+                    session, self.check(callback), batch.user, msgspec.json.encode(batch)
+                )
+        except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
+            # The error's own text may hold the URL, and so a secret of the user's.
+            cause = getattr(error, "status", None) or type(error).__name__
+            log.warning("try %d at the callback of batch %d failed: %s", tries + 1, batch_id, cause)
+            if tries + 1 < MOST_TRIES and not isinstance(error, Problem):
+                next_due = self._clock() + (FIRST_RETRY_MS << tries)
+        async with self._database.transaction() as transaction:
+            query = "delay_callback" if next_due else "delete_callback"
+            await transaction.write(query, id=batch_id, due=due, next_due=next_due)
+
+    async def _post(self, session: aiohttp.ClientSession, url: URL, user: str, body: bytes) -> None:
+        sent_at = self._clock() // 1000
+        signed = hmac.new(self.secret_of(user).encode(), b"%d.%b" % (sent_at, body), hashlib.sha256)
+        headers = {
+            "Content-Type": "application/json",
+            "Fairq-Signature": f"t={sent_at},v1={signed.hexdigest()}",
+        }
+        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            if response.status >= 300:
+                raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)

@@ -1,0 +1,53 @@
+-- Removing what is old, and the callbacks that are owed.
+
+-- name: old_requests
+SELECT seq FROM requests INDEXED BY requests_by_age
+WHERE finished_at < :before AND (idempotency_key IS NULL OR finished_at < :keyed_before)
+LIMIT :limit;
+
+-- name: delete_requests
+DELETE FROM requests WHERE seq IN :ids;
+
+-- name: idle_uploads
+SELECT batch_id, number FROM upload_chunks
+GROUP BY batch_id, number HAVING MAX(written_at) < :before LIMIT 1;
+
+-- name: old_batches
+SELECT id FROM batches INDEXED BY batches_by_age
+WHERE logs_removed IN (0, 1) AND finished_at < :before AND stage = 2 LIMIT :limit;
+
+-- name: expire_batches
+UPDATE batches SET stage = 3 WHERE id IN :ids AND stage = 2 AND finished_at < :before;
+
+-- name: old_logs
+SELECT id FROM batches INDEXED BY batches_by_age
+WHERE logs_removed = 0 AND finished_at < :before LIMIT 1;
+
+-- name: logged_jobs_between
+SELECT job FROM logs WHERE job >= :low AND job < :high ORDER BY job LIMIT :limit;
+
+-- name: note_logs_removed
+UPDATE batches SET logs_removed = 1 WHERE id = :id AND finished_at IS NOT NULL;
+
+-- name: delete_logs
+DELETE FROM logs WHERE job IN :ids;
+
+-- name: delete_attempts
+DELETE FROM attempts WHERE job IN :ids;
+
+-- name: delete_batch_uploads
+DELETE FROM upload_chunks WHERE batch_id = :id;
+
+-- name: add_callbacks
+INSERT INTO callbacks (batch_id, url, due, tries) VALUES :rows
+ON CONFLICT (batch_id) DO UPDATE SET due = excluded.due, tries = 0;
+
+-- name: due_callbacks
+SELECT batch_id, url, due, tries FROM callbacks WHERE due <= :now ORDER BY due LIMIT :limit;
+
+-- name: delay_callback
+-- Unless the batch has grown and ended again meanwhile, which sets another due time.
+UPDATE callbacks SET due = :next_due, tries = tries + 1 WHERE batch_id = :id AND due = :due;
+
+-- name: delete_callback
+DELETE FROM callbacks WHERE batch_id = :id AND due = :due;
