@@ -45,9 +45,9 @@ class Harness(ExitStack):
             self.mariadb.execute(f"DROP DATABASE {url.rpartition('/')[2]}")
 
     @contextmanager
-    def server(self, db="sqlite"):
+    def server(self, db="sqlite", *flags):
         with self.database(db) as (directory, url), Deployment(directory, url) as deployment:
-            yield deployment.start_server()
+            yield deployment.start_server(*flags)
 
     def ceiling(self, db):
         with self.database(db) as (directory, url):

@@ -11,7 +11,7 @@ from functools import partial
 
 from tests.support.processes import FAIRQ
 
-from . import workloads
+from . import reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -201,4 +201,8 @@ MEASUREMENTS = {
     "idle": idle,
     "cli": command_line,
     "simulate": simulation,
+    "reads-sqlite": partial(reading.reads, db="sqlite"),
+    "reads-mariadb": partial(reading.reads, db="mariadb"),
+    "waiters": reading.waiters,
+    "disk": reading.disk,
 }

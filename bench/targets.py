@@ -37,6 +37,32 @@ def _long_queue(what, value, unit, **bound):
     return Target(work, "queue", f"long_{value}", unit, "100,000 queued", f"short_{value}", **bound)
 
 
+def _reads(db, name):
+    for value, what in {
+        "status": "A batch's status",
+        "user": "A page by user",
+        "state": "A page by state",
+    }.items():
+        yield Target(
+            f"{what}, 1,000,000 stored, {name}",
+            db,
+            f"many_{value}",
+            "ms",
+            "10,000 stored",
+            f"few_{value}",
+            at_most=3,
+        )
+    yield Target(
+        f"The last page by cursor, {name}",
+        db,
+        "many_last",
+        "ms",
+        "the first page",
+        "many_first",
+        at_most=1.25,
+    )
+
+
 # fmt: off
 TARGETS = [
     Target("3,000 `true` jobs", "short", "fairq", RATE, "xargs -P16", "xargs", 0.7),
@@ -57,5 +83,9 @@ TARGETS = [
     Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
     Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),
     Target("`fairq simulate`", "simulate", "fair", "s", "a bare EASY on lists", "bare", at_most=10),
+    *_reads("reads-sqlite", "SQLite"),
+    *_reads("reads-mariadb", "MariaDB"),
+    Target("1,000 clients that wait or follow", "waiters", "watched", "statements/s", "no client", "alone", at_most=1.25),
+    Target(f"Disk after 20 rounds, with retention{SIMULATED}", "disk", "end", "MiB", "after 10", "halfway", at_most=1.25),
 ]
 # fmt: on

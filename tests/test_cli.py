@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fairq.cli.batch_file import read_batch
+from fairq.cli.each import jobs_for_each
 from fairq.model.errors import FairqError
 
 from .support.processes import FAIRQ, Api, Deployment
@@ -143,7 +144,14 @@ def test_each_passes_lines_as_data(shared, tmp_path, command):
     (tmp_path / "lines").write_text("a b\r\n\r\n$(echo x); 'q\r\n", encoding="utf-8-sig")
     batch = shared.cli("submit", "--wait", "--each", tmp_path / "lines", "--", *command).stdout
     assert [shared.admin.log(int(batch), job) for job in (1, 2)] == [b"[a b]", b"[$(echo x); 'q]"]
-    assert '"$1"' in shared.cli("submit", "--each", tmp_path / "lines", "echo {}").stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["echo {}", ["env", "sh", "-c", "{}"], ["perl", "-e", "f('{}')"]]
+)
+def test_each_never_puts_a_line_into_a_script(command):
+    with pytest.raises(FairqError, match="could run the line as code"):
+        jobs_for_each({"command": command}, Path("never read"))
 
 
 def test_completion_offers_what_the_caller_may_see(shared):

@@ -134,3 +134,19 @@ def test_a_callback_is_signed_retried_after_a_restart_and_only_sent_where_allowe
     secret = admin.get("/me")["callback_secret"].encode()
     assert digest == hmac.new(secret, f"{sent_at}.".encode() + body, hashlib.sha256).hexdigest()
     assert (json.loads(body)["id"], json.loads(body)["state"]) == (batch, "Success")
+
+
+def test_a_retry_keeps_a_name_to_the_jobs_that_it_stood_for(shared):
+    api = shared.admin
+    batch = api.submit({"command": "false", "name": "a"}, TRUE | {"name": "b", "after": ["a"]})
+    api.add(batch, TRUE | {"name": "a", "after": ["b"]})
+    api.wait(batch)
+    again = api.call("POST", f"/batches/{batch}/retry")["id"]
+    assert [api.job(again, n)["spec"]["after"] for n in (1, 2, 3)] == [[], [1], ["b"]]
+
+
+def test_a_cancel_ends_an_upload(shared):
+    batch = shared.admin.submit()
+    update = shared.admin.call("POST", f"/batches/{batch}/updates")["id"]
+    shared.admin.call("POST", f"/batches/{batch}/cancel")
+    assert shared.admin.send("POST", f"/batches/{batch}/updates/{update}/commit").status == 404

@@ -78,3 +78,5 @@ def test_a_large_submission_is_all_or_nothing_and_can_be_repeated(shared, small_
     for _ in "ab":
         client.submit(jobs, name="large", idempotency_key="once")
     assert [batch.n_jobs for batch in client.batches(name="large")] == [20]
+    with pytest.raises(fairq.Problem, match="already used"):
+        client.submit(jobs * 2, name="large", idempotency_key="once")

@@ -217,10 +217,10 @@ async def retry(call: Call) -> Submitted:
     old = records.batch_record((await database.read("batches_by_id", ids=[owner.batch_id]))[0])
     if old.finished_at is None:
         raise Problem(409, "not_complete", f"batch {old.id} still runs: wait, or cancel it first")
-    entries, unsuccessful = await _read_for_retry(database, old.id)
+    entries, updates, unsuccessful = await _read_for_retry(database, old.id)
     if not unsuccessful:
         raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
-    jobs = [Raw(msgspec.json.encode(job)) for job in jobs_to_retry(entries, unsuccessful)]
+    jobs = [Raw(msgspec.json.encode(job)) for job in jobs_to_retry(entries, updates, unsuccessful)]
     limit = old.cancel_after_n_failures
     spec = BatchSpec(old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs)
     return await _submit(call, spec, retry_of=owner)
@@ -228,9 +228,10 @@ async def retry(call: Call) -> Submitted:
 
 async def _read_for_retry(
     database: Database, batch_id: int
-) -> tuple[dict[int, JobSpec], list[int]]:
+) -> tuple[dict[int, JobSpec], dict[int, int], list[int]]:
     [(*_, n_jobs, _)] = await database.read("batch_extent", id=batch_id)
     entries: dict[int, JobSpec] = {}
+    updates: dict[int, int] = {}
     unsuccessful, low = [], make_key(batch_id)
     rest = {
         "high": low + int(n_jobs) + 1,
@@ -238,9 +239,10 @@ async def _read_for_retry(
         "limit": ROWS_PER_READ,
     }
     while rows := await database.read("jobs_for_retry", low=low, **rest):
-        unsuccessful += [key % STRIDE for key, state, _ in rows if state != SUCCESS]
-        origins = list({origin for _, _, origin in rows if origin % STRIDE not in entries})
+        unsuccessful += [key % STRIDE for key, state, _, _ in rows if state != SUCCESS]
+        updates |= {origin % STRIDE: update for _, _, origin, update in rows}
+        origins = list({origin for _, _, origin, _ in rows if origin % STRIDE not in entries})
         for key, spec in await database.read("specs_by_origin", ids=origins):
             entries[key % STRIDE] = msgspec.json.decode(spec, type=JobSpec)
         low = rows[-1][0] + 1
-    return entries, unsuccessful
+    return entries, updates, unsuccessful

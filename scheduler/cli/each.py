@@ -14,9 +14,10 @@ def jobs_for_each(job: Json, path: Path) -> list[Json]:
     if isinstance(command, str):
         uses_line = any(way in command for way in ("$1", "${1", "$@", "$*"))
         command = ["/bin/sh", "-c", command if uses_line else f'{command} "$1"', "sh"]
-    for flag, script in pairwise(command):
-        if re.fullmatch(r"-\w*c", flag) and "{}" in script and command[0].endswith("sh"):
-            raise FairqError('in a shell command, write "$1" for the line, not {}')
+    # Any word may be a script for some program, so the line goes only into those like a path.
+    for before, word in pairwise(["", *command]):
+        if "{}" in word and (before == "-c" or not re.fullmatch(r"[\w./=:,@%+{}-]+", word)):
+            raise FairqError(f'{{}} in {word!r} could run the line as code: pass it as "$1"')
     lines = _read_lines(path)
     if any("{}" in word for word in command):
         return [job | {"command": [word.replace("{}", line) for word in command]} for line in lines]

@@ -1,6 +1,7 @@
 """Sends jobs in one request or, when they are many, in chunks that appear all at once."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -42,7 +43,9 @@ def send_jobs(
     if isinstance(target, int):
         return _upload(server, target, chunks, progress, wait, key)
 
-    batch_id = server.change("POST", "/batches", target, key=key)["id"]
+    # A key stands for a URL and a body. This ties it to the jobs as well, which come later.
+    digest = hashlib.sha256(msgspec.json.encode(chunks)).hexdigest() if key else None
+    batch_id = server.change("POST", "/batches", target, key=key, jobs_digest=digest)["id"]
     if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:  # A repeat of the whole.
         return batch
     try:

@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from ..model.specs import JobSpec
 
 
-def jobs_to_retry(entries: dict[int, JobSpec], unsuccessful: Sequence[int]) -> Iterator[JobSpec]:
+def jobs_to_retry(
+    entries: dict[int, JobSpec], updates: dict[int, int], unsuccessful: Sequence[int]
+) -> Iterator[JobSpec]:
     """The jobs that did not succeed and the `always_run` jobs after them, with the ranks that they
-    had. `entries` has those jobs' specs and every `always_run` one, by the id of the first job."""
+    had. `entries` has those jobs' specs and every `always_run` one, by the id of the first job,
+    and `updates` says in which update each came."""
     firsts = sorted(entries)
 
     def first_of(job_id: int) -> int:
@@ -30,14 +33,20 @@ def jobs_to_retry(entries: dict[int, JobSpec], unsuccessful: Sequence[int]) -> I
             chosen |= more
 
     ids = sorted(chosen)
-    names = {entries[first_of(job_id)].name for job_id in ids}
+    named: defaultdict[str | None, list[int]] = defaultdict(list)
+    for job_id in ids:
+        named[entries[first_of(job_id)].name].append(job_id)
+
+    def parents(parent: str | int, update: int) -> list[str | int]:
+        members = named[parent] if isinstance(parent, str) else [parent] * (parent in chosen)
+        if isinstance(parent, str) and members and updates[first_of(members[-1])] <= update:
+            return [parent]
+        # A name did not stand for the jobs that took it later, but in the new batch it would.
+        return [bisect_left(ids, job) + 1 for job in members if updates[first_of(job)] <= update]
+
     runs = groupby(enumerate(ids), key=lambda item: (first_of(item[1]), item[1] - item[0]))
     for (first, _), run in runs:
         spec, members = entries[first], [job_id for _, job_id in run]
-        after = tuple(
-            parent if isinstance(parent, str) else bisect_left(ids, parent) + 1
-            for parent in spec.after
-            if parent in (names if isinstance(parent, str) else chosen)
-        )
+        after = tuple(new for old in spec.after for new in parents(old, updates[first]))
         rank, size = spec.first_rank + members[0] - first, spec.array_size or spec.count
         yield replace(spec, count=len(members), first_rank=rank, array_size=size, after=after)

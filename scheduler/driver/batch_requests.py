@@ -17,9 +17,13 @@ CANDIDATES_NAMED = 20
 
 def _admit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
     cluster = turn.cluster
-    owners_exist = record.user in cluster.users and record.project in cluster.projects
-    if not (owners_exist and all(line.pool in cluster.pools for line in lines)):
-        raise invalid("jobs", "the batch's user, project or pool has been deleted")
+    for kind, name, known in (
+        ("user", record.user, cluster.users),
+        ("project", record.project, cluster.projects),
+        *(("pool", line.pool, cluster.pools) for line in lines),
+    ):
+        if name not in known:
+            raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
     if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
         raise Problem(403, "budget_spent", f"project: {spent}")
 
@@ -72,7 +76,8 @@ async def _view(turn: Turn, batch_id: int) -> Answer:
 
 
 async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
-    """One that is complete stays as it ended."""
+    """One that is complete stays as it ended, but its uploads go: they would start it again."""
+    await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
     if batch := turn.cluster.batches.get(change.batch_id):
         lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
     return await _view(turn, change.batch_id)

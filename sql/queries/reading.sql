@@ -52,7 +52,8 @@ SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
 
 -- name: jobs_for_retry
 -- Those that did not succeed, and the first of each entry that may be always_run.
-SELECT j.id, j.state, j.origin FROM jobs j /* by key */
+SELECT j.id, j.state, j.origin, l.update_number
+FROM jobs j /* by key */ CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 WHERE j.id >= :low AND j.id < :high AND (j.state <> 5 OR INSTR(j.spec, :always_run) > 0)
 ORDER BY j.id LIMIT :limit;
 
