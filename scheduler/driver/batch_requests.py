@@ -18,9 +18,9 @@ CANDIDATES_NAMED = 20
 def _admit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
     cluster = turn.cluster
     for kind, name, known in (
-        ("user", record.user, cluster.users),
-        ("project", record.project, cluster.projects),
-        *(("pool", line.pool, cluster.pools) for line in lines),
+        ("user", record.user, cluster.users.keys()),
+        ("project", record.project, cluster.projects.keys()),
+        *(("pool", line.pool, cluster.pools.keys()) for line in lines),
     ):
         if name not in known:
             raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
