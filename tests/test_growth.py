@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from fairq.api.submitting import clear_staged_update
 from fairq.driver import passes
 from fairq.model.keys import make_key
 from fairq.model.requests import CancelJob
@@ -38,6 +39,16 @@ async def test_an_added_clean_up_job_waits_behind_a_cancelled_parents_parents(ri
     worker.end_all()
     await rig.settle()
     assert worker.jobs == [3]
+
+
+async def test_an_update_staged_into_a_batch_that_has_gone_is_removed(rig):
+    batch = await rig.submit()
+    await rig.stage(batch, {"count": 3})
+    async with rig.database.transaction() as transaction:
+        await transaction.write("delete_batch", id=batch)
+    await clear_staged_update(rig.database, batch)
+    assert not await rig.database.read("batches_with_staged_lines")
+    assert not await rig.database.read("job_keys_between", low=0, high=2**60, limit=1)
 
 
 def test_a_finished_batch_takes_more_jobs_but_a_cancelled_one_does_not(shared):

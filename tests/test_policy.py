@@ -264,6 +264,18 @@ def test_the_cores_freed_for_a_wide_job_go_to_no_one_else(cluster):
     assert (started, cluster.preempted()) == (["bob"], [])
 
 
+def test_a_hogs_own_reservation_does_not_shield_it_from_preemption(cluster):
+    cluster.add_worker(cores=9)
+    cluster.submit("alice", entries=[{"count": 20, "cpu": 2, "preemptible": True}, {"cpu": 1}])
+    cluster.schedule()
+    assert cluster.pool.reservations
+    cluster.wait("1m")
+    cluster.submit("bob", jobs=2, cpu=2)
+    cluster.schedule()
+    cluster.finish(cluster.preempted(), "cancelled", None)
+    assert cluster.schedule() == {"bob": 2}
+
+
 @pytest.mark.parametrize("hog", [{}, {"preemptible": True, "max_attempts": 1}])
 def test_only_preemptible_jobs_are_preempted(cluster, hog):
     cluster.add_worker(cores=4)

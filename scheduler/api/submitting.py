@@ -91,6 +91,8 @@ async def _add(
     for (earlier,) in await services.database.read("pending_updates", id=batch_id):
         await call.outcome(earlier)
     extent = await clear_staged_update(services.database, batch_id)
+    if extent is NEW_BATCH:
+        raise not_found(f"batch {batch_id}")
     spec = await _admitted(call, BatchSpec(project=owner.project, jobs=jobs), owner.user)
     plan = await _plan(call, spec, extent)
     await _in_steps(plan.link(await named_jobs(services.database, batch_id, plan)))
@@ -115,10 +117,8 @@ async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str,
 async def clear_staged_update(database: Database, batch_id: int) -> Extent:
     """Remove what an update that never committed has left. Hold the batch's lock."""
     row = await database.read_one("batch_extent", id=batch_id)
-    if row is None:
-        raise not_found(f"batch {batch_id}")
-    extent = Extent(*map(int, row[:4]))
-    if row[4]:
+    extent = Extent(*map(int, row[:4])) if row else NEW_BATCH  # It was deleted meanwhile.
+    if row is None or row[4]:
         await discarding.delete_staged_update(database, batch_id, extent.jobs, extent.barriers)
     return extent
 

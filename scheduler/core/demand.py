@@ -94,6 +94,10 @@ class Demand:
             account.stalls = 0
             account.avoid_until.clear()
 
+    def most_deserving(self) -> Account | None:
+        first, other = self.blocked.lowest(), self.open.lowest()
+        return other if first is None or (other and other.precedes(first)) else first
+
     def rerank(self, account: Account) -> None:
         account.measure()
         if team := account.team:

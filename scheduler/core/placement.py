@@ -81,7 +81,7 @@ class _Pass:
             else:
                 yield from self._look_closer(queue)
         # Nothing is about to overtake it, but `fairq why` should say where a wide job will go.
-        first = demand.blocked.lowest() or demand.open.lowest()
+        first = demand.most_deserving()
         if first and self.may_reserve and not self.pool.reservations:
             head = self._head(first)
             if head and (head.traits.cpu > 1000 or head.traits.gpus):

@@ -14,6 +14,7 @@ from .demand import Need, Queue, rank
 from .entities import NOTHING, Amounts, Attempt, Instance
 from .fleet import could_hold
 from .pool import Pool
+from .reservations import Reservation, release
 from .standing import Account, Standing
 
 EVERY_MS = 1_000
@@ -103,8 +104,11 @@ class _Plan:
 
     def _usable(self, instance: Instance, account: Account, need: Need, wanted: Amounts) -> bool:
         held = instance.reservation
-        ours = held is None or held.line.account is account
+        ours = held is None or held.line.account is account or self._yields(held, account)
         return ours and instance.healthy and could_hold(instance, need, wanted.memory)
+
+    def _yields(self, held: Reservation, account: Account) -> bool:
+        return not held.firm or (not held.overdue and account.precedes(held.line.account))
 
     def _make_room(self, account: Account, need: Need, wanted: Amounts) -> bool:
         if account.cap_against(self.gained[account].cpu + wanted.cpu):
@@ -117,6 +121,8 @@ class _Plan:
             if victims is None:
                 return False
             instance = victims[0].instance
+            if (held := instance.reservation) and held.line.account is not account:
+                release(self.pool, held)  # Or the freed cores would go to its holder.
             for attempt in victims:
                 self.victims[attempt.line.account].remove(attempt)
                 self._stop(attempt)
