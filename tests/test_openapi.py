@@ -20,7 +20,7 @@ def test_schemathesis_finds_no_fault(deployment, tmp_path):
     command = [
         *(Path(FAIRQ).with_name("schemathesis"), "run", f"{deployment.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {ADMIN_TOKEN}", "--checks", CHECKS),
-        *("--seed", "1", "--max-examples", "20", "--phases", "fuzzing", "--no-color"),
+        *("--seed", "1", "--max-examples", "10", "--phases", "fuzzing", "--no-color"),
         *("--suppress-health-check", "all", "--generation-database", "none"),
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

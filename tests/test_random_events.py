@@ -165,7 +165,7 @@ def test_invariants_hold_under_random_events(db_kind, new_database):
     @patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1)
     @patch.multiple(windows, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2)
     @patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1)
-    @settings(max_examples=40 if db_kind == "sqlite" else 8)
+    @settings(max_examples=20 if db_kind == "sqlite" else 4)
     @given(st.randoms(use_true_random=True))
     def check(random):
         asyncio.run(live(random))

@@ -14,7 +14,7 @@ from .demand import Need, Queue, rank
 from .entities import NOTHING, Amounts, Attempt, Instance
 from .fleet import could_hold
 from .pool import Pool
-from .reservations import Reservation, release
+from .reservations import Reservation
 from .standing import Account, Standing
 
 EVERY_MS = 1_000
@@ -122,7 +122,7 @@ class _Plan:
                 return False
             instance = victims[0].instance
             if (held := instance.reservation) and held.line.account is not account:
-                release(self.pool, held)  # Or the freed cores would go to its holder.
+                held.firm = False  # The next pass drops it, or its holder would get the cores.
             for attempt in victims:
                 self.victims[attempt.line.account].remove(attempt)
                 self._stop(attempt)
