@@ -4,7 +4,7 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo test lint check bench bench-quick
+.PHONY: install demo test test-services lint check bench bench-quick
 
 install: .venv/installed
 
@@ -12,7 +12,10 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not services'
+
+test-services: .venv/installed-dev
+	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,7 +23,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check: lint test
+check: lint test test-services
 
 bench: install .venv-peers/installed
 	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))

@@ -11,7 +11,7 @@ from functools import partial
 
 from tests.support.processes import FAIRQ
 
-from . import reading, workloads
+from . import copying, reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -33,9 +33,9 @@ def seconds_of(command, **options):
     return time.monotonic() - began
 
 
-def on_a_real_worker(harness, jobs):
+def on_a_real_worker(harness, jobs, *flags):
     with harness.server() as deployment:
-        deployment.start_worker(cores=SLOTS)
+        deployment.start_worker(*flags, cores=SLOTS)
         run = partial(load, deployment, [deployment.admin.token])
         run([(0, workloads.body([{"command": "sleep 0.5", "count": SLOTS}]))])
         seconds = run([(0, workloads.body(jobs))])
@@ -50,6 +50,17 @@ def short_jobs(harness):
     for peer in ("hyperqueue", "dask") if harness.options.peers else ():
         values[peer] = jobs / harness.peer(peer, "flat", jobs, SLOTS)
     return values
+
+
+def sandboxed_jobs(harness):
+    jobs = 300 if harness.options.quick else 2000
+    bare = [
+        *("bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/"),
+        *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true"),
+    ]
+    xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", *bare], input=b"x\n" * jobs)
+    seconds = on_a_real_worker(harness, [TRUE] * jobs, "--runtime", "sandbox")
+    return {"xargs": jobs / xargs, "fairq": jobs / seconds}
 
 
 def chain(harness):
@@ -191,6 +202,8 @@ def simulation(harness):
 MEASUREMENTS = {
     "short": short_jobs,
     "chain": chain,
+    "sandbox": sandboxed_jobs,
+    "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),
     "submit-sqlite": partial(submission, db="sqlite"),

@@ -1,23 +1,15 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
 from .support import mariadb
 from .support.processes import Deployment
+from .support.programs import require
 from .support.turns import open_rig
 
 settings.register_profile(
     "fairq", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("fairq")
-
-NO_MARIADB = "MariaDB is not installed (apt-get install mariadb-server)"
-
-
-def require_mariadb():
-    if not mariadb.is_installed():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_MARIADB)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -29,7 +21,7 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def mariadb_server():
-    require_mariadb()
+    require("mariadbd", "mariadb-install-db")
     with mariadb.MariaDB() as server:
         yield server
 

@@ -115,6 +115,9 @@ def test_every_route_checks_its_caller(shared):
         target = re.sub(r"{(?!batch).*?}", "1", path.removeprefix("/api/v1")).format(batch=batch)
         for token in (None, "wrong"):
             assert Api(shared.port, token).send(method, target).status == 401, path
+        if access == "attempt":
+            assert {who.send(method, target).status for who in (worker, shared.admin)} == {401}
+            continue
         if access != "worker":
             assert worker.send(method, target).status == 403, path
         if access != "user":

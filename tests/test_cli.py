@@ -93,7 +93,7 @@ def test_operating_the_cluster(shared):
 )
 def test_a_mistake_gets_one_line(shared, arguments, cause):
     result = shared.cli(*arguments)
-    [line] = result.stderr.splitlines()
+    [line] = [line for line in result.stderr.splitlines() if " INFO " not in line]
     assert (result.returncode, cause in line) == (1, True), line
 
 

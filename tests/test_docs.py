@@ -61,7 +61,14 @@ def test_the_references_examples_run(run, tmp_path):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("api.md", [f"{r.path.removeprefix('/api/v1')}`" for r in ROUTES if r.access != "worker"]),
+        (
+            "api.md",
+            [
+                f"{r.path.removeprefix('/api/v1')}`"
+                for r in ROUTES
+                if r.access not in ("worker", "attempt")
+            ],
+        ),
         ("cli.md", [f"`fairq {name}`" for name in get_command(app).commands]),
         (
             "batches.md",

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from .conftest import require_mariadb
 from .support.mariadb import MariaDB
 from .support.processes import Deployment
+from .support.programs import require
 from .support.waiting import free_port, is_alive, read_pids, stubborn_tree, until
 
 FIRST_TRY_ONLY = '[ "$FAIRQ_ATTEMPT" = 1 ] || exit 0; '
@@ -36,7 +36,7 @@ def test_killing_the_server_reruns_nothing_and_loses_nothing(deployment, tmp_pat
 
 
 def test_killing_the_database_reruns_nothing_and_loses_nothing(tmp_path):
-    require_mariadb()
+    require("mariadbd")
     with MariaDB() as mariadb, Deployment(tmp_path, mariadb.new_database()) as deployment:
         deployment.start_server().start_worker(cores=8)
         batch = deployment.admin.submit(recording(runs := tmp_path / "runs", 150))

@@ -1,8 +1,8 @@
-"""The freeze, users, projects, pools and tokens."""
+"""The freeze, users, projects, pools, volumes and tokens."""
 
 import re
 import secrets
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,10 +15,18 @@ from ..model import requests
 from ..model.clock import format_time
 from ..model.errors import not_found
 from ..model.requests import Answer, TokenKind
-from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, merge
+from ..model.settings import (
+    Freeze,
+    PoolSettings,
+    ProjectSettings,
+    UserSettings,
+    VolumeSettings,
+    merge,
+)
 from ..model.tokens import digest_of, new_token, token_id
 from ..model.views import FreezeView, freeze_view, settings_view
 from .call import Call, respond
+from .directory import Caller
 from .routing import Access, Response, Routes
 
 routes = Routes()
@@ -55,12 +63,19 @@ async def put_freeze(call: Call, body: _FreezeBody) -> Annotated[Response, Freez
     return await call.ask(requests.SetFreeze(body.frozen, body.reason))
 
 
+def _is_visible(caller: Caller, name: str, settings: object) -> bool:
+    projects = {*caller.projects, "default"}
+    if isinstance(settings, VolumeSettings):
+        return caller.name in settings.users or not projects.isdisjoint(settings.projects)
+    return name in projects or not isinstance(settings, ProjectSettings)
+
+
 def _add_settings_routes(
     kind: str,
     shape: Any,
     readers: Access,
-    put: type[requests.PutUser | requests.PutProject | requests.PutPool],
-    delete: type[requests.DeleteUser | requests.DeleteProject | requests.DeletePool],
+    put: Callable[[str, dict[str, Any]], requests.Change],
+    delete: Callable[[str], requests.Change],
 ) -> None:
     view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shape,))
     many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
@@ -70,11 +85,11 @@ def _add_settings_routes(
         return call.ask(change, pool=call.name() if kind == "pool" else None)
 
     async def visible(call: Call) -> dict[str, dict[str, Any]]:
-        everyone, caller = await read_settings(call.services.database, kind, shape), call.caller
+        everyone = await read_settings(call.services.database, kind, shape)
         return {
             name: settings_view(name, settings)
             for name, settings in everyone.items()
-            if kind != "project" or caller.admin or name in (*caller.projects, "default")
+            if call.caller.admin or _is_visible(call.caller, name, settings)
         }
 
     @routes.add("GET", f"/{kind}s", readers, gives=many)
@@ -140,5 +155,6 @@ _add_settings_routes(
     "project", ProjectSettings, "user", requests.PutProject, requests.DeleteProject
 )
 _add_settings_routes("pool", PoolSettings, "user", requests.PutPool, requests.DeletePool)
+_add_settings_routes("volume", VolumeSettings, "user", requests.PutVolume, requests.DeleteVolume)
 _add_token_routes("user")
 _add_token_routes("pool")

@@ -19,10 +19,12 @@ from . import (
     administration,
     batches,
     export,
+    files,
     jobs,
     logs,
     openapi,
     requests,
+    secrets,
     status,
     submitting,
     usage,
@@ -30,7 +32,7 @@ from . import (
 )
 from .call import Call, Services, respond
 from .directory import Caller
-from .routing import Access, Query, Route, Routes
+from .routing import Access, Query, Route, Routes, Upload
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,9 @@ _MODULES = (
     batches,
     jobs,
     logs,
+    files,
     requests,
+    secrets,
     administration,
     status,
     usage,
@@ -105,7 +109,9 @@ async def _arguments(call: Call, route: Route) -> dict[str, Any]:
             arguments["query"] = msgspec.convert(fields, route.query, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise explain(error, b"") from None
-    if route.method != "GET":
+    if route.body is Upload:
+        arguments["body"] = call.request.content
+    elif route.method != "GET":
         body = await call.read_body(route.body_limit)
         if route.body is bytes:
             arguments["body"] = body
@@ -144,6 +150,8 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Problem(401, "unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
+    if access == "attempt":
+        return await _running_attempt(token, services)
     caller = await services.directory.caller(token.strip())
     if caller is None:
         raise Problem(401, "unauthenticated", "the token is unknown, or was revoked")
@@ -154,6 +162,14 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
     if access == "admin" and not caller.admin:
         raise Problem(403, "forbidden", f"only an admin may do this, and {caller.name} is none")
     return caller
+
+
+async def _running_attempt(token: str, services: Services) -> Caller:
+    """The caller's name is then the key of its job."""
+    job, attempt = services.driver.keyring.attempt_of(token) or (0, 0)
+    if not await services.database.read("attempt_is_running", job=job, attempt=attempt):
+        raise Problem(401, "unauthenticated", "this is not the token of a running attempt")
+    return Caller("attempt", str(job), admin=False, token_id="")
 
 
 async def _no_such_route(request: web.Request) -> web.Response:

@@ -25,6 +25,7 @@ from ..model.errors import Problem, invalid, not_found
 from ..model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ..model.requests import Answer, Change
 from ..model.specs import check_name
+from ..storage.files import FileStore
 from ..storage.logs import LogStore
 from .admission import Hook
 from .directory import Caller, Directory
@@ -40,6 +41,7 @@ class Services:
     database: Database
     driver: Driver
     logs: LogStore
+    files: FileStore
     directory: Directory
     callbacks: Callbacks
     admission_hook: Hook | None = None
@@ -83,7 +85,9 @@ class Call:
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
-            self._fingerprint = _digest(f"{self.request.method} {self.request.raw_path}", body)
+            # Keyed, or the database would let a guess at a secret be checked.
+            sent = _digest(f"{self.request.method} {self.request.raw_path}", body)
+            self._fingerprint = self.services.driver.keyring.sign(f"request {sent}")
         return body
 
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """Who holds a token, and which pools there are: read once, and again when the driver says so."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -17,7 +17,7 @@ from ..model.tokens import digest_of, token_id
 class Caller(NamedTuple):
     """A user, or for a worker's token its pool."""
 
-    kind: TokenKind
+    kind: TokenKind | Literal["attempt"]
     name: str
     admin: bool
     token_id: str

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from ..core.explain import is_first, why_waiting
 from ..db.database import Row
+from ..db.records import attempt_view
 from ..db.search import ALL_STATES, JobSearch, Where, read_job
 from ..model.clock import format_time
 from ..model.errors import not_found
@@ -15,7 +16,7 @@ from ..model.quantities import cores, parse_cpu, parse_duration
 from ..model.requests import CancelJob
 from ..model.specs import BatchId, Group, JobSpec
 from ..model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
-from ..model.views import AttemptView, JobState, JobView, Waiting
+from ..model.views import JobState, JobView, Waiting
 from .batches import CancelQuery
 from .call import Call, Owner, select_fields
 from .listing import ListQuery, Page
@@ -76,12 +77,7 @@ async def get_job(call: Call) -> JobView:
         "memory": row[4] or None,
         "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
     }
-    view.attempts = [
-        AttemptView(number, instance, format_time(started), format_time(ended), *outcome)
-        for number, instance, started, ended, *outcome in await database.read(
-            "attempts_of_job", id=key
-        )
-    ]
+    view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
     return view
 
 

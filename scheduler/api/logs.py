@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from io import BytesIO
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
@@ -12,6 +12,7 @@ from msgspec import Meta
 from ..model.errors import Problem, not_found
 from ..model.states import FINISHED, RUNNING
 from ..storage.logs import read_blocks, start_of_tail
+from ..storage.store import Seekable
 from .call import Call
 from .jobs import job_row
 from .routing import Query, Response, Routes
@@ -42,7 +43,7 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
         raise not_found(f"attempt {attempt} of this job")
 
     response = web.StreamResponse(headers=_HEADERS | {"Fairq-Attempt": str(attempt)})
-    with contextlib.suppress(ConnectionError), await _open(call, key, attempt) as log:
+    with contextlib.suppress(ConnectionError), await open_log(call, key, attempt) as log:
         # A reader that goes away is no fault.
         start, stop = query.offset, log.seek(0, os.SEEK_END)
         if query.tail is not None:
@@ -67,9 +68,11 @@ async def _progress(call: Call, key: int) -> tuple[int, int]:
     return row[2], row[5]
 
 
-async def _open(call: Call, key: int, attempt: int) -> BinaryIO:
+async def open_log(call: Call, key: int, attempt: int) -> "contextlib.closing[Seekable]":
     row = await call.services.database.read_one("small_log", job=key, attempt=attempt)
-    return BytesIO(row[0]) if row else call.services.logs.open(key, attempt)
+    return contextlib.closing(
+        BytesIO(row[0]) if row else await call.services.logs.open(key, attempt)
+    )
 
 
 def _apply_range(request: web.Request, response: web.StreamResponse, size: int) -> tuple[int, int]:
@@ -92,7 +95,7 @@ async def _follow(
     with call.services.driver.changed_jobs.watch(key) as watch:
         while request.transport:
             state, attempts = await _progress(call, key)
-            with await _open(call, key, attempt) as log:
+            with await open_log(call, key, attempt) as log:
                 async for block in read_blocks(log, at, log.seek(0, os.SEEK_END)):
                     await response.write(block)
                     at += len(block)

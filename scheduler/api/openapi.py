@@ -9,7 +9,7 @@ import msgspec
 
 from ..model.specs import JobSpec, Name
 from ..model.views import ProblemView, RequestView
-from .routing import Route
+from .routing import Route, Upload
 
 Schema = dict[str, Any]
 
@@ -35,7 +35,7 @@ def describe(routes: list[Route]) -> Schema:
     schemas = _Schemas()
     paths: dict[str, Schema] = {}
     for route in routes:
-        if route.access != "worker":
+        if route.access not in ("worker", "attempt"):
             path = re.sub(r":[^}]*", "", route.path)
             paths.setdefault(path, {})[route.method.lower()] = _operation(route, path, schemas)
     job = schemas.of(JobSpec)
@@ -75,7 +75,9 @@ def _operation(route: Route, path: str, schemas: _Schemas) -> Schema:
             "description": "Recorded, for `Prefer: respond-async`.",
             "content": accepted,
         }
-    if route.body:
+    if route.body is Upload:
+        operation["requestBody"] = {"content": {"application/octet-stream": {}}}
+    elif route.body:
         body = {"application/json": {"schema": _body(route.body, schemas)}}
         operation["requestBody"] = {"required": True, "content": body}
     return operation
@@ -108,7 +110,7 @@ def _body(shape: Any, schemas: _Schemas) -> Schema:
 def _content(route: Route, schemas: _Schemas) -> Schema:
     shape = get_args(route.gives)[1] if get_origin(route.gives) is Annotated else route.gives
     if isinstance(shape, str):
-        return {shape: {}}
+        return {media_type: {} for media_type in (shape, *route.also_gives)}
     return {"application/json": {"schema": schemas.of(shape)}} | {
         media_type: {} for media_type in route.also_gives
     }

@@ -4,18 +4,20 @@ which validates by them, and to /openapi.json."""
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_type_hints
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from msgspec import Meta, Struct
 
 from ..model import limits
 
-Access = Literal["anyone", "user", "admin", "worker"]
+Access = Literal["anyone", "user", "admin", "worker", "attempt"]
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
 PageSize = Annotated[int, Meta(ge=1, le=limits.PAGE_SIZE)]
 Seconds = Annotated[float, Meta(ge=0)]
 Response = web.StreamResponse
+Upload = StreamReader
+"""As a handler's `body`: bytes that it reads itself."""
 
 
 class Query(Struct, forbid_unknown_fields=True):

@@ -17,13 +17,14 @@ from ..db.database import Database
 from ..db.opening import open_database
 from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
+from ..driver.keyring import Keyring
 from ..driver.retention import Ages, Retention
 from ..model.clock import now_ms
 from ..model.errors import FairqError
 from ..model.files import write_secret
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
-from ..storage.logs import LogStore
+from ..storage.opening import open_storage
 from .admission import load_hook
 from .app import build_app
 from .call import Services
@@ -48,6 +49,7 @@ class ServerConfig:
     admission_hook: str | None = None
     callback_hosts: list[str] = field(default_factory=list)
     secret_key_file: Path | None = None
+    storage: str | None = None
     ages: Ages = field(default_factory=Ages)
 
 
@@ -78,18 +80,18 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         token_file = directory / "admin-token"
         token = await own_token(database, token_file, "user", "admin", config.admin_token)
 
-        driver = Driver(database, config.instance_timeout)
+        keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
+        driver = Driver(database, keyring, config.instance_timeout)
         await driver.start()
         known = Directory(database, lambda: driver.directory_version)
-        logs = LogStore(directory / "logs")
-        key = _secret_key(config.secret_key_file or directory / "secret-key")
-        callbacks = Callbacks(driver, config.callback_hosts, key)
+        logs, files = open_storage(directory, config.storage)
+        callbacks = Callbacks(driver, config.callback_hosts)
         services = Services(
-            database, driver, logs, known, callbacks, hook, config.metrics_need_token
+            database, driver, logs, files, known, callbacks, hook, config.metrics_need_token
         )
         loop = partial(Loop, observe=driver.metrics.observe_pass)
         chores = (
-            loop("retention", Retention(driver, logs, config.ages).step, CHORE_SECONDS),
+            loop("retention", Retention(driver, logs, files, config.ages).step, CHORE_SECONDS),
             loop("callbacks", callbacks.step, CHORE_SECONDS),
             loop("staged updates", partial(clear_staged_updates, services), 3600),
         )

@@ -97,6 +97,7 @@ def _instance_view(instance: Instance) -> InstanceView:
         free_gpus=instance.free_gpus * present,
         labels=offer.labels,
         running_jobs=len(instance.attempts),
+        runs=["processes", "sandboxes", "images"][: offer.runs + 1],
     )
 
 

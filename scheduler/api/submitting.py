@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -67,7 +68,14 @@ async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) ->
     plan = await _plan(call, spec)
     plan.owner, plan.retry_of = user, retry_of and retry_of.batch_id
     await _in_steps(plan.link({}))
-    return await call.ask(plan, pool=next(iter(plan.lines), [None])[0])
+    pool = next(iter(plan.lines), [None])[0]
+    if retry_of is None:
+        return await call.ask(plan, pool=pool)
+    inherit = partial(call.services.files.inherit, retry_of.batch_id)
+    stager = call.services.driver.stager
+    return await call.answer(
+        await stager.record_in_steps(call.new_request(pool=pool), plan, inherit)
+    )
 
 
 @routes.add("POST", "/batches", "user", limits.BODY_BYTES)

@@ -15,7 +15,21 @@ class _Loader(yaml.SafeLoader):
     """Keeps as written what YAML would guess at: `1.10`, `010`, `no` or a date is text in `env`,
     in a command and in a name."""
 
-    _TEXT = frozenset(("command", "name", "group", "cwd", "pool", "project"))
+    _TEXT = frozenset(
+        (
+            "command",
+            "name",
+            "group",
+            "cwd",
+            "pool",
+            "project",
+            "image",
+            "volumes",
+            "secrets",
+            "from",
+            "to",
+        )
+    )
     _MAPS_OF_TEXT = frozenset(("env", "attributes", "labels"))
     _QUANTITIES = frozenset(("cpu", "memory", "timeout"))
 

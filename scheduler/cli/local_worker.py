@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from ..concurrency.loops import Loop
-from ..worker.agent import WorkerConfig
+from ..worker.config import WorkerConfig
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,12 @@ class LocalWorker:
             f"--name={config.name}",
             f"--cores={config.cpu}m",
             f"--memory={config.memory}B",
-            f"--gpus={config.gpus}",
+            f"--runtime={config.runtime}",
+            f"--image-cache={config.image_cache}B",
+            *([] if config.gpus is None else [f"--gpus={config.gpus}"]),
+            *(f"--image-alias={name}={to}" for name, to in config.image_aliases.items()),
+            *(f"--hide={path}" for path in config.hidden),
+            *([] if config.cgroups else ["--no-cgroups"]),
             f"--kill-grace={config.kill_grace}",
             f"--log-cap={config.log_cap}B",
             *(f"--label={name}={value}" for name, value in config.labels.items()),

@@ -1,5 +1,7 @@
-"""The commands about the cluster as a whole: the freeze, users, projects and pools."""
+"""The commands about the cluster as a whole: the freeze, users, projects, pools and volumes."""
 
+import os
+import re
 import sys
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -9,6 +11,7 @@ from typer import Argument, Option
 
 from ..client.login import Login, check_token, check_url, save_login
 from ..model.decoding import parse_field
+from ..model.errors import FairqError
 from ..model.quantities import format_size
 from . import completion
 from .arguments import Async, PoolName, connect, given, parse_pairs
@@ -19,8 +22,18 @@ users = typer.Typer(help="Users and their tokens.", no_args_is_help=True)
 projects = typer.Typer(help="Teams that share as one.", no_args_is_help=True)
 pools = typer.Typer(help="Pools and their workers' tokens.", no_args_is_help=True)
 instances = typer.Typer(help="The machines that run jobs.", no_args_is_help=True)
+volumes = typer.Typer(help="Directories that jobs may mount.", no_args_is_help=True)
+secrets = typer.Typer(help="Your values that jobs get as variables.", no_args_is_help=True)
 admin = typer.Typer(help="Looking after the server.", no_args_is_help=True)
-_GROUPS = {"user": users, "project": projects, "pool": pools, "instance": instances, "admin": admin}
+_GROUPS = {
+    "user": users,
+    "project": projects,
+    "pool": pools,
+    "instance": instances,
+    "volume": volumes,
+    "secret": secrets,
+    "admin": admin,
+}
 for _name, _group in _GROUPS.items():
     commands.add_typer(_group, name=_name)
 
@@ -30,6 +43,8 @@ Project = Annotated[str, Argument(autocompletion=completion.projects, show_defau
 Pool = Annotated[str, Argument(autocompletion=completion.pools, show_default=False)]
 Weight = Annotated[float | None, Option(help="The share, against others'.")]
 MaxCores = Annotated[str | None, Option(help="The most to hold at once, in all pools.")]
+Users = Annotated[list[str] | None, Option(help="Who may use it; repeat it.")]
+Projects = Annotated[list[str] | None, Option(help="Whose batches may use it; repeat it.")]
 Clear = Annotated[list[str] | None, Option(help="A setting to put back to its default.")]
 
 
@@ -137,6 +152,51 @@ def set_pool(
     _put("pool", name, patch, clear, as_json)
 
 
+@pools.command("gpus")
+def list_gpus(pool: PoolName = None, as_json: AsJson = False) -> None:
+    """List the kinds of GPU, with how many there are and how many are free."""
+    kinds: dict[tuple[str, str], dict[str, Any]] = {}
+    for i in connect().get("/instances", pool=pool)["instances"]:
+        if i["gpus"] and i["state"] in ("Active", "Draining"):
+            key = (i["pool"], i["labels"].get("gpu", "unknown"))
+            row = kinds.setdefault(key, {"pool": key[0], "kind": key[1], "total": 0, "free": 0})
+            row["total"] += i["gpus"]
+            row["free"] += i["free_gpus"] * (i["connected"] and i["state"] == "Active")
+    rows = [kinds[key] for key in sorted(kinds)]
+    if as_json:
+        print_json({"gpus": rows})
+    else:
+        print_table(("POOL", "KIND", "TOTAL", "FREE"), [list(row.values()) for row in rows])
+
+
+@volumes.command("set")
+def set_volume(
+    name: Name,
+    path: Annotated[str | None, Option(help="The directory, on the workers' machines.")] = None,
+    mount: Annotated[str | None, Option(help="Where jobs see it; else at its path.")] = None,
+    read_only: Annotated[bool | None, Option("--read-only/--writable", show_default=False)] = None,
+    user: Users = None,
+    project: Projects = None,
+    clear: Clear = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a volume, or change one. It is read-only, and only for admins, unless you say."""
+    patch = given(path=path, mount=mount, read_only=read_only, users=user, projects=project)
+    _put("volume", name, patch, clear, as_json)
+
+
+@secrets.command("set")
+def set_secret(name: Name, as_json: AsJson = False) -> None:
+    """Store a secret. It is asked for, or read from standard input less one final newline."""
+    if sys.stdin.isatty():
+        value = typer.prompt("Value", hide_input=True, err=True)
+    else:
+        value = re.sub(r"\A\ufeff|\r?\n\Z", "", os.fsdecode(sys.stdin.buffer.read()))
+    if re.search("[\ud800-\udfff\0]", value):  # The usual message would show it.
+        raise FairqError("a secret must be UTF-8 text, with no NUL")
+    _put("secret", name, {"value": value}, None, as_json)
+
+
 def _path(kind: str, *parts: str) -> str:
     return "/".join((f"/{kind}s", *(quote(part, safe="") for part in parts)))
 
@@ -196,6 +256,8 @@ def _add_token_commands(group: typer.Typer, kind: str) -> None:
 _add_common_commands(users, "user", ("name", "weight", "max_cores", "admin", "unix_user"))
 _add_common_commands(projects, "project", ("name", "weight", "max_cores", "budget", "members"))
 _add_common_commands(pools, "pool", ("name", "half_life", "memory_per_core", "shared_filesystem"))
+_add_common_commands(volumes, "volume", ("name", "path", "mount", "read_only", "users", "projects"))
+_add_common_commands(secrets, "secret", ("name", "changed_at"))
 _add_token_commands(users, "user")
 _add_token_commands(pools, "pool")
 

@@ -36,6 +36,7 @@ def _server_config(flags: Flags) -> ServerConfig:
         admission_hook=flags["admission_hook"],
         callback_hosts=list(flags["callback_host"] or ()),
         secret_key_file=flags["secret_key_file"] and Path(flags["secret_key_file"]),
+        storage=flags["storage"],
         ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
     )
 
@@ -60,10 +61,12 @@ def server(flags: Flags) -> None:
 def up(flags: Flags) -> None:
     config = _server_config(flags)
     wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
+    private = (config.directory, config.secret_key_file, config.storage)
+    wanted.hidden += [os.path.abspath(path) for path in private if path]
 
     async def serve(stop: asyncio.Event) -> None:
         async with run_server(config) as running:
-            await _share_filesystem(running)
+            await _share_filesystem(running, wanted.runtime == "process")
             file, database = config.directory / "worker-token", running.services.database
             wanted.token = await own_token(database, file, "pool", "default")
             wanted.urls = [running.url]
@@ -75,10 +78,10 @@ def up(flags: Flags) -> None:
     run_service(serve)
 
 
-async def _share_filesystem(running: Server) -> None:
+async def _share_filesystem(running: Server, shared: bool) -> None:
     driver = running.services.driver
-    if not driver.cluster.pools["default"].settings.shared_filesystem:
+    if driver.cluster.pools["default"].settings.shared_filesystem != shared:
         request = NewRequest(uuid.uuid4().hex, "admin", None, None)
         with driver.answers.watch(request.id) as watch:
-            await driver.stager.record(request, PutPool("default", {"shared_filesystem": True}))
+            await driver.stager.record(request, PutPool("default", {"shared_filesystem": shared}))
             await watch.wait(None)

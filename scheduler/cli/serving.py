@@ -1,8 +1,10 @@
 """`fairq up`, `fairq server` and `fairq worker`: their flags. `services` does the work, and is
 imported only then, so that the other commands stay quick."""
 
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer import Option
@@ -11,13 +13,16 @@ from ..model.errors import FairqError
 
 commands = typer.Typer()
 
+Text = str | None
+Texts = list[str] | None
+
 
 def _flag(name: str, description: str, **more: Any) -> Any:
     variable = "FAIRQ_" + name.upper().replace("-", "_")
     return Option(f"--{name}", envvar=variable, help=description, **more)
 
 
-def _load_config(context: typer.Context, path: Path | None) -> Path | None:
+def _load(context: typer.Context, path: Path | None) -> Path | None:
     """Make a file's keys the defaults of the flags. One file may serve a server and a worker."""
     if path is None:
         return None
@@ -28,132 +33,121 @@ def _load_config(context: typer.Context, path: Path | None) -> Path | None:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise FairqError(f"{path}: {error}") from None
     context.default_map = {}
+    known = _server_flags.__annotations__ | _joining_flags.__annotations__
+    known |= _worker_flags.__annotations__
     for key, value in settings.items():
         name = key.replace("-", "_")
-        if name == "config" or not any(name in c.__annotations__ for c in (up, worker)):
+        if name not in known:
             raise FairqError(f"{path}: there is no setting {key}")
         if isinstance(value, dict):
             value = [f"{label}={text}" for label, text in value.items()]
-        if name in ("url", "label", "callback_host"):
+        if get_args(known[name])[:1] in ((Texts,), (list[str],)):
             context.default_map[name] = value if isinstance(value, list) else [value]
         else:
             context.default_map[name] = str(value)
     return path
 
 
-Config = Annotated[
-    Path | None,
-    _flag("config", "A TOML file with a key for each flag.", callback=_load_config, is_eager=True),
-]
-ServerDir = Annotated[
-    Path | None, _flag("dir", "For the database and logs; ~/.local/state/fairq by default.")
-]
-Host = Annotated[str, _flag("host", "The address to listen on.")]
-Port = Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)]
-Db = Annotated[str | None, _flag("db", "mysql://user:password@host:port/name; else SQLite.")]
-InstanceTimeout = Annotated[str, _flag("instance-timeout", "When a silent worker is given up.")]
-MetricsAuth = Annotated[bool, _flag("metrics-auth", "Ask for a user's token on /metrics.")]
-Hook = Annotated[str | None, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")]
-CallbackHost = Annotated[
-    list[str] | None, _flag("callback-host", "Allow callbacks to it; may repeat.")
-]
-KeyFile = Annotated[Path | None, _flag("secret-key-file", "Signs callbacks; in --dir by default.")]
-KeepRequests = Annotated[str, _flag("keep-requests", "For this long; negative keeps for ever.")]
-KeepBatches = Annotated[str, _flag("keep-batches", "For this long after they have ended.")]
-KeepLogs = Annotated[str, _flag("keep-logs", "For this long after their batch has ended.")]
-KeepUploads = Annotated[str, _flag("keep-uploads", "An unfinished one, after its last chunk.")]
-
-Cores = Annotated[str | None, _flag("cores", "Cores to offer; all by default.")]
-Memory = Annotated[str | None, _flag("memory", "Memory to offer; all by default.")]
-Gpus = Annotated[
-    int | None, _flag("gpus", "GPUs to offer; the NVIDIA ones by default.", min=0, max=1024)
-]
-Label = Annotated[list[str] | None, _flag("label", "May repeat.", metavar="NAME=VALUE")]
-WorkerName = Annotated[str | None, _flag("name", "The instance's name.")]
-Runtime = Annotated[str, _flag("runtime", "How jobs are run.")]
-KillGrace = Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")]
-LogCap = Annotated[str, _flag("log-cap", "Past this, a log keeps only its head and tail.")]
-TrustUsers = Annotated[
-    bool, _flag("trust-users", "Run every user's jobs with the worker's own rights.")
-]
+def _server_flags(
+    dir: Annotated[
+        Path | None, _flag("dir", "For the database and logs; ~/.local/state/fairq by default.")
+    ] = None,
+    host: Annotated[str, _flag("host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)] = 7420,
+    db: Annotated[Text, _flag("db", "mysql://user:password@host:port/name; else SQLite.")] = None,
+    storage: Annotated[Text, _flag("storage", "A path or URL for logs and files.")] = None,
+    instance_timeout: Annotated[
+        str, _flag("instance-timeout", "When a silent worker is given up.")
+    ] = "60s",
+    metrics_auth: Annotated[bool, _flag("metrics-auth", "Ask for a token on /metrics.")] = False,
+    admission_hook: Annotated[
+        Text, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")
+    ] = None,
+    callback_host: Annotated[Texts, _flag("callback-host", "Allow callbacks to it.")] = None,
+    secret_key_file: Annotated[
+        Path | None, _flag("secret-key-file", "Encrypts secrets; in --dir by default.")
+    ] = None,
+    keep_requests: Annotated[str, _flag("keep-requests", "Negative keeps for ever.")] = "30d",
+    keep_batches: Annotated[str, _flag("keep-batches", "After they have ended.")] = "-1",
+    keep_logs: Annotated[str, _flag("keep-logs", "After their batch has ended.")] = "-1",
+    keep_uploads: Annotated[str, _flag("keep-uploads", "After the last chunk.")] = "1d",
+) -> None: ...
 
 
-@commands.command()
-def up(
-    context: typer.Context,
-    config: Config = None,
-    dir: ServerDir = None,
-    host: Host = "127.0.0.1",
-    port: Port = 7420,
-    db: Db = None,
-    instance_timeout: InstanceTimeout = "60s",
-    metrics_auth: MetricsAuth = False,
-    admission_hook: Hook = None,
-    callback_host: CallbackHost = None,
-    secret_key_file: KeyFile = None,
-    keep_requests: KeepRequests = "30d",
-    keep_batches: KeepBatches = "-1",
-    keep_logs: KeepLogs = "-1",
-    keep_uploads: KeepUploads = "1d",
-    cores: Cores = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    label: Label = None,
-    name: WorkerName = None,
-    runtime: Runtime = "process",
-    kill_grace: KillGrace = "10s",
-    log_cap: LogCap = "128Mi",
-    trust_users: TrustUsers = False,
-) -> None:
+def _joining_flags(
+    url: Annotated[list[str], _flag("url", "The server; may repeat.")],
+    token: Annotated[str, _flag("token", "From `fairq pool token`. Prefer the variable.")],
+    dir: Annotated[Path | None, _flag("dir", "For scratch files and images.")] = None,
+    child_of: Annotated[int | None, Option(hidden=True)] = None,
+) -> None: ...
+
+
+def _worker_flags(
+    cores: Annotated[Text, _flag("cores", "Cores to offer; all by default.")] = None,
+    memory: Annotated[Text, _flag("memory", "Memory to offer; all by default.")] = None,
+    gpus: Annotated[
+        int | None, _flag("gpus", "GPUs to offer; the NVIDIA ones by default.", min=0, max=1024)
+    ] = None,
+    label: Annotated[Texts, _flag("label", "May repeat.", metavar="NAME=VALUE")] = None,
+    name: Annotated[Text, _flag("name", "The instance's name.")] = None,
+    runtime: Annotated[str, _flag("runtime", "process, or sandbox for every job.")] = "process",
+    kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
+    log_cap: Annotated[str, _flag("log-cap", "Past it, a log keeps its head and tail.")] = "128Mi",
+    trust_users: Annotated[
+        bool, _flag("trust-users", "Run every user's jobs with the worker's own rights.")
+    ] = False,
+    no_cgroups: Annotated[bool, _flag("no-cgroups", "Make no control groups.")] = False,
+    image_alias: Annotated[
+        Texts, _flag("image-alias", "Run another image, or `host`.", metavar="PATTERN=IMAGE")
+    ] = None,
+    image_cache: Annotated[str, _flag("image-cache", "The disk for unused images.")] = "20Gi",
+    hide: Annotated[Texts, _flag("hide", "A path that no sandbox shows; may repeat.")] = None,
+) -> None: ...
+
+
+def _common_flags(
+    config: Annotated[
+        Path | None,
+        _flag("config", "A TOML file with a key for each flag.", callback=_load, is_eager=True),
+    ] = None,
+) -> None: ...
+
+
+def _command(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], object]:
+    """Register a command that has these groups' flags, and gets them as keywords."""
+
+    def register(function: Callable[..., None]) -> object:
+        flags = [
+            flag
+            for group in (*groups, _common_flags)
+            for flag in signature(group).parameters.values()
+        ]
+        function.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+        function.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return commands.command()(function)
+
+    return register
+
+
+@_command(_server_flags, _worker_flags)
+def up(**flags: Any) -> None:
     """Start a server and one worker on this machine, and log in to it."""
     from . import services
 
-    services.up(context.params)
+    services.up(flags)
 
 
-@commands.command()
-def server(
-    context: typer.Context,
-    config: Config = None,
-    dir: ServerDir = None,
-    host: Host = "127.0.0.1",
-    port: Port = 7420,
-    db: Db = None,
-    instance_timeout: InstanceTimeout = "60s",
-    metrics_auth: MetricsAuth = False,
-    admission_hook: Hook = None,
-    callback_host: CallbackHost = None,
-    secret_key_file: KeyFile = None,
-    keep_requests: KeepRequests = "30d",
-    keep_batches: KeepBatches = "-1",
-    keep_logs: KeepLogs = "-1",
-    keep_uploads: KeepUploads = "1d",
-) -> None:
+@_command(_server_flags)
+def server(**flags: Any) -> None:
     """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
     from . import services
 
-    services.server(context.params)
+    services.server(flags)
 
 
-@commands.command()
-def worker(
-    context: typer.Context,
-    url: Annotated[list[str], _flag("url", "The server; may repeat.")],
-    token: Annotated[str, _flag("token", "From `fairq pool token`. Prefer the variable.")],
-    config: Config = None,
-    dir: Annotated[Path | None, _flag("dir", "For jobs' scratch files; else under /tmp.")] = None,
-    cores: Cores = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    label: Label = None,
-    name: WorkerName = None,
-    runtime: Runtime = "process",
-    kill_grace: KillGrace = "10s",
-    log_cap: LogCap = "128Mi",
-    trust_users: TrustUsers = False,
-    child_of: Annotated[int | None, Option(hidden=True)] = None,
-) -> None:
+@_command(_joining_flags, _worker_flags)
+def worker(**flags: Any) -> None:
     """Join the pool that a token belongs to, and run its jobs."""
     from . import worker_setup
 
-    worker_setup.worker(context.params)
+    worker_setup.worker(flags)

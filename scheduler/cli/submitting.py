@@ -9,10 +9,12 @@ import typer
 from typer import Argument, Option
 
 from ..client.connection import Connection, Json
-from ..client.upload import send_jobs
+from ..client.upload import delete_if_empty, send_jobs
 from ..model.errors import FairqError
+from ..model.places import BATCH, is_relative
 from .arguments import Async, PoolName, ProjectName, connect, given, parse_pairs
 from .each import jobs_for_each
+from .files import copy_files, describe_errors
 from .output import AsJson, print_json, say, show_progress
 from .watching import announce_wait, copy, wait_for
 
@@ -37,6 +39,18 @@ Label = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="A label that the instance must have.")
 ]
 Preemptible = Annotated[bool, Option("--preemptible", help="It may be stopped and queued again.")]
+Image = Annotated[str | None, Option(help="An OCI image to run in.")]
+Volume = Annotated[list[str] | None, Option(help="A volume to mount; may repeat.")]
+Secret = Annotated[list[str] | None, Option(help="A secret to set as a variable; may repeat.")]
+Input = Annotated[
+    list[str] | None, Option(metavar="NAME=PLACE", help="Copy PLACE to $FAIRQ_IO/NAME first.")
+]
+Output = Annotated[
+    list[str] | None, Option(metavar="NAME=PLACE", help="Copy $FAIRQ_IO/NAME to PLACE after.")
+]
+Upload = Annotated[
+    list[str] | None, Option(help="A file or directory to put in the batch's storage first.")
+]
 Priority = Annotated[int | None, Option(help="Orders your own batches, higher first.")]
 
 _JOB_OPTIONS = (
@@ -50,6 +64,7 @@ _JOB_OPTIONS = (
     "cwd",
     "count",
     "group",
+    "image",
 )
 
 
@@ -85,6 +100,12 @@ def submit(
     priority: Priority = None,
     project: ProjectName = None,
     preemptible: Preemptible = False,
+    image: Image = None,
+    volume: Volume = None,
+    secret: Secret = None,
+    input: Input = None,
+    output: Output = None,
+    upload: Upload = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -114,7 +135,7 @@ def submit(
     if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server = connect()
-    submitted = _submit(server, batch | given(name=name), to, wait=not no_wait)
+    submitted = _submit(server, batch | given(name=name), upload, to, wait=not no_wait)
     if not as_json:
         print(submitted["id"], flush=True)
     if wait:
@@ -140,6 +161,12 @@ def run(
     priority: Priority = None,
     project: ProjectName = None,
     preemptible: Preemptible = False,
+    image: Image = None,
+    volume: Volume = None,
+    secret: Secret = None,
+    input: Input = None,
+    output: Output = None,
+    upload: Upload = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
     ] = False,
@@ -150,7 +177,8 @@ def run(
     """
     server = connect()
     batch = {"jobs": [_with_command(_job_from(context.params))]}
-    batch_id = _submit(server, batch | given(name=name, priority=priority, project=project))["id"]
+    batch |= given(name=name, priority=priority, project=project)
+    batch_id = _submit(server, batch, upload)["id"]
     try:
         announce_wait(server, batch_id, 1)
         copy(server.follow(batch_id, 1), sys.stderr.buffer if as_json else sys.stdout.buffer)
@@ -174,7 +202,16 @@ def _job_from(options: dict[str, Any]) -> Json:
         preemptible=options["preemptible"] or None,
         env=parse_pairs("--env", options["env"]),
         labels=parse_pairs("--label", options["label"]),
+        volumes=options["volume"] or None,
+        secrets=options["secret"] or None,
+        inputs=[{"from": place, "to": name} for name, place in _pairs("input", options)] or None,
+        outputs=[{"from": name, "to": place} for name, place in _pairs("output", options)] or None,
     )
+
+
+def _pairs(flag: str, options: dict[str, Any]) -> list[tuple[str, str]]:
+    """A name may come twice, as when one file goes to two places."""
+    return [parse_pairs(f"--{flag}", [pair]).popitem() for pair in options[flag] or ()]
 
 
 def _with_command(job: Json) -> Json:
@@ -183,19 +220,51 @@ def _with_command(job: Json) -> Json:
     return job
 
 
-def _submit(server: Connection, batch: Json, to: int | None = None, wait: bool = True) -> Json:
-    """Where the pool shares our file system, jobs start from our directory and PATH."""
+def _submit(
+    server: Connection,
+    batch: Json,
+    uploads: list[str] | None,
+    to: int | None = None,
+    wait: bool = True,
+) -> Json:
     shared = [p["name"] for p in server.get("/pools")["pools"] if p["shared_filesystem"]]
-    here, path = os.getcwd(), {"PATH": os.environ.get("PATH", os.defpath)}
-    for job in batch["jobs"]:
-        if isinstance(job, dict) and job.get("pool", "default") in shared:
-            # A field of the wrong type is left for the server to name.
-            if isinstance(cwd := job.get("cwd") or "", str):
-                job["cwd"] = os.path.join(here, cwd) if cwd else here
-            if isinstance(env := job.get("env") or {}, dict):
-                job["env"] = path | env
     jobs = batch.pop("jobs")
-    return send_jobs(server, jobs, to or batch, _show_upload, wait=wait)
+    for job in jobs:
+        if isinstance(job, dict) and job.get("pool", "default") in shared:
+            _start_from_here(job)
+    if not uploads:
+        return send_jobs(server, jobs, to or batch, _show_upload, wait=wait)
+    batch_id = to or server.change("POST", "/batches", batch)["id"]
+    try:
+        if failures := describe_errors(copy_files(uploads, BATCH, "directory", batch_id)):
+            raise FairqError(f"--upload: {'; '.join(failures)}")
+        return send_jobs(server, jobs, batch_id, _show_upload, wait=wait)
+    except (FairqError, KeyboardInterrupt):
+        if not to:
+            delete_if_empty(server, batch_id)
+        raise
+
+
+def _start_from_here(job: Json) -> None:
+    """For a pool that shares our file system. A field of the wrong type is left for the server
+    to name, and a job that runs in a sandbox would not see our directory."""
+    if job.get("image") or job.get("volumes"):
+        return
+    here = os.getcwd()
+    if isinstance(cwd := job.get("cwd") or "", str):
+        job["cwd"] = os.path.join(here, cwd) if cwd else here
+    if isinstance(env := job.get("env") or {}, dict):
+        job["env"] = {"PATH": os.environ.get("PATH", os.defpath)} | env
+
+    def absolute(place: object) -> object:
+        if isinstance(place, list):
+            return list(map(absolute, place))
+        return os.path.join(here, place) if isinstance(place, str) and is_relative(place) else place
+
+    for field, end in (("inputs", "from"), ("outputs", "to")):
+        for transfer in job[field] if isinstance(job.get(field), list) else ():
+            if isinstance(transfer, dict) and end in transfer:
+                transfer[end] = absolute(transfer[end])
 
 
 def _show_upload(sent: int, total: int) -> None:

@@ -4,6 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from math import inf
 from typing import Annotated, BinaryIO
 
@@ -140,16 +141,41 @@ def show(target: BatchOrJob, as_json: AsJson = False) -> None:
         print()
         print_table(("GROUP", "JOBS"), [(g["group"], describe_counts(g["counts"])) for g in groups])
     if found.get("attempts"):
+        _print_attempts(found["attempts"])
+
+
+def _print_attempts(attempts: list[Json]) -> None:
+    print()
+    rows = [
+        (
+            *(a["attempt"], a["instance"]),
+            *(local_time(a["started_at"]), local_time(a["finished_at"])),
+            *(a["reason"], a["exit_code"], a["error"]),
+        )
+        for a in attempts
+    ]
+    print_table(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
+    if copies := [
+        (step["name"], s["source"], s["files"], format_size(s["bytes"]), s["n_errors"])
+        for step in attempts[-1]["steps"]
+        for s in step["sources"]
+    ]:
         print()
-        rows = [
-            (
-                *(a["attempt"], a["instance"]),
-                *(local_time(a["started_at"]), local_time(a["finished_at"])),
-                *(a["reason"], a["exit_code"], a["error"]),
-            )
-            for a in found["attempts"]
-        ]
-        print_table(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
+        print_table(("STEP", "SOURCE", "FILES", "SIZE", "ERRORS"), copies)
+
+
+def _asked_and_used(spec: Json, attempts: list[Json]) -> Json:
+    cores, memory = (
+        f"{spec['cpu']} asked",
+        spec["memory"] and f"{format_size(spec['memory'])} asked",
+    )
+    if attempts and (last := attempts[-1])["cpu_seconds"] is not None:
+        began, ended = (datetime.fromisoformat(last[f"{at}_at"]) for at in ("started", "finished"))
+        spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
+        seconds = max(0.001, sum(spans) or (ended - began).total_seconds())
+        cores += f", {last['cpu_seconds'] / seconds:.2f} used ({last['cpu_seconds']:g} s of CPU)"
+        memory = f"{memory or 'none asked'}, {format_size(last['peak_memory'] or 0)} at the peak"
+    return {"cores": cores, "memory": memory}
 
 
 def _batch_fields(batch: Json) -> Json:
@@ -175,8 +201,9 @@ def _job_fields(job: Json) -> Json:
         "waiting" if job["waiting"] else "error": _note(job),
         "command": command if isinstance(command, str) else shlex.join(command),
         "directory": spec["cwd"],
-        "cores": spec["cpu"],
-        "memory": spec["memory"] and format_size(spec["memory"]),
+        "image": spec["image"],
+        **{name: spec[name] or None for name in ("volumes", "secrets")},
+        **_asked_and_used(spec, job["attempts"]),
         "gpus": spec["gpus"] or None,
         "timeout": spec["timeout"] and f"{spec['timeout']:g} s",
         "after": ", ".join(map(str, spec["after"])) or None,

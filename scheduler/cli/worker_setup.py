@@ -1,6 +1,5 @@
 """From a worker's flags to a running worker."""
 
-import glob
 import os
 import re
 import socket
@@ -14,9 +13,11 @@ from ..client.login import check_token, check_url
 from ..concurrency.process import run_service
 from ..model.decoding import parse_field
 from ..model.errors import FairqError
+from ..model.files import config_directory, state_directory
 from ..model.quantities import parse_cpu, parse_duration, parse_size
 from ..model.specs import Labels, check_name
-from ..worker.agent import WorkerConfig, run_worker
+from ..worker.agent import run_worker
+from ..worker.config import WorkerConfig
 from .arguments import parse_pairs
 
 Flags = dict[str, Any]
@@ -25,14 +26,14 @@ Flags = dict[str, Any]
 def worker(flags: Flags) -> None:
     config = worker_config(flags, [check_url(url) for url in flags["url"]])
     config.token = check_token(flags["token"])
-    if parent := flags["child_of"]:
-        config.still_wanted = lambda: os.getppid() == parent
+    config.parent = flags["child_of"]
     run_service(partial(run_worker, config))
 
 
 def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
-    if flags["runtime"] != "process":
-        raise FairqError(f"--runtime: the only runtime is process, not {flags['runtime']!r}")
+    if flags["runtime"] not in ("process", "sandbox"):
+        raise FairqError(f"--runtime: expected process or sandbox, not {flags['runtime']!r}")
+    private = (state_directory(), config_directory(), "/etc/fairq", flags["config"])
     all_memory = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}B"
     host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
     labels = parse_pairs("--label", flags["label"])
@@ -46,9 +47,14 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         directory=flags["dir"] and Path(flags["dir"]),
         cpu=parse_field("--cores", parse_cpu, flags["cores"] or len(os.sched_getaffinity(0))),
         memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
-        gpus=len(glob.glob("/dev/nvidia[0-9]*")) if flags["gpus"] is None else flags["gpus"],
+        gpus=flags["gpus"],
         labels=parse_field("--label", partial(msgspec.convert, type=Labels), labels),
         kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
         log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),
         trust_users=flags["trust_users"],
+        runtime=flags["runtime"],
+        cgroups=not flags["no_cgroups"],
+        image_aliases=parse_pairs("--image-alias", flags["image_alias"]),
+        image_cache=parse_field("--image-cache", parse_size, flags["image_cache"]),
+        hidden=[os.path.abspath(str(path)) for path in (*private, *(flags["hide"] or ())) if path],
     )

@@ -78,8 +78,11 @@ class Connection:
     ) -> Json:
         for trouble in self._tries():
             with trouble:
-                answer = self._send(method, path, query, data, headers).read()
+                answer = self.send(method, path, query, data, headers).read()
                 break
+        return self.decode(answer)
+
+    def decode(self, answer: bytes) -> Json:
         try:
             return msgspec.json.decode(answer, type=Json)
         except msgspec.DecodeError:
@@ -106,7 +109,7 @@ class Connection:
         """One attempt's log. If the connection breaks, it goes on from where it was."""
         for trouble in self._tries():
             with trouble:
-                response = self._send("GET", f"/batches/{batch_id}/jobs/{job_id}/log", query)
+                response = self.send("GET", f"/batches/{batch_id}/jobs/{job_id}/log", query)
                 offset = int(response.headers["Fairq-Offset"])
                 attempt = int(response.headers["Fairq-Attempt"]) or None
                 query |= {"tail": None, "attempt": attempt, "offset": offset}
@@ -134,21 +137,22 @@ class Connection:
         """Line by line."""
         for trouble in self._tries():
             with trouble:
-                response = self._send("GET", path, query)
+                response = self.send("GET", path, query)
                 break
         try:
             yield from response
         except HTTPException:
             raise FairqError("the connection broke, so the output is incomplete") from None
 
-    def _send(
+    def send(
         self,
         method: str,
         path: str,
         query: dict[str, object],
-        data: bytes | None = None,
+        data: bytes | Iterator[bytes] | None = None,
         headers: dict[str, str] | None = None,
     ) -> HTTPResponse:
+        """One try."""
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{self._prefix}{path}?{urlencode(given, doseq=True)}"
         self._http.request(method, target, data, self._headers | (headers or {}))

@@ -1,6 +1,7 @@
 """The Python clients. Every call rides out a restart of the server, and no change is made twice."""
 
 import math
+import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,8 +12,12 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
 
+from ..model.errors import FairqError
+from ..model.places import BATCH
+from ..model.specs import Transfer
 from ..model.views import BatchView, JobView
 from .connection import Connection, Json
+from .files import batch_store
 from .login import current_login
 from .upload import send_jobs
 
@@ -121,6 +126,21 @@ class Client:
         with self._connect() as server:
             return _batch(server.change("POST", f"/batches/{_id(batch)}/retry"))
 
+    def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
+        """Copy a file or a directory to `batch:PATH`."""
+        self._copy(batch, os.path.join(os.getcwd(), local), BATCH + path)
+
+    def download(self, batch: BatchRef, path: str, local: str | os.PathLike[str]) -> None:
+        """Copy a file or a directory from `batch:PATH`."""
+        self._copy(batch, BATCH + path, os.path.join(os.getcwd(), local))
+
+    def _copy(self, batch: BatchRef, source: str, to: str) -> None:
+        from ..storage.copier import copy  # It loads asyncio, which the command line is spared.
+
+        [report] = copy([Transfer(source, to)], {BATCH: batch_store(self._connect, _id(batch))})
+        if report.errors:
+            raise FairqError("; ".join(map(str, report.errors)))
+
     def _get(self, path: str) -> Json:
         with self._connect() as server:
             return server.get(path)
@@ -202,3 +222,9 @@ class AsyncClient:
 
     async def retry(self, batch: BatchRef) -> BatchView:
         return await _in_thread(lambda: self._client.retry(batch))
+
+    async def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
+        await _in_thread(lambda: self._client.upload(batch, local, path))
+
+    async def download(self, batch: BatchRef, path: str, local: str | os.PathLike[str]) -> None:
+        await _in_thread(lambda: self._client.download(batch, path, local))

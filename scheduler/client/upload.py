@@ -52,11 +52,16 @@ def send_jobs(
         return _upload(server, batch_id, chunks, progress, wait, key)
     except (FairqError, KeyboardInterrupt):
         if key is None:  # With a key, the caller can still go on with it.
-            server.reconnect()
-            with contextlib.suppress(FairqError):  # The first error is the one to report.
-                if not server.get(f"/batches/{batch_id}")["n_jobs"]:
-                    server.change("DELETE", f"/batches/{batch_id}")
+            delete_if_empty(server, batch_id)
         raise
+
+
+def delete_if_empty(server: Connection, batch_id: int) -> None:
+    """After a failure, which stays the error to report."""
+    server.reconnect()
+    with contextlib.suppress(FairqError):
+        if not server.get(f"/batches/{batch_id}")["n_jobs"]:
+            server.change("DELETE", f"/batches/{batch_id}")
 
 
 def _upload(

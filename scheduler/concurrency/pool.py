@@ -59,6 +59,11 @@ class PoolView:
         if not self._outstanding:
             self._idle.set()
 
+    async def wait(self) -> None:
+        """For the calls that have been queued so far."""
+        if self._outstanding:
+            await self._idle.wait()
+
     async def __aenter__(self) -> "PoolView":
         return self
 
@@ -70,7 +75,6 @@ class PoolView:
     ) -> None:
         if isinstance(error, asyncio.CancelledError):
             return
-        if self._outstanding:
-            await self._idle.wait()
+        await self.wait()
         if self._errors:
             raise ExceptionGroup("pooled calls failed", self._errors)

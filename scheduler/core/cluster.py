@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 
 from ..model.keys import STRIDE, make_key
-from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, cap_of
+from ..model.settings import (
+    Freeze,
+    PoolSettings,
+    ProjectSettings,
+    UserSettings,
+    VolumeSettings,
+    cap_of,
+)
 from ..model.states import ERROR, FAILED, READY, UNFINISHED
 from ..model.views import BatchRecord
 from .changes import Changes
@@ -20,6 +27,7 @@ class Cluster:
         self.users: dict[str, User] = {}
         self.projects: dict[str, Project] = {}
         self.pools: dict[str, Pool] = {}
+        self.volumes: dict[str, VolumeSettings] = {}
         self.instances: dict[str, Instance] = {}
         self.batches: dict[int, Batch] = {}
         self.lines: dict[int, Line] = {}

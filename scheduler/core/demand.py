@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..model.states import ADMINS
 from .entities import Line, Traits
 from .ranking import Ranking
 from .standing import Account, Order
@@ -28,6 +29,7 @@ class Need:
     gpus: int
     labels: tuple[tuple[str, str], ...]
     trust: int
+    runs: int
     preemptible: bool
     min_memory: int
     min_timeout: int | None
@@ -134,12 +136,14 @@ class Demand:
 
     def _queue_for(self, line: Line) -> Queue:
         t, account = line.traits, line.account
-        trust = account.owner.settings.trust_needed
-        key = (Traits(t.cpu, t.memory_class, t.gpus, t.labels, t.timed, t.preemptible), trust)
+        # A job that must have a sandbox is kept apart on whichever worker can run it.
+        trust = ADMINS if t.runs else account.owner.settings.trust_needed
+        alike = Traits(t.cpu, t.memory_class, t.gpus, t.labels, t.timed, t.preemptible, runs=t.runs)
+        key = (alike, trust)
         need = self.open_needs.get(key) or self.blocked_needs.get(key)
         if need is None:
             floors = (line.min_memory, line.min_timeout)
-            need = Need(key, t.cpu, t.gpus, t.labels, trust, t.preemptible, *floors)
+            need = Need(key, t.cpu, t.gpus, t.labels, trust, t.runs, t.preemptible, *floors)
             self.open_needs[key] = need
         elif line.min_memory < need.min_memory or (line.min_timeout or 0) < (need.min_timeout or 0):
             need.min_memory = min(need.min_memory, line.min_memory)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..model.keys import AttemptId
 from ..model.messages import Offer
 from ..model.settings import NO_CAP, ProjectSettings, UserSettings
-from ..model.states import READY, STATE_NAMES, InstanceState
+from ..model.states import PROCESSES, READY, STATE_NAMES, InstanceState
 from ..model.views import BatchRecord
 
 if TYPE_CHECKING:
@@ -97,6 +97,10 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     always_run: bool = False
     max_attempts: int = 3
     retries: int = 0
+    runs: int = PROCESSES
+    volumes: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    stages_files: bool = False
 
 
 class LineRecord(Struct):
@@ -125,6 +129,7 @@ class Holder:
 @dataclass(slots=True, eq=False)
 class User(Holder):
     settings: UserSettings
+    sealed_secrets: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)

@@ -3,7 +3,7 @@
 from itertools import chain, islice
 
 from ..model.quantities import cores, format_cores, format_size
-from ..model.states import BACKOFF, PENDING, READY
+from ..model.states import BACKOFF, IMAGES, PENDING, READY
 from ..model.views import Waiting
 from .cluster import Cluster
 from .demand import Need
@@ -55,7 +55,7 @@ def _why_no_instance(line: Line, need: Need, memory: int, needs: str) -> str:
     if all(instance.offer.trust < need.trust for instance in pool.fleet.instances.values()):
         return (
             f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "
-            "with --trust-users, or run one as root and give the user a unix_user"
+            "with --runtime sandbox or --trust-users, or as root with a unix_user for the user"
         )
     return f"{needs}; no instance in pool {pool.name} has that"
 
@@ -109,5 +109,7 @@ def _describe(need: Need, memory: int) -> str:
         parts.append(f"{format_size(memory)} of memory")
     if need.gpus:
         parts.append(f"{need.gpus} GPU{'s' * (need.gpus > 1)}")
+    if need.runs:
+        parts.append(f"a worker that can run {'images' if need.runs == IMAGES else 'sandboxes'}")
     parts += [f"label {name}={value}" for name, value in need.labels]
     return ", ".join(parts)

@@ -16,9 +16,8 @@ if TYPE_CHECKING:
 
 def accepts(instance: Instance, need: Need) -> bool:
     offer = instance.offer
-    return offer.trust >= need.trust and (
-        not need.labels or offer.labels.items() >= set(need.labels)
-    )
+    able = offer.trust >= need.trust and offer.runs >= need.runs
+    return able and (not need.labels or offer.labels.items() >= set(need.labels))
 
 
 def could_hold(instance: Instance, need: Need, memory: int) -> bool:

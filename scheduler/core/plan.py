@@ -10,6 +10,7 @@ from ..model import limits
 from ..model.attributes import encode_attributes
 from ..model.decoding import explain, parse_field
 from ..model.errors import Problem, invalid
+from ..model.places import check_transfers
 from ..model.quantities import (
     MAX_SIZE,
     format_cores,
@@ -20,7 +21,7 @@ from ..model.quantities import (
 )
 from ..model.settings import PoolSettings
 from ..model.specs import BatchSpec, JobSpec
-from ..model.states import PENDING, READY, STATE_NAMES
+from ..model.states import IMAGES, PENDING, PROCESSES, READY, SANDBOXES, STATE_NAMES
 from .entities import Amounts, LineRecord, Traits
 from .graph import Graph
 
@@ -32,6 +33,7 @@ _encode = msgspec.json.Encoder().encode
 _asked_by = attrgetter(
     *("cpu", "memory", "gpus", "timeout", "pool", "group", "labels"),
     *("always_run", "preemptible", "max_attempts", "retries"),
+    *("image", "volumes", "secrets", "inputs", "outputs"),
 )
 
 
@@ -152,7 +154,13 @@ class Plan:
             preemptible=job.preemptible and job.max_attempts > 1,
             max_attempts=job.max_attempts,
             retries=job.retries,
+            runs=IMAGES if job.image else SANDBOXES if job.volumes else PROCESSES,
+            volumes=tuple(sorted(set(job.volumes))),
+            secrets=tuple(sorted(set(job.secrets))),
+            stages_files=bool(job.inputs or job.outputs),
         )
+        if traits.stages_files:
+            check_transfers(path, job)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             if len(self.lines) == limits.LINES_PER_UPDATE:

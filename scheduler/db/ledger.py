@@ -120,14 +120,8 @@ class Ledger:
             "end_attempts",
             [
                 (
-                    r.job,
-                    r.attempt,
-                    a.instance.name,
-                    a.started_at,
-                    at,
-                    r.reason,
-                    r.exit_code,
-                    r.error,
+                    *(r.job, r.attempt, a.instance.name, a.started_at, at),
+                    *(r.reason, r.exit_code, r.error, r.cpu_ms, r.peak_memory, r.details),
                 )
                 for a, r, at in ended
             ],

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from ..core import barriers, history, instances
 from ..core.cluster import Cluster
 from ..core.entities import Barrier, Job
-from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings
+from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import DELETED, LIVE, RUNNING
 from . import records
 from .database import Reader
@@ -23,6 +23,9 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         cluster.put_project(name, project)
     for name, pool in (await records.read_settings(reader, "pool", PoolSettings)).items():
         cluster.put_pool(name, pool)
+    cluster.volumes = await records.read_settings(reader, "volume", VolumeSettings)
+    for owner, name, sealed in await reader.read("all_secrets"):
+        cluster.users[owner].sealed_secrets[name] = sealed
     for row in await reader.read("live_instances"):
         instances.add(cluster, records.instance(row))
     for name, spent in await reader.read("project_costs"):

@@ -8,9 +8,10 @@ import msgspec
 
 from ..core.entities import Instance, LineRecord, Traits
 from ..model.clock import format_time
+from ..model.details import Details
 from ..model.keys import STRIDE
 from ..model.messages import Offer
-from ..model.views import BatchRecord, BatchView, ProblemView, RequestView
+from ..model.views import AttemptView, BatchRecord, BatchView, ProblemView, RequestView
 from .database import Reader, Row
 from .search import Where
 
@@ -36,6 +37,19 @@ def line_record(row: Row) -> LineRecord:
 def instance(row: Row) -> Instance:
     name, pool, incarnation, offer, state = row
     return Instance(name, pool, incarnation, msgspec.json.decode(offer, type=Offer), state)
+
+
+def attempt_view(row: Row) -> AttemptView:
+    number, where, started, ended, reason, exit_code, error, cpu_ms, peak_memory, _ = row
+    details = Details.decode(row[9])
+    return AttemptView(
+        *(number, where, format_time(started), format_time(ended), reason, exit_code, error),
+        cpu_seconds=cpu_ms and cpu_ms / 1000,
+        peak_memory=peak_memory,
+        out_of_memory=details.out_of_memory,
+        samples=details.samples,
+        steps=details.steps,
+    )
 
 
 async def read_batches(
@@ -70,7 +84,7 @@ async def read_requests(reader: Reader, where: Where, limit: int) -> list[tuple[
 def _request_view(row: Row) -> RequestView:
     _, request_id, name, user, status, batch_id, pool, body, answer, created, finished = row
     parameters = msgspec.json.decode(body)
-    for hidden in ("change", "digest"):
+    for hidden in ("change", "digest", "sealed"):
         parameters.pop(hidden, None)
     result, error, message = None, None, "waiting for the scheduler"
     if status == "Success":

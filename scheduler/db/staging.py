@@ -6,7 +6,7 @@ cut short is never seen: `discarding` removes it.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -23,6 +23,9 @@ from .database import Database, Transaction
 MAX_WAITING = 10_000
 # A request costs about as much as this many rows of jobs.
 REQUEST_SIZE = 4
+
+Furnish = Callable[[int], Awaitable[None]]
+"""Called with a new batch's id, before any of its jobs can start."""
 
 
 @dataclass
@@ -62,14 +65,16 @@ class Stager:
         """Gives the id of the request, which for a repeat is that of the first."""
         size = batch_rows.size_of(change) if isinstance(change, Plan) else 0
         if isinstance(change, Plan) and size > CHUNK_ROWS:
-            return await self._record_large(request, change)
+            return await self.record_in_steps(request, change)
         if len(self._waiting) >= MAX_WAITING:
             raise Problem(503, "overloaded", "too many requests are waiting to be recorded")
         self._waiting.append(waiting := _Waiting(request, change, size + REQUEST_SIZE))
         self.loop.wake()
         return await waiting.recorded
 
-    async def _record_large(self, request: NewRequest, plan: Plan) -> str:
+    async def record_in_steps(
+        self, request: NewRequest, plan: Plan, furnish: Furnish | None = None
+    ) -> str:
         if first := await self.first_with_key(request):
             return first
         chunk = Chunk()
@@ -80,6 +85,8 @@ class Stager:
             await chunk.write(transaction)
         try:
             await self.stage(plan, batch_id)
+            if furnish:
+                await furnish(batch_id)
             request_id = await self.record(request, Submit(batch_id))
         except Exception:
             self.abandoned.append(batch_id)

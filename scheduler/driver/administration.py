@@ -1,15 +1,25 @@
-"""The requests that admins make: the freeze, users, projects, pools and tokens."""
+"""The requests that admins make: the freeze, users, projects, pools, volumes and tokens.
+And users' own secrets."""
 
 import logging
+from collections.abc import Container, Iterable
 from typing import Literal
 
 import msgspec
 
-from ..model import requests
+from ..model import limits, requests
+from ..model.clock import format_time
 from ..model.errors import Problem, invalid, not_found
 from ..model.requests import Answer
-from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, merge
-from ..model.views import freeze_view, settings_view
+from ..model.settings import (
+    Freeze,
+    PoolSettings,
+    ProjectSettings,
+    UserSettings,
+    VolumeSettings,
+    merge,
+)
+from ..model.views import SecretView, freeze_view, settings_view
 from .turn import Turn
 
 log = logging.getLogger(__name__)
@@ -36,9 +46,7 @@ async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
     settings = merge(project.settings if project else ProjectSettings(), change.patch)
     if change.name == "default" and (settings.members or settings.weight != 1):
         raise invalid("name", "everyone is in the project default, with their own weight")
-    for member in settings.members:
-        if member not in turn.cluster.users:
-            raise invalid("members", f"there is no user {member}")
+    _check_known("members", "user", settings.members, turn.cluster.users)
     turn.cluster.put_project(change.name, settings)
     if project is None:  # What a deleted project of this name spent is still on the books.
         costs: dict[str, float] = dict(await turn.ledger.transaction.read("project_costs"))
@@ -56,6 +64,12 @@ async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str)
     if any(cluster.lines_of(holder)):
         raise Problem(409, "in_use", f"{kind} {name} has unfinished jobs")
     cluster.remove(holder)
+    if kind == "user":
+        await turn.ledger.write("delete_secrets", user=name, name=None)
+    for volume_name, volume in cluster.volumes.items():  # A later namesake inherits no grant.
+        if name in (granted := volume.users if kind == "user" else volume.projects):
+            granted[:] = [other for other in granted if other != name]
+            await _store(turn, "volume", volume_name, volume)
     for project in cluster.projects.values() if kind == "user" else ():
         if name in project.settings.members:
             project.settings.members = [
@@ -85,6 +99,57 @@ async def delete_pool(turn: Turn, name: str) -> Answer:
     del turn.cluster.pools[name]
     await turn.ledger.write("delete_instance_sizes", pool=name)
     return await _delete(turn, "pool", name)
+
+
+def _check_known(field: str, kind: str, names: Iterable[str], known: Container[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise invalid(field, f"there is no {kind} {name}")
+
+
+async def put_volume(turn: Turn, change: requests.PutVolume) -> Answer:
+    cluster = turn.cluster
+    settings = merge(cluster.volumes.get(change.name) or VolumeSettings(), change.patch)
+    if not settings.path:
+        raise invalid("path", "a volume needs the directory that it stands for")
+    _check_known("users", "user", settings.users, cluster.users)
+    _check_known("projects", "project", settings.projects, cluster.projects)
+    cluster.volumes[change.name] = settings
+    return await _store(turn, "volume", change.name, settings)
+
+
+async def delete_volume(turn: Turn, name: str) -> Answer:
+    if name not in turn.cluster.volumes:
+        raise not_found(f"volume {name}")
+    if any(name in line.traits.volumes for line in turn.cluster.lines.values()):
+        raise Problem(409, "in_use", f"volume {name} has unfinished jobs")
+    del turn.cluster.volumes[name]
+    await turn.ledger.write("delete_setting", kind="volume", name=name)
+    return Answer.of({"name": name, "deleted": True})
+
+
+async def put_secret(turn: Turn, user: str, change: requests.PutSecret) -> Answer:
+    if user not in turn.cluster.users:
+        raise not_found(f"user {user}")
+    secrets, now = turn.cluster.users[user].sealed_secrets, turn.cluster.now
+    if change.name not in secrets and len(secrets) >= limits.SECRETS_PER_USER:
+        raise Problem(413, "too_large", f"a user may have {limits.SECRETS_PER_USER} secrets")
+    secrets[change.name] = change.sealed
+    await turn.ledger.write(
+        "put_secret", user=user, name=change.name, sealed=change.sealed, now=now
+    )
+    return Answer.of(SecretView(change.name, format_time(now)))
+
+
+async def delete_secret(turn: Turn, user: str, name: str) -> Answer:
+    owner = turn.cluster.users.get(user)
+    if owner is None or name not in owner.sealed_secrets:
+        raise not_found(f"secret {name}")
+    if any(name in line.traits.secrets for line in turn.cluster.lines_of(owner)):
+        raise Problem(409, "in_use", f"secret {name} has unfinished jobs")
+    del owner.sealed_secrets[name]
+    await turn.ledger.write("delete_secrets", user=user, name=name)
+    return Answer.of({"name": name, "deleted": True})
 
 
 async def add_token(turn: Turn, change: requests.AddToken) -> Answer:

@@ -1,6 +1,8 @@
 """The requests that add work, cancel it, and delete it."""
 
-from ..core import lifecycle, usage
+from collections.abc import Sequence
+
+from ..core import access, lifecycle, usage
 from ..core.entities import Batch, LineRecord
 from ..db import records
 from ..model import requests
@@ -15,15 +17,19 @@ from .turn import Turn
 CANDIDATES_NAMED = 20
 
 
-def _admit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
+def _admit(
+    turn: Turn, record: BatchRecord, lines: list[LineRecord], earlier: Sequence[LineRecord] = ()
+) -> None:
     cluster = turn.cluster
     for kind, name, known in (
         ("user", record.user, cluster.users.keys()),
         ("project", record.project, cluster.projects.keys()),
-        *(("pool", line.pool, cluster.pools.keys()) for line in lines),
+        *(("pool", line.pool, cluster.pools.keys()) for line in (*earlier, *lines)),
     ):
         if name not in known:
             raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
+    for line in lines:
+        access.check(cluster, record, line.traits)
     if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
         raise Problem(403, "budget_spent", f"project: {spent}")
 
@@ -53,7 +59,7 @@ async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
         raise not_found(f"batch {batch_id}")
     if record.cancel_cause:
         raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
-    _admit(turn, record, earlier + staged)
+    _admit(turn, record, staged, earlier)
 
     batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier)
     record.finished_at = None

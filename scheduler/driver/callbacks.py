@@ -26,15 +26,15 @@ MOST_TRIES = 18
 
 
 class Callbacks:
-    def __init__(self, driver: Driver, allowed_hosts: Sequence[str], key: bytes) -> None:
+    def __init__(self, driver: Driver, allowed_hosts: Sequence[str]) -> None:
         # Its own, so that a slow receiver never delays an order to a worker.
         self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
         self._database, self._clock = driver.database, driver.clock
         self._allowed = [host.lower() for host in allowed_hosts]
-        self._key = key
+        self._keyring = driver.keyring
 
     def secret_of(self, user: str) -> str:
-        return hmac.new(self._key, f"callback {user}".encode(), hashlib.sha256).hexdigest()
+        return self._keyring.sign(f"callback {user}")
 
     def check(self, callback: str) -> URL:
         try:

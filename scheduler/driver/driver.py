@@ -21,6 +21,7 @@ from ..model.errors import FairqError
 from ..model.messages import Welcome
 from ..model.requests import Answer
 from . import passes, requests
+from .keyring import Keyring
 from .links import Links
 from .metrics import ClusterCollector, Metrics
 from .turn import SpecCache, Turn
@@ -33,7 +34,11 @@ HEARTBEATS_PER_TIMEOUT = 4
 
 class Driver:
     def __init__(
-        self, database: Database, instance_timeout: float, clock: Callable[[], int] = now_ms
+        self,
+        database: Database,
+        keyring: Keyring,
+        instance_timeout: float,
+        clock: Callable[[], int] = now_ms,
     ) -> None:
         self.cluster = Cluster()
         # Memory may be ahead of the database, or behind it, until it is loaded again.
@@ -46,6 +51,7 @@ class Driver:
         self.directory_version = 0
 
         self.database = database
+        self.keyring = keyring
         self._instance_timeout = instance_timeout
         self.clock = clock
         self._welcome = Welcome(instance_timeout / HEARTBEATS_PER_TIMEOUT)
@@ -175,7 +181,7 @@ class Driver:
                     ledger = Ledger(transaction, self._fence, changes)
                     turn = Turn(self.cluster, changes, ledger, self.links)
                     yield turn
-                    await turn.finish(self._specs)
+                    await turn.finish(self._specs, self.keyring)
             except BaseException:
                 self.stale = True
                 self._schedule.wake()

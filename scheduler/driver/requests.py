@@ -84,6 +84,14 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
             return await administration.put_pool(turn, change)
         case requests.DeletePool():
             return await administration.delete_pool(turn, change.name)
+        case requests.PutVolume():
+            return await administration.put_volume(turn, change)
+        case requests.DeleteVolume():
+            return await administration.delete_volume(turn, change.name)
+        case requests.PutSecret():
+            return await administration.put_secret(turn, user, change)
+        case requests.DeleteSecret():
+            return await administration.delete_secret(turn, user, change.name)
         case requests.AddToken():
             return await administration.add_token(turn, change)
         case requests.RevokeToken():

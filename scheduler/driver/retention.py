@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..db import discarding
 from ..db.discarding import ROWS_PER_SLICE
 from ..model.states import DISCARDED
+from ..storage.files import FileStore
 from ..storage.logs import LogStore
 from .driver import Driver
 
@@ -22,8 +23,9 @@ class Ages:
 
 
 class Retention:
-    def __init__(self, driver: Driver, logs: LogStore, ages: Ages) -> None:
-        self._driver, self._database, self._logs, self._ages = driver, driver.database, logs, ages
+    def __init__(self, driver: Driver, logs: LogStore, files: FileStore, ages: Ages) -> None:
+        self._driver, self._database, self._ages = driver, driver.database, ages
+        self._logs, self._files = logs, files
 
     async def step(self) -> bool:
         abandoned = self._driver.stager.abandoned
@@ -64,6 +66,8 @@ class Retention:
 
     async def _purge(self) -> bool:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
-        if row and not await self._logs.remove_some(row[0]):
+        if row and not (
+            await self._logs.remove_some(row[0]) or await self._files.remove_some(row[0])
+        ):
             await discarding.delete_batch_slice(self._database, row[0])
         return bool(row)

@@ -10,6 +10,7 @@ from ..core.cluster import Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Orders, Start, ToWorker
 from ..model.requests import Answer
+from .keyring import Keyring
 from .links import Link, Links
 
 CACHED_SPEC_BYTES = 16 * 2**20
@@ -50,15 +51,15 @@ class Turn:
             stored = await self.ledger.barriers(barriers.unread(self.cluster))
             barriers.count_arrivals(self.cluster, stored)
 
-    async def finish(self, cache: SpecCache) -> None:
+    async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
         await self.count_arrivals()
         self.cluster.complete_batches()
-        await self._prepare_orders(cache)
+        await self._prepare_orders(cache, keyring)
         await self.ledger.write_changes(self.cluster.now)
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
         await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))
 
-    async def _prepare_orders(self, cache: SpecCache) -> None:
+    async def _prepare_orders(self, cache: SpecCache, keyring: Keyring) -> None:
         changes, orders = self.changes, self.orders
         for name, kills in changes.kills.items():
             orders[name].kill = kills
@@ -71,9 +72,13 @@ class Turn:
         for attempt in starting:
             job, owner = attempt.job, attempt.line.batch.user.settings
             order = orders[attempt.instance.name]
-            order.start.append(
-                Start(job.key, job.attempts, job.origin, owner.admin, owner.unix_user)
+            start = Start(
+                job.key, job.attempts, job.origin, owner.admin, owner.unix_user, job.memory
             )
+            traits = attempt.line.traits
+            if traits.secrets or traits.volumes or traits.stages_files:
+                start.grants = keyring.grants(self.cluster, attempt)
+            order.start.append(start)
             order.specs[job.origin] = spec = specs[job.origin]
             if job.origin != job.key and job.origin not in cache.specs:
                 cache.add(job.origin, spec)

@@ -13,6 +13,10 @@ def config_directory() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "fairq"
 
 
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairq"
+
+
 def write_secret(path: Path, content: bytes) -> None:
     """Replace a file, whole or not at all, with one that only its owner can read."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_SIZE
 from .specs import Labels, Name
-from .states import ADMINS, EVERYONE, EndReason
+from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 
 PROTOCOL_VERSION: Final = 1
 SOCKET_PATH: Final = f"/api/v1/worker/socket?protocol={PROTOCOL_VERSION}"
@@ -17,7 +17,8 @@ INLINE_LOG_BYTES: Final = 8 * 2**10
 LOG_CHUNK_BYTES: Final = 2**20
 ERROR_LENGTH: Final = 1000
 RESULTS_PER_MESSAGE: Final = 256
-REPORT_BYTES: Final = 4 * 2**20
+DETAILS_BYTES: Final = 48 * 2**10
+REPORT_BYTES: Final = 16 * 2**20
 
 
 class Offer(Struct):
@@ -29,6 +30,7 @@ class Offer(Struct):
     labels: Labels
     trust: Annotated[int, Meta(ge=ADMINS, le=EVERYONE)]
     slots: Annotated[int, Meta(gt=0)]
+    runs: Annotated[int, Meta(ge=PROCESSES, le=IMAGES)] = PROCESSES
 
 
 class Hello(Struct, tag=True):
@@ -42,7 +44,8 @@ class Hello(Struct, tag=True):
 
 
 class Result(Struct, array_like=True, gc=False):
-    """The end of an attempt. `log` is the whole log, or empty if that was uploaded."""
+    """The end of an attempt. `log` is the whole log, or empty if that was uploaded. `details`
+    is the JSON of a `Details`."""
 
     job: int
     attempt: int
@@ -51,6 +54,9 @@ class Result(Struct, array_like=True, gc=False):
     error: Annotated[str, Meta(max_length=ERROR_LENGTH)] | None = None
     duration_ms: Annotated[int, Meta(ge=0)] | None = None
     log: Annotated[bytes, Meta(max_length=INLINE_LOG_BYTES)] = b""
+    cpu_ms: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    peak_memory: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    details: Annotated[bytes, Meta(max_length=DETAILS_BYTES)] | None = None
 
 
 class Results(Struct, tag=True):
@@ -73,6 +79,24 @@ class Rejected(Struct, tag=True):
     reason: str
 
 
+class Mount(Struct, frozen=True):
+    path: str
+    mount: str
+    read_only: bool
+
+
+class Grants(Struct):
+    """What one attempt is given beside its spec, or in `refusal` why it cannot be."""
+
+    secrets: dict[str, str] = {}
+    mounts: list[Mount] = []
+    files_token: str = ""
+    refusal: str | None = None
+
+    def __repr__(self) -> str:
+        return "Grants(...)"
+
+
 class Start(Struct, array_like=True, gc=False):
     """`origin` is the first job of this one's array, and the key of its spec."""
 
@@ -81,6 +105,8 @@ class Start(Struct, array_like=True, gc=False):
     origin: int
     admin: bool
     unix_user: str | None
+    memory: int
+    grants: Grants | None = None
 
 
 class Orders(Struct, tag=True):

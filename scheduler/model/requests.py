@@ -83,6 +83,24 @@ class DeletePool(_Change, tag="delete_pool"):
     name: str
 
 
+class PutVolume(_Change, tag="put_volume"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeleteVolume(_Change, tag="delete_volume"):
+    name: str
+
+
+class PutSecret(_Change, tag="put_secret"):
+    name: str
+    sealed: bytes
+
+
+class DeleteSecret(_Change, tag="delete_secret"):
+    name: str
+
+
 TokenKind = Literal["user", "pool"]
 
 
@@ -114,6 +132,10 @@ Change = (
     | DeleteProject
     | PutPool
     | DeletePool
+    | PutVolume
+    | DeleteVolume
+    | PutSecret
+    | DeleteSecret
     | AddToken
     | RevokeToken
 )

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .decoding import explain, parse_field
+from .errors import invalid
 from .quantities import parse_cpu, parse_duration, parse_size
 from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
@@ -75,6 +76,24 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
             parse_field("memory_per_core", parse_size, self.memory_per_core)
 
 
+AbsolutePath = Annotated[str, Meta(pattern=r"^/[^\x00]*$", max_length=1024)]
+
+
+class VolumeSettings(Struct, forbid_unknown_fields=True):
+    """A directory of the workers' machines. Jobs see it at `mount`, by default its own path."""
+
+    path: AbsolutePath = ""
+    mount: AbsolutePath | None = None
+    read_only: bool = True
+    users: list[Name] = []
+    projects: list[Name] = []
+
+    def __post_init__(self) -> None:
+        parts = [part for part in (self.mount or self.path).split("/") if part not in ("", ".")]
+        if self.path and (not parts or ".." in parts or parts[0] in ("io", "proc", "dev")):
+            raise invalid("mount", "cannot be /, lie in /io, /proc or /dev, or contain ..")
+
+
 class Freeze(Struct):
     frozen: bool = False
     reason: str | None = None
@@ -87,7 +106,8 @@ Settings = TypeVar("Settings", bound=Struct)
 
 def merge(current: Settings, patch: dict[str, Any]) -> Settings:
     """Apply a PUT: a field left out stays, and null restores its default."""
-    fields = msgspec.to_builtins(current) | patch
+    stored = msgspec.to_builtins(current)
+    fields = {name: value for name, value in stored.items() if value != ""} | patch
     known = current.__struct_fields__
     kept = {name: value for name, value in fields.items() if value is not None or name not in known}
     try:

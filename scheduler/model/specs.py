@@ -1,8 +1,8 @@
 """A batch and its jobs, as submitted."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct, ValidationError, convert
+from msgspec import Meta, Raw, Struct, ValidationError, convert, field
 
 from . import limits
 from .keys import MAX_BATCH_ID
@@ -16,6 +16,10 @@ Attributes = Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(
 Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 Quantity = int | float | str
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$(?!\n)", max_length=64)]
+Image = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$(?!\n)", max_length=512)]
+Place = Annotated[str, Meta(min_length=1, max_length=4096)]
+"""A local path, a URL, or batch:PATH."""
 
 
 def check_name(name: str) -> str:
@@ -27,6 +31,20 @@ def check_name(name: str) -> str:
 
 def in_group(path: str | None, group: str) -> bool:
     return f"{path or ''}/".startswith(f"{group}/")
+
+
+class Transfer(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """`to_is` says whether `to` is the exact target or a directory to copy into. Left out, only the
+    spelling decides, so that a second attempt does as the first; `infer` also looks at what is
+    there, as cp does."""
+
+    source: Place | Annotated[list[Place], Meta(min_length=1)] = field(name="from")
+    to: Place
+    to_is: Literal["target", "directory", "infer"] | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else self.source
 
 
 class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -50,6 +68,12 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     max_attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     preemptible: bool = False
+    image: Image | None = None
+    volumes: Annotated[tuple[Name, ...], Meta(max_length=32)] = ()
+    secrets: Annotated[tuple[Variable, ...], Meta(max_length=32)] = ()
+    inputs: tuple[Transfer, ...] = ()
+    outputs: tuple[Transfer, ...] = ()
+    always_copy_outputs: bool = False
     # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
     first_rank: Annotated[int, Meta(ge=0, le=limits.JOBS_PER_BATCH)] = 0
     array_size: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] | None = None

@@ -59,6 +59,11 @@ ADMINS: Final = 0
 UNIX_USERS: Final = 1
 EVERYONE: Final = 2
 
+# What an instance can run, and what a job needs. Each level includes those below it.
+PROCESSES: Final = 0
+SANDBOXES: Final = 1
+IMAGES: Final = 2
+
 InstanceState = Literal["Pending", "Active", "Draining", "Gone"]
 EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "lost", "preempted"]
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType, to_builtins
 
 from .clock import format_time
+from .details import Sample, Step
 from .settings import Freeze
 from .states import BY_REQUEST, CANCELLED, CAUSE_TEXTS, ERROR, FAILED, InstanceState, name_counts
 
@@ -102,6 +103,11 @@ class AttemptView(Struct):
     reason: str | None
     exit_code: int | None
     error: str | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+    out_of_memory: bool
+    samples: list[Sample]
+    steps: list[Step]
 
 
 class JobView(Struct):
@@ -149,6 +155,12 @@ class InstanceView(Struct):
     free_gpus: int
     labels: dict[str, str]
     running_jobs: int
+    runs: list[str]
+
+
+class SecretView(Struct):
+    name: str
+    changed_at: str | None
 
 
 class FreezeView(Struct):

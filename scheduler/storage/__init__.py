@@ -1,1 +1,1 @@
-"""What the server keeps in files."""
+"""Files: the places that hold them, the copier, and what the server keeps."""

@@ -1,35 +1,41 @@
 """Logs that were too large, or too long in coming, to arrive with their result."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import AsyncIterator
 from io import BytesIO
-from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from ..model.keys import split_key
+from .local import LocalStore, sync
+from .store import KeptStore, Seekable, join
 
 BLOCK_BYTES = 256 * 2**10
 JOBS_PER_DIRECTORY = 10_000
-FILES_PER_SLICE = 1_000
+
+_LOCAL = LocalStore()
+
+
+def _name(job: int, attempt: int) -> str:
+    batch_id, job_id = split_key(job)
+    return f"{batch_id}/{job_id // JOBS_PER_DIRECTORY}/{job_id}.{attempt}.log"
 
 
 class LogStore:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    """Logs grow in the directory `root`. An object store cannot append, so with an `archive` each
+    moves there when it is whole."""
 
-    def _path(self, job: int, attempt: int) -> Path:
-        batch_id, job_id = split_key(job)
-        return self._root / f"{batch_id}/{job_id // JOBS_PER_DIRECTORY}/{job_id}.{attempt}.log"
+    def __init__(self, root: Path, archive: tuple[KeptStore, str] | None = None) -> None:
+        self._root = root
+        self._archive = archive
 
     async def write(self, job: int, attempt: int, offset: int, data: bytes, final: bool) -> int:
         """Add `data` unless that would leave a gap, and give the log's size. The final piece
         makes the whole log durable, as it must be before its result is."""
-        return await asyncio.to_thread(self._write, self._path(job, attempt), offset, data, final)
+        return await asyncio.to_thread(self._write, _name(job, attempt), offset, data, final)
 
-    def _write(self, path: Path, offset: int, data: bytes, final: bool) -> int:
+    def _write(self, name: str, offset: int, data: bytes, final: bool) -> int:
+        path = self._root / name
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -37,33 +43,41 @@ class LogStore:
                 return size
             file.seek(offset)
             file.write(data)
-        if final:
+        if final and self._archive:
+            store, root = self._archive
+            _LOCAL.send(str(path), store, join(root, name))
+            path.unlink()
+        elif final:
             for entry in (path, *path.parents[:4]):
-                descriptor = os.open(entry, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync(entry)
         return max(size, offset + len(data))
 
     async def remove_some(self, batch_id: int) -> bool:
         """Remove a slice of a batch's logs. False once none is left."""
-        return await asyncio.to_thread(_remove_some, self._root / str(batch_id))
+        for store, root in self._places():
+            if await asyncio.to_thread(store.remove_some, join(root, str(batch_id))):
+                return True
+        return False
 
-    def open(self, job: int, attempt: int) -> BinaryIO:
-        try:
-            return self._path(job, attempt).open("rb")
-        except FileNotFoundError:  # The job has written nothing, or nothing yet.
-            return BytesIO()
+    async def open(self, job: int, attempt: int) -> Seekable:
+        for store, root in self._places():
+            try:
+                return await asyncio.to_thread(store.open, join(root, _name(job, attempt)))
+            except FileNotFoundError:  # The job has written nothing, or nothing yet.
+                continue
+        return BytesIO()
+
+    def _places(self) -> list[tuple[KeptStore, str]]:
+        return [(_LOCAL, str(self._root)), *filter(None, [self._archive])]
 
 
-async def read_blocks(log: BinaryIO, start: int, stop: int) -> AsyncIterator[bytes]:
+async def read_blocks(log: Seekable, start: int, stop: int) -> AsyncIterator[bytes]:
     log.seek(start)
     for at in range(start, stop, BLOCK_BYTES):
         yield await asyncio.to_thread(log.read, min(BLOCK_BYTES, stop - at))
 
 
-def start_of_tail(log: BinaryIO, size: int, lines: int) -> int:
+def start_of_tail(log: Seekable, size: int, lines: int) -> int:
     """Where the last `lines` lines begin."""
     if not lines:
         return size
@@ -76,16 +90,3 @@ def start_of_tail(log: BinaryIO, size: int, lines: int) -> int:
         lines -= block.count(b"\n")
         stop = start
     return 0
-
-
-def _remove_some(directory: Path) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        for part in directory.iterdir():
-            files = list(islice(part.iterdir(), FILES_PER_SLICE))
-            for file in files:
-                file.unlink()
-            if not files:
-                part.rmdir()
-            return True
-        directory.rmdir()
-    return False

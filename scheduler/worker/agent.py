@@ -6,26 +6,20 @@ import itertools
 import logging
 import os
 import random
-import tempfile
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 import aiohttp
 import msgspec
 
-from ..concurrency.loops import wait_for_event
+from ..concurrency.loops import Loop, wait_for_event
 from ..model import messages
 from ..model.errors import FairqError
-from ..model.messages import Heartbeat, Hello, Leaving, Offer, Orders, Rejected, Results, Welcome
+from ..model.messages import Heartbeat, Hello, Leaving, Orders, Rejected, Results, Welcome
 from ..model.quantities import format_cores, format_size
-from ..model.states import ADMINS, EVERYONE, UNIX_USERS
-from .attempts import Attempts
-from .launch import Launcher
+from .attempts import METER_SECONDS, Attempts
+from .config import WorkerConfig
 from .log_shipping import LogShipper
-from .runner import remove_tree
-from .runners import Runners
+from .machine import Machine, open_machine
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +27,6 @@ FIRST_REDIAL_SECONDS = 0.05
 LAST_REDIAL_SECONDS = 2.0
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 3
-FEWEST_SLOTS = 256
-WARM_RUNNERS = 16
 
 _decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -45,54 +37,26 @@ _REFUSALS = {
 }
 
 
-@dataclass
-class WorkerConfig:
-    urls: list[str]
-    token: str
-    name: str
-    directory: Path | None
-    cpu: int
-    memory: int
-    gpus: int
-    labels: dict[str, str]
-    kill_grace: float
-    log_cap: int
-    trust_users: bool
-    # Whether there is any point in dialling again while holding no attempt.
-    still_wanted: Callable[[], bool] = lambda: True
-
-
 async def run_worker(config: WorkerConfig, stop: asyncio.Event) -> None:
-    if config.directory:
-        config.directory.mkdir(parents=True, exist_ok=True)
-    parent = config.directory and config.directory.resolve()
-    with contextlib.ExitStack() as stack:
-        directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
-        stack.callback(remove_tree, directory)
-        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
-        whole_cores = -(-config.cpu // 1000)
-        runners = Runners(config.kill_grace, config.log_cap, kept_idle=4 * whole_cores)
-        stack.callback(runners.close)
-        runners.warm_up(min(whole_cores, WARM_RUNNERS))
-        agent = Agent(config, Attempts(Launcher(directory, config.trust_users), runners, stop))
-        await agent.run(stop)
+    with open_machine(config) as machine:
+        await Agent(config, machine, Attempts(machine, stop)).run(stop)
 
 
 class Agent:
-    def __init__(self, config: WorkerConfig, attempts: Attempts) -> None:
+    def __init__(self, config: WorkerConfig, machine: Machine, attempts: Attempts) -> None:
         self._config = config
         self._attempts = attempts
         self._incarnation = uuid.uuid4().hex
         self._trouble = ""
         self._redial_after = FIRST_REDIAL_SECONDS
-        trust = EVERYONE if config.trust_users else ADMINS if os.geteuid() else UNIX_USERS
-        slots = max(FEWEST_SLOTS, config.cpu // 250)
-        self._offer = Offer(config.cpu, config.memory, config.gpus, config.labels, trust, slots)
+        self._offer, self._launcher = machine.offer, machine.launcher
 
     async def run(self, stop: asyncio.Event) -> None:
         dialling = asyncio.create_task(self._keep_connected())
         dialling.add_done_callback(lambda _: stop.set())
+        metering = asyncio.create_task(Loop("meter", self._attempts.meter, METER_SECONDS).run())
         await stop.wait()
+        metering.cancel()
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
@@ -121,7 +85,7 @@ class Agent:
                     self._note(f"{url} answered {error.status}")
                 except (aiohttp.ClientError, OSError) as error:
                     self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
-                if not (self._attempts.held or self._config.still_wanted()):
+                if not self._attempts.held and self._config.parent not in (None, os.getppid()):
                     return
                 await asyncio.sleep(self._redial_after * random.uniform(0.5, 1))
                 self._redial_after = min(1.5 * self._redial_after, LAST_REDIAL_SECONDS)
@@ -151,6 +115,7 @@ class Agent:
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             log.info("worker %s joined %s with %s", config.name, url, size)
             self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
+            self._launcher.url = url
             attempts.resend_all()
             parts = (
                 self._listen(socket, 3 * greeting.heartbeat_seconds),

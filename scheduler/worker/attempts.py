@@ -7,40 +7,27 @@ import os
 import signal
 import time
 from collections import OrderedDict
-from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 from ..model.keys import AttemptId
-from ..model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Result, Start
-from ..model.states import EndReason
-from .launch import Launcher, Refused
-from .runner import Outcome
-from .runners import RunnerHandle, Runners
+from ..model.messages import INLINE_LOG_BYTES, Orders, Result, Start
+from .held import Held
+from .launch import Launch, Refused, gpus_asked
+from .machine import Machine
+from .metering import Meter, read_trees
+from .runner.protocol import KILL, Outcome
+from .steps import Steps
 
 log = logging.getLogger(__name__)
 
 TOMBSTONES = 20_000
-
-
-@dataclass(slots=True, eq=False)
-class Held:
-    """`runner` is set while it runs. `log_sent` is how much of its log the server has."""
-
-    id: AttemptId
-    log_path: str
-    began: float
-    runner: RunnerHandle | None = None
-    stop_reason: EndReason = "cancelled"
-    result: Result | None = None
-    log_sent: int = 0
-    log_due: float = 0
-    log_wanted: bool = True
-    log_refusals: int = 0
+METER_SECONDS = 0.25
+# Where memory need not be watched, readings are only for the record.
+UNWATCHED_SECONDS = 1.0
 
 
 class Attempts:
-    def __init__(self, launcher: Launcher, runners: Runners, stop: asyncio.Event) -> None:
+    def __init__(self, machine: Machine, stop: asyncio.Event) -> None:
         self.held: dict[AttemptId, Held] = {}
         self.running: dict[AttemptId, Held] = {}
         # Ended, but the log has to be uploaded before the result may go.
@@ -51,8 +38,9 @@ class Attempts:
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
         self.emptied = asyncio.Event()
-        self._launcher = launcher
-        self._runners = runners
+        self._machine, self._launcher = machine, machine.launcher
+        self._in_steps: set[asyncio.Task[None]] = set()
+        self._metered_at = 0.0
         self._stop = stop
         # Attempts that are over, so that a late or repeated order does not start one again.
         self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
@@ -82,9 +70,29 @@ class Attempts:
         self._stop.set()
         self.has_news.set()
         for held in self.running.values():
-            assert held.runner
-            held.stop_reason = "interrupted"
-            held.runner.send(None)
+            held.stop("interrupted")
+
+    async def meter(self) -> bool:
+        """A pass over the jobs that have run for a moment, with one look at all processes."""
+        now, watching = time.monotonic(), self._machine.watches_memory
+        jobs = {
+            held.runner.process.pid: held
+            for held in self.running.values()
+            if held.runner and held.metered and now - held.began > METER_SECONDS
+        }
+        limits = {pid: held.memory * watching for pid, held in jobs.items()}
+        if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
+            return False
+        self._metered_at = now
+        for pid, reading in (await asyncio.to_thread(read_trees, limits)).items():
+            held = jobs[pid]
+            if held.runner and held.metered:  # It has not ended meanwhile.
+                held.meter = held.meter or Meter()
+                held.meter.note(now - held.began, reading)
+                if 0 < limits[pid] < reading.memory:
+                    held.over_memory = True
+                    held.runner.send(KILL)
+        return False
 
     def log_uploaded(self, held: Held) -> None:
         del self.uploading[held.id]
@@ -99,38 +107,53 @@ class Attempts:
 
     def _start(self, held: Held, start: Start, spec: bytes) -> None:
         if self.leaving:
-            self._ended(held, ("interrupted", None, None, 0))
+            self._ended(held, Outcome("interrupted"))
             return
         try:
-            order = self._launcher.order(start, spec)
-            held.runner = self._runners.run(order, partial(self._ended, held))
+            free, wanted = self._machine.free_gpus, gpus_asked(spec)
+            if wanted > len(free):
+                raise Refused("this worker's GPUs are all in use")
+            held.memory, held.devices, free[:wanted] = start.memory, free[:wanted], []
+            launch = self._launcher.prepare(start, spec, held.devices)
+            if launch.has_steps:
+                self._in_steps.add(task := asyncio.create_task(self._run_steps(held, launch)))
+                task.add_done_callback(self._in_steps.discard)
+            else:
+                on_end = partial(self._ended, held)
+                held.runner = self._machine.runners.run(self._launcher.main(launch), on_end)
         except (Refused, OSError, ValueError) as error:
             log.warning("cannot start attempt %s: %s", held.id, error)
-            self._ended(held, ("error", None, str(error)[:ERROR_LENGTH], 0))
+            self._ended(held, Outcome("error", error=str(error)))
             return
         self.running[held.id] = held
 
+    async def _run_steps(self, held: Held, launch: Launch) -> None:
+        try:
+            outcome = await Steps(self._machine, held, launch).run()
+        except Exception as error:  # The attempt must end, whatever happened.
+            log.exception("attempt %s failed", held.id)
+            outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
+        self._ended(held, outcome)
+
     def _kill(self, attempt_id: AttemptId) -> None:
-        if held := self.held.get(attempt_id):
-            if held.runner:
-                held.runner.send(None)
-        elif attempt_id not in self._tombstones:  # It overtook its start, which now never happens.
-            self._ended(self._hold(attempt_id), ("cancelled", None, None, 0))
+        if held := self.running.get(attempt_id):
+            held.stop(held.stop_reason or "cancelled")
+        elif attempt_id not in self.held and attempt_id not in self._tombstones:
+            # It overtook its start, which now never happens.
+            self._ended(self._hold(attempt_id), Outcome("cancelled"))
 
     def _ended(self, held: Held, outcome: Outcome) -> None:
-        reason, exit_code, error, log_size = outcome
         held.runner = None
         self.running.pop(held.id, None)
-        why = held.stop_reason if reason == "cancelled" else cast(EndReason, reason)
-        if reason == "broken":  # Every other job would fail here too.
-            self.fault = error
+        self._machine.free_gpus += held.devices
+        if broken := outcome.reason == "broken":  # Every other job would fail here too.
+            self.fault = outcome.error
             self.leave()
         # Whatever stops a worker, such as systemd, may have signalled its jobs as well.
-        if reason == "broken" or (self.leaving and exit_code == 128 + signal.SIGTERM):
-            why, exit_code = "interrupted", None
-        duration = int((time.monotonic() - held.began) * 1000)
-        held.result = Result(*held.id, why, exit_code, error, duration)
-        if log_size:
+        if broken or (self.leaving and outcome.exit_code == 128 + signal.SIGTERM):
+            outcome = outcome._replace(reason="interrupted", exit_code=None)
+        held.result = held.result_of(outcome)
+        if outcome.log_size:
             content = _read_start(held.log_path)
             if len(content) > INLINE_LOG_BYTES or held.log_due:
                 self.uploading[held.id] = held

@@ -10,7 +10,8 @@ import msgspec
 
 from ..concurrency.loops import wait_for_event
 from ..model.messages import LOG_CHUNK_BYTES, LOG_PATH, LogReceipt
-from .attempts import Attempts, Held
+from .attempts import Attempts
+from .held import Held
 
 log = logging.getLogger(__name__)
 

@@ -11,40 +11,44 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from . import runner
-from .runner import Order, Outcome, frame
+from .runner import tree
+from .runner.main import KILL_AGAIN_SECONDS
+from .runner.protocol import Groups, Order, Outcome, frame
 
 log = logging.getLogger(__name__)
 
+# Without `site`, and as a package of its own, so that it loads nothing else of fairq.
+_MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main; main()"
+
 
 class RunnerHandle:
-    def __init__(self, grace: float, log_cap: int) -> None:
+    def __init__(self, settings: str) -> None:
         self.on_end: Callable[[Outcome], None] | None = None
         self.socket, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-ISX", "utf8", "runner.py", str(grace), str(log_cap)],
+                [sys.executable, "-ISX", "utf8", "-c", _MAIN, os.path.dirname(__file__), settings],
                 stdin=theirs.fileno(),
                 env={},
-                cwd=os.path.dirname(runner.__file__),
+                cwd="/",
                 start_new_session=True,
             )
 
-    def send(self, order: Order | None) -> None:
+    def send(self, order: Order | str) -> None:
         # If the runner has died, reading its socket is about to say so.
         with contextlib.suppress(ConnectionError):
             self.socket.sendall(frame(order))
 
 
 class Runners:
-    def __init__(self, grace: float, log_cap: int, kept_idle: int) -> None:
-        self._settings = (grace, log_cap)
+    def __init__(self, grace: float, log_cap: int, groups: Groups, kept_idle: int) -> None:
+        self._settings = marshal.dumps((grace, log_cap, tuple(groups))).hex()
         self._kept_idle = kept_idle
         self._all: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
         self._clean_ups: set[asyncio.Task[None]] = set()
         # So that the processes of a runner that is killed come to this one.
-        runner.become_subreaper()
+        tree.become_subreaper()
 
     def warm_up(self, count: int) -> None:
         self._idle += [self._new() for _ in range(count)]
@@ -56,7 +60,7 @@ class Runners:
         return handle
 
     def _new(self) -> RunnerHandle:
-        handle = RunnerHandle(*self._settings)
+        handle = RunnerHandle(self._settings)
         self._all.add(handle)
         asyncio.get_running_loop().add_reader(handle.socket, self._read, handle)
         return handle
@@ -72,7 +76,7 @@ class Runners:
                 self._idle.append(handle)
             else:
                 handle.socket.shutdown(socket.SHUT_WR)
-            on_end(marshal.loads(data))
+            on_end(Outcome(*marshal.loads(data)))
             return
         self._forget(handle)
         if on_end:
@@ -89,14 +93,18 @@ class Runners:
             self._idle.remove(handle)
 
     async def _clean_up_after(self, on_end: Callable[[Outcome], None]) -> None:
-        while strays := runner.signal_descendants(
-            signal.SIGKILL, spared=frozenset(handle.process.pid for handle in self._all)
-        ):
-            await asyncio.sleep(runner.KILL_AGAIN_SECONDS)
+        while strays := tree.signal_descendants(signal.SIGKILL, self._own_children()):
+            await asyncio.sleep(KILL_AGAIN_SECONDS)
             for pid in strays:
                 with contextlib.suppress(ChildProcessError):  # Not ours until its parent is gone.
                     os.waitpid(pid, os.WNOHANG)
-        on_end(("error", None, "the process that supervised the job was killed", -1))
+        on_end(Outcome("error", None, "the process that supervised the job was killed", -1))
+
+    def _own_children(self) -> frozenset[int]:
+        """The runners, and tools such as skopeo, which unlike a job are in this process's group."""
+        children = tree.processes().get(os.getpid(), ())
+        tools = [child.pid for child in children if child.group == os.getpgrp()]
+        return frozenset((*tools, *(handle.process.pid for handle in self._all)))
 
     def close(self) -> None:
         """Each runner kills its job, if it has one, and exits."""

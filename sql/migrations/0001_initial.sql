@@ -27,7 +27,7 @@ WITH digit (n) AS (
 )
 SELECT a.n * 1000 + b.n * 100 + c.n * 10 + d.n FROM digit a, digit b, digit c, digit d;
 
--- Users, projects, pools and the freeze, each with its settings as JSON.
+-- Users, projects, pools, volumes and the freeze, each with its settings as JSON.
 CREATE TABLE IF NOT EXISTS settings (
     kind VARCHAR(16) NOT NULL,
     name VARCHAR(64) NOT NULL,
@@ -49,6 +49,15 @@ CREATE TABLE IF NOT EXISTS tokens (
     role VARCHAR(16),
     created_at BIGINT NOT NULL,
     revoked_at BIGINT
+) ${options};
+
+-- Encrypted under a key that only the servers have.
+CREATE TABLE IF NOT EXISTS secrets (
+    user_name VARCHAR(64) NOT NULL,
+    name VARCHAR(64) NOT NULL,
+    sealed ${bytes} NOT NULL,
+    changed_at BIGINT NOT NULL,
+    PRIMARY KEY (user_name, name)
 ) ${options};
 
 CREATE TABLE IF NOT EXISTS instances (
@@ -192,6 +201,9 @@ CREATE TABLE IF NOT EXISTS attempts (
     reason VARCHAR(16),
     exit_code SMALLINT,
     error TEXT,
+    cpu_ms BIGINT,
+    peak_memory BIGINT,
+    details ${bytes},
     PRIMARY KEY (job, number)
 ) ${clustered_options};
 

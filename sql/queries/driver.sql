@@ -83,10 +83,12 @@ DELETE FROM backoffs WHERE job IN :ids;
 INSERT INTO attempts (job, number, instance, started_at) VALUES :rows;
 
 -- name: end_attempts
-INSERT INTO attempts (job, number, instance, started_at, finished_at, reason, exit_code, error)
+INSERT INTO attempts (job, number, instance, started_at, finished_at, reason, exit_code, error,
+    cpu_ms, peak_memory, details)
 VALUES :rows
 ON CONFLICT (job, number) DO UPDATE SET finished_at = excluded.finished_at,
-    reason = excluded.reason, exit_code = excluded.exit_code, error = excluded.error;
+    reason = excluded.reason, exit_code = excluded.exit_code, error = excluded.error,
+    cpu_ms = excluded.cpu_ms, peak_memory = excluded.peak_memory, details = excluded.details;
 
 -- name: add_logs
 INSERT INTO logs (job, attempt, content) VALUES :rows;

@@ -58,8 +58,12 @@ WHERE j.id >= :low AND j.id < :high AND (j.state <> 5 OR INSTR(j.spec, :always_r
 ORDER BY j.id LIMIT :limit;
 
 -- name: attempts_of_job
-SELECT number, instance, started_at, finished_at, reason, exit_code, error
+SELECT number, instance, started_at, finished_at, reason, exit_code, error, cpu_ms, peak_memory,
+    details
 FROM attempts WHERE job = :id ORDER BY number;
+
+-- name: attempt_is_running
+SELECT 1 FROM attempts WHERE job = :job AND number = :attempt AND finished_at IS NULL;
 
 -- name: small_log
 SELECT content FROM logs WHERE job = :job AND attempt = :attempt;

@@ -39,3 +39,18 @@ DELETE FROM tokens WHERE role = :role AND digest <> :digest AND revoked_at IS NU
 -- name: delete_recent_usage
 DELETE FROM recent_usage
 WHERE :name = CASE :kind WHEN 'pool' THEN pool WHEN 'project' THEN project ELSE user_name END;
+
+-- name: all_secrets
+SELECT user_name, name, sealed FROM secrets;
+
+-- name: secrets_of
+SELECT name, changed_at FROM secrets WHERE user_name = :user ORDER BY name;
+
+-- name: put_secret
+INSERT INTO secrets (user_name, name, sealed, changed_at) VALUES (:user, :name, :sealed, :now)
+ON CONFLICT (user_name, name) DO UPDATE SET sealed = excluded.sealed,
+    changed_at = excluded.changed_at;
+
+-- name: delete_secrets
+-- All of the user's when no name is given.
+DELETE FROM secrets WHERE user_name = :user AND (:name IS NULL OR name = :name);

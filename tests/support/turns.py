@@ -16,6 +16,7 @@ from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.driver import Driver
+from fairq.driver.keyring import Keyring
 from fairq.driver.retention import Ages, Retention
 from fairq.model.keys import make_key, split_key
 from fairq.model.messages import Hello, Orders, Result, Results
@@ -23,7 +24,7 @@ from fairq.model.requests import AddJobs, PutUser
 from fairq.model.settings import PoolSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import STATE_NAMES
-from fairq.storage.logs import LogStore
+from fairq.storage.opening import open_storage
 
 from .scenario import offer, plan_of
 
@@ -104,7 +105,7 @@ class ScriptedWorker:
 class Rig:
     def __init__(self, database):
         self.database, self.now = database, 1_000_000
-        self.driver = Driver(database, instance_timeout=10, clock=lambda: self.now)
+        self.driver = Driver(database, Keyring(b"key"), instance_timeout=10, clock=lambda: self.now)
 
     def worker(self, cores, name="w"):
         return ScriptedWorker(self.driver.links, name, cores)
@@ -148,7 +149,7 @@ class Rig:
 
     async def tidy(self, **ages):
         with tempfile.TemporaryDirectory() as no_logs:
-            retention = Retention(self.driver, LogStore(Path(no_logs)), Ages(**ages))
+            retention = Retention(self.driver, *open_storage(Path(no_logs), None), Ages(**ages))
             while await retention.step():
                 pass
 

@@ -35,3 +35,8 @@ def stubborn_tree(pids, last="wait"):
 def read_pids(path, count=3):
     until(lambda: path.exists() and len(path.read_text().split()) >= count)
     return [int(pid) for pid in path.read_text().split()]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,82 @@
+"""The files that a server keeps, as a store for the copier."""
+
+import errno
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
+from urllib.parse import quote
+
+from ..model.errors import FairqError, Problem
+from ..model.places import BATCH
+from ..storage.store import Content, Entry, Kinds, Store
+from .connection import Connection
+
+_ERRNOS = {
+    "not_found": errno.ENOENT,
+    "forbidden": errno.EACCES,
+    "file_onto_directory": errno.EISDIR,
+    "directory_onto_file": errno.ENOTDIR,
+    "unreadable": errno.ECONNRESET,
+    "unavailable": errno.EAGAIN,
+    "stopping": errno.EAGAIN,
+}
+
+
+class ServedStore(Store):
+    def __init__(self, connect: Callable[[], Connection], route: str, prefix: str) -> None:
+        self.prefix = prefix
+        self._connect, self._route = connect, route
+        self._threads = threading.local()
+
+    @contextmanager
+    def _server(self, path: str) -> Iterator[tuple[Connection, str]]:
+        """This thread's connection, and the route of the path."""
+        state = vars(self._threads)
+        server = state.pop("idle", None) or self._connect()
+        try:
+            if state.pop("failed", False):
+                server.get(f"{self._route}/", stat=True)  # Waits for a server that is away.
+            yield server, f"{self._route}/{quote(path)}"
+        except BaseException as error:
+            server.reconnect()
+            state["failed"] = True
+            if isinstance(error, UnicodeEncodeError):
+                raise OSError(errno.EILSEQ, "its name is not UTF-8") from None
+            if isinstance(error, HTTPException):
+                raise ConnectionResetError("the connection to the server broke") from error
+            if isinstance(error, FairqError):
+                code = error.code if isinstance(error, Problem) else ""
+                raise OSError(_ERRNOS.get(code, errno.EINVAL), str(error)) from None
+            raise
+        state["idle"] = server
+
+    def kinds(self, path: str) -> Kinds:
+        with self._server(path) as (server, route):
+            return Kinds(**server.get(route, stat=True))
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        with self._server(path) as (server, route):
+            listed = server.get(f"{route}/")["files"]
+        return (Entry(item["name"], item["directory"], item["size"]) for item in listed)
+
+    @contextmanager
+    def read(self, path: str) -> Iterator[Content]:
+        with self._server(path) as (server, route):
+            response = server.send("GET", route, {})
+            yield Content(response, response.length, response.headers["Fairq-Executable"] == "true")
+            response.close()
+
+    def write(self, path: str, content: Content) -> int:
+        with self._server(path) as (server, route):
+            # In chunks, so that a source that fails leaves a body that the server knows is cut.
+            answer = server.send("PUT", route, {"executable": content.executable}, content.blocks())
+            return int(server.decode(answer.read())["size"])
+
+    def make_directory(self, path: str) -> None:
+        with self._server(path) as (server, route):
+            server.change("PUT", f"{route}/")
+
+
+def batch_store(connect: Callable[[], Connection], batch_id: int) -> ServedStore:
+    return ServedStore(connect, f"/batches/{batch_id}/files", BATCH)

@@ -1,0 +1,24 @@
+"""Which volumes and secrets a job may have. It is asked at submission, and at every start."""
+
+from ..model.errors import Problem, invalid
+from ..model.views import BatchRecord
+from .cluster import Cluster
+from .entities import Traits
+
+
+def check(cluster: Cluster, batch: BatchRecord, traits: Traits) -> None:
+    owner = cluster.users[batch.user]
+    for name in traits.secrets:
+        if name not in owner.sealed_secrets:
+            raise invalid(
+                "secrets", f"{owner.name} has no secret {name}: `fairq secret set` adds it"
+            )
+    for name in traits.volumes:
+        volume = cluster.volumes.get(name)
+        if volume is None:
+            raise invalid("volumes", f"there is no volume {name}")
+        if not (
+            owner.settings.admin or owner.name in volume.users or batch.project in volume.projects
+        ):
+            whom = f"{owner.name}, or to the project {batch.project}"
+            raise Problem(403, "forbidden", f"volumes: {name} is not granted to {whom}")

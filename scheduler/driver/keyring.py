@@ -1,0 +1,63 @@
+"""All that is done with the servers' secret key, which is never in the database."""
+
+import hmac
+import os
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..core import access
+from ..core.cluster import Cluster
+from ..core.entities import Attempt, User
+from ..model.errors import FairqError
+from ..model.keys import AttemptId
+from ..model.messages import Grants, Mount
+
+NONCE_BYTES = 12
+
+
+class Keyring:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._cipher = AESGCM(bytes.fromhex(self.sign("secrets")))
+
+    def sign(self, text: str) -> str:
+        """Each use begins its text with a word of its own."""
+        return hmac.new(self._key, text.encode(errors="surrogateescape"), "sha256").hexdigest()
+
+    def seal(self, user: str, name: str, value: str) -> bytes:
+        """Bound to its owner and name, so that a row that is moved does not open."""
+        nonce = os.urandom(NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, value.encode(), f"{user} {name}".encode())
+
+    def _open(self, user: User, name: str) -> str:
+        sealed, bound_to = user.sealed_secrets[name], f"{user.name} {name}".encode()
+        try:
+            return self._cipher.decrypt(
+                sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to
+            ).decode()
+        except InvalidTag:
+            raise FairqError(
+                f"the secret {name} was stored under another key: set it again"
+            ) from None
+
+    def attempt_token(self, job: int, attempt: int) -> str:
+        return f"{job}.{attempt}.{self.sign(f'attempt {job}.{attempt}')}"
+
+    def attempt_of(self, token: str) -> AttemptId | None:
+        named, _, signature = token.rpartition(".")
+        if not (token.isascii() and hmac.compare_digest(signature, self.sign(f"attempt {named}"))):
+            return None
+        job, attempt = map(int, named.split("."))
+        return job, attempt
+
+    def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
+        batch, traits = attempt.line.batch, attempt.line.traits
+        try:
+            access.check(cluster, batch.record, traits)
+            secrets = {name: self._open(batch.user, name) for name in traits.secrets}
+        except FairqError as error:
+            return Grants(refusal=str(error))
+        volumes = [cluster.volumes[name] for name in traits.volumes]
+        mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
+        return Grants(secrets, mounts, self.attempt_token(attempt.job.key, attempt.job.attempts))

@@ -1,0 +1,64 @@
+"""What only some attempts have to tell: what was copied for them, and their use over time."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+CopyErrorCode = Literal[
+    "not_found",
+    "denied",
+    "file_and_directory",
+    "directory_onto_file",
+    "file_onto_directory",
+    "several_onto_one",
+    "into_itself",
+    "failed",
+]
+
+
+class CopyError(Struct):
+    code: CopyErrorCode
+    path: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.detail}"
+
+
+class SourceReport(Struct):
+    """`errors` has the first few of `n_errors`."""
+
+    source: str
+    files: int = 0
+    bytes: int = 0
+    n_errors: int = 0
+    errors: list[CopyError] = []
+
+
+class Step(Struct):
+    """Times count from the attempt's start. `sources` may be cut short, those with errors first."""
+
+    name: Literal["input", "main", "output"]
+    began_s: float
+    ended_s: float
+    exit_code: int | None = None
+    sources: list[SourceReport] = []
+
+
+class Sample(Struct):
+    """`cores` is the mean since the sample before."""
+
+    at_s: float
+    cores: float
+    memory: int
+
+
+class Details(Struct, omit_defaults=True):
+    out_of_memory: bool = False
+    samples: list[Sample] = []
+    steps: list[Step] = []
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> "Details":
+        return msgspec.json.decode(stored, type=cls) if stored else cls()

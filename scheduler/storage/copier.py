@@ -1,0 +1,234 @@
+"""The transfer engine behind `inputs`, `outputs` and `fairq cp`."""
+
+import asyncio
+import errno
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from ..concurrency.pool import BoundedPool, PoolView
+from ..model.details import CopyError, CopyErrorCode, SourceReport
+from ..model.specs import Transfer
+from .locating import locate
+from .store import Store, join
+
+T = TypeVar("T")
+
+COPIES_AT_ONCE = 8
+# Files that take less than this wait for nothing, and threads would only fight over the GIL.
+QUICK_SECONDS = 0.0005
+QUICK_FILES_PER_CALL = 256
+ERRORS_KEPT = 20
+RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0)
+# s3fs gives EBUSY for "slow down", and EREMOTEIO for a server's own error.
+_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
+_CODES: dict[type, tuple[CopyErrorCode, str]] = {
+    FileNotFoundError: ("not_found", "there is no such file or directory"),
+    PermissionError: ("denied", "permission is denied"),
+    IsADirectoryError: ("file_onto_directory", "a file cannot replace the directory"),
+    FileExistsError: ("directory_onto_file", "a directory cannot replace a file"),
+    NotADirectoryError: ("directory_onto_file", "a directory cannot replace a file"),
+}
+
+
+class _Refused(Exception):
+    """Holds a code and a detail."""
+
+
+class _Route(NamedTuple):
+    report: SourceReport
+    source: Store
+    target: Store
+
+
+def copy(transfers: Sequence[Transfer], served: Mapping[str, Store]) -> list[SourceReport]:
+    """Copy all that can be copied, and report on each source."""
+    return asyncio.run(_Copier(served).run(transfers))
+
+
+class _Copier:
+    def __init__(self, served: Mapping[str, Store]) -> None:
+        self._served = served
+        self._file_targets: set[tuple[Store, str]] = set()
+        self._lock = threading.Lock()
+        self._stopping = self._quick = False
+
+    async def run(self, transfers: Sequence[Transfer]) -> list[SourceReport]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(COPIES_AT_ONCE + 1))
+        pool, reports = BoundedPool(COPIES_AT_ONCE, COPIES_AT_ONCE), []
+        working = asyncio.create_task(pool.run())
+        try:
+            async with pool.view() as copies:
+                for transfer in transfers:
+                    for source in transfer.sources:
+                        reports.append(report := SourceReport(source))
+                        await self._feed(copies, self._plan(transfer, report))
+        finally:
+            self._stopping = True
+            working.cancel()
+        return reports
+
+    async def _feed(self, copies: PoolView, calls: Iterator[Callable[[], None]]) -> None:
+        while call := await asyncio.to_thread(next, calls, None):
+            await copies.call(partial(asyncio.to_thread, call))
+            if self._quick:
+                await copies.wait()
+
+    def _plan(self, transfer: Transfer, report: SourceReport) -> Iterator[Callable[[], None]]:
+        """The calls that copy one source. Directories are made on the way."""
+        about = report.source
+        try:
+            source, path = locate(report.source, self._served)
+            is_directory = _is_directory(source, path, report.source.endswith("/"))
+            about = transfer.to
+            target, to = locate(transfer.to, self._served)
+            to = _target_of(transfer, target, to, path)
+            about = target.prefix + to
+            self._check_target(source, path, is_directory, target, to)
+        except (OSError, _Refused) as error:
+            self._note(report, about, error)
+            return
+        route = _Route(report, source, target)
+        if is_directory:
+            yield from self._walk(route, path, to)
+        else:
+            yield partial(self._copy_files, route, [(path, to)])
+
+    def _check_target(
+        self, source: Store, path: str, is_directory: bool, target: Store, to: str
+    ) -> None:
+        there = _retrying(target.kinds, to)
+        if source is target and _is_within(target.resolve(to), source.resolve(path)):
+            raise _Refused("into_itself", "a source cannot be copied onto or into itself")
+        if (target, to) in self._file_targets:
+            raise _Refused("several_onto_one", "several sources cannot go onto one file")
+        if is_directory:
+            if there.file:
+                raise FileExistsError
+        elif there.directory:
+            raise IsADirectoryError
+        else:
+            self._file_targets.add((target, to))
+            _retrying(target.make_directory, to.rpartition("/")[0])
+
+    def _walk(self, route: _Route, top: str, to_top: str) -> Iterator[Callable[[], None]]:
+        report, source, target = route
+        # A link to the target, or to a directory above itself, would never end.
+        barred = (target.resolve(to_top),) if source is target else ()
+        stack: list[tuple[str, str, tuple[str, ...]]] = [(top, to_top, barred)]
+        while stack:
+            path, to, above = stack.pop()
+            about = target.prefix + to
+            try:
+                if (real := source.resolve(path)) in above:
+                    raise _Refused("into_itself", f"the link {path} leads back into the copy")
+                _retrying(target.make_directory, to)
+                about = source.prefix + path
+                files, directories = _retrying(_names, source, path)
+            except (OSError, _Refused) as error:
+                self._note(report, about, error)
+                continue
+            for name in sorted(files & directories | (files | directories) & {".", ".."}):
+                self._note(report, join(about, name), _unusable(name))
+                files.discard(name)
+                directories.discard(name)
+            stack += [(join(path, name), join(to, name), (*above, real)) for name in directories]
+            here, there = join(path, ""), join(to, "")
+            pairs = ((here + name, there + name) for name in files)
+            while some := list(islice(pairs, QUICK_FILES_PER_CALL if self._quick else 1)):
+                yield partial(self._copy_files, route, some)
+
+    def _copy_files(self, route: _Route, pairs: list[tuple[str, str]]) -> None:
+        report, source, target = route
+        sizes, began = [], time.perf_counter()
+        for path, to in pairs:
+            if self._stopping:
+                return
+            try:
+                sizes.append(_retrying(source.send, path, target, to))
+            except OSError as error:
+                shown = source.prefix + path
+                if error.filename != path:
+                    shown += f" -> {target.prefix}{to}"
+                self._note(report, shown, error)
+        self._quick = time.perf_counter() - began < QUICK_SECONDS * len(pairs)
+        with self._lock:
+            report.files += len(sizes)
+            report.bytes += sum(sizes)
+
+    def _note(self, report: SourceReport, path: str, error: Exception) -> None:
+        if isinstance(error, _Refused):
+            code, detail = error.args
+        else:
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            code, detail = _CODES.get(type(error), ("failed", cause))
+            if code == "denied" and not getattr(error, "errno", None):
+                detail += f": {cause}"
+        with self._lock:
+            report.n_errors += 1
+            if len(report.errors) < ERRORS_KEPT:
+                report.errors.append(CopyError(code, _as_text(path), _as_text(detail)))
+
+
+def _as_text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _unusable(name: str) -> _Refused:
+    if name in (".", ".."):
+        return _Refused("failed", "a file cannot have that name")
+    return _Refused("file_and_directory", "it is both a file and a directory")
+
+
+def _names(store: Store, path: str) -> tuple[set[str], set[str]]:
+    """Of the files, and of the directories."""
+    names: tuple[set[str], set[str]] = set(), set()
+    for entry in store.entries(path):
+        names[entry.is_directory].add(entry.name)
+    return names
+
+
+def _is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(join(directory, ""))
+
+
+def _is_directory(store: Store, path: str, must_be: bool) -> bool:
+    kinds = _retrying(store.kinds, path)
+    if all(kinds) and not must_be:
+        detail = "it is both a file and a directory; end it with / for the directory"
+        raise _Refused("file_and_directory", detail)
+    if not (kinds.directory if must_be else any(kinds)):
+        raise FileNotFoundError
+    return kinds.directory
+
+
+def _target_of(transfer: Transfer, store: Store, to: str, source: str) -> str:
+    several = len(transfer.sources) > 1
+    if several and (transfer.to_is == "target" or _retrying(store.kinds, to).file):
+        raise _Refused("several_onto_one", "several sources cannot go onto one file")
+    if transfer.to_is == "target":
+        return to
+    into = (
+        transfer.to_is == "directory"
+        or isinstance(transfer.source, list)
+        or not to
+        or f"/{transfer.to}".endswith(("/", "/."))
+        or (transfer.to_is == "infer" and _retrying(store.kinds, to).directory)
+    )
+    name = source.rpartition("/")[2]
+    return join(to, name) if into and name not in ("", ".", "..") else to
+
+
+def _retrying(call: Callable[..., T], *arguments: object) -> T:
+    for delay in RETRY_DELAYS:
+        try:
+            return call(*arguments)
+        except OSError as error:
+            if not (isinstance(error, ConnectionError | TimeoutError) or error.errno in _PASSING):
+                raise
+            time.sleep(delay)
+    return call(*arguments)

@@ -1,0 +1,147 @@
+"""The file system. Links are followed, with the rights of the process."""
+
+import errno
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from .store import Content, Entry, KeptStore, Kinds, Seekable, Store
+
+FILES_PER_SLICE = 1_000
+PARTIAL = ".fairq-partial-"
+
+_unique = map(f"{PARTIAL}{os.urandom(6).hex()}-".__add__, map(str, itertools.count()))
+
+
+class LocalStore(KeptStore):
+    """A `durable` one syncs what it writes."""
+
+    def __init__(self, durable: bool = False) -> None:
+        self._durable = durable
+
+    def kinds(self, path: str) -> Kinds:
+        try:
+            is_directory = stat.S_ISDIR(os.stat(path).st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            return Kinds(False, False)
+        return Kinds(not is_directory, is_directory)
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        with os.scandir(path) as found:
+            for entry in found:
+                if not entry.name.startswith(PARTIAL):
+                    is_directory = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                    yield Entry(entry.name, is_directory)
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def open(self, path: str) -> Seekable:
+        return open(path, "rb")
+
+    @contextmanager
+    def read(self, path: str) -> Iterator[Content]:
+        descriptor, status = _open_regular(path)
+        with open(descriptor, "rb", buffering=0) as file:
+            yield Content(file, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+
+    def write(self, path: str, content: Content) -> int:
+        def fill(descriptor: int) -> int:
+            with open(descriptor, "wb", closefd=False) as file:
+                return sum(map(file.write, content.blocks()))
+
+        return self._replace(path, 0o777 if content.executable else 0o666, fill)
+
+    def send(self, path: str, store: Store, target: str) -> int:
+        if not isinstance(store, LocalStore):
+            return super().send(path, store, target)
+        source, status = _open_regular(path)
+        try:
+            fill = partial(_send_file, source, status.st_size)
+            return store._replace(target, status.st_mode & 0o777, fill)
+        finally:
+            os.close(source)
+
+    def _replace(self, path: str, mode: int, fill: Callable[[int], int]) -> int:
+        directory = path[: path.rfind("/") + 1]
+        unfinished = directory + next(_unique)
+        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            try:
+                size = fill(descriptor)
+                if self._durable:
+                    os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+            os.rename(unfinished, path)
+        except BaseException:
+            os.unlink(unfinished)
+            raise
+        if self._durable:
+            sync(directory)
+        return size
+
+    def make_directory(self, path: str) -> None:
+        missing = []
+        while path and not os.path.isdir(path):
+            missing.append(path)
+            path = os.path.dirname(path)
+        for directory in reversed(missing):
+            os.makedirs(directory, exist_ok=True)
+            if self._durable:
+                sync(os.path.dirname(directory))
+
+    def clone(self, path: str, target: str) -> None:
+        self.make_directory(target)
+        unfinished = shutil.ignore_patterns(f"{PARTIAL}*")
+        shutil.copytree(path, target, ignore=unfinished, copy_function=os.link, dirs_exist_ok=True)
+        for directory, _, _ in os.walk(target):
+            sync(directory)
+
+    def remove_some(self, path: str) -> bool:
+        stack, budget = [path], FILES_PER_SLICE
+        while stack and budget > 0:
+            with suppress(FileNotFoundError):  # Someone else removes it too.
+                if not os.path.isdir(last := stack.pop()):
+                    os.unlink(last)
+                elif names := _some_names(last):
+                    stack += [last, *(f"{last}/{name}" for name in names)]
+                    continue
+                else:
+                    os.rmdir(last)
+            budget -= 1
+        return bool(stack)
+
+
+def _some_names(directory: str) -> list[str]:
+    with os.scandir(directory) as found:
+        return [entry.name for entry in itertools.islice(found, FILES_PER_SLICE)]
+
+
+def _open_regular(path: str) -> tuple[int, os.stat_result]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe would block.
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "it is not a regular file", path)
+    return descriptor, status
+
+
+def _send_file(source: int, expected: int, target: int) -> int:
+    size = 0
+    while sent := os.sendfile(target, source, None, 2**30):
+        if (size := size + sent) == expected:
+            break
+    return size
+
+
+def sync(path: str | os.PathLike[str]) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,39 @@
+"""From a place, as people write it, to its store and its path there."""
+
+import errno
+from collections.abc import Mapping
+from functools import cache
+
+from ..model.places import BATCH, inner_path, is_url
+from .local import LocalStore
+from .store import KeptStore, Store
+
+_LOCAL = LocalStore()
+
+
+def locate(place: str, served: Mapping[str, Store]) -> tuple[Store, str]:
+    """`served` has the stores that a fairq server keeps, by prefix."""
+    for prefix, store in served.items():
+        if place.startswith(prefix):
+            try:
+                return store, inner_path(place.removeprefix(prefix))
+            except ValueError as error:
+                raise OSError(errno.EINVAL, str(error)) from None
+    if place.startswith(BATCH):
+        raise OSError(errno.EINVAL, "say which batch, with --batch")
+    return locate_outside(place, _LOCAL)
+
+
+def locate_outside(place: str, local: LocalStore) -> tuple[KeptStore, str]:
+    place = place.removeprefix("file://")
+    if not is_url(place):
+        return local, place.rstrip("/") or "/"
+    protocol, _, path = place.partition("://")
+    return _object_store(protocol), path.rstrip("/")
+
+
+@cache
+def _object_store(protocol: str) -> KeptStore:
+    from .objects import ObjectStore  # Importing fsspec takes longer than most local copies.
+
+    return ObjectStore(protocol)

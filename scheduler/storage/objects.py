@@ -1,0 +1,100 @@
+"""S3 and the other object stores of fsspec. Each finds its keys in the environment."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+import fsspec
+
+from .store import Content, Entry, KeptStore, Kinds, Seekable, join
+
+PART_BYTES = 8 * 2**20
+MOST_PARTS = 9_000
+FILES_PER_SLICE = 1_000
+# The stores' libraries share no base class for trouble on the way, only these words.
+_PASSING = ("Connect", "Timeout", "Payload", "Disconnected")
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        passing = any(word in type(error).__name__ for word in _PASSING)
+        raise OSError(errno.ECONNRESET if passing else errno.EINVAL, str(error)) from error
+
+
+class ObjectStore(KeptStore):
+    def __init__(self, protocol: str) -> None:
+        self.prefix = f"{protocol}://"
+        with _as_os_errors():
+            self._fs = fsspec.filesystem(protocol, use_listings_cache=False)
+
+    def kinds(self, path: str) -> Kinds:
+        url = self.prefix + path
+        with _as_os_errors():
+            try:
+                is_file = self._fs.info(url)["type"] == "file"
+            except FileNotFoundError:
+                return Kinds(False, False)
+            # A web page is a file, though fsspec would list its links.
+            if not is_file or url.startswith("http"):
+                return Kinds(is_file, not is_file)
+            try:
+                return Kinds(True, any(self.entries(path)))
+            except (PermissionError, FileNotFoundError):  # Reading needs no leave to list.
+                return Kinds(True, False)
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        with _as_os_errors():
+            listed = self._fs.ls(f"{self.prefix}{path}/", detail=True)
+        for item in listed:
+            _, beneath, name = item["name"].rstrip("/").partition(f"{path}/")
+            if beneath and name:  # Not the directory's own marker.
+                yield Entry(name, item["type"] == "directory", item.get("size"))
+
+    def open(self, path: str) -> Seekable:
+        with _as_os_errors():
+            file: Seekable = self._fs.open(self.prefix + path, "rb", block_size=PART_BYTES)
+        return file
+
+    @contextmanager
+    def read(self, path: str) -> Iterator[Content]:
+        with _as_os_errors(), self._fs.open(self.prefix + path, "rb", PART_BYTES) as file:
+            yield Content(file, file.size)
+
+    def write(self, path: str, content: Content) -> int:
+        part = max(PART_BYTES, (content.size or 0) // MOST_PARTS)
+        with _as_os_errors():
+            file = self._fs.open(self.prefix + path, "wb", part, autocommit=False)
+            try:
+                size: int = sum(map(file.write, content.blocks()))
+                file.close()
+                file.commit()
+            except BaseException:
+                file.closed = True  # Or collecting it would send the rest.
+                file.discard()
+                raise
+        return size
+
+    def make_directory(self, path: str) -> None:
+        """Directories are only the beginnings of names."""
+
+    def _files(self, path: str) -> list[str]:
+        return [path + name.partition(path)[2] for name in self._fs.find(self.prefix + path)]
+
+    def clone(self, path: str, target: str) -> None:
+        with _as_os_errors():
+            for name in self._files(path):
+                copy = join(target, name.removeprefix(f"{path}/"))
+                self._fs.cp_file(self.prefix + name, self.prefix + copy)
+
+    def remove_some(self, path: str) -> bool:
+        with _as_os_errors():
+            files = self._files(path)
+            for name in islice(files, FILES_PER_SLICE):
+                self._fs.rm_file(self.prefix + name)
+        return len(files) > FILES_PER_SLICE

@@ -1,0 +1,26 @@
+"""What a worker is told at its start."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class WorkerConfig:
+    urls: list[str]
+    token: str
+    name: str
+    directory: Path | None
+    cpu: int
+    memory: int
+    gpus: int | None
+    labels: dict[str, str]
+    runtime: str
+    kill_grace: float
+    log_cap: int
+    trust_users: bool
+    cgroups: bool
+    image_aliases: dict[str, str]
+    image_cache: int
+    hidden: list[str]
+    # The server that started it. Without that, and with no attempt held, it stops.
+    parent: int | None = None

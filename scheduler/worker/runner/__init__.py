@@ -1,0 +1,8 @@
+"""A small process that runs one command at a time for its worker, and answers for all it starts.
+
+It is a subreaper, so whatever a job starts stays its descendant, even after setsid or a double
+fork, and a job has ended only when the runner has no child left. Its standard input is a socket
+to the worker; if that closes, the worker has died, and the runner kills the job and exits.
+
+It imports nothing else of fairq, and little of the standard library: there is one for each job.
+"""

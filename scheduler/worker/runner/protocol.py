@@ -1,0 +1,57 @@
+"""What a worker and its runners say to each other, as marshalled tuples."""
+
+import marshal
+from typing import NamedTuple
+
+# The uid, the gid and the further groups.
+Identity = tuple[int, int, list[int]]
+# Ends the job after the grace; ends it at once.
+STOP, KILL = "stop", "kill"
+DOORWAY = "/tmp"
+ARGUMENTS_FD, STATUS_FD = 3, 4
+
+
+class Order(NamedTuple):
+    """`scratch` is a directory to make, and to remove afterwards. With `sandbox`, the options of
+    bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    log_path: str
+    scratch: str | None
+    identity: Identity | None
+    cpu: int
+    memory: int = 0
+    timeout: float | None = None
+    stdin: bytes | None = None
+    sandbox: list[str] | None = None
+    doors: tuple[str, ...] = ()
+
+
+class Outcome(NamedTuple):
+    """The reason `broken` blames the machine. `largest_process` is in bytes, as is `group_peak`,
+    which also counts cached files."""
+
+    reason: str
+    exit_code: int | None = None
+    error: str | None = None
+    log_size: int = 0
+    cpu_ms: int | None = None
+    largest_process: int | None = None
+    group_peak: int | None = None
+
+
+class Groups(NamedTuple):
+    """The control groups beneath which runners make theirs, or "". Under version 2 the two are
+    one. `outside` has those of the worker itself."""
+
+    version: int = 0
+    cpu: str = ""
+    memory: str = ""
+    outside: tuple[str, str] = ("", "")
+
+
+def frame(message: Order | str) -> bytes:
+    data = marshal.dumps(message if isinstance(message, str) else tuple(message))
+    return len(data).to_bytes(4) + data

@@ -1,0 +1,63 @@
+"""The directory that a job has to itself."""
+
+import os
+import sys
+
+
+class Scratch:
+    """Renaming a directory costs the file system far less than making and removing one, so one
+    that a job left as it found it is kept for the next job."""
+
+    def __init__(self) -> None:
+        self._kept: str | None = None
+
+    def make(self, path: str) -> None:
+        kept, self._kept = self._kept, None
+        if kept:
+            os.rename(kept, path)
+        else:
+            os.mkdir(path, 0o700)
+        self._as_made = _describe(path)
+
+    def remove(self, path: str) -> None:
+        try:
+            if _describe(path) == self._as_made and not os.listdir(path):
+                os.rename(path, kept := f"{os.path.dirname(path)}/spare-{os.getpid()}")
+                self._kept = kept
+            else:
+                discard(path)
+        except OSError:  # The job may have removed it, or put something else there.
+            discard(path)
+
+    def close(self) -> None:
+        if self._kept:
+            remove_tree(self._kept)
+
+
+def _describe(path: str) -> tuple[int, ...]:
+    status = os.lstat(path)
+    return status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_ctime_ns
+
+
+def discard(path: str) -> None:
+    try:
+        remove_tree(path)
+    except (OSError, RecursionError) as failure:
+        print(f"fairq: cannot remove {path}: {failure}", file=sys.stderr)
+
+
+def remove_tree(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        return
+    except OSError:
+        import shutil  # Only now: most jobs leave nothing, and this import is slow.
+
+        if os.getuid():  # Open what the job made read-only. Root needs no leave.
+            os.chmod(path, 0o700)
+            for parent, names, _ in os.walk(path):
+                for inner in (os.path.join(parent, name) for name in names):
+                    if not os.path.islink(inner):
+                        os.chmod(inner, 0o700)
+        shutil.rmtree(path)

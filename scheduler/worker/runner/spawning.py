@@ -1,0 +1,92 @@
+"""Starting a command.
+
+posix_spawn is far cheaper than fork, but can change neither user, directory nor namespace. So this
+process does, for the moment: exec then sets the job's saved ids to the user's as well.
+"""
+
+import os
+import signal
+
+from .protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Order
+from .tree import system_call
+
+# Python ignores the first two, and a runner the rest; a job must not inherit that.
+IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+CLONE_NEWNS = 0x20000
+MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
+
+
+class CannotExecute(Exception):
+    """Holds the exit code that a shell would give, and a message."""
+
+
+def spawn(order: Order, output: int, status: int | None) -> int:
+    """`status` is where bubblewrap says whether the command began."""
+    given = {1: output, 2: output} | ({} if status is None else {STATUS_FD: status})
+    opened, namespace, identity = [], None, order.identity
+    try:
+        # In memory, and not in arguments, since they may hold secrets.
+        options = order.sandbox and os.fsencode("\0".join(order.sandbox) + "\0")
+        for number, content in ((0, order.stdin), (ARGUMENTS_FD, options)):
+            if content:
+                opened.append(descriptor := os.memfd_create("fairq"))
+                os.pwrite(descriptor, content, 0)
+                given[number] = descriptor
+        if order.doors:
+            opened.append(namespace := os.open("/proc/self/ns/mnt", os.O_RDONLY))
+            _open_doors(order.doors)
+        if identity:
+            uid, gid, groups = identity
+            own_groups, own_gid = os.getgroups(), os.getgid()
+            os.setgroups(groups)
+            os.setresgid(gid, gid, own_gid)
+            os.setresuid(uid, uid, 0)
+        os.chdir(order.cwd)
+        return _execute(order, given)
+    finally:
+        if identity and os.getuid():
+            os.setresuid(0, 0, 0)
+            os.setresgid(own_gid, own_gid, own_gid)
+            os.setgroups(own_groups)
+        if namespace is not None:
+            system_call("setns", namespace, CLONE_NEWNS)
+        os.chdir("/")
+        for descriptor in opened:
+            os.close(descriptor)
+
+
+def _execute(order: Order, given: dict[int, int]) -> int:
+    argv, env = order.argv, order.env
+    os.putenv("PATH", env.get("PATH", os.defpath))
+    actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, o, n) for n, o in given.items()]
+    if 0 not in given:
+        actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+    try:
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=IGNORED
+        )
+    except (FileNotFoundError, ValueError):
+        raise CannotExecute(127, f"{argv[0]}: command not found") from None
+    except BlockingIOError:  # Out of processes: not the command's fault.
+        raise
+    except OSError as error:
+        raise CannotExecute(126, f"{argv[0]}: {error.strerror}") from None
+
+
+def _open_doors(paths: tuple[str, ...]) -> None:
+    """Bubblewrap runs as the job's user, who may not pass the directories above what it is to
+    mount. So root mounts those things nearer, in a namespace that no one else sees."""
+    system_call("unshare", CLONE_NEWNS)
+    system_call("mount", None, b"/", None, MS_REC | MS_SLAVE, None)
+    sources = []
+    try:
+        for path in paths:
+            sources.append(os.open(path, os.O_PATH))
+        system_call("mount", b"doors", DOORWAY.encode(), b"tmpfs", 0, b"mode=755")
+        for number, source in enumerate(sources):
+            link, door = f"/proc/self/fd/{source}".encode(), f"{DOORWAY}/{number}".encode()
+            os.mkdir(door) if os.path.isdir(link) else os.mknod(door)
+            system_call("mount", link, door, None, MS_BIND | MS_REC, None)
+    finally:
+        for source in sources:
+            os.close(source)

@@ -1,0 +1,89 @@
+"""The processes beneath this one."""
+
+import ctypes
+import os
+from typing import NamedTuple
+
+PR_SET_CHILD_SUBREAPER = 36
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def system_call(name: str, *arguments: object) -> None:
+    if getattr(_libc, name)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+
+
+def become_subreaper() -> None:
+    system_call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class Process(NamedTuple):
+    """`ticks` of the processor include those of the children that it has waited for."""
+
+    pid: int
+    group: int
+    ticks: int
+    pages: int
+
+
+def processes() -> dict[int, list[Process]]:
+    """The children of every process."""
+    children: dict[int, list[Process]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
+                fields = stat.read().rpartition(b")")[2].split(maxsplit=22)
+            found = Process(
+                int(name), int(fields[2]), sum(map(int, fields[11:15])), int(fields[21])
+            )
+        except (OSError, IndexError):  # It has just ended.
+            continue
+        children.setdefault(int(fields[1]), []).append(found)
+    return children
+
+
+def descendants(
+    children: dict[int, list[Process]], pid: int, spared: frozenset[int] = frozenset()
+) -> list[Process]:
+    found = [child for child in children.get(pid, ()) if child.pid not in spared]
+    for process in found:
+        found += children.get(process.pid, ())
+    return found
+
+
+def signal_descendants(
+    number: int, spared: frozenset[int] = frozenset(), skipped: int | None = None
+) -> list[int]:
+    """Signal whole groups, since that cannot miss a process that is forking. Gives the pids.
+    The `spared` are left alone with all beneath them; the `skipped` one only itself."""
+    found = descendants(processes(), os.getpid(), spared)
+    own_group = os.getpgrp()
+    for target in {p.pid if p.group == own_group else -p.group for p in found if p.pid != skipped}:
+        try:  # noqa: SIM105
+            os.kill(target, number)
+        except (ProcessLookupError, PermissionError):  # Gone, or set-uid: wait for it.
+            pass
+    return [process.pid for process in found]
+
+
+class Reaper:
+    """Collects what ends. `status` is that of the process `pid`, once it has."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.status: int | None = None
+        self.children_left = True
+        self.cpu_seconds = 0.0
+        self.largest_process = 0
+
+    def reap(self) -> None:
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, used = ended
+                self.cpu_seconds += used.ru_utime + used.ru_stime
+                self.largest_process = max(self.largest_process, used.ru_maxrss * 1024)
+                if pid == self.pid:
+                    self.status = status
+        except ChildProcessError:
+            self.children_left = False

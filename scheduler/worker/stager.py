@@ -1,0 +1,79 @@
+"""The program that copies a job's inputs or outputs. It runs where the job does, with its rights.
+
+Its task comes on standard input, and its report is the last line of its output.
+"""
+
+import encodings.idna  # noqa: F401 (what is loaded late may be out of the job's user's reach)
+import os
+import sys
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from ..client.connection import Connection
+from ..client.files import ServedStore
+from ..client.login import Login
+from ..model.details import SourceReport
+from ..model.places import BATCH, is_url
+from ..model.specs import Transfer
+from ..storage.copier import copy
+from .runner.protocol import Identity
+
+# A job's outputs are worth waiting out a long absence of the server.
+PATIENCE_SECONDS = 3_600
+REPORT_BYTES = 12 * 2**10
+
+
+class Task(Struct):
+    """`identity` is taken on only once Python has loaded, and `env` after that."""
+
+    transfers: list[Transfer]
+    env: dict[str, str]
+    url: str
+    token: str
+    identity: Identity | None = None
+
+
+def main() -> None:
+    task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
+    if task.identity:
+        _become(task.identity, task.transfers)
+    # A cloud machine's own role is the worker's key, and not the job's.
+    os.environ.update({"AWS_EC2_METADATA_DISABLED": "true"} | task.env)
+    connect = partial(Connection, Login(task.url, task.token), PATIENCE_SECONDS)
+    reports = copy(task.transfers, {BATCH: ServedStore(connect, "/attempt/files", BATCH)})
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
+
+
+def _become(identity: Identity, transfers: list[Transfer]) -> None:
+    for place in (place for t in transfers for place in (*t.sources, t.to) if is_url(place)):
+        import fsspec
+
+        if place.startswith("s3://"):
+            fsspec.get_filesystem_class("s3")
+    uid, gid, groups = identity
+    os.setgroups(groups)
+    os.setgid(gid)
+    os.setuid(uid)
+
+
+def _within_limit(reports: list[SourceReport]) -> list[SourceReport]:
+    """Those with errors first. What does not fit is summed in a last entry."""
+    kept: list[SourceReport] = []
+    rest: list[SourceReport] = []
+    room = REPORT_BYTES
+    for report in sorted(reports, key=lambda report: not report.n_errors):
+        report.source, report.errors = report.source[:300], report.errors[:3]
+        for error in report.errors:
+            error.path, error.detail = error.path[:300], error.detail[:300]
+        room -= len(msgspec.json.encode(report))
+        (kept if room >= 0 or not kept else rest).append(report)
+    if rest:
+        sums = (sum(getattr(r, name) for r in rest) for name in ("files", "bytes", "n_errors"))
+        kept.append(SourceReport(f"{len(rest)} more", *sums))  # type: ignore[arg-type]
+    return kept
+
+
+if __name__ == "__main__":
+    main()

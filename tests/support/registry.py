@@ -1,0 +1,48 @@
+"""A real image registry on loopback, and small images for it."""
+
+import json
+import shutil
+import subprocess
+
+from .processes import Deployment
+from .programs import program, require
+from .waiting import free_port, listens, until
+
+
+class Registry(Deployment):
+    def __enter__(self):
+        require("docker-registry", "skopeo", "umoci", "busybox", "bwrap")
+        self.address = f"127.0.0.1:{(port := free_port())}"
+        storage = {"filesystem": {"rootdirectory": str(self.directory / "blobs")}}
+        config = {"version": 0.1, "storage": storage, "http": {"addr": self.address}}
+        (file := self.directory / "registry.yml").write_text(json.dumps(config))
+        self.process = self.spawn(program("docker-registry"), "serve", file)
+        until(lambda: listens(port))
+        return self
+
+    def push(self, name, marker):
+        """BusyBox, with `marker` in /work/marker. Gives the image's full name."""
+        root = self.directory / f"root-{marker}"
+        for directory in ("bin", "work", "tmp"):
+            (root / directory).mkdir(parents=True)
+        (root / "work/marker").write_text(marker)
+        shutil.copy(program("busybox"), root / "bin")
+        for applet in ("sh", "cat", "ls", "id", "sleep", "mkdir"):
+            (root / "bin" / applet).symlink_to("busybox")
+        image = ["--image", f"oci:{marker}"]
+        for command in (
+            ["umoci", "init", "--layout", "oci"] * (not (self.directory / "oci").exists()),
+            ["umoci", "new", *image],
+            ["umoci", "insert", "--rootless", *image, root, "/"],
+            ["umoci", "config", *image, "--config.workingdir=/work", "--config.env=OWN=image"],
+            ["skopeo", "copy", "--dest-tls-verify=false", f"oci:oci:{marker}", self.url_of(name)],
+        ):
+            if command:
+                subprocess.run(command, cwd=self.directory, check=True, capture_output=True)
+        return f"{self.address}/{name}"
+
+    def url_of(self, name):
+        return f"docker://{self.address}/{name}"
+
+    def blobs_served(self, repository):
+        return self.process.output.read_text().count(f'"GET /v2/{repository}/blobs/')
