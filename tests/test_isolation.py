@@ -159,8 +159,8 @@ def test_cpu_is_held_to_what_was_asked(tmp_path):
         admin, worker = deployment.start_server().admin, deployment.start_worker()
         if "cpu is enforced" not in worker.output.read_text():
             pytest.skip("This user may not make control groups")
-        attempt = admin.run(command="while :; do :; done", cpu=0.1, timeout=2)["attempts"][0]
-        assert attempt["cpu_seconds"] < 0.5
+        attempt = admin.run(command="while :; do :; done", cpu=0.1, timeout=3)["attempts"][0]
+        assert attempt["cpu_seconds"] < 1.2
         worker.terminate()
         worker.wait()
         assert not os.popen(f"find /sys/fs/cgroup -name fairq-{worker.pid} 2>&-").read()

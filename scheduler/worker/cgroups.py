@@ -69,7 +69,7 @@ def _version_1(places: dict[str, str]) -> Groups:
         _make_beneath(place) if os.access(f"{place}/tasks", os.W_OK) else ""
         for place in (places.get("cpu", "/none"), places["memory"])
     )
-    return Groups(1, cpu, memory, (places.get("cpu", ""), places["memory"]))
+    return Groups(1, cpu, memory, places["memory"])
 
 
 def _version_2(place: str, parent: int | None) -> Groups:
@@ -87,4 +87,4 @@ def _version_2(place: str, parent: int | None) -> Groups:
     group = _make_beneath(place)
     for directory in (place, group):
         write(directory, "cgroup.subtree_control", " ".join(f"+{name}" for name in usable))
-    return Groups(2, group * ("cpu" in usable), group * ("memory" in usable), (leaf, leaf))
+    return Groups(2, group * ("cpu" in usable), group * ("memory" in usable), leaf)

@@ -1,17 +1,19 @@
 """A runner's control groups.
 
-Moving a process between groups can take the kernel milliseconds. So a runner lives in a group of
-its own, which its jobs are born into, and only a job with a memory limit gets a new one.
+Groups slow the starting of processes by a tenth. So a job is born into one only if its memory is
+limited, and its cores are limited once it has run for a moment.
 """
 
 import errno
 import os
 
 from .protocol import Groups
+from .tree import descendants, processes
 
 PERIOD_US = 100_000
-# The runner shares the quota, and must still get to answer.
-LEAST_QUOTA_US = 5_000
+LEAST_QUOTA_US = 1_000
+# Processes that fork while they are being moved leave some behind for another round.
+GATHERING_ROUNDS = 10
 LEAST_MEMORY = 4 * 2**20
 
 
@@ -32,72 +34,73 @@ class Limits:
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
         self._v2 = groups.version == 2
-        self._home = groups.cpu and f"{groups.cpu}/{os.getpid()}"
-        self._cpu = 0
+        self._cpu_group = ""
         # The group of the job that runs, if its memory is limited.
-        self.job = ""
-        if self._home:
-            os.makedirs(self._home, exist_ok=True)
-            self._move_to(self._home)
+        self.memory_group = ""
 
-    def _move_to(self, group: str) -> None:
+    def _move_self(self, group: str) -> None:
         write(group, "cgroup.procs" if self._v2 else "tasks", 0)
 
-    def enter(self, cpu: int, memory: int) -> None:
-        """What is spawned between this and `leave` is held to these."""
-        if self._home and cpu != self._cpu:
-            self._set_cpu(self._home, cpu)
-            self._cpu = cpu
+    def enter(self, memory: int) -> None:
+        """What is spawned between this and `leave` is held to that much."""
         if not (memory and self._groups.memory):
             return
-        group, memory = f"{self._groups.memory}/{os.getpid()}-job", max(memory, LEAST_MEMORY)
-        os.makedirs(group, exist_ok=True)
-        self.job = group
+        os.makedirs(group := f"{self._groups.memory}/{os.getpid()}", exist_ok=True)
+        self.memory_group, memory = group, max(memory, LEAST_MEMORY)
         if self._v2:
-            settings = {"memory.max": memory, "memory.swap.max": 0}
-            if self._home:
-                self._set_cpu(group, cpu)
+            limit, swap, most_swap = "memory.max", "memory.swap.max", 0
         else:
-            settings = {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory}
-        for name, value in settings.items():
-            if "sw" not in name or os.path.exists(f"{group}/{name}"):  # Not all kernels count swap.
-                write(group, name, value)
-        self._move_to(group)
+            limit, swap, most_swap = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory
+        write(group, limit, memory)
+        if os.path.exists(f"{group}/{swap}"):  # Not every kernel counts it.
+            write(group, swap, most_swap)
+        self._move_self(group)
 
     def leave(self) -> None:
-        if self.job:
-            self._move_to((self._v2 and self._home) or self._groups.outside[1])
+        if self.memory_group:
+            self._move_self(self._groups.outside)
 
-    def _set_cpu(self, group: str, cpu: int) -> None:
-        quota = max(LEAST_QUOTA_US, cpu * PERIOD_US // 1000)
+    def limit_cpu(self, cpu: int) -> None:
+        """Of the job that runs, unless that is done already."""
+        if self._cpu_group or not self._groups.cpu:
+            return
+        os.makedirs(group := f"{self._groups.cpu}/{os.getpid()}", exist_ok=True)
+        self._cpu_group, quota = group, max(LEAST_QUOTA_US, cpu * PERIOD_US // 1000)
         if self._v2:
             write(group, "cpu.max", f"{quota} {PERIOD_US}")
-            return
-        try:
-            write(group, "cpu.cfs_quota_us", quota)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            write(group, "cpu.cfs_quota_us", -1)  # More than the worker's own, which then holds.
+        else:  # Invalid means more than the worker's own quota, which then holds.
+            _write_unless(errno.EINVAL, group, "cpu.cfs_quota_us", quota)
+        for _ in range(GATHERING_ROUNDS):
+            tree = {process.pid for process in descendants(processes(), os.getpid())}
+            if not (outside := tree.difference(map(int, read(group, "cgroup.procs").split()))):
+                return
+            for pid in outside:
+                _write_unless(errno.ESRCH, group, "cgroup.procs", pid)
 
     def ran_out_of_memory(self) -> bool:
-        events = read(self.job, "memory.events" if self._v2 else "memory.oom_control").split()
+        if not self.memory_group:
+            return False
+        name = "memory.events" if self._v2 else "memory.oom_control"
+        events = read(self.memory_group, name).split()
         return "oom_kill" in events and events[events.index("oom_kill") + 1] != "0"
 
     def release(self) -> int | None:
         """Call when no process of the job is left. Gives the most memory that its group held."""
-        group, self.job = self.job, ""
-        if not group:
-            return None
-        name = "memory.peak" if self._v2 else "memory.max_usage_in_bytes"
-        peak = int(read(group, name)) if os.path.exists(f"{group}/{name}") else None
-        remove_group(group)
+        peak, name = None, "memory.peak" if self._v2 else "memory.max_usage_in_bytes"
+        if self.memory_group and os.path.exists(f"{self.memory_group}/{name}"):
+            peak = int(read(self.memory_group, name))
+        for group in filter(None, (self.memory_group, self._cpu_group)):
+            remove_group(group)
+        self.memory_group = self._cpu_group = ""
         return peak
 
-    def close(self) -> None:
-        if self._home:
-            self._move_to(self._groups.outside[0])
-            remove_group(self._home)
+
+def _write_unless(expected: int, directory: str, name: str, value: object) -> None:
+    try:
+        write(directory, name, value)
+    except OSError as error:
+        if error.errno != expected:
+            raise
 
 
 def remove_group(group: str) -> None:

@@ -16,8 +16,8 @@ from .tree import Reaper, become_subreaper, signal_descendants
 
 WORKER = 0
 KILL_AGAIN_SECONDS = 0.02
-# The kernel kills one process of a job that is out of memory; the rest go within this time.
-MEMORY_CHECK_SECONDS = 0.5
+# How soon a job's cores are limited, and its other processes follow one that ran out of memory.
+LIMITS_SECONDS = 0.5
 
 Ending = tuple[str, int | None, str | None]
 
@@ -51,7 +51,6 @@ class Runner:
                         os.unlink(order.log_path)
                     break
         self._scratch.close()
-        self._limits.close()
 
     def _receive(self) -> Order | str:
         size = int.from_bytes(self._read(4))
@@ -107,7 +106,7 @@ class Runner:
 
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
         try:
-            self._limits.enter(order.cpu, order.memory)
+            self._limits.enter(order.memory)
             return Reaper(spawn(order, output, status))
         finally:
             self._limits.leave()
@@ -117,10 +116,10 @@ class Runner:
         stop, at the timeout, or when the first one exits; SIGKILL follows after the grace."""
         reason, limits, now = "", self._limits, time.monotonic()
         deadline = now + (order.timeout or 1e12)
-        memory_check = now + (MEMORY_CHECK_SECONDS if limits.job else 1e12)
+        limits_due = now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
         while reaper.children_left:
-            wait = min(max(0, min(deadline, memory_check) - now), 3600)
+            wait = min(max(0, min(deadline, limits_due) - now), 3600)
             ready = dict(self._poll.poll(wait * 1000))
             if output in ready:
                 log.add(os.read(output, 2**16))
@@ -130,8 +129,9 @@ class Runner:
             told = self._receive() if WORKER in ready else None
             if told and not self._worker_alive:
                 self._poll.unregister(WORKER)
-            if (now := time.monotonic()) >= memory_check:
-                memory_check = now + MEMORY_CHECK_SECONDS
+            if (now := time.monotonic()) >= limits_due:
+                limits_due = now + (LIMITS_SECONDS if limits.memory_group else 1e12)
+                limits.limit_cpu(order.cpu)
                 told = KILL if limits.ran_out_of_memory() else told
             if told == KILL:
                 reason, deadline = reason or "cancelled", now
@@ -153,7 +153,7 @@ class Runner:
             log.add(os.read(output, 2**20))  # All that a pipe can hold.
         self._poll.unregister(output)
 
-        if limits.job and limits.ran_out_of_memory():
+        if limits.ran_out_of_memory():
             return "out_of_memory", None, None
         if reason == "timeout":
             return reason, None, f"timed out after {order.timeout:g} s"

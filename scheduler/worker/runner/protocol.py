@@ -44,12 +44,12 @@ class Outcome(NamedTuple):
 
 class Groups(NamedTuple):
     """The control groups beneath which runners make theirs, or "". Under version 2 the two are
-    one. `outside` has those of the worker itself."""
+    one. `outside` is the memory group of the worker itself."""
 
     version: int = 0
     cpu: str = ""
     memory: str = ""
-    outside: tuple[str, str] = ("", "")
+    outside: str = ""
 
 
 def frame(message: Order | str) -> bytes:
