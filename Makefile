@@ -31,6 +31,12 @@ bench: install .venv-peers/installed
 bench-quick: install
 	$(BENCH) --quick
 
+# Programs for `test-services` that Debian lacks, from conda-forge.
+.tools/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
+		docker-compose etcd kubernetes-client kubernetes-server seaweedfs
+	touch $@
+
 .venv-peers/installed: bench/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check -r $<

@@ -58,6 +58,12 @@ def test_the_references_examples_run(run, tmp_path):
     run(FAIRQ, "submit", "--wait", "-f", "batch.yaml")
 
 
+def test_the_examples_with_files_run(run, tmp_path):
+    (tmp_path / "count.yaml").write_text(examples("files.md", "yaml")[0])
+    run("bash", "-ec", "\n".join(examples("files.md", "sh")))
+    assert (tmp_path / "all").read_text() == "3\n5\n"
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
