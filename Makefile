@@ -14,7 +14,7 @@ demo: install
 test: .venv/installed-dev
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not services'
 
-test-services: .venv/installed-dev
+test-services: .venv/installed-dev .venv-hail/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 lint: .venv/installed-dev
@@ -25,16 +25,23 @@ lint: .venv/installed-dev
 
 check: lint test test-services
 
-bench: install .venv-peers/installed
+bench: .venv/installed-dev .venv-peers/installed
 	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))
 
-bench-quick: install
+bench-quick: .venv/installed-dev
 	$(BENCH) --quick
 
 # Programs for `test-services` that Debian lacks, from conda-forge.
 .tools/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		docker-compose etcd kubernetes-client kubernetes-server seaweedfs
+	touch $@
+
+# Apart, since its pins conflict with ours.
+.venv-hail/installed: tests/hail-requirements.txt
+	$(PYTHON) -m venv .venv-hail
+	.venv-hail/bin/pip install --quiet --disable-pip-version-check -r $<
+	.venv-hail/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile hail==0.2.139
 	touch $@
 
 .venv-peers/installed: bench/peers.txt

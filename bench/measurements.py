@@ -5,11 +5,16 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from tests.support.processes import FAIRQ
+from tests.support.programs import program
+from tests.support.slurm import slurm, slurm_cluster
+from tests.support.waiting import until
 
 from . import copying, reading, workloads
 from .harness import (
@@ -61,6 +66,27 @@ def sandboxed_jobs(harness):
     xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", *bare], input=b"x\n" * jobs)
     seconds = on_a_real_worker(harness, [TRUE] * jobs, "--runtime", "sandbox")
     return {"xargs": jobs / xargs, "fairq": jobs / seconds}
+
+
+def slurm_pool(harness):
+    """Both from the submission until the last job has ended, on one node of 16 cores."""
+    jobs = harness.scaled(500)
+    if os.geteuid() or not program("slurmctld"):
+        return {}
+    with tempfile.TemporaryDirectory() as directory, slurm_cluster(Path(directory)):
+        began = time.monotonic()
+        slurm("sbatch", f"--array=1-{jobs}", "--output=/dev/null", "--wrap=true", check=True)
+        until(lambda: time.sleep(0.25) or not slurm("squeue", "-h"), 600)
+        array = time.monotonic() - began
+        assert slurm("squeue", "-hr", "-t", "COMPLETED").count("\n") == jobs
+        with harness.server() as deployment:
+            pool = {"provider": {"kind": "slurm"}, "instance": {"cpu": SLOTS}, "max_instances": 1}
+            deployment.admin.call("PUT", "/pools/default", pool)
+            seconds = load(
+                deployment, [deployment.admin.token], [(0, workloads.body([TRUE] * jobs))]
+            )
+            assert_succeeded(deployment, jobs)
+    return {"array": jobs / array, "fairq": jobs / seconds}
 
 
 def chain(harness):
@@ -203,6 +229,7 @@ MEASUREMENTS = {
     "short": short_jobs,
     "chain": chain,
     "sandbox": sandboxed_jobs,
+    "slurm": slurm_pool,
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),

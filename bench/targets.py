@@ -70,6 +70,7 @@ TARGETS = [
     Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2),
     Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
     Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.5),
+    Target("500 `true` jobs on a Slurm pool, with its allocation", "slurm", "fairq", RATE, "a Slurm array", "array", 5),
     Target("5,000 small files: the copier", "copy", "copier", "ms", "cp -r", "cp", at_most=2),
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),
     Target("A 2 GiB file: memory added to a local copy", "copy", "local_memory", "MiB", "the limit", 100, at_most=1),

@@ -39,7 +39,7 @@ BAD_INPUT = [
     (one(env={"A=B": "c"}), 422, "jobs[1].env: 'A=B' cannot be"),
     (one(pool="ghost"), 422, "jobs[1].pool: there is no pool ghost"),
     (one(cpu=9), 422, "jobs[1].cpu: asks for 9 cores, but the most that an instance of pool"),
-    (one(memory="17Gi"), 422, "has had is 16Gi"),
+    (one(memory="17Gi"), 422, "can have, is 16Gi"),
     (one(gpus=99), 422, "jobs[1].gpus: asks for 99"),
     (one(count=10_000_000), 413, "at most 10,000,000 jobs"),
     (one(command="x" * 300_000), 413, "jobs[1]: a job's spec may be at most 256Ki"),

@@ -45,7 +45,7 @@ def installed(request, tmp_path_factory):
 def test_up_and_run_work_when_installed(installed, tmp_path, db_url):
     with Deployment(tmp_path, db_url) as deployment:
         del deployment.env["FAIRQ_ADMIN_TOKEN"]
-        deployment.start_server(command="up", program=installed)
+        deployment.start_server(command="up", program=[installed])
         until(lambda: "ready" in deployment.server.output.read_text())
         here = {"program": installed, "env": deployment.env, "cwd": tmp_path}
         assert deployment.cli("run", "--", "echo", "hi", **here).stdout == "hi\n"

@@ -95,7 +95,7 @@ def test_a_worker_that_is_stopped_hands_its_jobs_back(deployment, tmp_path):
     leaver = deployment.start_worker()
     batch = admin.submit({"command": FIRST_TRY_ONLY + stubborn_tree(tmp_path / "pids")})
     read_pids(tmp_path / "pids")
-    leaver.terminate()
+    leaver.send_signal(signal.SIGINT)
     assert leaver.wait(60) == 0
     until(lambda: admin.instance(leaver.name)["state"] == "Gone")
     assert admin.job(batch)["attempts"][0]["reason"] == "interrupted"

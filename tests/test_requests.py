@@ -22,7 +22,7 @@ async def api(rig, tmp_path):
     """The API of a driver that takes a turn only when the test says so."""
     token = await own_token(rig.database, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
-    app = build_app(Services(rig.database, rig.driver, None, directory, None))
+    app = build_app(Services(rig.database, rig.driver, None, None, directory, None, None))
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:
 
         async def call(method, path, body=None, headers=ASYNC):

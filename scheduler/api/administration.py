@@ -70,6 +70,13 @@ def _is_visible(caller: Caller, name: str, settings: object) -> bool:
     return name in projects or not isinstance(settings, ProjectSettings)
 
 
+def _for_users(settings: Struct) -> Struct:
+    """A provider's settings may hold what only admins should see."""
+    if isinstance(settings, PoolSettings):
+        return msgspec.structs.replace(settings, provider=type(settings.provider)())
+    return settings
+
+
 def _add_settings_routes(
     kind: str,
     shape: Any,
@@ -87,7 +94,7 @@ def _add_settings_routes(
     async def visible(call: Call) -> dict[str, dict[str, Any]]:
         everyone = await read_settings(call.services.database, kind, shape)
         return {
-            name: settings_view(name, settings)
+            name: settings_view(name, settings if call.caller.admin else _for_users(settings))
             for name, settings in everyone.items()
             if call.caller.admin or _is_visible(call.caller, name, settings)
         }

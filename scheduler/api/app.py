@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from ..db import records
 from ..db.database import StoreError
 from ..model.decoding import decode, explain
 from ..model.errors import Problem
@@ -20,6 +21,7 @@ from . import (
     batches,
     export,
     files,
+    instances,
     jobs,
     logs,
     openapi,
@@ -59,6 +61,7 @@ _MODULES = (
     requests,
     secrets,
     administration,
+    instances,
     status,
     usage,
     export,
@@ -152,6 +155,8 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
         raise Problem(401, "unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
     if access == "attempt":
         return await _running_attempt(token, services)
+    if access == "worker" and (name := services.driver.keyring.instance_of(token)):
+        return await _live_instance(name, services)
     caller = await services.directory.caller(token.strip())
     if caller is None:
         raise Problem(401, "unauthenticated", "the token is unknown, or was revoked")
@@ -162,6 +167,13 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
     if access == "admin" and not caller.admin:
         raise Problem(403, "forbidden", f"only an admin may do this, and {caller.name} is none")
     return caller
+
+
+async def _live_instance(name: str, services: Services) -> Caller:
+    row = await services.database.read_one("instance_by_name", name=name)
+    if row is None or (instance := records.instance(row)).state == "Gone":
+        raise Problem(401, "unauthenticated", f"the instance {name} is gone")
+    return Caller("instance", instance.pool, admin=False, token_id=name)
 
 
 async def _running_attempt(token: str, services: Services) -> Caller:

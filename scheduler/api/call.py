@@ -19,6 +19,7 @@ from ..db.search import Where
 from ..db.staging import NewRequest
 from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
+from ..driver.provisioning import Provisioner
 from ..model import limits
 from ..model.decoding import parse_field
 from ..model.errors import Problem, invalid, not_found
@@ -44,6 +45,7 @@ class Services:
     files: FileStore
     directory: Directory
     callbacks: Callbacks
+    provisioner: Provisioner
     admission_hook: Hook | None = None
     metrics_need_token: bool = False
     stopping: bool = False

@@ -7,6 +7,7 @@ import msgspec
 
 from ..core.entities import Amounts
 from ..core.plan import PoolFacts
+from ..core.supply import largest_instance
 from ..db.database import Database
 from ..db.records import read_settings
 from ..model.requests import TokenKind
@@ -15,9 +16,9 @@ from ..model.tokens import digest_of, token_id
 
 
 class Caller(NamedTuple):
-    """A user, or for a worker's token its pool."""
+    """A user, or for a worker's token its pool. An instance's own token has its name as its id."""
 
-    kind: TokenKind | Literal["attempt"]
+    kind: TokenKind | Literal["attempt", "instance"]
     name: str
     admin: bool
     token_id: str
@@ -67,10 +68,8 @@ class Directory:
         if known.pools is None:
             sizes = await self._database.read("instance_sizes")
             settings = await read_settings(self._database, "pool", PoolSettings)
-            known.pools = {
-                name: PoolFacts(
-                    settings[name], [Amounts(*row[1:]) for row in sizes if row[0] == name]
-                )
-                for name in settings
-            }
+            known.pools = {name: PoolFacts(pool, []) for name, pool in settings.items()}
+            for name, facts in known.pools.items():
+                facts.sizes.extend(Amounts(*row[1:]) for row in sizes if row[0] == name)
+                facts.sizes.extend(filter(None, [largest_instance(facts.settings)]))
         return known.pools

@@ -17,7 +17,7 @@ from ..model.keys import STRIDE
 from ..model.places import inner_path
 from ..storage.store import BLOCK_BYTES, Content, KeptStore, join
 from .call import Call
-from .routing import Access, Query, Response, Routes, Upload
+from .routing import RAW_BYTES, Access, Query, Response, Routes, Upload
 
 log = logging.getLogger(__name__)
 routes = Routes()
@@ -107,11 +107,7 @@ async def _send(call: Call, stored: str) -> Response:
     with ExitStack() as stack:
         content = await files.do(stack.enter_context, files.store.read(stored))
         response = web.StreamResponse(
-            headers={
-                "Content-Type": "application/octet-stream",
-                "X-Content-Type-Options": "nosniff",
-                "Fairq-Executable": str(content.executable).lower(),
-            }
+            headers=RAW_BYTES | {"Fairq-Executable": str(content.executable).lower()}
         )
         response.content_length = content.size
         await response.prepare(call.request)

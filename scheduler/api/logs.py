@@ -15,13 +15,12 @@ from ..storage.logs import read_blocks, start_of_tail
 from ..storage.store import Seekable
 from .call import Call
 from .jobs import job_row
-from .routing import Query, Response, Routes
+from .routing import RAW_BYTES, Query, Response, Routes
 
 routes = Routes()
 
 # How often a quiet follower is checked for having gone away.
 LIVENESS_SECONDS = 30
-_HEADERS = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 
 
 class _LogQuery(Query):
@@ -42,7 +41,7 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     if attempt > attempts + query.follow:
         raise not_found(f"attempt {attempt} of this job")
 
-    response = web.StreamResponse(headers=_HEADERS | {"Fairq-Attempt": str(attempt)})
+    response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
     with contextlib.suppress(ConnectionError), await open_log(call, key, attempt) as log:
         # A reader that goes away is no fault.
         start, stop = query.offset, log.seek(0, os.SEEK_END)

@@ -16,6 +16,7 @@ H = TypeVar("H", bound=Handler)
 PageSize = Annotated[int, Meta(ge=1, le=limits.PAGE_SIZE)]
 Seconds = Annotated[float, Meta(ge=0)]
 Response = web.StreamResponse
+RAW_BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 Upload = StreamReader
 """As a handler's `body`: bytes that it reads itself."""
 

@@ -3,7 +3,9 @@
 import asyncio
 import errno
 import logging
+import os
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,15 +17,19 @@ from aiohttp import web
 from ..concurrency.loops import Loop
 from ..db.database import Database
 from ..db.opening import open_database
+from ..db.records import read_settings
 from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
 from ..driver.keyring import Keyring
+from ..driver.provisioning import Provisioner
 from ..driver.retention import Ages, Retention
 from ..model.clock import now_ms
 from ..model.errors import FairqError
 from ..model.files import write_secret
+from ..model.places import is_url
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
+from ..providers.provider import Site
 from ..storage.opening import open_storage
 from .admission import load_hook
 from .app import build_app
@@ -35,6 +41,7 @@ log = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 5
 CHORE_SECONDS = 1
+AUTOSCALE_SECONDS = 0.25
 
 
 @dataclass
@@ -50,7 +57,16 @@ class ServerConfig:
     callback_hosts: list[str] = field(default_factory=list)
     secret_key_file: Path | None = None
     storage: str | None = None
+    advertise_url: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     ages: Ages = field(default_factory=Ages)
+
+    @property
+    def private_paths(self) -> tuple[str, ...]:
+        """What a job on this machine must not see."""
+        paths = (self.directory, self.secret_key_file, self.storage, self.tls_key)
+        return tuple(os.path.abspath(path) for path in paths if path and not is_url(str(path)))
 
 
 @dataclass
@@ -72,6 +88,7 @@ class Server:
 async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
     directory = config.directory.resolve()
     hook = load_hook(config.admission_hook) if config.admission_hook else None
+    tls = _tls(config)
     async with AsyncExitStack() as stack:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         url = config.db or f"sqlite://{directory / 'fairq.db'}"
@@ -86,16 +103,20 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         known = Directory(database, lambda: driver.directory_version)
         logs, files = open_storage(directory, config.storage)
         callbacks = Callbacks(driver, config.callback_hosts)
-        services = Services(
-            database, driver, logs, files, known, callbacks, hook, config.metrics_need_token
-        )
+        address, public = _addresses(listener, config)
+        site = Site(await _cluster_id(database), public, directory, config.private_paths)
+        provisioner = Provisioner(driver, site)
+        services = Services(database, driver, logs, files, known, callbacks, provisioner)
+        services.admission_hook, services.metrics_need_token = hook, config.metrics_need_token
         loop = partial(Loop, observe=driver.metrics.observe_pass)
         chores = (
             loop("retention", Retention(driver, logs, files, config.ages).step, CHORE_SECONDS),
+            loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
+            loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
             loop("callbacks", callbacks.step, CHORE_SECONDS),
             loop("staged updates", partial(clear_staged_updates, services), 3600),
         )
-        driving = asyncio.create_task(driver.run(*chores, callbacks.pool))
+        driving = asyncio.create_task(driver.run(*chores, callbacks.pool, provisioner.pool))
         stack.push_async_callback(_cancel, driving)
 
         runner = web.AppRunner(
@@ -104,15 +125,41 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         runner.app.on_shutdown.append(lambda _: _let_go(services))
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        host, port = listener.getsockname()[:2]
-        await web.SockSite(runner, listener, backlog=4096).start()
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
 
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("fairq serves %s from %s", address, database.name)
         if not config.admin_token:
             log.info("the admin's token is in %s", token_file)
-        yield Server(address, token, services, driving)
+        yield Server(public if tls else address, token, services, driving)
+
+
+def _addresses(listener: socket.socket, config: ServerConfig) -> tuple[str, str]:
+    """For this machine, and for others."""
+    host, port = listener.getsockname()[:2]
+    near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    own, public = (
+        f"http{'s' * bool(config.tls_cert)}://{f'[{name}]' if ':' in name else name}:{port}"
+        for name in (near, host if near == host else socket.gethostname())
+    )
+    return own, config.advertise_url or public
+
+
+def _tls(config: ServerConfig) -> ssl.SSLContext | None:
+    if not (config.tls_cert or config.tls_key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(config.tls_cert or "", config.tls_key)
+    except OSError as error:
+        raise FairqError(f"cannot use --tls-cert and --tls-key: {error.strerror}") from None
+    return context
+
+
+async def _cluster_id(database: Database) -> str:
+    """It marks this cluster's instances among others' on the same engine."""
+    async with database.transaction() as transaction:
+        await transaction.write("name_cluster", body=f'"{os.urandom(6).hex()}"'.encode())
+        return (await read_settings(transaction, "cluster", str))["id"]
 
 
 def _secret_key(file: Path) -> bytes:

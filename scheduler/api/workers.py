@@ -26,7 +26,9 @@ async def connect(call: Call) -> web.WebSocketResponse:
     )
     await socket.prepare(request)
     if request.transport:
-        link = Link(socket, request.transport, call.caller.name, call.caller.token_id)
+        caller = call.caller
+        only_for = caller.token_id if caller.kind == "instance" else None
+        link = Link(socket, request.transport, caller.name, caller.token_id, only_for)
         await call.services.driver.links.listen(link)
     return socket
 
@@ -36,6 +38,7 @@ class _LogPiece(Query):
     attempt: int
     offset: Annotated[int, Meta(ge=0)]
     final: bool
+    incarnation: str
 
 
 @routes.add("PUT", "/worker/logs", "worker", LOG_CHUNK_BYTES)
@@ -45,11 +48,13 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
         raise Problem(503, "unavailable", "the driver is loading")
     batch = driver.cluster.batches.get(piece.job // STRIDE)
     attempt = batch.running.get(piece.job) if batch else None
-    if not attempt or (attempt.job.attempts, attempt.instance.pool) != (
-        piece.attempt,
-        call.caller.name,
+    sender = (piece.attempt, call.caller.name, piece.incarnation)
+    if not attempt or sender != (
+        attempt.job.attempts,
+        attempt.instance.pool,
+        attempt.instance.incarnation,
     ):
-        raise Problem(409, "not_running", "that attempt is not running in this token's pool")
+        raise Problem(409, "not_running", "that attempt is not running on this worker")
     size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, body, piece.final)
     driver.changed_jobs.send(piece.job)
     return LogReceipt(size, followed=driver.changed_jobs.is_watched(piece.job))

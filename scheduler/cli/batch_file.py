@@ -1,4 +1,4 @@
-"""Reads a batch from JSON or YAML."""
+"""Reads a batch, or a pool's settings, from JSON or YAML."""
 
 import json
 import sys
@@ -58,6 +58,19 @@ class _Loader(yaml.SafeLoader):
         return node.value
 
 
+class _SettingsLoader(_Loader):
+    """`2:00:00` is then refused as a duration, where YAML would make it a number."""
+
+    _TEXT = frozenset(
+        (
+            *("name", "users", "projects", "partition", "account", "namespace", "image"),
+            *("worker_args", "sbatch_args", "value", "time_limit", "idle_timeout", "boot_timeout"),
+        )
+    )
+    _MAPS_OF_TEXT = frozenset(("labels", "annotations", "nodeSelector"))
+    _QUANTITIES = frozenset(("cpu", "memory"))
+
+
 def _as_text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise yaml.MarkedYAMLError(problem="expected text; quote it", problem_mark=node.start_mark)
@@ -91,19 +104,28 @@ def _refuse_repeats(node: yaml.MappingNode) -> None:
         seen.add(key.value)
 
 
-def read_batch(path: Path) -> dict[str, Any]:
+def _read(path: Path, loader: type[yaml.SafeLoader]) -> Any:
     content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     try:
         if path.suffix.lower() == ".json":
-            batch = json.loads(content, parse_constant=str)
-        else:
-            batch = yaml.load(content, _Loader)
+            return json.loads(content, parse_constant=str)
+        return yaml.load(content, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise FairqError(f"{path}{line}: {cause}") from None
     except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         raise FairqError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    if isinstance(settings := _read(path, _SettingsLoader), dict):
+        return settings
+    raise FairqError(f"{path}: expected a mapping of settings")
+
+
+def read_batch(path: Path) -> dict[str, Any]:
+    batch = _read(path, _Loader)
     if not isinstance(batch, dict) or not isinstance(batch.get("jobs"), list):
         raise FairqError(f"{path}: expected a mapping with a list under `jobs`")
     if path.suffix.lower() != ".json":

@@ -6,7 +6,6 @@ Like any worker it outlives a server that is killed, so that no job runs twice, 
 
 import asyncio
 import contextlib
-import fcntl
 import logging
 import os
 import signal
@@ -14,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ..concurrency.held_lock import holder, start_holding
 from ..concurrency.loops import Loop
 from ..worker.config import WorkerConfig
 
@@ -46,8 +46,8 @@ class LocalWorker:
         ]
 
     async def __aenter__(self) -> None:
-        if holder := self._holder():
-            if holder[1] == self._url:
+        if living := holder(self._lock):
+            if living[1] == self._url:
                 log.info("the worker of the last `fairq up` still runs, and goes on as it was")
             else:  # It dials an address that nothing serves any more.
                 await self._stop()
@@ -58,39 +58,22 @@ class LocalWorker:
         self._watcher.cancel()
         await self._stop()
 
-    def _holder(self) -> tuple[int, str] | None:
-        """The process id and the URL of the living worker."""
-        with self._lock.open("a+") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                pid, url = self._lock.read_text().split()
-                return int(pid), url
-        return None
-
     async def _revive(self) -> bool:
-        if self._holder():
+        if holder(self._lock):
             return False
         if self._child:
             log.warning("the worker exited with code %d; starting another", self._child.wait())
         env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
         command = [sys.executable, "-Pm", "fairq", "worker", f"--child-of={os.getpid()}"]
-        with self._lock.open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            self._child = subprocess.Popen(
-                command + self._flags,
-                env=env | {"FAIRQ_TOKEN": self._token},
-                stdin=subprocess.DEVNULL,
-                pass_fds=[file.fileno()],
-            )
-            print(self._child.pid, self._url, file=file)
+        env["FAIRQ_TOKEN"] = self._token
+        self._child = start_holding(self._lock, command + self._flags, self._url, env=env)
         return False
 
     async def _stop(self) -> None:
-        if holder := self._holder():
+        if living := holder(self._lock):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(holder[0], signal.SIGTERM)
-        while self._holder():
+                os.kill(living[0], signal.SIGINT)
+        while holder(self._lock):
             await asyncio.sleep(0.02)
         if self._child:
             self._child.wait()

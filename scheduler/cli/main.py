@@ -5,7 +5,17 @@ import sys
 import typer
 
 from ..model.errors import FairqError, Problem
-from . import changing, files, operating, reporting, serving, simulating, submitting, watching
+from . import (
+    changing,
+    files,
+    machines,
+    operating,
+    reporting,
+    serving,
+    simulating,
+    submitting,
+    watching,
+)
 from .output import print_json, say
 
 app = typer.Typer(
@@ -15,7 +25,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (serving, submitting, watching, changing, files, reporting, operating, simulating):
+for _module in (
+    serving,
+    submitting,
+    watching,
+    changing,
+    files,
+    reporting,
+    operating,
+    machines,
+    simulating,
+):
     app.add_typer(_module.commands)
 
 

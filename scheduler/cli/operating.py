@@ -12,7 +12,6 @@ from typer import Argument, Option
 from ..client.login import Login, check_token, check_url, save_login
 from ..model.decoding import parse_field
 from ..model.errors import FairqError
-from ..model.quantities import format_size
 from . import completion
 from .arguments import Async, PoolName, connect, given, parse_pairs
 from .output import AsJson, local_time, print_json, print_table, report, report_change
@@ -28,8 +27,6 @@ admin = typer.Typer(help="Looking after the server.", no_args_is_help=True)
 _GROUPS = {
     "user": users,
     "project": projects,
-    "pool": pools,
-    "instance": instances,
     "volume": volumes,
     "secret": secrets,
     "admin": admin,
@@ -135,6 +132,11 @@ def set_pool(
         str | None, Option(help="When a reservation has stalled.")
     ] = None,
     max_reserved: Annotated[float | None, Option(help="The part of the instances to hold.")] = None,
+    min_instances: Annotated[int | None, Option(help="The fewest that its provider keeps.")] = None,
+    max_instances: Annotated[int | None, Option(help="The most that it creates.")] = None,
+    idle_timeout: Annotated[str | None, Option(help="When an idle instance goes.")] = None,
+    user: Users = None,
+    project: Projects = None,
     clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
@@ -146,27 +148,15 @@ def set_pool(
         starvation_age=starvation_age,
         reservation_timeout=reservation_timeout,
         max_reserved=max_reserved,
+        min_instances=min_instances,
+        max_instances=max_instances,
+        idle_timeout=idle_timeout,
+        users=user,
+        projects=project,
     )
     rates = {k: parse_field("--rate", float, v) for k, v in parse_pairs("--rate", rate).items()}
     patch |= given(rates=rates)
     _put("pool", name, patch, clear, as_json)
-
-
-@pools.command("gpus")
-def list_gpus(pool: PoolName = None, as_json: AsJson = False) -> None:
-    """List the kinds of GPU, with how many there are and how many are free."""
-    kinds: dict[tuple[str, str], dict[str, Any]] = {}
-    for i in connect().get("/instances", pool=pool)["instances"]:
-        if i["gpus"] and i["state"] in ("Active", "Draining"):
-            key = (i["pool"], i["labels"].get("gpu", "unknown"))
-            row = kinds.setdefault(key, {"pool": key[0], "kind": key[1], "total": 0, "free": 0})
-            row["total"] += i["gpus"]
-            row["free"] += i["free_gpus"] * (i["connected"] and i["state"] == "Active")
-    rows = [kinds[key] for key in sorted(kinds)]
-    if as_json:
-        print_json({"gpus": rows})
-    else:
-        print_table(("POOL", "KIND", "TOTAL", "FREE"), [list(row.values()) for row in rows])
 
 
 @volumes.command("set")
@@ -197,7 +187,7 @@ def set_secret(name: Name, as_json: AsJson = False) -> None:
     _put("secret", name, {"value": value}, None, as_json)
 
 
-def _path(kind: str, *parts: str) -> str:
+def path_of(kind: str, *parts: str) -> str:
     return "/".join((f"/{kind}s", *(quote(part, safe="") for part in parts)))
 
 
@@ -206,7 +196,7 @@ def _put(
 ) -> None:
     cleared = {setting.replace("-", "_"): None for setting in clear or ()}
     report(
-        connect().change("PUT", _path(kind, name), cleared | patch), as_json, f"set {kind} {name}"
+        connect().change("PUT", path_of(kind, name), cleared | patch), as_json, f"set {kind} {name}"
     )
 
 
@@ -217,7 +207,7 @@ def _named(kind: str) -> Any:
 def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]) -> None:
     @group.command("list", help=f"List the {kind}s.")
     def list_all(as_json: AsJson = False) -> None:
-        answer = connect().get(_path(kind))
+        answer = connect().get(path_of(kind))
         if as_json:
             print_json(answer)
         else:
@@ -226,13 +216,13 @@ def _add_common_commands(group: typer.Typer, kind: str, columns: tuple[str, ...]
 
     @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
     def delete(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
-        report(connect().change("DELETE", _path(kind, name)), as_json, f"deleted {kind} {name}")
+        report(connect().change("DELETE", path_of(kind, name)), as_json, f"deleted {kind} {name}")
 
 
 def _add_token_commands(group: typer.Typer, kind: str) -> None:
     @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
     def token(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
-        answer = connect().change("POST", _path(kind, name, "tokens"))
+        answer = connect().change("POST", path_of(kind, name, "tokens"))
         if as_json:
             print_json(answer)
         else:
@@ -240,7 +230,7 @@ def _add_token_commands(group: typer.Typer, kind: str) -> None:
 
     @group.command(help=f"List the ids of a {kind}'s tokens.")
     def tokens(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
-        answer = connect().get(_path(kind, name, "tokens"))
+        answer = connect().get(path_of(kind, name, "tokens"))
         if as_json:
             print_json(answer)
         else:
@@ -249,35 +239,29 @@ def _add_token_commands(group: typer.Typer, kind: str) -> None:
 
     @group.command(help="Revoke a token, by its id.")
     def revoke(name: Annotated[str, _named(kind)], token_id: Name, as_json: AsJson = False) -> None:
-        answer = connect().change("DELETE", _path(kind, name, "tokens", token_id))
+        answer = connect().change("DELETE", path_of(kind, name, "tokens", token_id))
         report(answer, as_json, f"revoked token {token_id}")
 
 
 _add_common_commands(users, "user", ("name", "weight", "max_cores", "admin", "unix_user"))
 _add_common_commands(projects, "project", ("name", "weight", "max_cores", "budget", "members"))
-_add_common_commands(pools, "pool", ("name", "half_life", "memory_per_core", "shared_filesystem"))
+_add_common_commands(
+    pools,
+    "pool",
+    (
+        "name",
+        "provider",
+        "min_instances",
+        "max_instances",
+        "private",
+        "drained",
+        "shared_filesystem",
+    ),
+)
 _add_common_commands(volumes, "volume", ("name", "path", "mount", "read_only", "users", "projects"))
 _add_common_commands(secrets, "secret", ("name", "changed_at"))
 _add_token_commands(users, "user")
 _add_token_commands(pools, "pool")
-
-
-@instances.command("list")
-def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
-    """List the instances, and the last ones that went."""
-    answer = connect().get("/instances", pool=pool)
-    if as_json:
-        print_json(answer)
-        return
-    rows = [
-        (
-            *(i["name"], i["pool"]),
-            i["state"] if i["connected"] or i["state"] == "Gone" else f"{i['state']} (away)",
-            *(i["cores"], i["free_cores"], format_size(i["memory"]), i["gpus"], i["running_jobs"]),
-        )
-        for i in answer["instances"]
-    ]
-    print_table(("NAME", "POOL", "STATE", "CORES", "FREE", "MEMORY", "GPUS", "JOBS"), rows)
 
 
 @admin.command()

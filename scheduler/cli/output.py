@@ -21,6 +21,8 @@ def plain(value: object) -> str:
     """Text that a terminal will show, and never obey."""
     if value is None:
         return "-"
+    if isinstance(value, dict):
+        value = value.get("kind", value)
     if isinstance(value, list):
         value = ", ".join(value) or "-"
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))

@@ -1,6 +1,5 @@
 """From a server's flags to a running server, with or without a worker of its own."""
 
-import asyncio
 import logging
 import os
 import uuid
@@ -8,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from ..api.server import Server, ServerConfig, own_token, run_server
-from ..client.login import Login, check_token, save_login
-from ..concurrency.process import run_service
+from ..client.login import Login, check_token, check_url, save_login
+from ..concurrency.process import Stop, run_service
 from ..db.staging import NewRequest
 from ..driver.retention import Ages
 from ..model.decoding import parse_field
@@ -37,6 +36,9 @@ def _server_config(flags: Flags) -> ServerConfig:
         callback_hosts=list(flags["callback_host"] or ()),
         secret_key_file=flags["secret_key_file"] and Path(flags["secret_key_file"]),
         storage=flags["storage"],
+        advertise_url=flags["advertise_url"] and check_url(flags["advertise_url"]),
+        tls_cert=flags["tls_cert"],
+        tls_key=flags["tls_key"],
         ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
     )
 
@@ -51,9 +53,9 @@ def _age(flags: Flags, what: str) -> int | None:
 def server(flags: Flags) -> None:
     config = _server_config(flags)
 
-    async def serve(stop: asyncio.Event) -> None:
+    async def serve(stop: Stop) -> None:
         async with run_server(config) as running:
-            await running.until(stop)
+            await running.until(stop.gently)
 
     run_service(serve)
 
@@ -61,10 +63,9 @@ def server(flags: Flags) -> None:
 def up(flags: Flags) -> None:
     config = _server_config(flags)
     wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
-    private = (config.directory, config.secret_key_file, config.storage)
-    wanted.hidden += [os.path.abspath(path) for path in private if path]
+    wanted.hidden += config.private_paths
 
-    async def serve(stop: asyncio.Event) -> None:
+    async def serve(stop: Stop) -> None:
         async with run_server(config) as running:
             await _share_filesystem(running, wanted.runtime == "process")
             file, database = config.directory / "worker-token", running.services.database
@@ -73,7 +74,7 @@ def up(flags: Flags) -> None:
             save_login(Login(running.url, running.admin_token))
             async with LocalWorker(wanted, config.directory / "worker.lock"):
                 log.info("ready. In another terminal, try: fairq run -- echo hello")
-                await running.until(stop)
+                await running.until(stop.gently)
 
     run_service(serve)
 

@@ -56,6 +56,9 @@ def _server_flags(
     port: Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)] = 7420,
     db: Annotated[Text, _flag("db", "mysql://user:password@host:port/name; else SQLite.")] = None,
     storage: Annotated[Text, _flag("storage", "A path or URL for logs and files.")] = None,
+    advertise_url: Annotated[Text, _flag("advertise-url", "How other machines reach it.")] = None,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "Serve HTTPS with this PEM chain.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "The certificate's key.")] = None,
     instance_timeout: Annotated[
         str, _flag("instance-timeout", "When a silent worker is given up.")
     ] = "60s",
@@ -78,6 +81,8 @@ def _joining_flags(
     url: Annotated[list[str], _flag("url", "The server; may repeat.")],
     token: Annotated[str, _flag("token", "From `fairq pool token`. Prefer the variable.")],
     dir: Annotated[Path | None, _flag("dir", "For scratch files and images.")] = None,
+    lifetime: Annotated[Text, _flag("lifetime", "Until the machine is taken away.")] = None,
+    give_up_after: Annotated[Text, _flag("give-up-after", "Exit, if idle and cut off.")] = None,
     child_of: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None: ...
 

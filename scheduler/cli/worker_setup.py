@@ -26,6 +26,10 @@ Flags = dict[str, Any]
 def worker(flags: Flags) -> None:
     config = worker_config(flags, [check_url(url) for url in flags["url"]])
     config.token = check_token(flags["token"])
+    config.lifetime, config.give_up_after = (
+        flags[name] and parse_field(f"--{name}".replace("_", "-"), parse_duration, flags[name])
+        for name in ("lifetime", "give_up_after")
+    )
     config.parent = flags["child_of"]
     run_service(partial(run_worker, config))
 

@@ -12,8 +12,20 @@ import uvloop
 OPEN_FILES = 65_536
 
 
-def run_service(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    """Run `main` to its end. SIGINT and SIGTERM set the event that it is given."""
+class Stop(asyncio.Event):
+    """Set by SIGINT, or by a second SIGTERM. The first sets `gently`, as does any other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gently = asyncio.Event()
+
+    def set(self) -> None:
+        self.gently.set()
+        super().set()
+
+
+def run_service(main: Callable[[Stop], Awaitable[None]]) -> None:
+    """Run `main` to its end, which signals ask for."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
@@ -23,9 +35,15 @@ def run_service(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     gc.set_threshold(20_000, 20, 20)
 
     async def until_signalled() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop, loop, terminated = Stop(), asyncio.get_running_loop(), False
+
+        def terminate() -> None:
+            nonlocal terminated
+            (stop if terminated else stop.gently).set()
+            terminated = True
+
+        loop.add_signal_handler(signal.SIGINT, stop.set)
+        loop.add_signal_handler(signal.SIGTERM, terminate)
         await main(stop)
 
     uvloop.run(until_signalled())

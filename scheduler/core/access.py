@@ -1,4 +1,4 @@
-"""Which volumes and secrets a job may have. It is asked at submission, and at every start."""
+"""Which pools, volumes and secrets a job may have."""
 
 from ..model.errors import Problem, invalid
 from ..model.views import BatchRecord
@@ -6,7 +6,20 @@ from .cluster import Cluster
 from .entities import Traits
 
 
+def check_pool(cluster: Cluster, batch: BatchRecord, pool: str) -> None:
+    settings = cluster.pools[pool].settings
+    if not (
+        (settings.users is None and settings.projects is None)
+        or batch.user in (settings.users or ())
+        or batch.project in (settings.projects or ())
+        or cluster.users[batch.user].settings.admin
+    ):
+        whom = f"{batch.user}, or to the project {batch.project}"
+        raise Problem(403, "forbidden", f"pool: {pool} is not open to {whom}")
+
+
 def check(cluster: Cluster, batch: BatchRecord, traits: Traits) -> None:
+    """At submission, and again at every start."""
     owner = cluster.users[batch.user]
     for name in traits.secrets:
         if name not in owner.sealed_secrets:

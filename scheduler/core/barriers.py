@@ -85,8 +85,8 @@ def _attach(cluster: Cluster, barrier: Barrier, job: Job) -> None:
         lifecycle.notify_barriers(cluster, job.key, barrier.feeds, job.state != SUCCESS)
         return
     line = cluster.lines[job.line]
-    if attempt := line.batch.running.get(job.key):
-        job = attempt.job
+    if placed := line.batch.running.get(job.key) or line.batch.creating.get(job.key):
+        job = placed.job
     elif job.state == READY and job.key <= line.cursor and not line.doomed:
         job = line.window[bisect_left(line.window, job.key, key=attrgetter("key"))]
     job.feeds = b"%b,%b" % (job.feeds[:-1], barrier.feeds[1:]) if job.feeds else barrier.feeds

@@ -22,5 +22,6 @@ class Changes:
     started: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
 
+    asked_for: list[Instance] = field(default_factory=list)
     resent: list[Attempt] = field(default_factory=list)
     kills: defaultdict[str, list[AttemptId]] = field(default_factory=lambda: defaultdict(list))

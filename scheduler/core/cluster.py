@@ -15,7 +15,18 @@ from ..model.states import ERROR, FAILED, READY, UNFINISHED
 from ..model.views import BatchRecord
 from .changes import Changes
 from .demand import Queue
-from .entities import Attempt, Barrier, Batch, Holder, Instance, Line, LineRecord, Project, User
+from .entities import (
+    Attempt,
+    Barrier,
+    Batch,
+    Holder,
+    Instance,
+    Line,
+    LineRecord,
+    Project,
+    Undeleted,
+    User,
+)
 from .pool import Pool
 from .rota import Rota
 
@@ -44,6 +55,7 @@ class Cluster:
         self.doomed_lines: Rota[Line] = Rota()
         self.attempts_to_stop: Rota[Attempt] = Rota()
         self.instances_with_orphans: dict[str, Instance] = {}
+        self.undeleted: dict[str, Undeleted] = {}
         self.next_backoff_due: int | None = None
         self.next_pass_due: int | None = None
         # Those whose cap holds queues back, and what they held then.
@@ -52,9 +64,13 @@ class Cluster:
     def begin_turn(self, now: int) -> Changes:
         self.now = now
         for pool in self.pools.values():
-            pool.demand.now = now
+            pool.demand.now = pool.fleet.now = now
         self.changes = Changes()
         return self.changes
+
+    @property
+    def elastic_pools(self) -> list[Pool]:
+        return [p for p in self.pools.values() if p.supply.expected or p.supply.instances]
 
     def wake_by(self, due: int) -> None:
         """Ask for a placement pass by then, even if nothing else happens."""
@@ -117,7 +133,7 @@ class Cluster:
             pool.configure(settings)
         else:
             self.pools[name] = pool = Pool(name, settings)
-            pool.demand.now = self.now
+            pool.demand.now = pool.fleet.now = self.now
 
     def add_batch(self, record: BatchRecord, lines: Iterable[LineRecord]) -> Batch:
         """Take in a batch that is new, or loaded again."""

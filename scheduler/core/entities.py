@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ..model.keys import AttemptId
 from ..model.messages import Offer
+from ..model.provisioning import Elastic, Origin
 from ..model.settings import NO_CAP, ProjectSettings, UserSettings
 from ..model.states import PROCESSES, READY, STATE_NAMES, InstanceState
 from ..model.views import BatchRecord
@@ -50,6 +51,8 @@ class Amounts(NamedTuple):
 
 
 NOTHING = Amounts(0, 0, 0)
+# How long a provider may take to list what it has created.
+LISTING_LAG_MS = 30_000
 
 
 class Job(Struct, gc=False):
@@ -144,6 +147,7 @@ class Batch:
     user: User
     lines: list[Line] = field(default_factory=list)
     running: dict[int, Attempt] = field(default_factory=dict)
+    creating: dict[int, Booking] = field(default_factory=dict)
     unfinished: int = 0
     failures: int = 0
     open_barriers: int = 0
@@ -184,14 +188,23 @@ class Line:
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    """`orphans` are attempts that it still runs but that no longer count."""
+    """`orphans` are attempts that it still runs but that no longer count. `reason` is why it drains
+    or has gone, and `leaving` that its worker will exit. `needed_at` is when it last had or was
+    about to have a job; from `listed_by` on, its provider's list must have it."""
 
     name: str
     pool: str
     incarnation: str
     offer: Offer
     state: InstanceState = "Active"
+    origin: Origin | None = None
+    ends_at: int | None = None
+    reason: str | None = None
     connected: bool = False
+    leaving: bool = False
+    needed_at: int = 0
+    listed_by: int = 0
+    booking: Booking | None = None
     free_cpu: int = field(init=False)
     free_memory: int = field(init=False)
     free_gpus: int = field(init=False)
@@ -200,9 +213,21 @@ class Instance:
     reservation: Reservation | None = None
 
     def __post_init__(self) -> None:
-        self.free_cpu = self.offer.cpu
-        self.free_memory = self.offer.memory
-        self.free_gpus = self.offer.gpus
+        self.take_offer(self.offer)
+
+    def take_offer(self, offer: Offer) -> None:
+        self.offer = offer
+        self.free_cpu, self.free_memory, self.free_gpus = offer.cpu, offer.memory, offer.gpus
+
+    def time_left(self, now: int) -> int | None:
+        return self.ends_at and self.ends_at - now
+
+    def outlasts(self, timeout: int | None, now: int) -> bool:
+        return not (timeout and self.ends_at) or now + timeout <= self.ends_at
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.origin and self.origin.job)
 
     @property
     def free(self) -> Amounts:
@@ -210,7 +235,22 @@ class Instance:
 
     @property
     def healthy(self) -> bool:
-        return self.connected and self.state == "Active" and not self.orphans
+        return self.connected and self.state == "Active" and not (self.orphans or self.is_private)
+
+
+class Booking(NamedTuple):
+    """A job that is Creating, and the instance that is made for it."""
+
+    job: Job
+    line: Line
+    instance: Instance
+
+
+class Undeleted(NamedTuple):
+    """Of an instance that is Gone, but that its provider may still have."""
+
+    scope: Elastic
+    job: int | None = None
 
 
 class Attempt(Struct, eq=False):

@@ -3,12 +3,13 @@
 from itertools import chain, islice
 
 from ..model.quantities import cores, format_cores, format_size
-from ..model.states import BACKOFF, IMAGES, PENDING, READY
+from ..model.states import BACKOFF, CREATING, IMAGES, PENDING, READY
 from ..model.views import Waiting
 from .cluster import Cluster
 from .demand import Need
 from .entities import Amounts, Instance, Line, User
 from .fleet import could_hold
+from .sizing import fits_new_instance
 
 RIVALS = 8
 
@@ -17,7 +18,7 @@ def why_waiting(
     cluster: Cluster, key: int, line_key: int, state: int, memory: int
 ) -> Waiting | None:
     line = cluster.lines.get(line_key)
-    if line is None or line.doomed or state not in (PENDING, READY, BACKOFF):
+    if line is None or line.doomed or state not in (PENDING, READY, BACKOFF, CREATING):
         return None
     if state == PENDING:
         return Waiting("dependencies", "a job that it depends on has not ended")
@@ -26,6 +27,8 @@ def why_waiting(
         return Waiting("frozen", f"{cluster.freeze.set_by} froze the scheduler{reason}")
     if state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
+    if booking := line.batch.creating.get(key):
+        return Waiting("booting", f"its instance, {booking.instance.name}, has not connected yet")
     if line.queue is None:  # It has been placed since it was read.
         return None
     need = line.queue.need
@@ -34,7 +37,11 @@ def why_waiting(
         whose = f"{'user' if isinstance(capped, User) else 'project'} {capped.name}"
         cap = f"holds {format_cores(capped.cpu)}, and max_cores is {cores(capped.max_cpu)}"
         return Waiting("limit", f"{needs}; {whose} {cap}")
-    able = list(line.account.pool.fleet.roomiest(need, memory))
+    if supply := _why_no_supply(cluster, line, needs):
+        return supply
+    head = line.window[0] if line.window else None
+    timeout = head.timeout if head and head.key == key else line.min_timeout
+    able = list(line.account.pool.fleet.roomiest(need, memory, timeout))
     if not able:
         return Waiting("no_instances", _why_no_instance(line, need, memory, needs))
     return _why_no_room(line, key, Amounts(need.cpu, memory, need.gpus), able, needs)
@@ -46,10 +53,38 @@ def is_first(cluster: Cluster, key: int, line_key: int) -> bool:
     return bool(line and line.window and line.window[0].key == key)
 
 
+def _why_no_supply(cluster: Cluster, line: Line, needs: str) -> Waiting | None:
+    pool = line.account.pool
+    supply, settings = pool.supply, pool.settings
+    if settings.drained:
+        return Waiting("no_instances", f"pool {pool.name} is drained")
+    if supply.expected is None:
+        return None
+    if not fits_new_instance(pool, line):
+        assert line.queue
+        if any(
+            could_hold(i, line.queue.need, line.min_memory) for i in pool.fleet.instances.values()
+        ):
+            return None
+        trusts = supply.expected.trust >= line.queue.need.trust
+        lack = "lack that" if trusts else "need --runtime=sandbox or --trust-users in worker_args"
+        return Waiting("no_instances", f"{needs}; the instances of pool {pool.name} {lack}")
+    if supply.failures:
+        wait = max(0, supply.retry_at - cluster.now) // 1000
+        trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
+        return Waiting("backoff", f"{trouble}. {supply.last_error}")
+    if settings.private and len(supply.instances) >= settings.max_instances:
+        return Waiting("capacity", f"pool {pool.name} is at its {settings.max_instances} instances")
+    if settings.private or supply.booting or len(supply.instances) < settings.max_instances:
+        return Waiting("booting", f"{needs}; pool {pool.name} is starting instances")
+    return None
+
+
 def _why_no_instance(line: Line, need: Need, memory: int, needs: str) -> str:
     pool = line.account.pool
     if any(could_hold(instance, need, memory) for instance in pool.fleet.instances.values()):
-        return f"{needs}; the instances of pool {pool.name} that have that are away or leaving"
+        able = f"the instances of pool {pool.name} that have that"
+        return f"{needs}; {able} are away, leaving, or near their end"
     if not pool.fleet.instances:
         return f"pool {pool.name} has no instances"
     if all(instance.offer.trust < need.trust for instance in pool.fleet.instances.values()):

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedKeyList
 
+from ..model.messages import Offer
 from .entities import Instance
 
 if TYPE_CHECKING:
     from .demand import Need
 
 
-def accepts(instance: Instance, need: Need) -> bool:
-    offer = instance.offer
+def accepts(offer: Offer, need: Need) -> bool:
     able = offer.trust >= need.trust and offer.runs >= need.runs
     return able and (not need.labels or offer.labels.items() >= set(need.labels))
 
@@ -23,11 +23,12 @@ def accepts(instance: Instance, need: Need) -> bool:
 def could_hold(instance: Instance, need: Need, memory: int) -> bool:
     offer = instance.offer
     fits = offer.cpu >= need.cpu and offer.memory >= memory and offer.gpus >= need.gpus
-    return fits and accepts(instance, need)
+    return fits and accepts(offer, need)
 
 
 class Fleet:
     def __init__(self) -> None:
+        self.now = 0
         self.instances: dict[str, Instance] = {}
         self.cpu = self.memory = self.gpus = 0
         # Whether any instance has gained room since the demand last looked.
@@ -87,13 +88,14 @@ class Fleet:
         """For the smallest and shortest job with this need."""
         return self.tightest(need, need.min_memory, need.min_timeout) is not None
 
-    def roomiest(self, need: Need, memory: int) -> Iterator[Instance]:
+    def roomiest(self, need: Need, memory: int, timeout: int | None) -> Iterator[Instance]:
         """The healthy instances that are large enough for the job, by free cores downwards."""
         if self._misfiled:
             self._refile()
         with_room = map(reversed, self._by_free_cpu[need.gpus > 0 :])
         full = (i for i in self.instances.values() if i.healthy and i not in self._filed)
-        return (i for i in chain(*with_room, full) if could_hold(i, need, memory))
+        large = (i for i in chain(*with_room, full) if could_hold(i, need, memory))
+        return (instance for instance in large if instance.outlasts(timeout, self.now))
 
     def tightest(self, need: Need, memory: int, timeout: int | None) -> Instance | None:
         """The healthy instance with the fewest free cores that has room for the job. Instances
@@ -107,6 +109,7 @@ class Fleet:
                 and last_memory <= memory <= instance.free_memory
                 and instance.free_gpus >= need.gpus
                 and len(instance.attempts) < instance.offer.slots
+                and not instance.ends_at
             ):
                 return instance
         if self._misfiled:
@@ -119,7 +122,8 @@ class Fleet:
                 if (
                     instance.free_memory >= memory
                     and instance.free_gpus >= need.gpus
-                    and accepts(instance, need)
+                    and accepts(instance.offer, need)
+                    and instance.outlasts(timeout, self.now)
                 ):
                     if instance.reservation is None:
                         self._last_found = (need, memory, instance)

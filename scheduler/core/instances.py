@@ -2,15 +2,30 @@
 
 from collections.abc import Iterable
 
+from ..model.clock import format_time
+from ..model.keys import split_key
 from ..model.messages import Hello, Result
+from ..model.quantities import cores
+from ..model.states import EndReason
+from ..model.views import InstanceView
 from . import lifecycle
 from .cluster import Cluster
-from .entities import Attempt, Instance, Job
+from .entities import LISTING_LAG_MS, Attempt, Booking, Instance, Job, Undeleted
 
 
 def add(cluster: Cluster, instance: Instance) -> None:
+    """One that has never connected is not yet of the fleet."""
+    pool = cluster.pools[instance.pool]
     cluster.instances[instance.name] = instance
-    cluster.pools[instance.pool].fleet.add(instance)
+    instance.needed_at, instance.listed_by = cluster.now, cluster.now + LISTING_LAG_MS
+    if instance.origin:
+        pool.supply.instances[instance.name] = instance
+    if instance.incarnation:
+        pool.fleet.add(instance)
+
+
+def resume_booking(cluster: Cluster, job: Job, instance: Instance) -> None:
+    cluster.pools[instance.pool].book(Booking(job, cluster.lines[job.line], instance))
 
 
 def resume_attempt(cluster: Cluster, job: Job, instance_name: str, started_at: int) -> None:
@@ -19,11 +34,23 @@ def resume_attempt(cluster: Cluster, job: Job, instance_name: str, started_at: i
     line.account.pool.occupy(Attempt(job, line, cluster.instances[instance_name], started_at))
 
 
+def token_refusal(cluster: Cluster, name: str, hello: Hello) -> str | None:
+    """An instance's token serves only the first process that connects with it."""
+    instance = cluster.instances.get(name)
+    if instance is None:
+        return f"the instance {name} is gone"
+    if hello.name != name or instance.incarnation not in ("", hello.incarnation):
+        return f"this token is for the one worker of the instance {name}"
+    return None
+
+
 def refusal(cluster: Cluster, pool: str, hello: Hello) -> str | None:
     """Why a worker may not join, if it may not."""
     if pool not in cluster.pools:
         return f"pool {pool} no longer exists"
     known = cluster.instances.get(hello.name)
+    if known and known.origin:
+        return f"the name {hello.name} belongs to an instance that fairq created"
     if known and known.pool != pool:
         return f"the name {hello.name} belongs to an instance of another pool"
     if known and known.connected and known.incarnation != hello.incarnation:
@@ -34,11 +61,14 @@ def refusal(cluster: Cluster, pool: str, hello: Hello) -> str | None:
 def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     """Reconcile what a worker holds with what it should hold, both ways."""
     instance = cluster.instances.get(hello.name)
+    ends_at = None if hello.time_left is None else cluster.now + hello.time_left
+    if instance and not instance.incarnation:
+        _boot(cluster, instance, hello, ends_at)
     if instance and instance.incarnation != hello.incarnation:
         retire(cluster, instance, "its worker was restarted")
         instance = None
     if instance is None:
-        instance = Instance(hello.name, pool, hello.incarnation, hello.offer)
+        instance = Instance(hello.name, pool, hello.incarnation, hello.offer, ends_at=ends_at)
         add(cluster, instance)
         cluster.changes.instances[instance.name] = instance
 
@@ -55,7 +85,19 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
         cluster.instances_with_orphans[instance.name] = instance
     set_connected(cluster, instance, True)
     if hello.leaving:
-        drain(cluster, instance)
+        leave(cluster, instance)
+
+
+def _boot(cluster: Cluster, instance: Instance, hello: Hello, ends_at: int | None) -> None:
+    pool = cluster.pools[instance.pool]
+    instance.take_offer(hello.offer)
+    instance.incarnation, instance.ends_at = hello.incarnation, ends_at
+    instance.needed_at = cluster.now
+    if instance.state == "Pending":
+        instance.state = "Active"
+    pool.fleet.add(instance)
+    pool.supply.note_boot(instance)
+    cluster.changes.instances[instance.name] = instance
 
 
 def set_connected(cluster: Cluster, instance: Instance, connected: bool) -> None:
@@ -63,15 +105,26 @@ def set_connected(cluster: Cluster, instance: Instance, connected: bool) -> None
     cluster.pools[instance.pool].fleet.changed(instance)
 
 
-def drain(cluster: Cluster, instance: Instance) -> None:
-    instance.state = "Draining"
+def drain(cluster: Cluster, instance: Instance, why: str) -> None:
+    instance.state, instance.reason = "Draining", why
     cluster.changes.instances[instance.name] = instance
     cluster.pools[instance.pool].fleet.changed(instance)
 
 
+def undrain(cluster: Cluster, instance: Instance) -> None:
+    instance.state, instance.reason = "Active" if instance.incarnation else "Pending", None
+    cluster.changes.instances[instance.name] = instance
+    cluster.pools[instance.pool].fleet.changed(instance)
+
+
+def leave(cluster: Cluster, instance: Instance) -> None:
+    instance.leaving = True
+    drain(cluster, instance, "its worker is leaving")
+
+
 def disconnect(cluster: Cluster, instance: Instance) -> None:
     set_connected(cluster, instance, False)
-    if instance.state == "Draining" and not instance.attempts:
+    if instance.leaving and not instance.attempts:
         retire(cluster, instance, "its worker left")
 
 
@@ -86,13 +139,42 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
             cluster.pools[instance.pool].fleet.changed(instance)
 
 
-def retire(cluster: Cluster, instance: Instance, why: str) -> None:
-    error = f"instance {instance.name} was lost: {why}"
+def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "lost") -> None:
+    pool, error = cluster.pools[instance.pool], f"instance {instance.name} was lost: {why}"
     for attempt in list(instance.attempts.values()):
-        result = Result(attempt.job.key, attempt.job.attempts, "lost", error=error)
+        result = Result(attempt.job.key, attempt.job.attempts, ending, error=error)
         lifecycle.end_attempt(cluster, attempt, result)
-    instance.state, instance.connected = "Gone", False
+    if instance.booking:
+        lifecycle.requeue_booked(cluster, instance.booking)
+    instance.state, instance.reason, instance.connected = "Gone", why, False
     del cluster.instances[instance.name]
     cluster.instances_with_orphans.pop(instance.name, None)
-    cluster.pools[instance.pool].fleet.remove(instance)
+    if instance.incarnation:
+        pool.fleet.remove(instance)
+    if origin := instance.origin:
+        del pool.supply.instances[instance.name]
+        cluster.undeleted[instance.name] = Undeleted(origin.scope, origin.job)
     cluster.changes.instances[instance.name] = instance
+
+
+def view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:
+    offer, origin, present = instance.offer, instance.origin, instance.state != "Gone"
+    return InstanceView(
+        name=instance.name,
+        pool=instance.pool,
+        state="Draining" if pool_is_drained and instance.state == "Active" else instance.state,
+        connected=instance.connected,
+        cores=cores(offer.cpu),
+        free_cores=cores(instance.free_cpu * present),
+        memory=offer.memory,
+        free_memory=instance.free_memory * present,
+        gpus=offer.gpus,
+        free_gpus=instance.free_gpus * present,
+        labels=offer.labels,
+        running_jobs=len(instance.attempts),
+        runs=["processes", "sandboxes", "images"][: offer.runs + 1],
+        provider=str(origin.scope.__struct_config__.tag) if origin else "static",
+        job="{}.{}".format(*split_key(origin.job)) if origin and origin.job else None,
+        reason=instance.reason,
+        ends_at=format_time(instance.ends_at),
+    )

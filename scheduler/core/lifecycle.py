@@ -1,7 +1,7 @@
 """The state machine of a job.
 
-Pending -> Ready -> Running -> Success | Failed | Error
-             ^         |       any unfinished state -> Cancelled
+Pending -> Ready -> (Creating ->) Running -> Success | Failed | Error
+             ^                       |       any unfinished state -> Cancelled
              +-- lost, interrupted, preempted, or retried after a back-off
 """
 
@@ -12,6 +12,7 @@ from ..model.messages import Result
 from ..model.states import (
     BACKOFF,
     CANCELLED,
+    CREATING,
     ERROR,
     FAILED,
     OUT_OF_ATTEMPTS,
@@ -24,7 +25,7 @@ from ..model.states import (
 )
 from . import windows
 from .cluster import Cluster
-from .entities import Attempt, Batch, Instance, Job, Line
+from .entities import Attempt, Batch, Booking, Instance, Job, Line
 
 FIRST_BACKOFF_MS = 1_000
 LONGEST_BACKOFF_MS = 300_000
@@ -34,17 +35,41 @@ _decode_feeds = msgspec.json.Decoder(list[int]).decode
 
 def start(cluster: Cluster, line: Line, instance: Instance) -> Attempt:
     """Place the first job of a line."""
-    account = line.account
-    account.pool.demand.head_leaves(line)
+    return _begin(cluster, _take_first(cluster, line, RUNNING), line, instance)
+
+
+def book(cluster: Cluster, line: Line, instance: Instance) -> None:
+    """Have the first job of a line wait for an instance of its own."""
+    line.account.pool.book(Booking(_take_first(cluster, line, CREATING), line, instance))
+
+
+def start_booked(cluster: Cluster, booking: Booking) -> None:
+    booking.line.account.pool.unbook(booking)
+    _move(cluster, booking.line, booking.job, RUNNING)
+    _begin(cluster, *booking)
+
+
+def requeue_booked(cluster: Cluster, booking: Booking) -> None:
+    booking.line.account.pool.unbook(booking)
+    make_ready(cluster, booking.line, booking.job)
+
+
+def _take_first(cluster: Cluster, line: Line, state: int) -> Job:
+    demand = line.account.pool.demand
+    demand.head_leaves(line)
     job = line.window.popleft()
-    job.attempts += 1
-    _move(cluster, line, job, RUNNING)
+    _move(cluster, line, job, state)
     if not line.counts[READY]:
-        account.pool.demand.withdraw(line)
+        demand.withdraw(line)
     elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
-        account.pool.demand.file(line)
+        demand.file(line)
+    return job
+
+
+def _begin(cluster: Cluster, job: Job, line: Line, instance: Instance) -> Attempt:
+    job.attempts += 1
     attempt = Attempt(job, line, instance, cluster.now)
-    account.pool.occupy(attempt)
+    line.account.pool.occupy(attempt)
     cluster.changes.started.append(attempt)
     return attempt
 
@@ -121,6 +146,8 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
         cluster.changes.jobs[job.key] = attempt.job
         cluster.attempts_to_stop.add(line.batch.user.name, attempt)
         return
+    if booking := line.batch.creating.get(job.key):
+        line.account.pool.unbook(booking)
     was_demand = job.state == READY and not line.doomed
     _finish(cluster, line, job, CANCELLED, cause)
     if was_demand:

@@ -24,7 +24,7 @@ def place(cluster: Cluster) -> Iterator[Reads]:
     if cluster.freeze.frozen:
         return
     cluster.lift_caps()
-    busy = [pool for pool in cluster.pools.values() if pool.accounts]
+    busy = [pool for pool in cluster.pools.values() if pool.accounts and pool.takes_placements]
     for pool in busy:
         yield from _Pass(cluster, pool, PLACEMENTS_PER_TURN // len(busy) + 1).run()
         if not cluster.more_to_place:

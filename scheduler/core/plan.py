@@ -24,6 +24,7 @@ from ..model.specs import BatchSpec, JobSpec
 from ..model.states import IMAGES, PENDING, PROCESSES, READY, SANDBOXES, STATE_NAMES
 from .entities import Amounts, LineRecord, Traits
 from .graph import Graph
+from .supply import longest_timeout
 
 ENTRIES_PER_STEP = 250
 
@@ -38,7 +39,7 @@ _asked_by = attrgetter(
 
 
 class PoolFacts(NamedTuple):
-    """`sizes` are those of the instances that the pool has had."""
+    """`sizes` are those of the instances that the pool has had, or can create."""
 
     settings: PoolSettings
     sizes: list[Amounts]
@@ -137,6 +138,9 @@ class Plan:
             memory = min(memory, MAX_SIZE)
         if job.timeout is not None:
             timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
+            if timeout > (longest := longest_timeout(pool.settings) or timeout):
+                cause = f"an allocation of pool {job.pool} has room for {longest // 1000} s"
+                raise invalid(f"{path}.timeout", cause, "job_too_large")
         asked = Amounts(cpu, memory, job.gpus)
         for size in pool.sizes:
             if size.covers(asked):
@@ -221,7 +225,7 @@ def _refuse_size(path: str, pool: str, sizes: list[Amounts], asked: Amounts) -> 
             most = describe(max(getattr(size, field) for size in sizes))
             cause = (
                 f"asks for {describe(amount)}, but the most that an instance of pool {pool}"
-                f"{narrowed} has had is {most}"
+                f"{narrowed} has had, or can have, is {most}"
             )
             raise invalid(f"{path}.{field}", cause, "job_too_large")
         if len(large_enough) < len(sizes):

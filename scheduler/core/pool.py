@@ -8,9 +8,10 @@ from ..model.quantities import parse_duration
 from ..model.settings import PoolSettings
 from ..model.states import STATE_NAMES
 from .demand import Demand
-from .entities import Attempt, Project, User
+from .entities import Attempt, Booking, Project, User
 from .fleet import Fleet
 from .standing import Account, Standing
+from .supply import Supply
 
 if TYPE_CHECKING:
     from .reservations import Reservation
@@ -20,6 +21,7 @@ class Pool:
     def __init__(self, name: str, settings: PoolSettings) -> None:
         self.name = name
         self.fleet = Fleet()
+        self.supply = Supply()
         self.demand = Demand()
         self.accounts: dict[tuple[str, str], Account] = {}
         self.teams: dict[str, Standing] = {}
@@ -40,6 +42,7 @@ class Pool:
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
+        self.supply.configure(settings)
         self.half_life = parse_duration(settings.half_life, allow_zero=True)
         self.starvation_age = parse_duration(settings.starvation_age)
         self.reservation_timeout = parse_duration(settings.reservation_timeout)
@@ -48,6 +51,10 @@ class Pool:
             100, min(self.half_life // 1000 or 2**62, self.starvation_age // 100)
         )
         self.next_review = 0
+
+    @property
+    def takes_placements(self) -> bool:
+        return not (self.settings.private or self.settings.drained)
 
     def account_of(self, user: User, project: Project) -> Account:
         key = (project.name, user.name)
@@ -89,8 +96,23 @@ class Pool:
         self._charge(attempt, -1)
         if line.traits.preemptible:
             del self.preemptible[job.key]
+        instance.needed_at = self.demand.now
         self.fleet.changed(instance)
         self.relieved[line.account] = None
+
+    def book(self, booking: Booking) -> None:
+        """Its cores count against caps from now on."""
+        booking.instance.booking = booking.line.batch.creating[booking.job.key] = booking
+        account = booking.line.account
+        account.last_served = self.placements = self.placements + 1
+        for holder in (account.owner, account.project):
+            holder.cpu += booking.line.traits.cpu
+
+    def unbook(self, booking: Booking) -> None:
+        booking.instance.booking = None
+        del booking.line.batch.creating[booking.job.key]
+        for holder in (booking.line.account.owner, booking.line.account.project):
+            holder.cpu -= booking.line.traits.cpu
 
     def _charge(self, attempt: Attempt, sign: int) -> None:
         line, instance = attempt.line, attempt.instance

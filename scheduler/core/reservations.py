@@ -83,7 +83,7 @@ def reserve(pool: Pool, line: Line, now: int) -> None:
     job, need, avoided = line.window[0], line.queue.need, line.account.avoid_until
     wanted = Amounts(need.cpu, job.memory, need.gpus)
     candidates: list[Instance] = []
-    for instance in pool.fleet.roomiest(need, job.memory):
+    for instance in pool.fleet.roomiest(need, job.memory, job.timeout):
         if instance.reservation is None and avoided.get(instance.name, 0) <= now:
             candidates.append(instance)
             if len(candidates) == CANDIDATES:

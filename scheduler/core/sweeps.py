@@ -1,11 +1,12 @@
 """Finishing off cancelled work, a fair slice for each user at a time."""
 
-from ..model.states import BACKOFF, PENDING, READY
+from ..model.states import BACKOFF, CREATING, PENDING, READY
 from . import lifecycle
 from .cluster import Cluster
 from .entities import Job, Line
 
 SMALLEST_SLICE = 10
+_WAITING = (CREATING, READY, BACKOFF, PENDING)
 
 
 def take_doomed(cluster: Cluster, budget: int) -> list[tuple[Line, int, int]]:
@@ -15,7 +16,7 @@ def take_doomed(cluster: Cluster, budget: int) -> list[tuple[Line, int, int]]:
     while budget > 0 and cluster.doomed_lines:
         line = cluster.doomed_lines.take()
         budget -= 1
-        for state in (READY, BACKOFF, PENDING):
+        for state in _WAITING:
             if count := min(share, line.counts[state]):
                 slices.append((line, state, count))
                 budget -= count
@@ -26,7 +27,7 @@ def take_doomed(cluster: Cluster, budget: int) -> list[tuple[Line, int, int]]:
 def cancel_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
     for job in jobs:
         lifecycle.cancel_job(cluster, job, line.doomed)
-    if line.counts[READY] or line.counts[BACKOFF] or line.counts[PENDING]:
+    if any(line.counts[state] for state in _WAITING):
         cluster.doomed_lines.add(line.batch.user.name, line)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..model.states import READY, RUNNING, UNFINISHED
+from ..model.states import CREATING, READY, RUNNING, UNFINISHED
 from .cluster import Cluster
 from .entities import Attempt, Instance, Line
 from .pool import Pool
@@ -19,6 +19,8 @@ def problems(cluster: Cluster) -> Iterator[str]:
         counts = batch.counts
         if batch.unfinished != sum(counts[state] for state in UNFINISHED):
             yield f"batch {batch_id} miscounts its unfinished jobs"
+        if len(batch.creating) != counts[CREATING]:
+            yield f"batch {batch_id} has {len(batch.creating)} instances for its Creating jobs"
         if len(batch.running) != counts[RUNNING]:
             yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
 

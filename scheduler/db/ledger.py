@@ -159,15 +159,21 @@ class Ledger:
         await self.write_rows("add_callbacks", callbacks)
 
     async def _write_instances(self, now: int) -> None:
-        changed = self._changes.instances.values()
+        changed, encode = self._changes.instances.values(), msgspec.json.encode
         await self.write_rows(
             "put_instances",
             [
-                (i.name, i.pool, i.state, i.incarnation, msgspec.json.encode(i.offer), now)
+                (
+                    *(i.name, i.pool, i.incarnation, encode(i.offer), i.state),
+                    *(i.origin and encode(i.origin), i.ends_at, i.reason),
+                    *(i.origin and encode(i.origin.scope), now),
+                )
                 for i in changed
             ],
         )
         sizes = {
-            (i.pool, i.offer.cpu, i.offer.memory, i.offer.gpus) for i in changed if i.connected
+            (i.pool, i.offer.cpu, i.offer.memory, i.offer.gpus)
+            for i in changed
+            if i.connected and not i.origin
         }
         await self.write_rows("add_instance_sizes", list(sizes))

@@ -6,7 +6,7 @@ from ..core import barriers, history, instances
 from ..core.cluster import Cluster
 from ..core.entities import Barrier, Job
 from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ..model.states import DELETED, LIVE, RUNNING
+from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
 from .database import Reader
 
@@ -26,14 +26,19 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     cluster.volumes = await records.read_settings(reader, "volume", VolumeSettings)
     for owner, name, sealed in await reader.read("all_secrets"):
         cluster.users[owner].sealed_secrets[name] = sealed
-    for row in await reader.read("live_instances"):
-        instances.add(cluster, records.instance(row))
+    live = [records.instance(row) for row in await reader.read("live_instances")]
+    for instance in sorted(live, key=lambda i: (i.origin.asked_at if i.origin else 0, i.name)):
+        instances.add(cluster, instance)
     for name, spent in await reader.read("project_costs"):
         if name in cluster.projects:
             cluster.projects[name].spent = spent
     for stage in (LIVE, DELETED):
         async for ids in batch_ids_at_stage(reader, stage):
             await _load_batches(reader, cluster, ids, deleted=stage == DELETED)
+    private = {i.origin.job: i for i in live if i.origin and i.origin.job}
+    for row in await reader.read("jobs_by_key", ids=list(private)) if private else ():
+        if (job := Job(*row)).state == CREATING:
+            instances.resume_booking(cluster, job, private[job.key])
     history.restore(cluster, (history.Usage(*row) for row in await reader.read("recent_usage")))
     for row in await reader.read("open_barriers"):
         barriers.note_open(cluster, Barrier(*row))

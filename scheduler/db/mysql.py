@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import aiomysql
 import pymysql
@@ -23,6 +24,7 @@ STATEMENT_CHARACTERS = 2**20
 LOCK_IDLE_SECONDS = 30
 # An explicit sql_mode, since the escaping below relies on backslashes.
 SESSION = "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+CIPHER = "SHOW SESSION STATUS LIKE 'Ssl_cipher'"
 ISOLATION = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 _LITERALS: dict[type, Callable[[Any], str]] = {
@@ -58,6 +60,24 @@ def _sql(query: str, params: Params) -> str:
     return _template(query, params.get("where", "")).format_map(literals)
 
 
+def _tls(query: str) -> ssl.SSLContext | None:
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if (
+        options.keys() - {"ssl", "ssl_ca", "ssl_cert", "ssl_key"}
+        or options.get("ssl", "true") != "true"
+    ):
+        raise StoreError("--db: after ? may come only ssl=true, ssl_ca, ssl_cert and ssl_key")
+    if not options:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=options.get("ssl_ca"))
+        if "ssl_cert" in options:
+            context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
+    except OSError as error:
+        raise StoreError(f"--db: cannot use the files for TLS: {error.strerror}") from None
+    return context
+
+
 class MySQL(Database):
     _OPTIONS = "ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"
     spellings = {
@@ -74,7 +94,7 @@ class MySQL(Database):
             port = parts.port or 3306
         except ValueError:
             port = 0
-        if not (parts.hostname and port and parts.path[1:]) or parts.query or parts.fragment:
+        if not (parts.hostname and port and parts.path[1:]) or parts.fragment:
             raise StoreError(
                 "--db must look like mysql://user:password@host:port/name, "
                 "with special characters in the password percent-encoded"
@@ -89,6 +109,7 @@ class MySQL(Database):
             "charset": "utf8mb4",
             "autocommit": True,
             "client_flag": CLIENT.FOUND_ROWS,
+            "ssl": _tls(parts.query),
         }
         self._idle: list[Any] = []
         # Apart, so that no number of readers can keep the driver from a connection.
@@ -125,6 +146,10 @@ class MySQL(Database):
                 connection = await aiomysql.connect(**self._address)
         except TimeoutError:
             raise StoreError(f"database {self.name} did not answer in 10 seconds") from None
+        # aiomysql goes on in the clear with a server that offers no TLS.
+        if self._address["ssl"] and not (await _run(connection, CIPHER)).rows[0][1]:
+            connection.close()
+            raise StoreError(f"database {self.name} does not offer TLS")
         await _run(connection, SESSION)
         await _run(connection, ISOLATION)
         return connection

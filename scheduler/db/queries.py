@@ -23,6 +23,7 @@ _FRAGMENTS = {
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
     "cause, " + ", ".join(COUNT_COLUMNS),
+    "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
     "count_columns": ", ".join(COUNT_COLUMNS),
     "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
 }

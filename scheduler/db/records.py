@@ -11,6 +11,7 @@ from ..model.clock import format_time
 from ..model.details import Details
 from ..model.keys import STRIDE
 from ..model.messages import Offer
+from ..model.provisioning import Origin
 from ..model.views import AttemptView, BatchRecord, BatchView, ProblemView, RequestView
 from .database import Reader, Row
 from .search import Where
@@ -35,8 +36,11 @@ def line_record(row: Row) -> LineRecord:
 
 
 def instance(row: Row) -> Instance:
-    name, pool, incarnation, offer, state = row
-    return Instance(name, pool, incarnation, msgspec.json.decode(offer, type=Offer), state)
+    name, pool, incarnation, offer, state, origin, ends_at, reason = row[:8]
+    # Not checked: the offer of an instance that has not connected may have no memory.
+    offered = Offer(**msgspec.json.decode(offer))
+    made = origin and msgspec.json.decode(origin, type=Origin)
+    return Instance(name, pool, incarnation, offered, state, made, ends_at, reason)
 
 
 def attempt_view(row: Row) -> AttemptView:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from ..core import instances
 from ..model import limits, requests
 from ..model.clock import format_time
 from ..model.errors import Problem, invalid, not_found
@@ -66,10 +67,14 @@ async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str)
     cluster.remove(holder)
     if kind == "user":
         await turn.ledger.write("delete_secrets", user=name, name=None)
-    for volume_name, volume in cluster.volumes.items():  # A later namesake inherits no grant.
-        if name in (granted := volume.users if kind == "user" else volume.projects):
+    granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
+        *(("volume", *item) for item in cluster.volumes.items()),
+        *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
+    ]
+    for grant in granting:  # A later namesake inherits nothing.
+        if name in (granted := getattr(grant[2], f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
-            await _store(turn, "volume", volume_name, volume)
+            await _store(turn, *grant)
     for project in cluster.projects.values() if kind == "user" else ():
         if name in project.settings.members:
             project.settings.members = [
@@ -82,6 +87,9 @@ async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str)
 async def put_pool(turn: Turn, change: requests.PutPool) -> Answer:
     pool = turn.cluster.pools.get(change.name)
     settings = merge(pool.settings if pool else PoolSettings(), change.patch)
+    settings.check_as_a_whole()
+    _check_known("users", "user", settings.users or (), turn.cluster.users)
+    _check_known("projects", "project", settings.projects or (), turn.cluster.projects)
     turn.cluster.put_pool(change.name, settings)
     return await _store(turn, "pool", change.name, settings)
 
@@ -94,11 +102,26 @@ async def delete_pool(turn: Turn, name: str) -> Answer:
         raise Problem(409, "permanent", "the pool default cannot be deleted")
     if any(account.lines for account in pool.accounts.values()):
         raise Problem(409, "in_use", f"pool {name} has unfinished jobs")
-    if pool.fleet.instances:
-        raise Problem(409, "in_use", f"pool {name} has instances: stop its workers first")
+    for instance in (pool.fleet.instances | pool.supply.instances).values():
+        instances.retire(turn.cluster, instance, "its pool was deleted")
     del turn.cluster.pools[name]
     await turn.ledger.write("delete_instance_sizes", pool=name)
     return await _delete(turn, "pool", name)
+
+
+def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> Answer:
+    cluster, instance = turn.cluster, turn.cluster.instances.get(change.name)
+    if instance is None:
+        raise not_found(f"live instance {change.name}")
+    if change.action == "delete":
+        instances.retire(cluster, instance, f"{user} deleted it", "interrupted")
+    elif change.action == "drain":
+        instances.drain(cluster, instance, f"{user} drained it")
+    elif instance.leaving:
+        raise Problem(409, "too_late", f"the worker of {change.name} is leaving")
+    else:
+        instances.undrain(cluster, instance)
+    return Answer.of(instances.view(instance))
 
 
 def _check_known(field: str, kind: str, names: Iterable[str], known: Container[str]) -> None:

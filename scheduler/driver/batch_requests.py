@@ -29,6 +29,7 @@ def _admit(
         if name not in known:
             raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
     for line in lines:
+        access.check_pool(cluster, record, line.pool)
         access.check(cluster, record, line.traits)
     if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
         raise Problem(403, "budget_spent", f"project: {spent}")

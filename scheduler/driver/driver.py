@@ -101,6 +101,9 @@ class Driver:
                 task.cancel()
         raise FairqError(f"another fairq server has taken over {self.database.name}")
 
+    def wake(self) -> None:
+        self._schedule.wake()
+
     def look_for_requests(self) -> None:
         self._requests_waiting = True
         self._schedule.wake()
@@ -154,7 +157,7 @@ class Driver:
         if self.stale or self.links.inbox.full():
             return False
         silence, timeout = self.links.silence, self._instance_timeout
-        for name in self.cluster.instances:
+        for name in (name for name, i in self.cluster.instances.items() if i.incarnation):
             silence[name] = silent_for = silence.get(name, 0) + self._monitor_period
             if silent_for > timeout * 2 / 3 and name in self.links.by_name:
                 self.links.by_name[name].abort()

@@ -25,8 +25,15 @@ class Link:
     """One WebSocket. It has a `name` once a turn has accepted its worker."""
 
     def __init__(
-        self, socket: web.WebSocketResponse, transport: asyncio.Transport, pool: str, token: str
+        self,
+        socket: web.WebSocketResponse,
+        transport: asyncio.Transport,
+        pool: str,
+        token: str,
+        only_for: str | None,
     ) -> None:
+        """`only_for` is the instance whose own token it came with."""
+        self.only_for = only_for
         self.pool = pool
         self.token_id = token
         self.name = ""

@@ -32,6 +32,9 @@ class Metrics:
         self.reloads = Counter(
             "fairq_reloads", "Times that memory was loaded from the store", registry=self.registry
         )
+        self.provider_errors = Counter(
+            "fairq_provider_errors", "Calls that failed", ["kind", "call"], registry=self.registry
+        )
         self.pool_depth = Gauge(
             "fairq_worker_pool_queue_depth", "Sends that wait for a task", registry=self.registry
         )
@@ -76,6 +79,9 @@ class ClusterCollector(Collector):
         finished = CounterMetricFamily("fairq_jobs_finished", "Jobs that ended", labels=by_state)
         instances = GaugeMetricFamily("fairq_instances", "Live instances", labels=by_state)
         free = GaugeMetricFamily("fairq_free_cores", "On healthy instances", labels=["pool"])
+        failures = GaugeMetricFamily(
+            "fairq_creation_failures", "In a row, since an instance last came up", labels=["pool"]
+        )
         user_cores = GaugeMetricFamily(
             "fairq_user_cores", "Of users who have work", labels=["pool", "user", "kind"]
         )
@@ -83,7 +89,8 @@ class ClusterCollector(Collector):
         for name, pool in cluster.pools.items():
             for state, count in name_counts(pool.counts).items():
                 (finished if state in ended else jobs).add_metric([name, state], count)
-            machines = pool.fleet.instances.values()
+            machines = (pool.fleet.instances | pool.supply.instances).values()
+            failures.add_metric([name], pool.supply.failures)
             tally = Tally(instance.state for instance in machines)
             for live_state in ("Pending", "Active", "Draining"):
                 instances.add_metric([name, live_state], tally[live_state])
@@ -97,4 +104,4 @@ class ClusterCollector(Collector):
             for labels, value in by_user.items():
                 user_cores.add_metric([name, *labels], value)
         yield GaugeMetricFamily("fairq_frozen", "1 while frozen", value=cluster.freeze.frozen)
-        yield from (jobs, finished, instances, free, user_cores)
+        yield from (jobs, finished, instances, free, failures, user_cores)

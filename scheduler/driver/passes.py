@@ -1,10 +1,12 @@
 """The bounded steps of a turn. Each reads what the core asks for, and lets it decide."""
 
 import logging
+from collections.abc import Iterator
 
-from ..core import barriers, instances, lifecycle, placement, sweeps
+from ..core import barriers, instances, lifecycle, placement, private, sweeps
+from ..core.windows import Reads
 from ..db.database import StoreError
-from ..model.messages import Hello, Leaving, Rejected, Results, Welcome
+from ..model.messages import Dismissed, Hello, Leaving, Rejected, Results, Welcome
 from ..model.states import READY
 from .links import Link
 from .turn import Turn
@@ -25,13 +27,15 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
         if isinstance(message, Hello):
             if not link.closed:
                 _greet(turn, link, message, welcome)
-        elif links.by_name.get(link.name) is link:
-            instance = cluster.instances[link.name]
+        elif links.by_name.get(link.name) is link and (
+            instance := cluster.instances.get(link.name)
+        ):
             if isinstance(message, Results):
                 instances.report(cluster, instance, message.results)
                 turn.orders[link.name].acknowledged += [(r.job, r.attempt) for r in message.results]
             elif isinstance(message, Leaving):
-                instances.drain(cluster, instance)
+                instances.leave(cluster, instance)
+                turn.farewells[link] = message
             else:
                 log.info("instance %s disconnected", link.name)
                 del links.by_name[link.name]
@@ -39,14 +43,18 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
 
 
 def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
-    if reason := instances.refusal(turn.cluster, link.pool, hello):
+    if link.only_for:
+        if reason := instances.token_refusal(turn.cluster, link.only_for, hello):
+            turn.greetings[link] = Dismissed(reason)
+            return
+    elif reason := instances.refusal(turn.cluster, link.pool, hello):
         turn.greetings[link] = Rejected(reason)
         return
     log.info("instance %s connected to pool %s", hello.name, link.pool)
     turn.links.attach(hello.name, link)
     turn.greetings[link] = welcome
     instances.connect(turn.cluster, link.pool, hello)
-    turn.directory_changed |= hello.name in turn.changes.instances
+    turn.directory_changed |= hello.name in turn.changes.instances and not link.only_for
 
 
 async def end_backoffs(turn: Turn) -> None:
@@ -77,7 +85,13 @@ async def release_children(turn: Turn) -> None:
 
 
 async def place(turn: Turn) -> None:
-    for reads in placement.place(turn.cluster):
+    for pool in turn.cluster.elastic_pools:
+        private.tend(turn.cluster, pool)
+    await read_for(turn, placement.place(turn.cluster))
+
+
+async def read_for(turn: Turn, deciding: Iterator[Reads]) -> None:
+    for reads in deciding:
         wanted = [(line.key, READY, line.cursor, count) for line, count in reads]
         jobs = await turn.ledger.jobs_of_lines(wanted)
         for line, count in reads:

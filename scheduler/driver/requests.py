@@ -84,6 +84,8 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
             return await administration.put_pool(turn, change)
         case requests.DeletePool():
             return await administration.delete_pool(turn, change.name)
+        case requests.ChangeInstance():
+            return administration.change_instance(turn, user, change)
         case requests.PutVolume():
             return await administration.put_volume(turn, change)
         case requests.DeleteVolume():

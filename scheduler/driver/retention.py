@@ -10,6 +10,7 @@ from ..storage.logs import LogStore
 from .driver import Driver
 
 KEY_LIFE_MS = 86_400_000
+GONE_INSTANCE_MS = 7 * 86_400_000
 
 
 @dataclass
@@ -30,7 +31,13 @@ class Retention:
     async def step(self) -> bool:
         abandoned = self._driver.stager.abandoned
         await discarding.mark_abandoned(self._database, abandoned)
-        chores = (self._expire_requests, self._expire_batches, self._expire_logs, self._purge)
+        chores = (
+            self._expire_requests,
+            self._expire_batches,
+            self._expire_logs,
+            self._expire_instances,
+            self._purge,
+        )
         return any([await chore() for chore in chores] + abandoned)
 
     def _before(self, age: int | None) -> int:
@@ -63,6 +70,13 @@ class Retention:
         if row and not await self._logs.remove_some(row[0]):
             await discarding.delete_small_logs_slice(self._database, row[0])
         return bool(row)
+
+    async def _expire_instances(self) -> bool:
+        before = self._before(GONE_INSTANCE_MS)
+        if rows := await self._database.read("old_instances", before=before, limit=ROWS_PER_SLICE):
+            async with self._database.transaction() as transaction:
+                await transaction.write("delete_instances", ids=[name for (name,) in rows])
+        return bool(rows)
 
     async def _purge(self) -> bool:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)

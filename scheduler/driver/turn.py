@@ -8,7 +8,7 @@ from ..core import barriers, history, usage
 from ..core.changes import Changes
 from ..core.cluster import Cluster
 from ..db.ledger import Ledger
-from ..model.messages import Orders, Start, ToWorker
+from ..model.messages import Dismissed, Orders, Start, ToWorker
 from ..model.requests import Answer
 from .keyring import Keyring
 from .links import Link, Links
@@ -39,6 +39,8 @@ class Turn:
     links: Links
     orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
     greetings: dict[Link, ToWorker] = field(default_factory=dict)
+    # What is said after the orders.
+    farewells: dict[Link, ToWorker] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     abandoned_batches: list[int] = field(default_factory=list)
     deleted: set[int] = field(default_factory=set)
@@ -54,6 +56,9 @@ class Turn:
     async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
         await self.count_arrivals()
         self.cluster.complete_batches()
+        for name, instance in self.changes.instances.items():
+            if instance.state == "Gone" and (link := self.links.by_name.pop(name, None)):
+                self.farewells[link] = Dismissed(instance.reason or "")
         await self._prepare_orders(cache, keyring)
         await self.ledger.write_changes(self.cluster.now)
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
@@ -85,9 +90,10 @@ class Turn:
 
     def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
         """What each connection is owed. A worker that is away catches up when it returns."""
-        greetings = dict(self.greetings)
+        mail = defaultdict(list, {link: [greeting] for link, greeting in self.greetings.items()})
         for name, orders in self.orders.items():
             if link := self.links.by_name.get(name):
-                yield link, [greetings.pop(link), orders] if link in greetings else [orders]
-        for link, greeting in greetings.items():
-            yield link, [greeting]
+                mail[link].append(orders)
+        for link, farewell in self.farewells.items():
+            mail[link].append(farewell)
+        return iter(mail.items())

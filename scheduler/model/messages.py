@@ -5,7 +5,7 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from .keys import AttemptId
-from .quantities import MAX_CPU, MAX_SIZE
+from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
 from .specs import Labels, Name
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 
@@ -34,13 +34,15 @@ class Offer(Struct):
 
 
 class Hello(Struct, tag=True):
-    """Opens every connection. `attempts` are all that run or whose result is unacknowledged."""
+    """Opens every connection. `attempts` are all that run or whose result is unacknowledged.
+    `time_left` is until the worker's machine is taken away."""
 
     name: Name
     incarnation: Name
     offer: Offer
     attempts: list[AttemptId]
     leaving: bool = False
+    time_left: Annotated[int, Meta(ge=0, le=MAX_DURATION)] | None = None
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -64,7 +66,7 @@ class Results(Struct, tag=True):
 
 
 class Leaving(Struct, tag=True):
-    """The worker is stopping, and wants no more jobs."""
+    """The worker wants no more jobs. The echo says that none is on its way."""
 
 
 class Heartbeat(Struct, tag=True):
@@ -76,6 +78,12 @@ class Welcome(Struct, tag=True):
 
 
 class Rejected(Struct, tag=True):
+    reason: str
+
+
+class Dismissed(Struct, tag=True):
+    """The instance is Gone for good, and its worker should exit."""
+
     reason: str
 
 
@@ -126,4 +134,4 @@ class LogReceipt(Struct):
 
 
 FromWorker = Hello | Results | Leaving | Heartbeat
-ToWorker = Welcome | Rejected | Orders | Heartbeat
+ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Heartbeat

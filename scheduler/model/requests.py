@@ -83,6 +83,11 @@ class DeletePool(_Change, tag="delete_pool"):
     name: str
 
 
+class ChangeInstance(_Change, tag="change_instance"):
+    name: str
+    action: Literal["drain", "undrain", "delete"]
+
+
 class PutVolume(_Change, tag="put_volume"):
     name: str
     patch: dict[str, Any]
@@ -132,6 +137,7 @@ Change = (
     | DeleteProject
     | PutPool
     | DeletePool
+    | ChangeInstance
     | PutVolume
     | DeleteVolume
     | PutSecret

@@ -4,16 +4,18 @@ from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from .decoding import explain, parse_field
 from .errors import invalid
+from .provisioning import Elastic, InstanceSettings, Kubernetes, Static
 from .quantities import parse_cpu, parse_duration, parse_size
 from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
 Money = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=100_000)]
 NO_CAP = 2**62
 
 
@@ -48,10 +50,6 @@ class UserSettings(_Shareholder):
         return UNIX_USERS if self.unix_user else EVERYONE
 
 
-class Provider(Struct, forbid_unknown_fields=True, frozen=True):
-    kind: Literal["static"] = "static"
-
-
 class Rates(Struct, forbid_unknown_fields=True, frozen=True):
     core_hour: Money = 0.0
     gib_hour: Money = 0.0
@@ -59,7 +57,19 @@ class Rates(Struct, forbid_unknown_fields=True, frozen=True):
 
 
 class PoolSettings(Struct, forbid_unknown_fields=True):
-    provider: Provider = Provider()
+    provider: Static | Elastic = field(default_factory=Static)
+    instance: InstanceSettings = field(default_factory=InstanceSettings)
+    min_instances: Count = 0
+    max_instances: Count = 10
+    idle_timeout: Quantity = "5m"
+    boot_timeout: Quantity = "1h"
+    creations_per_minute: Annotated[int, Meta(ge=1, le=100_000)] = 120
+    private: bool = False
+    rollout: Literal["rolling", "blue-green"] = "rolling"
+    max_replacing: Annotated[int, Meta(ge=1, le=100_000)] = 2
+    drained: bool = False
+    users: list[Name] | None = None
+    projects: list[Name] | None = None
     memory_per_core: Quantity | None = None
     shared_filesystem: bool = False
     rates: Rates = Rates()
@@ -70,10 +80,19 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)
-        parse_field("starvation_age", parse_duration, self.starvation_age)
-        parse_field("reservation_timeout", parse_duration, self.reservation_timeout)
+        parse_field("idle_timeout", partial(parse_duration, allow_zero=True), self.idle_timeout)
+        for name in ("starvation_age", "reservation_timeout", "boot_timeout"):
+            parse_field(name, parse_duration, getattr(self, name))
         if self.memory_per_core is not None:
             parse_field("memory_per_core", parse_size, self.memory_per_core)
+
+    def check_as_a_whole(self) -> None:
+        if self.min_instances > self.max_instances:
+            raise invalid("min_instances", f"is more than max_instances, {self.max_instances}")
+        if self.private and isinstance(self.provider, Static):
+            raise invalid("private", "needs a provider that can create instances")
+        if isinstance(self.provider, Kubernetes):
+            self.provider.check()
 
 
 AbsolutePath = Annotated[str, Meta(pattern=r"^/[^\x00]*$", max_length=1024)]

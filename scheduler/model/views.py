@@ -156,6 +156,10 @@ class InstanceView(Struct):
     labels: dict[str, str]
     running_jobs: int
     runs: list[str]
+    provider: str
+    job: str | None
+    reason: str | None
+    ends_at: str | None
 
 
 class SecretView(Struct):

@@ -6,15 +6,27 @@ import itertools
 import logging
 import os
 import random
+import time
 import uuid
 
 import aiohttp
 import msgspec
 
 from ..concurrency.loops import Loop, wait_for_event
+from ..concurrency.process import Stop
 from ..model import messages
 from ..model.errors import FairqError
-from ..model.messages import Heartbeat, Hello, Leaving, Orders, Rejected, Results, Welcome
+from ..model.messages import (
+    Dismissed,
+    Heartbeat,
+    Hello,
+    Leaving,
+    Orders,
+    Rejected,
+    Results,
+    Welcome,
+)
+from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
 from .attempts import METER_SECONDS, Attempts
 from .config import WorkerConfig
@@ -27,6 +39,8 @@ FIRST_REDIAL_SECONDS = 0.05
 LAST_REDIAL_SECONDS = 2.0
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 3
+# For the time that the worker took to start.
+LIFETIME_MARGIN_MS = 2_000
 
 _decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -37,7 +51,11 @@ _REFUSALS = {
 }
 
 
-async def run_worker(config: WorkerConfig, stop: asyncio.Event) -> None:
+class _Dismissal(Exception):
+    pass
+
+
+async def run_worker(config: WorkerConfig, stop: Stop) -> None:
     with open_machine(config) as machine:
         await Agent(config, machine, Attempts(machine, stop)).run(stop)
 
@@ -48,15 +66,21 @@ class Agent:
         self._attempts = attempts
         self._incarnation = uuid.uuid4().hex
         self._trouble = ""
+        self._began = self._heard_at = time.monotonic()
+        # Clear while the server may still send a job.
+        self._no_job_coming = asyncio.Event()
+        self._no_job_coming.set()
         self._redial_after = FIRST_REDIAL_SECONDS
         self._offer, self._launcher = machine.offer, machine.launcher
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(self, stop: Stop) -> None:
         dialling = asyncio.create_task(self._keep_connected())
         dialling.add_done_callback(lambda _: stop.set())
         metering = asyncio.create_task(Loop("meter", self._attempts.meter, METER_SECONDS).run())
+        draining = asyncio.create_task(self._drain(stop))
         await stop.wait()
         metering.cancel()
+        draining.cancel()
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
@@ -71,6 +95,24 @@ class Agent:
         if self._attempts.fault:
             raise FairqError(f"this worker cannot run jobs: {self._attempts.fault}")
 
+    async def _drain(self, stop: Stop) -> None:
+        """At SIGTERM, or near the end of its lifetime, finish the jobs that are here and stop."""
+        attempts, lifetime = self._attempts, self._config.lifetime
+        await wait_for_event(stop.gently, lifetime and working_life(lifetime) / 1000)
+        if attempts.running and not stop.is_set():
+            log.info("draining %d jobs; a second SIGTERM stops them", len(attempts.running))
+        attempts.drain()
+        while attempts.held or not self._no_job_coming.is_set():
+            await (attempts.emptied if attempts.held else self._no_job_coming).wait()
+        stop.set()
+
+    def _is_forsaken(self) -> bool:
+        config, silence = self._config, (time.monotonic() - self._heard_at) * 1000
+        if config.give_up_after and silence > config.give_up_after:
+            log.warning("no server has answered for %d s: giving up", silence // 1000)
+            return True
+        return config.parent not in (None, os.getppid())
+
     async def _keep_connected(self) -> None:
         headers = {"Authorization": f"Bearer {self._config.token}"}
         timeout = aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS)
@@ -78,6 +120,10 @@ class Agent:
             for url in itertools.cycle(self._config.urls):
                 try:
                     await self._converse(session, url.rstrip("/"))
+                except _Dismissal as dismissal:
+                    log.info("the server dismissed this worker: %s", dismissal)
+                    self._attempts.held.clear()
+                    return
                 except aiohttp.WSServerHandshakeError as error:
                     if error.status in _REFUSALS:
                         cause = _REFUSALS[error.status]
@@ -85,7 +131,7 @@ class Agent:
                     self._note(f"{url} answered {error.status}")
                 except (aiohttp.ClientError, OSError) as error:
                     self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
-                if not self._attempts.held and self._config.parent not in (None, os.getppid()):
+                if not self._attempts.held and self._is_forsaken():
                     return
                 await asyncio.sleep(self._redial_after * random.uniform(0.5, 1))
                 self._redial_after = min(1.5 * self._redial_after, LAST_REDIAL_SECONDS)
@@ -105,7 +151,10 @@ class Agent:
             )
         async with socket:
             held = list(attempts.held)
-            hello = Hello(config.name, self._incarnation, self._offer, held, attempts.leaving)
+            hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
+            if config.lifetime:
+                used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
+                hello.time_left = max(0, config.lifetime - used)
             await socket.send_bytes(_encode(hello))
             greeting = await _receive(socket, 6 * CONNECT_SECONDS)
             if isinstance(greeting, Rejected):
@@ -116,17 +165,20 @@ class Agent:
             log.info("worker %s joined %s with %s", config.name, url, size)
             self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
             self._launcher.url = url
+            self._no_job_coming.clear()
             attempts.resend_all()
             parts = (
                 self._listen(socket, 3 * greeting.heartbeat_seconds),
                 self._report(socket),
                 _beat(socket, greeting.heartbeat_seconds),
-                LogShipper(attempts, session, url).run(),
+                LogShipper(attempts, session, url, self._incarnation).run(),
             )
             tasks = [asyncio.create_task(part) for part in parts]
             try:
                 await asyncio.gather(*tasks)
             finally:
+                self._no_job_coming.set()
+                self._heard_at = time.monotonic()
                 for task in tasks:
                     task.cancel()
 
@@ -134,14 +186,16 @@ class Agent:
         while True:
             if isinstance(message := await _receive(socket, patience), Orders):
                 self._attempts.obey(message)
+            elif isinstance(message, Leaving):
+                self._no_job_coming.set()
 
     async def _report(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         attempts, said_leaving = self._attempts, False
         while await attempts.has_news.wait():
             attempts.has_news.clear()
-            while attempts.unsent or attempts.leaving > said_leaving:
+            while attempts.unsent or attempts.draining > said_leaving:
                 # Before any interrupted result, so that its job is not sent straight back.
-                if attempts.leaving > said_leaving:
+                if attempts.draining > said_leaving:
                     said_leaving = True
                     await socket.send_bytes(_encode(Leaving()))
                     continue
@@ -155,6 +209,8 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> m
     if frame.type is not aiohttp.WSMsgType.BINARY:
         raise ConnectionResetError("it was closed")
     message: messages.ToWorker = _decode(frame.data)
+    if isinstance(message, Dismissed):
+        raise _Dismissal(message.reason)
     return message
 
 

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 import os
-import signal
 import time
 from collections import OrderedDict
 from functools import partial
 
 from ..model.keys import AttemptId
 from ..model.messages import INLINE_LOG_BYTES, Orders, Result, Start
+from ..model.states import IMAGES
 from .held import Held
 from .launch import Launch, Refused, gpus_asked
 from .machine import Machine
@@ -33,7 +33,8 @@ class Attempts:
         # Ended, but the log has to be uploaded before the result may go.
         self.uploading: dict[AttemptId, Held] = {}
         self.unsent: list[Result] = []
-        self.leaving = False
+        # It wants no more jobs; it runs no more either.
+        self.draining = self.leaving = False
         self.fault: str | None = None
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
@@ -65,10 +66,14 @@ class Attempts:
         self.unsent = [held.result for held in ended if held.result]
         self.has_news.set()
 
+    def drain(self) -> None:
+        self.draining = True
+        self.has_news.set()
+
     def leave(self) -> None:
+        self.drain()
         self.leaving = True
         self._stop.set()
-        self.has_news.set()
         for held in self.running.values():
             held.stop("interrupted")
 
@@ -115,6 +120,8 @@ class Attempts:
                 raise Refused("this worker's GPUs are all in use")
             held.memory, held.devices, free[:wanted] = start.memory, free[:wanted], []
             launch = self._launcher.prepare(start, spec, held.devices)
+            if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
+                raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
                 self._in_steps.add(task := asyncio.create_task(self._run_steps(held, launch)))
                 task.add_done_callback(self._in_steps.discard)
@@ -146,12 +153,10 @@ class Attempts:
         held.runner = None
         self.running.pop(held.id, None)
         self._machine.free_gpus += held.devices
-        if broken := outcome.reason == "broken":  # Every other job would fail here too.
+        if outcome.reason == "broken":  # Every other job would fail here too.
             self.fault = outcome.error
             self.leave()
-        # Whatever stops a worker, such as systemd, may have signalled its jobs as well.
-        if broken or (self.leaving and outcome.exit_code == 128 + signal.SIGTERM):
-            outcome = outcome._replace(reason="interrupted", exit_code=None)
+            outcome = outcome._replace(reason="interrupted")
         held.result = held.result_of(outcome)
         if outcome.log_size:
             content = _read_start(held.log_path)

@@ -22,5 +22,7 @@ class WorkerConfig:
     image_aliases: dict[str, str]
     image_cache: int
     hidden: list[str]
+    lifetime: int | None = None
+    give_up_after: int | None = None
     # The server that started it. Without that, and with no attempt held, it stops.
     parent: int | None = None

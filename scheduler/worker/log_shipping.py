@@ -25,10 +25,12 @@ MOST_REFUSALS = 30
 
 
 class LogShipper:
-    def __init__(self, attempts: Attempts, session: aiohttp.ClientSession, url: str) -> None:
+    def __init__(
+        self, attempts: Attempts, session: aiohttp.ClientSession, url: str, incarnation: str
+    ) -> None:
         self._attempts = attempts
         self._session = session
-        self._url = url + LOG_PATH
+        self._url = f"{url}{LOG_PATH}?incarnation={incarnation}"
         self._slots = asyncio.Semaphore(UPLOADS_AT_ONCE)
 
     async def run(self) -> None:

@@ -43,6 +43,10 @@ class Sandbox:
         self._links = [word for path in links for word in ("--symlink", os.readlink(path), path)]
         # Staging runs on fairq's own Python, and so jobs are shown it too.
         own = {sys.prefix, sys.base_prefix, str(Path(__file__).parent.parent)}
+        own |= {
+            os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ
+        }
+        own = set(filter(os.path.exists, map(os.path.abspath, own)))
         own |= {os.path.realpath(path) for path in (*own, *NETWORK_FILES) if os.path.exists(path)}
         self._own: list[str] = []
         for path in sorted(own):

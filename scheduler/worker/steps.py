@@ -50,7 +50,7 @@ class Steps:
         if failure := await self._stage("input", spec.inputs):
             return failure
         outcome = await self._step("main", main)
-        ran = outcome.reason != "cancelled" or self._held.over_memory
+        ran = outcome.reason not in ("cancelled", "lost") or self._held.over_memory
         succeeded = outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
             failure = await self._stage("output", spec.outputs)
@@ -85,8 +85,8 @@ class Steps:
         outcome = await self._step(name, order)
         last_line = report.read_bytes().strip().rpartition(b"\n")[2] if report.exists() else b""
         report.unlink(missing_ok=True)
-        if outcome.reason == "cancelled":
-            return Outcome("cancelled")
+        if outcome.reason in ("cancelled", "lost"):
+            return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:
             cause = outcome.error or last_line.decode(errors="replace")
             return Outcome("error", error=f"the {name}s could not be copied: {cause}")

@@ -60,14 +60,21 @@ CREATE TABLE IF NOT EXISTS secrets (
     PRIMARY KEY (user_name, name)
 ) ${options};
 
+-- `origin` and `scope` are those of model/provisioning.py. `output` is the provider's last.
 CREATE TABLE IF NOT EXISTS instances (
     name VARCHAR(64) NOT NULL PRIMARY KEY,
     pool VARCHAR(64) NOT NULL,
     state VARCHAR(16) NOT NULL,
     incarnation VARCHAR(64) NOT NULL,
     offer ${bytes} NOT NULL,
-    changed_at BIGINT NOT NULL
+    origin ${bytes},
+    scope ${bytes},
+    ends_at BIGINT,
+    reason TEXT,
+    changed_at BIGINT NOT NULL,
+    output ${bytes}
 ) ${options};
+CREATE INDEX instances_by_state ON instances (state, changed_at);
 
 -- Every size of instance that a pool has had: a job larger than all of them is refused.
 CREATE TABLE IF NOT EXISTS instance_sizes (

@@ -94,9 +94,14 @@ ON CONFLICT (job, number) DO UPDATE SET finished_at = excluded.finished_at,
 INSERT INTO logs (job, attempt, content) VALUES :rows;
 
 -- name: put_instances
-INSERT INTO instances (name, pool, state, incarnation, offer, changed_at) VALUES :rows
+INSERT INTO instances (${instance_columns}, scope, changed_at) VALUES :rows
 ON CONFLICT (name) DO UPDATE SET pool = excluded.pool, state = excluded.state,
-    incarnation = excluded.incarnation, offer = excluded.offer, changed_at = excluded.changed_at;
+    incarnation = excluded.incarnation, offer = excluded.offer, origin = excluded.origin,
+    ends_at = excluded.ends_at, reason = excluded.reason, scope = excluded.scope,
+    changed_at = excluded.changed_at;
+
+-- name: keep_instance_output
+UPDATE instances SET output = :output WHERE name = :name AND output IS NULL;
 
 -- name: add_instance_sizes
 INSERT INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows

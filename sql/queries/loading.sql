@@ -11,7 +11,10 @@ UPDATE leader SET commit_seq = commit_seq + 1 WHERE id = 1 AND term = :term;
 SELECT term, commit_seq FROM leader WHERE id = 1;
 
 -- name: live_instances
-SELECT name, pool, incarnation, offer, state FROM instances WHERE state <> 'Gone' ORDER BY name;
+SELECT ${instance_columns} FROM instances WHERE state IN ('Pending', 'Active', 'Draining');
+
+-- name: instance_scopes
+SELECT DISTINCT scope FROM instances WHERE scope IS NOT NULL;
 
 -- name: batch_ids_at_stage
 SELECT id FROM batches INDEXED BY batches_by_stage

@@ -69,8 +69,11 @@ SELECT 1 FROM attempts WHERE job = :job AND number = :attempt AND finished_at IS
 SELECT content FROM logs WHERE job = :job AND attempt = :attempt;
 
 -- name: gone_instances
-SELECT name, pool, incarnation, offer, state FROM instances
+SELECT ${instance_columns} FROM instances
 WHERE state = 'Gone' AND (:pool IS NULL OR pool = :pool) ORDER BY changed_at DESC LIMIT :limit;
+
+-- name: instance_by_name
+SELECT ${instance_columns}, output FROM instances WHERE name = :name;
 
 -- name: find_requests
 SELECT r.seq, r.id, r.name, r.user_name, r.status, r.batch_id, r.pool, r.body, r.answer,

@@ -8,6 +8,12 @@ LIMIT :limit;
 -- name: delete_requests
 DELETE FROM requests WHERE seq IN :ids;
 
+-- name: old_instances
+SELECT name FROM instances WHERE state = 'Gone' AND changed_at < :before LIMIT :limit;
+
+-- name: delete_instances
+DELETE FROM instances WHERE name IN :ids AND state = 'Gone';
+
 -- name: idle_uploads
 SELECT batch_id, number FROM upload_chunks
 GROUP BY batch_id, number HAVING MAX(written_at) < :before LIMIT 1;

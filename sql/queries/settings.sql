@@ -7,6 +7,9 @@ SELECT name, body FROM settings WHERE kind = :kind ORDER BY name;
 INSERT INTO settings (kind, name, body) VALUES (:kind, :name, :body)
 ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body;
 
+-- name: name_cluster
+INSERT OR IGNORE INTO settings VALUES ('cluster', 'id', :body);
+
 -- name: delete_setting
 DELETE FROM settings WHERE kind = :kind AND name = :name;
 

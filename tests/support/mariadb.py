@@ -19,6 +19,9 @@ def is_installed():
 
 
 class MariaDB:
+    def __init__(self, *server_flags):
+        self._server_flags = server_flags
+
     def __enter__(self):
         self._directory = tempfile.mkdtemp(prefix="fairq-mariadb-")
         self._names = (f"fairq{n}" for n in itertools.count())
@@ -42,6 +45,7 @@ class MariaDB:
         address = ["--bind-address=127.0.0.1", f"--port={self.port}"]
         files = [f"--socket={self._directory}/socket", f"--log-error={self._directory}/log"]
         command = [shutil.which("mariadbd", path=_PATH), *self._flags, *address, *files]
+        command += self._server_flags
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         until(self._answers)
 

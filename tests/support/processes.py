@@ -5,10 +5,13 @@ import itertools
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from fairq.concurrency.held_lock import holder
 
 from .waiting import until
 
@@ -85,6 +88,11 @@ class Api:
     def freeze(self, frozen=True, reason=None):
         self.call("PUT", "/freeze", {"frozen": frozen, "reason": reason})
 
+    def live(self, pool):
+        """Its instances that are not Gone, by name."""
+        found = self.get(f"/instances?pool={pool}")["instances"]
+        return {i["name"]: i for i in found if i["state"] != "Gone"}
+
     def instance(self, name):
         return next((i for i in self.get("/instances")["instances"] if i["name"] == name), {})
 
@@ -111,6 +119,9 @@ class Deployment:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
+        for lock in self.directory.glob("state/fairq/instances/*/*.lock"):  # A local pool's.
+            if living := holder(lock):
+                os.kill(living[0], signal.SIGKILL)
 
     def spawn(self, *command, **options):
         """The process's `output` is the file that it writes to."""
@@ -122,10 +133,10 @@ class Deployment:
         self._processes.append(process)
         return process
 
-    def start_server(self, *flags, command="server", program=FAIRQ):
+    def start_server(self, *flags, command="server", program=(FAIRQ,)):
         """Started again, it takes the same port."""
         db = ["--db", self.db] if self.db else []
-        self.server = self.spawn(program, command, "--port", self.port, *db, *flags)
+        self.server = self.spawn(*program, command, "--port", self.port, *db, *flags)
 
         def announced():
             text = self.server.output.read_text()

@@ -30,7 +30,7 @@ from .scenario import offer, plan_of
 
 
 class ScriptedLink:
-    pool, token_id, name, closed = "default", "", "", False
+    pool, token_id, name, closed, only_for = "default", "", "", False, None
 
     def __init__(self, worker):
         self._worker = worker

@@ -18,6 +18,8 @@ WORKER = 0
 KILL_AGAIN_SECONDS = 0.02
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
+# Whatever signals all processes of a machine may reach a job a moment before its runner.
+SIGNAL_SECONDS = 0.25
 
 Ending = tuple[str, int | None, str | None]
 
@@ -34,6 +36,8 @@ class Runner:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in IGNORED:
             signal.signal(number, signal.SIG_IGN)
+        self._terminated = False
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         become_subreaper()
         self._limits = Limits(groups)
         self._poll = select.poll()
@@ -78,6 +82,7 @@ class Runner:
             return Outcome(
                 "broken", None, f"cannot make {order.scratch}: {failure.strerror}"[:1000]
             )
+        self._terminated = False
         log = Log(order.log_path, self._log_cap)
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
@@ -160,6 +165,10 @@ class Runner:
         if reason == "cancelled" or reaper.status is None:
             return reason, None, None
         code = os.waitstatus_to_exitcode(reaper.status)
+        if code in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._terminated:
+            time.sleep(SIGNAL_SECONDS)
+        if code and self._terminated:  # As when Slurm ends an allocation: not the job's fault.
+            return "lost", None, "every process of its worker was told to stop"
         if code < 0:
             return reason, 128 - code, f"killed by signal {-code} ({signal.strsignal(-code)})"
         return reason, code, None

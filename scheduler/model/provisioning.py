@@ -1,0 +1,141 @@
+"""Where a pool's instances come from, and what they are like."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, ValidationError, convert, field
+
+from .decoding import parse_field
+from .errors import invalid
+from .quantities import parse_cpu, parse_duration, parse_size
+from .specs import Labels, Quantity
+
+Word = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=1024)]
+Words = Annotated[tuple[Word, ...], Meta(max_length=64)]
+
+LONGEST_DRAIN_MS = 600_000
+
+
+class _Provider(Struct, tag_field="kind", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Static(_Provider, tag="static"):
+    """Workers join by hand."""
+
+
+class _Elastic(_Provider):
+    """`command` starts fairq on an instance, and `worker_args` are further flags of its worker."""
+
+    command: Words = ()
+    worker_args: Words = ()
+
+
+class Local(_Elastic, tag="local"):
+    @property
+    def scope(self) -> "Local":
+        """Only what it takes to find instances again."""
+        return Local()
+
+
+class Slurm(_Elastic, tag="slurm"):
+    partition: Word | None = None
+    account: Word | None = None
+    time_limit: Quantity = "4h"
+    sbatch_args: Words = ()
+    log_directory: Word | None = None
+
+    def __post_init__(self) -> None:
+        if parse_field("provider.time_limit", parse_duration, self.time_limit) < 60_000:
+            raise invalid("provider.time_limit", "Slurm counts in minutes: give at least 1m")
+
+    @property
+    def scope(self) -> "Slurm":
+        return Slurm(log_directory=self.log_directory)
+
+
+class _Container(Struct):
+    image: str = ""
+    env: list[dict[str, Any]] = []
+    resources: dict[str, dict[str, Any]] = {}
+
+
+class _PodSpec(Struct):
+    containers: Annotated[list[_Container], Meta(min_length=1)] = field(
+        default_factory=lambda: [_Container()]
+    )
+
+
+class _PodMetadata(Struct):
+    labels: dict[str, str] = {}
+
+
+class _Pod(Struct, forbid_unknown_fields=True, rename={"api_version": "apiVersion"}):
+    """The parts of a template that fairq adds to."""
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: _PodMetadata = field(default_factory=_PodMetadata)
+    spec: _PodSpec = field(default_factory=_PodSpec)
+
+
+class Kubernetes(_Elastic, tag="kubernetes"):
+    """`template` is a pod's `metadata` and `spec`. Its first container is the worker's."""
+
+    namespace: Word = "fairq-workers"
+    image: Word | None = None
+    template: dict[str, Any] = {}
+    kubeconfig: Word | None = None
+    context: Word | None = None
+
+    def check(self) -> None:
+        try:
+            worker = convert(self.template, _Pod).spec.containers[0]
+        except ValidationError as error:
+            raise invalid("provider.template", str(error)) from None
+        if not (self.image or worker.image):
+            raise invalid("provider.image", "name an image that has fairq, here or in the template")
+
+    @property
+    def scope(self) -> "Kubernetes":
+        return Kubernetes(
+            namespace=self.namespace, kubeconfig=self.kubeconfig, context=self.context
+        )
+
+
+Elastic = Local | Slurm | Kubernetes
+
+
+def lifetime_of(provider: Static | Elastic) -> int | None:
+    return parse_duration(provider.time_limit) if isinstance(provider, Slurm) else None
+
+
+def working_life(lifetime: int) -> int:
+    """For how long an instance with this lifetime takes jobs."""
+    return lifetime - min(lifetime // 10, LONGEST_DRAIN_MS)
+
+
+class InstanceSettings(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """In a private pool, the most that a job may ask for."""
+
+    cpu: Quantity | None = None
+    memory: Quantity | None = None
+    gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    labels: Labels = {}
+
+    def __post_init__(self) -> None:
+        for name, parse in (("cpu", parse_cpu), ("memory", parse_size)):
+            if (value := getattr(self, name)) is not None:
+                parse_field(f"instance.{name}", parse, value)
+
+
+class Origin(Struct):
+    """Of an instance that fairq asked for. `generation` stands for the settings that it was made
+    from, and `job` is the one that a private instance is for. A `memory` of 0 is left open."""
+
+    scope: Elastic
+    generation: str
+    cpu: int
+    memory: int
+    gpus: int
+    asked_at: int
+    job: int | None = None

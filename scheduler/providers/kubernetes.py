@@ -1,0 +1,135 @@
+"""A worker in each pod, made from the operator's template."""
+
+import asyncio
+import copy
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from kubernetes import client, config
+
+from ..model.provisioning import Kubernetes
+from .provider import OUTPUT_BYTES, WORKER_MEMORY, Blueprint, Provider, ProviderError, Site
+
+CLUSTER_LABEL = "fairq/cluster"
+CALL_SECONDS = 25
+LOG_LINES = 500
+
+Json = dict[str, Any]
+
+
+def pod_for(blueprint: Blueprint[Kubernetes], site: Site) -> Json:
+    settings, origin = blueprint.settings, blueprint.origin
+    pod: Json = copy.deepcopy(settings.template) | {"apiVersion": "v1", "kind": "Pod"}
+    metadata, spec = pod.setdefault("metadata", {}), pod.setdefault("spec", {})
+    metadata["name"] = blueprint.name
+    metadata.setdefault("labels", {})[CLUSTER_LABEL] = site.cluster_id
+    spec["restartPolicy"] = "Never"
+    spec.setdefault("automountServiceAccountToken", False)
+    spec.setdefault("enableServiceLinks", False)  # A service named fairq would set FAIRQ_PORT.
+    worker = spec.setdefault("containers", [{}])[0]
+    worker.setdefault("name", "worker")
+    worker["image"] = settings.image or worker["image"]
+    # Kubernetes would expand $(NAME). A private pod keeps its one job apart by itself.
+    command = [
+        word.replace("$", "$$")
+        for word in blueprint.worker_command(replace(site, hidden=()), ("fairq",))
+    ]
+    worker["command"], worker["args"] = command + ["--trust-users"] * bool(origin.job), []
+    token = {"secretKeyRef": {"name": blueprint.name, "key": "token"}}
+    worker.setdefault("env", []).append({"name": "FAIRQ_TOKEN", "valueFrom": token})
+    limits = {
+        "memory": origin.memory and origin.memory + WORKER_MEMORY,
+        "nvidia.com/gpu": origin.gpus,
+    }
+    limits = {name: amount for name, amount in limits.items() if amount}
+    resources = worker.setdefault("resources", {})
+    for kind, amounts in (("limits", limits), ("requests", limits | {"cpu": origin.cpu / 1000})):
+        resources[kind] = {name: str(n) for name, n in amounts.items()} | resources.get(kind, {})
+    return pod
+
+
+class KubernetesProvider(Provider[Kubernetes]):
+    @cached_property
+    def _api(self) -> Any:
+        settings, scope = client.Configuration(), self.scope
+        if scope.kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ:
+            config.load_kube_config(scope.kubeconfig, scope.context, settings, persist_config=False)
+        else:
+            config.load_incluster_config(settings)
+        settings.retries = 0
+        return client.CoreV1Api(client.ApiClient(settings))
+
+    async def _call(
+        self, method: str, read: Callable[[bytes], Any] = json.loads, **arguments: Any
+    ) -> Any:
+        """None for what is not there, unless that is the namespace of a creation."""
+
+        def call() -> Any:
+            raw = {"_preload_content": False, "_request_timeout": CALL_SECONDS}
+            try:
+                answer = getattr(self._api, method)(
+                    namespace=self.scope.namespace, **arguments, **raw
+                )
+            except client.ApiException as error:
+                if error.status == 404 and not method.startswith("create"):
+                    return None
+                body = error.body or "{}"
+                said = json.loads(body).get("message") if body[:1] in ("{", b"{") else body
+                raise ProviderError(f"Kubernetes answered {error.status}: {said}") from None
+            return read(answer.data)
+
+        return await asyncio.to_thread(call)
+
+    async def create(self, blueprint: Blueprint[Kubernetes]) -> None:
+        pod = await self._call("create_namespaced_pod", body=pod_for(blueprint, self.site))
+        # After the pod, and owned by it, so that it never outlives it and need never be listed.
+        owner = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "name": blueprint.name,
+            "uid": pod["metadata"]["uid"],
+        }
+        metadata = {"name": blueprint.name, "ownerReferences": [owner]}
+        secret = {"metadata": metadata, "stringData": {"token": blueprint.token}}
+        await self._call("create_namespaced_secret", body=secret)
+
+    async def list(self) -> dict[str, str | None]:
+        ours = f"{CLUSTER_LABEL}={self.site.cluster_id}"
+        pods = await self._call("list_namespaced_pod", label_selector=ours)
+        return {pod["metadata"]["name"]: _ending(pod) for pod in pods["items"]}
+
+    async def _own_pod(self, name: str) -> Json | None:
+        pod: Json | None = await self._call("read_namespaced_pod", name=name)
+        labels = pod["metadata"].get("labels", {}) if pod else {}
+        return pod if labels.get(CLUSTER_LABEL) == self.site.cluster_id else None
+
+    async def delete(self, name: str) -> None:
+        if await self._own_pod(name):
+            await self._call("delete_namespaced_secret", name=name)
+            await self._call("delete_namespaced_pod", name=name, grace_period_seconds=15)
+
+    async def output(self, name: str) -> bytes:
+        if (pod := await self._own_pod(name)) is None:
+            return b""
+        status = pod["status"]
+        waits = [c["state"].get("waiting", {}) for c in status.get("containerStatuses", ())]
+        notes = [item.get("message") for item in (status, *status.get("conditions", ()), *waits)]
+        head = "\n".join([f"The pod is {status['phase']}", *filter(None, notes), ""]).encode()
+        if status["phase"] == "Pending":
+            return head
+        container = pod["spec"]["containers"][0]["name"]
+        log = await self._call(
+            "read_namespaced_pod_log", bytes, name=name, container=container, tail_lines=LOG_LINES
+        )
+        return head + (log or b"")[-OUTPUT_BYTES:]
+
+
+def _ending(pod: Json) -> str | None:
+    phase = pod["status"].get("phase")
+    if phase in ("Succeeded", "Failed"):
+        return f"its pod has {phase.lower()}"
+    return "its pod was deleted" if "deletionTimestamp" in pod["metadata"] else None

@@ -1,0 +1,61 @@
+"""Workers as processes on the server's own machine."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from ..concurrency.held_lock import holder, start_holding
+from ..model.provisioning import Local
+from .provider import Blueprint, Provider, ProviderError, Site, plain_environment, read_end
+
+STOP_SECONDS = 20
+LOOK_SECONDS = 0.05
+
+
+class LocalProvider(Provider[Local]):
+    def __init__(self, site: Site, scope: Local) -> None:
+        super().__init__(site, scope)
+        self._directory = site.directory / "instances" / site.cluster_id
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def _file(self, name: str, kind: str) -> Path:
+        return self._directory / f"{name}.{kind}"
+
+    async def create(self, blueprint: Blueprint[Local]) -> None:
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file(blueprint.name, "lock").touch()  # First, since the list goes by it.
+        with self._file(blueprint.name, "log").open("wb") as output:
+            self._children[blueprint.name] = start_holding(
+                self._file(blueprint.name, "lock"),
+                blueprint.worker_command(self.site),
+                env=plain_environment() | {"FAIRQ_TOKEN": blueprint.token},
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    async def list(self) -> dict[str, str | None]:
+        locks = self._directory.glob("*.lock")
+        return {lock.stem: None if holder(lock) else "its worker exited" for lock in locks}
+
+    async def delete(self, name: str) -> None:
+        lock, clock = self._file(name, "lock"), asyncio.get_running_loop().time
+        for number in (signal.SIGINT, signal.SIGKILL):
+            if living := holder(lock):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(living[0], number)
+            deadline = clock() + STOP_SECONDS
+            while holder(lock) and clock() < deadline:
+                await asyncio.sleep(LOOK_SECONDS)
+        if holder(lock):
+            raise ProviderError(f"the worker {name} does not stop")
+        if child := self._children.pop(name, None):
+            await asyncio.to_thread(child.wait)
+        for kind in ("log", "lock"):
+            self._file(name, kind).unlink(missing_ok=True)
+
+    async def output(self, name: str) -> bytes:
+        return read_end(self._file(name, "log"))

@@ -1,0 +1,80 @@
+"""A worker in each Slurm allocation, through Slurm's own commands."""
+
+import asyncio
+import os
+import shlex
+from pathlib import Path
+
+from ..concurrency.tools import run_tool
+from ..model.provisioning import Slurm, lifetime_of
+from .provider import WORKER_MEMORY, Blueprint, Provider, plain_environment, read_end
+
+COMMAND_SECONDS = 50
+_ENDED = {
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "COMPLETING", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+}
+
+
+class SlurmProvider(Provider[Slurm]):
+    forgets_ended = True
+
+    @property
+    def _prefix(self) -> str:
+        return f"fairq-{self.site.cluster_id}-"
+
+    def _log(self, name: str) -> Path:
+        directory = self.scope.log_directory or self.site.directory / "instances"
+        return Path(directory).absolute() / f"{self._prefix}{name}.log"
+
+    async def _run(self, *command: str, stdin: bytes = b"") -> str:
+        output = await run_tool(command, COMMAND_SECONDS, stdin=stdin, env=plain_environment())
+        return output.decode(errors="replace")
+
+    async def create(self, blueprint: Blueprint[Slurm]) -> None:
+        settings, origin, log = blueprint.settings, blueprint.origin, self._log(blueprint.name)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        options = {
+            "job-name": self._prefix + blueprint.name,
+            "output": str(log).replace("%", "%%"),
+            "chdir": "/",
+            "nodes": 1,
+            "ntasks": 1,
+            "cpus-per-task": -(-origin.cpu // 1000),
+            "mem": origin.memory and f"{(origin.memory + WORKER_MEMORY) >> 20}M",
+            "gres": origin.gpus and f"gpu:{origin.gpus}",
+            "time": -(-(lifetime_of(settings) or 0) // 60_000),
+            "partition": settings.partition,
+            "account": settings.account,
+        }
+        # Only the allocation's owner and Slurm's admins can read its script.
+        script = (
+            f"#!/bin/sh\nexport FAIRQ_TOKEN={shlex.quote(blueprint.token)}\n"
+            f"exec {shlex.join(blueprint.worker_command(self.site))}\n"
+        )
+        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        await self._run(
+            "sbatch", "--no-requeue", *settings.sbatch_args, *flags, stdin=script.encode()
+        )
+
+    async def _allocations(self, *flags: str) -> dict[str, list[str]]:
+        """Each one's id, state and reason, by the instance's name."""
+        mine = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
+        listed = await self._run("squeue", *mine, "--format=%j|%i|%T|%r", *flags)
+        rows = (line.split("|") for line in listed.splitlines() if line.startswith(self._prefix))
+        return {name.removeprefix(self._prefix): rest for name, *rest in rows}
+
+    async def list(self) -> dict[str, str | None]:
+        return {
+            name: f"its allocation {job} is {state}" if state in _ENDED else None
+            for name, (job, state, _) in (await self._allocations()).items()
+        }
+
+    async def delete(self, name: str) -> None:
+        await self._run("scancel", f"--user={os.getuid()}", f"--name={self._prefix}{name}")
+        self._log(name).unlink(missing_ok=True)
+
+    async def output(self, name: str) -> bytes:
+        found = (await self._allocations(f"--name={self._prefix}{name}")).values()
+        head = "".join("Slurm job {} is {} (reason: {})\n".format(*row) for row in found)
+        return head.encode() + await asyncio.to_thread(read_end, self._log(name))
