@@ -25,7 +25,7 @@ lint: .venv/installed-dev
 
 check: lint test test-services
 
-bench: .venv/installed-dev .venv-peers/installed
+bench: .venv/installed-dev .venv-peers/installed .venv-hail/installed
 	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))
 
 bench-quick: .venv/installed-dev

@@ -16,7 +16,7 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, reading, workloads
+from . import copying, hail, reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -230,6 +230,8 @@ MEASUREMENTS = {
     "chain": chain,
     "sandbox": sandboxed_jobs,
     "slurm": slurm_pool,
+    "hail": partial(hail.against_native, real=True),
+    "hail-simulated": partial(hail.against_native, real=False),
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),

@@ -16,9 +16,11 @@ import msgspec
 from fairq.concurrency.process import run_service
 from fairq.model import messages
 from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Results
-from fairq.model.states import EVERYONE
+from fairq.model.states import EVERYONE, IMAGES
 
-OFFER = Offer(cpu=16_000, memory=64 * 2**30, gpus=0, labels={}, trust=EVERYONE, slots=256)
+OFFER = Offer(
+    cpu=16_000, memory=64 * 2**30, gpus=0, labels={}, trust=EVERYONE, slots=256, runs=IMAGES
+)
 decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
 encode = msgspec.msgpack.Encoder().encode
 

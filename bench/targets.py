@@ -71,6 +71,8 @@ TARGETS = [
     Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
     Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.5),
     Target("500 `true` jobs on a Slurm pool, with its allocation", "slurm", "fairq", RATE, "a Slurm array", "array", 5),
+    Target("10,000 jobs from Hail's client", "hail", "hail", RATE, "submitted natively", "native", 0.8),
+    Target(f"10,000 jobs from Hail's client{SIMULATED}", "hail-simulated", "hail", RATE, "submitted natively", "native", 0.8),
     Target("5,000 small files: the copier", "copy", "copier", "ms", "cp -r", "cp", at_most=2),
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),
     Target("A 2 GiB file: memory added to a local copy", "copy", "local_memory", "MiB", "the limit", 100, at_most=1),

@@ -42,7 +42,7 @@ BAD_INPUT = [
     (one(memory="17Gi"), 422, "can have, is 16Gi"),
     (one(gpus=99), 422, "jobs[1].gpus: asks for 99"),
     (one(count=10_000_000), 413, "at most 10,000,000 jobs"),
-    (one(command="x" * 300_000), 413, "jobs[1]: a job's spec may be at most 256Ki"),
+    (one(command="x" * 2**21), 413, "jobs[1]: a job's spec may be at most 2Mi"),
 ]
 
 

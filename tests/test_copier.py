@@ -59,6 +59,8 @@ def test_where_things_land(tmp_path, source, to, to_is, made):
         (["a", "b"], "new", "target", "several_onto_one"),
         ("d", "d/e/", None, "into_itself"),
         ("a", ".", None, "into_itself"),
+        ("a", "memory://x", None, "failed"),
+        ("a", "a/y", None, "directory_onto_file"),
         ("nonsense://x", "new", None, "failed"),
     ],
 )
@@ -133,3 +135,12 @@ def test_a_name_that_is_both_a_file_and_a_directory_is_refused(tmp_path):
         [],
     ]
     assert read_tree(tmp_path / "out") == {"d/x": b"333", "e/a": b"4"}
+
+
+def test_directories_of_one_name_merge_but_no_file_is_overwritten(tmp_path):
+    write_tree(tmp_path, {"other/d/x": b"second", "other/d/y": b"new"})
+    assert [[e.code for e in r.errors] for r in copy(["d", "other/d"], "out")] == [
+        [],
+        ["several_onto_one"],
+    ]
+    assert read_tree(tmp_path / "out/d") == {"x": b"333", "e/a": b"4", "y": b"new"}

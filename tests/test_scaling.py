@@ -36,10 +36,12 @@ class Elastic(Scenario):
                 placement.take_in(line, ready[:count])
         return len(changes.asked_for)
 
-    def boot(self, **more):
+    def boot(self, time_left=None, **more):
         for instance in self.pool.supply.booting:
             offered = offer(instance.offer.cpu / 1000, **more)
-            instances.connect(self.cluster, "default", Hello(instance.name, "i", offered, []))
+            instances.connect(
+                self.cluster, "default", Hello(instance.name, "i", offered, [], False, time_left)
+            )
         self.schedule()
 
     @property
@@ -81,14 +83,22 @@ def test_only_what_could_run_is_demand():
     assert s.scale() == 2
 
 
-def test_it_learns_that_its_instances_cannot_run_a_job():
-    s = Elastic()
-    batch = s.submit("a")
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize(
+    ("worker", "cause"), [({"trust": ADMINS}, "--trust-users"), ({"time_left": 60_000}, "the time")]
+)
+def test_it_learns_that_its_instances_cannot_run_a_job(private, worker, cause):
+    s = Elastic(private=private)
+    batch = s.submit("a", timeout="1h")
     s.scale()
-    s.boot(trust=ADMINS)
-    s.wait("5m")
-    assert (s.scale(), s.states) == (0, {})
-    assert "--trust-users" in s.why(batch).detail
+    s.boot(**worker)
+    for _ in range(3):
+        s.cluster.undeleted.clear()
+        assert s.scale() == 0
+        s.wait("5m")
+    assert (s.states, cause in s.why(batch).detail) == ({}, True)
+    s.wait("1h")
+    assert s.scale() == 1
 
 
 def test_creations_are_limited_and_failures_back_off():

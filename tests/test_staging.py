@@ -129,7 +129,7 @@ def test_the_storage_routes_keep_to_their_batch(cluster):
     [
         ({"inputs": copies(("batch:a", "../a"))}, "inputs[0].to: '../a' contains .."),
         ({"inputs": copies(("batch:../1/a", "a"))}, "inputs[0].from: '../1/a' contains .."),
-        ({"inputs": copies(("a", "a"))}, "must be batch:PATH, a URL, or absolute"),
+        ({"inputs": copies(("a", "a"))}, "must be batch:PATH, shared:PATH, a URL, or absolute"),
         ({"outputs": copies(("/etc/passwd", "batch:a"))}, "must be relative to $FAIRQ_IO"),
         ({"secrets": ["NONE"]}, "admin has no secret NONE"),
         ({"volumes": ["none"]}, "there is no volume none"),

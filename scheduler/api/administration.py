@@ -120,7 +120,11 @@ def _add_settings_routes(
     @routes.add("DELETE", path, "admin", gives=dict[str, Any])
     async def delete_one(call: Call) -> Response:
         """Delete it, unless it has unfinished jobs."""
-        return await ask(call, delete(call.name()))
+        response, name = await ask(call, delete(call.name())), call.name()
+        if response.status == 200 and kind in ("user", "project"):
+            files = call.services.files
+            await files.remove(files.shared(name, "default" if kind == "user" else name))
+        return response
 
 
 def _add_token_routes(kind: TokenKind) -> None:

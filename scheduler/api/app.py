@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from ..db import records
 from ..db.database import StoreError
 from ..model.decoding import decode, explain
-from ..model.errors import Problem
+from ..model.errors import Problem, WrongToken
 from ..model.requests import Answer
 from . import (
     administration,
@@ -34,6 +34,7 @@ from . import (
 )
 from .call import Call, Services, respond
 from .directory import Caller
+from .hail.routes import HAIL_ROUTES
 from .routing import Access, Query, Route, Routes, Upload
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ _NOBODY = Caller("user", "", admin=False, token_id="")
 
 def build_app(services: Services) -> web.Application:
     app = web.Application()
-    for route in ROUTES:
+    for route in (*ROUTES, *HAIL_ROUTES):
         app.router.add_route(route.method, route.path, _serve(route, services))
     app.router.add_route("*", r"/{path:[\s\S]*}", _no_such_route)
     return app
@@ -96,7 +97,8 @@ def _serve(
         except Exception as error:
             if request.writer.output_size:  # Too late for a status: break the stream off.
                 raise
-            return respond(Answer.refusing(_problem_for(error, label)))
+            problem = _problem_for(error, label)
+            return route.refuse(problem) if route.refuse else respond(Answer.refusing(problem))
         finally:
             services.driver.metrics.observe_http(label, time.perf_counter() - began)
 
@@ -161,11 +163,11 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
     if caller is None:
         raise Problem(401, "unauthenticated", "the token is unknown, or was revoked")
     if access == "worker" and caller.kind != "pool":
-        raise Problem(403, "forbidden", "this is a user's token; a worker needs a pool's")
+        raise WrongToken("this is a user's token; a worker needs a pool's")
     if access != "worker" and caller.kind != "user":
-        raise Problem(403, "forbidden", "this is a worker's token, which can only join its pool")
+        raise WrongToken("this is a worker's token, which can only join its pool")
     if access == "admin" and not caller.admin:
-        raise Problem(403, "forbidden", f"only an admin may do this, and {caller.name} is none")
+        raise WrongToken(f"only an admin may do this, and {caller.name} is none")
     return caller
 
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -38,6 +38,14 @@ ANSWER_SECONDS = 30
 
 
 @dataclass
+class HailSettings:
+    """`pools` maps Hail's names to ours. The first of `regions` is the default."""
+
+    pools: dict[str, str] = field(default_factory=dict)
+    regions: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Services:
     database: Database
     driver: Driver
@@ -48,6 +56,7 @@ class Services:
     provisioner: Provisioner
     admission_hook: Hook | None = None
     metrics_need_token: bool = False
+    hail: HailSettings = field(default_factory=HailSettings)
     stopping: bool = False
     _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
         default_factory=WeakValueDictionary
@@ -140,6 +149,17 @@ class Call:
             if request_id == new.id and not self._prefers_async:
                 await watch.wait(ANSWER_SECONDS)
         return await self.answer(request_id, watch.value)
+
+    async def perform(
+        self, change: Change | Plan, batch_id: int | None = None, key: str | None = None
+    ) -> Any:
+        """The result of a request, for a handler that has more to do. A refusal is raised."""
+        new = self.keyed_request(key, batch_id)
+        return (await self.outcome(await self.services.driver.stager.record(new, change))).result()
+
+    def keyed_request(self, key: str | None, batch_id: int | None = None) -> NewRequest:
+        digest = key and _digest(f"{self.caller.name}:{key}")
+        return NewRequest(os.urandom(16).hex(), self.caller.name, digest, None, batch_id)
 
     @property
     def _prefers_async(self) -> bool:

@@ -1,4 +1,4 @@
-"""The storage that the server keeps for a batch, for its users and for its jobs' staging."""
+"""The files that the server keeps for batches and projects, as users and jobs reach them."""
 
 import asyncio
 import errno
@@ -90,8 +90,7 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[st
         """Remove a file, or a directory with all that is in it."""
         files, (path, stored) = call.services.files, await located(call)
         with _storage_errors(path):
-            while await files.do(files.store.remove_some, stored):
-                pass
+            await files.remove(stored)
         return {"name": path, "deleted": True}
 
 
@@ -165,5 +164,23 @@ async def _of_attempt(call: Call) -> str:
     return call.services.files.of_batch(int(call.caller.name) // STRIDE)
 
 
+async def _of_project(call: Call) -> str:
+    caller, name = call.caller, call.name()
+    if name not in (
+        call.services.driver.cluster.projects if caller.admin else (*caller.projects, "default")
+    ):
+        raise not_found(f"project {name}")
+    return call.services.files.shared(caller.name, name)
+
+
+async def _shared_with_attempt(call: Call) -> str:
+    row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
+    if row is None:
+        raise not_found("batch of this attempt")
+    return call.services.files.shared(*row[1:])
+
+
+_add_routes("/projects/{name}/files", "user", _of_project)
+_add_routes("/attempt/shared", "attempt", _shared_with_attempt)
 _add_routes("/batches/{batch}/files", "user", _of_batch)
 _add_routes("/attempt/files", "attempt", _of_attempt)

@@ -9,6 +9,7 @@ from ..core.explain import is_first, why_waiting
 from ..db.database import Row
 from ..db.records import attempt_view
 from ..db.search import ALL_STATES, JobSearch, Where, read_job
+from ..model.attributes import decode_attributes
 from ..model.clock import format_time
 from ..model.errors import not_found
 from ..model.keys import STRIDE, split_key
@@ -49,7 +50,7 @@ def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]
         project=owner.project,
         pool=pool,
         group=group,
-        attributes=msgspec.json.decode(attributes) if attributes else {},
+        attributes=decode_attributes(attributes),
         state=STATE_NAMES[state],
         exit_code=exit_code if finished and not cause else None,
         error=("; ".join(filter(None, (CAUSE_TEXTS[cause % UNRELEASED], error))) or None)
@@ -77,6 +78,8 @@ async def get_job(call: Call) -> JobView:
         "memory": row[4] or None,
         "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
     }
+    if not spec.hail:
+        del view.spec["hail"]
     view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
     return view
 

@@ -8,6 +8,7 @@ from aiohttp import StreamReader, web
 from msgspec import Meta, Struct
 
 from ..model import limits
+from ..model.errors import Problem
 
 Access = Literal["anyone", "user", "admin", "worker", "attempt"]
 Handler = Callable[..., Awaitable[Any]]
@@ -19,6 +20,8 @@ Response = web.StreamResponse
 RAW_BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 Upload = StreamReader
 """As a handler's `body`: bytes that it reads itself."""
+Refuse = Callable[[Problem], web.StreamResponse]
+"""Answers a refusal in another protocol's manner."""
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -38,12 +41,13 @@ class Route(NamedTuple):
     gives: Any
     body_limit: int
     also_gives: tuple[str, ...]
+    refuse: Refuse | None
 
 
 class Routes(list[Route]):
-    def __init__(self, prefix: str = "/api/v1") -> None:
+    def __init__(self, prefix: str = "/api/v1", refuse: Refuse | None = None) -> None:
         super().__init__()
-        self._prefix = prefix
+        self._prefix, self._refuse = prefix, refuse
 
     def add(
         self, method: str, path: str, access: Access, body_limit: int = 2**20, **shapes: Any
@@ -62,6 +66,7 @@ class Routes(list[Route]):
                     gives,
                     body_limit,
                     shapes.get("also_gives", ()),
+                    self._refuse,
                 )
             )
             return handler

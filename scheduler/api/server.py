@@ -33,8 +33,9 @@ from ..providers.provider import Site
 from ..storage.opening import open_storage
 from .admission import load_hook
 from .app import build_app
-from .call import Services
+from .call import HailSettings, Services
 from .directory import Directory
+from .hail.status import group_status
 from .submitting import clear_staged_updates
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class ServerConfig:
     advertise_url: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    hail: HailSettings = field(default_factory=HailSettings)
     ages: Ages = field(default_factory=Ages)
 
     @property
@@ -102,12 +104,13 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         await driver.start()
         known = Directory(database, lambda: driver.directory_version)
         logs, files = open_storage(directory, config.storage)
-        callbacks = Callbacks(driver, config.callback_hosts)
+        callbacks = Callbacks(driver, config.callback_hosts, partial(group_status, database))
         address, public = _addresses(listener, config)
         site = Site(await _cluster_id(database), public, directory, config.private_paths)
         provisioner = Provisioner(driver, site)
         services = Services(database, driver, logs, files, known, callbacks, provisioner)
         services.admission_hook, services.metrics_need_token = hook, config.metrics_need_token
+        services.hail = config.hail
         loop = partial(Loop, observe=driver.metrics.observe_pass)
         chores = (
             loop("retention", Retention(driver, logs, files, config.ages).step, CHORE_SECONDS),

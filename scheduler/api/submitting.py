@@ -3,7 +3,8 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated
 
@@ -60,14 +61,19 @@ async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan
     return plan
 
 
-async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
-    user = retry_of.user if retry_of else call.caller.name
+async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
     spec = await _admitted(call, spec, user)
     if spec.callback is not None:
         call.services.callbacks.check(spec.callback)
     plan = await _plan(call, spec)
-    plan.owner, plan.retry_of = user, retry_of and retry_of.batch_id
+    plan.owner = user
     await _in_steps(plan.link({}))
+    return plan
+
+
+async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
+    plan = await plan_batch(call, spec, retry_of.user if retry_of else call.caller.name)
+    plan.retry_of = retry_of and retry_of.batch_id
     pool = next(iter(plan.lines), [None])[0]
     if retry_of is None:
         return await call.ask(plan, pool=pool)
@@ -88,16 +94,24 @@ async def submit(call: Call, body: BatchSpec) -> Submitted:
 async def add_jobs(call: Call, body: JobList) -> Submitted:
     """Add jobs to a batch that is running or finished, but not cancelled."""
     owner = await call.batch()
-    async with call.services.update_lock(owner.batch_id):
-        return await call.repeated() or await _add(call, owner, body.jobs)
+    async with updating(call, owner.batch_id):
+        if answer := await call.repeated():
+            return answer
+        return await call.ask((await stage_update(call, owner, body.jobs))[0], owner.batch_id)
 
 
-async def _add(
-    call: Call, owner: Owner, jobs: list[Raw], upload: int | None = None
-) -> web.Response:
+@asynccontextmanager
+async def updating(call: Call, batch_id: int) -> AsyncIterator[None]:
+    """Hold a batch's lock, once the driver has dealt with the update before."""
+    async with call.services.update_lock(batch_id):
+        for (earlier,) in await call.services.database.read("pending_updates", id=batch_id):
+            await call.outcome(earlier)
+        yield
+
+
+async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJobs, Plan]:
+    """Gives the change that would commit it."""
     services, batch_id = call.services, owner.batch_id
-    for (earlier,) in await services.database.read("pending_updates", id=batch_id):
-        await call.outcome(earlier)
     extent = await clear_staged_update(services.database, batch_id)
     if extent is NEW_BATCH:
         raise not_found(f"batch {batch_id}")
@@ -105,8 +119,7 @@ async def _add(
     plan = await _plan(call, spec, extent)
     await _in_steps(plan.link(await named_jobs(services.database, batch_id, plan)))
     await services.driver.stager.stage(plan, batch_id)
-    change = AddJobs(batch_id, plan.graph.next_number, plan.graph.start_barrier, upload)
-    return await call.ask(change, batch_id)
+    return AddJobs(batch_id, plan.graph.next_number, plan.graph.start_barrier, None), plan
 
 
 async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[range]]:
@@ -199,11 +212,9 @@ class _CommitQuery(Query):
 async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
     """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
     owner, database = await call.batch(), call.services.database
-    async with call.services.update_lock(owner.batch_id):
+    async with updating(call, owner.batch_id):
         if answer := await call.repeated():
             return answer
-        for (earlier,) in await database.read("pending_updates", id=owner.batch_id):
-            await call.outcome(earlier)  # It may be this very upload.
         upload, _ = await _upload(call, owner.batch_id)
         first, count = min([1, *upload.chunks]), max(query.chunks or 0, len(upload.chunks))
         if missing := set(range(first, first + count)).difference(upload.chunks):
@@ -213,7 +224,9 @@ async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
             place = {"batch": owner.batch_id, "number": upload.id, "chunk": chunk}
             [(content,)] = await database.read("chunk_body", **place)
             jobs += msgspec.json.decode(content, type=JobList).jobs
-        return await _add(call, owner, jobs, upload.id)
+        change, _ = await stage_update(call, owner, jobs)
+        change.upload = upload.id
+        return await call.ask(change, owner.batch_id)
 
 
 @routes.add("POST", "/batches/{batch}/retry", "user")

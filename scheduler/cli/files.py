@@ -5,12 +5,13 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ..client.files import batch_store
+from ..client.files import batch_store, shared_store
 from ..model.details import SourceReport
 from ..model.errors import FairqError
-from ..model.places import BATCH
+from ..model.places import BATCH, SHARED
 from ..model.quantities import format_size
 from ..model.specs import Transfer
+from ..storage.local import leave_nothing_when_signalled
 from .arguments import Batch, connect
 from .output import AsJson, print_json, print_table, say
 
@@ -21,18 +22,20 @@ commands = typer.Typer()
 def cp(
     places: Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)],
     batch: Annotated[int | None, Option(help="The batch that batch:PATH belongs to.")] = None,
+    project: Annotated[str, Option(help="The project that shared:PATH belongs to.")] = "default",
     exact: Annotated[bool, Option("--exact", "-T", help="The destination is the target.")] = False,
     into: Annotated[bool, Option("--into", help="It is a directory to copy into.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Copy files and directories between local paths, batch:PATH and URLs such as s3://.
+    """Copy files and directories between local paths, batch:PATH, shared:PATH and URLs such as s3://.
 
     For example: fairq cp --batch 12 batch:results .
     """
     if len(places) < 2 or "" in places or (exact and into):
         raise FairqError("give sources and a destination, and at most one of --exact and --into")
+    leave_nothing_when_signalled()
     to_is = "target" if exact else "directory" if into else "infer"
-    reports = copy_files(places[:-1], places[-1], to_is, batch)
+    reports = copy_files(places[:-1], places[-1], to_is, batch, project)
     for line in describe_errors(reports):
         say(f"fairq: {line}")
     if as_json:
@@ -43,12 +46,15 @@ def cp(
     raise typer.Exit(1 if any(report.n_errors for report in reports) else 0)
 
 
-def copy_files(sources: list[str], to: str, to_is: Any, batch: int | None) -> list[SourceReport]:
+def copy_files(
+    sources: list[str], to: str, to_is: Any, batch: int | None, project: str = "default"
+) -> list[SourceReport]:
     from ..storage.copier import copy  # Importing asyncio would slow every other command.
 
     if batch is not None:
         connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.
     served = {} if batch is None else {BATCH: batch_store(connect, batch)}
+    served[SHARED] = shared_store(connect, project)
     return copy([Transfer(sources if len(sources) > 1 else sources[0], to, to_is)], served)
 
 

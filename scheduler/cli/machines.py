@@ -11,7 +11,7 @@ from ..model.quantities import format_size
 from . import completion
 from .arguments import PoolName, connect, given
 from .operating import Pool, instances, path_of, pools
-from .output import AsJson, print_json, print_table, report
+from .output import AsJson, print_json, print_table, report, say
 
 commands = Typer()
 commands.add_typer(pools, name="pool")
@@ -38,7 +38,10 @@ def apply(
     if file is None:
         connect().get(path_of("pool", name))  # A slip of the finger should make no new pool.
     patch |= given(min_instances=workers, max_instances=workers, rollout=mode)
-    report(connect().change("PUT", path_of("pool", name), patch), as_json, f"applied pool {name}")
+    pool = connect().change("PUT", path_of("pool", name), patch)
+    report(pool, as_json, f"applied pool {name}")
+    if workers and pool["provider"]["kind"] == "static":
+        say("it has no provider, so no instance is created: start its workers by hand")
 
 
 @pools.command("drain")

@@ -8,6 +8,7 @@ from ..model.errors import FairqError, Problem
 from . import (
     changing,
     files,
+    hail,
     machines,
     operating,
     reporting,
@@ -34,6 +35,7 @@ for _module in (
     reporting,
     operating,
     machines,
+    hail,
     simulating,
 ):
     app.add_typer(_module.commands)

@@ -6,6 +6,7 @@ import uuid
 from functools import partial
 from pathlib import Path
 
+from ..api.call import HailSettings
 from ..api.server import Server, ServerConfig, own_token, run_server
 from ..client.login import Login, check_token, check_url, save_login
 from ..concurrency.process import Stop, run_service
@@ -15,6 +16,7 @@ from ..model.decoding import parse_field
 from ..model.files import state_directory
 from ..model.quantities import parse_duration
 from ..model.requests import PutPool
+from .arguments import parse_pairs
 from .local_worker import LocalWorker
 from .worker_setup import Flags, worker_config
 
@@ -39,6 +41,9 @@ def _server_config(flags: Flags) -> ServerConfig:
         advertise_url=flags["advertise_url"] and check_url(flags["advertise_url"]),
         tls_cert=flags["tls_cert"],
         tls_key=flags["tls_key"],
+        hail=HailSettings(
+            parse_pairs("--hail-pool", flags["hail_pool"]), flags["hail_region"] or []
+        ),
         ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
     )
 

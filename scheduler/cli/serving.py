@@ -70,6 +70,10 @@ def _server_flags(
     secret_key_file: Annotated[
         Path | None, _flag("secret-key-file", "Encrypts secrets; in --dir by default.")
     ] = None,
+    hail_pool: Annotated[
+        Texts, _flag("hail-pool", "Ours for one of Hail's pools.", metavar="standard=POOL")
+    ] = None,
+    hail_region: Annotated[Texts, _flag("hail-region", "The first is Hail's default.")] = None,
     keep_requests: Annotated[str, _flag("keep-requests", "Negative keeps for ever.")] = "30d",
     keep_batches: Annotated[str, _flag("keep-batches", "After they have ended.")] = "-1",
     keep_logs: Annotated[str, _flag("keep-logs", "After their batch has ended.")] = "-1",

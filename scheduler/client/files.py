@@ -8,7 +8,7 @@ from http.client import HTTPException
 from urllib.parse import quote
 
 from ..model.errors import FairqError, Problem
-from ..model.places import BATCH
+from ..model.places import BATCH, SHARED
 from ..storage.store import Content, Entry, Kinds, Store
 from .connection import Connection
 
@@ -76,6 +76,15 @@ class ServedStore(Store):
     def make_directory(self, path: str) -> None:
         with self._server(path) as (server, route):
             server.change("PUT", f"{route}/")
+
+    def remove_some(self, path: str) -> bool:
+        with self._server(path) as (server, route):
+            server.change("DELETE", route)
+        return False
+
+
+def shared_store(connect: Callable[[], Connection], project: str) -> ServedStore:
+    return ServedStore(connect, f"/projects/{quote(project, safe='')}/files", SHARED)
 
 
 def batch_store(connect: Callable[[], Connection], batch_id: int) -> ServedStore:

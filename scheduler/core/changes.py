@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..model.keys import AttemptId
 from ..model.messages import Result
-from .entities import Attempt, Barrier, Batch, Instance, Job, Line
+from .entities import Attempt, Barrier, Batch, Group, Instance, Job, Line
 
 
 @dataclass(slots=True)
@@ -13,6 +13,8 @@ class Changes:
     jobs: dict[int, Job] = field(default_factory=dict)
     lines: dict[int, Line] = field(default_factory=dict)
     batches: dict[int, Batch] = field(default_factory=dict)
+    groups: dict[int, Group] = field(default_factory=dict)
+    ended_groups: dict[int, Group] = field(default_factory=dict)
     feeds: dict[int, bytes] = field(default_factory=dict)
     doomed_lines: dict[int, int] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)

@@ -13,12 +13,14 @@ from ..model.settings import (
 )
 from ..model.states import ERROR, FAILED, READY, UNFINISHED
 from ..model.views import BatchRecord
+from . import groups
 from .changes import Changes
 from .demand import Queue
 from .entities import (
     Attempt,
     Barrier,
     Batch,
+    Group,
     Holder,
     Instance,
     Line,
@@ -135,9 +137,12 @@ class Cluster:
             self.pools[name] = pool = Pool(name, settings)
             pool.demand.now = pool.fleet.now = self.now
 
-    def add_batch(self, record: BatchRecord, lines: Iterable[LineRecord]) -> Batch:
+    def add_batch(
+        self, record: BatchRecord, lines: Iterable[LineRecord], declared: Iterable[Group] = ()
+    ) -> Batch:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
+        batch.groups = {group.path: group for group in declared}
         self.add_lines(batch, lines)
         return batch
 
@@ -160,6 +165,8 @@ class Cluster:
                 counts,
                 cursor=make_key(record.id),
                 doomed=stored.cause,
+                busy_ms=stored.busy_ms,
+                cost=stored.cost,
             )
             self.lines[line.key] = account.lines[line.key] = line
             batch.lines.append(line)
@@ -167,6 +174,9 @@ class Cluster:
             for state in UNFINISHED:
                 batch.unfinished += counts[state]
                 pool.counts[state] += counts[state]
+            for group in groups.along(batch, line.group) if batch.groups else ():
+                group.failures += counts[FAILED] + counts[ERROR]
+                group.unfinished += sum(counts[state] for state in UNFINISHED)
             if line.doomed:
                 self.doomed_lines.add(batch.user.name, line)
             elif counts[READY]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..model.states import ADMINS
 from .entities import Line, Traits
 from .ranking import Ranking
 from .standing import Account, Order
@@ -30,6 +29,7 @@ class Need:
     labels: tuple[tuple[str, str], ...]
     trust: int
     runs: int
+    regions: tuple[str, ...]
     preemptible: bool
     min_memory: int
     min_timeout: int | None
@@ -136,14 +136,24 @@ class Demand:
 
     def _queue_for(self, line: Line) -> Queue:
         t, account = line.traits, line.account
-        # A job that must have a sandbox is kept apart on whichever worker can run it.
-        trust = ADMINS if t.runs else account.owner.settings.trust_needed
-        alike = Traits(t.cpu, t.memory_class, t.gpus, t.labels, t.timed, t.preemptible, runs=t.runs)
+        trust = line.trust_needed
+        alike = Traits(
+            t.cpu,
+            t.memory_class,
+            t.gpus,
+            t.labels,
+            t.timed,
+            t.preemptible,
+            runs=t.runs,
+            regions=t.regions,
+        )
         key = (alike, trust)
         need = self.open_needs.get(key) or self.blocked_needs.get(key)
         if need is None:
             floors = (line.min_memory, line.min_timeout)
-            need = Need(key, t.cpu, t.gpus, t.labels, trust, t.runs, t.preemptible, *floors)
+            need = Need(
+                key, t.cpu, t.gpus, t.labels, trust, t.runs, t.regions, t.preemptible, *floors
+            )
             self.open_needs[key] = need
         elif line.min_memory < need.min_memory or (line.min_timeout or 0) < (need.min_timeout or 0):
             need.min_memory = min(need.min_memory, line.min_memory)

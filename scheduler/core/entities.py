@@ -12,7 +12,7 @@ from ..model.keys import AttemptId
 from ..model.messages import Offer
 from ..model.provisioning import Elastic, Origin
 from ..model.settings import NO_CAP, ProjectSettings, UserSettings
-from ..model.states import PROCESSES, READY, STATE_NAMES, InstanceState
+from ..model.states import ADMINS, PROCESSES, READY, STATE_NAMES, InstanceState
 from ..model.views import BatchRecord
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     volumes: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     stages_files: bool = False
+    regions: tuple[str, ...] = ()
+    hail_pool: str = ""
 
 
 class LineRecord(Struct):
@@ -117,6 +119,23 @@ class LineRecord(Struct):
     min_timeout: int | None
     counts: list[int]
     cause: int = 0
+    busy_ms: int = 0
+    cost: float = 0
+
+
+class Group(Struct):
+    """A row of `job_groups`, and the counts of all that is beneath it."""
+
+    key: int
+    path: str
+    attributes: bytes | None
+    callback: str | None
+    cancel_after_n_failures: int | None
+    created_at: int
+    finished_at: int | None = None
+    cancelled: bool = False
+    unfinished: int = 0
+    failures: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -147,6 +166,7 @@ class Batch:
     user: User
     lines: list[Line] = field(default_factory=list)
     running: dict[int, Attempt] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
     creating: dict[int, Booking] = field(default_factory=dict)
     unfinished: int = 0
     failures: int = 0
@@ -180,6 +200,14 @@ class Line:
     read_size: int = 0
     queue: Queue | None = None
     doomed: int = 0
+    # What its ended attempts add up to.
+    busy_ms: int = 0
+    cost: float = 0
+
+    @property
+    def trust_needed(self) -> int:
+        """A job that must have a sandbox is kept apart on whichever worker can run it."""
+        return ADMINS if self.traits.runs else self.batch.user.settings.trust_needed
 
     @property
     def unread(self) -> int:
@@ -265,6 +293,7 @@ class Attempt(Struct, eq=False):
     started_at: int
     borrowed: bool = False
     preempted: bool = False
+    cost: float = 0
 
     @property
     def held(self) -> Amounts:

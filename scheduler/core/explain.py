@@ -67,14 +67,22 @@ def _why_no_supply(cluster: Cluster, line: Line, needs: str) -> Waiting | None:
         ):
             return None
         trusts = supply.expected.trust >= line.queue.need.trust
-        lack = "lack that" if trusts else "need --runtime=sandbox or --trust-users in worker_args"
+        lack = (
+            "lack that, or the time"
+            if trusts
+            else "need --runtime=sandbox or --trust-users in worker_args"
+        )
         return Waiting("no_instances", f"{needs}; the instances of pool {pool.name} {lack}")
     if supply.failures:
         wait = max(0, supply.retry_at - cluster.now) // 1000
         trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
         return Waiting("backoff", f"{trouble}. {supply.last_error}")
-    if settings.private and len(supply.instances) >= settings.max_instances:
-        return Waiting("capacity", f"pool {pool.name} is at its {settings.max_instances} instances")
+    if not settings.max_instances or (
+        settings.private and len(supply.instances) >= settings.max_instances
+    ):
+        return Waiting(
+            "capacity", f"pool {pool.name} is at its max_instances, {settings.max_instances}"
+        )
     if settings.private or supply.booting or len(supply.instances) < settings.max_instances:
         return Waiting("booting", f"{needs}; pool {pool.name} is starting instances")
     return None
@@ -146,5 +154,7 @@ def _describe(need: Need, memory: int) -> str:
         parts.append(f"{need.gpus} GPU{'s' * (need.gpus > 1)}")
     if need.runs:
         parts.append(f"a worker that can run {'images' if need.runs == IMAGES else 'sandboxes'}")
+    if need.regions:
+        parts.append(f"region {' or '.join(region or 'none' for region in need.regions)}")
     parts += [f"label {name}={value}" for name, value in need.labels]
     return ", ".join(parts)

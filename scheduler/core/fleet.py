@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def accepts(offer: Offer, need: Need) -> bool:
+    if need.regions and offer.labels.get("region", "") not in need.regions:
+        return False
     able = offer.trust >= need.trust and offer.runs >= need.runs
     return able and (not need.labels or offer.labels.items() >= set(need.labels))
 

@@ -96,7 +96,7 @@ def _boot(cluster: Cluster, instance: Instance, hello: Hello, ends_at: int | Non
     if instance.state == "Pending":
         instance.state = "Active"
     pool.fleet.add(instance)
-    pool.supply.note_boot(instance)
+    pool.supply.note_boot(instance, cluster.now)
     cluster.changes.instances[instance.name] = instance
 
 

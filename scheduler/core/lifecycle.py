@@ -7,8 +7,10 @@ Pending -> Ready -> (Creating ->) Running -> Success | Failed | Error
 
 import msgspec
 
+from ..model.clock import HOUR_MS
 from ..model.keys import STRIDE
 from ..model.messages import Result
+from ..model.specs import in_group
 from ..model.states import (
     BACKOFF,
     CANCELLED,
@@ -23,9 +25,9 @@ from ..model.states import (
     TOO_MANY_FAILURES,
     UNRELEASED,
 )
-from . import windows
+from . import groups, windows
 from .cluster import Cluster
-from .entities import Attempt, Batch, Booking, Instance, Job, Line
+from .entities import Attempt, Batch, Booking, Group, Instance, Job, Line
 
 FIRST_BACKOFF_MS = 1_000
 LONGEST_BACKOFF_MS = 300_000
@@ -81,6 +83,11 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     # A result can be late, and a worker's clock wrong; the duration that it measured holds.
     if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
         ended_at = attempt.started_at + result.duration_ms
+    line.busy_ms += ended_at - attempt.started_at
+    if line.account.pool.has_rates:
+        hours = (ended_at - attempt.started_at) / HOUR_MS
+        attempt.cost = hours * line.account.pool.settings.rates.for_an_hour(*attempt.held)
+        line.cost += attempt.cost
     cluster.changes.ended.append((attempt, result, ended_at))
 
     reason = result.reason
@@ -165,6 +172,14 @@ def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> Non
     cancel_lines(cluster, batch, batch.lines, cause, force)
 
 
+def cancel_group(cluster: Cluster, batch: Batch, path: str, cause: int, force: bool) -> None:
+    if group := batch.groups.get(path):
+        group.cancelled = True
+        cluster.changes.groups[group.key] = group
+    lines = [line for line in batch.lines if in_group(line.group, path)]
+    cancel_lines(cluster, batch, lines, cause, force)
+
+
 def cancel_lines(
     cluster: Cluster, batch: Batch, lines: list[Line], cause: int, force: bool
 ) -> None:
@@ -205,10 +220,22 @@ def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) 
     batch.unfinished -= 1
     if not batch.unfinished:
         cluster.maybe_complete[batch.record.id] = batch
+    for group in groups.along(batch, line.group) if batch.groups else ():
+        _count_in_group(cluster, batch, group, failed=state in (FAILED, ERROR))
     if state in (FAILED, ERROR):
         batch.failures += 1
         if batch.failures == batch.record.cancel_after_n_failures:
             cancel_batch(cluster, batch, TOO_MANY_FAILURES, force=False)
+
+
+def _count_in_group(cluster: Cluster, batch: Batch, group: Group, failed: bool) -> None:
+    group.unfinished -= 1
+    group.failures += failed
+    if not group.unfinished:
+        group.finished_at = cluster.now
+        cluster.changes.groups[group.key] = cluster.changes.ended_groups[group.key] = group
+    if failed and group.failures == group.cancel_after_n_failures:
+        cancel_group(cluster, batch, group.path, TOO_MANY_FAILURES, force=False)
 
 
 def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:

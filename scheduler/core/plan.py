@@ -20,7 +20,7 @@ from ..model.quantities import (
     parse_size,
 )
 from ..model.settings import PoolSettings
-from ..model.specs import BatchSpec, JobSpec
+from ..model.specs import HOST, BatchSpec, JobSpec
 from ..model.states import IMAGES, PENDING, PROCESSES, READY, SANDBOXES, STATE_NAMES
 from .entities import Amounts, LineRecord, Traits
 from .graph import Graph
@@ -34,7 +34,7 @@ _encode = msgspec.json.Encoder().encode
 _asked_by = attrgetter(
     *("cpu", "memory", "gpus", "timeout", "pool", "group", "labels"),
     *("always_run", "preemptible", "max_attempts", "retries"),
-    *("image", "volumes", "secrets", "inputs", "outputs"),
+    *("image", "volumes", "secrets", "inputs", "outputs", "regions", "hail"),
 )
 
 
@@ -71,6 +71,7 @@ class Plan:
         # For a retry, which an admin may ask for on the owner's behalf.
         self.owner: str | None = None
         self.retry_of: int | None = None
+        self.hail_token: str | None = None
         self.spec = spec
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
@@ -158,10 +159,12 @@ class Plan:
             preemptible=job.preemptible and job.max_attempts > 1,
             max_attempts=job.max_attempts,
             retries=job.retries,
-            runs=IMAGES if job.image else SANDBOXES if job.volumes else PROCESSES,
+            runs=_what_it_needs(job),
             volumes=tuple(sorted(set(job.volumes))),
             secrets=tuple(sorted(set(job.secrets))),
-            stages_files=bool(job.inputs or job.outputs),
+            stages_files=job.stages_files,
+            regions=tuple(sorted(set(job.regions))),
+            hail_pool=job.hail.pool if job.hail else "",
         )
         if traits.stages_files:
             check_transfers(path, job)
@@ -184,6 +187,12 @@ class Plan:
         if timeout and line.min_timeout:
             line.min_timeout = min(line.min_timeout, timeout)
         return line, memory, timeout
+
+
+def _what_it_needs(job: JobSpec) -> int:
+    if job.image not in (None, HOST):
+        return IMAGES
+    return SANDBOXES if job.image or job.volumes else PROCESSES
 
 
 def _too_large(limit: str) -> Problem:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..model.quantities import parse_duration
-from ..model.settings import PoolSettings
+from ..model.settings import PoolSettings, Rates
 from ..model.states import STATE_NAMES
 from .demand import Demand
 from .entities import Attempt, Booking, Project, User
@@ -42,6 +42,7 @@ class Pool:
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
+        self.has_rates = settings.rates != Rates()
         self.supply.configure(settings)
         self.half_life = parse_duration(settings.half_life, allow_zero=True)
         self.starvation_age = parse_duration(settings.starvation_age)

@@ -8,9 +8,10 @@ from ..model.states import CREATING, RUNNING
 from . import instances, lifecycle, scaling, windows
 from .cluster import Cluster
 from .demand import rank
-from .entities import Amounts, Line, User
+from .entities import Amounts, Booking, Line, User
 from .pool import Pool
 from .sizing import fits_new_instance, lines_in_order
+from .supply import largest_instance
 from .windows import Reads
 
 
@@ -19,7 +20,7 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     yields what it needs to have read."""
     room = pool.settings.max_instances - len(pool.supply.instances)
     room = min(room, scaling.may_create(cluster, pool))
-    if room <= 0:
+    if room <= 0 or (most := largest_instance(pool.settings)) is None:
         return
     held: defaultdict[User, int] = defaultdict(int)
     waiting: defaultdict[User, list[Line]] = defaultdict(list)
@@ -42,7 +43,7 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
                 yield [(line, min(windows.SMALLEST_READ, line.unread))]
             job = line.window[0]
             if job.key not in undeleted and fits_new_instance(pool, line):
-                size = Amounts(line.traits.cpu, job.memory, line.traits.gpus)
+                size = Amounts(line.traits.cpu, job.memory or most.memory, line.traits.gpus)
                 lifecycle.book(cluster, line, scaling.ask_for(cluster, pool, unique, size, job.key))
                 heapq.heappush(turns, (share + 1 / user.settings.weight, pool.placements, name))
                 room -= 1
@@ -56,7 +57,17 @@ def tend(cluster: Cluster, pool: Pool) -> None:
         if booking := instance.booking:
             if instance.state == "Draining" or pool.settings.drained:
                 instances.retire(cluster, instance, instance.reason or "it was drained")
+            elif instance.connected and not (
+                cluster.freeze.frozen or _can_run(booking, cluster.now)
+            ):
+                instances.retire(cluster, instance, "its worker may not run its job")
             elif instance.connected and not (cluster.freeze.frozen or booking.line.doomed):
                 lifecycle.start_booked(cluster, booking)
         elif not instance.attempts:
             instances.retire(cluster, instance, "its job has ended")
+
+
+def _can_run(booking: Booking, now: int) -> bool:
+    job, line, instance = booking
+    able = instance.offer.runs >= line.traits.runs and instance.offer.trust >= line.trust_needed
+    return able and instance.outlasts(job.timeout, now)

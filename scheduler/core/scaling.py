@@ -46,6 +46,7 @@ def may_create(cluster: Cluster, pool: Pool) -> int:
 
 def scale(cluster: Cluster, pool: Pool, unique: Unique) -> None:
     supply, settings = pool.supply, pool.settings
+    supply.forget_old_lessons(cluster.now)
     for instance in supply.booting:
         assert instance.origin
         if cluster.now - instance.origin.asked_at > supply.boot_timeout:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..model.clock import HOUR_MS
 from ..model.states import BUDGET_SPENT
 from . import lifecycle
 from .cluster import Cluster
@@ -11,7 +12,6 @@ from .entities import Attempt, Project
 from .standing import Account
 
 DAY_MS = 86_400_000
-HOUR_MS = 3_600_000
 
 
 class DayUsage(NamedTuple):
@@ -43,8 +43,7 @@ def _total(spans: Iterable[tuple[Attempt, int]]) -> list[DayUsage]:
     rows = []
     for (account, day), (cpu, memory, gpus) in sums.items():
         hours = (cpu / 1000 / HOUR_MS, memory / 2**30 / HOUR_MS, gpus / HOUR_MS)
-        rates = account.pool.settings.rates
-        cost = hours[0] * rates.core_hour + hours[1] * rates.gib_hour + hours[2] * rates.gpu_hour
+        cost = account.pool.settings.rates.for_an_hour(cpu, memory, gpus) / HOUR_MS
         names = (account.pool.name, account.project.name, account.owner.name)
         rows.append(DayUsage(day, *names, *hours, cost))
     return rows
@@ -64,15 +63,16 @@ def of_running(cluster: Cluster, now: int, project: Project | None = None) -> li
     return _total((a, now) for a in attempts if project in (None, a.line.account.project))
 
 
+def spent(cluster: Cluster, project: Project, now: int) -> float:
+    return project.spent + sum(row.cost for row in of_running(cluster, now, project))
+
+
 def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
     """Why a project may run no more, if its budget is spent."""
     budget = project.settings.budget
-    if budget is None:
+    if budget is None or (total := spent(cluster, project, now)) < budget:
         return None
-    spent = project.spent + sum(row.cost for row in of_running(cluster, now, project))
-    if spent < budget:
-        return None
-    return f"project {project.name} has spent {spent:.6g} of its budget of {budget:g}"
+    return f"project {project.name} has spent {total:.6g} of its budget of {budget:g}"
 
 
 def batches_past_budget(cluster: Cluster, now: int) -> list[int]:

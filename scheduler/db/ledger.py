@@ -11,6 +11,7 @@ import msgspec
 
 from ..core.changes import Changes
 from ..core.entities import Barrier, Job
+from ..model.keys import make_key
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
@@ -79,7 +80,9 @@ class Ledger:
         changes = self._changes
         await self._write_jobs()
         await self._write_attempts()
-        lines = [(key, *line.counts) for key, line in changes.lines.items()]
+        lines = [
+            (key, line.busy_ms, line.cost, *line.counts) for key, line in changes.lines.items()
+        ]
         await self.write_rows("set_line_counts", lines)
         await self._write_alike("set_line_causes", "cause", changes.doomed_lines)
         await self.write_rows("add_backoffs", changes.backoffs)
@@ -121,7 +124,7 @@ class Ledger:
             [
                 (
                     *(r.job, r.attempt, a.instance.name, a.started_at, at),
-                    *(r.reason, r.exit_code, r.error, r.cpu_ms, r.peak_memory, r.details),
+                    *(r.reason, r.exit_code, r.error, r.cpu_ms, r.peak_memory, r.details, a.cost),
                 )
                 for a, r, at in ended
             ],
@@ -151,11 +154,16 @@ class Ledger:
                     batch_state(record, batch.counts),
                 )
                 if record.callback and batch.lines:
-                    callbacks.append((batch_id, record.callback, record.finished_at, 0))
+                    callbacks.append((make_key(batch_id), record.callback, record.finished_at, 0))
             alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
         for values, ids in alike.items():
             columns = dict(zip(("stage", "state", "finished_at", "cause"), values, strict=True))
             await self.write("set_batch_states", **columns, ids=ids)
+        groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
+        await self.write_rows("set_group_states", groups)
+        for group in self._changes.ended_groups.values():
+            if group.callback and group.finished_at:
+                callbacks.append((group.key, group.callback, group.finished_at, 0))
         await self.write_rows("add_callbacks", callbacks)
 
     async def _write_instances(self, now: int) -> None:

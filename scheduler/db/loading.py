@@ -57,9 +57,9 @@ async def batch_ids_at_stage(reader: Reader, stage: int) -> AsyncIterator[list[i
 
 
 async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], deleted: bool) -> None:
-    busy_lines = []
+    busy_lines, groups = [], await records.read_groups(reader, ids)
     for record, lines in await records.read_batches(reader, ids):
-        cluster.add_batch(record, lines).deleted = deleted
+        cluster.add_batch(record, lines, groups[record.id]).deleted = deleted
         busy_lines += [line.key for line in lines if line.counts[RUNNING]]
     rows = await reader.read("running_attempts", ids=busy_lines, running=RUNNING)
     for instance, started_at, *job in rows:

@@ -18,12 +18,14 @@ COUNT_COLUMNS = [
 _FRAGMENTS = {
     "batch_columns": "b.id, b.user_name, b.project, b.name, b.attributes, b.priority, "
     "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, "
-    "b.callback, b.retry_of",
+    "b.callback, b.retry_of, b.hail_token",
     "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
-    "cause, " + ", ".join(COUNT_COLUMNS),
+    "cause, busy_ms, cost, " + ", ".join(COUNT_COLUMNS),
     "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
+    "group_columns": "id, path, attributes, callback, cancel_after_n_failures, created_at, "
+    "finished_at, cancelled",
     "count_columns": ", ".join(COUNT_COLUMNS),
     "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
 }

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from ..core.entities import Instance, LineRecord, Traits
+from ..core.entities import Group, Instance, LineRecord, Traits
+from ..model.attributes import decode_attributes
 from ..model.clock import format_time
 from ..model.details import Details
 from ..model.keys import STRIDE
@@ -24,14 +25,23 @@ _decode_traits = msgspec.json.Decoder(Traits).decode
 
 def batch_record(row: Row) -> BatchRecord:
     record = BatchRecord(*row[:_BATCH_COLUMNS])
-    record.attributes = msgspec.json.decode(row[4]) if row[4] else {}
+    record.attributes = decode_attributes(row[4])
     return record
 
 
 def line_record(row: Row) -> LineRecord:
-    key, pool, group, traits, min_memory, min_timeout, cause, *counts = row
+    key, pool, group, traits, min_memory, min_timeout, cause, busy_ms, cost, *counts = row
     return LineRecord(
-        key, pool, group, _decode_traits(traits), min_memory, min_timeout, counts, cause
+        key,
+        pool,
+        group,
+        _decode_traits(traits),
+        min_memory,
+        min_timeout,
+        counts,
+        cause,
+        busy_ms,
+        cost,
     )
 
 
@@ -44,7 +54,7 @@ def instance(row: Row) -> Instance:
 
 
 def attempt_view(row: Row) -> AttemptView:
-    number, where, started, ended, reason, exit_code, error, cpu_ms, peak_memory, _ = row
+    number, where, started, ended, reason, exit_code, error, cpu_ms, peak_memory = row[:9]
     details = Details.decode(row[9])
     return AttemptView(
         *(number, where, format_time(started), format_time(ended), reason, exit_code, error),
@@ -64,6 +74,14 @@ async def read_batches(
         lines[row[0] // STRIDE].append(line_record(row))
     rows = await reader.read("batches_by_id", ids=ids)
     return [(batch_record(row), lines[row[0]]) for row in sorted(rows)]
+
+
+async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, list[Group]]:
+    """By batch."""
+    groups = defaultdict(list)
+    for row in await reader.read("groups_of_batches", ids=ids):
+        groups[row[0] // STRIDE].append(Group(*row))
+    return groups
 
 
 async def read_batch_views(reader: Reader, ids: Sequence[int]) -> list[BatchView]:

@@ -55,6 +55,32 @@ async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
     return await _store(turn, "project", change.name, settings)
 
 
+async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
+    name, step, project = change.name, change.step, turn.cluster.projects.get(change.name)
+    if step == "create":
+        return await put_project(turn, requests.PutProject(name, {}))
+    if project is None:
+        raise not_found(f"project {name}")
+    status, members = project.settings.status, project.settings.members
+    allowed = {"close": "open closed", "reopen": "open closed", "delete": "closed deleted"}
+    if status not in allowed.get(step, "open").split():
+        raise Problem(403, "forbidden", f"the project {name} is {status}")
+    if step == "close" and any(not line.batch.deleted for line in turn.cluster.lines_of(project)):
+        raise Problem(403, "forbidden", f"the project {name} has running batches")
+    if step == "add" and change.user not in turn.cluster.users:
+        raise Problem(403, "forbidden", f"the user {change.user} does not exist")
+    others = [member for member in members if member != change.user]
+    patches: dict[str, dict[str, object]] = {
+        "close": {"status": "closed"},
+        "reopen": {"status": "open"},
+        "delete": {"status": "deleted"},
+        "add": {} if name == "default" else {"members": [*others, change.user]},
+        "remove": {"members": others},
+        "limit": {"budget": change.budget},
+    }
+    return await put_project(turn, requests.PutProject(name, patches[step]))
+
+
 async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
     cluster = turn.cluster
     holder = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..core import access, lifecycle, usage
-from ..core.entities import Batch, LineRecord
+from ..core import access, groups, lifecycle, usage
+from ..core.entities import Batch, Group, LineRecord
 from ..db import records
 from ..model import requests
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import make_key, split_key
 from ..model.requests import Answer
-from ..model.specs import in_group
 from ..model.states import BY_REQUEST, STATE_NAMES
 from ..model.views import BatchRecord, BatchView, Cancelled, JobState
 from .turn import Turn
@@ -31,6 +30,8 @@ def _admit(
     for line in lines:
         access.check_pool(cluster, record, line.pool)
         access.check(cluster, record, line.traits)
+    if (status := cluster.projects[record.project].settings.status) != "open":
+        raise Problem(403, "forbidden", f"project: {record.project} is {status}")
     if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
         raise Problem(403, "budget_spent", f"project: {spent}")
 
@@ -61,8 +62,24 @@ async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
     if record.cancel_cause:
         raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
     _admit(turn, record, staged, earlier)
+    declared = (
+        [*batch.groups.values()]
+        if batch
+        else (await records.read_groups(reader, [batch_id]))[batch_id]
+    )
+    new_groups = []
+    if change.reserved:
+        place = {"id": batch_id, "number": change.reserved[0]}
+        new_groups = [Group(*row) for row in await reader.read("staged_groups", **place)]
+    paths = [*(line.group for line in staged), *(group.path for group in new_groups)]
+    if groups.any_cancelled(declared, paths):
+        raise Problem(409, "group_cancelled", "a group that was cancelled takes nothing more")
 
-    batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier)
+    batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier, declared)
+    if change.reserved:
+        batch.groups |= {group.path: group for group in new_groups}
+        await turn.ledger.write("commit_groups", **place)
+        await turn.ledger.write("commit_reserved_update", **place, first_job=change.reserved[1])
     record.finished_at = None
     cluster.add_lines(batch, staged)
     if change.start_barrier is not None:
@@ -87,13 +104,16 @@ async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
     await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
     if batch := turn.cluster.batches.get(change.batch_id):
         lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
+    elif change.even_if_ended:
+        await turn.ledger.write("cancel_ended_batch", id=change.batch_id, cause=BY_REQUEST)
     return await _view(turn, change.batch_id)
 
 
 async def cancel_group(turn: Turn, change: requests.CancelGroup) -> Answer:
     if batch := turn.cluster.batches.get(change.batch_id):
-        lines = [line for line in batch.lines if in_group(line.group, change.group)]
-        lifecycle.cancel_lines(turn.cluster, batch, lines, BY_REQUEST, change.force)
+        lifecycle.cancel_group(turn.cluster, batch, change.group, BY_REQUEST, change.force)
+    else:
+        await turn.ledger.write("cancel_ended_group", id=change.batch_id, path=change.group)
     return await _view(turn, change.batch_id)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -12,8 +12,10 @@ import msgspec
 from yarl import URL
 
 from ..concurrency.pool import BoundedPool
-from ..db.records import read_batch_views
+from ..db.records import batch_record, read_batch_views
 from ..model.errors import Problem, invalid
+from ..model.keys import split_key
+from ..model.views import BatchRecord
 from .driver import Driver
 
 log = logging.getLogger(__name__)
@@ -24,13 +26,19 @@ FIRST_RETRY_MS = 1_000
 # With delays that double, the last try comes about a day and a half after the first.
 MOST_TRIES = 18
 
+HailStatus = Callable[[BatchRecord, int], Awaitable[object]]
+"""That of a batch's group with this number, as Hail shows it."""
+
 
 class Callbacks:
-    def __init__(self, driver: Driver, allowed_hosts: Sequence[str]) -> None:
+    def __init__(
+        self, driver: Driver, allowed_hosts: Sequence[str], hail_status: HailStatus
+    ) -> None:
         # Its own, so that a slow receiver never delays an order to a worker.
         self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
         self._database, self._clock = driver.database, driver.clock
         self._allowed = [host.lower() for host in allowed_hosts]
+        self._hail_status = hail_status
         self._keyring = driver.keyring
 
     def secret_of(self, user: str) -> str:
@@ -60,23 +68,27 @@ class Callbacks:
         return bool(rows)
 
     async def _deliver(
-        self, session: aiohttp.ClientSession, batch_id: int, callback: str, due: int, tries: int
+        self, session: aiohttp.ClientSession, target: int, callback: str, due: int, tries: int
     ) -> None:
-        next_due = None
+        next_due, most_tries, (batch_id, group) = None, MOST_TRIES, split_key(target)
         try:
-            for batch in await read_batch_views(self._database, [batch_id]):
+            for view in await read_batch_views(self._database, [batch_id]):
+                [row] = await self._database.read("batches_by_id", ids=[batch_id])
+                status: object = view
+                if group or batch_record(row).hail_token is not None:  # Hail tries only once.
+                    status, most_tries = await self._hail_status(batch_record(row), group), 1
                 await self._post(
-                    session, self.check(callback), batch.user, msgspec.json.encode(batch)
+                    session, self.check(callback), view.user, msgspec.json.encode(status)
                 )
         except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
             # The error's own text may hold the URL, and so a secret of the user's.
             cause = getattr(error, "status", None) or type(error).__name__
             log.warning("try %d at the callback of batch %d failed: %s", tries + 1, batch_id, cause)
-            if tries + 1 < MOST_TRIES and not isinstance(error, Problem):
+            if tries + 1 < most_tries and not isinstance(error, Problem):
                 next_due = self._clock() + (FIRST_RETRY_MS << tries)
         async with self._database.transaction() as transaction:
             query = "delay_callback" if next_due else "delete_callback"
-            await transaction.write(query, id=batch_id, due=due, next_due=next_due)
+            await transaction.write(query, id=target, due=due, next_due=next_due)
 
     async def _post(self, session: aiohttp.ClientSession, url: URL, user: str, body: bytes) -> None:
         sent_at = self._clock() // 1000

@@ -78,6 +78,8 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
             return await administration.delete_holder(turn, "user", change.name)
         case requests.PutProject():
             return await administration.put_project(turn, change)
+        case requests.AmendProject():
+            return await administration.amend_project(turn, change)
         case requests.DeleteProject():
             return await administration.delete_holder(turn, "project", change.name)
         case requests.PutPool():

@@ -1,12 +1,29 @@
-"""Attributes as stored: JSON with each pair on a line of its own, so that both databases can find
-a pair as plain bytes, whatever characters it has."""
+"""Attributes as stored: text between two bytes that UTF-8 never has, so that both databases can
+search them exactly with INSTR, in which no character is special."""
 
-import msgspec
+from collections.abc import Mapping
 
-
-def encode_pair(name: str, value: str) -> bytes:
-    return b"\n%b:%b\n" % (msgspec.json.encode(name), msgspec.json.encode(value))
+BEFORE_KEY, BEFORE_VALUE = b"\xff", b"\xfe"
 
 
-def encode_attributes(attributes: dict[str, str]) -> bytes:
-    return b"{%b}" % b",".join(encode_pair(*pair) for pair in attributes.items())
+def encode_key(key: str) -> bytes:
+    return BEFORE_KEY + key.encode() + BEFORE_VALUE
+
+
+def encode_value(value: str) -> bytes:
+    return BEFORE_VALUE + value.encode() + BEFORE_KEY
+
+
+def encode_pair(key: str, value: str) -> bytes:
+    return encode_key(key) + value.encode() + BEFORE_KEY
+
+
+def encode_attributes(attributes: Mapping[str, str]) -> bytes:
+    return (
+        b"".join(encode_key(key) + value.encode() for key, value in attributes.items()) + BEFORE_KEY
+    )
+
+
+def decode_attributes(stored: bytes | None) -> dict[str, str]:
+    pairs = (pair.split(BEFORE_VALUE) for pair in (stored or b"").split(BEFORE_KEY)[1:-1])
+    return {key.decode(): value.decode() for key, value in pairs}

@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
+HOUR_MS = 3_600_000
+
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000

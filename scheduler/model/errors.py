@@ -20,6 +20,13 @@ class Problem(FairqError):
         self.candidates = candidates
 
 
+class WrongToken(Problem):
+    """A good token, on a route that is not for its kind of holder."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(403, "forbidden", detail)
+
+
 def invalid(field: str, cause: str, code: str = "invalid") -> Problem:
     return Problem(422, code, f"{field}: {cause}")
 

@@ -7,6 +7,8 @@ from .errors import invalid
 from .specs import JobSpec
 
 BATCH = "batch:"
+# Kept for a project, or in `default` for each user.
+SHARED = "shared:"
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
 
@@ -16,7 +18,7 @@ def is_url(place: str) -> bool:
 
 
 def is_relative(place: str) -> bool:
-    return not (place.startswith(("/", BATCH)) or is_url(place))
+    return not (place.startswith(("/", BATCH, SHARED)) or is_url(place))
 
 
 def inner_path(path: str) -> str:
@@ -40,7 +42,11 @@ def check_transfers(path: str, job: JobSpec) -> None:
 
 def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
     if is_jobs_side != is_relative(place):
-        wanted = "relative to $FAIRQ_IO" if is_jobs_side else "batch:PATH, a URL, or absolute"
+        wanted = (
+            "relative to $FAIRQ_IO"
+            if is_jobs_side
+            else "batch:PATH, shared:PATH, a URL, or absolute"
+        )
         raise invalid(field, f"must be {wanted}, not {place[:80]!r}")
-    if is_jobs_side or place.startswith(BATCH):
-        parse_field(field, inner_path, place.removeprefix(BATCH))
+    if is_jobs_side or place.startswith((BATCH, SHARED)):
+        parse_field(field, inner_path, place if is_jobs_side else place.partition(":")[2])

@@ -21,15 +21,18 @@ class Submit(_Change, tag="submit"):
 class CancelBatch(_Change, tag="cancel_batch"):
     batch_id: int
     force: bool
+    even_if_ended: bool = False
 
 
 class AddJobs(_Change, tag="add_jobs"):
-    """`start_barrier` sets off the update's dependencies on earlier jobs."""
+    """`start_barrier` sets off the update's dependencies on earlier jobs. `reserved` is the number
+    under which its ids were reserved, and the id that its first job has in fact."""
 
     batch_id: int
     n_barriers: int
     start_barrier: int | None
     upload: int | None
+    reserved: tuple[int, int] | None = None
 
 
 class DeleteBatch(_Change, tag="delete_batch"):
@@ -68,6 +71,15 @@ class DeleteUser(_Change, tag="delete_user"):
 class PutProject(_Change, tag="put_project"):
     name: str
     patch: dict[str, Any]
+
+
+class AmendProject(_Change, tag="amend_project"):
+    """One step that depends on how the project stands, as Hail's billing routes take them."""
+
+    name: str
+    step: Literal["create", "close", "reopen", "delete", "add", "remove", "limit"]
+    user: str = ""
+    budget: float | None = None
 
 
 class DeleteProject(_Change, tag="delete_project"):
@@ -134,6 +146,7 @@ Change = (
     | PutUser
     | DeleteUser
     | PutProject
+    | AmendProject
     | DeleteProject
     | PutPool
     | DeletePool
@@ -161,3 +174,10 @@ class Answer(Struct, frozen=True):
     def refusing(cls, problem: Problem) -> "Answer":
         body = ProblemView(problem.status, problem.code, problem.detail, list(problem.candidates))
         return cls.of(body, problem.status)
+
+    def result(self) -> Any:
+        """Raises a refusal."""
+        body = msgspec.json.decode(self.body)
+        if self.status >= 400:
+            raise Problem(self.status, body["code"], body["detail"])
+        return body

@@ -37,6 +37,7 @@ class _Shareholder(Struct, forbid_unknown_fields=True):
 class ProjectSettings(_Shareholder):
     members: list[Name] = []
     budget: Money | None = None
+    status: Literal["open", "closed", "deleted"] = "open"
 
 
 class UserSettings(_Shareholder):
@@ -54,6 +55,9 @@ class Rates(Struct, forbid_unknown_fields=True, frozen=True):
     core_hour: Money = 0.0
     gib_hour: Money = 0.0
     gpu_hour: Money = 0.0
+
+    def for_an_hour(self, cpu: int, memory: int, gpus: int) -> float:
+        return cpu / 1000 * self.core_hour + memory / 2**30 * self.gib_hour + gpus * self.gpu_hour
 
 
 class PoolSettings(Struct, forbid_unknown_fields=True):

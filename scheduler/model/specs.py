@@ -1,6 +1,6 @@
 """A batch and its jobs, as submitted."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, ValidationError, convert, field
 
@@ -15,6 +15,8 @@ Labels = Annotated[dict[Label, Annotated[str, Meta(max_length=255)]], Meta(max_l
 Attributes = Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)]
 Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
+# As an image: the tools of the worker's own machine.
+HOST = "host"
 Quantity = int | float | str
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$(?!\n)", max_length=64)]
 Image = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$(?!\n)", max_length=512)]
@@ -47,6 +49,19 @@ class Transfer(Struct, forbid_unknown_fields=True, omit_defaults=True):
         return [self.source] if isinstance(self.source, str) else self.source
 
 
+class HailJob(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """What a job that came by Hail's protocol has besides. `remove` are places to delete after its
+    command, and `shown` is only given back."""
+
+    job_id: int
+    group_id: int
+    pool: Label
+    default_region: Label
+    port: int | None = None
+    remove: tuple[Place, ...] = ()
+    shown: dict[str, Any] = {}
+
+
 class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One entry of a batch's `jobs`: a job, or an array of `count` of them."""
 
@@ -62,6 +77,7 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
     pool: Name = "default"
     labels: Labels | None = None
+    regions: Annotated[tuple[Annotated[str, Meta(max_length=255)], ...], Meta(max_length=64)] = ()
     env: dict[str, str] | None = None
     cwd: str | None = None
     timeout: Quantity | None = None
@@ -74,9 +90,14 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     inputs: tuple[Transfer, ...] = ()
     outputs: tuple[Transfer, ...] = ()
     always_copy_outputs: bool = False
+    hail: HailJob | None = None
     # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
     first_rank: Annotated[int, Meta(ge=0, le=limits.JOBS_PER_BATCH)] = 0
     array_size: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] | None = None
+
+    @property
+    def stages_files(self) -> bool:
+        return bool(self.inputs or self.outputs or (self.hail and self.hail.remove))
 
 
 class BatchSpec(Struct, forbid_unknown_fields=True):

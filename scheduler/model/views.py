@@ -38,6 +38,7 @@ class BatchRecord(Struct):
     cancel_cause: int = 0
     callback: str | None = None
     retry_of: int | None = None
+    hail_token: str | None = None
 
 
 class BatchView(Struct):

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 from ..concurrency.held_lock import holder, start_holding
@@ -24,14 +26,19 @@ class LocalProvider(Provider[Local]):
     def _file(self, name: str, kind: str) -> Path:
         return self._directory / f"{name}.{kind}"
 
+    def _scratch(self, name: str) -> Path:
+        """Known here, so that it goes even if its worker is killed."""
+        return Path(tempfile.gettempdir(), f"fairq-{self.site.cluster_id}-{name}")
+
     async def create(self, blueprint: Blueprint[Local]) -> None:
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file(blueprint.name, "lock").touch()  # First, since the list goes by it.
+        (scratch := self._scratch(blueprint.name)).mkdir(mode=0o711)
         with self._file(blueprint.name, "log").open("wb") as output:
             self._children[blueprint.name] = start_holding(
                 self._file(blueprint.name, "lock"),
                 blueprint.worker_command(self.site),
-                env=plain_environment() | {"FAIRQ_TOKEN": blueprint.token},
+                env=plain_environment() | {"FAIRQ_TOKEN": blueprint.token, "TMPDIR": str(scratch)},
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -54,6 +61,7 @@ class LocalProvider(Provider[Local]):
             raise ProviderError(f"the worker {name} does not stop")
         if child := self._children.pop(name, None):
             await asyncio.to_thread(child.wait)
+        await asyncio.to_thread(shutil.rmtree, self._scratch(name), ignore_errors=True)
         for kind in ("log", "lock"):
             self._file(name, kind).unlink(missing_ok=True)
 

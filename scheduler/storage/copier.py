@@ -50,16 +50,30 @@ def copy(transfers: Sequence[Transfer], served: Mapping[str, Store]) -> list[Sou
     return asyncio.run(_Copier(served).run(transfers))
 
 
+def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
+    """A file or a tree, if it is there."""
+    try:
+        store, path = locate(place, served)
+        while _retrying(store.remove_some, path):
+            pass
+    except OSError as error:
+        return SourceReport(place, n_errors=1, errors=[CopyError("failed", place, str(error))])
+    return SourceReport(place)
+
+
 class _Copier:
     def __init__(self, served: Mapping[str, Store]) -> None:
         self._served = served
+        # Those within directories too, if there is more than one source.
         self._file_targets: set[tuple[Store, str]] = set()
+        self._several = False
         self._lock = threading.Lock()
         self._stopping = self._quick = False
 
     async def run(self, transfers: Sequence[Transfer]) -> list[SourceReport]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(COPIES_AT_ONCE + 1))
         pool, reports = BoundedPool(COPIES_AT_ONCE, COPIES_AT_ONCE), []
+        self._several = sum(len(transfer.sources) for transfer in transfers) > 1
         working = asyncio.create_task(pool.run())
         try:
             async with pool.view() as copies:
@@ -102,10 +116,11 @@ class _Copier:
         self, source: Store, path: str, is_directory: bool, target: Store, to: str
     ) -> None:
         there = _retrying(target.kinds, to)
-        if source is target and _is_within(target.resolve(to), source.resolve(path)):
+        real, real_to = source.resolve(path), target.resolve(to)
+        if source is target and (_is_within(real_to, real) if is_directory else real_to == real):
             raise _Refused("into_itself", "a source cannot be copied onto or into itself")
         if (target, to) in self._file_targets:
-            raise _Refused("several_onto_one", "several sources cannot go onto one file")
+            raise _onto_one()
         if is_directory:
             if there.file:
                 raise FileExistsError
@@ -138,6 +153,11 @@ class _Copier:
                 directories.discard(name)
             stack += [(join(path, name), join(to, name), (*above, real)) for name in directories]
             here, there = join(path, ""), join(to, "")
+            if self._several:
+                for name in sorted(n for n in files if (target, there + n) in self._file_targets):
+                    self._note(report, target.prefix + there + name, _onto_one())
+                    files.remove(name)
+                self._file_targets.update((target, there + name) for name in files)
             pairs = ((here + name, there + name) for name in files)
             while some := list(islice(pairs, QUICK_FILES_PER_CALL if self._quick else 1)):
                 yield partial(self._copy_files, route, some)
@@ -178,6 +198,10 @@ def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
+def _onto_one() -> _Refused:
+    return _Refused("several_onto_one", "several sources cannot go onto one file")
+
+
 def _unusable(name: str) -> _Refused:
     if name in (".", ".."):
         return _Refused("failed", "a file cannot have that name")
@@ -209,7 +233,7 @@ def _is_directory(store: Store, path: str, must_be: bool) -> bool:
 def _target_of(transfer: Transfer, store: Store, to: str, source: str) -> str:
     several = len(transfer.sources) > 1
     if several and (transfer.to_is == "target" or _retrying(store.kinds, to).file):
-        raise _Refused("several_onto_one", "several sources cannot go onto one file")
+        raise _onto_one()
     if transfer.to_is == "target":
         return to
     into = (

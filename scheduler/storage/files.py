@@ -1,4 +1,4 @@
-"""The files that the server keeps for each batch."""
+"""The files that the server keeps for each batch, and for each project or user."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,6 +21,13 @@ class FileStore:
 
     def of_batch(self, batch_id: int) -> str:
         return join(self._root, f"batches/{batch_id}")
+
+    def shared(self, user: str, project: str) -> str:
+        return join(self._root, f"users/{user}" if project == "default" else f"projects/{project}")
+
+    async def remove(self, path: str) -> None:
+        while await self.do(self.store.remove_some, path):
+            pass
 
     async def do(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import shutil
+import signal
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,20 @@ FILES_PER_SLICE = 1_000
 PARTIAL = ".fairq-partial-"
 
 _unique = map(f"{PARTIAL}{os.urandom(6).hex()}-".__add__, map(str, itertools.count()))
+_unfinished: set[str] = set()
+
+
+def leave_nothing_when_signalled() -> None:
+    """For a program that only copies. Its threads cannot be interrupted, so it ends at once."""
+
+    def end(number: int, _: object) -> None:
+        for path in list(_unfinished):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        os._exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, end)
 
 
 class LocalStore(KeptStore):
@@ -70,6 +85,7 @@ class LocalStore(KeptStore):
         directory = path[: path.rfind("/") + 1]
         unfinished = directory + next(_unique)
         descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        _unfinished.add(unfinished)
         try:
             try:
                 size = fill(descriptor)
@@ -81,6 +97,8 @@ class LocalStore(KeptStore):
         except BaseException:
             os.unlink(unfinished)
             raise
+        finally:
+            _unfinished.remove(unfinished)
         if self._durable:
             sync(directory)
         return size
@@ -106,7 +124,7 @@ class LocalStore(KeptStore):
         stack, budget = [path], FILES_PER_SLICE
         while stack and budget > 0:
             with suppress(FileNotFoundError):  # Someone else removes it too.
-                if not os.path.isdir(last := stack.pop()):
+                if not stat.S_ISDIR(os.lstat(last := stack.pop()).st_mode):
                     os.unlink(last)
                 elif names := _some_names(last):
                     stack += [last, *(f"{last}/{name}" for name in names)]

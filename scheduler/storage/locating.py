@@ -29,6 +29,8 @@ def locate_outside(place: str, local: LocalStore) -> tuple[KeptStore, str]:
     if not is_url(place):
         return local, place.rstrip("/") or "/"
     protocol, _, path = place.partition("://")
+    if protocol in ("local", "memory"):  # These of fsspec's would get round our own rules.
+        raise OSError(errno.EINVAL, f"{protocol}:// is not an object store")
     return _object_store(protocol), path.rstrip("/")
 
 

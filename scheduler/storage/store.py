@@ -64,6 +64,10 @@ class Store(ABC):
     def make_directory(self, path: str) -> None:
         """With its parents."""
 
+    @abstractmethod
+    def remove_some(self, path: str) -> bool:
+        """Remove a slice of a file or tree. False once nothing is left."""
+
     def resolve(self, path: str) -> str:
         """The one name that all of a directory's names lead to."""
         return path
@@ -86,10 +90,6 @@ class KeptStore(Store):
     @abstractmethod
     def clone(self, path: str, target: str) -> None:
         """Copy a directory that no one changes in place."""
-
-    @abstractmethod
-    def remove_some(self, path: str) -> bool:
-        """Remove a slice of a file or tree. False once nothing is left."""
 
 
 class Seekable(Stream, Protocol):

@@ -18,11 +18,11 @@ import msgspec
 
 from ..concurrency.once import Once
 from ..concurrency.tools import ToolError, run_tool
+from ..model.specs import HOST
 from .runner.scratch import remove_tree
 
 log = logging.getLogger(__name__)
 
-HOST = "host"
 # How long a tag is taken to mean the digest that it last did.
 TAG_SECONDS = 300
 TAGS_KEPT = 1_000
@@ -51,7 +51,7 @@ def missing_tool() -> str | None:
 def resolve_alias(aliases: dict[str, str], name: str) -> str:
     """An exact alias, or else the first pattern that matches."""
     matches = (target for pattern, target in aliases.items() if fnmatchcase(name, pattern))
-    return aliases.get(name) or next(matches, name)
+    return HOST if name == HOST else aliases.get(name) or next(matches, name)
 
 
 class ImageCache:

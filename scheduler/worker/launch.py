@@ -14,9 +14,9 @@ import msgspec
 from ..model.keys import split_key
 from ..model.messages import Grants, Start
 from ..model.quantities import cores, parse_cpu, parse_duration
-from ..model.specs import JobSpec, Transfer
+from ..model.specs import HOST, HailJob, JobSpec, Transfer
 from .config import WorkerConfig
-from .images import HOST, Image, resolve_alias
+from .images import Image, resolve_alias
 from .runner.protocol import Identity, Order
 from .sandbox import IO, NOBODY, Sandbox, View
 from .stager import Task
@@ -54,13 +54,13 @@ class Launch:
 
     @property
     def has_steps(self) -> bool:
-        return bool(self.image or self.spec.inputs or self.spec.outputs)
+        return bool(self.image or self.spec.stages_files)
 
 
 class Launcher:
     def __init__(self, directory: str, config: WorkerConfig, sandbox: Sandbox) -> None:
-        # That of the server which this worker has joined.
-        self.url = ""
+        # That of the server which this worker has joined, and its own address on the way there.
+        self.url = self.address = ""
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self._is_root = os.geteuid() == 0
         # Jobs get these from the worker, and nothing else: its environment may hold a token.
@@ -105,6 +105,8 @@ class Launcher:
             "FAIRQ_IO": io,
             "CUDA_VISIBLE_DEVICES": ",".join(devices),
         }
+        if spec.hail:
+            job_env |= self._hail_variables(spec.hail, batch_id, start.attempt)
         if devices:  # The order in which nvidia-smi numbers them.
             job_env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         env = self._base_env | account_env | job_env
@@ -124,10 +126,12 @@ class Launcher:
             view = view._replace(root=image.root)
         return self._sandbox.wrap(order, view) if view else order
 
-    def staging(self, launch: Launch, transfers: tuple[Transfer, ...], report: str) -> Order:
+    def staging(
+        self, launch: Launch, transfers: tuple[Transfer, ...], remove: tuple[str, ...], report: str
+    ) -> Order:
         main, view = launch.order, launch.view
         task = Task([_expand(t, launch.job_env) for t in transfers], main.env, self.url, "")
-        task.token = launch.files_token
+        task.token, task.remove = launch.files_token, remove
         if view is None:
             task.identity = main.identity
         order = Order(
@@ -141,6 +145,22 @@ class Launcher:
             stdin=msgspec.json.encode(task),
         )
         return self._sandbox.wrap(order, view._replace(gpus=False)) if view else order
+
+    def _hail_variables(self, hail: HailJob, batch_id: int, attempt: int) -> dict[str, str]:
+        ids = {
+            "BATCH": batch_id,
+            "JOB": hail.job_id,
+            "JOB_GROUP": hail.group_id,
+            "ATTEMPT": attempt,
+        }
+        variables = {f"HAIL_{name}_ID": str(number) for name, number in ids.items()}
+        variables["HAIL_REGION"] = self._config.labels.get("region", hail.default_region)
+        if hail.port is not None:
+            variables |= {
+                "HAIL_BATCH_WORKER_IP": self.address,
+                "HAIL_BATCH_WORKER_PORT": str(hail.port),
+            }
+        return variables
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
         name = start.unix_user

@@ -12,11 +12,12 @@ from pathlib import Path
 from ..model.errors import FairqError
 from ..model.files import cache_directory
 from ..model.messages import Offer
+from ..model.specs import HOST
 from ..model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from . import gpus
 from .cgroups import control_groups
 from .config import WorkerConfig
-from .images import HOST, ImageCache, missing_tool
+from .images import ImageCache, missing_tool
 from .launch import Launcher
 from .runner.scratch import remove_tree
 from .runners import Runners

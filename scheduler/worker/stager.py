@@ -15,9 +15,10 @@ from ..client.connection import Connection
 from ..client.files import ServedStore
 from ..client.login import Login
 from ..model.details import SourceReport
-from ..model.places import BATCH, is_url
+from ..model.places import BATCH, SHARED, is_url
 from ..model.specs import Transfer
-from ..storage.copier import copy
+from ..storage.copier import copy, remove
+from ..storage.local import leave_nothing_when_signalled
 from .runner.protocol import Identity
 
 # A job's outputs are worth waiting out a long absence of the server.
@@ -33,6 +34,7 @@ class Task(Struct):
     url: str
     token: str
     identity: Identity | None = None
+    remove: tuple[str, ...] = ()
 
 
 def main() -> None:
@@ -41,8 +43,13 @@ def main() -> None:
         _become(task.identity, task.transfers)
     # A cloud machine's own role is the worker's key, and not the job's.
     os.environ.update({"AWS_EC2_METADATA_DISABLED": "true"} | task.env)
+    leave_nothing_when_signalled()
     connect = partial(Connection, Login(task.url, task.token), PATIENCE_SECONDS)
-    reports = copy(task.transfers, {BATCH: ServedStore(connect, "/attempt/files", BATCH)})
+    served = {
+        BATCH: ServedStore(connect, "/attempt/files", BATCH),
+        SHARED: ServedStore(connect, "/attempt/shared", SHARED),
+    }
+    reports = copy(task.transfers, served) + [remove(place, served) for place in task.remove]
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
 
 

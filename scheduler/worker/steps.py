@@ -53,9 +53,13 @@ class Steps:
         ran = outcome.reason not in ("cancelled", "lost") or self._held.over_memory
         succeeded = outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
-            failure = await self._stage("output", spec.outputs)
+            failure = await self._stage(
+                "output", spec.outputs, spec.hail.remove if spec.hail else ()
+            )
             if failure and succeeded:
-                return outcome._replace(reason=failure.reason, exit_code=None, error=failure.error)
+                return outcome._replace(
+                    reason=failure.reason, exit_code=failure.exit_code, error=failure.error
+                )
         return outcome
 
     async def _step(self, name: Literal["input", "main", "output"], order: Order) -> Outcome:
@@ -75,13 +79,16 @@ class Steps:
         return outcome
 
     async def _stage(
-        self, name: Literal["input", "output"], transfers: tuple[Transfer, ...]
+        self,
+        name: Literal["input", "output"],
+        transfers: tuple[Transfer, ...],
+        remove: tuple[str, ...] = (),
     ) -> Outcome | None:
         """How the attempt ends, if this fails."""
-        if not transfers:
+        if not (transfers or remove):
             return None
         report = Path(f"{self._launch.scratch}.{name}")
-        order = self._machine.launcher.staging(self._launch, transfers, str(report))
+        order = self._machine.launcher.staging(self._launch, transfers, remove, str(report))
         outcome = await self._step(name, order)
         last_line = report.read_bytes().strip().rpartition(b"\n")[2] if report.exists() else b""
         report.unlink(missing_ok=True)
@@ -98,4 +105,7 @@ class Steps:
         step.exit_code = 1
         errors = [str(error) for source in step.sources for error in source.errors][:ERRORS_NAMED]
         more = [f"and {count - len(errors)} more"] * (count > len(errors))
-        return Outcome("error", error=f"an {name} failed: {'; '.join(errors + more)}")
+        said = f"an {name} failed: {'; '.join(errors + more)}"
+        return (
+            Outcome("exited", 1, said) if self._launch.spec.hail else Outcome("error", None, said)
+        )

@@ -124,6 +124,7 @@ CREATE TABLE IF NOT EXISTS batches (
     cancel_cause SMALLINT NOT NULL DEFAULT 0,
     callback TEXT,
     retry_of BIGINT,
+    hail_token VARCHAR(255),
     state VARCHAR(16) NOT NULL DEFAULT 'Running',
     n_barriers INTEGER NOT NULL,
     n_updates INTEGER NOT NULL DEFAULT 1,
@@ -156,9 +157,41 @@ CREATE TABLE IF NOT EXISTS job_lines (
     n_success INTEGER NOT NULL,
     n_failed INTEGER NOT NULL,
     n_error INTEGER NOT NULL,
-    n_cancelled INTEGER NOT NULL
+    n_cancelled INTEGER NOT NULL,
+    busy_ms BIGINT NOT NULL DEFAULT 0,
+    cost DOUBLE NOT NULL DEFAULT 0
 ) ${options};
 CREATE INDEX lines_by_batch ON job_lines (batch_id);
+
+-- Groups that were declared: see core/groups.py. They are `live` once their update commits.
+CREATE TABLE IF NOT EXISTS job_groups (
+    id ${key} NOT NULL PRIMARY KEY,
+    batch_id BIGINT NOT NULL DEFAULT 0,
+    update_number INTEGER NOT NULL DEFAULT 0,
+    live SMALLINT NOT NULL DEFAULT 0,
+    parent INTEGER NOT NULL DEFAULT 0,
+    path VARCHAR(255) NOT NULL DEFAULT '',
+    attributes ${bytes},
+    callback TEXT,
+    cancel_after_n_failures INTEGER,
+    created_at BIGINT NOT NULL DEFAULT 0,
+    finished_at BIGINT,
+    cancelled SMALLINT NOT NULL DEFAULT 0
+) ${options};
+CREATE INDEX groups_by_parent ON job_groups (batch_id, parent);
+
+-- The ids that Hail's updates reserve. `first_job` is set at the commit: see api/hail/ids.py.
+CREATE TABLE IF NOT EXISTS reserved_updates (
+    batch_id BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    token VARCHAR(255),
+    start_job INTEGER NOT NULL,
+    n_jobs INTEGER NOT NULL,
+    start_group INTEGER NOT NULL,
+    n_groups INTEGER NOT NULL,
+    first_job INTEGER,
+    PRIMARY KEY (batch_id, number)
+) ${clustered_options};
 
 -- `state` and `cause` are those of model/states.py. `origin` is the first job of an array, which
 -- alone holds the `name`, `attributes` and `spec`.
@@ -211,6 +244,7 @@ CREATE TABLE IF NOT EXISTS attempts (
     cpu_ms BIGINT,
     peak_memory BIGINT,
     details ${bytes},
+    cost DOUBLE NOT NULL DEFAULT 0,
     PRIMARY KEY (job, number)
 ) ${clustered_options};
 
@@ -247,6 +281,7 @@ CREATE TABLE IF NOT EXISTS daily_usage (
     PRIMARY KEY (day, pool, project, user_name)
 ) ${clustered_options};
 
+-- A negative `number` is that of a reserved update.
 CREATE TABLE IF NOT EXISTS upload_chunks (
     batch_id BIGINT NOT NULL,
     number INTEGER NOT NULL,
@@ -256,8 +291,9 @@ CREATE TABLE IF NOT EXISTS upload_chunks (
     PRIMARY KEY (batch_id, number, chunk)
 ) ${options};
 
+-- `target` is the key of a group, of which number 0 is the batch itself.
 CREATE TABLE IF NOT EXISTS callbacks (
-    batch_id ${key} NOT NULL PRIMARY KEY,
+    target ${key} NOT NULL PRIMARY KEY,
     url TEXT NOT NULL,
     due BIGINT NOT NULL,
     tries INTEGER NOT NULL

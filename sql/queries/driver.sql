@@ -56,11 +56,12 @@ SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, 
 WHERE id IN :ids;
 
 -- name: set_line_counts
-INSERT INTO job_lines (id, ${count_columns}) VALUES :rows
+INSERT INTO job_lines (id, busy_ms, cost, ${count_columns}) VALUES :rows
 ON CONFLICT (id) DO UPDATE SET n_pending = excluded.n_pending, n_ready = excluded.n_ready,
     n_backoff = excluded.n_backoff, n_creating = excluded.n_creating,
     n_running = excluded.n_running, n_success = excluded.n_success, n_failed = excluded.n_failed,
-    n_error = excluded.n_error, n_cancelled = excluded.n_cancelled;
+    n_error = excluded.n_error, n_cancelled = excluded.n_cancelled, busy_ms = excluded.busy_ms,
+    cost = excluded.cost;
 
 -- name: set_batch_states
 UPDATE batches
@@ -84,11 +85,12 @@ INSERT INTO attempts (job, number, instance, started_at) VALUES :rows;
 
 -- name: end_attempts
 INSERT INTO attempts (job, number, instance, started_at, finished_at, reason, exit_code, error,
-    cpu_ms, peak_memory, details)
+    cpu_ms, peak_memory, details, cost)
 VALUES :rows
 ON CONFLICT (job, number) DO UPDATE SET finished_at = excluded.finished_at,
     reason = excluded.reason, exit_code = excluded.exit_code, error = excluded.error,
-    cpu_ms = excluded.cpu_ms, peak_memory = excluded.peak_memory, details = excluded.details;
+    cpu_ms = excluded.cpu_ms, peak_memory = excluded.peak_memory, details = excluded.details,
+    cost = excluded.cost;
 
 -- name: add_logs
 INSERT INTO logs (job, attempt, content) VALUES :rows;
@@ -122,3 +124,17 @@ VALUES :rows
 ON CONFLICT (day, pool, project, user_name) DO UPDATE SET
     core_hours = core_hours + excluded.core_hours, gpu_hours = gpu_hours + excluded.gpu_hours,
     memory_gib_hours = memory_gib_hours + excluded.memory_gib_hours, cost = cost + excluded.cost;
+
+-- name: groups_of_batches
+SELECT ${group_columns} FROM job_groups WHERE batch_id IN :ids AND live = 1;
+
+-- name: set_group_states
+INSERT INTO job_groups (id, finished_at, cancelled) VALUES :rows
+ON CONFLICT (id) DO UPDATE SET finished_at = excluded.finished_at, cancelled = excluded.cancelled;
+
+-- name: cancel_ended_group
+UPDATE job_groups SET cancelled = 1 WHERE batch_id = :id AND path = :path AND live = 1;
+
+-- name: cancel_ended_batch
+UPDATE batches SET cancel_cause = :cause, state = 'Cancelled'
+WHERE id = :id AND stage = 2 AND cancel_cause = 0;

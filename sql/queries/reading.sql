@@ -59,7 +59,7 @@ ORDER BY j.id LIMIT :limit;
 
 -- name: attempts_of_job
 SELECT number, instance, started_at, finished_at, reason, exit_code, error, cpu_ms, peak_memory,
-    details
+    details, cost
 FROM attempts WHERE job = :id ORDER BY number;
 
 -- name: attempt_is_running

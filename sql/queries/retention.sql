@@ -44,16 +44,22 @@ DELETE FROM attempts WHERE job IN :ids;
 -- name: delete_batch_uploads
 DELETE FROM upload_chunks WHERE batch_id = :id;
 
+-- name: delete_groups
+DELETE FROM job_groups WHERE batch_id = :id;
+
+-- name: delete_reserved_updates
+DELETE FROM reserved_updates WHERE batch_id = :id;
+
 -- name: add_callbacks
-INSERT INTO callbacks (batch_id, url, due, tries) VALUES :rows
-ON CONFLICT (batch_id) DO UPDATE SET due = excluded.due, tries = 0;
+INSERT INTO callbacks (target, url, due, tries) VALUES :rows
+ON CONFLICT (target) DO UPDATE SET due = excluded.due, tries = 0;
 
 -- name: due_callbacks
-SELECT batch_id, url, due, tries FROM callbacks WHERE due <= :now ORDER BY due LIMIT :limit;
+SELECT target, url, due, tries FROM callbacks WHERE due <= :now ORDER BY due LIMIT :limit;
 
 -- name: delay_callback
 -- Unless the batch has grown and ended again meanwhile, which sets another due time.
-UPDATE callbacks SET due = :next_due, tries = tries + 1 WHERE batch_id = :id AND due = :due;
+UPDATE callbacks SET due = :next_due, tries = tries + 1 WHERE target = :id AND due = :due;
 
 -- name: delete_callback
-DELETE FROM callbacks WHERE batch_id = :id AND due = :due;
+DELETE FROM callbacks WHERE target = :id AND due = :due;

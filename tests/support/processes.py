@@ -5,9 +5,11 @@ import itertools
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,6 +124,8 @@ class Deployment:
         for lock in self.directory.glob("state/fairq/instances/*/*.lock"):  # A local pool's.
             if living := holder(lock):
                 os.kill(living[0], signal.SIGKILL)
+            scratch = Path(tempfile.gettempdir(), f"fairq-{lock.parent.name}-{lock.stem}")
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def spawn(self, *command, **options):
         """The process's `output` is the file that it writes to."""

@@ -1,0 +1,45 @@
+"""The same jobs from Hail's client, and submitted natively."""
+
+import json
+import os
+import subprocess
+import time
+
+from tests.support.networks import private_network
+from tests.support.programs import ROOT
+
+from . import workloads
+from .harness import HERE, assert_succeeded, load, simulate_workers
+
+PYTHON = ROOT / ".venv-hail/bin/python"
+NATIVE = {"command": ["true"], "image": "any", "memory": "100Mi"}
+
+
+def against_native(harness, real):
+    if os.geteuid() or not PYTHON.exists():
+        return {}
+    jobs, values = harness.scaled(10_000), {}
+    for name, submit in (("native", _natively), ("hail", _with_hail)):
+        with private_network(), harness.server() as deployment:
+            if real:
+                deployment.start_worker("--image-alias", "*=host", cores=16)
+            else:
+                simulate_workers(deployment, 200)
+            values[name] = jobs / submit(deployment, jobs)
+            assert_succeeded(deployment, jobs)
+    return values
+
+
+def _natively(deployment, jobs):
+    return load(deployment, [deployment.admin.token], [(0, workloads.body([NATIVE] * jobs))])
+
+
+def _with_hail(deployment, jobs):
+    env = deployment.env | json.loads(deployment.cli("hail-env", "--json").stdout)
+    command = [PYTHON, HERE / "hail_client.py", str(jobs)]
+    with subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as client:
+        batch, began = client.stdout.readline().split()
+        deployment.admin.wait(int(batch), 600)
+        return time.monotonic() - float(began)

@@ -1,0 +1,1 @@
+"""Hail Batch's protocol, as a translation onto the same requests, store and scheduler."""

@@ -1,0 +1,50 @@
+-- What only Hail's protocol needs: reserved ids, declared groups, and its own view of jobs.
+
+-- name: lock_batch
+UPDATE batches SET n_uploads = n_uploads WHERE id = :id;
+
+-- name: reserved_updates
+SELECT number, token, start_job, n_jobs, start_group, n_groups, first_job FROM reserved_updates
+WHERE batch_id = :id ORDER BY number;
+
+-- name: reserve_updates
+INSERT INTO reserved_updates
+    (batch_id, number, token, start_job, n_jobs, start_group, n_groups, first_job)
+VALUES :rows;
+
+-- name: commit_reserved_update
+UPDATE reserved_updates SET first_job = :first_job WHERE batch_id = :id AND number = :number;
+
+-- name: stage_groups
+-- One that is sent again stays as it first came.
+INSERT INTO job_groups (batch_id, update_number, parent, ${group_columns}) VALUES :rows
+ON CONFLICT (id) DO UPDATE SET batch_id = excluded.batch_id;
+
+-- name: staged_groups
+SELECT ${group_columns} FROM job_groups WHERE batch_id = :id AND update_number = :number;
+
+-- name: commit_groups
+UPDATE job_groups SET live = 1 WHERE batch_id = :id AND update_number = :number;
+
+-- name: groups_by_key
+-- Those that are committed, and those of the update with this number.
+SELECT ${group_columns} FROM job_groups WHERE id IN :ids AND (live = 1 OR update_number = :number);
+
+-- name: child_groups
+SELECT ${group_columns} FROM job_groups INDEXED BY groups_by_parent
+WHERE batch_id = :id AND parent = :parent AND live = 1 AND id > :after ORDER BY id LIMIT :limit;
+
+-- name: hail_jobs
+-- Each with its last attempt, and the time and cost of all.
+SELECT j.id, j.state, j.cause, j.memory, o.name, o.attributes, l.pool, l.group_path, l.traits,
+    a.finished_at, CASE WHEN j.state IN (5, 6) THEN a.exit_code END,
+    (SELECT SUM(x.finished_at - x.started_at) FROM attempts x WHERE x.job = j.id),
+    (SELECT SUM(x.cost) FROM attempts x WHERE x.job = j.id)
+FROM jobs j /* by key */
+CROSS JOIN jobs o /* by key */ ON o.id = j.origin
+CROSS JOIN job_lines l /* by key */ ON l.id = j.line
+LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
+WHERE j.id >= :low AND j.id < :high AND l.live = 1 /* where */ ORDER BY j.id LIMIT :limit;
+
+-- name: visible_batch
+SELECT ${batch_columns} FROM batches b WHERE b.id = :id AND b.stage IN (1, 2);
