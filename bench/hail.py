@@ -40,6 +40,6 @@ def _with_hail(deployment, jobs):
     with subprocess.Popen(
         command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as client:
-        batch, began = client.stdout.readline().split()
+        batch, began = next(filter(bytes.strip, client.stdout)).split()
         deployment.admin.wait(int(batch), 600)
         return time.monotonic() - float(began)
