@@ -119,7 +119,8 @@ def assert_succeeded(deployment, jobs):
     metrics = deployment.admin.send("GET", "//metrics").body.decode()
     [succeeded] = re.findall(r'fairq_jobs_finished_total{.*"Success"} (.*)', metrics)
     assert float(succeeded) == jobs, f"{succeeded} of {jobs} jobs succeeded"
-    assert "fairq_loop_failures_total{" not in metrics, deployment.server.output.read_text()
+    failures = re.search(r"fairq_loop_failures_total{.*} [1-9]", metrics)
+    assert not failures, deployment.server.output.read_text()
 
 
 def peak_memory_mib(process):

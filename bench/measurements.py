@@ -245,6 +245,7 @@ MEASUREMENTS = {
     "simulate": simulation,
     "reads-sqlite": partial(reading.reads, db="sqlite"),
     "reads-mariadb": partial(reading.reads, db="mariadb"),
+    "dashboards": reading.dashboards,
     "waiters": reading.waiters,
     "disk": reading.disk,
 }

@@ -2,9 +2,12 @@
 
 import re
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from itertools import cycle, islice
 
 from tests.support.waiting import until
 
@@ -12,12 +15,23 @@ from . import workloads
 from .harness import add_users, load, simulate_workers
 
 USERS = 10
+_LIST = "all_users=true&totals=true&limit=50"
+# What each page of the dashboard asks for, every two seconds, beside the freeze.
+PAGES = {
+    "overview": ["/overview"],
+    "batches": [f"/batches?{_LIST}"],
+    "jobs": [f"/jobs?{_LIST}"],
+    "batch": ["/batches/1", "/batches/1/groups", "/batches/1/failures", f"/jobs?batch=1&{_LIST}"],
+    "job": ["/batches/1/jobs/1", "/batches/1/jobs/1/log?length=0"],
+    "pools": ["/pools", "/instances"],
+    "admin": ["/users", "/projects", "/usage?by=user", "/requests?limit=50"],
+}
 
 
 def median_ms(api, path):
     def once():
         began = time.monotonic()
-        api.get(path)
+        assert api.send("GET", path).status == 200
         return (time.monotonic() - began) * 1000
 
     return statistics.median(once() for _ in range(40))
@@ -46,9 +60,43 @@ def reads(harness, db):
                 "state": f"{everyone}&state=Pending&totals=true",
                 "first": everyone,
                 "last": f"{everyone}&cursor={last}",
+                "scrape": "//metrics",
             }.items():
                 values[f"{size}_{name}"] = median_ms(deployment.admin, path)
+            for page, paths in PAGES.items():
+                values[f"{size}_page_{page}"] = sum(median_ms(deployment.admin, p) for p in paths)
+    worst = max(PAGES, key=lambda page: values[f"many_page_{page}"] / values[f"few_page_{page}"])
+    return values | {
+        f"{size}_page_slowest": values[f"{size}_page_{worst}"] for size in ("few", "many")
+    }
+
+
+def dashboards(harness):
+    """The rate of jobs alone, and while twenty clients make the calls of open pages."""
+    jobs, values = harness.scaled(200_000), {}
+    for name, count in (("alone", 0), ("watched", 20)):
+        with harness.server() as deployment, ThreadPoolExecutor(20) as browsers:
+            tokens, batches = add_users(deployment, 100), workloads.batches(jobs, 100)
+            simulate_workers(deployment, 200)
+            deployment.admin.wait(deployment.admin.submit(workloads.job(0)))
+            closed = threading.Event()
+            pages = islice(cycle(PAGES.values()), count)
+            tabs = [
+                browsers.submit(_poll, deployment.admin, *page, closed) for page in enumerate(pages)
+            ]
+            values[name] = jobs / load(deployment, tokens, batches)
+            closed.set()
+            for tab in tabs:
+                tab.result()
     return values
+
+
+def _poll(api, number, paths, closed):
+    pause = number / 10
+    while not closed.wait(pause):
+        for path in ("/freeze", *paths):
+            assert api.send("GET", path).status == 200
+        pause = 2
 
 
 def _statements(deployment, names=r"\w+"):

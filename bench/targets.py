@@ -42,6 +42,8 @@ def _reads(db, name):
         "status": "A batch's status",
         "user": "A page by user",
         "state": "A page by state",
+        "scrape": "A scrape",
+        "page_slowest": "The dashboard's page that grows most",
     }.items():
         yield Target(
             f"{what}, 1,000,000 stored, {name}",
@@ -93,6 +95,7 @@ TARGETS = [
     Target("`fairq simulate`", "simulate", "fair", "s", "a bare EASY on lists", "bare", at_most=10),
     *_reads("reads-sqlite", "SQLite"),
     *_reads("reads-mariadb", "MariaDB"),
+    Target(f"200,000 jobs with 20 dashboards open{SIMULATED}", "dashboards", "watched", RATE, "none open", "alone", 0.9),
     Target("1,000 clients that wait or follow", "waiters", "watched", "statements/s", "no client", "alone", at_most=1.25),
     Target(f"Disk after 20 rounds, with retention{SIMULATED}", "disk", "end", "MiB", "after 10", "halfway", at_most=1.25),
 ]

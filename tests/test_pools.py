@@ -1,6 +1,7 @@
 """Elastic pools on the local provider, and what operators do to instances."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -98,9 +99,8 @@ def test_nothing_leaks_from_a_faulty_provider_and_a_killed_server(deployment):
     start()
     assert admin.wait(batch)["state"] == "Success"
     until(lambda: not (admin.live("p") or locks(deployment)))
-    assert (
-        'fairq_provider_errors_total{call="delete"' in admin.send("GET", "//metrics").body.decode()
-    )
+    metrics = admin.send("GET", "//metrics").body.decode()
+    assert re.search(r'provider_errors_total{call="delete",kind="local"} [1-9]', metrics)
 
 
 def test_sigterm_drains_a_worker_and_a_second_stops_it_at_no_cost(deployment, tmp_path):

@@ -16,6 +16,7 @@ from ..db.database import StoreError
 from ..model.decoding import decode, explain
 from ..model.errors import Problem, WrongToken
 from ..model.requests import Answer
+from ..model.tokens import digest_of
 from . import (
     administration,
     batches,
@@ -25,6 +26,7 @@ from . import (
     jobs,
     logs,
     openapi,
+    overview,
     requests,
     secrets,
     status,
@@ -36,6 +38,8 @@ from .call import Call, Services, respond
 from .directory import Caller
 from .hail.routes import HAIL_ROUTES
 from .routing import Access, Query, Route, Routes, Upload
+from .web import sessions
+from .web.pages import add_pages
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +70,8 @@ _MODULES = (
     status,
     usage,
     export,
+    overview,
+    sessions,
     workers,
 )
 ROUTES = [*(route for module in _MODULES for route in module.routes), *_own]
@@ -77,6 +83,7 @@ def build_app(services: Services) -> web.Application:
     app = web.Application()
     for route in (*ROUTES, *HAIL_ROUTES):
         app.router.add_route(route.method, route.path, _serve(route, services))
+    add_pages(app)
     app.router.add_route("*", r"/{path:[\s\S]*}", _no_such_route)
     return app
 
@@ -154,14 +161,17 @@ async def _authorise(request: web.Request, access: Access, services: Services) -
         return _NOBODY
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
-        raise Problem(401, "unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
-    if access == "attempt":
+        caller = await sessions.caller_of(request, services) if access != "attempt" else None
+        cause = "send a token, as `Authorization: Bearer TOKEN`"
+    elif access == "attempt":
         return await _running_attempt(token, services)
-    if access == "worker" and (name := services.driver.keyring.instance_of(token)):
+    elif access == "worker" and (name := services.driver.keyring.instance_of(token)):
         return await _live_instance(name, services)
-    caller = await services.directory.caller(token.strip())
+    else:
+        caller = await services.directory.caller(digest_of(token.strip()))
+        cause = "the token is unknown, or was revoked"
     if caller is None:
-        raise Problem(401, "unauthenticated", "the token is unknown, or was revoked")
+        raise Problem(401, "unauthenticated", cause)
     if access == "worker" and caller.kind != "pool":
         raise WrongToken("this is a user's token; a worker needs a pool's")
     if access != "worker" and caller.kind != "user":

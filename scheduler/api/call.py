@@ -58,6 +58,10 @@ class Services:
     metrics_need_token: bool = False
     hail: HailSettings = field(default_factory=HailSettings)
     stopping: bool = False
+    # Each with its token's digest, and until when it holds.
+    sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # What was last drawn of each pool and span, and as of when.
+    overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
     _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
         default_factory=WeakValueDictionary
     )

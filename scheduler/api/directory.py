@@ -12,7 +12,7 @@ from ..db.database import Database
 from ..db.records import read_settings
 from ..model.requests import TokenKind
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings
-from ..model.tokens import digest_of, token_id
+from ..model.tokens import token_id
 
 
 class Caller(NamedTuple):
@@ -49,8 +49,9 @@ class Directory:
             self._known = _Known(self._version())
         return self._known
 
-    async def caller(self, token: str) -> Caller | None:
-        known, digest = self._current(), digest_of(token)
+    async def caller(self, digest: str) -> Caller | None:
+        """The holder of the token that has this digest."""
+        known = self._current()
         if digest not in known.callers:
             row = await self._database.read_one("token", digest=digest)
             if row is None or row[2] is not None:

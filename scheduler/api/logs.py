@@ -27,7 +27,8 @@ class _LogQuery(Query):
     follow: bool = False
     tail: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     attempt: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
-    offset: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+    offset: Annotated[int, Meta(gt=-(2**62), lt=2**62)] = 0
+    length: Annotated[int, Meta(ge=0, lt=2**62)] = 2**62 - 1
 
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
@@ -44,7 +45,9 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
     with contextlib.suppress(ConnectionError), await open_log(call, key, attempt) as log:
         # A reader that goes away is no fault.
-        start, stop = query.offset, log.seek(0, os.SEEK_END)
+        stop = log.seek(0, os.SEEK_END)
+        start = max(0, stop + query.offset) if query.offset < 0 else query.offset
+        response.headers["Fairq-Size"] = str(stop)
         if query.tail is not None:
             start = max(start, await asyncio.to_thread(start_of_tail, log, stop, query.tail))
         response.headers["Fairq-Offset"] = str(start)
@@ -54,6 +57,7 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
             return response
         if query.tail is None and "Range" in call.request.headers:
             start, stop = _apply_range(call.request, response, stop)
+        stop = min(stop, start + query.length)
         response.content_length = max(0, stop - start)
         await response.prepare(call.request)
         async for block in read_blocks(log, start, stop):

@@ -21,6 +21,7 @@ from ..db.records import read_settings
 from ..driver.callbacks import Callbacks
 from ..driver.driver import Driver
 from ..driver.keyring import Keyring
+from ..driver.metrics import Metrics
 from ..driver.provisioning import Provisioner
 from ..driver.retention import Ages, Retention
 from ..model.clock import now_ms
@@ -100,7 +101,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         token = await own_token(database, token_file, "user", "admin", config.admin_token)
 
         keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
-        driver = Driver(database, keyring, config.instance_timeout)
+        driver = Driver(database, keyring, config.instance_timeout, Metrics(directory))
         await driver.start()
         known = Directory(database, lambda: driver.directory_version)
         logs, files = open_storage(directory, config.storage)

@@ -23,12 +23,13 @@ CHECK_SECONDS = 1.0
 
 
 class LocalWorker:
-    def __init__(self, config: WorkerConfig, lock: Path) -> None:
+    def __init__(self, config: WorkerConfig, lock: Path, more_flags: list[str]) -> None:
         self._lock = lock
         self._token = config.token
         self._child: subprocess.Popen[bytes] | None = None
         self._url = config.urls[0]
         self._flags = [
+            *more_flags,
             f"--url={self._url}",
             f"--name={config.name}",
             f"--cores={config.cpu}m",

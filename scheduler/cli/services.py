@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ..api.call import HailSettings
 from ..api.server import Server, ServerConfig, own_token, run_server
+from ..api.web.sessions import one_time_link
 from ..client.login import Login, check_token, check_url, save_login
+from ..concurrency.logs import set_up_logs
 from ..concurrency.process import Stop, run_service
 from ..db.staging import NewRequest
 from ..driver.retention import Ages
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def _server_config(flags: Flags) -> ServerConfig:
+    set_up_logs(flags["log_json"], flags["log_debug"])
     timeout = parse_field("--instance-timeout", parse_duration, flags["instance_timeout"])
     token = os.environ.get("FAIRQ_ADMIN_TOKEN")
     return ServerConfig(
@@ -68,6 +71,7 @@ def server(flags: Flags) -> None:
 def up(flags: Flags) -> None:
     config = _server_config(flags)
     wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
+    log_flags = [f"--log-{name}" for name in ("json", "debug") if flags[f"log_{name}"]]
     wanted.hidden += config.private_paths
 
     async def serve(stop: Stop) -> None:
@@ -77,7 +81,9 @@ def up(flags: Flags) -> None:
             wanted.token = await own_token(database, file, "pool", "default")
             wanted.urls = [running.url]
             save_login(Login(running.url, running.admin_token))
-            async with LocalWorker(wanted, config.directory / "worker.lock"):
+            async with LocalWorker(wanted, config.directory / "worker.lock", log_flags):
+                link = one_time_link(running.services, running.url, running.admin_token)
+                log.info("to sign in to the dashboard, open %s", link)
                 log.info("ready. In another terminal, try: fairq run -- echo hello")
                 await running.until(stop.gently)
 

@@ -34,7 +34,7 @@ def _load(context: typer.Context, path: Path | None) -> Path | None:
         raise FairqError(f"{path}: {error}") from None
     context.default_map = {}
     known = _server_flags.__annotations__ | _joining_flags.__annotations__
-    known |= _worker_flags.__annotations__
+    known |= _worker_flags.__annotations__ | {"log_json": bool, "log_debug": bool}
     for key, value in settings.items():
         name = key.replace("-", "_")
         if name not in known:
@@ -119,6 +119,8 @@ def _common_flags(
         Path | None,
         _flag("config", "A TOML file with a key for each flag.", callback=_load, is_eager=True),
     ] = None,
+    log_json: Annotated[bool, _flag("log-json", "Write its own log as lines of JSON.")] = False,
+    log_debug: Annotated[bool, _flag("log-debug", "Log each job and batch too.")] = False,
 ) -> None: ...
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from ..client.login import check_token, check_url
+from ..concurrency.logs import set_up_logs
 from ..concurrency.process import run_service
 from ..model.decoding import parse_field
 from ..model.errors import FairqError
@@ -31,6 +32,7 @@ def worker(flags: Flags) -> None:
         for name in ("lifetime", "give_up_after")
     )
     config.parent = flags["child_of"]
+    set_up_logs(flags["log_json"], flags["log_debug"])
     run_service(partial(run_worker, config))
 
 

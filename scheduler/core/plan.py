@@ -34,7 +34,7 @@ _encode = msgspec.json.Encoder().encode
 _asked_by = attrgetter(
     *("cpu", "memory", "gpus", "timeout", "pool", "group", "labels"),
     *("always_run", "preemptible", "max_attempts", "retries"),
-    *("image", "volumes", "secrets", "inputs", "outputs", "regions", "hail"),
+    *("image", "volumes", "secrets", "inputs", "outputs", "regions", "hail_pool", "stages_files"),
 )
 
 
@@ -164,7 +164,7 @@ class Plan:
             secrets=tuple(sorted(set(job.secrets))),
             stages_files=job.stages_files,
             regions=tuple(sorted(set(job.regions))),
-            hail_pool=job.hail.pool if job.hail else "",
+            hail_pool=job.hail_pool,
         )
         if traits.stages_files:
             check_transfers(path, job)

@@ -31,24 +31,24 @@ class Ledger:
         # The jobs whose changes have gone to the database so far.
         self.written_jobs: list[int] = []
         self._fence = fence
-        self._fenced = False
+        self.has_written = False
         self._changes = changes
 
     async def _check_fence(self) -> None:
-        self._fenced = True
+        self.has_written = True
         fence = self._fence
         if not await self.transaction.write("fence_commit", **vars(fence)):
             raise StoreError("the database holds a commit that this server's memory does not")
         fence.commit_seq += 1
 
     async def write(self, query: str, /, **params: Any) -> int:
-        if not self._fenced:
+        if not self.has_written:
             await self._check_fence()
         return await self.transaction.write(query, **params)
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if rows:
-            if not self._fenced:
+            if not self.has_written:
                 await self._check_fence()
             await self.transaction.write_rows(query, rows)
 

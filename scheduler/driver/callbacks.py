@@ -83,7 +83,9 @@ class Callbacks:
         except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
             # The error's own text may hold the URL, and so a secret of the user's.
             cause = getattr(error, "status", None) or type(error).__name__
-            log.warning("try %d at the callback of batch %d failed: %s", tries + 1, batch_id, cause)
+            log.warning(
+                "try %d at a callback failed: %s", tries + 1, cause, extra={"batch": batch_id}
+            )
             if tries + 1 < most_tries and not isinstance(error, Problem):
                 next_due = self._clock() + (FIRST_RETRY_MS << tries)
         async with self._database.transaction() as transaction:

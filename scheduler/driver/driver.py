@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,6 +12,7 @@ from ..concurrency.pool import BoundedPool
 from ..concurrency.signals import Signals
 from ..core import instances, sweeps, usage, validate
 from ..core.cluster import Cluster
+from ..core.trends import SPANS, Trends
 from ..db import discarding
 from ..db.database import Database, StoreError
 from ..db.ledger import Fence, Ledger
@@ -23,7 +25,7 @@ from ..model.requests import Answer
 from . import passes, requests
 from .keyring import Keyring
 from .links import Links
-from .metrics import ClusterCollector, Metrics
+from .metrics import Metrics
 from .turn import SpecCache, Turn
 
 log = logging.getLogger(__name__)
@@ -38,12 +40,14 @@ class Driver:
         database: Database,
         keyring: Keyring,
         instance_timeout: float,
+        metrics: Metrics,
         clock: Callable[[], int] = now_ms,
     ) -> None:
         self.cluster = Cluster()
         # Memory may be ahead of the database, or behind it, until it is loaded again.
         self.stale = True
-        self.metrics = Metrics()
+        self.metrics = metrics
+        self.trends = Trends()
         self.answers: Signals[str, Answer] = Signals()
         self.completed_batches: Signals[int, None] = Signals()
         self.changed_jobs: Signals[int, None] = Signals()
@@ -71,12 +75,12 @@ class Driver:
         self._cancel_orphans = loop("cancel_orphans", self.cancel_orphans)
         self._monitor = loop("monitor", self.monitor, self._monitor_period)
         self._budgets = loop("budgets", self.enforce_budgets, 1.0)
+        self._trends = loop("trends", self.sample_trends, SPANS["10m"] / 1000)
         self.links = Links(on_report=self._schedule.wake)
         self.stager = Stager(database, self.look_for_requests, self.metrics.observe_pass)
 
         database.observe = self.metrics.observe_query
         self.metrics.pool_depth.set_function(lambda: self.sends.depth)
-        self.metrics.registry.register(ClusterCollector(lambda: self.cluster))
 
     async def start(self) -> None:
         """Take the database over. Call it before serving the API."""
@@ -92,6 +96,7 @@ class Driver:
             self._cancel_orphans,
             self._monitor,
             self._budgets,
+            self._trends,
             self.stager.loop,
         )
         async with asyncio.TaskGroup() as group:
@@ -141,12 +146,20 @@ class Driver:
         if self.cluster.instances_with_orphans:
             async with self.turn() as turn:
                 sweeps.stop_orphans(turn.cluster, KILLS_PER_TURN)
+                for name, kills in turn.changes.kills.items():
+                    instance = turn.cluster.instances[name]
+                    turn.events += [("orphans", instance.pool)] * len(kills)
         return False
 
     async def enforce_budgets(self) -> bool:
         if not self.stale and usage.batches_past_budget(self.cluster, self.clock()):
             async with self.turn() as turn:
                 usage.enforce_budgets(turn.cluster)
+        return False
+
+    async def sample_trends(self) -> bool:
+        if not self.stale:
+            self.trends.sample(self.cluster, self.clock())
         return False
 
     async def monitor(self) -> bool:
@@ -166,7 +179,8 @@ class Driver:
                 for name in [name for name, silent_for in silence.items() if silent_for > timeout]:
                     self.links.drop(name)
                     if instance := turn.cluster.instances.get(name):
-                        log.warning("instance %s is lost: silent for %g s", name, timeout)
+                        turn.events.append(("lost_instances", instance.pool))
+                        log.warning("lost: silent for %g s", timeout, extra={"instance": name})
                         instances.retire(turn.cluster, instance, f"silent for {timeout:g} s")
             self._schedule.wake()
         return False
@@ -175,26 +189,34 @@ class Driver:
     async def turn(self) -> AsyncIterator[Turn]:
         """Change memory, write the changes, commit, and only then let anyone see them."""
         async with self.turn_lock:
-            if self.stale:
-                await self._load()
-            assert self._fence
             try:
+                self.metrics.turn_began = time.monotonic()
+                if self.stale:
+                    await self._load()
+                assert self._fence
                 async with self.database.transaction() as transaction:
                     changes = self.cluster.begin_turn(self.clock())
                     ledger = Ledger(transaction, self._fence, changes)
                     turn = Turn(self.cluster, changes, ledger, self.links)
                     yield turn
+                    decided = time.perf_counter()
                     await turn.finish(self._specs, self.keyring)
             except BaseException:
+                if not self.stale:  # A load that fails is tried again only after a pause.
+                    self._schedule.wake()
                 self.stale = True
-                self._schedule.wake()
                 raise
+            finally:
+                self.metrics.turn_began = None
+            took = time.perf_counter() - decided
             self._announce(turn)
             self._wake_for_leftovers()
         async with self.sends.view() as sends:
             for link, messages in turn.mail():
                 await sends.call(partial(link.send, *messages))
-            self.metrics.observe_starts(changes)
+            if ledger.has_written:
+                self.metrics.observe_commit(changes, len(ledger.written_jobs), took)
+            self.metrics.events.update(turn.events)
 
     async def _load(self) -> None:
         async with self.database.transaction() as transaction:
@@ -208,6 +230,7 @@ class Driver:
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
         self._fence, self.cluster, self.stale = fence, cluster, False
+        self.metrics.cluster = cluster
         self.metrics.reloads.inc()
         self.directory_version += 1
         self.look_for_requests()
@@ -222,8 +245,11 @@ class Driver:
         self.stager.abandoned += turn.abandoned_batches
         for request_id, answer in turn.answers.items():
             self.answers.send(request_id, answer)
+        for what, ids in turn.applied:
+            log.info("%s", what, extra=ids)
         for batch_id, batch in turn.changes.batches.items():
             if batch.record.finished_at is not None:
+                log.debug("complete", extra={"batch": batch_id})
                 self.completed_batches.send(batch_id)
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)

@@ -42,25 +42,25 @@ class Keyring:
             ) from None
 
     def attempt_token(self, job: int, attempt: int) -> str:
-        return self._token("attempt", f"{job}.{attempt}")
+        return self.token("attempt", f"{job}.{attempt}")
 
     def attempt_of(self, token: str) -> AttemptId | None:
-        job, _, attempt = self._subject("attempt", token).partition(".")
+        job, _, attempt = self.subject("attempt", token).partition(".")
         return (int(job), int(attempt)) if job else None
 
     def instance_token(self, name: str) -> str:
-        return self._token("instance", name)
+        return self.token("instance", name)
 
     def instance_of(self, token: str) -> str:
-        return self._subject("instance", token)
+        return self.subject("instance", token)
 
-    def _token(self, use: str, subject: str) -> str:
+    def token(self, use: str, subject: str) -> str:
         return f"{subject}.{self.sign(f'{use} {subject}')}"
 
-    def _subject(self, use: str, token: str) -> str:
+    def subject(self, use: str, token: str) -> str:
         """Empty, unless the token is ours and for that use."""
         subject = token.rpartition(".")[0]
-        genuine = token.isascii() and hmac.compare_digest(token, self._token(use, subject))
+        genuine = token.isascii() and hmac.compare_digest(token, self.token(use, subject))
         return subject if genuine else ""
 
     def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:

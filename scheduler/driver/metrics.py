@@ -1,45 +1,92 @@
-"""What Prometheus sees. A scrape reads memory, and never the database."""
+"""What Prometheus sees. A scrape reads memory, and never the database. Only the server that leads
+has a cluster to report, so several count nothing twice."""
 
+import shutil
+import time
 from collections import Counter as Tally
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
-from ..core import allocation
 from ..core.changes import Changes
 from ..core.cluster import Cluster
+from ..core.pool import Pool
+from ..core.trends import cores_by_user
+from ..model.clock import now_ms
 from ..model.states import FINISHED, STATE_NAMES, name_counts
 
 _FAST = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 _SLOW = (0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400)
+_SIZES = (1, 4, 16, 64, 256, 1024, 4096, 16384)
+USERS_PER_POOL = 100
+
+# Counters by pool.
+_EVENTS = {
+    "dispatches": "Attempts that were started",
+    "cancels": "Running attempts that a cancel stopped",
+    "preemptions": "Attempts that were preempted",
+    "lost_attempts": "Attempts that were lost with their instance",
+    "orphans": "Attempts that a worker still ran though they no longer counted",
+    "lost_instances": "Instances that went without being asked to",
+}
+_ENDINGS = {"cancelled": "cancels", "preempted": "preemptions", "lost": "lost_attempts"}
+# Gauges: each one's labels after `pool`, and its meaning.
+_GAUGES = {
+    "jobs": (["state"], "Unfinished jobs"),
+    "instances": (["state"], "Live instances"),
+    "cores": ([], "Of the instances that have connected"),
+    "free_cores": ([], "On healthy instances"),
+    "user_cores": (["user", "kind"], "Of the busiest users who have work"),
+    "share_gap_cores": ([], "What users lack of their fair shares, in all"),
+    "oldest_wait_seconds": ([], "The age of the oldest batch that has a Ready job"),
+    "starved_seconds": ([], "The longest that a user's next job, which could run, has been next"),
+    "creation_failures": ([], "In a row, since an instance last came up"),
+}
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+class Metrics(Collector):
+    def __init__(self, directory: Path | None = None) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        # Set by the driver, while there is one.
+        self.cluster: Cluster | None = None
+        self.turn_began: float | None = None
+        self.events: Tally[tuple[str, str]] = Tally()
+        self._directory = directory
+        self.registry = registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
         self._pass = self._histogram("loop_pass", "One pass of a loop", "loop")
         self._query = self._histogram("query", "One database statement", "name")
         self._http = self._histogram("http_request", "One HTTP request", "route")
         self._wait = self._histogram("queue_wait", "From submission to first start", "pool", _SLOW)
-        self._failures = Counter(
-            "fairq_loop_failures", "Passes that raised", ["loop"], registry=self.registry
+        self._commit_time = Histogram(
+            "fairq_commit_seconds",
+            "Writing and committing a turn",
+            registry=registry,
+            buckets=_FAST,
         )
-        self.reloads = Counter(
-            "fairq_reloads", "Times that memory was loaded from the store", registry=self.registry
+        self._commit_size = Histogram(
+            "fairq_commit_jobs", "The jobs that a turn changed", registry=registry, buckets=_SIZES
         )
+        failures = Counter("fairq_loop_failures", "Passes that raised", ["loop"], registry=registry)
+        self._failures = cache(failures.labels)
+        self.reloads = Counter("fairq_reloads", "Loads of memory from the store", registry=registry)
         self.provider_errors = Counter(
-            "fairq_provider_errors", "Calls that failed", ["kind", "call"], registry=self.registry
+            "fairq_provider_errors", "Calls that failed", ["kind", "call"], registry=registry
         )
+        for labels in product(("local", "slurm", "kubernetes"), ("create", "list", "delete")):
+            self.provider_errors.labels(*labels)  # From 0, or the first would show in no rate.
         self.pool_depth = Gauge(
-            "fairq_worker_pool_queue_depth", "Sends that wait for a task", registry=self.registry
+            "fairq_worker_pool_queue_depth", "Sends that wait for a task", registry=registry
         )
         self.loop_lag = Gauge(
-            "fairq_event_loop_lag_seconds", "How late a timer last fired", registry=self.registry
+            "fairq_event_loop_lag_seconds", "How late a timer last fired", registry=registry
         )
 
     def _histogram(
@@ -52,8 +99,7 @@ class Metrics:
 
     def observe_pass(self, loop: str, seconds: float, failed: bool) -> None:
         self._pass(loop).observe(seconds)
-        if failed:
-            self._failures.labels(loop).inc()
+        self._failures(loop).inc(failed)
 
     def observe_query(self, name: str, seconds: float) -> None:
         self._query(name).observe(seconds)
@@ -61,47 +107,77 @@ class Metrics:
     def observe_http(self, route: str, seconds: float) -> None:
         self._http(route).observe(seconds)
 
-    def observe_starts(self, changes: Changes) -> None:
+    def observe_commit(self, changes: Changes, jobs: int, seconds: float) -> None:
+        self._commit_time.observe(seconds)
+        self._commit_size.observe(jobs)
+        self.events.update(("dispatches", attempt.instance.pool) for attempt in changes.started)
         for attempt in changes.started:
             if attempt.job.attempts == 1:
                 waited = attempt.started_at - attempt.line.batch.record.created_at
                 self._wait(attempt.instance.pool).observe(waited / 1000)
-
-
-class ClusterCollector(Collector):
-    def __init__(self, current: Callable[[], Cluster]) -> None:
-        self._current = current
+        for attempt, result, _ in changes.ended:
+            if event := _ENDINGS.get(result.reason):
+                self.events[event, attempt.instance.pool] += 1
 
     def collect(self) -> Iterator[Metric]:
-        cluster = self._current()
-        by_state = ["pool", "state"]
-        jobs = GaugeMetricFamily("fairq_jobs", "Unfinished jobs", labels=by_state)
-        finished = CounterMetricFamily("fairq_jobs_finished", "Jobs that ended", labels=by_state)
-        instances = GaugeMetricFamily("fairq_instances", "Live instances", labels=by_state)
-        free = GaugeMetricFamily("fairq_free_cores", "On healthy instances", labels=["pool"])
-        failures = GaugeMetricFamily(
-            "fairq_creation_failures", "In a row, since an instance last came up", labels=["pool"]
+        cluster = self.cluster
+        yield GaugeMetricFamily("fairq_leader", "1 on the server that drives", cluster is not None)
+        if self._directory:
+            disk = shutil.disk_usage(self._directory)
+            yield GaugeMetricFamily("fairq_disk_free_bytes", "Where --dir is", disk.free)
+            yield GaugeMetricFamily("fairq_disk_size_bytes", "Where --dir is", disk.total)
+        if cluster is None:
+            return
+        turn_age = time.monotonic() - self.turn_began if self.turn_began else 0
+        yield GaugeMetricFamily("fairq_turn_age_seconds", "Of the turn under way", turn_age)
+        yield GaugeMetricFamily("fairq_frozen", "1 while frozen", cluster.freeze.frozen)
+        yield from self._counters(cluster)
+        gauges = {
+            name: GaugeMetricFamily(f"fairq_{name}", meaning, labels=["pool", *labels])
+            for name, (labels, meaning) in _GAUGES.items()
+        }
+        for pool in cluster.pools.values():
+            for name, labels, value in _readings(pool, now_ms()):
+                gauges[name].add_metric([pool.name, *labels], value)
+        yield from gauges.values()
+
+    def _counters(self, cluster: Cluster) -> Iterator[Metric]:
+        for event, meaning in _EVENTS.items():
+            family = CounterMetricFamily(f"fairq_{event}", meaning, labels=["pool"])
+            for name in cluster.pools:
+                family.add_metric([name], self.events[event, name])
+            yield family
+        finished = CounterMetricFamily(
+            "fairq_jobs_finished", "That ended", labels=["pool", "state"]
         )
-        user_cores = GaugeMetricFamily(
-            "fairq_user_cores", "Of users who have work", labels=["pool", "user", "kind"]
-        )
-        ended = {STATE_NAMES[state] for state in FINISHED}
-        for name, pool in cluster.pools.items():
-            for state, count in name_counts(pool.counts).items():
-                (finished if state in ended else jobs).add_metric([name, state], count)
-            machines = (pool.fleet.instances | pool.supply.instances).values()
-            failures.add_metric([name], pool.supply.failures)
-            tally = Tally(instance.state for instance in machines)
-            for live_state in ("Pending", "Active", "Draining"):
-                instances.add_metric([name, live_state], tally[live_state])
-            free.add_metric([name], sum(i.free_cpu for i in machines if i.healthy) / 1000)
-            by_user: defaultdict[tuple[str, str], float] = defaultdict(float)
-            for share in allocation.shares(pool, cluster.now):
-                for kind in (
-                    ("running", "ready", "fair") if share.running_cores + share.ready_cores else ()
-                ):
-                    by_user[share.user, kind] += getattr(share, f"{kind}_cores")
-            for labels, value in by_user.items():
-                user_cores.add_metric([name, *labels], value)
-        yield GaugeMetricFamily("fairq_frozen", "1 while frozen", value=cluster.freeze.frozen)
-        yield from (jobs, finished, instances, free, failures, user_cores)
+        for (name, pool), state in product(cluster.pools.items(), FINISHED):
+            finished.add_metric([name, STATE_NAMES[state]], pool.counts[state])
+        yield finished
+
+
+def _readings(pool: Pool, now: int) -> Iterator[tuple[str, list[str], float]]:
+    for state, count in list(name_counts(pool.counts).items())[: -len(FINISHED)]:
+        yield "jobs", [state], count
+    machines = (pool.fleet.instances | pool.supply.instances).values()
+    states: Tally[str] = Tally(instance.state for instance in machines)
+    for state in ("Pending", "Active", "Draining"):
+        yield "instances", [state], states[state]
+    yield "cores", [], pool.fleet.cpu / 1000
+    yield "free_cores", [], sum(i.free_cpu for i in machines if i.healthy) / 1000
+    yield "creation_failures", [], pool.supply.failures
+    users = cores_by_user(pool, now, USERS_PER_POOL)
+    for user, held in users.items():
+        for kind, value in held._asdict().items():
+            yield "user_cores", [user, kind], value
+    yield "share_gap_cores", [], sum(max(0, held.fair - held.running) for held in users.values())
+    accounts = pool.accounts.values()
+    waiting = (
+        line.batch.record.created_at for a in accounts for line in a.lines.values() if line.queue
+    )
+    yield "oldest_wait_seconds", [], (now - min(waiting, default=now)) / 1000
+    able = (
+        account.waiting_since
+        for account in accounts
+        if any(pool.fleet.possible(queue.need) for queue in (*account.queues, *account.blocked))
+    )
+    yield "starved_seconds", [], (now - min(able, default=now)) / 1000

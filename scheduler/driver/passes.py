@@ -37,7 +37,7 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
                 instances.leave(cluster, instance)
                 turn.farewells[link] = message
             else:
-                log.info("instance %s disconnected", link.name)
+                log.info("disconnected", extra={"instance": link.name})
                 del links.by_name[link.name]
                 instances.disconnect(cluster, instance)
 
@@ -50,7 +50,7 @@ def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
     elif reason := instances.refusal(turn.cluster, link.pool, hello):
         turn.greetings[link] = Rejected(reason)
         return
-    log.info("instance %s connected to pool %s", hello.name, link.pool)
+    log.info("connected to pool %s", link.pool, extra={"instance": hello.name})
     turn.links.attach(hello.name, link)
     turn.greetings[link] = welcome
     instances.connect(turn.cluster, link.pool, hello)

@@ -80,7 +80,8 @@ class Provisioner:
             try:
                 await call()
             except Exception as error:
-                log.warning("%s", error, exc_info=not isinstance(error, ProviderError))
+                ids = {"instance": about} if isinstance(about, str) else {}
+                log.warning("%s", error, exc_info=not isinstance(error, ProviderError), extra=ids)
             finally:
                 self._busy.discard(about)
 
@@ -128,7 +129,7 @@ class Provisioner:
         if cluster.freeze.frozen or name not in cluster.instances:
             self._not_created[name] = None
             return
-        log.info("creating instance %s", name)
+        log.debug("creating", extra={"instance": name})
         try:
             await self._ask(
                 self._scope(blueprint.origin.scope), "create", lambda p: p.create(blueprint)
@@ -142,7 +143,7 @@ class Provisioner:
         try:
             await self._keep_output(scope, name)
             await self._ask(scope, "delete", lambda provider: provider.delete(name))
-            log.info("deleted instance %s", name)
+            log.debug("deleted", extra={"instance": name})
         except Exception:
             if tries < DELETE_TRIES and name in self._driver.cluster.undeleted:
                 self._deletions[name] = tries, self._driver.clock() + DELETE_AGAIN_MS * tries
@@ -188,6 +189,7 @@ class Provisioner:
             for name in creating & turn.cluster.instances.keys():
                 turn.cluster.instances[str(name)].listed_by = began + LISTING_LAG_MS
             unknown = scaling.reconcile(turn.cluster, scope.settings, listed, began)
+            turn.events += [("lost_instances", i.pool) for i in turn.changes.instances.values()]
             for name in unknown:
                 if not (listed[name] and scope.provider.forgets_ended):
                     turn.cluster.undeleted.setdefault(name, Undeleted(scope.settings))

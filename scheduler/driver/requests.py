@@ -40,6 +40,8 @@ async def apply_pending(turn: Turn) -> bool:
         except Problem as problem:  # Every handler refuses before it changes anything.
             answer, status = Answer.refusing(problem), "Failed"
         turn.answers[request_id] = answer
+        about = {"request": request_id, "user": user, "batch": getattr(change, "batch_id", None)}
+        turn.applied.append((f"{row[3]}: {status}", about))
         answered.append((*row, status, turn.cluster.now, answer.status, answer.body))
     await turn.ledger.write_rows("answer_requests", answered)
     return len(found) == REQUESTS_PER_TURN

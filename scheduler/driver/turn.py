@@ -42,6 +42,9 @@ class Turn:
     # What is said after the orders.
     farewells: dict[Link, ToWorker] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
+    # For the log, each with its ids; and for the metrics, each with its pool.
+    applied: list[tuple[str, dict[str, object]]] = field(default_factory=list)
+    events: list[tuple[str, str]] = field(default_factory=list)
     abandoned_batches: list[int] = field(default_factory=list)
     deleted: set[int] = field(default_factory=set)
     revoked_tokens: set[str] = field(default_factory=set)

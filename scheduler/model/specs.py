@@ -96,6 +96,10 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     array_size: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] | None = None
 
     @property
+    def hail_pool(self) -> str:
+        return self.hail.pool if self.hail else ""
+
+    @property
     def stages_files(self) -> bool:
         return bool(self.inputs or self.outputs or (self.hail and self.hail.remove))
 

@@ -162,7 +162,7 @@ class Agent:
                 return
             assert isinstance(greeting, Welcome)
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
-            log.info("worker %s joined %s with %s", config.name, url, size)
+            log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
             self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
             self._launcher.url, self._launcher.address = url, socket.get_extra_info("sockname")[0]
             self._no_job_coming.clear()

@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from functools import partial
 
-from ..model.keys import AttemptId
+from ..model.keys import STRIDE, AttemptId
 from ..model.messages import INLINE_LOG_BYTES, Orders, Result, Start
 from ..model.states import IMAGES
 from .held import Held
@@ -129,7 +129,7 @@ class Attempts:
                 on_end = partial(self._ended, held)
                 held.runner = self._machine.runners.run(self._launcher.main(launch), on_end)
         except (Refused, OSError, ValueError) as error:
-            log.warning("cannot start attempt %s: %s", held.id, error)
+            log.debug("cannot start: %s", error, extra=held.ids)
             self._ended(held, Outcome("error", error=str(error)))
             return
         self.running[held.id] = held
@@ -138,7 +138,7 @@ class Attempts:
         try:
             outcome = await Steps(self._machine, held, launch).run()
         except Exception as error:  # The attempt must end, whatever happened.
-            log.exception("attempt %s failed", held.id)
+            log.exception("an attempt failed", extra=held.ids)
             outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
         self._ended(held, outcome)
 
@@ -158,6 +158,8 @@ class Attempts:
             self.leave()
             outcome = outcome._replace(reason="interrupted")
         held.result = held.result_of(outcome)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("job %d ended: %s", held.id[0] % STRIDE, held.result.reason, extra=held.ids)
         if outcome.log_size:
             content = _read_start(held.log_path)
             if len(content) > INLINE_LOG_BYTES or held.log_due:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from ..model.details import Details, Step
-from ..model.keys import AttemptId
+from ..model.keys import STRIDE, AttemptId
 from ..model.messages import ERROR_LENGTH, Result
 from ..model.quantities import format_size
 from ..model.states import EndReason
@@ -42,6 +42,11 @@ class Held:
     log_due: float = 0
     log_wanted: bool = True
     log_refusals: int = 0
+
+    @property
+    def ids(self) -> dict[str, int]:
+        """For the worker's log."""
+        return {"batch": self.id[0] // STRIDE}
 
     def stop(self, reason: EndReason) -> None:
         self.stop_reason = reason

@@ -94,3 +94,12 @@ CROSS JOIN batches b /* by key */ ON b.id = l.batch_id
 CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
 WHERE j.id > :after AND j.state >= 5 AND l.pool = :pool
 ORDER BY j.id LIMIT :limit;
+
+-- name: failed_jobs
+SELECT j.id, j.state, j.cause, a.exit_code, a.error FROM jobs j INDEXED BY jobs_by_line
+LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
+WHERE j.line IN :ids AND j.state IN (6, 7) LIMIT :limit;
+
+-- name: attempts_of_jobs
+SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts
+WHERE job IN :ids ORDER BY job, number;

@@ -17,6 +17,7 @@ from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.driver import Driver
 from fairq.driver.keyring import Keyring
+from fairq.driver.metrics import Metrics
 from fairq.driver.retention import Ages, Retention
 from fairq.model.keys import make_key, split_key
 from fairq.model.messages import Hello, Orders, Result, Results
@@ -105,7 +106,7 @@ class ScriptedWorker:
 class Rig:
     def __init__(self, database):
         self.database, self.now = database, 1_000_000
-        self.driver = Driver(database, Keyring(b"key"), instance_timeout=10, clock=lambda: self.now)
+        self.driver = Driver(database, Keyring(b"key"), 10, Metrics(), clock=lambda: self.now)
 
     def worker(self, cores, name="w"):
         return ScriptedWorker(self.driver.links, name, cores)

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: fairq, folder: fairq, type: file, options: {path: /etc/grafana/provisioning/dashboards}}

@@ -1,0 +1,7 @@
+global: {scrape_interval: 15s, evaluation_interval: 15s}
+rule_files: [rules.yml]
+scrape_configs:
+  # Each server by its own address, and not through a load balancer.
+  - job_name: fairq
+    static_configs:
+      - targets: ["server-1:7420", "server-2:7420"]

@@ -1,0 +1,63 @@
+// Lines over time, drawn by uPlot in the colours of the theme.
+import { compact, count } from "./format.js";
+import { html, useEffect, useRef, useState } from "./vendor/htm-preact.js";
+
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+
+export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+
+// Each of `lines` has a label, values, a colour's name, and may be dashed or filled.
+export function Chart({ label, times, lines, height = 130, show = count, tick = compact, isClock = true }) {
+  const [box, plot] = [useRef(), useRef()];
+  const [dark, setDark] = useState(DARK.matches);
+  const [at, setAt] = useState(null);
+  const data = [times, ...lines.map((line) => line.values)];
+
+  useEffect(() => {
+    const axis = { stroke: colour("quiet"), font: "11px system-ui", ticks: { show: false } };
+    const clock = (time) => new Date(time * 1000).toLocaleTimeString(undefined, { hour12: false }).replace(/:00$/, "");
+    const series = lines.map((line) => ({
+      stroke: colour(line.colour),
+      fill: line.filled ? `${colour(line.colour)}22` : undefined,
+      dash: line.dashed ? [5, 5] : undefined,
+      width: line.dashed ? 1.25 : 2,
+      points: { show: false },
+    }));
+    const options = {
+      width: box.current.clientWidth,
+      height,
+      legend: { show: false },
+      cursor: { y: false, drag: { x: false }, points: { show: false } },
+      padding: [8, 24, 0, 0],
+      scales: { x: { time: isClock }, y: { range: (_, __, most) => [0, most * 1.1 || 1] } },
+      axes: [
+        { ...axis, size: 24, space: 90, grid: { show: false }, values: (_, all) => all.map(isClock ? clock : (s) => `${s} s`) },
+        { ...axis, size: 56, space: 28, grid: { stroke: colour("line"), width: 1 }, values: (_, all) => all.map(tick) },
+      ],
+      series: [{}, ...series],
+      hooks: { setCursor: [(drawn) => setAt(drawn.cursor.idx)] },
+    };
+    const drawn = (plot.current = new uPlot(options, data, box.current));
+    const resizing = new ResizeObserver(([entry]) => drawn.setSize({ width: entry.contentRect.width, height }));
+    resizing.observe(box.current);
+    const retheme = () => setDark(DARK.matches);
+    DARK.addEventListener("change", retheme);
+    return () => {
+      DARK.removeEventListener("change", retheme);
+      resizing.disconnect();
+      drawn.destroy();
+    };
+  }, [dark, lines.map((line) => line.label + line.colour).join()]);
+  useEffect(() => plot.current.setData(data), [times]);
+
+  return html`<figure>
+    <figcaption>
+      <strong>${label}</strong>
+      ${lines.filter((line) => line.label).map((line) => html`<span class="key">
+        <i class=${line.dashed && "dashed"} style=${{ borderColor: `var(--${line.colour})` }} />
+        ${line.label} <b>${show(line.values[at ?? times.length - 1] ?? 0)}</b>
+      </span>`)}
+    </figcaption>
+    <div class="chart" ref=${box} role="img" aria-label=${label} />
+  </figure>`;
+}

@@ -1,0 +1,25 @@
+// Numbers, times and commands, for people.
+export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: Math.abs(n) < 100 ? 2 : 0 });
+export const compact = (n) => n.toLocaleString("en", { notation: "compact", maximumFractionDigits: 2 });
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function duration(seconds) {
+  if (seconds < 60) return `${+Math.max(0, seconds).toFixed(seconds < 10 ? 2 : 0)} s`;
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
+  const hours = Math.floor(minutes / 60);
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} d ${hours % 24} h`;
+}
+
+export const between = (from, to) => ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000;
+
+const MOMENT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false };
+export const moment = (time) => time && new Date(time).toLocaleString(undefined, MOMENT);
+
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+export const command = (words) => (Array.isArray(words) ? words.map(quoted).join(" ") : words);

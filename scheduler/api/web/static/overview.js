@@ -1,0 +1,73 @@
+// Who holds what of each pool, now and over time.
+import { Chart } from "./chart.js";
+import { here, query, useData, withQuery } from "./data.js";
+import { count, plural } from "./format.js";
+import { Card, Empty, Heading, Loaded, Tabs } from "./parts.js";
+import { html } from "./vendor/htm-preact.js";
+
+const USERS_AT_FIRST = 8;
+const SPANS = [["", "10 min"], ["2h", "2 h"], ["24h", "24 h"]];
+
+export function Overview() {
+  const { span, user } = query();
+  return html`<${Heading} title="Overview"><${Tabs} name="span" choices=${SPANS} /><//>
+    <${Loaded} from=${useData(withQuery("/overview", { span, user }))}>
+      ${({ pools }) => pools.map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
+    <//>`;
+}
+
+function Pool({ pool }) {
+  const [cores, running, ready] = [pool.cores, pool.running_cores, pool.ready_jobs].map((values) => values.at(-1));
+  const aside = `${plural(cores, "core")} · ${plural(pool.users.length, "user")} with work`;
+  const wasUsed = [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.some(Boolean));
+  if (!wasUsed) {
+    const hint = cores
+      ? html`<${Empty} says="Nothing has run here lately." command=${`fairq submit --pool ${pool.pool} --count 20 -- sleep 30`}>Try:<//>`
+      : html`<${Empty} says="It has no instances, and no work." command=${`fairq worker --url ${location.origin} --token "$(fairq pool token ${pool.pool})"`}>Unless it has a provider, start a worker:<//>`;
+    return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${hint}<//>`;
+  }
+  const colours = new Map(pool.series.map(({ user }, n) => [user, `c${n}`]));
+  const shares = pool.series.flatMap(({ user, running_cores, fair_cores }) => [
+    { label: user, values: running_cores, colour: colours.get(user), filled: pool.series.length === 1 },
+    { label: pool.series.length === 1 && "fair share", values: fair_cores, colour: colours.get(user), dashed: true },
+  ]);
+  const used = pool.running_cores.map((held, n) => (100 * held) / (pool.cores[n] || 1));
+  const percent = (n) => `${Math.round(n)}%`;
+  const trend = (label, unit, values, more) =>
+    html`<${Chart} label=${label} times=${pool.times} lines=${[{ label: unit, values, colour: "accent", filled: true }]} ...${more} />`;
+  return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>
+    ${!cores && ready > 0 && html`<p class="trouble">Jobs wait, but no instance has connected. <a href="/pools">See the pools.</a></p>`}
+    <div class="split">
+      <${Shares} users=${pool.users} colours=${colours} />
+      <${Chart} label="Cores over time (fair share dashed)" height=${250} times=${pool.times} lines=${shares} />
+    </div>
+    <div class="thirds">
+      ${trend("Queue", "ready jobs", pool.ready_jobs)} ${trend("Throughput", "jobs a second", pool.jobs_per_second)}
+      ${trend("Utilisation", `of ${count(cores)} cores`, used, { show: percent, tick: percent })}
+    </div>
+  <//>`;
+}
+
+function Shares({ users, colours }) {
+  const { everyone, user: chosen } = query();
+  const most = Math.max(0.001, ...users.flatMap((user) => [user.running_cores, user.fair_cores]));
+  const along = (cores) => `${(100 * cores) / most}%`;
+  const row = ({ user, running_cores, fair_cores, ready_cores }) => html`<tr key=${user}>
+    <th scope="row"><a href=${here({ user: user === chosen ? "" : user })} aria-current=${user === chosen && "true"}>${user}</a></th>
+    <td class="wide"><div class="bullet">
+      <i style=${{ width: along(running_cores), background: `var(--${colours.get(user) ?? "faint"})` }} /><b style=${{ left: along(fair_cores) }} />
+    </div></td>
+    ${[running_cores, fair_cores, ready_cores].map((cores) => html`<td class="number">${count(cores)}</td>`)}
+  </tr>`;
+  return html`<figure>
+    <figcaption><strong>Cores now</strong><span class="key"><i class="tick" />fair share</span>
+      ${chosen && html`<a href=${here({ user: "" })}>Chart the busiest again</a>`}</figcaption>
+    ${users.length
+      ? html`<div class="scrolls tall"><table class="shares">
+          <thead><tr><th>User</th><td />${["Running", "Fair", "Waiting"].map((name) => html`<th class="number">${name}</th>`)}</tr></thead>
+          <tbody>${users.slice(0, everyone ? Infinity : USERS_AT_FIRST).map(row)}</tbody>
+        </table></div>`
+      : html`<${Empty} says="No one has work here now." />`}
+    ${users.length > USERS_AT_FIRST && html`<p><a href=${here({ everyone: everyone ? "" : 1 })}>${everyone ? "Show fewer" : `Show all ${users.length} users`}</a></p>`}
+  </figure>`;
+}

@@ -1,0 +1,104 @@
+// What several pages are made of. Values only ever become text nodes, never markup.
+import { go, here, query } from "./data.js";
+import { between, count, duration, plural } from "./format.js";
+import { html, useEffect } from "./vendor/htm-preact.js";
+
+export const PAGE_SIZE = 50;
+export const JOB_STATES = ["Success", "Failed", "Error", "Cancelled", "Running", "Creating", "Ready", "Pending"];
+
+export const State = ({ of }) => html`<span class="state is-${of}">${of}</span>`;
+
+export function Heading({ title, above, children }) {
+  useEffect(() => void (document.title = `${title} · fairq`), [title]);
+  return html`<div class="heading">
+    <div>${above && html`<p class="above">${above}</p>`}<h1>${title}</h1></div>
+    <div class="actions">${children}</div>
+  </div>`;
+}
+
+export const Card = ({ title, aside, children }) => html`<section class="card">
+  ${title && html`<header><h2>${title}</h2><div class="aside">${aside}</div></header>`}${children}
+</section>`;
+
+export const Empty = ({ says, command, children }) => html`<div class="empty">
+  <p><strong>${says}</strong> ${children}</p>${command && html`<pre>${command}</pre>`}
+</div>`;
+
+// Old data stays in view while the server is away.
+export const Loaded = ({ from: { data, error }, children }) => html`
+  ${error && html`<p class="trouble" role="alert">${error instanceof TypeError ? "The server cannot be reached. Trying again…" : error.message}</p>`}
+  ${data ? children(data) : !error && html`<p class="quiet">Loading…</p>`}`;
+
+// Each column is its heading, what a row shows in it, and its classes.
+export const Table = ({ columns, rows, keyOf }) => html`<div class="scrolls" tabindex="0"><table>
+  <thead><tr>${columns.map(([name, , kind]) => html`<th scope="col" class=${kind}>${name}</th>`)}</tr></thead>
+  <tbody>${rows.map((row) => html`<tr key=${keyOf?.(row)}>
+    ${columns.map(([, show, kind]) => html`<td class=${kind}>${show(row) ?? html`<span class="quiet">–</span>`}</td>`)}
+  </tr>`)}</tbody>
+</table></div>`;
+
+export const Facts = ({ of }) => html`<dl class="facts">
+  ${of.filter(([, value]) => value || value === 0).map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
+</dl>`;
+
+export function Progress({ counts }) {
+  const present = JOB_STATES.filter((state) => counts[state]);
+  const said = present.map((state) => `${count(counts[state])} ${state}`).join(", ") || "no jobs";
+  return html`<div class="progress" role="img" aria-label=${said} title=${said}>
+    ${present.map((state) => html`<i class="is-${state}" style=${{ flexGrow: counts[state] }} />`)}
+  </div>`;
+}
+
+export function Ended({ of: { counts, n_jobs } }) {
+  const bad = counts.Failed + counts.Error;
+  return html`${count(counts.Success + counts.Cancelled + bad)} of ${count(n_jobs)}
+    ${bad > 0 && html` <span class="bad">· ${count(bad)} failed</span>`}`;
+}
+
+// Links that set one parameter. Each choice is its value and its label.
+export const Tabs = ({ name, choices }) => html`<nav class="tabs" aria-label=${name}>
+  ${choices.map(([value, label]) => html`<a href=${here({ [name]: value })} aria-current=${(query()[name] ?? "") === value && "true"}>${label}</a>`)}
+</nav>`;
+
+export const submitted = (use) => (event) => {
+  event.preventDefault();
+  use(Object.fromEntries(new FormData(event.target)), event.target);
+};
+
+// Each field is a parameter and its label.
+export const Search = ({ fields }) => html`<form class="row" role="search" onSubmit=${submitted((values) => go(here(values)))}>
+  ${fields.map(([name, label, type = "search"]) => html`<input key=${name + query()[name]} name=${name} type=${type}
+    aria-label=${label} placeholder=${label} ref=${(input) => input && (input.defaultValue = query()[name] ?? "")} />`)}
+  <button>Search</button>
+</form>`;
+
+export function Pager({ of: { total, next_cursor }, noun }) {
+  const page = +(query().page ?? 1);
+  return html`<nav class="pager" aria-label="Pages">
+    <span class="quiet">${count(total)} ${noun}${total > PAGE_SIZE && ` · page ${count(page)} of ${count(Math.ceil(total / PAGE_SIZE))}`}</span>
+    ${page > 1 && html`<a class="button" href=${here({ page: page - 1 })}>Previous</a>`}
+    ${next_cursor && html`<a class="button" href=${here({ page: page + 1 })}>Next</a>`}
+  </nav>`;
+}
+
+export const Confirmed = ({ asks, then, children }) =>
+  html`<button class="danger" onClick=${() => confirm(asks) && then()}>${children}</button>`;
+
+function stateOf({ reason, exit_code }) {
+  if (reason === "exited") return exit_code ? "Failed" : "Success";
+  return reason === null ? "Running" : ["error", "timeout", "lost"].includes(reason) ? "Error" : "Cancelled";
+}
+
+// Gives what draws some of `all` these attempts, on the scale of them all.
+export function timeline(all) {
+  const start = all.map((attempt) => attempt.started_at).sort()[0];
+  const whole = Math.max(0.001, ...all.map((attempt) => between(start, attempt.finished_at)));
+  const bar = (attempt) => {
+    const took = between(attempt.started_at, attempt.finished_at);
+    const place = { left: `${(100 * between(start, attempt.started_at)) / whole}%`, width: `${(100 * took) / whole}%` };
+    const said = `Attempt ${attempt.attempt} on ${attempt.instance}: ${attempt.reason ?? "running"}, ${duration(took)}`;
+    return html`<i class="is-${stateOf(attempt)}" style=${place} title=${said} role="img" aria-label=${said} />`;
+  };
+  const heading = all.length ? `Timeline · ${plural(all.length, "attempt")} over ${duration(whole)}` : "Timeline";
+  return [heading, (some) => html`<div class="timeline">${some.map(bar)}</div>`];
+}
