@@ -4,7 +4,7 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo test test-services lint check bench bench-quick
+.PHONY: install demo test test-services lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
@@ -24,6 +24,13 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 check: lint test test-services
+	$(BIN)/python -m tests.simulation 300
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.simulation 10000
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos 200
 
 bench: .venv/installed-dev .venv-peers/installed .venv-hail/installed
 	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))
@@ -35,6 +42,7 @@ bench-quick: .venv/installed-dev
 .tools/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		docker-compose etcd kubernetes-client kubernetes-server seaweedfs
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/mysql --channel conda-forge mysql-server
 	touch $@
 
 # Apart, since its pins conflict with ours.

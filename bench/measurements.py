@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -182,6 +184,27 @@ def light_user(harness):
     return {"idle": idle, "submitting": submitting, "cancelling": cancelling}
 
 
+def failover(harness):
+    """From the fault until the next job has started, in seconds, with the default lease."""
+    values = {}
+    for name, fault in (
+        ("crash", signal.SIGKILL),
+        ("pause", signal.SIGSTOP),
+        ("stop", signal.SIGTERM),
+    ):
+        with harness.server("mariadb") as deployment:
+            leader, first = deployment.server, deployment.url
+            deployment.port = 0
+            deployment.start_server().start_worker(cores=1, urls=f"{first},{deployment.url}")
+            deployment.admin.submit({"command": "sleep 0.05", "count": 10_000})
+            began = time.monotonic()
+            leader.send_signal(fault)
+            metrics = partial(deployment.admin.send, "GET", "//metrics")
+            until(lambda metrics=metrics: re.search(rb"dispatches_total{.*} [1-9]", metrics().body))
+            values[name] = time.monotonic() - began
+    return values
+
+
 def rounds(harness):
     jobs, count = harness.scaled(20_000), 20
     with harness.server() as deployment:
@@ -239,6 +262,7 @@ MEASUREMENTS = {
     "submit-mariadb": partial(submission, db="mariadb"),
     "queue": long_queue,
     "light": light_user,
+    "failover-mariadb": failover,
     "rounds": rounds,
     "idle": idle,
     "cli": command_line,

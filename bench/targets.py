@@ -89,6 +89,10 @@ TARGETS = [
     Target(f"1,000,000 queued: memory{SIMULATED}", "queue", "long_memory", "MiB", "the limit", 300, at_most=1),
     Target("p99 start while 1,000,000 are submitted", "light", "submitting", "ms", "idle median", "idle", at_most=20),
     Target("p99 start while 1,000,000 are cancelled", "light", "cancelling", "ms", "idle median", "idle", at_most=20),
+    *(
+        Target(f"Next start after {what}", "failover-mariadb", fault, "s", "the lease", 10, at_most=most)
+        for fault, what, most in (("crash", "the leader crashes", 2), ("pause", "it is paused", 2), ("stop", "its SIGTERM", 0.2))
+    ),
     Target(f"Round 20 of 20,000 jobs{SIMULATED}", "rounds", "last", RATE, "round 1", "first", 0.8),
     Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
     Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),

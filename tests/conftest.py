@@ -27,10 +27,18 @@ def mariadb_server():
 
 
 @pytest.fixture(scope="session")
+def oracle_server():
+    require(mariadb.MySQL._SERVER)
+    with mariadb.MySQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def new_database(tmp_path_factory, request):
     def make(kind):
-        if kind == "mysql":
-            return request.getfixturevalue("mariadb_server").new_database()
+        if kind != "sqlite":
+            server = {"mysql": "mariadb_server", "oracle": "oracle_server"}[kind]
+            return request.getfixturevalue(server).new_database()
         return f"sqlite://{tmp_path_factory.mktemp('db')}/fairq.db"
 
     return make
@@ -39,6 +47,10 @@ def new_database(tmp_path_factory, request):
 @pytest.fixture(scope="module", params=["sqlite", "mysql"])
 def db_kind(request):
     return request.param
+
+
+EVERY_DATABASE = ["sqlite", "mysql", pytest.param("oracle", marks=pytest.mark.services)]
+"""`mysql` is MariaDB, and `oracle` is MySQL itself."""
 
 
 @pytest.fixture

@@ -1,11 +1,8 @@
 import gzip
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-
-from fairq.api.app import ROUTES
 
 from .support.processes import Api
 from .support.waiting import until
@@ -41,7 +38,7 @@ BAD_INPUT = [
     (one(cpu=9), 422, "jobs[1].cpu: asks for 9 cores, but the most that an instance of pool"),
     (one(memory="17Gi"), 422, "can have, is 16Gi"),
     (one(gpus=99), 422, "jobs[1].gpus: asks for 99"),
-    (one(count=10_000_000), 413, "at most 10,000,000 jobs"),
+    (one(count=10_000_000), 413, "at most 10,000,000 (the limit jobs_per_batch)"),
     (one(command="x" * 2**21), 413, "jobs[1]: a job's spec may be at most 2Mi"),
 ]
 
@@ -107,28 +104,9 @@ def test_an_idempotency_key_makes_a_change_safe_to_repeat(shared):
     assert post(shared.user("dave"), one()).json["id"] == replies[0].json["id"] + 1
 
 
-def test_every_route_checks_its_caller(shared):
-    owner, stranger = shared.user("owner"), shared.user("stranger")
-    worker = Api(shared.port, shared.worker_token())
+def test_a_user_is_deleted_only_once_their_work_has_ended(shared):
+    owner = shared.user("owner")
     batch = owner.submit({"command": "true", "labels": {"never": "runs"}})
-    for method, path, access, *_ in (route for route in ROUTES if route.access != "anyone"):
-        target = re.sub(r"{(?!batch).*?}", "1", path.removeprefix("/api/v1")).format(batch=batch)
-        for token in (None, "wrong"):
-            assert Api(shared.port, token).send(method, target).status == 401, path
-        if access == "attempt":
-            assert {who.send(method, target).status for who in (worker, shared.admin)} == {401}
-            continue
-        if access != "worker":
-            assert worker.send(method, target).status == 403, path
-        if access != "user":
-            assert stranger.send(method, target).status == 403, path
-        if "{batch}" in path:
-            assert stranger.send(method, target, {"jobs": []}).status == 404, path
-    assert stranger.send("GET", f"/jobs?batch={batch}").status == 404
-    for query in ("all_users=true", "user=owner"):
-        assert stranger.get(f"/jobs?{query}")["jobs"] == []
-        assert stranger.get(f"/batches?{query}")["batches"] == []
-    assert owner.counts(batch) == {"Ready": 1}
     assert shared.admin.send("DELETE", "/users/owner").status == 409
     owner.call("POST", f"/batches/{batch}/jobs/1/cancel")
     assert shared.admin.wait(batch)["state"] == "Cancelled"

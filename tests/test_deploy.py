@@ -9,7 +9,7 @@ from fairq import Client
 
 from .support.certificates import self_signed
 from .support.mariadb import MariaDB
-from .support.networks import add_host, private_network
+from .support.networks import add_hosts, private_network
 from .support.processes import ADMIN_TOKEN, FAIRQ, Deployment
 from .support.programs import ROOT, program, require
 from .support.waiting import free_port, listens, until
@@ -110,10 +110,10 @@ def test_tls_to_mysql(tmp_path, mariadb_server):
 def test_workers_in_separate_network_namespaces(tmp_path):
     with private_network(), Deployment(tmp_path) as deployment:
         admin = deployment.start_server("--host", "0.0.0.0").admin
-        for n in (1, 2):
+        for n, inside in enumerate(add_hosts(deployment, 2).values(), start=1):
             env = deployment.env | {"FAIRQ_TOKEN": deployment.worker_token()}
-            flags = ("--url", f"http://10.77.{n}.1:{deployment.port}", "--label", f"n={n}")
-            deployment.spawn(*add_host(deployment, n), FAIRQ, "worker", *flags, env=env)
+            flags = ("--url", f"http://10.77.0.1:{deployment.port}", "--label", f"n={n}")
+            deployment.spawn(*inside, FAIRQ, "worker", *flags, env=env)
         batch = admin.submit(PIPELINE[0], PIPELINE[1] | {"labels": {"n": "2"}})
         admin.wait(batch)
         assert admin.log(batch, 2) == b"99999\n"

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from .support.mariadb import MariaDB
+from .conftest import EVERY_DATABASE
+from .support.mariadb import MariaDB, MySQL
 from .support.networks import private_network
 from .support.processes import ADMIN_TOKEN, FAIRQ, Deployment
 from .support.programs import ROOT, require
@@ -17,13 +18,18 @@ pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]
 PYTHON = ROOT / ".venv-hail/bin/python"
 
 
+@pytest.fixture(scope="module", params=EVERY_DATABASE)
+def db_kind(request):
+    return request.param
+
+
 def test_hails_client(tmp_path, db_kind):
     require(str(PYTHON), "bwrap")
     with (
         private_network(),
-        MariaDB() as database,
+        (MySQL if db_kind == "oracle" else MariaDB)() as database,
         Registry(tmp_path / "registry") as registry,
-        Deployment(tmp_path, database.new_database() if db_kind == "mysql" else None) as cluster,
+        Deployment(tmp_path, None if db_kind == "sqlite" else database.new_database()) as cluster,
     ):
         flags = ("--callback-host", "127.0.0.1", "--hail-pool", "highmem=large")
         admin = cluster.start_server(*flags).admin

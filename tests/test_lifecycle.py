@@ -159,7 +159,7 @@ async def test_a_driver_that_was_replaced_commits_nothing(rig):
     worker = rig.worker(cores=1)
     batch = await rig.submit({"count": 2})
     async with rig.database.transaction() as transaction:
-        await transaction.write("begin_term")
+        await transaction.write("begin_term", now=0, url="")
     worker.end_all()
     for cause in ("holds a commit", "term has ended"):
         with pytest.raises(StoreError, match=cause):

@@ -109,3 +109,20 @@ def test_a_cancelled_batch_leaves_the_demand_at_once(cluster):
     lifecycle.cancel_batch(cluster.cluster, batch, BY_REQUEST, force=False)
     cluster.schedule()
     assert order(cluster) == [(1, 5001)]
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_only_an_instance_whose_errors_are_its_own_is_taken_out(everywhere):
+    s = Scenario()
+    good, bad = s.add_worker(2), s.add_worker(2)
+    s.submit("a", 500)
+    errors = 0
+    for _ in range(100):
+        s.schedule()
+        failing = [a for a in s.running() if everywhere or a.instance is bad]
+        s.finish(failing, "error", None)
+        errors += len(failing)
+        s.wait("5s")
+    assert (good.healthy, bad.state, errors) == (
+        (True, "Active", 400) if everywhere else (True, "Draining", 60)
+    )

@@ -5,8 +5,10 @@ import signal
 
 import pytest
 
+from fairq import Client
+
 from .support.mariadb import MariaDB
-from .support.processes import Deployment
+from .support.processes import ADMIN_TOKEN, Deployment
 from .support.programs import require
 from .support.waiting import free_port, is_alive, read_pids, stubborn_tree, until
 
@@ -18,7 +20,7 @@ def recording(runs, count):
 
 
 def assert_each_ran_once(deployment, batch, runs, count):
-    assert deployment.admin.wait(batch)["counts"]["Success"] == count
+    assert Client(deployment.url, ADMIN_TOKEN).wait(batch, 120).counts["Success"] == count
     assert sorted(read_pids(runs)) == list(range(1, count + 1))
     assert {deployment.admin.log(batch, job) for job in range(1, count + 1)} == {b"out\n"}
     deployment.assert_consistent()
@@ -122,11 +124,11 @@ def test_a_server_that_cannot_start_says_why_in_one_line(deployment, tmp_path, c
     deployment.start_server()
     flags, cause = {
         "port": (["--port", deployment.port], "is already in use"),
-        "database": (["--port", 0, "--db", deployment.db], "another fairq server is using"),
+        "database": (["--port", 0, "--db", deployment.db], "another fairq server"),
         "unreachable": (["--db", f"mysql://u:hunter2@127.0.0.1:{free_port()}/x"], "Can't connect"),
     }[clash]
-    result = deployment.cli("server", "--dir", tmp_path / "second", *flags)
-    [line] = result.stderr.splitlines()
+    result = deployment.cli("up", "--dir", tmp_path / "second", *flags)
+    [line] = [line for line in result.stderr.splitlines() if " INFO " not in line]
     assert result.returncode == 1
     assert cause in line
     assert "hunter2" not in line

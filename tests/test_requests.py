@@ -9,7 +9,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from fairq.api.app import build_app
 from fairq.api.call import Services
 from fairq.api.directory import Directory
-from fairq.api.server import own_token
+from fairq.api.leading import Lasting, own_token
+from fairq.api.node import Node
 from fairq.driver import requests
 
 from .support.scenario import plan_of
@@ -22,7 +23,9 @@ async def api(rig, tmp_path):
     """The API of a driver that takes a turn only when the test says so."""
     token = await own_token(rig.database, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
-    app = build_app(Services(rig.database, rig.driver, None, None, directory, None, None))
+    node = Node(Lasting(None, rig.database, "", None, rig.driver.metrics, None, None, None))
+    node.services = Services(rig.database, rig.driver, None, None, directory, None, None)
+    app = build_app(node)
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:
 
         async def call(method, path, body=None, headers=ASYNC):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 from pathlib import Path
 from urllib.parse import quote
 
@@ -114,9 +113,8 @@ def test_the_storage_routes_keep_to_their_batch(cluster):
     assert Api(cluster.port, "100000001.1.00").send("GET", "/attempt/files/").status == 401
 
     directory = cluster.directory / f"state/fairq/files/batches/{files.split('/')[2]}/d"
-    with socket.create_connection(("127.0.0.1", cluster.port)) as cut:
-        head = f"Host: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\nContent-Length: 9\r\n\r\n"
-        cut.sendall(f"PUT /api/v1{files}/d/f HTTP/1.1\r\n{head}half".encode())
+    with admin.begin("PUT", f"{files}/d/f", length=9) as cut:
+        cut.sendall(b"half")
         until(lambda: len(os.listdir(directory)) == 2)
     until(lambda: os.listdir(directory) == ["f"])
     assert admin.send("GET", f"{files}/d/f").body == b"abc"

@@ -8,11 +8,13 @@ from fairq.db import discarding, staging
 from fairq.db.checks import stored_problems
 from fairq.db.database import StoreError
 from fairq.db.migrations import migrate
-from fairq.db.opening import open_database
+from fairq.db.opening import connect, open_database
 from fairq.db.queries import named_queries
 from fairq.model.keys import make_key
 
+from .conftest import EVERY_DATABASE
 from .support.scenario import plan_of
+from .support.turns import open_rig
 
 KEY = make_key(2, 7)
 PARAMETERS = {
@@ -50,6 +52,11 @@ SCAN_OR_SORT = re.compile(
 )
 
 
+@pytest.fixture(scope="module", params=EVERY_DATABASE)
+def db_kind(request):
+    return request.param
+
+
 async def test_no_hot_query_scans_or_sorts(rig):
     chain = [{"after": [n + 1]} for n in range(1500)]
     for _ in range(3):
@@ -82,12 +89,31 @@ async def test_an_interrupted_migration_can_be_run_again(rig):
     assert await rig.states(batch) == ["Ready"] * 3
 
 
-async def test_a_newer_schema_is_refused(db_url):
+async def test_a_migration_that_stopped_after_any_statement_can_be_run_again(new_database, db_kind):
+    for stop_after in (1, 2, 9, 20):
+        async with connect(url := new_database(db_kind)) as database:
+            await database.take_lead()
+            calls, observed = iter(range(stop_after + 2)), database.observe
+            database.observe = lambda name, _, calls=calls: name == "migration" and next(calls)
+            with pytest.raises((StopIteration, RuntimeError)):
+                await migrate(database)
+            database.observe = observed
+        async with open_rig(url) as rig:
+            assert await rig.states(await rig.submit({"count": 40})) == ["Ready"] * 40
+
+
+async def test_a_newer_schema_is_refused_untouched(db_url):
+    async def contents():
+        async with connect(db_url) as database:
+            return [part async for part in database.dump()]
+
     async with open_database(db_url) as database, database.transaction() as transaction:
         await transaction.run_ddl("INSERT INTO schema_versions VALUES (999)")
+    before = await contents()
     with pytest.raises(StoreError, match="schema version 999"):
         async with open_database(db_url):
             pass
+    assert await contents() == before
 
 
 async def test_a_transaction_that_raises_leaves_nothing(rig):

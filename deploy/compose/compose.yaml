@@ -18,6 +18,7 @@ x-server: &server
 x-server-environment: &server-environment
   FAIRQ_DB: mysql://fairq:${DATABASE_PASSWORD:?}@database/fairq
   FAIRQ_ADMIN_TOKEN: ${FAIRQ_ADMIN_TOKEN:?}
+  FAIRQ_WORKER_URL: http://server-1:7420,http://server-2:7420
 
 services:
   database:

@@ -30,7 +30,10 @@ spec:
       containers:
         - name: server
           image: fairq
-          args: [server, --host, 0.0.0.0, --dir, /var/lib/fairq, --advertise-url, "http://fairq.fairq:7420"]
+          args: [server, --host, 0.0.0.0, --dir, /var/lib/fairq, --worker-url, "http://fairq.fairq:7420"]
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: FAIRQ_ADVERTISE_URL, value: "http://$(POD_IP):7420"}
           envFrom: [{secretRef: {name: fairq}}]
           ports: [{name: http, containerPort: 7420}]
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}

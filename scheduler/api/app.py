@@ -1,20 +1,20 @@
-"""The routes as one application: who may call each, and how errors are answered."""
+"""The routes as one application: how each is called, and how errors are answered."""
 
 import logging
 import time
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ..db import records
 from ..db.database import StoreError
 from ..model.decoding import decode, explain
-from ..model.errors import Problem, WrongToken
+from ..model.errors import Problem
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 from . import (
@@ -34,10 +34,12 @@ from . import (
     usage,
     workers,
 )
-from .call import Call, Services, respond
-from .directory import Caller
+from .access import authorise
+from .call import Call, respond
+from .directory import Directory
 from .hail.routes import HAIL_ROUTES
-from .routing import Access, Query, Route, Routes, Upload
+from .node import Node
+from .routing import Query, Route, Routes, Upload
 from .web import sessions
 from .web.pages import add_pages
 
@@ -76,40 +78,59 @@ _MODULES = (
 )
 ROUTES = [*(route for module in _MODULES for route in module.routes), *_own]
 
-_NOBODY = Caller("user", "", admin=False, token_id="")
 
-
-def build_app(services: Services) -> web.Application:
+def build_app(node: Node) -> web.Application:
     app = web.Application()
+    app.router.add_get("/healthz", _health)
+    app.router.add_get("/metrics", partial(_metrics, node))
     for route in (*ROUTES, *HAIL_ROUTES):
-        app.router.add_route(route.method, route.path, _serve(route, services))
+        app.router.add_route(route.method, route.path, partial(_handle, node, route))
     add_pages(app)
     app.router.add_route("*", r"/{path:[\s\S]*}", _no_such_route)
     return app
 
 
-def _serve(
-    route: Route, services: Services
-) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-    label = f"{route.method} {route.path}"
-    access = "user" if route.path == "/metrics" and services.metrics_need_token else route.access
+async def _health(_: web.Request) -> web.Response:
+    return respond(Answer.of(status.Health(ok=True)))
 
-    async def handle(request: web.Request) -> web.StreamResponse:
-        began = time.perf_counter()
+
+async def _metrics(node: Node, request: web.Request) -> web.Response:
+    """Each server's own, whether it leads or not."""
+    own = node.own
+    if own.config.metrics_need_token:
+        token = request.headers.get("Authorization", "").partition(" ")[2].strip()
         try:
-            caller = await _authorise(request, access, services)
-            call = Call(request, services, caller)
-            result = await route.handler(call, **await _arguments(call, route))
-            return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
-        except Exception as error:
-            if request.writer.output_size:  # Too late for a status: break the stream off.
-                raise
-            problem = _problem_for(error, label)
-            return route.refuse(problem) if route.refuse else respond(Answer.refusing(problem))
-        finally:
-            services.driver.metrics.observe_http(label, time.perf_counter() - began)
+            caller = await Directory(own.database, int).caller(digest_of(token))
+        except StoreError as error:
+            return respond(Answer.refusing(_problem_for(error, "GET /metrics")))
+        if caller is None or caller.kind != "user":
+            return respond(Answer.refusing(Problem(401, "unauthenticated", "send a user's token")))
+    body = generate_latest(own.metrics.registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    return handle
+
+async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamResponse:
+    began, label, services = time.perf_counter(), f"{route.method} {route.path}", node.services
+    try:
+        with node.connections.serving(request):
+            if node.stopping:
+                raise Problem(503, "stopping", "the server is stopping")
+            if services is None:
+                return await node.forwarder.forward(request)
+            caller = await authorise(request, route.access, services)
+            is_user = caller.kind == "user" and route.access != "anyone"
+            with node.allowances.admitted(caller.name) if is_user else nullcontext():
+                call = Call(request, services, caller)
+                result = await route.handler(call, **await _arguments(call, route))
+        return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
+    except Exception as error:  # noqa: BLE001 (it is answered, and logged if it is ours)
+        problem = _problem_for(error, label)
+        if request.writer.output_size and request.transport:
+            request.transport.abort()  # Too late for a status: break the stream off.
+        return route.refuse(problem) if route.refuse else respond(Answer.refusing(problem))
+    finally:
+        if services:
+            node.own.metrics.observe_http(label, time.perf_counter() - began)
 
 
 async def _arguments(call: Call, route: Route) -> dict[str, Any]:
@@ -150,50 +171,10 @@ def _problem_for(error: Exception, label: str) -> Problem:
     if isinstance(error, web.RequestPayloadError | HttpProcessingError | ConnectionError):
         return Problem(400, "unreadable", "the body was cut short, or its encoding is broken")
     if isinstance(error, StoreError):
-        log.warning("%s: %s", label, error)
+        log.debug("%s: %s", label, error)
         return Problem(503, "unavailable", "the database is not available")
     log.error("%s failed", label, exc_info=error)
     return Problem(500, "internal", "the server failed; its log has the cause")
-
-
-async def _authorise(request: web.Request, access: Access, services: Services) -> Caller:
-    if access == "anyone":
-        return _NOBODY
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
-        caller = await sessions.caller_of(request, services) if access != "attempt" else None
-        cause = "send a token, as `Authorization: Bearer TOKEN`"
-    elif access == "attempt":
-        return await _running_attempt(token, services)
-    elif access == "worker" and (name := services.driver.keyring.instance_of(token)):
-        return await _live_instance(name, services)
-    else:
-        caller = await services.directory.caller(digest_of(token.strip()))
-        cause = "the token is unknown, or was revoked"
-    if caller is None:
-        raise Problem(401, "unauthenticated", cause)
-    if access == "worker" and caller.kind != "pool":
-        raise WrongToken("this is a user's token; a worker needs a pool's")
-    if access != "worker" and caller.kind != "user":
-        raise WrongToken("this is a worker's token, which can only join its pool")
-    if access == "admin" and not caller.admin:
-        raise WrongToken(f"only an admin may do this, and {caller.name} is none")
-    return caller
-
-
-async def _live_instance(name: str, services: Services) -> Caller:
-    row = await services.database.read_one("instance_by_name", name=name)
-    if row is None or (instance := records.instance(row)).state == "Gone":
-        raise Problem(401, "unauthenticated", f"the instance {name} is gone")
-    return Caller("instance", instance.pool, admin=False, token_id=name)
-
-
-async def _running_attempt(token: str, services: Services) -> Caller:
-    """The caller's name is then the key of its job."""
-    job, attempt = services.driver.keyring.attempt_of(token) or (0, 0)
-    if not await services.database.read("attempt_is_running", job=job, attempt=attempt):
-        raise Problem(401, "unauthenticated", "this is not the token of a running attempt")
-    return Caller("attempt", str(job), admin=False, token_id="")
 
 
 async def _no_such_route(request: web.Request) -> web.Response:

@@ -24,6 +24,8 @@ from ..model import limits
 from ..model.decoding import parse_field
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import MAX_BATCH_ID, STRIDE, make_key
+from ..model.limits import LIMITS
+from ..model.quantities import format_size
 from ..model.requests import Answer, Change
 from ..model.specs import check_name
 from ..storage.files import FileStore
@@ -35,6 +37,9 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 ANSWER_SECONDS = 30
+SLOWEST_BYTES_A_SECOND = 10_000
+# How often a wait is checked for its client having gone away.
+LIVENESS_SECONDS = 30
 
 
 @dataclass
@@ -55,9 +60,10 @@ class Services:
     callbacks: Callbacks
     provisioner: Provisioner
     admission_hook: Hook | None = None
-    metrics_need_token: bool = False
     hail: HailSettings = field(default_factory=HailSettings)
+    # Waits are cut short; and then, the driver runs no more.
     stopping: bool = False
+    ended: bool = False
     # Each with its token's digest, and until when it holds.
     sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
     # What was last drawn of each pool and span, and as of when.
@@ -87,23 +93,32 @@ class Call:
 
     async def read_body(self, limit: int) -> bytes:
         """Also notes what an idempotency key is to stand for."""
-        pieces, size = [], self.request.content_length or 0
-        if size <= limit:
-            size = 0
-            while size <= limit and (piece := await self.request.content.readany()):
-                pieces.append(piece)
-                size += len(piece)
-        if size > limit:
-            raise Problem(413, "too_large", f"the body may be at most {limit // 2**20} MiB")
-        body = b"".join(pieces)
+        body = await self._read_at_most(limit or LIMITS.body_bytes)
         if (key := self.request.headers.get("Idempotency-Key")) is not None:
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
-            # Keyed, or the database would let a guess at a secret be checked.
-            sent = _digest(f"{self.request.method} {self.request.raw_path}", body)
-            self._fingerprint = self.services.driver.keyring.sign(f"request {sent}")
+            self._fingerprint = _digest(f"{self.request.method} {self.request.raw_path}", body)
+            if "/secrets/" in self.request.path:  # The database must not confirm a guess.
+                self._fingerprint = self.services.driver.keyring.sign(f"body {self._fingerprint}")
         return body
+
+    async def _read_at_most(self, most: int) -> bytes:
+        if (self.request.content_length or 0) > most:
+            raise _too_large(most)
+        pieces, size = [], 0
+        began = asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(LIMITS.silence_seconds) as patience:
+                while piece := await self.request.content.readany():
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > most:
+                        raise _too_large(most)
+                    earned = size / SLOWEST_BYTES_A_SECOND
+                    patience.reschedule(began + LIMITS.silence_seconds + earned)
+        except TimeoutError:
+            raise Problem(408, "too_slow", "the body came too slowly") from None
+        return b"".join(pieces)
 
     def name(self) -> str:
         return parse_field("name", check_name, self.request.match_info["name"])
@@ -150,7 +165,7 @@ class Call:
         driver, new = self.services.driver, self.new_request(batch_id, pool)
         with driver.answers.watch(new.id) as watch:
             request_id = await driver.stager.record(new, change)
-            if request_id == new.id and not self._prefers_async:
+            if request_id == new.id and not (self._prefers_async or self.services.ended):
                 await watch.wait(ANSWER_SECONDS)
         return await self.answer(request_id, watch.value)
 
@@ -187,7 +202,9 @@ class Call:
             return status, body
 
         with self.services.driver.answers.watch(request_id) as watch:
-            status, body = await self.hold(watch, read, lambda row: row[0], ANSWER_SECONDS)
+            status, body = await self.hold(
+                watch, read, lambda row: row[0], ANSWER_SECONDS, is_change=True
+            )
         if status is None:
             raise Problem(503, "pending", f"request {request_id} is recorded, but not yet applied")
         return Answer(status, body)
@@ -198,15 +215,23 @@ class Call:
         read: Callable[[], Awaitable[T]],
         is_done: Callable[[T], object],
         seconds: float,
+        is_change: bool = False,
     ) -> T:
         """Read now, and again at each signal, until it is done or the time is up."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + min(seconds, limits.WAIT_SECONDS)
         while not is_done(found := await read()) and loop.time() < deadline:
-            if self.services.stopping:
-                raise Problem(503, "stopping", "the server is stopping")
-            await watch.wait(deadline - loop.time())
+            if self.services.ended or (self.services.stopping and not is_change):
+                raise Problem(503, "stopping", "the server is stopping, or no longer leads")
+            while not await watch.wait(min(deadline - loop.time(), LIVENESS_SECONDS)):
+                if loop.time() >= deadline or not self.request.transport:
+                    deadline = 0
+                    break
         return found
+
+
+def _too_large(most: int) -> Problem:
+    return Problem(413, "too_large", f"the body may be at most {format_size(most)}")
 
 
 def _digest(text: str, body: bytes = b"") -> str:
@@ -218,7 +243,7 @@ def _digest(text: str, body: bytes = b"") -> str:
 def respond(answer: Answer) -> web.Response:
     kind = "application/json" if answer.status < 400 else "application/problem+json"
     response = web.Response(body=answer.body, status=answer.status, content_type=kind)
-    if answer.status == 503:
+    if answer.status in (429, 503):
         response.headers["Retry-After"] = "1"
     elif answer.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"

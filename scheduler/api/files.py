@@ -10,10 +10,10 @@ from typing import Any
 from aiohttp import web
 from msgspec import Struct
 
-from ..model import limits
 from ..model.decoding import parse_field
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import STRIDE
+from ..model.limits import LIMITS
 from ..model.places import inner_path
 from ..storage.store import BLOCK_BYTES, Content, KeptStore, join
 from .call import Call
@@ -22,7 +22,6 @@ from .routing import RAW_BYTES, Access, Query, Response, Routes, Upload
 log = logging.getLogger(__name__)
 routes = Routes()
 
-SILENCE_SECONDS = 60
 LONGEST_PATH = 1024
 DEEPEST_PATH = 100
 
@@ -83,7 +82,8 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[st
                 return FileView(path, directory=True)
             content = Content(_Body(call.request), call.request.content_length, query.executable)
             await files.do(files.store.make_directory, stored.rpartition("/")[0])
-            return FileView(path, False, await files.do(files.store.write, stored, content))
+            async with files.turn_of(call.caller.name):
+                return FileView(path, False, await files.do(files.store.write, stored, content))
 
     @routes.add("DELETE", pattern, access)
     async def delete_file(call: Call) -> dict[str, Any]:
@@ -123,11 +123,10 @@ class _Body:
         self._check(request.content_length or 0)
 
     def _check(self, size: int) -> None:
-        if size > limits.FILE_BYTES:
-            raise Problem(413, "too_large", f"a file may be at most {limits.FILE_BYTES >> 40} TiB")
+        LIMITS.check("file_bytes", size, "a file")
 
     def read(self, size: int) -> bytes:
-        reading = asyncio.wait_for(self._request.content.read(size), SILENCE_SECONDS)
+        reading = asyncio.wait_for(self._request.content.read(size), LIMITS.silence_seconds)
         try:
             block = asyncio.run_coroutine_threadsafe(reading, self._loop).result()
         except (ConnectionError, TimeoutError):

@@ -13,14 +13,11 @@ from ..model.errors import Problem, not_found
 from ..model.states import FINISHED, RUNNING
 from ..storage.logs import read_blocks, start_of_tail
 from ..storage.store import Seekable
-from .call import Call
+from .call import LIVENESS_SECONDS, Call
 from .jobs import job_row
 from .routing import RAW_BYTES, Query, Response, Routes
 
 routes = Routes()
-
-# How often a quiet follower is checked for having gone away.
-LIVENESS_SECONDS = 30
 
 
 class _LogQuery(Query):

@@ -18,6 +18,8 @@ PageSize = Annotated[int, Meta(ge=1, le=limits.PAGE_SIZE)]
 Seconds = Annotated[float, Meta(ge=0)]
 Response = web.StreamResponse
 RAW_BYTES = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
+# As a route's `body_limit`: the limit body_bytes.
+CONFIGURED = 0
 Upload = StreamReader
 """As a handler's `body`: bytes that it reads itself."""
 Refuse = Callable[[Problem], web.StreamResponse]

@@ -1,140 +1,94 @@
-"""Starts and stops one server: the database, the driver and the API."""
+"""Starts and stops one server."""
 
 import asyncio
 import errno
 import logging
-import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
 
 from ..concurrency.loops import Loop
-from ..db.database import Database
-from ..db.opening import open_database
-from ..db.records import read_settings
-from ..driver.callbacks import Callbacks
-from ..driver.driver import Driver
+from ..db.opening import connect
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
-from ..driver.provisioning import Provisioner
-from ..driver.retention import Ages, Retention
-from ..model.clock import now_ms
 from ..model.errors import FairqError
 from ..model.files import write_secret
-from ..model.places import is_url
-from ..model.requests import TokenKind
-from ..model.tokens import digest_of, new_token, token_id
-from ..providers.provider import Site
+from ..model.limits import LIMITS
+from ..model.tokens import new_token
 from ..storage.opening import open_storage
 from .admission import load_hook
 from .app import build_app
-from .call import HailSettings, Services
-from .directory import Directory
-from .hail.status import group_status
-from .submitting import clear_staged_updates
+from .config import ServerConfig
+from .leading import Lasting, own_token
+from .node import Node
 
 log = logging.getLogger(__name__)
 
-SHUTDOWN_SECONDS = 5
-CHORE_SECONDS = 1
-AUTOSCALE_SECONDS = 0.25
-
-
-@dataclass
-class ServerConfig:
-    directory: Path
-    host: str = "127.0.0.1"
-    port: int = 7420
-    db: str | None = None
-    instance_timeout: float = 60
-    metrics_need_token: bool = False
-    admin_token: str | None = None
-    admission_hook: str | None = None
-    callback_hosts: list[str] = field(default_factory=list)
-    secret_key_file: Path | None = None
-    storage: str | None = None
-    advertise_url: str | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    hail: HailSettings = field(default_factory=HailSettings)
-    ages: Ages = field(default_factory=Ages)
-
-    @property
-    def private_paths(self) -> tuple[str, ...]:
-        """What a job on this machine must not see."""
-        paths = (self.directory, self.secret_key_file, self.storage, self.tls_key)
-        return tuple(os.path.abspath(path) for path in paths if path and not is_url(str(path)))
+SHUTDOWN_SECONDS = 1
 
 
 @dataclass
 class Server:
     url: str
-    admin_token: str
-    services: Services
-    driving: asyncio.Task[None]
+    node: Node
+    running: asyncio.Task[None]
+    admin_token: str = ""
 
     async def until(self, stop: asyncio.Event) -> None:
-        """Serve until `stop` is set, or raise what ended the driver."""
-        self.driving.add_done_callback(lambda _: stop.set())
+        """Serve until `stop` is set, or raise what ended the server."""
+        self.running.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        if self.driving.done():
-            self.driving.result()
+        if self.running.done():
+            self.running.result()
 
 
 @asynccontextmanager
 async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
-    directory = config.directory.resolve()
+    directory, tls = config.directory, _tls(config)
     hook = load_hook(config.admission_hook) if config.admission_hook else None
-    tls = _tls(config)
     async with AsyncExitStack() as stack:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         url = config.db or f"sqlite://{directory / 'fairq.db'}"
-        database = await stack.enter_async_context(open_database(url))
+        database = await stack.enter_async_context(connect(url, config.lease))
         listener = stack.enter_context(_listen(config.host, config.port))
-        token_file = directory / "admin-token"
-        token = await own_token(database, token_file, "user", "admin", config.admin_token)
-
-        keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
-        driver = Driver(database, keyring, config.instance_timeout, Metrics(directory))
-        await driver.start()
-        known = Directory(database, lambda: driver.directory_version)
-        logs, files = open_storage(directory, config.storage)
-        callbacks = Callbacks(driver, config.callback_hosts, partial(group_status, database))
         address, public = _addresses(listener, config)
-        site = Site(await _cluster_id(database), public, directory, config.private_paths)
-        provisioner = Provisioner(driver, site)
-        services = Services(database, driver, logs, files, known, callbacks, provisioner)
-        services.admission_hook, services.metrics_need_token = hook, config.metrics_need_token
-        services.hail = config.hail
-        loop = partial(Loop, observe=driver.metrics.observe_pass)
-        chores = (
-            loop("retention", Retention(driver, logs, files, config.ages).step, CHORE_SECONDS),
-            loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
-            loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
-            loop("callbacks", callbacks.step, CHORE_SECONDS),
-            loop("staged updates", partial(clear_staged_updates, services), 3600),
-        )
-        driving = asyncio.create_task(driver.run(*chores, callbacks.pool, provisioner.pool))
-        stack.push_async_callback(_cancel, driving)
-
-        runner = web.AppRunner(
-            build_app(services), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS
-        )
-        runner.app.on_shutdown.append(lambda _: _let_go(services))
+        keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
+        stores = open_storage(directory, config.storage)
+        node = Node(Lasting(config, database, public, keyring, Metrics(directory), *stores, hook))
+        runner = web.AppRunner(build_app(node), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
+        token_file = directory / "admin-token"
+
+        async def set_admin_token() -> None:
+            """Unless this server joined a cluster, whose token it must not replace."""
+            if not node.settled.is_set():
+                given = config.admin_token
+                server.admin_token = await own_token(database, token_file, "user", "admin", given)
+
+        async def close_idle() -> bool:
+            node.connections.close_idle(runner.server.connections if runner.server else ())
+            return False
+
+        running = asyncio.create_task(node.run(set_admin_token))
+        sweeping = Loop("connections", close_idle, LIMITS.silence_seconds / 4).run()
+        for task in (running, asyncio.create_task(sweeping)):
+            stack.push_async_callback(_cancel, task)
+        stack.push_async_callback(node.finish)
+        server = Server(public if tls else address, node, running)
+        await server.until(node.settled)
         await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
 
-        log.info("fairq serves %s from %s", address, database.name)
-        if not config.admin_token:
+        role = "" if node.services else ", by way of the server that leads"
+        log.info("fairq serves %s from %s%s", address, database.name, role)
+        if server.admin_token and not config.admin_token:
             log.info("the admin's token is in %s", token_file)
-        yield Server(public if tls else address, token, services, driving)
+        yield server
 
 
 def _addresses(listener: socket.socket, config: ServerConfig) -> tuple[str, str]:
@@ -159,16 +113,10 @@ def _tls(config: ServerConfig) -> ssl.SSLContext | None:
     return context
 
 
-async def _cluster_id(database: Database) -> str:
-    """It marks this cluster's instances among others' on the same engine."""
-    async with database.transaction() as transaction:
-        await transaction.write("name_cluster", body=f'"{os.urandom(6).hex()}"'.encode())
-        return (await read_settings(transaction, "cluster", str))["id"]
-
-
 def _secret_key(file: Path) -> bytes:
     if not file.exists():
-        write_secret(file, f"{new_token()}\n".encode())
+        # Servers that share the file may start together.
+        write_secret(file, f"{new_token()}\n".encode(), replace=False)
     if key := file.read_bytes().strip():
         return key
     raise FairqError(f"{file} is empty: remove it to have a key made")
@@ -188,31 +136,3 @@ async def _cancel(task: asyncio.Task[None]) -> None:
     if task.cancel():
         with suppress(asyncio.CancelledError):
             await task
-
-
-async def _let_go(services: Services) -> None:
-    services.stopping = True
-    services.driver.wake_all_waiters()
-    for link in services.driver.links.open:
-        link.abort()
-
-
-async def own_token(
-    database: Database, file: Path, kind: TokenKind, owner: str, given: str | None = None
-) -> str:
-    """The token that a server keeps for itself: the one given, or the one saved in `file`, or a
-    new one. It replaces whichever had that role before."""
-    token = given or (file.read_text().strip() if file.exists() else "")
-    async with database.transaction() as transaction:
-        known = await transaction.read_one("token", digest=digest_of(token))
-        if not token or (known and known != (kind, owner, None, known[3])):
-            if given:
-                raise FairqError("FAIRQ_ADMIN_TOKEN was revoked, or is another's: choose a new one")
-            token, known = new_token(), None
-            write_secret(file, f"{token}\n".encode())
-        digest = digest_of(token)
-        await transaction.write("delete_replaced_tokens", role=kind, digest=digest)
-        if not known:
-            ids = {"digest": digest, "id": token_id(digest), "kind": kind, "owner": owner}
-            await transaction.write("add_token", **ids, role=kind, now=now_ms())
-    return token

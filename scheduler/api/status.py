@@ -1,10 +1,6 @@
-"""How the cluster stands: shares, the recount, health and metrics."""
+"""How the cluster stands: shares, the recount, and readiness."""
 
-from typing import Annotated
-
-from aiohttp import web
 from msgspec import Struct
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..core import allocation
 from ..db.checks import stored_problems
@@ -14,7 +10,7 @@ from ..model.quantities import cores
 from ..model.specs import Name
 from ..model.views import ShareView
 from .call import Call
-from .routing import Query, Response, Routes
+from .routing import Query, Routes
 
 routes = Routes(prefix="")
 
@@ -69,20 +65,9 @@ async def check(call: Call) -> Check:
     return Check(not problems, problems)
 
 
-@routes.add("GET", "/healthz", "anyone")
-async def health(call: Call) -> Health:
-    return Health(ok=True)
-
-
 @routes.add("GET", "/readyz", "anyone")
 async def readiness(call: Call) -> Health:
     await call.services.database.read("leader")
-    if call.services.driver.stale or call.services.stopping:
+    if call.services.driver.stale:
         raise Problem(503, "unavailable", "the driver is not running")
     return Health(ok=True)
-
-
-@routes.add("GET", "/metrics", "anyone")
-async def metrics(call: Call) -> Annotated[Response, "text/plain"]:
-    body = generate_latest(call.services.driver.metrics.registry)
-    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

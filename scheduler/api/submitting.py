@@ -20,13 +20,14 @@ from ..model import limits
 from ..model.clock import now_ms
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import STRIDE, make_key
+from ..model.limits import LIMITS
 from ..model.requests import AddJobs, Answer
 from ..model.specs import BatchSpec, JobList, JobSpec
 from ..model.states import SUCCESS
 from ..model.views import BatchView
 from .admission import admit
 from .call import Call, Owner, Services, respond
-from .routing import Query, Response, Routes
+from .routing import CONFIGURED, Query, Response, Routes
 
 routes = Routes()
 
@@ -84,13 +85,13 @@ async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) ->
     )
 
 
-@routes.add("POST", "/batches", "user", limits.BODY_BYTES)
+@routes.add("POST", "/batches", "user", CONFIGURED)
 async def submit(call: Call, body: BatchSpec) -> Submitted:
     """Submit a batch, all or nothing."""
     return (call.services.admission_hook and await call.repeated()) or await _submit(call, body)
 
 
-@routes.add("POST", "/batches/{batch}/jobs", "user", limits.BODY_BYTES)
+@routes.add("POST", "/batches/{batch}/jobs", "user", CONFIGURED)
 async def add_jobs(call: Call, body: JobList) -> Submitted:
     """Add jobs to a batch that is running or finished, but not cancelled."""
     owner = await call.batch()
@@ -196,8 +197,7 @@ async def put_chunk(call: Call, body: JobList) -> Upload:
     upload, sizes = await _upload(call, (await call.batch()).batch_id)
     chunk, content = call.number("chunk", MOST_CHUNKS), msgspec.json.encode(body)
     sizes[chunk] = len(content)
-    if sum(sizes.values()) > limits.UPLOAD_BYTES:
-        raise Problem(413, "too_large", f"an update may be at most {limits.UPLOAD_BYTES >> 20} MiB")
+    LIMITS.check("upload_bytes", sum(sizes.values()), "an update")
     place = {"batch": upload.batch_id, "number": upload.id, "chunk": chunk}
     async with call.services.database.transaction() as transaction:
         await transaction.write("put_chunk", **place, body=content, now=now_ms())

@@ -8,7 +8,8 @@ from msgspec import Meta
 from ..driver.links import UNSENT_BYTES, Link
 from ..model.errors import Problem
 from ..model.keys import STRIDE
-from ..model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, REPORT_BYTES, LogReceipt
+from ..model.limits import LIMITS
+from ..model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
 from .call import Call
 from .routing import Query, Routes
 
@@ -22,7 +23,7 @@ async def connect(call: Call) -> web.WebSocketResponse:
         detail = f"this server speaks protocol {PROTOCOL_VERSION}: run its version of fairq"
         raise Problem(400, "wrong_protocol", detail)
     socket = web.WebSocketResponse(
-        max_msg_size=REPORT_BYTES, compress=False, writer_limit=UNSENT_BYTES
+        max_msg_size=LIMITS.worker_message_bytes, compress=False, writer_limit=UNSENT_BYTES
     )
     await socket.prepare(request)
     if request.transport:

@@ -3,12 +3,15 @@
 import json
 import sys
 from collections.abc import Hashable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ..model.errors import FairqError
+
+MOST_ALIASED = 100_000_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,6 +35,14 @@ class _Loader(yaml.SafeLoader):
     )
     _MAPS_OF_TEXT = frozenset(("env", "attributes", "labels"))
     _QUANTITIES = frozenset(("cpu", "memory", "timeout"))
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        sizes: dict[int, int] = {}
+        if _expanded_size(node, sizes) > MOST_ALIASED + 8 * node.end_mark.index:
+            raise yaml.MarkedYAMLError(
+                problem=f"its aliases stand for over {MOST_ALIASED:,} characters"
+            )
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         _refuse_repeats(node)
@@ -69,6 +80,15 @@ class _SettingsLoader(_Loader):
     )
     _MAPS_OF_TEXT = frozenset(("labels", "annotations", "nodeSelector"))
     _QUANTITIES = frozenset(("cpu", "memory"))
+
+
+def _expanded_size(node: yaml.Node, sizes: dict[int, int]) -> int:
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 4
+    if id(node) not in sizes:
+        inner = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        sizes[id(node)] = 4 + sum(_expanded_size(child, sizes) for child in inner)
+    return sizes[id(node)]
 
 
 def _as_text(node: yaml.Node) -> str:
@@ -114,7 +134,9 @@ def _read(path: Path, loader: type[yaml.SafeLoader]) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise FairqError(f"{path}{line}: {cause}") from None
-    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
+    except RecursionError:
+        raise FairqError(f"{path}: it is nested too deeply, or contains itself") from None
+    except (yaml.YAMLError, ValueError, KeyError) as error:
         raise FairqError(f"{path}: {' '.join(str(error).split())}") from None
 
 

@@ -22,7 +22,7 @@ def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
     For example: eval "$(fairq hail-env)"
     """
     login, own = current_login(), config_directory().resolve()
-    url = urlsplit(login.url)
+    url = urlsplit(login.url.split(",")[0])
     if url.path:
         raise FairqError(f"Hail's client needs the server at the root of its host, not {url.path}")
     # A config directory without a cloud identity, in which fairq still finds its own.

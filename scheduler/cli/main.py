@@ -6,6 +6,7 @@ import typer
 
 from ..model.errors import FairqError, Problem
 from . import (
+    backups,
     changing,
     files,
     hail,
@@ -35,6 +36,7 @@ for _module in (
     reporting,
     operating,
     machines,
+    backups,
     hail,
     simulating,
 ):

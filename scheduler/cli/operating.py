@@ -29,7 +29,6 @@ _GROUPS = {
     "project": projects,
     "volume": volumes,
     "secret": secrets,
-    "admin": admin,
 }
 for _name, _group in _GROUPS.items():
     commands.add_typer(_group, name=_name)

@@ -6,8 +6,10 @@ import uuid
 from functools import partial
 from pathlib import Path
 
-from ..api.call import HailSettings
-from ..api.server import Server, ServerConfig, own_token, run_server
+from ..api.call import HailSettings, Services
+from ..api.config import ServerConfig
+from ..api.leading import own_token
+from ..api.server import run_server
 from ..api.web.sessions import one_time_link
 from ..client.login import Login, check_token, check_url, save_login
 from ..concurrency.logs import set_up_logs
@@ -15,7 +17,9 @@ from ..concurrency.process import Stop, run_service
 from ..db.staging import NewRequest
 from ..driver.retention import Ages
 from ..model.decoding import parse_field
+from ..model.errors import FairqError
 from ..model.files import state_directory
+from ..model.limits import LIMITS
 from ..model.quantities import parse_duration
 from ..model.requests import PutPool
 from .arguments import parse_pairs
@@ -24,17 +28,25 @@ from .worker_setup import Flags, worker_config
 
 log = logging.getLogger(__name__)
 
+# MySQL counts silence in whole seconds, and half a lease must be one.
+SHORTEST_LEASE_MS = 2_000
+
 
 def _server_config(flags: Flags) -> ServerConfig:
     set_up_logs(flags["log_json"], flags["log_debug"])
     timeout = parse_field("--instance-timeout", parse_duration, flags["instance_timeout"])
+    if (lease := parse_field("--lease", parse_duration, flags["lease"])) < SHORTEST_LEASE_MS:
+        raise FairqError("--lease: must be at least 2s")
+    LIMITS.change(parse_pairs("--limit", flags["limit"]))
     token = os.environ.get("FAIRQ_ADMIN_TOKEN")
     return ServerConfig(
-        directory=Path(flags["dir"] or state_directory()).expanduser(),
+        directory=Path(flags["dir"] or state_directory()).expanduser().resolve(),
         host=flags["host"],
         port=flags["port"],
         db=flags["db"],
         instance_timeout=timeout / 1000,
+        lease=lease / 1000,
+        worker_urls=[check_url(url) for url in flags["worker_url"] or ()],
         metrics_need_token=flags["metrics_auth"],
         admin_token=check_token(token) if token else None,
         admission_hook=flags["admission_hook"],
@@ -76,13 +88,15 @@ def up(flags: Flags) -> None:
 
     async def serve(stop: Stop) -> None:
         async with run_server(config) as running:
-            await _share_filesystem(running, wanted.runtime == "process")
-            file, database = config.directory / "worker-token", running.services.database
+            if (services := running.node.services) is None:
+                raise FairqError("another fairq server leads on that database: use `fairq server`")
+            await _share_filesystem(services, wanted.runtime == "process")
+            file, database = config.directory / "worker-token", services.database
             wanted.token = await own_token(database, file, "pool", "default")
             wanted.urls = [running.url]
             save_login(Login(running.url, running.admin_token))
             async with LocalWorker(wanted, config.directory / "worker.lock", log_flags):
-                link = one_time_link(running.services, running.url, running.admin_token)
+                link = one_time_link(services, running.url, running.admin_token)
                 log.info("to sign in to the dashboard, open %s", link)
                 log.info("ready. In another terminal, try: fairq run -- echo hello")
                 await running.until(stop.gently)
@@ -90,8 +104,8 @@ def up(flags: Flags) -> None:
     run_service(serve)
 
 
-async def _share_filesystem(running: Server, shared: bool) -> None:
-    driver = running.services.driver
+async def _share_filesystem(services: Services, shared: bool) -> None:
+    driver = services.driver
     if driver.cluster.pools["default"].settings.shared_filesystem != shared:
         request = NewRequest(uuid.uuid4().hex, "admin", None, None)
         with driver.answers.watch(request.id) as watch:

@@ -62,6 +62,9 @@ def _server_flags(
     instance_timeout: Annotated[
         str, _flag("instance-timeout", "When a silent worker is given up.")
     ] = "60s",
+    lease: Annotated[str, _flag("lease", "When another server replaces a silent leader.")] = "10s",
+    worker_url: Annotated[Texts, _flag("worker-url", "For providers' workers to dial.")] = None,
+    limit: Annotated[Texts, _flag("limit", "May repeat.", metavar="NAME=VALUE")] = None,
     metrics_auth: Annotated[bool, _flag("metrics-auth", "Ask for a token on /metrics.")] = False,
     admission_hook: Annotated[
         Text, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")

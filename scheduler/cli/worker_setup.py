@@ -25,7 +25,7 @@ Flags = dict[str, Any]
 
 
 def worker(flags: Flags) -> None:
-    config = worker_config(flags, [check_url(url) for url in flags["url"]])
+    config = worker_config(flags, check_url(",".join(flags["url"])).split(","))
     config.token = check_token(flags["token"])
     config.lifetime, config.give_up_after = (
         flags[name] and parse_field(f"--{name}".replace("_", "-"), parse_duration, flags[name])

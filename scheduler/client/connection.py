@@ -1,9 +1,13 @@
 """Calls to the API, repeated under one idempotency key while the server is briefly away."""
 
+import selectors
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from itertools import cycle
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -17,7 +21,10 @@ from .login import Login
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.2
 WAIT_SECONDS = 50
+CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
+# With several servers, how long one may be silent before it is asked whether it lives.
+DOUBT_SECONDS = 3
 
 Json = dict[str, Any]
 
@@ -30,13 +37,18 @@ class Connection:
     ) -> None:
         """`at_first` is the patience with a server that has not answered yet."""
         self.url = login.url
-        parts = urlsplit(login.url)
-        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        self._http = kind(parts.hostname or "", parts.port, timeout=SILENCE_SECONDS)
-        self._prefix = f"{parts.path}/api/v1"
+        self._servers = cycle(login.url.split(","))
+        self._has_choice = "," in login.url
+        self._turn_to_next()
         self._headers = {"Authorization": f"Bearer {login.token}"}
         self._full_patience = patience
         self._patience = patience if at_first is None else at_first
+
+    def _turn_to_next(self) -> None:
+        parts = urlsplit(next(self._servers))
+        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+        self._dial = partial(kind, parts.hostname or "", parts.port)
+        self._http, self._root = self._dial(timeout=CONNECT_SECONDS), parts.path
 
     def __enter__(self) -> "Connection":
         return self
@@ -114,6 +126,8 @@ class Connection:
                 attempt = int(response.headers["Fairq-Attempt"]) or None
                 query |= {"tail": None, "attempt": attempt, "offset": offset}
                 trouble.began = None
+                if self._has_choice and self._http.sock:
+                    self._http.sock.settimeout(10 * DOUBT_SECONDS)
                 while block := response.read1(2**16):
                     query["offset"] = offset = offset + len(block)
                     yield block
@@ -154,8 +168,13 @@ class Connection:
     ) -> HTTPResponse:
         """One try."""
         given = {name: value for name, value in query.items() if value is not None}
-        target = f"{self._prefix}{path}?{urlencode(given, doseq=True)}"
+        target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
+        if self._http.sock is None:
+            self._http.connect()
+        self._http.sock.settimeout(SILENCE_SECONDS)
         self._http.request(method, target, data, self._headers | (headers or {}))
+        if self._has_choice:
+            self._await_answer()
         response = self._http.getresponse()
         self._patience = self._full_patience
         if response.status < 300:
@@ -168,11 +187,21 @@ class Connection:
             response.status, problem["code"], problem["detail"], problem.get("candidates", ())
         )
 
+    def _await_answer(self) -> None:
+        """A paused server still accepts connections, and would keep us from the next one."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._http.sock, selectors.EVENT_READ)
+            while not selector.select(DOUBT_SECONDS):
+                with closing(self._dial(timeout=DOUBT_SECONDS)) as probe:
+                    probe.request("GET", f"{self._root}/healthz")
+                    probe.getresponse()
+
     def _tries(self) -> Iterator["_Trouble"]:
         trouble = _Trouble()
         while True:
             yield trouble
             self._http.close()
+            self._turn_to_next()
             assert trouble.began
             if time.monotonic() - trouble.began > self._patience:
                 if isinstance(trouble.error, Problem):
@@ -191,7 +220,7 @@ class _Trouble:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        passing = isinstance(error, Problem) and error.status in (502, 503, 504)
+        passing = isinstance(error, Problem) and error.status in (429, 502, 503, 504)
         if not (passing or isinstance(error, OSError | HTTPException)):
             return False
         self.began, self.error = self.began or time.monotonic(), error

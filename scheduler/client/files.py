@@ -19,6 +19,7 @@ _ERRNOS = {
     "directory_onto_file": errno.ENOTDIR,
     "unreadable": errno.ECONNRESET,
     "unavailable": errno.EAGAIN,
+    "too_many_requests": errno.EAGAIN,
     "stopping": errno.EAGAIN,
 }
 

@@ -20,6 +20,11 @@ def _path() -> Path:
 
 
 def check_url(url: str) -> str:
+    """Several servers' are written with commas between."""
+    return ",".join(_check_one(part.strip()) for part in url.split(","))
+
+
+def _check_one(url: str) -> str:
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -57,6 +57,7 @@ class Cluster:
         self.doomed_lines: Rota[Line] = Rota()
         self.attempts_to_stop: Rota[Attempt] = Rota()
         self.instances_with_orphans: dict[str, Instance] = {}
+        self.suspended: dict[Instance, int] = {}
         self.undeleted: dict[str, Undeleted] = {}
         self.next_backoff_due: int | None = None
         self.next_pass_due: int | None = None
@@ -173,6 +174,7 @@ class Cluster:
             batch.failures += counts[FAILED] + counts[ERROR]
             for state in UNFINISHED:
                 batch.unfinished += counts[state]
+                batch.user.unfinished += counts[state]
                 pool.counts[state] += counts[state]
             for group in groups.along(batch, line.group) if batch.groups else ():
                 group.failures += counts[FAILED] + counts[ERROR]

@@ -12,7 +12,7 @@ from ..model.keys import AttemptId
 from ..model.messages import Offer
 from ..model.provisioning import Elastic, Origin
 from ..model.settings import NO_CAP, ProjectSettings, UserSettings
-from ..model.states import ADMINS, PROCESSES, READY, STATE_NAMES, InstanceState
+from ..model.states import ADMINS, FAILED, PROCESSES, READY, STATE_NAMES, SUCCESS, InstanceState
 from ..model.views import BatchRecord
 
 if TYPE_CHECKING:
@@ -151,6 +151,7 @@ class Holder:
 @dataclass(slots=True, eq=False)
 class User(Holder):
     settings: UserSettings
+    unfinished: int = 0
     sealed_secrets: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -210,6 +211,10 @@ class Line:
         return ADMINS if self.traits.runs else self.batch.user.settings.trust_needed
 
     @property
+    def has_exits(self) -> bool:
+        return self.counts[SUCCESS] + self.counts[FAILED] > 0
+
+    @property
     def unread(self) -> int:
         return self.counts[READY] - len(self.window)
 
@@ -233,6 +238,10 @@ class Instance:
     needed_at: int = 0
     listed_by: int = 0
     booking: Booking | None = None
+    # See quarantine.py.
+    errors: int = 0
+    suspensions: int = 0
+    is_suspended: bool = False
     free_cpu: int = field(init=False)
     free_memory: int = field(init=False)
     free_gpus: int = field(init=False)
@@ -263,7 +272,11 @@ class Instance:
 
     @property
     def healthy(self) -> bool:
-        return self.connected and self.state == "Active" and not (self.orphans or self.is_private)
+        return (
+            self.connected
+            and self.state == "Active"
+            and not (self.orphans or self.is_private or self.is_suspended)
+        )
 
 
 class Booking(NamedTuple):

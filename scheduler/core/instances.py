@@ -112,6 +112,7 @@ def drain(cluster: Cluster, instance: Instance, why: str) -> None:
 
 
 def undrain(cluster: Cluster, instance: Instance) -> None:
+    instance.errors, instance.suspensions, instance.is_suspended = 0, 0, False
     instance.state, instance.reason = "Active" if instance.incarnation else "Pending", None
     cluster.changes.instances[instance.name] = instance
     cluster.pools[instance.pool].fleet.changed(instance)
@@ -162,7 +163,9 @@ def view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:
     return InstanceView(
         name=instance.name,
         pool=instance.pool,
-        state="Draining" if pool_is_drained and instance.state == "Active" else instance.state,
+        state="Draining"
+        if (pool_is_drained or instance.is_suspended) and instance.state == "Active"
+        else instance.state,
         connected=instance.connected,
         cores=cores(offer.cpu),
         free_cores=cores(instance.free_cpu * present),

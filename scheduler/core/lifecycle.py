@@ -25,7 +25,7 @@ from ..model.states import (
     TOO_MANY_FAILURES,
     UNRELEASED,
 )
-from . import groups, windows
+from . import groups, quarantine, windows
 from .cluster import Cluster
 from .entities import Attempt, Batch, Booking, Group, Instance, Job, Line
 
@@ -94,6 +94,7 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     if reason == "cancelled" and not cancel_cause(line, job):
         result.reason = "preempted"  # The only other cause of an order to stop.
     if reason == "exited":
+        attempt.instance.errors = attempt.instance.suspensions = 0
         if result.exit_code == 0:
             _finish(cluster, line, job, SUCCESS)
         elif job.retries < line.traits.retries and line.traits.max_attempts > 1:
@@ -102,6 +103,8 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
             _finish(cluster, line, job, FAILED)
     elif reason in ("error", "timeout"):
         _finish(cluster, line, job, ERROR)
+        if reason == "error":
+            quarantine.note_error(cluster, attempt.instance, line)
     elif cause := cancel_cause(line, job):
         _finish(cluster, line, job, CANCELLED, cause)
     else:
@@ -218,6 +221,7 @@ def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) 
     _move(cluster, line, job, state)
     batch = line.batch
     batch.unfinished -= 1
+    batch.user.unfinished -= 1
     if not batch.unfinished:
         cluster.maybe_complete[batch.record.id] = batch
     for group in groups.along(batch, line.group) if batch.groups else ():

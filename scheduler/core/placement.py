@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from . import lifecycle, preemption, reservations, windows
+from . import lifecycle, preemption, quarantine, reservations, windows
 from .cluster import Cluster
 from .demand import Queue, rank
 from .entities import Instance, Job, Line
@@ -21,6 +21,7 @@ def place(cluster: Cluster) -> Iterator[Reads]:
     """Start all that can start. Where the next job is not in memory, this yields what to read:
     give each line's jobs to `take_in` before going on, since no one may overtake it."""
     cluster.more_to_place, cluster.next_pass_due = False, None
+    quarantine.resume(cluster)
     if cluster.freeze.frozen:
         return
     cluster.lift_caps()

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..model import limits
 from ..model.attributes import encode_attributes
 from ..model.decoding import explain, parse_field
-from ..model.errors import Problem, invalid
+from ..model.errors import invalid
+from ..model.limits import LIMITS
 from ..model.places import check_transfers
 from ..model.quantities import (
     MAX_SIZE,
@@ -83,8 +83,8 @@ class Plan:
     def build(self) -> Iterator[None]:
         """Yields between short steps, so that a huge batch holds up no one. Then `link`."""
         raw_jobs = self.spec.jobs
-        if len(raw_jobs) > limits.ENTRIES_PER_UPDATE:
-            raise _too_large(f"{limits.ENTRIES_PER_UPDATE:,} entries; use `count`, or split it")
+        LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
+        dependencies = 0
         _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
         previous = None
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
@@ -95,7 +95,7 @@ class Plan:
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise explain(error, bytes(raw), f"jobs[{index}]") from None
             encoded = _encode(job)
-            if job.env or len(encoded) > limits.JOB_SPEC_BYTES or b"\\u0000" in encoded:
+            if job.env or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
             asked = _asked_by(job)
             if asked != previous:
@@ -115,10 +115,11 @@ class Plan:
             )
             if job.after:
                 self.graph.afters[index] = job.after
+                dependencies += len(job.after)
+                LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
             if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1:
                 yield
-        if (total := self.extent.jobs + self.n_jobs) > limits.JOBS_PER_BATCH:
-            raise _too_large(f"{limits.JOBS_PER_BATCH:,} jobs, and this has {total:,}")
+        LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
 
     def link(self, earlier: Mapping[str, list[range]]) -> Iterator[None]:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
@@ -170,8 +171,9 @@ class Plan:
             check_transfers(path, job)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
-            if len(self.lines) == limits.LINES_PER_UPDATE:
-                raise _too_large(f"{limits.LINES_PER_UPDATE:,} different groups and kinds of job")
+            LIMITS.check(
+                "kinds_per_update", len(self.lines) + 1, "jobs: its groups and kinds of job"
+            )
             counts = [0] * len(STATE_NAMES)
             line = LineRecord(
                 self.extent.lines + len(self.lines),
@@ -195,14 +197,8 @@ def _what_it_needs(job: JobSpec) -> int:
     return SANDBOXES if job.image or job.volumes else PROCESSES
 
 
-def _too_large(limit: str) -> Problem:
-    return Problem(413, "too_large", f"jobs: a batch may have at most {limit}")
-
-
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
-    if len(encoded) > limits.JOB_SPEC_BYTES:
-        limit = format_size(limits.JOB_SPEC_BYTES)
-        raise Problem(413, "too_large", f"{path}: a job's spec may be at most {limit}")
+    LIMITS.check("job_spec_bytes", len(encoded), f"{path}: a job's spec")
     for name in job.env or ():
         if not name or "=" in name:
             raise invalid(f"{path}.env", f"{name[:40]!r} cannot be the name of a variable")

@@ -1,8 +1,9 @@
 """What SQLite and MySQL both provide."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any
 
@@ -10,10 +11,18 @@ from ..model.errors import FairqError
 
 Row = tuple[Any, ...]
 Params = Mapping[str, Any]
+# A table, its columns, and some of its rows.
+Slice = tuple[str, list[str], Sequence[Row]]
+
+ROWS_PER_DUMP = 500
 
 
 class StoreError(FairqError):
     """The database failed. If that was in a commit, the outcome is unknown."""
+
+
+class SchemaError(StoreError):
+    """Trying again will not help."""
 
 
 class Reader(ABC):
@@ -40,6 +49,10 @@ class Transaction(Reader):
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
+    async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
+        """A slice of another database's dump."""
+
+    @abstractmethod
     async def run_ddl(self, sql: str) -> Sequence[Row]:
         """For migrations. Creating an index that exists is no error."""
 
@@ -53,11 +66,21 @@ class Database(Reader):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.lead_lost = asyncio.Event()
+        # How soon another may take over, if any can.
+        self.lease: float | None = None
         self.observe: Callable[[str, float], None] = lambda query, seconds: None
 
     @abstractmethod
-    async def open(self) -> None:
-        """Connect, and make sure that no other server uses this database."""
+    async def take_lead(self) -> bool:
+        """Become the one who writes, unless another is. It holds until `lead_lost` is set."""
+
+    @abstractmethod
+    def give_up_lead(self) -> None: ...
+
+    @abstractmethod
+    def dump(self) -> AsyncGenerator[Slice, None]:
+        """Every table, as of one moment. Each gives at least one slice."""
 
     @abstractmethod
     async def close(self) -> None: ...

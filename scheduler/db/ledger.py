@@ -34,7 +34,8 @@ class Ledger:
         self.has_written = False
         self._changes = changes
 
-    async def _check_fence(self) -> None:
+    async def check_fence(self) -> None:
+        """Every first write does. Call it before acting outside on what memory says."""
         self.has_written = True
         fence = self._fence
         if not await self.transaction.write("fence_commit", **vars(fence)):
@@ -43,13 +44,13 @@ class Ledger:
 
     async def write(self, query: str, /, **params: Any) -> int:
         if not self.has_written:
-            await self._check_fence()
+            await self.check_fence()
         return await self.transaction.write(query, **params)
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if rows:
             if not self.has_written:
-                await self._check_fence()
+                await self.check_fence()
             await self.transaction.write_rows(query, rows)
 
     async def jobs_by_key(self, keys: list[int]) -> dict[int, Job]:

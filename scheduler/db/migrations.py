@@ -5,20 +5,28 @@ MySQL commits each schema change by itself, so every statement must be safe to r
 
 from string import Template
 
-from .database import Database, StoreError
+from .database import Database, SchemaError
 from .queries import read_sql_files, without_comments
 
 _VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
 
 
+def _scripts() -> dict[int, str]:
+    return {int(name[:4]): text for name, text in read_sql_files("migrations").items()}
+
+
+def newest_version() -> int:
+    return max(_scripts())
+
+
 async def migrate(database: Database) -> None:
-    scripts = {int(name[:4]): text for name, text in read_sql_files("migrations").items()}
+    scripts = _scripts()
     async with database.transaction() as transaction:
         await transaction.run_ddl(_VERSIONS)
         rows = await transaction.run_ddl("SELECT MAX(version) FROM schema_versions")
     current = rows[0][0] or 0
     if current > max(scripts):
-        raise StoreError(
+        raise SchemaError(
             f"database {database.name} has schema version {current}, and this fairq knows only "
             f"up to {max(scripts)}: upgrade fairq"
         )

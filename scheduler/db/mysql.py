@@ -3,7 +3,8 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Sequence
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
@@ -14,14 +15,12 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 from pymysql.converters import escape_string
 
-from ..concurrency.loops import Loop
-from .database import Database, Params, Row, StoreError, Transaction
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction
+from .mysql_lease import Lease
 from .queries import query_text
 
 CONNECTIONS = 12
 STATEMENT_CHARACTERS = 2**20
-# The lock of a server whose machine died is freed when its connection has been idle this long.
-LOCK_IDLE_SECONDS = 30
 # An explicit sql_mode, since the escaping below relies on backslashes.
 SESSION = "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
 CIPHER = "SHOW SESSION STATUS LIKE 'Ssl_cipher'"
@@ -78,6 +77,12 @@ def _tls(query: str) -> ssl.SSLContext | None:
     return context
 
 
+class _Cursor(aiomysql.Cursor):  # type: ignore[misc]
+    async def _show_warnings(self, _: object) -> None:
+        """It would cost a round trip for each upsert: MySQL deprecates the only spelling that
+        MariaDB has. In strict mode, whatever would lose data is an error."""
+
+
 class MySQL(Database):
     _OPTIONS = "ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"
     spellings = {
@@ -88,7 +93,7 @@ class MySQL(Database):
     }
     driver_errors = (pymysql.MySQLError, OSError)
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease: float) -> None:
         parts = urlsplit(url)
         try:
             port = parts.port or 3306
@@ -108,39 +113,46 @@ class MySQL(Database):
             "db": unquote(parts.path[1:]),
             "charset": "utf8mb4",
             "autocommit": True,
+            "cursorclass": _Cursor,
             "client_flag": CLIENT.FOUND_ROWS,
             "ssl": _tls(parts.query),
         }
-        self._idle: list[Any] = []
+        self.lease, self._silence = lease, max(1, int(lease / 2))
+        self._lease = Lease(lease, self._connect, self.lead_lost)
+        # Each with the time when it was last used.
+        self._idle: list[tuple[Any, float]] = []
         # Apart, so that no number of readers can keep the driver from a connection.
         self._read_slots = asyncio.Semaphore(CONNECTIONS)
         self._write_slots = asyncio.Semaphore(CONNECTIONS)
-        self._lock_holder: Any = None
-        self._keeper: asyncio.Task[None] | None = None
 
-    async def open(self) -> None:
-        await self._hold_lock()
-        keep = Loop("database lock", self._hold_lock, period=LOCK_IDLE_SECONDS / 6)
-        self._keeper = asyncio.create_task(keep.run())
-
-    async def _hold_lock(self) -> bool:
+    async def take_lead(self) -> bool:
         with self.running("connecting"):
-            if self._lock_holder is None or not _is_alive(self._lock_holder):
-                self._lock_holder = await self._connect()
-                await _run(self._lock_holder, f"SET SESSION wait_timeout = {LOCK_IDLE_SECONDS}")
-            lock = "CONCAT('fairq.', LEFT(DATABASE(), 58))"
-            take = f"SELECT IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 2))"
-            if not (await _run(self._lock_holder, take)).rows[0][0]:
-                raise StoreError(f"another fairq server is using {self.name}")
-        return False
+            return await self._lease.take()
+
+    def give_up_lead(self) -> None:
+        self._lease.give_up()
 
     async def close(self) -> None:
-        if self._keeper:
-            self._keeper.cancel()
-        for connection in filter(None, [*self._idle, self._lock_holder]):
+        self._lease.give_up()
+        for connection, _ in self._idle:
             connection.close()
 
-    async def _connect(self) -> Any:
+    async def dump(self) -> AsyncGenerator[Slice, None]:
+        async with self._connection(self._read_slots) as connection:
+            with self.running("dump"):
+                await _run(connection, f"SET SESSION net_write_timeout = {self._silence}")
+                await _run(connection, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                await _run(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT")
+                for (table,) in (await _run(connection, "SHOW TABLES")).rows:
+                    cursor = await connection.cursor(aiomysql.SSCursor)
+                    await cursor.execute(f"SELECT * FROM {table}")
+                    yield table, (columns := [column[0] for column in cursor.description]), []
+                    while rows := await cursor.fetchmany(ROWS_PER_DUMP):
+                        yield table, columns, rows
+                await _run(connection, "ROLLBACK")
+
+    async def _connect(self, silence: int) -> Any:
+        """The database closes it after that many seconds of silence, and so frees its locks."""
         try:
             async with asyncio.timeout(10):
                 connection = await aiomysql.connect(**self._address)
@@ -150,23 +162,26 @@ class MySQL(Database):
         if self._address["ssl"] and not (await _run(connection, CIPHER)).rows[0][1]:
             connection.close()
             raise StoreError(f"database {self.name} does not offer TLS")
-        await _run(connection, SESSION)
+        await _run(connection, f"{SESSION}, wait_timeout = {silence}")
         await _run(connection, ISOLATION)
         return connection
 
     @asynccontextmanager
     async def _connection(self, slots: asyncio.Semaphore) -> AsyncIterator[Any]:
         async with slots:
-            while self._idle and not _is_alive(self._idle[-1]):
-                self._idle.pop().close()
+            fresh = time.monotonic() - self._silence / 2
+            while self._idle and not (self._idle[-1][1] > fresh and _is_alive(self._idle[-1][0])):
+                self._idle.pop()[0].close()
             with self.running("connecting"):
-                connection = self._idle.pop() if self._idle else await self._connect()
+                connection = (
+                    self._idle.pop()[0] if self._idle else await self._connect(self._silence)
+                )
             try:
                 yield connection
             except BaseException:
                 connection.close()  # This also rolls back.
                 raise
-            self._idle.append(connection)
+            self._idle.append((connection, time.monotonic()))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
@@ -174,6 +189,8 @@ class MySQL(Database):
             transaction = _Transaction(self, connection)
             yield transaction
             if transaction.begun:
+                if not self._lease.is_safe:
+                    raise StoreError(f"this server's lease on {self.name} has lapsed")
                 with self.running("commit"):
                     await _run(connection, "COMMIT")
 
@@ -184,7 +201,7 @@ class MySQL(Database):
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         async with self._connection(self._read_slots) as connection:
             with self.running(query):
-                result = await _run(connection, f"EXPLAIN {_sql(query, params)}")
+                result = await _run(connection, f"EXPLAIN FORMAT=TRADITIONAL {_sql(query, params)}")
         steps = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
         return [f"{s['table']} type={s['type']} key={s['key']} {s['Extra']}" for s in steps]
 
@@ -234,13 +251,21 @@ class _Transaction(Transaction):
         return (await self._query(query, _sql(query, params), writes=True)).matched
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
+        await self._insert(query, _template(query), rows)
+
+    async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
+        await self._insert(
+            "load", f"INSERT INTO {table} ({','.join(columns)}) VALUES {{rows}}", rows
+        )
+
+    async def _insert(self, query: str, template: str, rows: Sequence[Row]) -> None:
         values: list[str] = []
         size = 0
         for number, row in enumerate(rows, start=1):
             values.append(_tuple(row))
             size += len(values[-1])
             if size > STATEMENT_CHARACTERS or number == len(rows):
-                sql = _template(query).format(rows=",".join(values))
+                sql = template.format(rows=",".join(values))
                 await self._query(query, sql, writes=True)
                 values, size = [], 0
 

@@ -1,4 +1,4 @@
-"""From a --db URL to a database that is ready for use."""
+"""From a --db URL to a database."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,19 +9,31 @@ from .migrations import migrate
 from .mysql import MySQL
 from .sqlite import SQLite
 
+# For one who has no successor to think of.
+LONG_LEASE_SECONDS = 3_600
+
 
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
+async def connect(url: str, lease: float = LONG_LEASE_SECONDS) -> AsyncIterator[Database]:
+    """It can be read. To write, take the lead."""
     database: Database
     if url.startswith("mysql://"):
-        database = MySQL(url)
+        database = MySQL(url, lease)
     elif url.startswith("sqlite://"):
         database = SQLite(Path(url.removeprefix("sqlite://")))
     else:
         raise StoreError("--db must be mysql://user:password@host:port/name or sqlite:///path")
     try:
-        await database.open()
-        await migrate(database)
         yield database
     finally:
         await database.close()
+
+
+@asynccontextmanager
+async def open_database(url: str) -> AsyncIterator[Database]:
+    """For its only user, and up to date."""
+    async with connect(url) as database:
+        if not await database.take_lead():
+            raise StoreError(f"another fairq server is using {database.name}")
+        await migrate(database)
+        yield database

@@ -11,7 +11,7 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import lru_cache
@@ -21,7 +21,7 @@ from typing import Any
 
 import msgspec
 
-from .database import Database, Params, Row, StoreError, Transaction
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction
 from .queries import query_text
 
 READERS = 4
@@ -60,7 +60,27 @@ class SQLite(Database):
         self._readers = ThreadPoolExecutor(READERS, "sqlite-read")
         self._local = threading.local()
 
-    async def open(self) -> None:
+    async def take_lead(self) -> bool:
+        """Only one server can use the file, so a second is refused."""
+        if not hasattr(self, "_writer"):
+            self._open()
+        return True
+
+    def give_up_lead(self) -> None:
+        """It stays ours until it is closed."""
+
+    async def dump(self) -> AsyncGenerator[Slice, None]:
+        with self.running("dump"):
+            (connection := self._connect()).execute("BEGIN")
+            tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            for (table,) in tables.fetchall():
+                cursor = connection.execute(f"SELECT * FROM {table}")
+                yield table, (columns := [column[0] for column in cursor.description]), []
+                while rows := cursor.fetchmany(ROWS_PER_DUMP):
+                    yield table, columns, rows
+            connection.rollback()
+
+    def _open(self) -> None:
         with self.running("opening it"):
             # On a file of its own: closing any descriptor of the database drops SQLite's locks.
             lock = os.open(f"{self._path.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -163,6 +183,11 @@ class _Transaction(Transaction):
                 values = list(chain.from_iterable(rows[start : start + ROWS_PER_STATEMENT]))
                 self._execute(_sql(query, ROWS_PER_STATEMENT, columns), values)
             self._execute_many(_sql(query, 1, columns), rows[whole:])
+
+    async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
+        places = ",".join("?" * len(columns))
+        with self._running("load"):
+            self._execute_many(f"INSERT INTO {table} ({','.join(columns)}) VALUES ({places})", rows)
 
     async def run_ddl(self, sql: str) -> Sequence[Row]:
         with self._running("migration"):

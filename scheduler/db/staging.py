@@ -58,6 +58,8 @@ class Stager:
         self._database = database
         self._on_recorded = on_recorded
         self._waiting: deque[_Waiting] = deque()
+        self._writing: list[_Waiting] = []
+        self._closed = False
         # One chunk of a large batch at a time, so that the driver never queues behind many.
         self._chunk_lock = asyncio.Lock()
 
@@ -66,11 +68,18 @@ class Stager:
         size = batch_rows.size_of(change) if isinstance(change, Plan) else 0
         if isinstance(change, Plan) and size > CHUNK_ROWS:
             return await self.record_in_steps(request, change)
+        if self._closed:
+            raise _closed()
         if len(self._waiting) >= MAX_WAITING:
             raise Problem(503, "overloaded", "too many requests are waiting to be recorded")
         self._waiting.append(waiting := _Waiting(request, change, size + REQUEST_SIZE))
         self.loop.wake()
         return await waiting.recorded
+
+    def close(self) -> None:
+        self._closed = True
+        for waiting in (*self._writing, *self._waiting):
+            _settle(waiting, _closed())
 
     async def record_in_steps(
         self, request: NewRequest, plan: Plan, furnish: Furnish | None = None
@@ -112,11 +121,13 @@ class Stager:
     async def _write_chunk(self, chunk: Chunk) -> None:
         async with self._chunk_lock, self._database.transaction() as transaction:
             await chunk.write(transaction)
+            if self._closed:  # Even if this server leads again: that term knows nothing of it.
+                raise _closed()
 
     async def _write_group(self) -> bool:
         if not self._waiting:
             return False
-        group: list[_Waiting] = []
+        group = self._writing = []
         try:
             async with self._database.transaction() as transaction:
                 room = CHUNK_ROWS
@@ -137,8 +148,12 @@ class Stager:
         return bool(self._waiting)
 
 
+def _closed() -> Problem:
+    return Problem(503, "unavailable", "this server no longer leads")
+
+
 def _settle(waiting: _Waiting, outcome: str | Exception) -> None:
-    if waiting.recorded.cancelled():
+    if waiting.recorded.done():
         return
     if isinstance(outcome, Exception):
         waiting.recorded.set_exception(outcome)

@@ -8,9 +8,10 @@ from typing import Literal
 import msgspec
 
 from ..core import instances
-from ..model import limits, requests
+from ..model import requests
 from ..model.clock import format_time
 from ..model.errors import Problem, invalid, not_found
+from ..model.limits import LIMITS
 from ..model.requests import Answer
 from ..model.settings import (
     Freeze,
@@ -181,8 +182,7 @@ async def put_secret(turn: Turn, user: str, change: requests.PutSecret) -> Answe
     if user not in turn.cluster.users:
         raise not_found(f"user {user}")
     secrets, now = turn.cluster.users[user].sealed_secrets, turn.cluster.now
-    if change.name not in secrets and len(secrets) >= limits.SECRETS_PER_USER:
-        raise Problem(413, "too_large", f"a user may have {limits.SECRETS_PER_USER} secrets")
+    LIMITS.check("secrets_per_user", len({*secrets, change.name}), "a user's secrets")
     secrets[change.name] = change.sealed
     await turn.ledger.write(
         "put_secret", user=user, name=change.name, sealed=change.sealed, now=now

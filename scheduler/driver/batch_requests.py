@@ -8,6 +8,7 @@ from ..db import records
 from ..model import requests
 from ..model.errors import Problem, invalid, not_found
 from ..model.keys import make_key, split_key
+from ..model.limits import LIMITS
 from ..model.requests import Answer
 from ..model.states import BY_REQUEST, STATE_NAMES
 from ..model.views import BatchRecord, BatchView, Cancelled, JobState
@@ -30,6 +31,8 @@ def _admit(
     for line in lines:
         access.check_pool(cluster, record, line.pool)
         access.check(cluster, record, line.traits)
+    queued = cluster.users[record.user].unfinished + sum(sum(line.counts) for line in lines)
+    LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
     if (status := cluster.projects[record.project].settings.status) != "open":
         raise Problem(403, "forbidden", f"project: {record.project} is {status}")
     if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):

@@ -19,7 +19,6 @@ from ..db.ledger import Fence, Ledger
 from ..db.loading import load_cluster
 from ..db.staging import Stager
 from ..model.clock import now_ms
-from ..model.errors import FairqError
 from ..model.messages import Welcome
 from ..model.requests import Answer
 from . import passes, requests
@@ -58,7 +57,9 @@ class Driver:
         self.keyring = keyring
         self._instance_timeout = instance_timeout
         self.clock = clock
-        self._welcome = Welcome(instance_timeout / HEARTBEATS_PER_TIMEOUT)
+        # Workers must notice a leader that is paused about as soon as its lease ends.
+        beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
+        self._welcome, self._url = Welcome(beat), ""
         self._fence: Fence | None = None
         self._replaced = asyncio.Event()
         self.turn_lock = asyncio.Lock()
@@ -82,8 +83,9 @@ class Driver:
         database.observe = self.metrics.observe_query
         self.metrics.pool_depth.set_function(lambda: self.sends.depth)
 
-    async def start(self) -> None:
+    async def start(self, url: str = "") -> None:
         """Take the database over. Call it before serving the API."""
+        self._url = url
         await self._load()
         self.stager.abandoned += await discarding.staged_batches(self.database)
 
@@ -104,7 +106,13 @@ class Driver:
             await self._replaced.wait()
             for task in tasks:
                 task.cancel()
-        raise FairqError(f"another fairq server has taken over {self.database.name}")
+
+    def close(self) -> None:
+        """Let go of all who wait on this driver, which runs no more."""
+        self.stale, self.metrics.cluster = True, None
+        self.links.close()
+        self.stager.close()
+        self.wake_all_waiters()
 
     def wake(self) -> None:
         self._schedule.wake()
@@ -167,10 +175,12 @@ class Driver:
         server is not held against its workers."""
         loop = asyncio.get_running_loop()
         loop.call_soon(lambda asked: self.metrics.loop_lag.set(loop.time() - asked), loop.time())
-        if self.stale or self.links.inbox.full():
+        if self.stale:
             return False
         silence, timeout = self.links.silence, self._instance_timeout
         for name in (name for name, i in self.cluster.instances.items() if i.incarnation):
+            if (link := self.links.by_name.get(name)) and link.room.locked():
+                continue  # It is we who do not listen.
             silence[name] = silent_for = silence.get(name, 0) + self._monitor_period
             if silent_for > timeout * 2 / 3 and name in self.links.by_name:
                 self.links.by_name[name].abort()
@@ -221,7 +231,7 @@ class Driver:
     async def _load(self) -> None:
         async with self.database.transaction() as transaction:
             if self._fence is None:
-                await transaction.write("begin_term")
+                await transaction.write("begin_term", now=self.clock(), url=self._url)
             elif not await transaction.write("resume_term", term=self._fence.term):
                 self._replaced.set()
                 raise StoreError("this server's term has ended")
@@ -230,7 +240,7 @@ class Driver:
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
         self._fence, self.cluster, self.stale = fence, cluster, False
-        self.metrics.cluster = cluster
+        self._welcome.term, self.metrics.cluster = fence.term, cluster
         self.metrics.reloads.inc()
         self.directory_version += 1
         self.look_for_requests()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -11,7 +12,7 @@ from ..model.messages import FromWorker, Heartbeat, Hello, Results, ToWorker
 
 log = logging.getLogger(__name__)
 
-INBOX_MESSAGES = 4_096
+INBOX_MESSAGES_PER_LINK = 16
 HELLO_SECONDS = 30
 SEND_SECONDS = 2
 # A send waits only when this much is already unsent.
@@ -37,6 +38,8 @@ class Link:
         self.pool = pool
         self.token_id = token
         self.name = ""
+        # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
+        self.room = asyncio.Semaphore(INBOX_MESSAGES_PER_LINK)
         self.socket = socket
         self._transport = transport
 
@@ -70,15 +73,16 @@ class Links:
         self.by_name: dict[str, Link] = {}
         # Seconds since each instance was heard, as counted by the monitor.
         self.silence: dict[str, float] = {}
-        self.inbox: asyncio.Queue[Report] = asyncio.Queue(INBOX_MESSAGES)
+        self.inbox: asyncio.Queue[Report] = asyncio.Queue()
         self.open: set[Link] = set()
-        self._on_report = on_report
+        self._on_report, self._closed = on_report, False
 
     async def listen(self, link: Link) -> None:
         """Read a worker's messages until its connection ends."""
         self.open.add(link)
         try:
-            await self._read(link)
+            if not self._closed:
+                await self._read(link)
         except (msgspec.DecodeError, TimeoutError) as error:
             log.warning("dropping a worker of pool %s: %r", link.pool, error)
         finally:
@@ -99,16 +103,20 @@ class Links:
                 await link.send(message)
             else:
                 await self._post(link, message)
+            await asyncio.sleep(0)  # Buffered frames would be read without a pause.
             frame = await link.socket.receive()
 
     async def _post(self, link: Link, message: FromWorker | None) -> None:
-        await self.inbox.put((link, message))
-        self._on_report()
+        if not self._closed:
+            await link.room.acquire()
+            self.inbox.put_nowait((link, message))
+            self._on_report()
 
     def take(self, budget: int) -> Iterator[Report]:
         """The oldest reports, with about `budget` results in all."""
         while budget > 0 and not self.inbox.empty():
             link, message = self.inbox.get_nowait()
+            link.room.release()
             budget -= len(message.results) if isinstance(message, Results) else 1
             yield link, message
 
@@ -127,3 +135,8 @@ class Links:
             link.abort()
         self.by_name.clear()
         self.silence.clear()
+
+    def close(self) -> None:
+        self._closed = True
+        self.drop_all()
+        deque(self.take(2**62), maxlen=0)  # Frees those who wait for room.

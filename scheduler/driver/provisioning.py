@@ -190,6 +190,8 @@ class Provisioner:
                 turn.cluster.instances[str(name)].listed_by = began + LISTING_LAG_MS
             unknown = scaling.reconcile(turn.cluster, scope.settings, listed, began)
             turn.events += [("lost_instances", i.pool) for i in turn.changes.instances.values()]
+            if unknown:  # To a leader that was replaced, all that is new is unknown.
+                await turn.ledger.check_fence()
             for name in unknown:
                 if not (listed[name] and scope.provider.forgets_ended):
                     turn.cluster.undeleted.setdefault(name, Undeleted(scope.settings))

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -17,11 +18,16 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairq"
 
 
-def write_secret(path: Path, content: bytes) -> None:
-    """Replace a file, whole or not at all, with one that only its owner can read."""
+def write_secret(path: Path, content: bytes, replace: bool = True) -> None:
+    """Write a file, whole or not at all, that only its owner can read."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    os.replace(file.name, path)
+    if replace:
+        os.replace(file.name, path)
+        return
+    with suppress(FileExistsError):
+        os.link(file.name, path)
+    os.unlink(file.name)

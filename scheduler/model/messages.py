@@ -18,7 +18,6 @@ LOG_CHUNK_BYTES: Final = 2**20
 ERROR_LENGTH: Final = 1000
 RESULTS_PER_MESSAGE: Final = 256
 DETAILS_BYTES: Final = 48 * 2**10
-REPORT_BYTES: Final = 16 * 2**20
 
 
 class Offer(Struct):
@@ -74,7 +73,10 @@ class Heartbeat(Struct, tag=True):
 
 
 class Welcome(Struct, tag=True):
+    """A worker takes no orders from a term before the latest that it has known."""
+
     heartbeat_seconds: float
+    term: int = 0
 
 
 class Rejected(Struct, tag=True):

@@ -69,7 +69,7 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     name: Label | None = None
     attributes: Attributes | None = None
     group: Group | None = None
-    count: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] = 1
+    count: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] = 1
     after: tuple[Label | int, ...] = ()
     always_run: bool = False
     cpu: Quantity = 1
@@ -92,8 +92,8 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     always_copy_outputs: bool = False
     hail: HailJob | None = None
     # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
-    first_rank: Annotated[int, Meta(ge=0, le=limits.JOBS_PER_BATCH)] = 0
-    array_size: Annotated[int, Meta(ge=1, le=limits.JOBS_PER_BATCH)] | None = None
+    first_rank: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0
+    array_size: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
 
     @property
     def hail_pool(self) -> str:

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from .store import KeptStore, join
 
 T = TypeVar("T")
 
 TRANSFERS_AT_ONCE = 64
+UPLOADS_PER_SENDER = 8
 
 
 class FileStore:
@@ -18,6 +20,11 @@ class FileStore:
         self._root = root
         # Its own, since an upload holds a thread for as long as its sender takes.
         self._threads = ThreadPoolExecutor(TRANSFERS_AT_ONCE, "files")
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def turn_of(self, sender: str) -> asyncio.Semaphore:
+        """So that one slow sender cannot hold every thread."""
+        return self._turns.setdefault(sender, asyncio.Semaphore(UPLOADS_PER_SENDER))
 
     def of_batch(self, batch_id: int) -> str:
         return join(self._root, f"batches/{batch_id}")

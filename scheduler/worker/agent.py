@@ -65,7 +65,9 @@ class Agent:
         self._config = config
         self._attempts = attempts
         self._incarnation = uuid.uuid4().hex
-        self._trouble = ""
+        self._trouble, self._term = "", 0
+        # With a server that is silent. It follows the heartbeat that the last one asked for.
+        self._patience: float = CONNECT_SECONDS
         self._began = self._heard_at = time.monotonic()
         # Clear while the server may still send a job.
         self._no_job_coming = asyncio.Event()
@@ -143,11 +145,11 @@ class Agent:
 
     async def _converse(self, session: aiohttp.ClientSession, url: str) -> None:
         attempts, config = self._attempts, self._config
-        async with asyncio.timeout(CONNECT_SECONDS):
+        async with asyncio.timeout(min(self._patience, CONNECT_SECONDS)):
             socket = await session.ws_connect(
                 url + messages.SOCKET_PATH,
                 max_msg_size=0,
-                timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
             )
         async with socket:
             held = list(attempts.held)
@@ -156,19 +158,24 @@ class Agent:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
             await socket.send_bytes(_encode(hello))
-            greeting = await _receive(socket, 6 * CONNECT_SECONDS)
+            greeting = await _receive(socket, max(self._patience, CONNECT_SECONDS))
             if isinstance(greeting, Rejected):
                 self._note(f"{url} turned this worker away: {greeting.reason}")
                 return
             assert isinstance(greeting, Welcome)
+            if greeting.term < self._term:
+                self._note(f"{url} was replaced as the leader")
+                return
+            self._term, self._patience = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
             self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
-            self._launcher.url, self._launcher.address = url, socket.get_extra_info("sockname")[0]
+            self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
+            self._launcher.address = socket.get_extra_info("sockname")[0]
             self._no_job_coming.clear()
             attempts.resend_all()
             parts = (
-                self._listen(socket, 3 * greeting.heartbeat_seconds),
+                self._listen(socket, self._patience),
                 self._report(socket),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),

@@ -62,6 +62,9 @@ class Attempts:
             self.emptied.set()
 
     def resend_all(self) -> None:
+        """On a new connection. No old order can come on it, and a server that was restored from a
+        backup gives ids out again."""
+        self._tombstones.clear()
         ended = [held for held in self.held.values() if held.id not in self.uploading]
         self.unsent = [held.result for held in ended if held.result]
         self.has_news.set()

@@ -6,9 +6,10 @@
 CREATE TABLE IF NOT EXISTS leader (
     id INTEGER NOT NULL PRIMARY KEY,
     term BIGINT NOT NULL,
-    commit_seq BIGINT NOT NULL
+    commit_seq BIGINT NOT NULL,
+    url TEXT
 ) ${options};
-INSERT OR IGNORE INTO leader VALUES (1, 0, 0);
+INSERT OR IGNORE INTO leader VALUES (1, 0, 0, NULL);
 
 -- One row. Its lock puts the API's transactions in order.
 CREATE TABLE IF NOT EXISTS sequences (

@@ -1,7 +1,14 @@
 -- How the driver fills its memory: at start-up, and after a commit whose outcome is unknown.
 
 -- name: begin_term
-UPDATE leader SET term = term + 1 WHERE id = 1;
+-- At least the time, so that terms also rise past those of a database that a backup replaced.
+UPDATE leader SET term = CASE WHEN term < :now THEN :now ELSE term + 1 END, url = :url WHERE id = 1;
+
+-- name: leader_address
+SELECT term, url FROM leader WHERE id = 1;
+
+-- name: schema_version
+SELECT MAX(version) FROM schema_versions;
 
 -- name: resume_term
 -- Waits for any commit of ours that is still on its way. No row changed: we were replaced.

@@ -9,6 +9,7 @@ import tempfile
 
 import pymysql
 
+from .programs import ROOT
 from .waiting import free_port, until
 
 _PATH = os.environ["PATH"] + ":/usr/sbin"
@@ -19,6 +20,8 @@ def is_installed():
 
 
 class MariaDB:
+    _SERVER = "mariadbd"
+
     def __init__(self, *server_flags):
         self._server_flags = server_flags
 
@@ -32,10 +35,13 @@ class MariaDB:
             f"--user={getpass.getuser()}",
         ]
         self.port = free_port()
-        install = ["mariadb-install-db", *self._flags, "--auth-root-authentication-method=normal"]
-        subprocess.run(install, check=True, capture_output=True, env=os.environ | {"PATH": _PATH})
+        self._install()
         self.start()
         return self
+
+    def _install(self):
+        install = ["mariadb-install-db", *self._flags, "--auth-root-authentication-method=normal"]
+        subprocess.run(install, check=True, capture_output=True, env=os.environ | {"PATH": _PATH})
 
     def __exit__(self, *_):
         self.kill()
@@ -44,7 +50,7 @@ class MariaDB:
     def start(self):
         address = ["--bind-address=127.0.0.1", f"--port={self.port}"]
         files = [f"--socket={self._directory}/socket", f"--log-error={self._directory}/log"]
-        command = [shutil.which("mariadbd", path=_PATH), *self._flags, *address, *files]
+        command = [shutil.which(self._SERVER, path=_PATH), *self._flags, *address, *files]
         command += self._server_flags
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         until(self._answers)
@@ -69,3 +75,15 @@ class MariaDB:
         name = next(self._names)
         self.execute(f"CREATE DATABASE {name}")
         return f"mysql://root@127.0.0.1:{self.port}/{name}"
+
+
+class MySQL(MariaDB):
+    """Oracle's own server."""
+
+    _SERVER = str(ROOT / ".tools/mysql/bin/mysqld")
+
+    def _install(self):
+        self._server_flags += ("--mysqlx=OFF",)
+        subprocess.run(
+            [self._SERVER, *self._flags, "--initialize-insecure"], check=True, capture_output=True
+        )

@@ -30,22 +30,22 @@ def private_network():
         os.close(outside)
 
 
-def add_host(processes, number):
-    """A namespace that reaches this one at 10.77.NUMBER.1. Gives what runs a command in it."""
-    holder = processes.spawn(
-        "unshare", "--net", "sh", "-c", "echo; exec sleep infinity", stdout=subprocess.PIPE
-    )
-    holder.stdout.readline()
-    inside, link = ("nsenter", f"--net=/proc/{holder.pid}/ns/net"), f"host{number}"
-    ip(
-        f"link add {link} type veth peer name eth0 netns {holder.pid}",
-        f"addr add 10.77.{number}.1/24 dev {link}",
-        f"link set {link} up",
-    )
-    ip(
-        f"addr add 10.77.{number}.2/24 dev eth0",
-        "link set eth0 up",
-        "link set lo up",
-        inside=inside,
-    )
-    return inside
+def add_hosts(processes, count):
+    """Namespaces on a bridge. This one is 10.77.0.1, and they follow from 10.77.0.2; the link
+    `hostN` leads to 10.77.0.N. Gives, by N, what runs a command in each."""
+    ip("link add lan type bridge", "addr add 10.77.0.1/24 dev lan", "link set lan up")
+    hosts = {}
+    for n in range(2, count + 2):
+        stay = ("unshare", "--net", "sh", "-c", "echo; exec sleep infinity")
+        holder = processes.spawn(*stay, stdout=subprocess.PIPE)
+        holder.stdout.readline()
+        hosts[n] = ("nsenter", f"--net=/proc/{holder.pid}/ns/net")
+        ip(f"link add host{n} type veth peer name eth0 netns {holder.pid}")
+        ip(f"link set host{n} master lan up")
+        ip(
+            f"addr add 10.77.0.{n}/24 dev eth0",
+            "link set eth0 up",
+            "link set lo up",
+            inside=hosts[n],
+        )
+    return hosts

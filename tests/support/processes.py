@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,17 @@ class Api:
         path = path[1:] if path.startswith("//") else f"/api/v1{path}"
         connection.request(method, path, body, auth | {"Connection": "close"} | (headers or {}))
         return connection.getresponse()
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def begin(self, method, path, length):
+        """A socket on which all but the body has been sent."""
+        head = f"Host: x\r\nAuthorization: Bearer {self.token}\r\nContent-Length: {length}"
+        (connection := self.connect()).sendall(
+            f"{method} /api/v1{path} HTTP/1.1\r\n{head}\r\n\r\n".encode()
+        )
+        return connection
 
     def send(self, method, path, body=None, headers=None):
         """A path that starts with // lies outside /api/v1."""
@@ -155,9 +167,9 @@ class Deployment:
     def worker_token(self, pool="default"):
         return self.admin.call("POST", f"/pools/{pool}/tokens")["token"]
 
-    def start_worker(self, *flags, cores=8, name=None, pool="default", trust=True):
+    def start_worker(self, *flags, cores=8, name=None, pool="default", trust=True, urls=None):
         name = name or f"w{next(self._numbers)}"
-        joining = ["--url", self.url, "--token", self.worker_token(pool), "--name", name]
+        joining = ["--url", urls or self.url, "--token", self.worker_token(pool), "--name", name]
         flags = ["--cores", cores, "--kill-grace", "0.3", *flags, *["--trust-users"] * trust]
         worker = self.spawn(FAIRQ, "worker", "--dir", self.directory / name, *joining, *flags)
         until(lambda: " joined " in worker.output.read_text())
@@ -173,6 +185,8 @@ class Deployment:
 
     def cli(self, *arguments, program=FAIRQ, **options):
         options.setdefault("env", self.client_env() if self.port else self.env)
+        if arguments[:1] == ("admin",) and self.db:
+            options["env"] = options["env"] | {"FAIRQ_DB": self.db}
         command = [program, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 

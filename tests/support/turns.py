@@ -34,7 +34,7 @@ class ScriptedLink:
     pool, token_id, name, closed, only_for = "default", "", "", False, None
 
     def __init__(self, worker):
-        self._worker = worker
+        self._worker, self.room = worker, asyncio.Semaphore()
 
     def abort(self):
         self.closed = True
@@ -106,7 +106,19 @@ class ScriptedWorker:
 class Rig:
     def __init__(self, database):
         self.database, self.now = database, 1_000_000
-        self.driver = Driver(database, Keyring(b"key"), 10, Metrics(), clock=lambda: self.now)
+        self._tasks = []
+
+    async def start_driver(self):
+        """A new one, as after a crash. The one before is left as it was."""
+        self.driver = Driver(self.database, Keyring(b"key"), 10, Metrics(), clock=lambda: self.now)
+        await self.driver.start()
+        parts = (self.driver.sends, self.driver.stager.loop)
+        self._tasks += [asyncio.create_task(part.run()) for part in parts]
+
+    async def stop(self):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
 
     def worker(self, cores, name="w"):
         return ScriptedWorker(self.driver.links, name, cores)
@@ -194,13 +206,9 @@ def fail_next_commit(database, takes_effect):
 async def open_rig(url):
     async with open_database(url) as database:
         rig = Rig(database)
-        await rig.driver.start()
-        parts = (rig.driver.sends, rig.driver.stager.loop)
-        tasks = [asyncio.create_task(part.run()) for part in parts]
+        await rig.start_driver()
         try:
             yield rig
             await rig.assert_consistent()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await rig.stop()

@@ -35,7 +35,7 @@ def _refuse(problem: Problem) -> web.Response:
     status = 401 if isinstance(problem, WrongToken) else problem.status
     text = ": ".join(filter(None, (_FRAGMENTS.get(problem.code), problem.detail)))
     return web.Response(
-        status=status if status in (401, 403, 404, 503) else 400,
+        status=status if status in (401, 403, 404, 408, 429, 503) else 400,
         text=text.replace("rateLimitExceeded", "...").encode(errors="replace").decode(),
         headers={"X-Content-Type-Options": "nosniff"},
     )

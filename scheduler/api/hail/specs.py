@@ -24,7 +24,7 @@ class _Strict(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
 
 class UpdateSpec(_Strict):
     token: Token
-    n_jobs: Annotated[int, Meta(ge=0, le=limits.ENTRIES_PER_UPDATE)]
+    n_jobs: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)]
     n_job_groups: Annotated[int, Meta(ge=0, le=MOST_GROUPS)] = 0
 
 
@@ -37,7 +37,7 @@ class _Watched(_Strict, kw_only=True):
 class BatchSpec(_Watched):
     billing_project: str
     token: Token
-    n_jobs: Annotated[int, Meta(ge=0, le=limits.ENTRIES_PER_UPDATE)]
+    n_jobs: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)]
     n_job_groups: Annotated[int, Meta(ge=0, le=MOST_GROUPS)] = 0
 
 

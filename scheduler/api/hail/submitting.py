@@ -21,6 +21,7 @@ from ...model import specs as native
 from ...model.clock import now_ms
 from ...model.errors import Problem, not_found
 from ...model.keys import STRIDE
+from ...model.limits import LIMITS
 from ...model.requests import CancelBatch, CancelGroup, DeleteBatch
 from ...model.views import BatchRecord
 from ..call import Call, Owner
@@ -171,6 +172,7 @@ async def _reserve(call: Call, batch: BatchRecord, spec: UpdateSpec | BatchSpec)
             if update.token == spec.token:
                 return update
         _check_not_cancelled(batch)
+        LIMITS.check("entries_per_update", spec.n_jobs, "n_jobs")
         update = ids.last.following(spec.token, spec.n_jobs, spec.n_job_groups)
         if max(update.start_job + update.n_jobs, update.start_group + update.n_groups) > STRIDE:
             raise bad("this batch has used up its ids")
@@ -235,11 +237,9 @@ async def _keep(
         await transaction.write_rows("stage_groups", rows)
         sizes: dict[int, int] = dict(await transaction.read("chunks_of_upload", **place))
         if jobs and jobs[0].job_id not in sizes:
-            if (
-                len(content) > limits.STORED_CHUNK_BYTES
-                or sum(sizes.values()) > limits.UPLOAD_BYTES
-            ):
-                raise bad("the bunch, or the update, is too large: split it")
+            LIMITS.check("upload_bytes", sum(sizes.values()) + len(content), "an update")
+            if len(content) > limits.STORED_CHUNK_BYTES:
+                raise bad("the bunch is too large: split it")
             await transaction.write(
                 "put_chunk", **place, chunk=jobs[0].job_id, body=content, now=now_ms()
             )

@@ -1,0 +1,103 @@
+"""A server that does not lead passes each request on to the one that does."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from ..model.errors import Problem
+from ..model.limits import LIMITS
+
+FORWARDED = "Fairq-Forwarded"
+CONNECT_SECONDS = 3
+_FOR_ONE_HOP = {
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "upgrade",
+    "expect",
+    "date",
+    "server",
+}
+
+Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+def _onward(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    return CIMultiDict((n, value) for n, value in headers.items() if n.lower() not in _FOR_ONE_HOP)
+
+
+class Forwarder:
+    def __init__(self) -> None:
+        self._leader: tuple[str, aiohttp.ClientSession] | None = None
+        self._term = 0
+
+    async def follow(self, url: str | None, term: int = 0) -> None:
+        """A change breaks off what is under way: the old leader may be paused, and never answer."""
+        if self._leader and (self._leader[0], self._term) == (url, term):
+            return
+        old, self._leader, self._term = self._leader, None, term
+        if url:
+            session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                skip_auto_headers=("Content-Type", "Accept-Encoding"),
+            )
+            self._leader = url, session
+        if old:
+            await old[1].close()
+
+    async def forward(self, request: web.Request) -> web.StreamResponse:
+        if self._leader is None or FORWARDED in request.headers:
+            raise Problem(503, "unavailable", "no server leads at the moment")
+        (leader, session), headers = self._leader, _onward(request.headers)
+        url = URL(leader + request.rel_url.raw_path_qs, encoded=True)
+        headers[FORWARDED] = "1"
+        headers.setdefault("X-Forwarded-Proto", request.scheme)
+        if headers.popall("Content-Encoding", None):  # The body is read decompressed.
+            headers.popall("Content-Length", None)
+        try:
+            if request.headers.get("Upgrade", "").lower() == "websocket":
+                return await _relay_socket(request, session, url, headers)
+            body = request.content if request.body_exists else None
+            async with session.request(
+                request.method, url, headers=headers, data=body, allow_redirects=False
+            ) as answer:
+                response = web.StreamResponse(status=answer.status, headers=_onward(answer.headers))
+                await response.prepare(request)
+                async for block in answer.content.iter_any():
+                    await response.write(block)
+                return response
+        except aiohttp.WSServerHandshakeError as refusal:
+            raise Problem(refusal.status, "refused", "the leader refused this worker") from None
+        except (aiohttp.ClientError, OSError):
+            raise Problem(503, "unavailable", "the leader does not answer") from None
+
+
+async def _relay_socket(
+    request: web.Request, session: aiohttp.ClientSession, url: URL, headers: CIMultiDict[str]
+) -> web.WebSocketResponse:
+    own = {name: headers[name] for name in ("Authorization", FORWARDED) if name in headers}
+    async with session.ws_connect(url, headers=own, max_msg_size=0) as leader:
+        worker = web.WebSocketResponse(max_msg_size=LIMITS.worker_message_bytes, compress=False)
+        await worker.prepare(request)
+        pumps = [asyncio.create_task(_pump(*ends)) for ends in ((worker, leader), (leader, worker))]
+        try:
+            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for pump in pumps:
+                pump.cancel()
+            if request.transport:
+                request.transport.close()
+    return worker
+
+
+async def _pump(source: Socket, target: Socket) -> None:
+    with contextlib.suppress(ConnectionError):  # Either end going away ends the relay.
+        while (frame := await source.receive()).type is aiohttp.WSMsgType.BINARY:
+            await target.send_bytes(frame.data)

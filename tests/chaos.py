@@ -1,0 +1,142 @@
+"""python -m tests.chaos ROUNDS [SEED]: kills, pauses and cuts off two servers, three workers and
+MariaDB, under load, while every job records its own runs. It needs root, for network namespaces."""
+
+import itertools
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from random import Random
+
+from fairq import Client
+from fairq.client.connection import Connection
+from fairq.client.login import Login
+
+from .support.mariadb import MariaDB
+from .support.networks import add_hosts, ip, private_network
+from .support.processes import ADMIN_TOKEN, FAIRQ, Deployment
+
+LEASE, INSTANCE_TIMEOUT = 2, 8
+SERVERS, WORKERS = (2, 3), (4, 5, 6)
+URLS = ",".join(f"http://10.77.0.{host}:7420" for host in SERVERS)
+FAULTS = [
+    *itertools.product(("server", "worker"), ("kill", "pause", "partition")),
+    *itertools.product(("database",), ("kill", "pause")),
+]
+
+
+class Chaos:
+    def __init__(self, deployment, database, seed):
+        self.deployment, self.database, self.random = deployment, database, Random(seed)
+        self.url = database.new_database().replace("127.0.0.1", "10.77.0.1")
+        self.hosts, self.processes = add_hosts(deployment, 5), {}
+        self.runs = deployment.directory / "runs"
+        # When each worker was out of reach for long enough to be given up.
+        self.harm = []
+        for host in SERVERS:
+            self.start(host)
+        self.client, self.api = Client(URLS, ADMIN_TOKEN, 120), Connection(Login(URLS, ADMIN_TOKEN))
+        self.token = self.api.change("POST", "/pools/default/tokens")["token"]
+        for host in WORKERS:
+            self.start(host)
+
+    def start(self, host):
+        if host in SERVERS:
+            timing = ("--lease", LEASE, "--instance-timeout", INSTANCE_TIMEOUT)
+            command = ("server", "--host", f"10.77.0.{host}", "--db", self.url, *timing)
+        else:
+            joining = ("--url", URLS, "--token", self.token, "--name", f"w{host}", "--cores", 4)
+            command = ("worker", "--dir", self.deployment.directory / f"w{host}", *joining)
+        self.processes[host] = self.deployment.spawn(*self.hosts[host], FAIRQ, *command)
+
+    def job(self, seconds):
+        record = f"echo $FAIRQ_BATCH_ID.$FAIRQ_JOB_ID.$FAIRQ_ATTEMPT >> {self.runs}"
+        return {"command": f"{record}; sleep {seconds}; echo done", "max_attempts": 100}
+
+    def load(self, stop):
+        """Keeps every core busy, and gives the batches that were acknowledged."""
+        jobs = [self.job(3), self.job(0.3) | {"count": 12}, self.job(0) | {"after": [2, 13]}]
+        batches = []
+        while not stop.is_set():
+            batches.append(self.client.submit(jobs).id)
+            self.client.wait(batches[-4:][0])
+        return batches
+
+    def strike(self, part, fault):
+        host = self.random.choice(SERVERS if part == "server" else WORKERS)
+        process = self.database.process if part == "database" else self.processes[host]
+        is_long = self.random.random() < 0.1
+        seconds = INSTANCE_TIMEOUT + 2 if is_long else self.random.uniform(0.2, 1.5 * LEASE)
+        began = time.time()
+        if fault == "kill":
+            process.kill()
+            process.wait()
+            time.sleep(seconds * is_long)
+            self.database.start() if part == "database" else self.start(host)
+        elif fault == "pause":
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(seconds)
+            process.send_signal(signal.SIGCONT)
+        else:
+            ip(f"link set host{host} nomaster")
+            time.sleep(seconds)
+            ip(f"link set host{host} master lan")
+        self.client.wait(
+            self.client.submit([{"command": "true", "max_attempts": 100}], priority=1), 120
+        )
+        while not all(i["connected"] for i in self.api.get("/instances")["instances"]):
+            time.sleep(0.05)
+        if part == "worker" and (is_long or fault == "kill"):
+            self.harm.append((f"w{host}", began, time.time() + INSTANCE_TIMEOUT))
+
+    def was_harmed(self, attempt):
+        lost_at = datetime.fromisoformat(attempt.finished_at).timestamp()
+        return any(name == attempt.instance and a <= lost_at <= b for name, a, b in self.harm)
+
+    def audit(self, batches, probes):
+        for batch in batches:
+            assert self.client.wait(batch, 120).state == "Success", batch
+        assert len(list(self.client.batches())) == len(batches) + probes, "a batch was made twice"
+        runs = Counter(self.runs.read_text().split())
+        assert set(runs.values()) == {1}, "an attempt ran twice"
+        jobs, reruns = [job for batch in batches for job in self.client.jobs(batch)], 0
+        for job in jobs:
+            assert f"{job.batch_id}.{job.job_id}.{job.n_attempts}" in runs, "a success never ran"
+            assert self.client.log(job.batch_id, job.job_id) == b"done\n", "a log is lost"
+            if job.n_attempts > 1:
+                for attempt in self.client.job(job.batch_id, job.job_id).attempts[:-1]:
+                    assert self.was_harmed(attempt), f"run again from a healthy worker: {attempt}"
+                    reruns += 1
+        assert self.api.get("/admin/check")["problems"] == []
+        return {"jobs": len(jobs), "reruns": reruns, "workers lost": len(self.harm)}
+
+
+def run(directory, rounds, seed):
+    with (
+        private_network(),
+        MariaDB("--bind-address=0.0.0.0", "--skip-grant-tables", "--skip-name-resolve") as database,
+        Deployment(directory) as deployment,
+        ThreadPoolExecutor(1) as background,
+    ):
+        chaos, stop = Chaos(deployment, database, seed), threading.Event()
+        loading = background.submit(chaos.load, stop)
+        try:
+            for number in range(rounds):
+                if number % len(FAULTS) == 0:
+                    order = chaos.random.sample(FAULTS, len(FAULTS))
+                print(f"round {number + 1}:", *(fault := order[number % len(FAULTS)]), flush=True)
+                chaos.strike(*fault)
+        finally:
+            stop.set()
+        return chaos.audit(loading.result(), probes=rounds)
+
+
+if __name__ == "__main__":
+    kept = Path(tempfile.mkdtemp(prefix="fairq-chaos-"))
+    print(f"The processes' logs are in {kept}")
+    print(run(kept, int(sys.argv[1]), int([*sys.argv, 0][2])))

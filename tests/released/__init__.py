@@ -1,0 +1,1 @@
+"""What each release stored and offered. Never change a release's directory: add one."""

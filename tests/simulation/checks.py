@@ -1,0 +1,89 @@
+"""What must hold after every step. It goes by what is stored, and by what clients were told."""
+
+from collections import Counter, defaultdict
+
+from fairq.db.checks import stored_problems
+from fairq.model.keys import make_key, split_key
+from fairq.model.requests import AddJobs, CancelBatch, CancelJob, SetFreeze
+from fairq.model.states import FINISHED, SUCCESS
+
+from .graphs import ancestors
+
+_JOBS = """SELECT j.id, j.state, j.attempts FROM jobs j JOIN job_lines l ON l.id = j.line
+    JOIN batches b ON b.id = l.batch_id WHERE l.live = 1 AND b.stage IN (1, 2) ORDER BY j.id"""
+_ATTEMPTS = "SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts"
+_ANSWERS = "SELECT id, answer_status, batch_id FROM requests WHERE answer IS NOT NULL ORDER BY seq"
+
+
+class Observer:
+    def __init__(self, rig, workers):
+        self._rig, self._workers = rig, workers
+        # By id: the change, the jobs that its batch would then have, and the client's wait.
+        self.asked = {}
+        self.batches, self.jobs = {}, {}
+        self.frozen, self._barred = False, set()
+
+    async def check(self):
+        async with self._rig.database.transaction() as store:
+            assert await self._rig.driver.check() + await stored_problems(store) == []
+            answers, jobs, attempts = [await store.run_ddl(q) for q in (_ANSWERS, _JOBS, _ATTEMPTS)]
+        self._take_answers(answers)
+        self._check_jobs({key: (state, count) for key, state, count in jobs})
+        self._check_attempts(attempts)
+
+    def _take_answers(self, answers):
+        for request, status, batch in answers:
+            change, jobs, _ = self.asked.pop(request, (None, None, None))
+            if change is None or status >= 300:
+                continue
+            if isinstance(change, SetFreeze):
+                self.frozen = change.frozen
+            elif isinstance(change, CancelJob):
+                self._barred.add(change.job)
+            elif isinstance(change, CancelBatch):
+                for n, (_, entry) in enumerate(self.batches[change.batch_id], start=1):
+                    if change.force or not entry["always_run"]:
+                        self._barred.add(make_key(change.batch_id, n))
+            else:
+                self.batches[change.batch_id if isinstance(change, AddJobs) else batch] = jobs
+        assert not any(wait.value for *_, wait in self.asked.values()), "an answer is not stored"
+
+    def _check_jobs(self, stored):
+        expected = [
+            make_key(b, n + 1) for b, jobs in self.batches.items() for n in range(len(jobs))
+        ]
+        assert list(stored) == sorted(expected), "the jobs are not those that were acknowledged"
+        for key, (state, attempts) in stored.items():
+            was, attempts_before = self.jobs.get(key, (None, 0))
+            assert was not in FINISHED or (state, attempts) == (was, attempts_before), (
+                "it ended twice"
+            )
+            if attempts > attempts_before:
+                batch, number = split_key(key)
+                parents, entry = self.batches[batch][number - 1]
+                assert not self.frozen, "a job started while frozen"
+                assert key not in self._barred, "a job started after its cancel"
+                assert attempts == 1 or entry["max_attempts"] > 1, "a job was placed twice"
+                for other in ancestors(self.batches[batch], number):
+                    must_succeed = other in parents and not entry["always_run"]
+                    allowed = [SUCCESS] if must_succeed else FINISHED
+                    assert stored[make_key(batch, other)][0] in allowed, (
+                        "a child overtook its parent"
+                    )
+        self.jobs = stored
+
+    def _check_attempts(self, attempts):
+        held, endings = Counter(), defaultdict(lambda: (None, None))
+        for key, number, instance, started_at, finished_at, reason, exit_code in attempts:
+            batch, job = split_key(key)
+            endings[key, number] = reason, exit_code
+            if finished_at is None:
+                held[instance] += self.batches[batch][job - 1][1]["cpu"]
+            else:
+                assert started_at <= finished_at <= self._rig.now, "a worker's clock was believed"
+        for worker in self._workers:
+            assert held[worker.name] <= worker.cores, "an instance is over-committed"
+            for result in worker.acknowledged:
+                reason, exit_code = endings[result.job, result.attempt]
+                kept = reason == "lost" or (reason and exit_code == result.exit_code)
+                assert kept, "an acknowledged result is lost"

@@ -1,0 +1,37 @@
+"""Random batches, with what is known of each job."""
+
+
+def random_batch(random, earlier=()):
+    """Entries, and for each job its parents and whether it is always_run."""
+    entries, jobs, named = [], list(earlier), {}
+    for number, (_, entry) in enumerate(earlier, start=1):
+        named.setdefault(entry["name"], []).append(number)
+    for index in range(random.randint(1, 7)):
+        name, count = f"n{len(earlier)}-{index // 2}", random.choice([1, 1, 2, 7])
+        choices = [*(other for other in named if other != name), *range(1, len(jobs) + 1)]
+        after = random.sample(choices, min(len(choices), random.randint(0, 2)))
+        entry = {
+            "name": name,
+            "count": count,
+            "after": after,
+            "cpu": random.choice([1, 1, 2]),
+            "memory": random.choice([None, "300Gi", "500Gi"]),
+            "always_run": random.random() < 0.25,
+            "preemptible": random.random() < 0.3,
+            "timeout": random.choice([None, 1, 100]),
+            "retries": random.choice([0, 0, 1]),
+            "max_attempts": random.choice([1, 3]),
+        }
+        parents = {job for parent in after for job in named.get(parent, [parent])}
+        named.setdefault(name, []).extend(range(len(jobs) + 1, len(jobs) + count + 1))
+        jobs += [(parents, entry)] * count
+        entries.append(entry)
+    return entries, jobs
+
+
+def ancestors(jobs, number):
+    found = set(jobs[number - 1][0])
+    for earlier in range(number - 1, 0, -1):
+        if earlier in found:
+            found |= jobs[earlier - 1][0]
+    return found

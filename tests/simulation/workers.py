@@ -1,0 +1,103 @@
+"""Workers that run nothing, on connections that lose, repeat and reorder."""
+
+import asyncio
+
+import msgspec
+
+from fairq.model.messages import Hello, Orders, Result, Results
+from fairq.model.quantities import parse_cpu
+
+from ..support.scenario import offer
+
+
+class Wire:
+    """The driver's link. What is sent stays on the wire until the simulation delivers it."""
+
+    pool, token_id, name, closed, only_for = "default", "", "", False, None
+
+    def __init__(self, links):
+        self.links, self.room = links, asyncio.Semaphore()
+        self.up, self.down = [], []
+        links.open.add(self)
+
+    def abort(self):
+        self.closed = True
+
+    async def send(self, *messages):
+        self.down += [message for message in messages if isinstance(message, Orders)]
+
+
+class Worker:
+    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go."""
+
+    def __init__(self, name, cores, random, ran):
+        self.name, self.cores, self._random, self._ran = name, cores, random, ran
+        self.wire, self.acknowledged, self._lives = None, [], 0
+        self.restart()
+
+    def restart(self):
+        self.hang_up()
+        self._lives += 1
+        self.running, self._results, self._killed, self._over = {}, {}, set(), set()
+
+    def hang_up(self):
+        if wire := self.wire:
+            wire.abort()
+            wire.links.open.discard(wire)
+            wire.links.inbox.put_nowait((wire, None))
+        self.wire = None
+
+    def dial(self, links):
+        self.hang_up()
+        self.wire, held = Wire(links), [*self.running, *self._results]
+        self._over.clear()
+        hello = Hello(self.name, f"life{self._lives}", offer(self.cores), held)
+        links.inbox.put_nowait((self.wire, hello))
+        self.wire.up += [Results([result]) for result in self._results.values()]
+
+    def deliver(self, faulty):
+        """One message each way: any of them, and perhaps twice or never."""
+        wire, random = self.wire, self._random
+        if wire is None or wire.closed:
+            return
+        for messages, take in ((wire.down, self._obey), (wire.up, self._report)):
+            if messages:
+                message = messages.pop(random.randrange(len(messages)) if faulty else 0)
+                fate = random.random() if faulty else 1
+                if fate < 0.1:
+                    messages.append(message)
+                if not 0.1 <= fate < 0.15:
+                    take(message)
+
+    def _report(self, results):
+        # A copy, as off a real wire: the driver may change what it is given.
+        copy = msgspec.msgpack.decode(msgspec.msgpack.encode(results), type=Results)
+        self.wire.links.inbox.put_nowait((self.wire, copy))
+
+    def _obey(self, orders):
+        for attempt in orders.kill:
+            self._killed.add(attempt)
+            if not self._knows(attempt):
+                self.end(attempt, 0)
+        for start in orders.start:
+            if not self._knows(attempt := (start.job, start.attempt)):
+                assert attempt not in self._ran, "an attempt ran twice"
+                self._ran.add(attempt)
+                spec = msgspec.json.decode(orders.specs[start.origin])
+                self.running[attempt] = parse_cpu(spec.get("cpu", 1))
+                assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
+        for attempt in orders.acknowledged:
+            if result := self._results.pop(attempt, None):
+                self._over.add(attempt)
+                self.acknowledged.append(result)
+
+    def _knows(self, attempt):
+        return attempt in self.running or attempt in self._results or attempt in self._over
+
+    def end(self, attempt, exit_code):
+        self.running.pop(attempt, None)
+        ending = ("cancelled", None) if attempt in self._killed else ("exited", exit_code)
+        by_its_own_clock = self._random.choice([0, 5, 1000, 10**12])
+        self._results[attempt] = result = Result(*attempt, *ending, None, by_its_own_clock)
+        if self.wire:
+            self.wire.up.append(Results([result]))

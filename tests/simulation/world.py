@@ -1,0 +1,177 @@
+"""One seed's life: faults and work at random, and then none but work, until all has ended."""
+
+import contextlib
+from random import Random
+from unittest.mock import patch
+
+from fairq.core import graph, windows
+from fairq.db.database import StoreError
+from fairq.driver import passes
+from fairq.model.keys import make_key
+from fairq.model.requests import CancelBatch, CancelJob, PutUser, SetFreeze
+from fairq.model.states import FINISHED
+
+from ..support.scenario import plan_of
+from ..support.turns import ScriptedWorker, fail_next_commit, open_rig
+from .checks import Observer
+from .graphs import random_batch
+from .workers import Worker
+
+STEPS = 80
+CALM_STEPS = 1500
+EVENTS = {
+    "submit": 2,
+    "add": 2,
+    "cancel": 1,
+    "cancel_job": 1,
+    "freeze": 1,
+    "end_job": 14,
+    "tick": 3,
+    "redial": 3,
+    "restart_worker": 0.5,
+    "silence": 0.5,
+    "bad_commit": 1.5,
+    "crash": 0.5,
+    "nothing": 3,
+}
+
+
+async def live(seed, url):
+    """Gives how each job ended. Tiny bounds make small batches take the paths that huge ones do."""
+    with (
+        patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
+        patch.multiple(windows, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
+        patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
+        contextlib.ExitStack() as waits,
+    ):
+        async with open_rig(url) as rig:
+            world = World(rig, Random(seed), waits)
+            await world.storm()
+            await world.calm()
+            return world.seen.jobs
+
+
+class World:
+    def __init__(self, rig, random, waits):
+        self.rig, self.random, self._waits, ran = rig, random, waits, set()
+        self.workers = [Worker(f"w{cores}", cores, random, ran) for cores in (2, 3, 4)]
+        self.seen = Observer(rig, self.workers)
+
+    async def storm(self):
+        for user in "ab":
+            await self.rig.ask(PutUser(user, {}))
+        for worker in self.workers:
+            worker.dial(self.rig.driver.links)
+        for event in ["submit", *self.random.choices([*EVENTS], [*EVENTS.values()], k=STEPS)]:
+            await getattr(self, event)(self.random.choice(self.workers))
+            await self._step(faulty=True)
+
+    async def calm(self):
+        await self._ask(SetFreeze(False, None))
+        await self._step(faulty=False)
+        for worker in self.workers:
+            worker.dial(self.rig.driver.links)
+        for _ in range(CALM_STEPS):
+            self.rig.now += 2_000
+            for worker in self.workers:
+                for attempt in list(worker.running):
+                    worker.end(attempt, 0)
+            await self._step(faulty=False)
+            if not (self.rig.driver.cluster.batches or self.seen.asked):
+                assert all(state in FINISHED for state, _ in self.seen.jobs.values())
+                return
+        raise AssertionError("the work never ended")
+
+    async def _step(self, faulty):
+        """Some messages, the sweeps, and at most one turn that can place."""
+        driver, random = self.rig.driver, self.random
+        for worker in self.workers:
+            if faulty and (worker.wire is None or worker.wire.closed) and random.random() < 0.4:
+                worker.dial(driver.links)
+            for _ in range(random.randint(0, 3) if faulty else 10):
+                worker.deliver(faulty)
+        for step in (
+            driver.cancel_ready,
+            driver.cancel_running,
+            driver.cancel_orphans,
+            driver.schedule,
+        ):
+            if not faulty or random.random() < 0.7:
+                with contextlib.suppress(StoreError):
+                    await step()
+        vars(self.rig.database).pop("transaction", None)  # A planted fault that nothing met.
+        await self.seen.check()
+
+    async def _ask(self, change, jobs=None, user="admin"):
+        request = await self.rig.record(change, user)
+        wait = self._waits.enter_context(self.rig.driver.answers.watch(request))
+        self.seen.asked[request] = change, jobs, wait
+
+    def _batch(self):
+        return self.random.choice([*self.seen.batches] or [None])
+
+    async def submit(self, _):
+        entries, jobs = random_batch(self.random)
+        limit = self.random.choice([None, None, 2])
+        plan = plan_of(*({"command": "x", **e} for e in entries), cancel_after_n_failures=limit)
+        await self._ask(plan, jobs, self.random.choice("ab"))
+
+    async def add(self, _):
+        if (batch := self._batch()) and not self.seen.asked:
+            entries, jobs = random_batch(self.random, self.seen.batches[batch])
+            staged = await self.rig.stage(batch, *entries)
+            await self._step(faulty=True)  # Parents may end while the update is staged.
+            await self._ask(staged, jobs)
+
+    async def cancel(self, _):
+        if batch := self._batch():
+            await self._ask(CancelBatch(batch, force=self.random.random() < 0.3))
+
+    async def cancel_job(self, _):
+        if batch := self._batch():
+            number = self.random.randint(1, len(self.seen.batches[batch]))
+            await self._ask(CancelJob(make_key(batch, number)))
+
+    async def freeze(self, _):
+        await self._ask(SetFreeze(self.random.random() < 0.4, None))
+
+    async def end_job(self, worker):
+        if worker.running:
+            worker.end(self.random.choice([*worker.running]), int(self.random.random() < 0.15))
+
+    async def tick(self, _):
+        self.rig.now += self.random.choice([1, 1_500, 60_000])
+
+    async def redial(self, worker):
+        worker.dial(self.rig.driver.links)
+
+    async def restart_worker(self, worker):
+        worker.restart()
+
+    async def silence(self, worker):
+        """It runs on, unheard, for longer than the instance timeout."""
+        worker.hang_up()
+        for _ in range(11):
+            for other in self.workers:
+                if other is not worker:
+                    self.rig.driver.links.silence.pop(other.name, None)
+            await self.rig.driver.monitor()
+
+    async def bad_commit(self, _):
+        fail_next_commit(self.rig.database, takes_effect=self.random.random() < 0.5)
+
+    async def crash(self, _):
+        """Another driver takes over. The old one was only paused, and tries to go on."""
+        old = self.rig.driver
+        await self.rig.start_driver()
+        for worker in self.workers:
+            worker.hang_up()
+        ScriptedWorker(old.links, "zombie", 1)
+        try:
+            await old.schedule()
+        except StoreError:
+            return
+        raise AssertionError("a driver that was replaced has committed")
+
+    async def nothing(self, _):
+        pass
