@@ -80,7 +80,7 @@ def test_the_link_of_up_signs_in_once_and_empty_pages_say_what_to_do(page, clust
 
 def test_watching_a_batch_and_its_log_to_the_end(page, cluster, tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
-    talk = rf"printf '\033[31mred\033[0m \377 <b>x</b>\n1%%\r99%%\n'; cat {gate}"
+    talk = rf"printf '\033[31mred\033[0m \377 <b>x</b>\033]\n1%%\r99%%\n'; cat {gate}"
     batch = cluster.admin.submit(
         {"command": talk, "name": MARKUP, "group": "<i>", "attributes": {MARKUP: MARKUP}},
         {"command": "exit $(( FAIRQ_RANK == 70 ? 3 : 0 ))", "count": 100},
@@ -109,6 +109,21 @@ def test_watching_a_batch_and_its_log_to_the_end(page, cluster, tmp_path):
     expect(page.get_by_role("link", name=f"batch {batch}")).to_be_visible()
 
 
+def test_searching_keeps_the_focus_and_follows_the_address(page, cluster):
+    cluster.admin.submit(name="needle")
+    sign_in(page, "/usage?by=")
+    expect(page.get_by_text("Loading…")).to_have_count(0)
+    page.get_by_role("link", name="Batches").click()
+    (box := page.get_by_label("Name")).fill("eedl")
+    box.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(box).to_be_focused()
+    page.go_back()
+    expect(box).to_have_value("")
+    missing = page.request.get("/nope", headers={"Accept": "text/html"})
+    assert (missing.status, missing.headers["content-type"]) == (404, "text/html")
+
+
 def test_a_log_of_100_megabytes_is_read_a_window_at_a_time(page, cluster):
     batch = cluster.admin.submit({"command": "echo first; yes line | head -c 100M; echo last"})
     cluster.admin.wait(batch)
@@ -130,6 +145,7 @@ def test_cancel_freeze_unfreeze_and_drain(page, cluster):
     page.keyboard.type(f"{MARKUP}\n")
     banner = page.get_by_role("status")
     expect(banner).to_contain_text("Frozen by admin")
+    expect(page.locator("main")).to_be_focused()
     held = cluster.admin.submit({"command": "true"})
     page.set_viewport_size({"width": 375, "height": 700})
     for path in (*PAGES, f"/batches/{held}", f"/batches/{held}/jobs/1"):

@@ -147,6 +147,19 @@ def test_a_callback_is_signed_retried_after_a_restart_and_only_sent_where_allowe
     assert (json.loads(body)["id"], json.loads(body)["state"]) == (batch, "Success")
 
 
+def test_a_callback_waits_for_jobs_that_are_added_before_it_is_delivered(deployment, receiver):
+    host = f"127.0.0.1:{receiver.server_port}"
+    admin = deployment.start_server("--callback-host", host).admin
+    deployment.start_worker()
+    batch = admin.submit(TRUE, callback=f"http://{host}/done")
+    calls = [receiver.calls.get(timeout=60)]
+    admin.add(batch, {"command": "sleep 2.5"})  # It outlasts the pause before the second try.
+    receiver.accept = True
+    while json.loads(calls[-1][2])["n_jobs"] < 2:
+        calls.append(receiver.calls.get(timeout=60))
+    assert {json.loads(call[2])["state"] for call in calls} == {"Success"}
+
+
 def test_a_retry_keeps_a_name_to_the_jobs_that_it_stood_for(shared):
     api = shared.admin
     batch = api.submit({"command": "false", "name": "a"}, TRUE | {"name": "b", "after": ["a"]})

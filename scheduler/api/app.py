@@ -41,7 +41,7 @@ from .hail.routes import HAIL_ROUTES
 from .node import Node
 from .routing import Query, Route, Routes, Upload
 from .web import sessions
-from .web.pages import add_pages
+from .web.pages import add_pages, missing_page
 
 log = logging.getLogger(__name__)
 
@@ -177,10 +177,12 @@ def _problem_for(error: Exception, label: str) -> Problem:
     return Problem(500, "internal", "the server failed; its log has the cause")
 
 
-async def _no_such_route(request: web.Request) -> web.Response:
+async def _no_such_route(request: web.Request) -> web.StreamResponse:
     allowed = set()
     for resource in request.app.router.resources():
         allowed |= (await resource.resolve(request))[1] - {"*"}
+    if not allowed and "text/html" in request.headers.get("Accept", ""):
+        return missing_page()
     if not allowed:
         return respond(Answer.refusing(Problem(404, "not_found", "there is no such route")))
     methods = ", ".join(sorted(allowed))

@@ -69,11 +69,13 @@ async def lead(own: Lasting) -> AsyncIterator[tuple[Services, asyncio.Task[None]
         hail=config.hail,
     )
     loop = partial(Loop, observe=own.metrics.observe_pass)
+    calling = loop("callbacks", callbacks.step, CHORE_SECONDS)
+    driver.on_callbacks_due = calling.wake
     chores = (
+        calling,
         loop("retention", Retention(driver, own.logs, own.files, config.ages).step, CHORE_SECONDS),
         loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
         loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
-        loop("callbacks", callbacks.step, CHORE_SECONDS),
         loop("staged updates", partial(clear_staged_updates, services), 3600),
     )
     try:

@@ -17,7 +17,7 @@ class ListQuery(Query):
     project: Name | None = None
     pool: Name | None = None
     name: Label | None = None
-    attribute: Annotated[list[Annotated[str, Meta(pattern="=")]], Meta(max_length=16)] = []
+    attribute: Annotated[list[str], Meta(max_length=16)] = []
     state: list[str] = []
     unfinished: bool = False
     all_users: bool = False
@@ -29,6 +29,8 @@ class ListQuery(Query):
 
     @property
     def attributes(self) -> list[list[str]]:
+        if not all("=" in pair for pair in self.attribute):
+            raise invalid("attribute", "write it as KEY=VALUE")
         return [pair.split("=", 1) for pair in self.attribute]
 
     @property

@@ -49,4 +49,7 @@ def jobs_to_retry(
         spec, members = entries[first], [job_id for _, job_id in run]
         after = tuple(new for old in spec.after for new in parents(old, updates[first]))
         rank, size = spec.first_rank + members[0] - first, spec.array_size or spec.count
+        if spec.hail:  # Its ids and its group were the old batch's.
+            hail = replace(spec.hail, job_id=bisect_left(ids, members[0]) + 1, group_id=0)
+            spec = replace(spec, hail=hail, group=None)
         yield replace(spec, count=len(members), first_rank=rank, array_size=size, after=after)

@@ -31,7 +31,7 @@ class Ledger:
         # The jobs whose changes have gone to the database so far.
         self.written_jobs: list[int] = []
         self._fence = fence
-        self.has_written = False
+        self.has_written = self.has_callbacks = False
         self._changes = changes
 
     async def check_fence(self) -> None:
@@ -166,6 +166,7 @@ class Ledger:
             if group.callback and group.finished_at:
                 callbacks.append((group.key, group.callback, group.finished_at, 0))
         await self.write_rows("add_callbacks", callbacks)
+        self.has_callbacks |= bool(callbacks)
 
     async def _write_instances(self, now: int) -> None:
         changed, encode = self._changes.instances.values(), msgspec.json.encode

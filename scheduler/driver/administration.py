@@ -58,7 +58,7 @@ async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
 
 async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
     name, step, project = change.name, change.step, turn.cluster.projects.get(change.name)
-    if step == "create":
+    if step == "create" and not (project and project.settings.status == "deleted"):
         return await put_project(turn, requests.PutProject(name, {}))
     if project is None:
         raise not_found(f"project {name}")
@@ -70,6 +70,8 @@ async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
         raise Problem(403, "forbidden", f"the project {name} has running batches")
     if step == "add" and change.user not in turn.cluster.users:
         raise Problem(403, "forbidden", f"the user {change.user} does not exist")
+    if (step, name) == ("remove", "default"):
+        raise Problem(403, "forbidden", "everyone may use the project default")
     others = [member for member in members if member != change.user]
     patches: dict[str, dict[str, object]] = {
         "close": {"status": "closed"},

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -26,7 +27,7 @@ FIRST_RETRY_MS = 1_000
 # With delays that double, the last try comes about a day and a half after the first.
 MOST_TRIES = 18
 
-HailStatus = Callable[[BatchRecord, int], Awaitable[object]]
+HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
 """That of a batch's group with this number, as Hail shows it."""
 
 
@@ -74,12 +75,12 @@ class Callbacks:
         try:
             for view in await read_batch_views(self._database, [batch_id]):
                 [row] = await self._database.read("batches_by_id", ids=[batch_id])
-                status: object = view
+                status = msgspec.to_builtins(view)
                 if group or batch_record(row).hail_token is not None:  # Hail tries only once.
                     status, most_tries = await self._hail_status(batch_record(row), group), 1
-                await self._post(
-                    session, self.check(callback), view.user, msgspec.json.encode(status)
-                )
+                if status["complete"]:  # Or it has grown since, and its next end will call.
+                    body = msgspec.json.encode(status)
+                    await self._post(session, self.check(callback), view.user, body)
         except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
             # The error's own text may hold the URL, and so a secret of the user's.
             cause = getattr(error, "status", None) or type(error).__name__

@@ -50,6 +50,7 @@ class Driver:
         self.answers: Signals[str, Answer] = Signals()
         self.completed_batches: Signals[int, None] = Signals()
         self.changed_jobs: Signals[int, None] = Signals()
+        self.on_callbacks_due: Callable[[], None] = lambda: None
         # Rises whenever users, tokens, pools or the sizes of their instances may have changed.
         self.directory_version = 0
 
@@ -261,6 +262,8 @@ class Driver:
             if batch.record.finished_at is not None:
                 log.debug("complete", extra={"batch": batch_id})
                 self.completed_batches.send(batch_id)
+        if turn.ledger.has_callbacks:
+            self.on_callbacks_due()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
         for link in self.links.open if turn.revoked_tokens else ():

@@ -177,10 +177,11 @@ class Launcher:
 def _check_outputs_last(spec: JobSpec, grants: Grants) -> None:
     """What is written anywhere else in a sandbox goes with it."""
     lasting = [mount.mount for mount in grants.mounts if not mount.read_only]
-    for transfer in spec.outputs:
-        path = PurePath(os.path.normpath(transfer.to.removeprefix("file://")))
+    removed = spec.hail.remove if spec.hail else ()
+    for place in (*(transfer.to for transfer in spec.outputs), *removed):
+        path = PurePath(os.path.normpath(place.removeprefix("file://")))
         if path.is_absolute() and not any(map(path.is_relative_to, lasting)):
-            raise Refused(f"the output {transfer.to} is in no writable volume of this sandbox")
+            raise Refused(f"{place} is in no writable volume of this sandbox")
 
 
 def _expand(transfer: Transfer, env: dict[str, str]) -> Transfer:

@@ -66,6 +66,8 @@ def test_the_life_of_a_billing_project(admin):
         ):
             with refused(403, "closed"):
                 change()
+        with refused(403, "everyone"):
+            admin.remove_user("eve", "default")
         admin.reopen_billing_project("trial")
         admin.remove_user("eve", "trial")
         assert admin.get_billing_project("trial")["users"] == []

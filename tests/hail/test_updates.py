@@ -157,3 +157,30 @@ def test_failure_limits_and_callbacks(client):
         shell(limited, script)
     assert run(limited)["state"] == "failure"
     server.shutdown()
+
+
+def test_a_refused_first_submission_leaves_no_batch_and_can_be_corrected():
+    spec, before = raw_batch(1), call("GET", "/batches")[1]["batches"][:1]
+
+    def submit(*bunch):
+        return call(
+            "POST", "/batches/create-fast", {"batch": spec, "bunch": bunch, "job_groups": []}
+        )
+
+    for bunch in (
+        [],
+        [raw_job(1, in_update_parent_ids=[1])],
+        [raw_job(1, absolute_parent_ids=[9])],
+    ):
+        assert submit(*bunch)[0] == 400
+    assert [b["id"] for b in call("GET", "/batches")[1]["batches"][:1]] == [b["id"] for b in before]
+    assert submit(raw_job(1))[0] == 200
+
+
+def test_a_retry_has_ids_of_its_own(client, batch):
+    shell(batch, "true")
+    shell(batch.create_job_group(), "echo $HAIL_JOB_ID $HAIL_JOB_GROUP_ID; exit 1")
+    run(batch)
+    finish(again := client.get_batch(call("POST", f"/api/v1/batches/{batch.id}/retry")[1]["id"]))
+    job = client.get_job(again.id, 1)
+    assert (job.log()["main"], job.status()["job_group_id"]) == ("1 0\n", 0)

@@ -2,7 +2,7 @@
 
 
 def random_batch(random, earlier=()):
-    """Entries, and for each job its parents and whether it is always_run."""
+    """Entries, and for each job its parents and its entry."""
     entries, jobs, named = [], list(earlier), {}
     for number, (_, entry) in enumerate(earlier, start=1):
         named.setdefault(entry["name"], []).append(number)

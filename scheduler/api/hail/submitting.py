@@ -5,7 +5,7 @@ A bunch is translated and kept as a chunk; a commit then adds the chunks as one 
 
 import asyncio
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
@@ -132,11 +132,7 @@ async def _create(
         batch_id = (await call.outcome(earlier)).result()["id"]
     else:
         if first:
-            update = NO_UPDATE.following(None, spec.n_jobs, spec.n_job_groups)
-            _, jobs = await _translate(call, 0, update, first.job_groups, first.bunch)
-            trial = native.BatchSpec(jobs=[job.spec for job in jobs])
-            for _ in Plan(trial, await services.directory.pools()).build():
-                await asyncio.sleep(0)
+            await _try_out(call, first)
         _check_project(call, spec.billing_project)
         fields = (specs.name_in(attributes), spec.billing_project, attributes, 0)
         batch = native.BatchSpec(*fields, spec.cancel_after_n_failures, spec.callback)
@@ -145,6 +141,23 @@ async def _create(
         batch_id = (await call.perform(plan, key=key))["id"]
     call.request.match_info["batch"] = str(batch_id)
     return await batch_of(call, to_add=True)
+
+
+async def _try_out(call: Call, first: specs.FastCreate) -> None:
+    update = NO_UPDATE.following(None, first.batch.n_jobs, first.batch.n_job_groups)
+    rows, jobs = await _translate(call, 0, update, first.job_groups, first.bunch)
+    _check_counts(update, len(rows), len(jobs))
+    trial = native.BatchSpec(jobs=[_with_parents(job, update, Ids([], 0)) for job in jobs])
+    plan = Plan(trial, await call.services.directory.pools())
+    for _ in chain(plan.build(), plan.link({})):
+        await asyncio.sleep(0)
+
+
+def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:
+    counts = (("job groups", update.n_groups, n_groups), ("jobs", update.n_jobs, n_jobs))
+    for what, expected, actual in counts:
+        if expected != actual:
+            raise bad(f"wrong number of {what}: expected {expected}, actual {actual}")
 
 
 def _check_project(call: Call, name: str) -> None:
@@ -257,12 +270,7 @@ async def _commit(call: Call, batch: BatchRecord, update: Update) -> None:
             for (content,) in await database.read("chunk_body", **place, chunk=chunk):
                 found |= {job.job_id: job for job in _decode_chunk(content)}
         staged = await database.read("staged_groups", id=batch.id, number=update.number)
-        for what, expected, actual in (
-            ("job groups", update.n_groups, len(staged)),
-            ("jobs", update.n_jobs, len(found)),
-        ):
-            if expected != actual:
-                raise bad(f"wrong number of {what}: expected {expected}, actual {actual}")
+        _check_counts(update, len(staged), len(found))
         jobs = [_with_parents(found[job_id], update, ids) for job_id in sorted(found)]
         change, plan = await stage_update(call, Owner(batch.id, batch.user, batch.project), jobs)
         if plan.n_jobs != update.n_jobs:

@@ -27,3 +27,7 @@ def add_pages(app: web.Application) -> None:
             return web.FileResponse(file, headers=HEADERS)
 
         app.router.add_get(path, send)
+
+
+def missing_page() -> web.FileResponse:
+    return web.FileResponse(STATIC / "index.html", status=404, headers=HEADERS)

@@ -16,7 +16,7 @@ const PAGES = [
   [/^\/jobs$/, Jobs],
   [/^\/pools$/, Pools],
   [/^\/instances\/(?<name>\w[\w.@-]*)$/, Instance],
-  [/^\/users$/, Users],
+  [/^\/users$/, () => (session.admin ? html`<${Users} />` : html`<${Empty} says="This page is for admins." />`)],
   [/^\/usage$/, Usage],
   [/^\/requests$/, Requests],
   [/^/, () => html`<${Empty} says="There is no such page."><a href="/">Go to the overview.</a><//>`],
@@ -37,9 +37,16 @@ function SignIn({ trouble: atFirst }) {
   </form></main>`;
 }
 
+// The button that has the focus goes when the freeze changes.
+async function setFreeze(settings) {
+  await change("PUT", "/freeze", settings);
+  document.querySelector("dialog")?.close();
+  document.querySelector("#page").focus();
+}
+
 function FreezeButton() {
   const dialog = useRef();
-  const freeze = ({ reason }) => change("PUT", "/freeze", { frozen: true, reason: reason || null });
+  const freeze = ({ reason }) => setFreeze({ frozen: true, reason: reason || null });
   return html`<button onClick=${() => dialog.current.showModal()}>Freeze…</button>
     <dialog ref=${dialog} aria-label="Freeze the scheduler"><form onSubmit=${submitted(freeze)}>
       <h2>Freeze the scheduler</h2>
@@ -72,7 +79,7 @@ function Frame() {
     </header>
     ${freeze?.frozen && html`<div class="frozen" role="status">
       <span><strong>Frozen</strong> by ${freeze.set_by} on ${moment(freeze.set_at)}${freeze.reason && `: ${freeze.reason}`}. No job starts.</span>
-      ${session.admin && html`<button onClick=${() => change("PUT", "/freeze", { frozen: false })}>Unfreeze</button>`}
+      ${session.admin && html`<button onClick=${() => setFreeze({ frozen: false })}>Unfreeze</button>`}
     </div>`}
     <main id="page" tabindex="-1">
       ${refusal && html`<p class="trouble row apart" role="alert">${refusal}<button onClick=${() => setRefusal()}>Dismiss</button></p>`}

@@ -104,7 +104,7 @@ function Failures({ id, total }) {
     ["State", (f) => html`<${State} of=${f.state} />`],
     ["Exit", (f) => f.exit_code, "number"],
     ["Error", (f) => f.error, "wide wraps"],
-    ["Open", (f) => html`<span class="links">${f.jobs.map((job) => jobLink(id, job))}${f.count > f.jobs.length && html`<a href=${here({ state: f.state })}>more</a>`}</span>`],
+    ["Open", (f) => html`<span class="links">${f.jobs.map((job) => jobLink(id, job))}${f.count > f.jobs.length && html`<a href=${here({ state: f.state })}>all ${f.state}</a>`}</span>`],
   ];
   return html`<${Card} title="Failures" aside=${unread > 0 && `and ${count(unread)} more`}><${Table} columns=${columns} rows=${failures} /><//>`;
 }

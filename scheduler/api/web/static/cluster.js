@@ -97,7 +97,8 @@ export function Users() {
 }
 
 export function Usage() {
-  const { by = "user", since, until } = query();
+  const { since, until } = query();
+  const by = query().by || "user";
   const path = withQuery("/usage", { by, since, until });
   const table = ({ usage }) => {
     if (!usage.length) return html`<${Empty} says="Nothing ran in this time." command="fairq run -- sleep 10">Widen the dates, or run a job:<//>`;

@@ -6,7 +6,7 @@ import { html, useLayoutEffect, useMemo, useRef } from "./vendor/htm-preact.js";
 
 const WINDOW_BYTES = 128 * 1024;
 const FOLLOW_MS = 1000;
-const ESCAPE = /\x1b(?:\[([\d;:?]*)([@-~])|\][^\x07\x1b]*(?:\x07|\x1b\\)?|\(.|.)?/;
+const ESCAPE = /\x1b(?:\[([\d;:?]*)([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(.|.)?/;
 
 function restyle(style, text) {
   const codes = text.split(/[;:]/).map(Number);

@@ -1,7 +1,7 @@
 // What several pages are made of. Values only ever become text nodes, never markup.
 import { go, here, query } from "./data.js";
 import { between, count, duration, plural } from "./format.js";
-import { html, useEffect } from "./vendor/htm-preact.js";
+import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 export const PAGE_SIZE = 50;
 export const JOB_STATES = ["Success", "Failed", "Error", "Cancelled", "Running", "Creating", "Ready", "Pending"];
@@ -66,11 +66,14 @@ export const submitted = (use) => (event) => {
 };
 
 // Each field is a parameter and its label.
-export const Search = ({ fields }) => html`<form class="row" role="search" onSubmit=${submitted((values) => go(here(values)))}>
-  ${fields.map(([name, label, type = "search"]) => html`<input key=${name + query()[name]} name=${name} type=${type}
-    aria-label=${label} placeholder=${label} ref=${(input) => input && (input.defaultValue = query()[name] ?? "")} />`)}
-  <button>Search</button>
-</form>`;
+export function Search({ fields }) {
+  const form = useRef();
+  useEffect(() => fields.forEach(([name]) => (form.current.elements[name].value = query()[name] ?? "")), [location.search]);
+  return html`<form class="row" role="search" ref=${form} onSubmit=${submitted((values) => go(here(values)))}>
+    ${fields.map(([name, label, type = "search"]) => html`<input name=${name} type=${type} aria-label=${label} placeholder=${label} />`)}
+    <button>Search</button>
+  </form>`;
+}
 
 export function Pager({ of: { total, next_cursor }, noun }) {
   const page = +(query().page ?? 1);
