@@ -150,8 +150,9 @@ def test_a_server_with_another_key_says_so_and_still_knows_a_repeat(cluster, tmp
     cluster.port = 0
     cluster.start_server(*LEASE, "--secret-key-file", tmp_path / "another")
     assert "must share --secret-key-file" in cluster.server.output.read_text()
-    call = ("POST", "/batches", {"jobs": []}, {"Idempotency-Key": "once"})
+    call = ("POST", "/batches?", {"jobs": []}, {"Idempotency-Key": "once"})
     first = cluster.first.api.send(*call)
+    assert cluster.admin.send(*call).body == first.body
     cluster.first.process.kill()
     until(lambda: cluster.admin.send("GET", "/me").status == 200)
     assert cluster.admin.send(*call).body == first.body

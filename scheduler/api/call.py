@@ -98,7 +98,8 @@ class Call:
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
-            self._fingerprint = _digest(f"{self.request.method} {self.request.raw_path}", body)
+            target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
+            self._fingerprint = _digest(f"{self.request.method} {target}", body)
             if "/secrets/" in self.request.path:  # The database must not confirm a guess.
                 self._fingerprint = self.services.driver.keyring.sign(f"body {self._fingerprint}")
         return body
