@@ -33,6 +33,30 @@ def test_a_backup_under_load_restores_into_the_other_database(
         assert new.admin.wait(busy)["counts"]["Success"] == 1000
 
 
+def test_a_restore_into_a_newer_storage_inherits_nothing_from_it(tmp_path):
+    storage, word = ("--storage", tmp_path / "storage"), tmp_path / "word"
+    word.write_text("long " * 9999)
+    with Deployment(tmp_path / "old") as old:
+        admin = old.start_server(*storage).admin
+        waiting = admin.submit({"command": f"cat {word}"})
+        admin.call("PUT", f"/batches/{waiting}/files/early", b"kept")
+        lost = old.cli("admin", "backup", tmp_path / "none", "--storage", tmp_path / "typo")
+        assert "there is no storage" in lost.stderr
+        made = old.cli("admin", "backup", tmp_path / "backup", "--json", check=True)
+        assert json.loads(made.stdout)["files"] == 1
+        old.start_worker()
+        admin.wait(waiting)
+        admin.call("PUT", f"/batches/{(later := admin.submit())}/files/private", b"theirs")
+    word.write_text("short" * 2000)
+    with Deployment(tmp_path / "new") as new:
+        (config := tmp_path / "server.toml").write_text(f'storage = "{storage[1]}"\nport = 0')
+        new.cli("admin", "restore", tmp_path / "backup", "--config", config, check=True)
+        new.start_server(*storage).start_worker()
+        assert new.admin.submit() > later
+        new.admin.wait(waiting)
+        assert new.admin.log(waiting) == word.read_bytes()
+
+
 def test_copy_db_moves_a_cluster_to_mysql_and_its_workers_go_on(tmp_path, mariadb_server):
     with Deployment(tmp_path) as cluster:
         admin, target = cluster.start_server().admin, mariadb_server.new_database()

@@ -1,5 +1,6 @@
 """Several servers on one MariaDB."""
 
+import contextlib
 import gzip
 import os
 import re
@@ -145,14 +146,44 @@ def test_sigterm_ends_waits_with_503_and_finishes_what_is_in_flight(cluster):
 
 
 def test_a_server_with_another_key_says_so_and_still_knows_a_repeat(cluster, tmp_path):
-    assert "secret key" not in cluster.second.process.output.read_text()
+    assert "last leader" not in cluster.second.process.output.read_text()
     cluster.second.process.kill()
     cluster.port = 0
     cluster.start_server(*LEASE, "--secret-key-file", tmp_path / "another")
-    assert "must share --secret-key-file" in cluster.server.output.read_text()
+    assert "--secret-key-file is not the last leader's" in cluster.server.output.read_text()
     call = ("POST", "/batches?", {"jobs": []}, {"Idempotency-Key": "once"})
     first = cluster.first.api.send(*call)
     assert cluster.admin.send(*call).body == first.body
     cluster.first.process.kill()
     until(lambda: cluster.admin.send("GET", "/me").status == 200)
     assert cluster.admin.send(*call).body == first.body
+
+
+@pytest.mark.parametrize("way", ["by a follower", "to the leader first"])
+def test_streams_leave_a_leader_that_is_paused(cluster, tmp_path, way):
+    cluster.start_worker(urls=cluster.urls)
+    urls = cluster.second.url if way == "by a follower" else cluster.urls
+    os.mkfifo(gate := tmp_path / "gate")
+    batch = cluster.admin.submit({"command": f"echo first; cat {gate}"})
+    env = cluster.client_env() | {"FAIRQ_URL": urls}
+    following = cluster.spawn(FAIRQ, "logs", "-f", f"{batch}.1", env=env)
+    until(following.output.read_text)
+    with cluster.second.api.begin("PUT", f"/batches/{batch}/files/f", 2**40) as upload:
+        upload.sendall(bytes(2**20))
+        cluster.first.process.send_signal(signal.SIGSTOP)
+        upload.settimeout(0.5)
+        with contextlib.suppress(OSError):  # Until every buffer on the way is full.
+            while True:
+                upload.sendall(bytes(2**20))
+        until(lambda: cluster.second.leads)
+    gate.write_text("second")
+    assert (following.wait(60), following.output.read_text()) == (0, "first\nsecond")
+
+
+def test_a_new_admin_token_holds_once_its_server_leads(cluster):
+    cluster.second.process.kill()
+    cluster.env["FAIRQ_ADMIN_TOKEN"] = new = "another-admin-token-for-tests"
+    port = start(cluster).api.port
+    cluster.first.process.terminate()
+    until(lambda: Api(port, new).send("GET", "/me").status == 200)
+    assert Api(port, ADMIN_TOKEN).send("GET", "/me").status == 401

@@ -55,6 +55,14 @@ def test_every_limit_is_documented():
     assert [name for name in vars(Limits()) if f"`{name}`" not in manual] == []
 
 
+def test_limits_are_written_as_the_manual_writes_them():
+    limits = Limits()
+    limits.change({"jobs-per-batch": "5,000", "silence_seconds": "2m", "body_bytes": "1Ki"})
+    assert (limits.jobs_per_batch, limits.silence_seconds, limits.body_bytes) == (5000, 120, 1024)
+    with pytest.raises(FairqError, match="expected a whole number"):
+        limits.change({"jobs_per_batch": "1,5"})
+
+
 def test_each_refusal_names_its_limit(cluster):
     user = cluster.user("large")
     batch = user.submit(JOB | {"count": 600})

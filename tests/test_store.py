@@ -116,6 +116,15 @@ async def test_a_newer_schema_is_refused_untouched(db_url):
     assert await contents() == before
 
 
+async def test_another_programs_table_is_not_adopted(db_url):
+    async with connect(db_url) as database:
+        await database.take_lead()
+        async with database.transaction() as transaction:
+            await transaction.run_ddl("CREATE TABLE settings (theirs INTEGER)")
+        with pytest.raises(StoreError, match="table settings that fairq did not make"):
+            await migrate(database)
+
+
 async def test_a_transaction_that_raises_leaves_nothing(rig):
     with pytest.raises(KeyError):
         async with rig.database.transaction() as transaction:

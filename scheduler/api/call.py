@@ -232,7 +232,8 @@ class Call:
 
 
 def _too_large(most: int) -> Problem:
-    return Problem(413, "too_large", f"the body may be at most {format_size(most)}")
+    which = " (the limit body_bytes)" * (most == LIMITS.body_bytes)
+    return Problem(413, "too_large", f"the body may be at most {format_size(most)}{which}")
 
 
 def _digest(text: str, body: bytes = b"") -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 import aiohttp
 from aiohttp import web
@@ -13,6 +14,7 @@ from ..model.limits import LIMITS
 
 FORWARDED = "Fairq-Forwarded"
 CONNECT_SECONDS = 3
+CLOSING_SECONDS = 0.1
 _FOR_ONE_HOP = {
     "connection",
     "keep-alive",
@@ -34,12 +36,15 @@ class Forwarder:
     def __init__(self) -> None:
         self._leader: tuple[str, aiohttp.ClientSession] | None = None
         self._term = 0
+        self._under_way: set[asyncio.Timeout] = set()
 
     async def follow(self, url: str | None, term: int = 0) -> None:
         """A change breaks off what is under way: the old leader may be paused, and never answer."""
         if self._leader and (self._leader[0], self._term) == (url, term):
             return
         old, self._leader, self._term = self._leader, None, term
+        while self._under_way:
+            self._under_way.pop().reschedule(0)
         if url:
             session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
@@ -50,7 +55,17 @@ class Forwarder:
             )
             self._leader = url, session
         if old:
-            await old[1].close()
+            with contextlib.suppress(TimeoutError):  # What is unsent may never drain.
+                await asyncio.wait_for(old[1].close(), CLOSING_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _while_it_leads(self) -> AsyncIterator[None]:
+        async with asyncio.timeout(None) as deadline:
+            self._under_way.add(deadline)
+            try:
+                yield
+            finally:
+                self._under_way.discard(deadline)
 
     async def forward(self, request: web.Request) -> web.StreamResponse:
         if self._leader is None or FORWARDED in request.headers:
@@ -62,21 +77,29 @@ class Forwarder:
         if headers.popall("Content-Encoding", None):  # The body is read decompressed.
             headers.popall("Content-Length", None)
         try:
-            if request.headers.get("Upgrade", "").lower() == "websocket":
-                return await _relay_socket(request, session, url, headers)
-            body = request.content if request.body_exists else None
-            async with session.request(
-                request.method, url, headers=headers, data=body, allow_redirects=False
-            ) as answer:
-                response = web.StreamResponse(status=answer.status, headers=_onward(answer.headers))
-                await response.prepare(request)
-                async for block in answer.content.iter_any():
-                    await response.write(block)
-                return response
+            async with self._while_it_leads():
+                is_socket = request.headers.get("Upgrade", "").lower() == "websocket"
+                return await (_relay_socket if is_socket else _relay)(
+                    request, session, url, headers
+                )
         except aiohttp.WSServerHandshakeError as refusal:
             raise Problem(refusal.status, "refused", "the leader refused this worker") from None
         except (aiohttp.ClientError, OSError):
             raise Problem(503, "unavailable", "the leader does not answer") from None
+
+
+async def _relay(
+    request: web.Request, session: aiohttp.ClientSession, url: URL, headers: CIMultiDict[str]
+) -> web.StreamResponse:
+    body = request.content if request.body_exists else None
+    async with session.request(
+        request.method, url, headers=headers, data=body, allow_redirects=False
+    ) as answer:
+        response = web.StreamResponse(status=answer.status, headers=_onward(answer.headers))
+        await response.prepare(request)
+        async for block in answer.content.iter_any():
+            await response.write(block)
+        return response
 
 
 async def _relay_socket(

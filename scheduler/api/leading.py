@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.json import encode
+
 from ..concurrency.loops import Loop
 from ..db.database import Database
 from ..db.records import read_settings
@@ -21,6 +23,7 @@ from ..driver.retention import Retention
 from ..model.clock import now_ms
 from ..model.errors import FairqError
 from ..model.files import write_secret
+from ..model.places import is_url
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
 from ..providers.provider import Site
@@ -91,22 +94,27 @@ async def lead(own: Lasting) -> AsyncIterator[tuple[Services, asyncio.Task[None]
         driver.close()
 
 
+def _shared(own: Lasting) -> dict[str, str]:
+    """What all the servers of a database must have alike, by its flag."""
+    storage = own.config.storage or ""
+    place = os.path.abspath(storage) if storage and not is_url(storage) else storage
+    return {"secret-key-file": own.keyring.sign("mark"), "storage": place}
+
+
 async def _sign_cluster(own: Lasting) -> str:
     """Gives the id that marks this cluster's instances among others' on the same engine."""
-    mark = f'"{own.keyring.sign("mark")}"'.encode()
     async with own.database.transaction() as transaction:
-        await transaction.write("name_cluster", body=f'"{os.urandom(6).hex()}"'.encode())
-        await transaction.write("put_setting", kind="cluster", name="key", body=mark)
+        await transaction.write("name_cluster", body=encode(os.urandom(6).hex()))
+        for name, value in _shared(own).items():
+            await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
         return (await read_settings(transaction, "cluster", str))["id"]
 
 
-async def compare_keys(own: Lasting) -> None:
-    mark = own.keyring.sign("mark")
-    if (await read_settings(own.database, "cluster", str)).get("key", mark) != mark:
-        log.warning(
-            "this server's secret key is not the last leader's, so stored secrets will not open "
-            "here. The servers of a database must share --secret-key-file and --storage"
-        )
+async def compare_with_last_leader(own: Lasting) -> None:
+    theirs = await read_settings(own.database, "cluster", str)
+    for name, value in _shared(own).items():
+        if theirs.get(name, value) != value:
+            log.warning("--%s is not the last leader's: what that stored may not open here", name)
 
 
 async def own_token(

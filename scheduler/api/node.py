@@ -8,7 +8,7 @@ from ..db.database import SchemaError, StoreError
 from ..db.migrations import migrate
 from .call import Services
 from .forwarding import Forwarder
-from .leading import Lasting, compare_keys, lead
+from .leading import Lasting, compare_with_last_leader, lead
 from .traffic import Allowances, Connections
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Node:
             async with asyncio.timeout(self.own.config.lease):
                 [(term, url)] = await self.own.database.read("leader_address")
                 if not self.settled.is_set():
-                    await compare_keys(self.own)
+                    await compare_with_last_leader(self.own)
             await self.forwarder.follow(url, term)
         except TimeoutError:
             raise StoreError("the database is silent") from None
@@ -77,7 +77,7 @@ class Node:
     async def _serve_a_term(self, on_leading: Callable[[], Awaitable[None]]) -> None:
         await self.forwarder.follow(None)
         await migrate(self.own.database)
-        await compare_keys(self.own)
+        await compare_with_last_leader(self.own)
         await on_leading()
         try:
             async with lead(self.own) as (self.services, driving):

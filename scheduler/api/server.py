@@ -13,6 +13,7 @@ from pathlib import Path
 from aiohttp import web
 
 from ..concurrency.loops import Loop
+from ..db.database import StoreError
 from ..db.opening import connect
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
@@ -66,10 +67,17 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         token_file = directory / "admin-token"
 
         async def set_admin_token() -> None:
-            """Unless this server joined a cluster, whose token it must not replace."""
-            if not node.settled.is_set():
-                given = config.admin_token
-                server.admin_token = await own_token(database, token_file, "user", "admin", given)
+            """One that joined a cluster must not replace its token, unless it was given one."""
+            given, joined = config.admin_token, node.settled.is_set()
+            try:
+                if given or not joined:
+                    server.admin_token = await own_token(
+                        database, token_file, "user", "admin", given
+                    )
+            except FairqError as error:
+                if not joined or isinstance(error, StoreError):
+                    raise
+                log.warning("%s", error)
 
         async def close_idle() -> bool:
             node.connections.close_idle(runner.server.connections if runner.server else ())

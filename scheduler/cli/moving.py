@@ -1,20 +1,25 @@
 """Moves a cluster's data. A backup is laid out as a server's directory is, whatever it is of."""
 
-import asyncio
 import os
 import shutil
 import tempfile
-from contextlib import AbstractAsyncContextManager
+from asyncio import to_thread
 from pathlib import Path
 from typing import NamedTuple
 
+from ..core.entities import Job
 from ..db.copying import check_unused, copy_database
 from ..db.database import Database
 from ..db.opening import connect, open_database
+from ..db.records import read_settings
 from ..model.errors import FairqError
 from ..model.files import state_directory
 from ..model.specs import Transfer
 from ..storage.copier import copy
+from ..storage.local import LocalStore
+from ..storage.locating import locate_outside
+from ..storage.logs import attempt_named
+from ..storage.store import join
 
 DATABASE = "fairq.db"
 
@@ -22,68 +27,99 @@ DATABASE = "fairq.db"
 class Site(NamedTuple):
     directory: Path
     db: str
-    storage: str
+    storage: str | None
 
     @classmethod
     def of(cls, directory: Path | None, db: str | None, storage: str | None) -> "Site":
         directory = (directory or state_directory()).expanduser().resolve()
-        return cls(directory, db or f"sqlite://{directory / DATABASE}", storage or str(directory))
+        return cls(directory, db or f"sqlite://{directory / DATABASE}", storage)
 
     def existing_db(self) -> str:
-        if self.db.startswith("sqlite://") and not os.path.exists(
-            self.db.removeprefix("sqlite://")
-        ):
+        path = self.db.removeprefix("sqlite://")
+        if path != self.db and not os.path.exists(path):
             raise FairqError(f"there is no database at {self.db}: give the server's --dir or --db")
         return self.db
 
 
-def _copy(source: AbstractAsyncContextManager[Database], to: str) -> dict[str, int]:
-    async def run() -> dict[str, int]:
-        async with source as origin, open_database(to) as target:
-            return await copy_database(origin, target)
+class Moved(NamedTuple):
+    """`rows` is by table."""
 
-    return asyncio.run(run())
-
-
-def _copy_storage(source: str, to: str) -> None:
-    transfers = [
-        Transfer(f"{source}/{part}", f"{to}/{part}", "target") for part in ("logs", "files")
-    ]
-    for report in copy(transfers, {}):
-        # There may be none yet, and a running server deletes some.
-        if errors := [error for error in report.errors if error.code != "not_found"]:
-            raise FairqError(f"cannot copy the storage: {errors[0]}")
+    rows: dict[str, int]
+    files: int = 0
+    storage: str | None = None
 
 
-def backup(site: Site, to: Path) -> dict[str, int]:
+async def backup(site: Site, to: Path) -> Moved:
     """The database first, so that every log that it knows of is there. It gets its name last."""
-    source = site.existing_db()
-    to.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if any(to.iterdir()):
-        raise FairqError(f"{to} is not empty")
-    with tempfile.TemporaryDirectory(dir=to) as unfinished:
-        rows = _copy(connect(source), f"sqlite://{unfinished}/{DATABASE}")
-        _copy_storage(site.storage, str(to))
-        os.sync()
-        os.rename(f"{unfinished}/{DATABASE}", to / DATABASE)
-    return rows
+    async with connect(site.existing_db()) as source:
+        recorded = (await read_settings(source, "cluster", str)).get("storage")
+        storage = site.storage or recorded or str(site.directory)
+        store, root = locate_outside(storage, LocalStore())
+        if isinstance(store, LocalStore) and not os.path.isdir(root):
+            raise FairqError(f"there is no storage at {root}: give the server's --dir or --storage")
+        to.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(to.iterdir()):
+            raise FairqError(f"{to} is not empty")
+        with tempfile.TemporaryDirectory(dir=to) as unfinished:
+            async with open_database(f"sqlite://{unfinished}/{DATABASE}") as target:
+                rows = await copy_database(source, target)
+            files = await _copy_storage(storage, str(to))
+            os.sync()
+            os.rename(f"{unfinished}/{DATABASE}", to / DATABASE)
+    return Moved(rows, files, storage)
 
 
-def restore(backup: Path, site: Site) -> dict[str, int]:
+async def restore(backup: Path, site: Site) -> Moved:
     if not (backup / DATABASE).exists():
         raise FairqError(f"{backup} has no {DATABASE}, so it is no finished backup")
     site.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    asyncio.run(_check_unused(site.db))
-    _copy_storage(str(backup), site.storage)
+    storage = site.storage or str(site.directory)
     with tempfile.TemporaryDirectory(dir=site.directory) as scratch:
         # An older backup is migrated, and that must not change it.
-        return _copy(open_database(f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"), site.db)
+        copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
+        async with open_database(site.db) as target, open_database(copied) as source:
+            await check_unused(target)
+            files = await _copy_storage(str(backup), storage)
+            await _disown_what_came_later(source, storage)
+            return Moved(await copy_database(source, target), files, storage)
 
 
-async def _check_unused(url: str) -> None:
-    async with open_database(url) as database:
-        await check_unused(database)
+async def copy_db(site: Site, to: str) -> Moved:
+    async with open_database(site.existing_db()) as source, open_database(to) as target:
+        return Moved(await copy_database(source, target))
 
 
-def copy_db(site: Site, to: str) -> dict[str, int]:
-    return _copy(open_database(site.existing_db()), to)
+async def _copy_storage(source: str, to: str) -> int:
+    parts = [Transfer(f"{source}/{part}", f"{to}/{part}", "target") for part in ("logs", "files")]
+    reports = await to_thread(copy, parts, {})
+    # There may be none yet, and a running server deletes some.
+    for error in (error for report in reports for error in report.errors):
+        if error.code != "not_found":
+            raise FairqError(f"cannot copy the storage: {error}")
+    return sum(report.files for report in reports)
+
+
+async def _disown_what_came_later(database: Database, storage: str) -> None:
+    """A storage is newer than a backup's database. No new batch may take the id, and so the files,
+    of one that is forgotten; and no attempt may find a log already there."""
+    store, root = locate_outside(storage, LocalStore())
+
+    def names(path: str) -> list[str]:
+        is_there = store.kinds(place := join(root, path)).directory
+        return [entry.name for entry in store.entries(place)] if is_there else []
+
+    def numbers(path: str) -> list[int]:
+        return [int(name) for name in names(path) if name.isdecimal()]
+
+    [(last_known, _)], logged = await database.read("sequences"), numbers("logs")
+    async with database.transaction() as transaction:
+        last = max([last_known, *logged, *numbers("files/batches")])
+        await transaction.write("set_last_batch", last_batch=last)
+    for batch in (batch for batch in logged if batch <= last_known):
+        for directory in (f"logs/{batch}/{part}" for part in numbers(f"logs/{batch}")):
+            logs = {it: name for name in names(directory) if (it := attempt_named(batch, name))}
+            rows = await database.read("jobs_by_key", ids=[job for job, _ in logs])
+            known = {row[0]: Job(*row).attempts for row in rows}
+            for (job, attempt), name in logs.items():
+                if attempt > known.get(job, 0):
+                    store.remove_some(join(root, f"{directory}/{name}"))

@@ -117,11 +117,14 @@ def _worker_flags(
 ) -> None: ...
 
 
+Config = Annotated[
+    Path | None,
+    _flag("config", "A TOML file with a key for each flag.", callback=_load, is_eager=True),
+]
+
+
 def _common_flags(
-    config: Annotated[
-        Path | None,
-        _flag("config", "A TOML file with a key for each flag.", callback=_load, is_eager=True),
-    ] = None,
+    config: Config = None,
     log_json: Annotated[bool, _flag("log-json", "Write its own log as lines of JSON.")] = False,
     log_debug: Annotated[bool, _flag("log-debug", "Log each job and batch too.")] = False,
 ) -> None: ...

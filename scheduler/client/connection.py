@@ -1,11 +1,9 @@
 """Calls to the API, repeated under one idempotency key while the server is briefly away."""
 
-import selectors
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import cycle
 from typing import Any
@@ -16,6 +14,7 @@ import msgspec
 from ..model import limits
 from ..model.errors import FairqError, Problem
 from ..model.states import FINISHED, STATE_NAMES
+from . import watchdog
 from .login import Login
 
 PATIENCE_SECONDS = 60
@@ -23,8 +22,7 @@ RETRY_SECONDS = 0.2
 WAIT_SECONDS = 50
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
-# With several servers, how long one may be silent before it is asked whether it lives.
-DOUBT_SECONDS = 3
+PROBE_SECONDS = 4
 
 Json = dict[str, Any]
 
@@ -38,17 +36,14 @@ class Connection:
         """`at_first` is the patience with a server that has not answered yet."""
         self.url = login.url
         self._servers = cycle(login.url.split(","))
-        self._has_choice = "," in login.url
         self._turn_to_next()
         self._headers = {"Authorization": f"Bearer {login.token}"}
         self._full_patience = patience
         self._patience = patience if at_first is None else at_first
 
     def _turn_to_next(self) -> None:
-        parts = urlsplit(next(self._servers))
-        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        self._dial = partial(kind, parts.hostname or "", parts.port)
-        self._http, self._root = self._dial(timeout=CONNECT_SECONDS), parts.path
+        self._server = next(self._servers)
+        self._http, self._root = _dial(self._server, CONNECT_SECONDS)
 
     def __enter__(self) -> "Connection":
         return self
@@ -126,8 +121,6 @@ class Connection:
                 attempt = int(response.headers["Fairq-Attempt"]) or None
                 query |= {"tail": None, "attempt": attempt, "offset": offset}
                 trouble.began = None
-                if self._has_choice and self._http.sock:
-                    self._http.sock.settimeout(10 * DOUBT_SECONDS)
                 while block := response.read1(2**16):
                     query["offset"] = offset = offset + len(block)
                     yield block
@@ -170,11 +163,8 @@ class Connection:
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         if self._http.sock is None:
-            self._http.connect()
-        self._http.sock.settimeout(SILENCE_SECONDS)
+            self._connect()
         self._http.request(method, target, data, self._headers | (headers or {}))
-        if self._has_choice:
-            self._await_answer()
         response = self._http.getresponse()
         self._patience = self._full_patience
         if response.status < 300:
@@ -187,14 +177,11 @@ class Connection:
             response.status, problem["code"], problem["detail"], problem.get("candidates", ())
         )
 
-    def _await_answer(self) -> None:
-        """A paused server still accepts connections, and would keep us from the next one."""
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._http.sock, selectors.EVENT_READ)
-            while not selector.select(DOUBT_SECONDS):
-                with closing(self._dial(timeout=DOUBT_SECONDS)) as probe:
-                    probe.request("GET", f"{self._root}/healthz")
-                    probe.getresponse()
+    def _connect(self) -> None:
+        self._http.connect()
+        self._http.sock.settimeout(SILENCE_SECONDS)
+        if "," in self.url:
+            watchdog.watch(self._http.sock, self._server, _answers)
 
     def _tries(self) -> Iterator["_Trouble"]:
         trouble = _Trouble()
@@ -208,6 +195,25 @@ class Connection:
                     raise trouble.error
                 raise FairqError(f"cannot reach the server at {self.url}: {trouble.error}")
             time.sleep(RETRY_SECONDS)
+
+
+def _dial(url: str, timeout: float) -> tuple[HTTPConnection, str]:
+    """With the path under which the server lies."""
+    parts = urlsplit(url)
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    return kind(parts.hostname or "", parts.port, timeout=timeout), parts.path
+
+
+def _answers(url: str) -> bool:
+    """A refusal counts: a server that is stopping still finishes what is under way."""
+    probe, root = _dial(url, PROBE_SECONDS)
+    with closing(probe):
+        try:
+            probe.request("GET", f"{root}/healthz")
+            probe.getresponse()
+        except (OSError, HTTPException) as error:
+            return not isinstance(error, TimeoutError)
+    return True
 
 
 class _Trouble:

@@ -62,6 +62,7 @@ class Database(Reader):
 
     # How this database spells the ${...} of the migrations.
     spellings: Mapping[str, str]
+    list_tables: str
     driver_errors: tuple[type[Exception], ...]
 
     def __init__(self, name: str) -> None:

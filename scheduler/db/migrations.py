@@ -3,11 +3,13 @@
 MySQL commits each schema change by itself, so every statement must be safe to run again.
 """
 
+import re
 from string import Template
 
 from .database import Database, SchemaError
 from .queries import read_sql_files, without_comments
 
+_TABLE = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)")
 _VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
 
 
@@ -22,6 +24,11 @@ def newest_version() -> int:
 async def migrate(database: Database) -> None:
     scripts = _scripts()
     async with database.transaction() as transaction:
+        tables = {name for (name,) in await transaction.run_ddl(database.list_tables)}
+        taken = tables.intersection(_TABLE.findall("".join(scripts.values())))
+        if taken and "schema_versions" not in tables:
+            cause = f"has a table {min(taken)} that fairq did not make"
+            raise SchemaError(f"database {database.name} {cause}: use an empty one")
         await transaction.run_ddl(_VERSIONS)
         rows = await transaction.run_ddl("SELECT MAX(version) FROM schema_versions")
     current = rows[0][0] or 0

@@ -91,6 +91,7 @@ class MySQL(Database):
         "options": _OPTIONS,
         "clustered_options": _OPTIONS,
     }
+    list_tables = "SHOW TABLES"
     driver_errors = (pymysql.MySQLError, OSError)
 
     def __init__(self, url: str, lease: float) -> None:
@@ -143,7 +144,7 @@ class MySQL(Database):
                 await _run(connection, f"SET SESSION net_write_timeout = {self._silence}")
                 await _run(connection, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
                 await _run(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT")
-                for (table,) in (await _run(connection, "SHOW TABLES")).rows:
+                for (table,) in (await _run(connection, self.list_tables)).rows:
                     cursor = await connection.cursor(aiomysql.SSCursor)
                     await cursor.execute(f"SELECT * FROM {table}")
                     yield table, (columns := [column[0] for column in cursor.description]), []

@@ -22,7 +22,7 @@ async def connect(url: str, lease: float = LONG_LEASE_SECONDS) -> AsyncIterator[
     elif url.startswith("sqlite://"):
         database = SQLite(Path(url.removeprefix("sqlite://")))
     else:
-        raise StoreError("--db must be mysql://user:password@host:port/name or sqlite:///path")
+        raise StoreError("a database is mysql://user:password@host:port/name or sqlite:///path")
     try:
         yield database
     finally:

@@ -49,6 +49,7 @@ class SQLite(Database):
         "options": "",
         "clustered_options": "WITHOUT ROWID",
     }
+    list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     driver_errors = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path) -> None:
@@ -72,8 +73,7 @@ class SQLite(Database):
     async def dump(self) -> AsyncGenerator[Slice, None]:
         with self.running("dump"):
             (connection := self._connect()).execute("BEGIN")
-            tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            for (table,) in tables.fetchall():
+            for (table,) in connection.execute(self.list_tables).fetchall():
                 cursor = connection.execute(f"SELECT * FROM {table}")
                 yield table, (columns := [column[0] for column in cursor.description]), []
                 while rows := cursor.fetchmany(ROWS_PER_DUMP):

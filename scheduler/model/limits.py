@@ -1,12 +1,13 @@
 """Limits on what clients and workers may send. docs/limits.md lists them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
 from .errors import FairqError, Problem
 from .keys import STRIDE
-from .quantities import format_size, parse_size
+from .quantities import format_size, parse_duration, parse_size
 
 # These are part of the API's own shape.
 MOST_JOBS: Final = STRIDE - 1
@@ -42,7 +43,7 @@ class Limits:
             if (field := name.replace("-", "_")) not in vars(self):
                 raise FairqError(f"--limit: there is no {name}; there are {', '.join(vars(self))}")
             try:
-                value = parse_size(text) if field.endswith("_bytes") else int(text)
+                value = _parse(field, text)
             except ValueError as error:
                 raise FairqError(f"--limit {name}: {error}") from None
             if not 0 < value <= _HIGHEST.get(field, 2**62):
@@ -55,6 +56,16 @@ class Limits:
         if amount > (most := getattr(self, name)):
             shown = format_size(most) if name.endswith("_bytes") else f"{most:,}"
             raise Problem(413, "too_large", f"{what} may be at most {shown} (the limit {name})")
+
+
+def _parse(field: str, text: str) -> int:
+    if field.endswith("_bytes"):
+        return parse_size(text)
+    if field.endswith("_seconds"):
+        return parse_duration(text) // 1000
+    if not re.fullmatch(r"\d+|\d{1,3}([,_]\d{3})+", text):
+        raise ValueError(f"expected a whole number, not {text[:40]!r}")
+    return int(text.replace(",", ""))
 
 
 _HIGHEST = {"jobs_per_batch": MOST_JOBS, "job_spec_bytes": STORED_CHUNK_BYTES // 2}

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from io import BytesIO
 from pathlib import Path
 
-from ..model.keys import split_key
+from ..model.keys import make_key, split_key
 from .local import LocalStore, sync
 from .store import KeptStore, Seekable, join
 
@@ -19,6 +20,11 @@ _LOCAL = LocalStore()
 def _name(job: int, attempt: int) -> str:
     batch_id, job_id = split_key(job)
     return f"{batch_id}/{job_id // JOBS_PER_DIRECTORY}/{job_id}.{attempt}.log"
+
+
+def attempt_named(batch_id: int, file_name: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d+)\.(\d+)\.log", file_name)
+    return match and (make_key(batch_id, int(match[1])), int(match[2]))
 
 
 class LogStore:
