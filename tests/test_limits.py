@@ -63,6 +63,11 @@ def test_limits_are_written_as_the_manual_writes_them():
         limits.change({"jobs_per_batch": "1,5"})
 
 
+def test_a_query_can_name_as_many_jobs_as_the_api_allows(cluster):
+    jobs = "&".join(["job=99999999"] * 1000)
+    assert cluster.user("wide").get(f"/jobs?{jobs}")["jobs"] == []
+
+
 def test_each_refusal_names_its_limit(cluster):
     user = cluster.user("large")
     batch = user.submit(JOB | {"count": 600})

@@ -1,5 +1,6 @@
 """Requests as things to wait for, to cancel, and to audit."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -11,7 +12,7 @@ from fairq.api.call import Services
 from fairq.api.directory import Directory
 from fairq.api.leading import Lasting, own_token
 from fairq.api.node import Node
-from fairq.driver import requests
+from fairq.driver import passes, requests
 
 from .support.scenario import plan_of
 
@@ -69,6 +70,22 @@ async def test_a_request_cancelled_after_the_driver_read_it_is_not_applied(rig, 
     monkeypatch.setattr(requests, "_claim", cancel_then_claim)
     await rig.driver.schedule()
     assert list(rig.driver.cluster.batches) == [2]
+
+
+async def test_a_cancel_is_not_called_done_before_its_last_commit(rig, api):
+    batch = await rig.submit({"count": 5})
+    path = f"/requests/{(await api('POST', f'/batches/{batch}/cancel'))['id']}"
+    await rig.driver.schedule()
+    with pytest.raises(OSError, match="the commit failed"):
+        async with rig.driver.turn() as turn:
+            await passes.cancel_waiting(turn)
+            asking = asyncio.create_task(api("GET", path))
+            while not (asking.done() or rig.driver.turn_lock._waiters):
+                await asyncio.wait([asking], timeout=0.01)
+            raise OSError("the commit failed")
+    assert (await asking)["message"] == "applied; some jobs may be left to cancel"
+    await rig.settle()
+    assert (await api("GET", path))["message"] == "applied"
 
 
 def test_an_asynchronous_change_can_be_waited_for_and_followed(shared):

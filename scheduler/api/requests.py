@@ -106,7 +106,7 @@ async def get_request(call: Call, query: _GetQuery) -> RequestView | Response:
     _, request = await _by_prefix(call)
     if query.follow:
         return await _follow(call, request)
-    return _with_progress(call, await _ended(call, request.id, query.wait))
+    return await _with_progress(call, await _ended(call, request.id, query.wait))
 
 
 async def _ended(call: Call, request_id: str, seconds: float) -> RequestView:
@@ -120,19 +120,20 @@ async def _ended(call: Call, request_id: str, seconds: float) -> RequestView:
         return await call.hold(watch, read, lambda view: view.status not in _UNFINISHED, seconds)
 
 
-def _left_to_cancel(call: Call, request: RequestView) -> int:
+async def _with_progress(call: Call, request: RequestView) -> RequestView:
     """A cancel is applied at once, but its jobs are stopped and marked in the background."""
     if not (request.status == "Success" and request.name.startswith("cancel")):
-        return 0
+        return request
+    driver = call.services.driver
     ids = (request.result or {}).get("batches") or [request.batch_id or 0]
-    batches = filter(None, map(call.services.driver.cluster.batches.get, ids))
-    lines = (line for batch in batches for line in batch.lines if line.doomed)
-    return sum(line.counts[state] for line in lines for state in UNFINISHED)
-
-
-def _with_progress(call: Call, request: RequestView) -> RequestView:
-    if left := _left_to_cancel(call, request):
-        request.message = f"applied; {left:,} jobs are still being cancelled"
+    async with driver.turn_lock:  # In a turn, memory is ahead of what is committed.
+        batches = filter(None, map(driver.cluster.batches.get, ids))
+        lines = (line for batch in batches for line in batch.lines if line.doomed)
+        left = sum(line.counts[state] for line in lines for state in UNFINISHED)
+        if driver.stale:
+            request.message = "applied; some jobs may be left to cancel"
+        elif left:
+            request.message = f"applied; {left:,} jobs are still being cancelled"
     return request
 
 
@@ -142,7 +143,7 @@ async def _follow(call: Call, request: RequestView) -> Response:
     said = None
     with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
         while call.request.transport and not call.services.stopping:
-            view = _with_progress(call, msgspec.structs.replace(request))
+            view = await _with_progress(call, msgspec.structs.replace(request))
             if view.message != said:
                 said = view.message
                 await response.write(msgspec.json.encode(view) + b"\n")

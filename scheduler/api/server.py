@@ -30,6 +30,7 @@ from .node import Node
 
 log = logging.getLogger(__name__)
 
+URL_BYTES = 64 * 1024
 SHUTDOWN_SECONDS = 1
 
 
@@ -61,7 +62,12 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
         stores = open_storage(directory, config.storage)
         node = Node(Lasting(config, database, public, keyring, Metrics(directory), *stores, hook))
-        runner = web.AppRunner(build_app(node), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+        runner = web.AppRunner(
+            build_app(node),
+            access_log=None,
+            shutdown_timeout=SHUTDOWN_SECONDS,
+            max_line_size=URL_BYTES,
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         token_file = directory / "admin-token"

@@ -101,5 +101,6 @@ class EveryProvider:
 
 def cluster_id(deployment):
     with sqlite3.connect(deployment.directory / "state/fairq/fairq.db") as database:
-        [(body,)] = database.execute("SELECT body FROM settings WHERE kind = 'cluster'")
+        query = "SELECT body FROM settings WHERE kind = 'cluster' AND name = 'id'"
+        [(body,)] = database.execute(query)
     return json.loads(body)
