@@ -13,10 +13,10 @@ import uuid
 import aiohttp
 import msgspec
 
-from fairq.concurrency.process import run_service
 from fairq.model import messages
 from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Results
 from fairq.model.states import EVERYONE, IMAGES
+from fairq.runtime.process import run_service
 
 OFFER = Offer(
     cpu=16_000, memory=64 * 2**30, gpus=0, labels={}, trust=EVERYONE, slots=256, runs=IMAGES

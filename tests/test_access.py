@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 
-from fairq.api.app import ROUTES
-from fairq.api.hail.routes import HAIL_ROUTES
+from fairq.hail.routes import HAIL_ROUTES
+from fairq.server.app import ROUTES
 
 from .support.processes import Api
 

@@ -3,8 +3,8 @@ from functools import partial
 
 import pytest
 
-from fairq.concurrency.loops import Loop
-from fairq.concurrency.pool import BoundedPool
+from fairq.runtime.loops import Loop
+from fairq.runtime.pool import BoundedPool
 
 
 @pytest.fixture

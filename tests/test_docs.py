@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from fairq.api.app import ROUTES
 from fairq.cli.main import app
 from fairq.model.specs import BatchSpec, JobSpec
+from fairq.server.app import ROUTES
 
 from .support.processes import FAIRQ
 

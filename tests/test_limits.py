@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairq import Client
-from fairq.api.hail.queries import BatchQuery, JobQuery
-from fairq.api.hail.resources import BadResource, resolve
 from fairq.db.opening import open_database
+from fairq.hail.queries import BatchQuery, JobQuery
+from fairq.hail.resources import BadResource, resolve
 from fairq.model import messages
 from fairq.model.errors import FairqError
 from fairq.model.limits import Limits

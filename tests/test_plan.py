@@ -1,8 +1,8 @@
 import pytest
 
-from fairq.core import graph
 from fairq.core.entities import Amounts
 from fairq.model.errors import Problem
+from fairq.submission import graph
 
 from .support.scenario import plan_of
 

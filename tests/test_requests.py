@@ -7,12 +7,13 @@ from collections import Counter
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from fairq.api.app import build_app
-from fairq.api.call import Services
-from fairq.api.directory import Directory
-from fairq.api.leading import Lasting, own_token
-from fairq.api.node import Node
-from fairq.driver import passes, requests
+from fairq.api.http.call import Services
+from fairq.api.http.directory import Directory
+from fairq.driver import passes
+from fairq.driver.handlers import dispatch
+from fairq.server.app import build_app
+from fairq.server.election import Node
+from fairq.server.term import ServerResources, own_token
 
 from .support.scenario import plan_of
 
@@ -24,7 +25,7 @@ async def api(rig, tmp_path):
     """The API of a driver that takes a turn only when the test says so."""
     token = await own_token(rig.database, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
-    node = Node(Lasting(None, rig.database, "", None, rig.driver.metrics, None, None, None))
+    node = Node(ServerResources(None, rig.database, "", None, rig.driver.metrics, None, None, None))
     node.services = Services(rig.database, rig.driver, None, None, directory, None, None)
     app = build_app(node)
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:
@@ -61,13 +62,13 @@ async def test_cancelling_all_that_are_pending_for_a_batch(rig, api):
 async def test_a_request_cancelled_after_the_driver_read_it_is_not_applied(rig, monkeypatch):
     for _ in "ab":
         await rig.record(plan_of({"command": "x"}))
-    claim = requests._claim
+    claim = dispatch._claim
 
     async def cancel_then_claim(turn, rows):
         await turn.ledger.write("cancel_request", seq=rows[0][0], now=1, status=409, answer=b"{}")
         return await claim(turn, rows)
 
-    monkeypatch.setattr(requests, "_claim", cancel_then_claim)
+    monkeypatch.setattr(dispatch, "_claim", cancel_then_claim)
     await rig.driver.schedule()
     assert list(rig.driver.cluster.batches) == [2]
 

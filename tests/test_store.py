@@ -171,7 +171,7 @@ async def test_a_batch_cut_short_is_never_seen_and_is_removed(rig, monkeypatch):
 
     found_at_start = await discarding.staged_batches(rig.database)
     assert found_at_start == [1, 2]
-    rig.driver.stager.abandoned += found_at_start
+    rig.driver.recorder.abandoned += found_at_start
     await rig.tidy()
     assert [await rows_in(rig, t) for t in ("batches", "jobs", "barriers")] == [1, 1, 0]
 

@@ -1,1 +1,1 @@
-"""The HTTP server."""
+"""fairq's own HTTP API."""

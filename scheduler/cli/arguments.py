@@ -14,6 +14,9 @@ from . import completion
 FIRST_CONTACT_SECONDS = 2
 
 Batch = Annotated[int, Argument(autocompletion=completion.batches, show_default=False)]
+BatchOrJob = Annotated[
+    str, Argument(metavar="BATCH[.JOB]", autocompletion=completion.batches, show_default=False)
+]
 UserName = Annotated[str | None, Option(help="This user's.", autocompletion=completion.users)]
 ProjectName = Annotated[str | None, Option(help="The project.", autocompletion=completion.projects)]
 PoolName = Annotated[str | None, Option(help="The pool.", autocompletion=completion.pools)]

@@ -1,24 +1,16 @@
 """The fairq command."""
 
 import sys
+from importlib import import_module
 
 import typer
 
 from ..model.errors import FairqError, Problem
-from . import (
-    backups,
-    changing,
-    files,
-    hail,
-    machines,
-    operating,
-    reporting,
-    serving,
-    simulating,
-    submitting,
-    watching,
-)
 from .output import print_json, say
+
+# Those of `commands`, in the order of --help.
+_MODULES = """up submit list show logs wait cancel request cp shares login freeze user project pool
+    instance volume secret admin hail_env simulate"""
 
 app = typer.Typer(
     name="fairq",
@@ -27,20 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (
-    serving,
-    submitting,
-    watching,
-    changing,
-    files,
-    reporting,
-    operating,
-    machines,
-    backups,
-    hail,
-    simulating,
-):
-    app.add_typer(_module.commands)
+for _name in _MODULES.split():
+    app.add_typer(import_module(f".commands.{_name}", __package__).commands)
 
 
 def main() -> None:

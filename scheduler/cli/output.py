@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from ..client.connection import Json
+
 BAR_WIDTH = 30
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -75,3 +77,31 @@ def local_time(moment: str | None) -> str | None:
 
 def describe_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
+
+
+def print_batches(batches: list[Json]) -> None:
+    rows = [
+        (
+            b["id"],
+            b["name"],
+            b["user"],
+            b["state"],
+            local_time(b["created_at"]),
+            describe_progress(b),
+        )
+        for b in batches
+    ]
+    print_table(("BATCH", "NAME", "USER", "STATE", "SUBMITTED", "JOBS"), rows)
+
+
+def describe_job_id(job: Json) -> str:
+    return f"{job['batch_id']}.{job['job_id']}"
+
+
+def describe_progress(batch: Json) -> str:
+    cancelling = " (cancelling)" if batch["cancelled"] and not batch["complete"] else ""
+    return describe_counts(batch["counts"]) + cancelling
+
+
+def describe_trouble(job: Json) -> str | None:
+    return "{reason}: {detail}".format(**job["waiting"]) if job["waiting"] else job["error"]

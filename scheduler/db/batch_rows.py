@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ..core.plan import Plan
 from ..model.attributes import encode_attributes
 from ..model.keys import make_key
 from ..model.states import STAGED
+from ..submission.plan import Plan
 from .database import Params, Row, Transaction
 
 CHUNK_ROWS = 1_000

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ..concurrency.loops import Loop, Observer
-from ..core.plan import Plan
 from ..model.clock import now_ms
 from ..model.errors import Problem
 from ..model.requests import Change, SetFreeze, Submit
+from ..runtime.loops import Loop, Observer
+from ..submission.plan import Plan
 from . import batch_rows
 from .batch_rows import CHUNK_ROWS, Chunk
 from .database import Database, Transaction
@@ -24,7 +24,7 @@ MAX_WAITING = 10_000
 # A request costs about as much as this many rows of jobs.
 REQUEST_SIZE = 4
 
-Furnish = Callable[[int], Awaitable[None]]
+PreSubmitHook = Callable[[int], Awaitable[None]]
 """Called with a new batch's id, before any of its jobs can start."""
 
 
@@ -48,7 +48,7 @@ class _Waiting:
     recorded: asyncio.Future[str] = field(default_factory=asyncio.Future)
 
 
-class Stager:
+class Recorder:
     def __init__(
         self, database: Database, on_recorded: Callable[[], None], observe: Observer | None = None
     ) -> None:
@@ -82,7 +82,7 @@ class Stager:
             _settle(waiting, _closed())
 
     async def record_in_steps(
-        self, request: NewRequest, plan: Plan, furnish: Furnish | None = None
+        self, request: NewRequest, plan: Plan, before_submit: PreSubmitHook | None = None
     ) -> str:
         if first := await self.first_with_key(request):
             return first
@@ -94,8 +94,8 @@ class Stager:
             await chunk.write(transaction)
         try:
             await self.stage(plan, batch_id)
-            if furnish:
-                await furnish(batch_id)
+            if before_submit:
+                await before_submit(batch_id)
             request_id = await self.record(request, Submit(batch_id))
         except Exception:
             self.abandoned.append(batch_id)

@@ -7,9 +7,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ..concurrency.loops import Loop
-from ..concurrency.pool import BoundedPool
-from ..concurrency.signals import Signals
 from ..core import instances, sweeps, usage, validate
 from ..core.cluster import Cluster
 from ..core.trends import SPANS, Trends
@@ -17,11 +14,15 @@ from ..db import discarding
 from ..db.database import Database, StoreError
 from ..db.ledger import Fence, Ledger
 from ..db.loading import load_cluster
-from ..db.staging import Stager
+from ..db.staging import Recorder
 from ..model.clock import now_ms
 from ..model.messages import Welcome
 from ..model.requests import Answer
-from . import passes, requests
+from ..runtime.loops import Loop
+from ..runtime.pool import BoundedPool
+from ..runtime.signals import Signals
+from . import passes
+from .handlers import dispatch
 from .keyring import Keyring
 from .links import Links
 from .metrics import Metrics
@@ -79,7 +80,7 @@ class Driver:
         self._budgets = loop("budgets", self.enforce_budgets, 1.0)
         self._trends = loop("trends", self.sample_trends, SPANS["10m"] / 1000)
         self.links = Links(on_report=self._schedule.wake)
-        self.stager = Stager(database, self.look_for_requests, self.metrics.observe_pass)
+        self.recorder = Recorder(database, self.look_for_requests, self.metrics.observe_pass)
 
         database.observe = self.metrics.observe_query
         self.metrics.pool_depth.set_function(lambda: self.sends.depth)
@@ -88,7 +89,7 @@ class Driver:
         """Take the database over. Call it before serving the API."""
         self._url = url
         await self._load()
-        self.stager.abandoned += await discarding.staged_batches(self.database)
+        self.recorder.abandoned += await discarding.staged_batches(self.database)
 
     async def run(self, *chores: Loop | BoundedPool) -> None:
         """Run the loops, and these chores, until cancelled or replaced by another server."""
@@ -100,7 +101,7 @@ class Driver:
             self._monitor,
             self._budgets,
             self._trends,
-            self.stager.loop,
+            self.recorder.loop,
         )
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(part.run()) for part in (self.sends, *loops, *chores)]
@@ -112,7 +113,7 @@ class Driver:
         """Let go of all who wait on this driver, which runs no more."""
         self.stale, self.metrics.cluster = True, None
         self.links.close()
-        self.stager.close()
+        self.recorder.close()
         self.wake_all_waiters()
 
     def wake(self) -> None:
@@ -131,7 +132,7 @@ class Driver:
             passes.take_reports(turn, self._welcome)
             if self._requests_waiting:
                 self._requests_waiting = False
-                if await requests.apply_pending(turn):
+                if await dispatch.apply_pending(turn):
                     self._requests_waiting = True
             await passes.end_backoffs(turn)
             await passes.release_children(turn)
@@ -253,7 +254,7 @@ class Driver:
 
     def _announce(self, turn: Turn) -> None:
         self.directory_version += turn.directory_changed
-        self.stager.abandoned += turn.abandoned_batches
+        self.recorder.abandoned += turn.abandoned_batches
         for request_id, answer in turn.answers.items():
             self.answers.send(request_id, answer)
         for what, ids in turn.applied:

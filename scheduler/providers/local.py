@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ..concurrency.held_lock import holder, start_holding
 from ..model.provisioning import Local
+from ..runtime.held_lock import holder, start_holding
 from .provider import Blueprint, Provider, ProviderError, Site, plain_environment, read_end
 
 STOP_SECONDS = 20

@@ -5,8 +5,8 @@ import os
 import shlex
 from pathlib import Path
 
-from ..concurrency.tools import run_tool
 from ..model.provisioning import Slurm, lifetime_of
+from ..runtime.tools import run_tool
 from .provider import WORKER_MEMORY, Blueprint, Provider, plain_environment, read_end
 
 COMMAND_SECONDS = 50

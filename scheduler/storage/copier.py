@@ -10,9 +10,9 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from ..concurrency.pool import BoundedPool, PoolView
 from ..model.details import CopyError, CopyErrorCode, SourceReport
 from ..model.specs import Transfer
+from ..runtime.pool import BoundedPool, PoolView
 from .locating import locate
 from .store import Store, join
 

@@ -12,8 +12,6 @@ import uuid
 import aiohttp
 import msgspec
 
-from ..concurrency.loops import Loop, wait_for_event
-from ..concurrency.process import Stop
 from ..model import messages
 from ..model.errors import FairqError
 from ..model.messages import (
@@ -28,10 +26,12 @@ from ..model.messages import (
 )
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
-from .attempts import METER_SECONDS, Attempts
+from ..runtime.loops import Loop, wait_for_event
+from ..runtime.process import Stop
+from .attempts.log_shipping import LogShipper
+from .attempts.registry import METER_SECONDS, Attempts
 from .config import WorkerConfig
-from .log_shipping import LogShipper
-from .machine import Machine, open_machine
+from .host.machine import Machine, open_machine
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +87,12 @@ class Agent:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
         await asyncio.sleep(0)  # Lets the reporter say so.
-        if self._attempts.held and not dialling.done():
+        if self._attempts.unacknowledged and not dialling.done():
             await wait_for_event(self._attempts.emptied, self._config.kill_grace + REPORT_SECONDS)
         dialling.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await dialling
-        if unreported := len(self._attempts.held):
+        if unreported := len(self._attempts.unacknowledged):
             log.warning("the server has not taken %d results, so those jobs run again", unreported)
         if self._attempts.fault:
             raise FairqError(f"this worker cannot run jobs: {self._attempts.fault}")
@@ -104,11 +104,11 @@ class Agent:
         if attempts.running and not stop.is_set():
             log.info("draining %d jobs; a second SIGTERM stops them", len(attempts.running))
         attempts.drain()
-        while attempts.held or not self._no_job_coming.is_set():
-            await (attempts.emptied if attempts.held else self._no_job_coming).wait()
+        while attempts.unacknowledged or not self._no_job_coming.is_set():
+            await (attempts.emptied if attempts.unacknowledged else self._no_job_coming).wait()
         stop.set()
 
-    def _is_forsaken(self) -> bool:
+    def _should_give_up(self) -> bool:
         config, silence = self._config, (time.monotonic() - self._heard_at) * 1000
         if config.give_up_after and silence > config.give_up_after:
             log.warning("no server has answered for %d s: giving up", silence // 1000)
@@ -124,7 +124,7 @@ class Agent:
                     await self._converse(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
-                    self._attempts.held.clear()
+                    self._attempts.unacknowledged.clear()
                     return
                 except aiohttp.WSServerHandshakeError as error:
                     if error.status in _REFUSALS:
@@ -133,7 +133,7 @@ class Agent:
                     self._note(f"{url} answered {error.status}")
                 except (aiohttp.ClientError, OSError) as error:
                     self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
-                if not self._attempts.held and self._is_forsaken():
+                if not self._attempts.unacknowledged and self._should_give_up():
                     return
                 await asyncio.sleep(self._redial_after * random.uniform(0.5, 1))
                 self._redial_after = min(1.5 * self._redial_after, LAST_REDIAL_SECONDS)
@@ -152,7 +152,7 @@ class Agent:
                 timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
             )
         async with socket:
-            held = list(attempts.held)
+            held = list(attempts.unacknowledged)
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS

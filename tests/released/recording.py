@@ -11,10 +11,10 @@ from pathlib import Path
 from typer.main import get_command
 
 import fairq
-from fairq.api import openapi
-from fairq.api.app import ROUTES
-from fairq.api.hail.routes import HAIL_ROUTES
+from fairq.api.http import openapi
 from fairq.cli.main import app
+from fairq.hail.routes import HAIL_ROUTES
+from fairq.server.app import ROUTES
 
 from ..support.processes import Api, Deployment
 

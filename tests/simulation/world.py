@@ -4,12 +4,13 @@ import contextlib
 from random import Random
 from unittest.mock import patch
 
-from fairq.core import graph, windows
+from fairq.core import windows
 from fairq.db.database import StoreError
 from fairq.driver import passes
 from fairq.model.keys import make_key
 from fairq.model.requests import CancelBatch, CancelJob, PutUser, SetFreeze
 from fairq.model.states import FINISHED
+from fairq.submission import graph
 
 from ..support.scenario import plan_of
 from ..support.turns import ScriptedWorker, fail_next_commit, open_rig

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 
 from fairq.cli.main import main
-from fairq.driver import provisioning
+from fairq.driver.chores import provisioning
 from fairq.providers.local import LocalProvider
 
 

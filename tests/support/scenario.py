@@ -8,7 +8,6 @@ from fairq.core import allocation, instances, lifecycle, placement, validate
 from fairq.core.cluster import Cluster
 from fairq.core.entities import Job
 from fairq.core.explain import why_waiting
-from fairq.core.plan import Plan, PoolFacts
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result
 from fairq.model.quantities import parse_duration, parse_size
@@ -16,6 +15,7 @@ from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import EVERYONE, READY
 from fairq.model.views import BatchRecord
+from fairq.submission.plan import Plan, PoolFacts
 
 
 def plan_of(*jobs, sizes=(), **batch):

@@ -8,17 +8,16 @@ from pathlib import Path
 
 import msgspec
 
-from fairq.api.submitting import clear_staged_update, named_jobs
-from fairq.core.plan import Plan, PoolFacts
+from fairq.api.routes.submitting import clear_staged_update, named_jobs
 from fairq.db.checks import stored_problems
 from fairq.db.database import StoreError
 from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
+from fairq.driver.chores.retention import Ages, Retention
 from fairq.driver.driver import Driver
 from fairq.driver.keyring import Keyring
 from fairq.driver.metrics import Metrics
-from fairq.driver.retention import Ages, Retention
 from fairq.model.keys import make_key, split_key
 from fairq.model.messages import Hello, Orders, Result, Results
 from fairq.model.requests import AddJobs, PutUser
@@ -26,6 +25,7 @@ from fairq.model.settings import PoolSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import STATE_NAMES
 from fairq.storage.opening import open_storage
+from fairq.submission.plan import Plan, PoolFacts
 
 from .scenario import offer, plan_of
 
@@ -112,7 +112,7 @@ class Rig:
         """A new one, as after a crash. The one before is left as it was."""
         self.driver = Driver(self.database, Keyring(b"key"), 10, Metrics(), clock=lambda: self.now)
         await self.driver.start()
-        parts = (self.driver.sends, self.driver.stager.loop)
+        parts = (self.driver.sends, self.driver.recorder.loop)
         self._tasks += [asyncio.create_task(part.run()) for part in parts]
 
     async def stop(self):
@@ -124,7 +124,9 @@ class Rig:
         return ScriptedWorker(self.driver.links, name, cores)
 
     async def record(self, change, user="admin", key=None):
-        return await self.driver.stager.record(NewRequest(uuid.uuid4().hex, user, key, key), change)
+        return await self.driver.recorder.record(
+            NewRequest(uuid.uuid4().hex, user, key, key), change
+        )
 
     async def ask(self, change, user="admin"):
         request = await self.record(change, user)
@@ -146,7 +148,7 @@ class Rig:
         plan = Plan(BatchSpec(jobs=raw), {"default": PoolFacts(PoolSettings(), [])}, extent)
         list(plan.build())
         list(plan.link(await named_jobs(self.database, batch, plan)))
-        await self.driver.stager.stage(plan, batch)
+        await self.driver.recorder.stage(plan, batch)
         return AddJobs(batch, plan.graph.next_number, plan.graph.start_barrier, None)
 
     async def settle(self):

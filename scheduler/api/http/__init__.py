@@ -1,0 +1,1 @@
+"""What every route needs: routing, access, limits and OpenAPI."""

@@ -1,0 +1,267 @@
+"""One HTTP request, as a handler sees it."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from aiohttp import web
+
+from ...db.database import Database
+from ...db.records import read_requests
+from ...db.search import Where
+from ...db.staging import NewRequest
+from ...driver.chores.callbacks import Callbacks
+from ...driver.chores.provisioning import Provisioner
+from ...driver.driver import Driver
+from ...model import limits
+from ...model.decoding import parse_field
+from ...model.errors import Problem, invalid, not_found
+from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
+from ...model.limits import LIMITS
+from ...model.quantities import format_size
+from ...model.requests import Answer, Change
+from ...model.specs import check_name
+from ...runtime.signals import Watch
+from ...storage.files import FileStore
+from ...storage.logs import LogStore
+from ...submission.plan import Plan
+from .admission_hook import Hook
+from .directory import Caller, Directory
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+ANSWER_SECONDS = 30
+SLOWEST_BYTES_A_SECOND = 10_000
+# How often a wait is checked for its client having gone away.
+LIVENESS_SECONDS = 30
+
+
+@dataclass
+class HailSettings:
+    """`pools` maps Hail's names to ours. The first of `regions` is the default."""
+
+    pools: dict[str, str] = field(default_factory=dict)
+    regions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Services:
+    database: Database
+    driver: Driver
+    logs: LogStore
+    files: FileStore
+    directory: Directory
+    callbacks: Callbacks
+    provisioner: Provisioner
+    admission_hook: Hook | None = None
+    hail: HailSettings = field(default_factory=HailSettings)
+    # Waits are cut short; and then, the driver runs no more.
+    stopping: bool = False
+    ended: bool = False
+    # Each with its token's digest, and until when it holds.
+    sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # What was last drawn of each pool and span, and as of when.
+    overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
+    _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
+
+    def update_lock(self, batch_id: int) -> asyncio.Lock:
+        """Updates of one batch are staged one at a time, so that its ids have no gaps."""
+        return self._update_locks.setdefault(batch_id, asyncio.Lock())
+
+
+class Owner(NamedTuple):
+    batch_id: int
+    user: str
+    project: str
+
+
+@dataclass(slots=True)
+class Call:
+    request: web.Request
+    services: Services
+    caller: Caller
+    _key: str | None = None
+    _fingerprint: str | None = None
+
+    async def read_body(self, limit: int) -> bytes:
+        """Also notes what an idempotency key is to stand for."""
+        body = await self._read_at_most(limit or LIMITS.body_bytes)
+        if (key := self.request.headers.get("Idempotency-Key")) is not None:
+            if not 0 < len(key) <= 255:
+                raise invalid("Idempotency-Key", "must have 1 to 255 characters")
+            self._key = _digest(f"{self.caller.name} {key}")
+            target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
+            self._fingerprint = _digest(f"{self.request.method} {target}", body)
+            if "/secrets/" in self.request.path:  # The database must not confirm a guess.
+                self._fingerprint = self.services.driver.keyring.sign(f"body {self._fingerprint}")
+        return body
+
+    async def _read_at_most(self, most: int) -> bytes:
+        if (self.request.content_length or 0) > most:
+            raise _too_large(most)
+        pieces, size = [], 0
+        began = asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(LIMITS.silence_seconds) as patience:
+                while piece := await self.request.content.readany():
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > most:
+                        raise _too_large(most)
+                    earned = size / SLOWEST_BYTES_A_SECOND
+                    patience.reschedule(began + LIMITS.silence_seconds + earned)
+        except TimeoutError:
+            raise Problem(408, "too_slow", "the body came too slowly") from None
+        return b"".join(pieces)
+
+    def name(self) -> str:
+        return parse_field("name", check_name, self.request.match_info["name"])
+
+    def number(self, part: str, most: int) -> int:
+        text = self.request.match_info[part]
+        if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
+            raise not_found(f"{part} {text[:40]}")
+        return int(text)
+
+    async def batch(self) -> Owner:
+        """The batch in the path, if the caller may see it and, unless this is a GET, change it."""
+        return await self.owner_of(self.number("batch", MAX_BATCH_ID))
+
+    async def owner_of(self, batch_id: int) -> Owner:
+        row = await self.services.database.read_one("batch_owner", id=batch_id)
+        if row is None or not self.caller.sees(*row[1:]):
+            raise not_found(f"batch {batch_id}")
+        owner = Owner(*row)
+        if self.request.method != "GET" and not (
+            self.caller.admin or owner.user == self.caller.name
+        ):
+            raise Problem(403, "forbidden", f"only {owner.user} or an admin may change this batch")
+        return owner
+
+    async def job(self) -> tuple[Owner, int]:
+        """The batch in the path, and the key that the job has if it exists."""
+        owner = await self.batch()
+        return owner, make_key(owner.batch_id, self.number("job", STRIDE - 1))
+
+    def new_request(self, batch_id: int | None = None, pool: str | None = None) -> NewRequest:
+        repeats = (self._key, self._fingerprint)
+        return NewRequest(os.urandom(16).hex(), self.caller.name, *repeats, batch_id, pool)
+
+    async def repeated(self) -> web.Response | None:
+        """The answer to a repeat, for changes whose checks would not pass a second time."""
+        first = await self.services.driver.recorder.first_with_key(self.new_request())
+        return await self.answer(first) if first else None
+
+    async def ask(
+        self, change: Change | Plan, batch_id: int | None = None, pool: str | None = None
+    ) -> web.Response:
+        """Record a request, and answer once the driver has carried it out."""
+        driver, new = self.services.driver, self.new_request(batch_id, pool)
+        with driver.answers.watch(new.id) as watch:
+            request_id = await driver.recorder.record(new, change)
+            if request_id == new.id and not (self._prefers_async or self.services.ended):
+                await watch.wait(ANSWER_SECONDS)
+        return await self.answer(request_id, watch.value)
+
+    async def perform(
+        self, change: Change | Plan, batch_id: int | None = None, key: str | None = None
+    ) -> Any:
+        """The result of a request, for a handler that has more to do. A refusal is raised."""
+        new = self.keyed_request(key, batch_id)
+        return (
+            await self.outcome(await self.services.driver.recorder.record(new, change))
+        ).result()
+
+    def keyed_request(self, key: str | None, batch_id: int | None = None) -> NewRequest:
+        digest = key and _digest(f"{self.caller.name}:{key}")
+        return NewRequest(os.urandom(16).hex(), self.caller.name, digest, None, batch_id)
+
+    @property
+    def _prefers_async(self) -> bool:
+        return "respond-async" in self.request.headers.get("Prefer", "").lower()
+
+    async def answer(self, request_id: str, known: Answer | None = None) -> web.Response:
+        if self._prefers_async:
+            where = Where().add("r.id = :id", id=request_id)
+            [(_, view)] = await read_requests(self.services.database, where, 1)
+            response = respond(Answer.of(view, 202))
+            response.headers["Location"] = f"/api/v1/requests/{request_id}"
+            response.headers["Preference-Applied"] = "respond-async"
+        else:
+            response = respond(known or await self.outcome(request_id))
+        response.headers["Fairq-Request-Id"] = request_id
+        return response
+
+    async def outcome(self, request_id: str) -> Answer:
+        async def read() -> tuple[int | None, bytes]:
+            [(status, body)] = await self.services.database.read("request_answer", id=request_id)
+            return status, body
+
+        with self.services.driver.answers.watch(request_id) as watch:
+            status, body = await self.hold(
+                watch, read, lambda row: row[0], ANSWER_SECONDS, is_change=True
+            )
+        if status is None:
+            raise Problem(503, "pending", f"request {request_id} is recorded, but not yet applied")
+        return Answer(status, body)
+
+    async def hold(
+        self,
+        watch: Watch[V],
+        read: Callable[[], Awaitable[T]],
+        is_done: Callable[[T], object],
+        seconds: float,
+        is_change: bool = False,
+    ) -> T:
+        """Read now, and again at each signal, until it is done or the time is up."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + min(seconds, limits.WAIT_SECONDS)
+        while not is_done(found := await read()) and loop.time() < deadline:
+            if self.services.ended or (self.services.stopping and not is_change):
+                raise Problem(503, "stopping", "the server is stopping, or no longer leads")
+            while not await watch.wait(min(deadline - loop.time(), LIVENESS_SECONDS)):
+                if loop.time() >= deadline or not self.request.transport:
+                    deadline = 0
+                    break
+        return found
+
+
+def _too_large(most: int) -> Problem:
+    which = " (the limit body_bytes)" * (most == LIMITS.body_bytes)
+    return Problem(413, "too_large", f"the body may be at most {format_size(most)}{which}")
+
+
+def _digest(text: str, body: bytes = b"") -> str:
+    digest = hashlib.sha256(text.encode(errors="surrogateescape") + b"\n")
+    digest.update(body)
+    return digest.hexdigest()
+
+
+def respond(answer: Answer) -> web.Response:
+    kind = "application/json" if answer.status < 400 else "application/problem+json"
+    response = web.Response(body=answer.body, status=answer.status, content_type=kind)
+    if answer.status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    elif answer.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def select_fields(items: list[T], shape: type[msgspec.Struct], fields: list[str]) -> list[T]:
+    """Each item with only the named fields, if any are named."""
+    names = [name for text in fields for name in text.split(",")]
+    for name in names:
+        if name not in shape.__struct_fields__:
+            known = ", ".join(shape.__struct_fields__)
+            raise invalid("fields", f"there is no field {name[:40]!r}; there are {known}")
+    if not names:
+        return items
+    pairs = ({name: getattr(item, name) for name in names} for item in items)
+    return [{k: v for k, v in pair.items() if v is not msgspec.UNSET} for pair in pairs]  # type: ignore[misc]

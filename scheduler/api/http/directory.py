@@ -1,0 +1,76 @@
+"""Who holds a token, and which pools there are: read once, and again when the driver says so."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ...core.entities import Amounts
+from ...core.supply import largest_instance
+from ...db.database import Database
+from ...db.records import read_settings
+from ...model.requests import TokenKind
+from ...model.settings import PoolSettings, ProjectSettings, UserSettings
+from ...model.tokens import token_id
+from ...submission.plan import PoolFacts
+
+
+class Caller(NamedTuple):
+    """A user, or for a worker's token its pool. An instance's own token has its name as its id."""
+
+    kind: TokenKind | Literal["attempt", "instance"]
+    name: str
+    admin: bool
+    token_id: str
+    projects: frozenset[str] = frozenset()
+
+    def sees(self, user: str, project: str) -> bool:
+        """Whether what this user has in this project is visible."""
+        return self.admin or user == self.name or project in self.projects
+
+
+class _Known:
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.callers: dict[str, Caller] = {}
+        self.projects: dict[str, ProjectSettings] | None = None
+        self.pools: dict[str, PoolFacts] | None = None
+
+
+class Directory:
+    def __init__(self, database: Database, version: Callable[[], int]) -> None:
+        self._database = database
+        self._version = version
+        self._known = _Known(version())
+
+    def _current(self) -> _Known:
+        """Take it before reading: what is read during a change then lands in the old one."""
+        if self._known.version != self._version():
+            self._known = _Known(self._version())
+        return self._known
+
+    async def caller(self, digest: str) -> Caller | None:
+        """The holder of the token that has this digest."""
+        known = self._current()
+        if digest not in known.callers:
+            row = await self._database.read_one("token", digest=digest)
+            if row is None or row[2] is not None:
+                return None
+            kind, owner, _, settings = row
+            admin = kind == "user" and msgspec.json.decode(settings, type=UserSettings).admin
+            if known.projects is None:
+                known.projects = await read_settings(self._database, "project", ProjectSettings)
+            teams = frozenset(name for name, p in known.projects.items() if owner in p.members)
+            known.callers[digest] = Caller(kind, owner, admin, token_id(digest), teams)
+        return known.callers[digest]
+
+    async def pools(self) -> dict[str, PoolFacts]:
+        known = self._current()
+        if known.pools is None:
+            sizes = await self._database.read("instance_sizes")
+            settings = await read_settings(self._database, "pool", PoolSettings)
+            known.pools = {name: PoolFacts(pool, []) for name, pool in settings.items()}
+            for name, facts in known.pools.items():
+                facts.sizes.extend(Amounts(*row[1:]) for row in sizes if row[0] == name)
+                facts.sizes.extend(filter(None, [largest_instance(facts.settings)]))
+        return known.pools

@@ -1,0 +1,149 @@
+"""Reading, cancelling and deleting batches and their groups."""
+
+from collections import defaultdict
+from typing import Annotated
+
+from msgspec import Struct
+
+from ...db.records import read_batch_views
+from ...db.search import Where
+from ...model.errors import Problem, invalid, not_found
+from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
+from ...model.specs import CancelChoice, in_group
+from ...model.states import LIVE, STATE_NAMES, UNFINISHED, name_counts
+from ...model.views import BatchView, Cancelled
+from ..http.call import Call, select_fields
+from ..http.routing import Query, Response, Routes, Seconds
+from .listing import ListQuery, Page
+
+routes = Routes()
+
+BATCH_STATES = ("Running", "Success", "Failed", "Cancelled")
+
+Changed = Annotated[Response, BatchView]
+
+
+class BatchPage(Page):
+    batches: list[BatchView]
+
+
+@routes.add("GET", "/batches", "user")
+async def list_batches(call: Call, query: ListQuery) -> BatchPage:
+    """Your batches, or those that the filters ask for, newest first."""
+    database, scope = call.services.database, query.scope(call)
+    in_pool = "EXISTS (SELECT 1 FROM job_lines l WHERE l.batch_id = b.id AND l.pool = :pool)"
+    where = (
+        (scope + query.owners())
+        .add(in_pool, pool=query.pool)
+        .add("INSTR(b.name, :name) > 0", name=query.name)
+        .add("b.state IN :states", states=query.state_names(BATCH_STATES))
+        .add("b.stage = :live", live=LIVE if query.unfinished else None)
+        .add_attributes("b", query.attributes)
+    )
+    from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
+    rows = await from_cursor.read(database, "find_batches", limit=query.limit + 1, skip=query.skip)
+    batches = await read_batch_views(database, [row[0] for row in rows[: query.limit]])
+    cursor = str(rows[-1][0]) if rows[query.limit :] else None
+    page = BatchPage(select_fields(batches, BatchView, query.fields), next_cursor=cursor)
+    if query.totals:
+        found: dict[str, int] = dict(await where.read(database, "count_batches"))
+        page.counts, page.total = dict.fromkeys(BATCH_STATES, 0) | found, sum(found.values())
+        page.total_unfiltered = sum(n for _, n in await scope.read(database, "count_batches"))
+    return page
+
+
+class WaitQuery(Query):
+    wait: Seconds = 0
+
+
+@routes.add("GET", "/batches/{batch}", "user")
+async def get_batch(call: Call, query: WaitQuery) -> BatchView:
+    """A batch. `wait` holds the answer until it is complete, or that many seconds are up."""
+    batch_id = (await call.batch()).batch_id
+
+    async def read() -> BatchView:
+        for batch in await read_batch_views(call.services.database, [batch_id]):
+            return batch
+        raise not_found(f"batch {batch_id}")
+
+    with call.services.driver.completed_batches.watch(batch_id) as watch:
+        return await call.hold(watch, read, lambda batch: batch.complete, query.wait)
+
+
+class GroupView(Struct):
+    """Its counts include the groups beneath it."""
+
+    group: str
+    n_jobs: int
+    complete: bool
+    counts: dict[str, int]
+
+
+class Groups(Struct):
+    groups: list[GroupView]
+
+
+@routes.add("GET", "/batches/{batch}/groups", "user")
+async def list_groups(call: Call) -> Groups:
+    """The counts of each group."""
+    batch_id = (await call.batch()).batch_id
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
+    for path, *counts in await call.services.database.read("group_counts", batch=batch_id):
+        while path:
+            totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
+            path = path.rpartition("/")[0]
+    return Groups(
+        [
+            GroupView(path, sum(n), not any(n[state] for state in UNFINISHED), name_counts(n))
+            for path, n in sorted(totals.items(), key=lambda item: item[0].split("/"))
+        ]
+    )
+
+
+class CancelQuery(Query):
+    force: bool = False
+
+
+@routes.add("POST", "/batches/{batch}/cancel", "user")
+async def cancel_batch(call: Call, query: CancelQuery) -> Changed:
+    """Cancel a batch. `force` includes its always_run jobs."""
+    batch_id = (await call.batch()).batch_id
+    return await call.ask(CancelBatch(batch_id, query.force), batch_id)
+
+
+@routes.add("POST", r"/batches/{batch}/groups/{group:[\s\S]+}/cancel", "user")
+async def cancel_group(call: Call, query: CancelQuery) -> Changed:
+    """Cancel a group, and those beneath it."""
+    batch_id, group = (await call.batch()).batch_id, call.request.match_info["group"]
+    rows = await call.services.database.read("group_counts", batch=batch_id)
+    if not any(in_group(row[0], group) for row in rows):
+        raise not_found(f"group {group[:255]!r} in batch {batch_id}")
+    return await call.ask(CancelGroup(batch_id, group, query.force), batch_id)
+
+
+@routes.add("POST", "/cancel", "user")
+async def cancel_many(
+    call: Call, query: CancelQuery, body: CancelChoice
+) -> Annotated[Response, Cancelled]:
+    """Cancel by ids, name or pool, all of yours, or everyone's."""
+    chosen = (body.batches is not None, body.name, body.pool, body.all, body.all_users)
+    if sum(map(bool, chosen)) != 1:
+        raise invalid("body", "give exactly one of batches, name, pool, all and all_users")
+    if body.all_users and not call.caller.admin:
+        raise Problem(403, "forbidden", "all_users: only an admin may cancel everyone's batches")
+    if body.pool and body.pool not in await call.services.directory.pools():
+        raise not_found(f"pool {body.pool}")
+    for batch_id in body.batches or ():
+        await call.owner_of(batch_id)
+    body.force |= query.force
+    of_everyone = call.caller.admin and bool(body.all_users or body.pool)
+    return await call.ask(CancelMany(body, of_everyone), pool=body.pool)
+
+
+@routes.add("DELETE", "/batches/{batch}", "user")
+async def delete_batch(call: Call) -> Changed:
+    """Cancel a batch, always_run jobs too, and remove it with its logs. Its usage stays."""
+    if answer := await call.repeated():
+        return answer
+    batch_id = (await call.batch()).batch_id
+    return await call.ask(DeleteBatch(batch_id), batch_id)

@@ -1,0 +1,68 @@
+"""A pool's history in Standard Workload Format, for `fairq simulate`."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from ...core.entities import Traits
+from ...db.database import Database
+from ...model.errors import not_found
+from ...model.specs import Name
+from ...model.states import CANCELLED, SUCCESS
+from ..http.call import Call
+from ..http.routing import Query, Response, Routes
+
+routes = Routes()
+
+JOBS_PER_READ = 1_000
+_STATUS = {SUCCESS: 1, CANCELLED: 5}
+
+
+class _ExportQuery(Query):
+    pool: Name = "default"
+
+
+@routes.add("GET", "/admin/swf", "admin")
+async def export(call: Call, query: _ExportQuery) -> Annotated[Response, "text/plain"]:
+    """The jobs that have run in a pool, in Standard Workload Format."""
+    name, services = query.pool, call.services
+    pool = services.driver.cluster.pools.get(name)
+    if pool is None:
+        raise not_found(f"pool {name}")
+    response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
+    await response.prepare(call.request)
+    with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
+        async for text in _lines(services.database, name, pool.fleet.cpu // 1000):
+            await response.write(text.encode())
+    return response
+
+
+async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str]:
+    yield f"; Version: 2.2\n; Computer: fairq pool {pool}\n"
+    if cores:
+        yield f"; MaxProcs: {cores}\n"
+    numbers: dict[str, dict[str, int]] = {"User": {}, "Group": {}}
+    count = after = began = previous = 0
+    while rows := await database.read("ended_jobs", pool=pool, after=after, limit=JOBS_PER_READ):
+        lines = []
+        for _, state, timeout, created, user, project, traits, started, ended in rows:
+            if not count:
+                began = previous = created
+                lines.append(f"; UnixStartTime: {began // 1000}")
+            for kind, name in (("User", user), ("Group", project)):
+                if name not in numbers[kind]:
+                    numbers[kind][name] = len(numbers[kind]) + 1
+                    lines.append(f"; Note: {kind.lower()} {numbers[kind][name]} is {name}")
+            count += 1
+            previous = max(previous, created)  # The format wants submit times in order.
+            width = -(-msgspec.json.decode(traits, type=Traits).cpu // 1000)
+            times = ((previous - began) // 1000, max(0, started - previous) // 1000)
+            limit = -(-timeout // 1000) if timeout else -1
+            ran = (-(-max(1, ended - started) // 1000), width, -1, -1, width, limit, -1)
+            who = (_STATUS.get(state, 0), numbers["User"][user], numbers["Group"][project])
+            lines.append(" ".join(map(str, (count, *times, *ran, *who, *[-1] * 5))))
+        after = rows[-1][0]
+        yield "\n".join(lines) + "\n"

@@ -1,0 +1,86 @@
+"""Instances: listing, draining and deleting them, and reading their providers' output."""
+
+from typing import Annotated, Any, Literal
+
+from aiohttp import web
+from msgspec import Struct
+
+from ...core import instances
+from ...db import records
+from ...model.errors import Problem, not_found
+from ...model.requests import ChangeInstance, PutPool
+from ...model.views import InstanceView
+from ...providers.provider import ProviderError
+from ..http.call import Call
+from ..http.routing import RAW_BYTES, Response, Routes
+from .status import PoolQuery
+
+routes = Routes()
+
+GONE_INSTANCES_SHOWN = 100
+
+
+class Instances(Struct):
+    instances: list[InstanceView]
+
+
+@routes.add("GET", "/instances", "user")
+async def list_instances(call: Call, query: PoolQuery) -> Instances:
+    """The live instances, and the last ones that went."""
+    pool, cluster = query.pool, call.services.driver.cluster
+    if pool and pool not in cluster.pools:
+        raise not_found(f"pool {pool}")
+    gone = await call.services.database.read(
+        "gone_instances", pool=pool, limit=GONE_INSTANCES_SHOWN
+    )
+    known = {row[0]: records.instance(row) for row in gone} | cluster.instances
+    drained = {name for name, pool in cluster.pools.items() if pool.settings.drained}
+    shown = [known[name] for name in sorted(known) if pool in (None, known[name].pool)]
+    return Instances([instances.view(instance, instance.pool in drained) for instance in shown])
+
+
+@routes.add("GET", "/instances/{name}/log", "admin")
+async def get_output(call: Call) -> Annotated[Response, "application/octet-stream"]:
+    """The end of its provider's output, which is kept for a week after it has gone."""
+    row = await call.services.database.read_one("instance_by_name", name=call.name())
+    if row is None:
+        raise not_found(f"instance {call.name()}")
+    instance, output = records.instance(row), row[-1]
+    if instance.origin is None:
+        raise Problem(409, "no_provider", f"{instance.name} was started by hand: see its terminal")
+    if output is None:
+        try:
+            output = await call.services.provisioner.output(instance.origin.scope, instance.name)
+        except ProviderError as error:
+            output = f"{error}\n".encode()
+    ending = f"[fairq: {instance.state}: {instance.reason}]\n" if instance.reason else ""
+    return web.Response(body=output + ending.encode(), headers=RAW_BYTES)
+
+
+def _add_instance_route(
+    method: str, action: Literal["drain", "undrain", "delete"], description: str
+) -> None:
+    async def change(call: Call) -> Annotated[Response, InstanceView]:
+        return await call.ask(ChangeInstance(call.name(), action))
+
+    change.__doc__ = description
+    routes.add(method, "/instances/{name}" + f"/{action}" * (method == "POST"), "admin")(change)
+
+
+def _add_pool_route(action: str, description: str) -> None:
+    async def change(call: Call) -> Annotated[Response, dict[str, Any]]:
+        if call.name() not in await call.services.directory.pools():
+            raise not_found(f"pool {call.name()}")
+        return await call.ask(
+            PutPool(call.name(), {"drained": action == "drain"}), pool=call.name()
+        )
+
+    change.__doc__ = description
+    routes.add("POST", f"/pools/{{name}}/{action}", "admin")(change)
+
+
+_add_instance_route("POST", "drain", "Give it no more jobs. A provider's goes once it is empty.")
+_add_instance_route("POST", "undrain", "Give it jobs again.")
+_add_instance_route("DELETE", "delete", "Stop its worker, and queue its jobs again at no cost.")
+_add_pool_route("drain", "Start no more jobs in it, and let its provider's instances go.")
+_add_pool_route("undrain", "Start jobs in it again.")

@@ -1,0 +1,140 @@
+"""Reading and cancelling jobs."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from ...core.explain import is_first, why_waiting
+from ...db.database import Row
+from ...db.records import attempt_view
+from ...db.search import ALL_STATES, JobSearch, Where, read_job
+from ...model.attributes import decode_attributes
+from ...model.clock import format_time
+from ...model.errors import not_found
+from ...model.keys import STRIDE, split_key
+from ...model.quantities import cores, parse_cpu, parse_duration
+from ...model.requests import CancelJob
+from ...model.specs import BatchId, Group, JobSpec
+from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
+from ...model.views import JobState, JobView, Waiting
+from ..http.call import Call, Owner, select_fields
+from ..http.routing import Response, Routes
+from .batches import CancelQuery
+from .listing import ListQuery, Page
+
+routes = Routes()
+
+
+async def job_row(call: Call, key: int) -> Row:
+    if row := await read_job(call.services.database, key):
+        return row
+    raise not_found("job {}.{}".format(*split_key(key)))
+
+
+def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]) -> JobView:
+    key, line, state, cause, memory, attempts, name, pool, started, ended, exit_code, error = row[
+        :12
+    ]
+    group, attributes = row[12:]
+    cluster = call.services.driver.cluster
+    alike = (line, state, memory, is_first(cluster, key, line))
+    if alike not in reasons:
+        reasons[alike] = why_waiting(cluster, key, line, state, memory)
+    finished = state in FINISHED
+    return JobView(
+        batch_id=owner.batch_id,
+        job_id=key % STRIDE,
+        name=name,
+        user=owner.user,
+        project=owner.project,
+        pool=pool,
+        group=group,
+        attributes=decode_attributes(attributes),
+        state=STATE_NAMES[state],
+        exit_code=exit_code if finished and not cause else None,
+        error=("; ".join(filter(None, (CAUSE_TEXTS[cause % UNRELEASED], error))) or None)
+        if finished
+        else None,
+        n_attempts=attempts,
+        started_at=format_time(started),
+        finished_at=format_time(ended) if finished else None,
+        waiting=reasons[alike],
+    )
+
+
+@routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
+async def get_job(call: Call) -> JobView:
+    """A job, with its spec, its attempts, and why it waits."""
+    database = call.services.database
+    owner, key = await call.job()
+    row = await job_row(call, key)
+    view = _view(call, owner, row, {})
+    [(origin, encoded)] = await database.read("job_spec", id=key)
+    spec = msgspec.json.decode(encoded, type=JobSpec)
+    view.spec = msgspec.structs.asdict(spec) | {
+        "rank": spec.first_rank + key - origin,
+        "cpu": cores(parse_cpu(spec.cpu)),
+        "memory": row[4] or None,
+        "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
+    }
+    if not spec.hail:
+        del view.spec["hail"]
+    view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
+    return view
+
+
+@routes.add("POST", "/batches/{batch}/jobs/{job}/cancel", "user")
+async def cancel_job(call: Call, query: CancelQuery) -> Annotated[Response, JobState]:
+    """Cancel one job, even if it is always_run."""
+    owner, key = await call.job()
+    await job_row(call, key)
+    return await call.ask(CancelJob(key), owner.batch_id)
+
+
+class _JobQuery(ListQuery):
+    batch: Annotated[list[BatchId], Meta(max_length=100)] = []
+    job: Annotated[list[Annotated[int, Meta(ge=1, lt=STRIDE)]], Meta(max_length=1000)] = []
+    group: Group | None = None
+
+    def search(self, scope: Where) -> JobSearch:
+        names = self.state_names(STATE_NAMES)
+        states = UNFINISHED if self.unfinished else ALL_STATES
+        beneath = "(l.group_path = :group OR INSTR(l.group_path, :beneath) = 1)"
+        return JobSearch(
+            batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch),
+            lines=Where()
+            .add("l.pool = :pool", pool=self.pool)
+            .add(beneath, group=self.group, beneath=f"{self.group}/"),
+            jobs=Where()
+            .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job)
+            .add("INSTR(o.name, :name) > 0", name=self.name)
+            .add_attributes("o", self.attributes),
+            states=[state for state in states if not names or STATE_NAMES[state] in names],
+        )
+
+
+class JobPage(Page):
+    jobs: list[JobView]
+
+
+@routes.add("GET", "/jobs", "user")
+async def list_jobs(call: Call, query: _JobQuery) -> JobPage:
+    """Your jobs, or those that the filters ask for: newest batch first, then by job id."""
+    for batch_id in query.batch:
+        await call.owner_of(batch_id)
+    database, scope = call.services.database, query.scope(call, names_batches=bool(query.batch))
+    search = query.search(scope)
+    found = await search.page(database, query.cursor, query.skip, query.limit + 1)
+    reasons: dict[Row, Waiting | None] = {}
+    jobs = [_view(call, Owner(*batch), row, reasons) for batch, row in found[: query.limit]]
+    cursor = str(found[-1][1][0]) if found[query.limit :] else None
+    page = JobPage(select_fields(jobs, JobView, query.fields), next_cursor=cursor)
+    if query.totals:
+        counts = await search.counts(database)
+        counts = [count if state in search.states else 0 for state, count in enumerate(counts)]
+        page.counts, page.total = name_counts(counts), sum(counts)
+        page.total_unfiltered = sum(
+            await JobSearch(scope, Where(), Where(), ALL_STATES).counts(database)
+        )
+    return page

@@ -1,0 +1,200 @@
+"""Requests: waiting for them, cancelling them, and reading them as the audit log."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from ...db.records import read_requests
+from ...db.search import Where
+from ...model.clock import now_ms
+from ...model.errors import Problem, not_found
+from ...model.requests import Answer
+from ...model.specs import BatchId, Name
+from ...model.states import UNFINISHED
+from ...model.views import RequestStatus, RequestView
+from ..http.call import ANSWER_SECONDS, Call, select_fields
+from ..http.routing import PageSize, Query, Response, Routes
+from .batches import WaitQuery
+
+routes = Routes()
+
+CANDIDATES_NAMED = 10
+CANCELS_AT_ONCE = 1_000
+PROGRESS_SECONDS = 0.5
+_UNFINISHED = ("Pending", "Running")
+
+
+class _Concerning(Query):
+    user: Name | None = None
+    batch: BatchId | None = None
+    pool: Name | None = None
+
+    def where(self, call: Call) -> Where:
+        return (
+            _visible(call)
+            .add("r.user_name = :user", user=self.user)
+            .add("r.batch_id = :batch", batch=self.batch)
+            .add("r.pool = :pool", pool=self.pool)
+        )
+
+
+class _RequestQuery(_Concerning):
+    status: list[RequestStatus] = []
+    name: list[Name] = []
+    exclude: list[Name] = []
+    finished_before: Annotated[datetime, Meta(tz=True)] | None = None
+    fields: list[str] = []
+    limit: PageSize = 100
+    cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
+
+
+class RequestPage(Struct):
+    requests: list[RequestView]
+    next_cursor: str | None
+
+
+def _visible(call: Call) -> Where:
+    return Where().add("r.user_name = :me", me=None if call.caller.admin else call.caller.name)
+
+
+@routes.add("GET", "/requests", "user")
+async def list_requests(call: Call, query: _RequestQuery) -> RequestPage:
+    """Your requests, or for an admin everyone's, newest first."""
+    before = query.finished_before and int(query.finished_before.timestamp() * 1000)
+    where = (
+        query.where(call)
+        .add("r.status IN :statuses", statuses=query.status)
+        .add("r.name IN :names", names=query.name)
+        .add("r.name NOT IN :excluded", excluded=query.exclude)
+        .add("r.finished_at < :before", before=before)
+        .add("r.seq <= :cursor", cursor=query.cursor)
+    )
+    found = await read_requests(call.services.database, where, query.limit + 1)
+    views = select_fields([view for _, view in found[: query.limit]], RequestView, query.fields)
+    return RequestPage(views, str(found[-1][0]) if found[query.limit :] else None)
+
+
+async def _by_prefix(call: Call) -> tuple[int, RequestView]:
+    prefix = call.request.match_info["request"].lower()[:33]
+    found = []
+    if prefix.isascii() and prefix.isalnum():
+        where = _visible(call).add("r.id >= :low AND r.id < :high", low=prefix, high=f"{prefix}~")
+        found = await read_requests(call.services.database, where, CANDIDATES_NAMED)
+    if not found:
+        raise not_found(f"request {prefix!r}")
+    if len(found) > 1:
+        ids = [view.id for _, view in found]
+        raise Problem(409, "ambiguous", f"several requests begin so: {', '.join(ids)}", ids)
+    return found[0]
+
+
+class _GetQuery(WaitQuery):
+    follow: bool = False
+
+
+@routes.add(
+    "GET", "/requests/{request}", "user", gives=RequestView, also_gives=("application/x-ndjson",)
+)
+async def get_request(call: Call, query: _GetQuery) -> RequestView | Response:
+    """A request, by any unique prefix of its id. `wait` holds the answer until it has ended.
+    `follow` sends a line of JSON whenever its message changes, until the work is done."""
+    _, request = await _by_prefix(call)
+    if query.follow:
+        return await _follow(call, request)
+    return await _with_progress(call, await _ended(call, request.id, query.wait))
+
+
+async def _ended(call: Call, request_id: str, seconds: float) -> RequestView:
+    async def read() -> RequestView:
+        where = Where().add("r.id = :id", id=request_id)
+        for _, view in await read_requests(call.services.database, where, 1):
+            return view
+        raise not_found(f"request {request_id}")
+
+    with call.services.driver.answers.watch(request_id) as watch:
+        return await call.hold(watch, read, lambda view: view.status not in _UNFINISHED, seconds)
+
+
+async def _with_progress(call: Call, request: RequestView) -> RequestView:
+    """A cancel is applied at once, but its jobs are stopped and marked in the background."""
+    if not (request.status == "Success" and request.name.startswith("cancel")):
+        return request
+    driver = call.services.driver
+    ids = (request.result or {}).get("batches") or [request.batch_id or 0]
+    async with driver.turn_lock:  # In a turn, memory is ahead of what is committed.
+        batches = filter(None, map(driver.cluster.batches.get, ids))
+        lines = (line for batch in batches for line in batch.lines if line.doomed)
+        left = sum(line.counts[state] for line in lines for state in UNFINISHED)
+        if driver.stale:
+            request.message = "applied; some jobs may be left to cancel"
+        elif left:
+            request.message = f"applied; {left:,} jobs are still being cancelled"
+    return request
+
+
+async def _follow(call: Call, request: RequestView) -> Response:
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    await response.prepare(call.request)
+    said = None
+    with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
+        while call.request.transport and not call.services.stopping:
+            view = await _with_progress(call, msgspec.structs.replace(request))
+            if view.message != said:
+                said = view.message
+                await response.write(msgspec.json.encode(view) + b"\n")
+            if request.status in _UNFINISHED:
+                request = await _ended(call, request.id, ANSWER_SECONDS)
+            elif view.message != request.message:
+                await asyncio.sleep(PROGRESS_SECONDS)  # Progress is read from memory.
+            else:
+                break
+    return response
+
+
+async def _cancel(call: Call, found: list[tuple[int, RequestView]]) -> list[str]:
+    """A compare-and-set: the driver claims a request in the same way before it applies it."""
+    driver, cancelled = call.services.driver, []
+    answer = Answer.refusing(Problem(409, "cancelled", f"{call.caller.name} cancelled the request"))
+    outcome = {"now": now_ms(), "status": answer.status, "answer": answer.body}
+    async with call.services.database.transaction() as transaction:
+        for seq, request in sorted(found, key=lambda item: item[0]):
+            if await transaction.write("cancel_request", seq=seq, **outcome):
+                cancelled.append(request)
+    for request in cancelled:
+        driver.answers.send(request.id, answer)
+        if request.name == "submit" and request.batch_id:
+            driver.recorder.abandoned.append(request.batch_id)
+    return [request.id for request in cancelled]
+
+
+@routes.add("POST", "/requests/{request}/cancel", "user")
+async def cancel_request(call: Call) -> RequestView:
+    """Cancel a request that is still Pending."""
+    seq, request = await _by_prefix(call)
+    await _cancel(call, [(seq, request)])
+    request = await _ended(call, request.id, 0)
+    if request.status != "Cancelled":
+        raise Problem(409, "too_late", f"request {request.id} is {request.status}, not Pending")
+    return request
+
+
+class CancelledRequests(Struct):
+    requests: list[str]
+
+
+@routes.add("POST", "/requests/cancel", "user")
+async def cancel_requests(call: Call, query: _Concerning) -> CancelledRequests:
+    """Cancel all that are Pending for a user, batch or pool; with none of them, your own."""
+    if not (query.user or query.batch or query.pool):
+        query.user = call.caller.name
+    where, cancelled = query.where(call).add("r.turn_order >= 0"), []
+    while found := await read_requests(call.services.database, where, CANCELS_AT_ONCE):
+        cancelled += await _cancel(call, found)
+        if len(found) < CANCELS_AT_ONCE:
+            break
+    return CancelledRequests(cancelled)

@@ -1,0 +1,53 @@
+"""Users' secrets. They are sealed before anything is recorded, and never read back."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ...model import limits
+from ...model.clock import format_time
+from ...model.errors import invalid
+from ...model.requests import DeleteSecret, PutSecret
+from ...model.specs import Variable
+from ...model.views import SecretView
+from ..http.call import Call
+from ..http.routing import Response, Routes
+
+routes = Routes()
+
+
+class SecretValue(Struct, forbid_unknown_fields=True):
+    value: Annotated[str, Meta(max_length=limits.SECRET_CHARACTERS, pattern=r"^[^\x00]*$")]
+
+
+class Secrets(Struct):
+    secrets: list[SecretView]
+
+
+def _name(call: Call) -> str:
+    try:
+        return str(msgspec.convert(call.request.match_info["name"], Variable))
+    except msgspec.ValidationError:
+        raise invalid("name", "must be that of a variable: letters, digits and _") from None
+
+
+@routes.add("GET", "/secrets", "user")
+async def list_secrets(call: Call) -> Secrets:
+    """The names of your secrets."""
+    rows = await call.services.database.read("secrets_of", user=call.caller.name)
+    return Secrets([SecretView(name, format_time(at)) for name, at in rows])
+
+
+@routes.add("PUT", "/secrets/{name}", "user")
+async def put_secret(call: Call, body: SecretValue) -> Annotated[Response, SecretView]:
+    """Store a value, which your jobs that name it get as a variable."""
+    name = _name(call)
+    sealed = call.services.driver.keyring.seal(call.caller.name, name, body.value)
+    return await call.ask(PutSecret(name, sealed))
+
+
+@routes.add("DELETE", "/secrets/{name}", "user", gives=dict[str, Any])
+async def delete_secret(call: Call) -> Response:
+    """Delete a secret that no unfinished job names."""
+    return await call.ask(DeleteSecret(_name(call)))

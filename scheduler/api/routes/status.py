@@ -1,0 +1,73 @@
+"""How the cluster stands: shares, the recount, and readiness."""
+
+from msgspec import Struct
+
+from ...core import allocation
+from ...db.checks import stored_problems
+from ...model.clock import now_ms
+from ...model.errors import Problem, not_found
+from ...model.quantities import cores
+from ...model.specs import Name
+from ...model.views import ShareView
+from ..http.call import Call
+from ..http.routing import Query, Routes
+
+routes = Routes(prefix="")
+
+
+class PoolQuery(Query):
+    pool: Name | None = None
+
+
+class Me(Struct):
+    name: str
+    admin: bool
+    projects: list[str]
+    callback_secret: str
+
+
+class Shares(Struct):
+    pool: str
+    cores: float
+    users: list[ShareView]
+
+
+class Health(Struct):
+    ok: bool
+
+
+class Check(Health):
+    problems: list[str]
+
+
+@routes.add("GET", "/api/v1/me", "user")
+async def who_am_i(call: Call) -> Me:
+    """The caller, and the secret with which their callbacks are signed."""
+    caller = call.caller
+    secret = call.services.callbacks.secret_of(caller.name)
+    return Me(caller.name, caller.admin, sorted(caller.projects), secret)
+
+
+@routes.add("GET", "/api/v1/shares", "user")
+async def get_shares(call: Call, query: PoolQuery) -> Shares:
+    """What each user holds, asks for, deserves and has recently held."""
+    name = query.pool or "default"
+    pool = call.services.driver.cluster.pools.get(name)
+    if pool is None:
+        raise not_found(f"pool {name}")
+    return Shares(name, cores(pool.fleet.cpu), allocation.shares(pool, now_ms()))
+
+
+@routes.add("GET", "/api/v1/admin/check", "admin")
+async def check(call: Call) -> Check:
+    """Recount everything."""
+    problems = await call.services.driver.check() + await stored_problems(call.services.database)
+    return Check(not problems, problems)
+
+
+@routes.add("GET", "/readyz", "anyone")
+async def readiness(call: Call) -> Health:
+    await call.services.database.read("leader")
+    if call.services.driver.stale:
+        raise Problem(503, "unavailable", "the driver is not running")
+    return Health(ok=True)

@@ -1,0 +1,269 @@
+"""Everything that brings jobs in: new batches, additions, uploads in chunks, and retries."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from ...db import discarding, records
+from ...db.database import Database
+from ...model import limits
+from ...model.clock import now_ms
+from ...model.errors import Problem, invalid, not_found
+from ...model.keys import STRIDE, make_key
+from ...model.limits import LIMITS
+from ...model.requests import AddJobs, Answer
+from ...model.specs import BatchSpec, JobList, JobSpec
+from ...model.states import SUCCESS
+from ...model.views import BatchView
+from ...submission.plan import NEW_BATCH, Extent, Plan
+from ...submission.retry import jobs_to_retry
+from ..http.admission_hook import admit
+from ..http.call import Call, Owner, Services, respond
+from ..http.routing import CONFIGURED, Query, Response, Routes
+
+routes = Routes()
+
+ROWS_PER_READ = 1_000
+MOST_CHUNKS = 100_000
+
+Submitted = Annotated[Response, BatchView]
+
+
+async def _in_steps(steps: Iterator[None]) -> None:
+    for _ in steps:
+        await asyncio.sleep(0)
+
+
+async def _admitted(call: Call, spec: BatchSpec, user: str) -> BatchSpec:
+    hook = call.services.admission_hook
+    return await admit(hook, spec, user) if hook else spec
+
+
+def _check_membership(call: Call, project: str) -> None:
+    if project != "default" and project not in call.caller.projects:
+        if project not in call.services.driver.cluster.projects:
+            raise invalid("project", f"there is no project {project}")
+        if not call.caller.admin:
+            raise Problem(403, "forbidden", f"project: you are not a member of {project}")
+
+
+async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan:
+    _check_membership(call, spec.project)
+    plan = Plan(spec, await call.services.directory.pools(), extent)
+    await _in_steps(plan.build())
+    return plan
+
+
+async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
+    spec = await _admitted(call, spec, user)
+    if spec.callback is not None:
+        call.services.callbacks.check(spec.callback)
+    plan = await _plan(call, spec)
+    plan.owner = user
+    await _in_steps(plan.link({}))
+    return plan
+
+
+async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
+    plan = await plan_batch(call, spec, retry_of.user if retry_of else call.caller.name)
+    plan.retry_of = retry_of and retry_of.batch_id
+    pool = next(iter(plan.lines), [None])[0]
+    if retry_of is None:
+        return await call.ask(plan, pool=pool)
+    inherit = partial(call.services.files.inherit, retry_of.batch_id)
+    recorder = call.services.driver.recorder
+    return await call.answer(
+        await recorder.record_in_steps(call.new_request(pool=pool), plan, inherit)
+    )
+
+
+@routes.add("POST", "/batches", "user", CONFIGURED)
+async def submit(call: Call, body: BatchSpec) -> Submitted:
+    """Submit a batch, all or nothing."""
+    return (call.services.admission_hook and await call.repeated()) or await _submit(call, body)
+
+
+@routes.add("POST", "/batches/{batch}/jobs", "user", CONFIGURED)
+async def add_jobs(call: Call, body: JobList) -> Submitted:
+    """Add jobs to a batch that is running or finished, but not cancelled."""
+    owner = await call.batch()
+    async with updating(call, owner.batch_id):
+        if answer := await call.repeated():
+            return answer
+        return await call.ask((await stage_update(call, owner, body.jobs))[0], owner.batch_id)
+
+
+@asynccontextmanager
+async def updating(call: Call, batch_id: int) -> AsyncIterator[None]:
+    """Hold a batch's lock, once the driver has dealt with the update before."""
+    async with call.services.update_lock(batch_id):
+        for (earlier,) in await call.services.database.read("pending_updates", id=batch_id):
+            await call.outcome(earlier)
+        yield
+
+
+async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJobs, Plan]:
+    """Gives the change that would commit it."""
+    services, batch_id = call.services, owner.batch_id
+    extent = await clear_staged_update(services.database, batch_id)
+    if extent is NEW_BATCH:
+        raise not_found(f"batch {batch_id}")
+    spec = await _admitted(call, BatchSpec(project=owner.project, jobs=jobs), owner.user)
+    plan = await _plan(call, spec, extent)
+    await _in_steps(plan.link(await named_jobs(services.database, batch_id, plan)))
+    await services.driver.recorder.stage(plan, batch_id)
+    return AddJobs(batch_id, plan.graph.next_number, plan.graph.start_barrier, None), plan
+
+
+async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[range]]:
+    names = {
+        name for after in plan.graph.afters.values() for name in after if isinstance(name, str)
+    }
+    span = {"low": make_key(batch_id), "high": make_key(batch_id, plan.extent.jobs + 1)}
+    found = defaultdict(list)
+    for name, first, last in (
+        await database.read("named_jobs", **span, names=[*names]) if names else ()
+    ):
+        found[name].append(range(first % STRIDE, last % STRIDE + 1))
+    return found
+
+
+async def clear_staged_update(database: Database, batch_id: int) -> Extent:
+    """Remove what an update that never committed has left. Hold the batch's lock."""
+    row = await database.read_one("batch_extent", id=batch_id)
+    extent = Extent(*map(int, row[:4])) if row else NEW_BATCH  # It was deleted meanwhile.
+    if row is None or row[4]:
+        await discarding.delete_staged_update(database, batch_id, extent.jobs, extent.barriers)
+    return extent
+
+
+async def clear_staged_updates(services: Services) -> bool:
+    database = services.database
+    for (batch_id,) in await database.read("batches_with_staged_lines"):
+        async with services.update_lock(batch_id):
+            if not await database.read("pending_updates", id=batch_id):
+                await clear_staged_update(database, batch_id)
+    return False
+
+
+class Upload(Struct):
+    """`chunks` are the numbers of those that have arrived."""
+
+    id: int
+    batch_id: int
+    chunks: list[int]
+
+
+@routes.add("POST", "/batches/{batch}/updates", "user")
+async def open_upload(call: Call) -> Annotated[Response, Upload]:
+    """Begin to add jobs in chunks. None is visible until the commit."""
+    batch_id = (await call.batch()).batch_id
+    key = (call.new_request().key or secrets.token_hex()).encode()
+    async with call.services.database.transaction() as transaction:
+        await transaction.write("next_upload", batch=batch_id)
+        if not await transaction.read("uploads_with_key", batch=batch_id, key=key):
+            await transaction.write("open_upload", batch=batch_id, key=key, now=now_ms())
+        [(number,)] = await transaction.read("uploads_with_key", batch=batch_id, key=key)
+    return respond(Answer.of(Upload(number, batch_id, []), 201))
+
+
+async def _upload(call: Call, batch_id: int) -> tuple[Upload, dict[int, int]]:
+    """With the size of each chunk."""
+    number = call.number("update", 2**31 - 1)
+    rows = await call.services.database.read("chunks_of_upload", batch=batch_id, number=number)
+    if not rows or rows[0][0] >= 0:
+        raise not_found(f"open update {number} of batch {batch_id}")
+    sizes: dict[int, int] = dict(rows[1:])
+    return Upload(number, batch_id, list(sizes)), sizes
+
+
+@routes.add("GET", "/batches/{batch}/updates/{update}", "user")
+async def get_upload(call: Call) -> Upload:
+    """Which chunks have arrived, so that an upload can go on."""
+    return (await _upload(call, (await call.batch()).batch_id))[0]
+
+
+@routes.add("PUT", "/batches/{batch}/updates/{update}/chunks/{chunk}", "user", limits.CHUNK_BYTES)
+async def put_chunk(call: Call, body: JobList) -> Upload:
+    """Store a chunk, or replace it. Chunks are numbered from 0 or 1, and may come in any order."""
+    upload, sizes = await _upload(call, (await call.batch()).batch_id)
+    chunk, content = call.number("chunk", MOST_CHUNKS), msgspec.json.encode(body)
+    sizes[chunk] = len(content)
+    LIMITS.check("upload_bytes", sum(sizes.values()), "an update")
+    place = {"batch": upload.batch_id, "number": upload.id, "chunk": chunk}
+    async with call.services.database.transaction() as transaction:
+        await transaction.write("put_chunk", **place, body=content, now=now_ms())
+    return Upload(upload.id, upload.batch_id, sorted(sizes))
+
+
+class _CommitQuery(Query):
+    chunks: Annotated[int, Meta(ge=0, le=MOST_CHUNKS)] | None = None
+
+
+@routes.add("POST", "/batches/{batch}/updates/{update}/commit", "user")
+async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
+    """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
+    owner, database = await call.batch(), call.services.database
+    async with updating(call, owner.batch_id):
+        if answer := await call.repeated():
+            return answer
+        upload, _ = await _upload(call, owner.batch_id)
+        first, count = min([1, *upload.chunks]), max(query.chunks or 0, len(upload.chunks))
+        if missing := set(range(first, first + count)).difference(upload.chunks):
+            raise Problem(409, "incomplete", f"chunk {min(missing)} has not arrived")
+        jobs = []
+        for chunk in upload.chunks:
+            place = {"batch": owner.batch_id, "number": upload.id, "chunk": chunk}
+            [(content,)] = await database.read("chunk_body", **place)
+            jobs += msgspec.json.decode(content, type=JobList).jobs
+        change, _ = await stage_update(call, owner, jobs)
+        change.upload = upload.id
+        return await call.ask(change, owner.batch_id)
+
+
+@routes.add("POST", "/batches/{batch}/retry", "user")
+async def retry(call: Call) -> Submitted:
+    """A new batch of the jobs that did not succeed, and of the always_run jobs after them."""
+    owner, database = await call.batch(), call.services.database
+    if answer := await call.repeated():
+        return answer
+    old = records.batch_record((await database.read("batches_by_id", ids=[owner.batch_id]))[0])
+    if old.finished_at is None:
+        raise Problem(409, "not_complete", f"batch {old.id} still runs: wait, or cancel it first")
+    entries, updates, unsuccessful = await _read_for_retry(database, old.id)
+    if not unsuccessful:
+        raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
+    jobs = [Raw(msgspec.json.encode(job)) for job in jobs_to_retry(entries, updates, unsuccessful)]
+    limit = old.cancel_after_n_failures
+    spec = BatchSpec(old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs)
+    return await _submit(call, spec, retry_of=owner)
+
+
+async def _read_for_retry(
+    database: Database, batch_id: int
+) -> tuple[dict[int, JobSpec], dict[int, int], list[int]]:
+    [(*_, n_jobs, _)] = await database.read("batch_extent", id=batch_id)
+    entries: dict[int, JobSpec] = {}
+    updates: dict[int, int] = {}
+    unsuccessful, low = [], make_key(batch_id)
+    rest = {
+        "high": low + int(n_jobs) + 1,
+        "always_run": b'"always_run":true',
+        "limit": ROWS_PER_READ,
+    }
+    while rows := await database.read("jobs_for_retry", low=low, **rest):
+        unsuccessful += [key % STRIDE for key, state, _, _ in rows if state != SUCCESS]
+        updates |= {origin % STRIDE: update for _, _, origin, update in rows}
+        origins = list({origin for _, _, origin, _ in rows if origin % STRIDE not in entries})
+        for key, spec in await database.read("specs_by_origin", ids=origins):
+            entries[key % STRIDE] = msgspec.json.decode(spec, type=JobSpec)
+        low = rows[-1][0] + 1
+    return entries, updates, unsuccessful

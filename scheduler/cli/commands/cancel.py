@@ -1,0 +1,70 @@
+"""`fairq cancel`, `retry` and `delete`."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from typer import Argument, Option
+
+from ...model.errors import FairqError
+from .. import completion
+from ..arguments import Async, Batch, PoolName, Target, connect, given
+from ..output import AsJson, print_json, report_change
+
+commands = typer.Typer()
+
+
+@commands.command()
+def cancel(
+    targets: Annotated[
+        list[str] | None,
+        Argument(metavar="[BATCH[.JOB]]...", autocompletion=completion.batches, show_default=False),
+    ] = None,
+    group: Annotated[str | None, Option(help="Only this group of the batches.")] = None,
+    name: Annotated[str | None, Option(help="Your one unfinished batch with this name.")] = None,
+    pool: PoolName = None,
+    mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
+    all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
+    force: Annotated[bool, Option("--force", help="Cancel always_run jobs too.")] = False,
+    no_wait: Async = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel batches, groups or jobs.
+
+    For example: fairq cancel 12 13.7, or fairq cancel 12 --group qc/chr1, or fairq cancel --all
+    """
+    choice = given(name=name, pool=pool, all=mine or None, all_users=all_users or None)
+    parsed = {text: Target.parse(text) for text in targets or ()}
+    if len(choice) + bool(parsed) != 1:
+        raise FairqError("give batches or jobs, or one of --name, --pool, --all and --all-users")
+    if group and (choice or any(target.job for target in parsed.values())):
+        raise FairqError("--group goes with batches, as in: fairq cancel 12 --group qc")
+    server = connect()
+    if choice:
+        answer = server.change("POST", "/cancel", choice, wait=not no_wait, force=force)
+        ids = ", ".join(map(str, answer.get("batches", ())))
+        report_change(answer, no_wait, as_json, f"cancelled {ids or 'nothing'}")
+    for text, target in parsed.items():
+        path = target.path + (f"/groups/{quote(group, safe='')}" if group else "")
+        answer = server.change("POST", f"{path}/cancel", wait=not no_wait, force=force)
+        message = f"cancelled {f'group {group} of ' if group else ''}{text}"
+        if answer.get("state") in ("Success", "Failed", "Error"):
+            message = f"{text} had already ended: {answer['state']}"
+        report_change(answer, no_wait, as_json, message)
+
+
+@commands.command()
+def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
+    """Make a new batch of what failed and what was cancelled, and print its id."""
+    answer = connect().change("POST", f"/batches/{batch}/retry", wait=not no_wait)
+    if as_json:
+        print_json(answer)
+    else:
+        print(answer["id"])
+
+
+@commands.command()
+def delete(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
+    """Cancel a batch, and remove it with its logs."""
+    answer = connect().change("DELETE", f"/batches/{batch}", wait=not no_wait)
+    report_change(answer, no_wait, as_json, f"deleted {batch}")

@@ -1,0 +1,83 @@
+"""`fairq cp` and `fairq files`."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ...client.files import batch_store, shared_store
+from ...model.details import SourceReport
+from ...model.errors import FairqError
+from ...model.places import BATCH, SHARED
+from ...model.quantities import format_size
+from ...model.specs import Transfer
+from ...storage.local import leave_nothing_when_signalled
+from ..arguments import Batch, connect
+from ..output import AsJson, print_json, print_table, say
+
+commands = typer.Typer()
+
+
+@commands.command()
+def cp(
+    places: Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)],
+    batch: Annotated[int | None, Option(help="The batch that batch:PATH belongs to.")] = None,
+    project: Annotated[str, Option(help="The project that shared:PATH belongs to.")] = "default",
+    exact: Annotated[bool, Option("--exact", "-T", help="The destination is the target.")] = False,
+    into: Annotated[bool, Option("--into", help="It is a directory to copy into.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy files and directories between local paths, batch:PATH, shared:PATH and URLs such as s3://.
+
+    For example: fairq cp --batch 12 batch:results .
+    """
+    if len(places) < 2 or "" in places or (exact and into):
+        raise FairqError("give sources and a destination, and at most one of --exact and --into")
+    leave_nothing_when_signalled()
+    to_is = "target" if exact else "directory" if into else "infer"
+    reports = copy_files(places[:-1], places[-1], to_is, batch, project)
+    for line in describe_errors(reports):
+        say(f"fairq: {line}")
+    if as_json:
+        print_json({"sources": reports})
+    else:
+        rows = [(r.source, r.files, format_size(r.bytes), r.n_errors) for r in reports]
+        print_table(("SOURCE", "FILES", "SIZE", "ERRORS"), rows)
+    raise typer.Exit(1 if any(report.n_errors for report in reports) else 0)
+
+
+def copy_files(
+    sources: list[str], to: str, to_is: Any, batch: int | None, project: str = "default"
+) -> list[SourceReport]:
+    from ...storage.copier import copy  # Importing asyncio would slow every other command.
+
+    if batch is not None:
+        connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.
+    served = {} if batch is None else {BATCH: batch_store(connect, batch)}
+    served[SHARED] = shared_store(connect, project)
+    return copy([Transfer(sources if len(sources) > 1 else sources[0], to, to_is)], served)
+
+
+def describe_errors(reports: list[SourceReport]) -> list[str]:
+    lines: list[str] = []
+    for report in reports:
+        lines += map(str, report.errors)
+        if more := report.n_errors - len(report.errors):
+            lines.append(f"{report.source}: {more} more errors")
+    return lines
+
+
+@commands.command()
+def files(
+    batch: Batch,
+    path: Annotated[str, Argument(help="A directory in its storage.", show_default=False)] = "",
+    as_json: AsJson = False,
+) -> None:
+    """List the files that the server keeps for a batch."""
+    entries = list(batch_store(connect, batch).entries(path.removeprefix(BATCH)))
+    if as_json:
+        found = [{"name": e.name, "directory": e.is_directory, "size": e.size} for e in entries]
+        print_json({"files": found})
+    else:
+        rows = [(e.name + "/" * e.is_directory, e.size and format_size(e.size)) for e in entries]
+        print_table(("NAME", "SIZE"), rows)

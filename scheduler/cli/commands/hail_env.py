@@ -1,0 +1,47 @@
+"""`fairq hail-env`."""
+
+import shlex
+from urllib.parse import urlsplit
+
+import msgspec
+import typer
+
+from ...client.login import current_login
+from ...model.errors import FairqError
+from ...model.files import config_directory, write_secret
+from ..arguments import ProjectName
+from ..output import AsJson, print_json
+
+commands = typer.Typer()
+
+
+@commands.command()
+def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
+    """Print the variables that point Hail's client at this server, as you.
+
+    For example: eval "$(fairq hail-env)"
+    """
+    login, own = current_login(), config_directory().resolve()
+    url = urlsplit(login.url.split(",")[0])
+    if url.path:
+        raise FairqError(f"Hail's client needs the server at the root of its host, not {url.path}")
+    # A config directory without a cloud identity, in which fairq still finds its own.
+    write_secret(tokens := own / "hail/tokens.json", msgspec.json.encode({"default": login.token}))
+    if not (link := own / "hail/fairq").is_symlink():
+        link.symlink_to("..")
+    variables = {
+        "HAIL_TERRA": "1",
+        "HAIL_LOCATION": "gce" if url.scheme == "http" else "external",
+        "HAIL_DOMAIN": url.netloc,
+        "HAIL_DEFAULT_NAMESPACE": "default",
+        "HAIL_BASE_PATH": "",
+        "HAIL_TOKENS_FILE": str(tokens),
+        "XDG_CONFIG_HOME": str(tokens.parent),
+        "HAIL_BATCH_BILLING_PROJECT": project or "default",
+        "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
+    }
+    if as_json:
+        print_json(variables)
+        return
+    print(*(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), sep="\n")
+    print("unset HAIL_IDENTITY_PROVIDER_JSON")

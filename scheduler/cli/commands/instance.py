@@ -1,0 +1,72 @@
+"""`fairq instance`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Typer
+
+from ...model.quantities import format_size
+from .. import completion
+from ..arguments import PoolName, connect
+from ..output import AsJson, print_json, print_table, report
+from ..settings import path_of
+
+commands = Typer(name="instance", help="The machines that run jobs.", no_args_is_help=True)
+
+Instance = Annotated[str, Argument(autocompletion=completion.instances, show_default=False)]
+
+
+@commands.command("list")
+def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
+    """List the instances, and the last ones that went."""
+    answer = connect().get("/instances", pool=pool)
+    if as_json:
+        print_json(answer)
+        return
+    rows = [
+        (
+            *(i["name"], i["pool"]),
+            i["state"] + " (away)" * (i["state"] in ("Active", "Draining") and not i["connected"]),
+            *(
+                i["cores"],
+                i["free_cores"],
+                format_size(i["memory"]) if i["memory"] else None,
+                i["gpus"],
+                i["running_jobs"],
+            ),
+            i["reason"] or (i["job"] and f"for job {i['job']}"),
+        )
+        for i in answer["instances"]
+    ]
+    print_table(("NAME", "POOL", "STATE", "CORES", "FREE", "MEMORY", "GPUS", "JOBS", "NOTE"), rows)
+
+
+@commands.command()
+def drain(name: Instance, as_json: AsJson = False) -> None:
+    """Give an instance no more jobs. One from a provider goes when it is empty."""
+    report(
+        connect().change("POST", path_of("instance", name, "drain")), as_json, f"draining {name}"
+    )
+
+
+@commands.command()
+def undrain(name: Instance, as_json: AsJson = False) -> None:
+    """Give an instance jobs again."""
+    answer = connect().change("POST", path_of("instance", name, "undrain"))
+    report(answer, as_json, f"undrained {name}")
+
+
+@commands.command()
+def delete(name: Instance, as_json: AsJson = False) -> None:
+    """Stop an instance now. Its jobs are queued again, at no cost in attempts."""
+    report(connect().change("DELETE", path_of("instance", name)), as_json, f"deleted {name}")
+
+
+@commands.command()
+def logs(name: Instance, as_json: AsJson = False) -> None:
+    """Print the end of what an instance's provider and worker have said."""
+    output = b"".join(connect().download(path_of("instance", name, "log")))
+    if as_json:
+        print_json({"name": name, "log": output.decode(errors="replace")})
+    else:
+        sys.stdout.buffer.write(output)

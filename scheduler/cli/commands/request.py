@@ -1,0 +1,108 @@
+"""`fairq request`."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import msgspec
+import typer
+from typer import Argument, Option, Typer
+
+from ...model.errors import FairqError
+from .. import completion
+from ..arguments import Limit, PoolName, UserName, connect, given
+from ..output import AsJson, local_time, print_json, print_table, report, say
+
+commands = Typer(name="request", help="Who changed what, and how it went.", no_args_is_help=True)
+
+RequestId = Annotated[
+    str, Argument(help="Any unique prefix.", autocompletion=completion.requests, show_default=False)
+]
+ForBatch = Annotated[
+    int | None, Option(help="About this batch.", autocompletion=completion.batches)
+]
+
+
+@commands.command("list")
+def list_requests(
+    status: Annotated[list[str] | None, Option(help="Such as Pending; may repeat.")] = None,
+    name: Annotated[list[str] | None, Option(help="Such as set_freeze; may repeat.")] = None,
+    exclude: Annotated[list[str] | None, Option(help="A name to leave out; may repeat.")] = None,
+    user: UserName = None,
+    batch: ForBatch = None,
+    pool: PoolName = None,
+    finished_before: Annotated[str | None, Option(help="Such as 2027-01-31T00:00:00Z.")] = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List your requests, or for an admin everyone's, newest first."""
+    filters = given(name=name, exclude=exclude, user=user, batch=batch, pool=pool)
+    filters |= given(status=[s.capitalize() for s in status or ()], finished_before=finished_before)
+    found = list(connect().pages("/requests", limit, **filters))
+    if as_json:
+        print_json({"requests": found})
+        return
+    rows = [
+        (
+            r["id"][:12],
+            r["name"],
+            r["user"],
+            r["batch_id"],
+            r["status"],
+            local_time(r["created_at"]),
+            r["message"],
+        )
+        for r in found
+    ]
+    print_table(("REQUEST", "NAME", "USER", "BATCH", "STATUS", "MADE", "MESSAGE"), rows)
+
+
+def _path(request: str) -> str:
+    return f"/requests/{quote(request, safe='')}"
+
+
+@commands.command()
+def show(request: RequestId, as_json: AsJson = False) -> None:
+    """Show a request, with what was asked and what was answered."""
+    found = connect().get(_path(request))
+    if as_json:
+        print_json(found)
+        return
+    shown = {
+        k: msgspec.json.encode(v).decode() if isinstance(v, dict) else v for k, v in found.items()
+    }
+    print_table((), [(name, value) for name, value in shown.items() if value is not None])
+
+
+@commands.command()
+def wait(request: RequestId, as_json: AsJson = False) -> None:
+    """Follow a request's progress until it has ended. Exits 0 only for success."""
+    server = connect()
+    while (found := server.get(_path(request)))["status"] in ("Pending", "Running"):
+        say(found["message"])
+        server.get(_path(request), wait=50)
+    for line in server.download(_path(request), follow=True):
+        say((found := msgspec.json.decode(line))["message"])
+    if as_json:
+        print_json(found)
+    elif found["batch_id"]:
+        print(found["batch_id"])
+    raise typer.Exit(0 if found["status"] == "Success" else 1)
+
+
+@commands.command("cancel")
+def cancel_requests(
+    request: Annotated[str | None, Argument(autocompletion=completion.requests)] = None,
+    mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
+    user: UserName = None,
+    batch: ForBatch = None,
+    pool: PoolName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a request that is still Pending, or all for a user, batch or pool."""
+    filters = given(user=user, batch=batch, pool=pool)
+    if bool(request) == bool(mine or filters):
+        raise FairqError("give a request, or else --all, --user, --batch or --pool")
+    answer = connect().change(
+        "POST", f"{_path(request) if request else '/requests'}/cancel", **filters
+    )
+    report(answer, as_json, f"cancelled {request or len(answer['requests'])}")

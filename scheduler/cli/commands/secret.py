@@ -1,0 +1,31 @@
+"""`fairq secret`."""
+
+import os
+import re
+import sys
+
+import typer
+from typer import Typer
+
+from ...model.errors import FairqError
+from ..output import AsJson
+from ..settings import Name, add_list_and_delete, put_settings
+
+commands = Typer(
+    name="secret", help="Your values that jobs get as variables.", no_args_is_help=True
+)
+
+
+@commands.command("set")
+def set_secret(name: Name, as_json: AsJson = False) -> None:
+    """Store a secret. It is asked for, or read from standard input less one final newline."""
+    if sys.stdin.isatty():
+        value = typer.prompt("Value", hide_input=True, err=True)
+    else:
+        value = re.sub(r"\A\ufeff|\r?\n\Z", "", os.fsdecode(sys.stdin.buffer.read()))
+    if re.search("[\ud800-\udfff\0]", value):  # The usual message would show it.
+        raise FairqError("a secret must be UTF-8 text, with no NUL")
+    put_settings("secret", name, {"value": value}, None, as_json)
+
+
+add_list_and_delete(commands, "secret", "name changed_at")

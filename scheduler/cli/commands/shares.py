@@ -1,0 +1,99 @@
+"""`fairq shares`, `top` and `usage`."""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from ...client.connection import Connection, Json
+from ..arguments import PoolName, ProjectName, UserName, connect, given
+from ..output import AsJson, plain, print_batches, print_json, print_table
+
+commands = typer.Typer()
+
+BATCHES_ON_TOP = 15
+CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+@commands.command()
+def shares(pool: PoolName = None, as_json: AsJson = False) -> None:
+    """Show the cores that each user holds, asks for, deserves, and has recently held."""
+    answer = connect().get("/shares", pool=pool)
+    (print_json if as_json else _print_shares)(answer)
+
+
+def _print_shares(answer: Json) -> None:
+    columns = ("running_cores", "ready_cores", "fair_cores", "recent_cores")
+    rows = [
+        (u["user"], u["project"], f"{u['weight']:g}", *(u[c] for c in columns))
+        for u in answer["users"]
+    ]
+    print_table(("USER", "PROJECT", "WEIGHT", "RUNNING", "READY", "FAIR", "RECENT"), rows)
+
+
+@commands.command()
+def top(
+    pool: PoolName = None,
+    interval: Annotated[float, Option(min=0.1, max=3600, help="Seconds between updates.")] = 2,
+    as_json: AsJson = False,
+) -> None:
+    """Watch a pool's shares and running batches, until Ctrl-C. Into a pipe, it prints once."""
+    server, live = connect(), sys.stdout.isatty() and not as_json
+    while True:
+        now = _snapshot(server, pool or "default")
+        if live:
+            print(CLEAR_SCREEN, end="")
+        (print_json if as_json else _print_top)(now)
+        if not live:
+            return
+        time.sleep(interval)
+
+
+def _snapshot(server: Connection, pool: str) -> Json:
+    running = {"pool": pool, "all_users": True, "unfinished": True, "limit": BATCHES_ON_TOP}
+    batches = server.get("/batches", **running)["batches"]
+    return server.get("/shares", pool=pool) | {"freeze": server.get("/freeze"), "batches": batches}
+
+
+def _print_top(now: Json) -> None:
+    used, freeze = sum(user["running_cores"] for user in now["users"]), now["freeze"]
+    print(f"pool {now['pool']}: {used:g} of {now['cores']:g} cores in use")
+    if freeze["frozen"]:
+        print(plain(f"FROZEN by {freeze['set_by']}: {freeze['reason'] or 'no reason given'}"))
+    print()
+    _print_shares(now)
+    print()
+    print_batches(now["batches"])
+
+
+@commands.command()
+def usage(
+    user: UserName = None,
+    project: ProjectName = None,
+    pool: PoolName = None,
+    since: Annotated[str | None, Option(help="The first day, such as 2027-01-01 (UTC).")] = None,
+    until: Annotated[str | None, Option(help="The last day.")] = None,
+    by: Annotated[list[str] | None, Option(help="day, user, project or pool; may repeat.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show core-, memory- and GPU-hours and their cost, by day, user and project.
+
+    For example: fairq usage --since 2027-01-01 --by project --csv > costs.csv
+    """
+    server = connect()
+    filters = given(user=user, project=project, pool=pool, since=since, until=until, by=by)
+    if as_csv:
+        sys.stdout.buffer.writelines(server.download("/usage", format="csv", **filters))
+    elif as_json:
+        print_json(server.get("/usage", **filters))
+    else:
+        names = by or ["day", "user", "project"]
+        amounts = ("core_hours", "memory_gib_hours", "gpu_hours", "cost")
+        rows = [
+            (*(row[name] for name in names), *(f"{row[amount]:.3f}" for amount in amounts))
+            for row in server.get("/usage", **filters)["usage"]
+        ]
+        print_table([heading.upper() for heading in (*names, *amounts)], rows)

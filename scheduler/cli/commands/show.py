@@ -1,0 +1,131 @@
+"""`fairq show` and `fairq why`."""
+
+import shlex
+from datetime import datetime
+
+import typer
+
+from ...client.connection import Json
+from ...model.quantities import format_size
+from ..arguments import BatchOrJob, Target, connect
+from ..output import (
+    AsJson,
+    describe_counts,
+    describe_job_id,
+    describe_progress,
+    describe_trouble,
+    local_time,
+    plain,
+    print_json,
+    print_table,
+)
+
+commands = typer.Typer()
+
+
+@commands.command()
+def show(target: BatchOrJob, as_json: AsJson = False) -> None:
+    """Show a batch, or a job with its attempts."""
+    parsed = Target.parse(target)
+    found = connect().get(parsed.path)
+    if as_json:
+        print_json(found)
+        return
+    fields = _batch_fields(found) if parsed.job is None else _job_fields(found)
+    print_table((), [(name, value) for name, value in fields.items() if value is not None])
+    if parsed.job is None and (groups := connect().get(f"{parsed.path}/groups")["groups"]):
+        print()
+        print_table(("GROUP", "JOBS"), [(g["group"], describe_counts(g["counts"])) for g in groups])
+    if found.get("attempts"):
+        _print_attempts(found["attempts"])
+
+
+def _print_attempts(attempts: list[Json]) -> None:
+    print()
+    rows = [
+        (
+            *(a["attempt"], a["instance"]),
+            *(local_time(a["started_at"]), local_time(a["finished_at"])),
+            *(a["reason"], a["exit_code"], a["error"]),
+        )
+        for a in attempts
+    ]
+    print_table(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
+    if copies := [
+        (step["name"], s["source"], s["files"], format_size(s["bytes"]), s["n_errors"])
+        for step in attempts[-1]["steps"]
+        for s in step["sources"]
+    ]:
+        print()
+        print_table(("STEP", "SOURCE", "FILES", "SIZE", "ERRORS"), copies)
+
+
+def _asked_and_used(spec: Json, attempts: list[Json]) -> Json:
+    cores, memory = (
+        f"{spec['cpu']} asked",
+        spec["memory"] and f"{format_size(spec['memory'])} asked",
+    )
+    if attempts and (last := attempts[-1])["cpu_seconds"] is not None:
+        began, ended = (datetime.fromisoformat(last[f"{at}_at"]) for at in ("started", "finished"))
+        spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
+        seconds = max(0.001, sum(spans) or (ended - began).total_seconds())
+        cores += f", {last['cpu_seconds'] / seconds:.2f} used ({last['cpu_seconds']:g} s of CPU)"
+        memory = f"{memory or 'none asked'}, {format_size(last['peak_memory'] or 0)} at the peak"
+    return {"cores": cores, "memory": memory}
+
+
+def _batch_fields(batch: Json) -> Json:
+    return {
+        "batch": batch["id"],
+        **{name: batch[name] for name in ("name", "user", "project", "state")},
+        "jobs": describe_progress(batch),
+        "cancelled": batch["cancel_reason"],
+        "retry of": batch["retry_of"],
+        "submitted": local_time(batch["created_at"]),
+        "finished": local_time(batch["finished_at"]),
+        **{f"attribute {name}": value for name, value in batch["attributes"].items()},
+    }
+
+
+def _job_fields(job: Json) -> Json:
+    spec = job["spec"]
+    command = spec["command"]
+    return {
+        "job": describe_job_id(job),
+        **{name: job[name] for name in ("name", "group", "user", "pool", "state")},
+        "exit code": job["exit_code"],
+        "waiting" if job["waiting"] else "error": describe_trouble(job),
+        "command": command if isinstance(command, str) else shlex.join(command),
+        "directory": spec["cwd"],
+        "image": spec["image"],
+        **{name: spec[name] or None for name in ("volumes", "secrets")},
+        **_asked_and_used(spec, job["attempts"]),
+        "gpus": spec["gpus"] or None,
+        "timeout": spec["timeout"] and f"{spec['timeout']:g} s",
+        "after": ", ".join(map(str, spec["after"])) or None,
+    }
+
+
+@commands.command()
+def why(target: BatchOrJob, as_json: AsJson = False) -> None:
+    """Say why a job waits, or the first waiting job of a batch."""
+    server, parsed = connect(), Target.parse(target)
+    if parsed.job is not None:
+        job = server.get(parsed.path)
+    else:
+        pages = (
+            server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in ("Ready", "Pending")
+        )
+        job = next((job for page in pages for job in page), {})
+    if as_json:
+        print_json({name: job.get(name) for name in ("batch_id", "job_id", "state", "waiting")})
+    elif not job:
+        print(f"no job of batch {parsed.batch} waits")
+    elif job["waiting"]:
+        print(
+            plain(
+                "job {} waits ({reason}): {detail}".format(describe_job_id(job), **job["waiting"])
+            )
+        )
+    else:
+        print(f"job {describe_job_id(job)} does not wait: it is {job['state']}")

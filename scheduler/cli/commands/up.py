@@ -1,0 +1,170 @@
+"""`fairq up`, `fairq server` and `fairq worker`: their flags. `launch` does the work, and is
+imported only then, so that the other commands stay quick."""
+
+from collections.abc import Callable
+from inspect import Signature, signature
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+from typer import Option
+
+from ...model.errors import FairqError
+
+commands = typer.Typer()
+
+Text = str | None
+Texts = list[str] | None
+
+
+def _flag(name: str, description: str, **more: Any) -> Any:
+    variable = "FAIRQ_" + name.upper().replace("-", "_")
+    return Option(f"--{name}", envvar=variable, help=description, **more)
+
+
+def _load(context: typer.Context, path: Path | None) -> Path | None:
+    """Make a file's keys the defaults of the flags. One file may serve a server and a worker."""
+    if path is None:
+        return None
+    import tomllib
+
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise FairqError(f"{path}: {error}") from None
+    context.default_map = {}
+    known = _server_flags.__annotations__ | _joining_flags.__annotations__
+    known |= _worker_flags.__annotations__ | {"log_json": bool, "log_debug": bool}
+    for key, value in settings.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            raise FairqError(f"{path}: there is no setting {key}")
+        if isinstance(value, dict):
+            value = [f"{label}={text}" for label, text in value.items()]
+        if get_args(known[name])[:1] in ((Texts,), (list[str],)):
+            context.default_map[name] = value if isinstance(value, list) else [value]
+        else:
+            context.default_map[name] = str(value)
+    return path
+
+
+def _server_flags(
+    dir: Annotated[
+        Path | None, _flag("dir", "For the database and logs; ~/.local/state/fairq by default.")
+    ] = None,
+    host: Annotated[str, _flag("host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)] = 7420,
+    db: Annotated[Text, _flag("db", "mysql://user:password@host:port/name; else SQLite.")] = None,
+    storage: Annotated[Text, _flag("storage", "A path or URL for logs and files.")] = None,
+    advertise_url: Annotated[Text, _flag("advertise-url", "How other machines reach it.")] = None,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "Serve HTTPS with this PEM chain.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "The certificate's key.")] = None,
+    instance_timeout: Annotated[
+        str, _flag("instance-timeout", "When a silent worker is given up.")
+    ] = "60s",
+    lease: Annotated[str, _flag("lease", "When another server replaces a silent leader.")] = "10s",
+    worker_url: Annotated[Texts, _flag("worker-url", "For providers' workers to dial.")] = None,
+    limit: Annotated[Texts, _flag("limit", "May repeat.", metavar="NAME=VALUE")] = None,
+    metrics_auth: Annotated[bool, _flag("metrics-auth", "Ask for a token on /metrics.")] = False,
+    admission_hook: Annotated[
+        Text, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")
+    ] = None,
+    callback_host: Annotated[Texts, _flag("callback-host", "Allow callbacks to it.")] = None,
+    secret_key_file: Annotated[
+        Path | None, _flag("secret-key-file", "Encrypts secrets; in --dir by default.")
+    ] = None,
+    hail_pool: Annotated[
+        Texts, _flag("hail-pool", "Ours for one of Hail's pools.", metavar="standard=POOL")
+    ] = None,
+    hail_region: Annotated[Texts, _flag("hail-region", "The first is Hail's default.")] = None,
+    keep_requests: Annotated[str, _flag("keep-requests", "Negative keeps for ever.")] = "30d",
+    keep_batches: Annotated[str, _flag("keep-batches", "After they have ended.")] = "-1",
+    keep_logs: Annotated[str, _flag("keep-logs", "After their batch has ended.")] = "-1",
+    keep_uploads: Annotated[str, _flag("keep-uploads", "After the last chunk.")] = "1d",
+) -> None: ...
+
+
+def _joining_flags(
+    url: Annotated[list[str], _flag("url", "The server; may repeat.")],
+    token: Annotated[str, _flag("token", "From `fairq pool token`. Prefer the variable.")],
+    dir: Annotated[Path | None, _flag("dir", "For scratch files and images.")] = None,
+    lifetime: Annotated[Text, _flag("lifetime", "Until the machine is taken away.")] = None,
+    give_up_after: Annotated[Text, _flag("give-up-after", "Exit, if idle and cut off.")] = None,
+    child_of: Annotated[int | None, Option(hidden=True)] = None,
+) -> None: ...
+
+
+def _worker_flags(
+    cores: Annotated[Text, _flag("cores", "Cores to offer; all by default.")] = None,
+    memory: Annotated[Text, _flag("memory", "Memory to offer; all by default.")] = None,
+    gpus: Annotated[
+        int | None, _flag("gpus", "GPUs to offer; the NVIDIA ones by default.", min=0, max=1024)
+    ] = None,
+    label: Annotated[Texts, _flag("label", "May repeat.", metavar="NAME=VALUE")] = None,
+    name: Annotated[Text, _flag("name", "The instance's name.")] = None,
+    runtime: Annotated[str, _flag("runtime", "process, or sandbox for every job.")] = "process",
+    kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
+    log_cap: Annotated[str, _flag("log-cap", "Past it, a log keeps its head and tail.")] = "128Mi",
+    trust_users: Annotated[
+        bool, _flag("trust-users", "Run every user's jobs with the worker's own rights.")
+    ] = False,
+    no_cgroups: Annotated[bool, _flag("no-cgroups", "Make no control groups.")] = False,
+    image_alias: Annotated[
+        Texts, _flag("image-alias", "Run another image, or `host`.", metavar="PATTERN=IMAGE")
+    ] = None,
+    image_cache: Annotated[str, _flag("image-cache", "The disk for unused images.")] = "20Gi",
+    hide: Annotated[Texts, _flag("hide", "A path that no sandbox shows; may repeat.")] = None,
+) -> None: ...
+
+
+Config = Annotated[
+    Path | None,
+    _flag("config", "A TOML file with a key for each flag.", callback=_load, is_eager=True),
+]
+
+
+def _common_flags(
+    config: Config = None,
+    log_json: Annotated[bool, _flag("log-json", "Write its own log as lines of JSON.")] = False,
+    log_debug: Annotated[bool, _flag("log-debug", "Log each job and batch too.")] = False,
+) -> None: ...
+
+
+def _command(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], object]:
+    """Register a command that has these groups' flags, and gets them as keywords."""
+
+    def register(function: Callable[..., None]) -> object:
+        flags = [
+            flag
+            for group in (*groups, _common_flags)
+            for flag in signature(group).parameters.values()
+        ]
+        function.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+        function.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return commands.command()(function)
+
+    return register
+
+
+@_command(_server_flags, _worker_flags)
+def up(**flags: Any) -> None:
+    """Start a server and one worker on this machine, and log in to it."""
+    from ..launch.server import run_up
+
+    run_up(flags)
+
+
+@_command(_server_flags)
+def server(**flags: Any) -> None:
+    """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
+    from ..launch.server import run_alone
+
+    run_alone(flags)
+
+
+@_command(_joining_flags, _worker_flags)
+def worker(**flags: Any) -> None:
+    """Join the pool that a token belongs to, and run its jobs."""
+    from ..launch.worker import join
+
+    join(flags)

@@ -1,0 +1,1 @@
+"""From flags to a running server or worker."""

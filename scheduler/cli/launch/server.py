@@ -1,0 +1,113 @@
+"""From a server's flags to a running server, with or without a worker of its own."""
+
+import logging
+import os
+import uuid
+from functools import partial
+from pathlib import Path
+
+from ...api.http.call import HailSettings, Services
+from ...client.login import Login, check_token, check_url, save_login
+from ...dashboard.sessions import one_time_link
+from ...db.staging import NewRequest
+from ...driver.chores.retention import Ages
+from ...model.decoding import parse_field
+from ...model.errors import FairqError
+from ...model.files import state_directory
+from ...model.limits import LIMITS
+from ...model.quantities import parse_duration
+from ...model.requests import PutPool
+from ...runtime.logs import set_up_logs
+from ...runtime.process import Stop, run_service
+from ...server.config import ServerConfig
+from ...server.start import run_server
+from ...server.term import own_token
+from ..arguments import parse_pairs
+from .local_worker import LocalWorker
+from .worker import Flags, worker_config
+
+log = logging.getLogger(__name__)
+
+# MySQL counts silence in whole seconds, and half a lease must be one.
+SHORTEST_LEASE_MS = 2_000
+
+
+def _server_config(flags: Flags) -> ServerConfig:
+    set_up_logs(flags["log_json"], flags["log_debug"])
+    timeout = parse_field("--instance-timeout", parse_duration, flags["instance_timeout"])
+    if (lease := parse_field("--lease", parse_duration, flags["lease"])) < SHORTEST_LEASE_MS:
+        raise FairqError("--lease: must be at least 2s")
+    LIMITS.change(parse_pairs("--limit", flags["limit"]))
+    token = os.environ.get("FAIRQ_ADMIN_TOKEN")
+    return ServerConfig(
+        directory=Path(flags["dir"] or state_directory()).expanduser().resolve(),
+        host=flags["host"],
+        port=flags["port"],
+        db=flags["db"],
+        instance_timeout=timeout / 1000,
+        lease=lease / 1000,
+        worker_urls=[check_url(url) for url in flags["worker_url"] or ()],
+        metrics_need_token=flags["metrics_auth"],
+        admin_token=check_token(token) if token else None,
+        admission_hook=flags["admission_hook"],
+        callback_hosts=list(flags["callback_host"] or ()),
+        secret_key_file=flags["secret_key_file"] and Path(flags["secret_key_file"]),
+        storage=flags["storage"],
+        advertise_url=flags["advertise_url"] and check_url(flags["advertise_url"]),
+        tls_cert=flags["tls_cert"],
+        tls_key=flags["tls_key"],
+        hail=HailSettings(
+            parse_pairs("--hail-pool", flags["hail_pool"]), flags["hail_region"] or []
+        ),
+        ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
+    )
+
+
+def _age(flags: Flags, what: str) -> int | None:
+    text = flags[f"keep_{what}"]
+    parse = partial(parse_duration, allow_zero=True)
+    age = parse_field(f"--keep-{what}", parse, text.removeprefix("-"))
+    return None if text.startswith("-") else age
+
+
+def run_alone(flags: Flags) -> None:
+    config = _server_config(flags)
+
+    async def serve(stop: Stop) -> None:
+        async with run_server(config) as running:
+            await running.until(stop.gently)
+
+    run_service(serve)
+
+
+def run_up(flags: Flags) -> None:
+    config = _server_config(flags)
+    wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
+    log_flags = [f"--log-{name}" for name in ("json", "debug") if flags[f"log_{name}"]]
+    wanted.hidden += config.private_paths
+
+    async def serve(stop: Stop) -> None:
+        async with run_server(config) as running:
+            if (services := running.node.services) is None:
+                raise FairqError("another fairq server leads on that database: use `fairq server`")
+            await _share_filesystem(services, wanted.runtime == "process")
+            file, database = config.directory / "worker-token", services.database
+            wanted.token = await own_token(database, file, "pool", "default")
+            wanted.urls = [running.url]
+            save_login(Login(running.url, running.admin_token))
+            async with LocalWorker(wanted, config.directory / "worker.lock", log_flags):
+                link = one_time_link(services, running.url, running.admin_token)
+                log.info("to sign in to the dashboard, open %s", link)
+                log.info("ready. In another terminal, try: fairq run -- echo hello")
+                await running.until(stop.gently)
+
+    run_service(serve)
+
+
+async def _share_filesystem(services: Services, shared: bool) -> None:
+    driver = services.driver
+    if driver.cluster.pools["default"].settings.shared_filesystem != shared:
+        request = NewRequest(uuid.uuid4().hex, "admin", None, None)
+        with driver.answers.watch(request.id) as watch:
+            await driver.recorder.record(request, PutPool("default", {"shared_filesystem": shared}))
+            await watch.wait(None)

@@ -1,0 +1,66 @@
+"""From a worker's flags to a running worker."""
+
+import os
+import re
+import socket
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...client.login import check_token, check_url
+from ...model.decoding import parse_field
+from ...model.errors import FairqError
+from ...model.files import config_directory, state_directory
+from ...model.quantities import parse_cpu, parse_duration, parse_size
+from ...model.specs import Labels, check_name
+from ...runtime.logs import set_up_logs
+from ...runtime.process import run_service
+from ...worker.agent import run_worker
+from ...worker.config import WorkerConfig
+from ..arguments import parse_pairs
+
+Flags = dict[str, Any]
+
+
+def join(flags: Flags) -> None:
+    config = worker_config(flags, check_url(",".join(flags["url"])).split(","))
+    config.token = check_token(flags["token"])
+    config.lifetime, config.give_up_after = (
+        flags[name] and parse_field(f"--{name}".replace("_", "-"), parse_duration, flags[name])
+        for name in ("lifetime", "give_up_after")
+    )
+    config.parent = flags["child_of"]
+    set_up_logs(flags["log_json"], flags["log_debug"])
+    run_service(partial(run_worker, config))
+
+
+def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
+    if flags["runtime"] not in ("process", "sandbox"):
+        raise FairqError(f"--runtime: expected process or sandbox, not {flags['runtime']!r}")
+    private = (state_directory(), config_directory(), "/etc/fairq", flags["config"])
+    all_memory = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}B"
+    host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
+    labels = parse_pairs("--label", flags["label"])
+    any_duration = partial(parse_duration, allow_zero=True)
+    return WorkerConfig(
+        urls=urls,
+        token="",
+        name=parse_field(
+            "--name", check_name, flags["name"] or f"{host or 'worker'}-{os.getpid()}"
+        ),
+        directory=flags["dir"] and Path(flags["dir"]),
+        cpu=parse_field("--cores", parse_cpu, flags["cores"] or len(os.sched_getaffinity(0))),
+        memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
+        gpus=flags["gpus"],
+        labels=parse_field("--label", partial(msgspec.convert, type=Labels), labels),
+        kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
+        log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),
+        trust_users=flags["trust_users"],
+        runtime=flags["runtime"],
+        cgroups=not flags["no_cgroups"],
+        image_aliases=parse_pairs("--image-alias", flags["image_alias"]),
+        image_cache=parse_field("--image-cache", parse_size, flags["image_cache"]),
+        hidden=[os.path.abspath(str(path)) for path in (*private, *(flags["hide"] or ())) if path],
+    )

@@ -1,1 +1,0 @@
-"""The repeating loop, the bounded waitable pool and keyed wake-ups."""

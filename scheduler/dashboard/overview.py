@@ -1,0 +1,172 @@
+"""What the dashboard draws: pools over time, a batch's failures, and its attempts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ..api.http.call import Call
+from ..api.http.routing import Query, Routes
+from ..core.trends import Point, UserCores
+from ..model.clock import format_time
+from ..model.keys import STRIDE, make_key
+from ..model.states import CAUSE_TEXTS, ERROR, FAILED, STATE_NAMES, UNRELEASED
+
+routes = Routes()
+
+USERS_DRAWN = 5
+FAILURES_READ = 10_000
+KINDS_SHOWN = 50
+EXAMPLES = 5
+_IDLE = UserCores(0, 0, 0)
+
+
+class _OverviewQuery(Query):
+    span: Literal["10m", "2h", "24h"] = "10m"
+    user: Annotated[str, Meta(max_length=64)] | None = None
+
+
+class UserNow(Struct):
+    user: str
+    running_cores: float
+    ready_cores: float
+    fair_cores: float
+
+
+class UserSeries(Struct):
+    user: str
+    running_cores: list[float]
+    fair_cores: list[float]
+
+
+class PoolOverview(Struct):
+    """Its lists have a value for each of `times`, which are in seconds since the epoch."""
+
+    pool: str
+    users: list[UserNow]
+    times: list[int]
+    cores: list[float]
+    running_cores: list[float]
+    ready_jobs: list[int]
+    jobs_per_second: list[float]
+    series: list[UserSeries]
+
+
+class Overview(Struct):
+    pools: list[PoolOverview]
+
+
+@routes.add("GET", "/overview", "user")
+async def overview(call: Call, query: _OverviewQuery) -> Overview:
+    """Each pool now and over time, with the series of its busiest users, or of one `user`."""
+    trends, drawn = call.services.driver.trends, call.services.overviews
+    for name, spans in trends.points.items():
+        latest, key = spans["10m"][-1], (name, query.span)
+        if query.user or key not in drawn or drawn[key][0] != latest.at:
+            points = [*(point for point in spans[query.span] if point is not latest), latest]
+            drawn[key] = (0 if query.user else latest.at), _draw(name, points, query.user)
+    for gone in [kept for kept in drawn if kept[0] not in trends.points]:
+        del drawn[gone]
+    return Overview([drawn[name, query.span][1] for name in sorted(trends.points)])
+
+
+def _draw(pool: str, points: Sequence[Point], user: str | None) -> PoolOverview:
+    weights: defaultdict[str, float] = defaultdict(float)
+    for point in points[:: -max(1, len(points) // 20)]:
+        for name, held in point.users.items():
+            weights[name] += held.running + held.fair
+    # Those who are busiest now, and then those who were.
+    busiest = dict.fromkeys([*points[-1].users, *sorted(weights, key=lambda name: -weights[name])])
+    names = [user] if user else sorted([*busiest][:USERS_DRAWN])
+    rates = [
+        round(max(0, after.finished_jobs - before.finished_jobs) * 1000 / (after.at - before.at), 2)
+        for before, after in pairwise(points)
+    ]
+    held_by = {name: [point.users.get(name, _IDLE) for point in points] for name in names}
+    return PoolOverview(
+        pool,
+        [UserNow(name, *held) for name, held in points[-1].users.items()],
+        [point.at // 1000 for point in points],
+        [point.cores for point in points],
+        [point.running_cores for point in points],
+        [point.ready_jobs for point in points],
+        [0, *rates],
+        [
+            UserSeries(n, [h.running for h in held], [h.fair for h in held])
+            for n, held in held_by.items()
+        ],
+    )
+
+
+class FailureKind(Struct):
+    """`jobs` are the ids of the first few."""
+
+    state: str
+    exit_code: int | None
+    error: str | None
+    count: int
+    jobs: list[int]
+
+
+class Failures(Struct):
+    """`unread` is how many failed jobs are in none of the kinds."""
+
+    failures: list[FailureKind]
+    unread: int
+
+
+@routes.add("GET", "/batches/{batch}/failures", "user")
+async def failures(call: Call) -> Failures:
+    """Its Failed and Error jobs, gathered by exit code and error, the commonest first."""
+    database, batch_id = call.services.database, (await call.batch()).batch_id
+    lines = {
+        line: count
+        for line, *counts in await database.read("line_counts", batch=batch_id)
+        if (count := counts[FAILED] + counts[ERROR])
+    }
+    kinds: defaultdict[tuple[int, int | None, str | None], list[int]] = defaultdict(list)
+    rows = await database.read("failed_jobs", ids=[*lines], limit=FAILURES_READ) if lines else ()
+    for key, state, cause, exit_code, error in rows:
+        kinds[state, exit_code, CAUSE_TEXTS[cause % UNRELEASED] or error].append(key % STRIDE)
+    shown = [
+        FailureKind(STATE_NAMES[kind[0]], *kind[1:], count, sorted(kinds[kind])[:EXAMPLES])
+        for kind, count in Counter({k: len(jobs) for k, jobs in kinds.items()}).most_common(
+            KINDS_SHOWN
+        )
+    ]
+    return Failures(shown, max(0, sum(lines.values()) - sum(kind.count for kind in shown)))
+
+
+class _AttemptsQuery(Query):
+    job: Annotated[list[Annotated[int, Meta(ge=1, lt=STRIDE)]], Meta(max_length=100)] = []
+
+
+class AttemptSpan(Struct):
+    job_id: int
+    attempt: int
+    instance: str
+    started_at: str | None
+    finished_at: str | None
+    reason: str | None
+    exit_code: int | None
+
+
+class Timeline(Struct):
+    attempts: list[AttemptSpan]
+
+
+@routes.add("GET", "/batches/{batch}/attempts", "user")
+async def timeline(call: Call, query: _AttemptsQuery) -> Timeline:
+    """When the attempts of up to 100 of its jobs ran."""
+    batch_id = (await call.batch()).batch_id
+    rows = await call.services.database.read(
+        "attempts_of_jobs", ids=[make_key(batch_id, j) for j in query.job]
+    )
+    return Timeline(
+        [
+            AttemptSpan(key % STRIDE, number, where, format_time(began), format_time(ended), *how)
+            for key, number, where, began, ended, *how in rows
+        ]
+    )

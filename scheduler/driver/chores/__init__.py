@@ -1,0 +1,1 @@
+"""The leader's slow work, which runs beside the turns."""

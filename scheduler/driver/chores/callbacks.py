@@ -1,0 +1,105 @@
+"""Tells a batch's `callback` that it is complete: at least once, signed, and only where allowed."""
+
+import hashlib
+import hmac
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from ...db.records import batch_record, read_batch_views
+from ...model.errors import Problem, invalid
+from ...model.keys import split_key
+from ...model.views import BatchRecord
+from ...runtime.pool import BoundedPool
+from ..driver import Driver
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 16
+TIMEOUT_SECONDS = 10
+FIRST_RETRY_MS = 1_000
+# With delays that double, the last try comes about a day and a half after the first.
+MOST_TRIES = 18
+
+HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
+"""That of a batch's group with this number, as Hail shows it."""
+
+
+class Callbacks:
+    def __init__(
+        self, driver: Driver, allowed_hosts: Sequence[str], hail_status: HailStatus
+    ) -> None:
+        # Its own, so that a slow receiver never delays an order to a worker.
+        self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
+        self._database, self._clock = driver.database, driver.clock
+        self._allowed = [host.lower() for host in allowed_hosts]
+        self._hail_status = hail_status
+        self._keyring = driver.keyring
+
+    def secret_of(self, user: str) -> str:
+        return self._keyring.sign(f"callback {user}")
+
+    def check(self, callback: str) -> URL:
+        try:
+            url = URL(callback)
+            host, port = url.host, url.port
+        except ValueError as error:
+            raise invalid("callback", f"is not a URL: {error}") from None
+        if url.scheme not in ("http", "https") or not host:
+            raise invalid("callback", "must be an http or https URL")
+        names = (host, f"{host}:{port}")
+        if not any(fnmatchcase(name, allowed) for name in names for allowed in self._allowed):
+            cause = f"the operator has not allowed {names[1]}, which --callback-host does"
+            raise invalid("callback", cause, "callback_not_allowed")
+        return url
+
+    async def step(self) -> bool:
+        rows = await self._database.read("due_callbacks", now=self._clock(), limit=AT_ONCE)
+        if rows:
+            timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+            async with aiohttp.ClientSession(timeout=timeout) as session, self.pool.view() as calls:
+                for row in rows:
+                    await calls.call(partial(self._deliver, session, *row))
+        return bool(rows)
+
+    async def _deliver(
+        self, session: aiohttp.ClientSession, target: int, callback: str, due: int, tries: int
+    ) -> None:
+        next_due, most_tries, (batch_id, group) = None, MOST_TRIES, split_key(target)
+        try:
+            for view in await read_batch_views(self._database, [batch_id]):
+                [row] = await self._database.read("batches_by_id", ids=[batch_id])
+                status = msgspec.to_builtins(view)
+                if group or batch_record(row).hail_token is not None:  # Hail tries only once.
+                    status, most_tries = await self._hail_status(batch_record(row), group), 1
+                if status["complete"]:  # Or it has grown since, and its next end will call.
+                    body = msgspec.json.encode(status)
+                    await self._post(session, self.check(callback), view.user, body)
+        except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
+            # The error's own text may hold the URL, and so a secret of the user's.
+            cause = getattr(error, "status", None) or type(error).__name__
+            log.warning(
+                "try %d at a callback failed: %s", tries + 1, cause, extra={"batch": batch_id}
+            )
+            if tries + 1 < most_tries and not isinstance(error, Problem):
+                next_due = self._clock() + (FIRST_RETRY_MS << tries)
+        async with self._database.transaction() as transaction:
+            query = "delay_callback" if next_due else "delete_callback"
+            await transaction.write(query, id=target, due=due, next_due=next_due)
+
+    async def _post(self, session: aiohttp.ClientSession, url: URL, user: str, body: bytes) -> None:
+        sent_at = self._clock() // 1000
+        signed = hmac.new(self.secret_of(user).encode(), b"%d.%b" % (sent_at, body), hashlib.sha256)
+        headers = {
+            "Content-Type": "application/json",
+            "Fairq-Signature": f"t={sent_at},v1={signed.hexdigest()}",
+        }
+        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            if response.status >= 300:
+                raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)

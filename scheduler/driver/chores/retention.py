@@ -1,0 +1,87 @@
+"""The pass that keeps the disk from filling: files go before the rows that lead to them."""
+
+from dataclasses import dataclass
+
+from ...db import discarding
+from ...db.discarding import ROWS_PER_SLICE
+from ...model.states import DISCARDED
+from ...storage.files import FileStore
+from ...storage.logs import LogStore
+from ..driver import Driver
+
+KEY_LIFE_MS = 86_400_000
+GONE_INSTANCE_MS = 7 * 86_400_000
+
+
+@dataclass
+class Ages:
+    """In milliseconds; None keeps for ever."""
+
+    requests: int | None = None
+    batches: int | None = None
+    logs: int | None = None
+    uploads: int | None = None
+
+
+class Retention:
+    def __init__(self, driver: Driver, logs: LogStore, files: FileStore, ages: Ages) -> None:
+        self._driver, self._database, self._ages = driver, driver.database, ages
+        self._logs, self._files = logs, files
+
+    async def step(self) -> bool:
+        abandoned = self._driver.recorder.abandoned
+        await discarding.mark_abandoned(self._database, abandoned)
+        chores = (
+            self._expire_requests,
+            self._expire_batches,
+            self._expire_logs,
+            self._expire_instances,
+            self._purge,
+        )
+        return any([await chore() for chore in chores] + abandoned)
+
+    def _before(self, age: int | None) -> int:
+        return 0 if age is None else self._driver.clock() - age
+
+    async def _expire_requests(self) -> bool:
+        before = self._before(self._ages.requests)
+        keyed_before = min(before, self._before(KEY_LIFE_MS))
+        rows = await self._database.read(
+            "old_requests", before=before, keyed_before=keyed_before, limit=ROWS_PER_SLICE
+        )
+        uploads = await self._database.read("idle_uploads", before=self._before(self._ages.uploads))
+        if rows or uploads:
+            async with self._database.transaction() as transaction:
+                await transaction.write("delete_requests", ids=[seq for (seq,) in rows])
+                for batch_id, number in uploads:
+                    await transaction.write("delete_upload", batch=batch_id, number=number)
+        return len(rows) == ROWS_PER_SLICE or bool(uploads)
+
+    async def _expire_batches(self) -> bool:
+        before = self._before(self._ages.batches)
+        rows = await self._database.read("old_batches", before=before, limit=ROWS_PER_SLICE)
+        if rows:
+            async with self._driver.turn() as turn:  # So that none is being reopened meanwhile.
+                await turn.ledger.write("expire_batches", ids=[i for (i,) in rows], before=before)
+        return bool(rows)
+
+    async def _expire_logs(self) -> bool:
+        row = await self._database.read_one("old_logs", before=self._before(self._ages.logs))
+        if row and not await self._logs.remove_some(row[0]):
+            await discarding.delete_small_logs_slice(self._database, row[0])
+        return bool(row)
+
+    async def _expire_instances(self) -> bool:
+        before = self._before(GONE_INSTANCE_MS)
+        if rows := await self._database.read("old_instances", before=before, limit=ROWS_PER_SLICE):
+            async with self._database.transaction() as transaction:
+                await transaction.write("delete_instances", ids=[name for (name,) in rows])
+        return bool(rows)
+
+    async def _purge(self) -> bool:
+        row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
+        if row and not (
+            await self._logs.remove_some(row[0]) or await self._files.remove_some(row[0])
+        ):
+            await discarding.delete_batch_slice(self._database, row[0])
+        return bool(row)

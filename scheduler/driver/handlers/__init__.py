@@ -1,0 +1,1 @@
+"""What the driver does for each kind of request."""

@@ -1,0 +1,174 @@
+"""The requests that add work, cancel it, and delete it."""
+
+from collections.abc import Sequence
+
+from ...core import access, groups, lifecycle, usage
+from ...core.entities import Batch, Group, LineRecord
+from ...db import records
+from ...model import requests
+from ...model.errors import Problem, invalid, not_found
+from ...model.keys import make_key, split_key
+from ...model.limits import LIMITS
+from ...model.requests import Answer
+from ...model.states import BY_REQUEST, STATE_NAMES
+from ...model.views import BatchRecord, BatchView, Cancelled, JobState
+from ..turn import Turn
+
+CANDIDATES_NAMED = 20
+
+
+def _admit(
+    turn: Turn, record: BatchRecord, lines: list[LineRecord], earlier: Sequence[LineRecord] = ()
+) -> None:
+    cluster = turn.cluster
+    for kind, name, known in (
+        ("user", record.user, cluster.users.keys()),
+        ("project", record.project, cluster.projects.keys()),
+        *(("pool", line.pool, cluster.pools.keys()) for line in (*earlier, *lines)),
+    ):
+        if name not in known:
+            raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
+    for line in lines:
+        access.check_pool(cluster, record, line.pool)
+        access.check(cluster, record, line.traits)
+    queued = cluster.users[record.user].unfinished + sum(sum(line.counts) for line in lines)
+    LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
+    if (status := cluster.projects[record.project].settings.status) != "open":
+        raise Problem(403, "forbidden", f"project: {record.project} is {status}")
+    if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
+        raise Problem(403, "budget_spent", f"project: {spent}")
+
+
+def submit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> Answer:
+    try:
+        _admit(turn, record, lines)
+    except Problem:
+        turn.abandoned_batches.append(record.id)
+        raise
+    batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines)
+    if not lines:
+        record.finished_at = turn.cluster.now
+    return Answer.of(BatchView.of(record, batch.counts), 201)
+
+
+async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
+    cluster, reader, batch_id = turn.cluster, turn.ledger.transaction, change.batch_id
+    staged = [records.line_record(row) for row in await reader.read("staged_lines", id=batch_id)]
+    batch = cluster.batches.get(batch_id)
+    earlier: list[LineRecord] = []
+    if batch:
+        record = batch.record
+    elif batch_id not in turn.deleted and await reader.read("batch_owner", id=batch_id):
+        [(record, earlier)] = await records.read_batches(reader, [batch_id])
+    else:
+        raise not_found(f"batch {batch_id}")
+    if record.cancel_cause:
+        raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
+    _admit(turn, record, staged, earlier)
+    declared = (
+        [*batch.groups.values()]
+        if batch
+        else (await records.read_groups(reader, [batch_id]))[batch_id]
+    )
+    new_groups = []
+    if change.reserved:
+        place = {"id": batch_id, "number": change.reserved[0]}
+        new_groups = [Group(*row) for row in await reader.read("staged_groups", **place)]
+    paths = [*(line.group for line in staged), *(group.path for group in new_groups)]
+    if groups.any_cancelled(declared, paths):
+        raise Problem(409, "group_cancelled", "a group that was cancelled takes nothing more")
+
+    batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier, declared)
+    if change.reserved:
+        batch.groups |= {group.path: group for group in new_groups}
+        await turn.ledger.write("commit_groups", **place)
+        await turn.ledger.write("commit_reserved_update", **place, first_job=change.reserved[1])
+    record.finished_at = None
+    cluster.add_lines(batch, staged)
+    if change.start_barrier is not None:
+        cluster.arrivals[make_key(batch_id, change.start_barrier)] = 1
+    await turn.ledger.write("commit_staged_lines", id=batch_id)
+    await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
+    if change.upload is not None:
+        await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)
+    return Answer.of(BatchView.of(record, batch.counts), 201)
+
+
+async def _view(turn: Turn, batch_id: int) -> Answer:
+    if batch := turn.cluster.batches.get(batch_id):
+        return Answer.of(BatchView.of(batch.record, batch.counts))
+    for view in await records.read_batch_views(turn.ledger.transaction, [batch_id]):
+        return Answer.of(view)
+    raise not_found(f"batch {batch_id}")
+
+
+async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
+    """One that is complete stays as it ended, but its uploads go: they would start it again."""
+    await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
+    if batch := turn.cluster.batches.get(change.batch_id):
+        lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
+    elif change.even_if_ended:
+        await turn.ledger.write("cancel_ended_batch", id=change.batch_id, cause=BY_REQUEST)
+    return await _view(turn, change.batch_id)
+
+
+async def cancel_group(turn: Turn, change: requests.CancelGroup) -> Answer:
+    if batch := turn.cluster.batches.get(change.batch_id):
+        lifecycle.cancel_group(turn.cluster, batch, change.group, BY_REQUEST, change.force)
+    else:
+        await turn.ledger.write("cancel_ended_group", id=change.batch_id, path=change.group)
+    return await _view(turn, change.batch_id)
+
+
+async def cancel_job(turn: Turn, key: int) -> Answer:
+    batch_id, job_id = split_key(key)
+    job = (await turn.ledger.jobs_by_key([key])).get(key)
+    if job is None:
+        raise not_found(f"job {batch_id}.{job_id}")
+    lifecycle.cancel_job(turn.cluster, job, BY_REQUEST)
+    return Answer.of(JobState(batch_id, job_id, STATE_NAMES[job.state]))
+
+
+def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
+    """Decided here, so that it covers every submission that was recorded before it."""
+    cluster, which = turn.cluster, change.which
+    batches = [batch for batch in cluster.batches.values() if not batch.deleted]
+    if which.batches is not None:
+        batches = [cluster.batches[i] for i in sorted(set(which.batches)) if i in cluster.batches]
+    elif not change.of_everyone:
+        batches = [batch for batch in batches if batch.user.name == user]
+    if which.name is not None:
+        batches = [_only_one_named(batches, which.name)]
+    cancelled = []
+    for batch in batches:
+        lines = [line for line in batch.lines if which.pool in (None, line.account.pool.name)]
+        if len(lines) == len(batch.lines):
+            lifecycle.cancel_batch(cluster, batch, BY_REQUEST, which.force)
+        else:
+            lifecycle.cancel_lines(cluster, batch, lines, BY_REQUEST, which.force)
+        if lines:
+            cancelled.append(batch.record.id)
+    return Answer.of(Cancelled(cancelled))
+
+
+def _only_one_named(batches: list[Batch], name: str) -> Batch:
+    named = [batch for batch in batches if batch.record.name == name]
+    if not named:
+        raise not_found(f"unfinished batch of yours named {name}")
+    if len(named) > 1:
+        ids = [batch.record.id for batch in named[:CANDIDATES_NAMED]]
+        detail = f"name: {len(named)} batches have it; choose among {', '.join(map(str, ids))}"
+        raise Problem(409, "ambiguous", detail, candidates=ids)
+    return named[0]
+
+
+async def delete_batch(turn: Turn, batch_id: int) -> Answer:
+    """It is hidden at once, and its rows go when its jobs have stopped."""
+    answer = await _view(turn, batch_id)
+    turn.deleted.add(batch_id)
+    if batch := turn.cluster.batches.get(batch_id):
+        batch.deleted = True
+        lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, force=True)
+    else:
+        await turn.ledger.write("expire_batches", ids=[batch_id], before=2**62)
+    return answer

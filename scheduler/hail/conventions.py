@@ -1,0 +1,63 @@
+"""What all of Hail's routes share: their errors, and who may see a batch."""
+
+from aiohttp import web
+
+from ..api.http.call import Call
+from ..api.http.routing import Routes
+from ..db import records
+from ..model.errors import Problem, WrongToken, not_found
+from ..model.keys import MAX_BATCH_ID
+from ..model.views import BatchRecord
+
+BODY_BYTES = 8 * 2**20
+PAGE_SIZE = 50
+
+# What callers look for in the text, by our own code.
+_FRAGMENTS = {
+    "job_too_large": "resource requests are unsatisfiable",
+    "cancelled": "Cannot submit new jobs or job groups to a cancelled batch",
+    "group_cancelled": "bunch contains job where the job group has already been cancelled",
+    "budget_spent": "the billing project has exceeded the budget",
+}
+
+
+def bad(detail: str) -> Problem:
+    return Problem(400, "invalid", detail)
+
+
+def forbidden(detail: str) -> Problem:
+    return Problem(403, "forbidden", detail)
+
+
+def _refuse(problem: Problem) -> web.Response:
+    """The client repeats a 5xx for ever, so only what will pass may be one. A 403 too, if it has a
+    certain word, which a name that we quote could bring in."""
+    status = 401 if isinstance(problem, WrongToken) else problem.status
+    text = ": ".join(filter(None, (_FRAGMENTS.get(problem.code), problem.detail)))
+    return web.Response(
+        status=status if status in (401, 403, 404, 408, 429, 503) else 400,
+        text=text.replace("rateLimitExceeded", "...").encode(errors="replace").decode(),
+        headers={"X-Content-Type-Options": "nosniff"},
+    )
+
+
+def hail_routes() -> Routes:
+    return Routes("/api", _refuse)
+
+
+async def batch_of(call: Call, *, to_add: bool = False) -> BatchRecord:
+    """The batch in the path. As in Hail, its project's members may do all but add to it, and an
+    admin is no one special."""
+    batch_id, caller = call.number("batch", MAX_BATCH_ID), call.caller
+    for row in await call.services.database.read("visible_batch", id=batch_id):
+        batch = records.batch_record(row)
+        if batch.user == caller.name or (batch.project in caller.projects and not to_add):
+            return batch
+    raise not_found(f"batch {batch_id}")
+
+
+def number_in_query(call: Call, name: str) -> int | None:
+    text = call.request.query.get(name)
+    if text is not None and not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise bad(f"{name}: expected int, but found {text[:40]!r}")
+    return None if text is None else int(text)

@@ -1,0 +1,256 @@
+"""Hail's routes that read."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import msgspec
+from aiohttp import web
+
+from ..api.http.call import Call
+from ..api.http.routing import RAW_BYTES, Response
+from ..api.routes.logs import open_log
+from ..core.entities import Group
+from ..db import records
+from ..db.search import Where
+from ..model.errors import Problem, not_found
+from ..model.keys import STRIDE, make_key
+from ..model.specs import JobSpec
+from ..model.states import FINISHED, RUNNING
+from ..model.views import BatchRecord
+from ..storage.logs import read_blocks
+from . import jobs, status
+from .conventions import PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
+from .groups import read_groups
+from .ids import Ids, read_ids
+from .jobs import AttemptRow, JobRow
+from .queries import BatchQuery, JobQuery
+from .status import Json
+from .translating import regions_of
+
+routes = hail_routes()
+
+BATCH = "/v1alpha/batches/{batch}"
+JOB = BATCH + "/jobs/{job}"
+IN_EITHER_LANGUAGE = "/v{version:[12]}alpha/batches"
+
+
+def _version(call: Call) -> int:
+    return int(call.request.match_info["version"])
+
+
+def _page(name: str, items: list[Json], cursor: str, id_field: str) -> Json:
+    """`items` has one more than a page if there is a next."""
+    more = {cursor: items[PAGE_SIZE - 1][id_field]} if items[PAGE_SIZE:] else {}
+    return {name: items[:PAGE_SIZE], **more}
+
+
+@routes.add("GET", IN_EITHER_LANGUAGE, "user")
+async def list_batches(call: Call) -> Json:
+    database, caller, text = call.services.database, call.caller, call.request.query.get("q")
+    teams = [*caller.projects] if text is not None else []
+    where = BatchQuery().compile(text or "", _version(call))
+    where.add("(b.user_name = :me OR b.project IN :teams)", me=caller.name, teams=teams or [""])
+    where.add("b.id < :last", last=number_in_query(call, "last_batch_id"))
+    rows = await where.read(database, "find_batches", limit=PAGE_SIZE + 1, skip=0)
+    found = await records.read_batches(database, [row[0] for row in rows])
+    return _page("batches", [status.of_batch(*b) for b in reversed(found)], "last_batch_id", "id")
+
+
+@routes.add("GET", BATCH, "user")
+async def get_batch(call: Call) -> Json:
+    return await status.group_status(call.services.database, await batch_of(call), 0)
+
+
+async def _groups_in_path(
+    call: Call, batch: BatchRecord, unknown: Problem
+) -> tuple[Group | None, dict[int, Group]]:
+    number = call.number("group", 2**62) if "group" in call.request.match_info else 0
+    known = await read_groups(call.services.database, batch.id, [number])
+    if number and number not in known:
+        raise unknown
+    return known.get(number), known
+
+
+async def group_in_path(call: Call, batch: BatchRecord, unknown: Problem) -> Group | None:
+    """None for the batch itself."""
+    return (await _groups_in_path(call, batch, unknown))[0]
+
+
+@routes.add("GET", BATCH + "/job-groups/{group}", "user")
+async def get_group(call: Call) -> Json:
+    batch = await batch_of(call)
+    group, known = await _groups_in_path(call, batch, not_found("such job group"))
+    lines = await status.read_lines(call.services.database, batch.id)
+    return status.of_group(batch, lines, group, known)
+
+
+@routes.add("GET", BATCH + "/job-groups", "user")
+@routes.add("GET", BATCH + "/job-groups/{group}/job-groups", "user")
+async def list_groups(call: Call) -> Json:
+    database, batch = call.services.database, await batch_of(call)
+    parent, known = await _groups_in_path(call, batch, forbidden("there is no such job group"))
+    after = make_key(batch.id, min(number_in_query(call, "last_job_group_id") or 0, STRIDE - 1))
+    page = {"parent": parent.key % STRIDE if parent else 0, "after": after, "limit": PAGE_SIZE + 1}
+    children = [Group(*row) for row in await database.read("child_groups", id=batch.id, **page)]
+    known |= {child.key % STRIDE: child for child in children}
+    lines = await status.read_lines(database, batch.id)
+    shown = [status.of_group(batch, lines, child, known) for child in children]
+    return _page("job_groups", shown, "last_job_group_id", "job_group_id")
+
+
+@routes.add("GET", IN_EITHER_LANGUAGE + "/{batch}/jobs", "user")
+@routes.add("GET", IN_EITHER_LANGUAGE + "/{batch}/job-groups/{group}/jobs", "user")
+async def list_jobs(call: Call) -> Json:
+    database, batch, query = call.services.database, await batch_of(call), call.request.query
+    group = await group_in_path(call, batch, not_found("such job group"))
+    if (recursive := query.get("recursive", "false").lower()) not in ("true", "false", "1", "0"):
+        raise bad("recursive: expected True or False")
+    lines = await status.read_lines(database, batch.id)
+    pools = {line.key: line.traits.hail_pool or line.pool for line in lines}
+    where = JobQuery(pools).compile(query.get("q", ""), _version(call))
+    path = group and group.path
+    if recursive in ("true", "1"):
+        where.add(
+            "(l.group_path = :path OR INSTR(l.group_path, :below) = 1)", path=path, below=f"{path}/"
+        )
+    elif group or batch.hail_token is not None:
+        where.add("COALESCE(l.group_path, '') = :path", path=path or "")
+
+    found: list[Json] = []
+    last = number_in_query(call, "last_job_id") or 0
+    for start, end, shift in (await read_ids(database, batch.id)).runs:
+        if last + 1 < end and len(found) <= PAGE_SIZE:
+            zero = make_key(batch.id, shift)
+            span = {"zero": zero, "low": zero + max(start, last + 1), "high": zero + end}
+            rows = await where.read(database, "hail_jobs", **span, limit=PAGE_SIZE + 1 - len(found))
+            found += [jobs.in_list(batch, row[0] - zero, row) for row in rows]
+    return _page("jobs", found, "last_job_id", "job_id")
+
+
+class _Job(NamedTuple):
+    listed: Json
+    row: JobRow
+    spec: JobSpec
+    attempts: list[AttemptRow]
+    ids: Ids
+
+    @property
+    def current(self) -> AttemptRow | None:
+        """None while it waits, even if it has been tried."""
+        started = self.row.state in (RUNNING, *FINISHED)
+        return self.attempts[-1] if started and self.attempts else None
+
+
+async def _job_in_path(call: Call) -> _Job:
+    database, batch = call.services.database, await batch_of(call)
+    ids, job_id = await read_ids(database, batch.id), call.number("job", STRIDE)
+    key = make_key(batch.id, ids.ours(job_id) or 0)
+    for row in await Where().read(database, "hail_jobs", low=key, high=key + 1, limit=1):
+        [(_, encoded)] = await database.read("job_spec", id=key)
+        attempts = [AttemptRow(*a) for a in await database.read("attempts_of_job", id=key)]
+        spec = msgspec.json.decode(encoded, type=JobSpec)
+        return _Job(jobs.in_list(batch, job_id, row), JobRow(*row), spec, attempts, ids)
+    raise not_found(f"job {job_id} in batch {batch.id}")
+
+
+@routes.add("GET", JOB, "user")
+async def get_job(call: Call) -> Json:
+    job = await _job_in_path(call)
+    shown = job.listed | {
+        "spec": jobs.spec_of(job.listed, job.row, job.spec, job.ids),
+        "status": None,
+    }
+    shown["inst_coll"] = job.spec.hail.pool if job.spec.hail else job.row.pool
+    if attempt := job.current:
+        stored = await call.services.database.read_one("instance_by_name", name=attempt.instance)
+        region = records.instance(stored).offer.labels.get("region") if stored else None
+        region = region or (job.spec.hail.default_region if job.spec.hail else "")
+        shown["status"] = jobs.status_of(job.listed, job.spec, attempt, region)
+    return status.with_attributes(shown, job.spec.attributes or {}, job.spec.name)
+
+
+@routes.add("GET", JOB + "/attempts", "user")
+async def get_attempts(call: Call) -> list[Json] | None:
+    job = await _job_in_path(call)
+    named = (job.listed["batch_id"], job.listed["job_id"])
+    return [jobs.attempt_of(*named, attempt) for attempt in job.attempts] or None
+
+
+@routes.add("GET", JOB + "/resource_usage", "user")
+async def get_usage(call: Call) -> Json:
+    job = await _job_in_path(call)
+    return jobs.usage_of(job.spec, job.current) if job.current else {}
+
+
+@routes.add("GET", JOB + "/jvm_profile", "user")
+async def get_profile(call: Call) -> Json:
+    await _job_in_path(call)
+    raise not_found("profile: this is not a JVM job")
+
+
+async def _log_of(call: Call, job: _Job, attempt: AttemptRow, step: str) -> AsyncIterator[bytes]:
+    if step != "main":
+        yield jobs.copy_log(attempt, step)
+        return
+    with await open_log(call, job.row.key, attempt.number) as log:
+        async for block in read_blocks(log, 0, log.seek(0, os.SEEK_END)):
+            yield block
+
+
+@routes.add("GET", JOB + "/log", "user")
+async def get_logs(call: Call) -> Json:
+    job = await _job_in_path(call)
+    logs: Json = dict.fromkeys(jobs.steps_of(job.spec))
+    if attempt := job.current:
+        for step in logs:
+            try:
+                logs[step] = b"".join([b async for b in _log_of(call, job, attempt, step)]).decode()
+            except UnicodeDecodeError:
+                raise bad(f"the log of {step} is not valid UTF-8: ask for .../log/{step}") from None
+    return logs
+
+
+@routes.add("GET", JOB + "/log/{step}", "user")
+async def get_log(call: Call) -> Response:
+    job, step = await _job_in_path(call), call.request.match_info["step"]
+    if step not in jobs.steps_of(job.spec):
+        raise bad(
+            f"unknown container {step[:40]}: this job has {', '.join(jobs.steps_of(job.spec))}"
+        )
+    attempt = job.current
+    if (wanted := call.request.query.get("attempt_id")) is not None:
+        attempt = next((a for a in job.attempts if str(a.number) == wanted), None)
+        if attempt is None:
+            raise not_found("such attempt of this job")
+    response = web.StreamResponse(headers=RAW_BYTES)
+    await response.prepare(call.request)
+    with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
+        if attempt:
+            async for block in _log_of(call, job, attempt, step):
+                await response.write(block)
+    return response
+
+
+@routes.add("GET", "/v1alpha/supported_regions", "user")
+async def supported_regions(call: Call) -> list[str]:
+    return regions_of(call.services)
+
+
+@routes.add("GET", "/v1alpha/default_region", "user")
+async def default_region(call: Call) -> Response:
+    return web.Response(text=regions_of(call.services)[0])
+
+
+@routes.add("GET", "/v1alpha/cloud", "anyone")
+async def cloud(call: Call) -> Response:
+    """The client knows only gcp and azure, and it is GCP's paths and sizes that we follow."""
+    return web.Response(text="gcp")
+
+
+@routes.add("GET", "/v1alpha/userinfo", "user")
+async def user_info(call: Call) -> Json:
+    return dict.fromkeys(
+        ("username", "login_id", "hail_identity", "display_name"), call.caller.name
+    )

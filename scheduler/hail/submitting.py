@@ -1,0 +1,296 @@
+"""Hail's routes that bring jobs in, cancel them and delete them.
+
+A bunch is translated and kept as a chunk; a commit then adds the chunks as one native update.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Raw
+
+from ..api.http.call import Call, Owner
+from ..api.http.routing import Response
+from ..api.routes.submitting import plan_batch, stage_update, updating
+from ..core import usage
+from ..core.entities import Group
+from ..db.database import Row
+from ..model import limits
+from ..model import specs as native
+from ..model.clock import now_ms
+from ..model.errors import Problem, not_found
+from ..model.keys import STRIDE
+from ..model.limits import LIMITS
+from ..model.requests import CancelBatch, CancelGroup, DeleteBatch
+from ..model.views import BatchRecord
+from ..submission.plan import Plan
+from . import groups, specs
+from .conventions import BODY_BYTES, bad, batch_of, forbidden, hail_routes
+from .ids import NO_UPDATE, Ids, Update, read_ids
+from .reading import group_in_path
+from .specs import BatchSpec, GroupSpec, JobSpec, UpdateSpec, parse
+from .translating import Translated, Translator, group_id_of
+
+routes = hail_routes()
+
+BATCH = "/v1alpha/batches/{batch}"
+UPDATE = BATCH + "/updates/{update}"
+
+_decode_chunk = msgspec.json.Decoder(list[Translated]).decode
+
+Json = dict[str, Any]
+
+
+def _starts(update: Update) -> Json:
+    return {"start_job_id": update.start_job, "start_job_group_id": update.start_group}
+
+
+@routes.add("POST", "/v1alpha/batches/create", "user", BODY_BYTES)
+async def create(call: Call, body: bytes) -> Json:
+    batch = await _create(call, spec := parse(body, BatchSpec))
+    if not (spec.n_jobs or spec.n_job_groups):
+        return dict.fromkeys(("update_id", *_starts(NO_UPDATE))) | {"id": batch.id}
+    update = await _reserve(call, batch, spec)
+    return {"id": batch.id, "update_id": update.number, **_starts(update)}
+
+
+@routes.add("POST", "/v1alpha/batches/create-fast", "user", BODY_BYTES)
+async def create_fast(call: Call, body: bytes) -> Json:
+    sent = parse(body, specs.FastCreate)
+    batch = await _create(call, sent.batch, sent)
+    update = await _submit_whole(call, batch, sent.batch, sent)
+    return {"id": batch.id, **_starts(update)}
+
+
+@routes.add("POST", BATCH + "/update-fast", "user", BODY_BYTES)
+async def update_fast(call: Call, body: bytes) -> Json:
+    batch, sent = await batch_of(call, to_add=True), parse(body, specs.FastUpdate)
+    update = await _submit_whole(call, batch, sent.update, sent)
+    return {"update_id": update.number, **_starts(update)}
+
+
+@routes.add("POST", BATCH + "/updates/create", "user")
+async def open_update(call: Call, body: bytes) -> Json:
+    batch, spec = await batch_of(call, to_add=True), parse(body, UpdateSpec)
+    if not (spec.n_jobs or spec.n_job_groups):
+        raise bad("an update needs at least one job or job group")
+    update = await _reserve(call, batch, spec)
+    return {"update_id": update.number, **_starts(update)}
+
+
+@routes.add("POST", UPDATE + "/job-groups/create", "user", BODY_BYTES)
+async def add_groups(call: Call, body: bytes) -> Response:
+    batch, update = await _update_in_path(call)
+    await _keep(call, batch, update, parse(body, list[GroupSpec]), [])
+    return web.Response()
+
+
+@routes.add("POST", BATCH + "/jobs/create", "user", BODY_BYTES)
+@routes.add("POST", UPDATE + "/jobs/create", "user", BODY_BYTES)
+async def add_jobs(call: Call, body: bytes) -> Response:
+    batch, update = await _update_in_path(call)
+    await _keep(call, batch, update, [], parse(body, list[JobSpec]))
+    return web.Response()
+
+
+@routes.add("PATCH", BATCH + "/close", "user")
+@routes.add("PATCH", UPDATE + "/commit", "user")
+async def commit(call: Call) -> Json:
+    batch, update = await _update_in_path(call)
+    await _commit(call, batch, update)
+    return _starts(update)
+
+
+@routes.add("PATCH", BATCH + "/cancel", "user")
+@routes.add("PATCH", BATCH + "/job-groups/{group}/cancel", "user")
+async def cancel(call: Call) -> Response:
+    batch = await batch_of(call)
+    if group := await group_in_path(call, batch, forbidden("there is no such job group")):
+        await call.perform(CancelGroup(batch.id, group.path, force=False), batch.id)
+    else:
+        await call.perform(CancelBatch(batch.id, force=False, even_if_ended=True), batch.id)
+    return web.Response()
+
+
+@routes.add("DELETE", BATCH, "user")
+async def delete(call: Call) -> Response:
+    batch = await batch_of(call)
+    await call.perform(DeleteBatch(batch.id), batch.id)
+    return web.Response()
+
+
+async def _create(
+    call: Call, spec: BatchSpec, first: specs.FastCreate | None = None
+) -> BatchRecord:
+    """An empty batch. With its `first` update at hand, a bad one leaves no batch behind."""
+    services, key = call.services, f"hail {spec.token}"
+    attributes = specs.checked_attributes("batch", spec.attributes)
+    if earlier := await services.driver.recorder.first_with_key(call.keyed_request(key)):
+        batch_id = (await call.outcome(earlier)).result()["id"]
+    else:
+        if first:
+            await _try_out(call, first)
+        _check_project(call, spec.billing_project)
+        fields = (specs.name_in(attributes), spec.billing_project, attributes, 0)
+        batch = native.BatchSpec(*fields, spec.cancel_after_n_failures, spec.callback)
+        plan = await plan_batch(call, batch, call.caller.name)
+        plan.hail_token = spec.token
+        batch_id = (await call.perform(plan, key=key))["id"]
+    call.request.match_info["batch"] = str(batch_id)
+    return await batch_of(call, to_add=True)
+
+
+async def _try_out(call: Call, first: specs.FastCreate) -> None:
+    update = NO_UPDATE.following(None, first.batch.n_jobs, first.batch.n_job_groups)
+    rows, jobs = await _translate(call, 0, update, first.job_groups, first.bunch)
+    _check_counts(update, len(rows), len(jobs))
+    trial = native.BatchSpec(jobs=[_with_parents(job, update, Ids([], 0)) for job in jobs])
+    plan = Plan(trial, await call.services.directory.pools())
+    for _ in chain(plan.build(), plan.link({})):
+        await asyncio.sleep(0)
+
+
+def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:
+    counts = (("job groups", update.n_groups, n_groups), ("jobs", update.n_jobs, n_jobs))
+    for what, expected, actual in counts:
+        if expected != actual:
+            raise bad(f"wrong number of {what}: expected {expected}, actual {actual}")
+
+
+def _check_project(call: Call, name: str) -> None:
+    """Before a request is recorded, since its refusal would stay with its token."""
+    cluster = call.services.driver.cluster
+    project = cluster.projects.get(name)
+    if project is None or name not in ("default", *call.caller.projects):
+        raise forbidden(f"Unknown Hail Batch billing project {name[:64]}")
+    if project.settings.status != "open":
+        raise forbidden(f"the billing project {name} is {project.settings.status}")
+    if spent := usage.refusal(cluster, project, now_ms()):
+        raise Problem(403, "budget_spent", spent)
+
+
+def _check_not_cancelled(batch: BatchRecord) -> None:
+    if batch.cancel_cause:
+        raise Problem(409, "cancelled", f"batch {batch.id}")
+
+
+async def _reserve(call: Call, batch: BatchRecord, spec: UpdateSpec | BatchSpec) -> Update:
+    async with call.services.database.transaction() as transaction:
+        await transaction.write("lock_batch", id=batch.id)
+        ids = await read_ids(transaction, batch.id)
+        for update in ids.updates:
+            if update.token == spec.token:
+                return update
+        _check_not_cancelled(batch)
+        LIMITS.check("entries_per_update", spec.n_jobs, "n_jobs")
+        update = ids.last.following(spec.token, spec.n_jobs, spec.n_job_groups)
+        if max(update.start_job + update.n_jobs, update.start_group + update.n_groups) > STRIDE:
+            raise bad("this batch has used up its ids")
+        rows = [(batch.id, *reserved) for reserved in (*ids.unrecorded, update)]
+        await transaction.write_rows("reserve_updates", rows)
+    return update
+
+
+async def _update_in_path(call: Call) -> tuple[BatchRecord, Update]:
+    batch = await batch_of(call, to_add=True)
+    number = call.number("update", 2**31) if "update" in call.request.match_info else 1
+    for row in await call.services.database.read("reserved_updates", id=batch.id):
+        if row[0] == number:
+            return batch, Update(*row)
+    raise not_found(f"update {number} of batch {batch.id}")
+
+
+async def _submit_whole(
+    call: Call,
+    batch: BatchRecord,
+    spec: UpdateSpec | BatchSpec,
+    sent: specs.FastCreate | specs.FastUpdate,
+) -> Update:
+    update = await _reserve(call, batch, spec)
+    if update.first_job is None:
+        await _keep(call, batch, update, sent.job_groups, sent.bunch)
+        await _commit(call, batch, update)
+    return update
+
+
+async def _translate(
+    call: Call, batch_id: int, update: Update, new_groups: list[GroupSpec], jobs: list[JobSpec]
+) -> tuple[list[Row], list[Translated]]:
+    for kind, ids in (
+        ("job group", [g.job_group_id for g in new_groups]),
+        ("job", [j.job_id for j in jobs]),
+    ):
+        for before, after in pairwise(ids):
+            if after != before + 1:
+                raise bad(f"noncontiguous {kind} ids found in the spec: {before} -> {after}")
+    homes = {group_id_of(update, j.absolute_job_group_id, j.in_update_job_group_id) for j in jobs}
+    named = homes | {groups.parent_of(update, group) for group in new_groups}
+    known: dict[int, Group] = await groups.read_groups(
+        call.services.database, batch_id, named, update.number
+    )
+    rows = [groups.declare(call.services, batch_id, update, group, known) for group in new_groups]
+    paths = {number: groups.open_path(known, number) for number in homes}
+    translator = Translator(call.services, update)
+    return rows, [translator.translate(job, paths) for job in jobs]
+
+
+async def _keep(
+    call: Call, batch: BatchRecord, update: Update, new_groups: list[GroupSpec], jobs: list[JobSpec]
+) -> None:
+    if update.first_job is not None:
+        raise bad(f"update {update.number} is already committed")
+    _check_not_cancelled(batch)
+    rows, translated = await _translate(call, batch.id, update, new_groups, jobs)
+    content, place = msgspec.json.encode(translated), {"batch": batch.id, "number": -update.number}
+    async with call.services.database.transaction() as transaction:
+        await transaction.write("lock_batch", id=batch.id)
+        await transaction.write_rows("stage_groups", rows)
+        sizes: dict[int, int] = dict(await transaction.read("chunks_of_upload", **place))
+        if jobs and jobs[0].job_id not in sizes:
+            LIMITS.check("upload_bytes", sum(sizes.values()) + len(content), "an update")
+            if len(content) > limits.STORED_CHUNK_BYTES:
+                raise bad("the bunch is too large: split it")
+            await transaction.write(
+                "put_chunk", **place, chunk=jobs[0].job_id, body=content, now=now_ms()
+            )
+
+
+async def _commit(call: Call, batch: BatchRecord, update: Update) -> None:
+    database, place = call.services.database, {"batch": batch.id, "number": -update.number}
+    async with updating(call, batch.id):
+        ids = await read_ids(database, batch.id)
+        if ids.updates[update.number - 1].first_job is not None:
+            return
+        _check_not_cancelled(batch)
+        found: dict[int, Translated] = {}
+        for chunk, _ in await database.read("chunks_of_upload", **place):
+            for (content,) in await database.read("chunk_body", **place, chunk=chunk):
+                found |= {job.job_id: job for job in _decode_chunk(content)}
+        staged = await database.read("staged_groups", id=batch.id, number=update.number)
+        _check_counts(update, len(staged), len(found))
+        jobs = [_with_parents(found[job_id], update, ids) for job_id in sorted(found)]
+        change, plan = await stage_update(call, Owner(batch.id, batch.user, batch.project), jobs)
+        if plan.n_jobs != update.n_jobs:
+            raise bad(
+                "the admission hook changed the number of jobs, which Hail's ids cannot follow"
+            )
+        change.upload, change.reserved = -update.number, (update.number, ids.n_jobs + 1)
+        await call.perform(change, batch.id)
+
+
+def _with_parents(job: Translated, update: Update, ids: Ids) -> Raw:
+    if not job.parents:
+        return job.spec
+    after: Sequence[int | None] = [
+        ids.n_jobs + 1 + offset
+        if 0 <= (offset := parent - update.start_job) < update.n_jobs
+        else ids.ours(parent)
+        for parent in job.parents
+    ]
+    if None in after:
+        missing = job.parents[after.index(None)]
+        raise bad(f"job {job.job_id}: its parent {missing} does not exist, or is not yet committed")
+    return Raw(b'{"after":%b,%b' % (msgspec.json.encode(after), bytes(job.spec)[1:]))

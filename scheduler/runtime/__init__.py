@@ -1,0 +1,1 @@
+"""What long-running processes are built from: loops, pools, wake-ups, logs and children."""

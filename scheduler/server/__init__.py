@@ -1,0 +1,1 @@
+"""One server: its start, leading or following, and backups."""

@@ -1,0 +1,190 @@
+"""The routes as one application: how each is called, and how errors are answered."""
+
+import logging
+import time
+from codecs import BOM_UTF8
+from contextlib import nullcontext
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from ..api.http import openapi
+from ..api.http.access import authorise
+from ..api.http.call import Call, respond
+from ..api.http.directory import Directory
+from ..api.http.routing import Query, Route, Routes, Upload
+from ..api.routes import (
+    administration,
+    batches,
+    export,
+    files,
+    instances,
+    jobs,
+    logs,
+    requests,
+    secrets,
+    status,
+    submitting,
+    usage,
+    workers,
+)
+from ..dashboard import overview, sessions
+from ..dashboard.pages import add_pages, missing_page
+from ..db.database import StoreError
+from ..hail.routes import HAIL_ROUTES
+from ..model.decoding import decode, explain
+from ..model.errors import Problem
+from ..model.requests import Answer
+from ..model.tokens import digest_of
+from .election import Node
+
+log = logging.getLogger(__name__)
+
+_own = Routes(prefix="")
+
+
+@_own.add("GET", "/openapi.json", "anyone")
+async def describe(call: Call) -> dict[str, Any]:
+    """This document."""
+    return _description()
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return openapi.describe(ROUTES)
+
+
+_MODULES = (
+    submitting,
+    batches,
+    jobs,
+    logs,
+    files,
+    requests,
+    secrets,
+    administration,
+    instances,
+    status,
+    usage,
+    export,
+    overview,
+    sessions,
+    workers,
+)
+ROUTES = [*(route for module in _MODULES for route in module.routes), *_own]
+
+
+def build_app(node: Node) -> web.Application:
+    app = web.Application()
+    app.router.add_get("/healthz", _health)
+    app.router.add_get("/metrics", partial(_metrics, node))
+    for route in (*ROUTES, *HAIL_ROUTES):
+        app.router.add_route(route.method, route.path, partial(_handle, node, route))
+    add_pages(app)
+    app.router.add_route("*", r"/{path:[\s\S]*}", _no_such_route)
+    return app
+
+
+async def _health(_: web.Request) -> web.Response:
+    return respond(Answer.of(status.Health(ok=True)))
+
+
+async def _metrics(node: Node, request: web.Request) -> web.Response:
+    """Each server's own, whether it leads or not."""
+    own = node.own
+    if own.config.metrics_need_token:
+        token = request.headers.get("Authorization", "").partition(" ")[2].strip()
+        try:
+            caller = await Directory(own.database, int).caller(digest_of(token))
+        except StoreError as error:
+            return respond(Answer.refusing(_problem_for(error, "GET /metrics")))
+        if caller is None or caller.kind != "user":
+            return respond(Answer.refusing(Problem(401, "unauthenticated", "send a user's token")))
+    body = generate_latest(own.metrics.registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamResponse:
+    began, label, services = time.perf_counter(), f"{route.method} {route.path}", node.services
+    try:
+        with node.connections.serving(request):
+            if node.stopping:
+                raise Problem(503, "stopping", "the server is stopping")
+            if services is None:
+                return await node.forwarder.forward(request)
+            caller = await authorise(request, route.access, services)
+            is_user = caller.kind == "user" and route.access != "anyone"
+            with node.allowances.admitted(caller.name) if is_user else nullcontext():
+                call = Call(request, services, caller)
+                result = await route.handler(call, **await _arguments(call, route))
+        return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
+    except Exception as error:  # noqa: BLE001 (it is answered, and logged if it is ours)
+        problem = _problem_for(error, label)
+        if request.writer.output_size and request.transport:
+            request.transport.abort()  # Too late for a status: break the stream off.
+        return route.refuse(problem) if route.refuse else respond(Answer.refusing(problem))
+    finally:
+        if services:
+            node.own.metrics.observe_http(label, time.perf_counter() - began)
+
+
+async def _arguments(call: Call, route: Route) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    if route.query:
+        given, lists = call.request.query, _list_fields(route.query)
+        fields = {key: given.getall(key) if key in lists else given[key] for key in given}
+        try:
+            arguments["query"] = msgspec.convert(fields, route.query, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise explain(error, b"") from None
+    if route.body is Upload:
+        arguments["body"] = call.request.content
+    elif route.method != "GET":
+        body = await call.read_body(route.body_limit)
+        if route.body is bytes:
+            arguments["body"] = body
+        elif route.body:
+            empty = b"{}" if route.method == "PUT" else b""
+            arguments["body"] = decode(_decoder(route.body), body.removeprefix(BOM_UTF8) or empty)
+    return arguments
+
+
+_decoder = cache(msgspec.json.Decoder)
+
+
+@cache
+def _list_fields(query: type[Query]) -> set[str]:
+    fields = msgspec.inspect.type_info(query).fields  # type: ignore[attr-defined]
+    return {field.name for field in fields if isinstance(field.type, msgspec.inspect.ListType)}
+
+
+def _problem_for(error: Exception, label: str) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, web.HTTPException):
+        return Problem(error.status, "unreadable", error.text or error.reason)
+    if isinstance(error, web.RequestPayloadError | HttpProcessingError | ConnectionError):
+        return Problem(400, "unreadable", "the body was cut short, or its encoding is broken")
+    if isinstance(error, StoreError):
+        log.debug("%s: %s", label, error)
+        return Problem(503, "unavailable", "the database is not available")
+    log.error("%s failed", label, exc_info=error)
+    return Problem(500, "internal", "the server failed; its log has the cause")
+
+
+async def _no_such_route(request: web.Request) -> web.StreamResponse:
+    allowed = set()
+    for resource in request.app.router.resources():
+        allowed |= (await resource.resolve(request))[1] - {"*"}
+    if not allowed and "text/html" in request.headers.get("Accept", ""):
+        return missing_page()
+    if not allowed:
+        return respond(Answer.refusing(Problem(404, "not_found", "there is no such route")))
+    methods = ", ".join(sorted(allowed))
+    response = respond(Answer.refusing(Problem(405, "wrong_method", f"this route takes {methods}")))
+    response.headers["Allow"] = methods
+    return response

@@ -1,0 +1,102 @@
+"""A server's place among several: it leads while it holds the lease, and otherwise follows."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from ..api.http.call import Services
+from ..api.http.rate_limits import Allowances, Connections
+from ..db.database import SchemaError, StoreError
+from ..db.migrations import migrate
+from .proxy import Forwarder
+from .term import ServerResources, compare_with_last_leader, lead
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.25
+FINISHING_SECONDS = 5
+
+
+class Node:
+    def __init__(self, own: ServerResources) -> None:
+        self.own = own
+        # Set while it leads.
+        self.services: Services | None = None
+        self.stopping = False
+        self.forwarder, self.allowances, self.connections = Forwarder(), Allowances(), Connections()
+        # Set once it first leads or follows.
+        self.settled = asyncio.Event()
+
+    async def run(self, on_leading: Callable[[], Awaitable[None]]) -> None:
+        """Until cancelled. Only at the start is a database that fails a reason to give up."""
+        database, trouble = self.own.database, ""
+        try:
+            while True:
+                try:
+                    if await database.take_lead():
+                        await self._lead(on_leading)
+                    else:
+                        await self._follow()
+                    trouble = ""
+                except StoreError as error:
+                    if isinstance(error, SchemaError) or not self.settled.is_set():
+                        raise
+                    if trouble != (trouble := str(error)):
+                        log.warning("%s; trying again", error)
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            await self.forwarder.follow(None)
+
+    async def _follow(self) -> None:
+        try:
+            async with asyncio.timeout(self.own.config.lease):
+                [(term, url)] = await self.own.database.read("leader_address")
+                if not self.settled.is_set():
+                    await compare_with_last_leader(self.own)
+            await self.forwarder.follow(url, term)
+        except TimeoutError:
+            raise StoreError("the database is silent") from None
+        finally:
+            self.settled.set()  # The read fails while the leader is still making the tables.
+
+    async def _lead(self, on_leading: Callable[[], Awaitable[None]]) -> None:
+        database = self.own.database
+        leading = asyncio.create_task(self._serve_a_term(on_leading))
+        lost = asyncio.create_task(database.lead_lost.wait())
+        try:
+            await asyncio.wait((leading, lost), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (leading, lost):
+                task.cancel()
+            await asyncio.wait([leading])
+            database.give_up_lead()
+        if not leading.cancelled():
+            leading.result()
+        log.warning("this server no longer leads")
+
+    async def _serve_a_term(self, on_leading: Callable[[], Awaitable[None]]) -> None:
+        await self.forwarder.follow(None)
+        await migrate(self.own.database)
+        await compare_with_last_leader(self.own)
+        await on_leading()
+        try:
+            async with lead(self.own) as (self.services, driving):
+                if self.settled.is_set():
+                    log.info("this server now leads")
+                self.settled.set()
+                await asyncio.shield(driving)
+        finally:
+            self.services = None
+
+    async def finish(self) -> None:
+        """Refuse new requests, and let those that are under way end. Waits end at once."""
+        self.stopping = True
+        if services := self.services:
+            services.stopping = True
+            services.driver.wake_all_waiters()
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + FINISHING_SECONDS
+        while services and loop.time() < deadline:
+            if len(self.connections.busy) <= len(services.driver.links.open):
+                return
+            await asyncio.sleep(0.01)

@@ -1,0 +1,154 @@
+"""Starts and stops one server."""
+
+import asyncio
+import errno
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+
+from ..api.http.admission_hook import load_hook
+from ..db.database import StoreError
+from ..db.opening import connect
+from ..driver.keyring import Keyring
+from ..driver.metrics import Metrics
+from ..model.errors import FairqError
+from ..model.files import write_secret
+from ..model.limits import LIMITS
+from ..model.tokens import new_token
+from ..runtime.loops import Loop
+from ..storage.opening import open_storage
+from .app import build_app
+from .config import ServerConfig
+from .election import Node
+from .term import ServerResources, own_token
+
+log = logging.getLogger(__name__)
+
+URL_BYTES = 64 * 1024
+SHUTDOWN_SECONDS = 1
+
+
+@dataclass
+class Server:
+    url: str
+    node: Node
+    running: asyncio.Task[None]
+    admin_token: str = ""
+
+    async def until(self, stop: asyncio.Event) -> None:
+        """Serve until `stop` is set, or raise what ended the server."""
+        self.running.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if self.running.done():
+            self.running.result()
+
+
+@asynccontextmanager
+async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
+    directory, tls = config.directory, _tls(config)
+    hook = load_hook(config.admission_hook) if config.admission_hook else None
+    async with AsyncExitStack() as stack:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        url = config.db or f"sqlite://{directory / 'fairq.db'}"
+        database = await stack.enter_async_context(connect(url, config.lease))
+        listener = stack.enter_context(_listen(config.host, config.port))
+        address, public = _addresses(listener, config)
+        keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
+        stores = open_storage(directory, config.storage)
+        node = Node(
+            ServerResources(config, database, public, keyring, Metrics(directory), *stores, hook)
+        )
+        runner = web.AppRunner(
+            build_app(node),
+            access_log=None,
+            shutdown_timeout=SHUTDOWN_SECONDS,
+            max_line_size=URL_BYTES,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        token_file = directory / "admin-token"
+
+        async def set_admin_token() -> None:
+            """One that joined a cluster must not replace its token, unless it was given one."""
+            given, joined = config.admin_token, node.settled.is_set()
+            try:
+                if given or not joined:
+                    server.admin_token = await own_token(
+                        database, token_file, "user", "admin", given
+                    )
+            except FairqError as error:
+                if not joined or isinstance(error, StoreError):
+                    raise
+                log.warning("%s", error)
+
+        async def close_idle() -> bool:
+            node.connections.close_idle(runner.server.connections if runner.server else ())
+            return False
+
+        running = asyncio.create_task(node.run(set_admin_token))
+        sweeping = Loop("connections", close_idle, LIMITS.silence_seconds / 4).run()
+        for task in (running, asyncio.create_task(sweeping)):
+            stack.push_async_callback(_cancel, task)
+        stack.push_async_callback(node.finish)
+        server = Server(public if tls else address, node, running)
+        await server.until(node.settled)
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
+
+        role = "" if node.services else ", by way of the server that leads"
+        log.info("fairq serves %s from %s%s", address, database.name, role)
+        if server.admin_token and not config.admin_token:
+            log.info("the admin's token is in %s", token_file)
+        yield server
+
+
+def _addresses(listener: socket.socket, config: ServerConfig) -> tuple[str, str]:
+    """For this machine, and for others."""
+    host, port = listener.getsockname()[:2]
+    near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    own, public = (
+        f"http{'s' * bool(config.tls_cert)}://{f'[{name}]' if ':' in name else name}:{port}"
+        for name in (near, host if near == host else socket.gethostname())
+    )
+    return own, config.advertise_url or public
+
+
+def _tls(config: ServerConfig) -> ssl.SSLContext | None:
+    if not (config.tls_cert or config.tls_key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(config.tls_cert or "", config.tls_key)
+    except OSError as error:
+        raise FairqError(f"cannot use --tls-cert and --tls-key: {error.strerror}") from None
+    return context
+
+
+def _secret_key(file: Path) -> bytes:
+    if not file.exists():
+        # Servers that share the file may start together.
+        write_secret(file, f"{new_token()}\n".encode(), replace=False)
+    if key := file.read_bytes().strip():
+        return key
+    raise FairqError(f"{file} is empty: remove it to have a key made")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise FairqError(f"port {port} is already in use; choose another with --port") from None
+        raise FairqError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    if task.cancel():
+        with suppress(asyncio.CancelledError):
+            await task

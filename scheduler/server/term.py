@@ -1,0 +1,138 @@
+"""One term of a server as the leader: the driver, its chores, and what the API needs of them."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.json import encode
+
+from ..api.http.admission_hook import Hook
+from ..api.http.call import Services
+from ..api.http.directory import Directory
+from ..api.routes.submitting import clear_staged_updates
+from ..db.database import Database
+from ..db.records import read_settings
+from ..driver.chores.callbacks import Callbacks
+from ..driver.chores.provisioning import Provisioner
+from ..driver.chores.retention import Retention
+from ..driver.driver import Driver
+from ..driver.keyring import Keyring
+from ..driver.metrics import Metrics
+from ..hail.status import group_status
+from ..model.clock import now_ms
+from ..model.errors import FairqError
+from ..model.files import write_secret
+from ..model.places import is_url
+from ..model.requests import TokenKind
+from ..model.tokens import digest_of, new_token, token_id
+from ..providers.provider import Site
+from ..runtime.loops import Loop
+from ..storage.files import FileStore
+from ..storage.logs import LogStore
+from .config import ServerConfig
+
+log = logging.getLogger(__name__)
+
+CHORE_SECONDS = 1
+AUTOSCALE_SECONDS = 0.25
+
+
+@dataclass
+class ServerResources:
+    """What a server keeps from term to term. `url` is where the others reach it."""
+
+    config: ServerConfig
+    database: Database
+    url: str
+    keyring: Keyring
+    metrics: Metrics
+    logs: LogStore
+    files: FileStore
+    hook: Hook | None
+
+
+@asynccontextmanager
+async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Task[None]]]:
+    """The task ends if another server takes over."""
+    config, database = own.config, own.database
+    driver = Driver(database, own.keyring, config.instance_timeout, own.metrics)
+    urls = ",".join(config.worker_urls) or own.url
+    site = Site(await _sign_cluster(own), urls, config.directory, config.private_paths)
+    provisioner = Provisioner(driver, site)
+    callbacks = Callbacks(driver, config.callback_hosts, partial(group_status, database))
+    known = Directory(database, lambda: driver.directory_version)
+    services = Services(
+        *(database, driver, own.logs, own.files, known, callbacks, provisioner),
+        admission_hook=own.hook,
+        hail=config.hail,
+    )
+    loop = partial(Loop, observe=own.metrics.observe_pass)
+    calling = loop("callbacks", callbacks.step, CHORE_SECONDS)
+    driver.on_callbacks_due = calling.wake
+    chores = (
+        calling,
+        loop("retention", Retention(driver, own.logs, own.files, config.ages).step, CHORE_SECONDS),
+        loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
+        loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
+        loop("staged updates", partial(clear_staged_updates, services), 3600),
+    )
+    try:
+        await driver.start(own.url)
+        driving = asyncio.create_task(driver.run(*chores, callbacks.pool, provisioner.pool))
+        try:
+            yield services, driving
+        finally:
+            driving.cancel()
+            await asyncio.wait([driving])
+    finally:
+        services.stopping = services.ended = True
+        driver.close()
+
+
+def _shared(own: ServerResources) -> dict[str, str]:
+    """What all the servers of a database must have alike, by its flag."""
+    storage = own.config.storage or ""
+    place = os.path.abspath(storage) if storage and not is_url(storage) else storage
+    return {"secret-key-file": own.keyring.sign("mark"), "storage": place}
+
+
+async def _sign_cluster(own: ServerResources) -> str:
+    """Gives the id that marks this cluster's instances among others' on the same engine."""
+    async with own.database.transaction() as transaction:
+        await transaction.write("name_cluster", body=encode(os.urandom(6).hex()))
+        for name, value in _shared(own).items():
+            await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
+        return (await read_settings(transaction, "cluster", str))["id"]
+
+
+async def compare_with_last_leader(own: ServerResources) -> None:
+    theirs = await read_settings(own.database, "cluster", str)
+    for name, value in _shared(own).items():
+        if theirs.get(name, value) != value:
+            log.warning("--%s is not the last leader's: what that stored may not open here", name)
+
+
+async def own_token(
+    database: Database, file: Path, kind: TokenKind, owner: str, given: str | None = None
+) -> str:
+    """The token that a server keeps for itself: the one given, or the one saved in `file`, or a
+    new one. It replaces whichever had that role before."""
+    token = given or (file.read_text().strip() if file.exists() else "")
+    async with database.transaction() as transaction:
+        known = await transaction.read_one("token", digest=digest_of(token))
+        if not token or (known and known != (kind, owner, None, known[3])):
+            if given:
+                raise FairqError("FAIRQ_ADMIN_TOKEN was revoked, or is another's: choose a new one")
+            token, known = new_token(), None
+            write_secret(file, f"{token}\n".encode())
+        digest = digest_of(token)
+        await transaction.write("delete_replaced_tokens", role=kind, digest=digest)
+        if not known:
+            ids = {"digest": digest, "id": token_id(digest), "kind": kind, "owner": owner}
+            await transaction.write("add_token", **ids, role=kind, now=now_ms())
+    return token

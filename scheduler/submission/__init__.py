@@ -1,0 +1,1 @@
+"""Turns a spec into rows, or refuses it. It never sees the cluster."""

@@ -1,0 +1,1 @@
+"""Running attempts, measuring them, and sending their logs."""

@@ -1,0 +1,80 @@
+"""One attempt, from the order to start it until its result is acknowledged."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import msgspec
+
+from ...model.details import Details, Step
+from ...model.keys import STRIDE, AttemptId
+from ...model.messages import ERROR_LENGTH, Result
+from ...model.quantities import format_size
+from ...model.states import EndReason
+from ..runner.protocol import STOP, Outcome
+from ..runners import RunnerHandle
+from .metering import Meter
+
+# What a shell gives for SIGKILL.
+OUT_OF_MEMORY_CODE = 137
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """`runner` is set while a command runs, and `metered` if that is the job's own. `over_memory`
+    says that the worker killed it. `log_sent` is how much of its log the server has."""
+
+    id: AttemptId
+    log_path: str
+    began: float
+    memory: int = 0
+    devices: list[str] = field(default_factory=list)
+    runner: RunnerHandle | None = None
+    pulling: asyncio.Task[Any] | None = None
+    metered: bool = True
+    meter: Meter | None = None
+    over_memory: bool = False
+    steps: list[Step] = field(default_factory=list)
+    stop_reason: EndReason | None = None
+    result: Result | None = None
+    log_sent: int = 0
+    log_due: float = 0
+    log_wanted: bool = True
+    log_refusals: int = 0
+
+    @property
+    def ids(self) -> dict[str, int]:
+        """For the worker's log."""
+        return {"batch": self.id[0] // STRIDE}
+
+    def stop(self, reason: EndReason) -> None:
+        self.stop_reason = reason
+        if self.runner:
+            self.runner.send(STOP)
+        elif self.pulling:
+            self.pulling.cancel()
+
+    def result_of(self, outcome: Outcome) -> Result:
+        reason, exit_code, error = cast(EndReason, outcome.reason), outcome.exit_code, outcome.error
+        peak = outcome.largest_process and max(
+            outcome.largest_process, self.meter.peak if self.meter else 0
+        )
+        if peak and outcome.group_peak:
+            peak = min(peak, outcome.group_peak)
+        out_of_memory = self.over_memory or outcome.reason == "out_of_memory"
+        if out_of_memory:
+            peak = outcome.group_peak or peak or self.memory
+            figures = f"reached {format_size(peak)}, and asked for {format_size(self.memory)}"
+            reason, exit_code, error = "exited", OUT_OF_MEMORY_CODE, f"out of memory: it {figures}"
+        elif reason == "cancelled":
+            reason = self.stop_reason or reason
+        samples = self.meter.samples if self.meter else []
+        details = None
+        if out_of_memory or samples or self.steps:
+            details = msgspec.json.encode(Details(out_of_memory, samples, self.steps))
+        duration = int((time.monotonic() - self.began) * 1000)
+        error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
+        return Result(
+            *self.id, reason, exit_code, error, duration, b"", outcome.cpu_ms, peak, details
+        )

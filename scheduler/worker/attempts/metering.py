@@ -1,0 +1,69 @@
+"""Samples what running jobs use, and finds those over their memory where no control group does."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ...model.details import Sample
+from ..runner.tree import descendants, processes
+
+MOST_SAMPLES = 200
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class Reading(NamedTuple):
+    cpu_seconds: float
+    memory: int
+
+
+def read_trees(limits: Mapping[int, int]) -> dict[int, Reading]:
+    """What is beneath each of these runners, which come with their job's limit, or 0."""
+    children, readings = processes(), {}
+    for runner, limit in limits.items():
+        tree = descendants(children, runner)
+        memory = sum(process.pages for process in tree) * PAGE_BYTES
+        if 0 < limit < memory:  # That counted shared pages many times. This is exact, but slow.
+            memory = sum(_own_share(process.pid, process.pages) for process in tree)
+        readings[runner] = Reading(sum(process.ticks for process in tree) / TICKS, memory)
+    return readings
+
+
+def _own_share(pid: int, pages: int) -> int:
+    try:
+        summary = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except PermissionError:
+        return pages * PAGE_BYTES
+    except OSError:  # It has just ended.
+        return 0
+    return 1024 * sum(map(int, re.findall(r"(?m)^Pss_(?:Anon|Shmem): *(\d+)", summary)))
+
+
+@dataclass(slots=True)
+class Meter:
+    """One attempt's series. When it is full it merges neighbours, and samples half as often."""
+
+    peak: int = 0
+    samples: list[Sample] = field(default_factory=list)
+    _every: float = 1.0
+    _at: float = 0
+    _cpu_seconds: float = 0
+    _most: int = 0
+
+    def note(self, at: float, reading: Reading) -> None:
+        self.peak = max(self.peak, reading.memory)
+        self._most = max(self._most, reading.memory)
+        if at - self._at < self._every:
+            return
+        cores = max(0, reading.cpu_seconds - self._cpu_seconds) / (at - self._at)
+        self.samples.append(Sample(round(at, 1), round(cores, 2), self._most))
+        self._at, self._cpu_seconds, self._most = at, reading.cpu_seconds, 0
+        if len(self.samples) == MOST_SAMPLES:
+            self._every *= 2
+            self.samples = [
+                Sample(b.at_s, round((a.cores + b.cores) / 2, 2), max(a.memory, b.memory))
+                for a, b in zip(self.samples[::2], self.samples[1::2], strict=True)
+            ]

@@ -1,0 +1,196 @@
+"""The attempts that a worker holds: from the order to start until the result is acknowledged."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections import OrderedDict
+from functools import partial
+
+from ...model.keys import STRIDE, AttemptId
+from ...model.messages import INLINE_LOG_BYTES, Orders, Result, Start
+from ...model.states import IMAGES
+from ..host.launch import Launch, Refused, gpus_asked
+from ..host.machine import Machine
+from ..runner.protocol import KILL, Outcome
+from .attempt import Attempt
+from .metering import Meter, read_trees
+from .steps import Steps
+
+log = logging.getLogger(__name__)
+
+TOMBSTONES = 20_000
+METER_SECONDS = 0.25
+# Where memory need not be watched, readings are only for the record.
+UNWATCHED_SECONDS = 1.0
+
+
+class Attempts:
+    def __init__(self, machine: Machine, stop: asyncio.Event) -> None:
+        self.unacknowledged: dict[AttemptId, Attempt] = {}
+        self.running: dict[AttemptId, Attempt] = {}
+        # Ended, but the log has to be uploaded before the result may go.
+        self.uploading: dict[AttemptId, Attempt] = {}
+        self.unsent: list[Result] = []
+        # It wants no more jobs; it runs no more either.
+        self.draining = self.leaving = False
+        self.fault: str | None = None
+        self.has_news = asyncio.Event()
+        self.has_logs = asyncio.Event()
+        self.emptied = asyncio.Event()
+        self._machine, self._launcher = machine, machine.launcher
+        self._in_steps: set[asyncio.Task[None]] = set()
+        self._metered_at = 0.0
+        self._stop = stop
+        # Attempts that are over, so that a late or repeated order does not start one again.
+        self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
+
+    def obey(self, orders: Orders) -> None:
+        for attempt_id in orders.kill:
+            self._kill(attempt_id)
+        for start in orders.start:
+            attempt_id = (start.job, start.attempt)
+            if attempt_id not in self.unacknowledged and attempt_id not in self._tombstones:
+                self._start(self._register(attempt_id), start, orders.specs[start.origin])
+        for attempt_id in orders.acknowledged:
+            if self.unacknowledged.pop(attempt_id, None):
+                self._tombstones[attempt_id] = None
+        while len(self._tombstones) > TOMBSTONES:
+            self._tombstones.popitem(last=False)
+        if not self.unacknowledged:
+            self.emptied.set()
+
+    def resend_all(self) -> None:
+        """On a new connection. No old order can come on it, and a server that was restored from a
+        backup gives ids out again."""
+        self._tombstones.clear()
+        ended = [
+            attempt for attempt in self.unacknowledged.values() if attempt.id not in self.uploading
+        ]
+        self.unsent = [attempt.result for attempt in ended if attempt.result]
+        self.has_news.set()
+
+    def drain(self) -> None:
+        self.draining = True
+        self.has_news.set()
+
+    def leave(self) -> None:
+        self.drain()
+        self.leaving = True
+        self._stop.set()
+        for attempt in self.running.values():
+            attempt.stop("interrupted")
+
+    async def meter(self) -> bool:
+        """A pass over the jobs that have run for a moment, with one look at all processes."""
+        now, watching = time.monotonic(), self._machine.watches_memory
+        jobs = {
+            attempt.runner.process.pid: attempt
+            for attempt in self.running.values()
+            if attempt.runner and attempt.metered and now - attempt.began > METER_SECONDS
+        }
+        limits = {pid: attempt.memory * watching for pid, attempt in jobs.items()}
+        if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
+            return False
+        self._metered_at = now
+        for pid, reading in (await asyncio.to_thread(read_trees, limits)).items():
+            attempt = jobs[pid]
+            if attempt.runner and attempt.metered:  # It has not ended meanwhile.
+                attempt.meter = attempt.meter or Meter()
+                attempt.meter.note(now - attempt.began, reading)
+                if 0 < limits[pid] < reading.memory:
+                    attempt.over_memory = True
+                    attempt.runner.send(KILL)
+        return False
+
+    def log_uploaded(self, attempt: Attempt) -> None:
+        del self.uploading[attempt.id]
+        _remove(attempt.log_path)
+        self._report(attempt)
+
+    def _register(self, attempt_id: AttemptId) -> Attempt:
+        path = self._launcher.log_path(*attempt_id)
+        attempt = self.unacknowledged[attempt_id] = Attempt(attempt_id, path, time.monotonic())
+        self.emptied.clear()
+        return attempt
+
+    def _start(self, attempt: Attempt, start: Start, spec: bytes) -> None:
+        if self.leaving:
+            self._ended(attempt, Outcome("interrupted"))
+            return
+        try:
+            free, wanted = self._machine.free_gpus, gpus_asked(spec)
+            if wanted > len(free):
+                raise Refused("this worker's GPUs are all in use")
+            attempt.memory, attempt.devices, free[:wanted] = start.memory, free[:wanted], []
+            launch = self._launcher.prepare(start, spec, attempt.devices)
+            if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
+                raise Refused("this worker cannot run images or sandboxes: its log says why")
+            if launch.has_steps:
+                self._in_steps.add(task := asyncio.create_task(self._run_steps(attempt, launch)))
+                task.add_done_callback(self._in_steps.discard)
+            else:
+                on_end = partial(self._ended, attempt)
+                attempt.runner = self._machine.runners.run(self._launcher.main(launch), on_end)
+        except (Refused, OSError, ValueError) as error:
+            log.debug("cannot start: %s", error, extra=attempt.ids)
+            self._ended(attempt, Outcome("error", error=str(error)))
+            return
+        self.running[attempt.id] = attempt
+
+    async def _run_steps(self, attempt: Attempt, launch: Launch) -> None:
+        try:
+            outcome = await Steps(self._machine, attempt, launch).run()
+        except Exception as error:  # The attempt must end, whatever happened.
+            log.exception("an attempt failed", extra=attempt.ids)
+            outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
+        self._ended(attempt, outcome)
+
+    def _kill(self, attempt_id: AttemptId) -> None:
+        if attempt := self.running.get(attempt_id):
+            attempt.stop(attempt.stop_reason or "cancelled")
+        elif attempt_id not in self.unacknowledged and attempt_id not in self._tombstones:
+            # It overtook its start, which now never happens.
+            self._ended(self._register(attempt_id), Outcome("cancelled"))
+
+    def _ended(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.runner = None
+        self.running.pop(attempt.id, None)
+        self._machine.free_gpus += attempt.devices
+        if outcome.reason == "broken":  # Every other job would fail here too.
+            self.fault = outcome.error
+            self.leave()
+            outcome = outcome._replace(reason="interrupted")
+        attempt.result = attempt.result_of(outcome)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug(
+                "job %d ended: %s", attempt.id[0] % STRIDE, attempt.result.reason, extra=attempt.ids
+            )
+        if outcome.log_size:
+            content = _read_start(attempt.log_path)
+            if len(content) > INLINE_LOG_BYTES or attempt.log_due:
+                self.uploading[attempt.id] = attempt
+                self.has_logs.set()
+                return
+            attempt.result.log = content
+            _remove(attempt.log_path)
+        self._report(attempt)
+
+    def _report(self, attempt: Attempt) -> None:
+        assert attempt.result
+        self.unsent.append(attempt.result)
+        self.has_news.set()
+
+
+def _read_start(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(INLINE_LOG_BYTES + 1)
+    except FileNotFoundError:  # Its runner was killed before it wrote any, or the job removed it.
+        return b""
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

@@ -1,0 +1,90 @@
+"""Finds out which control groups a worker may use, and makes its own, always beneath its place."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..runner.limits import read, remove_group, write
+from ..runner.protocol import Groups
+
+log = logging.getLogger(__name__)
+
+# Under version 2 a group that has limited groups beneath it may hold no process itself.
+OWN_LEAF = "fairq-self"
+
+
+@contextlib.contextmanager
+def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
+    """`parent` is the server that started this worker, and shares its group."""
+    groups, obstacle = Groups(), "--no-cgroups was given"
+    if wanted:
+        places = _own_places()
+        try:
+            groups = _version_1(places) if "memory" in places else _version_2(places[""], parent)
+            obstacle = "this worker has no leave to use that controller"
+        except (OSError, KeyError) as error:
+            obstacle = f"this worker may not use control groups ({error})"
+    by_groups = f"by control groups (v{groups.version})"
+    log.info(
+        "memory is enforced %s; cpu is %s%s",
+        by_groups if groups.memory else "by watching processes",
+        f"enforced {by_groups}" if groups.cpu else "booked but not enforced",
+        "" if groups.memory and groups.cpu else f": {obstacle}",
+    )
+    try:
+        yield groups
+    finally:
+        for group in {groups.cpu, groups.memory} - {""}:
+            remove_group(group)
+
+
+def _own_places() -> dict[str, str]:
+    """This process's group, as a directory, by controller. That of version 2 is under ""."""
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    paths = {name: path for _, names, path in lines for name in names.split(",")}
+    places = {}
+    for line in Path("/proc/self/mountinfo").read_text().splitlines():
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, ()):
+            if name in paths and Path(paths[name]).is_relative_to(root):
+                places[name] = str(Path(mount, Path(paths[name]).relative_to(root)))
+    return places
+
+
+def _make_beneath(place: str) -> str:
+    for name in os.listdir(place):  # What workers that were killed have left.
+        if (match := re.fullmatch(r"fairq-(\d+)", name)) and not os.path.exists(
+            f"/proc/{match[1]}"
+        ):
+            remove_group(f"{place}/{name}")
+    os.makedirs(group := f"{place}/fairq-{os.getpid()}", exist_ok=True)
+    return group
+
+
+def _version_1(places: dict[str, str]) -> Groups:
+    cpu, memory = (
+        _make_beneath(place) if os.access(f"{place}/tasks", os.W_OK) else ""
+        for place in (places.get("cpu", "/none"), places["memory"])
+    )
+    return Groups(1, cpu, memory, places["memory"])
+
+
+def _version_2(place: str, parent: int | None) -> Groups:
+    place = place.removesuffix(f"/{OWN_LEAF}")
+    usable = {"cpu", "memory"}.intersection(read(place, "cgroup.controllers").split())
+    if not usable:
+        return Groups()
+    residents = set(map(int, read(place, "cgroup.procs").split()))
+    ours, is_root = residents & {os.getpid(), parent}, not os.path.exists(f"{place}/cgroup.type")
+    if residents - ours and not is_root:
+        raise OSError(f"other processes share {place}; start it with Delegate=yes")
+    os.makedirs(leaf := f"{place}/{OWN_LEAF}", exist_ok=True)
+    for pid in ours:
+        write(leaf, "cgroup.procs", pid)
+    group = _make_beneath(place)
+    for directory in (place, group):
+        write(directory, "cgroup.subtree_control", " ".join(f"+{name}" for name in usable))
+    return Groups(2, group * ("cpu" in usable), group * ("memory" in usable), leaf)

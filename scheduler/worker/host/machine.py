@@ -1,0 +1,108 @@
+"""Sets a worker's machine up, and finds out what it can offer."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...model.errors import FairqError
+from ...model.files import cache_directory
+from ...model.messages import Offer
+from ...model.specs import HOST
+from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
+from ..config import WorkerConfig
+from ..runner.scratch import remove_tree
+from ..runners import Runners
+from . import gpus
+from .cgroups import control_groups
+from .images import ImageCache, missing_tool
+from .launch import Launcher
+from .sandbox import Sandbox
+
+log = logging.getLogger(__name__)
+
+FEWEST_SLOTS = 256
+WARM_RUNNERS = 16
+
+
+@dataclass
+class Machine:
+    offer: Offer
+    launcher: Launcher
+    runners: Runners
+    images: ImageCache
+    free_gpus: list[str]
+    watches_memory: bool
+
+
+@contextlib.contextmanager
+def open_machine(config: WorkerConfig) -> Iterator[Machine]:
+    if config.directory:
+        config.directory.mkdir(parents=True, exist_ok=True)
+    parent = config.directory and config.directory.resolve()
+    with contextlib.ExitStack() as stack:
+        directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
+        stack.callback(remove_tree, directory)
+        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
+        kept = parent or cache_directory()
+        sandbox = Sandbox([*config.hidden, directory, str(kept)])
+        runs = _what_runs(config, sandbox)
+        images = Path(directory, "images")
+        if runs == IMAGES:
+            images = stack.enter_context(_claimed(kept / "images")) or images
+        images.mkdir(mode=0o700, exist_ok=True)
+        devices = gpus.detect(config.gpus)
+
+        groups = stack.enter_context(control_groups(config.cgroups, config.parent))
+        whole_cores = -(-config.cpu // 1000)
+        runners = Runners(config.kill_grace, config.log_cap, groups, kept_idle=4 * whole_cores)
+        stack.callback(runners.close)
+        runners.warm_up(min(whole_cores, WARM_RUNNERS))
+
+        apart = config.trust_users or config.runtime == "sandbox"
+        trust = EVERYONE if apart else ADMINS if os.geteuid() else UNIX_USERS
+        labels = ({"gpu": devices.kind} if devices.kind else {}) | config.labels
+        slots = max(FEWEST_SLOTS, config.cpu // 250)
+        yield Machine(
+            Offer(config.cpu, config.memory, len(devices.names), labels, trust, slots, runs),
+            Launcher(directory, config, sandbox),
+            runners,
+            ImageCache(images, config.image_cache),
+            devices.names,
+            watches_memory=not groups.memory,
+        )
+
+
+def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:
+    if obstacle := sandbox.obstacle():
+        if config.runtime == "sandbox":
+            raise FairqError(f"--runtime sandbox: {obstacle}")
+        log.info("this worker takes no job with an image or a volume: %s", obstacle)
+        return PROCESSES
+    if config.image_aliases.get("*") != HOST and (
+        obstacle := missing_tool() or sandbox.obstacle(image_root="/usr")
+    ):
+        log.info("this worker takes no job with an image: %s", obstacle)
+        return SANDBOXES
+    return IMAGES
+
+
+@contextlib.contextmanager
+def _claimed(directory: Path) -> Iterator[Path | None]:
+    """The directory, unless another worker uses it or it cannot be made."""
+    with contextlib.ExitStack() as stack:
+        try:
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.callback(os.close, lock := os.open(directory, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            claimed = directory
+        except OSError as error:
+            log.info(
+                "images are kept only while this worker runs: %s: %s", directory, error.strerror
+            )
+            claimed = None
+        yield claimed

@@ -1,0 +1,135 @@
+"""What a sandboxed job sees, as options for bubblewrap."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ...model.messages import Mount
+from ..runner.protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Identity, Order
+from . import gpus
+
+IO = "/io"
+NOBODY: Identity = (65534, 65534, [])
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys")
+NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
+# Where CUDA's own images look for the driver.
+GPU_LIBRARIES = "/usr/local/nvidia/lib64"
+_APART = ("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent")
+
+
+class View(NamedTuple):
+    """`root` is an image's files, or None for the host's. An `open` view hides nothing: it only
+    adds /io, for a job that might as well have been a plain process."""
+
+    scratch: str
+    mounts: Sequence[Mount] = ()
+    root: str | None = None
+    gpus: bool = False
+    open: bool = False
+
+
+class Sandbox:
+    def __init__(self, hidden: Iterable[str]) -> None:
+        """`hidden` are paths that no job may see, even within what it is shown."""
+        self._program = shutil.which("bwrap") or "bwrap"
+        self._hidden = sorted({os.path.realpath(path) for path in hidden})
+        self._system = [path for path in SYSTEM if os.path.isdir(path) and not os.path.islink(path)]
+        links = [path for path in SYSTEM if os.path.islink(path)]
+        self._links = [word for path in links for word in ("--symlink", os.readlink(path), path)]
+        # Staging runs on fairq's own Python, and so jobs are shown it too.
+        own = {sys.prefix, sys.base_prefix, str(Path(__file__).parents[2])}
+        own |= {
+            os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ
+        }
+        own = set(filter(os.path.exists, map(os.path.abspath, own)))
+        own |= {os.path.realpath(path) for path in (*own, *NETWORK_FILES) if os.path.exists(path)}
+        self._own: list[str] = []
+        for path in sorted(own):
+            if not any(Path(path).is_relative_to(shown) for shown in (*SYSTEM, *self._own)):
+                self._own.append(path)
+
+    def obstacle(self, image_root: str | None = None) -> str | None:
+        """Why no sandbox can be made here, or with `image_root` none on an image."""
+        if not shutil.which(self._program):
+            return "bubblewrap is not installed"
+        root = ["--overlay-src", image_root, "--tmp-overlay", "/tmp"] if image_root else []
+        options = ["--unshare-user", *_APART, "--ro-bind", "/", "/", "--proc", "/proc", *root]
+        user = None if os.geteuid() else NOBODY[0]
+        tried = subprocess.run(
+            [self._program, *options, "true"], capture_output=True, text=True, user=user, cwd="/"
+        )
+        if "--overlay-src" in tried.stderr:
+            return "this bubblewrap has no overlays: images need bubblewrap 0.11 and Linux 5.11"
+        return tried.stderr.strip() or "bubblewrap failed" if tried.returncode else None
+
+    def wrap(self, order: Order, view: View) -> Order:
+        """The same order, to be carried out in a sandbox. Bubblewrap itself gets no variables."""
+        # Whatever is mounted: its flag, its path here, and its path there.
+        binds = [("--bind", view.scratch, IO)]
+        binds += [("--ro-bind" if m.read_only else "--bind", m.path, m.mount) for m in view.mounts]
+        if view.open:
+            names = sorted({*os.listdir("/")} - {"io", "proc"})
+            options = [word for name in names for word in ("--dev-bind-try", *[f"/{name}"] * 2)]
+            options += [*_APART, "--proc", "/proc"]
+        elif view.root:
+            options = ["--unshare-user", "--uid", "0", "--gid", "0", *_APART]
+            libraries = gpus.driver_libraries() if view.gpus else ()
+            shown = [("--ro-bind-try", path, path) for path in (*NETWORK_FILES, "/sys")]
+            shown += [("--ro-bind", p, f"{GPU_LIBRARIES}/{os.path.basename(p)}") for p in libraries]
+            binds = [("--overlay-src", view.root, ""), *shown, *binds]
+        else:
+            options = [
+                "--unshare-user",
+                *_APART,
+                *self._links,
+                "--perms",
+                "1777",
+                "--tmpfs",
+                "/tmp",
+            ]
+            binds = [("--ro-bind", path, path) for path in (*self._system, *self._own)] + binds
+
+        doors = [path for _, path, _ in binds if order.identity and _needs_door(path, view)]
+        for flag, path, place in sorted(binds, key=lambda bind: bind[2]):
+            source = f"{DOORWAY}/{doors.index(path)}" if path in doors else path
+            options += [flag, source, place] if place else [flag, source, "--tmp-overlay", "/"]
+            if not (view.open or path in (view.scratch, view.root)):
+                options += self._masks(path, place)
+        if not view.open:
+            options += ["--proc", "/proc", "--dev", "/dev"]
+            for device in gpus.device_files() if view.gpus else ():
+                options += ["--dev-bind", device, device]
+        if not view.root:
+            options += ["--remount-ro", "/"]
+        options += ["--chdir", order.cwd, "--json-status-fd", str(STATUS_FD)]
+        for name, value in order.env.items():
+            options += ["--setenv", name, value]
+        argv = [self._program, "--args", str(ARGUMENTS_FD), "--", *order.argv]
+        return order._replace(argv=argv, env={}, cwd="/", sandbox=options, doors=tuple(doors))
+
+    def _masks(self, shown: str, place: str) -> list[str]:
+        options, real = [], _real_path(shown)
+        covered = "\0"
+        for path in self._hidden:
+            if f"{path}/".startswith(f"{real}/") and not path.startswith(covered):
+                there, covered = place + path.removeprefix(real), f"{path}/"
+                if os.path.isdir(path):
+                    options += ["--tmpfs", there, "--remount-ro", there]
+                elif os.path.exists(path):
+                    options += ["--ro-bind", os.devnull, there]
+        return options
+
+
+@lru_cache(maxsize=1024)
+def _real_path(path: str) -> str:
+    return os.path.realpath(path).rstrip("/")
+
+
+def _needs_door(path: str, view: View) -> bool:
+    """An open view shows the host's own /tmp, which the doorway would cover."""
+    return not (view.open or path in SYSTEM or path in NETWORK_FILES)
