@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from fairq.core.usage import DAY_MS
+from fairq.core.accounting.usage import DAY_MS
 from fairq.model.clock import HOUR_MS
 from fairq.model.messages import Result, Results
 from fairq.model.requests import PutPool

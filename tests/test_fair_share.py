@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairq.core.fair_share import Claim, water_fill
-from fairq.core.ranking import Ranking
+from fairq.core.shares.heap import IndexedHeap
+from fairq.core.shares.water_filling import Claim, water_fill
 
 DROP = 1 / 64
 
@@ -37,7 +37,7 @@ def test_what_one_user_leaves_goes_to_the_others():
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.none() | st.integers(0, 30)), max_size=80))
 def test_a_ranking_agrees_with_sorting(steps):
-    ranking, ranks = Ranking(), {}
+    ranking, ranks = IndexedHeap(), {}
     for item, rank in steps:
         if rank is None:
             ranking.discard(item)
@@ -46,5 +46,5 @@ def test_a_ranking_agrees_with_sorting(steps):
             ranking.put(item, rank, item)
             ranks[item] = rank
         expected = sorted(ranks, key=lambda item: (ranks[item], item))
-        assert list(ranking) == expected
+        assert list(ranking.in_order()) == expected
         assert ranking.lowest() == next(iter(expected), None)

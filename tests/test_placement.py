@@ -1,6 +1,7 @@
 import pytest
 
-from fairq.core import instances, lifecycle
+from fairq.core.instances import lifecycle
+from fairq.core.jobs import cancel
 from fairq.model.keys import split_key
 from fairq.model.states import ADMINS, BY_REQUEST, UNIX_USERS
 
@@ -83,10 +84,10 @@ def test_only_the_heads_of_lines_are_read(cluster):
 
 def test_an_instance_that_is_away_gets_nothing(cluster):
     worker = cluster.add_worker(cores=4)
-    instances.disconnect(cluster.cluster, worker)
+    lifecycle.disconnect(cluster.cluster, worker)
     cluster.submit("alice")
     assert cluster.schedule() == {}
-    instances.set_connected(cluster.cluster, worker, True)
+    lifecycle.set_connected(cluster.cluster, worker, True)
     assert cluster.schedule() == {"alice": 1}
 
 
@@ -106,7 +107,7 @@ def test_an_instance_takes_only_the_users_that_it_can_keep_apart(cluster):
 def test_a_cancelled_batch_leaves_the_demand_at_once(cluster):
     cluster.add_worker(cores=4)
     batch = cluster.submit("alice", entries=[{"count": 5000}, {"always_run": True}])
-    lifecycle.cancel_batch(cluster.cluster, batch, BY_REQUEST, force=False)
+    cancel.cancel_batch(cluster.cluster, batch, BY_REQUEST, force=False)
     cluster.schedule()
     assert order(cluster) == [(1, 5001)]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fairq.core.entities import Amounts
 from fairq.model.errors import Problem
+from fairq.model.resources import Resources
 from fairq.submission import graph
 
 from .support.scenario import plan_of
@@ -36,7 +36,7 @@ def test_a_cycle_is_named():
 
 
 def test_a_job_must_fit_one_instance_in_every_resource():
-    sizes = [Amounts(64_000, 2**30, 0), Amounts(2_000, 2**40, 0)]
+    sizes = [Resources.of(64_000, 2**30, 0), Resources.of(2_000, 2**40, 0)]
     assert plan_of(job(cpu=64), job(memory="1Ti"), sizes=sizes).n_jobs == 2
     with pytest.raises(Problem, match=r"jobs\[0\].memory: asks for 2Gi, .* is 1Gi"):
         plan_of(job(cpu=64, memory="2Gi"), sizes=sizes)

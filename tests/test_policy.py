@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from fairq.core import lifecycle
+from fairq.core.jobs import cancel
 from fairq.model.states import BY_REQUEST
 
 from .support.scenario import Scenario
@@ -206,7 +206,7 @@ def test_a_cancelled_job_gives_up_its_reservation(cluster):
     wide = wide_job_waits(cluster)
     cluster.submit("alice", jobs=100)
     cluster.schedule()
-    lifecycle.cancel_batch(cluster.cluster, wide, BY_REQUEST, force=False)
+    cancel.cancel_batch(cluster.cluster, wide, BY_REQUEST, force=False)
     assert cluster.schedule() == {"alice": 2}
 
 

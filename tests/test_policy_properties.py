@@ -5,9 +5,9 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairq.core import instances, lifecycle
-from fairq.core.entities import Amounts
-from fairq.core.fleet import could_hold
+from fairq.core.instances import lifecycle
+from fairq.core.jobs import cancel
+from fairq.core.state.fit import why_not
 from fairq.model.states import BY_REQUEST, READY
 
 from .support.scenario import Scenario
@@ -38,11 +38,11 @@ def happen(cluster, random, event, number):
     elif event == "wait":
         cluster.wait(pick(["2s", "20m", "5h"]))
     elif event == "cancel" and cluster.cluster.batches:
-        lifecycle.cancel_batch(
+        cancel.cancel_batch(
             cluster.cluster, pick([*cluster.cluster.batches.values()]), BY_REQUEST, False
         )
     elif event == "lose" and cluster.cluster.instances:
-        instances.retire(cluster.cluster, pick([*cluster.cluster.instances.values()]), "planted")
+        lifecycle.retire(cluster.cluster, pick([*cluster.cluster.instances.values()]), "planted")
     elif event == "join":
         more = {
             "memory": pick(["8Gi", "16Gi"]),
@@ -56,13 +56,15 @@ def happen(cluster, random, event, number):
 
 
 def assert_no_head_waits_while_it_fits(cluster):
-    unreserved = [i for i in cluster.cluster.instances.values() if not i.reservation]
+    unreserved = [
+        i for i in cluster.cluster.instances.values() if i not in cluster.pool.fleet.reserved
+    ]
     for line in cluster.cluster.lines.values():
-        if line.queue and not line.account.cap_against(line.traits.cpu):
+        if line in cluster.pool.ready.queue_of and not line.account.cap_against(line.traits.cpu):
             head = next(job for job in cluster.jobs[line.key] if job.state == READY)
-            wanted = Amounts(line.traits.cpu, head.memory, line.traits.gpus)
+            wanted = line.requirements(head.memory, head.timeout)
             for instance in unreserved:
-                fits = instance.free.covers(wanted) and could_hold(instance, line.queue.need, 0)
+                fits = not why_not(wanted, instance, instance.free, cluster.pool.now)
                 assert not fits, (head, instance.name)
             assert cluster.why(line.batch, head.key % 10**8)
 
@@ -79,7 +81,7 @@ def decisions(seed):
         assert all(attempt.line.traits.preemptible for attempt in cluster.preempted())
         assert len(cluster.pool.reservations) <= max(1, len(cluster.cluster.instances) // 4)
         made.append([(a.job.key, a.instance.name) for a in cluster.started + cluster.preempted()])
-    assert sum(cluster.fair_cores().values()) <= cluster.pool.fleet.cpu / 1000 + 0.01
+    assert sum(cluster.fair_cores().values()) <= cluster.pool.fleet.total["cpu"] / 1000 + 0.01
     return made
 
 

@@ -52,16 +52,16 @@ def test_killing_the_database_reruns_nothing_and_loses_nothing(tmp_path):
 
 def test_a_killed_worker_leaves_no_process_and_its_jobs_finish_elsewhere(deployment, tmp_path):
     admin = deployment.start_server("--instance-timeout", "3").admin
-    doomed = deployment.start_worker()
+    cancel_cause = deployment.start_worker()
     batch = admin.submit({"command": FIRST_TRY_ONLY + stubborn_tree(tmp_path / "pids")})
     tree = read_pids(tmp_path / "pids")
     heir = deployment.start_worker()
-    doomed.kill()
+    cancel_cause.kill()
     until(lambda: not any(map(is_alive, tree)))
     assert admin.wait(batch)["state"] == "Success"
     attempts = [(a["instance"], a["reason"]) for a in admin.job(batch)["attempts"]]
-    assert attempts == [(doomed.name, "lost"), (heir.name, "exited")]
-    assert admin.instance(doomed.name)["state"] == "Gone"
+    assert attempts == [(cancel_cause.name, "lost"), (heir.name, "exited")]
+    assert admin.instance(cancel_cause.name)["state"] == "Gone"
     deployment.assert_consistent()
 
 

@@ -6,10 +6,12 @@ from collections import Counter
 import msgspec
 import pytest
 
-from fairq.core import instances, lifecycle, placement, private, scaling
+from fairq.core.autoscaling import private, scaling
+from fairq.core.instances import lifecycle
+from fairq.core.jobs import cancel
 from fairq.model.messages import Hello
 from fairq.model.settings import Freeze, merge
-from fairq.model.states import ADMINS, BY_REQUEST, READY
+from fairq.model.states import ADMINS, BY_REQUEST
 
 from .support.scenario import Scenario, offer
 
@@ -29,17 +31,14 @@ class Elastic(Scenario):
         changes = self.cluster.begin_turn(self.cluster.now)
         scaling.scale(self.cluster, self.pool, self._names.__next__)
         private.tend(self.cluster, self.pool)
-        creating = private.create(self.cluster, self.pool, self._names.__next__)
-        for reads in creating if self.pool.settings.private else ():
-            for line, count in reads:
-                ready = [j for j in self.jobs[line.key] if j.state == READY and j.key > line.cursor]
-                placement.take_in(line, ready[:count])
+        if self.pool.settings.private:
+            self.read_for(private.create(self.cluster, self.pool, self._names.__next__))
         return len(changes.asked_for)
 
     def boot(self, time_left=None, **more):
         for instance in self.pool.supply.booting:
             offered = offer(instance.offer.cpu / 1000, **more)
-            instances.connect(
+            lifecycle.connect(
                 self.cluster, "default", Hello(instance.name, "i", offered, [], False, time_left)
             )
         self.schedule()
@@ -60,7 +59,7 @@ def test_a_chain_makes_one_instance_and_a_flood_the_most():
     assert (len(s.running()), s.scale()) == (28, 0)
 
     s.change(min_instances=2)
-    lifecycle.cancel_batch(s.cluster, flood, BY_REQUEST, force=False)
+    cancel.cancel_batch(s.cluster, flood, BY_REQUEST, force=False)
     s.finish(s.running("b"), "cancelled", None)
     s.wait("4m")
     assert (s.scale(), s.states) == (0, {"Active": 7})
@@ -74,7 +73,7 @@ def test_only_what_could_run_is_demand():
     s.add_user("capped", max_cores=6)
     s.submit("capped", 100)
     odd = s.submit("odd", 100, labels={"no": "such"})
-    lifecycle.cancel_batch(s.cluster, s.submit("sorry", 100), BY_REQUEST, force=False)
+    cancel.cancel_batch(s.cluster, s.submit("sorry", 100), BY_REQUEST, force=False)
     s.cluster.freeze = Freeze(frozen=True)
     assert s.scale() == 0
     s.cluster.freeze = Freeze()
@@ -129,7 +128,7 @@ def test_a_rolling_change_replaces_a_few_at_a_time():
         s.finish(a for a in s.running() if a.instance.state == "Draining")
         assert (s.scale() + s.scale() + s.scale(), s.states) == (2, {"Active": 4, "Pending": 2})
         s.boot()
-    assert (s.scale(), s.pool.fleet.cpu) == (0, 48_000)
+    assert (s.scale(), s.pool.fleet.total["cpu"]) == (0, 48_000)
 
 
 def test_a_blue_green_change_waits_for_all_the_new_ones():
@@ -143,7 +142,7 @@ def test_a_blue_green_change_waits_for_all_the_new_ones():
     s.boot()
     assert (s.scale(), s.states) == (0, {"Active": 3, "Draining": 3})
     s.finish(s.running())
-    assert (s.scale(), s.states, s.pool.fleet.cpu) == (0, {"Active": 3}, 24_000)
+    assert (s.scale(), s.states, s.pool.fleet.total["cpu"]) == (0, {"Active": 3}, 24_000)
 
 
 @pytest.mark.parametrize("rollout", ["rolling", "blue-green"])

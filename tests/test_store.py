@@ -19,7 +19,7 @@ from .support.turns import open_rig
 KEY = make_key(2, 7)
 PARAMETERS = {
     **dict.fromkeys(("attempts", "losses", "retries", "cause", "remaining", "failed"), 0),
-    **dict.fromkeys(("state", "attempt", "stage", "forced", "finished_at", "running"), 1),
+    **dict.fromkeys(("state", "attempt", "stage", "forced", "finished_at"), 1),
     **dict.fromkeys(("after", "low", "id", "job"), KEY),
     "ids": [KEY, KEY + 1, KEY + 9],
     "line": make_key(2),

@@ -1,6 +1,6 @@
 """What the dashboard draws: pools over time, a batch's failures, and its attempts."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 
 from ..api.http.call import Call
 from ..api.http.routing import Query, Routes
-from ..core.trends import Point, UserCores
+from ..core.accounting.trends import Point, UserCores
 from ..model.clock import format_time
 from ..model.keys import STRIDE, make_key
-from ..model.states import CAUSE_TEXTS, ERROR, FAILED, STATE_NAMES, UNRELEASED
+from ..model.states import CAUSE_TEXTS, FAILURES, STATE_NAMES, UNRELEASED, count_in
 
 routes = Routes()
 
@@ -124,17 +124,16 @@ async def failures(call: Call) -> Failures:
     lines = {
         line: count
         for line, *counts in await database.read("line_counts", batch=batch_id)
-        if (count := counts[FAILED] + counts[ERROR])
+        if (count := count_in(FAILURES, counts))
     }
     kinds: defaultdict[tuple[int, int | None, str | None], list[int]] = defaultdict(list)
     rows = await database.read("failed_jobs", ids=[*lines], limit=FAILURES_READ) if lines else ()
     for key, state, cause, exit_code, error in rows:
         kinds[state, exit_code, CAUSE_TEXTS[cause % UNRELEASED] or error].append(key % STRIDE)
+    commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:KINDS_SHOWN]
     shown = [
-        FailureKind(STATE_NAMES[kind[0]], *kind[1:], count, sorted(kinds[kind])[:EXAMPLES])
-        for kind, count in Counter({k: len(jobs) for k, jobs in kinds.items()}).most_common(
-            KINDS_SHOWN
-        )
+        FailureKind(STATE_NAMES[state], exit_code, error, len(jobs), sorted(jobs)[:EXAMPLES])
+        for (state, exit_code, error), jobs in commonest
     ]
     return Failures(shown, max(0, sum(lines.values()) - sum(kind.count for kind in shown)))
 

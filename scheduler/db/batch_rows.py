@@ -69,15 +69,8 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
     yield from _add_jobs(chunk, plan, base)
     for number, barrier in enumerate(plan.graph.barriers, start=plan.extent.barriers):
         feeds = barrier.feeds and _encode(barrier.feeds)
-        row = (
-            base + number,
-            barrier.remaining,
-            barrier.first_job,
-            barrier.end_job,
-            feeds,
-            barrier.attaches,
-        )
-        chunk.barriers.append(row)
+        counted = (base + number, barrier.remaining, barrier.first_job, barrier.end_job)
+        chunk.barriers.append((*counted, feeds, barrier.attaches))
         chunk.size += 1
         if chunk.size >= CHUNK_ROWS:
             yield
@@ -86,27 +79,25 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
 def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
     entry_feeds, member_feeds = plan.graph.entry_feeds, plan.graph.member_feeds
     bytes_per_row = CHUNK_BYTES // CHUNK_ROWS
-    for index, (first, count, line, state, memory, timeout, name, pairs, spec) in enumerate(
-        plan.entries
-    ):
-        origin = base + first
+    for index, entry in enumerate(plan.entries):
+        origin, count = base + entry.first, entry.count
         feeds = _encode(entry_feeds[index]) if index in entry_feeds else None
+        alike = (base + entry.line, entry.state, origin, entry.memory, entry.timeout)
+        stored_once = (entry.name, entry.attributes, entry.spec)
         if count == 1:
-            row = (origin, base + line, state, origin, memory, timeout, feeds, name, pairs, spec)
-            chunk.jobs.append(row)
+            chunk.jobs.append((origin, *alike, feeds, *stored_once))
         else:
-            alike = (base + line, state, origin, memory, timeout)
             own_feeds = {
                 base + job: _encode(entry_feeds.get(index, []) + more)
                 for job, more in member_feeds.get(index, {}).items()
             }
-            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), name, pairs, spec))
+            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), *stored_once))
             start = origin + 1
             for key in sorted(own_feeds):
                 yield from _add_run(chunk, range(start, key), alike, feeds)
                 yield from _add_run(chunk, range(key, start := key + 1), alike, own_feeds[key])
             yield from _add_run(chunk, range(start, origin + count), alike, feeds)
-        chunk.size += 1 + len(spec) // bytes_per_row
+        chunk.size += 1 + len(entry.spec) // bytes_per_row
         if chunk.size >= CHUNK_ROWS:
             yield
 

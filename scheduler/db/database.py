@@ -3,18 +3,31 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import namedtuple
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 from ..model.errors import FairqError
 
-Row = tuple[Any, ...]
+# A tuple. One that was read also has its columns' names as attributes.
+Row: TypeAlias = Any
 Params = Mapping[str, Any]
 # A table, its columns, and some of its rows.
 Slice = tuple[str, list[str], Sequence[Row]]
 
 ROWS_PER_DUMP = 500
+
+
+def named(cursor: Any, rows: Sequence[Row]) -> list[Row]:
+    return list(map(_row_maker(cursor.description), rows)) if rows else []
+
+
+@lru_cache(maxsize=1024)
+def _row_maker(description: Sequence[Sequence[Any]]) -> Callable[[Row], Row]:
+    columns = [name for name, *_ in description]
+    return partial(tuple.__new__, namedtuple("Row", columns, rename=True))
 
 
 class StoreError(FairqError):
@@ -39,7 +52,7 @@ class Transaction(Reader):
 
     @abstractmethod
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
-        """The rows of one query for several sets of parameters, in one round trip."""
+        """The rows of one query for several sets of parameters, in one round trip. Not named."""
 
     @abstractmethod
     async def write(self, query: str, /, **params: Any) -> int:
@@ -54,7 +67,7 @@ class Transaction(Reader):
 
     @abstractmethod
     async def run_ddl(self, sql: str) -> Sequence[Row]:
-        """For migrations. Creating an index that exists is no error."""
+        """For migrations. Adding an index or a column that is there is no error."""
 
 
 class Database(Reader):

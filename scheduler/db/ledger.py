@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ..core.changes import Changes
-from ..core.entities import Barrier, Job
+from ..core.state.changes import Changes
 from ..model.keys import make_key
+from ..model.records import Barrier, Job
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
@@ -59,7 +59,7 @@ class Ledger:
             return {}
         rows = await self.transaction.read("jobs_by_key", ids=keys)
         unwritten = self._changes.jobs
-        return {row[0]: unwritten.get(row[0]) or Job(*row) for row in rows}
+        return {row.id: unwritten.get(row.id) or Job(*row) for row in rows}
 
     async def jobs_of_lines(self, wanted: list[tuple[int, int, int, int]]) -> dict[int, list[Job]]:
         """For each (line, state, after, limit), the first such jobs."""
@@ -85,7 +85,7 @@ class Ledger:
             (key, line.busy_ms, line.cost, *line.counts) for key, line in changes.lines.items()
         ]
         await self.write_rows("set_line_counts", lines)
-        await self._write_alike("set_line_causes", "cause", changes.doomed_lines)
+        await self._write_alike("set_line_causes", "cause", changes.cancelled_lines)
         await self.write_rows("add_backoffs", changes.backoffs)
         await self._write_barriers()
         await self._write_batches()

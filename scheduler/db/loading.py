@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from ..core import barriers, history, instances
-from ..core.cluster import Cluster
-from ..core.entities import Barrier, Job
+from ..core.accounting import history
+from ..core.instances import lifecycle
+from ..core.jobs import dependencies
+from ..core.state.cluster import Cluster
+from ..model.records import Barrier, Job
 from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
@@ -28,7 +30,7 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         cluster.users[owner].sealed_secrets[name] = sealed
     live = [records.instance(row) for row in await reader.read("live_instances")]
     for instance in sorted(live, key=lambda i: (i.origin.asked_at if i.origin else 0, i.name)):
-        instances.add(cluster, instance)
+        lifecycle.add(cluster, instance)
     for name, spent in await reader.read("project_costs"):
         if name in cluster.projects:
             cluster.projects[name].spent = spent
@@ -38,10 +40,10 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     private = {i.origin.job: i for i in live if i.origin and i.origin.job}
     for row in await reader.read("jobs_by_key", ids=list(private)) if private else ():
         if (job := Job(*row)).state == CREATING:
-            instances.resume_booking(cluster, job, private[job.key])
-    history.restore(cluster, (history.Usage(*row) for row in await reader.read("recent_usage")))
+            lifecycle.resume_booking(cluster, job, private[job.key])
+    history.restore(cluster, await reader.read("recent_usage"))
     for row in await reader.read("open_barriers"):
-        barriers.note_open(cluster, Barrier(*row))
+        dependencies.note_open(cluster, Barrier(*row))
     for _, due in await reader.read("earliest_backoffs", limit=1):
         cluster.next_backoff_due = due
     return cluster
@@ -61,6 +63,6 @@ async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], delete
     for record, lines in await records.read_batches(reader, ids):
         cluster.add_batch(record, lines, groups[record.id]).deleted = deleted
         busy_lines += [line.key for line in lines if line.counts[RUNNING]]
-    rows = await reader.read("running_attempts", ids=busy_lines, running=RUNNING)
+    rows = await reader.read("running_attempts", ids=busy_lines)
     for instance, started_at, *job in rows:
-        instances.resume_attempt(cluster, Job(*job), instance, started_at)
+        lifecycle.resume_attempt(cluster, Job(*job), instance, started_at)

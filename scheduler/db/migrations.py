@@ -30,8 +30,9 @@ async def migrate(database: Database) -> None:
             cause = f"has a table {min(taken)} that fairq did not make"
             raise SchemaError(f"database {database.name} {cause}: use an empty one")
         await transaction.run_ddl(_VERSIONS)
-        rows = await transaction.run_ddl("SELECT MAX(version) FROM schema_versions")
-    current = rows[0][0] or 0
+        [(current,)] = await transaction.run_ddl(
+            "SELECT COALESCE(MAX(version), 0) FROM schema_versions"
+        )
     if current > max(scripts):
         raise SchemaError(
             f"database {database.name} has schema version {current}, and this fairq knows only "

@@ -3,8 +3,7 @@
 import asyncio
 import re
 import ssl
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
@@ -13,32 +12,18 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import aiomysql
 import pymysql
 from pymysql.constants import CLIENT, ER
-from pymysql.converters import escape_string
 
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
 from .mysql_lease import Lease
 from .queries import query_text
 
 CONNECTIONS = 12
-STATEMENT_CHARACTERS = 2**20
-# An explicit sql_mode, since the escaping below relies on backslashes.
-SESSION = "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
-CIPHER = "SHOW SESSION STATUS LIKE 'Ssl_cipher'"
-ISOLATION = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-
-_LITERALS: dict[type, Callable[[Any], str]] = {
-    int: str,
-    bool: str,
-    float: repr,
-    type(None): lambda _: "NULL",
-    str: lambda text: f"'{escape_string(text)}'",
-    bytes: lambda data: f"X'{data.hex()}'",
-    list: lambda items: _tuple(items),
-}
-
-
-def _tuple(values: Sequence[Any]) -> str:
-    return f"({','.join([_LITERALS[type(value)](value) for value in values]) or 'NULL'})"
+CONNECT_SECONDS = 10
+# The database closes a connection after `wait_timeout` seconds of silence, and so frees its locks.
+SESSION = (
+    "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "
+    "wait_timeout = {}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+)
 
 
 def _translate(sql: str) -> str:
@@ -51,12 +36,13 @@ def _translate(sql: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _template(query: str, where: str = "") -> str:
-    return re.sub(r":(\w+)", r"{\1}", _translate(query_text(query, where)))
+    return re.sub(r":(\w+)", r"%(\1)s", _translate(query_text(query, where)).replace("%", "%%"))
 
 
-def _sql(query: str, params: Params) -> str:
-    literals = {name: _LITERALS[type(value)](value) for name, value in params.items()}
-    return _template(query, params.get("where", "")).format_map(literals)
+def _sql(cursor: Any, query: str, params: Params) -> str:
+    # An empty list would be a syntax error.
+    values = {name: [None] if value == [] else value for name, value in params.items()}
+    return str(cursor.mogrify(_template(query, params.get("where", "")), values))
 
 
 def _tls(query: str) -> ssl.SSLContext | None:
@@ -120,11 +106,15 @@ class MySQL(Database):
         }
         self.lease, self._silence = lease, max(1, int(lease / 2))
         self._lease = Lease(lease, self._connect, self.lead_lost)
-        # Each with the time when it was last used.
-        self._idle: list[tuple[Any, float]] = []
         # Apart, so that no number of readers can keep the driver from a connection.
-        self._read_slots = asyncio.Semaphore(CONNECTIONS)
-        self._write_slots = asyncio.Semaphore(CONNECTIONS)
+        self._readers, self._writers = self._pool(), self._pool()
+
+    def _pool(self) -> tuple[Any, asyncio.Semaphore]:
+        """Callers wait at the semaphore: aiomysql wakes no one when a connection has broken."""
+        options = self._address | {"init_command": SESSION.format(self._silence)}
+        loop = asyncio.get_running_loop()
+        pool = aiomysql.Pool(0, CONNECTIONS, False, self._silence / 2, loop, **options)
+        return pool, asyncio.Semaphore(CONNECTIONS)
 
     async def take_lead(self) -> bool:
         with self.running("connecting"):
@@ -135,146 +125,128 @@ class MySQL(Database):
 
     async def close(self) -> None:
         self._lease.give_up()
-        for connection, _ in self._idle:
-            connection.close()
+        for pool, _ in (self._readers, self._writers):
+            pool.terminate()
+            await pool.wait_closed()
 
     async def dump(self) -> AsyncGenerator[Slice, None]:
-        async with self._connection(self._read_slots) as connection:
+        async with self._cursor(*self._readers) as cursor:
             with self.running("dump"):
-                await _run(connection, f"SET SESSION net_write_timeout = {self._silence}")
-                await _run(connection, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                await _run(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT")
-                for (table,) in (await _run(connection, self.list_tables)).rows:
-                    cursor = await connection.cursor(aiomysql.SSCursor)
-                    await cursor.execute(f"SELECT * FROM {table}")
-                    yield table, (columns := [column[0] for column in cursor.description]), []
-                    while rows := await cursor.fetchmany(ROWS_PER_DUMP):
+                await cursor.execute(f"SET SESSION net_write_timeout = {self._silence}")
+                await cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                await cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+                await cursor.execute(self.list_tables)
+                for (table,) in await cursor.fetchall():
+                    stream = await cursor.connection.cursor(aiomysql.SSCursor)
+                    await stream.execute(f"SELECT * FROM {table}")
+                    yield table, (columns := [name for name, *_ in stream.description]), []
+                    while rows := await stream.fetchmany(ROWS_PER_DUMP):
                         yield table, columns, rows
-                await _run(connection, "ROLLBACK")
+                await cursor.connection.rollback()
 
     async def _connect(self, silence: int) -> Any:
-        """The database closes it after that many seconds of silence, and so frees its locks."""
+        session = SESSION.format(silence)
+        return await self._checked(aiomysql.connect(**self._address, init_command=session))
+
+    async def _checked(self, connecting: Awaitable[Any]) -> Any:
         try:
-            async with asyncio.timeout(10):
-                connection = await aiomysql.connect(**self._address)
+            async with asyncio.timeout(CONNECT_SECONDS):
+                connection = await connecting
         except TimeoutError:
-            raise StoreError(f"database {self.name} did not answer in 10 seconds") from None
+            raise StoreError(
+                f"database {self.name} did not answer in {CONNECT_SECONDS} seconds"
+            ) from None
         # aiomysql goes on in the clear with a server that offers no TLS.
-        if self._address["ssl"] and not (await _run(connection, CIPHER)).rows[0][1]:
+        if self._address["ssl"] and not connection._secure:
             connection.close()
             raise StoreError(f"database {self.name} does not offer TLS")
-        await _run(connection, f"{SESSION}, wait_timeout = {silence}")
-        await _run(connection, ISOLATION)
         return connection
 
     @asynccontextmanager
-    async def _connection(self, slots: asyncio.Semaphore) -> AsyncIterator[Any]:
+    async def _cursor(self, pool: Any, slots: asyncio.Semaphore) -> AsyncIterator[Any]:
         async with slots:
-            fresh = time.monotonic() - self._silence / 2
-            while self._idle and not (self._idle[-1][1] > fresh and _is_alive(self._idle[-1][0])):
-                self._idle.pop()[0].close()
             with self.running("connecting"):
-                connection = (
-                    self._idle.pop()[0] if self._idle else await self._connect(self._silence)
-                )
+                connection = await self._checked(pool.acquire())
             try:
-                yield connection
+                yield await connection.cursor()
             except BaseException:
                 connection.close()  # This also rolls back.
                 raise
-            self._idle.append((connection, time.monotonic()))
+            finally:
+                pool.release(connection)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection(self._write_slots) as connection:
-            transaction = _Transaction(self, connection)
-            yield transaction
+        async with self._cursor(*self._writers) as cursor:
+            yield (transaction := _Transaction(self, cursor))
             if transaction.begun:
                 if not self._lease.is_safe:
                     raise StoreError(f"this server's lease on {self.name} has lapsed")
                 with self.running("commit"):
-                    await _run(connection, "COMMIT")
+                    await cursor.connection.commit()
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        async with self._connection(self._read_slots) as connection:
-            return await _Transaction(self, connection).read(query, **params)
+        async with self._cursor(*self._readers) as cursor:
+            return await _Transaction(self, cursor).read(query, **params)
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
-        async with self._connection(self._read_slots) as connection:
-            with self.running(query):
-                result = await _run(connection, f"EXPLAIN FORMAT=TRADITIONAL {_sql(query, params)}")
-        steps = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
-        return [f"{s['table']} type={s['type']} key={s['key']} {s['Extra']}" for s in steps]
-
-
-def _is_alive(connection: Any) -> bool:
-    """The test that aiomysql's own pool makes of an idle connection."""
-    reader = connection._reader
-    return reader is not None and not (reader.at_eof() or reader.exception() or reader.eof_received)
-
-
-class _Result:
-    def __init__(self, cursor: Any, rows: Sequence[Row]) -> None:
-        self.rows = rows
-        self.matched: int = cursor.rowcount
-        self.columns = [column[0] for column in cursor.description or ()]
-
-
-async def _run(connection: Any, sql: str) -> _Result:
-    async with connection.cursor() as cursor:
-        await cursor.execute(sql)
-        return _Result(cursor, await cursor.fetchall())
+        async with self._cursor(*self._readers) as cursor:
+            sql = f"EXPLAIN FORMAT=TRADITIONAL {_sql(cursor, query, params)}"
+            steps = named(cursor, await _Transaction(self, cursor).fetch(query, sql))
+        return [f"{s.table} type={s.type} key={s.key} {s.Extra}" for s in steps]
 
 
 class _Transaction(Transaction):
     """Begins at its first write: under READ COMMITTED, reads before that are no different."""
 
-    def __init__(self, database: MySQL, connection: Any) -> None:
-        self.begun = False
-        self._running = database.running
-        self._connection = connection
+    def __init__(self, database: MySQL, cursor: Any) -> None:
+        self._running, self._cursor, self.begun = database.running, cursor, False
 
-    async def _query(self, query: str, sql: str, *, writes: bool = False) -> _Result:
+    async def fetch(self, query: str, sql: str) -> Sequence[Row]:
         with self._running(query):
-            if writes and not self.begun:
-                await _run(self._connection, "BEGIN")
-                self.begun = True
-            return await _run(self._connection, sql)
+            await self._cursor.execute(sql)
+            return list(await self._cursor.fetchall())
+
+    async def _begin(self) -> None:
+        if not self.begun:
+            await self._cursor.connection.begin()
+            self.begun = True
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        return (await self._query(query, _sql(query, params))).rows
+        return named(self._cursor, await self.fetch(query, _sql(self._cursor, query, params)))
 
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
-        sql = " UNION ALL ".join(f"({_sql(query, each)})" for each in params)
-        return (await self._query(query, sql)).rows if params else ()
+        sql = " UNION ALL ".join(f"({_sql(self._cursor, query, each)})" for each in params)
+        return await self.fetch(query, sql) if params else ()
 
     async def write(self, query: str, /, **params: Any) -> int:
-        return (await self._query(query, _sql(query, params), writes=True)).matched
+        with self._running(query):
+            await self._begin()
+            return int(await self._cursor.execute(_sql(self._cursor, query, params)))
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         await self._insert(query, _template(query), rows)
 
     async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
         await self._insert(
-            "load", f"INSERT INTO {table} ({','.join(columns)}) VALUES {{rows}}", rows
+            "load", f"INSERT INTO {table} ({','.join(columns)}) VALUES %(rows)s", rows
         )
 
     async def _insert(self, query: str, template: str, rows: Sequence[Row]) -> None:
-        values: list[str] = []
-        size = 0
-        for number, row in enumerate(rows, start=1):
-            values.append(_tuple(row))
-            size += len(values[-1])
-            if size > STATEMENT_CHARACTERS or number == len(rows):
-                sql = template.format(rows=",".join(values))
-                await self._query(query, sql, writes=True)
-                values, size = [], 0
+        if rows:
+            places = f"({','.join(['%s'] * len(rows[0]))})"
+            with self._running(query):
+                await self._begin()
+                await self._cursor.executemany(template.replace("%(rows)s", places), rows)
 
     async def run_ddl(self, sql: str) -> Sequence[Row]:
         try:
-            return (await self._query("migration", _translate(sql))).rows
+            return await self.fetch("migration", _translate(sql))
         except StoreError as error:
-            # MySQL has no CREATE INDEX IF NOT EXISTS.
-            if error.__cause__ and error.__cause__.args[:1] == (ER.DUP_KEYNAME,):
+            # MySQL has no IF NOT EXISTS for an index or a column.
+            if error.__cause__ and error.__cause__.args[:1] in (
+                (ER.DUP_KEYNAME,),
+                (ER.DUP_FIELDNAME,),
+            ):
                 return ()
             raise

@@ -10,10 +10,9 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-COUNT_COLUMNS = [
-    f"n_{state}"
-    for state in "pending ready backoff creating running success failed error cancelled".split()  # noqa: SIM905
-]
+from ..model.states import FAILURES, FINISHED, STATES, UNFINISHED
+
+COUNT_COLUMNS = [state.column for state in STATES]
 
 _FRAGMENTS = {
     "batch_columns": "b.id, b.user_name, b.project, b.name, b.attributes, b.priority, "
@@ -28,6 +27,14 @@ _FRAGMENTS = {
     "finished_at, cancelled",
     "count_columns": ", ".join(COUNT_COLUMNS),
     "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
+    "count_updates": ", ".join(f"{column} = excluded.{column}" for column in COUNT_COLUMNS),
+    "state_sums": ", ".join(f"SUM(state = {state})" for state in range(len(STATES))),
+    "n_jobs": " + ".join(COUNT_COLUMNS),
+    "n_unfinished": " + ".join(COUNT_COLUMNS[state] for state in UNFINISHED),
+    "finished": str(FINISHED),
+    "failures": str(FAILURES),
+    # Each state's number, as ${running} and so on.
+    **{column.removeprefix("n_"): str(state) for state, column in enumerate(COUNT_COLUMNS)},
 }
 
 

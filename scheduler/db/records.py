@@ -6,14 +6,15 @@ from typing import TypeVar
 
 import msgspec
 
-from ..core.entities import Group, Instance, LineRecord, Traits
+from ..core.state.entities import Instance
 from ..model.attributes import decode_attributes
 from ..model.clock import format_time
 from ..model.details import Details
 from ..model.keys import STRIDE
 from ..model.messages import Offer
 from ..model.provisioning import Origin
-from ..model.views import AttemptView, BatchRecord, BatchView, ProblemView, RequestView
+from ..model.records import BatchRecord, Group, LineRecord, Traits
+from ..model.views import AttemptView, BatchView, ProblemView, RequestView
 from .database import Reader, Row
 from .search import Where
 
@@ -25,41 +26,32 @@ _decode_traits = msgspec.json.Decoder(Traits).decode
 
 def batch_record(row: Row) -> BatchRecord:
     record = BatchRecord(*row[:_BATCH_COLUMNS])
-    record.attributes = decode_attributes(row[4])
+    record.attributes = decode_attributes(row.attributes)
     return record
 
 
 def line_record(row: Row) -> LineRecord:
     key, pool, group, traits, min_memory, min_timeout, cause, busy_ms, cost, *counts = row
-    return LineRecord(
-        key,
-        pool,
-        group,
-        _decode_traits(traits),
-        min_memory,
-        min_timeout,
-        counts,
-        cause,
-        busy_ms,
-        cost,
-    )
+    stored = (_decode_traits(traits), min_memory, min_timeout, counts, cause, busy_ms, cost)
+    return LineRecord(key, pool, group, *stored)
 
 
 def instance(row: Row) -> Instance:
-    name, pool, incarnation, offer, state, origin, ends_at, reason = row[:8]
     # Not checked: the offer of an instance that has not connected may have no memory.
-    offered = Offer(**msgspec.json.decode(offer))
-    made = origin and msgspec.json.decode(origin, type=Origin)
-    return Instance(name, pool, incarnation, offered, state, made, ends_at, reason)
+    offered = Offer(**msgspec.json.decode(row.offer))
+    origin = row.origin and msgspec.json.decode(row.origin, type=Origin)
+    return Instance(
+        row.name, row.pool, row.incarnation, offered, row.state, origin, row.ends_at, row.reason
+    )
 
 
 def attempt_view(row: Row) -> AttemptView:
-    number, where, started, ended, reason, exit_code, error, cpu_ms, peak_memory = row[:9]
-    details = Details.decode(row[9])
+    details = Details.decode(row.details)
     return AttemptView(
-        *(number, where, format_time(started), format_time(ended), reason, exit_code, error),
-        cpu_seconds=cpu_ms and cpu_ms / 1000,
-        peak_memory=peak_memory,
+        *(row.number, row.instance, format_time(row.started_at), format_time(row.finished_at)),
+        *(row.reason, row.exit_code, row.error),
+        cpu_seconds=row.cpu_ms and row.cpu_ms / 1000,
+        peak_memory=row.peak_memory,
         out_of_memory=details.out_of_memory,
         samples=details.samples,
         steps=details.steps,
@@ -71,16 +63,16 @@ async def read_batches(
 ) -> list[tuple[BatchRecord, list[LineRecord]]]:
     lines = defaultdict(list)
     for row in await reader.read("lines_of_batches", ids=ids):
-        lines[row[0] // STRIDE].append(line_record(row))
+        lines[row.id // STRIDE].append(line_record(row))
     rows = await reader.read("batches_by_id", ids=ids)
-    return [(batch_record(row), lines[row[0]]) for row in sorted(rows)]
+    return [(batch_record(row), lines[row.id]) for row in sorted(rows)]
 
 
 async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, list[Group]]:
     """By batch."""
     groups = defaultdict(list)
     for row in await reader.read("groups_of_batches", ids=ids):
-        groups[row[0] // STRIDE].append(Group(*row))
+        groups[row.id // STRIDE].append(Group(*row))
     return groups
 
 
@@ -97,10 +89,8 @@ async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, 
 
 async def read_requests(reader: Reader, where: Where, limit: int) -> list[tuple[int, RequestView]]:
     """Newest first, each with its number."""
-    return [
-        (row[0], _request_view(row))
-        for row in await where.read(reader, "find_requests", limit=limit)
-    ]
+    rows = await where.read(reader, "find_requests", limit=limit)
+    return [(row.seq, _request_view(row)) for row in rows]
 
 
 def _request_view(row: Row) -> RequestView:

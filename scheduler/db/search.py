@@ -69,7 +69,7 @@ class JobSearch:
         """(batch, job) rows: newest batch first, from the job whose key is `start`."""
         found: list[tuple[Row, Row]] = []
         async for batch in self._batches(reader, start and start // STRIDE):
-            batch_id = batch[0]
+            batch_id = batch.id
             if skip:
                 counts = await self.counts(reader, Where().add("b.id = :only", only=batch_id))
                 if (count := sum(counts[state] for state in self.states)) <= skip:
@@ -93,7 +93,7 @@ class JobSearch:
         ):
             for row in rows:
                 yield row
-            newest = rows[-1][0] - 1
+            newest = rows[-1].id - 1
 
     async def _jobs(self, reader: Reader, low: int, skip: int, limit: int) -> Sequence[Row]:
         where, batch_id = self.lines + self.jobs, low // STRIDE
@@ -103,7 +103,7 @@ class JobSearch:
             parts = [(line, s) for line, *counts in lines for s in self.states if counts[s]]
             if len(parts) <= INDEXED_READS:
                 keys = [
-                    row[0]
+                    row.id
                     for line, state in parts
                     for row in await reader.read(
                         "jobs_of_line", line=line, state=state, after=low - 1, limit=limit

@@ -21,7 +21,7 @@ from typing import Any
 
 import msgspec
 
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
 from .queries import query_text
 
 READERS = 4
@@ -141,13 +141,14 @@ class SQLite(Database):
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         rows = await self._read(query, f"EXPLAIN QUERY PLAN {_sql(query)}", params)
-        return [row[3] for row in rows]
+        return [row.detail for row in rows]
 
     async def _read(self, query: str, sql: str, params: Params) -> Sequence[Row]:
         def in_thread() -> list[Row]:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self._connect()
-            return list(self._local.connection.execute(sql, _bind(params)))
+            cursor = self._local.connection.execute(sql, _bind(params))
+            return named(cursor, cursor.fetchall())
 
         with self.running(query):
             return await asyncio.get_running_loop().run_in_executor(self._readers, in_thread)
@@ -161,7 +162,8 @@ class _Transaction(Transaction):
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         with self._running(query):
-            return self._execute(_sql(query), _bind(params)).fetchall()
+            cursor = self._execute(_sql(query), _bind(params))
+            return named(cursor, cursor.fetchall())
 
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
         sql, rows = _sql(query), []

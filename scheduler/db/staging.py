@@ -88,7 +88,8 @@ class Recorder:
             return first
         chunk = Chunk()
         async with self._database.transaction() as transaction:
-            batch_id = (await _lock_sequences(transaction, 0))[0] + 1
+            last_batch, _ = await _lock_sequences(transaction, 0)
+            batch_id = last_batch + 1
             await transaction.write("set_last_batch", last_batch=batch_id)
             batch_rows.add_header(chunk, plan, batch_id, request.user, now_ms())
             await chunk.write(transaction)
@@ -107,7 +108,7 @@ class Recorder:
     async def first_with_key(self, request: NewRequest) -> str | None:
         """The request that this repeats. It saves work; `record` alone is what guards the key."""
         row = request.key and await self._database.read_one("requests_by_keys", ids=[request.key])
-        return _id_of_repeated(request, *row[1:]) if row else None
+        return _id_of_repeated(request, row.id, row.fingerprint) if row else None
 
     async def stage(self, plan: Plan, batch_id: int) -> None:
         chunk = Chunk()
@@ -179,11 +180,8 @@ async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> li
     last_batch, seq = await _lock_sequences(transaction, len(group))
     # The unique index guards the keys. Looking first, under the lock, spares the rest of the group.
     keys = [waiting.request.key for waiting in group if waiting.request.key]
-    used = (
-        {row[0]: row[1:] for row in await transaction.read("requests_by_keys", ids=keys)}
-        if keys
-        else {}
-    )
+    found = await transaction.read("requests_by_keys", ids=keys) if keys else ()
+    used = {row.idempotency_key: (row.id, row.fingerprint) for row in found}
     now, chunk, rows = now_ms(), Chunk(), []
     outcomes: list[str | Problem] = []
     for waiting in group:

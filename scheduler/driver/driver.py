@@ -7,9 +7,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ..core import instances, sweeps, usage, validate
-from ..core.cluster import Cluster
-from ..core.trends import SPANS, Trends
+from ..core.accounting import usage
+from ..core.accounting.trends import SPANS, Trends
+from ..core.instances import lifecycle
+from ..core.jobs import sweeps
+from ..core.state import validate
+from ..core.state.cluster import Cluster
 from ..db import discarding
 from ..db.database import Database, StoreError
 from ..db.ledger import Fence, Ledger
@@ -27,6 +30,7 @@ from .keyring import Keyring
 from .links import Links
 from .metrics import Metrics
 from .turn import SpecCache, Turn
+from .view import ClusterView
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +120,10 @@ class Driver:
         self.recorder.close()
         self.wake_all_waiters()
 
+    @property
+    def view(self) -> ClusterView:
+        return ClusterView(self.cluster, self.clock())
+
     def wake(self) -> None:
         self._schedule.wake()
 
@@ -141,7 +149,7 @@ class Driver:
         return more_reports or self._requests_waiting or self.cluster.more_to_place
 
     async def cancel_ready(self) -> bool:
-        if self.cluster.doomed_lines:
+        if self.cluster.cancelled_lines:
             async with self.turn() as turn:
                 await passes.cancel_waiting(turn)
         return False
@@ -193,7 +201,7 @@ class Driver:
                     if instance := turn.cluster.instances.get(name):
                         turn.events.append(("lost_instances", instance.pool))
                         log.warning("lost: silent for %g s", timeout, extra={"instance": name})
-                        instances.retire(turn.cluster, instance, f"silent for {timeout:g} s")
+                        lifecycle.retire(turn.cluster, instance, f"silent for {timeout:g} s")
             self._schedule.wake()
         return False
 
@@ -275,7 +283,7 @@ class Driver:
         cluster = self.cluster
         for leftovers, loop in (
             (cluster.open_barriers, self._schedule),
-            (cluster.doomed_lines, self._cancel_ready),
+            (cluster.cancelled_lines, self._cancel_ready),
             (cluster.attempts_to_stop, self._cancel_running),
             (cluster.instances_with_orphans, self._cancel_orphans),
         ):

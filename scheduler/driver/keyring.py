@@ -6,9 +6,10 @@ import os
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from ..core import access
-from ..core.cluster import Cluster
-from ..core.entities import Attempt, User
+from ..core import admission
+from ..core.shares.principals import User
+from ..core.state.cluster import Cluster
+from ..core.state.entities import Attempt
 from ..model.errors import FairqError
 from ..model.keys import AttemptId
 from ..model.messages import Grants, Mount
@@ -66,7 +67,7 @@ class Keyring:
     def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
         batch, traits = attempt.line.batch, attempt.line.traits
         try:
-            access.check(cluster, batch.record, traits)
+            admission.check(cluster, batch.record, traits)
             secrets = {name: self._open(batch.user, name) for name in traits.secrets}
         except FairqError as error:
             return Grants(refusal=str(error))

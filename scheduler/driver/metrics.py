@@ -14,12 +14,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
-from ..core.changes import Changes
-from ..core.cluster import Cluster
-from ..core.pool import Pool
-from ..core.trends import cores_by_user
+from ..core.accounting.trends import cores_by_user
+from ..core.state.changes import Changes
+from ..core.state.cluster import Cluster
+from ..core.state.pool import Pool
 from ..model.clock import now_ms
-from ..model.states import FINISHED, STATE_NAMES, name_counts
+from ..model.resources import CPU
+from ..model.states import FINISHED, STATE_NAMES, UNFINISHED, name_counts
 
 _FAST = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 _SLOW = (0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400)
@@ -156,28 +157,22 @@ class Metrics(Collector):
 
 
 def _readings(pool: Pool, now: int) -> Iterator[tuple[str, list[str], float]]:
-    for state, count in list(name_counts(pool.counts).items())[: -len(FINISHED)]:
-        yield "jobs", [state], count
+    counts = name_counts(pool.counts)
+    for state in dict.fromkeys(STATE_NAMES[number] for number in UNFINISHED):
+        yield "jobs", [state], counts[state]
     machines = (pool.fleet.instances | pool.supply.instances).values()
     states: Tally[str] = Tally(instance.state for instance in machines)
     for state in ("Pending", "Active", "Draining"):
         yield "instances", [state], states[state]
-    yield "cores", [], pool.fleet.cpu / 1000
-    yield "free_cores", [], sum(i.free_cpu for i in machines if i.healthy) / 1000
+    yield "cores", [], pool.fleet.total[CPU] / 1000
+    yield "free_cores", [], sum(i.free[CPU] for i in machines if i.healthy) / 1000
     yield "creation_failures", [], pool.supply.failures
     users = cores_by_user(pool, now, USERS_PER_POOL)
     for user, held in users.items():
         for kind, value in held._asdict().items():
             yield "user_cores", [user, kind], value
     yield "share_gap_cores", [], sum(max(0, held.fair - held.running) for held in users.values())
-    accounts = pool.accounts.values()
-    waiting = (
-        line.batch.record.created_at for a in accounts for line in a.lines.values() if line.queue
-    )
+    waiting = (line.batch.record.created_at for line in pool.ready.queue_of)
     yield "oldest_wait_seconds", [], (now - min(waiting, default=now)) / 1000
-    able = (
-        account.waiting_since
-        for account in accounts
-        if any(pool.fleet.possible(queue.need) for queue in (*account.queues, *account.blocked))
-    )
+    able = (b.waiting_since for a, b in pool.ready.backlogs.items() if pool.feasible_queues(a))
     yield "starved_seconds", [], (now - min(able, default=now)) / 1000

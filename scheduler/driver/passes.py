@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Iterator
 
-from ..core import barriers, instances, lifecycle, placement, private, sweeps
-from ..core.windows import Reads
-from ..db.database import StoreError
+from ..core.autoscaling import private
+from ..core.instances import lifecycle
+from ..core.jobs import dependencies, sweeps, transitions
+from ..core.scheduling import cycle
+from ..core.state.prefetch import Reads
 from ..model.messages import Dismissed, Hello, Leaving, Rejected, Results, Welcome
 from ..model.states import READY
 from .links import Link
@@ -31,29 +33,29 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
             instance := cluster.instances.get(link.name)
         ):
             if isinstance(message, Results):
-                instances.report(cluster, instance, message.results)
+                lifecycle.report(cluster, instance, message.results)
                 turn.orders[link.name].acknowledged += [(r.job, r.attempt) for r in message.results]
             elif isinstance(message, Leaving):
-                instances.leave(cluster, instance)
+                lifecycle.leave(cluster, instance)
                 turn.farewells[link] = message
             else:
                 log.info("disconnected", extra={"instance": link.name})
                 del links.by_name[link.name]
-                instances.disconnect(cluster, instance)
+                lifecycle.disconnect(cluster, instance)
 
 
 def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
     if link.only_for:
-        if reason := instances.token_refusal(turn.cluster, link.only_for, hello):
+        if reason := lifecycle.token_refusal(turn.cluster, link.only_for, hello):
             turn.greetings[link] = Dismissed(reason)
             return
-    elif reason := instances.refusal(turn.cluster, link.pool, hello):
+    elif reason := lifecycle.refusal(turn.cluster, link.pool, hello):
         turn.greetings[link] = Rejected(reason)
         return
     log.info("connected to pool %s", link.pool, extra={"instance": hello.name})
     turn.links.attach(hello.name, link)
     turn.greetings[link] = welcome
-    instances.connect(turn.cluster, link.pool, hello)
+    lifecycle.connect(turn.cluster, link.pool, hello)
     turn.directory_changed |= hello.name in turn.changes.instances and not link.only_for
 
 
@@ -66,7 +68,7 @@ async def end_backoffs(turn: Turn) -> None:
     later = [due for _, due in (*rows[len(keys) :], *turn.changes.backoffs)]
     cluster.next_backoff_due = min(later, default=None)
     for job in (await ledger.jobs_by_key(keys)).values():
-        lifecycle.end_backoff(cluster, job)
+        transitions.end_backoff(cluster, job)
     await ledger.write("delete_backoffs", ids=keys)
 
 
@@ -74,34 +76,33 @@ async def release_children(turn: Turn) -> None:
     cluster, budget = turn.cluster, RELEASES_PER_TURN
     for _ in range(RELEASE_ROUNDS):
         await turn.count_arrivals()
-        opened = barriers.take_open(cluster, budget)
+        opened = dependencies.take_open(cluster, budget)
         if not opened:
             return
-        keys = [key for barrier in opened for key in barriers.job_keys(barrier)]
+        keys = [key for barrier in opened for key in dependencies.job_keys(barrier)]
         jobs = await turn.ledger.jobs_by_key(keys)
         for barrier in opened:
-            barriers.release(cluster, barrier, jobs)
+            dependencies.release(cluster, barrier, jobs)
         budget -= max(len(keys), len(opened))
 
 
 async def place(turn: Turn) -> None:
     for pool in turn.cluster.elastic_pools:
         private.tend(turn.cluster, pool)
-    await read_for(turn, placement.place(turn.cluster))
+    await read_for(turn, cycle.schedule(turn.cluster))
 
 
 async def read_for(turn: Turn, deciding: Iterator[Reads]) -> None:
     for reads in deciding:
-        wanted = [(line.key, READY, line.cursor, count) for line, count in reads]
-        jobs = await turn.ledger.jobs_of_lines(wanted)
-        for line, count in reads:
-            if len(jobs[line.key]) != count:
-                raise StoreError(f"line {line.key} has fewer Ready jobs than its count says")
-            placement.take_in(line, jobs[line.key])
+        jobs = await turn.ledger.jobs_of_lines(
+            [(r.line.key, READY, r.after, r.count) for r in reads]
+        )
+        for read in reads:
+            read.jobs = jobs[read.line.key]
 
 
 async def cancel_waiting(turn: Turn) -> None:
-    slices = sweeps.take_doomed(turn.cluster, CANCELS_PER_TURN)
+    slices = sweeps.take_cancelled(turn.cluster, CANCELS_PER_TURN)
     wanted = [(line.key, state, 0, count) for line, state, count in slices]
     jobs = await turn.ledger.jobs_of_lines(wanted)
     for line, _, _ in slices:

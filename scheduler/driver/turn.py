@@ -4,9 +4,10 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..core import barriers, history, usage
-from ..core.changes import Changes
-from ..core.cluster import Cluster
+from ..core.accounting import history, usage
+from ..core.jobs import dependencies
+from ..core.state.changes import Changes
+from ..core.state.cluster import Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
 from ..model.requests import Answer
@@ -53,8 +54,8 @@ class Turn:
     async def count_arrivals(self) -> None:
         """A job's end and its arrival at its barriers must share a commit."""
         if self.cluster.arrivals:
-            stored = await self.ledger.barriers(barriers.unread(self.cluster))
-            barriers.count_arrivals(self.cluster, stored)
+            stored = await self.ledger.barriers(dependencies.unread(self.cluster))
+            dependencies.count_arrivals(self.cluster, stored)
 
     async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
         await self.count_arrivals()
@@ -74,22 +75,22 @@ class Turn:
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
         starting = still_due + changes.started
 
-        specs = {a.job.origin: cache.specs.get(a.job.origin, b"") for a in starting}
+        specs = {a.job.spec_key: cache.specs.get(a.job.spec_key, b"") for a in starting}
         if unread := [origin for origin, spec in specs.items() if not spec]:
             specs.update(await self.ledger.transaction.read("specs_by_origin", ids=unread))
         for attempt in starting:
             job, owner = attempt.job, attempt.line.batch.user.settings
             order = orders[attempt.instance.name]
             start = Start(
-                job.key, job.attempts, job.origin, owner.admin, owner.unix_user, job.memory
+                job.key, job.attempts, job.spec_key, owner.admin, owner.unix_user, job.memory
             )
             traits = attempt.line.traits
             if traits.secrets or traits.volumes or traits.stages_files:
                 start.grants = keyring.grants(self.cluster, attempt)
             order.start.append(start)
-            order.specs[job.origin] = spec = specs[job.origin]
-            if job.origin != job.key and job.origin not in cache.specs:
-                cache.add(job.origin, spec)
+            order.specs[job.spec_key] = spec = specs[job.spec_key]
+            if job.spec_key != job.key and job.spec_key not in cache.specs:
+                cache.add(job.spec_key, spec)
 
     def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
         """What each connection is owed. A worker that is away catches up when it returns."""

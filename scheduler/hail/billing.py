@@ -6,9 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..api.http.call import Call
-from ..core import usage
-from ..core.entities import Project
-from ..model.clock import now_ms
+from ..model.records import DayUsage
 from ..model.requests import AmendProject
 from ..model.settings import Money
 from .conventions import forbidden, hail_routes
@@ -24,38 +22,32 @@ class _Limit(Struct):
     limit: Money | None
 
 
-def _visible(call: Call) -> dict[str, Project]:
-    caller, projects = call.caller, call.services.driver.cluster.projects
+def _visible(call: Call) -> dict[str, Json]:
+    caller, view = call.caller, call.services.driver.view
+    everyone = view.users() if caller.admin else [caller.name]
     return {
-        name: project
-        for name, project in sorted(projects.items())
-        if project.settings.status != "deleted"
-        and (caller.admin or name in ("default", *caller.projects))
-    }
-
-
-def _view(call: Call, project: Project) -> Json:
-    cluster, settings = call.services.driver.cluster, project.settings
-    everyone = sorted(cluster.users) if call.caller.admin else [call.caller.name]
-    return {
-        "billing_project": project.name,
-        "status": settings.status,
-        "users": everyone if project.name == "default" else settings.members,
-        "limit": settings.budget,
-        "accrued_cost": float(usage.spent(cluster, project, now_ms())),
+        name: {
+            "billing_project": name,
+            "status": settings.status,
+            "users": everyone if name == "default" else settings.members,
+            "limit": settings.budget,
+            "accrued_cost": float(view.spent(name)),
+        }
+        for name, settings in sorted(view.projects().items())
+        if settings.status != "deleted" and (caller.admin or name in ("default", *caller.projects))
     }
 
 
 @routes.add("GET", "/v1alpha/billing_projects", "user")
 async def list_projects(call: Call) -> list[Json]:
-    return [_view(call, project) for project in _visible(call).values()]
+    return list(_visible(call).values())
 
 
 @routes.add("GET", PROJECT, "user")
 async def get_project(call: Call) -> Json:
     name = call.request.match_info["name"]
     if project := _visible(call).get(name):
-        return _view(call, project)
+        return project
     raise forbidden(f"Unknown Hail Batch billing project {name[:64]}")
 
 
@@ -86,7 +78,7 @@ async def breakdown(call: Call) -> list[Json]:
     """What ended attempts have cost, by project and user."""
     costs: defaultdict[tuple[str, str], float] = defaultdict(float)
     rows = await call.services.database.read("daily_usage", first=0, last=2**31)
-    for day in (usage.DayUsage(*row) for row in rows):
+    for day in (DayUsage(*row) for row in rows):
         if call.caller.sees(day.user, day.project):
             costs[day.project, day.user] += day.cost
     return [

@@ -7,7 +7,7 @@ from ..api.http.routing import Routes
 from ..db import records
 from ..model.errors import Problem, WrongToken, not_found
 from ..model.keys import MAX_BATCH_ID
-from ..model.views import BatchRecord
+from ..model.records import BatchRecord
 
 BODY_BYTES = 8 * 2**20
 PAGE_SIZE = 50

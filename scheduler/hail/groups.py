@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 
 from ..api.http.call import Services
-from ..core import groups
-from ..core.entities import Group
 from ..db.database import Reader, Row
 from ..model.attributes import encode_attributes
 from ..model.clock import now_ms
 from ..model.errors import Problem
 from ..model.keys import STRIDE, make_key
+from ..model.records import Group, any_cancelled
 from .conventions import bad
 from .ids import Update
 from .specs import GroupSpec, checked_attributes
@@ -31,8 +30,8 @@ async def read_groups(
     found: dict[int, Group] = {}
     while keys := [make_key(batch_id, n) for n in set(numbers) - found.keys() if 0 < n < STRIDE]:
         rows = await reader.read("groups_by_key", ids=keys, number=update)
-        found |= {row[0] % STRIDE: Group(*row) for row in rows}
-        numbers = [number_of(row[1].rpartition("/")[0]) for row in rows]
+        found |= {row.id % STRIDE: Group(*row) for row in rows}
+        numbers = [number_of(row.path.rpartition("/")[0]) for row in rows]
     return found
 
 
@@ -43,7 +42,7 @@ def open_path(known: dict[int, Group], number: int) -> str | None:
     if number not in known:
         raise bad(f"job group {number} does not exist")
     path = known[number].path
-    if groups.any_cancelled((known[int(part)] for part in path.split("/")), [path]):
+    if any_cancelled((known[int(part)] for part in path.split("/")), [path]):
         raise Problem(409, "group_cancelled", f"job group {number} is cancelled, or beneath one")
     return path
 

@@ -65,4 +65,4 @@ async def read_ids(reader: Reader, batch_id: int) -> Ids:
     # In this order: an update that commits in between must not look like native jobs.
     extent = await reader.read_one("batch_extent", id=batch_id)
     stored = [Update(*row) for row in await reader.read("reserved_updates", id=batch_id)]
-    return Ids(stored, int(extent[3]) if extent else 0)
+    return Ids(stored, int(extent.n_jobs) if extent else 0)

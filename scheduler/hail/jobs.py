@@ -2,20 +2,19 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from ..core.entities import Traits
 from ..db.database import Row
 from ..model.attributes import decode_attributes
 from ..model.clock import format_time
 from ..model.details import Details, Sample, Step
 from ..model.places import SHARED
 from ..model.quantities import format_size, parse_duration
+from ..model.records import BatchRecord, Traits
 from ..model.specs import JobSpec, Transfer
 from ..model.states import FINISHED, STATE_NAMES
-from ..model.views import BatchRecord
 from .groups import number_of
 from .ids import Ids
 from .resources import resolve
@@ -49,22 +48,6 @@ _SHORT_ERRORS = {
 _decode_traits = msgspec.json.Decoder(Traits).decode
 
 
-class JobRow(NamedTuple):
-    key: int
-    state: int
-    cause: int
-    memory: int
-    name: str | None
-    attributes: bytes | None
-    pool: str
-    group: str | None
-    traits: bytes
-    ended_at: int | None
-    exit_code: int | None
-    busy_ms: Any
-    cost: float | None
-
-
 class AttemptRow(NamedTuple):
     number: int
     instance: str
@@ -95,19 +78,18 @@ def steps_of(spec: JobSpec) -> list[str]:
     return [*["input"] * bool(spec.inputs), "main", *["output"] * bool(spec.outputs)]
 
 
-def in_list(batch: BatchRecord, job_id: int, row: Row) -> Json:
-    job = JobRow(*row)
+def in_list(batch: BatchRecord, job_id: int, job: Row) -> Json:
     traits, busy_ms = _decode_traits(job.traits), None if job.busy_ms is None else int(job.busy_ms)
     return {
         "batch_id": batch.id,
         "job_id": job_id,
-        "job_group_id": number_of(job.group) if traits.hail_pool else 0,
+        "job_group_id": number_of(job.group_path) if traits.hail_pool else 0,
         "name": decode_attributes(job.attributes).get("name", job.name),
         "user": batch.user,
         "billing_project": batch.project,
         "state": STATE_NAMES[job.state],
         "exit_code": job.exit_code,
-        "end_time": format_time(job.ended_at) if job.state in FINISHED else None,
+        "end_time": format_time(job.finished_at) if job.state in FINISHED else None,
         "duration": busy_ms,
         "cost": job.cost or 0.0,
         "cost_breakdown": breakdown({} if job.cost is None else {job.pool: job.cost}),
@@ -118,7 +100,7 @@ def in_list(batch: BatchRecord, job_id: int, row: Row) -> Json:
     }
 
 
-def spec_of(listed: Json, job: JobRow, spec: JobSpec, ids: Ids) -> Json:
+def spec_of(listed: Json, job: Row, spec: JobSpec, ids: Ids) -> Json:
     shown = dict(spec.hail.shown) if spec.hail else {}
     asked = Resources(
         **dict(zip(Resources.__struct_fields__, shown.pop("resources", ()), strict=False))

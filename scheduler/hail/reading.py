@@ -11,20 +11,20 @@ from aiohttp import web
 from ..api.http.call import Call
 from ..api.http.routing import RAW_BYTES, Response
 from ..api.routes.logs import open_log
-from ..core.entities import Group
 from ..db import records
+from ..db.database import Row
 from ..db.search import Where
 from ..model.errors import Problem, not_found
 from ..model.keys import STRIDE, make_key
+from ..model.records import BatchRecord, Group
 from ..model.specs import JobSpec
-from ..model.states import FINISHED, RUNNING
-from ..model.views import BatchRecord
+from ..model.states import WAITING
 from ..storage.logs import read_blocks
 from . import jobs, status
 from .conventions import PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
 from .groups import read_groups
 from .ids import Ids, read_ids
-from .jobs import AttemptRow, JobRow
+from .jobs import AttemptRow
 from .queries import BatchQuery, JobQuery
 from .status import Json
 from .translating import regions_of
@@ -54,7 +54,7 @@ async def list_batches(call: Call) -> Json:
     where.add("(b.user_name = :me OR b.project IN :teams)", me=caller.name, teams=teams or [""])
     where.add("b.id < :last", last=number_in_query(call, "last_batch_id"))
     rows = await where.read(database, "find_batches", limit=PAGE_SIZE + 1, skip=0)
-    found = await records.read_batches(database, [row[0] for row in rows])
+    found = await records.read_batches(database, [row.id for row in rows])
     return _page("batches", [status.of_batch(*b) for b in reversed(found)], "last_batch_id", "id")
 
 
@@ -125,13 +125,13 @@ async def list_jobs(call: Call) -> Json:
             zero = make_key(batch.id, shift)
             span = {"zero": zero, "low": zero + max(start, last + 1), "high": zero + end}
             rows = await where.read(database, "hail_jobs", **span, limit=PAGE_SIZE + 1 - len(found))
-            found += [jobs.in_list(batch, row[0] - zero, row) for row in rows]
+            found += [jobs.in_list(batch, row.id - zero, row) for row in rows]
     return _page("jobs", found, "last_job_id", "job_id")
 
 
 class _Job(NamedTuple):
     listed: Json
-    row: JobRow
+    row: Row
     spec: JobSpec
     attempts: list[AttemptRow]
     ids: Ids
@@ -139,8 +139,7 @@ class _Job(NamedTuple):
     @property
     def current(self) -> AttemptRow | None:
         """None while it waits, even if it has been tried."""
-        started = self.row.state in (RUNNING, *FINISHED)
-        return self.attempts[-1] if started and self.attempts else None
+        return self.attempts[-1] if self.attempts and self.row.state not in WAITING else None
 
 
 async def _job_in_path(call: Call) -> _Job:
@@ -151,7 +150,7 @@ async def _job_in_path(call: Call) -> _Job:
         [(_, encoded)] = await database.read("job_spec", id=key)
         attempts = [AttemptRow(*a) for a in await database.read("attempts_of_job", id=key)]
         spec = msgspec.json.decode(encoded, type=JobSpec)
-        return _Job(jobs.in_list(batch, job_id, row), JobRow(*row), spec, attempts, ids)
+        return _Job(jobs.in_list(batch, job_id, row), row, spec, attempts, ids)
     raise not_found(f"job {job_id} in batch {batch.id}")
 
 
@@ -194,7 +193,7 @@ async def _log_of(call: Call, job: _Job, attempt: AttemptRow, step: str) -> Asyn
     if step != "main":
         yield jobs.copy_log(attempt, step)
         return
-    with await open_log(call, job.row.key, attempt.number) as log:
+    with await open_log(call, job.row.id, attempt.number) as log:
         async for block in read_blocks(log, 0, log.seek(0, os.SEEK_END)):
             yield block
 

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..core.entities import Group, LineRecord
 from ..db import records
 from ..db.database import Reader
 from ..model.attributes import decode_attributes
 from ..model.clock import format_time
 from ..model.keys import STRIDE
+from ..model.records import BatchRecord, Group, LineRecord
 from ..model.specs import in_group
-from ..model.states import CANCELLED, ERROR, FAILED, SUCCESS
-from ..model.views import BatchRecord
+from ..model.states import CANCELLED, FAILURES, SUCCESS, count_in
 from .groups import read_groups
 
 Json = dict[str, Any]
@@ -47,7 +46,7 @@ def _common(
     for line in lines:
         n_jobs += sum(line.counts)
         succeeded += line.counts[SUCCESS]
-        failed += line.counts[FAILED] + line.counts[ERROR]
+        failed += count_in(FAILURES, line.counts)
         n_cancelled += line.counts[CANCELLED]
         if line.busy_ms:
             costs[line.pool] += line.cost

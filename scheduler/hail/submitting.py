@@ -15,8 +15,6 @@ from msgspec import Raw
 from ..api.http.call import Call, Owner
 from ..api.http.routing import Response
 from ..api.routes.submitting import plan_batch, stage_update, updating
-from ..core import usage
-from ..core.entities import Group
 from ..db.database import Row
 from ..model import limits
 from ..model import specs as native
@@ -24,8 +22,8 @@ from ..model.clock import now_ms
 from ..model.errors import Problem, not_found
 from ..model.keys import STRIDE
 from ..model.limits import LIMITS
+from ..model.records import BatchRecord, Group
 from ..model.requests import CancelBatch, CancelGroup, DeleteBatch
-from ..model.views import BatchRecord
 from ..submission.plan import Plan
 from . import groups, specs
 from .conventions import BODY_BYTES, bad, batch_of, forbidden, hail_routes
@@ -162,13 +160,13 @@ def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:
 
 def _check_project(call: Call, name: str) -> None:
     """Before a request is recorded, since its refusal would stay with its token."""
-    cluster = call.services.driver.cluster
-    project = cluster.projects.get(name)
+    view = call.services.driver.view
+    project = view.projects().get(name)
     if project is None or name not in ("default", *call.caller.projects):
         raise forbidden(f"Unknown Hail Batch billing project {name[:64]}")
-    if project.settings.status != "open":
-        raise forbidden(f"the billing project {name} is {project.settings.status}")
-    if spent := usage.refusal(cluster, project, now_ms()):
+    if project.status != "open":
+        raise forbidden(f"the billing project {name} is {project.status}")
+    if spent := view.budget_refusal(name):
         raise Problem(403, "budget_spent", spent)
 
 
@@ -198,7 +196,7 @@ async def _update_in_path(call: Call) -> tuple[BatchRecord, Update]:
     batch = await batch_of(call, to_add=True)
     number = call.number("update", 2**31) if "update" in call.request.match_info else 1
     for row in await call.services.database.read("reserved_updates", id=batch.id):
-        if row[0] == number:
+        if row.number == number:
             return batch, Update(*row)
     raise not_found(f"update {number} of batch {batch.id}")
 

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..api.http.call import Services
-from ..core.cluster import Cluster
 from ..model import specs as native
 from ..model.places import SHARED, is_relative
 from .conventions import bad
@@ -31,16 +30,10 @@ class Translated(Struct, array_like=True, gc=False):
 
 def regions_of(services: Services) -> list[str]:
     """The default first. An instance with no label `region` is in that."""
-    labelled = _region_labels(services.driver.cluster)
+    labelled = services.driver.view.regions()
     named = sorted(labelled - {""})
     unnamed = [UNNAMED_REGION] * ("" in labelled or not named)
     return list(dict.fromkeys([*(services.hail.regions or unnamed), *named]))
-
-
-def _region_labels(cluster: Cluster) -> set[str]:
-    offers = [instance.offer for instance in cluster.instances.values()]
-    offers += filter(None, (pool.supply.expected for pool in cluster.pools.values()))
-    return {offer.labels.get("region", "") for offer in offers}
 
 
 def group_id_of(update: Update, absolute: int | None, in_update: int | None) -> int:
@@ -56,7 +49,7 @@ def group_id_of(update: Update, absolute: int | None, in_update: int | None) -> 
 class Translator:
     def __init__(self, services: Services, update: Update) -> None:
         self._update, self._regions = update, regions_of(services)
-        self._pools = {name: name for name in services.driver.cluster.pools} | services.hail.pools
+        self._pools = {name: name for name in services.driver.view.pools()} | services.hail.pools
 
     def translate(self, job: JobSpec, paths: Mapping[int, str | None]) -> Translated:
         """`paths` has the path of each group, by its id."""

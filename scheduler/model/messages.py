@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
+from .resources import CPU, GPUS, MEMORY, Resources
 from .specs import Labels, Name
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 
@@ -18,6 +19,7 @@ LOG_CHUNK_BYTES: Final = 2**20
 ERROR_LENGTH: Final = 1000
 RESULTS_PER_MESSAGE: Final = 256
 DETAILS_BYTES: Final = 48 * 2**10
+FEWEST_SLOTS: Final = 256
 
 
 class Offer(Struct):
@@ -30,6 +32,14 @@ class Offer(Struct):
     trust: Annotated[int, Meta(ge=ADMINS, le=EVERYONE)]
     slots: Annotated[int, Meta(gt=0)]
     runs: Annotated[int, Meta(ge=PROCESSES, le=IMAGES)] = PROCESSES
+
+    def resources(self) -> Resources:
+        return Resources.of(self.cpu, self.memory, self.gpus, self.slots)
+
+    @classmethod
+    def expected(cls, size: Resources, labels: Labels) -> "Offer":
+        """The best that a provider's instance of this size might offer."""
+        return cls(size[CPU], size[MEMORY], size[GPUS], labels, EVERYONE, FEWEST_SLOTS, IMAGES)
 
 
 class Hello(Struct, tag=True):
@@ -108,11 +118,11 @@ class Grants(Struct):
 
 
 class Start(Struct, array_like=True, gc=False):
-    """`origin` is the first job of this one's array, and the key of its spec."""
+    """`spec_key` finds its spec among those of the `Orders`."""
 
     job: int
     attempt: int
-    origin: int
+    spec_key: int
     admin: bool
     unix_user: str | None
     memory: int

@@ -8,8 +8,16 @@ from msgspec import Meta, Struct, field
 
 from .decoding import explain, parse_field
 from .errors import invalid
-from .provisioning import Elastic, InstanceSettings, Kubernetes, Static
-from .quantities import parse_cpu, parse_duration, parse_size
+from .provisioning import (
+    Elastic,
+    InstanceSettings,
+    Kubernetes,
+    Static,
+    lifetime_of,
+    working_life,
+)
+from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
+from .resources import CPU, GPUS, MEMORY, Resources
 from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
@@ -17,6 +25,7 @@ Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
 Money = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=100_000)]
 NO_CAP = 2**62
+MOST_GPUS = 1024
 
 
 def cap_of(max_cores: Quantity | None) -> int:
@@ -26,7 +35,7 @@ def cap_of(max_cores: Quantity | None) -> int:
     return 0 if max_cores in (0, "0") else parse_field("max_cores", parse_cpu, max_cores)
 
 
-class _Shareholder(Struct, forbid_unknown_fields=True):
+class _PrincipalSettings(Struct, forbid_unknown_fields=True):
     weight: Weight = 1.0
     max_cores: Quantity | None = None
 
@@ -34,13 +43,13 @@ class _Shareholder(Struct, forbid_unknown_fields=True):
         cap_of(self.max_cores)
 
 
-class ProjectSettings(_Shareholder):
+class ProjectSettings(_PrincipalSettings):
     members: list[Name] = []
     budget: Money | None = None
     status: Literal["open", "closed", "deleted"] = "open"
 
 
-class UserSettings(_Shareholder):
+class UserSettings(_PrincipalSettings):
     admin: bool = False
     unix_user: Name | None = None
 
@@ -56,8 +65,9 @@ class Rates(Struct, forbid_unknown_fields=True, frozen=True):
     gib_hour: Money = 0.0
     gpu_hour: Money = 0.0
 
-    def for_an_hour(self, cpu: int, memory: int, gpus: int) -> float:
-        return cpu / 1000 * self.core_hour + memory / 2**30 * self.gib_hour + gpus * self.gpu_hour
+    def for_an_hour(self, held: Resources) -> float:
+        cores, gib = held[CPU] / 1000, held[MEMORY] / 2**30
+        return cores * self.core_hour + gib * self.gib_hour + held[GPUS] * self.gpu_hour
 
 
 class PoolSettings(Struct, forbid_unknown_fields=True):
@@ -89,6 +99,24 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
             parse_field(name, parse_duration, getattr(self, name))
         if self.memory_per_core is not None:
             parse_field("memory_per_core", parse_size, self.memory_per_core)
+
+    @property
+    def largest_instance(self) -> Resources | None:
+        """That the pool can create. What its settings leave open counts as unbounded."""
+        if isinstance(self.provider, Static):
+            return None
+        size = self.instance
+        return Resources.of(
+            parse_cpu(size.cpu) if size.cpu else MAX_CPU if self.private else 1000,
+            parse_size(size.memory) if size.memory else MAX_SIZE,
+            MOST_GPUS if self.private and size.gpus is None else size.gpus or 0,
+        )
+
+    @property
+    def longest_timeout(self) -> int | None:
+        """That an instance which the pool creates has time for."""
+        lifetime = lifetime_of(self.provider)
+        return lifetime and working_life(lifetime)
 
     def check_as_a_whole(self) -> None:
         if self.min_instances > self.max_instances:

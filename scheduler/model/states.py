@@ -1,35 +1,46 @@
 """States and causes, as stored. They are plain integers because they fill every hot loop."""
 
-from collections.abc import Sequence
-from typing import Final, Literal
+from collections.abc import Iterable, Sequence
+from typing import Final, Literal, NamedTuple
 
 # Job states. BACKOFF is a Ready job that waits out the delay before a retry.
-PENDING: Final = 0
-READY: Final = 1
-BACKOFF: Final = 2
-CREATING: Final = 3
-RUNNING: Final = 4
-SUCCESS: Final = 5
-FAILED: Final = 6
-ERROR: Final = 7
-CANCELLED: Final = 8
+PENDING, READY, BACKOFF, CREATING, RUNNING, SUCCESS, FAILED, ERROR, CANCELLED = range(9)
 
-STATE_NAMES: Final = (
-    "Pending",
-    "Ready",
-    "Ready",
-    "Creating",
-    "Running",
-    "Success",
-    "Failed",
-    "Error",
-    "Cancelled",
+
+class State(NamedTuple):
+    """`name` is what clients see, and `column` counts it in `job_lines`."""
+
+    name: str
+    column: str
+    phase: Literal["waiting", "running", "ended", "failed"]
+    may_become: tuple[int, ...] = ()
+
+
+# By number. The numbers are stored, so a new state goes at the end, and they imply no order.
+STATES: Final = (
+    State("Pending", "n_pending", "waiting", (READY, CANCELLED)),
+    State("Ready", "n_ready", "waiting", (RUNNING, CREATING, CANCELLED)),
+    State("Ready", "n_backoff", "waiting", (READY, CANCELLED)),
+    State("Creating", "n_creating", "waiting", (RUNNING, READY, CANCELLED)),
+    State("Running", "n_running", "running", (SUCCESS, FAILED, ERROR, CANCELLED, READY, BACKOFF)),
+    State("Success", "n_success", "ended"),
+    State("Failed", "n_failed", "failed"),
+    State("Error", "n_error", "failed"),
+    State("Cancelled", "n_cancelled", "ended"),
 )
-UNFINISHED: Final = range(PENDING, SUCCESS)
-FINISHED: Final = range(SUCCESS, len(STATE_NAMES))
+
+
+def _in_phase(*phases: str) -> tuple[int, ...]:
+    return tuple(number for number, state in enumerate(STATES) if state.phase in phases)
+
+
+STATE_NAMES: Final = tuple(state.name for state in STATES)
+WAITING: Final = _in_phase("waiting")
+UNFINISHED: Final = _in_phase("waiting", "running")
+FINISHED: Final = _in_phase("ended", "failed")
+FAILURES: Final = _in_phase("failed")
 
 # Why a job or a batch was ended from outside.
-NO_CAUSE: Final = 0
 BY_REQUEST: Final = 1
 PARENT_FAILED: Final = 2
 TOO_MANY_FAILURES: Final = 3
@@ -66,6 +77,10 @@ IMAGES: Final = 2
 
 InstanceState = Literal["Pending", "Active", "Draining", "Gone"]
 EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "lost", "preempted"]
+
+
+def count_in(states: Iterable[int], counts: Sequence[int]) -> int:
+    return sum(map(counts.__getitem__, states))
 
 
 def name_counts(counts: Sequence[int]) -> dict[str, int]:

@@ -7,8 +7,17 @@ from msgspec import UNSET, Struct, UnsetType, to_builtins
 
 from .clock import format_time
 from .details import Sample, Step
+from .records import BatchRecord
 from .settings import Freeze
-from .states import BY_REQUEST, CANCELLED, CAUSE_TEXTS, ERROR, FAILED, InstanceState, name_counts
+from .states import (
+    BY_REQUEST,
+    CANCELLED,
+    CAUSE_TEXTS,
+    FAILURES,
+    InstanceState,
+    count_in,
+    name_counts,
+)
 
 WaitingReason = Literal[
     "dependencies",
@@ -21,24 +30,6 @@ WaitingReason = Literal[
     "limit",
     "backoff",
 ]
-
-
-class BatchRecord(Struct):
-    """A row of `batches`."""
-
-    id: int
-    user: str
-    project: str
-    name: str | None
-    attributes: dict[str, str]
-    priority: int
-    cancel_after_n_failures: int | None
-    created_at: int
-    finished_at: int | None = None
-    cancel_cause: int = 0
-    callback: str | None = None
-    retry_of: int | None = None
-    hail_token: str | None = None
 
 
 class BatchView(Struct):
@@ -86,7 +77,7 @@ def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
         return "Running"
     if batch.cancel_cause == BY_REQUEST:
         return "Cancelled"
-    if counts[FAILED] or counts[ERROR]:
+    if count_in(FAILURES, counts):
         return "Failed"
     return "Cancelled" if counts[CANCELLED] else "Success"
 

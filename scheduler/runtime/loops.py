@@ -6,10 +6,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from ..model.backoff import Backoff
+
 log = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS = 0.05
-LAST_RETRY_SECONDS = 5.0
+RETRY_SECONDS = Backoff(0.05, 5)
 
 Observer = Callable[[str, float, bool], None]
 """Told of each pass: the loop's name, the seconds it took, and whether it raised."""
@@ -35,20 +36,20 @@ class Loop:
         self._woken.set()
 
     async def run(self) -> None:
-        retry_after = FIRST_RETRY_SECONDS
+        failures = 0
         while True:
             self._woken.clear()  # Before the pass, so that a wake-up during it is kept.
             began = time.perf_counter()
             try:
                 more_to_do = await self._step()
             except Exception:
+                retry_after, failures = RETRY_SECONDS.delay(failures), failures + 1
                 log.exception("the %s loop failed; it restarts in %.2f s", self.name, retry_after)
                 self._report(began, failed=True)
                 await asyncio.sleep(retry_after)
-                retry_after = min(2 * retry_after, LAST_RETRY_SECONDS)
                 continue
             self._report(began, failed=False)
-            retry_after = FIRST_RETRY_SECONDS
+            failures = 0
             if more_to_do or self._woken.is_set():
                 await asyncio.sleep(0)
             else:

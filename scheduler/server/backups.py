@@ -7,7 +7,6 @@ from asyncio import to_thread
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.entities import Job
 from ..db.copying import check_unused, copy_database
 from ..db.database import Database
 from ..db.opening import connect, open_database
@@ -119,7 +118,7 @@ async def _disown_what_came_later(database: Database, storage: str) -> None:
         for directory in (f"logs/{batch}/{part}" for part in numbers(f"logs/{batch}")):
             logs = {it: name for name in names(directory) if (it := attempt_named(batch, name))}
             rows = await database.read("jobs_by_key", ids=[job for job, _ in logs])
-            known = {row[0]: Job(*row).attempts for row in rows}
+            known = {row.id: row.attempts for row in rows}
             for (job, attempt), name in logs.items():
                 if attempt > known.get(job, 0):
                     store.remove_some(join(root, f"{directory}/{name}"))

@@ -125,7 +125,9 @@ async def own_token(
     token = given or (file.read_text().strip() if file.exists() else "")
     async with database.transaction() as transaction:
         known = await transaction.read_one("token", digest=digest_of(token))
-        if not token or (known and known != (kind, owner, None, known[3])):
+        if not token or (
+            known and (known.kind, known.owner, known.revoked_at) != (kind, owner, None)
+        ):
             if given:
                 raise FairqError("FAIRQ_ADMIN_TOKEN was revoked, or is another's: choose a new one")
             token, known = new_token(), None

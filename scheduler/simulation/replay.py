@@ -6,14 +6,18 @@ from heapq import heappop, heappush
 from statistics import fmean
 from typing import Literal
 
-from ..core import instances, lifecycle, placement, windows
-from ..core.cluster import Cluster
-from ..core.entities import Attempt, Job, LineRecord, Traits
+from ..core.instances import lifecycle
+from ..core.jobs import transitions
+from ..core.scheduling import cycle
+from ..core.state import prefetch
+from ..core.state.cluster import Cluster
+from ..core.state.entities import Attempt
+from ..model.backoff import Backoff
 from ..model.keys import STRIDE, make_key
 from ..model.messages import Hello, Offer, Result
+from ..model.records import BatchRecord, Job, LineRecord, Traits
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings
 from ..model.states import EVERYONE, READY, STATE_NAMES
-from ..model.views import BatchRecord
 from .swf import Trace, TraceJob
 
 Policy = Literal["fair", "easy", "fifo"]
@@ -38,7 +42,7 @@ def replay(
     cluster = _one_machine(trace.cores, settings if policy == "fair" else PoolSettings())
     cluster.pools["default"].backfills = policy != "fifo"
     if policy == "fifo":  # With no forecast a reservation would seem stalled.
-        cluster.pools["default"].reservation_timeout = 2**62
+        cluster.pools["default"].patience = Backoff(2**62)
     jobs, submitted = trace.jobs, 0
     waits = [0] * len(jobs)
     running: list[tuple[int, int, Attempt]] = []
@@ -48,7 +52,7 @@ def replay(
         changes = cluster.begin_turn(now := min(next_times))
         while running and running[0][0] == now:
             _, key, attempt = heappop(running)
-            lifecycle.end_attempt(cluster, attempt, Result(key, 1, "exited", 0))
+            transitions.end_attempt(cluster, attempt, Result(key, 1, "exited", 0))
         while submitted < len(jobs) and jobs[submitted].submitted == now:
             user = jobs[submitted].user if policy == "fair" else "everyone"
             if user not in cluster.users:
@@ -58,7 +62,7 @@ def replay(
             if submitted % JOBS_PER_PROGRESS == 0:
                 progress(JOBS_PER_PROGRESS)
         while True:
-            for _ in placement.place(cluster):
+            for _ in cycle.schedule(cluster):
                 raise AssertionError("every job is in its window")
             if not cluster.more_to_place:
                 break
@@ -76,7 +80,7 @@ def _one_machine(cores: int, settings: PoolSettings) -> Cluster:
     cluster.put_project("default", ProjectSettings())
     cluster.put_pool("default", settings)
     offer = Offer(cores * 1000, memory=1, gpus=0, labels={}, trust=EVERYONE, slots=cores)
-    instances.connect(cluster, "default", Hello("machine", "simulated", offer, []))
+    lifecycle.connect(cluster, "default", Hello("machine", "simulated", offer, []))
     return cluster
 
 
@@ -86,7 +90,7 @@ def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str) -> None:
     record = LineRecord(make_key(batch_id), "default", None, traits, 0, job.limit, counts)
     batch = BatchRecord(batch_id, user, "default", None, {}, 0, None, job.submitted)
     [line] = cluster.add_batch(batch, [record]).lines
-    windows.fill(line, [Job(key, line.key, READY, key, 0, job.limit, None)])
+    prefetch.extend(line, [Job(key, line.key, READY, key, 0, job.limit, None)])
 
 
 def waits_by_user(trace: Trace, waits: list[int]) -> dict[str, list[float]]:

@@ -9,20 +9,14 @@ Parents from earlier updates may end while this one is staged. So they are count
 *attach*: these open when the update commits, and look at each such parent as it then is.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from operator import itemgetter
-from typing import TYPE_CHECKING
+from operator import attrgetter
 
 from msgspec import Struct
 
 from ..model.errors import invalid
-
-if TYPE_CHECKING:
-    from .plan import Entry
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500
@@ -30,6 +24,20 @@ FEEDS_PER_JOB = 8
 ITEMS_PER_STEP = 500
 
 Parent = str | int
+
+
+class Entry(Struct, gc=False):
+    """An item of a batch's `jobs`: `count` jobs, numbered from `first`."""
+
+    first: int
+    count: int
+    line: int
+    state: int
+    memory: int
+    timeout: int | None
+    name: str | None
+    attributes: bytes | None
+    spec: bytes
 
 
 class PlannedBarrier(Struct, gc=False):
@@ -70,8 +78,8 @@ class Graph:
 
     def _steps(self) -> Iterator[None]:
         for index, entry in enumerate(self._entries):
-            if entry[6] is not None:
-                self._named.setdefault(entry[6], []).append(index)
+            if entry.name is not None:
+                self._named.setdefault(entry.name, []).append(index)
             yield
         yield from self._gate_children()
         in_order = True
@@ -88,7 +96,7 @@ class Graph:
     def _gate_children(self) -> Iterator[None]:
         barriers = self.barriers
         for index, after in self.afters.items():
-            first, count = self._entries[index][:2]
+            first, count = self._entries[index].first, self._entries[index].count
             if self.afters.get(index - 1) != after:
                 for parent in dict.fromkeys(after):
                     if parent in self._waiters:
@@ -115,9 +123,8 @@ class Graph:
         elif 1 <= parent <= self._earlier_jobs:
             return []
         else:
-            last_first, last_count = self._entries[-1][:2]
-            if 1 <= parent < last_first + last_count:
-                return [bisect_right(self._entries, parent, key=itemgetter(0)) - 1]
+            if 1 <= parent < self._entries[-1].first + self._entries[-1].count:
+                return [bisect_right(self._entries, parent, key=attrgetter("first")) - 1]
             cause = f"this batch has no job {parent}"
         raise invalid(f"jobs[{self._first_child[parent]}].after", cause, "unknown_dependency")
 
@@ -126,7 +133,7 @@ class Graph:
             n_jobs, earlier = 1, [] if members else [range(parent, parent + 1)]
         else:
             earlier = self._earlier.get(parent, [])
-            n_jobs = sum(self._entries[index][1] for index in members) + sum(map(len, earlier))
+            n_jobs = sum(self._entries[index].count for index in members) + sum(map(len, earlier))
         if len(waiters) <= (FEEDS_PER_JOB if n_jobs == 1 else 1):
             feeds, arrivals = waiters, n_jobs
         else:
@@ -138,7 +145,7 @@ class Graph:
                 self._attaching.append(self.next_number)
                 end = min(first + JOBS_PER_BARRIER, run.stop)
                 self.barriers.append(PlannedBarrier(1, first, end, feeds, attaches=True))
-        if isinstance(parent, int) and members and self._entries[members[0]][1] > 1:
+        if isinstance(parent, int) and members and self._entries[members[0]].count > 1:
             self.member_feeds.setdefault(members[0], {})[parent] = feeds
             return
         for index in members:
@@ -164,7 +171,7 @@ class Graph:
             sorter.prepare()
         except CycleError as error:
             cycle = [int(node) for kind, node in reversed(error.args[1][1:]) if kind == "entry"]
-            names = [self._entries[i][6] or f"job {self._entries[i][0]}" for i in cycle]
+            names = [self._entries[i].name or f"job {self._entries[i].first}" for i in cycle]
             shown = [*names[:10], "..." if len(names) > 10 else names[0]]
             cause = f"the dependencies form a cycle: {' after '.join(shown)}"
             raise invalid(f"jobs[{cycle[0]}].after", cause, "dependency_cycle") from None

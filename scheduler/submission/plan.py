@@ -1,52 +1,24 @@
 """Turns a submission into the rows that stage it, or refuses it."""
 
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from ..core.entities import Amounts, LineRecord, Traits
-from ..core.supply import longest_timeout
 from ..model.attributes import encode_attributes
-from ..model.decoding import explain, parse_field
+from ..model.decoding import explain
 from ..model.errors import invalid
 from ..model.limits import LIMITS
-from ..model.places import check_transfers
-from ..model.quantities import (
-    MAX_SIZE,
-    format_cores,
-    format_size,
-    parse_cpu,
-    parse_duration,
-    parse_size,
-)
-from ..model.settings import PoolSettings
-from ..model.specs import HOST, BatchSpec, JobSpec
-from ..model.states import IMAGES, PENDING, PROCESSES, READY, SANDBOXES, STATE_NAMES
-from .graph import Graph
+from ..model.records import LineRecord, Traits
+from ..model.specs import BatchSpec, JobSpec
+from ..model.states import PENDING, READY, STATE_NAMES
+from .graph import Entry, Graph
+from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
 
 _decode_job = msgspec.json.Decoder(JobSpec).decode
 _encode = msgspec.json.Encoder().encode
-# All that decides a job's line and size.
-_asked_by = attrgetter(
-    *("cpu", "memory", "gpus", "timeout", "pool", "group", "labels"),
-    *("always_run", "preemptible", "max_attempts", "retries"),
-    *("image", "volumes", "secrets", "inputs", "outputs", "regions", "hail_pool", "stages_files"),
-)
-
-
-class PoolFacts(NamedTuple):
-    """`sizes` are those of the instances that the pool has had, or can create."""
-
-    settings: PoolSettings
-    sizes: list[Amounts]
-
-
-# An entry of `jobs`: first job, count, line, state, memory, timeout, name, attributes, spec.
-Entry = tuple[int, int, int, int, int, int | None, str | None, bytes | None, bytes]
 
 
 class Extent(NamedTuple):
@@ -97,21 +69,18 @@ class Plan:
             encoded = _encode(job)
             if job.env or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
-            asked = _asked_by(job)
+            asked = asked_by(job)
             if asked != previous:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job)
                 previous = asked
-            first, count, state = (
-                self.extent.jobs + self.n_jobs + 1,
-                job.count,
-                PENDING if job.after else READY,
-            )
+            first, count = self.extent.jobs + self.n_jobs + 1, job.count
+            state = PENDING if job.after else READY
             line.counts[state] += count
             self.n_jobs += count
             self.spec_bytes += len(encoded)
             pairs = encode_attributes(job.attributes) if job.attributes else None
             self.entries.append(
-                (first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
+                Entry(first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
             )
             if job.after:
                 self.graph.afters[index] = job.after
@@ -131,70 +100,20 @@ class Plan:
         pool = self._pools.get(job.pool)
         if pool is None:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
-        cpu = parse_field(f"{path}.cpu", parse_cpu, job.cpu)
-        memory, timeout = 0, None
-        if job.memory is not None:
-            memory = parse_field(f"{path}.memory", parse_size, job.memory)
-        elif pool.settings.memory_per_core is not None:
-            memory = parse_size(pool.settings.memory_per_core) * cpu // 1000
-            memory = min(memory, MAX_SIZE)
-        if job.timeout is not None:
-            timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
-            if timeout > (longest := longest_timeout(pool.settings) or timeout):
-                cause = f"an allocation of pool {job.pool} has room for {longest // 1000} s"
-                raise invalid(f"{path}.timeout", cause, "job_too_large")
-        asked = Amounts(cpu, memory, job.gpus)
-        for size in pool.sizes:
-            if size.covers(asked):
-                break
-        else:
-            _refuse_size(path, job.pool, pool.sizes, asked)
-
-        traits = Traits(
-            cpu=cpu,
-            memory_class=(memory.bit_length() + 1) // 2,
-            gpus=job.gpus,
-            labels=tuple(sorted(job.labels.items())) if job.labels else (),
-            timed=timeout is not None,
-            always_run=job.always_run,
-            preemptible=job.preemptible and job.max_attempts > 1,
-            max_attempts=job.max_attempts,
-            retries=job.retries,
-            runs=_what_it_needs(job),
-            volumes=tuple(sorted(set(job.volumes))),
-            secrets=tuple(sorted(set(job.secrets))),
-            stages_files=job.stages_files,
-            regions=tuple(sorted(set(job.regions))),
-            hail_pool=job.hail_pool,
-        )
-        if traits.stages_files:
-            check_transfers(path, job)
+        traits, memory, timeout = requirements_of(path, job, pool)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
                 "kinds_per_update", len(self.lines) + 1, "jobs: its groups and kinds of job"
             )
             counts = [0] * len(STATE_NAMES)
-            line = LineRecord(
-                self.extent.lines + len(self.lines),
-                job.pool,
-                job.group,
-                traits,
-                memory,
-                timeout,
-                counts,
-            )
+            number = self.extent.lines + len(self.lines)
+            line = LineRecord(number, job.pool, job.group, traits, memory, timeout, counts)
             self.lines[job.pool, job.group, traits] = line
         line.min_memory = min(line.min_memory, memory)
         if timeout and line.min_timeout:
             line.min_timeout = min(line.min_timeout, timeout)
         return line, memory, timeout
-
-
-def _what_it_needs(job: JobSpec) -> int:
-    if job.image not in (None, HOST):
-        return IMAGES
-    return SANDBOXES if job.image or job.volumes else PROCESSES
 
 
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
@@ -218,20 +137,3 @@ def _has_nul(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_nul, value))
     return isinstance(value, str) and "\0" in value
-
-
-def _refuse_size(path: str, pool: str, sizes: list[Amounts], asked: Amounts) -> None:
-    """Name the resource that no instance has. A pool that has had none refuses nothing."""
-    narrowed = ""
-    for field, describe in (("cpu", format_cores), ("memory", format_size), ("gpus", str)):
-        amount = getattr(asked, field)
-        large_enough = [size for size in sizes if getattr(size, field) >= amount]
-        if sizes and not large_enough:
-            most = describe(max(getattr(size, field) for size in sizes))
-            cause = (
-                f"asks for {describe(amount)}, but the most that an instance of pool {pool}"
-                f"{narrowed} has had, or can have, is {most}"
-            )
-            raise invalid(f"{path}.{field}", cause, "job_too_large")
-        if len(large_enough) < len(sizes):
-            sizes, narrowed = large_enough, " that is otherwise large enough"

@@ -13,6 +13,7 @@ import aiohttp
 import msgspec
 
 from ..model import messages
+from ..model.backoff import Backoff
 from ..model.errors import FairqError
 from ..model.messages import (
     Dismissed,
@@ -35,8 +36,7 @@ from .host.machine import Machine, open_machine
 
 log = logging.getLogger(__name__)
 
-FIRST_REDIAL_SECONDS = 0.05
-LAST_REDIAL_SECONDS = 2.0
+REDIAL_SECONDS = Backoff(0.05, 2, factor=1.5)
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 3
 # For the time that the worker took to start.
@@ -72,7 +72,7 @@ class Agent:
         # Clear while the server may still send a job.
         self._no_job_coming = asyncio.Event()
         self._no_job_coming.set()
-        self._redial_after = FIRST_REDIAL_SECONDS
+        self._redials = 0
         self._offer, self._launcher = machine.offer, machine.launcher
 
     async def run(self, stop: Stop) -> None:
@@ -135,8 +135,8 @@ class Agent:
                     self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
                 if not self._attempts.unacknowledged and self._should_give_up():
                     return
-                await asyncio.sleep(self._redial_after * random.uniform(0.5, 1))
-                self._redial_after = min(1.5 * self._redial_after, LAST_REDIAL_SECONDS)
+                await asyncio.sleep(REDIAL_SECONDS.delay(self._redials) * random.uniform(0.5, 1))
+                self._redials += 1
 
     def _note(self, trouble: str) -> None:
         if trouble != self._trouble:
@@ -169,7 +169,7 @@ class Agent:
             self._term, self._patience = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
-            self._trouble, self._redial_after = "", FIRST_REDIAL_SECONDS
+            self._trouble, self._redials = "", 0
             self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._no_job_coming.clear()

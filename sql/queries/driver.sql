@@ -57,11 +57,7 @@ WHERE id IN :ids;
 
 -- name: set_line_counts
 INSERT INTO job_lines (id, busy_ms, cost, ${count_columns}) VALUES :rows
-ON CONFLICT (id) DO UPDATE SET n_pending = excluded.n_pending, n_ready = excluded.n_ready,
-    n_backoff = excluded.n_backoff, n_creating = excluded.n_creating,
-    n_running = excluded.n_running, n_success = excluded.n_success, n_failed = excluded.n_failed,
-    n_error = excluded.n_error, n_cancelled = excluded.n_cancelled, busy_ms = excluded.busy_ms,
-    cost = excluded.cost;
+ON CONFLICT (id) DO UPDATE SET ${count_updates}, busy_ms = excluded.busy_ms, cost = excluded.cost;
 
 -- name: set_batch_states
 UPDATE batches

@@ -37,9 +37,9 @@ WHERE batch_id = :id AND parent = :parent AND live = 1 AND id > :after ORDER BY 
 -- name: hail_jobs
 -- Each with its last attempt, and the time and cost of all.
 SELECT j.id, j.state, j.cause, j.memory, o.name, o.attributes, l.pool, l.group_path, l.traits,
-    a.finished_at, CASE WHEN j.state IN (5, 6) THEN a.exit_code END,
-    (SELECT SUM(x.finished_at - x.started_at) FROM attempts x WHERE x.job = j.id),
-    (SELECT SUM(x.cost) FROM attempts x WHERE x.job = j.id)
+    a.finished_at, CASE WHEN j.state IN (${success}, ${failed}) THEN a.exit_code END AS exit_code,
+    (SELECT SUM(x.finished_at - x.started_at) FROM attempts x WHERE x.job = j.id) AS busy_ms,
+    (SELECT SUM(x.cost) FROM attempts x WHERE x.job = j.id) AS cost
 FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin
 CROSS JOIN job_lines l /* by key */ ON l.id = j.line

@@ -30,7 +30,7 @@ WHERE stage = :stage AND id > :after ORDER BY id LIMIT :limit;
 -- name: running_attempts
 SELECT a.instance, a.started_at, ${job_columns}
 FROM jobs j INDEXED BY jobs_by_line JOIN attempts a ON a.job = j.id AND a.number = j.attempts
-WHERE j.line IN :ids AND j.state = :running;
+WHERE j.line IN :ids AND j.state = ${running};
 
 -- name: open_barriers
 SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers

@@ -38,7 +38,7 @@ WHERE l.batch_id = :batch AND l.live = 1 AND l.group_path IS NOT NULL GROUP BY l
 
 -- name: job_page
 -- `states` has a bit for each state that is wanted.
-SELECT j.id, j.line, j.state, j.cause, j.memory, j.attempts, o.name, l.pool,
+SELECT j.id, j.line, j.state, j.cause, j.memory, j.timeout, j.attempts, o.name, l.pool,
     a.started_at, a.finished_at, a.exit_code, a.error, l.group_path, o.attributes
 FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin
@@ -54,7 +54,7 @@ SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
 -- Those that did not succeed, and the first of each entry that may be always_run.
 SELECT j.id, j.state, j.origin, l.update_number
 FROM jobs j /* by key */ CROSS JOIN job_lines l /* by key */ ON l.id = j.line
-WHERE j.id >= :low AND j.id < :high AND (j.state <> 5 OR INSTR(j.spec, :always_run) > 0)
+WHERE j.id >= :low AND j.id < :high AND (j.state <> ${success} OR INSTR(j.spec, :always_run) > 0)
 ORDER BY j.id LIMIT :limit;
 
 -- name: attempts_of_job
@@ -92,13 +92,13 @@ FROM jobs j /* by key */
 CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 CROSS JOIN batches b /* by key */ ON b.id = l.batch_id
 CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.id > :after AND j.state >= 5 AND l.pool = :pool
+WHERE j.id > :after AND j.state IN ${finished} AND l.pool = :pool
 ORDER BY j.id LIMIT :limit;
 
 -- name: failed_jobs
 SELECT j.id, j.state, j.cause, a.exit_code, a.error FROM jobs j INDEXED BY jobs_by_line
 LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.line IN :ids AND j.state IN (6, 7) LIMIT :limit;
+WHERE j.line IN :ids AND j.state IN ${failures} LIMIT :limit;
 
 -- name: attempts_of_jobs
 SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts

@@ -2,10 +2,8 @@
 
 -- name: batch_extent
 -- What is committed: the batch's updates, barriers, lines and jobs. Then its lines that are not.
-SELECT b.n_updates, b.n_barriers, COALESCE(SUM(l.live), 0),
-    COALESCE(SUM(l.live * (n_pending + n_ready + n_backoff + n_creating + n_running + n_success
-        + n_failed + n_error + n_cancelled)), 0),
-    COALESCE(SUM(1 - l.live), 0)
+SELECT b.n_updates, b.n_barriers, COALESCE(SUM(l.live), 0) AS n_lines,
+    COALESCE(SUM(l.live * (${n_jobs})), 0) AS n_jobs, COALESCE(SUM(1 - l.live), 0) AS n_staged
 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id WHERE b.id = :id
 GROUP BY b.n_updates, b.n_barriers;
 
@@ -50,7 +48,7 @@ SELECT id, n_uploads, -1, :key, :now FROM batches WHERE id = :batch;
 SELECT number FROM upload_chunks WHERE batch_id = :batch AND chunk = -1 AND body = :key;
 
 -- name: chunks_of_upload
-SELECT chunk, LENGTH(body) FROM upload_chunks
+SELECT chunk, LENGTH(body) AS size FROM upload_chunks
 WHERE batch_id = :batch AND number = :number ORDER BY chunk;
 
 -- name: put_chunk

@@ -83,7 +83,7 @@ class Worker:
             if not self._knows(attempt := (start.job, start.attempt)):
                 assert attempt not in self._ran, "an attempt ran twice"
                 self._ran.add(attempt)
-                spec = msgspec.json.decode(orders.specs[start.origin])
+                spec = msgspec.json.decode(orders.specs[start.spec_key])
                 self.running[attempt] = parse_cpu(spec.get("cpu", 1))
                 assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
         for attempt in orders.acknowledged:

@@ -4,7 +4,7 @@ import contextlib
 from random import Random
 from unittest.mock import patch
 
-from fairq.core import windows
+from fairq.core.state import prefetch
 from fairq.db.database import StoreError
 from fairq.driver import passes
 from fairq.model.keys import make_key
@@ -41,7 +41,7 @@ async def live(seed, url):
     """Gives how each job ended. Tiny bounds make small batches take the paths that huge ones do."""
     with (
         patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
-        patch.multiple(windows, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
+        patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
         patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
         contextlib.ExitStack() as waits,
     ):

@@ -4,18 +4,21 @@ from collections import Counter
 
 import msgspec
 
-from fairq.core import allocation, instances, lifecycle, placement, validate
-from fairq.core.cluster import Cluster
-from fairq.core.entities import Job
-from fairq.core.explain import why_waiting
+from fairq.core.accounting import allocation
+from fairq.core.instances import lifecycle
+from fairq.core.scheduling import cycle
+from fairq.core.scheduling.explain import why_waiting
+from fairq.core.state import validate
+from fairq.core.state.cluster import Cluster
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result
 from fairq.model.quantities import parse_duration, parse_size
+from fairq.model.records import BatchRecord, Job
 from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import EVERYONE, READY
-from fairq.model.views import BatchRecord
-from fairq.submission.plan import Plan, PoolFacts
+from fairq.submission.plan import Plan
+from fairq.submission.requirements import PoolFacts
 
 
 def plan_of(*jobs, sizes=(), **batch):
@@ -42,7 +45,7 @@ class Scenario:
 
     def add_worker(self, cores, name=None, **more):
         name = name or f"w{len(self.cluster.instances) + 1}"
-        instances.connect(self.cluster, "default", Hello(name, "first", offer(cores, **more), []))
+        lifecycle.connect(self.cluster, "default", Hello(name, "first", offer(cores, **more), []))
         return self.cluster.instances[name]
 
     def add_user(self, name, **settings):
@@ -57,7 +60,7 @@ class Scenario:
     def why(self, batch, job=1):
         key = make_key(batch.record.id, job)
         [job] = [job for line in batch.lines for job in self.jobs[line.key] if job.key == key]
-        return why_waiting(self.cluster, key, job.line, job.state, job.memory)
+        return why_waiting(self.cluster, job)
 
     def preempted(self):
         return [attempt for attempt in self.running() if attempt.preempted]
@@ -75,10 +78,11 @@ class Scenario:
         for line in plan.lines.values():
             line.key += base
             self.jobs[line.key] = []
-        for first, count, line, state, memory, timeout, *_ in plan.entries:
-            self.jobs[base + line] += [
-                Job(key, base + line, state, base + first, memory, timeout, None)
-                for key in range(base + first, base + first + count)
+        for e in plan.entries:
+            first, line = base + e.first, base + e.line
+            self.jobs[line] += [
+                Job(key, line, e.state, first, e.memory, e.timeout, None)
+                for key in range(first, first + e.count)
             ]
         record = BatchRecord(self._last_batch, user, project, None, {}, priority, None, 0)
         return self.cluster.add_batch(record, plan.lines.values())
@@ -86,15 +90,17 @@ class Scenario:
     def schedule(self):
         """How many jobs each user starts. `started` has them in order."""
         changes = self.cluster.begin_turn(self.cluster.now)
-        for reads in placement.place(self.cluster):
-            for line, count in reads:
-                ready = [j for j in self.jobs[line.key] if j.state == READY and j.key > line.cursor]
-                self.jobs_read += count
-                placement.take_in(line, ready[:count])
+        self.read_for(cycle.schedule(self.cluster))
         self.cluster.complete_batches()
         assert list(validate.problems(self.cluster)) == []
         self.started = changes.started
         return dict(Counter(attempt.line.batch.user.name for attempt in self.started))
+
+    def read_for(self, deciding):
+        for read in (read for reads in deciding for read in reads):
+            jobs = self.jobs[read.line.key]
+            read.jobs = [j for j in jobs if j.state == READY and j.key > read.after][: read.count]
+            self.jobs_read += len(read.jobs)
 
     def running(self, user=None):
         attempts = [a for i in self.cluster.instances.values() for a in i.attempts.values()]
@@ -103,4 +109,4 @@ class Scenario:
     def finish(self, attempts, reason="exited", exit_code=0):
         for attempt in list(attempts):
             result = Result(attempt.job.key, attempt.job.attempts, reason, exit_code)
-            lifecycle.end_attempt(self.cluster, attempt, result)
+            lifecycle.report(self.cluster, attempt.instance, [result])

@@ -25,7 +25,8 @@ from fairq.model.settings import PoolSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import STATE_NAMES
 from fairq.storage.opening import open_storage
-from fairq.submission.plan import Plan, PoolFacts
+from fairq.submission.plan import Plan
+from fairq.submission.requirements import PoolFacts
 
 from .scenario import offer, plan_of
 
@@ -75,7 +76,7 @@ class ScriptedWorker:
         for start in orders.start:
             assert (start.job, start.attempt) not in self.starts, "dispatched twice"
             self.starts.append((start.job, start.attempt))
-            self.running[start.job, start.attempt] = orders.specs[start.origin]
+            self.running[start.job, start.attempt] = orders.specs[start.spec_key]
         for attempt in orders.kill:
             self.killed.add(attempt)
             if attempt not in self.running and attempt not in self.unacknowledged:
@@ -158,7 +159,12 @@ class Rig:
             for step in (driver.cancel_ready, driver.cancel_running, driver.cancel_orphans):
                 await step()
             more, c = await driver.schedule(), driver.cluster
-            sweeps = (c.open_barriers, c.doomed_lines, c.attempts_to_stop, c.instances_with_orphans)
+            sweeps = (
+                c.open_barriers,
+                c.cancelled_lines,
+                c.attempts_to_stop,
+                c.instances_with_orphans,
+            )
             if not (more or any(sweeps)):
                 return
 
@@ -180,7 +186,7 @@ class Rig:
     async def states(self, batch):
         span = {"low": make_key(batch), "high": make_key(batch + 1)}
         rows = await self.database.read("job_page", **span, states=511, limit=10**6, skip=0)
-        return [STATE_NAMES[row[2]] for row in rows]
+        return [STATE_NAMES[row.state] for row in rows]
 
     async def batch(self, batch):
         return (await read_batch_views(self.database, [batch]))[0]

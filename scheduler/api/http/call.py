@@ -5,6 +5,8 @@ import hashlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -136,7 +138,7 @@ class Call:
 
     async def owner_of(self, batch_id: int) -> Owner:
         row = await self.services.database.read_one("batch_owner", id=batch_id)
-        if row is None or not self.caller.sees(*row[1:]):
+        if row is None or not self.caller.sees(row.user_name, row.project):
             raise not_found(f"batch {batch_id}")
         owner = Owner(*row)
         if self.request.method != "GET" and not (
@@ -200,17 +202,12 @@ class Call:
         return response
 
     async def outcome(self, request_id: str) -> Answer:
-        async def read() -> tuple[int | None, bytes]:
-            [(status, body)] = await self.services.database.read("request_answer", id=request_id)
-            return status, body
-
+        read = partial(self.services.database.read_one, "request_answer", id=request_id)
         with self.services.driver.answers.watch(request_id) as watch:
-            status, body = await self.hold(
-                watch, read, lambda row: row[0], ANSWER_SECONDS, is_change=True
-            )
-        if status is None:
+            row = await self.hold(watch, read, attrgetter("answer"), ANSWER_SECONDS, is_change=True)
+        if row is None or row.answer is None:
             raise Problem(503, "pending", f"request {request_id} is recorded, but not yet applied")
-        return Answer(status, body)
+        return Answer(row.answer_status, row.answer)
 
     async def hold(
         self,

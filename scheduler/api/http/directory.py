@@ -5,14 +5,13 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...core.entities import Amounts
-from ...core.supply import largest_instance
 from ...db.database import Database
 from ...db.records import read_settings
 from ...model.requests import TokenKind
+from ...model.resources import Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings
 from ...model.tokens import token_id
-from ...submission.plan import PoolFacts
+from ...submission.requirements import PoolFacts
 
 
 class Caller(NamedTuple):
@@ -54,7 +53,7 @@ class Directory:
         known = self._current()
         if digest not in known.callers:
             row = await self._database.read_one("token", digest=digest)
-            if row is None or row[2] is not None:
+            if row is None or row.revoked_at is not None:
                 return None
             kind, owner, _, settings = row
             admin = kind == "user" and msgspec.json.decode(settings, type=UserSettings).admin
@@ -71,6 +70,6 @@ class Directory:
             settings = await read_settings(self._database, "pool", PoolSettings)
             known.pools = {name: PoolFacts(pool, []) for name, pool in settings.items()}
             for name, facts in known.pools.items():
-                facts.sizes.extend(Amounts(*row[1:]) for row in sizes if row[0] == name)
-                facts.sizes.extend(filter(None, [largest_instance(facts.settings)]))
+                facts.sizes.extend(Resources.of(*size) for pool, *size in sizes if pool == name)
+                facts.sizes.extend(filter(None, [facts.settings.largest_instance]))
         return known.pools

@@ -8,9 +8,10 @@ from msgspec import Struct
 from ...db.records import read_batch_views
 from ...db.search import Where
 from ...model.errors import Problem, invalid, not_found
+from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
 from ...model.specs import CancelChoice, in_group
-from ...model.states import LIVE, STATE_NAMES, UNFINISHED, name_counts
+from ...model.states import LIVE, STATE_NAMES, UNFINISHED, count_in, name_counts
 from ...model.views import BatchView, Cancelled
 from ..http.call import Call, select_fields
 from ..http.routing import Query, Response, Routes, Seconds
@@ -42,8 +43,8 @@ async def list_batches(call: Call, query: ListQuery) -> BatchPage:
     )
     from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
     rows = await from_cursor.read(database, "find_batches", limit=query.limit + 1, skip=query.skip)
-    batches = await read_batch_views(database, [row[0] for row in rows[: query.limit]])
-    cursor = str(rows[-1][0]) if rows[query.limit :] else None
+    batches = await read_batch_views(database, [row.id for row in rows[: query.limit]])
+    cursor = str(rows[-1].id) if rows[query.limit :] else None
     page = BatchPage(select_fields(batches, BatchView, query.fields), next_cursor=cursor)
     if query.totals:
         found: dict[str, int] = dict(await where.read(database, "count_batches"))
@@ -88,13 +89,12 @@ async def list_groups(call: Call) -> Groups:
     """The counts of each group."""
     batch_id = (await call.batch()).batch_id
     totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
-    for path, *counts in await call.services.database.read("group_counts", batch=batch_id):
-        while path:
+    for innermost, *counts in await call.services.database.read("group_counts", batch=batch_id):
+        for path in enclosing(innermost):
             totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
-            path = path.rpartition("/")[0]
     return Groups(
         [
-            GroupView(path, sum(n), not any(n[state] for state in UNFINISHED), name_counts(n))
+            GroupView(path, sum(n), not count_in(UNFINISHED, n), name_counts(n))
             for path, n in sorted(totals.items(), key=lambda item: item[0].split("/"))
         ]
     )
@@ -116,7 +116,7 @@ async def cancel_group(call: Call, query: CancelQuery) -> Changed:
     """Cancel a group, and those beneath it."""
     batch_id, group = (await call.batch()).batch_id, call.request.match_info["group"]
     rows = await call.services.database.read("group_counts", batch=batch_id)
-    if not any(in_group(row[0], group) for row in rows):
+    if not any(in_group(row.group_path, group) for row in rows):
         raise not_found(f"group {group[:255]!r} in batch {batch_id}")
     return await call.ask(CancelGroup(batch_id, group, query.force), batch_id)
 

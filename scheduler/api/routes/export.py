@@ -7,9 +7,8 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from ...core.entities import Traits
 from ...db.database import Database
-from ...model.errors import not_found
+from ...model.records import Traits
 from ...model.specs import Name
 from ...model.states import CANCELLED, SUCCESS
 from ..http.call import Call
@@ -29,13 +28,11 @@ class _ExportQuery(Query):
 async def export(call: Call, query: _ExportQuery) -> Annotated[Response, "text/plain"]:
     """The jobs that have run in a pool, in Standard Workload Format."""
     name, services = query.pool, call.services
-    pool = services.driver.cluster.pools.get(name)
-    if pool is None:
-        raise not_found(f"pool {name}")
+    cores = int(services.driver.view.cores(name))
     response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
     await response.prepare(call.request)
     with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
-        async for text in _lines(services.database, name, pool.fleet.cpu // 1000):
+        async for text in _lines(services.database, name, cores):
             await response.write(text.encode())
     return response
 
@@ -64,5 +61,5 @@ async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str
             ran = (-(-max(1, ended - started) // 1000), width, -1, -1, width, limit, -1)
             who = (_STATUS.get(state, 0), numbers["User"][user], numbers["Group"][project])
             lines.append(" ".join(map(str, (count, *times, *ran, *who, *[-1] * 5))))
-        after = rows[-1][0]
+        after = rows[-1].id
         yield "\n".join(lines) + "\n"

@@ -166,7 +166,7 @@ async def _of_attempt(call: Call) -> str:
 async def _of_project(call: Call) -> str:
     caller, name = call.caller, call.name()
     if name not in (
-        call.services.driver.cluster.projects if caller.admin else (*caller.projects, "default")
+        call.services.driver.view.projects() if caller.admin else (*caller.projects, "default")
     ):
         raise not_found(f"project {name}")
     return call.services.files.shared(caller.name, name)
@@ -176,7 +176,7 @@ async def _shared_with_attempt(call: Call) -> str:
     row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
     if row is None:
         raise not_found("batch of this attempt")
-    return call.services.files.shared(*row[1:])
+    return call.services.files.shared(row.user_name, row.project)
 
 
 _add_routes("/projects/{name}/files", "user", _of_project)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Struct
 
-from ...core import instances
 from ...db import records
+from ...driver.view import instance_view
 from ...model.errors import Problem, not_found
 from ...model.requests import ChangeInstance, PutPool
 from ...model.views import InstanceView
@@ -27,16 +27,12 @@ class Instances(Struct):
 @routes.add("GET", "/instances", "user")
 async def list_instances(call: Call, query: PoolQuery) -> Instances:
     """The live instances, and the last ones that went."""
-    pool, cluster = query.pool, call.services.driver.cluster
-    if pool and pool not in cluster.pools:
-        raise not_found(f"pool {pool}")
-    gone = await call.services.database.read(
-        "gone_instances", pool=pool, limit=GONE_INSTANCES_SHOWN
+    rows = await call.services.database.read(
+        "gone_instances", pool=query.pool, limit=GONE_INSTANCES_SHOWN
     )
-    known = {row[0]: records.instance(row) for row in gone} | cluster.instances
-    drained = {name for name, pool in cluster.pools.items() if pool.settings.drained}
-    shown = [known[name] for name in sorted(known) if pool in (None, known[name].pool)]
-    return Instances([instances.view(instance, instance.pool in drained) for instance in shown])
+    gone = map(instance_view, map(records.instance, rows))
+    known = {i.name: i for i in (*gone, *call.services.driver.view.instances(query.pool))}
+    return Instances([known[name] for name in sorted(known)])
 
 
 @routes.add("GET", "/instances/{name}/log", "admin")
@@ -45,7 +41,7 @@ async def get_output(call: Call) -> Annotated[Response, "application/octet-strea
     row = await call.services.database.read_one("instance_by_name", name=call.name())
     if row is None:
         raise not_found(f"instance {call.name()}")
-    instance, output = records.instance(row), row[-1]
+    instance, output = records.instance(row), row.output
     if instance.origin is None:
         raise Problem(409, "no_provider", f"{instance.name} was started by hand: see its terminal")
     if output is None:

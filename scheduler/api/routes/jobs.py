@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from ...core.explain import is_first, why_waiting
 from ...db.database import Row
 from ...db.records import attempt_view
 from ...db.search import ALL_STATES, JobSearch, Where, read_job
@@ -14,6 +13,7 @@ from ...model.clock import format_time
 from ...model.errors import not_found
 from ...model.keys import STRIDE, split_key
 from ...model.quantities import cores, parse_cpu, parse_duration
+from ...model.records import Job
 from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
 from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
@@ -32,34 +32,30 @@ async def job_row(call: Call, key: int) -> Row:
     raise not_found("job {}.{}".format(*split_key(key)))
 
 
-def _view(call: Call, owner: Owner, row: Row, reasons: dict[Row, Waiting | None]) -> JobView:
-    key, line, state, cause, memory, attempts, name, pool, started, ended, exit_code, error = row[
-        :12
-    ]
-    group, attributes = row[12:]
-    cluster = call.services.driver.cluster
-    alike = (line, state, memory, is_first(cluster, key, line))
-    if alike not in reasons:
-        reasons[alike] = why_waiting(cluster, key, line, state, memory)
-    finished = state in FINISHED
+def _views(call: Call, found: list[tuple[Owner, Row]]) -> list[JobView]:
+    jobs = (Job(r.id, r.line, r.state, 0, r.memory, r.timeout, None) for _, r in found)
+    reasons = call.services.driver.view.why_waiting(jobs)
+    return [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
+
+
+def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
+    finished, errors = row.state in FINISHED, (CAUSE_TEXTS[row.cause % UNRELEASED], row.error)
     return JobView(
         batch_id=owner.batch_id,
-        job_id=key % STRIDE,
-        name=name,
+        job_id=row.id % STRIDE,
+        name=row.name,
         user=owner.user,
         project=owner.project,
-        pool=pool,
-        group=group,
-        attributes=decode_attributes(attributes),
-        state=STATE_NAMES[state],
-        exit_code=exit_code if finished and not cause else None,
-        error=("; ".join(filter(None, (CAUSE_TEXTS[cause % UNRELEASED], error))) or None)
-        if finished
-        else None,
-        n_attempts=attempts,
-        started_at=format_time(started),
-        finished_at=format_time(ended) if finished else None,
-        waiting=reasons[alike],
+        pool=row.pool,
+        group=row.group_path,
+        attributes=decode_attributes(row.attributes),
+        state=STATE_NAMES[row.state],
+        exit_code=row.exit_code if finished and not row.cause else None,
+        error=("; ".join(filter(None, errors)) or None) if finished else None,
+        n_attempts=row.attempts,
+        started_at=format_time(row.started_at),
+        finished_at=format_time(row.finished_at) if finished else None,
+        waiting=waiting,
     )
 
 
@@ -69,13 +65,13 @@ async def get_job(call: Call) -> JobView:
     database = call.services.database
     owner, key = await call.job()
     row = await job_row(call, key)
-    view = _view(call, owner, row, {})
+    [view] = _views(call, [(owner, row)])
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
     view.spec = msgspec.structs.asdict(spec) | {
         "rank": spec.first_rank + key - origin,
         "cpu": cores(parse_cpu(spec.cpu)),
-        "memory": row[4] or None,
+        "memory": row.memory or None,
         "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
     }
     if not spec.hail:
@@ -126,9 +122,8 @@ async def list_jobs(call: Call, query: _JobQuery) -> JobPage:
     database, scope = call.services.database, query.scope(call, names_batches=bool(query.batch))
     search = query.search(scope)
     found = await search.page(database, query.cursor, query.skip, query.limit + 1)
-    reasons: dict[Row, Waiting | None] = {}
-    jobs = [_view(call, Owner(*batch), row, reasons) for batch, row in found[: query.limit]]
-    cursor = str(found[-1][1][0]) if found[query.limit :] else None
+    jobs = _views(call, [(Owner(*batch), row) for batch, row in found[: query.limit]])
+    cursor = next((str(row.id) for _, row in found[query.limit :]), None)
     page = JobPage(select_fields(jobs, JobView, query.fields), next_cursor=cursor)
     if query.totals:
         counts = await search.counts(database)

@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from ...model.errors import Problem, not_found
-from ...model.states import FINISHED, RUNNING
+from ...model.states import FINISHED, RUNNING, WAITING
 from ...storage.logs import read_blocks, start_of_tail
 from ...storage.store import Seekable
 from ..http.call import LIVENESS_SECONDS, Call
@@ -34,7 +34,7 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     _, key = await call.job()
     state, attempts = await _progress(call, key)
     attempt = query.attempt or attempts
-    if query.follow and not query.attempt and state not in (RUNNING, *FINISHED):
+    if query.follow and not query.attempt and state in WAITING:
         attempt += 1  # The job waits, so the attempt to follow is the next.
     if attempt > attempts + query.follow:
         raise not_found(f"attempt {attempt} of this job")
@@ -65,13 +65,13 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
 async def _progress(call: Call, key: int) -> tuple[int, int]:
     """A job's state, and how many attempts it has had."""
     row = await job_row(call, key)
-    return row[2], row[5]
+    return row.state, row.attempts
 
 
 async def open_log(call: Call, key: int, attempt: int) -> "contextlib.closing[Seekable]":
     row = await call.services.database.read_one("small_log", job=key, attempt=attempt)
     return contextlib.closing(
-        BytesIO(row[0]) if row else await call.services.logs.open(key, attempt)
+        BytesIO(row.content) if row else await call.services.logs.open(key, attempt)
     )
 
 

@@ -15,7 +15,6 @@ from ...model.clock import now_ms
 from ...model.errors import Problem, not_found
 from ...model.requests import Answer
 from ...model.specs import BatchId, Name
-from ...model.states import UNFINISHED
 from ...model.views import RequestStatus, RequestView
 from ..http.call import ANSWER_SECONDS, Call, select_fields
 from ..http.routing import PageSize, Query, Response, Routes
@@ -76,7 +75,7 @@ async def list_requests(call: Call, query: _RequestQuery) -> RequestPage:
     )
     found = await read_requests(call.services.database, where, query.limit + 1)
     views = select_fields([view for _, view in found[: query.limit]], RequestView, query.fields)
-    return RequestPage(views, str(found[-1][0]) if found[query.limit :] else None)
+    return RequestPage(views, next((str(seq) for seq, _ in found[query.limit :]), None))
 
 
 async def _by_prefix(call: Call) -> tuple[int, RequestView]:
@@ -127,9 +126,7 @@ async def _with_progress(call: Call, request: RequestView) -> RequestView:
     driver = call.services.driver
     ids = (request.result or {}).get("batches") or [request.batch_id or 0]
     async with driver.turn_lock:  # In a turn, memory is ahead of what is committed.
-        batches = filter(None, map(driver.cluster.batches.get, ids))
-        lines = (line for batch in batches for line in batch.lines if line.doomed)
-        left = sum(line.counts[state] for line in lines for state in UNFINISHED)
+        left = driver.view.jobs_left_to_cancel(ids)
         if driver.stale:
             request.message = "applied; some jobs may be left to cancel"
         elif left:
@@ -162,7 +159,7 @@ async def _cancel(call: Call, found: list[tuple[int, RequestView]]) -> list[str]
     answer = Answer.refusing(Problem(409, "cancelled", f"{call.caller.name} cancelled the request"))
     outcome = {"now": now_ms(), "status": answer.status, "answer": answer.body}
     async with call.services.database.transaction() as transaction:
-        for seq, request in sorted(found, key=lambda item: item[0]):
+        for seq, request in sorted(found):
             if await transaction.write("cancel_request", seq=seq, **outcome):
                 cancelled.append(request)
     for request in cancelled:

@@ -2,11 +2,8 @@
 
 from msgspec import Struct
 
-from ...core import allocation
 from ...db.checks import stored_problems
-from ...model.clock import now_ms
-from ...model.errors import Problem, not_found
-from ...model.quantities import cores
+from ...model.errors import Problem
 from ...model.specs import Name
 from ...model.views import ShareView
 from ..http.call import Call
@@ -51,11 +48,8 @@ async def who_am_i(call: Call) -> Me:
 @routes.add("GET", "/api/v1/shares", "user")
 async def get_shares(call: Call, query: PoolQuery) -> Shares:
     """What each user holds, asks for, deserves and has recently held."""
-    name = query.pool or "default"
-    pool = call.services.driver.cluster.pools.get(name)
-    if pool is None:
-        raise not_found(f"pool {name}")
-    return Shares(name, cores(pool.fleet.cpu), allocation.shares(pool, now_ms()))
+    name, view = query.pool or "default", call.services.driver.view
+    return Shares(name, view.cores(name), view.shares(name))
 
 
 @routes.add("GET", "/api/v1/admin/check", "admin")

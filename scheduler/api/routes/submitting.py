@@ -49,7 +49,7 @@ async def _admitted(call: Call, spec: BatchSpec, user: str) -> BatchSpec:
 
 def _check_membership(call: Call, project: str) -> None:
     if project != "default" and project not in call.caller.projects:
-        if project not in call.services.driver.cluster.projects:
+        if project not in call.services.driver.view.projects():
             raise invalid("project", f"there is no project {project}")
         if not call.caller.admin:
             raise Problem(403, "forbidden", f"project: you are not a member of {project}")
@@ -75,7 +75,7 @@ async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
 async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
     plan = await plan_batch(call, spec, retry_of.user if retry_of else call.caller.name)
     plan.retry_of = retry_of and retry_of.batch_id
-    pool = next(iter(plan.lines), [None])[0]
+    pool = next((line.pool for line in plan.lines.values()), None)
     if retry_of is None:
         return await call.ask(plan, pool=pool)
     inherit = partial(call.services.files.inherit, retry_of.batch_id)
@@ -139,8 +139,10 @@ async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str,
 async def clear_staged_update(database: Database, batch_id: int) -> Extent:
     """Remove what an update that never committed has left. Hold the batch's lock."""
     row = await database.read_one("batch_extent", id=batch_id)
-    extent = Extent(*map(int, row[:4])) if row else NEW_BATCH  # It was deleted meanwhile.
-    if row is None or row[4]:
+    extent = NEW_BATCH  # If it was deleted meanwhile.
+    if row:
+        extent = Extent(row.n_updates, row.n_barriers, int(row.n_lines), int(row.n_jobs))
+    if row is None or row.n_staged:
         await discarding.delete_staged_update(database, batch_id, extent.jobs, extent.barriers)
     return extent
 
@@ -179,9 +181,9 @@ async def _upload(call: Call, batch_id: int) -> tuple[Upload, dict[int, int]]:
     """With the size of each chunk."""
     number = call.number("update", 2**31 - 1)
     rows = await call.services.database.read("chunks_of_upload", batch=batch_id, number=number)
-    if not rows or rows[0][0] >= 0:
+    if not rows or rows[0].chunk >= 0:
         raise not_found(f"open update {number} of batch {batch_id}")
-    sizes: dict[int, int] = dict(rows[1:])
+    sizes = {row.chunk: row.size for row in rows if row.chunk >= 0}
     return Upload(number, batch_id, list(sizes)), sizes
 
 
@@ -250,12 +252,12 @@ async def retry(call: Call) -> Submitted:
 async def _read_for_retry(
     database: Database, batch_id: int
 ) -> tuple[dict[int, JobSpec], dict[int, int], list[int]]:
-    [(*_, n_jobs, _)] = await database.read("batch_extent", id=batch_id)
+    [extent] = await database.read("batch_extent", id=batch_id)
     entries: dict[int, JobSpec] = {}
     updates: dict[int, int] = {}
     unsuccessful, low = [], make_key(batch_id)
     rest = {
-        "high": low + int(n_jobs) + 1,
+        "high": low + int(extent.n_jobs) + 1,
         "always_run": b'"always_run":true',
         "limit": ROWS_PER_READ,
     }
@@ -265,5 +267,5 @@ async def _read_for_retry(
         origins = list({origin for _, _, origin, _ in rows if origin % STRIDE not in entries})
         for key, spec in await database.read("specs_by_origin", ids=origins):
             entries[key % STRIDE] = msgspec.json.decode(spec, type=JobSpec)
-        low = rows[-1][0] + 1
+        low = rows[-1].id + 1
     return entries, updates, unsuccessful

@@ -9,9 +9,7 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from ...core import usage
-from ...core.usage import DayUsage
-from ...model.clock import now_ms
+from ...model.records import DayUsage
 from ...model.specs import Name
 from ..http.call import Call
 from ..http.routing import Query, Response, Routes
@@ -55,7 +53,7 @@ async def get_usage(call: Call, query: _UsageQuery) -> UsageReport | Response:
     first, last = (query.since - EPOCH).days, (query.until - EPOCH).days
     async with driver.turn_lock:  # So that no attempt is counted both as ended and as running.
         stored = await call.services.database.read("daily_usage", first=first, last=last)
-        rows = [DayUsage(*row) for row in stored] + usage.of_running(driver.cluster, now_ms())
+        rows = [DayUsage(*row) for row in stored] + driver.view.running_usage()
 
     totals: defaultdict[tuple[object, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
     for row in rows:
@@ -66,7 +64,8 @@ async def get_usage(call: Call, query: _UsageQuery) -> UsageReport | Response:
             key = tuple(
                 names[name] if name in by else None for name in UsageView.__struct_fields__[:4]
             )
-            totals[key] = [total + more for total, more in zip(totals[key], row[4:], strict=True)]
+            used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
+            totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
     table = [(*key, *totals[key]) for key in sorted(totals)]
     if query.format == "csv":
         return web.Response(text=_as_csv(table), content_type="text/csv")

@@ -7,7 +7,6 @@ from msgspec import Meta
 
 from ...driver.links import UNSENT_BYTES, Link
 from ...model.errors import Problem
-from ...model.keys import STRIDE
 from ...model.limits import LIMITS
 from ...model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
 from ..http.call import Call
@@ -47,14 +46,7 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
     piece, driver = query, call.services.driver
     if driver.stale:
         raise Problem(503, "unavailable", "the driver is loading")
-    batch = driver.cluster.batches.get(piece.job // STRIDE)
-    attempt = batch.running.get(piece.job) if batch else None
-    sender = (piece.attempt, call.caller.name, piece.incarnation)
-    if not attempt or sender != (
-        attempt.job.attempts,
-        attempt.instance.pool,
-        attempt.instance.incarnation,
-    ):
+    if not driver.view.is_running_on(piece.job, piece.attempt, call.caller.name, piece.incarnation):
         raise Problem(409, "not_running", "that attempt is not running on this worker")
     size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, body, piece.final)
     driver.changed_jobs.send(piece.job)

@@ -106,7 +106,7 @@ def run_up(flags: Flags) -> None:
 
 async def _share_filesystem(services: Services, shared: bool) -> None:
     driver = services.driver
-    if driver.cluster.pools["default"].settings.shared_filesystem != shared:
+    if driver.view.pools()["default"].shared_filesystem != shared:
         request = NewRequest(uuid.uuid4().hex, "admin", None, None)
         with driver.answers.watch(request.id) as watch:
             await driver.recorder.record(request, PutPool("default", {"shared_filesystem": shared}))

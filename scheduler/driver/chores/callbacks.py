@@ -13,9 +13,10 @@ import msgspec
 from yarl import URL
 
 from ...db.records import batch_record, read_batch_views
+from ...model.backoff import Backoff
 from ...model.errors import Problem, invalid
 from ...model.keys import split_key
-from ...model.views import BatchRecord
+from ...model.records import BatchRecord
 from ...runtime.pool import BoundedPool
 from ..driver import Driver
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 16
 TIMEOUT_SECONDS = 10
-FIRST_RETRY_MS = 1_000
+RETRY_MS = Backoff(1_000)
 # With delays that double, the last try comes about a day and a half after the first.
 MOST_TRIES = 18
 
@@ -88,7 +89,7 @@ class Callbacks:
                 "try %d at a callback failed: %s", tries + 1, cause, extra={"batch": batch_id}
             )
             if tries + 1 < most_tries and not isinstance(error, Problem):
-                next_due = self._clock() + (FIRST_RETRY_MS << tries)
+                next_due = self._clock() + int(RETRY_MS.delay(tries))
         async with self._database.transaction() as transaction:
             query = "delay_callback" if next_due else "delete_callback"
             await transaction.write(query, id=target, due=due, next_due=next_due)

@@ -14,8 +14,9 @@ from typing import Any
 
 import msgspec
 
-from ...core import instances, private, scaling
-from ...core.entities import LISTING_LAG_MS, Instance, Undeleted
+from ...core.autoscaling import private, scaling
+from ...core.instances import lifecycle
+from ...core.state.entities import LISTING_LAG_MS, Instance, Undeleted
 from ...model.provisioning import Elastic, Static
 from ...providers.opening import open_provider
 from ...providers.provider import Blueprint, Provider, ProviderError, Site
@@ -98,7 +99,7 @@ class Provisioner:
             while self._not_created:
                 name, error = self._not_created.popitem()
                 if (instance := cluster.instances.get(name)) and instance.state == "Pending":
-                    (scaling.fail if error else instances.retire)(
+                    (scaling.fail if error else lifecycle.retire)(
                         cluster, instance, error or "the scheduler was frozen"
                     )
             for pool in cluster.elastic_pools:

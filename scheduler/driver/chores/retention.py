@@ -67,8 +67,8 @@ class Retention:
 
     async def _expire_logs(self) -> bool:
         row = await self._database.read_one("old_logs", before=self._before(self._ages.logs))
-        if row and not await self._logs.remove_some(row[0]):
-            await discarding.delete_small_logs_slice(self._database, row[0])
+        if row and not await self._logs.remove_some(row.id):
+            await discarding.delete_small_logs_slice(self._database, row.id)
         return bool(row)
 
     async def _expire_instances(self) -> bool:
@@ -81,7 +81,7 @@ class Retention:
     async def _purge(self) -> bool:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
         if row and not (
-            await self._logs.remove_some(row[0]) or await self._files.remove_some(row[0])
+            await self._logs.remove_some(row.id) or await self._files.remove_some(row.id)
         ):
-            await discarding.delete_batch_slice(self._database, row[0])
+            await discarding.delete_batch_slice(self._database, row.id)
         return bool(row)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from ...core import instances
+from ...core.instances import lifecycle
 from ...model import requests
 from ...model.clock import format_time
 from ...model.errors import Problem, invalid, not_found
@@ -23,6 +23,7 @@ from ...model.settings import (
 )
 from ...model.views import SecretView, freeze_view, settings_view
 from ..turn import Turn
+from ..view import instance_view
 
 log = logging.getLogger(__name__)
 
@@ -84,26 +85,26 @@ async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
     return await put_project(turn, requests.PutProject(name, patches[step]))
 
 
-async def delete_holder(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
+async def delete_principal(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
     cluster = turn.cluster
-    holder = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
-    if holder is None:
+    principal = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
+    if principal is None:
         raise not_found(f"{kind} {name}")
     if (kind, name) in (("user", "admin"), ("project", "default")):
         raise Problem(409, "permanent", f"the {kind} {name} cannot be deleted")
-    if any(cluster.lines_of(holder)):
+    if any(cluster.lines_of(principal)):
         raise Problem(409, "in_use", f"{kind} {name} has unfinished jobs")
-    cluster.remove(holder)
+    cluster.remove(principal)
     if kind == "user":
         await turn.ledger.write("delete_secrets", user=name, name=None)
     granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
     ]
-    for grant in granting:  # A later namesake inherits nothing.
-        if name in (granted := getattr(grant[2], f"{kind}s") or []):
+    for what, its_name, settings in granting:  # A later namesake inherits nothing.
+        if name in (granted := getattr(settings, f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
-            await _store(turn, *grant)
+            await _store(turn, what, its_name, settings)
     for project in cluster.projects.values() if kind == "user" else ():
         if name in project.settings.members:
             project.settings.members = [
@@ -129,10 +130,10 @@ async def delete_pool(turn: Turn, name: str) -> Answer:
         raise not_found(f"pool {name}")
     if name == "default":
         raise Problem(409, "permanent", "the pool default cannot be deleted")
-    if any(account.lines for account in pool.accounts.values()):
+    if any(line.pool == name for line in turn.cluster.lines.values()):
         raise Problem(409, "in_use", f"pool {name} has unfinished jobs")
     for instance in (pool.fleet.instances | pool.supply.instances).values():
-        instances.retire(turn.cluster, instance, "its pool was deleted")
+        lifecycle.retire(turn.cluster, instance, "its pool was deleted")
     del turn.cluster.pools[name]
     await turn.ledger.write("delete_instance_sizes", pool=name)
     return await _delete(turn, "pool", name)
@@ -143,14 +144,14 @@ def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> A
     if instance is None:
         raise not_found(f"live instance {change.name}")
     if change.action == "delete":
-        instances.retire(cluster, instance, f"{user} deleted it", "interrupted")
+        lifecycle.retire(cluster, instance, f"{user} deleted it", "interrupted")
     elif change.action == "drain":
-        instances.drain(cluster, instance, f"{user} drained it")
+        lifecycle.drain(cluster, instance, f"{user} drained it")
     elif instance.leaving:
         raise Problem(409, "too_late", f"the worker of {change.name} is leaving")
     else:
-        instances.undrain(cluster, instance)
-    return Answer.of(instances.view(instance))
+        lifecycle.undrain(cluster, instance)
+    return Answer.of(instance_view(instance))
 
 
 def _check_known(field: str, kind: str, names: Iterable[str], known: Container[str]) -> None:

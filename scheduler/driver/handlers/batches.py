@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
-from ...core import access, groups, lifecycle, usage
-from ...core.entities import Batch, Group, LineRecord
+from ...core import admission
+from ...core.accounting import usage
+from ...core.jobs import cancel, transitions
+from ...core.state.entities import Batch
 from ...db import records
 from ...model import requests
 from ...model.errors import Problem, invalid, not_found
 from ...model.keys import make_key, split_key
 from ...model.limits import LIMITS
+from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
-from ...model.views import BatchRecord, BatchView, Cancelled, JobState
+from ...model.views import BatchView, Cancelled, JobState
 from ..turn import Turn
 
 CANDIDATES_NAMED = 20
@@ -29,8 +32,8 @@ def _admit(
         if name not in known:
             raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
     for line in lines:
-        access.check_pool(cluster, record, line.pool)
-        access.check(cluster, record, line.traits)
+        admission.check_pool(cluster, record, line.pool)
+        admission.check(cluster, record, line.traits)
     queued = cluster.users[record.user].unfinished + sum(sum(line.counts) for line in lines)
     LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
     if (status := cluster.projects[record.project].settings.status) != "open":
@@ -75,7 +78,7 @@ async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
         place = {"id": batch_id, "number": change.reserved[0]}
         new_groups = [Group(*row) for row in await reader.read("staged_groups", **place)]
     paths = [*(line.group for line in staged), *(group.path for group in new_groups)]
-    if groups.any_cancelled(declared, paths):
+    if any_cancelled(declared, paths):
         raise Problem(409, "group_cancelled", "a group that was cancelled takes nothing more")
 
     batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier, declared)
@@ -106,7 +109,7 @@ async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
     """One that is complete stays as it ended, but its uploads go: they would start it again."""
     await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
     if batch := turn.cluster.batches.get(change.batch_id):
-        lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
+        cancel.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
     elif change.even_if_ended:
         await turn.ledger.write("cancel_ended_batch", id=change.batch_id, cause=BY_REQUEST)
     return await _view(turn, change.batch_id)
@@ -114,7 +117,7 @@ async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
 
 async def cancel_group(turn: Turn, change: requests.CancelGroup) -> Answer:
     if batch := turn.cluster.batches.get(change.batch_id):
-        lifecycle.cancel_group(turn.cluster, batch, change.group, BY_REQUEST, change.force)
+        cancel.cancel_group(turn.cluster, batch, change.group, BY_REQUEST, change.force)
     else:
         await turn.ledger.write("cancel_ended_group", id=change.batch_id, path=change.group)
     return await _view(turn, change.batch_id)
@@ -125,7 +128,7 @@ async def cancel_job(turn: Turn, key: int) -> Answer:
     job = (await turn.ledger.jobs_by_key([key])).get(key)
     if job is None:
         raise not_found(f"job {batch_id}.{job_id}")
-    lifecycle.cancel_job(turn.cluster, job, BY_REQUEST)
+    transitions.cancel_job(turn.cluster, job, BY_REQUEST)
     return Answer.of(JobState(batch_id, job_id, STATE_NAMES[job.state]))
 
 
@@ -141,11 +144,11 @@ def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
         batches = [_only_one_named(batches, which.name)]
     cancelled = []
     for batch in batches:
-        lines = [line for line in batch.lines if which.pool in (None, line.account.pool.name)]
+        lines = [line for line in batch.lines if which.pool in (None, line.pool)]
         if len(lines) == len(batch.lines):
-            lifecycle.cancel_batch(cluster, batch, BY_REQUEST, which.force)
+            cancel.cancel_batch(cluster, batch, BY_REQUEST, which.force)
         else:
-            lifecycle.cancel_lines(cluster, batch, lines, BY_REQUEST, which.force)
+            cancel.cancel_lines(cluster, batch, lines, BY_REQUEST, which.force)
         if lines:
             cancelled.append(batch.record.id)
     return Answer.of(Cancelled(cancelled))
@@ -168,7 +171,7 @@ async def delete_batch(turn: Turn, batch_id: int) -> Answer:
     turn.deleted.add(batch_id)
     if batch := turn.cluster.batches.get(batch_id):
         batch.deleted = True
-        lifecycle.cancel_batch(turn.cluster, batch, BY_REQUEST, force=True)
+        cancel.cancel_batch(turn.cluster, batch, BY_REQUEST, force=True)
     else:
         await turn.ledger.write("expire_batches", ids=[batch_id], before=2**62)
     return answer

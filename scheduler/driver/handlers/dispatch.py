@@ -5,13 +5,12 @@ from typing import assert_never
 
 import msgspec
 
-from ...core.entities import LineRecord
 from ...db import records
 from ...db.database import Row
 from ...model import requests
 from ...model.errors import Problem
+from ...model.records import BatchRecord, LineRecord
 from ...model.requests import Answer, Change
-from ...model.views import BatchRecord
 from ..turn import Turn
 from . import administration, batches
 
@@ -27,21 +26,21 @@ async def apply_pending(turn: Turn) -> bool:
     reader = turn.ledger.transaction
     found = await reader.read("pending_requests", limit=REQUESTS_PER_TURN)
     rows = await _claim(turn, found)
-    changes: list[Change] = [_decode(row[4]) for row in rows]
+    changes: list[Change] = [_decode(row.body) for row in rows]
     staged: Staged = {}
     if ids := [change.batch_id for change in changes if isinstance(change, requests.Submit)]:
-        staged = {batch[0].id: batch for batch in await records.read_batches(reader, ids)}
+        staged = {b.id: (b, lines) for b, lines in await records.read_batches(reader, ids)}
 
     answered = []
     for row, change in zip(rows, changes, strict=True):
-        request_id, user = row[1:3]
+        request_id, user = row.id, row.user_name
         try:
             answer, status = await _apply(turn, user, change, staged), "Success"
         except Problem as problem:  # Every handler refuses before it changes anything.
             answer, status = Answer.refusing(problem), "Failed"
         turn.answers[request_id] = answer
         about = {"request": request_id, "user": user, "batch": getattr(change, "batch_id", None)}
-        turn.applied.append((f"{row[3]}: {status}", about))
+        turn.applied.append((f"{row.name}: {status}", about))
         answered.append((*row, status, turn.cluster.now, answer.status, answer.body))
     await turn.ledger.write_rows("answer_requests", answered)
     return len(found) == REQUESTS_PER_TURN
@@ -49,11 +48,11 @@ async def apply_pending(turn: Turn) -> bool:
 
 async def _claim(turn: Turn, rows: Sequence[Row]) -> Sequence[Row]:
     """Those that no one has cancelled since they were read, and that now no one can."""
-    ids = [row[0] for row in rows]
+    ids = [row.seq for row in rows]
     if not ids or await turn.ledger.write("claim_requests", ids=ids) == len(ids):
         return rows
-    claimed = await turn.ledger.transaction.read("claimed_requests", ids=ids)
-    return [row for row in rows if row[:1] in claimed]
+    claimed = {seq for (seq,) in await turn.ledger.transaction.read("claimed_requests", ids=ids)}
+    return [row for row in rows if row.seq in claimed]
 
 
 async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answer:
@@ -77,13 +76,13 @@ async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answe
         case requests.PutUser():
             return await administration.put_user(turn, change)
         case requests.DeleteUser():
-            return await administration.delete_holder(turn, "user", change.name)
+            return await administration.delete_principal(turn, "user", change.name)
         case requests.PutProject():
             return await administration.put_project(turn, change)
         case requests.AmendProject():
             return await administration.amend_project(turn, change)
         case requests.DeleteProject():
-            return await administration.delete_holder(turn, "project", change.name)
+            return await administration.delete_principal(turn, "project", change.name)
         case requests.PutPool():
             return await administration.put_pool(turn, change)
         case requests.DeletePool():

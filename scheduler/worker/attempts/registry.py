@@ -52,7 +52,7 @@ class Attempts:
         for start in orders.start:
             attempt_id = (start.job, start.attempt)
             if attempt_id not in self.unacknowledged and attempt_id not in self._tombstones:
-                self._start(self._register(attempt_id), start, orders.specs[start.origin])
+                self._start(self._register(attempt_id), start, orders.specs[start.spec_key])
         for attempt_id in orders.acknowledged:
             if self.unacknowledged.pop(attempt_id, None):
                 self._tombstones[attempt_id] = None

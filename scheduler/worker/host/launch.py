@@ -101,7 +101,7 @@ class Launcher:
             "FAIRQ_BATCH_ID": str(batch_id),
             "FAIRQ_JOB_ID": str(job_id),
             "FAIRQ_ATTEMPT": str(start.attempt),
-            "FAIRQ_RANK": str(spec.first_rank + start.job - start.origin),
+            "FAIRQ_RANK": str(spec.first_rank + start.job - start.spec_key),
             "FAIRQ_IO": io,
             "CUDA_VISIBLE_DEVICES": ",".join(devices),
         }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...model.errors import FairqError
 from ...model.files import cache_directory
-from ...model.messages import Offer
+from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
@@ -25,7 +25,6 @@ from .sandbox import Sandbox
 
 log = logging.getLogger(__name__)
 
-FEWEST_SLOTS = 256
 WARM_RUNNERS = 16
 
 

@@ -15,6 +15,7 @@ from .spawning import IGNORED, CannotExecute, spawn
 from .tree import Reaper, become_subreaper, signal_descendants
 
 WORKER = 0
+NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
@@ -22,6 +23,30 @@ LIMITS_SECONDS = 0.5
 SIGNAL_SECONDS = 0.25
 
 Ending = tuple[str, int | None, str | None]
+
+
+class _Shutdown:
+    """SIGTERM goes to all of a job's processes at a stop, at its timeout, or when the first one
+    exits. SIGKILL follows after the grace. `deadline` is that of the next signal."""
+
+    def __init__(self, order: Order, reaper: Reaper, grace: float, now: float) -> None:
+        self.reason, self.deadline = "", now + (order.timeout or NEVER)
+        self._in_sandbox, self._reaper, self._grace = bool(order.sandbox), reaper, grace
+
+    def advance(self, told: object, now: float) -> None:
+        reaper, has_exited = self._reaper, self._reaper.status is not None
+        if told == KILL:
+            self.reason, self.deadline = self.reason or "cancelled", now
+        if not self.reason and (has_exited or told == STOP or now >= self.deadline):
+            self.reason = "exited" if has_exited else "cancelled" if told else "timeout"
+            self.deadline = now + self._grace
+            # A sandbox ends with bubblewrap: by itself if that has exited, and with no grace
+            # if it were signalled.
+            if reaper.children_left and not (self._in_sandbox and has_exited):
+                signal_descendants(signal.SIGTERM, skipped=reaper.pid if self._in_sandbox else None)
+        elif now >= self.deadline and reaper.children_left:
+            signal_descendants(signal.SIGKILL)
+            self.deadline = now + KILL_AGAIN_SECONDS
 
 
 class Runner:
@@ -97,7 +122,8 @@ class Runner:
             where = f" in {failure.filename}" if failure.filename else ""
             ending = ("error", None, f"cannot start{where}: {failure.strerror}")
         else:
-            ending = self._supervise(order, reaper, pipes[0], log)
+            reason = self._supervise(order, reaper, pipes[0], log)
+            ending = self._ending(order, reason, reaper.status)
             used = (int(reaper.cpu_seconds * 1000), reaper.largest_process)
             if order.sandbox and ending[:2] == ("exited", 1) and not _command_began(pipes[2]):
                 ending = _sandbox_failure(log.first_output.decode(errors="replace"))
@@ -116,55 +142,44 @@ class Runner:
         finally:
             self._limits.leave()
 
-    def _supervise(self, order: Order, reaper: Reaper, output: int, log: Log) -> Ending:
-        """Copy the job's output until no process of it is left. SIGTERM goes to all of them at a
-        stop, at the timeout, or when the first one exits; SIGKILL follows after the grace."""
-        reason, limits, now = "", self._limits, time.monotonic()
-        deadline = now + (order.timeout or 1e12)
-        limits_due = now + LIMITS_SECONDS
+    def _supervise(self, order: Order, reaper: Reaper, output: int, log: Log) -> str:
+        """Copy the job's output until no process of it is left. Gives the reason why it ended."""
+        now, limits = time.monotonic(), self._limits
+        shutdown, limits_due = _Shutdown(order, reaper, self._grace, now), now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
         while reaper.children_left:
-            wait = min(max(0, min(deadline, limits_due) - now), 3600)
-            ready = dict(self._poll.poll(wait * 1000))
-            if output in ready:
-                log.add(os.read(output, 2**16))
-            if self._child_ended in ready:
-                os.read(self._child_ended, 4096)
-                reaper.reap()
-            told = self._receive() if WORKER in ready else None
-            if told and not self._worker_alive:
-                self._poll.unregister(WORKER)
+            told = self._wait(min(shutdown.deadline, limits_due) - now, reaper, output, log)
             if (now := time.monotonic()) >= limits_due:
-                limits_due = now + (LIMITS_SECONDS if limits.memory_group else 1e12)
+                limits_due = now + (LIMITS_SECONDS if limits.memory_group else NEVER)
                 limits.limit_cpu(order.cpu)
                 told = KILL if limits.ran_out_of_memory() else told
-            if told == KILL:
-                reason, deadline = reason or "cancelled", now
-            if not reason and (reaper.status is not None or told == STOP or now >= deadline):
-                reason = (
-                    "exited" if reaper.status is not None else "cancelled" if told else "timeout"
-                )
-                deadline = now + self._grace
-                # A sandbox ends with bubblewrap: by itself if that has exited, and with no grace
-                # if it were signalled.
-                if reaper.children_left and not (order.sandbox and reason == "exited"):
-                    signal_descendants(
-                        signal.SIGTERM, skipped=(order.sandbox and reaper.pid) or None
-                    )
-            elif now >= deadline and reaper.children_left:
-                signal_descendants(signal.SIGKILL)
-                deadline = now + KILL_AGAIN_SECONDS
+            shutdown.advance(told, now)
         if output in dict(self._poll.poll(0)):
             log.add(os.read(output, 2**20))  # All that a pipe can hold.
         self._poll.unregister(output)
+        return shutdown.reason
 
-        if limits.ran_out_of_memory():
+    def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Order | str | None:
+        """For output, the end of a process, or a word from the worker, which it gives."""
+        ready = dict(self._poll.poll(min(max(0, seconds), 3600) * 1000))
+        if output in ready:
+            log.add(os.read(output, 2**16))
+        if self._child_ended in ready:
+            os.read(self._child_ended, 4096)
+            reaper.reap()
+        told = self._receive() if WORKER in ready else None
+        if told and not self._worker_alive:
+            self._poll.unregister(WORKER)
+        return told
+
+    def _ending(self, order: Order, reason: str, status: int | None) -> Ending:
+        if self._limits.ran_out_of_memory():
             return "out_of_memory", None, None
         if reason == "timeout":
             return reason, None, f"timed out after {order.timeout:g} s"
-        if reason == "cancelled" or reaper.status is None:
+        if reason == "cancelled" or status is None:
             return reason, None, None
-        code = os.waitstatus_to_exitcode(reaper.status)
+        code = os.waitstatus_to_exitcode(status)
         if code in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._terminated:
             time.sleep(SIGNAL_SECONDS)
         if code and self._terminated:  # As when Slurm ends an allocation: not the job's fault.

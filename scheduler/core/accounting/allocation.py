@@ -1,0 +1,95 @@
+"""What each account would hold if cores could be divided freely and history were level."""
+
+from collections import Counter, defaultdict
+from functools import reduce
+from typing import NamedTuple
+
+from ...model.quantities import cores
+from ...model.resources import CPU, SLOTS, Resources
+from ...model.states import READY
+from ...model.views import ShareView
+from ..shares.tree import Account, ShareNode, ShareTree
+from ..shares.water_filling import Claim, water_fill
+from ..state.pool import Pool
+
+SEARCH_STEPS = 30
+
+_Cores = dict[Account, float]
+
+
+class _Want(NamedTuple):
+    """`asked` is all that runs or could; `cpu` is how much of that the caps allow."""
+
+    asked: Resources
+    cpu: float
+
+
+def shares(pool: Pool, now: int) -> list[ShareView]:
+    asked = {account: Resources(account.held) for account in pool.shares.accounts.values()}
+    ready = Counter[Account]()
+    for line, queue in pool.ready.queue_of.items():
+        ready[line.account] += line.counts[READY] * line.traits.cpu
+        if pool.is_feasible(queue.job_class):
+            asked[line.account].add(line.head.resources, line.counts[READY])
+    wants = {a: _Want(total, _allowed(a, total[CPU])) for a, total in asked.items() if total[CPU]}
+    fair, views = _fill_every_resource(pool, wants), []
+    for account in asked:
+        recent = pool.shares.recent_at(account, now).get(CPU, 0)
+        if account.held[CPU] or ready[account] or recent >= 0.5:
+            amounts = map(cores, (account.held[CPU], ready[account], fair.get(account, 0), recent))
+            user = account.user
+            views.append(ShareView(user.name, account.project.name, user.weight, *amounts))
+    return sorted(views, key=lambda view: (view.project, view.user))
+
+
+def _allowed(node: ShareNode, cpu: float) -> float:
+    """As much of it as fits under the cap, beside what is held elsewhere."""
+    return min(cpu, max(0, node.principal.max_cpu - (node.principal.cpu - node.held[CPU])))
+
+
+def _fill(
+    tree: ShareTree, cpu: float, wants: dict[Account, _Want], given: _Cores, depth: int = 0
+) -> _Cores:
+    """Divide cores among the nodes at one depth of the tree, and then within each."""
+    beneath: defaultdict[ShareNode, dict[Account, _Want]] = defaultdict(dict)
+    for account, want in wants.items():
+        beneath[account.path[depth]][account] = want
+    claims = {}
+    for node, theirs in beneath.items():
+        asked = reduce(Resources.plus, [want.asked for want in theirs.values()])
+        most = _allowed(node, sum(want.cpu for want in theirs.values()))
+        held = sum(given.get(account, 0) for account in theirs)
+        # Levelling dominant shares is levelling cores, with a weight that is lower for those whose
+        # jobs take more of something else.
+        weight = asked[CPU] / tree.share_of(node, asked, history=False)
+        claims[node] = Claim(held, max(0, most - held), weight)
+    fair: _Cores = {}
+    for node, part in water_fill(cpu, claims).items():
+        is_leaf = isinstance(node, Account)
+        fair |= {node: part} if is_leaf else _fill(tree, part, beneath[node], given, depth + 1)  # type: ignore[dict-item]
+    return fair
+
+
+def _fill_every_resource(pool: Pool, wants: dict[Account, _Want]) -> _Cores:
+    """When another resource runs out before cores, those who need it stop, and the rest go on."""
+    total, fair = pool.fleet.total, _Cores()
+    others = sorted({name for want in wants.values() for name in want.asked} - {CPU, SLOTS})
+
+    def fill(cpu: float) -> _Cores:
+        return _fill(pool.shares, cpu, wants, fair)
+
+    def exhausted(trial: _Cores) -> str | None:
+        for name in others:
+            used = sum(w.asked[name] * trial[a] / w.asked[CPU] for a, w in wants.items())
+            if used > total[name] * (1 + 1e-9):
+                return name
+        return None
+
+    while exhausted(trial := fill(total[CPU])):
+        low, high = sum(fair.values()), float(total[CPU])
+        for _ in range(SEARCH_STEPS):
+            middle = (low + high) / 2
+            low, high = (low, middle) if exhausted(fill(middle)) else (middle, high)
+        name, fair = exhausted(fill(high)) or "", fill(low)
+        wants = {a: _Want(w.asked, fair[a]) if w.asked[name] else w for a, w in wants.items()}
+    return trial

@@ -1,0 +1,1 @@
+"""Which instances to ask a provider for, and which to let go."""

@@ -1,0 +1,72 @@
+"""How many more instances a pool could use: the fair-share head of its demand, packed on paper."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+from ...model.resources import CPU, NOTHING, Resources
+from ...model.states import READY
+from ..shares.order import Projection
+from ..shares.principals import Principal
+from ..shares.tree import Account
+from ..state.entities import Instance, Line
+from ..state.fit import could_run, why_not
+from ..state.pool import Pool
+from ..state.requirements import Requirements
+
+STEPS_PER_PASS = 20_000
+
+
+class Packing:
+    """Counts up to `most` `new` instances. `wanted` are the present ones that would get a job."""
+
+    def __init__(self, pool: Pool, most: int) -> None:
+        self.new = 0
+        self.wanted: set[Instance] = set()
+        self._pool, self._most, self._steps = pool, most, STEPS_PER_PASS
+        self._granted: Counter[Principal] = Counter()
+        self._next = next_instance = pool.supply.next_instance(pool.now)
+        # Each is an instance, the one whose offer it goes by, and the room that is left on it.
+        self._bins = [
+            (i, i, Resources(i.free))
+            for i in pool.fleet.instances.values()
+            if i.state == "Active" and i.free[CPU] and i not in pool.fleet.reserved
+        ]
+        if next_instance:
+            self._bins += [
+                (i, next_instance, Resources(next_instance.free)) for i in pool.supply.booting
+            ]
+        packing = {a: self._pack(a, lines) for a, lines in pool.ready.lines_by_account().items()}
+        order = Projection(pool.shares, packing)
+        while self._steps > 0 and (account := order.lowest()):
+            if packed := next(packing[account], None):
+                order.serve(account, packed)
+            else:
+                order.discard(account)
+
+    def _pack(self, account: Account, lines: list[Line]) -> Iterator[Resources]:
+        """Yields what its jobs take of each bin."""
+        principals = (account.user, account.project)
+        for line in lines:
+            left, cpu, wanted = line.counts[READY], line.traits.cpu, line.head
+            for instance, like, room in chain(self._bins, self._more_bins(wanted)):
+                self._steps -= 1
+                below_caps = min(p.max_cpu - p.cpu - self._granted[p] for p in principals) // cpu
+                if self._steps <= 0 or below_caps <= 0:
+                    break
+                if not why_not(wanted, like, room, self._pool.now):
+                    count = min(left, below_caps, room.how_many(wanted.resources))
+                    self.new += instance is self._next and room == like.capacity
+                    room.add(wanted.resources, -count)
+                    self._granted.update(dict.fromkeys(principals, count * cpu))
+                    self.wanted.add(instance)
+                    yield NOTHING.plus(wanted.resources, count)
+                    if not (left := left - count):
+                        break
+
+    def _more_bins(self, wanted: Requirements) -> Iterator[tuple[Instance, Instance, Resources]]:
+        while (
+            self.new < self._most and self._next and could_run(wanted, self._next, self._pool.now)
+        ):
+            self._bins.append((self._next, self._next, Resources(self._next.capacity)))
+            yield self._bins[-1]

@@ -1,0 +1,1 @@
+"""What becomes of instances: they connect, report, are drained, and go."""

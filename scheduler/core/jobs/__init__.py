@@ -1,0 +1,1 @@
+"""What becomes of jobs: their changes of state, dependencies and cancels."""

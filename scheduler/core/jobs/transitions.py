@@ -1,0 +1,202 @@
+"""Moves one job from state to state. The table in model/states.py says which moves there are."""
+
+import msgspec
+
+from ...model.backoff import Backoff
+from ...model.clock import HOUR_MS
+from ...model.keys import STRIDE
+from ...model.messages import Result
+from ...model.records import Group, Job
+from ...model.states import (
+    BACKOFF,
+    CANCELLED,
+    CREATING,
+    ERROR,
+    FAILED,
+    FAILURES,
+    FINISHED,
+    OUT_OF_ATTEMPTS,
+    PENDING,
+    READY,
+    RUNNING,
+    STATES,
+    SUCCESS,
+    TOO_MANY_FAILURES,
+    UNRELEASED,
+)
+from ..state import prefetch
+from ..state.cluster import Cluster
+from ..state.entities import Attempt, Batch, Booking, Line
+from .cancel import cancel_batch, cancel_group
+
+RETRY_MS = Backoff(1_000, 300_000)
+
+_decode_feeds = msgspec.json.Decoder(list[int]).decode
+
+
+def start(cluster: Cluster, attempt: Attempt) -> None:
+    job, line = attempt.job, attempt.line
+    pool = cluster.pools[line.pool]
+    if job.state == READY:
+        _leave_ready(cluster, line, job, RUNNING)
+    else:
+        pool.unbook(line.batch.creating[job.key])
+        _move(cluster, line, job, RUNNING)
+    job.attempts += 1
+    pool.occupy(attempt)
+    cluster.changes.started.append(attempt)
+
+
+def book(cluster: Cluster, booking: Booking) -> None:
+    """Have a Ready job wait for an instance of its own."""
+    _leave_ready(cluster, booking.line, booking.job, CREATING)
+    cluster.pools[booking.line.pool].book(booking)
+
+
+def requeue_booked(cluster: Cluster, booking: Booking) -> None:
+    cluster.pools[booking.line.pool].unbook(booking)
+    make_ready(cluster, booking.line, booking.job)
+
+
+def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
+    ready, window = cluster.pools[line.pool].ready, line.window
+    if window and window[0].key == job.key:
+        ready.head_leaves(line)
+        window.popleft()
+    elif job.key <= line.cursor:
+        del window[prefetch.index_in_window(line, job)]
+    _move(cluster, line, job, state)
+    if not line.counts[READY]:
+        ready.withdraw(line)
+    elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
+        ready.file(line)
+
+
+def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
+    job, line = attempt.job, attempt.line
+    (pool := cluster.pools[line.pool]).vacate(attempt)
+    ended_at = cluster.now
+    # A result can be late, and a worker's clock wrong; the duration that it measured holds.
+    if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
+        ended_at = attempt.started_at + result.duration_ms
+    line.busy_ms += ended_at - attempt.started_at
+    if pool.has_rates:
+        hours = (ended_at - attempt.started_at) / HOUR_MS
+        attempt.cost = hours * pool.settings.rates.for_an_hour(attempt.resources)
+        line.cost += attempt.cost
+    cluster.changes.ended.append((attempt, result, ended_at))
+
+    reason, cancel_cause = result.reason, job.cause or line.cancel_cause
+    if reason == "cancelled" and not cancel_cause:
+        result.reason = "preempted"  # The only other cause of an order to stop.
+    if reason == "exited" and result.exit_code == 0:
+        _finish(cluster, line, job, SUCCESS)
+    elif reason in ("error", "timeout"):
+        _finish(cluster, line, job, ERROR)
+    elif reason == "exited" and (
+        job.retries >= line.traits.retries or line.traits.max_attempts == 1
+    ):
+        _finish(cluster, line, job, FAILED)
+    elif cancel_cause:
+        _finish(cluster, line, job, CANCELLED, cancel_cause)
+    elif reason == "exited":
+        _back_off(cluster, line, job)
+    else:
+        job.losses += reason == "lost"
+        if job.losses < line.traits.max_attempts and line.traits.max_attempts > 1:
+            make_ready(cluster, line, job)
+        else:
+            _finish(cluster, line, job, ERROR, OUT_OF_ATTEMPTS)
+
+
+def _back_off(cluster: Cluster, line: Line, job: Job) -> None:
+    due = cluster.now + int(RETRY_MS.delay(job.retries))
+    job.retries += 1
+    _move(cluster, line, job, BACKOFF)
+    cluster.changes.backoffs.append((job.key, due))
+    cluster.next_backoff_due = min(due, cluster.next_backoff_due or due)
+
+
+def end_backoff(cluster: Cluster, job: Job) -> None:
+    if job.state == BACKOFF:
+        make_ready(cluster, cluster.lines[job.line], job)
+
+
+def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
+    if line.cancel_cause:
+        _finish(cluster, line, job, CANCELLED, line.cancel_cause)
+        return
+    _move(cluster, line, job, READY)
+    prefetch.admit(line, job)
+    ready = cluster.pools[line.pool].ready
+    if line not in ready.queue_of or (line.window and line.window[0] is job):
+        ready.file(line)
+
+
+def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
+    """Cancel a job as read from the store. A running one ends when its processes have."""
+    if job.state in FINISHED:
+        return
+    line = cluster.lines[job.line]
+    if attempt := line.batch.running.get(job.key):
+        attempt.job.cause = cause
+        cluster.changes.jobs[job.key] = attempt.job
+        cluster.attempts_to_stop.add(line.batch.user.name, attempt)
+        return
+    if booking := line.batch.creating.get(job.key):
+        cluster.pools[line.pool].unbook(booking)
+    _finish(cluster, line, job, CANCELLED, cause)
+
+
+def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> None:
+    """Count the job or barrier `key` as ended at the barriers that it feeds."""
+    base, arrivals = key - key % STRIDE, cluster.arrivals
+    for number in _decode_feeds(feeds):
+        arrivals[base + number] = arrivals.get(base + number, 0) + 1
+        if failed:
+            cluster.failed_arrivals.add(base + number)
+
+
+def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
+    # A job cancelled while Pending tells its children only when its own barrier opens,
+    # so that a clean-up job never overtakes work that still runs.
+    if job.state == PENDING:
+        cause += UNRELEASED
+    elif job.feeds:
+        notify_barriers(cluster, job.key, job.feeds, state != SUCCESS)
+    job.cause = cause
+    is_queued = job.state == READY and not line.cancel_cause
+    (_leave_ready if is_queued else _move)(cluster, line, job, state)
+    batch, failed = line.batch, state in FAILURES
+    batch.unfinished -= 1
+    batch.user.unfinished -= 1
+    if not batch.unfinished:
+        cluster.maybe_complete[batch.record.id] = batch
+    for group in batch.groups_around(line) if batch.groups else ():
+        _count_in_group(cluster, batch, group, failed)
+    if failed:
+        batch.failures += 1
+        if batch.failures == batch.record.cancel_after_n_failures:
+            cancel_batch(cluster, batch, TOO_MANY_FAILURES, force=False)
+
+
+def _count_in_group(cluster: Cluster, batch: Batch, group: Group, failed: bool) -> None:
+    group.unfinished -= 1
+    group.failures += failed
+    if not group.unfinished:
+        group.finished_at = cluster.now
+        cluster.changes.groups[group.key] = cluster.changes.ended_groups[group.key] = group
+    if failed and group.failures == group.cancel_after_n_failures:
+        cancel_group(cluster, batch, group.path, TOO_MANY_FAILURES, force=False)
+
+
+def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
+    assert state in STATES[job.state].may_become, (job, state)
+    counts, pool_counts, changes = line.counts, cluster.pools[line.pool].counts, cluster.changes
+    counts[job.state] -= 1
+    pool_counts[job.state] -= 1
+    counts[state] += 1
+    pool_counts[state] += 1
+    job.state = state
+    changes.jobs[job.key] = job
+    changes.lines[line.key] = line

@@ -1,0 +1,151 @@
+"""Reserves an instance for a job that fits nowhere, so that smaller ones cannot starve it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ..shares.order import precedes
+from ..shares.tree import Account
+from ..state import prefetch
+from ..state.cluster import Cluster
+from ..state.entities import Attempt, Line
+from ..state.pool import Pool
+from ..state.ready import rank
+from ..state.reservations import Reservation
+from . import forecast, search
+from .preemption import preempt
+from .search import Step
+
+# How many accounts a pass considers for a reservation, beyond those that hold one.
+CLAIMS_PER_PASS = 16
+CANDIDATES = 16
+
+
+class Backfill:
+    """The reservations of one pool, during one pass."""
+
+    def __init__(self, cluster: Cluster, pool: Pool) -> None:
+        self._cluster, self._pool = cluster, pool
+        fraction = pool.settings.max_reserved
+        self.limit = max(1, int(fraction * len(pool.fleet.instances))) if fraction else 0
+        self._considered: set[Account] = set()
+        self._may_reserve = True
+
+    def start_or_renew_reserved(self) -> Iterator[Attempt]:
+        """The rest are dropped, to be decided afresh by the order of this pass."""
+        pool = self._pool
+        for reservation in list(pool.reservations.values()):
+            pool.release(reservation)
+            if not (reservation.firm or reservation.overdue) or self._is_moot(reservation):
+                continue
+            if attempt := search.place(pool, reservation.line, reservation.job):
+                yield attempt
+                continue
+            forecast.update(pool, reservation)
+            if self._is_kept(reservation) and len(pool.reservations) < self.limit:
+                pool.reserve(reservation)
+
+    def _is_moot(self, reservation: Reservation) -> bool:
+        line, queue = reservation.line, self._pool.ready.queue_of.get(reservation.line)
+        return (
+            not (line.window and line.window[0] is reservation.job)
+            or not (queue and queue.job_class is reservation.job_class)
+            or not reservation.instance.healthy
+            or line.account.cap_against(line.traits.cpu) is not None
+        )
+
+    def _is_kept(self, reservation: Reservation) -> bool:
+        pool, stalls_at = self._pool, self._stalls_at(reservation)
+        if stalls_at is not None and pool.now >= stalls_at:
+            # It moves to another instance, or rests for longer than it was held.
+            backlog = pool.ready.backlogs[reservation.line.account]
+            backlog.stalls += 1
+            rest = int(pool.patience.delay(backlog.stalls))
+            backlog.avoid_until[reservation.instance.name] = pool.now + rest
+            return False
+        # With a known start, short jobs fill the gap, and the order can be decided afresh. Without,
+        # letting anyone in would only keep the cores idle for longer.
+        return reservation.overdue or reservation.shadow_time is None or not reservation.lends
+
+    def _stalls_at(self, reservation: Reservation) -> int | None:
+        """Each stall doubles the patience, so that jobs which are only long do drain in the end."""
+        if reservation.shadow_time is not None:
+            return None
+        stalls = self._pool.ready.backlogs[reservation.line.account].stalls
+        return reservation.progress_at + int(self._pool.patience.delay(stalls))
+
+    def may_reserve_for(self, account: Account) -> bool:
+        is_new = account not in self._considered and account not in self._pool.reservations
+        return self._may_reserve and is_new
+
+    def overtaken_by(self, line: Line) -> Account | None:
+        """Someone whose job fits nowhere, and would go before this line's if it did."""
+        account, ready = line.account, self._pool.ready
+        self._may_reserve &= len(self._pool.reservations) < self.limit
+        for other in ready.blocked if self._may_reserve else ():
+            if other is account:
+                own = ready.backlogs[account].blocked.lowest()
+                if own and rank(own.first) < rank(line) and self.may_reserve_for(account):
+                    return account
+            elif not precedes(other, account):
+                break
+            elif self.may_reserve_for(other):
+                return other
+        return None
+
+    def reserve_for_next(self) -> Iterator[Step]:
+        """Nothing is about to overtake it, but `fairq why` should say where a wide job will go."""
+        pool = self._pool
+        if self._may_reserve and not pool.reservations and (first := pool.ready.most_deserving()):
+            line = search.first_line(pool, first)
+            if line and (line.traits.cpu > 1000 or line.traits.gpus):
+                yield from self.reserve_for(first)
+
+    def reserve_for(self, account: Account) -> Iterator[Step]:
+        """For its first job, unless that can start."""
+        pool = self._pool
+        self._considered.add(account)
+        self._may_reserve &= len(self._considered) < CLAIMS_PER_PASS + self.limit
+        while (line := search.first_line(pool, account)) and not line.window:
+            yield from prefetch.fill_window(pool.ready, line)
+        if line and len(pool.reservations) < self.limit:
+            if attempt := search.place(pool, line, line.window[0]):
+                yield attempt
+                self._considered.discard(account)
+            else:
+                self._reserve(line)
+
+    def _reserve(self, line: Line) -> None:
+        """The instance that will have room soonest."""
+        pool, wanted = self._pool, line.head
+        avoided = pool.ready.backlogs[line.account].avoid_until
+        able = (
+            instance
+            for instance in pool.fleet.large_enough(wanted)
+            if instance not in pool.fleet.reserved and avoided.get(instance.name, 0) <= pool.now
+        )
+        if candidates := list(islice(able, CANDIDATES)):
+            instance = forecast.soonest(candidates, wanted.resources, pool.now)
+            job_class = pool.ready.queue_of[line].job_class
+            reservation = Reservation(line, line.window[0], wanted, job_class, instance, pool.now)
+            forecast.update(pool, reservation)
+            pool.reserve(reservation)
+
+    def note_start(self, attempt: Attempt) -> None:
+        pool = self._pool
+        if (own := pool.reservations.get(attempt.line.account)) and own.job is attempt.job:
+            pool.release(own)
+            search.unblock(pool)
+        reservation = pool.fleet.reserved.get(attempt.instance)
+        if reservation is None or reservation.ends_in_time(attempt.job.timeout):
+            return
+        if reservation.extra.lacks(attempt.resources):
+            attempt.borrowed = reservation.firm = True
+        else:
+            reservation.extra.add(attempt.resources, -1)
+
+    def reclaim_borrowed(self) -> None:
+        for reservation in self._pool.reservations.values():
+            for attempt in forecast.to_reclaim(reservation) if self._pool.preemptible else ():
+                preempt(self._cluster, attempt)
+            if reservation.firm and (stalls_at := self._stalls_at(reservation)) is not None:
+                self._cluster.wake_by(stalls_at)

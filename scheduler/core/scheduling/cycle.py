@@ -1,0 +1,115 @@
+"""One scheduling pass: lowest share first, on the best fit. docs/fair-share.md has the policy."""
+
+from collections.abc import Iterator
+
+from ..instances import quarantine
+from ..jobs import transitions
+from ..state import prefetch
+from ..state.cluster import Cluster
+from ..state.entities import Attempt
+from ..state.pool import Pool
+from ..state.prefetch import Reads
+from ..state.ready import Queue
+from . import preemption, search, starvation
+from .backfill import Backfill
+from .search import Step
+
+STARTS_PER_TURN = 4000
+
+
+def schedule(cluster: Cluster) -> Iterator[Reads]:
+    """Start all that can start. Where the next job is not in memory, this yields what to read."""
+    cluster.more_to_place, cluster.next_pass_due = False, None
+    quarantine.resume(cluster)
+    if cluster.freeze.frozen:
+        return
+    pools = [p for p in cluster.pools.values() if not (p.settings.private or p.settings.drained)]
+    pools = [pool for pool in pools if pool.shares.accounts]
+    for pool in pools:
+        backfill = Backfill(cluster, pool)
+        for step in _decide(cluster, pool, backfill, STARTS_PER_TURN // len(pools) + 1):
+            if isinstance(step, Attempt):
+                transitions.start(cluster, step)
+                if pool.reservations:
+                    backfill.note_start(step)
+            else:
+                yield step
+        if not cluster.more_to_place:
+            preemption.rebalance(cluster, pool)
+
+
+def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) -> Iterator[Step]:
+    """Yields each attempt that is to start, and goes on once it has."""
+    ready, started, set_aside = pool.ready, cluster.changes.started, list[Queue]()
+    enough = len(started) + most_starts
+    _refresh_order(pool)
+    yield from backfill.start_or_renew_reserved()
+    yield from starvation.serve_overdue(pool, backfill)
+    search.unblock(pool)
+    while queue := ready.next_runnable():
+        if len(started) >= enough:
+            cluster.more_to_place = True
+            break
+        account, line = queue.account, queue.first
+        if principal := account.cap_against(line.traits.cpu):
+            ready.hold_for_cap(queue, principal)
+        elif queue.job_class.key in ready.blocked_classes:
+            ready.set_status(
+                queue, "blocked" if pool.is_feasible(queue.job_class) else "infeasible"
+            )
+        elif ready.blocked.top and (overtaken := backfill.overtaken_by(line)):
+            yield from backfill.reserve_for(overtaken)
+        elif line.window and (attempt := search.place(pool, line, line.window[0])):
+            yield attempt
+        elif not search.find_room(pool, queue.job_class.floor):
+            search.block_what_fits_nowhere(pool)
+        else:
+            yield from _look_behind_head(pool, backfill, queue, set_aside)
+    else:
+        yield from backfill.reserve_for_next()
+    for queue in set_aside:
+        ready.resume(queue)
+    backfill.reclaim_borrowed()
+
+
+def _refresh_order(pool: Pool) -> None:
+    ready = pool.ready
+    ready.lift_caps()
+    if pool.fleet.reshaped:
+        pool.fleet.reshaped, pool.next_review = False, 0
+        for job_class in (*ready.open_classes.values(), *ready.blocked_classes.values()):
+            job_class.feasible = None
+            if job_class.key in ready.blocked_classes:
+                ready.unblock(job_class)
+    if pool.now >= pool.next_review:  # History fades and jobs age, even if nothing happens.
+        pool.next_review = pool.now + pool.review_period
+        waiting = dict.fromkeys((*ready.runnable.members(), *ready.blocked.members()))
+        for account in waiting:
+            pool.shares.decay(account)
+        pool.to_rerank |= waiting
+        starvation.find_overdue(pool, waiting)
+    for account in pool.to_rerank:
+        ready.rerank(account)
+    pool.to_rerank.clear()
+
+
+def _look_behind_head(
+    pool: Pool, backfill: Backfill, queue: Queue, set_aside: list[Queue]
+) -> Iterator[Step]:
+    """The queue's first job is unread or does not fit, but a smaller one would."""
+    too_large = None
+    for line in queue.lines.in_order():
+        if too_large and line.head.at_least(too_large):
+            continue
+        if not (instance := search.find_room(pool, line.head)):
+            too_large = line.head
+            continue
+        if not line.window:
+            yield from prefetch.fill_window(pool.ready, line)
+        elif backfill.may_reserve_for(queue.account):  # It would overtake the first.
+            yield from backfill.reserve_for(queue.account)
+        else:
+            yield Attempt.of(line.window[0], line, instance, pool.now)
+        return
+    pool.ready.set_status(queue, "blocked")
+    set_aside.append(queue)

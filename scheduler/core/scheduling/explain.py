@@ -1,0 +1,136 @@
+"""Why a job waits, by the same test of fit and the same order as the pass."""
+
+from itertools import chain, islice
+
+from ...model.quantities import cores, format_cores
+from ...model.records import Job
+from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
+from ...model.states import BACKOFF, IMAGES, PENDING, WAITING
+from ...model.views import Waiting
+from ..shares.order import rivals
+from ..shares.principals import User
+from ..state import fit
+from ..state.cluster import Cluster
+from ..state.entities import Instance, Line
+from ..state.fit import why_not
+from ..state.pool import Pool
+from ..state.requirements import Requirements
+
+RIVALS = 8
+
+
+def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
+    line = cluster.lines.get(job.line)
+    if line is None or line.cancel_cause or job.state not in WAITING:
+        return None
+    if job.state == PENDING:
+        return Waiting("dependencies", "a job that it depends on has not ended")
+    if cluster.freeze.frozen:
+        reason = f": {cluster.freeze.reason}" if cluster.freeze.reason else ""
+        return Waiting("frozen", f"{cluster.freeze.set_by} froze the scheduler{reason}")
+    if job.state == BACKOFF:
+        return Waiting("backoff", "it failed, and waits a moment before its retry")
+    if booking := line.batch.creating.get(job.key):
+        return Waiting("booting", f"its instance, {booking.instance.name}, has not connected yet")
+    if line not in (pool := cluster.pools[line.pool]).ready.queue_of:
+        return None  # It has been placed since it was read.
+    wanted = line.requirements(job.memory, job.timeout)
+    needs = f"needs {_describe(wanted)}"
+    if capped := line.account.cap_against(line.traits.cpu):
+        whose = f"{'user' if isinstance(capped, User) else 'project'} {capped.name}"
+        cap = f"holds {format_cores(capped.cpu)}, and max_cores is {cores(capped.max_cpu)}"
+        return Waiting("limit", f"{needs}; {whose} {cap}")
+    if supply := _why_no_supply(pool, wanted, needs):
+        return supply
+    if able := list(pool.fleet.large_enough(wanted)):
+        return _why_no_room(pool, line, job, able, needs)
+    return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+
+
+def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
+    """Jobs of the same case wait for the same reason, so a page need ask only once for each."""
+    line = cluster.lines.get(job.line)
+    reservation = line and cluster.pools[line.pool].reservations.get(line.account)
+    is_named = reservation and reservation.job.key == job.key
+    return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
+
+
+def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
+    """What each of its instances would lack if it were empty."""
+    return {why_not(wanted, i, i.capacity, pool.now) for i in pool.fleet.instances.values()}
+
+
+def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | None:
+    supply, settings = pool.supply, pool.settings
+    if settings.drained:
+        return Waiting("no_instances", f"pool {pool.name} is drained")
+    if (new := supply.next_instance(pool.now)) is None:
+        return None
+    if lacking := why_not(wanted, new, new.capacity, pool.now):
+        if _lacks(pool, wanted) & {None, fit.TIME}:
+            return None
+        remedies = {fit.TRUST: "need --runtime=sandbox or --trust-users in worker_args"}
+        lack = remedies.get(lacking, "lack that, or the time")
+        return Waiting("no_instances", f"{needs}; the instances of pool {pool.name} {lack}")
+    if supply.failures:
+        wait = max(0, supply.retry_at - pool.now) // 1000
+        trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
+        return Waiting("backoff", f"{trouble}. {supply.last_error}")
+    is_full = len(supply.instances) >= (most := settings.max_instances)
+    if not most or (settings.private and is_full):
+        return Waiting("capacity", f"pool {pool.name} is at its max_instances, {most}")
+    if supply.booting or not is_full:
+        return Waiting("booting", f"{needs}; pool {pool.name} is starting instances")
+    return None
+
+
+def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -> str:
+    if not (lacks := _lacks(pool, wanted)):
+        return f"pool {pool.name} has no instances"
+    if lacks & {None, fit.TIME}:
+        able = f"the instances of pool {pool.name} that have that"
+        return f"{needs}; {able} are away, leaving, or near their end"
+    if lacks == {fit.TRUST}:
+        return (
+            f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "
+            "with --runtime sandbox or --trust-users, or as root with a unix_user for the user"
+        )
+    return f"{needs}; no instance in pool {pool.name} has that"
+
+
+def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
+    account, wanted = line.account, line.requirements(job.memory, job.timeout).resources
+    if not (short := shortage((instance.free for instance in able), wanted)):
+        for instance in able:
+            if (other := pool.fleet.reserved.get(instance)) and not instance.free.lacks(wanted):
+                whose = (
+                    f"a job of {other.line.batch.user.name} that needs {_describe(other.wanted)}"
+                )
+                detail = f"{needs}; {instance.name} has room, but is reserved for {whose}"
+                if seconds := (other.shadow_time or 0) // 1000:
+                    detail += f"; a job whose timeout is under {seconds} s could still start"
+                return Waiting("reserved", detail)
+        return Waiting("capacity", f"{needs}; it waits behind earlier jobs")
+
+    most = cores(short.most) if short.name == CPU else format_amount(short.name, short.most)
+    where = "any instance" + " that otherwise has room" * short.narrowed
+    detail = f"{needs}; the most free on {where} is {most}"
+    if (own := pool.reservations.get(account)) and own.job.key == job.key:
+        return Waiting("capacity", f"{detail}; {own.instance.name} is reserved for it")
+    for ahead in chain(islice(pool.ready.runnable, RIVALS), islice(pool.ready.blocked, RIVALS)):
+        theirs, ours = rivals(ahead, account)
+        if theirs.share < ours.share and pool.feasible_queues(ahead):
+            shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.principal.name}"
+            first = f"{theirs.principal.name} goes first, with a share of {shares}"
+            return Waiting("fair_share", f"{detail}; {first}")
+    return Waiting("capacity", detail)
+
+
+def _describe(wanted: Requirements) -> str:
+    amounts, must = wanted.resources.items(), wanted.constraints
+    parts = [format_amount(n, a) + " of memory" * (n == MEMORY) for n, a in amounts if n != SLOTS]
+    if must.runs:
+        parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")
+    if must.regions:
+        parts.append(f"region {' or '.join(region or 'none' for region in must.regions)}")
+    return ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])

@@ -1,0 +1,109 @@
+"""The one order of accounts: at each level of the tree the lowest share, and of equal shares the
+one that was served longest ago."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from ...model.resources import Resources
+from .heap import IndexedHeap
+from .tree import Account, ShareNode, ShareTree
+
+Rank = Callable[[ShareNode], tuple[float, int]]
+
+_measured: Rank = attrgetter("share", "last_served")
+
+
+def rivals(one: Account, other: Account) -> tuple[ShareNode, ShareNode]:
+    """The nodes that decide between two accounts: those at which their paths part."""
+    pairs = zip(one.path, other.path, strict=False)
+    return next(((ours, theirs) for ours, theirs in pairs if ours is not theirs), (one, other))
+
+
+def precedes(one: Account, other: Account) -> bool:
+    ours, theirs = rivals(one, other)
+    return _measured(ours) < _measured(theirs)
+
+
+class ShareOrder:
+    """Some of a tree's accounts, with a heap for each node above them. `top` is the root's."""
+
+    def __init__(self, rank: Rank = _measured) -> None:
+        self._rank = rank
+        self._children: defaultdict[ShareNode | None, IndexedHeap[ShareNode]]
+        self._children = defaultdict(IndexedHeap)
+        self.top = self._children[None]
+
+    def __contains__(self, account: Account) -> bool:
+        return account in self._children[account.parent]
+
+    def __iter__(self) -> Iterator[Account]:
+        return self._beneath(None, IndexedHeap.in_order)
+
+    def members(self) -> Iterator[Account]:
+        """In the order in which they came, which is cheaper."""
+        return self._beneath(None, iter)
+
+    def _beneath(self, parent: ShareNode | None, walk: Callable[[Any], Any]) -> Iterator[Account]:
+        for node in walk(self._children[parent]):
+            yield from (node,) if isinstance(node, Account) else self._beneath(node, walk)
+
+    def lowest(self) -> Account | None:
+        node = self.top.lowest()
+        while node is not None and not isinstance(node, Account):
+            node = self._children[node].lowest()
+        return node
+
+    def add(self, account: Account) -> None:
+        for node in account.path:
+            self._children[node.parent].put(node, *self._rank(node))
+
+    def update(self, account: Account) -> None:
+        """After its rank has changed, and so its projects'. It need not be in this order itself."""
+        for node in account.path:
+            if node in (heap := self._children[node.parent]):
+                share, last_served = self._rank(node)
+                heap.put(node, share, last_served)
+
+    def discard(self, account: Account) -> None:
+        for node in reversed(account.path):
+            (siblings := self._children[node.parent]).discard(node)
+            if siblings:
+                return
+
+
+class Projection(ShareOrder):
+    """The order as it would go on if these accounts were served. The tree does not change.
+
+    `share_of` gives a node's share from what it would then hold.
+    """
+
+    def __init__(
+        self,
+        tree: ShareTree,
+        accounts: Iterable[Account],
+        share_of: Callable[[ShareNode, Resources], float] | None = None,
+    ) -> None:
+        super().__init__(self.rank)
+        self._share_of, self._turns = share_of or tree.share_of, tree.turns
+        self.gained: defaultdict[ShareNode, Resources] = defaultdict(Resources)
+        self._served: dict[ShareNode, int] = {}
+        for account in accounts:
+            self.add(account)
+
+    def held(self, node: ShareNode) -> Resources:
+        return node.held.plus(self.gained[node])
+
+    def rank(self, node: ShareNode) -> tuple[float, int]:
+        return self._share_of(node, self.held(node)), self._served.get(node, node.last_served)
+
+    def charge(self, account: Account, resources: Resources, times: int = 1) -> None:
+        for node in account.path:
+            self.gained[node].add(resources, times)
+        self.update(account)
+
+    def serve(self, account: Account, resources: Resources) -> None:
+        self._turns += 1
+        self._served.update(dict.fromkeys(account.path, self._turns))
+        self.charge(account, resources)

@@ -1,0 +1,1 @@
+"""What the driver holds in memory: data and its indexes, but no policy."""

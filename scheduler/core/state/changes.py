@@ -1,0 +1,30 @@
+"""What one turn decided: rows for the store to write, then orders to send."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...model.keys import AttemptId
+from ...model.messages import Result
+from ...model.records import Barrier, Group, Job
+from .entities import Attempt, Batch, Instance, Line
+
+
+@dataclass(slots=True)
+class Changes:
+    jobs: dict[int, Job] = field(default_factory=dict)
+    lines: dict[int, Line] = field(default_factory=dict)
+    batches: dict[int, Batch] = field(default_factory=dict)
+    groups: dict[int, Group] = field(default_factory=dict)
+    ended_groups: dict[int, Group] = field(default_factory=dict)
+    feeds: dict[int, bytes] = field(default_factory=dict)
+    cancelled_lines: dict[int, int] = field(default_factory=dict)
+    barriers: dict[int, Barrier] = field(default_factory=dict)
+    spent_barriers: list[int] = field(default_factory=list)
+    backoffs: list[tuple[int, int]] = field(default_factory=list)
+    instances: dict[str, Instance] = field(default_factory=dict)
+    started: list[Attempt] = field(default_factory=list)
+    ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+
+    asked_for: list[Instance] = field(default_factory=list)
+    resent: list[Attempt] = field(default_factory=list)
+    kills: defaultdict[str, list[AttemptId]] = field(default_factory=lambda: defaultdict(list))

@@ -1,0 +1,172 @@
+"""Batches, lines, instances and attempts, as the driver holds them."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ...model.keys import AttemptId
+from ...model.messages import Offer
+from ...model.provisioning import Elastic, Origin
+from ...model.records import BatchRecord, Group, Job, Traits, enclosing
+from ...model.resources import MEMORY, Resources
+from ...model.states import READY, STATES, InstanceState
+from ..shares.principals import User
+from ..shares.tree import Account
+from .requirements import Requirements
+
+# How long a provider may take to list what it has created.
+LISTING_LAG_MS = 30_000
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    record: BatchRecord
+    user: User
+    lines: list[Line] = field(default_factory=list)
+    running: dict[int, Attempt] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    creating: dict[int, Booking] = field(default_factory=dict)
+    unfinished: int = 0
+    failures: int = 0
+    open_barriers: int = 0
+    deleted: bool = False
+
+    @property
+    def counts(self) -> list[int]:
+        per_state = zip(*(line.counts for line in self.lines), strict=True)
+        return [sum(counts) for counts in per_state] or [0] * len(STATES)
+
+    def groups_around(self, line: Line) -> list[Group]:
+        """The declared ones, from the innermost."""
+        return [self.groups[path] for path in enclosing(line.group) if path in self.groups]
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """Jobs of one batch that are scheduled alike, in the order of their keys.
+
+    None asks for less than `floor`. `window` holds every Ready job whose key is at most `cursor`.
+    With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
+    up its ended attempts.
+    """
+
+    key: int
+    batch: Batch
+    pool: str
+    account: Account
+    group: str | None
+    traits: Traits
+    floor: Requirements
+    counts: list[int]
+    cursor: int
+    cancel_cause: int
+    busy_ms: int
+    cost: float
+    window: deque[Job] = field(default_factory=deque)
+    read_size: int = 0
+
+    @property
+    def unread(self) -> int:
+        return self.counts[READY] - len(self.window)
+
+    def requirements(self, memory: int, timeout: int | None) -> Requirements:
+        """Of one of its jobs."""
+        floor, resources = self.floor, self.floor.resources
+        if memory and memory != resources[MEMORY]:
+            resources = Resources(resources, memory=memory)
+        elif timeout == floor.timeout:
+            return floor
+        return Requirements(resources, timeout, floor.constraints, floor.preemptible)
+
+    @property
+    def head(self) -> Requirements:
+        """Those of its first Ready job, as far as they are known."""
+        window = self.window
+        return self.requirements(window[0].memory, window[0].timeout) if window else self.floor
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    """`orphans` are attempts that it still runs but that no longer count. `reason` is why it drains
+    or has gone, and `leaving` that its worker will exit. `needed_at` is when it last had or was
+    about to have a job; from `listed_by` on, its provider's list must have it."""
+
+    name: str
+    pool: str
+    incarnation: str
+    offer: Offer
+    state: InstanceState = "Active"
+    origin: Origin | None = None
+    ends_at: int | None = None
+    reason: str | None = None
+    connected: bool = False
+    leaving: bool = False
+    needed_at: int = 0
+    listed_by: int = 0
+    booking: Booking | None = None
+    # See instances/quarantine.py.
+    errors: int = 0
+    suspensions: int = 0
+    is_suspended: bool = False
+    capacity: Resources = field(init=False)
+    free: Resources = field(init=False)
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    orphans: set[AttemptId] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.take_offer(self.offer)
+
+    def take_offer(self, offer: Offer) -> None:
+        self.offer, self.capacity, self.free = offer, offer.resources(), offer.resources()
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.origin and self.origin.job)
+
+    @property
+    def healthy(self) -> bool:
+        return (
+            self.connected
+            and self.state == "Active"
+            and not (self.orphans or self.is_suspended or (self.origin and self.origin.job))
+        )
+
+
+class Booking(NamedTuple):
+    """A job that is Creating, and the instance that is made for it."""
+
+    job: Job
+    line: Line
+    instance: Instance
+
+
+class Undeleted(NamedTuple):
+    """Of an instance that is Gone, but that its provider may still have."""
+
+    scope: Elastic
+    job: int | None = None
+
+
+class Attempt(Struct, eq=False):
+    """A job's current try. Its number is `job.attempts`.
+
+    It has `borrowed` its room if only being preemptible let it onto a reserved instance.
+    """
+
+    job: Job
+    line: Line
+    instance: Instance
+    resources: Resources
+    started_at: int
+    borrowed: bool = False
+    preempted: bool = False
+    cost: float = 0
+
+    @classmethod
+    def of(cls, job: Job, line: Line, instance: Instance, started_at: int) -> Attempt:
+        resources = line.requirements(job.memory, job.timeout).resources
+        return cls(job, line, instance, resources, started_at)

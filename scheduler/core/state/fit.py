@@ -1,0 +1,37 @@
+"""The one test of whether a job fits on an instance."""
+
+from typing import Final
+
+from ...model.resources import Resources
+from .entities import Instance
+from .requirements import Requirements
+
+# What an instance can lack, besides a resource.
+TRUST: Final = "its trust"
+RUNTIME: Final = "its runtime"
+LABELS: Final = "its labels"
+TIME: Final = "its time"
+
+
+def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int) -> str | None:
+    """The first thing that is lacking, or None if the job fits in `room`. Give what is free to ask
+    whether it fits now, and the instance's capacity to ask whether it ever could."""
+    offer, constraints = instance.offer, wanted.constraints
+    if offer.trust < constraints.trust:
+        return TRUST
+    if offer.runs < constraints.runs:
+        return RUNTIME
+    if constraints.labels and not offer.labels.items() >= set(constraints.labels):
+        return LABELS
+    if constraints.regions and offer.labels.get("region", "") not in constraints.regions:
+        return LABELS
+    if lacking := room.lacks(wanted.resources):
+        return lacking
+    if wanted.timeout and instance.ends_at and now + wanted.timeout > instance.ends_at:
+        return TIME
+    return None
+
+
+def could_run(wanted: Requirements, instance: Instance, now: int) -> bool:
+    """If it were empty."""
+    return not why_not(wanted, instance, instance.capacity, now)

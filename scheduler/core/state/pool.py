@@ -1,0 +1,122 @@
+"""A set of instances, and all who share them."""
+
+from ...model.backoff import Backoff
+from ...model.quantities import parse_duration
+from ...model.settings import PoolSettings, Rates
+from ...model.states import STATES
+from ..shares.tree import Account, ShareTree
+from .entities import Attempt, Booking, Instance
+from .fit import could_run
+from .fleet import Fleet
+from .ready import JobClass, Queue, ReadyQueue
+from .reservations import Reservation
+from .supply import Supply
+
+
+class Pool:
+    def __init__(self, name: str, settings: PoolSettings) -> None:
+        self.name, self.now = name, 0
+        self.fleet, self.supply, self.shares = Fleet(), Supply(), ShareTree()
+        self.ready = ReadyQueue(self.shares)
+        self.reservations: dict[Account, Reservation] = {}
+        # Accounts whose first job had been first for too long at the last review, oldest first.
+        self.overdue: list[Account] = []
+        self.preemptible: dict[int, Attempt] = {}
+        # Unfinished jobs by state; finished ones are counted from when this was loaded.
+        self.counts = [0] * len(STATES)
+        # Accounts whose share has fallen since they were ranked; whose history is not yet stored.
+        self.to_rerank: dict[Account, None] = {}
+        self.unsaved: dict[Account, None] = {}
+        self.next_preemption = 0
+        # Only the simulator turns this off, for first come, first served.
+        self.backfills = True
+        self.configure(settings)
+
+    def configure(self, settings: PoolSettings) -> None:
+        self.settings = settings
+        self.has_rates = settings.rates != Rates()
+        self.supply.configure(settings)
+        for account in self.shares.accounts.values():
+            self.shares.decay(account)  # The past fades at the old rate.
+        self.shares.half_life = half_life = parse_duration(settings.half_life, allow_zero=True)
+        self.starvation_age = parse_duration(settings.starvation_age)
+        self.patience = Backoff(parse_duration(settings.reservation_timeout))
+        # How stale the order may grow, as history fades and jobs age.
+        self.review_period = max(100, min(half_life // 1000 or 2**62, self.starvation_age // 100))
+        self.next_review = 0
+
+    def set_time(self, now: int) -> None:
+        self.now = self.fleet.now = self.shares.now = now
+
+    def join(self, instance: Instance) -> None:
+        self.fleet.instances[instance.name] = instance
+        self._resize(instance, 1)
+
+    def leave(self, instance: Instance) -> None:
+        del self.fleet.instances[instance.name]
+        self._resize(instance, -1)
+
+    def _resize(self, instance: Instance, sign: int) -> None:
+        self.fleet.total.add(instance.capacity, sign)
+        self.shares.resize(self.fleet.total)
+        self.fleet.reshaped = True
+        self.fleet.changed(instance)
+
+    def is_feasible(self, job_class: JobClass) -> bool:
+        """Whether some instance, even if it is full or away, could run its smallest job."""
+        if job_class.feasible is None:
+            floor, instances = job_class.floor, self.fleet.instances.values()
+            job_class.feasible = any(could_run(floor, i, self.now) for i in instances)
+        return job_class.feasible
+
+    def feasible_queues(self, account: Account) -> list[Queue]:
+        """Of those that no cap holds back."""
+        backlog = self.ready.backlogs[account]
+        return [q for q in (*backlog.runnable, *backlog.blocked) if self.is_feasible(q.job_class)]
+
+    def reserve(self, reservation: Reservation) -> None:
+        self.reservations[reservation.line.account] = reservation
+        self.fleet.reserve(reservation)
+
+    def release(self, reservation: Reservation) -> None:
+        del self.reservations[reservation.line.account], self.fleet.reserved[reservation.instance]
+        self.fleet.changed(reservation.instance)
+
+    def occupy(self, attempt: Attempt) -> None:
+        key, line, instance = attempt.job.key, attempt.line, attempt.instance
+        instance.attempts[key] = line.batch.running[key] = attempt
+        self._charge(attempt, 1)
+        if line.traits.preemptible:
+            self.preemptible[key] = attempt
+        self.fleet.filled(instance)
+        self.shares.note_served(line.account)
+        self.ready.rerank(line.account)
+
+    def vacate(self, attempt: Attempt) -> None:
+        key, line, instance = attempt.job.key, attempt.line, attempt.instance
+        del instance.attempts[key], line.batch.running[key]
+        self._charge(attempt, -1)
+        if line.traits.preemptible:
+            del self.preemptible[key]
+        instance.needed_at = self.now
+        self.fleet.changed(instance)
+        self.to_rerank[line.account] = None
+
+    def _charge(self, attempt: Attempt, sign: int) -> None:
+        account = attempt.line.account
+        attempt.instance.free.add(attempt.resources, -sign)
+        self.shares.charge(account, attempt.resources, sign)
+        self.unsaved[account] = None
+
+    def book(self, booking: Booking) -> None:
+        """Its cores count against caps from now on."""
+        job, line, instance = booking
+        instance.booking = line.batch.creating[job.key] = booking
+        self.shares.note_served(line.account)
+        line.account.count_against_caps(line.traits.cpu)
+
+    def unbook(self, booking: Booking) -> None:
+        job, line, instance = booking
+        instance.booking = None
+        del line.batch.creating[job.key]
+        line.account.count_against_caps(-line.traits.cpu)

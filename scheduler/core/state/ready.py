@@ -1,0 +1,214 @@
+"""The Ready jobs of one pool, in the order in which they deserve to start.
+
+Lines that ask much the same are of one job class, and one account's lines of a class form a queue.
+A class that fits nowhere is blocked, and its queues step aside as they come up. So a pass meets
+each of them once, however many lines it has, and ends as soon as every class is blocked.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...model.resources import MEMORY
+from ..shares.heap import IndexedHeap
+from ..shares.order import ShareOrder, precedes
+from ..shares.principals import Principal
+from ..shares.tree import Account, ShareTree
+from .entities import Line
+from .requirements import Requirements
+
+# A queue may be tried; fits nowhere for now; is held back by a cap; or fits no instance at all.
+Status = Literal["runnable", "blocked", "capped", "infeasible"]
+
+
+@dataclass(slots=True, eq=False)
+class JobClass:
+    """None of its jobs asks for less than `floor`. `feasible` is whether some instance could run
+    that, or None until it has been looked up. `waiting` are its queues that are not runnable."""
+
+    key: Hashable
+    floor: Requirements
+    feasible: bool | None = None
+    queues: dict[Account, Queue] = field(default_factory=dict)
+    waiting: dict[Queue, None] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Backlog:
+    """One account's queues. Its first job has been first since `waiting_since`. Meanwhile `stalls`
+    of its reservations have stalled, on the instances in `avoid_until`."""
+
+    runnable: IndexedHeap[Queue] = field(default_factory=IndexedHeap)
+    blocked: IndexedHeap[Queue] = field(default_factory=IndexedHeap)
+    waiting_since: int = 0
+    stalls: int = 0
+    avoid_until: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Queue:
+    account: Account
+    backlog: Backlog
+    job_class: JobClass
+    status: Status = "runnable"
+    lines: IndexedHeap[Line] = field(default_factory=IndexedHeap)
+
+    @property
+    def first(self) -> Line:
+        line = self.lines.lowest()
+        assert line
+        return line
+
+
+def rank(line: Line) -> tuple[int, int]:
+    """By batch priority, then as submitted. An unread first job is taken to be the earliest."""
+    return -line.batch.record.priority, line.window[0].key if line.window else line.cursor + 1
+
+
+def _class_of(line: Line) -> Hashable:
+    floor = line.floor
+    sizes = [pair for pair in floor.resources.items() if pair[0] != MEMORY]
+    return floor.constraints, floor.preemptible, line.traits.timed, line.traits.memory_class, *sizes
+
+
+class ReadyQueue:
+    def __init__(self, shares: ShareTree) -> None:
+        self._shares = shares
+        self.queue_of: dict[Line, Queue] = {}
+        self.backlogs: defaultdict[Account, Backlog] = defaultdict(Backlog)
+        # The accounts that have a queue of that status.
+        self.runnable, self.blocked = ShareOrder(), ShareOrder()
+        self.open_classes: dict[Hashable, JobClass] = {}
+        self.blocked_classes: dict[Hashable, JobClass] = {}
+        # For each cap that holds queues back, the cores that counted against it then.
+        self._capped: dict[Principal, tuple[int, dict[Queue, None]]] = {}
+
+    def next_runnable(self) -> Queue | None:
+        account = self.runnable.lowest() if self.open_classes else None
+        return self.backlogs[account].runnable.lowest() if account else None
+
+    def most_deserving(self) -> Account | None:
+        first, other = self.blocked.lowest(), self.runnable.lowest()
+        return other if first is None or (other and precedes(other, first)) else first
+
+    def lines_by_account(self) -> dict[Account, list[Line]]:
+        """Each one's in order."""
+        lines: dict[Account, list[Line]] = {}
+        for line in sorted(self.queue_of, key=rank):
+            lines.setdefault(line.account, []).append(line)
+        return lines
+
+    def file(self, line: Line) -> None:
+        """Put a line that has Ready jobs in its place, which moves with its first job."""
+        queue = self.queue_of.get(line) or self._join(line)
+        queue.lines.put(line, *rank(line))
+        self._enlist(queue)
+
+    def withdraw(self, line: Line) -> None:
+        if (queue := self.queue_of.pop(line, None)) is None:
+            return
+        queue.lines.discard(line)
+        if queue.lines:
+            self._enlist(queue)
+            return
+        self._delist(queue)
+        job_class = queue.job_class
+        del job_class.queues[queue.account]
+        if not job_class.queues:
+            self.open_classes.pop(job_class.key, None)
+            self.blocked_classes.pop(job_class.key, None)
+
+    def head_leaves(self, line: Line) -> None:
+        """Call before a line's first job goes. If it was first of all, the next starts to age."""
+        backlog = self.backlogs[line.account]
+        first = backlog.runnable.lowest()
+        if backlog.blocked and (other := backlog.blocked.lowest()):
+            first = other if first is None or rank(other.first) < rank(first.first) else first
+        if first is None or first.lines.lowest() is line:
+            self._restart_age(backlog)
+
+    def _restart_age(self, backlog: Backlog) -> None:
+        backlog.waiting_since = self._shares.now
+        if backlog.stalls:
+            backlog.stalls, backlog.avoid_until = 0, {}
+
+    def rerank(self, account: Account) -> None:
+        for node in account.path:
+            node.share = self._shares.share_of(node, node.held)
+        self.runnable.update(account)
+        if self.blocked.top:
+            self.blocked.update(account)
+
+    def set_status(self, queue: Queue, status: Status) -> None:
+        self._delist(queue)
+        queue.status = status
+        if status != "runnable":
+            queue.job_class.waiting[queue] = None
+        self._enlist(queue)
+
+    def resume(self, queue: Queue) -> None:
+        if queue in queue.job_class.waiting:
+            self.set_status(queue, "runnable")
+
+    def block(self, job_class: JobClass) -> None:
+        self.blocked_classes[job_class.key] = self.open_classes.pop(job_class.key)
+
+    def unblock(self, job_class: JobClass) -> None:
+        self.open_classes[job_class.key] = self.blocked_classes.pop(job_class.key)
+        for queue in list(job_class.waiting):
+            self.resume(queue)
+
+    def hold_for_cap(self, queue: Queue, principal: Principal) -> None:
+        self.set_status(queue, "capped")
+        _, queues = self._capped.get(principal, (0, {}))
+        queues[queue] = None
+        self._capped[principal] = principal.cpu, queues
+
+    def lift_caps(self) -> None:
+        """Try again the queues of those who now hold less than when their cap stopped them."""
+        for principal in [p for p, (cpu, _) in self._capped.items() if p.cpu < cpu]:
+            for queue in self._capped.pop(principal)[1]:
+                self.resume(queue)
+
+    def _join(self, line: Line) -> Queue:
+        key, account = _class_of(line), line.account
+        job_class = self.open_classes.get(key) or self.blocked_classes.get(key)
+        if job_class is None:
+            job_class = self.open_classes[key] = JobClass(key, line.floor)
+        elif not line.floor.at_least(job_class.floor):
+            job_class.floor = job_class.floor.floor_with(line.floor)
+            job_class.feasible = job_class.feasible or None
+            if key in self.blocked_classes:
+                self.unblock(job_class)
+        if account not in job_class.queues:
+            backlog = self.backlogs[account]
+            if not (backlog.runnable or backlog.blocked):
+                self._restart_age(backlog)
+            job_class.queues[account] = Queue(account, backlog, job_class)
+        queue = self.queue_of[line] = job_class.queues[account]
+        return queue
+
+    def _enlist(self, queue: Queue) -> None:
+        account, backlog = queue.account, queue.backlog
+        if queue.status == "runnable":
+            if not backlog.runnable:
+                self._shares.decay(account)
+                self.rerank(account)
+                self.runnable.add(account)
+            backlog.runnable.put(queue, *rank(queue.first))
+        elif queue.status == "blocked":
+            if not backlog.blocked:
+                self.blocked.add(account)
+            backlog.blocked.put(queue, *rank(queue.first))
+
+    def _delist(self, queue: Queue) -> None:
+        backlog = queue.backlog
+        queue.job_class.waiting.pop(queue, None)
+        for queues, order in ((backlog.runnable, self.runnable), (backlog.blocked, self.blocked)):
+            if queue in queues:
+                queues.discard(queue)
+                if not queues:
+                    order.discard(queue.account)

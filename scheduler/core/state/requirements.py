@@ -1,0 +1,46 @@
+"""What a job asks of an instance. `fit` says whether an instance has it."""
+
+from msgspec import Struct
+
+from ...model.records import Traits
+from ...model.resources import Resources
+from ...model.settings import UserSettings
+from ...model.states import ADMINS
+
+
+class Constraints(Struct, frozen=True):
+    """What an instance must be, apart from large enough."""
+
+    trust: int
+    runs: int
+    labels: tuple[tuple[str, str], ...]
+    regions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
+        # A job that must have a sandbox is kept apart on whichever worker can run it.
+        trust = ADMINS if traits.runs else owner.trust_needed
+        return cls(trust, traits.runs, traits.labels, traits.regions)
+
+
+class Requirements(Struct, frozen=True):
+    resources: Resources
+    timeout: int | None
+    constraints: Constraints
+    preemptible: bool
+
+    def at_least(self, other: "Requirements") -> bool:
+        """Whether this asks as much in every way, and so fits nowhere that `other` does not."""
+        return (
+            self.constraints == other.constraints
+            and (self.timeout or 0) >= (other.timeout or 0)
+            and not self.resources.lacks(other.resources)
+        )
+
+    def floor_with(self, other: "Requirements") -> "Requirements":
+        """The lesser of each amount, of two with the same constraints."""
+        if other.at_least(self):
+            return self
+        least, timeout = self.resources.least(other.resources), self.timeout
+        timeout = timeout and other.timeout and min(timeout, other.timeout)
+        return Requirements(least, timeout, self.constraints, self.preemptible)

@@ -1,0 +1,62 @@
+"""Recounts what memory keeps as totals and indexes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ...model.resources import Resources
+from ...model.states import CREATING, READY, RUNNING, UNFINISHED, count_in
+from .cluster import Cluster
+from .entities import Attempt, Line
+from .pool import Pool
+
+
+def problems(cluster: Cluster) -> Iterator[str]:
+    for instance in cluster.instances.values():
+        if not _adds_up(instance.capacity.plus(instance.free, -1), instance.attempts.values()):
+            yield f"instance {instance.name} miscounts its free resources"
+        if min(instance.free.values()) < 0:
+            yield f"instance {instance.name} is over-committed"
+    for pool in cluster.pools.values():
+        yield from _pool_problems(pool, [n for n in cluster.lines.values() if n.pool == pool.name])
+    for batch_id, batch in cluster.batches.items():
+        counts = batch.counts
+        if batch.unfinished != count_in(UNFINISHED, counts):
+            yield f"batch {batch_id} miscounts its unfinished jobs"
+        if len(batch.creating) != counts[CREATING]:
+            yield f"batch {batch_id} has {len(batch.creating)} instances for its Creating jobs"
+        if len(batch.running) != counts[RUNNING]:
+            yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
+
+
+def _adds_up(total: Resources, attempts: Iterable[Attempt]) -> bool:
+    rest = Resources(total)
+    for attempt in attempts:
+        rest.add(attempt.line.traits.resources(attempt.job.memory), -1)
+    return not any(rest.values())
+
+
+def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
+    ready, running = pool.ready, defaultdict(list)
+    for instance in pool.fleet.instances.values():
+        for attempt in instance.attempts.values():
+            running[attempt.line.account].append(attempt)
+    if any(pool.counts[state] != sum(n.counts[state] for n in lines) for state in UNFINISHED):
+        yield f"pool {pool.name} miscounts its jobs"
+    for account in pool.shares.accounts.values():
+        whose, backlog = f"{account.user.name} in pool {pool.name}", ready.backlogs[account]
+        if not _adds_up(account.held, running[account]):
+            yield f"the running total of {whose} is wrong"
+        for queues, order in ((backlog.runnable, ready.runnable), (backlog.blocked, ready.blocked)):
+            if bool(queues) != (account in order):
+                yield f"{whose} is misfiled in the order"
+    for line in lines:
+        keys, queue = [job.key for job in line.window], ready.queue_of.get(line)
+        if keys != sorted(set(keys)) or line.unread < 0 or (keys and keys[-1] > line.cursor):
+            yield f"the window of line {line.key} is out of order"
+        if bool(queue) != (line.counts[READY] > 0 and not line.cancel_cause):
+            yield f"line {line.key} is misfiled in the ready queue"
+        if queue and (queue in queue.backlog.runnable, queue in queue.backlog.blocked) != (
+            queue.status == "runnable",
+            queue.status == "blocked",
+        ):
+            yield f"the queue of line {line.key} is not where its status says"

@@ -1,0 +1,110 @@
+"""All that the API may read of the driver's memory. Nothing here changes it."""
+
+from collections.abc import Iterable, Mapping
+
+from ..core.accounting import allocation, usage
+from ..core.scheduling import explain
+from ..core.state.cluster import Cluster
+from ..core.state.entities import Instance
+from ..core.state.pool import Pool
+from ..model.clock import format_time
+from ..model.errors import not_found
+from ..model.keys import STRIDE, split_key
+from ..model.quantities import cores
+from ..model.records import DayUsage, Job
+from ..model.resources import CPU, GPUS, MEMORY, NOTHING
+from ..model.settings import PoolSettings, ProjectSettings
+from ..model.states import UNFINISHED, count_in
+from ..model.views import InstanceView, ShareView, Waiting
+
+
+class ClusterView:
+    """During a turn memory is ahead of the database: hold the turn's lock to read both as one."""
+
+    def __init__(self, cluster: Cluster, now: int) -> None:
+        self._cluster, self._now = cluster, now
+
+    def users(self) -> list[str]:
+        return sorted(self._cluster.users)
+
+    def projects(self) -> Mapping[str, ProjectSettings]:
+        return {name: project.settings for name, project in self._cluster.projects.items()}
+
+    def pools(self) -> Mapping[str, PoolSettings]:
+        return {name: pool.settings for name, pool in self._cluster.pools.items()}
+
+    def _pool(self, name: str) -> Pool:
+        if name not in self._cluster.pools:
+            raise not_found(f"pool {name}")
+        return self._cluster.pools[name]
+
+    def cores(self, pool: str) -> float:
+        return cores(self._pool(pool).fleet.total[CPU])
+
+    def shares(self, pool: str) -> list[ShareView]:
+        return allocation.shares(self._pool(pool), self._now)
+
+    def instances(self, pool: str | None) -> list[InstanceView]:
+        pools = [self._pool(pool)] if pool else self._cluster.pools.values()
+        return [
+            instance_view(instance, each.settings.drained)
+            for each in pools
+            for instance in (each.fleet.instances | each.supply.instances).values()
+        ]
+
+    def regions(self) -> set[str]:
+        """Of the instances that there are, or could be. That of one with no label is empty."""
+        offers = [instance.offer for instance in self._cluster.instances.values()]
+        offers += filter(None, (pool.supply.expected for pool in self._cluster.pools.values()))
+        return {offer.labels.get("region", "") for offer in offers}
+
+    def why_waiting(self, jobs: Iterable[Job]) -> list[Waiting | None]:
+        cases = [(explain.case_of(self._cluster, job), job) for job in jobs]
+        found = {case: explain.why_waiting(self._cluster, job) for case, job in dict(cases).items()}
+        return [found[case] for case, _ in cases]
+
+    def is_running_on(self, key: int, number: int, pool: str, incarnation: str) -> bool:
+        batch = self._cluster.batches.get(key // STRIDE)
+        attempt = batch.running.get(key) if batch else None
+        if attempt is None or attempt.job.attempts != number:
+            return False
+        return (attempt.instance.pool, attempt.instance.incarnation) == (pool, incarnation)
+
+    def jobs_left_to_cancel(self, batch_ids: Iterable[int]) -> int:
+        batches = filter(None, map(self._cluster.batches.get, batch_ids))
+        lines = (line for batch in batches for line in batch.lines if line.cancel_cause)
+        return sum(count_in(UNFINISHED, line.counts) for line in lines)
+
+    def running_usage(self) -> list[DayUsage]:
+        return usage.of_running(self._cluster, self._now)
+
+    def spent(self, project: str) -> float:
+        return usage.spent(self._cluster, self._cluster.projects[project], self._now)
+
+    def budget_refusal(self, project: str) -> str | None:
+        return usage.refusal(self._cluster, self._cluster.projects[project], self._now)
+
+
+def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:
+    offer, origin = instance.offer, instance.origin
+    free = NOTHING if instance.state == "Gone" else instance.free
+    is_paused = (pool_is_drained or instance.is_suspended) and instance.state == "Active"
+    return InstanceView(
+        name=instance.name,
+        pool=instance.pool,
+        state="Draining" if is_paused else instance.state,
+        connected=instance.connected,
+        cores=cores(offer.cpu),
+        free_cores=cores(free[CPU]),
+        memory=offer.memory,
+        free_memory=free[MEMORY],
+        gpus=offer.gpus,
+        free_gpus=free[GPUS],
+        labels=offer.labels,
+        running_jobs=len(instance.attempts),
+        runs=["processes", "sandboxes", "images"][: offer.runs + 1],
+        provider=str(origin.scope.__struct_config__.tag) if origin else "static",
+        job="{}.{}".format(*split_key(origin.job)) if origin and origin.job else None,
+        reason=instance.reason,
+        ends_at=format_time(instance.ends_at),
+    )

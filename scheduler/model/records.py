@@ -1,0 +1,140 @@
+"""The stored rows that the driver works on."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .resources import Resources
+from .states import PROCESSES
+
+
+class BatchRecord(Struct):
+    """A row of `batches`."""
+
+    id: int
+    user: str
+    project: str
+    name: str | None
+    attributes: dict[str, str]
+    priority: int
+    cancel_after_n_failures: int | None
+    created_at: int
+    finished_at: int | None = None
+    cancel_cause: int = 0
+    callback: str | None = None
+    retry_of: int | None = None
+    hail_token: str | None = None
+
+
+class Job(Struct, gc=False):
+    """A row of `jobs`. `spec_key` is the first job of its array, whose row holds the spec."""
+
+    key: int
+    line: int
+    state: int
+    spec_key: int
+    memory: int
+    timeout: int | None
+    feeds: bytes | None
+    attempts: int = 0
+    losses: int = 0
+    retries: int = 0
+    cause: int = 0
+
+
+class Barrier(Struct, gc=False):
+    """Opens when `remaining` parents have ended. It then releases the jobs numbered from
+    `first_job` up to `end_job`, and counts as a parent of the barriers that it `feeds`.
+
+    One that `attaches` releases nothing: its jobs are of an earlier update, and it makes each of
+    them a parent of the barriers that it feeds.
+    """
+
+    key: int
+    remaining: int
+    failed: bool
+    first_job: int
+    end_job: int
+    feeds: bytes | None
+    attaches: bool
+
+
+class Traits(Struct, frozen=True, omit_defaults=True):
+    """What all the jobs of a line have in common. They may differ in memory, within a factor of
+    four that `memory_class` numbers, and in the length of their timeouts."""
+
+    cpu: int
+    memory_class: int = 0
+    gpus: int = 0
+    labels: tuple[tuple[str, str], ...] = ()
+    timed: bool = False
+    preemptible: bool = False
+    always_run: bool = False
+    max_attempts: int = 3
+    retries: int = 0
+    runs: int = PROCESSES
+    volumes: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    stages_files: bool = False
+    regions: tuple[str, ...] = ()
+    hail_pool: str = ""
+
+    def resources(self, memory: int) -> Resources:
+        return Resources.of(self.cpu, memory, self.gpus)
+
+
+class LineRecord(Struct):
+    """A row of `job_lines`."""
+
+    key: int
+    pool: str
+    group: str | None
+    traits: Traits
+    min_memory: int
+    min_timeout: int | None
+    counts: list[int]
+    cause: int = 0
+    busy_ms: int = 0
+    cost: float = 0
+
+
+class Group(Struct):
+    """A group that was declared, as Hail's are: it stays cancelled, and may have a limit on
+    failures and a callback. A row of `job_groups`, and the counts of all that is beneath it."""
+
+    key: int
+    path: str
+    attributes: bytes | None
+    callback: str | None
+    cancel_after_n_failures: int | None
+    created_at: int
+    finished_at: int | None = None
+    cancelled: bool = False
+    unfinished: int = 0
+    failures: int = 0
+
+
+def enclosing(path: str | None) -> Iterator[str]:
+    """A group's path, and then those of the groups above it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def any_cancelled(declared: Iterable[Group], paths: Iterable[str | None]) -> bool:
+    cancelled = {group.path for group in declared if group.cancelled}
+    return bool(cancelled) and any(cancelled.intersection(enclosing(path)) for path in set(paths))
+
+
+class DayUsage(NamedTuple):
+    """A row of `daily_usage`. Days count from the epoch, in UTC."""
+
+    day: int
+    pool: str
+    project: str
+    user: str
+    core_hours: float
+    memory_gib_hours: float
+    gpu_hours: float
+    cost: float
