@@ -1,8 +1,11 @@
+from unittest.mock import patch
+
 import pytest
 
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel
 from fairq.model.keys import split_key
+from fairq.model.resources import Resources
 from fairq.model.states import ADMINS, BY_REQUEST, UNIX_USERS
 
 from .support.scenario import Scenario
@@ -127,3 +130,78 @@ def test_only_an_instance_whose_errors_are_its_own_is_taken_out(everywhere):
     assert (good.healthy, bad.state, errors) == (
         (True, "Active", 400) if everywhere else (True, "Draining", 60)
     )
+
+
+@pytest.mark.parametrize("hiding", [1, 300, 10_000])
+@pytest.mark.parametrize(
+    ("large", "small", "started"),
+    [({"timeout": "3h"}, {"timeout": "1m"}, 16), ({"memory": "15Gi"}, {"memory": "4Gi"}, 2)],
+)
+def test_jobs_that_do_not_fit_hide_none_behind_them_in_their_line(
+    cluster, hiding, large, small, started
+):
+    cluster.add_worker(cores=16, memory="8Gi", lifetime="1h")
+    batch = cluster.submit("alice", entries=[large | {"count": hiding}, small | {"count": 20}])
+    assert len(batch.lines) == 1
+    cluster.schedule()
+    assert order(cluster) == [(1, hiding + n + 1) for n in range(started)]
+    while cluster.running():
+        cluster.finish(cluster.running())
+        cluster.schedule()
+    assert batch.unfinished == hiding
+    assert cluster.jobs_read < 1.5 * hiding + 500, (
+        "the large ones are read once, and not in every pass"
+    )
+
+
+def test_a_job_that_comes_back_is_found_behind_those_that_do_not_fit(cluster):
+    cluster.add_worker(cores=1, memory="8Gi")
+    cluster.submit("alice", entries=[{"memory": "15Gi", "count": 999}, {"memory": "4Gi"}])
+    cluster.schedule()
+    cluster.add_worker(cores=1, memory="8Gi")
+    assert cluster.schedule() == {}
+    cluster.finish(cluster.running(), "lost", None)
+    assert cluster.schedule() == {"alice": 1}
+
+
+def test_a_job_behind_one_that_does_not_fit_keeps_its_place_in_its_owners_order(cluster):
+    cluster.add_worker(cores=2, memory="8Gi")
+    cluster.submit("alice", entries=[{"memory": "15Gi"}, {"cpu": 2}], priority=1)
+    cluster.submit("alice", memory="4Gi")
+    cluster.schedule()
+    assert order(cluster) == [(1, 2)]
+
+
+def test_an_instance_runs_no_more_jobs_than_it_has_slots(cluster):
+    cluster.add_worker(cores=8, slots=3)
+    batch = cluster.submit("alice", jobs=10, cpu="1m")
+    assert cluster.schedule() == {"alice": 3}
+    assert cluster.why(batch, 4).detail.endswith("is 0 slots")
+    cluster.finish(cluster.running()[:1])
+    assert cluster.schedule() == {"alice": 1}
+
+
+def comparisons(cluster, passes):
+    """How many there are while one of alice's jobs ends in each pass."""
+    with patch.object(Resources, "lacks", autospec=True, side_effect=Resources.lacks) as lacks:
+        for _ in range(passes):
+            cluster.finish(cluster.running("alice")[:1])
+            cluster.schedule()
+    return lacks.call_count
+
+
+@pytest.mark.parametrize(
+    "need", [lambda n: {"cpu": f"{4001 + n}m"}, lambda n: {"labels": {"host": str(n)}}]
+)
+def test_a_pass_costs_no_more_for_ten_times_as_many_different_needs(need):
+    costs = []
+    for count in (200, 2000):
+        cluster = Scenario(max_reserved=0)
+        cluster.add_worker(cores=8)
+        cluster.submit("hog", cpu=7)
+        cluster.schedule()
+        cluster.submit("varied", entries=[need(n) for n in range(count)])
+        cluster.submit("alice", jobs=30)
+        cluster.schedule()
+        costs.append(comparisons(cluster, 20))
+    assert 0 < costs[1] <= 1.5 * costs[0]

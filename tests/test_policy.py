@@ -297,3 +297,84 @@ def test_a_job_says_whether_it_waits_for_room_or_for_its_turn(cluster):
     assert "bob goes first, with a share of 0 against 1 for alice" in cluster.why(hers, 3).detail
     assert cluster.why(his).reason == "capacity"
     assert "label zone=b; no instance in pool default has that" in cluster.why(elsewhere).detail
+
+
+def test_nothing_is_preempted_for_a_job_that_would_outlast_the_instance(cluster):
+    cluster.add_worker(cores=2, lifetime="1h")
+    cluster.submit("alice", jobs=2, preemptible=True)
+    cluster.schedule()
+    cluster.wait("1m")
+    cluster.submit("bob", entries=[{"timeout": "2h"}])
+    assert (cluster.schedule(), cluster.preempted()) == ({}, [])
+    cluster.wait("1m")
+    cluster.submit("bob", timeout="10m")
+    cluster.schedule()
+    cluster.finish(cluster.preempted(), "cancelled", None)
+    assert (cluster.schedule(), cluster.started[0].job.timeout) == ({"bob": 1}, 600_000)
+
+
+def test_the_cores_freed_for_a_job_are_held_even_where_nothing_may_be_reserved():
+    cluster = Scenario(max_reserved=0)
+    cluster.add_worker(cores=8)
+    cluster.submit("alice", jobs=100, preemptible=True)
+    cluster.schedule()
+    cluster.wait("1m")
+    wide = cluster.submit("bob", jobs=2, cpu=2)
+    cluster.schedule()
+    assert "w1 is reserved for it" in cluster.why(wide).detail
+    started = []
+    for attempt in cluster.preempted():
+        cluster.finish([attempt], "cancelled", None)
+        started += cluster.schedule()
+    assert (started, cluster.preempted(), cluster.pool.fleet.reserved) == (["bob", "bob"], [], {})
+
+
+@pytest.mark.parametrize(("ran_before", "lost"), [("alice", 2), ("bob", 0)])
+def test_preemption_goes_no_further_than_level_with_history_or_without(ran_before, lost):
+    """A long past neither costs alice more than half, nor wins bob cores that he would not get."""
+    cluster = Scenario(half_life="1d")
+    cluster.add_worker(cores=4)
+    cluster.submit(ran_before, jobs=4)
+    cluster.schedule()
+    cluster.wait("30d")
+    cluster.finish(cluster.running())
+    cluster.submit("alice", jobs=4, preemptible=True)
+    cluster.schedule()
+    cluster.wait("1m")
+    cluster.submit("bob", jobs=4)
+    cluster.schedule()
+    assert len(cluster.preempted()) == lost
+
+
+@pytest.mark.parametrize("change", [{}, {"weight": 0.002}, {"admin": True}])
+def test_a_change_of_settings_leaves_a_user_as_old_as_they_were(change):
+    cluster = Scenario()
+    cluster.add_worker(cores=1)
+    cluster.add_project("lab", weight=0.001)
+    cluster.submit("heavy", jobs=2, project="lab")
+    cluster.schedule()
+    cluster.wait("11h")
+    cluster.submit("light", jobs=9)
+    cluster.add_user("heavy", **change)
+    cluster.add_project("lab", weight=0.001)
+    cluster.wait("1h")
+    cluster.finish(cluster.running())
+    assert cluster.schedule() == {"heavy": 1}
+
+
+def test_a_job_that_can_run_nowhere_does_not_cost_the_next_its_reservation(cluster):
+    cluster.add_worker(cores=8, memory="8Gi")
+    cluster.submit("alice", jobs=6)
+    cluster.schedule()
+    cluster.submit("bob", entries=[{"cpu": 8, "memory": "15Gi"}, {"cpu": 8, "memory": "4Gi"}])
+    cluster.submit("alice", jobs=100)
+    assert cluster.schedule() == {}
+    cluster.finish(cluster.running())
+    assert cluster.schedule() == {"bob": 1}
+
+
+def test_a_job_is_told_of_its_own_timeout_and_not_of_its_neighbours(cluster):
+    cluster.add_worker(cores=1, lifetime="1h")
+    batch = cluster.submit("alice", entries=[{"timeout": "1m", "count": 2}, {"timeout": "3h"}])
+    cluster.schedule()
+    assert [cluster.why(batch, job).reason for job in (2, 3)] == ["capacity", "no_instances"]

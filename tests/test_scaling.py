@@ -9,6 +9,7 @@ import pytest
 from fairq.core.autoscaling import private, scaling
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel
+from fairq.driver.view import ClusterView
 from fairq.model.messages import Hello
 from fairq.model.settings import Freeze, merge
 from fairq.model.states import ADMINS, BY_REQUEST
@@ -196,3 +197,35 @@ def test_reconciling_retires_what_vanished_and_names_what_is_unknown():
     assert (reconcile({}), list(s.cluster.instances)) == ([], [late])
     s.wait("30s")
     assert (reconcile({}), list(s.cluster.instances)) == ([], [])
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_job_too_long_for_the_instances_does_not_keep_them_from_those_behind_it(private):
+    s = Elastic(private=private, instance={"cpu": 1}, max_instances=1)
+    batch = s.submit("a", entries=[{"timeout": "3h"}, {"timeout": "1m", "count": 3}])
+    s.scale()
+    s.boot(time_left=3_600_000)
+    s.change(max_instances=9)
+    s.scale()
+    s.boot(time_left=3_600_000)
+    s.scale()
+    assert sorted(key % 10**8 for key in batch.running) == [2, 3, 4]
+    assert s.states == {"Active": 3}
+
+
+def test_private_instances_go_by_projects_and_their_weights():
+    s = Elastic(private=True, instance=None, max_instances=8)
+    s.add_project("lab", weight=3)
+    for user, project in (("a", "lab"), ("b", "lab"), ("solo", "default")):
+        s.submit(user, 50, project=project)
+    s.scale()
+    owners = Counter(i.booking.line.batch.user.name for i in s.cluster.instances.values())
+    assert owners == {"a": 3, "b": 3, "solo": 2}
+
+
+def test_each_creating_job_names_its_own_instance():
+    s = Elastic(private=True)
+    batch = s.submit("a", 3)
+    s.scale()
+    reasons = ClusterView(s.cluster, s.cluster.now).why_waiting(s.jobs[batch.lines[0].key])
+    assert [reason.detail.split(", ")[1] for reason in reasons] == list(s.cluster.instances)

@@ -174,5 +174,5 @@ def _readings(pool: Pool, now: int) -> Iterator[tuple[str, list[str], float]]:
     yield "share_gap_cores", [], sum(max(0, held.fair - held.running) for held in users.values())
     waiting = (line.batch.record.created_at for line in pool.ready.queue_of)
     yield "oldest_wait_seconds", [], (now - min(waiting, default=now)) / 1000
-    able = (b.waiting_since for a, b in pool.ready.backlogs.items() if pool.feasible_queues(a))
+    able = (b.waiting_since for a, b in pool.ready.backlogs.items() if pool.could_start_next(a))
     yield "starved_seconds", [], (now - min(able, default=now)) / 1000

@@ -29,8 +29,8 @@ def plan_of(*jobs, sizes=(), **batch):
     return plan
 
 
-def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE):
-    return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots=256)
+def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE, slots=256):
+    return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots)
 
 
 class Scenario:
@@ -43,9 +43,11 @@ class Scenario:
         self.jobs_read = 0
         self._last_batch = 0
 
-    def add_worker(self, cores, name=None, **more):
+    def add_worker(self, cores, name=None, lifetime=None, **more):
         name = name or f"w{len(self.cluster.instances) + 1}"
-        lifecycle.connect(self.cluster, "default", Hello(name, "first", offer(cores, **more), []))
+        hello = Hello(name, "first", offer(cores, **more), [])
+        hello.time_left = lifetime and parse_duration(lifetime)
+        lifecycle.connect(self.cluster, "default", hello)
         return self.cluster.instances[name]
 
     def add_user(self, name, **settings):
@@ -91,6 +93,8 @@ class Scenario:
         """How many jobs each user starts. `started` has them in order."""
         changes = self.cluster.begin_turn(self.cluster.now)
         self.read_for(cycle.schedule(self.cluster))
+        while self.cluster.more_to_place:
+            self.read_for(cycle.schedule(self.cluster))
         self.cluster.complete_batches()
         assert list(validate.problems(self.cluster)) == []
         self.started = changes.started

@@ -10,7 +10,9 @@ from ...model.states import READY
 from ...model.views import ShareView
 from ..shares.tree import Account, ShareNode, ShareTree
 from ..shares.water_filling import Claim, water_fill
+from ..state.lookahead import known_sizes
 from ..state.pool import Pool
+from ..state.requirements import pruned
 
 SEARCH_STEPS = 30
 
@@ -26,11 +28,11 @@ class _Want(NamedTuple):
 
 def shares(pool: Pool, now: int) -> list[ShareView]:
     asked = {account: Resources(account.held) for account in pool.shares.accounts.values()}
-    ready = Counter[Account]()
+    ready, could_run = Counter[Account](), pruned(pool.fleet.could_run)
     for line, queue in pool.ready.queue_of.items():
         ready[line.account] += line.counts[READY] * line.traits.cpu
-        if pool.is_feasible(queue.job_class):
-            asked[line.account].add(line.head.resources, line.counts[READY])
+        if could_run(queue.floor):
+            asked[line.account].add(next(known_sizes(line)).resources, line.counts[READY])
     wants = {a: _Want(total, _allowed(a, total[CPU])) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:

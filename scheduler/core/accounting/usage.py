@@ -43,15 +43,13 @@ def charge_ended(cluster: Cluster) -> list[DayUsage]:
     return rows
 
 
-def of_running(cluster: Cluster, now: int, project: Project | None = None) -> list[DayUsage]:
+def of_running(cluster: Cluster, now: int) -> list[DayUsage]:
     attempts = (a for instance in cluster.instances.values() for a in instance.attempts.values())
-    return _total(
-        cluster, ((a, now) for a in attempts if project in (None, a.line.account.project))
-    )
+    return _total(cluster, ((a, now) for a in attempts))
 
 
 def spent(cluster: Cluster, project: Project, now: int) -> float:
-    return project.spent + sum(row.cost for row in of_running(cluster, now, project))
+    return project.spent + sum(pool.running_cost(project, now) for pool in cluster.pools.values())
 
 
 def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
@@ -63,15 +61,9 @@ def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
 
 
 def batches_past_budget(cluster: Cluster, now: int) -> list[int]:
-    return list(
-        {
-            line.batch.record.id: None
-            for project in cluster.projects.values()
-            if project.settings.budget is not None and refusal(cluster, project, now)
-            for line in cluster.lines_of(project)
-            if not line.cancel_cause
-        }
-    )
+    over = {project for project in cluster.projects.values() if refusal(cluster, project, now)}
+    lines = (line for line in cluster.lines.values() if not line.cancel_cause) if over else ()
+    return sorted({line.batch.record.id for line in lines if line.account.project in over})
 
 
 def enforce_budgets(cluster: Cluster) -> None:

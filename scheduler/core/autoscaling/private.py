@@ -10,9 +10,11 @@ from ..state import prefetch
 from ..state.cluster import Cluster
 from ..state.entities import Attempt, Booking
 from ..state.fit import could_run
+from ..state.lookahead import Lookahead
 from ..state.pool import Pool
 from ..state.prefetch import Reads
 from ..state.ready import rank
+from ..state.requirements import pruned
 from . import scaling
 
 _ONE_INSTANCE = Resources({SLOTS: 1})
@@ -31,16 +33,16 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
         if instance.booking:  # A running job holds its slot already.
             order.charge(instance.booking.line.account, _ONE_INSTANCE)
     undeleted = {instance.job for instance in cluster.undeleted.values()}
-    new = pool.supply.next_instance(pool.now)
-    while new and room > 0 and (account := order.lowest()):
+    new, lookahead = pool.supply.next_instance(pool.now), Lookahead()
+    fits = pruned(lambda wanted: new and could_run(wanted, new, pool.now))
+    while room > 0 and (account := order.lowest()):
         for line in sorted(filter(pool.ready.queue_of.get, waiting[account]), key=rank):
-            if account.cap_against(line.traits.cpu):
+            if account.cap_against(line.traits.cpu) or not fits(line.floor):
                 continue
             if not line.window:
-                yield from prefetch.fill_window(pool.ready, line)
-            job = line.window[0]
-            if job.key not in undeleted and could_run(line.head, new, pool.now):
-                size = Resources(line.head.resources, memory=job.memory or most[MEMORY])
+                yield from prefetch.fill_windows(pool.ready, line)
+            if (job := (yield from lookahead.first(line, fits))) and job.key not in undeleted:
+                size = line.traits.resources(job.memory or most[MEMORY])
                 instance = scaling.ask_for(cluster, pool, unique, size, job.key)
                 transitions.book(cluster, Booking(job, line, instance))
                 order.serve(account, _ONE_INSTANCE)

@@ -11,6 +11,7 @@ from ..shares.principals import Principal
 from ..shares.tree import Account
 from ..state.entities import Instance, Line
 from ..state.fit import could_run, why_not
+from ..state.lookahead import known_sizes
 from ..state.pool import Pool
 from ..state.requirements import Requirements
 
@@ -48,7 +49,12 @@ class Packing:
         """Yields what its jobs take of each bin."""
         principals = (account.user, account.project)
         for line in lines:
-            left, cpu, wanted = line.counts[READY], line.traits.cpu, line.head
+            # Its jobs count as the first that a new instance could run, less those before that.
+            runnable = (
+                (n, size) for n, size in enumerate(known_sizes(line)) if self._fits_new(size)
+            )
+            skipped, wanted = next(runnable, (0, next(known_sizes(line))))
+            left, cpu = line.counts[READY] - min(skipped, len(line.window)), line.traits.cpu
             for instance, like, room in chain(self._bins, self._more_bins(wanted)):
                 self._steps -= 1
                 below_caps = min(p.max_cpu - p.cpu - self._granted[p] for p in principals) // cpu
@@ -64,9 +70,10 @@ class Packing:
                     if not (left := left - count):
                         break
 
+    def _fits_new(self, wanted: Requirements) -> bool:
+        return bool(self._next and could_run(wanted, self._next, self._pool.now))
+
     def _more_bins(self, wanted: Requirements) -> Iterator[tuple[Instance, Instance, Resources]]:
-        while (
-            self.new < self._most and self._next and could_run(wanted, self._next, self._pool.now)
-        ):
+        while self.new < self._most and self._next and self._fits_new(wanted):
             self._bins.append((self._next, self._next, Resources(self._next.capacity)))
             yield self._bins[-1]

@@ -24,7 +24,7 @@ from ...model.states import (
     TOO_MANY_FAILURES,
     UNRELEASED,
 )
-from ..state import prefetch
+from ..state import lookahead, prefetch
 from ..state.cluster import Cluster
 from ..state.entities import Attempt, Batch, Booking, Line
 from .cancel import cancel_batch, cancel_group
@@ -69,7 +69,7 @@ def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     if not line.counts[READY]:
         ready.withdraw(line)
     elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
-        ready.file(line)
+        ready.reorder(line)
 
 
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
@@ -127,9 +127,10 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
         _finish(cluster, line, job, CANCELLED, line.cancel_cause)
         return
     _move(cluster, line, job, READY)
-    prefetch.admit(line, job)
-    ready = cluster.pools[line.pool].ready
-    if line not in ready.queue_of or (line.window and line.window[0] is job):
+    ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
+    for each in filter(None, (job, displaced)) if line.stretches else ():
+        lookahead.note_ready(line, each)
+    if line not in ready.queue_of or line.stretches or (line.window and line.window[0] is job):
         ready.file(line)
 
 

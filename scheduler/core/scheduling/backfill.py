@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from ...model.records import Job
 from ..shares.order import precedes
 from ..shares.tree import Account
 from ..state import prefetch
 from ..state.cluster import Cluster
 from ..state.entities import Attempt, Line
+from ..state.fit import could_run
 from ..state.pool import Pool
 from ..state.ready import rank
+from ..state.requirements import Requirements
 from ..state.reservations import Reservation
 from . import forecast, search
 from .preemption import preempt
@@ -33,29 +36,35 @@ class Backfill:
     def start_or_renew_reserved(self) -> Iterator[Attempt]:
         """The rest are dropped, to be decided afresh by the order of this pass."""
         pool = self._pool
-        for reservation in list(pool.reservations.values()):
+        for reservation in list(pool.fleet.reserved.values()):
+            if pool.fleet.reserved.get(reservation.instance) is not reservation:
+                continue  # Its job has just started on the room of another.
             pool.release(reservation)
             if not (reservation.firm or reservation.overdue) or self._is_moot(reservation):
                 continue
             if attempt := search.place(pool, reservation.line, reservation.job):
+                if reservation.for_preemption:  # The next of its jobs needs the same protection.
+                    pool.next_preemption = 0
                 yield attempt
-                continue
-            forecast.update(pool, reservation)
-            if self._is_kept(reservation) and len(pool.reservations) < self.limit:
+            elif self._is_kept(reservation):
                 pool.reserve(reservation)
 
     def _is_moot(self, reservation: Reservation) -> bool:
-        line, queue = reservation.line, self._pool.ready.queue_of.get(reservation.line)
-        return (
-            not (line.window and line.window[0] is reservation.job)
-            or not (queue and queue.job_class is reservation.job_class)
-            or not reservation.instance.healthy
-            or line.account.cap_against(line.traits.cpu) is not None
+        line, job, instance = reservation.line, reservation.job, reservation.instance
+        reservation.wanted = line.requirements(job.memory, job.timeout)  # Settings may change it.
+        return not (
+            job in line.window
+            and instance.healthy
+            and could_run(reservation.wanted, instance, self._pool.now)
+            and not line.account.cap_against(line.traits.cpu)
         )
 
     def _is_kept(self, reservation: Reservation) -> bool:
-        pool, stalls_at = self._pool, self._stalls_at(reservation)
-        if stalls_at is not None and pool.now >= stalls_at:
+        pool = self._pool
+        if reservation.for_preemption:
+            return any(attempt.preempted for attempt in reservation.instance.attempts.values())
+        forecast.update(pool, reservation)
+        if (stalls_at := self._stalls_at(reservation)) is not None and pool.now >= stalls_at:
             # It moves to another instance, or rests for longer than it was held.
             backlog = pool.ready.backlogs[reservation.line.account]
             backlog.stalls += 1
@@ -64,7 +73,8 @@ class Backfill:
             return False
         # With a known start, short jobs fill the gap, and the order can be decided afresh. Without,
         # letting anyone in would only keep the cores idle for longer.
-        return reservation.overdue or reservation.shadow_time is None or not reservation.lends
+        is_needed = reservation.overdue or reservation.shadow_time is None or not reservation.lends
+        return is_needed and len(pool.reservations) < self.limit
 
     def _stalls_at(self, reservation: Reservation) -> int | None:
         """Each stall doubles the patience, so that jobs which are only long do drain in the end."""
@@ -96,8 +106,8 @@ class Backfill:
         """Nothing is about to overtake it, but `fairq why` should say where a wide job will go."""
         pool = self._pool
         if self._may_reserve and not pool.reservations and (first := pool.ready.most_deserving()):
-            line = search.first_line(pool, first)
-            if line and (line.traits.cpu > 1000 or line.traits.gpus):
+            job = search.next_job(pool, first)
+            if job and (job.line.traits.cpu > 1000 or job.line.traits.gpus):
                 yield from self.reserve_for(first)
 
     def reserve_for(self, account: Account) -> Iterator[Step]:
@@ -105,18 +115,20 @@ class Backfill:
         pool = self._pool
         self._considered.add(account)
         self._may_reserve &= len(self._considered) < CLAIMS_PER_PASS + self.limit
-        while (line := search.first_line(pool, account)) and not line.window:
-            yield from prefetch.fill_window(pool.ready, line)
-        if line and len(pool.reservations) < self.limit:
-            if attempt := search.place(pool, line, line.window[0]):
+        while (first := search.next_job(pool, account)) and not first.job:
+            if first.line.window:  # A whole window of jobs that can run nowhere.
+                return
+            yield from prefetch.fill_windows(pool.ready, first.line)
+        if first and first.job and len(pool.reservations) < self.limit:
+            if attempt := search.place(pool, first.line, first.job):
                 yield attempt
                 self._considered.discard(account)
             else:
-                self._reserve(line)
+                self._reserve(first.line, first.job, first.wanted)
 
-    def _reserve(self, line: Line) -> None:
+    def _reserve(self, line: Line, job: Job, wanted: Requirements) -> None:
         """The instance that will have room soonest."""
-        pool, wanted = self._pool, line.head
+        pool = self._pool
         avoided = pool.ready.backlogs[line.account].avoid_until
         able = (
             instance
@@ -125,8 +137,7 @@ class Backfill:
         )
         if candidates := list(islice(able, CANDIDATES)):
             instance = forecast.soonest(candidates, wanted.resources, pool.now)
-            job_class = pool.ready.queue_of[line].job_class
-            reservation = Reservation(line, line.window[0], wanted, job_class, instance, pool.now)
+            reservation = Reservation(line, job, wanted, instance, pool.now)
             forecast.update(pool, reservation)
             pool.reserve(reservation)
 

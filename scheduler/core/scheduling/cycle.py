@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from ...model.resources import CPU
 from ..instances import quarantine
 from ..jobs import transitions
 from ..state import prefetch
 from ..state.cluster import Cluster
 from ..state.entities import Attempt
+from ..state.lookahead import Lookahead
 from ..state.pool import Pool
 from ..state.prefetch import Reads
 from ..state.ready import Queue
@@ -30,33 +32,28 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
         for step in _decide(cluster, pool, backfill, STARTS_PER_TURN // len(pools) + 1):
             if isinstance(step, Attempt):
                 transitions.start(cluster, step)
-                if pool.reservations:
+                if pool.fleet.reserved:
                     backfill.note_start(step)
             else:
                 yield step
         if not cluster.more_to_place:
-            preemption.rebalance(cluster, pool)
+            yield from preemption.rebalance(cluster, pool)
 
 
 def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) -> Iterator[Step]:
     """Yields each attempt that is to start, and goes on once it has."""
-    ready, started, set_aside = pool.ready, cluster.changes.started, list[Queue]()
+    ready, lookahead, started = pool.ready, Lookahead(), cluster.changes.started
     enough = len(started) + most_starts
     _refresh_order(pool)
     yield from backfill.start_or_renew_reserved()
     yield from starvation.serve_overdue(pool, backfill)
     search.unblock(pool)
-    while queue := ready.next_runnable():
-        if len(started) >= enough:
-            cluster.more_to_place = True
-            break
-        account, line = queue.account, queue.first
-        if principal := account.cap_against(line.traits.cpu):
+    while (queue := ready.next_runnable()) and len(started) < enough:
+        line = queue.first
+        if principal := queue.account.cap_against(queue.floor.resources[CPU]):
             ready.hold_for_cap(queue, principal)
-        elif queue.job_class.key in ready.blocked_classes:
-            ready.set_status(
-                queue, "blocked" if pool.is_feasible(queue.job_class) else "infeasible"
-            )
+        elif queue.job_class in ready.blocked_classes:
+            ready.set_status(queue, "blocked")
         elif ready.blocked.top and (overtaken := backfill.overtaken_by(line)):
             yield from backfill.reserve_for(overtaken)
         elif line.window and (attempt := search.place(pool, line, line.window[0])):
@@ -64,11 +61,11 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         elif not search.find_room(pool, queue.job_class.floor):
             search.block_what_fits_nowhere(pool)
         else:
-            yield from _look_behind_head(pool, backfill, queue, set_aside)
-    else:
+            yield from _look_behind_head(pool, queue, backfill, lookahead)
+    if queue is None:
         yield from backfill.reserve_for_next()
-    for queue in set_aside:
-        ready.resume(queue)
+    cluster.more_to_place |= queue is not None or lookahead.cut_short
+    ready.resume_set_aside()
     backfill.reclaim_borrowed()
 
 
@@ -77,10 +74,8 @@ def _refresh_order(pool: Pool) -> None:
     ready.lift_caps()
     if pool.fleet.reshaped:
         pool.fleet.reshaped, pool.next_review = False, 0
-        for job_class in (*ready.open_classes.values(), *ready.blocked_classes.values()):
-            job_class.feasible = None
-            if job_class.key in ready.blocked_classes:
-                ready.unblock(job_class)
+        for job_class in ready.classes.values():
+            ready.unblock(job_class)
     if pool.now >= pool.next_review:  # History fades and jobs age, even if nothing happens.
         pool.next_review = pool.now + pool.review_period
         waiting = dict.fromkeys((*ready.runnable.members(), *ready.blocked.members()))
@@ -94,22 +89,15 @@ def _refresh_order(pool: Pool) -> None:
 
 
 def _look_behind_head(
-    pool: Pool, backfill: Backfill, queue: Queue, set_aside: list[Queue]
+    pool: Pool, queue: Queue, backfill: Backfill, lookahead: Lookahead
 ) -> Iterator[Step]:
-    """The queue's first job is unread or does not fit, but a smaller one would."""
-    too_large = None
-    for line in queue.lines.in_order():
-        if too_large and line.head.at_least(too_large):
-            continue
-        if not (instance := search.find_room(pool, line.head)):
-            too_large = line.head
-            continue
-        if not line.window:
-            yield from prefetch.fill_window(pool.ready, line)
-        elif backfill.may_reserve_for(queue.account):  # It would overtake the first.
-            yield from backfill.reserve_for(queue.account)
-        else:
-            yield Attempt.of(line.window[0], line, instance, pool.now)
-        return
-    pool.ready.set_status(queue, "blocked")
-    set_aside.append(queue)
+    """The queue's first job is unread or cannot start, but a smaller one of its class could."""
+    found = yield from search.first_that_fits(pool, queue, lookahead)
+    if found is None:
+        pool.ready.set_aside(queue)
+    elif found.job is None:
+        yield from prefetch.fill_windows(pool.ready, found.line)
+    elif backfill.may_reserve_for(queue.account):  # It would overtake the first.
+        yield from backfill.reserve_for(queue.account)
+    else:
+        yield from filter(None, [search.place(pool, found.line, found.job)])

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from ...model.quantities import cores, format_cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
-from ...model.states import BACKOFF, IMAGES, PENDING, WAITING
+from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, WAITING
 from ...model.views import Waiting
 from ..shares.order import rivals
 from ..shares.principals import User
@@ -50,9 +50,12 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
 def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
     """Jobs of the same case wait for the same reason, so a page need ask only once for each."""
     line = cluster.lines.get(job.line)
-    reservation = line and cluster.pools[line.pool].reservations.get(line.account)
-    is_named = reservation and reservation.job.key == job.key
+    is_named = job.state == CREATING or (line and _reserved_for(cluster.pools[line.pool], job))
     return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
+
+
+def _reserved_for(pool: Pool, job: Job) -> Instance | None:
+    return next((i for i, held in pool.fleet.reserved.items() if held.job.key == job.key), None)
 
 
 def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
@@ -115,11 +118,11 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     most = cores(short.most) if short.name == CPU else format_amount(short.name, short.most)
     where = "any instance" + " that otherwise has room" * short.narrowed
     detail = f"{needs}; the most free on {where} is {most}"
-    if (own := pool.reservations.get(account)) and own.job.key == job.key:
-        return Waiting("capacity", f"{detail}; {own.instance.name} is reserved for it")
+    if own := _reserved_for(pool, job):
+        return Waiting("capacity", f"{detail}; {own.name} is reserved for it")
     for ahead in chain(islice(pool.ready.runnable, RIVALS), islice(pool.ready.blocked, RIVALS)):
         theirs, ours = rivals(ahead, account)
-        if theirs.share < ours.share and pool.feasible_queues(ahead):
+        if theirs.share < ours.share and pool.could_start_next(ahead):
             shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.principal.name}"
             first = f"{theirs.principal.name} goes first, with a share of {shares}"
             return Waiting("fair_share", f"{detail}; {first}")

@@ -1,29 +1,31 @@
 """Taking back preemptible work for users who are below their share.
 
 It plays placement forward on paper: the most deserving account gets its next job, and where that
-needs room, the least work is marked to be stopped. The freed cores then reach that account through
-the real placement, because it is still the lowest.
+needs room, the least work is marked to be stopped. The instance is reserved while they stop, or
+the victims' next jobs would take each core as it came free.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from heapq import merge
-from itertools import islice, repeat
-from operator import itemgetter
+from itertools import islice
 
 from ...model.resources import CPU, NOTHING, Resources
 from ..shares.order import Projection, precedes, rivals
 from ..shares.tree import Account, ShareNode
+from ..state import prefetch
 from ..state.cluster import Cluster
-from ..state.entities import Attempt, Instance
+from ..state.entities import Attempt, Instance, Line
 from ..state.fit import could_run, why_not
 from ..state.pool import Pool
-from ..state.ready import Queue, rank
+from ..state.prefetch import Reads
 from ..state.requirements import Requirements
+from ..state.reservations import Reservation
+from . import search
 
 EVERY_MS = 1_000
 JOBS_PER_PLAN = 256
 ACCOUNTS_PER_PLAN = 64
+PLANS_PER_PASS = 4
 CANDIDATES = 8
 
 
@@ -32,38 +34,32 @@ def preempt(cluster: Cluster, attempt: Attempt) -> None:
     cluster.changes.kills[attempt.instance.name].append((attempt.job.key, attempt.job.attempts))
 
 
-def rebalance(cluster: Cluster, pool: Pool) -> None:
+def rebalance(cluster: Cluster, pool: Pool) -> Iterator[Reads]:
     if not (pool.preemptible and (pool.ready.runnable.top or pool.ready.blocked.top)):
         return
-    if cluster.now < pool.next_preemption:
-        cluster.wake_by(pool.next_preemption)
-        return
-    pool.next_preemption = cluster.now + EVERY_MS
-    _Plan(cluster, pool).run()
-
-
-def _next_jobs(pool: Pool, account: Account) -> Iterator[Requirements]:
-    def jobs(queue: Queue) -> Iterator[tuple[tuple[int, int], Requirements]]:
-        for line in queue.lines.in_order():
-            priority, _ = rank(line)
-            for job in line.window:
-                yield (priority, job.key), line.requirements(job.memory, job.timeout)
-            yield from repeat(((priority, line.cursor + 1), line.floor), line.unread)
-
-    queues = map(jobs, pool.feasible_queues(account))
-    return (wanted for _, wanted in merge(*queues, key=itemgetter(0)))
+    if cluster.now >= pool.next_preemption:
+        pool.next_preemption = cluster.now + EVERY_MS
+        for _ in range(PLANS_PER_PASS):
+            if not (plan := _Plan(cluster, pool)).run() and not plan.unread:
+                return
+            if not plan.unread:
+                break
+            yield from prefetch.fill_windows(pool.ready, *plan.unread)
+    cluster.wake_by(pool.next_preemption)
 
 
 class _Plan:
     def __init__(self, cluster: Cluster, pool: Pool) -> None:
         self.cluster, self.pool = cluster, pool
         orders = (pool.ready.blocked, pool.ready.runnable)
-        self.waiting = {
-            a: _next_jobs(pool, a) for o in orders for a in islice(o, ACCOUNTS_PER_PLAN)
-        }
+        waiting = (account for order in orders for account in islice(order, ACCOUNTS_PER_PLAN))
+        self.waiting = {account: search.next_jobs(pool, account) for account in waiting}
+        # Lines whose next job must be read first: it may be larger than the room made for it.
+        self.unread: list[Line] = []
         # The shares, and the room on instances, once the plan has played out.
         self.shares = Projection(pool.shares, self.waiting)
         self.rooms: dict[Instance, Resources] = {}
+        self.reserved: set[Instance] = set()
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
         for attempt in reversed(pool.preemptible.values()):
@@ -72,21 +68,28 @@ class _Plan:
             else:
                 self.victims[attempt.line.account].append(attempt)
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """True if it had to stop short."""
         for _ in range(JOBS_PER_PLAN):
-            if not self.waiting:
-                return
-            account = min(self.waiting, key=self._place_in_order)
-            wanted = next(self.waiting[account], None)
-            if wanted and (instance := self._make_room(account, wanted)):
-                self.rooms[instance].add(wanted.resources, -1)
-                self.shares.serve(account, wanted.resources)
+            if (account := self.shares.lowest()) is None:
+                return False
+            job = next(self.waiting[account], None)
+            if job and (instance := self._make_room(account, job)):
+                self.rooms[instance].add(job.wanted.resources, -1)
+                self.shares.serve(account, job.wanted.resources)
+                self._reserve(instance, job)
             else:
-                del self.waiting[account]
-        self.cluster.wake_by(self.pool.next_preemption)
+                self.shares.discard(account)
+        return True
 
-    def _place_in_order(self, account: Account) -> tuple[float, float]:
-        return self.shares.rank(account.path[0])[0], self.shares.rank(account)[0]
+    def _reserve(self, instance: Instance, first: search.Candidate) -> None:
+        if first.job and instance not in self.reserved:
+            self.reserved.add(instance)
+            if earlier := self.pool.fleet.reserved.get(instance):
+                self.pool.release(earlier)
+            reservation = Reservation(first.line, first.job, first.wanted, instance, self.pool.now)
+            reservation.firm = reservation.for_preemption = True
+            self.pool.reserve(reservation)
 
     def _stop(self, attempt: Attempt) -> None:
         self.shares.charge(attempt.line.account, attempt.resources, -1)
@@ -95,11 +98,14 @@ class _Plan:
 
     def _is_open_to(self, account: Account, instance: Instance) -> bool:
         reservation = self.pool.fleet.reserved.get(instance)
+        if instance in self.reserved:
+            return True
         if reservation and reservation.firm and (holder := reservation.line.account) is not account:
             return instance.healthy and not reservation.overdue and precedes(account, holder)
         return instance.healthy
 
-    def _make_room(self, account: Account, wanted: Requirements) -> Instance | None:
+    def _make_room(self, account: Account, job: search.Candidate) -> Instance | None:
+        wanted = job.wanted
         if account.cap_against(self.shares.gained[account][CPU] + wanted.resources[CPU]):
             return None
         for instance, room in self.rooms.items():
@@ -108,16 +114,15 @@ class _Plan:
             ):
                 return instance
         victims = min(self._options(account, wanted), key=self._lost_work, default=None)
-        if victims is None:
+        if victims and job.job is None and len(job.line.window) < prefetch.LARGEST_READ:
+            self.unread.append(job.line)
+        if victims is None or job.job is None:
             return None
-        reservation = self.pool.fleet.reserved.get(instance := victims[0].instance)
-        if reservation and reservation.line.account is not account:
-            reservation.firm = False  # The next pass drops it, or its holder would get the cores.
         for attempt in victims:
             self.victims[attempt.line.account].remove(attempt)
             self._stop(attempt)
             preempt(self.cluster, attempt)
-        return instance
+        return victims[0].instance
 
     def _lost_work(self, victims: list[Attempt]) -> tuple[int, int]:
         ran = sum(a.resources[CPU] * (self.cluster.now - a.started_at) for a in victims)
@@ -138,7 +143,7 @@ class _Plan:
     def _options(self, account: Account, wanted: Requirements) -> Iterator[list[Attempt]]:
         """Sets of victims that would make room, on the instances of the richest's youngest jobs."""
         rich = [v for v in self.victims if self._may_take(account, wanted.resources, v, NOTHING)]
-        rich.sort(key=self._place_in_order, reverse=True)
+        rich.sort(key=lambda victim: [*map(self.shares.rank, victim.path)], reverse=True)
         order = {victim: place for place, victim in enumerate(rich)}
         tried: set[Instance] = set()
         for victim in rich:

@@ -1,20 +1,48 @@
 """How a pass looks for room, and for the job to put there."""
 
+from collections.abc import Generator, Iterator
+from functools import reduce
+from heapq import merge
+from itertools import islice, repeat
+from operator import attrgetter
+from typing import NamedTuple
+
 from ...model.records import Job
+from ...model.resources import CPU
 from ..shares.tree import Account
 from ..state.entities import Attempt, Instance, Line
+from ..state.lookahead import Lookahead
 from ..state.pool import Pool
 from ..state.prefetch import Reads
-from ..state.ready import rank
-from ..state.requirements import Requirements
+from ..state.ready import Queue, rank
+from ..state.requirements import Requirements, pruned
+
+# How far down an account's jobs a reservation or a preemption looks.
+JOBS_IN_VIEW = 256
 
 Step = Attempt | Reads
 """What the parts of a pass yield: an attempt to start, or jobs to read."""
 
 
+class Candidate(NamedTuple):
+    """Without a `job`, it stands for the next that its line has not read."""
+
+    rank: tuple[int, int]
+    line: Line
+    job: Job | None
+    wanted: Requirements
+
+    @classmethod
+    def of(cls, line: Line, job: Job | None) -> "Candidate":
+        priority, _ = rank(line)
+        if job is None:
+            return cls((priority, line.cursor + 1), line, None, line.floor)
+        return cls((priority, job.key), line, job, line.requirements(job.memory, job.timeout))
+
+
 def find_room(pool: Pool, wanted: Requirements) -> Instance | None:
-    """The best fit, for a job that is about to be served: a reservation that keeps it out has now
-    cost something, and is firm."""
+    """The best fit, for a job whose turn it is. The search itself changes nothing, but here the
+    pass notes its result: a reservation that kept the job out has cost something, and is firm."""
     instance, kept_out_by = pool.fleet.best_fit(wanted)
     for reservation in kept_out_by:
         reservation.firm = True
@@ -23,32 +51,74 @@ def find_room(pool: Pool, wanted: Requirements) -> Instance | None:
 
 def place(pool: Pool, line: Line, job: Job) -> Attempt | None:
     wanted = line.requirements(job.memory, job.timeout)
-    instance = find_room(pool, wanted)
+    instance = None if line.account.cap_against(line.traits.cpu) else find_room(pool, wanted)
     return Attempt(job, line, instance, wanted.resources, pool.now) if instance else None
 
 
 def block_what_fits_nowhere(pool: Pool) -> None:
-    for job_class in list(pool.ready.open_classes.values()):
-        if not find_room(pool, job_class.floor):
-            pool.ready.block(job_class)
+    for job_class in list(pool.ready.open_classes):
+        if not find_room(pool, floor := job_class.floor):
+            pool.ready.block(job_class, pool.fleet.could_run(floor))
 
 
 def unblock(pool: Pool) -> None:
     """Open the classes for which room has come free."""
     if pool.fleet.grown:
         pool.fleet.grown = False
-        for job_class in list(pool.ready.blocked_classes.values()):
-            if job_class.feasible is not False and find_room(pool, job_class.floor):
+        pool.ready.resume_set_aside()
+        for job_class in list(pool.ready.blocked_classes):
+            if find_room(pool, job_class.floor):
                 pool.ready.unblock(job_class)
 
 
-def first_line(pool: Pool, account: Account) -> Line | None:
-    """The account's first that neither a cap nor the pool's instances rule out."""
-    backlog, firsts = pool.ready.backlogs[account], []
-    for queues in (backlog.runnable, backlog.blocked):
-        for queue in queues.in_order():
-            line = queue.first
-            if pool.is_feasible(queue.job_class) and not account.cap_against(line.traits.cpu):
-                firsts.append(line)
-                break
-    return min(firsts, key=rank, default=None)
+def first_that_fits(
+    pool: Pool, queue: Queue, lookahead: Lookahead
+) -> Generator[Reads, None, Candidate | None]:
+    """The account's first job that can start, unless this queue has none."""
+    fits = pruned(lambda w: not queue.account.cap_against(w.resources[CPU]) and find_room(pool, w))
+
+    def first_in(queue: Queue) -> Generator[Reads, None, Candidate | None]:
+        if not fits(queue.floor):
+            return None
+        for line in (line for line in queue.lines.in_order() if fits(line.floor)):
+            if not line.window:
+                return Candidate.of(line, None)
+            if job := (yield from lookahead.first(line, fits)):
+                return Candidate.of(line, job)
+        queue.floor = reduce(Requirements.floor_with, [line.floor for line in queue.lines])
+        return None
+
+    best = yield from first_in(queue)
+    for other in queue.backlog.runnable.in_order():
+        if best is None or rank(other.first) >= best.rank:
+            break
+        if other is not queue and (earlier := (yield from first_in(other))):
+            best = min(best, earlier, key=_by_rank)
+    return best
+
+
+_by_rank = attrgetter("rank")
+
+
+def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
+    """Its first few in order, less those that its cap or the pool's instances rule out."""
+
+    def jobs(queue: Queue) -> Iterator[Candidate]:
+        for line in queue.lines.in_order():
+            yield from (Candidate.of(line, job) for job in line.window)
+            yield from repeat(Candidate.of(line, None), line.unread)
+
+    backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
+    in_order = merge(*map(jobs, (*backlog.runnable, *backlog.blocked)), key=_by_rank)
+    for job in islice(in_order, JOBS_IN_VIEW):
+        if not account.cap_against(job.line.traits.cpu) and could_run(job.wanted):
+            yield job
+
+
+def next_job(pool: Pool, account: Account) -> Candidate | None:
+    """The first of `next_jobs`, which is nearly always its very first."""
+    if line := pool.ready.backlogs[account].first:
+        first = Candidate.of(line, line.window[0] if line.window else None)
+        if not account.cap_against(line.traits.cpu) and pool.fleet.could_run(first.wanted):
+            return first
+    return next(next_jobs(pool, account), None)

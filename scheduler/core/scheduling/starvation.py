@@ -24,7 +24,7 @@ def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
     """Each one's first job starts or gets a reservation, if need be in place of another's."""
     pool.overdue = [account for account in pool.overdue if _is_overdue(pool, account)]
     for account in pool.overdue[:CLAIMS_PER_PASS]:
-        if account not in pool.reservations and search.first_line(pool, account):
+        if account not in pool.reservations and search.next_job(pool, account):
             displaced = None
             if len(pool.reservations) >= backfill.limit:
                 displaced = next((r for r in pool.reservations.values() if not r.overdue), None)

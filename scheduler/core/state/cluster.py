@@ -87,15 +87,16 @@ class Cluster:
         """They decide rank, caps, and the instances that will take a user's jobs."""
         principal.weight = principal.settings.weight
         principal.max_cpu = cap_of(principal.settings.max_cores)
-        accounts = [a for pool in self.pools.values() for a in pool.shares.accounts.values()]
-        lines = sorted(self.lines_of(principal), key=lambda line: accounts.index(line.account))
-        waiting = [line for line in lines if line in self.pools[line.pool].ready.queue_of]
-        for line in lines:
-            self.pools[line.pool].ready.withdraw(line)
+        for pool in self.pools.values():
+            pool.ready.lift_cap(principal)
+            pool.to_rerank |= {
+                a: None for key, a in pool.shares.accounts.items() if principal in key
+            }
+        for line in self.lines_of(principal):
             constraints = Constraints.of(line.traits, line.batch.user.settings)
-            line.floor = replace(line.floor, constraints=constraints)
-        for line in waiting:
-            self.pools[line.pool].ready.file(line)
+            if constraints != line.floor.constraints:
+                line.floor = replace(line.floor, constraints=constraints)
+                self.pools[line.pool].ready.reclassify(line)
 
     def remove(self, principal: Principal) -> None:
         """Forget a user or a project that has no jobs."""

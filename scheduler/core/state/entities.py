@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,11 +46,22 @@ class Batch:
         return [self.groups[path] for path in enclosing(line.group) if path in self.groups]
 
 
+Size = tuple[int, int | None]
+"""A job's memory and timeout."""
+
+
+class Stretch(NamedTuple):
+    """Ready jobs beyond a line's window, up to `last_key`: see lookahead.py."""
+
+    last_key: int
+    smallest: list[Size]
+
+
 @dataclass(slots=True, eq=False)
 class Line:
     """Jobs of one batch that are scheduled alike, in the order of their keys.
 
-    None asks for less than `floor`. `window` holds every Ready job whose key is at most `cursor`.
+    No Ready job asks for less than `floor`. `window` holds every one whose key is at most `cursor`.
     With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
     up its ended attempts.
     """
@@ -68,6 +80,7 @@ class Line:
     cost: float
     window: deque[Job] = field(default_factory=deque)
     read_size: int = 0
+    stretches: Sequence[Stretch] = ()
 
     @property
     def unread(self) -> int:
@@ -81,12 +94,6 @@ class Line:
         elif timeout == floor.timeout:
             return floor
         return Requirements(resources, timeout, floor.constraints, floor.preemptible)
-
-    @property
-    def head(self) -> Requirements:
-        """Those of its first Ready job, as far as they are known."""
-        window = self.window
-        return self.requirements(window[0].memory, window[0].timeout) if window else self.floor
 
 
 @dataclass(slots=True, eq=False)

@@ -42,6 +42,10 @@ class Fleet:
     def reserve(self, reservation: Reservation) -> None:
         self.reserved[reservation.instance], self._last_found = reservation, None
 
+    def could_run(self, wanted: Requirements) -> bool:
+        """Whether some instance could, even if it is full or away."""
+        return any(could_run(wanted, i, self.now) for i in self.instances.values())
+
     def large_enough(self, wanted: Requirements) -> Iterator[Instance]:
         """The healthy instances that could run the job, by free cores downwards."""
         self._reindex()

@@ -1,14 +1,19 @@
 """A set of instances, and all who share them."""
 
+from collections import defaultdict
+from itertools import chain
+
 from ...model.backoff import Backoff
+from ...model.clock import HOUR_MS
 from ...model.quantities import parse_duration
+from ...model.resources import NOTHING, Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
+from ..shares.principals import Project
 from ..shares.tree import Account, ShareTree
 from .entities import Attempt, Booking, Instance
-from .fit import could_run
 from .fleet import Fleet
-from .ready import JobClass, Queue, ReadyQueue
+from .ready import ReadyQueue
 from .reservations import Reservation
 from .supply import Supply
 
@@ -18,6 +23,7 @@ class Pool:
         self.name, self.now = name, 0
         self.fleet, self.supply, self.shares = Fleet(), Supply(), ShareTree()
         self.ready = ReadyQueue(self.shares)
+        # Without those for preemption, which no limit counts. The fleet has all.
         self.reservations: dict[Account, Reservation] = {}
         # Accounts whose first job had been first for too long at the last review, oldest first.
         self.overdue: list[Account] = []
@@ -35,6 +41,12 @@ class Pool:
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
         self.has_rates = settings.rates != Rates()
+        # What each project's running attempts hold, and the sum of that times when each started.
+        self._meters: defaultdict[Project, tuple[Resources, Resources]]
+        self._meters = defaultdict(lambda: (Resources(), Resources()))
+        for instance in self.fleet.instances.values() if self.has_rates else ():
+            for attempt in instance.attempts.values():
+                self._meter(attempt, 1)
         self.supply.configure(settings)
         for account in self.shares.accounts.values():
             self.shares.decay(account)  # The past fades at the old rate.
@@ -62,24 +74,20 @@ class Pool:
         self.fleet.reshaped = True
         self.fleet.changed(instance)
 
-    def is_feasible(self, job_class: JobClass) -> bool:
-        """Whether some instance, even if it is full or away, could run its smallest job."""
-        if job_class.feasible is None:
-            floor, instances = job_class.floor, self.fleet.instances.values()
-            job_class.feasible = any(could_run(floor, i, self.now) for i in instances)
-        return job_class.feasible
-
-    def feasible_queues(self, account: Account) -> list[Queue]:
-        """Of those that no cap holds back."""
+    def could_start_next(self, account: Account) -> bool:
+        """Whether an instance could run any of the jobs that no cap holds back."""
         backlog = self.ready.backlogs[account]
-        return [q for q in (*backlog.runnable, *backlog.blocked) if self.is_feasible(q.job_class)]
+        return any(self.fleet.could_run(q.floor) for q in chain(backlog.runnable, backlog.blocked))
 
     def reserve(self, reservation: Reservation) -> None:
-        self.reservations[reservation.line.account] = reservation
+        if not reservation.for_preemption:
+            self.reservations[reservation.line.account] = reservation
         self.fleet.reserve(reservation)
 
     def release(self, reservation: Reservation) -> None:
-        del self.reservations[reservation.line.account], self.fleet.reserved[reservation.instance]
+        if not reservation.for_preemption:
+            del self.reservations[reservation.line.account]
+        del self.fleet.reserved[reservation.instance]
         self.fleet.changed(reservation.instance)
 
     def occupy(self, attempt: Attempt) -> None:
@@ -107,6 +115,19 @@ class Pool:
         attempt.instance.free.add(attempt.resources, -sign)
         self.shares.charge(account, attempt.resources, sign)
         self.unsaved[account] = None
+        if self.has_rates:
+            self._meter(attempt, sign)
+
+    def _meter(self, attempt: Attempt, sign: int) -> None:
+        held, began = self._meters[attempt.line.account.project]
+        held.add(attempt.resources, sign)
+        began.add(attempt.resources, sign * attempt.started_at)
+
+    def running_cost(self, project: Project, now: int) -> float:
+        """Of its running attempts so far, without a look at any of them."""
+        held, began = self._meters.get(project, (NOTHING, NOTHING))
+        used = NOTHING.plus(held, now).left_after(began)
+        return self.settings.rates.for_an_hour(used) / HOUR_MS
 
     def book(self, booking: Booking) -> None:
         """Its cores count against caps from now on."""

@@ -35,15 +35,15 @@ class Read:
 Reads = list[Read]
 
 
-def fill_window(ready: ReadyQueue, needed: Line) -> Iterator[Reads]:
+def fill_windows(ready: ReadyQueue, *needed: Line) -> Iterator[Reads]:
     """And those of other lines that will be needed soon, to save round trips."""
-    lines = dict.fromkeys((needed, *islice(_served_soon(ready), LINES_PER_READ)))
+    lines = dict.fromkeys((*needed, *islice(_served_soon(ready), LINES_PER_READ)))
     competitors = len(ready.runnable.top) or 1
     yield (reads := [Read(line, line.cursor, _next_size(line, competitors)) for line in lines])
     for read in reads:
         assert len(read.jobs) == read.count, f"line {read.line.key} miscounts its Ready jobs"
         extend(read.line, read.jobs)
-        ready.file(read.line)
+        ready.reorder(read.line)
 
 
 def _served_soon(ready: ReadyQueue) -> Iterator[Line]:
@@ -70,16 +70,18 @@ def extend(line: Line, jobs: Sequence[Job]) -> None:
     line.cursor = jobs[-1].key
 
 
-def admit(line: Line, job: Job) -> None:
-    """Take in a job that has just been counted as Ready, unless a later read will find it."""
+def admit(line: Line, job: Job) -> Job | None:
+    """Take in a job that has just been counted as Ready, unless a later read will find it. Gives
+    the job that had to make way, if any."""
     window = line.window
     if job.key <= line.cursor:
         insort(window, job, key=_key)
         if len(window) > LARGEST_READ:
-            window.pop()
-            line.cursor = window[-1].key
+            line.cursor = window[-2].key
+            return window.pop()
     elif line.unread == 1 and len(window) < LARGEST_READ:
         extend(line, [job])
+    return None
 
 
 def index_in_window(line: Line, job: Job) -> int:

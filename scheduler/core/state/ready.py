@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Literal
 
 from ...model.resources import MEMORY
@@ -26,12 +27,10 @@ Status = Literal["runnable", "blocked", "capped", "infeasible"]
 
 @dataclass(slots=True, eq=False)
 class JobClass:
-    """None of its jobs asks for less than `floor`. `feasible` is whether some instance could run
-    that, or None until it has been looked up. `waiting` are its queues that are not runnable."""
+    """No job of it asks for less than `floor`. `waiting` are its queues that are not runnable."""
 
     key: Hashable
     floor: Requirements
-    feasible: bool | None = None
     queues: dict[Account, Queue] = field(default_factory=dict)
     waiting: dict[Queue, None] = field(default_factory=dict)
 
@@ -47,12 +46,20 @@ class Backlog:
     stalls: int = 0
     avoid_until: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def first(self) -> Line | None:
+        queue = self.runnable.lowest()
+        if self.blocked and (other := self.blocked.lowest()):
+            queue = other if queue is None or rank(other.first) < rank(queue.first) else queue
+        return queue.lines.lowest() if queue else None
+
 
 @dataclass(slots=True, eq=False)
 class Queue:
     account: Account
     backlog: Backlog
     job_class: JobClass
+    floor: Requirements
     status: Status = "runnable"
     lines: IndexedHeap[Line] = field(default_factory=IndexedHeap)
 
@@ -69,9 +76,14 @@ def rank(line: Line) -> tuple[int, int]:
 
 
 def _class_of(line: Line) -> Hashable:
-    floor = line.floor
-    sizes = [pair for pair in floor.resources.items() if pair[0] != MEMORY]
-    return floor.constraints, floor.preemptible, line.traits.timed, line.traits.memory_class, *sizes
+    """Amounts count to three binary digits, so that any number of sizes make only a few classes."""
+    floor, traits = line.floor, line.traits
+    amounts = [
+        (n, a.bit_length(), a << 3 >> a.bit_length())
+        for n, a in floor.resources.items()
+        if n != MEMORY
+    ]
+    return floor.constraints, floor.preemptible, traits.timed, traits.memory_class, *amounts
 
 
 class ReadyQueue:
@@ -81,8 +93,11 @@ class ReadyQueue:
         self.backlogs: defaultdict[Account, Backlog] = defaultdict(Backlog)
         # The accounts that have a queue of that status.
         self.runnable, self.blocked = ShareOrder(), ShareOrder()
-        self.open_classes: dict[Hashable, JobClass] = {}
-        self.blocked_classes: dict[Hashable, JobClass] = {}
+        # A class that is neither open nor blocked is infeasible.
+        self.classes: dict[Hashable, JobClass] = {}
+        self.open_classes: dict[JobClass, None] = {}
+        self.blocked_classes: dict[JobClass, None] = {}
+        self._set_aside: list[Queue] = []
         # For each cap that holds queues back, the cores that counted against it then.
         self._capped: dict[Principal, tuple[int, dict[Queue, None]]] = {}
 
@@ -102,10 +117,30 @@ class ReadyQueue:
         return lines
 
     def file(self, line: Line) -> None:
-        """Put a line that has Ready jobs in its place, which moves with its first job."""
+        """Take in a line that has Ready jobs, or that may have smaller ones than before."""
         queue = self.queue_of.get(line) or self._join(line)
-        queue.lines.put(line, *rank(line))
+        self.reorder(line)
+        if (floor := queue.floor.floor_with(line.floor)) is not queue.floor:
+            queue.floor = floor
+            if queue.status == "capped":
+                self.resume(queue)
+        job_class = queue.job_class
+        if (floor := job_class.floor.floor_with(line.floor)) is not job_class.floor:
+            job_class.floor = floor
+            self.unblock(job_class)
+
+    def reorder(self, line: Line) -> None:
+        """A line's place moves with its first job."""
+        (queue := self.queue_of[line]).lines.put(line, *rank(line))
         self._enlist(queue)
+
+    def reclassify(self, line: Line) -> None:
+        """After its constraints have changed. Its owner has waited no less for that."""
+        if line in self.queue_of:
+            since = (backlog := self.backlogs[line.account]).waiting_since
+            self.withdraw(line)
+            self.file(line)
+            backlog.waiting_since = since
 
     def withdraw(self, line: Line) -> None:
         if (queue := self.queue_of.pop(line, None)) is None:
@@ -118,16 +153,13 @@ class ReadyQueue:
         job_class = queue.job_class
         del job_class.queues[queue.account]
         if not job_class.queues:
-            self.open_classes.pop(job_class.key, None)
-            self.blocked_classes.pop(job_class.key, None)
+            del self.classes[job_class.key]
+            self.open_classes.pop(job_class, None)
+            self.blocked_classes.pop(job_class, None)
 
     def head_leaves(self, line: Line) -> None:
         """Call before a line's first job goes. If it was first of all, the next starts to age."""
-        backlog = self.backlogs[line.account]
-        first = backlog.runnable.lowest()
-        if backlog.blocked and (other := backlog.blocked.lowest()):
-            first = other if first is None or rank(other.first) < rank(first.first) else first
-        if first is None or first.lines.lowest() is line:
+        if (backlog := self.backlogs[line.account]).first in (line, None):
             self._restart_age(backlog)
 
     def _restart_age(self, backlog: Backlog) -> None:
@@ -153,13 +185,33 @@ class ReadyQueue:
         if queue in queue.job_class.waiting:
             self.set_status(queue, "runnable")
 
-    def block(self, job_class: JobClass) -> None:
-        self.blocked_classes[job_class.key] = self.open_classes.pop(job_class.key)
+    def block(self, job_class: JobClass, is_feasible: bool) -> None:
+        del self.open_classes[job_class]
+        if is_feasible:
+            self.blocked_classes[job_class] = None
+        for queue in () if is_feasible else job_class.queues.values():
+            self.set_status(queue, "infeasible")
 
     def unblock(self, job_class: JobClass) -> None:
-        self.open_classes[job_class.key] = self.blocked_classes.pop(job_class.key)
+        self.blocked_classes.pop(job_class, None)
+        self.open_classes[job_class] = None
         for queue in list(job_class.waiting):
             self.resume(queue)
+
+    def set_aside(self, queue: Queue) -> None:
+        """For this pass: none of its jobs can start, though a smaller one of their class could."""
+        self.set_status(queue, "blocked")
+        self._set_aside.append(queue)
+
+    def resume_set_aside(self) -> None:
+        """The smallest jobs of their classes may be gone, so those floors are found again."""
+        for job_class in dict.fromkeys(q.job_class for q in self._set_aside if q.job_class.queues):
+            job_class.floor = reduce(
+                Requirements.floor_with, [q.floor for q in job_class.queues.values()]
+            )
+        while self._set_aside:
+            if (queue := self._set_aside.pop()).status == "blocked":
+                self.resume(queue)
 
     def hold_for_cap(self, queue: Queue, principal: Principal) -> None:
         self.set_status(queue, "capped")
@@ -170,24 +222,23 @@ class ReadyQueue:
     def lift_caps(self) -> None:
         """Try again the queues of those who now hold less than when their cap stopped them."""
         for principal in [p for p, (cpu, _) in self._capped.items() if p.cpu < cpu]:
-            for queue in self._capped.pop(principal)[1]:
-                self.resume(queue)
+            self.lift_cap(principal)
+
+    def lift_cap(self, principal: Principal) -> None:
+        _, queues = self._capped.pop(principal, (0, {}))
+        for queue in (queue for queue in queues if queue.status == "capped"):
+            self.resume(queue)
 
     def _join(self, line: Line) -> Queue:
         key, account = _class_of(line), line.account
-        job_class = self.open_classes.get(key) or self.blocked_classes.get(key)
-        if job_class is None:
-            job_class = self.open_classes[key] = JobClass(key, line.floor)
-        elif not line.floor.at_least(job_class.floor):
-            job_class.floor = job_class.floor.floor_with(line.floor)
-            job_class.feasible = job_class.feasible or None
-            if key in self.blocked_classes:
-                self.unblock(job_class)
+        job_class = self.classes.get(key) or self.classes.setdefault(key, JobClass(key, line.floor))
+        if job_class not in self.open_classes and job_class not in self.blocked_classes:
+            self.unblock(job_class)
         if account not in job_class.queues:
             backlog = self.backlogs[account]
             if not (backlog.runnable or backlog.blocked):
                 self._restart_age(backlog)
-            job_class.queues[account] = Queue(account, backlog, job_class)
+            job_class.queues[account] = Queue(account, backlog, job_class, line.floor)
         queue = self.queue_of[line] = job_class.queues[account]
         return queue
 

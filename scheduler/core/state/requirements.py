@@ -1,11 +1,15 @@
 """What a job asks of an instance. `fit` says whether an instance has it."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from ...model.records import Traits
 from ...model.resources import Resources
 from ...model.settings import UserSettings
 from ...model.states import ADMINS
+
+Fits = Callable[["Requirements"], object]
 
 
 class Constraints(Struct, frozen=True):
@@ -44,3 +48,17 @@ class Requirements(Struct, frozen=True):
         least, timeout = self.resources.least(other.resources), self.timeout
         timeout = timeout and other.timeout and min(timeout, other.timeout)
         return Requirements(least, timeout, self.constraints, self.preemptible)
+
+
+def pruned(fits: Fits) -> Fits:
+    """The same test, but it is not made for a job as large as the last that failed."""
+    failed: Requirements | None = None
+
+    def test(wanted: Requirements) -> bool:
+        nonlocal failed
+        if failed and wanted.at_least(failed):
+            return False
+        failed = failed if (found := bool(fits(wanted))) else wanted
+        return found
+
+    return test
