@@ -107,29 +107,18 @@ class Ledger:
             alike[job.state, job.attempts, job.losses, job.retries, job.cause].append(key)
         self.written_jobs += jobs
         jobs.clear()
-        for (state, attempts, losses, retries, cause), keys in alike.items():
-            await self.write(
-                "set_job_states",
-                state=state,
-                attempts=attempts,
-                losses=losses,
-                retries=retries,
-                cause=cause,
-                ids=keys,
-            )
+        for values, keys in alike.items():
+            columns = zip(("state", "attempts", "losses", "retries", "cause"), values, strict=True)
+            await self.write("set_job_states", **dict(columns), ids=keys)
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
-        await self.write_rows(
-            "end_attempts",
-            [
-                (
-                    *(r.job, r.attempt, a.instance.name, a.started_at, at),
-                    *(r.reason, r.exit_code, r.error, r.cpu_ms, r.peak_memory, r.details, a.cost),
-                )
-                for a, r, at in ended
-            ],
-        )
+        rows = [
+            (r.job, r.attempt, a.instance.name, a.started_at, at, r.reason, r.exit_code, r.error,
+             r.cpu_ms, r.peak_memory, r.details, a.cost)
+            for a, r, at in ended
+        ]  # fmt: skip
+        await self.write_rows("end_attempts", rows)
         await self.write_rows("add_logs", [(r.job, r.attempt, r.log) for _, r, _ in ended if r.log])
         await self.write_rows(
             "start_attempts",

@@ -3,14 +3,20 @@ has a cluster to report, so several count nothing twice."""
 
 import shutil
 import time
+from bisect import bisect_left
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
@@ -58,6 +64,10 @@ class Metrics(Collector):
         self.cluster: Cluster | None = None
         self.turn_began: float | None = None
         self.events: Tally[tuple[str, str]] = Tally()
+        # By pool, the first starts in each bucket of _SLOW, and their waits in all. Counted here,
+        # since a Histogram would cost each job a twentieth of all its time in the driver.
+        self._waits: Tally[tuple[str, int]] = Tally()
+        self._waited_ms: Tally[str] = Tally()
         self._directory = directory
         self.registry = registry = CollectorRegistry()
         registry.register(self)
@@ -65,7 +75,6 @@ class Metrics(Collector):
         self._pass = self._histogram("loop_pass", "One pass of a loop", "loop")
         self._query = self._histogram("query", "One database statement", "name")
         self._http = self._histogram("http_request", "One HTTP request", "route")
-        self._wait = self._histogram("queue_wait", "From submission to first start", "pool", _SLOW)
         self._commit_time = Histogram(
             "fairq_commit_seconds",
             "Writing and committing a turn",
@@ -90,11 +99,9 @@ class Metrics(Collector):
             "fairq_event_loop_lag_seconds", "How late a timer last fired", registry=registry
         )
 
-    def _histogram(
-        self, name: str, what: str, label: str, buckets: tuple[float, ...] = _FAST
-    ) -> Callable[[str], Histogram]:
+    def _histogram(self, name: str, what: str, label: str) -> Callable[[str], Histogram]:
         family = Histogram(
-            f"fairq_{name}_seconds", what, [label], registry=self.registry, buckets=buckets
+            f"fairq_{name}_seconds", what, [label], registry=self.registry, buckets=_FAST
         )
         return cache(family.labels)
 
@@ -111,11 +118,13 @@ class Metrics(Collector):
     def observe_commit(self, changes: Changes, jobs: int, seconds: float) -> None:
         self._commit_time.observe(seconds)
         self._commit_size.observe(jobs)
-        self.events.update(("dispatches", attempt.instance.pool) for attempt in changes.started)
-        for attempt in changes.started:
-            if attempt.job.attempts == 1:
-                waited = attempt.started_at - attempt.line.batch.record.created_at
-                self._wait(attempt.instance.pool).observe(waited / 1000)
+        starts = Tally((a.line, a.started_at, a.job.attempts) for a in changes.started)
+        for (line, started_at, attempts), count in starts.items():
+            self.events["dispatches", line.pool] += count
+            if attempts == 1:
+                waited = started_at - line.batch.record.created_at
+                self._waits[line.pool, bisect_left(_SLOW, waited / 1000)] += count
+                self._waited_ms[line.pool] += waited * count
         for attempt, result, _ in changes.ended:
             if event := _ENDINGS.get(result.reason):
                 self.events[event, attempt.instance.pool] += 1
@@ -154,6 +163,14 @@ class Metrics(Collector):
         for (name, pool), state in product(cluster.pools.items(), FINISHED):
             finished.add_metric([name, STATE_NAMES[state]], pool.counts[state])
         yield finished
+        waits = HistogramMetricFamily(
+            "fairq_queue_wait_seconds", "From submission to first start", labels=["pool"]
+        )
+        bounds = [*map(str, map(float, _SLOW)), "+Inf"]
+        for name, waited in self._waited_ms.items():
+            counts = accumulate(self._waits[name, bucket] for bucket in range(len(bounds)))
+            waits.add_metric([name], list(zip(bounds, counts, strict=True)), waited / 1000)
+        yield waits
 
 
 def _readings(pool: Pool, now: int) -> Iterator[tuple[str, list[str], float]]:

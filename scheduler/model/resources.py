@@ -19,8 +19,11 @@ class Resources(dict[str, int]):
 
     @classmethod
     def of(cls, cpu: int, memory: int, gpus: int, slots: int = 1) -> "Resources":
-        amounts = ((CPU, cpu), (MEMORY, memory), (GPUS, gpus), (SLOTS, slots))
-        return cls([pair for pair in amounts if pair[1]])
+        made = cls(cpu=cpu, memory=memory) if memory else cls(cpu=cpu)
+        if gpus:
+            made[GPUS] = gpus
+        made[SLOTS] = slots
+        return made
 
     def __missing__(self, name: str) -> int:
         return 0

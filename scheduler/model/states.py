@@ -80,7 +80,7 @@ EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "l
 
 
 def count_in(states: Iterable[int], counts: Sequence[int]) -> int:
-    return sum(map(counts.__getitem__, states))
+    return sum([counts[state] for state in states])
 
 
 def name_counts(counts: Sequence[int]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..model.errors import FairqError
 
 FIELDS = 18
+_NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
 _FIELD_NAMES = {1: "submit time", 3: "run time", 4: "processors", 7: "processors asked", 8: "limit"}
 
 
@@ -70,7 +71,7 @@ def _parse_row(row: str, where: str) -> list[TraceJob]:
 
 
 def _number(fields: list[str], at: int, where: str) -> float:
-    if not re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?([eE][-+]?\d{1,2})?", fields[at], re.ASCII):
+    if not _NUMBER.fullmatch(fields[at]):
         field = f"field {at + 1} ({_FIELD_NAMES[at]})"
         raise FairqError(f"{where}: {field} is {fields[at][:20]!r}, which is not a number")
     return float(fields[at])

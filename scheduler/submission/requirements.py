@@ -58,7 +58,8 @@ def requirements_of(path: str, job: JobSpec, pool: PoolFacts) -> tuple[Traits, i
         regions=tuple(sorted(set(job.regions))),
         hail_pool=job.hail_pool,
     )
-    _check_size(path, job.pool, pool.sizes, traits.resources(memory))
+    if pool.sizes:  # One that has had no instance refuses nothing.
+        _check_size(path, job.pool, pool.sizes, traits.resources(memory))
     if traits.stages_files:
         check_transfers(path, job)
     return traits, memory, timeout
@@ -71,8 +72,7 @@ def _runtime(job: JobSpec) -> int:
 
 
 def _check_size(path: str, pool: str, sizes: list[Resources], asked: Resources) -> None:
-    """A pool that has had no instance refuses nothing."""
-    if (not sizes or sizes[0].lacks(asked)) and (short := shortage(sizes, asked)):
+    if sizes[0].lacks(asked) and (short := shortage(sizes, asked)):
         cause = (
             f"asks for {format_amount(short.name, asked[short.name])}, but the most that an "
             f"instance of pool {pool}{' that is otherwise large enough' * short.narrowed} has had, "

@@ -36,7 +36,7 @@ def shares(pool: Pool, now: int) -> list[ShareView]:
     wants = {a: _Want(total, _allowed(a, total[CPU])) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:
-        recent = pool.shares.recent_at(account, now).get(CPU, 0)
+        recent = pool.shares.recent_cpu(account, now)
         if account.held[CPU] or ready[account] or recent >= 0.5:
             amounts = map(cores, (account.held[CPU], ready[account], fair.get(account, 0), recent))
             user = account.user

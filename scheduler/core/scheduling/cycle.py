@@ -25,8 +25,7 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
     quarantine.resume(cluster)
     if cluster.freeze.frozen:
         return
-    pools = [p for p in cluster.pools.values() if not (p.settings.private or p.settings.drained)]
-    pools = [pool for pool in pools if pool.shares.accounts]
+    pools = [pool for pool in cluster.pools.values() if pool.shares.accounts and pool.is_scheduled]
     for pool in pools:
         backfill = Backfill(cluster, pool)
         for step in _decide(cluster, pool, backfill, STARTS_PER_TURN // len(pools) + 1):
@@ -36,7 +35,7 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
                     backfill.note_start(step)
             else:
                 yield step
-        if not cluster.more_to_place:
+        if pool.preemptible and not cluster.more_to_place:
             yield from preemption.rebalance(cluster, pool)
 
 
@@ -46,7 +45,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
     enough = len(started) + most_starts
     _refresh_order(pool)
     yield from backfill.start_or_renew_reserved()
-    yield from starvation.serve_overdue(pool, backfill)
+    yield from starvation.serve_overdue(pool, backfill) if pool.overdue else ()
     search.unblock(pool)
     while (queue := ready.next_runnable()) and len(started) < enough:
         line = queue.first

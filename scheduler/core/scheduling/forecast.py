@@ -63,14 +63,16 @@ def _shadow(instance: Instance, wanted: Resources, now: int) -> tuple[int | None
             endless.append(attempt.resources)
         else:
             ending.append((attempt.started_at + attempt.job.timeout, attempt.resources))
-    free, at = Resources(instance.free), now
+    free, at, lacking = Resources(instance.free), now, instance.free.lacks(wanted)
     for ends_at, resources in sorted(ending, key=itemgetter(0)):
         if ends_at > at:
-            if not free.lacks(wanted):
+            if not lacking:
                 break
             at = ends_at
         free.add(resources)
-    if not free.lacks(wanted):
+        if lacking and free[lacking] >= wanted[lacking]:
+            lacking = free.lacks(wanted)
+    if not lacking:
         return at - now, free.left_after(wanted)
     # No one knows when, but at least one of the jobs in the way has to end first.
     least = reduce(Resources.least, (held for held in endless if free.is_helped_by(held, wanted)))

@@ -35,7 +35,7 @@ def preempt(cluster: Cluster, attempt: Attempt) -> None:
 
 
 def rebalance(cluster: Cluster, pool: Pool) -> Iterator[Reads]:
-    if not (pool.preemptible and (pool.ready.runnable.top or pool.ready.blocked.top)):
+    if not (pool.ready.runnable.top or pool.ready.blocked.top):
         return
     if cluster.now >= pool.next_preemption:
         pool.next_preemption = cluster.now + EVERY_MS

@@ -40,10 +40,6 @@ class Account(ShareNode):
             return self.user
         return self.project if self.project.cpu + cpu > self.project.max_cpu else None
 
-    def count_against_caps(self, cpu: int) -> None:
-        self.user.cpu += cpu
-        self.project.cpu += cpu
-
 
 class ShareTree:
     """Projects and the users of `default` are at the top, and a project's users beneath it."""
@@ -79,7 +75,6 @@ class ShareTree:
             self.decay(account)
         for node in account.path:
             node.held.add(resources, sign)
-        account.count_against_caps(sign * resources[CPU])
 
     def note_served(self, account: Account) -> None:
         self.turns += 1
@@ -89,22 +84,34 @@ class ShareTree:
     def decay(self, account: Account) -> None:
         """Bring its history up to now, and that of the projects above it."""
         for node in account.path:
-            if node.decayed_at != self.now:
-                node.recent.update(self.recent_at(node, self.now))
-                node.decayed_at = self.now
+            faded, recent, node.decayed_at = self._faded(node, self.now), node.recent, self.now
+            for name, amount in node.held.items() if faded else ():
+                recent[name] += (amount - recent[name]) * faded
 
-    def recent_at(self, node: ShareNode, now: int) -> dict[str, float]:
-        if not self.half_life:
-            return dict.fromkeys(node.held, 0)
-        faded, recent = 1 - 0.5 ** (max(0, now - node.decayed_at) / self.half_life), node.recent
-        return {n: recent[n] + (amount - recent[n]) * faded for n, amount in node.held.items()}
+    def _faded(self, node: ShareNode, now: int) -> float:
+        """The weight, in the average, of the time since it was last brought up to date."""
+        elapsed = now - node.decayed_at
+        return 1 - 0.5 ** (elapsed / self.half_life) if elapsed > 0 and self.half_life else 0
+
+    def recent_cpu(self, node: ShareNode, now: int) -> float:
+        recent = node.recent.get(CPU, 0)
+        return recent + (node.held[CPU] - recent) * self._faded(node, now)
+
+    def set_half_life(self, half_life: int) -> None:
+        for account in self.accounts.values():
+            self.decay(account)  # The past fades at the old rate.
+            for node in () if half_life else account.path:
+                node.recent.clear()
+        self.half_life = half_life
 
     def restore(self, account: Account, recent: Mapping[str, float], as_of: int) -> None:
         """Take in stored history. What the account holds now counts from `as_of` on."""
+        if not self.half_life:
+            return
         account.decayed_at = as_of
         account.recent.update(recent)
         for node in account.path:
-            node.held.add(Resources.fromkeys(recent, 0))  # type: ignore[arg-type]
+            node.held.add(Resources(dict.fromkeys(recent, 0)))  # Only what it has held fades.
         self.decay(account)
         for node in account.path[:-1]:
             for name, amount in account.recent.items():

@@ -48,7 +48,8 @@ class Fleet:
 
     def large_enough(self, wanted: Requirements) -> Iterator[Instance]:
         """The healthy instances that could run the job, by free cores downwards."""
-        self._reindex()
+        if self._stale:
+            self._reindex()
         with_room = map(reversed, self._by_free_cpu[GPUS in wanted.resources :])
         full = (i for i in self.instances.values() if i not in self._indexed and i.healthy)
         return (i for i in chain(*with_room, full) if could_run(wanted, i, self.now))

@@ -40,6 +40,7 @@ class Pool:
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
+        self.is_scheduled = not (settings.private or settings.drained)
         self.has_rates = settings.rates != Rates()
         # What each project's running attempts hold, and the sum of that times when each started.
         self._meters: defaultdict[Project, tuple[Resources, Resources]]
@@ -48,9 +49,7 @@ class Pool:
             for attempt in instance.attempts.values():
                 self._meter(attempt, 1)
         self.supply.configure(settings)
-        for account in self.shares.accounts.values():
-            self.shares.decay(account)  # The past fades at the old rate.
-        self.shares.half_life = half_life = parse_duration(settings.half_life, allow_zero=True)
+        self.shares.set_half_life(half_life := parse_duration(settings.half_life, allow_zero=True))
         self.starvation_age = parse_duration(settings.starvation_age)
         self.patience = Backoff(parse_duration(settings.reservation_timeout))
         # How stale the order may grow, as history fades and jobs age.
@@ -111,8 +110,10 @@ class Pool:
         self.to_rerank[line.account] = None
 
     def _charge(self, attempt: Attempt, sign: int) -> None:
-        account = attempt.line.account
+        account, cpu = attempt.line.account, sign * attempt.line.traits.cpu
         attempt.instance.free.add(attempt.resources, -sign)
+        account.user.cpu += cpu
+        account.project.cpu += cpu
         self.shares.charge(account, attempt.resources, sign)
         self.unsaved[account] = None
         if self.has_rates:
@@ -134,10 +135,12 @@ class Pool:
         job, line, instance = booking
         instance.booking = line.batch.creating[job.key] = booking
         self.shares.note_served(line.account)
-        line.account.count_against_caps(line.traits.cpu)
+        for principal in (line.account.user, line.account.project):
+            principal.cpu += line.traits.cpu
 
     def unbook(self, booking: Booking) -> None:
         job, line, instance = booking
         instance.booking = None
         del line.batch.creating[job.key]
-        line.account.count_against_caps(-line.traits.cpu)
+        for principal in (line.account.user, line.account.project):
+            principal.cpu -= line.traits.cpu

@@ -159,7 +159,8 @@ class ReadyQueue:
 
     def head_leaves(self, line: Line) -> None:
         """Call before a line's first job goes. If it was first of all, the next starts to age."""
-        if (backlog := self.backlogs[line.account]).first in (line, None):
+        backlog = self.backlogs[line.account]
+        if backlog.waiting_since != self._shares.now and backlog.first in (line, None):
             self._restart_age(backlog)
 
     def _restart_age(self, backlog: Backlog) -> None:
@@ -205,6 +206,8 @@ class ReadyQueue:
 
     def resume_set_aside(self) -> None:
         """The smallest jobs of their classes may be gone, so those floors are found again."""
+        if not self._set_aside:
+            return
         for job_class in dict.fromkeys(q.job_class for q in self._set_aside if q.job_class.queues):
             job_class.floor = reduce(
                 Requirements.floor_with, [q.floor for q in job_class.queues.values()]
@@ -221,8 +224,9 @@ class ReadyQueue:
 
     def lift_caps(self) -> None:
         """Try again the queues of those who now hold less than when their cap stopped them."""
-        for principal in [p for p, (cpu, _) in self._capped.items() if p.cpu < cpu]:
-            self.lift_cap(principal)
+        for principal, (cpu, _) in list(self._capped.items()):
+            if principal.cpu < cpu:
+                self.lift_cap(principal)
 
     def lift_cap(self, principal: Principal) -> None:
         _, queues = self._capped.pop(principal, (0, {}))

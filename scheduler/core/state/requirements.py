@@ -43,7 +43,7 @@ class Requirements(Struct, frozen=True):
 
     def floor_with(self, other: "Requirements") -> "Requirements":
         """The lesser of each amount, of two with the same constraints."""
-        if other.at_least(self):
+        if other == self or other.at_least(self):
             return self
         least, timeout = self.resources.least(other.resources), self.timeout
         timeout = timeout and other.timeout and min(timeout, other.timeout)
