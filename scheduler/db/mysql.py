@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import aiomysql
 import pymysql
 from pymysql.constants import CLIENT, ER
+from pymysql.converters import escape_str
 
 from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
 from .mysql_lease import Lease
@@ -19,11 +20,27 @@ from .queries import query_text
 
 CONNECTIONS = 12
 CONNECT_SECONDS = 10
+STATEMENT_CHARACTERS = 2**20
 # The database closes a connection after `wait_timeout` seconds of silence, and so frees its locks.
+# The sql_mode is explicit since escaping relies on backslashes.
 SESSION = (
     "SET SESSION sql_notes = 0, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "
     "wait_timeout = {}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
 )
+
+
+def _tuple(values: Sequence[Any]) -> str:
+    return f"({','.join([_LITERALS[type(value)](value) for value in values]) or 'NULL'})"
+
+
+# With aiomysql's own parameters and executemany, submitting is a third slower.
+_LITERALS: dict[type, Callable[[Any], str]] = {
+    **dict.fromkeys((int, bool, float), repr),
+    type(None): lambda _: "NULL",
+    str: escape_str,
+    bytes: lambda data: f"X'{data.hex()}'",
+    list: _tuple,
+}
 
 
 def _translate(sql: str) -> str:
@@ -36,13 +53,12 @@ def _translate(sql: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _template(query: str, where: str = "") -> str:
-    return re.sub(r":(\w+)", r"%(\1)s", _translate(query_text(query, where)).replace("%", "%%"))
+    return re.sub(r":(\w+)", r"{\1}", _translate(query_text(query, where)))
 
 
-def _sql(cursor: Any, query: str, params: Params) -> str:
-    # An empty list would be a syntax error.
-    values = {name: [None] if value == [] else value for name, value in params.items()}
-    return str(cursor.mogrify(_template(query, params.get("where", "")), values))
+def _sql(query: str, params: Params) -> str:
+    literals = {name: _LITERALS[type(value)](value) for name, value in params.items()}
+    return _template(query, params.get("where", "")).format_map(literals)
 
 
 def _tls(query: str) -> ssl.SSLContext | None:
@@ -191,7 +207,7 @@ class MySQL(Database):
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         async with self._cursor(*self._readers) as cursor:
-            sql = f"EXPLAIN FORMAT=TRADITIONAL {_sql(cursor, query, params)}"
+            sql = f"EXPLAIN FORMAT=TRADITIONAL {_sql(query, params)}"
             steps = named(cursor, await _Transaction(self, cursor).fetch(query, sql))
         return [f"{s.table} type={s.type} key={s.key} {s.Extra}" for s in steps]
 
@@ -207,37 +223,38 @@ class _Transaction(Transaction):
             await self._cursor.execute(sql)
             return list(await self._cursor.fetchall())
 
-    async def _begin(self) -> None:
-        if not self.begun:
-            await self._cursor.connection.begin()
-            self.begun = True
+    async def _change(self, query: str, sql: str) -> int:
+        with self._running(query):
+            if not self.begun:
+                await self._cursor.connection.begin()
+                self.begun = True
+            return int(await self._cursor.execute(sql))
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        return named(self._cursor, await self.fetch(query, _sql(self._cursor, query, params)))
+        return named(self._cursor, await self.fetch(query, _sql(query, params)))
 
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
-        sql = " UNION ALL ".join(f"({_sql(self._cursor, query, each)})" for each in params)
+        sql = " UNION ALL ".join(f"({_sql(query, each)})" for each in params)
         return await self.fetch(query, sql) if params else ()
 
     async def write(self, query: str, /, **params: Any) -> int:
-        with self._running(query):
-            await self._begin()
-            return int(await self._cursor.execute(_sql(self._cursor, query, params)))
+        return await self._change(query, _sql(query, params))
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         await self._insert(query, _template(query), rows)
 
     async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
         await self._insert(
-            "load", f"INSERT INTO {table} ({','.join(columns)}) VALUES %(rows)s", rows
+            "load", f"INSERT INTO {table} ({','.join(columns)}) VALUES {{rows}}", rows
         )
 
     async def _insert(self, query: str, template: str, rows: Sequence[Row]) -> None:
-        if rows:
-            places = f"({','.join(['%s'] * len(rows[0]))})"
-            with self._running(query):
-                await self._begin()
-                await self._cursor.executemany(template.replace("%(rows)s", places), rows)
+        values, size = [], 0
+        for number, row in enumerate(rows, start=1):
+            values.append(_tuple(row))
+            if (size := size + len(values[-1])) > STATEMENT_CHARACTERS or number == len(rows):
+                await self._change(query, template.format(rows=",".join(values)))
+                values, size = [], 0
 
     async def run_ddl(self, sql: str) -> Sequence[Row]:
         try:

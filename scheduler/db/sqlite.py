@@ -28,6 +28,10 @@ READERS = 4
 # One statement for many rows is faster than executemany, and one size of it stays prepared.
 ROWS_PER_STATEMENT = 50
 
+# These change no value. Without them, sqlite3 makes a slow search for an adapter at each one.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+sqlite3.register_adapter(bytes, bytes)
+
 
 @lru_cache(maxsize=1024)
 def _sql(query: str, rows: int = 0, columns: int = 0, where: str = "") -> str:

@@ -75,22 +75,19 @@ class Turn:
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
         starting = still_due + changes.started
 
-        specs = {a.job.spec_key: cache.specs.get(a.job.spec_key, b"") for a in starting}
-        if unread := [origin for origin, spec in specs.items() if not spec]:
+        specs = {key: cache.specs.get(key, b"") for key in {a.job.spec_key for a in starting}}
+        if unread := [key for key, spec in specs.items() if not spec]:
             specs.update(await self.ledger.transaction.read("specs_by_origin", ids=unread))
         for attempt in starting:
-            job, owner = attempt.job, attempt.line.batch.user.settings
-            order = orders[attempt.instance.name]
-            start = Start(
-                job.key, job.attempts, job.spec_key, owner.admin, owner.unix_user, job.memory
-            )
-            traits = attempt.line.traits
+            job, line, order = attempt.job, attempt.line, orders[attempt.instance.name]
+            key, owner, traits = job.spec_key, line.batch.user.settings, line.traits
+            start = Start(job.key, job.attempts, key, owner.admin, owner.unix_user, job.memory)
             if traits.secrets or traits.volumes or traits.stages_files:
                 start.grants = keyring.grants(self.cluster, attempt)
             order.start.append(start)
-            order.specs[job.spec_key] = spec = specs[job.spec_key]
-            if job.spec_key != job.key and job.spec_key not in cache.specs:
-                cache.add(job.spec_key, spec)
+            order.specs[key] = spec = specs[key]
+            if key != job.key and key not in cache.specs:
+                cache.add(key, spec)
 
     def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
         """What each connection is owed. A worker that is away catches up when it returns."""

@@ -12,7 +12,7 @@ from .quantities import format_size, parse_duration, parse_size
 # These are part of the API's own shape.
 MOST_JOBS: Final = STRIDE - 1
 CHUNK_BYTES: Final = 4 * 2**20
-# Escaping may double it, and it is sent to MySQL within a packet of 16 MiB.
+# It is sent to MySQL in hexadecimal, within a packet of 16 MiB.
 STORED_CHUNK_BYTES: Final = 7 * 2**20
 PAGE_SIZE: Final = 1_000
 WAIT_SECONDS: Final = 3_600

@@ -111,9 +111,9 @@ class Pool:
 
     def _charge(self, attempt: Attempt, sign: int) -> None:
         account, cpu = attempt.line.account, sign * attempt.line.traits.cpu
-        attempt.instance.free.add(attempt.resources, -sign)
         account.user.cpu += cpu
         account.project.cpu += cpu
+        attempt.instance.free.add(attempt.resources, -sign)
         self.shares.charge(account, attempt.resources, sign)
         self.unsaved[account] = None
         if self.has_rates:
