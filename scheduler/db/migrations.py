@@ -1,6 +1,7 @@
 """Brings a database's schema up to date, from sql/migrations.
 
-MySQL commits each schema change by itself, so every statement must be safe to run again.
+MySQL commits each statement of one by itself, so every statement must be safe to run again. Adding
+an index or one column is.
 """
 
 import re

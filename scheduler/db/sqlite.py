@@ -197,4 +197,11 @@ class _Transaction(Transaction):
 
     async def run_ddl(self, sql: str) -> Sequence[Row]:
         with self._running("migration"):
-            return self._execute(sql.replace(" INDEX ", " INDEX IF NOT EXISTS ", 1)).fetchall()
+            try:
+                return self._execute(
+                    re.sub(r"^\s*CREATE (UNIQUE )?INDEX", r"\g<0> IF NOT EXISTS", sql)
+                ).fetchall()
+            except sqlite3.OperationalError as error:
+                if not str(error).startswith("duplicate column name"):
+                    raise
+                return ()

@@ -107,4 +107,5 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         job="{}.{}".format(*split_key(origin.job)) if origin and origin.job else None,
         reason=instance.reason,
         ends_at=format_time(instance.ends_at),
+        version=offer.version if instance.incarnation else None,
     )

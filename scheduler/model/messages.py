@@ -1,4 +1,7 @@
-"""What a worker and the driver say to each other, in MessagePack. All of it is safe to repeat."""
+"""What a worker and the driver say to each other, in MessagePack. All of it is safe to repeat.
+
+Class names are tags on the wire. Older workers stay, so a new field goes last and has a default.
+"""
 
 from typing import Annotated, Final
 
@@ -7,8 +10,9 @@ from msgspec import Meta, Struct
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
 from .resources import CPU, GPUS, MEMORY, Resources
-from .specs import Labels, Name
+from .specs import FEATURES, Label, Labels, Name
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
+from .version import VERSION
 
 PROTOCOL_VERSION: Final = 1
 SOCKET_PATH: Final = f"/api/v1/worker/socket?protocol={PROTOCOL_VERSION}"
@@ -32,6 +36,8 @@ class Offer(Struct):
     trust: Annotated[int, Meta(ge=ADMINS, le=EVERYONE)]
     slots: Annotated[int, Meta(gt=0)]
     runs: Annotated[int, Meta(ge=PROCESSES, le=IMAGES)] = PROCESSES
+    features: Annotated[tuple[Label, ...], Meta(max_length=256)] = ()
+    version: Label = "0.1.0"
 
     def resources(self) -> Resources:
         return Resources.of(self.cpu, self.memory, self.gpus, self.slots)
@@ -39,7 +45,8 @@ class Offer(Struct):
     @classmethod
     def expected(cls, size: Resources, labels: Labels) -> "Offer":
         """The best that a provider's instance of this size might offer."""
-        return cls(size[CPU], size[MEMORY], size[GPUS], labels, EVERYONE, FEWEST_SLOTS, IMAGES)
+        amounts = (size[CPU], size[MEMORY], size[GPUS])
+        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, FEATURES, VERSION)
 
 
 class Hello(Struct, tag=True):

@@ -79,6 +79,7 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     stages_files: bool = False
     regions: tuple[str, ...] = ()
     hail_pool: str = ""
+    features: tuple[str, ...] = ()
 
     def resources(self, memory: int) -> Resources:
         return Resources.of(self.cpu, memory, self.gpus)

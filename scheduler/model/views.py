@@ -152,6 +152,7 @@ class InstanceView(Struct):
     job: str | None
     reason: str | None
     ends_at: str | None
+    version: str | None
 
 
 class SecretView(Struct):

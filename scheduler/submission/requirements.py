@@ -10,7 +10,7 @@ from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Traits
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
-from ..model.specs import HOST, JobSpec
+from ..model.specs import FEATURES, HOST, JobSpec
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
 # Any other field, a new one too, may put a job in another line than its neighbour's.
@@ -20,6 +20,7 @@ asked_by = attrgetter(
     *("hail_pool", "stages_files"),
 )
 """Equal for two jobs only if `requirements_of` is."""
+_PLAIN = JobSpec("")
 
 
 class PoolFacts(NamedTuple):
@@ -57,6 +58,7 @@ def requirements_of(path: str, job: JobSpec, pool: PoolFacts) -> tuple[Traits, i
         stages_files=job.stages_files,
         regions=tuple(sorted(set(job.regions))),
         hail_pool=job.hail_pool,
+        features=tuple([name for name in FEATURES if getattr(job, name) != getattr(_PLAIN, name)]),
     )
     if pool.sizes:  # One that has had no instance refuses nothing.
         _check_size(path, job.pool, pool.sizes, traits.resources(memory))

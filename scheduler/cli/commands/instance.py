@@ -27,18 +27,14 @@ def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
         (
             *(i["name"], i["pool"]),
             i["state"] + " (away)" * (i["state"] in ("Active", "Draining") and not i["connected"]),
-            *(
-                i["cores"],
-                i["free_cores"],
-                format_size(i["memory"]) if i["memory"] else None,
-                i["gpus"],
-                i["running_jobs"],
-            ),
+            *(i["cores"], i["free_cores"], format_size(i["memory"]) if i["memory"] else None),
+            *(i["gpus"], i["running_jobs"], i.get("version")),
             i["reason"] or (i["job"] and f"for job {i['job']}"),
         )
         for i in answer["instances"]
     ]
-    print_table(("NAME", "POOL", "STATE", "CORES", "FREE", "MEMORY", "GPUS", "JOBS", "NOTE"), rows)
+    headings = ("NAME", "POOL", "STATE", "CORES", "FREE", "MEMORY", "GPUS", "JOBS", "FAIRQ", "NOTE")
+    print_table(headings, rows)
 
 
 @commands.command()

@@ -134,6 +134,8 @@ def _describe(wanted: Requirements) -> str:
     parts = [format_amount(n, a) + " of memory" * (n == MEMORY) for n, a in amounts if n != SLOTS]
     if must.runs:
         parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")
+    if must.features:
+        parts.append(f"a worker whose fairq is new enough for {' and '.join(must.features)}")
     if must.regions:
         parts.append(f"region {' or '.join(region or 'none' for region in must.regions)}")
     return ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])

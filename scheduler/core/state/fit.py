@@ -10,6 +10,7 @@ from .requirements import Requirements
 TRUST: Final = "its trust"
 RUNTIME: Final = "its runtime"
 LABELS: Final = "its labels"
+VERSION: Final = "its version"
 TIME: Final = "its time"
 
 
@@ -25,6 +26,8 @@ def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int)
         return LABELS
     if constraints.regions and offer.labels.get("region", "") not in constraints.regions:
         return LABELS
+    if constraints.features and not set(constraints.features).issubset(offer.features):
+        return VERSION
     if lacking := room.lacks(wanted.resources):
         return lacking
     if wanted.timeout and instance.ends_at and now + wanted.timeout > instance.ends_at:

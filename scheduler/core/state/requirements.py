@@ -19,12 +19,13 @@ class Constraints(Struct, frozen=True):
     runs: int
     labels: tuple[tuple[str, str], ...]
     regions: tuple[str, ...]
+    features: tuple[str, ...]
 
     @classmethod
     def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
         # A job that must have a sandbox is kept apart on whichever worker can run it.
         trust = ADMINS if traits.runs else owner.trust_needed
-        return cls(trust, traits.runs, traits.labels, traits.regions)
+        return cls(trust, traits.runs, traits.labels, traits.regions, traits.features)
 
 
 class Requirements(Struct, frozen=True):

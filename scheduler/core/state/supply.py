@@ -90,7 +90,9 @@ class Supply:
             return
         offer, time_left = instance.offer, instance.ends_at and instance.ends_at - now
         if instance.is_private:  # Its size was its job's.
-            offer = replace(self.expected, trust=offer.trust, runs=offer.runs)
+            offer = replace(
+                self.expected, trust=offer.trust, runs=offer.runs, features=offer.features
+            )
         if self._observed_at is not None:
             best = {n: max(getattr(o, n) for o in (offer, self.expected)) for n in _LEVELS}
             offer = replace(offer, labels=self.expected.labels | offer.labels, **best)

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...model.errors import FairqError
 from ...model.files import cache_directory
 from ...model.messages import FEWEST_SLOTS, Offer
-from ...model.specs import HOST
+from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
 from ..runner.scratch import remove_tree
@@ -66,8 +66,9 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         trust = EVERYONE if apart else ADMINS if os.geteuid() else UNIX_USERS
         labels = ({"gpu": devices.kind} if devices.kind else {}) | config.labels
         slots = max(FEWEST_SLOTS, config.cpu // 250)
+        amounts = (config.cpu, config.memory, len(devices.names))
         yield Machine(
-            Offer(config.cpu, config.memory, len(devices.names), labels, trust, slots, runs),
+            Offer(*amounts, labels, trust, slots, runs, FEATURES, VERSION),
             Launcher(directory, config, sandbox),
             runners,
             ImageCache(images, config.image_cache),

@@ -1,0 +1,3 @@
+"""Of this fairq. setup.cfg reads it from here."""
+
+VERSION = "0.2.0"
