@@ -1,6 +1,8 @@
 """Arguments that several commands take."""
 
 import re
+from collections.abc import Callable
+from inspect import Signature, signature
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
@@ -13,6 +15,9 @@ from . import completion
 # A server that has never answered is more likely absent than restarting.
 FIRST_CONTACT_SECONDS = 2
 
+Text = str | None
+Texts = list[str] | None
+Handler = Callable[..., None]
 Batch = Annotated[int, Argument(autocompletion=completion.batches, show_default=False)]
 BatchOrJob = Annotated[
     str, Argument(metavar="BATCH[.JOB]", autocompletion=completion.batches, show_default=False)
@@ -26,6 +31,21 @@ Async = Annotated[bool, Option("--async", help="Print the request's id, and do n
 
 def connect(login: Login | None = None) -> Connection:
     return Connection(login or current_login(), at_first=FIRST_CONTACT_SECONDS)
+
+
+def with_flags(*groups: Handler) -> Callable[[Handler], Handler]:
+    """Give a command the parameters of these functions too. Its `**flags` takes them."""
+
+    def extend(command: Handler) -> Handler:
+        found = [
+            flag for each in (command, *groups) for flag in signature(each).parameters.values()
+        ]
+        flags = [f.replace(kind=f.KEYWORD_ONLY) for f in found if f.kind != f.VAR_KEYWORD]
+        command.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return command
+
+    return extend
 
 
 class Target(NamedTuple):

@@ -4,7 +4,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from operator import itemgetter
+from typing import Annotated
 
 import msgspec
 import typer
@@ -40,17 +41,21 @@ def print_json(value: object) -> None:
 
 def report(value: object, as_json: bool, message: str) -> None:
     """The outcome of a change: a sentence for people, or JSON for programs."""
-    if as_json:
-        print_json(value)
-    else:
-        say(message)
+    print_json(value) if as_json else say(message)
 
 
-def report_change(answer: dict[str, Any], is_request: bool, as_json: bool, message: str) -> None:
-    if is_request and not as_json:
-        print(answer["id"])
-    else:
-        report(answer, as_json, message)
+def print_result(value: object, as_json: bool, text: object) -> None:
+    print_json(value) if as_json else print(text)
+
+
+def print_rows(
+    value: object, as_json: bool, headings: str, rows: Iterable[Sequence[object]]
+) -> None:
+    print_json(value) if as_json else print_table(headings.split(), rows)
+
+
+def report_change(answer: Json, is_request: bool, as_json: bool, message: str) -> None:
+    print_result(answer, as_json, answer["id"]) if is_request else report(answer, as_json, message)
 
 
 def show_progress(label: str, done: int, total: int, last: bool) -> None:
@@ -75,33 +80,24 @@ def local_time(moment: str | None) -> str | None:
     return moment and datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def describe_counts(counts: dict[str, int]) -> str:
+def counts_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
 
 
 def print_batches(batches: list[Json]) -> None:
-    rows = [
-        (
-            b["id"],
-            b["name"],
-            b["user"],
-            b["state"],
-            local_time(b["created_at"]),
-            describe_progress(b),
-        )
-        for b in batches
-    ]
+    first = itemgetter("id", "name", "user", "state")
+    rows = [(*first(b), local_time(b["created_at"]), progress_of(b)) for b in batches]
     print_table(("BATCH", "NAME", "USER", "STATE", "SUBMITTED", "JOBS"), rows)
 
 
-def describe_job_id(job: Json) -> str:
+def id_of(job: Json) -> str:
     return f"{job['batch_id']}.{job['job_id']}"
 
 
-def describe_progress(batch: Json) -> str:
+def progress_of(batch: Json) -> str:
     cancelling = " (cancelling)" if batch["cancelled"] and not batch["complete"] else ""
-    return describe_counts(batch["counts"]) + cancelling
+    return counts_text(batch["counts"]) + cancelling
 
 
-def describe_trouble(job: Json) -> str | None:
+def trouble_of(job: Json) -> str | None:
     return "{reason}: {detail}".format(**job["waiting"]) if job["waiting"] else job["error"]

@@ -4,11 +4,19 @@ import math
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import Future
-from functools import partial
+from functools import partial, wraps
 from itertools import islice
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 import msgspec
 
@@ -22,6 +30,7 @@ from .login import current_login
 from .upload import send_jobs
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 Jobs = Iterable[Mapping[str, Any]]
 BatchRef = BatchView | int
@@ -174,6 +183,15 @@ async def _iterate(items: Iterator[T], per_hop: int) -> AsyncIterator[T]:
             yield item
 
 
+def _awaited(
+    method: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _in_thread(lambda: method(self._client, *args, **kwargs))
+
+    return wraps(method)(call)
+
+
 class AsyncClient:
     """`Client` for asyncio: the same methods, awaited or iterated with `async for`."""
 
@@ -182,24 +200,16 @@ class AsyncClient:
     ) -> None:
         self._client = Client(url, token, patience)
 
-    async def submit(
-        self, jobs: Jobs, *, idempotency_key: str | None = None, **fields: Unpack[BatchFields]
-    ) -> BatchView:
-        return await _in_thread(
-            lambda: self._client.submit(jobs, idempotency_key=idempotency_key, **fields)
-        )
-
-    async def add_jobs(self, batch: BatchRef, jobs: Jobs) -> BatchView:
-        return await _in_thread(lambda: self._client.add_jobs(batch, jobs))
-
-    async def batch(self, batch: BatchRef) -> BatchView:
-        return await _in_thread(lambda: self._client.batch(batch))
-
-    async def job(self, batch: BatchRef, job: int = 1) -> JobView:
-        return await _in_thread(lambda: self._client.job(batch, job))
-
-    async def wait(self, batch: BatchRef, timeout: float | None = None) -> BatchView:
-        return await _in_thread(lambda: self._client.wait(batch, timeout))
+    submit = _awaited(Client.submit)
+    add_jobs = _awaited(Client.add_jobs)
+    batch = _awaited(Client.batch)
+    job = _awaited(Client.job)
+    wait = _awaited(Client.wait)
+    log = _awaited(Client.log)
+    cancel = _awaited(Client.cancel)
+    retry = _awaited(Client.retry)
+    upload = _awaited(Client.upload)
+    download = _awaited(Client.download)
 
     def batches(self, **filters: Unpack[Filters]) -> AsyncIterator[BatchView]:
         return _iterate(self._client.batches(**filters), ITEMS_PER_HOP)
@@ -209,22 +219,5 @@ class AsyncClient:
     ) -> AsyncIterator[JobView]:
         return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_HOP)
 
-    async def log(
-        self, batch: BatchRef, job: int = 1, *, tail: int | None = None, attempt: int | None = None
-    ) -> bytes:
-        return await _in_thread(lambda: self._client.log(batch, job, tail=tail, attempt=attempt))
-
     def follow_log(self, batch: BatchRef, job: int = 1) -> AsyncIterator[bytes]:
         return _iterate(self._client.follow_log(batch, job), per_hop=1)
-
-    async def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
-        await _in_thread(lambda: self._client.cancel(batch, job, force=force))
-
-    async def retry(self, batch: BatchRef) -> BatchView:
-        return await _in_thread(lambda: self._client.retry(batch))
-
-    async def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
-        await _in_thread(lambda: self._client.upload(batch, local, path))
-
-    async def download(self, batch: BatchRef, path: str, local: str | os.PathLike[str]) -> None:
-        await _in_thread(lambda: self._client.download(batch, path, local))

@@ -77,12 +77,18 @@ class Driver:
 
         loop = partial(Loop, observe=self.metrics.observe_pass)
         self._schedule = loop("schedule", self.schedule)
-        self._cancel_ready = loop("cancel_ready", self.cancel_ready)
-        self._cancel_running = loop("cancel_running", self.cancel_running)
-        self._cancel_orphans = loop("cancel_orphans", self.cancel_orphans)
-        self._monitor = loop("monitor", self.monitor, self._monitor_period)
-        self._budgets = loop("budgets", self.enforce_budgets, 1.0)
-        self._trends = loop("trends", self.sample_trends, SPANS["10m"] / 1000)
+        # Each is woken when a turn leaves it work.
+        self._sweeps = {
+            "open_barriers": self._schedule,
+            "cancelled_lines": loop("cancel_ready", self.cancel_ready),
+            "attempts_to_stop": loop("cancel_running", self.cancel_running),
+            "instances_with_orphans": loop("cancel_orphans", self.cancel_orphans),
+        }
+        self._timed = (
+            loop("monitor", self.monitor, self._monitor_period),
+            loop("budgets", self.enforce_budgets, 1.0),
+            loop("trends", self.sample_trends, SPANS["10m"] / 1000),
+        )
         self.links = Links(on_report=self._schedule.wake)
         self.recorder = Recorder(database, self.look_for_requests, self.metrics.observe_pass)
 
@@ -97,16 +103,7 @@ class Driver:
 
     async def run(self, *chores: Loop | BoundedPool) -> None:
         """Run the loops, and these chores, until cancelled or replaced by another server."""
-        loops = (
-            self._schedule,
-            self._cancel_ready,
-            self._cancel_running,
-            self._cancel_orphans,
-            self._monitor,
-            self._budgets,
-            self._trends,
-            self.recorder.loop,
-        )
+        loops = (*self._sweeps.values(), *self._timed, self.recorder.loop)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(part.run()) for part in (self.sends, *loops, *chores)]
             await self._replaced.wait()
@@ -281,13 +278,8 @@ class Driver:
 
     def _wake_for_leftovers(self) -> None:
         cluster = self.cluster
-        for leftovers, loop in (
-            (cluster.open_barriers, self._schedule),
-            (cluster.cancelled_lines, self._cancel_ready),
-            (cluster.attempts_to_stop, self._cancel_running),
-            (cluster.instances_with_orphans, self._cancel_orphans),
-        ):
-            if leftovers:
+        for leftovers, loop in self._sweeps.items():
+            if getattr(cluster, leftovers):
                 loop.wake()
         if self._timer:
             self._timer.cancel()

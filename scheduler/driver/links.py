@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import msgspec
 from aiohttp import WSMsgType, web
@@ -12,7 +13,7 @@ from ..model.messages import FromWorker, Heartbeat, Hello, Results, ToWorker
 
 log = logging.getLogger(__name__)
 
-INBOX_MESSAGES_PER_LINK = 16
+INBOX_MESSAGES = 16
 HELLO_SECONDS = 30
 SEND_SECONDS = 2
 # A send waits only when this much is already unsent.
@@ -22,26 +23,19 @@ _decode = msgspec.msgpack.Decoder(FromWorker).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
+@dataclass(eq=False)
 class Link:
-    """One WebSocket. It has a `name` once a turn has accepted its worker."""
+    """One WebSocket. `only_for` is the instance whose own token it came with. It has a `name` once
+    a turn has accepted its worker."""
 
-    def __init__(
-        self,
-        socket: web.WebSocketResponse,
-        transport: asyncio.Transport,
-        pool: str,
-        token: str,
-        only_for: str | None,
-    ) -> None:
-        """`only_for` is the instance whose own token it came with."""
-        self.only_for = only_for
-        self.pool = pool
-        self.token_id = token
-        self.name = ""
-        # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
-        self.room = asyncio.Semaphore(INBOX_MESSAGES_PER_LINK)
-        self.socket = socket
-        self._transport = transport
+    socket: web.WebSocketResponse
+    _transport: asyncio.Transport
+    pool: str
+    token_id: str
+    only_for: str | None
+    name: str = ""
+    # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
+    room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(INBOX_MESSAGES))
 
     @property
     def closed(self) -> bool:

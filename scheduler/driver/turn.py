@@ -10,6 +10,7 @@ from ..core.state.changes import Changes
 from ..core.state.cluster import Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
+from ..model.records import BatchRecord, LineRecord
 from ..model.requests import Answer
 from .keyring import Keyring
 from .links import Link, Links
@@ -46,6 +47,8 @@ class Turn:
     # For the log, each with its ids; and for the metrics, each with its pool.
     applied: list[tuple[str, dict[str, object]]] = field(default_factory=list)
     events: list[tuple[str, str]] = field(default_factory=list)
+    # The batches that this turn's requests submit.
+    staged: dict[int, tuple[BatchRecord, list[LineRecord]]] = field(default_factory=dict)
     abandoned_batches: list[int] = field(default_factory=list)
     deleted: set[int] = field(default_factory=set)
     revoked_tokens: set[str] = field(default_factory=set)

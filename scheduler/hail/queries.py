@@ -7,19 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from ..db.search import Where
-from ..model import attributes
-from ..model.states import (
-    BACKOFF,
-    CANCELLED,
-    CREATING,
-    ERROR,
-    FAILED,
-    FINISHED,
-    PENDING,
-    READY,
-    RUNNING,
-    SUCCESS,
-)
+from ..model import attributes, states
 from .conventions import bad
 
 MOST_TERMS = 32
@@ -30,17 +18,13 @@ ORDER = (*EXACT, "<", "<=", ">", ">=")
 _OPERATOR = re.compile(r"[=!<>~]+")
 
 JOB_STATES = {
-    "pending": (PENDING,),
-    "ready": (READY, BACKOFF),
-    "creating": (CREATING,),
-    "running": (RUNNING,),
-    "live": (READY, BACKOFF, CREATING, RUNNING),
-    "cancelled": (CANCELLED,),
-    "error": (ERROR,),
-    "failed": (FAILED,),
-    "bad": (ERROR, FAILED),
-    "success": (SUCCESS,),
-    "done": tuple(FINISHED),
+    **{
+        name.lower(): [number for number, other in enumerate(states.STATE_NAMES) if other == name]
+        for name in states.STATE_NAMES
+    },
+    "live": [state for state in states.UNFINISHED if state != states.PENDING],
+    "bad": [*states.FAILURES],
+    "done": [*states.FINISHED],
 }
 _LINES = "FROM job_lines l WHERE l.batch_id = b.id AND l.live = 1"
 _ATTEMPTS = "FROM attempts x WHERE x.job = j.id"
@@ -195,7 +179,7 @@ class BatchQuery(_Compiler):
 class JobQuery(_Compiler):
     """Its conditions take the parameter `zero`: the key that Hail's job id 0 would have."""
 
-    _EXIT_CODE = "CASE WHEN j.state IN (5, 6) THEN a.exit_code END"
+    _EXIT_CODE = f"CASE WHEN j.state IN {states.SUCCESS, states.FAILED} THEN a.exit_code END"
     table = "o"
     states = {
         word: f"j.state IN ({', '.join(map(str, some))})" for word, some in JOB_STATES.items()

@@ -10,21 +10,21 @@ from .specs import CancelChoice
 from .views import ProblemView
 
 
-class _Change(Struct, tag_field="change"):
-    pass
+class Change(Struct, tag_field="change"):
+    """Tags are stored. driver/handlers has a function for each kind."""
 
 
-class Submit(_Change, tag="submit"):
+class Submit(Change, tag="submit"):
     batch_id: int
 
 
-class CancelBatch(_Change, tag="cancel_batch"):
+class CancelBatch(Change, tag="cancel_batch"):
     batch_id: int
     force: bool
     even_if_ended: bool = False
 
 
-class AddJobs(_Change, tag="add_jobs"):
+class AddJobs(Change, tag="add_jobs"):
     """`start_barrier` sets off the update's dependencies on earlier jobs. `reserved` is the number
     under which its ids were reserved, and the id that its first job has in fact."""
 
@@ -35,45 +35,45 @@ class AddJobs(_Change, tag="add_jobs"):
     reserved: tuple[int, int] | None = None
 
 
-class DeleteBatch(_Change, tag="delete_batch"):
+class DeleteBatch(Change, tag="delete_batch"):
     batch_id: int
 
 
-class CancelGroup(_Change, tag="cancel_group"):
+class CancelGroup(Change, tag="cancel_group"):
     batch_id: int
     group: str
     force: bool
 
 
-class CancelMany(_Change, tag="cancel"):
+class CancelMany(Change, tag="cancel"):
     which: CancelChoice
     of_everyone: bool
 
 
-class CancelJob(_Change, tag="cancel_job"):
+class CancelJob(Change, tag="cancel_job"):
     job: int
 
 
-class SetFreeze(_Change, tag="set_freeze"):
+class SetFreeze(Change, tag="set_freeze"):
     frozen: bool
     reason: str | None
 
 
-class PutUser(_Change, tag="put_user"):
+class PutUser(Change, tag="put_user"):
     name: str
     patch: dict[str, Any]
 
 
-class DeleteUser(_Change, tag="delete_user"):
+class DeleteUser(Change, tag="delete_user"):
     name: str
 
 
-class PutProject(_Change, tag="put_project"):
+class PutProject(Change, tag="put_project"):
     name: str
     patch: dict[str, Any]
 
 
-class AmendProject(_Change, tag="amend_project"):
+class AmendProject(Change, tag="amend_project"):
     """One step that depends on how the project stands, as Hail's billing routes take them."""
 
     name: str
@@ -82,82 +82,56 @@ class AmendProject(_Change, tag="amend_project"):
     budget: float | None = None
 
 
-class DeleteProject(_Change, tag="delete_project"):
+class DeleteProject(Change, tag="delete_project"):
     name: str
 
 
-class PutPool(_Change, tag="put_pool"):
+class PutPool(Change, tag="put_pool"):
     name: str
     patch: dict[str, Any]
 
 
-class DeletePool(_Change, tag="delete_pool"):
+class DeletePool(Change, tag="delete_pool"):
     name: str
 
 
-class ChangeInstance(_Change, tag="change_instance"):
+class ChangeInstance(Change, tag="change_instance"):
     name: str
     action: Literal["drain", "undrain", "delete"]
 
 
-class PutVolume(_Change, tag="put_volume"):
+class PutVolume(Change, tag="put_volume"):
     name: str
     patch: dict[str, Any]
 
 
-class DeleteVolume(_Change, tag="delete_volume"):
+class DeleteVolume(Change, tag="delete_volume"):
     name: str
 
 
-class PutSecret(_Change, tag="put_secret"):
+class PutSecret(Change, tag="put_secret"):
     name: str
     sealed: bytes
 
 
-class DeleteSecret(_Change, tag="delete_secret"):
+class DeleteSecret(Change, tag="delete_secret"):
     name: str
 
 
 TokenKind = Literal["user", "pool"]
 
 
-class AddToken(_Change, tag="add_token"):
+class AddToken(Change, tag="add_token"):
     kind: TokenKind
     owner: str
     token_id: str
     digest: str
 
 
-class RevokeToken(_Change, tag="revoke_token"):
+class RevokeToken(Change, tag="revoke_token"):
     kind: TokenKind
     owner: str
     token_id: str
-
-
-Change = (
-    Submit
-    | CancelBatch
-    | AddJobs
-    | DeleteBatch
-    | CancelGroup
-    | CancelMany
-    | CancelJob
-    | SetFreeze
-    | PutUser
-    | DeleteUser
-    | PutProject
-    | AmendProject
-    | DeleteProject
-    | PutPool
-    | DeletePool
-    | ChangeInstance
-    | PutVolume
-    | DeleteVolume
-    | PutSecret
-    | DeleteSecret
-    | AddToken
-    | RevokeToken
-)
 
 
 class Answer(Struct, frozen=True):

@@ -104,9 +104,9 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
         return bool(self.inputs or self.outputs or (self.hail and self.hail.remove))
 
 
-_FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_run cpu memory gpus pool
-    labels regions env cwd timeout max_attempts retries preemptible image volumes secrets inputs
-    outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
+_FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_run cpu memory gpus
+    pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
+    inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
 FEATURES = tuple(name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER)
 """The fields added since 0.1.0. A job that sets one goes only to a worker that offers it."""
 

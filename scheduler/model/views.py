@@ -5,19 +5,11 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, to_builtins
 
+from . import states
 from .clock import format_time
 from .details import Sample, Step
 from .records import BatchRecord
 from .settings import Freeze
-from .states import (
-    BY_REQUEST,
-    CANCELLED,
-    CAUSE_TEXTS,
-    FAILURES,
-    InstanceState,
-    count_in,
-    name_counts,
-)
 
 WaitingReason = Literal[
     "dependencies",
@@ -60,10 +52,10 @@ class BatchView(Struct):
             state=batch_state(batch, counts),
             complete=batch.finished_at is not None,
             cancelled=bool(batch.cancel_cause),
-            cancel_reason=CAUSE_TEXTS[batch.cancel_cause],
+            cancel_reason=states.CAUSE_TEXTS[batch.cancel_cause],
             retry_of=batch.retry_of,
             n_jobs=int(sum(counts)),
-            counts=name_counts(counts),
+            counts=states.name_counts(counts),
             attributes=batch.attributes,
             priority=batch.priority,
             cancel_after_n_failures=batch.cancel_after_n_failures,
@@ -75,11 +67,11 @@ class BatchView(Struct):
 def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
     if batch.finished_at is None:
         return "Running"
-    if batch.cancel_cause == BY_REQUEST:
+    if batch.cancel_cause == states.BY_REQUEST:
         return "Cancelled"
-    if count_in(FAILURES, counts):
+    if states.count_in(states.FAILURES, counts):
         return "Failed"
-    return "Cancelled" if counts[CANCELLED] else "Success"
+    return "Cancelled" if counts[states.CANCELLED] else "Success"
 
 
 class Waiting(Struct):
@@ -137,7 +129,7 @@ class ShareView(Struct):
 class InstanceView(Struct):
     name: str
     pool: str
-    state: InstanceState
+    state: states.InstanceState
     connected: bool
     cores: float
     free_cores: float

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from ..model.backoff import Backoff
 
@@ -16,21 +17,15 @@ Observer = Callable[[str, float, bool], None]
 """Told of each pass: the loop's name, the seconds it took, and whether it raised."""
 
 
+@dataclass(eq=False)
 class Loop:
     """Runs `step` again while it returns True, and otherwise when woken or after `period`."""
 
-    def __init__(
-        self,
-        name: str,
-        step: Callable[[], Awaitable[bool]],
-        period: float | None = None,
-        observe: Observer | None = None,
-    ) -> None:
-        self.name = name
-        self._step = step
-        self._period = period
-        self._observe = observe
-        self._woken = asyncio.Event()
+    name: str
+    step: Callable[[], Awaitable[bool]]
+    period: float | None = None
+    observe: Observer | None = None
+    _woken: asyncio.Event = field(default_factory=asyncio.Event)
 
     def wake(self) -> None:
         self._woken.set()
@@ -41,7 +36,7 @@ class Loop:
             self._woken.clear()  # Before the pass, so that a wake-up during it is kept.
             began = time.perf_counter()
             try:
-                more_to_do = await self._step()
+                more_to_do = await self.step()
             except Exception:
                 retry_after, failures = RETRY_SECONDS.delay(failures), failures + 1
                 log.exception("the %s loop failed; it restarts in %.2f s", self.name, retry_after)
@@ -53,11 +48,11 @@ class Loop:
             if more_to_do or self._woken.is_set():
                 await asyncio.sleep(0)
             else:
-                await wait_for_event(self._woken, self._period)
+                await wait_for_event(self._woken, self.period)
 
     def _report(self, began: float, failed: bool) -> None:
-        if self._observe:
-            self._observe(self.name, time.perf_counter() - began, failed)
+        if self.observe:
+            self.observe(self.name, time.perf_counter() - began, failed)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:

@@ -17,21 +17,7 @@ from ..api.http.access import authorise
 from ..api.http.call import Call, respond
 from ..api.http.directory import Directory
 from ..api.http.routing import Query, Route, Routes, Upload
-from ..api.routes import (
-    administration,
-    batches,
-    export,
-    files,
-    instances,
-    jobs,
-    logs,
-    requests,
-    secrets,
-    status,
-    submitting,
-    usage,
-    workers,
-)
+from ..api.routes import NATIVE_ROUTES, status
 from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, missing_page
 from ..db.database import StoreError
@@ -58,24 +44,7 @@ def _description() -> dict[str, Any]:
     return openapi.describe(ROUTES)
 
 
-_MODULES = (
-    submitting,
-    batches,
-    jobs,
-    logs,
-    files,
-    requests,
-    secrets,
-    administration,
-    instances,
-    status,
-    usage,
-    export,
-    overview,
-    sessions,
-    workers,
-)
-ROUTES = [*(route for module in _MODULES for route in module.routes), *_own]
+ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *_own]
 
 
 def build_app(node: Node) -> web.Application:

@@ -68,7 +68,7 @@ async def backup(site: Site, to: Path) -> Moved:
     return Moved(rows, files, storage)
 
 
-async def restore(backup: Path, site: Site) -> Moved:
+async def restore(site: Site, backup: Path) -> Moved:
     if not (backup / DATABASE).exists():
         raise FairqError(f"{backup} has no {DATABASE}, so it is no finished backup")
     site.directory.mkdir(mode=0o700, parents=True, exist_ok=True)

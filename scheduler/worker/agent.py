@@ -15,16 +15,7 @@ import msgspec
 from ..model import messages
 from ..model.backoff import Backoff
 from ..model.errors import FairqError
-from ..model.messages import (
-    Dismissed,
-    Heartbeat,
-    Hello,
-    Leaving,
-    Orders,
-    Rejected,
-    Results,
-    Welcome,
-)
+from ..model.messages import Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
@@ -208,7 +199,7 @@ class Agent:
                     continue
                 results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
                 del attempts.unsent[: len(results)]
-                await socket.send_bytes(_encode(Results(results)))
+                await socket.send_bytes(_encode(messages.Results(results)))
 
 
 async def _receive(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> messages.ToWorker:

@@ -2,12 +2,12 @@
 
 import inspect
 import re
-from importlib.metadata import version
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
 from ...model.specs import JobSpec, Name
+from ...model.version import VERSION
 from ...model.views import ProblemView, RequestView
 from .routing import Route, Upload
 
@@ -45,7 +45,7 @@ def describe(routes: list[Route]) -> Schema:
         del schemas.components[name]["required"]
     return {
         "openapi": "3.1.0",
-        "info": {"title": "fairq", "version": version("fairq")},
+        "info": {"title": "fairq", "version": VERSION},
         "paths": paths,
         "components": {
             "schemas": schemas.components,

@@ -57,20 +57,9 @@ class Routes(list[Route]):
         def register(handler: H) -> H:
             hints = get_type_hints(handler, include_extras=True) | shapes
             takes = (hints.get("query"), hints.get("body"))
-            gives = hints.get("gives", hints["return"])
-            self.append(
-                Route(
-                    method,
-                    self._prefix + path,
-                    access,
-                    handler,
-                    *takes,
-                    gives,
-                    body_limit,
-                    shapes.get("also_gives", ()),
-                    self._refuse,
-                )
-            )
+            gives, also_gives = hints.get("gives", hints["return"]), shapes.get("also_gives", ())
+            where = (method, self._prefix + path, access, handler)
+            self.append(Route(*where, *takes, gives, body_limit, also_gives, self._refuse))
             return handler
 
         return register

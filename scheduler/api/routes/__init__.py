@@ -1,1 +1,9 @@
 """The routes, by subject."""
+
+from importlib import import_module
+
+_SUBJECTS = """submitting batches jobs logs files requests secrets administration instances status
+    usage export workers"""
+NATIVE_ROUTES = [
+    r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes
+]

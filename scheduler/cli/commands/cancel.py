@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from ...model.errors import FairqError
 from .. import completion
-from ..arguments import Async, Batch, PoolName, Target, connect, given
-from ..output import AsJson, print_json, report_change
+from ..arguments import Async, Batch, PoolName, Target, Text, Texts, connect, given
+from ..output import AsJson, print_result, report_change
 
 commands = typer.Typer()
 
@@ -17,11 +17,11 @@ commands = typer.Typer()
 @commands.command()
 def cancel(
     targets: Annotated[
-        list[str] | None,
+        Texts,
         Argument(metavar="[BATCH[.JOB]]...", autocompletion=completion.batches, show_default=False),
     ] = None,
-    group: Annotated[str | None, Option(help="Only this group of the batches.")] = None,
-    name: Annotated[str | None, Option(help="Your one unfinished batch with this name.")] = None,
+    group: Annotated[Text, Option(help="Only this group of the batches.")] = None,
+    name: Annotated[Text, Option(help="Your one unfinished batch with this name.")] = None,
     pool: PoolName = None,
     mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
     all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
@@ -57,10 +57,7 @@ def cancel(
 def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
     """Make a new batch of what failed and what was cancelled, and print its id."""
     answer = connect().change("POST", f"/batches/{batch}/retry", wait=not no_wait)
-    if as_json:
-        print_json(answer)
-    else:
-        print(answer["id"])
+    print_result(answer, as_json, answer["id"])
 
 
 @commands.command()

@@ -13,7 +13,7 @@ from ...model.quantities import format_size
 from ...model.specs import Transfer
 from ...storage.local import leave_nothing_when_signalled
 from ..arguments import Batch, connect
-from ..output import AsJson, print_json, print_table, say
+from ..output import AsJson, print_rows, say
 
 commands = typer.Typer()
 
@@ -38,11 +38,8 @@ def cp(
     reports = copy_files(places[:-1], places[-1], to_is, batch, project)
     for line in describe_errors(reports):
         say(f"fairq: {line}")
-    if as_json:
-        print_json({"sources": reports})
-    else:
-        rows = [(r.source, r.files, format_size(r.bytes), r.n_errors) for r in reports]
-        print_table(("SOURCE", "FILES", "SIZE", "ERRORS"), rows)
+    rows = [(r.source, r.files, format_size(r.bytes), r.n_errors) for r in reports]
+    print_rows({"sources": reports}, as_json, "SOURCE FILES SIZE ERRORS", rows)
     raise typer.Exit(1 if any(report.n_errors for report in reports) else 0)
 
 
@@ -75,9 +72,6 @@ def files(
 ) -> None:
     """List the files that the server keeps for a batch."""
     entries = list(batch_store(connect, batch).entries(path.removeprefix(BATCH)))
-    if as_json:
-        found = [{"name": e.name, "directory": e.is_directory, "size": e.size} for e in entries]
-        print_json({"files": found})
-    else:
-        rows = [(e.name + "/" * e.is_directory, e.size and format_size(e.size)) for e in entries]
-        print_table(("NAME", "SIZE"), rows)
+    found = [{"name": e.name, "directory": e.is_directory, "size": e.size} for e in entries]
+    rows = [(e.name + "/" * e.is_directory, e.size and format_size(e.size)) for e in entries]
+    print_rows({"files": found}, as_json, "NAME SIZE", rows)

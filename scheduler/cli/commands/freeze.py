@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..arguments import Async, connect
+from ..arguments import Async, Text, connect
 from ..output import AsJson, report_change
 
 commands = Typer()
@@ -12,7 +12,7 @@ commands = Typer()
 
 @commands.command()
 def freeze(
-    reason: Annotated[str | None, Option(help="Shown on every job that waits.")] = None,
+    reason: Annotated[Text, Option(help="Shown on every job that waits.")] = None,
     no_wait: Async = False,
     as_json: AsJson = False,
 ) -> None:

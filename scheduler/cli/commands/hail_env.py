@@ -10,7 +10,7 @@ from ...client.login import current_login
 from ...model.errors import FairqError
 from ...model.files import config_directory, write_secret
 from ..arguments import ProjectName
-from ..output import AsJson, print_json
+from ..output import AsJson, print_result
 
 commands = typer.Typer()
 
@@ -40,8 +40,5 @@ def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
         "HAIL_BATCH_BILLING_PROJECT": project or "default",
         "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
     }
-    if as_json:
-        print_json(variables)
-        return
-    print(*(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), sep="\n")
-    print("unset HAIL_IDENTITY_PROVIDER_JSON")
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    print_result(variables, as_json, f"{exports}unset HAIL_IDENTITY_PROVIDER_JSON")

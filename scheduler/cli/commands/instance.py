@@ -8,8 +8,8 @@ from typer import Argument, Typer
 from ...model.quantities import format_size
 from .. import completion
 from ..arguments import PoolName, connect
-from ..output import AsJson, print_json, print_table, report
-from ..settings import path_of
+from ..output import AsJson, print_json, print_rows
+from ..settings import change, path_of
 
 commands = Typer(name="instance", help="The machines that run jobs.", no_args_is_help=True)
 
@@ -20,9 +20,6 @@ Instance = Annotated[str, Argument(autocompletion=completion.instances, show_def
 def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
     """List the instances, and the last ones that went."""
     answer = connect().get("/instances", pool=pool)
-    if as_json:
-        print_json(answer)
-        return
     rows = [
         (
             *(i["name"], i["pool"]),
@@ -33,29 +30,25 @@ def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
         )
         for i in answer["instances"]
     ]
-    headings = ("NAME", "POOL", "STATE", "CORES", "FREE", "MEMORY", "GPUS", "JOBS", "FAIRQ", "NOTE")
-    print_table(headings, rows)
+    print_rows(answer, as_json, "NAME POOL STATE CORES FREE MEMORY GPUS JOBS FAIRQ NOTE", rows)
 
 
 @commands.command()
 def drain(name: Instance, as_json: AsJson = False) -> None:
     """Give an instance no more jobs. One from a provider goes when it is empty."""
-    report(
-        connect().change("POST", path_of("instance", name, "drain")), as_json, f"draining {name}"
-    )
+    change("POST", path_of("instance", name, "drain"), f"draining {name}", as_json)
 
 
 @commands.command()
 def undrain(name: Instance, as_json: AsJson = False) -> None:
     """Give an instance jobs again."""
-    answer = connect().change("POST", path_of("instance", name, "undrain"))
-    report(answer, as_json, f"undrained {name}")
+    change("POST", path_of("instance", name, "undrain"), f"undrained {name}", as_json)
 
 
 @commands.command()
 def delete(name: Instance, as_json: AsJson = False) -> None:
     """Stop an instance now. Its jobs are queued again, at no cost in attempts."""
-    report(connect().change("DELETE", path_of("instance", name)), as_json, f"deleted {name}")
+    change("DELETE", path_of("instance", name), f"deleted {name}", as_json)
 
 
 @commands.command()

@@ -1,86 +1,65 @@
 """`fairq list` and `fairq jobs`."""
 
-from typing import Annotated
+from operator import itemgetter
+from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option, Typer
 
 from ...client.connection import Json
 from .. import completion
-from ..arguments import Limit, PoolName, ProjectName, UserName, connect
+from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, connect, with_flags
 from ..output import (
     AsJson,
-    describe_job_id,
-    describe_trouble,
+    id_of,
     print_batches,
     print_json,
     print_table,
     say,
+    trouble_of,
 )
 
 commands = Typer()
 
-NamePart = Annotated[str | None, Option(help="With this in their name.")]
-State = Annotated[list[str] | None, Option(help="In this state; may repeat.")]
-Attribute = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="With it; may repeat.")]
-AllUsers = Annotated[bool, Option("--all-users", help="Everyone's that you may see.")]
-Unfinished = Annotated[bool, Option("--unfinished", help="Only those that have not ended.")]
 
-
-@commands.command("list")
-def list_batches(
-    context: typer.Context,
-    name: NamePart = None,
-    state: State = None,
-    attribute: Attribute = None,
+def _filters(
+    name: Annotated[Text, Option(help="With this in their name.")] = None,
+    state: Annotated[Texts, Option(help="In this state; may repeat.")] = None,
+    attribute: Annotated[Texts, Option(metavar="NAME=VALUE", help="With it; may repeat.")] = None,
     user: UserName = None,
     project: ProjectName = None,
     pool: PoolName = None,
-    all_users: AllUsers = False,
-    unfinished: Unfinished = False,
-    limit: Limit = 50,
+    all_users: Annotated[bool, Option("--all-users", help="Everyone's that you may see.")] = False,
+    unfinished: Annotated[bool, Option("--unfinished", help="Only what has not ended.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> None: ...
+
+
+@commands.command("list")
+@with_flags(_filters)
+def list_batches(limit: Limit = 50, **flags: Any) -> None:
     """List your batches, newest first.
 
     For example: fairq list --state Failed --attribute sample=NA12878
     """
-    if batches := _listed("batches", **context.params):
+    if batches := _listed("batches", limit, **flags):
         print_batches(batches)
 
 
 @commands.command()
+@with_flags(_filters)
 def jobs(
-    context: typer.Context,
     batch: Annotated[int | None, Argument(autocompletion=completion.batches)] = None,
-    name: NamePart = None,
-    state: State = None,
-    attribute: Attribute = None,
-    group: Annotated[str | None, Option(help="In this group, or beneath it.")] = None,
-    user: UserName = None,
-    project: ProjectName = None,
-    pool: PoolName = None,
-    all_users: AllUsers = False,
-    unfinished: Unfinished = False,
+    group: Annotated[Text, Option(help="In this group, or beneath it.")] = None,
     limit: Limit = 100,
-    as_json: AsJson = False,
+    **flags: Any,
 ) -> None:
     """List jobs: newest batch first, then by id.
 
     For example: fairq jobs 12 --state Failed --state Error
     """
-    if found := _listed("jobs", **context.params):
-        rows = [
-            (
-                describe_job_id(j),
-                j["name"],
-                j["user"],
-                j["state"],
-                j["exit_code"],
-                describe_trouble(j),
-            )
-            for j in found
-        ]
+    if found := _listed("jobs", limit, batch=batch, group=group, **flags):
+        about = itemgetter("name", "user", "state", "exit_code")
+        rows = [(id_of(job), *about(job), trouble_of(job)) for job in found]
         print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
 
 

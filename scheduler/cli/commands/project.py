@@ -2,14 +2,15 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from .. import completion
-from ..arguments import given
+from ..arguments import Texts
 from ..output import AsJson
-from ..settings import Clear, MaxCores, Weight, add_list_and_delete, put_settings
+from ..settings import Clear, MaxCores, Weight, new_group, put
 
-commands = Typer(name="project", help="Teams that share as one.", no_args_is_help=True)
+_COLUMNS = "name weight max_cores budget members"
+commands = new_group("project", "Teams that share as one.", _COLUMNS)
 
 Project = Annotated[str, Argument(autocompletion=completion.projects, show_default=False)]
 
@@ -17,7 +18,7 @@ Project = Annotated[str, Argument(autocompletion=completion.projects, show_defau
 @commands.command("set")
 def set_project(
     name: Project,
-    member: Annotated[list[str] | None, Option(help="Repeat it; replaces the members.")] = None,
+    member: Annotated[Texts, Option(help="Repeat it; replaces the members.")] = None,
     budget: Annotated[float | None, Option(help="The most that its jobs may cost.")] = None,
     weight: Weight = None,
     max_cores: MaxCores = None,
@@ -25,13 +26,5 @@ def set_project(
     as_json: AsJson = False,
 ) -> None:
     """Create a project, or change one."""
-    put_settings(
-        "project",
-        name,
-        given(members=member, budget=budget, weight=weight, max_cores=max_cores),
-        clear,
-        as_json,
-    )
-
-
-add_list_and_delete(commands, "project", "name weight max_cores budget members")
+    settings = {"members": member, "budget": budget, "weight": weight, "max_cores": max_cores}
+    put("project", name, clear, as_json, **settings)

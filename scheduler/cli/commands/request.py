@@ -1,7 +1,7 @@
 """`fairq request`."""
 
+from operator import itemgetter
 from typing import Annotated
-from urllib.parse import quote
 
 import msgspec
 import typer
@@ -9,8 +9,9 @@ from typer import Argument, Option, Typer
 
 from ...model.errors import FairqError
 from .. import completion
-from ..arguments import Limit, PoolName, UserName, connect, given
-from ..output import AsJson, local_time, print_json, print_table, report, say
+from ..arguments import Limit, PoolName, Text, Texts, UserName, connect, given
+from ..output import AsJson, local_time, print_json, print_rows, report, say
+from ..settings import path_of
 
 commands = Typer(name="request", help="Who changed what, and how it went.", no_args_is_help=True)
 
@@ -24,13 +25,13 @@ ForBatch = Annotated[
 
 @commands.command("list")
 def list_requests(
-    status: Annotated[list[str] | None, Option(help="Such as Pending; may repeat.")] = None,
-    name: Annotated[list[str] | None, Option(help="Such as set_freeze; may repeat.")] = None,
-    exclude: Annotated[list[str] | None, Option(help="A name to leave out; may repeat.")] = None,
+    status: Annotated[Texts, Option(help="Such as Pending; may repeat.")] = None,
+    name: Annotated[Texts, Option(help="Such as set_freeze; may repeat.")] = None,
+    exclude: Annotated[Texts, Option(help="A name to leave out; may repeat.")] = None,
     user: UserName = None,
     batch: ForBatch = None,
     pool: PoolName = None,
-    finished_before: Annotated[str | None, Option(help="Such as 2027-01-31T00:00:00Z.")] = None,
+    finished_before: Annotated[Text, Option(help="Such as 2027-01-31T00:00:00Z.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -38,49 +39,29 @@ def list_requests(
     filters = given(name=name, exclude=exclude, user=user, batch=batch, pool=pool)
     filters |= given(status=[s.capitalize() for s in status or ()], finished_before=finished_before)
     found = list(connect().pages("/requests", limit, **filters))
-    if as_json:
-        print_json({"requests": found})
-        return
-    rows = [
-        (
-            r["id"][:12],
-            r["name"],
-            r["user"],
-            r["batch_id"],
-            r["status"],
-            local_time(r["created_at"]),
-            r["message"],
-        )
-        for r in found
-    ]
-    print_table(("REQUEST", "NAME", "USER", "BATCH", "STATUS", "MADE", "MESSAGE"), rows)
-
-
-def _path(request: str) -> str:
-    return f"/requests/{quote(request, safe='')}"
+    about = itemgetter("name", "user", "batch_id", "status")
+    rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), r["message"]) for r in found]
+    print_rows({"requests": found}, as_json, "REQUEST NAME USER BATCH STATUS MADE MESSAGE", rows)
 
 
 @commands.command()
 def show(request: RequestId, as_json: AsJson = False) -> None:
     """Show a request, with what was asked and what was answered."""
-    found = connect().get(_path(request))
-    if as_json:
-        print_json(found)
-        return
+    found = connect().get(path_of("request", request))
     shown = {
         k: msgspec.json.encode(v).decode() if isinstance(v, dict) else v for k, v in found.items()
     }
-    print_table((), [(name, value) for name, value in shown.items() if value is not None])
+    print_rows(found, as_json, "", [(k, v) for k, v in shown.items() if v is not None])
 
 
 @commands.command()
 def wait(request: RequestId, as_json: AsJson = False) -> None:
     """Follow a request's progress until it has ended. Exits 0 only for success."""
     server = connect()
-    while (found := server.get(_path(request)))["status"] in ("Pending", "Running"):
+    while (found := server.get(path_of("request", request)))["status"] in ("Pending", "Running"):
         say(found["message"])
-        server.get(_path(request), wait=50)
-    for line in server.download(_path(request), follow=True):
+        server.get(path_of("request", request), wait=50)
+    for line in server.download(path_of("request", request), follow=True):
         say((found := msgspec.json.decode(line))["message"])
     if as_json:
         print_json(found)
@@ -91,7 +72,7 @@ def wait(request: RequestId, as_json: AsJson = False) -> None:
 
 @commands.command("cancel")
 def cancel_requests(
-    request: Annotated[str | None, Argument(autocompletion=completion.requests)] = None,
+    request: Annotated[Text, Argument(autocompletion=completion.requests)] = None,
     mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
     user: UserName = None,
     batch: ForBatch = None,
@@ -102,7 +83,6 @@ def cancel_requests(
     filters = given(user=user, batch=batch, pool=pool)
     if bool(request) == bool(mine or filters):
         raise FairqError("give a request, or else --all, --user, --batch or --pool")
-    answer = connect().change(
-        "POST", f"{_path(request) if request else '/requests'}/cancel", **filters
-    )
+    path = path_of("request", request, "cancel") if request else "/requests/cancel"
+    answer = connect().change("POST", path, **filters)
     report(answer, as_json, f"cancelled {request or len(answer['requests'])}")

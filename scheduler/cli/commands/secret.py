@@ -5,15 +5,12 @@ import re
 import sys
 
 import typer
-from typer import Typer
 
 from ...model.errors import FairqError
 from ..output import AsJson
-from ..settings import Name, add_list_and_delete, put_settings
+from ..settings import Name, new_group, put
 
-commands = Typer(
-    name="secret", help="Your values that jobs get as variables.", no_args_is_help=True
-)
+commands = new_group("secret", "Your values that jobs get as variables.", "name changed_at")
 
 
 @commands.command("set")
@@ -25,7 +22,4 @@ def set_secret(name: Name, as_json: AsJson = False) -> None:
         value = re.sub(r"\A\ufeff|\r?\n\Z", "", os.fsdecode(sys.stdin.buffer.read()))
     if re.search("[\ud800-\udfff\0]", value):  # The usual message would show it.
         raise FairqError("a secret must be UTF-8 text, with no NUL")
-    put_settings("secret", name, {"value": value}, None, as_json)
-
-
-add_list_and_delete(commands, "secret", "name changed_at")
+    put("secret", name, None, as_json, value=value)

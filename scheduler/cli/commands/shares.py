@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from ...client.connection import Connection, Json
-from ..arguments import PoolName, ProjectName, UserName, connect, given
+from ..arguments import PoolName, ProjectName, Text, Texts, UserName, connect, given
 from ..output import AsJson, plain, print_batches, print_json, print_table
 
 commands = typer.Typer()
@@ -73,9 +73,9 @@ def usage(
     user: UserName = None,
     project: ProjectName = None,
     pool: PoolName = None,
-    since: Annotated[str | None, Option(help="The first day, such as 2027-01-01 (UTC).")] = None,
-    until: Annotated[str | None, Option(help="The last day.")] = None,
-    by: Annotated[list[str] | None, Option(help="day, user, project or pool; may repeat.")] = None,
+    since: Annotated[Text, Option(help="The first day, such as 2027-01-01 (UTC).")] = None,
+    until: Annotated[Text, Option(help="The last day.")] = None,
+    by: Annotated[Texts, Option(help="day, user, project or pool; may repeat.")] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:

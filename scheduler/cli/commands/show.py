@@ -7,18 +7,9 @@ import typer
 
 from ...client.connection import Json
 from ...model.quantities import format_size
+from .. import output
 from ..arguments import BatchOrJob, Target, connect
-from ..output import (
-    AsJson,
-    describe_counts,
-    describe_job_id,
-    describe_progress,
-    describe_trouble,
-    local_time,
-    plain,
-    print_json,
-    print_table,
-)
+from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, print_table
 
 commands = typer.Typer()
 
@@ -35,7 +26,7 @@ def show(target: BatchOrJob, as_json: AsJson = False) -> None:
     print_table((), [(name, value) for name, value in fields.items() if value is not None])
     if parsed.job is None and (groups := connect().get(f"{parsed.path}/groups")["groups"]):
         print()
-        print_table(("GROUP", "JOBS"), [(g["group"], describe_counts(g["counts"])) for g in groups])
+        print_table(("GROUP", "JOBS"), [(g["group"], counts_text(g["counts"])) for g in groups])
     if found.get("attempts"):
         _print_attempts(found["attempts"])
 
@@ -78,7 +69,7 @@ def _batch_fields(batch: Json) -> Json:
     return {
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
-        "jobs": describe_progress(batch),
+        "jobs": output.progress_of(batch),
         "cancelled": batch["cancel_reason"],
         "retry of": batch["retry_of"],
         "submitted": local_time(batch["created_at"]),
@@ -91,10 +82,10 @@ def _job_fields(job: Json) -> Json:
     spec = job["spec"]
     command = spec["command"]
     return {
-        "job": describe_job_id(job),
+        "job": id_of(job),
         **{name: job[name] for name in ("name", "group", "user", "pool", "state")},
         "exit code": job["exit_code"],
-        "waiting" if job["waiting"] else "error": describe_trouble(job),
+        "waiting" if job["waiting"] else "error": output.trouble_of(job),
         "command": command if isinstance(command, str) else shlex.join(command),
         "directory": spec["cwd"],
         "image": spec["image"],
@@ -122,10 +113,6 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
     elif not job:
         print(f"no job of batch {parsed.batch} waits")
     elif job["waiting"]:
-        print(
-            plain(
-                "job {} waits ({reason}): {detail}".format(describe_job_id(job), **job["waiting"])
-            )
-        )
+        print(plain("job {} waits ({reason}): {detail}".format(id_of(job), **job["waiting"])))
     else:
-        print(f"job {describe_job_id(job)} does not wait: it is {job['state']}")
+        print(f"job {id_of(job)} does not wait: it is {job['state']}")

@@ -11,8 +11,8 @@ from typer import Argument, Option
 from ...model.decoding import parse_field
 from ...model.errors import FairqError
 from ...model.settings import PoolSettings, UserSettings, merge
-from ..arguments import given, parse_pairs
-from ..output import AsJson, print_json, print_table
+from ..arguments import Text, Texts, given, parse_pairs
+from ..output import AsJson, print_rows
 
 commands = typer.Typer()
 
@@ -29,9 +29,9 @@ def simulate(
     policy: Annotated[
         Policy, Option(help="fairq's own, EASY backfill, or no backfill.")
     ] = Policy.fair,
-    half_life: Annotated[str | None, Option(help="Of recent usage; 1d by default.")] = None,
-    starvation_age: Annotated[str | None, Option(help="12h by default.")] = None,
-    weight: Annotated[list[str] | None, Option(metavar="USER=WEIGHT", help="May repeat.")] = None,
+    half_life: Annotated[Text, Option(help="Of recent usage; 1d by default.")] = None,
+    starvation_age: Annotated[Text, Option(help="12h by default.")] = None,
+    weight: Annotated[Texts, Option(metavar="USER=WEIGHT", help="May repeat.")] = None,
     cores: Annotated[int | None, Option(min=1, help="Instead of the log's MaxProcs.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the waits by user into this SVG.")] = None,
     as_json: AsJson = False,
@@ -61,9 +61,6 @@ def simulate(
     if plot:
         plot.write_text(plot_waits(replay.waits_by_user(log, waits), policy), "utf-8")
     summary = replay.summarise(log, waits)
-    if as_json:
-        print_json({"policy": policy} | summary)
-        return
     rows = {
         "policy": policy,
         "jobs": f"{summary['jobs']}, and {summary['skipped']} skipped",
@@ -73,4 +70,4 @@ def simulate(
         "mean bounded slowdown": f"{summary['mean_bounded_slowdown']:.1f}",
         "utilization": f"{summary['utilization']:.1%}",
     }
-    print_table((), rows.items())
+    print_rows({"policy": policy} | summary, as_json, "", rows.items())

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,17 @@ from ...client.connection import Connection, Json
 from ...client.upload import delete_if_empty, send_jobs
 from ...model.errors import FairqError
 from ...model.places import BATCH, is_relative
-from ..arguments import Async, PoolName, ProjectName, connect, given, parse_pairs
+from ..arguments import (
+    Async,
+    PoolName,
+    ProjectName,
+    Text,
+    Texts,
+    connect,
+    given,
+    parse_pairs,
+    with_flags,
+)
 from ..each import jobs_for_each
 from ..output import AsJson, print_json, say, show_progress
 from .cp import copy_files, describe_errors
@@ -24,55 +35,43 @@ commands = typer.Typer()
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 _COMMAND_LAST = {"allow_interspersed_args": False}
 
-Command = Annotated[
-    list[str] | None,
-    Argument(help="One word runs in /bin/sh -c; several run as they are.", show_default=False),
-]
-Name = Annotated[str | None, Option(help="A label for the batch and its jobs.")]
-Cpu = Annotated[str | None, Option(help="Cores for each job: 2, 0.25 or 250m. One by default.")]
-Memory = Annotated[str | None, Option(help="Memory for each job, such as 512M or 4Gi.")]
-Gpus = Annotated[int | None, Option(help="GPUs for each job.")]
-Timeout = Annotated[str | None, Option(help="How long a job may run, such as 90s or 2h.")]
-Retries = Annotated[int | None, Option(help="Extra tries after a non-zero exit.")]
-Cwd = Annotated[str | None, Option(help="The directory to run in.")]
-Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable; may repeat.")]
-Label = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="A label that the instance must have.")
-]
-Preemptible = Annotated[bool, Option("--preemptible", help="It may be stopped and queued again.")]
-Image = Annotated[str | None, Option(help="An OCI image to run in.")]
-Volume = Annotated[list[str] | None, Option(help="A volume to mount; may repeat.")]
-Secret = Annotated[list[str] | None, Option(help="A secret to set as a variable; may repeat.")]
-Input = Annotated[
-    list[str] | None, Option(metavar="NAME=PLACE", help="Copy PLACE to $FAIRQ_IO/NAME first.")
-]
-Output = Annotated[
-    list[str] | None, Option(metavar="NAME=PLACE", help="Copy $FAIRQ_IO/NAME to PLACE after.")
-]
-Upload = Annotated[
-    list[str] | None, Option(help="A file or directory to put in the batch's storage first.")
-]
-Priority = Annotated[int | None, Option(help="Orders your own batches, higher first.")]
+_AS_TYPED = "name cpu memory gpus pool timeout retries cwd count group image"
+_pair = partial(Option, metavar="NAME=VALUE")
+_place = partial(Option, metavar="NAME=PLACE")
 
-_JOB_OPTIONS = (
-    "name",
-    "cpu",
-    "memory",
-    "gpus",
-    "pool",
-    "timeout",
-    "retries",
-    "cwd",
-    "count",
-    "group",
-    "image",
-)
+
+def _job_flags(
+    command: Annotated[
+        Texts,
+        Argument(help="One word runs in /bin/sh -c; several run as they are.", show_default=False),
+    ] = None,
+    name: Annotated[Text, Option(help="A label for the batch and its jobs.")] = None,
+    cpu: Annotated[Text, Option(help="Cores for each job: 2, 0.25 or 250m; 1 by default.")] = None,
+    memory: Annotated[Text, Option(help="Memory for each job, such as 512M or 4Gi.")] = None,
+    gpus: Annotated[int | None, Option(help="GPUs for each job.")] = None,
+    pool: PoolName = None,
+    timeout: Annotated[Text, Option(help="How long a job may run, such as 90s or 2h.")] = None,
+    retries: Annotated[int | None, Option(help="Extra tries after a non-zero exit.")] = None,
+    cwd: Annotated[Text, Option(help="The directory to run in.")] = None,
+    env: Annotated[Texts, _pair(help="A variable; may repeat.")] = None,
+    label: Annotated[Texts, _pair(help="A label that the instance must have.")] = None,
+    priority: Annotated[int | None, Option(help="Orders your own batches, higher first.")] = None,
+    project: ProjectName = None,
+    preemptible: Annotated[
+        bool, Option("--preemptible", help="It may be stopped and queued again.")
+    ] = False,
+    image: Annotated[Text, Option(help="An OCI image to run in.")] = None,
+    volume: Annotated[Texts, Option(help="A volume to mount; may repeat.")] = None,
+    secret: Annotated[Texts, Option(help="A secret to set as a variable; may repeat.")] = None,
+    input: Annotated[Texts, _place(help="Copy PLACE to $FAIRQ_IO/NAME first.")] = None,
+    output: Annotated[Texts, _place(help="Copy $FAIRQ_IO/NAME to PLACE after.")] = None,
+    upload: Annotated[Texts, Option(help="A file or directory for the batch's storage.")] = None,
+) -> None: ...
 
 
 @commands.command(context_settings=_COMMAND_LAST)
+@with_flags(_job_flags)
 def submit(
-    context: typer.Context,
-    command: Command = None,
     file: Annotated[
         Path | None, Option("--file", "-f", help="A batch in YAML or JSON; - reads stdin.")
     ] = None,
@@ -81,34 +80,14 @@ def submit(
         Option(help='A job for each line of this file, which is {}, "$1" or the last argument.'),
     ] = None,
     to: Annotated[int | None, Option(help="Add the jobs to this batch.")] = None,
-    after: Annotated[list[str] | None, Option(help="With --to: a job's id or name.")] = None,
-    group: Annotated[str | None, Option(help="A path, such as qc/chr1.")] = None,
-    attribute: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Of the batch.")
-    ] = None,
+    after: Annotated[Texts, Option(help="With --to: a job's id or name.")] = None,
+    group: Annotated[Text, Option(help="A path, such as qc/chr1.")] = None,
+    attribute: Annotated[Texts, _pair(help="Of the batch.")] = None,
     no_wait: Async = False,
-    name: Name = None,
     count: Annotated[int | None, Option(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
-    cpu: Cpu = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    pool: PoolName = None,
-    timeout: Timeout = None,
-    retries: Retries = None,
-    cwd: Cwd = None,
-    env: Env = None,
-    label: Label = None,
-    priority: Priority = None,
-    project: ProjectName = None,
-    preemptible: Preemptible = False,
-    image: Image = None,
-    volume: Volume = None,
-    secret: Secret = None,
-    input: Input = None,
-    output: Output = None,
-    upload: Upload = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
+    **flags: Any,
 ) -> None:
     """Submit a command or a batch file, and print the batch's id.
 
@@ -118,7 +97,7 @@ def submit(
     """
     if wait and no_wait:
         raise FairqError("give --wait or --async, not both")
-    job = _job_from(context.params)
+    job = _job_from(flags | {"count": count, "group": group})
     if after:
         job["after"] = [int(parent) if parent.isdecimal() else parent for parent in after]
     if file is None:
@@ -130,13 +109,11 @@ def submit(
         from ..batch_file import read_batch  # Importing YAML would slow every other command.
 
         batch = read_batch(file)
-    batch |= given(
-        priority=priority, project=project, attributes=parse_pairs("--attribute", attribute)
-    )
+    batch |= _batch_fields(flags) | given(attributes=parse_pairs("--attribute", attribute))
     if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server = connect()
-    submitted = _submit(server, batch | given(name=name), upload, to, wait=not no_wait)
+    submitted = _submit(server, batch, flags["upload"], to, wait=not no_wait)
     if not as_json:
         print(submitted["id"], flush=True)
     if wait:
@@ -146,40 +123,20 @@ def submit(
 
 
 @commands.command(context_settings=_COMMAND_LAST)
+@with_flags(_job_flags)
 def run(
-    context: typer.Context,
-    command: Command = None,
-    name: Name = None,
-    cpu: Cpu = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    pool: PoolName = None,
-    timeout: Timeout = None,
-    retries: Retries = None,
-    cwd: Cwd = None,
-    env: Env = None,
-    label: Label = None,
-    priority: Priority = None,
-    project: ProjectName = None,
-    preemptible: Preemptible = False,
-    image: Image = None,
-    volume: Volume = None,
-    secret: Secret = None,
-    input: Input = None,
-    output: Output = None,
-    upload: Upload = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
     ] = False,
+    **flags: Any,
 ) -> None:
     """Run one command, show its log, and exit with its code. Ctrl-C cancels it.
 
     For example: fairq run --memory 4Gi -- python3 train.py
     """
     server = connect()
-    batch = {"jobs": [_with_command(_job_from(context.params))]}
-    batch |= given(name=name, priority=priority, project=project)
-    batch_id = _submit(server, batch, upload)["id"]
+    batch = {"jobs": [_with_command(_job_from(flags))]} | _batch_fields(flags)
+    batch_id = _submit(server, batch, flags["upload"])["id"]
     try:
         announce_wait(server, batch_id, 1)
         copy(server.follow(batch_id, 1), sys.stderr.buffer if as_json else sys.stdout.buffer)
@@ -195,10 +152,14 @@ def run(
     raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
 
 
+def _batch_fields(options: dict[str, Any]) -> Json:
+    return given(**{name: options[name] for name in ("name", "priority", "project")})
+
+
 def _job_from(options: dict[str, Any]) -> Json:
     command = options["command"] or None
     return given(
-        **{name: options.get(name) for name in _JOB_OPTIONS},
+        **{name: options.get(name) for name in _AS_TYPED.split()},
         command=command[0] if command and len(command) == 1 else command,
         preemptible=options["preemptible"] or None,
         env=parse_pairs("--env", options["env"]),
@@ -224,7 +185,7 @@ def _with_command(job: Json) -> Json:
 def _submit(
     server: Connection,
     batch: Json,
-    uploads: list[str] | None,
+    uploads: Texts,
     to: int | None = None,
     wait: bool = True,
 ) -> Json:

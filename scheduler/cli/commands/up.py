@@ -1,8 +1,6 @@
 """`fairq up`, `fairq server` and `fairq worker`: their flags. `launch` does the work, and is
 imported only then, so that the other commands stay quick."""
 
-from collections.abc import Callable
-from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -10,11 +8,9 @@ import typer
 from typer import Option
 
 from ...model.errors import FairqError
+from ..arguments import Text, Texts, with_flags
 
 commands = typer.Typer()
-
-Text = str | None
-Texts = list[str] | None
 
 
 def _flag(name: str, description: str, **more: Any) -> Any:
@@ -130,23 +126,8 @@ def _common_flags(
 ) -> None: ...
 
 
-def _command(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], object]:
-    """Register a command that has these groups' flags, and gets them as keywords."""
-
-    def register(function: Callable[..., None]) -> object:
-        flags = [
-            flag
-            for group in (*groups, _common_flags)
-            for flag in signature(group).parameters.values()
-        ]
-        function.__signature__ = Signature(flags)  # type: ignore[attr-defined]
-        function.__annotations__ = {flag.name: flag.annotation for flag in flags}
-        return commands.command()(function)
-
-    return register
-
-
-@_command(_server_flags, _worker_flags)
+@commands.command()
+@with_flags(_server_flags, _worker_flags, _common_flags)
 def up(**flags: Any) -> None:
     """Start a server and one worker on this machine, and log in to it."""
     from ..launch.server import run_up
@@ -154,7 +135,8 @@ def up(**flags: Any) -> None:
     run_up(flags)
 
 
-@_command(_server_flags)
+@commands.command()
+@with_flags(_server_flags, _common_flags)
 def server(**flags: Any) -> None:
     """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
     from ..launch.server import run_alone
@@ -162,7 +144,8 @@ def server(**flags: Any) -> None:
     run_alone(flags)
 
 
-@_command(_joining_flags, _worker_flags)
+@commands.command()
+@with_flags(_joining_flags, _worker_flags, _common_flags)
 def worker(**flags: Any) -> None:
     """Join the pool that a token belongs to, and run its jobs."""
     from ..launch.worker import join

@@ -2,21 +2,16 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from .. import completion
-from ..arguments import given
+from ..arguments import Text
 from ..output import AsJson
-from ..settings import (
-    Clear,
-    MaxCores,
-    Weight,
-    add_list_and_delete,
-    add_token_commands,
-    put_settings,
-)
+from ..settings import Clear, MaxCores, Weight, add_tokens, new_group, put
 
-commands = Typer(name="user", help="Users and their tokens.", no_args_is_help=True)
+_COLUMNS = "name weight max_cores admin unix_user"
+commands = new_group("user", "Users and their tokens.", _COLUMNS)
+add_tokens(commands, "user")
 
 User = Annotated[str, Argument(autocompletion=completion.users, show_default=False)]
 
@@ -27,14 +22,10 @@ def set_user(
     weight: Weight = None,
     max_cores: MaxCores = None,
     is_admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
-    unix_user: Annotated[str | None, Option(help="Whom a root worker runs their jobs as.")] = None,
+    unix_user: Annotated[Text, Option(help="Whom a root worker runs their jobs as.")] = None,
     clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a user, or change one."""
-    patch = given(weight=weight, max_cores=max_cores, admin=is_admin, unix_user=unix_user)
-    put_settings("user", name, patch, clear, as_json)
-
-
-add_list_and_delete(commands, "user", "name weight max_cores admin unix_user")
-add_token_commands(commands, "user")
+    settings = {"weight": weight, "max_cores": max_cores, "unix_user": unix_user}
+    put("user", name, clear, as_json, admin=is_admin, **settings)

@@ -13,8 +13,8 @@ from ...model.decoding import parse_field
 from ...model.quantities import parse_duration
 from ...model.states import FINISHED, STATE_NAMES
 from .. import completion
-from ..arguments import connect
-from ..output import AsJson, describe_progress, report, show_progress
+from ..arguments import Text, connect
+from ..output import AsJson, progress_of, report, show_progress
 
 commands = Typer()
 
@@ -27,7 +27,7 @@ def wait(
         list[int],
         Argument(metavar="BATCH...", autocompletion=completion.batches, show_default=False),
     ],
-    timeout: Annotated[str | None, Option(help="Give up after this long.")] = None,
+    timeout: Annotated[Text, Option(help="Give up after this long.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Wait for batches to end. Exits 0 only if all of them succeeded."""
@@ -46,5 +46,5 @@ def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = 
         over = batch["complete"] or time.monotonic() >= deadline
         ended = sum(batch["counts"][STATE_NAMES[state]] for state in FINISHED)
         show_progress(f"batch {batch_id}", ended, batch["n_jobs"], last=over)
-    report(batch, as_json, f"batch {batch_id}: {batch['state']} ({describe_progress(batch)})")
+    report(batch, as_json, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

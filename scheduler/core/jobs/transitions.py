@@ -2,28 +2,12 @@
 
 import msgspec
 
+from ...model import states
 from ...model.backoff import Backoff
 from ...model.clock import HOUR_MS
 from ...model.keys import STRIDE
 from ...model.messages import Result
 from ...model.records import Group, Job
-from ...model.states import (
-    BACKOFF,
-    CANCELLED,
-    CREATING,
-    ERROR,
-    FAILED,
-    FAILURES,
-    FINISHED,
-    OUT_OF_ATTEMPTS,
-    PENDING,
-    READY,
-    RUNNING,
-    STATES,
-    SUCCESS,
-    TOO_MANY_FAILURES,
-    UNRELEASED,
-)
 from ..state import lookahead, prefetch
 from ..state.cluster import Cluster
 from ..state.entities import Attempt, Batch, Booking, Line
@@ -37,11 +21,11 @@ _decode_feeds = msgspec.json.Decoder(list[int]).decode
 def start(cluster: Cluster, attempt: Attempt) -> None:
     job, line = attempt.job, attempt.line
     pool = cluster.pools[line.pool]
-    if job.state == READY:
-        _leave_ready(cluster, line, job, RUNNING)
+    if job.state == states.READY:
+        _leave_ready(cluster, line, job, states.RUNNING)
     else:
         pool.unbook(line.batch.creating[job.key])
-        _move(cluster, line, job, RUNNING)
+        _move(cluster, line, job, states.RUNNING)
     job.attempts += 1
     pool.occupy(attempt)
     cluster.changes.started.append(attempt)
@@ -49,7 +33,7 @@ def start(cluster: Cluster, attempt: Attempt) -> None:
 
 def book(cluster: Cluster, booking: Booking) -> None:
     """Have a Ready job wait for an instance of its own."""
-    _leave_ready(cluster, booking.line, booking.job, CREATING)
+    _leave_ready(cluster, booking.line, booking.job, states.CREATING)
     cluster.pools[booking.line.pool].book(booking)
 
 
@@ -66,7 +50,7 @@ def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     elif job.key <= line.cursor:
         del window[prefetch.index_in_window(line, job)]
     _move(cluster, line, job, state)
-    if not line.counts[READY]:
+    if not line.counts[states.READY]:
         ready.withdraw(line)
     elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
         ready.reorder(line)
@@ -90,15 +74,15 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     if reason == "cancelled" and not cancel_cause:
         result.reason = "preempted"  # The only other cause of an order to stop.
     if reason == "exited" and result.exit_code == 0:
-        _finish(cluster, line, job, SUCCESS)
+        _finish(cluster, line, job, states.SUCCESS)
     elif reason in ("error", "timeout"):
-        _finish(cluster, line, job, ERROR)
+        _finish(cluster, line, job, states.ERROR)
     elif reason == "exited" and (
         job.retries >= line.traits.retries or line.traits.max_attempts == 1
     ):
-        _finish(cluster, line, job, FAILED)
+        _finish(cluster, line, job, states.FAILED)
     elif cancel_cause:
-        _finish(cluster, line, job, CANCELLED, cancel_cause)
+        _finish(cluster, line, job, states.CANCELLED, cancel_cause)
     elif reason == "exited":
         _back_off(cluster, line, job)
     else:
@@ -106,27 +90,27 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
         if job.losses < line.traits.max_attempts and line.traits.max_attempts > 1:
             make_ready(cluster, line, job)
         else:
-            _finish(cluster, line, job, ERROR, OUT_OF_ATTEMPTS)
+            _finish(cluster, line, job, states.ERROR, states.OUT_OF_ATTEMPTS)
 
 
 def _back_off(cluster: Cluster, line: Line, job: Job) -> None:
     due = cluster.now + int(RETRY_MS.delay(job.retries))
     job.retries += 1
-    _move(cluster, line, job, BACKOFF)
+    _move(cluster, line, job, states.BACKOFF)
     cluster.changes.backoffs.append((job.key, due))
     cluster.next_backoff_due = min(due, cluster.next_backoff_due or due)
 
 
 def end_backoff(cluster: Cluster, job: Job) -> None:
-    if job.state == BACKOFF:
+    if job.state == states.BACKOFF:
         make_ready(cluster, cluster.lines[job.line], job)
 
 
 def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
     if line.cancel_cause:
-        _finish(cluster, line, job, CANCELLED, line.cancel_cause)
+        _finish(cluster, line, job, states.CANCELLED, line.cancel_cause)
         return
-    _move(cluster, line, job, READY)
+    _move(cluster, line, job, states.READY)
     ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
     for each in filter(None, (job, displaced)) if line.stretches else ():
         lookahead.note_ready(line, each)
@@ -136,7 +120,7 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
 
 def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
     """Cancel a job as read from the store. A running one ends when its processes have."""
-    if job.state in FINISHED:
+    if job.state in states.FINISHED:
         return
     line = cluster.lines[job.line]
     if attempt := line.batch.running.get(job.key):
@@ -146,7 +130,7 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
         return
     if booking := line.batch.creating.get(job.key):
         cluster.pools[line.pool].unbook(booking)
-    _finish(cluster, line, job, CANCELLED, cause)
+    _finish(cluster, line, job, states.CANCELLED, cause)
 
 
 def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> None:
@@ -161,14 +145,14 @@ def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> N
 def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
     # A job cancelled while Pending tells its children only when its own barrier opens,
     # so that a clean-up job never overtakes work that still runs.
-    if job.state == PENDING:
-        cause += UNRELEASED
+    if job.state == states.PENDING:
+        cause += states.UNRELEASED
     elif job.feeds:
-        notify_barriers(cluster, job.key, job.feeds, state != SUCCESS)
+        notify_barriers(cluster, job.key, job.feeds, state != states.SUCCESS)
     job.cause = cause
-    is_queued = job.state == READY and not line.cancel_cause
+    is_queued = job.state == states.READY and not line.cancel_cause
     (_leave_ready if is_queued else _move)(cluster, line, job, state)
-    batch, failed = line.batch, state in FAILURES
+    batch, failed = line.batch, state in states.FAILURES
     batch.unfinished -= 1
     batch.user.unfinished -= 1
     if not batch.unfinished:
@@ -178,7 +162,7 @@ def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) 
     if failed:
         batch.failures += 1
         if batch.failures == batch.record.cancel_after_n_failures:
-            cancel_batch(cluster, batch, TOO_MANY_FAILURES, force=False)
+            cancel_batch(cluster, batch, states.TOO_MANY_FAILURES, force=False)
 
 
 def _count_in_group(cluster: Cluster, batch: Batch, group: Group, failed: bool) -> None:
@@ -188,11 +172,11 @@ def _count_in_group(cluster: Cluster, batch: Batch, group: Group, failed: bool) 
         group.finished_at = cluster.now
         cluster.changes.groups[group.key] = cluster.changes.ended_groups[group.key] = group
     if failed and group.failures == group.cancel_after_n_failures:
-        cancel_group(cluster, batch, group.path, TOO_MANY_FAILURES, force=False)
+        cancel_group(cluster, batch, group.path, states.TOO_MANY_FAILURES, force=False)
 
 
 def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
-    assert state in STATES[job.state].may_become, (job, state)
+    assert state in states.STATES[job.state].may_become, (job, state)
     counts, pool_counts, changes = line.counts, cluster.pools[line.pool].counts, cluster.changes
     counts[job.state] -= 1
     pool_counts[job.state] -= 1

@@ -35,16 +35,16 @@ async def set_freeze(turn: Turn, user: str, change: requests.SetFreeze) -> Answe
     return Answer.of(freeze_view(freeze))
 
 
-async def put_user(turn: Turn, change: requests.PutUser) -> Answer:
-    user = turn.cluster.users.get(change.name)
-    settings = merge(user.settings if user else UserSettings(), change.patch)
+async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
+    known = turn.cluster.users.get(change.name)
+    settings = merge(known.settings if known else UserSettings(), change.patch)
     if change.name == "admin" and not settings.admin:
         raise invalid("admin", "the user admin is always an admin")
     turn.cluster.put_user(change.name, settings)
     return await _store(turn, "user", change.name, settings)
 
 
-async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
+async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Answer:
     project = turn.cluster.projects.get(change.name)
     settings = merge(project.settings if project else ProjectSettings(), change.patch)
     if change.name == "default" and (settings.members or settings.weight != 1):
@@ -57,10 +57,10 @@ async def put_project(turn: Turn, change: requests.PutProject) -> Answer:
     return await _store(turn, "project", change.name, settings)
 
 
-async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
+async def amend_project(turn: Turn, user: str, change: requests.AmendProject) -> Answer:
     name, step, project = change.name, change.step, turn.cluster.projects.get(change.name)
     if step == "create" and not (project and project.settings.status == "deleted"):
-        return await put_project(turn, requests.PutProject(name, {}))
+        return await put_project(turn, user, requests.PutProject(name, {}))
     if project is None:
         raise not_found(f"project {name}")
     status, members = project.settings.status, project.settings.members
@@ -82,10 +82,18 @@ async def amend_project(turn: Turn, change: requests.AmendProject) -> Answer:
         "remove": {"members": others},
         "limit": {"budget": change.budget},
     }
-    return await put_project(turn, requests.PutProject(name, patches[step]))
+    return await put_project(turn, user, requests.PutProject(name, patches[step]))
 
 
-async def delete_principal(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
+async def delete_user(turn: Turn, user: str, change: requests.DeleteUser) -> Answer:
+    return await _delete_principal(turn, "user", change.name)
+
+
+async def delete_project(turn: Turn, user: str, change: requests.DeleteProject) -> Answer:
+    return await _delete_principal(turn, "project", change.name)
+
+
+async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
     cluster = turn.cluster
     principal = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
     if principal is None:
@@ -106,15 +114,13 @@ async def delete_principal(turn: Turn, kind: Literal["user", "project"], name: s
             granted[:] = [other for other in granted if other != name]
             await _store(turn, what, its_name, settings)
     for project in cluster.projects.values() if kind == "user" else ():
-        if name in project.settings.members:
-            project.settings.members = [
-                other for other in project.settings.members if other != name
-            ]
+        if name in (members := project.settings.members):
+            members[:] = [other for other in members if other != name]
             await _store(turn, "project", project.name, project.settings)
     return await _delete(turn, kind, name)
 
 
-async def put_pool(turn: Turn, change: requests.PutPool) -> Answer:
+async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
     pool = turn.cluster.pools.get(change.name)
     settings = merge(pool.settings if pool else PoolSettings(), change.patch)
     settings.check_as_a_whole()
@@ -124,8 +130,8 @@ async def put_pool(turn: Turn, change: requests.PutPool) -> Answer:
     return await _store(turn, "pool", change.name, settings)
 
 
-async def delete_pool(turn: Turn, name: str) -> Answer:
-    pool = turn.cluster.pools.get(name)
+async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Answer:
+    pool = turn.cluster.pools.get(name := change.name)
     if pool is None:
         raise not_found(f"pool {name}")
     if name == "default":
@@ -139,7 +145,7 @@ async def delete_pool(turn: Turn, name: str) -> Answer:
     return await _delete(turn, "pool", name)
 
 
-def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> Answer:
+async def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> Answer:
     cluster, instance = turn.cluster, turn.cluster.instances.get(change.name)
     if instance is None:
         raise not_found(f"live instance {change.name}")
@@ -160,7 +166,7 @@ def _check_known(field: str, kind: str, names: Iterable[str], known: Container[s
             raise invalid(field, f"there is no {kind} {name}")
 
 
-async def put_volume(turn: Turn, change: requests.PutVolume) -> Answer:
+async def put_volume(turn: Turn, user: str, change: requests.PutVolume) -> Answer:
     cluster = turn.cluster
     settings = merge(cluster.volumes.get(change.name) or VolumeSettings(), change.patch)
     if not settings.path:
@@ -171,8 +177,8 @@ async def put_volume(turn: Turn, change: requests.PutVolume) -> Answer:
     return await _store(turn, "volume", change.name, settings)
 
 
-async def delete_volume(turn: Turn, name: str) -> Answer:
-    if name not in turn.cluster.volumes:
+async def delete_volume(turn: Turn, user: str, change: requests.DeleteVolume) -> Answer:
+    if (name := change.name) not in turn.cluster.volumes:
         raise not_found(f"volume {name}")
     if any(name in line.traits.volumes for line in turn.cluster.lines.values()):
         raise Problem(409, "in_use", f"volume {name} has unfinished jobs")
@@ -193,8 +199,8 @@ async def put_secret(turn: Turn, user: str, change: requests.PutSecret) -> Answe
     return Answer.of(SecretView(change.name, format_time(now)))
 
 
-async def delete_secret(turn: Turn, user: str, name: str) -> Answer:
-    owner = turn.cluster.users.get(user)
+async def delete_secret(turn: Turn, user: str, change: requests.DeleteSecret) -> Answer:
+    owner, name = turn.cluster.users.get(user), change.name
     if owner is None or name not in owner.sealed_secrets:
         raise not_found(f"secret {name}")
     if any(name in line.traits.secrets for line in turn.cluster.lines_of(owner)):
@@ -204,22 +210,15 @@ async def delete_secret(turn: Turn, user: str, name: str) -> Answer:
     return Answer.of({"name": name, "deleted": True})
 
 
-async def add_token(turn: Turn, change: requests.AddToken) -> Answer:
+async def add_token(turn: Turn, user: str, change: requests.AddToken) -> Answer:
     if change.owner not in (turn.cluster.users if change.kind == "user" else turn.cluster.pools):
         raise not_found(f"{change.kind} {change.owner}")
-    await turn.ledger.write(
-        "add_token",
-        digest=change.digest,
-        id=change.token_id,
-        kind=change.kind,
-        owner=change.owner,
-        role=None,
-        now=turn.cluster.now,
-    )
+    token = {"digest": change.digest, "id": change.token_id, "kind": change.kind, "role": None}
+    await turn.ledger.write("add_token", **token, owner=change.owner, now=turn.cluster.now)
     return Answer.of({"id": change.token_id}, 201)
 
 
-async def revoke_token(turn: Turn, change: requests.RevokeToken) -> Answer:
+async def revoke_token(turn: Turn, user: str, change: requests.RevokeToken) -> Answer:
     if not await _revoke(turn, change.kind, change.owner, change.token_id):
         raise not_found(f"token {change.token_id} of {change.kind} {change.owner}")
     turn.revoked_tokens.add(change.token_id)

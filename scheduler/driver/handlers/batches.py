@@ -42,7 +42,8 @@ def _admit(
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
-def submit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> Answer:
+async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
+    record, lines = turn.staged[change.batch_id]
     try:
         _admit(turn, record, lines)
     except Problem:
@@ -54,7 +55,7 @@ def submit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> Answer:
     return Answer.of(BatchView.of(record, batch.counts), 201)
 
 
-async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
+async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     cluster, reader, batch_id = turn.cluster, turn.ledger.transaction, change.batch_id
     staged = [records.line_record(row) for row in await reader.read("staged_lines", id=batch_id)]
     batch = cluster.batches.get(batch_id)
@@ -68,11 +69,8 @@ async def add_jobs(turn: Turn, change: requests.AddJobs) -> Answer:
     if record.cancel_cause:
         raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
     _admit(turn, record, staged, earlier)
-    declared = (
-        [*batch.groups.values()]
-        if batch
-        else (await records.read_groups(reader, [batch_id]))[batch_id]
-    )
+    stored = {} if batch else await records.read_groups(reader, [batch_id])
+    declared = [*batch.groups.values()] if batch else stored[batch_id]
     new_groups = []
     if change.reserved:
         place = {"id": batch_id, "number": change.reserved[0]}
@@ -105,7 +103,7 @@ async def _view(turn: Turn, batch_id: int) -> Answer:
     raise not_found(f"batch {batch_id}")
 
 
-async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
+async def cancel_batch(turn: Turn, user: str, change: requests.CancelBatch) -> Answer:
     """One that is complete stays as it ended, but its uploads go: they would start it again."""
     await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
     if batch := turn.cluster.batches.get(change.batch_id):
@@ -115,7 +113,7 @@ async def cancel_batch(turn: Turn, change: requests.CancelBatch) -> Answer:
     return await _view(turn, change.batch_id)
 
 
-async def cancel_group(turn: Turn, change: requests.CancelGroup) -> Answer:
+async def cancel_group(turn: Turn, user: str, change: requests.CancelGroup) -> Answer:
     if batch := turn.cluster.batches.get(change.batch_id):
         cancel.cancel_group(turn.cluster, batch, change.group, BY_REQUEST, change.force)
     else:
@@ -123,8 +121,8 @@ async def cancel_group(turn: Turn, change: requests.CancelGroup) -> Answer:
     return await _view(turn, change.batch_id)
 
 
-async def cancel_job(turn: Turn, key: int) -> Answer:
-    batch_id, job_id = split_key(key)
+async def cancel_job(turn: Turn, user: str, change: requests.CancelJob) -> Answer:
+    batch_id, job_id = split_key(key := change.job)
     job = (await turn.ledger.jobs_by_key([key])).get(key)
     if job is None:
         raise not_found(f"job {batch_id}.{job_id}")
@@ -132,7 +130,7 @@ async def cancel_job(turn: Turn, key: int) -> Answer:
     return Answer.of(JobState(batch_id, job_id, STATE_NAMES[job.state]))
 
 
-def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
+async def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
     """Decided here, so that it covers every submission that was recorded before it."""
     cluster, which = turn.cluster, change.which
     batches = [batch for batch in cluster.batches.values() if not batch.deleted]
@@ -165,9 +163,9 @@ def _only_one_named(batches: list[Batch], name: str) -> Batch:
     return named[0]
 
 
-async def delete_batch(turn: Turn, batch_id: int) -> Answer:
+async def delete_batch(turn: Turn, user: str, change: requests.DeleteBatch) -> Answer:
     """It is hidden at once, and its rows go when its jobs have stopped."""
-    answer = await _view(turn, batch_id)
+    answer = await _view(turn, batch_id := change.batch_id)
     turn.deleted.add(batch_id)
     if batch := turn.cluster.batches.get(batch_id):
         batch.deleted = True

@@ -1,7 +1,9 @@
 """Carries out Pending requests, and writes each answer in the transaction that it describes."""
 
 from collections.abc import Sequence
-from typing import assert_never
+from functools import reduce
+from inspect import iscoroutinefunction
+from operator import or_
 
 import msgspec
 
@@ -9,16 +11,19 @@ from ...db import records
 from ...db.database import Row
 from ...model import requests
 from ...model.errors import Problem
-from ...model.records import BatchRecord, LineRecord
 from ...model.requests import Answer, Change
 from ..turn import Turn
 from . import administration, batches
 
 REQUESTS_PER_TURN = 500
 
-Staged = dict[int, tuple[BatchRecord, list[LineRecord]]]
-
-_decode = msgspec.json.Decoder(Change).decode
+# Each public function of these modules handles the kind of change that it is annotated with.
+_HANDLERS = {
+    function.__annotations__["change"]: function
+    for name, function in (*vars(batches).items(), *vars(administration).items())
+    if iscoroutinefunction(function) and not name.startswith("_")
+}
+_decode = msgspec.json.Decoder(reduce(or_, _HANDLERS)).decode
 
 
 async def apply_pending(turn: Turn) -> bool:
@@ -27,15 +32,14 @@ async def apply_pending(turn: Turn) -> bool:
     found = await reader.read("pending_requests", limit=REQUESTS_PER_TURN)
     rows = await _claim(turn, found)
     changes: list[Change] = [_decode(row.body) for row in rows]
-    staged: Staged = {}
     if ids := [change.batch_id for change in changes if isinstance(change, requests.Submit)]:
-        staged = {b.id: (b, lines) for b, lines in await records.read_batches(reader, ids)}
+        turn.staged = {b.id: (b, lines) for b, lines in await records.read_batches(reader, ids)}
 
     answered = []
     for row, change in zip(rows, changes, strict=True):
         request_id, user = row.id, row.user_name
         try:
-            answer, status = await _apply(turn, user, change, staged), "Success"
+            answer, status = await _HANDLERS[type(change)](turn, user, change), "Success"
         except Problem as problem:  # Every handler refuses before it changes anything.
             answer, status = Answer.refusing(problem), "Failed"
         turn.answers[request_id] = answer
@@ -53,52 +57,3 @@ async def _claim(turn: Turn, rows: Sequence[Row]) -> Sequence[Row]:
         return rows
     claimed = {seq for (seq,) in await turn.ledger.transaction.read("claimed_requests", ids=ids)}
     return [row for row in rows if row.seq in claimed]
-
-
-async def _apply(turn: Turn, user: str, change: Change, staged: Staged) -> Answer:
-    match change:
-        case requests.Submit():
-            return batches.submit(turn, *staged[change.batch_id])
-        case requests.AddJobs():
-            return await batches.add_jobs(turn, change)
-        case requests.CancelBatch():
-            return await batches.cancel_batch(turn, change)
-        case requests.CancelGroup():
-            return await batches.cancel_group(turn, change)
-        case requests.CancelJob():
-            return await batches.cancel_job(turn, change.job)
-        case requests.CancelMany():
-            return batches.cancel_many(turn, user, change)
-        case requests.DeleteBatch():
-            return await batches.delete_batch(turn, change.batch_id)
-        case requests.SetFreeze():
-            return await administration.set_freeze(turn, user, change)
-        case requests.PutUser():
-            return await administration.put_user(turn, change)
-        case requests.DeleteUser():
-            return await administration.delete_principal(turn, "user", change.name)
-        case requests.PutProject():
-            return await administration.put_project(turn, change)
-        case requests.AmendProject():
-            return await administration.amend_project(turn, change)
-        case requests.DeleteProject():
-            return await administration.delete_principal(turn, "project", change.name)
-        case requests.PutPool():
-            return await administration.put_pool(turn, change)
-        case requests.DeletePool():
-            return await administration.delete_pool(turn, change.name)
-        case requests.ChangeInstance():
-            return administration.change_instance(turn, user, change)
-        case requests.PutVolume():
-            return await administration.put_volume(turn, change)
-        case requests.DeleteVolume():
-            return await administration.delete_volume(turn, change.name)
-        case requests.PutSecret():
-            return await administration.put_secret(turn, user, change)
-        case requests.DeleteSecret():
-            return await administration.delete_secret(turn, user, change.name)
-        case requests.AddToken():
-            return await administration.add_token(turn, change)
-        case requests.RevokeToken():
-            return await administration.revoke_token(turn, change)
-    assert_never(change)

@@ -14,6 +14,7 @@ from ...model.files import cache_directory
 from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
+from ...model.version import VERSION
 from ..config import WorkerConfig
 from ..runner.scratch import remove_tree
 from ..runners import Runners
