@@ -4,17 +4,21 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo test test-services lint check soak chaos bench bench-quick
+.PHONY: install demo compiled test test-services lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
 demo: install
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not services'
+# Tests start hundreds of processes, each of which would otherwise compile the package.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q scheduler
 
-test-services: .venv/installed-dev .venv-hail/installed
+test: compiled
+	$(BIN)/pytest -n 4 --dist loadfile -m 'not services'
+
+test-services: compiled .venv-hail/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 lint: .venv/installed-dev

@@ -44,13 +44,20 @@ def new_database(tmp_path_factory, request):
     return make
 
 
-@pytest.fixture(scope="module", params=["sqlite", "mysql"])
-def db_kind(request):
-    return request.param
-
-
-EVERY_DATABASE = ["sqlite", "mysql", pytest.param("oracle", marks=pytest.mark.services)]
-"""`mysql` is MariaDB, and `oracle` is MySQL itself."""
+def pytest_generate_tests(metafunc):
+    """Whatever uses a database runs on each kind. `make test` takes MariaDB (`mysql`) only where
+    the database matters, and leaves the rest, and MySQL itself (`oracle`), to `test-services`."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "db_kind" not in metafunc.fixturenames:
+        return
+    later = pytest.mark.services
+    matters = "rig" in metafunc.fixturenames or marks & {"both_databases", "every_database"}
+    kinds = ["sqlite"]
+    if "sqlite_only" not in marks:
+        kinds.append(pytest.param("mysql", marks=() if matters else later))
+    if "every_database" in marks:
+        kinds.append(pytest.param("oracle", marks=later))
+    metafunc.parametrize("db_kind", kinds, scope="module")
 
 
 @pytest.fixture

@@ -8,14 +8,7 @@ from msgspec import Meta, Struct, field
 
 from .decoding import explain, parse_field
 from .errors import invalid
-from .provisioning import (
-    Elastic,
-    InstanceSettings,
-    Kubernetes,
-    Static,
-    lifetime_of,
-    working_life,
-)
+from .provisioning import Elastic, InstanceSettings, Kubernetes, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, Resources
 from .specs import Name, Quantity

@@ -167,11 +167,13 @@ class Deployment:
     def worker_token(self, pool="default"):
         return self.admin.call("POST", f"/pools/{pool}/tokens")["token"]
 
-    def start_worker(self, *flags, cores=8, name=None, pool="default", trust=True, urls=None):
+    def start_worker(
+        self, *flags, cores=8, name=None, pool="default", trust=True, urls=None, program=FAIRQ
+    ):
         name = name or f"w{next(self._numbers)}"
         joining = ["--url", urls or self.url, "--token", self.worker_token(pool), "--name", name]
         flags = ["--cores", cores, "--kill-grace", "0.3", *flags, *["--trust-users"] * trust]
-        worker = self.spawn(FAIRQ, "worker", "--dir", self.directory / name, *joining, *flags)
+        worker = self.spawn(program, "worker", "--dir", self.directory / name, *joining, *flags)
         until(lambda: " joined " in worker.output.read_text())
         worker.name = name
         return worker

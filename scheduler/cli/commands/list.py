@@ -8,15 +8,7 @@ from typer import Argument, Option, Typer
 from ...client.connection import Json
 from .. import completion
 from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, connect, with_flags
-from ..output import (
-    AsJson,
-    id_of,
-    print_batches,
-    print_json,
-    print_table,
-    say,
-    trouble_of,
-)
+from ..output import AsJson, id_of, print_batches, print_json, print_table, say, trouble_of
 
 commands = Typer()
 

@@ -1,0 +1,113 @@
+"""Every route, with every kind of caller. A route that is not in the table fails the test."""
+
+import re
+from collections import defaultdict
+
+from fairq.hail.routes import HAIL_ROUTES
+from fairq.server.app import ROUTES
+
+from ..support.processes import Api
+
+LET_IN = "in"
+# What one gets with no token, a worker's, a stranger's, a member's and an admin's. The batch is in
+# the member's project, and another member owns it.
+RULES = {
+    "open": (LET_IN,) * 5,
+    "users": (401, 403, LET_IN, LET_IN, LET_IN),
+    "team": (401, 403, 404, LET_IN, LET_IN),
+    "owner": (401, 403, 404, 403, LET_IN),
+    "admins": (401, 403, 403, 403, LET_IN),
+    "workers": (401, LET_IN, 403, 403, 403),
+    "attempts": (401,) * 5,
+    "hail users": (401, 401, LET_IN, LET_IN, LET_IN),
+    "hail team": (401, 401, 404, LET_IN, 404),
+    "hail owner": (401, 401, 404, 404, 404),
+    "hail members": (401, 401, 403, LET_IN, LET_IN),
+    "hail admins": (401, 401, 401, 401, LET_IN),
+}
+B, J = "/batches/{batch}", "/batches/{batch}/jobs/{job}"
+U, G = B + "/updates/{update}", B + "/job-groups/{group}"
+P = "/projects/{name}/files/{path}"
+TABLE = {
+    "open": """GET //openapi.json //readyz //session //api/v1alpha/cloud;
+        POST //session; DELETE //session""",
+    "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
+        /pools/{name} /volumes /secrets /instances /me /shares /usage /overview;
+        POST /batches /cancel /requests/cancel /requests/{request}/cancel;
+        PUT /secrets/{name}; DELETE /secrets/{name}""",
+    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {J} {J}/log {B}/files/{{path}} {U}
+        /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
+    "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel
+        {B}/groups/{{group}}/cancel {J}/cancel;
+        PUT {U}/chunks/{{chunk}} {B}/files/{{path}}; DELETE {B} {B}/files/{{path}}""",
+    "admins": """GET /users /users/{name} /users/{name}/tokens /pools/{name}/tokens /admin/check
+        /admin/swf /instances/{name}/log;
+        PUT /freeze /users/{name} /projects/{name} /pools/{name} /volumes/{name};
+        POST /users/{name}/tokens /pools/{name}/tokens /pools/{name}/drain /pools/{name}/undrain
+        /instances/{name}/drain /instances/{name}/undrain;
+        DELETE /users/{name} /projects/{name} /pools/{name} /volumes/{name} /instances/{name}
+        /users/{name}/tokens/{token} /pools/{name}/tokens/{token}""",
+    "workers": "GET /worker/socket; PUT /worker/logs",
+    "attempts": "; ".join(
+        f"{m} /attempt/files/{{path}} /attempt/shared/{{path}}" for m in ("GET", "PUT", "DELETE")
+    ),
+    "hail users": """GET /batches /supported_regions /default_region /userinfo /billing_projects
+        /billing_breakdown; POST /batches/create /batches/create-fast""",
+    "hail team": f"""GET {B} {B}/jobs {B}/job-groups {G} {G}/jobs {G}/job-groups {J} {J}/attempts
+        {J}/resource_usage {J}/jvm_profile {J}/log {J}/log/{{step}};
+        PATCH {B}/cancel {G}/cancel; DELETE {B}""",
+    "hail owner": f"""POST {B}/update-fast {B}/updates/create {B}/jobs/create {U}/jobs/create
+        {U}/job-groups/create; PATCH {B}/close {U}/commit""",
+    "hail members": "GET /billing_projects/{name}",
+    "hail admins": """POST /billing_projects/{name}/{step} /billing_limits/{name}/edit
+        /billing_projects/{name}/users/{user}/{step}""",
+}
+# A 404 that says this hides the thing itself; any other comes after the caller was let in.
+HIDDEN = re.compile(rb"there is no (batch \d+|project lab|volume lab)(\"|$)")
+
+
+def rules_by_route():
+    rules = {}
+    for rule, text in TABLE.items():
+        prefix = "/api/v1alpha" if rule.startswith("hail") else "/api/v1"
+        for method, *paths in map(str.split, text.split(";")):
+            rules |= {(method, p[1:] if p.startswith("//") else prefix + p): rule for p in paths}
+    return rules
+
+
+def plain(path):
+    return re.sub(r":[^}]*", "", path).replace("{version}", "1")
+
+
+def outcome(reply):
+    assert reply.status < 500, reply.body
+    hidden = reply.status == 404 and HIDDEN.search(reply.body)
+    return reply.status if hidden or reply.status in (401, 403) else LET_IN
+
+
+def test_every_route_checks_its_caller(shared):
+    rules, admin = rules_by_route(), shared.admin
+    assert {(route.method, plain(route.path)) for route in (*ROUTES, *HAIL_ROUTES)} == rules.keys()
+
+    owner, member, stranger = (shared.user(name) for name in ("owner", "member", "stranger"))
+    nobody, worker = (Api(shared.port, token) for token in (None, shared.worker_token()))
+    callers = (nobody, worker, stranger, member, admin)
+    for (method, path), rule in rules.items():
+        admin.call("PUT", "/projects/lab", {"members": ["owner", "member"]})
+        admin.call("PUT", "/volumes/lab", {"path": "/lab", "projects": ["lab"]})
+        values = defaultdict(lambda: 1, user="member", group=0)
+        values["batch"] = owner.submit({"command": "true", "labels": {"no": "fit"}}, project="lab")
+        values["step"] = "add" if "{user}" in path else "create"
+        values["name"] = "nothing" if rule == "admins" else "lab"
+        target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
+        got = tuple(outcome(caller.send(method, target, body)) for caller in callers)
+        assert got == RULES[rule], (method, path)
+
+
+def test_lists_show_a_stranger_nothing(shared):
+    batch, stranger = shared.user("owner").submit({"command": "true"}), shared.user("outsider")
+    assert stranger.send("GET", f"/jobs?batch={batch}").status == 404
+    for query in ("all_users=true", "user=owner"):
+        assert stranger.get(f"/jobs?{query}")["jobs"] == []
+        assert stranger.get(f"/batches?{query}")["batches"] == []
+    assert stranger.get("/requests?user=owner")["requests"] == []

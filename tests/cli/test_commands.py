@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fairq.cli.batch_file import read_batch
+from fairq.cli.each import jobs_for_each
+from fairq.model.errors import FairqError
+
+from ..support.processes import FAIRQ, Api, Deployment
+from ..support.waiting import until
+
+pytestmark = pytest.mark.sqlite_only
+
+
+def test_run_shows_the_log_and_exits_with_the_jobs_code(shared):
+    result = shared.cli("run", "--", "echo out; exit 3")
+    assert (result.stdout, result.returncode) == ("out\n", 3)
+    assert shared.cli("run", "printf", "%s|", "a b", "$HOME", "--cpu").stdout == "a b|$HOME|--cpu|"
+    assert shared.cli("run", "--retries", "1", "echo $FAIRQ_ATTEMPT; false").stdout == "1\n2\n"
+
+
+def test_ctrl_c_cancels_a_run(shared):
+    run = shared.spawn(FAIRQ, "run", "echo begun; sleep 600", env=shared.client_env())
+    until(lambda: "begun" in run.output.read_text())
+    run.send_signal(signal.SIGINT)
+    assert run.wait(60) == 130
+    [batch] = shared.admin.get("/batches?limit=1")["batches"]
+    assert shared.admin.wait(batch["id"])["state"] == "Cancelled"
+    assert "Traceback" not in run.output.read_text()
+
+
+def test_a_batch_from_submission_to_its_logs(shared):
+    command = "echo rank $FAIRQ_RANK; exit $FAIRQ_RANK"
+    batch = shared.cli("submit", "--count", 2, "--name", "\x1b[31mred", command).stdout.strip()
+    assert shared.cli("wait", batch).returncode == 1
+    assert shared.cli("logs", "-f", f"{batch}.2").stdout == "rank 1\n"
+    assert "name one" in shared.cli("logs", batch).stderr
+    assert "\\x1b[31mred  admin  Failed" in shared.cli("list", "--limit", 1).stdout
+    assert (
+        shared.cli("jobs", batch, "--state", "failed")
+        .stdout.splitlines()[1]
+        .startswith(f"{batch}.2")
+    )
+    assert command in shared.cli("show", f"{batch}.1").stdout
+    assert json.loads(shared.cli("show", batch, "--json").stdout)["counts"]["Failed"] == 1
+    assert "already ended" in shared.cli("cancel", batch).stderr
+
+
+def test_operating_the_cluster(shared):
+    shared.cli("user", "set", "ivan", "--weight", 3, check=True)
+    token = shared.cli("user", "token", "ivan").stdout.strip()
+    shared.cli("login", shared.url, "--token", token, env=shared.env, check=True)
+    assert "only an admin" in shared.cli("freeze", env=shared.env).stderr
+    shared.cli("freeze", "--reason", "upgrade", check=True)
+    batch = shared.cli("submit", "--count", 20, "true", env=shared.env).stdout.strip()
+    assert shared.cli("shares").stdout.splitlines()[1].split()[:6] == [
+        "ivan",
+        "default",
+        "3",
+        "0",
+        "20",
+        "8",
+    ]
+    assert shared.cli("jobs", batch).stdout.count("froze the scheduler: upgrade") == 20
+    assert shared.cli("why", batch).stdout.startswith(f"job {batch}.1 waits (frozen): admin froze")
+    assert shared.cli("wait", batch, "--timeout", "0.01").returncode == 1
+    shared.cli("unfreeze", check=True)
+    assert shared.cli("wait", batch).returncode == shared.cli("admin", "check").returncode == 0
+    assert "Active" in shared.cli("instance", "list").stdout
+    elsewhere = shared.env | {"FAIRQ_URL": "http://127.0.0.1:1"}
+    assert "no token for" in shared.cli("list", env=elsewhere).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["submit", "--memory", "8", "true"], "memory: a bare number is ambiguous"),
+        (["submit"], "give a command"),
+        (["submit", "-f", "missing.yaml"], "missing.yaml: No such file"),
+        (["show", "1.x"], "expected a batch"),
+        (["show", "999999"], "there is no batch 999999"),
+        (["worker", "--url", "head:7420"], "not a server's URL"),
+        (["worker"], "this is a user's token"),
+    ],
+)
+def test_a_mistake_gets_one_line(shared, arguments, cause):
+    result = shared.cli(*arguments)
+    [line] = [line for line in result.stderr.splitlines() if " INFO " not in line]
+    assert (result.returncode, cause in line) == (1, True), line
+
+
+def test_flags_come_from_a_file_then_the_environment(tmp_path):
+    (config := tmp_path / "fairq.toml").write_text(
+        'cores = 3\nname = "filed"\nmetrics-auth = true\n[label]\nzone = "a"\n'
+    )
+    with Deployment(tmp_path) as deployment:
+        deployment.env["FAIRQ_NAME"] = "named"
+        admin = deployment.start_server("--config", config, command="up").admin
+        instance = until(lambda: admin.instance("named"))
+        assert (instance["cores"], instance["labels"]) == (3, {"zone": "a"})
+        assert Api(deployment.port, None).send("GET", "//metrics").status == 401
+        config.write_text("coers = 3")
+        assert "there is no setting coers" in deployment.cli("up", "--config", config).stderr
+
+
+def test_a_batch_file_gives_what_its_author_wrote(tmp_path):
+    text = "jobs:\r\n- {command: [sleep, 1.10], name: 007, count: 2, env: {A: no, 1: 010}}\r\n"
+    (path := tmp_path / "batch.yaml").write_text(text, encoding="utf-8-sig")
+    job = {"command": ["sleep", "1.10"], "name": "007", "count": 2, "env": {"A": "no", "1": "010"}}
+    assert read_batch(path) == {"jobs": [job]}
+    path.write_text("jobs:\n- {command: a, after: [1.10, 2, '3', 007]}")
+    assert read_batch(path)["jobs"][0]["after"] == ["1.10", 2, "3", "007"]
+    path.write_text("jobs:\n- {command: a, name: 2}\n- {command: b, after: [2]}")
+    with pytest.raises(FairqError, match="both an id and a name"):
+        read_batch(path)
+    path.write_text("jobs:\n- command: a\n  command: b\n")
+    with pytest.raises(FairqError, match="line 3: the key command is given twice"):
+        read_batch(path)
+
+
+def test_the_client_imports_none_of_the_server():
+    script = "import sys, fairq.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"aiohttp", "fairq.db", "fairq.core", "yaml"}.isdisjoint(modules)
+
+
+def test_the_example_pipeline_runs(shared, tmp_path):
+    shared.cli("pool", "set", "default", "--shared-filesystem", check=True)
+    example = Path("examples/pipeline.yaml").resolve()
+    batch = shared.cli("submit", "-f", example, "--wait", cwd=tmp_path, check=True).stdout.strip()
+    assert shared.cli("logs", f"{batch}.12").stdout.split() == [str(n * n) for n in range(10)]
+
+
+@pytest.mark.parametrize("command", [["printf", "[%s]", "{}"], ["printf [%s]"], ['printf "[$1]"']])
+def test_each_passes_lines_as_data(shared, tmp_path, command):
+    (tmp_path / "lines").write_text("a b\r\n\r\n$(echo x); 'q\r\n", encoding="utf-8-sig")
+    batch = shared.cli("submit", "--wait", "--each", tmp_path / "lines", "--", *command).stdout
+    assert [shared.admin.log(int(batch), job) for job in (1, 2)] == [b"[a b]", b"[$(echo x); 'q]"]
+
+
+@pytest.mark.parametrize(
+    "command", ["echo {}", ["env", "sh", "-c", "{}"], ["perl", "-e", "f('{}')"]]
+)
+def test_each_never_puts_a_line_into_a_script(command):
+    with pytest.raises(FairqError, match="could run the line as code"):
+        jobs_for_each({"command": command}, Path("never read"))
+
+
+def test_completion_offers_what_the_caller_may_see(shared):
+    def offers(line, token):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split(" ")) - 1)}
+        env = shared.client_env(token) | words | {"_FAIRQ_COMPLETE": "complete_bash"}
+        return shared.cli(env=env).stdout.split()
+
+    judy = shared.user("judy")
+    assert offers("fairq show ", judy.token) == []
+    batch = judy.submit()
+    assert offers("fairq cancel ", judy.token) == [str(batch)]
+    assert offers("fairq request show ", judy.token) == [judy.get("/requests")["requests"][0]["id"]]
+    assert offers("fairq submit --pool d", judy.token) == ["default"]
+    assert offers("fairq user token ju", shared.admin.token) == ["judy"]
+
+
+@pytest.mark.parametrize(("command", "shown"), [("top", b"cores in use"), ("wait", b"---] 0/1")])
+def test_live_views_on_a_terminal_end_quietly_at_ctrl_c(shared, command, shown):
+    batch = shared.admin.submit({"command": "true", "labels": {"never": "runs"}})
+    screen, terminal = os.openpty()
+    on_terminal = {"env": shared.client_env(), "stdout": terminal, "stderr": terminal}
+    process = shared.spawn(FAIRQ, command, *[batch] * (command == "wait"), **on_terminal)
+    seen = b""
+    while shown not in seen:
+        seen += os.read(screen, 4096)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+
+
+def test_a_closed_pipe_is_no_error_to_report(shared):
+    batch = shared.admin.run(command="seq 200000")["batch_id"]
+    result = shared.cli("-c", f"{FAIRQ} logs {batch} | head -1", program="/bin/sh")
+    assert (result.stdout, result.stderr) == ("1\n", "")

@@ -1,0 +1,79 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import fairq
+from fairq.client import upload
+from fairq.client.connection import Connection
+from fairq.client.login import Login
+
+from ..support.processes import ADMIN_TOKEN, Deployment
+
+pytestmark = pytest.mark.sqlite_only
+
+
+async def test_both_clients_work_under_a_running_loop_as_in_a_notebook(shared):
+    client, twin = (kind(shared.url, ADMIN_TOKEN) for kind in (fairq.Client, fairq.AsyncClient))
+    batch = client.submit([{"command": "echo a; false", "count": 3}], attributes={"k": "v"})
+    assert client.wait(batch).state == "Failed"
+    assert [job.job_id for job in client.jobs(batch, state="Failed")] == [1, 2, 3]
+    assert [found.id async for found in twin.batches(attributes={"k": "v"})] == [batch.id]
+
+    again = await twin.retry(batch)
+    await twin.add_jobs(again, [{"command": "echo b; sleep 600"}])
+    assert await anext(twin.follow_log(again, 4)) == b"b\n"
+    with pytest.raises(TimeoutError):
+        await twin.wait(again, timeout=0.01)
+    waits = asyncio.gather(*(twin.wait(again) for _ in range(50)))
+    await twin.cancel(again)
+    assert {ended.state for ended in await waits} == {"Cancelled"}
+    with pytest.raises(fairq.Problem, match="there is no batch"):
+        await twin.batch(10**6)
+
+
+def test_the_two_clients_have_the_same_methods():
+    public = [{n for n in dir(kind) if n[0] != "_"} for kind in (fairq.Client, fairq.AsyncClient)]
+    assert public[0] == public[1]
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(upload, "ONE_REQUEST_BYTES", 100)
+    monkeypatch.setattr(upload, "CHUNK_BYTES", 100)
+
+
+def test_an_upload_a_wait_and_a_followed_log_ride_out_a_restart(tmp_path, small_chunks):
+    with Deployment(tmp_path) as deployment, ThreadPoolExecutor() as threads:
+        deployment.start_server().start_worker()
+        client, gate = fairq.Client(deployment.url, ADMIN_TOKEN), tmp_path / "gate"
+        gated = client.submit(
+            [{"command": f"echo a; until [ -e {gate} ]; do sleep 0.01; done; echo b"}]
+        )
+        log = client.follow_log(gated)
+        assert next(log) == b"a\n"
+        rest, waiting = threads.submit(b"".join, log), threads.submit(client.wait, gated)
+
+        def restart_midway(sent, total):
+            if sent == total // 2:
+                deployment.server.kill()
+                deployment.server.wait()
+                threads.submit(deployment.start_server)
+
+        with Connection(Login(deployment.url, ADMIN_TOKEN)) as server:
+            batch = upload.send_jobs(server, [{"command": "true"}] * 40, {}, restart_midway)
+        gate.touch()
+        assert client.wait(batch["id"]).counts["Success"] == 40
+        assert (rest.result(), waiting.result().state) == (b"b\n", "Success")
+
+
+def test_a_large_submission_is_all_or_nothing_and_can_be_repeated(shared, small_chunks):
+    client, jobs = fairq.Client(shared.url, ADMIN_TOKEN), [{"command": "true"}] * 20
+    with pytest.raises(fairq.Problem, match=r"jobs\[20\].cpu"):
+        client.submit([*jobs, {"command": "x", "cpu": 0}], name="large")
+    assert list(client.batches(name="large")) == []
+    for _ in "ab":
+        client.submit(jobs, name="large", idempotency_key="once")
+    assert [batch.n_jobs for batch in client.batches(name="large")] == [20]
+    with pytest.raises(fairq.Problem, match="already used"):
+        client.submit(jobs * 2, name="large", idempotency_key="once")

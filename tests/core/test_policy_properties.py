@@ -1,0 +1,150 @@
+"""What users are promised, under random events."""
+
+from collections import Counter
+from random import Random
+from unittest.mock import patch
+
+import pytest
+
+from fairq.core.instances import lifecycle
+from fairq.core.jobs import cancel, transitions
+from fairq.core.state import lookahead, prefetch
+from fairq.model.settings import Freeze
+from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
+
+from ..support.scenario import Scenario
+
+EVENTS = (
+    ["submit"] * 8 + ["finish"] * 10 + ["wait"] * 4 + ["cancel", "lose", "join", "settings"] * 2
+)
+EVENTS += ["cancel job", "freeze"]
+
+
+def random_entries(random):
+    """Those that differ only in memory or timeout share a line, where one could hide another."""
+    pick, entries = random.choice, []
+    for _ in range(pick([1, 3])):
+        alike = {
+            "cpu": pick([0.5, 1, 1, 1.1, 2, 2.2, 4, 8]),
+            "gpus": pick([0, 0, 0, 1]),
+            "labels": pick([None, None, None, {"zone": "a"}]),
+            "regions": pick([[], [], [], ["east"], ["east", "west"]]),
+            "preemptible": random.random() < 0.4,
+        }
+        memories = pick([[None], [None], ["2Gi", "3Gi"], ["4Gi", "7Gi", "15Gi"]])
+        timeouts = pick([[None], ["10m", "2h", "30h"]])
+        entries += [
+            alike | {"count": pick([1, 3, 12]), "memory": pick(memories), "timeout": pick(timeouts)}
+            for _ in range(pick([1, 4]))
+        ]
+    return entries
+
+
+def ready_jobs(s):
+    lines = [line for line in s.cluster.lines.values() if not line.cancel_cause]
+    return [(line, job) for line in lines for job in s.jobs[line.key] if job.state == READY]
+
+
+def happen(s, random, event, number):
+    pick, cluster = random.choice, s.cluster
+    cluster.freeze = Freeze(frozen=event == "freeze")
+    if event == "submit":
+        project = pick(["default", "default", "lab"])
+        s.submit(
+            pick("abcd"), entries=random_entries(random), project=project, priority=pick([0, 0, 1])
+        )
+    elif event in ("finish", "freeze"):
+        s.finish(s.preempted()[: pick([1, 9])], "cancelled", None)
+        s.finish(attempt for attempt in s.running() if random.random() < 0.3)
+    elif event == "wait":
+        s.wait(pick(["2s", "20m", "5h"]))
+    elif event == "cancel" and cluster.batches:
+        cancel.cancel_batch(cluster, pick([*cluster.batches.values()]), BY_REQUEST, False)
+    elif event == "cancel job" and (jobs := ready_jobs(s)):
+        transitions.cancel_job(cluster, pick(jobs)[1], BY_REQUEST)
+    elif event == "lose" and cluster.instances:
+        lifecycle.retire(cluster, pick([*cluster.instances.values()]), "planted")
+    elif event == "join":
+        s.add_worker(
+            pick([2, 4, 8]),
+            name=f"w{number}",
+            memory=pick(["8Gi", "16Gi"]),
+            gpus=pick([0, 0, 2]),
+            labels=pick([{}, {"zone": "a"}, {"region": "east"}, {"region": "west"}]),
+            lifetime=pick([None, None, "1h", "1d"]),
+            slots=pick([3, 256, 256]),
+            trust=pick([ADMINS, EVERYONE, EVERYONE, EVERYONE]),
+        )
+    elif event == "settings":
+        s.add_user(
+            pick("abcd"), weight=pick([1, 3]), max_cores=pick([None, 3]), admin=pick([True, False])
+        )
+        s.add_project("lab", weight=pick([1, 2]), max_cores=pick([None, 6]))
+
+
+def has_room(instance, line, job, now):
+    """Worked out afresh from the offer and the attempts, with nothing of the scheduler's own."""
+    offer, asked = instance.offer, line.traits
+    jobs = [(a.line.traits, a.job) for a in instance.attempts.values()] + [(asked, job)]
+    return (
+        sum(traits.cpu for traits, _ in jobs) <= offer.cpu
+        and sum(traits.gpus for traits, _ in jobs) <= offer.gpus
+        and sum(each.memory for _, each in jobs) <= offer.memory
+        and len(jobs) <= offer.slots
+        and all(offer.labels.get(name) == value for name, value in asked.labels)
+        and (not asked.regions or offer.labels.get("region") in asked.regions)
+        and (offer.trust == EVERYONE or line.batch.user.settings.admin)
+        and not (job.timeout and instance.ends_at and now + job.timeout > instance.ends_at)
+    )
+
+
+def assert_nothing_waits_beside_idle_room(s):
+    cases = {(line, job.memory, job.timeout): job for line, job in ready_jobs(s)}
+    for (line, *_), job in cases.items():
+        roomy = [i for i in s.cluster.instances.values() if has_room(i, line, job, s.cluster.now)]
+        if roomy and not (s.cluster.freeze.frozen or line.account.cap_against(line.traits.cpu)):
+            assert all(instance in s.pool.fleet.reserved for instance in roomy), job
+        if roomy:
+            assert s.why(line.batch, job.key % 10**8).reason in ("frozen", "limit", "reserved")
+
+
+def assert_preemption_comes_to_rest(s, random):
+    """No job ends by itself any more. Those that are preempted end one at a time."""
+    s.cluster.freeze, calm, stopped = Freeze(), 0, Counter()
+    while calm < 12:
+        s.schedule()
+        calm = 0 if s.preempted() else calm + 1
+        for attempt in s.preempted()[:1]:
+            stopped[attempt.job.key] += 1
+            assert stopped[attempt.job.key] <= 4, attempt.job
+            s.finish([attempt], "cancelled", None)
+        s.wait("2s" if calm < 2 else random.choice(["2s", "20m", "5h"]))
+
+
+def decisions(seed):
+    random, made = Random(seed), []
+    s = Scenario(starvation_age="3h", max_reserved=random.choice([0, 0.25, 0.25, 0.25]))
+    s.add_project("lab")
+    # With small windows, the search of a line goes to the store, and is cut short.
+    sizes = {"FIRST_READ": 2, "SMALLEST_READ": 2, "LARGEST_READ": random.choice([3, 256])}
+    with patch.multiple(prefetch, **sizes), patch.object(lookahead, "READS_PER_PASS", 2):
+        for number, event in enumerate(["join", "join", *random.choices(EVENTS, k=80)]):
+            happen(s, random, event, number)
+            s.schedule()  # This also checks that nothing is over-committed.
+            assert_nothing_waits_beside_idle_room(s)
+            assert not any(attempt.line.account.cap_against(0) for attempt in s.started)
+            assert all(attempt.line.traits.preemptible for attempt in s.preempted())
+            assert len(s.pool.reservations) <= max(1, len(s.cluster.instances) // 4)
+            made.append([(a.job.key, a.instance.name) for a in s.started + s.preempted()])
+        assert sum(s.fair_cores().values()) <= s.pool.fleet.total["cpu"] / 1000 + 0.01
+        assert_preemption_comes_to_rest(s, random)
+    return made
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_the_promises_hold(first):
+    assert all(any(decisions(seed)) for seed in range(first, first + 30))
+
+
+def test_the_same_events_give_the_same_decisions():
+    assert all(decisions(seed) == decisions(seed) for seed in range(10))

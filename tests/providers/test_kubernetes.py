@@ -1,0 +1,60 @@
+import json
+
+import pytest
+import yaml
+
+from ..support.kubernetes import WORKERS, Kubernetes
+from ..support.programs import ROOT
+from ..support.providers import Engine, EveryProvider
+from ..support.waiting import until
+
+pytestmark = pytest.mark.services
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def engine(kubernetes):
+    shipped = yaml.safe_load((ROOT / "deploy/pools/kubernetes.yaml").read_text())["provider"]
+    return Engine(
+        shipped | {"kubeconfig": kubernetes.kubeconfig},
+        lambda _, name: kubernetes.call("DELETE", f"{WORKERS}/pods/{name}"),
+        lambda: json.dumps(kubernetes.items("pods")),
+    )
+
+
+class TestKubernetes(EveryProvider):
+    def test_a_private_pod_is_sized_to_its_job_and_leaves_nothing(self, kubernetes, cluster):
+        cluster.admin.call("PUT", "/pools/p", {"private": True, "instance": None})
+        alice = cluster.user("alice")
+        batch = alice.submit({"command": "sleep 600", "pool": "p", "cpu": 1.5, "memory": "768Mi"})
+        until(lambda: alice.states(batch) == ["Running"])
+        [name] = alice.live("p")
+        spec = kubernetes.items("pods")[name]["spec"]
+        assert spec["containers"][0]["resources"]["requests"] == {
+            "cpu": "1500m",
+            "memory": "1073741824",
+        }
+        assert spec["terminationGracePeriodSeconds"] == 600
+        assert alice.get("/pools/p")["provider"] == {"kind": "kubernetes"}
+        alice.call("POST", f"/batches/{batch}/cancel")
+        until(lambda: name not in kubernetes.items("pods") | kubernetes.items("secrets"))
+
+
+def test_the_manifests_are_valid_and_the_role_allows_no_more_than_it_must(kubernetes):
+    kubernetes.kubectl("label", "namespace", "fairq", "pod-security.kubernetes.io/warn=restricted")
+    kubernetes.kubectl("apply", "--validate=strict", "-f", ROOT / "deploy/kubernetes")
+
+    def may(verb, resource, namespace):
+        asked = {"verb": verb, "resource": resource, "namespace": namespace}
+        spec = {"user": "system:serviceaccount:fairq:fairq-server", "resourceAttributes": asked}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return kubernetes.call("POST", path, {"spec": spec})["status"]["allowed"]
+
+    assert may("create", "pods", "fairq-workers")
+    assert not may("get", "secrets", "fairq-workers")
+    assert not may("create", "pods", "fairq")

@@ -1,0 +1,146 @@
+"""The transfer engine, on local files. Faults are injected through a store that fails."""
+
+import io
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from fairq.model.specs import Transfer
+from fairq.storage import copier
+from fairq.storage.local import LocalStore
+from fairq.storage.store import Content, Entry, Kinds, Store
+
+from ..support.trees import AWKWARD_FILES, read_tree, write_tree
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(copier, "RETRY_DELAYS", (0, 0))
+    write_tree(tmp_path, {"a": b"1", "b": b"22", "d/x": b"333", "d/e/a": b"4", "there/old": b"5"})
+
+
+def copy(source, to, to_is=None, **served):
+    return copier.copy([Transfer(source, to, to_is)], {f"{k}:": v for k, v in served.items()})
+
+
+@pytest.mark.parametrize(
+    ("source", "to", "to_is", "made"),
+    [
+        ("a", "new/deep/c", None, {"new/deep/c"}),
+        ("a", "new/", None, {"new/a"}),
+        ("a", "new", "directory", {"new/a"}),
+        ("a", "there", "infer", {"there/a"}),
+        ("a", "new", "infer", {"new"}),
+        ("d", "there", None, {"there/x", "there/e/a"}),
+        ("d", "there/", "target", {"there/x", "there/e/a"}),
+        ("d/", "there", "infer", {"there/d/x", "there/d/e/a"}),
+        ("d/.", "there", "infer", {"there/x", "there/e/a"}),
+        (["a", "d"], "new", None, {"new/a", "new/d/x", "new/d/e/a"}),
+    ],
+)
+def test_where_things_land(tmp_path, source, to, to_is, made):
+    before = read_tree(tmp_path)
+    reports = copy(source, to, to_is)
+    assert read_tree(tmp_path).keys() - before.keys() == made
+    assert (sum(r.files for r in reports), sum(r.n_errors for r in reports)) == (len(made), 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "to", "to_is", "code"),
+    [
+        ("ghost", "new", None, "not_found"),
+        ("a/", "new", None, "not_found"),
+        ("d", "a", "infer", "directory_onto_file"),
+        ("b", "a/under", None, "directory_onto_file"),
+        ("a", "there", "target", "file_onto_directory"),
+        (["a", "d"], "b", "infer", "several_onto_one"),
+        (["a", "b"], "new", "target", "several_onto_one"),
+        ("d", "d/e/", None, "into_itself"),
+        ("a", ".", None, "into_itself"),
+        ("a", "memory://x", None, "failed"),
+        ("a", "a/y", None, "directory_onto_file"),
+        ("nonsense://x", "new", None, "failed"),
+    ],
+)
+def test_a_refusal_is_named_and_changes_nothing(tmp_path, source, to, to_is, code):
+    before = read_tree(tmp_path)
+    assert {error.code for report in copy(source, to, to_is) for error in report.errors} == {code}
+    assert read_tree(tmp_path) == before
+
+
+def test_one_failure_hides_no_other_and_stops_nothing(tmp_path):
+    os.mkfifo("d/pipe")
+    os.symlink("nowhere", "d/dangling")
+    os.symlink("..", "d/e/up")
+    os.symlink("../b", "d/link")
+    reports = copy(["ghost", "d", "a", "d/e/a"], "out/")
+    assert [(r.files, r.bytes, sorted(e.code for e in r.errors)) for r in reports] == [
+        (0, 0, ["not_found"]),
+        (3, 6, ["failed", "into_itself", "not_found"]),
+        (1, 1, []),
+        (0, 0, ["several_onto_one"]),
+    ]
+    assert read_tree(tmp_path / "out") == {"a": b"1", "d/x": b"333", "d/e/a": b"4", "d/link": b"22"}
+
+
+def test_names_modes_and_empty_directories_survive(tmp_path):
+    files = AWKWARD_FILES | {os.fsdecode(b"latin\xe9"): b"x"} | {f"n/{n}": b"" for n in range(600)}
+    write_tree(tmp_path / "in", files)
+    os.chmod("in/empty", 0o700)
+    os.mkdir("in/hollow")
+    assert copy("in", "out")[0].files == len(files)
+    assert read_tree(tmp_path / "out") == files
+    assert os.stat("out/empty").st_mode & 0o777 == 0o700
+    assert os.listdir("out/hollow") == []
+
+
+class CutShort(LocalStore):
+    """Its first `failures` reads end early."""
+
+    send = Store.send
+
+    def __init__(self, failures):
+        super().__init__()
+        self.failures = failures
+
+    @contextmanager
+    def read(self, path):
+        self.failures -= 1
+        yield Content(io.BytesIO(b"who" if self.failures >= 0 else b"whole"), 5)
+
+
+@pytest.mark.parametrize(("failures", "left", "errors"), [(2, b"whole", 0), (3, b"5", 1)])
+def test_a_passing_fault_is_retried_and_no_partial_file_is_left(tmp_path, failures, left, errors):
+    [report] = copy("cut:a", "there/old", cut=CutShort(failures))
+    assert (report.n_errors, read_tree(tmp_path / "there")) == (errors, {"old": left})
+
+
+class Ambiguous(LocalStore):
+    """As S3 can be, and SeaweedFS cannot: `d/e` is a file too."""
+
+    def kinds(self, path):
+        return Kinds(True, True) if path == "d/e" else super().kinds(path)
+
+    def entries(self, path):
+        return [*super().entries(path), *[Entry("e", False), Entry("..", True)] * (path == "d")]
+
+
+def test_a_name_that_is_both_a_file_and_a_directory_is_refused(tmp_path):
+    reports = copy(["odd:d/e", "odd:d", "odd:d/e/"], "out", odd=Ambiguous())
+    assert [[error.code for error in report.errors] for report in reports] == [
+        ["file_and_directory"],
+        ["failed", "file_and_directory"],
+        [],
+    ]
+    assert read_tree(tmp_path / "out") == {"d/x": b"333", "e/a": b"4"}
+
+
+def test_directories_of_one_name_merge_but_no_file_is_overwritten(tmp_path):
+    write_tree(tmp_path, {"other/d/x": b"second", "other/d/y": b"new"})
+    assert [[e.code for e in r.errors] for r in copy(["d", "other/d"], "out")] == [
+        [],
+        ["several_onto_one"],
+    ]
+    assert read_tree(tmp_path / "out/d") == {"x": b"333", "e/a": b"4", "y": b"new"}
