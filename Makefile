@@ -13,10 +13,10 @@ demo: install
 
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 compiled: .venv/installed-dev
-	$(BIN)/python -m compileall -q scheduler
+	$(BIN)/python -m compileall -q scheduler tests
 
 test: compiled
-	$(BIN)/pytest -n 4 --dist loadfile -m 'not services'
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services'
 
 test-services: compiled .venv-hail/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m services

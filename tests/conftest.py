@@ -12,6 +12,11 @@ settings.register_profile(
 settings.load_profile("fairq")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest go first, so that no core is left with them at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("providers", "release", "server"))
+
+
 def pytest_terminal_summary(terminalreporter):
     reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
     for reason in sorted(set(reasons)):
@@ -82,6 +87,7 @@ def deployment(tmp_path, db_url):
 def shared(tmp_path_factory, db_kind, new_database):
     """A server and an 8-core worker for a whole module."""
     with Deployment(tmp_path_factory.mktemp("shared"), new_database(db_kind)) as made:
-        made.start_server().start_worker("--memory", "16Gi", "--log-cap", "4Mi", name="w")
+        flags = ("--memory", "16Gi", "--log-cap", "4Mi")
+        made.worker = made.start_server().start_worker(*flags, name="w")
         yield made
         made.assert_consistent()

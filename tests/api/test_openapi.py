@@ -1,6 +1,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from ..support.processes import ADMIN_TOKEN, FAIRQ
 
 CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
@@ -13,6 +15,7 @@ CONFIG = """
 """
 
 
+@pytest.mark.services
 def test_schemathesis_finds_no_fault(deployment, tmp_path):
     admin = deployment.start_server().admin
     admin.submit({"command": "true", "group": "a", "attributes": {"k": "v"}})

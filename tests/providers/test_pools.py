@@ -128,24 +128,24 @@ def test_a_worker_takes_nothing_that_outlasts_it_and_drains_before_its_end(deplo
     assert [admin.job(batch)["n_attempts"] for batch in batches] == [0, 1]
 
 
-def test_draining_undraining_and_deleting(deployment):
-    admin, worker = deployment.start_server().admin, deployment.start_worker(name="w")
+def test_draining_undraining_and_deleting(shared):
+    admin, worker = shared.admin, shared.worker
     for kind, name in (("instance", "w"), ("pool", "default")):
-        deployment.cli(kind, "drain", name, check=True)
+        shared.cli(kind, "drain", name, check=True)
         batch = admin.submit({"command": "true"})
         assert admin.job(batch)["waiting"]["reason"] == "no_instances"
         assert admin.instance("w")["state"] == "Draining"
-        deployment.cli(kind, "undrain", name, check=True)
+        shared.cli(kind, "undrain", name, check=True)
         admin.wait(batch)
     batch = admin.submit({"command": "sleep 600"})
-    deployment.cli("instance", "delete", "w", check=True)
+    shared.cli("instance", "delete", "w", check=True)
     assert (worker.wait(), admin.states(batch)) == (0, ["Ready"])
-    deployment.assert_consistent()
+    shared.assert_consistent()
 
 
-def test_a_pool_can_be_kept_to_users_and_projects(deployment):
-    admin = deployment.start_server().admin
-    alice, bob = deployment.user("alice"), deployment.user("bob")
+def test_a_pool_can_be_kept_to_users_and_projects(shared):
+    admin = shared.admin
+    alice, bob = shared.user("alice"), shared.user("bob")
     admin.call("PUT", "/projects/lab", {"members": ["bob"]})
     admin.call("PUT", "/pools/p", {"users": ["alice"], "projects": ["lab"]})
 

@@ -10,6 +10,8 @@ from ..support.processes import Deployment
 from ..support.programs import ROOT
 from ..support.waiting import until
 
+pytestmark = pytest.mark.services  # It needs a package index.
+
 
 def run(*command, cwd=None):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
@@ -17,7 +19,7 @@ def run(*command, cwd=None):
     return result.stdout
 
 
-@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.services)])
+@pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
     home = tmp_path_factory.mktemp("install")
     source = home / "source"

@@ -12,8 +12,6 @@ from ..released import recording
 from ..support.installations import RELEASE, Installation
 from ..support.waiting import read_pids, until
 
-pytestmark = pytest.mark.both_databases
-
 OLD_PROGRAM = """
 import fairq
 client = fairq.Client()
@@ -74,12 +72,13 @@ def test_an_upgrade_in_the_middle_of_a_batch_costs_nothing(deployment, released,
     admin.call("PUT", "/pools/p", pool)
     runs, gate = tmp_path / "runs", tmp_path / "gate"
     outputs = [{"from": "f", "to": "batch:f"}]
-    job = {"command": f"{held(runs, gate)} | tee f", "count": 6, "outputs": outputs}
+    job = {"command": f"echo in; {held(runs, gate)} | tee f", "count": 6, "outputs": outputs}
     batch = admin.submit(job, job | {"pool": "p"}, {"command": "true", "after": [1, 12]})
     read_pids(runs, 4)
     [provided] = admin.live("p")
     old = {"program": released.fairq}
-    waiter = deployment.spawn(released.fairq, "wait", batch, env=deployment.client_env())
+    follower = deployment.spawn(released.fairq, "logs", "-f", "1.1", env=deployment.client_env())
+    until(follower.output.read_text)
 
     kill_server(deployment)
     head.install()
@@ -87,10 +86,10 @@ def test_an_upgrade_in_the_middle_of_a_batch_costs_nothing(deployment, released,
     gate.touch()
 
     assert admin.wait(batch)["counts"]["Success"] == 13
-    assert waiter.wait(60) == 0
+    assert (follower.wait(60), follower.output.read_text()) == (0, "in\nout\n")
     assert sorted(read_pids(runs)) == list(range(1, 13))
     assert {admin.job(batch, n)["n_attempts"] for n in range(1, 14)} == {1}
-    assert {admin.log(batch, n) for n in range(1, 13)} == {b"out\n"}
+    assert {admin.log(batch, n) for n in range(1, 13)} == {b"in\nout\n"}
     assert admin.send("GET", f"/batches/{batch}/files/f").body == b"out\n"
     instances = {i["name"]: i["state"] for i in admin.get("/instances")["instances"]}
     assert instances == {"behind": "Active", provided: "Active"}
@@ -103,6 +102,7 @@ def test_an_upgrade_in_the_middle_of_a_batch_costs_nothing(deployment, released,
     deployment.assert_consistent()
 
 
+@pytest.mark.both_databases
 def test_a_migration_that_adds_columns_survives_a_kill(deployment, released, later, tmp_path):
     admin = deployment.start_server(program=[released.fairq]).admin
     deployment.start_worker(cores=2, program=released.fairq)

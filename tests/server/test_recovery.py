@@ -121,15 +121,14 @@ def test_fairq_up_adopts_the_worker_that_outlived_it(deployment, tmp_path):
 
 
 @pytest.mark.parametrize("clash", ["port", "database", "unreachable"])
-def test_a_server_that_cannot_start_says_why_in_one_line(deployment, tmp_path, clash):
-    deployment.start_server()
-    same_key = ["--secret-key-file", deployment.directory / "state/fairq/secret-key"]
+def test_a_server_that_cannot_start_says_why_in_one_line(shared, tmp_path, clash):
+    same_key = ["--secret-key-file", shared.directory / "state/fairq/secret-key"]
     flags, cause = {
-        "port": (["--port", deployment.port], "is already in use"),
-        "database": (["--port", 0, "--db", deployment.db, *same_key], "another fairq server"),
+        "port": (["--port", shared.port], "is already in use"),
+        "database": (["--port", 0, "--db", shared.db, *same_key], "another fairq server"),
         "unreachable": (["--db", f"mysql://u:hunter2@127.0.0.1:{free_port()}/x"], "Can't connect"),
     }[clash]
-    result = deployment.cli("up", "--dir", tmp_path / "second", *flags)
+    result = shared.cli("up", "--dir", tmp_path / "second", *flags)
     [line] = [line for line in result.stderr.splitlines() if " INFO " not in line]
     assert result.returncode == 1
     assert cause in line

@@ -4,12 +4,12 @@ from pathlib import Path
 
 
 def until(condition, seconds=60):
-    """The first true value of `condition`."""
-    deadline = time.monotonic() + seconds
+    """The first true value of `condition`. Asking less and less often leaves it the processor."""
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise TimeoutError(f"still false after {seconds} s: {condition}")
-        time.sleep(0.01)
+        time.sleep(min(0.1, 0.01 + waited / 20))
     return value
 
 
