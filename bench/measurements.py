@@ -122,6 +122,36 @@ def throughput(harness, db):
     return values
 
 
+def different_sizes(harness):
+    """Seconds for jobs that each ask for other cores, and that queue for one instance."""
+    values = {}
+    for name, jobs in (("few", 300), ("many", 3000)):
+        with harness.server() as deployment:
+            simulate_workers(deployment, 1)
+            batches = workloads.batches(jobs, 1, fields=workloads.different_cores)
+            values[name] = load(deployment, [deployment.admin.token], batches)
+            assert_succeeded(deployment, jobs)
+    return values
+
+
+def chain_beside_sizes(harness):
+    """Milliseconds for a step, while another user's jobs wait for the cores that one holds."""
+    values, steps = {}, 500
+    chain = [TRUE] + [TRUE | {"after": [parent]} for parent in range(1, steps)]
+    for name, count in (("few", 2000), ("many", 20_000)):
+        with harness.server() as deployment:
+            deployment.admin.call("PUT", "/pools/default", {"max_reserved": 0})
+            deployment.start_worker(cores=64)
+            light, heavy = deployment.user("light"), deployment.user("heavy")
+            heavy.submit({"command": "sleep 600", "cpu": 62})
+            for first in range(3000, 3000 + count, 2000):
+                heavy.submit(*(TRUE | {"cpu": f"{first + n}m"} for n in range(2000)))
+            began = time.monotonic()
+            assert light.wait(light.submit(*chain))["state"] == "Success"
+            values[name] = (time.monotonic() - began) / steps * 1000
+    return values
+
+
 def submission(harness, db):
     jobs = 100_000
     values = {"ceiling": harness.ceiling(db)["inserts_per_s"]} if harness.options.ceiling else {}
@@ -258,6 +288,8 @@ MEASUREMENTS = {
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),
+    "sizes": different_sizes,
+    "chain-beside-sizes": chain_beside_sizes,
     "submit-sqlite": partial(submission, db="sqlite"),
     "submit-mariadb": partial(submission, db="mariadb"),
     "queue": long_queue,

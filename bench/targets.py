@@ -81,6 +81,8 @@ TARGETS = [
     Target("A 2 GiB file: to the server and back, both ends", "copy", "served_memory", "MiB", "the limit", 100, at_most=1),
     *_throughput("sqlite", "SQLite", 0.2),
     *_throughput("mariadb", "MariaDB", 0.4),
+    Target(f"3,000 jobs, every cpu different{SIMULATED}", "sizes", "many", "s", "300 jobs", "few", at_most=15),
+    Target("A step of a chain, while 20,000 sizes wait", "chain-beside-sizes", "many", "ms", "2,000 sizes", "few", at_most=1.25),
     Target("Submitting 100,000, SQLite", "submit-sqlite", "fairq", RATE, "bare SQL", "ceiling", 0.25),
     Target("Submitting 100,000, MariaDB", "submit-mariadb", "fairq", RATE, "bare SQL", "ceiling", 0.25),
     _long_queue("rate", "rate", RATE, at_least=0.8),

@@ -24,6 +24,11 @@ def different_memory(number):
     return {"memory": f"{64 * MEBIBYTE + number * 2_654_435_761 % (4032 * MEBIBYTE)}B"}
 
 
+def different_cores(number):
+    """From 1 core to 16, scattered, and never the same twice."""
+    return {"cpu": f"{1000 + number * 7919 % 15_000}m"}
+
+
 def layered(jobs, users, width):
     """One graph for each user. A job depends on two jobs of the layer before."""
 
