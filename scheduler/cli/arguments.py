@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from ..client.connection import Connection
 from ..client.login import Login, current_login
-from ..model.errors import FairqError
+from ..model import FairqError
 from . import completion
 
 # A server that has never answered is more likely absent than restarting.

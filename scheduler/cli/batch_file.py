@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ..model.errors import FairqError
+from ..model import FairqError
 
 MOST_ALIASED = 100_000_000
 
@@ -18,21 +18,8 @@ class _Loader(yaml.SafeLoader):
     """Keeps as written what YAML would guess at: `1.10`, `010`, `no` or a date is text in `env`,
     in a command and in a name."""
 
-    _TEXT = frozenset(
-        (
-            "command",
-            "name",
-            "group",
-            "cwd",
-            "pool",
-            "project",
-            "image",
-            "volumes",
-            "secrets",
-            "from",
-            "to",
-        )
-    )
+    _TEXT = frozenset(("command", "name", "group", "cwd", "pool", "project", "image"))
+    _TEXT |= {"volumes", "secrets", "from", "to"}
     _MAPS_OF_TEXT = frozenset(("env", "attributes", "labels"))
     _QUANTITIES = frozenset(("cpu", "memory", "timeout"))
 
@@ -72,12 +59,8 @@ class _Loader(yaml.SafeLoader):
 class _SettingsLoader(_Loader):
     """`2:00:00` is then refused as a duration, where YAML would make it a number."""
 
-    _TEXT = frozenset(
-        (
-            *("name", "users", "projects", "partition", "account", "namespace", "image"),
-            *("worker_args", "sbatch_args", "value", "time_limit", "idle_timeout", "boot_timeout"),
-        )
-    )
+    _TEXT = frozenset(("name", "users", "projects", "partition", "account", "namespace", "image"))
+    _TEXT |= {"worker_args", "sbatch_args", "value", "time_limit", "idle_timeout", "boot_timeout"}
     _MAPS_OF_TEXT = frozenset(("labels", "annotations", "nodeSelector"))
     _QUANTITIES = frozenset(("cpu", "memory"))
 

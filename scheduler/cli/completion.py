@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..client.connection import Connection
 from ..client.login import current_login
-from ..model.errors import FairqError
+from ..model import FairqError
 from .output import plain
 
 

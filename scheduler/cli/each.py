@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ..client.connection import Json
-from ..model.errors import FairqError
+from ..model import FairqError
 
 
 def jobs_for_each(job: Json, path: Path) -> list[Json]:

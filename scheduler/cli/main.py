@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..model.errors import FairqError, Problem
-from ..model.version import VERSION
+from ..model import VERSION, FairqError, Problem
 from .output import print_json, say
 
 # Those of `commands`, in the order of --help.

@@ -11,8 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from ..model import limits
-from ..model.errors import FairqError, Problem
+from ..model import FairqError, Problem, limits
 from ..model.states import FINISHED, STATE_NAMES
 from . import watchdog
 from .login import Login

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from http.client import HTTPException
 from urllib.parse import quote
 
-from ..model.errors import FairqError, Problem
+from ..model import FairqError, Problem
 from ..model.places import BATCH, SHARED
 from ..storage.store import Content, Entry, Kinds, Store
 from .connection import Connection

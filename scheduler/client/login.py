@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ..model.errors import FairqError
+from ..model import FairqError
 from ..model.files import config_directory, write_secret
 
 

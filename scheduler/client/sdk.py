@@ -20,7 +20,7 @@ from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from ..model.errors import FairqError
+from ..model import FairqError
 from ..model.places import BATCH
 from ..model.specs import Transfer
 from ..model.views import BatchView, JobView

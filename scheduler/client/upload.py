@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from ..model.errors import FairqError
+from ..model import FairqError
 from .connection import Connection, Json
 
 ONE_REQUEST_BYTES = 8 * 2**20

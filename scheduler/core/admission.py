@@ -1,18 +1,15 @@
 """Which pools, volumes and secrets a job may have."""
 
-from ..model.errors import Problem, invalid
+from ..model import Problem, invalid
 from ..model.records import BatchRecord, Traits
-from .state.cluster import Cluster
+from .state import Cluster
 
 
 def check_pool(cluster: Cluster, batch: BatchRecord, pool: str) -> None:
     settings = cluster.pools[pool].settings
-    if not (
-        (settings.users is None and settings.projects is None)
-        or batch.user in (settings.users or ())
-        or batch.project in (settings.projects or ())
-        or cluster.users[batch.user].settings.admin
-    ):
+    is_open = settings.users is None and settings.projects is None
+    is_listed = batch.user in (settings.users or ()) or batch.project in (settings.projects or ())
+    if not (is_open or is_listed or cluster.users[batch.user].settings.admin):
         whom = f"{batch.user}, or to the project {batch.project}"
         raise Problem(403, "forbidden", f"pool: {pool} is not open to {whom}")
 

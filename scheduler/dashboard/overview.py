@@ -7,11 +7,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ..api.http.call import Call
-from ..api.http.routing import Query, Routes
+from ..api.http import Call, Query, Routes
 from ..core.accounting.trends import Point, UserCores
-from ..model.clock import format_time
-from ..model.keys import STRIDE, make_key
+from ..model import STRIDE, format_time, make_key
 from ..model.states import CAUSE_TEXTS, FAILURES, STATE_NAMES, UNRELEASED, count_in
 
 routes = Routes()
@@ -163,9 +161,8 @@ async def timeline(call: Call, query: _AttemptsQuery) -> Timeline:
     rows = await call.services.database.read(
         "attempts_of_jobs", ids=[make_key(batch_id, j) for j in query.job]
     )
-    return Timeline(
-        [
-            AttemptSpan(key % STRIDE, number, where, format_time(began), format_time(ended), *how)
-            for key, number, where, began, ended, *how in rows
-        ]
-    )
+    spans = [
+        AttemptSpan(key % STRIDE, number, where, format_time(began), format_time(ended), *how)
+        for key, number, where, began, ended, *how in rows
+    ]
+    return Timeline(spans)

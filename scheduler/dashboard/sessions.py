@@ -6,10 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ..api.http import Call, Response, Routes, Services, respond
 from ..api.http.access import cookie_name, csrf_token, signed_in_caller
-from ..api.http.call import Call, Services, respond
-from ..api.http.routing import Response, Routes
-from ..model.errors import Problem
+from ..model import Problem
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 
@@ -63,13 +62,9 @@ async def sign_in(call: Call, body: SignIn) -> Annotated[Response, Session]:
     )
     response = respond(Answer.of(Session(caller.name, caller.admin, csrf_token(services, cookie))))
     secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
+    name = cookie_name(request)
     response.set_cookie(
-        cookie_name(request),
-        cookie,
-        max_age=SESSION_SECONDS,
-        httponly=True,
-        samesite="Strict",
-        secure=secure,
+        name, cookie, max_age=SESSION_SECONDS, httponly=True, samesite="Strict", secure=secure
     )
     return response
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ..model import make_key
 from ..model.attributes import encode_attributes
-from ..model.keys import make_key
 from ..model.states import STAGED
 from ..submission.plan import Plan
 from .database import Params, Row, Transaction

@@ -1,6 +1,6 @@
 """Recounts what the database holds."""
 
-from ..model.keys import split_key
+from ..model import split_key
 from .database import Reader
 
 PROBLEMS_PER_CHECK = 20

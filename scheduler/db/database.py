@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from ..model.errors import FairqError
+from ..model import FairqError
 
 # A tuple. One that was read also has its columns' names as attributes.
 Row: TypeAlias = Any

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ..model.keys import make_key
+from ..model import make_key
 from ..model.requests import Submit
 from ..model.states import STAGED
 from .database import Database, Transaction
@@ -44,13 +44,8 @@ async def _delete_slice(
 async def delete_batch_slice(database: Database, batch_id: int) -> None:
     async with database.transaction() as transaction:
         if not await _delete_slice(transaction, batch_id, 0, 0):
-            for delete in (
-                "delete_lines",
-                "delete_groups",
-                "delete_reserved_updates",
-                "delete_batch_uploads",
-                "delete_batch",
-            ):
+            parts = ("delete_lines", "delete_groups", "delete_reserved_updates")
+            for delete in (*parts, "delete_batch_uploads", "delete_batch"):
                 await transaction.write(delete, id=batch_id)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ..core.state.changes import Changes
-from ..model.keys import make_key
+from ..core.state import Changes
+from ..model import make_key
 from ..model.records import Barrier, Job
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE
 from ..model.views import batch_state
@@ -170,9 +170,6 @@ class Ledger:
                 for i in changed
             ],
         )
-        sizes = {
-            (i.pool, i.offer.cpu, i.offer.memory, i.offer.gpus)
-            for i in changed
-            if i.connected and not i.origin
-        }
+        offers = [(i.pool, i.offer) for i in changed if i.connected and not i.origin]
+        sizes = {(pool, offer.cpu, offer.memory, offer.gpus) for pool, offer in offers}
         await self.write_rows("add_instance_sizes", list(sizes))

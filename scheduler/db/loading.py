@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from ..core.accounting import history
 from ..core.instances import lifecycle
 from ..core.jobs import dependencies
-from ..core.state.cluster import Cluster
-from ..model.records import Barrier, Job
-from ..model.settings import Freeze, PoolSettings, ProjectSettings, UserSettings, VolumeSettings
+from ..core.state import Cluster
+from ..model.records import Barrier, Freeze, Job
+from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
 from .database import Reader

@@ -6,11 +6,10 @@ from typing import TypeVar
 
 import msgspec
 
-from ..core.state.entities import Instance
+from ..core.state import Instance
+from ..model import STRIDE, format_time
 from ..model.attributes import decode_attributes
-from ..model.clock import format_time
 from ..model.details import Details
-from ..model.keys import STRIDE
 from ..model.messages import Offer
 from ..model.provisioning import Origin
 from ..model.records import BatchRecord, Group, LineRecord, Traits

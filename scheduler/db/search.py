@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model import STRIDE, make_key
 from ..model.attributes import encode_pair
-from ..model.keys import STRIDE, make_key
 from ..model.states import STATE_NAMES
 from .database import Reader, Row
 from .queries import COUNT_COLUMNS

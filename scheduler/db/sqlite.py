@@ -95,14 +95,10 @@ class SQLite(Database):
                 raise StoreError(f"another fairq server is using {self._path}") from None
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
             self._writer = self._connect()
-            for pragma in (
-                "journal_mode = WAL",
-                "synchronous = FULL",
-                "cache_size = -16000",
-                "wal_autocheckpoint = 4000",
-                "temp_store = MEMORY",
-            ):
-                self._writer.execute(f"PRAGMA {pragma}")
+            self._writer.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16000;"
+                "PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+            )
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)

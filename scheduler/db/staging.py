@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ..model.clock import now_ms
-from ..model.errors import Problem
+from ..model import Problem, now_ms
 from ..model.requests import Change, SetFreeze, Submit
 from ..runtime.loops import Loop, Observer
 from ..submission.plan import Plan

@@ -11,14 +11,13 @@ from ..core.accounting import usage
 from ..core.accounting.trends import SPANS, Trends
 from ..core.instances import lifecycle
 from ..core.jobs import sweeps
-from ..core.state import validate
-from ..core.state.cluster import Cluster
+from ..core.state import Cluster, validate
 from ..db import discarding
 from ..db.database import Database, StoreError
 from ..db.ledger import Fence, Ledger
 from ..db.loading import load_cluster
 from ..db.staging import Recorder
-from ..model.clock import now_ms
+from ..model import now_ms
 from ..model.messages import Welcome
 from ..model.requests import Answer
 from ..runtime.loops import Loop

@@ -7,11 +7,9 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..core import admission
-from ..core.shares.principals import User
-from ..core.state.cluster import Cluster
-from ..core.state.entities import Attempt
-from ..model.errors import FairqError
-from ..model.keys import AttemptId
+from ..core.shares import User
+from ..core.state import Attempt, Cluster
+from ..model import AttemptId, FairqError
 from ..model.messages import Grants, Mount
 
 NONCE_BYTES = 12

@@ -6,25 +6,18 @@ import time
 from bisect import bisect_left
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, product
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from ..core.accounting.trends import cores_by_user
-from ..core.state.changes import Changes
-from ..core.state.cluster import Cluster
-from ..core.state.pool import Pool
-from ..model.clock import now_ms
+from ..core.state import Changes, Cluster, Pool
+from ..model import now_ms
 from ..model.resources import CPU
 from ..model.states import FINISHED, STATE_NAMES, UNFINISHED, name_counts
 
@@ -76,10 +69,7 @@ class Metrics(Collector):
         self._query = self._histogram("query", "One database statement", "name")
         self._http = self._histogram("http_request", "One HTTP request", "route")
         self._commit_time = Histogram(
-            "fairq_commit_seconds",
-            "Writing and committing a turn",
-            registry=registry,
-            buckets=_FAST,
+            "fairq_commit_seconds", "Writing a turn to the store", registry=registry, buckets=_FAST
         )
         self._commit_size = Histogram(
             "fairq_commit_jobs", "The jobs that a turn changed", registry=registry, buckets=_SIZES
@@ -92,12 +82,9 @@ class Metrics(Collector):
         )
         for labels in product(("local", "slurm", "kubernetes"), ("create", "list", "delete")):
             self.provider_errors.labels(*labels)  # From 0, or the first would show in no rate.
-        self.pool_depth = Gauge(
-            "fairq_worker_pool_queue_depth", "Sends that wait for a task", registry=registry
-        )
-        self.loop_lag = Gauge(
-            "fairq_event_loop_lag_seconds", "How late a timer last fired", registry=registry
-        )
+        gauge = partial(Gauge, registry=registry)
+        self.pool_depth = gauge("fairq_worker_pool_queue_depth", "Sends that wait for a task")
+        self.loop_lag = gauge("fairq_event_loop_lag_seconds", "How late a timer last fired")
 
     def _histogram(self, name: str, what: str, label: str) -> Callable[[str], Histogram]:
         family = Histogram(

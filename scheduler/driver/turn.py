@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from ..core.accounting import history, usage
 from ..core.jobs import dependencies
-from ..core.state.changes import Changes
-from ..core.state.cluster import Cluster
+from ..core.state import Changes, Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
 from ..model.records import BatchRecord, LineRecord

@@ -4,12 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from ..core.accounting import allocation, usage
 from ..core.scheduling import explain
-from ..core.state.cluster import Cluster
-from ..core.state.entities import Instance
-from ..core.state.pool import Pool
-from ..model.clock import format_time
-from ..model.errors import not_found
-from ..model.keys import STRIDE, split_key
+from ..core.state import Cluster, Instance, Pool
+from ..model import STRIDE, format_time, not_found, split_key
 from ..model.quantities import cores
 from ..model.records import DayUsage, Job
 from ..model.resources import CPU, GPUS, MEMORY, NOTHING

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..api.http.call import Call
+from ..api.http import Call
 from ..model.records import DayUsage
 from ..model.requests import AmendProject
 from ..model.settings import Money

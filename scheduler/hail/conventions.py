@@ -2,11 +2,9 @@
 
 from aiohttp import web
 
-from ..api.http.call import Call
-from ..api.http.routing import Routes
+from ..api.http import Call, Routes
 from ..db import records
-from ..model.errors import Problem, WrongToken, not_found
-from ..model.keys import MAX_BATCH_ID
+from ..model import MAX_BATCH_ID, Problem, WrongToken, not_found
 from ..model.records import BatchRecord
 
 BODY_BYTES = 8 * 2**20

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-from ..api.http.call import Services
+from ..api.http import Services
 from ..db.database import Reader, Row
+from ..model import STRIDE, Problem, make_key, now_ms
 from ..model.attributes import encode_attributes
-from ..model.clock import now_ms
-from ..model.errors import Problem
-from ..model.keys import STRIDE, make_key
 from ..model.records import Group, any_cancelled
 from .conventions import bad
 from .ids import Update

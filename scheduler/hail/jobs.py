@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from ..db.database import Row
+from ..model import format_time
 from ..model.attributes import decode_attributes
-from ..model.clock import format_time
 from ..model.details import Details, Sample, Step
 from ..model.places import SHARED
 from ..model.quantities import format_size, parse_duration
@@ -23,13 +23,8 @@ from .status import Json, breakdown, describe_duration
 
 STATUS_VERSION, FORMAT_VERSION = 5, 7
 USAGE_COLUMNS = [
-    *(
-        "time_msecs",
-        "memory_in_bytes",
-        "cpu_usage",
-        "non_io_storage_in_bytes",
-        "io_storage_in_bytes",
-    ),
+    *("time_msecs", "memory_in_bytes", "cpu_usage"),
+    *("non_io_storage_in_bytes", "io_storage_in_bytes"),
     *(f"network_bandwidth_{way}load_in_bytes_per_second" for way in ("up", "down")),
 ]
 _REASONS = {
@@ -38,6 +33,7 @@ _REASONS = {
     "interrupted": "preempted",
     "lost": "deactivated",
 }
+_ENDINGS = {"Success": "succeeded", "Failed": "failed", "Error": "error", "Cancelled": "cancelled"}
 _SHORT_ERRORS = {
     "the image .* was not found": "image not found",
     "the image .* cannot be pulled: .*invalid reference": "image repository is invalid",
@@ -125,10 +121,7 @@ def spec_of(listed: Json, job: Row, spec: JobSpec, ids: Ids) -> Json:
         "storage_gib": math.ceil(storage / 2**30),
     }
     return {
-        **{
-            name: listed[name]
-            for name in ("job_id", "job_group_id", "always_run", "n_max_attempts")
-        },
+        **{n: listed[n] for n in ("job_id", "job_group_id", "always_run", "n_max_attempts")},
         "process": {"type": "docker", **process},
         "absolute_parent_ids": [ids.hails(p) for p in spec.after if isinstance(p, int)],
         "always_copy_output": spec.always_copy_outputs,
@@ -159,19 +152,13 @@ def status_of(listed: Json, spec: JobSpec, attempt: AttemptRow, region: str) -> 
     containers = {
         name: _container(name, ended.get(name), attempt, name == blamed) for name in names
     }
-    states = {
-        "Success": "succeeded",
-        "Failed": "failed",
-        "Error": "error",
-        "Cancelled": "cancelled",
-    }
     status = {
         "version": STATUS_VERSION,
         "worker": attempt.instance,
         **{name: listed[name] for name in ("batch_id", "job_id", "job_group_id", "user")},
         "attempt_id": str(attempt.number),
         "region": region,
-        "state": states.get(listed["state"], "running"),
+        "state": _ENDINGS.get(listed["state"], "running"),
         "start_time": attempt.started_at,
         "end_time": attempt.finished_at,
         "resources": [],

@@ -8,14 +8,12 @@ from typing import NamedTuple
 import msgspec
 from aiohttp import web
 
-from ..api.http.call import Call
-from ..api.http.routing import RAW_BYTES, Response
+from ..api.http import RAW_BYTES, Call, Response
 from ..api.routes.logs import open_log
 from ..db import records
 from ..db.database import Row
 from ..db.search import Where
-from ..model.errors import Problem, not_found
-from ..model.keys import STRIDE, make_key
+from ..model import STRIDE, Problem, make_key, not_found
 from ..model.records import BatchRecord, Group
 from ..model.specs import JobSpec
 from ..model.states import WAITING
@@ -157,10 +155,8 @@ async def _job_in_path(call: Call) -> _Job:
 @routes.add("GET", JOB, "user")
 async def get_job(call: Call) -> Json:
     job = await _job_in_path(call)
-    shown = job.listed | {
-        "spec": jobs.spec_of(job.listed, job.row, job.spec, job.ids),
-        "status": None,
-    }
+    spec = jobs.spec_of(job.listed, job.row, job.spec, job.ids)
+    shown = job.listed | {"spec": spec, "status": None}
     shown["inst_coll"] = job.spec.hail.pool if job.spec.hail else job.row.pool
     if attempt := job.current:
         stored = await call.services.database.read_one("instance_by_name", name=attempt.instance)
@@ -214,10 +210,8 @@ async def get_logs(call: Call) -> Json:
 @routes.add("GET", JOB + "/log/{step}", "user")
 async def get_log(call: Call) -> Response:
     job, step = await _job_in_path(call), call.request.match_info["step"]
-    if step not in jobs.steps_of(job.spec):
-        raise bad(
-            f"unknown container {step[:40]}: this job has {', '.join(jobs.steps_of(job.spec))}"
-        )
+    if step not in (steps := jobs.steps_of(job.spec)):
+        raise bad(f"unknown container {step[:40]}: this job has {', '.join(steps)}")
     attempt = job.current
     if (wanted := call.request.query.get("attempt_id")) is not None:
         attempt = next((a for a in job.attempts if str(a.number) == wanted), None)

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ..model import limits
-from ..model.decoding import decode
+from ..model import decode, limits
 from ..model.specs import Attributes
 from .conventions import bad
 

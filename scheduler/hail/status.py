@@ -6,9 +6,8 @@ from typing import Any
 
 from ..db import records
 from ..db.database import Reader
+from ..model import STRIDE, format_time
 from ..model.attributes import decode_attributes
-from ..model.clock import format_time
-from ..model.keys import STRIDE
 from ..model.records import BatchRecord, Group, LineRecord
 from ..model.specs import in_group
 from ..model.states import CANCELLED, FAILURES, SUCCESS, count_in

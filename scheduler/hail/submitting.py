@@ -12,15 +12,11 @@ import msgspec
 from aiohttp import web
 from msgspec import Raw
 
-from ..api.http.call import Call, Owner
-from ..api.http.routing import Response
+from ..api.http import Call, Owner, Response
 from ..api.routes.submitting import plan_batch, stage_update, updating
 from ..db.database import Row
-from ..model import limits
+from ..model import STRIDE, Problem, limits, not_found, now_ms
 from ..model import specs as native
-from ..model.clock import now_ms
-from ..model.errors import Problem, not_found
-from ..model.keys import STRIDE
 from ..model.limits import LIMITS
 from ..model.records import BatchRecord, Group
 from ..model.requests import CancelBatch, CancelGroup, DeleteBatch

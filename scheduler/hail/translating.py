@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from ..api.http.call import Services
+from ..api.http import Services
 from ..model import specs as native
 from ..model.places import SHARED, is_relative
 from .conventions import bad

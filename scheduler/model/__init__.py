@@ -1,1 +1,8 @@
 """The types that every part shares."""
+
+from .backoff import Backoff
+from .clock import HOUR_MS, format_time, now_ms
+from .decoding import decode, explain, parse_field
+from .errors import FairqError, Problem, WrongToken, invalid, not_found
+from .keys import MAX_BATCH_ID, STRIDE, AttemptId, make_key, split_key
+from .version import VERSION

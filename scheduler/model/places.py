@@ -42,11 +42,8 @@ def check_transfers(path: str, job: JobSpec) -> None:
 
 def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
     if is_jobs_side != is_relative(place):
-        wanted = (
-            "relative to $FAIRQ_IO"
-            if is_jobs_side
-            else "batch:PATH, shared:PATH, a URL, or absolute"
-        )
+        outside = "batch:PATH, shared:PATH, a URL, or absolute"
+        wanted = "relative to $FAIRQ_IO" if is_jobs_side else outside
         raise invalid(field, f"must be {wanted}, not {place[:80]!r}")
     if is_jobs_side or place.startswith((BATCH, SHARED)):
         parse_field(field, inner_path, place if is_jobs_side else place.partition(":")[2])

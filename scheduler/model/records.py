@@ -60,6 +60,13 @@ class Barrier(Struct, gc=False):
     attaches: bool
 
 
+class Freeze(Struct):
+    frozen: bool = False
+    reason: str | None = None
+    set_by: str | None = None
+    set_at: int | None = None
+
+
 class Traits(Struct, frozen=True, omit_defaults=True):
     """What all the jobs of a line have in common. They may differ in memory, within a factor of
     four that `memory_class` numbers, and in the length of their timeouts."""

@@ -138,13 +138,6 @@ class VolumeSettings(Struct, forbid_unknown_fields=True):
             raise invalid("mount", "cannot be /, lie in /io, /proc or /dev, or contain ..")
 
 
-class Freeze(Struct):
-    frozen: bool = False
-    reason: str | None = None
-    set_by: str | None = None
-    set_at: int | None = None
-
-
 Settings = TypeVar("Settings", bound=Struct)
 
 

@@ -8,8 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, to_builtins
 from . import states
 from .clock import format_time
 from .details import Sample, Step
-from .records import BatchRecord
-from .settings import Freeze
+from .records import BatchRecord, Freeze
 
 WaitingReason = Literal[
     "dependencies",

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from ..model.backoff import Backoff
+from ..model import Backoff
 
 log = logging.getLogger(__name__)
 

@@ -12,18 +12,16 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ..api.http import openapi
+from ..api.http import Call, Query, Routes, Upload, openapi, respond
 from ..api.http.access import authorise
-from ..api.http.call import Call, respond
 from ..api.http.directory import Directory
-from ..api.http.routing import Query, Route, Routes, Upload
+from ..api.http.routing import Route
 from ..api.routes import NATIVE_ROUTES, status
 from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, missing_page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
-from ..model.decoding import decode, explain
-from ..model.errors import Problem
+from ..model import Problem, decode, explain
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 from .election import Node

@@ -11,7 +11,7 @@ from ..db.copying import check_unused, copy_database
 from ..db.database import Database
 from ..db.opening import connect, open_database
 from ..db.records import read_settings
-from ..model.errors import FairqError
+from ..model import FairqError
 from ..model.files import state_directory
 from ..model.specs import Transfer
 from ..storage.copier import copy

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from ..api.http.call import Services
+from ..api.http import Services
 from ..api.http.rate_limits import Allowances, Connections
 from ..db.database import SchemaError, StoreError
 from ..db.migrations import migrate

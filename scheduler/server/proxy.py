@@ -9,21 +9,14 @@ from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from ..model.errors import Problem
+from ..model import Problem
 from ..model.limits import LIMITS
 
 FORWARDED = "Fairq-Forwarded"
 CONNECT_SECONDS = 3
 CLOSING_SECONDS = 0.1
-_FOR_ONE_HOP = {
-    "connection",
-    "keep-alive",
-    "transfer-encoding",
-    "upgrade",
-    "expect",
-    "date",
-    "server",
-}
+_HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "upgrade", "expect"}
+_FOR_ONE_HOP = _HOP_BY_HOP | {"date", "server"}
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 

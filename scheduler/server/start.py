@@ -17,7 +17,7 @@ from ..db.database import StoreError
 from ..db.opening import connect
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
-from ..model.errors import FairqError
+from ..model import FairqError
 from ..model.files import write_secret
 from ..model.limits import LIMITS
 from ..model.tokens import new_token
@@ -64,11 +64,9 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         node = Node(
             ServerResources(config, database, public, keyring, Metrics(directory), *stores, hook)
         )
+        app = build_app(node)
         runner = web.AppRunner(
-            build_app(node),
-            access_log=None,
-            shutdown_timeout=SHUTDOWN_SECONDS,
-            max_line_size=URL_BYTES,
+            app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, max_line_size=URL_BYTES
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

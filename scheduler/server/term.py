@@ -11,8 +11,8 @@ from pathlib import Path
 
 from msgspec.json import encode
 
+from ..api.http import Services
 from ..api.http.admission_hook import Hook
-from ..api.http.call import Services
 from ..api.http.directory import Directory
 from ..api.routes.submitting import clear_staged_updates
 from ..db.database import Database
@@ -24,8 +24,7 @@ from ..driver.driver import Driver
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
 from ..hail.status import group_status
-from ..model.clock import now_ms
-from ..model.errors import FairqError
+from ..model import FairqError, now_ms
 from ..model.files import write_secret
 from ..model.places import is_url
 from ..model.requests import TokenKind

@@ -9,11 +9,8 @@ from typing import Literal
 from ..core.instances import lifecycle
 from ..core.jobs import transitions
 from ..core.scheduling import cycle
-from ..core.state import prefetch
-from ..core.state.cluster import Cluster
-from ..core.state.entities import Attempt
-from ..model.backoff import Backoff
-from ..model.keys import STRIDE, make_key
+from ..core.state import Attempt, Cluster, prefetch
+from ..model import STRIDE, Backoff, make_key
 from ..model.messages import Hello, Offer, Result
 from ..model.records import BatchRecord, Job, LineRecord, Traits
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from io import BytesIO
 from pathlib import Path
 
-from ..model.keys import make_key, split_key
+from ..model import make_key, split_key
 from .local import LocalStore, sync
 from .store import KeptStore, Seekable, join
 

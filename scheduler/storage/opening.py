@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..model.errors import FairqError
+from ..model import FairqError
 from .files import FileStore
 from .local import LocalStore
 from .locating import locate_outside

@@ -16,7 +16,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from ..model.errors import invalid
+from ..model import invalid
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500

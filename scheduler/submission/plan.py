@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..model import explain, invalid
 from ..model.attributes import encode_attributes
-from ..model.decoding import explain
-from ..model.errors import invalid
 from ..model.limits import LIMITS
 from ..model.records import LineRecord, Traits
 from ..model.specs import BatchSpec, JobSpec

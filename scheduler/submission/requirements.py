@@ -3,8 +3,7 @@
 from operator import attrgetter
 from typing import NamedTuple
 
-from ..model.decoding import parse_field
-from ..model.errors import invalid
+from ..model import invalid, parse_field
 from ..model.places import check_transfers
 from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Traits

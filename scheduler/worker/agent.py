@@ -12,9 +12,7 @@ import uuid
 import aiohttp
 import msgspec
 
-from ..model import messages
-from ..model.backoff import Backoff
-from ..model.errors import FairqError
+from ..model import Backoff, FairqError, messages
 from ..model.messages import Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
@@ -137,11 +135,8 @@ class Agent:
     async def _converse(self, session: aiohttp.ClientSession, url: str) -> None:
         attempts, config = self._attempts, self._config
         async with asyncio.timeout(min(self._patience, CONNECT_SECONDS)):
-            socket = await session.ws_connect(
-                url + messages.SOCKET_PATH,
-                max_msg_size=0,
-                timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
-            )
+            address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
+            socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
             held = list(attempts.unacknowledged)
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)

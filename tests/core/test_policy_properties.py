@@ -9,7 +9,7 @@ import pytest
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel, transitions
 from fairq.core.state import lookahead, prefetch
-from fairq.model.settings import Freeze
+from fairq.model.records import Freeze
 from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
 
 from ..support.scenario import Scenario

@@ -11,7 +11,8 @@ from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel
 from fairq.driver.view import ClusterView
 from fairq.model.messages import Hello
-from fairq.model.settings import Freeze, merge
+from fairq.model.records import Freeze
+from fairq.model.settings import merge
 from fairq.model.states import ADMINS, BY_REQUEST
 
 from ..support.scenario import Scenario, offer

@@ -6,7 +6,7 @@ import time
 from aiohttp import web
 
 from ...db import records
-from ...model.errors import Problem, WrongToken
+from ...model import Problem, WrongToken
 from ...model.tokens import digest_of
 from .call import Services
 from .directory import Caller

@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...model.decoding import decode
-from ...model.errors import FairqError, Problem
+from ...model import FairqError, Problem, decode
 from ...model.specs import BatchSpec
 
 Hook = Callable[[dict[str, Any], str], dict[str, Any] | None]
@@ -23,11 +22,8 @@ def load_hook(reference: str) -> Hook:
     if not source:
         raise FairqError("--admission-hook must be MODULE:FUNCTION or FILE.py:FUNCTION")
     try:
-        found = (
-            runpy.run_path(source)
-            if source.endswith(".py")
-            else vars(importlib.import_module(source))
-        )
+        is_file = source.endswith(".py")
+        found = runpy.run_path(source) if is_file else vars(importlib.import_module(source))
     except Exception as error:  # It is the operator's code, and may raise anything.
         raise FairqError(f"--admission-hook: cannot load {source}: {error!r}") from error
     if not callable(found.get(name)):

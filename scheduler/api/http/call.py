@@ -20,9 +20,7 @@ from ...db.staging import NewRequest
 from ...driver.chores.callbacks import Callbacks
 from ...driver.chores.provisioning import Provisioner
 from ...driver.driver import Driver
-from ...model import limits
-from ...model.decoding import parse_field
-from ...model.errors import Problem, invalid, not_found
+from ...model import Problem, invalid, limits, not_found, parse_field
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.quantities import format_size

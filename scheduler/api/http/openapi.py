@@ -6,8 +6,8 @@ from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
+from ...model import VERSION
 from ...model.specs import JobSpec, Name
-from ...model.version import VERSION
 from ...model.views import ProblemView, RequestView
 from .routing import Route, Upload
 

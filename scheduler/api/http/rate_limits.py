@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from ...model.errors import Problem
+from ...model import Problem
 from ...model.limits import LIMITS
 
 BURST_SECONDS = 10

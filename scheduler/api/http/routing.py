@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_type_hints
 from aiohttp import StreamReader, web
 from msgspec import Meta, Struct
 
-from ...model import limits
-from ...model.errors import Problem
+from ...model import Problem, limits
 
 Access = Literal["anyone", "user", "admin", "worker", "attempt"]
 Handler = Callable[..., Awaitable[Any]]

@@ -11,23 +11,14 @@ from msgspec import Meta, Struct
 
 from ...db.records import read_settings
 from ...db.staging import NewRequest
-from ...model import requests
-from ...model.clock import format_time
-from ...model.errors import not_found
+from ...model import format_time, not_found, requests
+from ...model.records import Freeze
 from ...model.requests import Answer, TokenKind
-from ...model.settings import (
-    Freeze,
-    PoolSettings,
-    ProjectSettings,
-    UserSettings,
-    VolumeSettings,
-    merge,
-)
+from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, merge
 from ...model.tokens import digest_of, new_token, token_id
 from ...model.views import FreezeView, freeze_view, settings_view
-from ..http.call import Call, respond
+from ..http import Access, Call, Response, Routes, respond
 from ..http.directory import Caller
-from ..http.routing import Access, Response, Routes
 
 routes = Routes()
 

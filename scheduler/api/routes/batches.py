@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from ...db.records import read_batch_views
 from ...db.search import Where
-from ...model.errors import Problem, invalid, not_found
+from ...model import Problem, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
 from ...model.specs import CancelChoice, in_group
 from ...model.states import LIVE, STATE_NAMES, UNFINISHED, count_in, name_counts
 from ...model.views import BatchView, Cancelled
-from ..http.call import Call, select_fields
-from ..http.routing import Query, Response, Routes, Seconds
+from ..http import Call, Query, Response, Routes, Seconds, select_fields
 from .listing import ListQuery, Page
 
 routes = Routes()
@@ -92,12 +91,9 @@ async def list_groups(call: Call) -> Groups:
     for innermost, *counts in await call.services.database.read("group_counts", batch=batch_id):
         for path in enclosing(innermost):
             totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
-    return Groups(
-        [
-            GroupView(path, sum(n), not count_in(UNFINISHED, n), name_counts(n))
-            for path, n in sorted(totals.items(), key=lambda item: item[0].split("/"))
-        ]
-    )
+    rows = sorted(totals.items(), key=lambda item: item[0].split("/"))
+    views = [GroupView(p, sum(n), not count_in(UNFINISHED, n), name_counts(n)) for p, n in rows]
+    return Groups(views)
 
 
 class CancelQuery(Query):

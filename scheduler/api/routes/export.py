@@ -11,8 +11,7 @@ from ...db.database import Database
 from ...model.records import Traits
 from ...model.specs import Name
 from ...model.states import CANCELLED, SUCCESS
-from ..http.call import Call
-from ..http.routing import Query, Response, Routes
+from ..http import Call, Query, Response, Routes
 
 routes = Routes()
 

@@ -10,14 +10,11 @@ from typing import Any
 from aiohttp import web
 from msgspec import Struct
 
-from ...model.decoding import parse_field
-from ...model.errors import Problem, invalid, not_found
-from ...model.keys import STRIDE
+from ...model import STRIDE, Problem, invalid, not_found, parse_field
 from ...model.limits import LIMITS
 from ...model.places import inner_path
 from ...storage.store import BLOCK_BYTES, Content, KeptStore, join
-from ..http.call import Call
-from ..http.routing import RAW_BYTES, Access, Query, Response, Routes, Upload
+from ..http import RAW_BYTES, Access, Call, Query, Response, Routes, Upload
 
 log = logging.getLogger(__name__)
 routes = Routes()

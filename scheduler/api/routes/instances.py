@@ -7,12 +7,11 @@ from msgspec import Struct
 
 from ...db import records
 from ...driver.view import instance_view
-from ...model.errors import Problem, not_found
+from ...model import Problem, not_found
 from ...model.requests import ChangeInstance, PutPool
 from ...model.views import InstanceView
 from ...providers.provider import ProviderError
-from ..http.call import Call
-from ..http.routing import RAW_BYTES, Response, Routes
+from ..http import RAW_BYTES, Call, Response, Routes
 from .status import PoolQuery
 
 routes = Routes()

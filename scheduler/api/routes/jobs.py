@@ -8,18 +8,15 @@ from msgspec import Meta
 from ...db.database import Row
 from ...db.records import attempt_view
 from ...db.search import ALL_STATES, JobSearch, Where, read_job
+from ...model import STRIDE, format_time, not_found, split_key
 from ...model.attributes import decode_attributes
-from ...model.clock import format_time
-from ...model.errors import not_found
-from ...model.keys import STRIDE, split_key
 from ...model.quantities import cores, parse_cpu, parse_duration
 from ...model.records import Job
 from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
 from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
 from ...model.views import JobState, JobView, Waiting
-from ..http.call import Call, Owner, select_fields
-from ..http.routing import Response, Routes
+from ..http import Call, Owner, Response, Routes, select_fields
 from .batches import CancelQuery
 from .listing import ListQuery, Page
 

@@ -6,10 +6,9 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...db.search import Where
-from ...model.errors import invalid
+from ...model import invalid
 from ...model.specs import Label, Name
-from ..http.call import Call
-from ..http.routing import PageSize, Query
+from ..http import Call, PageSize, Query
 
 
 class ListQuery(Query):

@@ -9,12 +9,12 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta
 
-from ...model.errors import Problem, not_found
+from ...model import Problem, not_found
 from ...model.states import FINISHED, RUNNING, WAITING
 from ...storage.logs import read_blocks, start_of_tail
 from ...storage.store import Seekable
-from ..http.call import LIVENESS_SECONDS, Call
-from ..http.routing import RAW_BYTES, Query, Response, Routes
+from ..http import RAW_BYTES, Call, Query, Response, Routes
+from ..http.call import LIVENESS_SECONDS
 from .jobs import job_row
 
 routes = Routes()
@@ -99,11 +99,8 @@ async def _follow(
                 async for block in read_blocks(log, at, log.seek(0, os.SEEK_END)):
                     await response.write(block)
                     at += len(block)
-            if (
-                state in FINISHED
-                or attempts > attempt
-                or (attempts == attempt and state != RUNNING)
-            ):
+            is_over = attempts > attempt or (attempts == attempt and state != RUNNING)
+            if is_over or state in FINISHED:
                 return
             if call.services.stopping and request.transport:
                 request.transport.abort()  # A clean end would say that the log is whole.

@@ -11,13 +11,12 @@ from msgspec import Meta, Struct
 
 from ...db.records import read_requests
 from ...db.search import Where
-from ...model.clock import now_ms
-from ...model.errors import Problem, not_found
+from ...model import Problem, not_found, now_ms
 from ...model.requests import Answer
 from ...model.specs import BatchId, Name
 from ...model.views import RequestStatus, RequestView
-from ..http.call import ANSWER_SECONDS, Call, select_fields
-from ..http.routing import PageSize, Query, Response, Routes
+from ..http import Call, PageSize, Query, Response, Routes, select_fields
+from ..http.call import ANSWER_SECONDS
 from .batches import WaitQuery
 
 routes = Routes()

@@ -5,14 +5,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from ...model import limits
-from ...model.clock import format_time
-from ...model.errors import invalid
+from ...model import format_time, invalid, limits
 from ...model.requests import DeleteSecret, PutSecret
 from ...model.specs import Variable
 from ...model.views import SecretView
-from ..http.call import Call
-from ..http.routing import Response, Routes
+from ..http import Call, Response, Routes
 
 routes = Routes()
 

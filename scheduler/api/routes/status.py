@@ -3,11 +3,10 @@
 from msgspec import Struct
 
 from ...db.checks import stored_problems
-from ...model.errors import Problem
+from ...model import Problem
 from ...model.specs import Name
 from ...model.views import ShareView
-from ..http.call import Call
-from ..http.routing import Query, Routes
+from ..http import Call, Query, Routes
 
 routes = Routes(prefix="")
 

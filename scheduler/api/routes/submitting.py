@@ -14,10 +14,7 @@ from msgspec import Meta, Raw, Struct
 
 from ...db import discarding, records
 from ...db.database import Database
-from ...model import limits
-from ...model.clock import now_ms
-from ...model.errors import Problem, invalid, not_found
-from ...model.keys import STRIDE, make_key
+from ...model import STRIDE, Problem, invalid, limits, make_key, not_found, now_ms
 from ...model.limits import LIMITS
 from ...model.requests import AddJobs, Answer
 from ...model.specs import BatchSpec, JobList, JobSpec
@@ -25,9 +22,9 @@ from ...model.states import SUCCESS
 from ...model.views import BatchView
 from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.retry import jobs_to_retry
+from ..http import Call, Owner, Query, Response, Routes, Services, respond
 from ..http.admission_hook import admit
-from ..http.call import Call, Owner, Services, respond
-from ..http.routing import CONFIGURED, Query, Response, Routes
+from ..http.routing import CONFIGURED
 
 routes = Routes()
 

@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from ...model.records import DayUsage
 from ...model.specs import Name
-from ..http.call import Call
-from ..http.routing import Query, Response, Routes
+from ..http import Call, Query, Response, Routes
 
 routes = Routes()
 

@@ -6,11 +6,10 @@ from aiohttp import web
 from msgspec import Meta
 
 from ...driver.links import UNSENT_BYTES, Link
-from ...model.errors import Problem
+from ...model import Problem
 from ...model.limits import LIMITS
 from ...model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
-from ..http.call import Call
-from ..http.routing import Query, Routes
+from ..http import Call, Query, Routes
 
 routes = Routes()
 

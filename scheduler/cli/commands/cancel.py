@@ -6,7 +6,7 @@ from urllib.parse import quote
 import typer
 from typer import Argument, Option
 
-from ...model.errors import FairqError
+from ...model import FairqError
 from .. import completion
 from ..arguments import Async, Batch, PoolName, Target, Text, Texts, connect, given
 from ..output import AsJson, print_result, report_change

@@ -6,8 +6,8 @@ import typer
 from typer import Argument, Option
 
 from ...client.files import batch_store, shared_store
+from ...model import FairqError
 from ...model.details import SourceReport
-from ...model.errors import FairqError
 from ...model.places import BATCH, SHARED
 from ...model.quantities import format_size
 from ...model.specs import Transfer

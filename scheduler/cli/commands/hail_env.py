@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from ...client.login import current_login
-from ...model.errors import FairqError
+from ...model import FairqError
 from ...model.files import config_directory, write_secret
 from ..arguments import ProjectName
 from ..output import AsJson, print_result

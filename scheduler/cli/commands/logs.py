@@ -7,7 +7,7 @@ from typing import Annotated, BinaryIO
 from typer import Option, Typer
 
 from ...client.connection import Connection, Json
-from ...model.errors import FairqError
+from ...model import FairqError
 from ..arguments import BatchOrJob, Target, connect
 from ..output import AsJson, print_json, say
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...model.decoding import parse_field
-from ...model.errors import FairqError
+from ...model import FairqError, parse_field
 from .. import completion
 from ..arguments import PoolName, Text, Texts, connect, given, parse_pairs, with_flags
 from ..output import AsJson, print_rows, report, say

@@ -7,7 +7,7 @@ import msgspec
 import typer
 from typer import Argument, Option, Typer
 
-from ...model.errors import FairqError
+from ...model import FairqError
 from .. import completion
 from ..arguments import Limit, PoolName, Text, Texts, UserName, connect, given
 from ..output import AsJson, local_time, print_json, print_rows, report, say

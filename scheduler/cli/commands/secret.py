@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from ...model.errors import FairqError
+from ...model import FairqError
 from ..output import AsJson
 from ..settings import Name, new_group, put
 

@@ -11,19 +11,10 @@ from typer import Argument, Option
 
 from ...client.connection import Connection, Json
 from ...client.upload import delete_if_empty, send_jobs
-from ...model.errors import FairqError
+from ...model import FairqError
 from ...model.places import BATCH, is_relative
-from ..arguments import (
-    Async,
-    PoolName,
-    ProjectName,
-    Text,
-    Texts,
-    connect,
-    given,
-    parse_pairs,
-    with_flags,
-)
+from .. import arguments
+from ..arguments import Async, PoolName, ProjectName, Text, Texts, connect, given, parse_pairs
 from ..each import jobs_for_each
 from ..output import AsJson, print_json, say, show_progress
 from .cp import copy_files, describe_errors
@@ -70,7 +61,7 @@ def _job_flags(
 
 
 @commands.command(context_settings=_COMMAND_LAST)
-@with_flags(_job_flags)
+@arguments.with_flags(_job_flags)
 def submit(
     file: Annotated[
         Path | None, Option("--file", "-f", help="A batch in YAML or JSON; - reads stdin.")
@@ -123,7 +114,7 @@ def submit(
 
 
 @commands.command(context_settings=_COMMAND_LAST)
-@with_flags(_job_flags)
+@arguments.with_flags(_job_flags)
 def run(
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
@@ -183,11 +174,7 @@ def _with_command(job: Json) -> Json:
 
 
 def _submit(
-    server: Connection,
-    batch: Json,
-    uploads: Texts,
-    to: int | None = None,
-    wait: bool = True,
+    server: Connection, batch: Json, uploads: Texts, to: int | None = None, wait: bool = True
 ) -> Json:
     shared = [p["name"] for p in server.get("/pools")["pools"] if p["shared_filesystem"]]
     jobs = batch.pop("jobs")

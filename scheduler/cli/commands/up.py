@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 from typer import Option
 
-from ...model.errors import FairqError
+from ...model import FairqError
 from ..arguments import Text, Texts, with_flags
 
 commands = typer.Typer()

@@ -6,13 +6,13 @@ import uuid
 from functools import partial
 from pathlib import Path
 
-from ...api.http.call import HailSettings, Services
+from ...api.http import Services
+from ...api.http.call import HailSettings
 from ...client.login import Login, check_token, check_url, save_login
 from ...dashboard.sessions import one_time_link
 from ...db.staging import NewRequest
 from ...driver.chores.retention import Ages
-from ...model.decoding import parse_field
-from ...model.errors import FairqError
+from ...model import FairqError, parse_field
 from ...model.files import state_directory
 from ...model.limits import LIMITS
 from ...model.quantities import parse_duration

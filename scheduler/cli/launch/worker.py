@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 
 from ...client.login import check_token, check_url
-from ...model.decoding import parse_field
-from ...model.errors import FairqError
+from ...model import FairqError, parse_field
 from ...model.files import config_directory, state_directory
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Labels, check_name

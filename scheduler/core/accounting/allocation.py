@@ -8,11 +8,10 @@ from ...model.quantities import cores
 from ...model.resources import CPU, SLOTS, Resources
 from ...model.states import READY
 from ...model.views import ShareView
-from ..shares.tree import Account, ShareNode, ShareTree
+from ..shares import Account, ShareNode, ShareTree
 from ..shares.water_filling import Claim, water_fill
+from ..state import Pool, pruned
 from ..state.lookahead import known_sizes
-from ..state.pool import Pool
-from ..state.requirements import pruned
 
 SEARCH_STEPS = 30
 

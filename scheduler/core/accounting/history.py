@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...model.resources import CPU, GPUS, MEMORY
-from ..state.cluster import Cluster
+from ..state import Cluster
 
 # A change that is not stored came within this time of one that is, which bounds the error.
 SAVE_EVERY_MS = 1_000

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ...model.quantities import cores
 from ...model.resources import CPU
 from ...model.states import FINISHED, READY, count_in
-from ..state.cluster import Cluster
-from ..state.pool import Pool
+from ..state import Cluster, Pool
 from . import allocation
 
 POINTS = 300

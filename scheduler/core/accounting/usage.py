@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ...model.clock import HOUR_MS
+from ...model import HOUR_MS
 from ...model.records import DayUsage
 from ...model.resources import CPU, GPUS, MEMORY, Resources
 from ...model.states import BUDGET_SPENT
 from ..jobs import cancel
-from ..shares.principals import Project
-from ..shares.tree import Account
-from ..state.cluster import Cluster
-from ..state.entities import Attempt
+from ..shares import Account, Project
+from ..state import Attempt, Cluster
 
 DAY_MS = 86_400_000
 

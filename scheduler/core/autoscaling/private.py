@@ -5,16 +5,12 @@ from collections.abc import Iterator
 from ...model.resources import MEMORY, SLOTS, Resources
 from ..instances import lifecycle
 from ..jobs import transitions
-from ..shares.order import Projection
-from ..state import prefetch
-from ..state.cluster import Cluster
-from ..state.entities import Attempt, Booking
+from ..shares import Projection
+from ..state import Attempt, Booking, Cluster, Pool, prefetch, pruned
 from ..state.fit import could_run
 from ..state.lookahead import Lookahead
-from ..state.pool import Pool
 from ..state.prefetch import Reads
 from ..state.ready import rank
-from ..state.requirements import pruned
 from . import scaling
 
 _ONE_INSTANCE = Resources({SLOTS: 1})

@@ -9,9 +9,7 @@ from ...model.quantities import MAX_SIZE
 from ...model.resources import Resources
 from ...model.states import ADMINS, PROCESSES
 from ..instances import lifecycle
-from ..state.cluster import Cluster
-from ..state.entities import Instance
-from ..state.pool import Pool
+from ..state import Cluster, Instance, Pool
 from .sizing import Packing
 
 CREATIONS_PER_PASS = 50

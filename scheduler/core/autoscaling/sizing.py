@@ -6,14 +6,10 @@ from itertools import chain
 
 from ...model.resources import CPU, NOTHING, Resources
 from ...model.states import READY
-from ..shares.order import Projection
-from ..shares.principals import Principal
-from ..shares.tree import Account
-from ..state.entities import Instance, Line
+from ..shares import Account, Principal, Projection
+from ..state import Instance, Line, Pool, Requirements
 from ..state.fit import could_run, why_not
 from ..state.lookahead import known_sizes
-from ..state.pool import Pool
-from ..state.requirements import Requirements
 
 STEPS_PER_PASS = 20_000
 
@@ -28,11 +24,8 @@ class Packing:
         self._granted: Counter[Principal] = Counter()
         self._next = next_instance = pool.supply.next_instance(pool.now)
         # Each is an instance, the one whose offer it goes by, and the room that is left on it.
-        self._bins = [
-            (i, i, Resources(i.free))
-            for i in pool.fleet.instances.values()
-            if i.state == "Active" and i.free[CPU] and i not in pool.fleet.reserved
-        ]
+        usable = (i for i in pool.fleet.instances.values() if i.state == "Active" and i.free[CPU])
+        self._bins = [(i, i, Resources(i.free)) for i in usable if i not in pool.fleet.reserved]
         if next_instance:
             self._bins += [
                 (i, next_instance, Resources(next_instance.free)) for i in pool.supply.booting

@@ -6,8 +6,7 @@ from ...model.messages import Hello, Result
 from ...model.records import Job
 from ...model.states import EndReason
 from ..jobs import transitions
-from ..state.cluster import Cluster
-from ..state.entities import LISTING_LAG_MS, Attempt, Booking, Instance, Undeleted
+from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
 from . import quarantine
 
 

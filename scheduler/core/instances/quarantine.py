@@ -4,10 +4,9 @@ Errors may as well be a user's mistake. So an instance is suspended only if the 
 better elsewhere, and at first only briefly; after several suspensions in a row it is drained.
 """
 
-from ...model.backoff import Backoff
+from ...model import Backoff
 from ...model.states import FAILED, SUCCESS, count_in
-from ..state.cluster import Cluster
-from ..state.entities import Instance, Line
+from ..state import Cluster, Instance, Line
 from ..state.fleet import Fleet
 
 ERRORS_IN_A_ROW = 10

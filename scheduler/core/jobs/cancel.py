@@ -1,8 +1,7 @@
 """Cancelling whole lines. They leave the ready queue at once, and `sweeps` ends their jobs."""
 
 from ...model.specs import in_group
-from ..state.cluster import Cluster
-from ..state.entities import Batch, Line
+from ..state import Batch, Cluster, Line
 
 
 def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> None:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from ...model.keys import STRIDE
+from ...model import STRIDE
 from ...model.records import Barrier, Job
 from ...model.states import FINISHED, PARENT_FAILED, PENDING, READY, SUCCESS, UNRELEASED
-from ..state import prefetch
-from ..state.cluster import Cluster
+from ..state import Cluster, prefetch
 from . import transitions
 
 

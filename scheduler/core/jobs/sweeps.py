@@ -2,8 +2,7 @@
 
 from ...model.records import Job
 from ...model.states import WAITING, count_in
-from ..state.cluster import Cluster
-from ..state.entities import Line
+from ..state import Cluster, Line
 from . import transitions
 
 SMALLEST_SLICE = 10

@@ -2,15 +2,10 @@
 
 import msgspec
 
-from ...model import states
-from ...model.backoff import Backoff
-from ...model.clock import HOUR_MS
-from ...model.keys import STRIDE
+from ...model import HOUR_MS, STRIDE, Backoff, states
 from ...model.messages import Result
 from ...model.records import Group, Job
-from ..state import lookahead, prefetch
-from ..state.cluster import Cluster
-from ..state.entities import Attempt, Batch, Booking, Line
+from ..state import Attempt, Batch, Booking, Cluster, Line, lookahead, prefetch
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)

@@ -4,16 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...model.records import Job
-from ..shares.order import precedes
-from ..shares.tree import Account
-from ..state import prefetch
-from ..state.cluster import Cluster
-from ..state.entities import Attempt, Line
+from ..shares import Account, precedes
+from ..state import Attempt, Cluster, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run
-from ..state.pool import Pool
 from ..state.ready import rank
-from ..state.requirements import Requirements
-from ..state.reservations import Reservation
 from . import forecast, search
 from .preemption import preempt
 from .search import Step
@@ -130,11 +124,8 @@ class Backfill:
         """The instance that will have room soonest."""
         pool = self._pool
         avoided = pool.ready.backlogs[line.account].avoid_until
-        able = (
-            instance
-            for instance in pool.fleet.large_enough(wanted)
-            if instance not in pool.fleet.reserved and avoided.get(instance.name, 0) <= pool.now
-        )
+        unreserved = (i for i in pool.fleet.large_enough(wanted) if i not in pool.fleet.reserved)
+        able = (i for i in unreserved if avoided.get(i.name, 0) <= pool.now)
         if candidates := list(islice(able, CANDIDATES)):
             instance = forecast.soonest(candidates, wanted.resources, pool.now)
             reservation = Reservation(line, job, wanted, instance, pool.now)

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 from ...model.resources import CPU
 from ..instances import quarantine
 from ..jobs import transitions
-from ..state import prefetch
-from ..state.cluster import Cluster
-from ..state.entities import Attempt
+from ..state import Attempt, Cluster, Pool, prefetch
 from ..state.lookahead import Lookahead
-from ..state.pool import Pool
 from ..state.prefetch import Reads
 from ..state.ready import Queue
 from . import preemption, search, starvation

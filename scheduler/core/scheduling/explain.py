@@ -7,14 +7,9 @@ from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
 from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, WAITING
 from ...model.views import Waiting
-from ..shares.order import rivals
-from ..shares.principals import User
-from ..state import fit
-from ..state.cluster import Cluster
-from ..state.entities import Instance, Line
+from ..shares import User, rivals
+from ..state import Cluster, Instance, Line, Pool, Requirements, fit
 from ..state.fit import why_not
-from ..state.pool import Pool
-from ..state.requirements import Requirements
 
 RIVALS = 8
 

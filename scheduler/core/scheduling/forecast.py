@@ -4,9 +4,7 @@ from functools import reduce
 from operator import itemgetter
 
 from ...model.resources import GPUS, Resources
-from ..state.entities import Attempt, Instance
-from ..state.pool import Pool
-from ..state.reservations import Reservation
+from ..state import Attempt, Instance, Pool, Reservation
 
 
 def soonest(candidates: list[Instance], wanted: Resources, now: int) -> Instance:
@@ -38,11 +36,8 @@ def to_reclaim(reservation: Reservation) -> list[Attempt]:
     stopping = (attempt.resources for attempt in attempts if attempt.preempted)
     free, taken = reduce(Resources.plus, stopping, reservation.instance.free), []
     for attempt in reversed(attempts):
-        if (
-            attempt.borrowed
-            and not attempt.preempted
-            and free.is_helped_by(attempt.resources, wanted)
-        ):
+        may_stop = attempt.borrowed and not attempt.preempted
+        if may_stop and free.is_helped_by(attempt.resources, wanted):
             free = free.plus(attempt.resources)
             taken.append(attempt)
     return [] if free.lacks(wanted) else taken

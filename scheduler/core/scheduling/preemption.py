@@ -10,16 +10,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...model.resources import CPU, NOTHING, Resources
-from ..shares.order import Projection, precedes, rivals
-from ..shares.tree import Account, ShareNode
-from ..state import prefetch
-from ..state.cluster import Cluster
-from ..state.entities import Attempt, Instance, Line
+from ..shares import Account, Projection, ShareNode, precedes, rivals
+from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run, why_not
-from ..state.pool import Pool
 from ..state.prefetch import Reads
-from ..state.requirements import Requirements
-from ..state.reservations import Reservation
 from . import search
 
 EVERY_MS = 1_000
@@ -109,9 +103,8 @@ class _Plan:
         if account.cap_against(self.shares.gained[account][CPU] + wanted.resources[CPU]):
             return None
         for instance, room in self.rooms.items():
-            if not why_not(wanted, instance, room, self.pool.now) and self._is_open_to(
-                account, instance
-            ):
+            fits = not why_not(wanted, instance, room, self.pool.now)
+            if fits and self._is_open_to(account, instance):
                 return instance
         victims = min(self._options(account, wanted), key=self._lost_work, default=None)
         if victims and job.job is None and len(job.line.window) < prefetch.LARGEST_READ:
@@ -147,15 +140,10 @@ class _Plan:
         order = {victim: place for place, victim in enumerate(rich)}
         tried: set[Instance] = set()
         for victim in rich:
-            theirs = dict.fromkeys(
-                a.instance for a in self.victims[victim] if a.instance not in tried
-            )
+            theirs = {a.instance: None for a in self.victims[victim] if a.instance not in tried}
             tried.update(theirs)
-            usable = (
-                i
-                for i in theirs
-                if self._is_open_to(account, i) and could_run(wanted, i, self.pool.now)
-            )
+            open_to_us = (i for i in theirs if self._is_open_to(account, i))
+            usable = (i for i in open_to_us if could_run(wanted, i, self.pool.now))
             options = (self._victims_on(i, account, wanted.resources, order) for i in usable)
             if found := list(islice(filter(None, options), CANDIDATES)):
                 yield from found
@@ -164,11 +152,8 @@ class _Plan:
     def _victims_on(
         self, instance: Instance, account: Account, wanted: Resources, order: dict[Account, int]
     ) -> list[Attempt]:
-        candidates = [
-            a
-            for a in reversed(instance.attempts.values())
-            if a.line.traits.preemptible and not a.preempted and a.line.account in order
-        ]
+        running = (a for a in reversed(instance.attempts.values()) if not a.preempted)
+        candidates = [a for a in running if a.line.traits.preemptible and a.line.account in order]
         candidates.sort(key=lambda a: (order[a.line.account], self._lost_work([a])))
         room, victims = self.rooms.get(instance, instance.free), []
         losses: dict[ShareNode, Resources] = {}

@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from ...model.records import Job
 from ...model.resources import CPU
-from ..shares.tree import Account
-from ..state.entities import Attempt, Instance, Line
+from ..shares import Account
+from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
 from ..state.lookahead import Lookahead
-from ..state.pool import Pool
 from ..state.prefetch import Reads
 from ..state.ready import Queue, rank
-from ..state.requirements import Requirements, pruned
 
 # How far down an account's jobs a reservation or a preemption looks.
 JOBS_IN_VIEW = 256

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..shares.tree import Account
-from ..state.pool import Pool
+from ..shares import Account
+from ..state import Pool
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
 from .search import Step

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ...model.keys import AttemptId
+from ...model import AttemptId
 from ...model.messages import Result
 from ...model.records import Barrier, Group, Job
 from .entities import Attempt, Batch, Instance, Line

@@ -4,18 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ...model.keys import STRIDE, make_key
-from ...model.records import Barrier, BatchRecord, Group, LineRecord
-from ...model.settings import (
-    Freeze,
-    PoolSettings,
-    ProjectSettings,
-    UserSettings,
-    VolumeSettings,
-    cap_of,
-)
+from ...model import STRIDE, make_key
+from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
+from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, cap_of
 from ...model.states import FAILURES, READY, UNFINISHED, count_in
-from ..shares.principals import Principal, Project, User
+from ..shares import Principal, Project, User
 from .changes import Changes
 from .entities import Attempt, Batch, Instance, Line, Undeleted
 from .pool import Pool

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ...model.keys import AttemptId
+from ...model import AttemptId
 from ...model.messages import Offer
 from ...model.provisioning import Elastic, Origin
 from ...model.records import BatchRecord, Group, Job, Traits, enclosing
 from ...model.resources import MEMORY, Resources
 from ...model.states import READY, STATES, InstanceState
-from ..shares.principals import User
-from ..shares.tree import Account
+from ..shares import Account, User
 from .requirements import Requirements
 
 # How long a provider may take to list what it has created.
@@ -136,11 +135,8 @@ class Instance:
 
     @property
     def healthy(self) -> bool:
-        return (
-            self.connected
-            and self.state == "Active"
-            and not (self.orphans or self.is_suspended or (self.origin and self.origin.job))
-        )
+        is_held_back = self.orphans or self.is_suspended or (self.origin and self.origin.job)
+        return self.connected and self.state == "Active" and not is_held_back
 
 
 class Booking(NamedTuple):

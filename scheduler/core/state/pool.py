@@ -3,14 +3,12 @@
 from collections import defaultdict
 from itertools import chain
 
-from ...model.backoff import Backoff
-from ...model.clock import HOUR_MS
+from ...model import HOUR_MS, Backoff
 from ...model.quantities import parse_duration
 from ...model.resources import NOTHING, Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
-from ..shares.principals import Project
-from ..shares.tree import Account, ShareTree
+from ..shares import Account, Project, ShareTree
 from .entities import Attempt, Booking, Instance
 from .fleet import Fleet
 from .ready import ReadyQueue

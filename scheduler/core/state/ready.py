@@ -14,10 +14,8 @@ from functools import reduce
 from typing import Literal
 
 from ...model.resources import MEMORY
+from ..shares import Account, Principal, ShareOrder, ShareTree, precedes
 from ..shares.heap import IndexedHeap
-from ..shares.order import ShareOrder, precedes
-from ..shares.principals import Principal
-from ..shares.tree import Account, ShareTree
 from .entities import Line
 from .requirements import Requirements
 
@@ -78,11 +76,8 @@ def rank(line: Line) -> tuple[int, int]:
 def _class_of(line: Line) -> Hashable:
     """Amounts count to three binary digits, so that any number of sizes make only a few classes."""
     floor, traits = line.floor, line.traits
-    amounts = [
-        (n, a.bit_length(), a << 3 >> a.bit_length())
-        for n, a in floor.resources.items()
-        if n != MEMORY
-    ]
+    exact = [item for item in floor.resources.items() if item[0] != MEMORY]
+    amounts = [(name, n.bit_length(), n << 3 >> n.bit_length()) for name, n in exact]
     return floor.constraints, floor.preemptible, traits.timed, traits.memory_class, *amounts
 
 

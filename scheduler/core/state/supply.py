@@ -6,7 +6,7 @@ from collections import deque
 import msgspec
 from msgspec.structs import replace
 
-from ...model.backoff import Backoff
+from ...model import Backoff
 from ...model.messages import Offer
 from ...model.provisioning import working_life
 from ...model.quantities import parse_duration

@@ -13,9 +13,7 @@ import msgspec
 from yarl import URL
 
 from ...db.records import batch_record, read_batch_views
-from ...model.backoff import Backoff
-from ...model.errors import Problem, invalid
-from ...model.keys import split_key
+from ...model import Backoff, Problem, invalid, split_key
 from ...model.records import BatchRecord
 from ...runtime.pool import BoundedPool
 from ..driver import Driver

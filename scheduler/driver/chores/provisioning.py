@@ -16,7 +16,7 @@ import msgspec
 
 from ...core.autoscaling import private, scaling
 from ...core.instances import lifecycle
-from ...core.state.entities import LISTING_LAG_MS, Instance, Undeleted
+from ...core.state import LISTING_LAG_MS, Instance, Undeleted
 from ...model.provisioning import Elastic, Static
 from ...providers.opening import open_provider
 from ...providers.provider import Blueprint, Provider, ProviderError, Site

@@ -31,13 +31,8 @@ class Retention:
     async def step(self) -> bool:
         abandoned = self._driver.recorder.abandoned
         await discarding.mark_abandoned(self._database, abandoned)
-        chores = (
-            self._expire_requests,
-            self._expire_batches,
-            self._expire_logs,
-            self._expire_instances,
-            self._purge,
-        )
+        expiries = (self._expire_requests, self._expire_batches, self._expire_logs)
+        chores = (*expiries, self._expire_instances, self._purge)
         return any([await chore() for chore in chores] + abandoned)
 
     def _before(self, age: int | None) -> int:

@@ -8,19 +8,11 @@ from typing import Literal
 import msgspec
 
 from ...core.instances import lifecycle
-from ...model import requests
-from ...model.clock import format_time
-from ...model.errors import Problem, invalid, not_found
+from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.limits import LIMITS
+from ...model.records import Freeze
 from ...model.requests import Answer
-from ...model.settings import (
-    Freeze,
-    PoolSettings,
-    ProjectSettings,
-    UserSettings,
-    VolumeSettings,
-    merge,
-)
+from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, merge
 from ...model.views import SecretView, freeze_view, settings_view
 from ..turn import Turn
 from ..view import instance_view

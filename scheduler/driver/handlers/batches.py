@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from ...core import admission
 from ...core.accounting import usage
 from ...core.jobs import cancel, transitions
-from ...core.state.entities import Batch
+from ...core.state import Batch
 from ...db import records
-from ...model import requests
-from ...model.errors import Problem, invalid, not_found
-from ...model.keys import make_key, split_key
+from ...model import Problem, invalid, make_key, not_found, requests, split_key
 from ...model.limits import LIMITS
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer

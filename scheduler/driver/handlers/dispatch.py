@@ -9,8 +9,7 @@ import msgspec
 
 from ...db import records
 from ...db.database import Row
-from ...model import requests
-from ...model.errors import Problem
+from ...model import Problem, requests
 from ...model.requests import Answer, Change
 from ..turn import Turn
 from . import administration, batches

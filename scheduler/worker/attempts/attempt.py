@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import msgspec
 
+from ...model import STRIDE, AttemptId
 from ...model.details import Details, Step
-from ...model.keys import STRIDE, AttemptId
 from ...model.messages import ERROR_LENGTH, Result
 from ...model.quantities import format_size
 from ...model.states import EndReason

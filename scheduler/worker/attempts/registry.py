@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from functools import partial
 
-from ...model.keys import STRIDE, AttemptId
+from ...model import STRIDE, AttemptId
 from ...model.messages import INLINE_LOG_BYTES, Orders, Result, Start
 from ...model.states import IMAGES
 from ..host.launch import Launch, Refused, gpus_asked

@@ -9,7 +9,7 @@ import subprocess
 from functools import cache
 from typing import NamedTuple
 
-from ...model.errors import FairqError
+from ...model import FairqError
 
 log = logging.getLogger(__name__)
 

@@ -165,8 +165,5 @@ class ImageCache:
 
 
 def _size_of(directory: Path) -> int:
-    return sum(
-        os.lstat(f"{parent}/{name}").st_blocks * 512
-        for parent, _, names in os.walk(directory)
-        for name in names
-    )
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(directory) for name in names)
+    return sum(os.lstat(path).st_blocks * 512 for path in paths)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...model.keys import split_key
+from ...model import split_key
 from ...model.messages import Grants, Start
 from ...model.quantities import cores, parse_cpu, parse_duration
 from ...model.specs import HOST, HailJob, JobSpec, Transfer

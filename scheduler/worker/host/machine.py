@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...model.errors import FairqError
+from ...model import VERSION, FairqError
 from ...model.files import cache_directory
 from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
-from ...model.version import VERSION
 from ..config import WorkerConfig
 from ..runner.scratch import remove_tree
 from ..runners import Runners

@@ -83,15 +83,8 @@ class Sandbox:
             shown += [("--ro-bind", p, f"{GPU_LIBRARIES}/{os.path.basename(p)}") for p in libraries]
             binds = [("--overlay-src", view.root, ""), *shown, *binds]
         else:
-            options = [
-                "--unshare-user",
-                *_APART,
-                *self._links,
-                "--perms",
-                "1777",
-                "--tmpfs",
-                "/tmp",
-            ]
+            options = ["--unshare-user", *_APART, *self._links]
+            options += ["--perms", "1777", "--tmpfs", "/tmp"]
             binds = [("--ro-bind", path, path) for path in (*self._system, *self._own)] + binds
 
         doors = [path for _, path, _ in binds if order.identity and _needs_door(path, view)]
