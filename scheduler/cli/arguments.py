@@ -37,9 +37,7 @@ def with_flags(*groups: Handler) -> Callable[[Handler], Handler]:
     """Give a command the parameters of these functions too. Its `**flags` takes them."""
 
     def extend(command: Handler) -> Handler:
-        found = [
-            flag for each in (command, *groups) for flag in signature(each).parameters.values()
-        ]
+        found = [f for each in (command, *groups) for f in signature(each).parameters.values()]
         flags = [f.replace(kind=f.KEYWORD_ONLY) for f in found if f.kind != f.VAR_KEYWORD]
         command.__signature__ = Signature(flags)  # type: ignore[attr-defined]
         command.__annotations__ = {flag.name: flag.annotation for flag in flags}

@@ -144,9 +144,7 @@ class Metrics(Collector):
             for name in cluster.pools:
                 family.add_metric([name], self.events[event, name])
             yield family
-        finished = CounterMetricFamily(
-            "fairq_jobs_finished", "That ended", labels=["pool", "state"]
-        )
+        finished = CounterMetricFamily("fairq_jobs_finished", "Ended", labels=["pool", "state"])
         for (name, pool), state in product(cluster.pools.items(), FINISHED):
             finished.add_metric([name, STATE_NAMES[state]], pool.counts[state])
         yield finished

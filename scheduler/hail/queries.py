@@ -27,13 +27,13 @@ JOB_STATES = {
     "done": [*states.FINISHED],
 }
 _LINES = "FROM job_lines l WHERE l.batch_id = b.id AND l.live = 1"
+_BAD = " + ".join(f"l.{states.STATES[state].column}" for state in states.FAILURES)
 _ATTEMPTS = "FROM attempts x WHERE x.job = j.id"
 BATCH_STATES = {
     "running": "b.stage + 0 = 1",
     "complete": "b.stage + 0 = 2",
-    "success": f"b.stage + 0 = 2 AND NOT EXISTS "
-    f"(SELECT 1 {_LINES} AND l.n_failed + l.n_error + l.n_cancelled > 0)",
-    "failure": f"EXISTS (SELECT 1 {_LINES} AND l.n_failed + l.n_error > 0)",
+    "success": f"b.stage + 0 = 2 AND NOT EXISTS (SELECT 1 {_LINES} AND {_BAD} + l.n_cancelled > 0)",
+    "failure": f"EXISTS (SELECT 1 {_LINES} AND {_BAD} > 0)",
     "cancelled": "b.cancel_cause > 0",
     "closed": "1 = 1",
     "open": "1 = 0",
@@ -181,9 +181,7 @@ class JobQuery(_Compiler):
 
     _EXIT_CODE = f"CASE WHEN j.state IN {states.SUCCESS, states.FAILED} THEN a.exit_code END"
     table = "o"
-    states = {
-        word: f"j.state IN ({', '.join(map(str, some))})" for word, some in JOB_STATES.items()
-    }
+    states = {k: f"j.state IN ({', '.join(map(str, some))})" for k, some in JOB_STATES.items()}
     ordered = {
         "job_id": (_int, "j.id - :zero {}"),
         "start_time": (_date, f"EXISTS (SELECT 1 {_ATTEMPTS} AND x.started_at {{}})"),

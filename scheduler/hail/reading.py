@@ -244,6 +244,5 @@ async def cloud(call: Call) -> Response:
 
 @routes.add("GET", "/v1alpha/userinfo", "user")
 async def user_info(call: Call) -> Json:
-    return dict.fromkeys(
-        ("username", "login_id", "hail_identity", "display_name"), call.caller.name
-    )
+    fields = ("username", "login_id", "hail_identity", "display_name")
+    return dict.fromkeys(fields, call.caller.name)

@@ -19,9 +19,8 @@ def encode_pair(key: str, value: str) -> bytes:
 
 
 def encode_attributes(attributes: Mapping[str, str]) -> bytes:
-    return (
-        b"".join(encode_key(key) + value.encode() for key, value in attributes.items()) + BEFORE_KEY
-    )
+    pairs = (encode_key(key) + value.encode() for key, value in attributes.items())
+    return b"".join(pairs) + BEFORE_KEY
 
 
 def decode_attributes(stored: bytes | None) -> dict[str, str]:

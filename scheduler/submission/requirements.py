@@ -23,7 +23,8 @@ _PLAIN = JobSpec("")
 
 
 class PoolFacts(NamedTuple):
-    """`sizes` are those of the instances that the pool has had, or can create."""
+    """`sizes` are those of the instances that the pool has had, or can create. They have only
+    cores, memory and GPUs, so a job that asks for too much of anything else waits instead."""
 
     settings: PoolSettings
     sizes: list[Resources]
@@ -60,7 +61,7 @@ def requirements_of(path: str, job: JobSpec, pool: PoolFacts) -> tuple[Traits, i
         features=tuple([name for name in FEATURES if getattr(job, name) != getattr(_PLAIN, name)]),
     )
     if pool.sizes:  # One that has had no instance refuses nothing.
-        _check_size(path, job.pool, pool.sizes, traits.resources(memory))
+        _check_size(path, job.pool, pool.sizes, Resources.of(cpu, memory, job.gpus))
     if traits.stages_files:
         check_transfers(path, job)
     return traits, memory, timeout

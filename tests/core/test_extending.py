@@ -12,7 +12,7 @@ from fairq.model.records import Traits
 from fairq.model.resources import Resources
 from fairq.model.settings import ProjectSettings, UserSettings
 
-from ..support.scenario import Scenario
+from ..support.scenario import Scenario, plan_of
 
 
 @pytest.fixture
@@ -39,6 +39,10 @@ def test_a_new_resource_is_fitted_shared_and_explained(cluster):
     assert cluster.schedule() == {"a": 2, "b": 2, "plain": 11}
     told = "needs 1 core, 1 licences; the most free on any instance is 0 licences"
     assert cluster.why(batch, 9).detail.startswith(told)
+
+
+def test_a_new_resource_is_not_refused_for_lack_of_stored_sizes(cluster):
+    assert plan_of({"command": "x", "retries": 1}, sizes=[Resources.of(1000, 0, 0)]).lines
 
 
 def test_a_new_resource_is_reserved(cluster):

@@ -378,3 +378,76 @@ def test_a_job_is_told_of_its_own_timeout_and_not_of_its_neighbours(cluster):
     batch = cluster.submit("alice", entries=[{"timeout": "1m", "count": 2}, {"timeout": "3h"}])
     cluster.schedule()
     assert [cluster.why(batch, job).reason for job in (2, 3)] == ["capacity", "no_instances"]
+
+
+@pytest.mark.parametrize("ahead", [32, 200])
+def test_a_wide_job_is_reserved_for_behind_many_that_can_run_nowhere(cluster, ahead):
+    cluster.add_worker(cores=4, lifetime="10h")
+    cluster.submit("bob", jobs=100)
+    cluster.schedule()
+    hopeless = {"count": ahead, "cpu": 4, "timeout": "20h"}
+    batch = cluster.submit("alice", entries=[hopeless, {"cpu": 4, "timeout": "1m"}])
+    started = []
+    for attempt in cluster.running():
+        cluster.finish([attempt])
+        started += cluster.schedule()
+    assert started == ["alice"]
+    assert "before its timeout" in cluster.why(batch).detail
+
+
+def test_a_reservation_prefers_an_instance_that_will_still_have_the_time(cluster):
+    for name, lifetime, timeout in (("short", "3h", "2h"), ("long", None, "5h")):
+        cluster.add_worker(cores=4, name=name, lifetime=lifetime)
+        cluster.submit("bob", cpu=3, timeout=timeout)
+        cluster.schedule()
+    batch = cluster.submit("alice", cpu=4, timeout="2h")
+    cluster.schedule()
+    assert "long is reserved for it" in cluster.why(batch).detail
+
+
+def fill_with_preemptible(cluster, cores, **more):
+    cluster.add_worker(cores=cores, **more)
+    cluster.submit("rich", jobs=100, preemptible=True)
+    cluster.schedule()
+    cluster.wait("1m")
+
+
+@pytest.mark.parametrize("project", ["lab", "default"])
+def test_preemption_takes_no_more_than_a_projects_cap_lets_start(cluster, project):
+    cluster.add_project("other")
+    cluster.add_worker(cores=16)
+    cluster.submit("rich", jobs=100, preemptible=True, project="other")
+    cluster.schedule()
+    cluster.wait("1m")
+    cluster.add_project(project, max_cores=2)
+    for user in "abcd":
+        cluster.submit(user, jobs=10, project=project)
+    cluster.schedule()
+    assert len(cluster.preempted()) == 2
+
+
+def test_a_job_too_wide_to_preempt_for_and_with_no_reservation_hides_no_smaller_one():
+    fill_with_preemptible(cluster := Scenario(max_reserved=0), 8)
+    cluster.submit("alice", cpu=8)
+    cluster.submit("alice", jobs=2)
+    cluster.schedule()
+    assert len(cluster.preempted()) == 2
+    cluster.finish(cluster.preempted(), "cancelled", None)
+    assert cluster.schedule() == {"alice": 2}
+
+
+def test_a_job_too_wide_to_preempt_for_keeps_its_reservation_and_goes_first(cluster):
+    fill_with_preemptible(cluster, 8)
+    cluster.submit("alice", cpu=8)
+    cluster.submit("alice", jobs=2)
+    cluster.schedule()
+    assert cluster.preempted() == []
+    cluster.finish(cluster.running())
+    assert cluster.schedule() == {"alice": 1}
+
+
+def test_nothing_is_preempted_for_a_job_whose_time_would_be_gone_once_it_had_stopped(cluster):
+    fill_with_preemptible(cluster, 4, lifetime="1h")
+    cluster.submit("alice", timeout="3535s")
+    cluster.schedule()
+    assert cluster.preempted() == []

@@ -65,6 +65,7 @@ def test_a_private_job_survives_failed_boots_and_a_restart(deployment, tmp_path)
     deployment.server.wait()
     deployment.start_server("--instance-timeout", "3s")
     assert admin.job(batch)["waiting"]["reason"] == "booting"
+    assert booting["name"] in deployment.cli("why", batch).stdout
     until(lambda: admin.states(cancelled) == ["Creating"] and len(locks(deployment)) == 2)
     admin.call("POST", f"/batches/{cancelled}/cancel")
     until(lambda: list(locks(deployment)) == [booting["name"]])

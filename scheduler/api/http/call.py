@@ -175,9 +175,8 @@ class Call:
     ) -> Any:
         """The result of a request, for a handler that has more to do. A refusal is raised."""
         new = self.keyed_request(key, batch_id)
-        return (
-            await self.outcome(await self.services.driver.recorder.record(new, change))
-        ).result()
+        request_id = await self.services.driver.recorder.record(new, change)
+        return (await self.outcome(request_id)).result()
 
     def keyed_request(self, key: str | None, batch_id: int | None = None) -> NewRequest:
         digest = key and _digest(f"{self.caller.name}:{key}")

@@ -58,9 +58,7 @@ class Connections:
     def close_idle(self, connections: Iterable[web.RequestHandler]) -> None:
         now = time.monotonic()
         idle = (connection for connection in connections if connection not in self.busy)
-        self._idle_since = {
-            connection: self._idle_since.get(connection, now) for connection in idle
-        }
+        self._idle_since = {each: self._idle_since.get(each, now) for each in idle}
         for connection, since in self._idle_since.items():
             if now - since > LIMITS.silence_seconds:
                 connection.force_close()

@@ -7,6 +7,7 @@ import typer
 
 from ...client.connection import Json
 from ...model.quantities import format_size
+from ...model.states import STATE_NAMES, WAITING
 from .. import output
 from ..arguments import BatchOrJob, Target, connect
 from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, print_table
@@ -104,9 +105,8 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
     if parsed.job is not None:
         job = server.get(parsed.path)
     else:
-        pages = (
-            server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in ("Ready", "Pending")
-        )
+        waiting = sorted({STATE_NAMES[n] for n in WAITING}, key=lambda s: (s == "Pending", s))
+        pages = (server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in waiting)
         job = next((job for page in pages for job in page), {})
     if as_json:
         print_json({name: job.get(name) for name in ("batch_id", "job_id", "state", "waiting")})

@@ -110,8 +110,6 @@ class Backfill:
         self._considered.add(account)
         self._may_reserve &= len(self._considered) < CLAIMS_PER_PASS + self.limit
         while (first := search.next_job(pool, account)) and not first.job:
-            if first.line.window:  # A whole window of jobs that can run nowhere.
-                return
             yield from prefetch.fill_windows(pool.ready, first.line)
         if first and first.job and len(pool.reservations) < self.limit:
             if attempt := search.place(pool, first.line, first.job):
@@ -127,7 +125,7 @@ class Backfill:
         unreserved = (i for i in pool.fleet.large_enough(wanted) if i not in pool.fleet.reserved)
         able = (i for i in unreserved if avoided.get(i.name, 0) <= pool.now)
         if candidates := list(islice(able, CANDIDATES)):
-            instance = forecast.soonest(candidates, wanted.resources, pool.now)
+            instance = forecast.soonest(candidates, wanted, pool.now)
             reservation = Reservation(line, job, wanted, instance, pool.now)
             forecast.update(pool, reservation)
             pool.reserve(reservation)

@@ -87,7 +87,8 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
         return f"pool {pool.name} has no instances"
     if lacks & {None, fit.TIME}:
         able = f"the instances of pool {pool.name} that have that"
-        return f"{needs}; {able} are away, leaving, or near their end"
+        trouble = "are away or leaving" if None in lacks else "would end before its timeout"
+        return f"{needs}; {able} {trouble}"
     if lacks == {fit.TRUST}:
         return (
             f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "
@@ -101,10 +102,8 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     if not (short := shortage((instance.free for instance in able), wanted)):
         for instance in able:
             if (other := pool.fleet.reserved.get(instance)) and not instance.free.lacks(wanted):
-                whose = (
-                    f"a job of {other.line.batch.user.name} that needs {_describe(other.wanted)}"
-                )
-                detail = f"{needs}; {instance.name} has room, but is reserved for {whose}"
+                whose = f"{other.line.batch.user.name} that needs {_describe(other.wanted)}"
+                detail = f"{needs}; {instance.name} has room, but is reserved for a job of {whose}"
                 if seconds := (other.shadow_time or 0) // 1000:
                     detail += f"; a job whose timeout is under {seconds} s could still start"
                 return Waiting("reserved", detail)

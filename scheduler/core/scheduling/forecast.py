@@ -4,16 +4,20 @@ from functools import reduce
 from operator import itemgetter
 
 from ...model.resources import GPUS, Resources
-from ..state import Attempt, Instance, Pool, Reservation
+from ..state import Attempt, Instance, Pool, Requirements, Reservation
+from ..state.fit import could_run
 
 
-def soonest(candidates: list[Instance], wanted: Resources, now: int) -> Instance:
-    """A known time goes before a guess, and a job without GPUs keeps off those that have some."""
+def soonest(candidates: list[Instance], job: Requirements, now: int) -> Instance:
+    """A known time goes before a guess, and a job without GPUs keeps off those that have some.
+    Last come those that may be too near their end by then."""
 
-    def promise(instance: Instance) -> tuple[bool, bool, float]:
-        wait, _ = _shadow(instance, wanted, now)
+    def promise(instance: Instance) -> tuple[bool, bool, bool, float]:
+        wait, _ = _shadow(instance, wanted := job.resources, now)
+        is_late = not could_run(job, instance, now + (wait or 0))
         is_scarce = GPUS in instance.capacity and GPUS not in wanted
-        return is_scarce, wait is None, _lacking(instance, wanted) if wait is None else wait
+        distance = _lacking(instance, wanted) if wait is None else wait
+        return is_late, is_scarce, wait is None, distance
 
     return min(candidates, key=promise) if candidates[1:] else candidates[0]
 

@@ -5,12 +5,12 @@ needs room, the least work is marked to be stopped. The instance is reserved whi
 the victims' next jobs would take each core as it came free.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
 from ...model.resources import CPU, NOTHING, Resources
-from ..shares import Account, Projection, ShareNode, precedes, rivals
+from ..shares import Account, Principal, Projection, ShareNode, precedes, rivals
 from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run, why_not
 from ..state.prefetch import Reads
@@ -21,6 +21,8 @@ JOBS_PER_PLAN = 256
 ACCOUNTS_PER_PLAN = 64
 PLANS_PER_PASS = 4
 CANDIDATES = 8
+# What victims may take to stop, out of the time that their instance has left.
+STOPPING_MS = 30_000
 
 
 def preempt(cluster: Cluster, attempt: Attempt) -> None:
@@ -54,6 +56,7 @@ class _Plan:
         self.shares = Projection(pool.shares, self.waiting)
         self.rooms: dict[Instance, Resources] = {}
         self.reserved: set[Instance] = set()
+        self.granted: Counter[Principal] = Counter()  # Millicores, to count against caps.
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
         for attempt in reversed(pool.preemptible.values()):
@@ -67,14 +70,30 @@ class _Plan:
         for _ in range(JOBS_PER_PLAN):
             if (account := self.shares.lowest()) is None:
                 return False
-            job = next(self.waiting[account], None)
-            if job and (instance := self._make_room(account, job)):
-                self.rooms[instance].add(job.wanted.resources, -1)
-                self.shares.serve(account, job.wanted.resources)
-                self._reserve(instance, job)
-            else:
+            if not self._serve(account):
                 self.shares.discard(account)
         return True
+
+    def _serve(self, account: Account) -> bool:
+        """Its next job for which room can be made. One with a reservation is not overtaken."""
+        backlog, is_reserved = self.pool.ready.backlogs[account], account in self.pool.reservations
+        failed: Requirements | None = None
+        for job in self.waiting[account]:
+            if failed and job.wanted.at_least(failed):
+                continue
+            if instance := self._make_room(account, job):
+                self.rooms[instance].add(job.wanted.resources, -1)
+                self.shares.serve(account, job.wanted.resources)
+                self._grant(account, job.wanted.resources[CPU])
+                self._reserve(instance, job)
+                return True
+            failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
+            if is_reserved or all(queue.floor.at_least(failed) for queue in queues):
+                break
+        return False
+
+    def _grant(self, account: Account, cpu: int) -> None:
+        self.granted.update({account.user: cpu, account.project: cpu})
 
     def _reserve(self, instance: Instance, first: search.Candidate) -> None:
         if first.job and instance not in self.reserved:
@@ -87,6 +106,7 @@ class _Plan:
 
     def _stop(self, attempt: Attempt) -> None:
         self.shares.charge(attempt.line.account, attempt.resources, -1)
+        self._grant(attempt.line.account, -attempt.resources[CPU])
         room = self.rooms.get(attempt.instance, attempt.instance.free)
         self.rooms[attempt.instance] = room.plus(attempt.resources)
 
@@ -100,7 +120,8 @@ class _Plan:
 
     def _make_room(self, account: Account, job: search.Candidate) -> Instance | None:
         wanted = job.wanted
-        if account.cap_against(self.shares.gained[account][CPU] + wanted.resources[CPU]):
+        cpu, capped = wanted.resources[CPU], (account.user, account.project)
+        if any(each.cpu + self.granted[each] + cpu > each.max_cpu for each in capped):
             return None
         for instance, room in self.rooms.items():
             fits = not why_not(wanted, instance, room, self.pool.now)
@@ -143,7 +164,7 @@ class _Plan:
             theirs = {a.instance: None for a in self.victims[victim] if a.instance not in tried}
             tried.update(theirs)
             open_to_us = (i for i in theirs if self._is_open_to(account, i))
-            usable = (i for i in open_to_us if could_run(wanted, i, self.pool.now))
+            usable = (i for i in open_to_us if could_run(wanted, i, self.pool.now + STOPPING_MS))
             options = (self._victims_on(i, account, wanted.resources, order) for i in usable)
             if found := list(islice(filter(None, options), CANDIDATES)):
                 yield from found
