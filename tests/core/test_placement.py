@@ -11,11 +11,6 @@ from fairq.model.states import ADMINS, BY_REQUEST, UNIX_USERS
 from ..support.scenario import Scenario
 
 
-@pytest.fixture
-def cluster():
-    return Scenario()
-
-
 def order(cluster):
     return [split_key(attempt.job.key) for attempt in cluster.started]
 

@@ -67,6 +67,9 @@ class Scenario:
     def preempted(self):
         return [attempt for attempt in self.running() if attempt.preempted]
 
+    def holdings(self):
+        return dict(Counter(attempt.line.batch.user.name for attempt in self.running()))
+
     def fair_cores(self):
         return {s.user: s.fair_cores for s in allocation.shares(self.pool, self.cluster.now)}
 
