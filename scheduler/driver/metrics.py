@@ -69,7 +69,10 @@ class Metrics(Collector):
         self._query = self._histogram("query", "One database statement", "name")
         self._http = self._histogram("http_request", "One HTTP request", "route")
         self._commit_time = Histogram(
-            "fairq_commit_seconds", "Writing a turn to the store", registry=registry, buckets=_FAST
+            "fairq_commit_seconds",
+            "Writing and committing a turn",
+            registry=registry,
+            buckets=_FAST,
         )
         self._commit_size = Histogram(
             "fairq_commit_jobs", "The jobs that a turn changed", registry=registry, buckets=_SIZES
@@ -144,7 +147,9 @@ class Metrics(Collector):
             for name in cluster.pools:
                 family.add_metric([name], self.events[event, name])
             yield family
-        finished = CounterMetricFamily("fairq_jobs_finished", "Ended", labels=["pool", "state"])
+        finished = CounterMetricFamily(
+            "fairq_jobs_finished", "That ended", labels=["pool", "state"]
+        )
         for (name, pool), state in product(cluster.pools.items(), FINISHED):
             finished.add_metric([name, STATE_NAMES[state]], pool.counts[state])
         yield finished

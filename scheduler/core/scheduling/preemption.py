@@ -119,9 +119,8 @@ class _Plan:
         return instance.healthy
 
     def _make_room(self, account: Account, job: search.Candidate) -> Instance | None:
-        wanted = job.wanted
-        cpu, capped = wanted.resources[CPU], (account.user, account.project)
-        if any(each.cpu + self.granted[each] + cpu > each.max_cpu for each in capped):
+        wanted, granted = job.wanted, (self.granted[account.user], self.granted[account.project])
+        if account.cap_against(wanted.resources[CPU], *granted):
             return None
         for instance, room in self.rooms.items():
             fits = not why_not(wanted, instance, room, self.pool.now)

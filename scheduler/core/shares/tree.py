@@ -34,11 +34,11 @@ class Account(ShareNode):
     project: Project
     saved_at: int = 0
 
-    def cap_against(self, cpu: int) -> Principal | None:
-        """Whose `max_cores` a job of this size would pass."""
-        if self.user.cpu + cpu > self.user.max_cpu:
+    def cap_against(self, cpu: int, to_user: int = 0, to_project: int = 0) -> Principal | None:
+        """Whose `max_cores` a job of this size would pass, once each has been given that more."""
+        if self.user.cpu + to_user + cpu > self.user.max_cpu:
             return self.user
-        return self.project if self.project.cpu + cpu > self.project.max_cpu else None
+        return self.project if self.project.cpu + to_project + cpu > self.project.max_cpu else None
 
 
 class ShareTree:
