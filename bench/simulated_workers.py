@@ -15,12 +15,11 @@ import msgspec
 
 from fairq.model import messages
 from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Results
+from fairq.model.specs import FEATURES
 from fairq.model.states import EVERYONE, IMAGES
 from fairq.runtime.process import run_service
 
-OFFER = Offer(
-    cpu=16_000, memory=64 * 2**30, gpus=0, labels={}, trust=EVERYONE, slots=256, runs=IMAGES
-)
+OFFER = Offer(16_000, 64 * 2**30, 0, {}, EVERYONE, slots=256, runs=IMAGES, features=FEATURES)
 decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
 encode = msgspec.msgpack.Encoder().encode
 

@@ -7,13 +7,8 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from ..client.connection import Connection
-from ..client.login import Login, current_login
 from ..model import FairqError
 from . import completion
-
-# A server that has never answered is more likely absent than restarting.
-FIRST_CONTACT_SECONDS = 2
 
 Text = str | None
 Texts = list[str] | None
@@ -27,10 +22,6 @@ ProjectName = Annotated[str | None, Option(help="The project.", autocompletion=c
 PoolName = Annotated[str | None, Option(help="The pool.", autocompletion=completion.pools)]
 Limit = Annotated[int, Option(min=1, help="Show at most this many.")]
 Async = Annotated[bool, Option("--async", help="Print the request's id, and do not wait for it.")]
-
-
-def connect(login: Login | None = None) -> Connection:
-    return Connection(login or current_login(), at_first=FIRST_CONTACT_SECONDS)
 
 
 def with_flags(*groups: Handler) -> Callable[[Handler], Handler]:

@@ -1,17 +1,20 @@
 """The fairq command."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from ..model import VERSION, FairqError, Problem
+from ..client.surroundings import current_directory
+from ..model import VERSION, FairqError, Problem, describe_error
 from .output import print_json, say
+from .patience import VARIABLE
 
 # Those of `commands`, in the order of --help.
-_MODULES = """up submit list show logs wait cancel request cp shares login freeze user project pool
-    instance volume secret admin hail_env simulate"""
+_MODULES = """up submit run list show logs wait cancel request cp shares login freeze user project
+    pool instance volume secret admin hail_env simulate"""
 
 app = typer.Typer(
     name="fairq",
@@ -33,7 +36,13 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
-) -> None: ...
+    patience: Annotated[
+        str | None,
+        typer.Option(envvar=VARIABLE, help="How long to wait for a server that is away; 60s."),
+    ] = None,
+) -> None:
+    if patience:
+        os.environ[VARIABLE] = patience
 
 
 for _name in _MODULES.split():
@@ -55,7 +64,12 @@ def main() -> None:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, UnicodeEncodeError):
-        return f"{error.object[:60]!r} is not valid {error.encoding}"
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error)
+        return (
+            f"{error.object[:60]!r} is not valid {error.encoding.upper()}: rename it, or retype it"
+        )
+    if isinstance(error, FileNotFoundError) and not str(error.filename).startswith("/"):
+        try:
+            current_directory()
+        except FairqError as deleted:
+            return str(deleted)
+    return describe_error(error)

@@ -8,8 +8,9 @@ import typer
 from typer import Argument, Option
 
 from . import completion
-from .arguments import Text, Texts, connect, given
+from .arguments import Text, Texts, given
 from .output import AsJson, local_time, print_result, print_rows, report
+from .patience import connect
 
 Name = Annotated[str, Argument(show_default=False)]
 Weight = Annotated[float | None, Option(help="The share, against others'.")]

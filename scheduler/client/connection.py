@@ -1,5 +1,6 @@
 """Calls to the API, repeated under one idempotency key while the server is briefly away."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from ..model import FairqError, Problem, limits
+from ..model import FairqError, Problem, cause_of, limits
 from ..model.states import FINISHED, STATE_NAMES
 from . import watchdog
 from .login import Login
@@ -25,6 +26,9 @@ PROBE_SECONDS = 4
 
 Json = dict[str, Any]
 
+encode = msgspec.json.Encoder(enc_hook=os.fspath, decimal_format="number").encode
+"""Paths go as text."""
+
 _ENDED = [STATE_NAMES[state] for state in FINISHED]
 
 
@@ -33,7 +37,7 @@ class Connection:
         self, login: Login, patience: float = PATIENCE_SECONDS, at_first: float | None = None
     ) -> None:
         """`at_first` is the patience with a server that has not answered yet."""
-        self.url = login.url
+        self.url, self.token = login.url, login.token
         self._servers = cycle(login.url.split(","))
         self._turn_to_next()
         self._headers = {"Authorization": f"Bearer {login.token}"}
@@ -43,6 +47,12 @@ class Connection:
     def _turn_to_next(self) -> None:
         self._server = next(self._servers)
         self._http, self._root = _dial(self._server, CONNECT_SECONDS)
+
+    def on_answer(self) -> None:
+        """Called whenever the server has answered."""
+
+    def on_absence(self, seconds: float, patience: float, cause: str) -> None:
+        """Called before each further try."""
 
     def __enter__(self) -> "Connection":
         return self
@@ -56,6 +66,12 @@ class Connection:
 
     def get(self, path: str, **query: object) -> Json:
         return self._call("GET", path, query)
+
+    def once(self, path: str) -> Json:
+        """A `get` that is not worth waiting for."""
+        with (trouble := _Trouble()):
+            return self.decode(self.send("GET", path, {}).read())
+        raise self._given_up(trouble)
 
     def change(
         self,
@@ -71,7 +87,7 @@ class Connection:
         headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}
         if not wait:
             headers["Prefer"] = "respond-async"
-        data = None if body is None else msgspec.json.encode(body)
+        data = None if body is None else encode(body)
         return self._call(method, path, query, data, headers)
 
     def _call(
@@ -167,6 +183,7 @@ class Connection:
         response = self._http.getresponse()
         self._patience = self._full_patience
         if response.status < 300:
+            self.on_answer()
             return response
         body = response.read()
         if response.headers.get_content_type() != "application/problem+json":
@@ -189,11 +206,18 @@ class Connection:
             self._http.close()
             self._turn_to_next()
             assert trouble.began
-            if time.monotonic() - trouble.began > self._patience:
-                if isinstance(trouble.error, Problem):
-                    raise trouble.error
-                raise FairqError(f"cannot reach the server at {self.url}: {trouble.error}")
+            if (seconds := time.monotonic() - trouble.began) > self._patience:
+                raise self._given_up(trouble)
+            self.on_absence(seconds, self._patience, cause_of(trouble.error))
             time.sleep(RETRY_SECONDS)
+
+    def _given_up(self, trouble: "_Trouble") -> FairqError:
+        if isinstance(trouble.error, Problem):
+            return trouble.error
+        return FairqError(
+            f"cannot reach the server at {self.url}: {cause_of(trouble.error)}. "
+            "Check that it runs, and that this is its address"
+        )
 
 
 def _dial(url: str, timeout: float) -> tuple[HTTPConnection, str]:

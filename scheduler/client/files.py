@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ..model import FairqError, Problem
 from ..model.places import BATCH, SHARED
-from ..storage.store import Content, Entry, Kinds, Store
+from ..storage.store import Attributes, Content, Entry, Kinds, Store
 from .connection import Connection
 
 _ERRNOS = {
@@ -65,13 +65,14 @@ class ServedStore(Store):
     def read(self, path: str) -> Iterator[Content]:
         with self._server(path) as (server, route):
             response = server.send("GET", route, {})
-            yield Content(response, response.length, response.headers["Fairq-Executable"] == "true")
+            kept = (response.headers["Fairq-Mode"], response.headers["Fairq-Modified"])
+            yield Content(response, response.length, Attributes.from_text(*kept))
             response.close()
 
     def write(self, path: str, content: Content) -> int:
         with self._server(path) as (server, route):
             # In chunks, so that a source that fails leaves a body that the server knows is cut.
-            answer = server.send("PUT", route, {"executable": content.executable}, content.blocks())
+            answer = server.send("PUT", route, dict(content.attributes.as_text()), content.blocks())
             return int(server.decode(answer.read())["size"])
 
     def make_directory(self, path: str) -> None:

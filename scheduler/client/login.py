@@ -44,15 +44,27 @@ def save_login(login: Login) -> None:
     write_secret(_path(), msgspec.json.encode(login))
 
 
+def saved_url() -> str | None:
+    """That server has answered, or it would not have been saved."""
+    try:
+        return _saved().url
+    except (FairqError, OSError):  # The variables are in use, and the file need not be sound.
+        return None
+
+
+def _saved() -> Login:
+    try:
+        return msgspec.json.decode(_path().read_bytes(), type=Login)
+    except FileNotFoundError:
+        return Login()
+    except msgspec.DecodeError:
+        raise FairqError(f"{_path()} is damaged: run `fairq login`") from None
+
+
 def current_login(url: str | None = None, token: str | None = None) -> Login:
     """What is given, else the variables, else what was saved, whose token goes nowhere else."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
-    saved = Login()
-    if not (url and token) and _path().exists():
-        try:
-            saved = msgspec.json.decode(_path().read_bytes(), type=Login)
-        except msgspec.DecodeError as error:
-            raise FairqError(f"{_path()} is damaged ({error}): run `fairq login`") from None
+    saved = Login() if url and token else _saved()
     if not (url or saved.url):
         raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")
     url = check_url(url or saved.url)

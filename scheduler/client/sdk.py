@@ -27,12 +27,14 @@ from ..model.views import BatchView, JobView
 from .connection import Connection, Json
 from .files import batch_store
 from .login import current_login
+from .surroundings import Surroundings, current_directory
 from .upload import send_jobs
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 Jobs = Iterable[Mapping[str, Any]]
+Export = str | Sequence[str] | None
 BatchRef = BatchView | int
 
 ITEMS_PER_HOP = 1_000
@@ -62,6 +64,11 @@ def _id(batch: BatchRef) -> int:
     return batch.id if isinstance(batch, BatchView) else int(batch)
 
 
+def _absolute(path: str | os.PathLike[str]) -> str:
+    path = os.path.expanduser(path)
+    return path if os.path.isabs(path) else os.path.join(current_directory(), path)
+
+
 def _batch(found: Json) -> BatchView:
     return msgspec.convert(found, BatchView)
 
@@ -78,15 +85,25 @@ class Client:
         self._connect = partial(Connection, current_login(url, token), patience)
 
     def submit(
-        self, jobs: Jobs, *, idempotency_key: str | None = None, **fields: Unpack[BatchFields]
+        self,
+        jobs: Jobs,
+        *,
+        idempotency_key: str | None = None,
+        export: Export = None,
+        **fields: Unpack[BatchFields],
     ) -> BatchView:
-        """Submit a batch. Each job is a mapping of the job fields, such as `command`."""
+        """Submit a batch. Each job is a mapping of the job fields, such as `command`.
+
+        `export` is "ALL", or the names of this process's variables that the jobs are to have.
+        """
         with self._connect() as server:
+            jobs = Surroundings(server, export).add_to(jobs, in_scratch=True)
             return _batch(send_jobs(server, jobs, dict(fields), key=idempotency_key))
 
-    def add_jobs(self, batch: BatchRef, jobs: Jobs) -> BatchView:
+    def add_jobs(self, batch: BatchRef, jobs: Jobs, *, export: Export = None) -> BatchView:
         """Add to a batch that is running or finished."""
         with self._connect() as server:
+            jobs = Surroundings(server, export).add_to(jobs, in_scratch=True)
             return _batch(send_jobs(server, jobs, _id(batch)))
 
     def batch(self, batch: BatchRef) -> BatchView:
@@ -137,11 +154,11 @@ class Client:
 
     def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
         """Copy a file or a directory to `batch:PATH`."""
-        self._copy(batch, os.path.join(os.getcwd(), local), BATCH + path)
+        self._copy(batch, _absolute(local), BATCH + path)
 
     def download(self, batch: BatchRef, path: str, local: str | os.PathLike[str]) -> None:
         """Copy a file or a directory from `batch:PATH`."""
-        self._copy(batch, BATCH + path, os.path.join(os.getcwd(), local))
+        self._copy(batch, BATCH + path, _absolute(local))
 
     def _copy(self, batch: BatchRef, source: str, to: str) -> None:
         from ..storage.copier import copy  # It loads asyncio, which the command line is spared.

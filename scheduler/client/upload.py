@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from ..model import FairqError
-from .connection import Connection, Json
+from .connection import Connection, Json, encode
 
 ONE_REQUEST_BYTES = 8 * 2**20
 CHUNK_BYTES = 2**20
@@ -33,7 +33,7 @@ def send_jobs(
     for job in jobs:
         if size >= CHUNK_BYTES * len(chunks):
             chunks.append([])
-        chunks[-1].append(Raw(encoded := msgspec.json.encode(job)))
+        chunks[-1].append(Raw(encoded := encode(job)))
         size += len(encoded)
     if size <= ONE_REQUEST_BYTES:
         body = {"jobs": [job for chunk in chunks for job in chunk]}

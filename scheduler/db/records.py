@@ -86,6 +86,12 @@ async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, 
     return {name: msgspec.json.decode(body, type=shape) for name, body in rows}
 
 
+async def read_mark(reader: Reader) -> str:
+    """A copy of a database has the same until a server starts on either, and begins a term."""
+    [(term, _)] = await reader.read("leader_address")
+    return f"{(await read_settings(reader, 'cluster', str)).get('id')}-{term}"
+
+
 async def read_requests(reader: Reader, where: Where, limit: int) -> list[tuple[int, RequestView]]:
     """Newest first, each with its number."""
     rows = await where.read(reader, "find_requests", limit=limit)

@@ -13,6 +13,7 @@ from ..model.records import BatchRecord, LineRecord
 from ..model.requests import Answer
 from .keyring import Keyring
 from .links import Link, Links
+from .old_workers import for_old_worker
 
 CACHED_SPEC_BYTES = 16 * 2**20
 CACHE_ENTRY_BYTES = 200
@@ -87,7 +88,9 @@ class Turn:
             if traits.secrets or traits.volumes or traits.stages_files:
                 start.grants = keyring.grants(self.cluster, attempt)
             order.start.append(start)
-            order.specs[key] = spec = specs[key]
+            spec = specs[key]
+            if key not in order.specs:
+                order.specs[key] = spec if attempt.instance.offer.features else for_old_worker(spec)
             if key != job.key and key not in cache.specs:
                 cache.add(key, spec)
 

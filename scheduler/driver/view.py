@@ -59,6 +59,10 @@ class ClusterView:
         found = {case: explain.why_waiting(self._cluster, job) for case, job in dict(cases).items()}
         return [found[case] for case, _ in cases]
 
+    def why_nothing_runs(self, batch_id: int) -> Waiting | None:
+        batch = self._cluster.batches.get(batch_id)
+        return explain.why_nothing_runs(self._cluster, batch) if batch else None
+
     def is_running_on(self, key: int, number: int, pool: str, incarnation: str) -> bool:
         batch = self._cluster.batches.get(key // STRIDE)
         attempt = batch.running.get(key) if batch else None

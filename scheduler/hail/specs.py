@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ..model import decode, limits
+from ..model import convert, decode, limits
 from ..model.specs import Attributes
 from .conventions import bad
 
@@ -14,7 +14,8 @@ T = TypeVar("T")
 MOST_GROUPS = 100_000
 
 Id = Annotated[int, Meta(ge=0, lt=2**31)]
-Token = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
+_TOKEN = "text of up to 255 characters, none of them a NUL"
+Token = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$", description=_TOKEN)]
 
 
 class _Strict(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -116,7 +117,7 @@ class FastUpdate(_Strict):
 
 
 def parse(body: bytes, shape: type[T]) -> T:
-    return decode(msgspec.json.Decoder(shape), body)
+    return decode(msgspec.json.Decoder(shape), body, exact=True)
 
 
 def checked_attributes(owner: str, attributes: dict[str, Any] | None) -> dict[str, str] | None:
@@ -125,10 +126,7 @@ def checked_attributes(owner: str, attributes: dict[str, Any] | None) -> dict[st
     for key, value in attributes.items():
         if not isinstance(value, str):
             raise bad(f"{owner}.attributes[{key[:255]}] is not <class 'str'>")
-    try:
-        checked: dict[str, str] = msgspec.convert(attributes, Attributes)
-    except msgspec.ValidationError as error:
-        raise bad(f"{owner}.attributes: {error}") from None
+    checked: dict[str, str] = convert(attributes, Attributes, f"{owner}.attributes")
     return checked
 
 

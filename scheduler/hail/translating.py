@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..api.http import Services
+from ..model import decode
 from ..model import specs as native
 from ..model.places import SHARED, is_relative
 from .conventions import bad
@@ -171,10 +172,7 @@ def _carry_out_natively(job: JobSpec, spec: native.JobSpec) -> None:
         case ["hailtop.aiotools.delete", *paths]:
             spec.hail.remove = tuple(map(place_of, paths))
         case ["hailtop.aiotools.copy", _, listed]:
-            try:
-                files = msgspec.json.decode(listed, type=list[File])
-            except msgspec.DecodeError as error:
-                raise bad(f"the files to copy cannot be read: {error}") from None
+            files = decode(msgspec.json.Decoder(list[File]), listed.encode(), "the files to copy")
             spec.inputs += tuple(_transfer(place_of(f.source), str(n)) for n, f in enumerate(files))
             spec.outputs += tuple(_transfer(str(n), place_of(f.to)) for n, f in enumerate(files))
         case _:

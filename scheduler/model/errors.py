@@ -1,6 +1,7 @@
 """The errors that are meant for people, and so are shown without a traceback."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 
 class FairqError(Exception):
@@ -25,6 +26,17 @@ class WrongToken(Problem):
 
     def __init__(self, detail: str) -> None:
         super().__init__(403, "forbidden", detail)
+
+
+def cause_of(error: BaseException | None) -> str:
+    """Without the "[Errno 2]" of Python's own words."""
+    return getattr(error, "strerror", None) or str(error) or "it gave no reason"
+
+
+def describe_error(error: BaseException) -> str:
+    """With the file that it is about."""
+    name = getattr(error, "filename", None)
+    return f"{name}: {cause_of(error)}" if isinstance(name, str | PurePath) else cause_of(error)
 
 
 def invalid(field: str, cause: str, code: str = "invalid") -> Problem:

@@ -1,10 +1,12 @@
-"""How the ends of a transfer are written."""
+"""How a job's directory, and the ends of its transfers, are written."""
 
 import re
+from collections.abc import Iterator
 
+from . import variables
 from .decoding import parse_field
 from .errors import invalid
-from .specs import JobSpec
+from .specs import JobSpec, Transfer
 
 BATCH = "batch:"
 # Kept for a project, or in `default` for each user.
@@ -18,7 +20,8 @@ def is_url(place: str) -> bool:
 
 
 def is_relative(place: str) -> bool:
-    return not (place.startswith(("/", BATCH, SHARED)) or is_url(place))
+    is_anchored = place.startswith(("/", BATCH, SHARED)) or is_url(place)
+    return not is_anchored and variables.after_home(place) is None
 
 
 def inner_path(path: str) -> str:
@@ -29,15 +32,53 @@ def inner_path(path: str) -> str:
     return "/".join(parts)
 
 
-def check_transfers(path: str, job: JobSpec) -> None:
+def is_spelled_as_directory(transfer: Transfer) -> bool:
+    """Whether its sources go into `to`, whatever is there."""
+    if transfer.to_is in ("target", "directory"):
+        return transfer.to_is == "directory"
+    to = transfer.to.removeprefix(BATCH).removeprefix(SHARED)
+    return isinstance(transfer.source, list) or f"/{to}".endswith(("/", "/."))
+
+
+def _ends(job: JobSpec) -> Iterator[tuple[str, str, bool]]:
+    """Each one's field, its place, and whether it is on the job's side."""
     for kind, transfers in (("inputs", job.inputs), ("outputs", job.outputs)):
         for index, transfer in enumerate(transfers):
-            field = f"{path}.{kind}[{index}]"
-            if transfer.to_is == "target" and len(transfer.sources) > 1:
-                raise invalid(field, "several sources cannot go onto one target")
             for source in transfer.sources:
-                _check_end(f"{field}.from", source, is_jobs_side=kind == "outputs")
-            _check_end(f"{field}.to", transfer.to, is_jobs_side=kind == "inputs")
+                yield f"{kind}[{index}].from", source, kind == "outputs"
+            yield f"{kind}[{index}].to", transfer.to, kind == "inputs"
+
+
+def check_places(path: str, job: JobSpec, has_memory: bool) -> None:
+    for kind, transfers in (("inputs", job.inputs), ("outputs", job.outputs)):
+        for index, transfer in enumerate(transfers):
+            if transfer.to_is == "target" and len(transfer.sources) > 1:
+                raise invalid(
+                    f"{path}.{kind}[{index}]", "several sources cannot go onto one target"
+                )
+    if job.cwd:
+        _check_variables(f"{path}.cwd", job.cwd, job, has_memory)
+    for field, place, is_jobs_side in _ends(job):
+        if "$" in place and not job.hail:
+            _check_variables(f"{path}.{field}", place, job, has_memory)
+        _check_end(f"{path}.{field}", place, is_jobs_side)
+
+
+def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> None:
+    known = (
+        variables.OF_EVERY_JOB,
+        ["FAIRQ_MEMORY"] * has_memory,
+        job.env or (),
+        job.exported or (),
+    )
+    for written in variables.names_in(place):
+        name = written.strip("{}")
+        if not (name.startswith("FAIRQ_") and any(name in names for names in known)):
+            cause = (
+                f"${written[:64]} has no value here: a path takes only a leading ~ or $HOME, and "
+                "the job's FAIRQ_ variables. Write it out, or write $$ for a real $"
+            )
+            raise invalid(field, cause)
 
 
 def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
@@ -47,3 +88,17 @@ def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
         raise invalid(field, f"must be {wanted}, not {place[:80]!r}")
     if is_jobs_side or place.startswith((BATCH, SHARED)):
         parse_field(field, inner_path, place if is_jobs_side else place.partition(":")[2])
+
+
+def needs_expansion(job: JobSpec) -> bool:
+    """More of it than 0.1.0 did: that replaced `${FAIRQ_NAME}` and five others, in transfers."""
+
+    def changes(place: str, done_before: bool) -> bool:
+        if done_before:
+            place = re.sub(
+                rf"(?<!\$)\$(?:\{{FAIRQ_\w+\}}|{'|'.join(variables.FIRST_FIVE)})", "0", place
+            )
+        return variables.expand_path(place, lambda _: "0") != place
+
+    special = (place for _, place, _ in _ends(job) if "$" in place or place[0] == "~")
+    return changes(job.cwd or "", False) or any(changes(place, True) for place in special)

@@ -1,15 +1,18 @@
 """Where a pool's instances come from, and what they are like."""
 
+import re
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, ValidationError, convert, field
+from msgspec import Meta, Struct, field
 
-from .decoding import parse_field
+from .decoding import convert, parse_field
 from .errors import invalid
 from .quantities import parse_cpu, parse_duration, parse_size
 from .specs import Labels, Quantity
+from .variables import names_in
 
-Word = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=1024)]
+_WORD = "text of 1 to 1,024 characters, none of them a NUL"
+Word = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=1024, description=_WORD)]
 Words = Annotated[tuple[Word, ...], Meta(max_length=64)]
 
 LONGEST_DRAIN_MS = 600_000
@@ -28,6 +31,24 @@ class _Elastic(_Provider):
 
     command: Words = ()
     worker_args: Words = ()
+
+    def check(self) -> None:
+        """Unless `command` starts a shell, none reads these words. The worker itself expands the
+        variables of its paths, and Kubernetes `$(NAME)`."""
+        flags = () if self.command[1:] else self.worker_args
+        words = {
+            "command": self.command[:1],
+            "worker_args": [re.sub(r"(?:^|\0)--(?:dir|hide)[=\0][^\0]*", "", "\0".join(flags))],
+            "sbatch_args": getattr(self, "sbatch_args", ()),
+            **{name: [getattr(self, name, None) or ""] for name in ("log_directory", "kubeconfig")},
+        }
+        for name, given in words.items():
+            for variable in (found for word in given for found in names_in(word)):
+                if not (variable[0] == "(" and isinstance(self, Kubernetes)):
+                    cause = (
+                        f"${variable} would stay as it is, since no shell reads it: write it out"
+                    )
+                    raise invalid(f"provider.{name}", cause)
 
 
 class Local(_Elastic, tag="local"):
@@ -88,10 +109,8 @@ class Kubernetes(_Elastic, tag="kubernetes"):
     context: Word | None = None
 
     def check(self) -> None:
-        try:
-            worker = convert(self.template, _Pod).spec.containers[0]
-        except ValidationError as error:
-            raise invalid("provider.template", str(error)) from None
+        super().check()
+        worker = convert(self.template, _Pod, "provider.template").spec.containers[0]
         if not (self.image or worker.image):
             raise invalid("provider.image", "name an image that has fairq, here or in the template")
 

@@ -6,10 +6,26 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 
-_QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([a-zA-Z]*)\s*", re.ASCII)
+_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][+-]?\d{1,2})?"
+_QUANTITY = re.compile(rf"\s*({_NUMBER})\s*([a-zA-Z]*)\s*", re.ASCII)
+# As Slurm writes them. Without days, two numbers could be hours or minutes.
+_CLOCK = re.compile(r"(?:(\d{1,5})-|(?=.*:.*:))(\d{1,6})(?::([0-5]?\d))?(?::([0-5]?\d))?", re.ASCII)
+# ISO 8601, which is how a timedelta is sent.
+_PERIOD = re.compile(r"P(\d+D)?(?:T(\d+H)?(\d+M)?([\d.]+S)?)?", re.ASCII)
+LONGEST_DURATION_TEXT = 100
 
 _CPU_UNITS = {"": 1000, "m": 1}
-_DURATION_UNITS = {"": 1000, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_DURATION_UNITS = {"": 1000, "ms": 1} | {
+    name: length
+    for length, names in (
+        (1000, "s sec secs second seconds"),
+        (60_000, "m min mins minute minutes"),
+        (3_600_000, "h hr hrs hour hours"),
+        (86_400_000, "d day days"),
+        (604_800_000, "w week weeks"),
+    )
+    for name in names.split()
+}
 _SIZE_UNITS = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgtp", start=1)
@@ -34,8 +50,33 @@ def parse_size(value: float | str) -> int:
 
 
 def parse_duration(value: float | str, *, allow_zero: bool = False) -> int:
-    expected = "seconds, or a duration such as 90s, 15m, 2h or 1d"
+    expected = "seconds, or a duration such as 90s, 1h30m, 2d or 01:30:00"
+    if isinstance(value, str) and (length := _add_up(value.strip())) is not None:
+        value = f"{length}ms" if length else "0"
     return _parse(value, _DURATION_UNITS, expected, MAX_DURATION, "3650d", allow_zero)
+
+
+def _add_up(text: str) -> int | None:
+    """The milliseconds of a duration that has units, or several parts."""
+    if len(text) > LONGEST_DURATION_TEXT:
+        return None
+    if two := re.fullmatch(r"(\d+):(\d\d?)", text):
+        readings = "{0}h{1}m or {0}m{1}s".format(*map(int, two.groups()))
+        raise ValueError(f"{text} is ambiguous; write {readings}")
+    if re.fullmatch(r"[\d.]+\s*M", text):
+        raise ValueError(f"{text} could be minutes or months; write {text.lower()} for minutes")
+    if clock := _CLOCK.fullmatch(text):
+        text = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    elif period := _PERIOD.fullmatch(text):
+        text = "".join(period.groups(""))
+    parts = _QUANTITY.findall(text := text.lower())
+    if (
+        not parts
+        or _QUANTITY.sub("", text)
+        or not all(u in _DURATION_UNITS and u for _, u in parts)
+    ):
+        return None
+    return math.ceil(sum(Decimal(amount) * _DURATION_UNITS[unit] for amount, unit in parts))
 
 
 def _parse(

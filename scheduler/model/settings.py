@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from .decoding import explain, parse_field
+from .decoding import convert, parse_field
 from .errors import invalid
-from .provisioning import Elastic, InstanceSettings, Kubernetes, Static, lifetime_of, working_life
+from .provisioning import Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, Resources
 from .specs import Name, Quantity
@@ -111,16 +111,17 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
         lifetime = lifetime_of(self.provider)
         return lifetime and working_life(lifetime)
 
-    def check_as_a_whole(self) -> None:
+    def check_as_a_whole(self, provider_is_new: bool) -> None:
         if self.min_instances > self.max_instances:
             raise invalid("min_instances", f"is more than max_instances, {self.max_instances}")
         if self.private and isinstance(self.provider, Static):
             raise invalid("private", "needs a provider that can create instances")
-        if isinstance(self.provider, Kubernetes):
+        if provider_is_new and not isinstance(self.provider, Static):
             self.provider.check()
 
 
-AbsolutePath = Annotated[str, Meta(pattern=r"^/[^\x00]*$", max_length=1024)]
+_ABSOLUTE = "a path of up to 1,024 characters that begins with /, with no ~ or variable for that"
+AbsolutePath = Annotated[str, Meta(pattern=r"^/[^\x00]*$", max_length=1024, description=_ABSOLUTE)]
 
 
 class VolumeSettings(Struct, forbid_unknown_fields=True):
@@ -147,7 +148,5 @@ def merge(current: Settings, patch: dict[str, Any]) -> Settings:
     fields = {name: value for name, value in stored.items() if value != ""} | patch
     known = current.__struct_fields__
     kept = {name: value for name, value in fields.items() if value is not None or name not in known}
-    try:
-        return msgspec.convert(kept, type(current))
-    except msgspec.ValidationError as error:
-        raise explain(error, b"") from None
+    merged: Settings = convert(kept, type(current))
+    return merged

@@ -2,33 +2,43 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, Struct, ValidationError, convert, field
+from msgspec import Meta, Raw, Struct, field
 
 from . import limits
+from .decoding import convert
 from .keys import MAX_BATCH_ID
 
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$(?!\n)", max_length=64)]
-"""The name of a user, project, pool or instance."""
+
+def _form(pattern: str, longest: int, description: str) -> Meta:
+    return Meta(pattern=rf"^{pattern}$(?!\n)", max_length=longest, description=description)
+
+
+_NAME = "a name of up to 64 letters, digits and _, with . @ or - inside but no spaces"
+Name = Annotated[str, _form("[A-Za-z0-9_][A-Za-z0-9_.@-]*", 64, _NAME)]
+"""Of a user, project, pool or instance."""
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 Labels = Annotated[dict[Label, Annotated[str, Meta(max_length=255)]], Meta(max_length=64)]
 Attributes = Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)]
-Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255)]
+_GROUP = (
+    "a path such as qc/chr1, of up to 255 characters, with no / at either end or twice in a row"
+)
+Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255, description=_GROUP)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 # As an image: the tools of the worker's own machine.
 HOST = "host"
-Quantity = int | float | str
-Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$(?!\n)", max_length=64)]
-Image = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$(?!\n)", max_length=512)]
+Quantity = Annotated[int | float | str, Meta(description="an amount, such as 2, 4Gi or 90m")]
+_VARIABLE = "a variable's name: up to 64 letters, digits and _, with no digit first"
+Variable = Annotated[str, _form("[A-Za-z_][A-Za-z0-9_]*", 64, _VARIABLE)]
+_IMAGE = "the name of an image in a registry, such as python:3.12 (push a local file there first)"
+Image = Annotated[str, _form("[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 512, _IMAGE)]
+Mode = Annotated[str, _form("0?[0-7]{1,3}", 4, 'octal digits as text, such as "027"')]
 Place = Annotated[str, Meta(min_length=1, max_length=4096)]
 """A local path, a URL, or batch:PATH."""
 
 
-def check_name(name: str) -> str:
-    try:
-        return str(convert(name, Name))
-    except ValidationError:
-        raise ValueError("use up to 64 letters, digits and _, with . @ - inside") from None
+def check_name(field: str, name: str) -> str:
+    return str(convert(name, Name, field))
 
 
 def in_group(path: str | None, group: str) -> bool:
@@ -94,6 +104,11 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
     first_rank: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0
     array_size: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    shell: Label | None = None
+    arguments: tuple[str, ...] = ()
+    umask: Mode | None = None
+    # The submitter's variables. They lie beneath `env`, and nothing in them is expanded.
+    exported: dict[str, str] | None = None
 
     @property
     def hail_pool(self) -> str:
@@ -107,8 +122,14 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
 _FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_run cpu memory gpus
     pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
     inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
-FEATURES = tuple(name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER)
-"""The fields added since 0.1.0. A job that sets one goes only to a worker that offers it."""
+_ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER]
+REWRITTEN = ("shell", "arguments", "umask", "exported")
+"""The added fields that driver/old_workers.py can do without."""
+NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
+"""A job that sets one goes only to a worker that offers it."""
+EXPANSION = "variables in paths"
+FEATURES = (*_ADDED, EXPANSION)
+"""What a worker of this version offers."""
 
 
 class BatchSpec(Struct, forbid_unknown_fields=True):

@@ -23,7 +23,14 @@ WaitingReason = Literal[
 ]
 
 
+class Waiting(Struct):
+    reason: WaitingReason
+    detail: str
+
+
 class BatchView(Struct):
+    """`waiting` says why none of its jobs runs."""
+
     id: int
     name: str | None
     user: str
@@ -40,6 +47,7 @@ class BatchView(Struct):
     cancel_after_n_failures: int | None
     created_at: str | None
     finished_at: str | None
+    waiting: Waiting | None = None
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
@@ -71,11 +79,6 @@ def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
     if states.count_in(states.FAILURES, counts):
         return "Failed"
     return "Cancelled" if counts[states.CANCELLED] else "Success"
-
-
-class Waiting(Struct):
-    reason: WaitingReason
-    detail: str
 
 
 class AttemptView(Struct):

@@ -12,7 +12,7 @@ from typing import Any
 from kubernetes import client, config
 
 from ..model.provisioning import Kubernetes
-from .provider import OUTPUT_BYTES, WORKER_MEMORY, Blueprint, Provider, ProviderError, Site
+from .provider import OUTPUT_BYTES, WORKER_MEMORY, Blueprint, Provider, ProviderError, Site, at_home
 
 CLUSTER_LABEL = "fairq/cluster"
 CALL_SECONDS = 25
@@ -57,7 +57,8 @@ class KubernetesProvider(Provider[Kubernetes]):
     def _api(self) -> Any:
         settings, scope = client.Configuration(), self.scope
         if scope.kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ:
-            config.load_kube_config(scope.kubeconfig, scope.context, settings, persist_config=False)
+            file = scope.kubeconfig and at_home(scope.kubeconfig)
+            config.load_kube_config(file, scope.context, settings, persist_config=False)
         else:
             config.load_incluster_config(settings)
         settings.retries = 0

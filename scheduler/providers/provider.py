@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from ..model.provisioning import Elastic, Origin, lifetime_of
+from ..model.variables import PROXIES, after_home
 
 S = TypeVar("S", bound=Elastic)
 
@@ -16,7 +17,7 @@ OUTPUT_BYTES = 64 * 2**10
 GIVE_UP_AFTER = "15m"
 # What a machine needs for the worker itself, beside what it offers to jobs.
 WORKER_MEMORY = 256 * 2**20
-_PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "PYTHONPATH")
+_PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "PYTHONPATH", *PROXIES)
 _PASSED_PREFIXES = ("XDG_", "SSL_CERT_", "SLURM_CONF", "LD_LIBRARY_PATH")
 
 
@@ -45,8 +46,10 @@ class Blueprint(Generic[S]):
     def worker_command(self, site: Site, program: tuple[str, ...] = ()) -> list[str]:
         """It has no token: that goes in the variable FAIRQ_TOKEN."""
         origin, lifetime = self.origin, lifetime_of(self.settings)
+        first, *rest = self.settings.command or program or (sys.executable, "-Pm", "fairq")
         return [
-            *(self.settings.command or program or (sys.executable, "-Pm", "fairq")),
+            at_home(first),
+            *rest,
             *("worker", f"--url={site.url}", f"--name={self.name}", f"--cores={origin.cpu}m"),
             *(f"--gpus={origin.gpus}", f"--give-up-after={GIVE_UP_AFTER}"),
             *([f"--memory={origin.memory}B"] if origin.memory else []),
@@ -80,6 +83,12 @@ class Provider(ABC, Generic[S]):
     @abstractmethod
     async def output(self, name: str) -> bytes:
         """The end of what its worker, or the engine, has said."""
+
+
+def at_home(path: str) -> str:
+    """In a pool's settings, `~` is the home of the server's account."""
+    rest = after_home(path)
+    return os.path.expanduser(path if rest is None else f"~{rest}")
 
 
 def plain_environment() -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model.provisioning import Slurm, lifetime_of
 from ..runtime.tools import run_tool
-from .provider import WORKER_MEMORY, Blueprint, Provider, plain_environment, read_end
+from .provider import WORKER_MEMORY, Blueprint, Provider, at_home, plain_environment, read_end
 
 COMMAND_SECONDS = 50
 _ENDED = {
@@ -24,7 +24,7 @@ class SlurmProvider(Provider[Slurm]):
         return f"fairq-{self.site.cluster_id}-"
 
     def _log(self, name: str) -> Path:
-        directory = self.scope.log_directory or self.site.directory / "instances"
+        directory = at_home(self.scope.log_directory or "") or self.site.directory / "instances"
         return Path(directory).absolute() / f"{self._prefix}{name}.log"
 
     async def _run(self, *command: str, stdin: bytes = b"") -> str:

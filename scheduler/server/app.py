@@ -21,7 +21,7 @@ from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, missing_page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
-from ..model import Problem, decode, explain
+from ..model import Problem, convert, decode
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 from .election import Node
@@ -104,10 +104,7 @@ async def _arguments(call: Call, route: Route) -> dict[str, Any]:
     if route.query:
         given, lists = call.request.query, _list_fields(route.query)
         fields = {key: given.getall(key) if key in lists else given[key] for key in given}
-        try:
-            arguments["query"] = msgspec.convert(fields, route.query, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise explain(error, b"") from None
+        arguments["query"] = convert(fields, route.query, strict=False)
     if route.body is Upload:
         arguments["body"] = call.request.content
     elif route.method != "GET":

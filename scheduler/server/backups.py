@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..db.copying import check_unused, copy_database
 from ..db.database import Database
 from ..db.opening import connect, open_database
-from ..db.records import read_settings
+from ..db.records import read_mark, read_settings
 from ..model import FairqError
 from ..model.files import state_directory
 from ..model.specs import Transfer
@@ -46,6 +46,13 @@ class Moved(NamedTuple):
     rows: dict[str, int]
     files: int = 0
     storage: str | None = None
+
+
+async def identify(site: Site) -> tuple[str, str | None]:
+    """Its database's mark, and the URL of the server that last used it."""
+    async with connect(site.existing_db()) as database:
+        [(_, url)] = await database.read("leader_address")
+        return await read_mark(database), url
 
 
 async def backup(site: Site, to: Path) -> Moved:

@@ -10,9 +10,12 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from ..model import cause_of
 from ..model.details import CopyError, CopyErrorCode, SourceReport
+from ..model.places import is_spelled_as_directory
 from ..model.specs import Transfer
 from ..runtime.pool import BoundedPool, PoolView
+from .local import LocalStore, copy_directory_attributes
 from .locating import locate
 from .store import Store, join
 
@@ -57,7 +60,7 @@ def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
         while _retrying(store.remove_some, path):
             pass
     except OSError as error:
-        return SourceReport(place, n_errors=1, errors=[CopyError("failed", place, str(error))])
+        return SourceReport(place, n_errors=1, errors=[CopyError("failed", place, cause_of(error))])
     return SourceReport(place)
 
 
@@ -66,6 +69,8 @@ class _Copier:
         self._served = served
         # Those within directories too, if there is more than one source.
         self._file_targets: set[tuple[Store, str]] = set()
+        # Their modes and times are set last, since filling them would be refused or change those.
+        self._new_directories: list[tuple[SourceReport, str, str]] = []
         self._several = False
         self._lock = threading.Lock()
         self._stopping = self._quick = False
@@ -84,6 +89,11 @@ class _Copier:
         finally:
             self._stopping = True
             working.cancel()
+        for report, path, to in reversed(self._new_directories):
+            try:
+                copy_directory_attributes(path, to)
+            except OSError as error:
+                self._note(report, to, error)
         return reports
 
     async def _feed(self, copies: PoolView, calls: Iterator[Callable[[], None]]) -> None:
@@ -141,12 +151,18 @@ class _Copier:
             try:
                 if (real := source.resolve(path)) in above:
                     raise _Refused("into_itself", f"the link {path} leads back into the copy")
+                # `.` stands for what is in it: a job's own directory is private.
+                is_local = isinstance(source, LocalStore) and isinstance(target, LocalStore)
+                is_new = (
+                    is_local and path.rpartition("/")[2] != "." and not target.kinds(to).directory
+                )
                 _retrying(target.make_directory, to)
                 about = source.prefix + path
                 files, directories = _retrying(_names, source, path)
             except (OSError, _Refused) as error:
                 self._note(report, about, error)
                 continue
+            self._new_directories += [(report, path, to)] * is_new
             for name in sorted(files & directories | (files | directories) & {".", ".."}):
                 self._note(report, join(about, name), _unusable(name))
                 files.discard(name)
@@ -184,7 +200,7 @@ class _Copier:
         if isinstance(error, _Refused):
             code, detail = error.args
         else:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            cause = cause_of(error)
             code, detail = _CODES.get(type(error), ("failed", cause))
             if code == "denied" and not getattr(error, "errno", None):
                 detail += f": {cause}"
@@ -237,10 +253,8 @@ def _target_of(transfer: Transfer, store: Store, to: str, source: str) -> str:
     if transfer.to_is == "target":
         return to
     into = (
-        transfer.to_is == "directory"
-        or isinstance(transfer.source, list)
+        is_spelled_as_directory(transfer)
         or not to
-        or f"/{transfer.to}".endswith(("/", "/."))
         or (transfer.to_is == "infer" and _retrying(store.kinds, to).directory)
     )
     name = source.rpartition("/")[2]

@@ -6,14 +6,17 @@ import os
 import shutil
 import signal
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from .store import Content, Entry, KeptStore, Kinds, Seekable, Store
+from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, Store
 
 FILES_PER_SLICE = 1_000
 PARTIAL = ".fairq-partial-"
+
+Fill = Callable[[int], int]
 
 _unique = map(f"{PARTIAL}{os.urandom(6).hex()}-".__add__, map(str, itertools.count()))
 _unfinished: set[str] = set()
@@ -33,7 +36,7 @@ def leave_nothing_when_signalled() -> None:
 
 
 class LocalStore(KeptStore):
-    """A `durable` one syncs what it writes."""
+    """A `durable` one is a server's: it syncs what it writes, and changes no file in place."""
 
     def __init__(self, durable: bool = False) -> None:
         self._durable = durable
@@ -62,14 +65,14 @@ class LocalStore(KeptStore):
     def read(self, path: str) -> Iterator[Content]:
         descriptor, status = _open_regular(path)
         with open(descriptor, "rb", buffering=0) as file:
-            yield Content(file, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+            yield Content(file, status.st_size, _attributes(status))
 
     def write(self, path: str, content: Content) -> int:
         def fill(descriptor: int) -> int:
             with open(descriptor, "wb", closefd=False) as file:
                 return sum(map(file.write, content.blocks()))
 
-        return self._replace(path, 0o777 if content.executable else 0o666, fill)
+        return self._put(path, content.attributes, fill)
 
     def send(self, path: str, store: Store, target: str) -> int:
         if not isinstance(store, LocalStore):
@@ -77,18 +80,45 @@ class LocalStore(KeptStore):
         source, status = _open_regular(path)
         try:
             fill = partial(_send_file, source, status.st_size)
-            return store._replace(target, status.st_mode & 0o777, fill)
+            return store._put(target, _attributes(status), fill, status)
         finally:
             os.close(source)
 
-    def _replace(self, path: str, mode: int, fill: Callable[[int], int]) -> int:
+    def _put(
+        self, path: str, attributes: Attributes, fill: Fill, source: os.stat_result | None = None
+    ) -> int:
+        """Like cp, it writes through a link, and spares a file that was made read-only."""
+        if self._durable or not os.access(path, os.F_OK, follow_symlinks=False):
+            return self._replace(path, attributes, fill)
+        try:
+            there = os.stat(path)
+        except FileNotFoundError:  # A link to what is not there yet.
+            return self._replace(os.path.realpath(path), attributes, fill)
+        if source and os.path.samestat(source, there):
+            raise OSError(errno.EINVAL, "they are the same file")
+        real = os.path.realpath(path) if os.path.islink(path) else path
+        if not os.access(path, os.W_OK):
+            # But the copy of a read-only file can be made again.
+            if attributes.mode != stat.S_IMODE(there.st_mode) or attributes.mode & stat.S_IWUSR:
+                raise PermissionError(errno.EACCES, "it is read-only")
+        elif not _is_replaceable(real, there):
+            return _write_in_place(path, attributes if stat.S_ISREG(there.st_mode) else None, fill)
+        if attributes.mode is None and not attributes.executable:
+            attributes = attributes._replace(mode=there.st_mode & 0o777)
+        return self._replace(real, attributes, fill)
+
+    def _replace(self, path: str, attributes: Attributes, fill: Fill) -> int:
         directory = path[: path.rfind("/") + 1]
         unfinished = directory + next(_unique)
+        if self._durable and attributes.mode is not None:  # The server has to read it again.
+            attributes = attributes._replace(mode=attributes.mode | stat.S_IRUSR)
+        mode = attributes.mode or (0o777 if attributes.executable else 0o666)
         descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         _unfinished.add(unfinished)
         try:
             try:
                 size = fill(descriptor)
+                _apply(descriptor, attributes)
                 if self._durable:
                     os.fsync(descriptor)
             finally:
@@ -133,6 +163,51 @@ class LocalStore(KeptStore):
                     os.rmdir(last)
             budget -= 1
         return bool(stack)
+
+
+def _attributes(status: os.stat_result) -> Attributes:
+    return Attributes(
+        status.st_mode & 0o777, status.st_mtime_ns, bool(status.st_mode & stat.S_IXUSR)
+    )
+
+
+def _apply(file: int | str, attributes: Attributes) -> None:
+    try:
+        if attributes.modified is not None:
+            os.utime(file, ns=(time.time_ns(), attributes.modified))
+        if attributes.mode is not None:
+            os.chmod(file, attributes.mode)
+    except OSError as error:  # Another's file, or a file system without them, still has the data.
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
+def copy_directory_attributes(source: str, target: str) -> None:
+    """The target keeps the set-group-id bit that it inherited."""
+    mode, modified, _ = _attributes(os.stat(source))
+    _apply(target, Attributes((mode or 0) | os.stat(target).st_mode & stat.S_ISGID, modified))
+
+
+def _is_replaceable(path: str, status: os.stat_result) -> bool:
+    """Whether a new file can take its name, and lose neither its owner nor its other names."""
+    is_only_mine = status.st_nlink == 1 and status.st_uid == os.geteuid()
+    return (
+        stat.S_ISREG(status.st_mode)
+        and is_only_mine
+        and os.access(os.path.dirname(path) or ".", os.W_OK)
+    )
+
+
+def _write_in_place(path: str, attributes: Attributes | None, fill: Fill) -> int:
+    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)  # A pipe would block.
+    try:
+        os.set_blocking(descriptor, True)
+        size = fill(descriptor)
+        if attributes:
+            _apply(descriptor, attributes)
+    finally:
+        os.close(descriptor)
+    return size
 
 
 def _some_names(directory: str) -> list[str]:

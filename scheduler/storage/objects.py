@@ -4,10 +4,11 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import Any
 
 import fsspec
 
-from .store import Content, Entry, KeptStore, Kinds, Seekable, join
+from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, join
 
 PART_BYTES = 8 * 2**20
 MOST_PARTS = 9_000
@@ -27,9 +28,17 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(errno.ECONNRESET if passing else errno.EINVAL, str(error)) from error
 
 
+def _attributes_in_s3(file: Any) -> Attributes:
+    """An object that fairq did not write has the time at which it was stored."""
+    kept, stored = file.metadata(), file.details.get("LastModified")
+    modified = kept.get("modified") or (stored and f"{stored.timestamp():.0f}000000000")
+    return Attributes.from_text(kept.get("mode"), modified)
+
+
 class ObjectStore(KeptStore):
     def __init__(self, protocol: str) -> None:
         self.prefix = f"{protocol}://"
+        self._keeps_attributes = protocol == "s3"
         with _as_os_errors():
             self._fs = fsspec.filesystem(protocol, use_listings_cache=False)
 
@@ -64,12 +73,14 @@ class ObjectStore(KeptStore):
     @contextmanager
     def read(self, path: str) -> Iterator[Content]:
         with _as_os_errors(), self._fs.open(self.prefix + path, "rb", PART_BYTES) as file:
-            yield Content(file, file.size)
+            attributes = _attributes_in_s3(file) if self._keeps_attributes else Attributes()
+            yield Content(file, file.size, attributes)
 
     def write(self, path: str, content: Content) -> int:
         part = max(PART_BYTES, (content.size or 0) // MOST_PARTS)
         with _as_os_errors():
-            file = self._fs.open(self.prefix + path, "wb", part, autocommit=False)
+            kept = {"Metadata": content.attributes.as_text()} if self._keeps_attributes else {}
+            file = self._fs.open(self.prefix + path, "wb", part, autocommit=False, **kept)
             try:
                 size: int = sum(map(file.write, content.blocks()))
                 file.close()

@@ -16,6 +16,9 @@ def open_storage(directory: Path, url: str | None) -> tuple[LogStore, FileStore]
         store, root = locate_outside(url or str(directory), LocalStore(durable=True))
         if isinstance(store, LocalStore):
             os.makedirs(root := os.path.abspath(root), mode=0o700, exist_ok=True)
+            # Stored files keep their modes, which must not open them to others here.
+            Path(root, "files").mkdir(exist_ok=True)
+            Path(root, "files").chmod(0o700)
             return LogStore(Path(root, "logs")), FileStore(store, join(root, "files"))
         store.kinds(root)  # Missing keys should stop the server now, and not a job later.
     except OSError as error:

@@ -3,6 +3,8 @@
 Every method blocks, and fails with an OSError. Paths have no slash at their end.
 """
 
+import re
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -15,10 +17,29 @@ class Stream(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
+class Attributes(NamedTuple):
+    """What `cp -p` keeps, as far as it is known. `modified` is in nanoseconds since 1970."""
+
+    mode: int | None = None
+    modified: int | None = None
+    executable: bool = False
+
+    def as_text(self) -> dict[str, str]:
+        known = {} if self.mode is None else {"mode": f"{self.mode:03o}"}
+        return known if self.modified is None else known | {"modified": str(self.modified)}
+
+    @classmethod
+    def from_text(cls, mode: str | None, modified: str | None) -> "Attributes":
+        """Others write to object stores too, so what is not in our form is not known."""
+        bits = int(mode, 8) if re.fullmatch("[0-7]{3}", mode or "") and mode else None
+        time = int(modified) if re.fullmatch("-?[0-9]{1,19}", modified or "") and modified else None
+        return cls(bits, time, bool((bits or 0) & stat.S_IXUSR))
+
+
 class Content(NamedTuple):
     stream: Stream
     size: int | None
-    executable: bool = False
+    attributes: Attributes = Attributes()
 
     def blocks(self) -> Iterator[bytes]:
         count = 0
@@ -58,7 +79,7 @@ class Store(ABC):
 
     @abstractmethod
     def write(self, path: str, content: Content) -> int:
-        """Whole or not at all, in a directory that has been made. Gives the size."""
+        """In a directory that has been made. A new file is whole or not there. Gives the size."""
 
     @abstractmethod
     def make_directory(self, path: str) -> None:

@@ -10,7 +10,8 @@ Parents from earlier updates may end while this one is staged. So they are count
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from operator import attrgetter
 
@@ -75,6 +76,21 @@ class Graph:
         for step, _ in enumerate(self._steps(), start=1):
             if step % ITEMS_PER_STEP == 0:
                 yield
+
+    def waits_for(self, child: int, ancestor: int) -> Generator[None, None, bool]:
+        """Whether an entry runs after another, directly or not. Call it after `build`."""
+        seen: set[Parent] = set()
+        unvisited = deque([child])
+        while unvisited:
+            for parent in self.afters.get(unvisited.popleft(), ()):
+                other = self._entries[ancestor]
+                if parent == other.name or (other.count == 1 and parent == other.first):
+                    return True
+                if parent not in seen:
+                    seen.add(parent)
+                    unvisited += self._members(parent)
+            yield
+        return False
 
     def _steps(self) -> Iterator[None]:
         for index, entry in enumerate(self._entries):

@@ -1,22 +1,24 @@
 """Turns a submission into the rows that stage it, or refuses it."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from ..model import explain, invalid
+from ..model import decode, invalid
 from ..model.attributes import encode_attributes
 from ..model.limits import LIMITS
 from ..model.records import LineRecord, Traits
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
 from .graph import Entry, Graph
+from .outputs import Outputs
 from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
 
-_decode_job = msgspec.json.Decoder(JobSpec).decode
+_decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -50,6 +52,7 @@ class Plan:
         self.n_jobs = 0
         self.spec_bytes = 0
         self._pools = pools
+        self._outputs = Outputs()
 
     def build(self) -> Iterator[None]:
         """Yields between short steps, so that a huge batch holds up no one. Then `link`."""
@@ -62,11 +65,13 @@ class Plan:
         for index in range(len(raw_jobs)):
             raw = raw_jobs.pop()
             try:
-                job = _decode_job(raw)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise explain(error, bytes(raw), f"jobs[{index}]") from None
+                job = _decoder.decode(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                LIMITS.check("job_spec_bytes", len(raw), f"jobs[{index}]: a job's spec")
+                job = decode(_decoder, raw, f"jobs[{index}]")
             encoded = _encode(job)
-            if job.env or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
+            has_text = job.env or job.exported or job.shell
+            if has_text or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
             asked = asked_by(job)
             if asked != previous:
@@ -81,6 +86,8 @@ class Plan:
             self.entries.append(
                 Entry(first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
             )
+            if job.outputs and not job.hail:
+                self._outputs.add(index, job)
             if job.after:
                 self.graph.afters[index] = job.after
                 dependencies += len(job.after)
@@ -93,6 +100,7 @@ class Plan:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
         if self.graph.afters:
             yield from self.graph.build(self.entries, earlier)
+        yield from self._outputs.check(self.graph)
 
     def _classify(self, path: str, job: JobSpec) -> tuple[LineRecord, int, int | None]:
         """A job's line, memory and timeout."""
@@ -117,11 +125,25 @@ class Plan:
 
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
     LIMITS.check("job_spec_bytes", len(encoded), f"{path}: a job's spec")
-    for name in job.env or ():
-        if not name or "=" in name:
-            raise invalid(f"{path}.env", f"{name[:40]!r} cannot be the name of a variable")
+    for field, variables in (("env", job.env), ("exported", job.exported)):
+        for name in variables or ():
+            if not name or "=" in name:
+                raise invalid(f"{path}.{field}", f"{name[:40]!r} cannot be the name of a variable")
+    if job.shell:
+        _check_shell(f"{path}.shell", job.shell, job.command)
     if b"\\u0000" in encoded:
         _refuse_nul(f"{path}.", msgspec.to_builtins(job))
+
+
+def _check_shell(field: str, shell: str, command: str | list[str]) -> None:
+    if not isinstance(command, str):
+        raise invalid(field, "runs a command that is one string, and this one is a list of words")
+    try:
+        program = shlex.split(shell)
+    except ValueError:
+        raise invalid(field, "has a quote that is not closed, or ends in a backslash") from None
+    if not program or not program[0].strip():
+        raise invalid(field, "must name a program, such as bash or 'bash -eo pipefail'")
 
 
 def _refuse_nul(prefix: str, fields: Mapping[str, object]) -> None:

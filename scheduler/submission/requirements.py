@@ -4,16 +4,17 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ..model import invalid, parse_field
-from ..model.places import check_transfers
+from ..model.places import check_places, needs_expansion
 from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Traits
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
-from ..model.specs import FEATURES, HOST, JobSpec
+from ..model.specs import EXPANSION, HOST, NEEDING_A_NEW_WORKER, JobSpec
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
 # Any other field, a new one too, may put a job in another line than its neighbour's.
-_NO_MATTER = {"command", "name", "attributes", "count", "after", "env", "cwd", "hail", "first_rank"}
+_NO_MATTER = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
+_NO_MATTER |= {"arguments", "exported"}
 asked_by = attrgetter(
     *(field for field in JobSpec.__struct_fields__ if field not in _NO_MATTER),
     *("hail_pool", "stages_files"),
@@ -42,6 +43,10 @@ def requirements_of(path: str, job: JobSpec, pool: PoolFacts) -> tuple[Traits, i
         if timeout > (longest := pool.settings.longest_timeout or timeout):
             cause = f"an allocation of pool {job.pool} has room for {longest // 1000} s"
             raise invalid(f"{path}.timeout", cause, "job_too_large")
+    features = [f for f in NEEDING_A_NEW_WORKER if getattr(job, f) != getattr(_PLAIN, f)]
+    if job.stages_files or job.cwd:
+        check_places(path, job, has_memory=bool(memory))
+        features += [EXPANSION] * needs_expansion(job)
     traits = Traits(
         cpu=cpu,
         memory_class=(memory.bit_length() + 1) // 2,
@@ -58,12 +63,10 @@ def requirements_of(path: str, job: JobSpec, pool: PoolFacts) -> tuple[Traits, i
         stages_files=job.stages_files,
         regions=tuple(sorted(set(job.regions))),
         hail_pool=job.hail_pool,
-        features=tuple([name for name in FEATURES if getattr(job, name) != getattr(_PLAIN, name)]),
+        features=tuple(features),
     )
     if pool.sizes:  # One that has had no instance refuses nothing.
         _check_size(path, job.pool, pool.sizes, Resources.of(cpu, memory, job.gpus))
-    if traits.stages_files:
-        check_transfers(path, job)
     return traits, memory, timeout
 
 

@@ -12,7 +12,7 @@ import uuid
 import aiohttp
 import msgspec
 
-from ..model import Backoff, FairqError, messages
+from ..model import Backoff, FairqError, cause_of, messages
 from ..model.messages import Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
@@ -121,7 +121,8 @@ class Agent:
                         raise FairqError(f"{url} refused this worker: {cause}") from None
                     self._note(f"{url} answered {error.status}")
                 except (aiohttp.ClientError, OSError) as error:
-                    self._note(f"no connection to {url}: {str(error) or 'it is silent'}")
+                    cause = cause_of(error) if str(error) else "it is silent"
+                    self._note(f"no connection to {url}: {cause}")
                 if not self._attempts.unacknowledged and self._should_give_up():
                     return
                 await asyncio.sleep(REDIAL_SECONDS.delay(self._redials) * random.uniform(0.5, 1))

@@ -16,6 +16,7 @@ class WorkerConfig:
     labels: dict[str, str]
     runtime: str
     kill_grace: float
+    linger: float
     log_cap: int
     trust_users: bool
     cgroups: bool

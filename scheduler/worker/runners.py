@@ -12,8 +12,8 @@ import sys
 from collections.abc import Callable
 
 from .runner import tree
-from .runner.main import KILL_AGAIN_SECONDS
-from .runner.protocol import Groups, Order, Outcome, frame
+from .runner.protocol import Groups, Order, Outcome, Settings, frame
+from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ class RunnerHandle:
     def __init__(self, settings: str) -> None:
         self.on_end: Callable[[Outcome], None] | None = None
         self.socket, theirs = socket.socketpair()
+        self.socket.setblocking(False)
+        self._unsent = b""
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-ISX", "utf8", "-c", _MAIN, os.path.dirname(__file__), settings],
@@ -35,14 +37,28 @@ class RunnerHandle:
             )
 
     def send(self, order: Order | str) -> None:
-        # If the runner has died, reading its socket is about to say so.
-        with contextlib.suppress(ConnectionError):
-            self.socket.sendall(frame(order))
+        """A long order does not fit the socket at once."""
+        is_waiting, self._unsent = bool(self._unsent), self._unsent + frame(order)
+        if not is_waiting and not self._write():
+            asyncio.get_running_loop().add_writer(self.socket, self._write_rest)
+
+    def _write(self) -> bool:
+        try:
+            self._unsent = self._unsent[self.socket.send(self._unsent) :]
+        except BlockingIOError:
+            return False
+        except ConnectionError:  # The runner has died, and reading its socket is about to say so.
+            self._unsent = b""
+        return not self._unsent
+
+    def _write_rest(self) -> None:
+        if self._write():
+            asyncio.get_running_loop().remove_writer(self.socket)
 
 
 class Runners:
-    def __init__(self, grace: float, log_cap: int, groups: Groups, kept_idle: int) -> None:
-        self._settings = marshal.dumps((grace, log_cap, tuple(groups))).hex()
+    def __init__(self, settings: Settings, groups: Groups, kept_idle: int) -> None:
+        self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
         self._kept_idle = kept_idle
         self._all: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
@@ -86,6 +102,7 @@ class Runners:
 
     def _forget(self, handle: RunnerHandle) -> None:
         asyncio.get_running_loop().remove_reader(handle.socket)
+        asyncio.get_running_loop().remove_writer(handle.socket)
         handle.socket.close()
         handle.process.wait()
         self._all.remove(handle)

@@ -7,10 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from fairq.cli.batch_file import read_batch
-from fairq.cli.each import jobs_for_each
-from fairq.model.errors import FairqError
-
 from ..support.processes import FAIRQ, Api, Deployment
 from ..support.waiting import until
 
@@ -22,16 +18,6 @@ def test_run_shows_the_log_and_exits_with_the_jobs_code(shared):
     assert (result.stdout, result.returncode) == ("out\n", 3)
     assert shared.cli("run", "printf", "%s|", "a b", "$HOME", "--cpu").stdout == "a b|$HOME|--cpu|"
     assert shared.cli("run", "--retries", "1", "echo $FAIRQ_ATTEMPT; false").stdout == "1\n2\n"
-
-
-def test_ctrl_c_cancels_a_run(shared):
-    run = shared.spawn(FAIRQ, "run", "echo begun; sleep 600", env=shared.client_env())
-    until(lambda: "begun" in run.output.read_text())
-    run.send_signal(signal.SIGINT)
-    assert run.wait(60) == 130
-    [batch] = shared.admin.get("/batches?limit=1")["batches"]
-    assert shared.admin.wait(batch["id"])["state"] == "Cancelled"
-    assert "Traceback" not in run.output.read_text()
 
 
 def test_a_batch_from_submission_to_its_logs(shared):
@@ -108,21 +94,6 @@ def test_flags_come_from_a_file_then_the_environment(tmp_path):
         assert "there is no setting coers" in deployment.cli("up", "--config", config).stderr
 
 
-def test_a_batch_file_gives_what_its_author_wrote(tmp_path):
-    text = "jobs:\r\n- {command: [sleep, 1.10], name: 007, count: 2, env: {A: no, 1: 010}}\r\n"
-    (path := tmp_path / "batch.yaml").write_text(text, encoding="utf-8-sig")
-    job = {"command": ["sleep", "1.10"], "name": "007", "count": 2, "env": {"A": "no", "1": "010"}}
-    assert read_batch(path) == {"jobs": [job]}
-    path.write_text("jobs:\n- {command: a, after: [1.10, 2, '3', 007]}")
-    assert read_batch(path)["jobs"][0]["after"] == ["1.10", 2, "3", "007"]
-    path.write_text("jobs:\n- {command: a, name: 2}\n- {command: b, after: [2]}")
-    with pytest.raises(FairqError, match="both an id and a name"):
-        read_batch(path)
-    path.write_text("jobs:\n- command: a\n  command: b\n")
-    with pytest.raises(FairqError, match="line 3: the key command is given twice"):
-        read_batch(path)
-
-
 def test_the_client_imports_none_of_the_server():
     script = "import sys, fairq.cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
@@ -134,21 +105,6 @@ def test_the_example_pipeline_runs(shared, tmp_path):
     example = Path("examples/pipeline.yaml").resolve()
     batch = shared.cli("submit", "-f", example, "--wait", cwd=tmp_path, check=True).stdout.strip()
     assert shared.cli("logs", f"{batch}.12").stdout.split() == [str(n * n) for n in range(10)]
-
-
-@pytest.mark.parametrize("command", [["printf", "[%s]", "{}"], ["printf [%s]"], ['printf "[$1]"']])
-def test_each_passes_lines_as_data(shared, tmp_path, command):
-    (tmp_path / "lines").write_text("a b\r\n\r\n$(echo x); 'q\r\n", encoding="utf-8-sig")
-    batch = shared.cli("submit", "--wait", "--each", tmp_path / "lines", "--", *command).stdout
-    assert [shared.admin.log(int(batch), job) for job in (1, 2)] == [b"[a b]", b"[$(echo x); 'q]"]
-
-
-@pytest.mark.parametrize(
-    "command", ["echo {}", ["env", "sh", "-c", "{}"], ["perl", "-e", "f('{}')"]]
-)
-def test_each_never_puts_a_line_into_a_script(command):
-    with pytest.raises(FairqError, match="could run the line as code"):
-        jobs_for_each({"command": command}, Path("never read"))
 
 
 def test_completion_offers_what_the_caller_may_see(shared):

@@ -2,6 +2,8 @@ import pytest
 
 from fairq.model.quantities import format_size, parse_cpu, parse_duration, parse_size
 
+NINETY_MINUTES = ("01:30:00", "0-1:30", "1h30m", "1h 30m", "90min", "1.5 Hours", "PT5400S", "54e2")
+
 
 @pytest.mark.parametrize(
     ("parse", "written", "meant"),
@@ -18,6 +20,12 @@ from fairq.model.quantities import format_size, parse_cpu, parse_duration, parse
         (parse_duration, "90", 90_000),
         (parse_duration, "15m", 900_000),
         (parse_duration, "1d", 86_400_000),
+        (parse_cpu, "1e-1", 100),
+        *((parse_duration, text, 5_400_000) for text in NINETY_MINUTES),
+        (parse_duration, "2-00:00:00", 2 * 86_400_000),
+        (parse_duration, "1-12", 36 * 3_600_000),
+        (parse_duration, "100:00:01", 360_001_000),
+        (parse_duration, "P1DT30S", 86_430_000),
     ],
 )
 def test_quantities_are_read_as_meant(parse, written, meant):
@@ -37,8 +45,15 @@ def test_quantities_are_read_as_meant(parse, written, meant):
         (parse_size, "8", "ambiguous"),
         (parse_size, "8 gigs", "expected a size"),
         (parse_size, "0G", "more than 0"),
-        (parse_duration, "1:30", "expected seconds"),
-        (parse_duration, "1M", "expected seconds"),
+        (parse_duration, "1:30", "ambiguous; write 1h30m or 1m30s"),
+        (parse_duration, "1h30", "expected seconds"),
+        (parse_duration, "1:60:00", "expected seconds"),
+        (parse_duration, "1,5h", "expected seconds"),
+        (parse_duration, "-1h", "expected seconds"),
+        (parse_duration, "P1M", "expected seconds"),
+        (parse_duration, "0:00:00", "more than 0"),
+        (parse_duration, "9999d1h", "at most 3650d"),
+        (parse_duration, "1M", "minutes or months"),
     ],
 )
 def test_bad_quantities_name_their_cause(parse, written, cause):

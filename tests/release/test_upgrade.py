@@ -136,6 +136,21 @@ def test_an_old_worker_is_not_given_a_job_that_needs_what_it_lacks(deployment, r
     assert [admin.instance(name)["version"] for name in ("old", "new")] == ["0.1.0", VERSION]
 
 
+@pytest.mark.sqlite_only
+def test_an_old_worker_runs_what_a_shell_can_stand_in_for(deployment, released, tmp_path):
+    admin = deployment.start_server().admin
+    deployment.start_worker(program=released.fairq)
+    admin.call("PUT", "/pools/default", {"shared_filesystem": True})
+    flags = ("--timeout=1h30m", "--env=PATH=/opt/x:$PATH", "--env=N=it's $FAIRQ_CPU {}")
+    script = '#!/bin/bash\necho ${BASH_VERSION:+bash} $(umask) $PWD ${PATH%%:*} "$N" {.} "$1"'
+    options = {"input": "a b.c", "cwd": tmp_path, "umask": 0o027, "check": True}
+    batch = deployment.cli("submit", "--wait", "--each=-", *flags, script, **options).stdout
+    said = f"bash 0027 {tmp_path} /opt/x it's 1 a b.c a b a b.c\n"
+    assert admin.log(int(batch)).decode() == said
+    batch = admin.submit({"command": "true", "cwd": "~"})
+    assert "new enough for variables in paths" in admin.job(batch)["waiting"]["detail"]
+
+
 def test_every_worker_is_trusted_with_exactly_the_fields_of_the_first_release():
     lines = (recording.HERE / "0.1.0/surface.txt").read_text().splitlines()
     first = {line.partition(".")[2] for line in lines if line.startswith("field JobSpec.")}

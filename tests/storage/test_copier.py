@@ -10,6 +10,8 @@ from fairq.model.specs import Transfer
 from fairq.storage import copier
 from fairq.storage.local import LocalStore
 from fairq.storage.store import Content, Entry, Kinds, Store
+from fairq.worker.host.sandbox import NOBODY
+from fairq.worker.runner.spawning import AsUser
 
 from ..support.trees import AWKWARD_FILES, read_tree, write_tree
 
@@ -94,6 +96,44 @@ def test_names_modes_and_empty_directories_survive(tmp_path):
     assert read_tree(tmp_path / "out") == files
     assert os.stat("out/empty").st_mode & 0o777 == 0o700
     assert os.listdir("out/hollow") == []
+
+
+def attributes(path):
+    return os.stat(path).st_mode & 0o777, os.stat(path).st_mtime_ns
+
+
+def test_files_and_new_directories_keep_their_times_and_modes():
+    for number, (path, mode) in enumerate({"d/x": 0o666, "d/e/a": 0o400, "d/e": 0o550}.items()):
+        os.utime(path, ns=(0, 10**18 + number))
+        os.chmod(path, mode)
+    before = attributes("there")
+    copy("d", "out")
+    copy("d", "there", "target")
+    for path in ("x", "e/a", "e", "."):
+        assert attributes(f"out/{path}") == attributes(f"d/{path}")
+    assert attributes("there")[0] == before[0]
+
+
+def test_a_copy_goes_through_the_links_of_its_target(tmp_path):
+    os.symlink("there/old", "soft")
+    os.link("b", "hard")
+    os.symlink(os.devnull, "null")
+    assert [copy("a", target)[0].n_errors for target in ("soft", "hard", "null")] == [0, 0, 0]
+    assert [(tmp_path / name).read_bytes() for name in ("there/old", "b")] == [b"1", b"1"]
+    assert [os.path.islink("soft"), os.path.isfile("null")] == [True, False]
+    assert "same file" in copy("b", "hard")[0].errors[0].detail
+    assert (tmp_path / "b").read_bytes() == b"1"
+
+
+def test_a_read_only_file_is_spared_unless_it_is_the_copy_of_one(tmp_path):
+    for path in (tmp_path, "a", "b", "there", "there/old"):
+        os.chown(path, *[65534 if os.geteuid() == 0 else -1] * 2)
+    os.chmod("there/old", 0o444)
+    os.chmod("b", 0o444)
+    with AsUser(NOBODY if os.geteuid() == 0 else None):
+        with pytest.raises(PermissionError):
+            LocalStore().send("a", LocalStore(), "there/old")
+        assert LocalStore().send("b", LocalStore(), "there/old") == 2
 
 
 class CutShort(LocalStore):

@@ -29,6 +29,9 @@ def cluster(tmp_path, s3):
 def test_cp_there_and_back(cluster, s3, tmp_path):
     files = AWKWARD_FILES | {"large": os.urandom(20 << 20)}
     write_tree(tmp_path / "in", files)
+    for name in ("large", "two words.txt"):
+        os.utime(tmp_path / "in" / name, ns=(0, 10**18 + 1))
+        os.chmod(tmp_path / "in" / name, 0o750)
     for places in (
         ("in", "s3://data/a"),
         ("s3://data/a", "s3://data/b/"),
@@ -37,6 +40,8 @@ def test_cp_there_and_back(cluster, s3, tmp_path):
         done = cluster.cli("cp", *places, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     assert read_tree(tmp_path / "out") == files
+    for kept in (os.stat(tmp_path / "out" / name) for name in ("large", "two words.txt")):
+        assert (kept.st_mode & 0o777, kept.st_mtime_ns) == (0o750, 10**18 + 1)
     assert s3[1].cat_file("data/a/two words.txt") == b"space"
 
     done = cluster.cli("cp", "--json", "s3://data/ghost", "s3://ghost/x", "out", cwd=tmp_path)

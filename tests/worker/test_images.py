@@ -42,6 +42,8 @@ def test_many_jobs_pull_once_and_each_has_a_layer_of_its_own(cluster, registry):
     assert alice.run(**job)["state"] == "Success"
     assert registry.blobs_served("tool") == 2
     assert alice.run(command=["python3"], image=image)["exit_code"] == 127
+    script = "#!/bin/sh\necho $OWN $OMP_NUM_THREADS > $TMPDIR/f; cat $TMPDIR/f > /dev/stderr"
+    assert alice.run(command=script, image=image, env={"OWN": "$OWN+"})["log"] == b"image+ 1\n"
     missing = alice.run(command="true", image=f"{registry.address}/ghost:1")
     assert missing["state"] == "Error"
     assert f"the image {registry.address}/ghost:1 was not found" in missing["error"]

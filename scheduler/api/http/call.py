@@ -20,7 +20,7 @@ from ...db.staging import NewRequest
 from ...driver.chores.callbacks import Callbacks
 from ...driver.chores.provisioning import Provisioner
 from ...driver.driver import Driver
-from ...model import Problem, invalid, limits, not_found, parse_field
+from ...model import Problem, invalid, limits, not_found
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.quantities import format_size
@@ -122,7 +122,7 @@ class Call:
         return b"".join(pieces)
 
     def name(self) -> str:
-        return parse_field("name", check_name, self.request.match_info["name"])
+        return check_name("name", self.request.match_info["name"])
 
     def number(self, part: str, most: int) -> int:
         text = self.request.match_info[part]

@@ -27,6 +27,12 @@ class BatchPage(Page):
     batches: list[BatchView]
 
 
+def _explain(call: Call, batch: BatchView) -> BatchView:
+    if not (batch.complete or batch.counts["Running"]):
+        batch.waiting = call.services.driver.view.why_nothing_runs(batch.id)
+    return batch
+
+
 @routes.add("GET", "/batches", "user")
 async def list_batches(call: Call, query: ListQuery) -> BatchPage:
     """Your batches, or those that the filters ask for, newest first."""
@@ -43,6 +49,8 @@ async def list_batches(call: Call, query: ListQuery) -> BatchPage:
     from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
     rows = await from_cursor.read(database, "find_batches", limit=query.limit + 1, skip=query.skip)
     batches = await read_batch_views(database, [row.id for row in rows[: query.limit]])
+    for batch in batches if not query.fields or "waiting" in str(query.fields) else ():
+        _explain(call, batch)
     cursor = str(rows[-1].id) if rows[query.limit :] else None
     page = BatchPage(select_fields(batches, BatchView, query.fields), next_cursor=cursor)
     if query.totals:
@@ -67,7 +75,7 @@ async def get_batch(call: Call, query: WaitQuery) -> BatchView:
         raise not_found(f"batch {batch_id}")
 
     with call.services.driver.completed_batches.watch(batch_id) as watch:
-        return await call.hold(watch, read, lambda batch: batch.complete, query.wait)
+        return _explain(call, await call.hold(watch, read, lambda b: b.complete, query.wait))
 
 
 class GroupView(Struct):

@@ -5,15 +5,16 @@ import errno
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ...model import STRIDE, Problem, invalid, not_found, parse_field
 from ...model.limits import LIMITS
 from ...model.places import inner_path
-from ...storage.store import BLOCK_BYTES, Content, KeptStore, join
+from ...model.specs import Mode
+from ...storage.store import BLOCK_BYTES, Attributes, Content, KeptStore, join
 from ..http import RAW_BYTES, Access, Call, Query, Response, Routes, Upload
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,10 @@ class _FileQuery(Query):
 
 
 class _PutQuery(Query):
+    """`modified` is in nanoseconds since 1970."""
+
+    mode: Mode | None = None
+    modified: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     executable: bool = False
 
 
@@ -77,7 +82,10 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[st
             if call.request.path.endswith("/") or not path:
                 await files.do(files.store.make_directory, stored)
                 return FileView(path, directory=True)
-            content = Content(_Body(call.request), call.request.content_length, query.executable)
+            kept = Attributes(
+                int(query.mode, 8) if query.mode else None, query.modified, query.executable
+            )
+            content = Content(_Body(call.request), call.request.content_length, kept)
             await files.do(files.store.make_directory, stored.rpartition("/")[0])
             async with files.turn_of(call.caller.name):
                 return FileView(path, False, await files.do(files.store.write, stored, content))
@@ -102,9 +110,11 @@ async def _send(call: Call, stored: str) -> Response:
     files = call.services.files
     with ExitStack() as stack:
         content = await files.do(stack.enter_context, files.store.read(stored))
-        response = web.StreamResponse(
-            headers=RAW_BYTES | {"Fairq-Executable": str(content.executable).lower()}
-        )
+        kept = content.attributes.as_text() | {
+            "executable": str(content.attributes.executable).lower()
+        }
+        headers = {f"Fairq-{name.title()}": value for name, value in kept.items()}
+        response = web.StreamResponse(headers=RAW_BYTES | headers)
         response.content_length = content.size
         await response.prepare(call.request)
         while block := await files.do(content.stream.read, BLOCK_BYTES):

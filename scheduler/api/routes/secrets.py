@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
-from ...model import format_time, invalid, limits
+from ...model import convert, format_time, limits
 from ...model.requests import DeleteSecret, PutSecret
 from ...model.specs import Variable
 from ...model.views import SecretView
@@ -13,9 +12,15 @@ from ..http import Call, Response, Routes
 
 routes = Routes()
 
+_VALUE = f"text of up to {limits.SECRET_CHARACTERS:,} characters, none of them a NUL"
+
 
 class SecretValue(Struct, forbid_unknown_fields=True):
-    value: Annotated[str, Meta(max_length=limits.SECRET_CHARACTERS, pattern=r"^[^\x00]*$")]
+    value: Annotated[
+        str,
+        Meta(max_length=limits.SECRET_CHARACTERS, pattern=r"^[^\x00]*$"),
+        Meta(description=_VALUE, extra_json_schema={"writeOnly": True}),
+    ]
 
 
 class Secrets(Struct):
@@ -23,10 +28,7 @@ class Secrets(Struct):
 
 
 def _name(call: Call) -> str:
-    try:
-        return str(msgspec.convert(call.request.match_info["name"], Variable))
-    except msgspec.ValidationError:
-        raise invalid("name", "must be that of a variable: letters, digits and _") from None
+    return str(convert(call.request.match_info["name"], Variable, "name"))
 
 
 @routes.add("GET", "/secrets", "user")

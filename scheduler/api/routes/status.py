@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ...db.checks import stored_problems
+from ...db.records import read_mark
 from ...model import Problem
 from ...model.specs import Name
 from ...model.views import ShareView
@@ -20,6 +21,7 @@ class Me(Struct):
     admin: bool
     projects: list[str]
     callback_secret: str
+    server: str
 
 
 class Shares(Struct):
@@ -38,10 +40,17 @@ class Check(Health):
 
 @routes.add("GET", "/api/v1/me", "user")
 async def who_am_i(call: Call) -> Me:
-    """The caller, and the secret with which their callbacks are signed."""
+    """The caller, and the secret with which their callbacks are signed. `server` tells this
+    server's database from any other, its own copies included."""
     caller = call.caller
     secret = call.services.callbacks.secret_of(caller.name)
-    return Me(caller.name, caller.admin, sorted(caller.projects), secret)
+    return Me(
+        caller.name,
+        caller.admin,
+        sorted(caller.projects),
+        secret,
+        await read_mark(call.services.database),
+    )
 
 
 @routes.add("GET", "/api/v1/shares", "user")

@@ -3,11 +3,16 @@
 import sys
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from typer import Argument, Exit, Option, Typer
 
-from ..arguments import PoolName, Text, connect, with_flags
+from ...client.connection import Connection
+from ...client.login import current_login
+from ...model import FairqError
+from ..arguments import PoolName, Text, with_flags
 from ..output import AsJson, print_result, report
+from ..patience import connect
 from .up import Config
 
 commands = Typer(name="admin", help="Looking after the server.", no_args_is_help=True)
@@ -62,11 +67,35 @@ def copy_db(to: Database, **flags: Any) -> None:
     _run("copy_db", to, None, flags, "copied {batches} batches; start the server with --db")
 
 
+def _check_is_ours(db: str, mark: str, its_url: str | None) -> None:
+    """The default database may be an old one, while the work is on the server that we log in to."""
+    try:
+        login = current_login()
+    except FairqError:  # Then there is no other that could be meant.
+        return
+    try:
+        theirs = Connection(login, patience=0).get("/me").get("server")
+    except FairqError:  # It is stopped, as for copy-db.
+        theirs = None
+    is_here = login.url == its_url or urlsplit(login.url).hostname in (
+        "localhost",
+        "127.0.0.1",
+        "::1",
+    )
+    if not (theirs == mark if theirs else is_here):
+        raise FairqError(
+            f"you are logged in to {login.url}, but {db} is not its database. Run this on the "
+            "server's machine, with its --dir, --db or --config; they can also name this one"
+        )
+
+
 def _run(action: str, other: Path | str, storage: Text, flags: dict[str, Any], said: str) -> None:
     import asyncio
 
     from ...server import backups  # Importing the server would slow every other command.
 
     site = backups.Site.of(flags["dir"], flags["db"], storage)
+    if action != "restore" and not (flags["dir"] or flags["db"]):
+        _check_is_ours(site.db, *asyncio.run(backups.identify(site)))
     moved = asyncio.run(getattr(backups, action)(site, other))._asdict()
     report(moved, flags["as_json"], said.format(batches=moved["rows"]["batches"], **moved))

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from ...model import FairqError
 from .. import completion
-from ..arguments import Async, Batch, PoolName, Target, Text, Texts, connect, given
+from ..arguments import Async, Batch, PoolName, Target, Text, Texts, given
 from ..output import AsJson, print_result, report_change
+from ..patience import connect
 
 commands = typer.Typer()
 

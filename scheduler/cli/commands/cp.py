@@ -1,19 +1,19 @@
 """`fairq cp` and `fairq files`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from ...client.files import batch_store, shared_store
+from ...client.files import batch_store
 from ...model import FairqError
-from ...model.details import SourceReport
-from ...model.places import BATCH, SHARED
+from ...model.places import BATCH
 from ...model.quantities import format_size
-from ...model.specs import Transfer
 from ...storage.local import leave_nothing_when_signalled
-from ..arguments import Batch, connect
+from ..arguments import Batch
+from ..copying import copy_files, describe_errors
 from ..output import AsJson, print_rows, say
+from ..patience import connect
 
 commands = typer.Typer()
 
@@ -41,27 +41,6 @@ def cp(
     rows = [(r.source, r.files, format_size(r.bytes), r.n_errors) for r in reports]
     print_rows({"sources": reports}, as_json, "SOURCE FILES SIZE ERRORS", rows)
     raise typer.Exit(1 if any(report.n_errors for report in reports) else 0)
-
-
-def copy_files(
-    sources: list[str], to: str, to_is: Any, batch: int | None, project: str = "default"
-) -> list[SourceReport]:
-    from ...storage.copier import copy  # Importing asyncio would slow every other command.
-
-    if batch is not None:
-        connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.
-    served = {} if batch is None else {BATCH: batch_store(connect, batch)}
-    served[SHARED] = shared_store(connect, project)
-    return copy([Transfer(sources if len(sources) > 1 else sources[0], to, to_is)], served)
-
-
-def describe_errors(reports: list[SourceReport]) -> list[str]:
-    lines: list[str] = []
-    for report in reports:
-        lines += map(str, report.errors)
-        if more := report.n_errors - len(report.errors):
-            lines.append(f"{report.source}: {more} more errors")
-    return lines
 
 
 @commands.command()

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..arguments import Async, Text, connect
+from ..arguments import Async, Text
 from ..output import AsJson, report_change
+from ..patience import connect
 
 commands = Typer()
 

@@ -7,8 +7,9 @@ from typer import Argument, Typer
 
 from ...model.quantities import format_size
 from .. import completion
-from ..arguments import PoolName, connect
+from ..arguments import PoolName
 from ..output import AsJson, print_json, print_rows
+from ..patience import connect
 from ..settings import change, path_of
 
 commands = Typer(name="instance", help="The machines that run jobs.", no_args_is_help=True)

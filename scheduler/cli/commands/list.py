@@ -7,8 +7,9 @@ from typer import Argument, Option, Typer
 
 from ...client.connection import Json
 from .. import completion
-from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, connect, with_flags
+from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
 from ..output import AsJson, id_of, print_batches, print_json, print_table, say, trouble_of
+from ..patience import connect
 
 commands = Typer()
 

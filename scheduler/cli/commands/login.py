@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ...client.login import Login, check_token, check_url, save_login
-from ..arguments import connect
 from ..output import AsJson, report
+from ..patience import connect
 
 commands = Typer()
 

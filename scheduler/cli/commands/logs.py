@@ -8,8 +8,9 @@ from typer import Option, Typer
 
 from ...client.connection import Connection, Json
 from ...model import FairqError
-from ..arguments import BatchOrJob, Target, connect
+from ..arguments import BatchOrJob, Target
 from ..output import AsJson, print_json, say
+from ..patience import connect
 
 commands = Typer()
 

@@ -1,14 +1,16 @@
 """`fairq pool`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...model import FairqError, parse_field
+from ...model import FairqError
 from .. import completion
-from ..arguments import PoolName, Text, Texts, connect, given, parse_pairs, with_flags
+from ..arguments import PoolName, Text, Texts, given, parse_pairs, with_flags
 from ..output import AsJson, print_rows, report, say
+from ..patience import connect
 from ..settings import Clear, Projects, Users, add_tokens, change, new_group, path_of, put
 
 _COLUMNS = "name provider min_instances max_instances private drained shared_filesystem"
@@ -48,8 +50,14 @@ def set_pool(
     **flags: Any,
 ) -> None:
     """Create a pool, or change one."""
-    rates = {k: parse_field("--rate", float, v) for k, v in parse_pairs("--rate", rate).items()}
+    rates = {k: _cost(v) for k, v in parse_pairs("--rate", rate).items()}
     put("pool", name, clear, as_json, rates=rates, users=user, projects=project, **flags)
+
+
+def _cost(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", text.strip()):
+        raise FairqError(f"--rate: a cost is a number, such as 0.02, not {text!r}")
+    return float(text)
 
 
 @commands.command()

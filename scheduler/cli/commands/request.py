@@ -9,8 +9,9 @@ from typer import Argument, Option, Typer
 
 from ...model import FairqError
 from .. import completion
-from ..arguments import Limit, PoolName, Text, Texts, UserName, connect, given
+from ..arguments import Limit, PoolName, Text, Texts, UserName, given
 from ..output import AsJson, local_time, print_json, print_rows, report, say
+from ..patience import connect
 from ..settings import path_of
 
 commands = Typer(name="request", help="Who changed what, and how it went.", no_args_is_help=True)

@@ -8,8 +8,9 @@ import typer
 from typer import Option
 
 from ...client.connection import Connection, Json
-from ..arguments import PoolName, ProjectName, Text, Texts, UserName, connect, given
+from ..arguments import PoolName, ProjectName, Text, Texts, UserName, given
 from ..output import AsJson, plain, print_batches, print_json, print_table
+from ..patience import connect
 
 commands = typer.Typer()
 

@@ -9,8 +9,9 @@ from ...client.connection import Json
 from ...model.quantities import format_size
 from ...model.states import STATE_NAMES, WAITING
 from .. import output
-from ..arguments import BatchOrJob, Target, connect
+from ..arguments import BatchOrJob, Target
 from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, print_table
+from ..patience import connect
 
 commands = typer.Typer()
 
@@ -71,6 +72,7 @@ def _batch_fields(batch: Json) -> Json:
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
         "jobs": output.progress_of(batch),
+        "waiting": batch.get("waiting") and "{reason}: {detail}".format(**batch["waiting"]),
         "cancelled": batch["cancel_reason"],
         "retry of": batch["retry_of"],
         "submitted": local_time(batch["created_at"]),
@@ -88,6 +90,9 @@ def _job_fields(job: Json) -> Json:
         "exit code": job["exit_code"],
         "waiting" if job["waiting"] else "error": output.trouble_of(job),
         "command": command if isinstance(command, str) else shlex.join(command),
+        "arguments": shlex.join(spec.get("arguments", ())) or None,
+        "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
+        **{name: spec.get(name) for name in ("shell", "umask")},
         "directory": spec["cwd"],
         "image": spec["image"],
         **{name: spec[name] or None for name in ("volumes", "secrets")},

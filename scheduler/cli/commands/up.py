@@ -9,6 +9,7 @@ from typer import Option
 
 from ...model import FairqError
 from ..arguments import Text, Texts, with_flags
+from ..reading import read_text
 
 commands = typer.Typer()
 
@@ -25,8 +26,8 @@ def _load(context: typer.Context, path: Path | None) -> Path | None:
     import tomllib
 
     try:
-        settings = tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        settings = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
         raise FairqError(f"{path}: {error}") from None
     context.default_map = {}
     known = _server_flags.__annotations__ | _joining_flags.__annotations__
@@ -100,6 +101,7 @@ def _worker_flags(
     name: Annotated[Text, _flag("name", "The instance's name.")] = None,
     runtime: Annotated[str, _flag("runtime", "process, or sandbox for every job.")] = "process",
     kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
+    linger: Annotated[str, _flag("linger", "For what a command leaves running to finish.")] = "5s",
     log_cap: Annotated[str, _flag("log-cap", "Past it, a log keeps its head and tail.")] = "128Mi",
     trust_users: Annotated[
         bool, _flag("trust-users", "Run every user's jobs with the worker's own rights.")

@@ -8,17 +8,21 @@ from typing import Annotated
 import typer
 from typer import Argument, Option, Typer
 
-from ...client.connection import Connection
-from ...model import parse_field
+from ...client.connection import Connection, Json
+from ...model import FairqError, parse_field
 from ...model.quantities import parse_duration
 from ...model.states import FINISHED, STATE_NAMES
 from .. import completion
-from ..arguments import Text, connect
-from ..output import AsJson, progress_of, report, show_progress
+from ..arguments import Text
+from ..output import AsJson, progress_of, report, say, show_progress
+from ..patience import connect
 
 commands = Typer()
 
 REDRAW_SECONDS = 1
+LOOK_SECONDS = 5
+# A new batch is in one of these for a moment, even on an idle cluster.
+_PASSING = ("capacity", "fair_share", "reserved", "booting", "dependencies")
 
 
 @commands.command()
@@ -38,13 +42,38 @@ def wait(
     raise typer.Exit(0 if all(succeeded) else 1)
 
 
+def say_if_stuck(server: Connection, batch_id: int) -> Json | None:
+    """For a batch that has been accepted, so a server that has gone meanwhile is no failure."""
+    try:
+        waiting: Json | None = server.once(f"/batches/{batch_id}").get("waiting")
+    except FairqError as error:
+        say(f"batch {batch_id} is accepted, but: {error}")
+        return None
+    if waiting and waiting["reason"] not in _PASSING:
+        _say_why(batch_id, waiting)
+    return waiting
+
+
+def _say_why(batch_id: int, waiting: Json) -> None:
+    show_progress("", 0, 0, last=True)
+    say(f"batch {batch_id} waits ({waiting['reason']}): {waiting['detail']}")
+
+
 def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = inf) -> bool:
-    deadline, step = time.monotonic() + seconds, REDRAW_SECONDS if sys.stderr.isatty() else inf
-    over = False
-    while not over:
-        batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
-        over = batch["complete"] or time.monotonic() >= deadline
+    began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else LOOK_SECONDS
+    deadline, said = began + seconds, set[str]()
+    batch = server.wait(batch_id, 0)
+    while True:
+        now, waiting = time.monotonic(), batch.get("waiting")
+        over = batch["complete"] or now >= deadline
+        skipped = said if over or now - began >= LOOK_SECONDS else {*said, *_PASSING}
+        if waiting and waiting["reason"] not in skipped:
+            said.add(waiting["reason"])
+            _say_why(batch_id, waiting)
         ended = sum(batch["counts"][STATE_NAMES[state]] for state in FINISHED)
         show_progress(f"batch {batch_id}", ended, batch["n_jobs"], last=over)
+        if over:
+            break
+        batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
     report(batch, as_json, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

@@ -41,6 +41,7 @@ class LocalWorker:
             *(f"--hide={path}" for path in config.hidden),
             *([] if config.cgroups else ["--no-cgroups"]),
             f"--kill-grace={config.kill_grace}",
+            f"--linger={config.linger}",
             f"--log-cap={config.log_cap}B",
             *(f"--label={name}={value}" for name, value in config.labels.items()),
             *(["--trust-users"] if config.trust_users else []),

@@ -24,7 +24,7 @@ from ...server.start import run_server
 from ...server.term import own_token
 from ..arguments import parse_pairs
 from .local_worker import LocalWorker
-from .worker import Flags, worker_config
+from .worker import Flags, with_paths_expanded, worker_config
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def _age(flags: Flags, what: str) -> int | None:
 
 
 def run_alone(flags: Flags) -> None:
-    config = _server_config(flags)
+    config = _server_config(with_paths_expanded(flags))
 
     async def serve(stop: Stop) -> None:
         async with run_server(config) as running:
@@ -81,7 +81,7 @@ def run_alone(flags: Flags) -> None:
 
 
 def run_up(flags: Flags) -> None:
-    config = _server_config(flags)
+    config = _server_config(flags := with_paths_expanded(flags))
     wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
     log_flags = [f"--log-{name}" for name in ("json", "debug") if flags[f"log_{name}"]]
     wanted.hidden += config.private_paths

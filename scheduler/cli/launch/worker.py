@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ...client.login import check_token, check_url
-from ...model import FairqError, parse_field
+from ...model import FairqError, convert, parse_field
 from ...model.files import config_directory, state_directory
+from ...model.places import is_url
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Labels, check_name
+from ...model.variables import names_in
 from ...runtime.logs import set_up_logs
 from ...runtime.process import run_service
 from ...worker.agent import run_worker
@@ -22,8 +22,27 @@ from ..arguments import parse_pairs
 
 Flags = dict[str, Any]
 
+_PATHS = ("dir", "hide", "storage", "secret_key_file", "tls_cert", "tls_key")
+
+
+def with_paths_expanded(flags: Flags) -> Flags:
+    """No shell has read those that come from a config file, or from a pool's `worker_args`."""
+
+    def expand(name: str, path: Any) -> Any:
+        if isinstance(path, list | tuple):
+            return [expand(name, each) for each in path]
+        if not path or is_url(str(path)):
+            return path
+        expanded = os.path.expanduser(os.path.expandvars(path))
+        for variable in names_in(expanded) if not os.path.lexists(expanded) else ():
+            raise FairqError(f"--{name.replace('_', '-')}: ${variable} is not set")
+        return type(path)(expanded)
+
+    return flags | {name: expand(name, flags[name]) for name in _PATHS if name in flags}
+
 
 def join(flags: Flags) -> None:
+    flags = with_paths_expanded(flags)
     config = worker_config(flags, check_url(",".join(flags["url"])).split(","))
     config.token = check_token(flags["token"])
     config.lifetime, config.give_up_after = (
@@ -46,15 +65,14 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
     return WorkerConfig(
         urls=urls,
         token="",
-        name=parse_field(
-            "--name", check_name, flags["name"] or f"{host or 'worker'}-{os.getpid()}"
-        ),
+        name=check_name("--name", flags["name"] or f"{host or 'worker'}-{os.getpid()}"),
         directory=flags["dir"] and Path(flags["dir"]),
         cpu=parse_field("--cores", parse_cpu, flags["cores"] or len(os.sched_getaffinity(0))),
         memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
         gpus=flags["gpus"],
-        labels=parse_field("--label", partial(msgspec.convert, type=Labels), labels),
+        labels=convert(labels, Labels, "--label"),
         kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
+        linger=parse_field("--linger", any_duration, flags["linger"]) / 1000,
         log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),
         trust_users=flags["trust_users"],
         runtime=flags["runtime"],

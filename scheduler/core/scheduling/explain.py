@@ -5,10 +5,10 @@ from itertools import chain, islice
 from ...model.quantities import cores, format_cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
-from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, WAITING
+from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
 from ...model.views import Waiting
 from ..shares import User, rivals
-from ..state import Cluster, Instance, Line, Pool, Requirements, fit
+from ..state import Batch, Cluster, Instance, Line, Pool, Requirements, fit
 from ..state.fit import why_not
 
 RIVALS = 8
@@ -21,8 +21,7 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if job.state == PENDING:
         return Waiting("dependencies", "a job that it depends on has not ended")
     if cluster.freeze.frozen:
-        reason = f": {cluster.freeze.reason}" if cluster.freeze.reason else ""
-        return Waiting("frozen", f"{cluster.freeze.set_by} froze the scheduler{reason}")
+        return why_frozen(cluster)
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
@@ -40,6 +39,27 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if able := list(pool.fleet.large_enough(wanted)):
         return _why_no_room(pool, line, job, able, needs)
     return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+
+
+def why_frozen(cluster: Cluster) -> Waiting | None:
+    freeze = cluster.freeze
+    reason = f": {freeze.reason}" if freeze.reason else ""
+    return (
+        Waiting("frozen", f"{freeze.set_by} froze the scheduler{reason}") if freeze.frozen else None
+    )
+
+
+def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
+    """The reason of its first job that no other holds back."""
+    if batch.running:
+        return None
+    for line in (line for line in batch.lines if not line.cancel_cause):
+        if line.window:
+            return why_waiting(cluster, line.window[0])
+        for state in (state for state in (READY, BACKOFF) if line.counts[state]):
+            least = (line.floor.resources[MEMORY], line.floor.timeout)
+            return why_waiting(cluster, Job(0, line.key, state, 0, *least, None))
+    return next((why_waiting(cluster, booking.job) for booking in batch.creating.values()), None)
 
 
 def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:

@@ -91,6 +91,7 @@ function BatchPage({ batch }) {
       ${mayChange(batch) && !batch.complete && html`<${Confirmed} asks="Cancel batch ${id}?" then=${() => change("POST", `/batches/${id}/cancel`)}>Cancel batch<//>`}
       ${mayChange(batch) && batch.complete && counts.Success < batch.n_jobs && html`<button onClick=${retry}>Retry what did not succeed</button>`}
     <//>
+    ${batch.waiting && html`<p class="notice"><strong>Nothing runs (${batch.waiting.reason.replace("_", " ")}):</strong> ${batch.waiting.detail}</p>`}
     <${Card}><${Facts} of=${facts} /><${Progress} counts=${counts} /><//>
     ${counts.Failed + counts.Error > 0 && html`<${Failures} id=${id} total=${counts.Failed + counts.Error} />`}
     <${Groups} id=${id} />

@@ -115,7 +115,7 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
 async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
     pool = turn.cluster.pools.get(change.name)
     settings = merge(pool.settings if pool else PoolSettings(), change.patch)
-    settings.check_as_a_whole()
+    settings.check_as_a_whole(provider_is_new="provider" in change.patch)
     _check_known("users", "user", settings.users or (), turn.cluster.users)
     _check_known("projects", "project", settings.projects or (), turn.cluster.projects)
     turn.cluster.put_pool(change.name, settings)

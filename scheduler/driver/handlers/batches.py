@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...core import admission
 from ...core.accounting import usage
 from ...core.jobs import cancel, transitions
+from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
 from ...model import Problem, invalid, make_key, not_found, requests, split_key
@@ -40,6 +41,13 @@ def _admit(
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
+def _accepted(turn: Turn, batch: Batch) -> Answer:
+    """Its jobs have not been tried yet, so only a freeze is a sure reason for them to wait."""
+    view = BatchView.of(batch.record, batch.counts)
+    view.waiting = None if view.complete or batch.running else explain.why_frozen(turn.cluster)
+    return Answer.of(view, 201)
+
+
 async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     record, lines = turn.staged[change.batch_id]
     try:
@@ -50,7 +58,7 @@ async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines)
     if not lines:
         record.finished_at = turn.cluster.now
-    return Answer.of(BatchView.of(record, batch.counts), 201)
+    return _accepted(turn, batch)
 
 
 async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
@@ -90,7 +98,7 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
     if change.upload is not None:
         await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)
-    return Answer.of(BatchView.of(record, batch.counts), 201)
+    return _accepted(turn, batch)
 
 
 async def _view(turn: Turn, batch_id: int) -> Answer:

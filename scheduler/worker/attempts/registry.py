@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from functools import partial
 
-from ...model import STRIDE, AttemptId
+from ...model import STRIDE, AttemptId, describe_error
 from ...model.messages import INLINE_LOG_BYTES, Orders, Result, Start
 from ...model.states import IMAGES
 from ..host.launch import Launch, Refused, gpus_asked
@@ -135,7 +135,7 @@ class Attempts:
                 attempt.runner = self._machine.runners.run(self._launcher.main(launch), on_end)
         except (Refused, OSError, ValueError) as error:
             log.debug("cannot start: %s", error, extra=attempt.ids)
-            self._ended(attempt, Outcome("error", error=str(error)))
+            self._ended(attempt, Outcome("error", error=describe_error(error)))
             return
         self.running[attempt.id] = attempt
 

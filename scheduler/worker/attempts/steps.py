@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from ...model import describe_error
 from ...model.details import SourceReport, Step
 from ...model.specs import Transfer
 from ..host.images import ImageError
@@ -43,7 +44,7 @@ class Steps:
                 os.chown(launch.scratch, *owner)
                 return await self._run_all(self._machine.launcher.main(launch, image))
             except (ImageError, OSError) as error:
-                return Outcome("error", error=str(error))
+                return Outcome("error", error=describe_error(error))
 
     async def _run_all(self, main: Order) -> Outcome:
         spec = self._launch.spec

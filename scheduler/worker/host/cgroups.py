@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...model import describe_error
 from ..runner.limits import read, remove_group, write
 from ..runner.protocol import Groups
 
@@ -26,7 +27,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
             groups = _version_1(places) if "memory" in places else _version_2(places[""], parent)
             obstacle = "this worker has no leave to use that controller"
         except (OSError, KeyError) as error:
-            obstacle = f"this worker may not use control groups ({error})"
+            obstacle = f"this worker may not use control groups ({describe_error(error)})"
     by_groups = f"by control groups (v{groups.version})"
     log.info(
         "memory is enforced %s; cpu is %s%s",

@@ -2,7 +2,7 @@
 
 import os
 import pwd
-import re
+import shlex
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,18 +12,20 @@ from typing import NamedTuple
 import msgspec
 
 from ...model import split_key
+from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
 from ...model.messages import Grants, Start
-from ...model.quantities import cores, parse_cpu, parse_duration
+from ...model.quantities import parse_cpu, parse_duration
 from ...model.specs import HOST, HailJob, JobSpec, Transfer
+from ...model.variables import expand_path
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order
 from ..stager import Task
+from .environment import Environment, Variables, of_the_worker
 from .images import Image, resolve_alias
-from .sandbox import IO, NOBODY, Sandbox, View
+from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _NO_GRANTS = Grants()
-_OWN_VARIABLE = re.compile(r"\$(?:\{(FAIRQ_\w+)\}|(FAIRQ_(?:RANK|COUNT|JOB_ID|BATCH_ID|ATTEMPT)))")
 # Python started for staging needs these, if it does at all.
 _STAGER_ENV = ("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
 
@@ -34,19 +36,22 @@ class Refused(Exception):
 
 class _Template(NamedTuple):
     spec: JobSpec
-    argv: list[str]
-    sizes: dict[str, str]
+    invocation: Invocation
+    environment: Environment
     cpu: int
     timeout: float | None
+    umask: int | None
 
 
 @dataclass(slots=True)
 class Launch:
-    """One attempt. `image` is one to pull, and `view` is None for a plain process."""
+    """One attempt. `image` is one to pull, and `view` is None for a plain process. `fixed` are
+    the variables that nothing overrides."""
 
     spec: JobSpec
     order: Order
-    job_env: dict[str, str]
+    environment: Environment
+    fixed: Variables
     scratch: str
     image: str | None
     view: View | None
@@ -63,18 +68,13 @@ class Launcher:
         self.url = self.address = ""
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self._is_root = os.geteuid() == 0
-        # Jobs get these from the worker, and nothing else: its environment may hold a token.
-        self._base_env = {"PATH": os.defpath, "LANG": "C.UTF-8"} | {
-            name: os.environ[name]
-            for name in ("PATH", "LANG", "HOME", "USER", "LOGNAME", "TZ")
-            if name in os.environ
-        }
+        self._base_env = of_the_worker()
 
     def log_path(self, job: int, attempt: int) -> str:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def prepare(self, start: Start, encoded: bytes, devices: list[str]) -> Launch:
-        spec, argv, sizes, cpu, timeout = _template(encoded)
+        spec, invocation, environment, cpu, timeout, umask = _template(encoded)
         grants, config = start.grants or _NO_GRANTS, self._config
         if grants.refusal:
             raise Refused(grants.refusal)
@@ -87,42 +87,35 @@ class Launcher:
             is_open = bool(trusted) and image == HOST and not grants.mounts
             view = View(scratch, grants.mounts, gpus=bool(devices), open=is_open)
             if not is_open:
-                _check_outputs_last(spec, grants)
                 identity = identity or (NOBODY if self._is_root else None)
                 account_env = account_env | {"HOME": "/tmp"}
         elif not trusted:
             raise Refused("this worker cannot keep the job apart, and has no --trust-users")
-        io = IO if view else scratch
-        batch_id, job_id = split_key(start.job)
-        job_env = {
-            **(spec.env or {}),
-            **grants.secrets,
-            **sizes,
-            "FAIRQ_BATCH_ID": str(batch_id),
-            "FAIRQ_JOB_ID": str(job_id),
-            "FAIRQ_ATTEMPT": str(start.attempt),
-            "FAIRQ_RANK": str(spec.first_rank + start.job - start.spec_key),
-            "FAIRQ_IO": io,
-            "CUDA_VISIBLE_DEVICES": ",".join(devices),
-        }
-        if spec.hail:
-            job_env |= self._hail_variables(spec.hail, batch_id, start.attempt)
-        if devices:  # The order in which nvidia-smi numbers them.
-            job_env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-        env = self._base_env | account_env | job_env
-        cwd = os.path.join(io, spec.cwd) if spec.cwd else io
-        log_path = f"{scratch}.log"
-        order = Order(argv, env, cwd, log_path, scratch, identity, cpu, start.memory, timeout)
+        io, is_closed = IO if view else scratch, bool(view and not view.open)
+        fixed = self._fixed_variables(start, spec, io, devices)
+        env = environment.of_attempt(self._base_env | account_env, fixed, is_closed)
+        if is_closed:
+            _check_outputs_last(spec, grants, env)
+        cwd = os.path.join(io, expand_path(spec.cwd, env.get)) if spec.cwd else io
+        argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
+        order = Order(
+            *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.memory, timeout),
+            umask=umask,
+            script=script,
+            temporary=not (view or environment.sets("TMPDIR")),
+            starts_empty=cwd == io,
+        )
         pulled = None if image == HOST else image
-        return Launch(spec, order, job_env, scratch, pulled, view, grants.files_token)
+        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants.files_token)
 
     def main(self, launch: Launch, image: Image | None = None) -> Order:
         order, view = launch.order, launch.view
         if launch.has_steps:
             order = order._replace(scratch=None)
         if image and view:
-            cwd = os.path.normpath(os.path.join(image.cwd, launch.spec.cwd or "."))
-            order = order._replace(env=image.env | launch.job_env, cwd=cwd)
+            env = launch.environment.of_attempt(image.env, launch.fixed, is_closed=True)
+            cwd = os.path.join(image.cwd, expand_path(launch.spec.cwd or ".", env.get))
+            order = order._replace(env=env, cwd=os.path.normpath(cwd), starts_empty=False)
             view = view._replace(root=image.root)
         return self._sandbox.wrap(order, view) if view else order
 
@@ -130,21 +123,41 @@ class Launcher:
         self, launch: Launch, transfers: tuple[Transfer, ...], remove: tuple[str, ...], report: str
     ) -> Order:
         main, view = launch.order, launch.view
-        task = Task([_expand(t, launch.job_env) for t in transfers], main.env, self.url, "")
+        task = Task([_expand(t, main.env) for t in transfers], main.env, self.url, "")
         task.token, task.remove = launch.files_token, remove
         if view is None:
             task.identity = main.identity
         order = Order(
             argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
             env={name: os.environ[name] for name in _STAGER_ENV if name in os.environ},
-            cwd=launch.job_env["FAIRQ_IO"],
+            cwd=launch.fixed["FAIRQ_IO"],
             log_path=report,
             scratch=None,
             identity=view and main.identity,
             cpu=max(main.cpu, 1000),
+            umask=main.umask,
             stdin=msgspec.json.encode(task),
         )
         return self._sandbox.wrap(order, view._replace(gpus=False)) if view else order
+
+    def _fixed_variables(self, start: Start, spec: JobSpec, io: str, gpus: list[str]) -> Variables:
+        batch_id, job_id = split_key(start.job)
+        fixed = {
+            **(start.grants or _NO_GRANTS).secrets,
+            "FAIRQ_BATCH_ID": str(batch_id),
+            "FAIRQ_JOB_ID": str(job_id),
+            "FAIRQ_ATTEMPT": str(start.attempt),
+            "FAIRQ_RANK": str(spec.first_rank + start.job - start.spec_key),
+            "FAIRQ_IO": io,
+            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+        }
+        if start.memory:
+            fixed["FAIRQ_MEMORY"] = str(start.memory)
+        if spec.hail:
+            fixed |= self._hail_variables(spec.hail, batch_id, start.attempt)
+        if gpus:  # The order in which nvidia-smi numbers them.
+            fixed["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        return fixed
 
     def _hail_variables(self, hail: HailJob, batch_id: int, attempt: int) -> dict[str, str]:
         ids = {
@@ -174,25 +187,33 @@ class Launcher:
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
 
 
-def _check_outputs_last(spec: JobSpec, grants: Grants) -> None:
+def _with_script(
+    invocation: Invocation, path: str, view: View | None, n_variables: int
+) -> tuple[list[str], tuple[str, bytes] | None]:
+    """The words to execute, and the file that they need."""
+    program, script, arguments = invocation
+    if script is None and view and len(program) + 3 * n_variables > MOST_WORDS:
+        program, script = [DEFAULT_SHELL], f"exec {shlex.join(program)}"
+    if script is None:
+        return program, None
+    return [*program, SCRIPT if view else path, *arguments], (path, script.encode())
+
+
+def _check_outputs_last(spec: JobSpec, grants: Grants, env: Variables) -> None:
     """What is written anywhere else in a sandbox goes with it."""
     lasting = [mount.mount for mount in grants.mounts if not mount.read_only]
     removed = spec.hail.remove if spec.hail else ()
     for place in (*(transfer.to for transfer in spec.outputs), *removed):
-        path = PurePath(os.path.normpath(place.removeprefix("file://")))
+        path = PurePath(os.path.normpath(expand_path(place, env.get).removeprefix("file://")))
         if path.is_absolute() and not any(map(path.is_relative_to, lasting)):
             raise Refused(f"{place} is in no writable volume of this sandbox")
 
 
-def _expand(transfer: Transfer, env: dict[str, str]) -> Transfer:
+def _expand(transfer: Transfer, env: Variables) -> Transfer:
     """So that each job of an array can have files of its own."""
-
-    def expand(place: str) -> str:
-        return _OWN_VARIABLE.sub(lambda name: env.get(name[1] or name[2], name[0]), place)
-
-    source = transfer.source
-    expanded = expand(source) if isinstance(source, str) else list(map(expand, source))
-    return Transfer(expanded, expand(transfer.to), transfer.to_is)
+    sources = [expand_path(source, env.get) for source in transfer.sources]
+    expanded = sources[0] if isinstance(transfer.source, str) else sources
+    return Transfer(expanded, expand_path(transfer.to, env.get), transfer.to_is)
 
 
 def gpus_asked(encoded: bytes) -> int:
@@ -202,8 +223,7 @@ def gpus_asked(encoded: bytes) -> int:
 @lru_cache(maxsize=32)
 def _template(encoded: bytes) -> _Template:
     spec = _decode_spec(encoded)
-    argv = ["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command
-    cpu = parse_cpu(spec.cpu)
-    sizes = {"FAIRQ_COUNT": str(spec.array_size or spec.count), "FAIRQ_CPU": str(cores(cpu))}
+    invocation, cpu = invocation_of(spec.command, spec.shell, spec.arguments), parse_cpu(spec.cpu)
     timeout = None if spec.timeout is None else parse_duration(spec.timeout) / 1000
-    return _Template(spec, argv, sizes, cpu, timeout)
+    umask = None if spec.umask is None else int(spec.umask, 8)
+    return _Template(spec, invocation, Environment(spec, cpu), cpu, timeout, umask)

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
+from ..runner.protocol import Settings
 from ..runner.scratch import remove_tree
 from ..runners import Runners
 from . import gpus
@@ -44,11 +46,11 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         config.directory.mkdir(parents=True, exist_ok=True)
     parent = config.directory and config.directory.resolve()
     with contextlib.ExitStack() as stack:
-        directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
-        stack.callback(remove_tree, directory)
-        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
+        directory = temporary = stack.enter_context(_own_directory(parent))
+        if parent and "TMPDIR" in os.environ and _is_open_to_jobs(Path(tempfile.gettempdir())):
+            temporary = stack.enter_context(_own_directory(None))
         kept = parent or cache_directory()
-        sandbox = Sandbox([*config.hidden, directory, str(kept)])
+        sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)])
         runs = _what_runs(config, sandbox)
         images = Path(directory, "images")
         if runs == IMAGES:
@@ -58,7 +60,8 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
 
         groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         whole_cores = -(-config.cpu // 1000)
-        runners = Runners(config.kill_grace, config.log_cap, groups, kept_idle=4 * whole_cores)
+        settings = Settings(config.kill_grace, config.linger, config.log_cap, temporary)
+        runners = Runners(settings, groups, kept_idle=4 * whole_cores)
         stack.callback(runners.close)
         runners.warm_up(min(whole_cores, WARM_RUNNERS))
 
@@ -75,6 +78,21 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             devices.names,
             watches_memory=not groups.memory,
         )
+
+
+@contextlib.contextmanager
+def _own_directory(parent: Path | None) -> Iterator[str]:
+    directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
+    try:
+        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
+        yield directory
+    finally:
+        remove_tree(directory)
+
+
+def _is_open_to_jobs(directory: Path) -> bool:
+    above = (directory, *directory.resolve().parents)
+    return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in above)
 
 
 def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:

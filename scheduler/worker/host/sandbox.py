@@ -19,7 +19,11 @@ SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "
 NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
 # Where CUDA's own images look for the driver.
 GPU_LIBRARIES = "/usr/local/nvidia/lib64"
-_APART = ("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent")
+SCRIPT = "/fairq-script"
+# Bubblewrap takes 9,000, with its own options.
+MOST_WORDS = 8_000
+# Not --die-with-parent: that kills what the command leaves running the moment that it exits.
+_APART = ("--unshare-pid", "--unshare-ipc", "--new-session")
 
 
 class View(NamedTuple):
@@ -72,6 +76,9 @@ class Sandbox:
         # Whatever is mounted: its flag, its path here, and its path there.
         binds = [("--bind", view.scratch, IO)]
         binds += [("--ro-bind" if m.read_only else "--bind", m.path, m.mount) for m in view.mounts]
+        shown = [(place, path) for _, path, place in binds] + [("", "")] * view.open
+        if order.script:
+            binds.append(("--ro-bind", order.script[0], SCRIPT))
         if view.open:
             names = sorted({*os.listdir("/")} - {"io", "proc"})
             options = [word for name in names for word in ("--dev-bind-try", *[f"/{name}"] * 2)]
@@ -79,9 +86,9 @@ class Sandbox:
         elif view.root:
             options = ["--unshare-user", "--uid", "0", "--gid", "0", *_APART]
             libraries = gpus.driver_libraries() if view.gpus else ()
-            shown = [("--ro-bind-try", path, path) for path in (*NETWORK_FILES, "/sys")]
-            shown += [("--ro-bind", p, f"{GPU_LIBRARIES}/{os.path.basename(p)}") for p in libraries]
-            binds = [("--overlay-src", view.root, ""), *shown, *binds]
+            added = [("--ro-bind-try", path, path) for path in (*NETWORK_FILES, "/sys")]
+            added += [("--ro-bind", p, f"{GPU_LIBRARIES}/{os.path.basename(p)}") for p in libraries]
+            binds = [("--overlay-src", view.root, ""), *added, *binds]
         else:
             options = ["--unshare-user", *_APART, *self._links]
             options += ["--perms", "1777", "--tmpfs", "/tmp"]
@@ -91,19 +98,26 @@ class Sandbox:
         for flag, path, place in sorted(binds, key=lambda bind: bind[2]):
             source = f"{DOORWAY}/{doors.index(path)}" if path in doors else path
             options += [flag, source, place] if place else [flag, source, "--tmp-overlay", "/"]
-            if not (view.open or path in (view.scratch, view.root)):
+            if not (view.open or place == SCRIPT or path in (view.scratch, view.root)):
                 options += self._masks(path, place)
         if not view.open:
             options += ["--proc", "/proc", "--dev", "/dev"]
             for device in gpus.device_files() if view.gpus else ():
                 options += ["--dev-bind", device, device]
-        if not view.root:
-            options += ["--remount-ro", "/"]
+        options += ["--dir", "/tmp"] if view.root else ["--remount-ro", "/"]
         options += ["--chdir", order.cwd, "--json-status-fd", str(STATUS_FD)]
         for name, value in order.env.items():
             options += ["--setenv", name, value]
         argv = [self._program, "--args", str(ARGUMENTS_FD), "--", *order.argv]
-        return order._replace(argv=argv, env={}, cwd="/", sandbox=options, doors=tuple(doors))
+        return order._replace(
+            argv=argv,
+            env={},
+            cwd="/",
+            sandbox=options,
+            doors=tuple(doors),
+            inner_cwd=order.cwd,
+            shown=tuple(sorted(shown, reverse=True)),
+        )
 
     def _masks(self, shown: str, place: str) -> list[str]:
         options, real = [], _real_path(shown)

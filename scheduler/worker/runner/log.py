@@ -11,7 +11,7 @@ class Log:
     def __init__(self, path: str, cap: int) -> None:
         self.size = 0
         self.error: str | None = None
-        self.first_output = b""
+        self.last_output = b""
         self._path = path
         self._file = -1
         self._tail_room = min(cap // 2, LONGEST_TAIL)
@@ -20,13 +20,18 @@ class Log:
         self._dropped = 0
 
     def add(self, data: bytes) -> None:
-        self.first_output += data[: 1000 - len(self.first_output)]
+        self.last_output = (self.last_output + data[-1000:])[-1000:]
         room = 0 if self.error else self._head_room - self.size
         self._write(data[:room])
         self._tail += data[room:]
         if (excess := len(self._tail) - self._tail_room) > 0:
             del self._tail[:excess]
             self._dropped += excess
+
+    def say(self, message: str) -> None:
+        """A line of our own."""
+        newline = "" if self.last_output[-1:] in b"\n" else "\n"
+        self.add(f"{newline}fairq: {message}\n".encode(errors="replace"))
 
     def close(self) -> None:
         if self._dropped:

@@ -7,16 +7,16 @@ import signal
 import sys
 import time
 
+from . import diagnosis
 from .limits import Limits
 from .log import Log
-from .protocol import KILL, STOP, Groups, Order, Outcome
-from .scratch import Scratch
-from .spawning import IGNORED, CannotExecute, spawn
-from .tree import Reaper, become_subreaper, signal_descendants
+from .protocol import KILL, Groups, Order, Outcome, Settings
+from .scratch import Scratch, Temporary
+from .shutdown import NEVER, Shutdown
+from .spawning import IGNORED, AsUser, CannotExecute, spawn
+from .tree import Reaper, become_subreaper
 
 WORKER = 0
-NEVER = 1e12
-KILL_AGAIN_SECONDS = 0.02
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
 # Whatever signals all processes of a machine may reach a job a moment before its runner.
@@ -25,36 +25,11 @@ SIGNAL_SECONDS = 0.25
 Ending = tuple[str, int | None, str | None]
 
 
-class _Shutdown:
-    """SIGTERM goes to all of a job's processes at a stop, at its timeout, or when the first one
-    exits. SIGKILL follows after the grace. `deadline` is that of the next signal."""
-
-    def __init__(self, order: Order, reaper: Reaper, grace: float, now: float) -> None:
-        self.reason, self.deadline = "", now + (order.timeout or NEVER)
-        self._in_sandbox, self._reaper, self._grace = bool(order.sandbox), reaper, grace
-
-    def advance(self, told: object, now: float) -> None:
-        reaper, has_exited = self._reaper, self._reaper.status is not None
-        if told == KILL:
-            self.reason, self.deadline = self.reason or "cancelled", now
-        if not self.reason and (has_exited or told == STOP or now >= self.deadline):
-            self.reason = "exited" if has_exited else "cancelled" if told else "timeout"
-            self.deadline = now + self._grace
-            # A sandbox ends with bubblewrap: by itself if that has exited, and with no grace
-            # if it were signalled.
-            if reaper.children_left and not (self._in_sandbox and has_exited):
-                signal_descendants(signal.SIGTERM, skipped=reaper.pid if self._in_sandbox else None)
-        elif now >= self.deadline and reaper.children_left:
-            signal_descendants(signal.SIGKILL)
-            self.deadline = now + KILL_AGAIN_SECONDS
-
-
 class Runner:
-    def __init__(self, grace: float, log_cap: int, groups: Groups) -> None:
-        self._grace = grace
-        self._log_cap = log_cap
+    def __init__(self, settings: Settings, groups: Groups) -> None:
+        self._settings = settings
         self._worker_alive = True
-        self._scratch = Scratch()
+        self._scratch, self._temporary = Scratch(), Temporary(settings.temporary)
         # These take descriptors 3 and 4, so that none that a sandbox is given has those numbers.
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -80,6 +55,7 @@ class Runner:
                         os.unlink(order.log_path)
                     break
         self._scratch.close()
+        self._temporary.close()
 
     def _receive(self) -> Order | str:
         size = int.from_bytes(self._read(4))
@@ -99,53 +75,78 @@ class Runner:
 
     def _run(self, order: Order) -> Outcome:
         try:
-            if order.scratch:
-                self._scratch.make(order.scratch)
-                if order.identity:
-                    os.chown(order.scratch, *order.identity[:2])
+            self._make_directories(order)
         except OSError as failure:
-            return Outcome(
-                "broken", None, f"cannot make {order.scratch}: {failure.strerror}"[:1000]
-            )
+            cause = f"cannot make {failure.filename}: {failure.strerror}"
+            return Outcome("broken", None, cause[:1000])
         self._terminated = False
-        log = Log(order.log_path, self._log_cap)
+        log = Log(order.log_path, self._settings.log_cap)
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
-        used: tuple[int | None, int | None] = (None, None)
-        ending: Ending
-        try:
-            reaper = self._start(order, pipes[1], pipes[3] if order.sandbox else None)
-        except CannotExecute as failure:
-            log.add(f"fairq: {failure.args[1]}\n".encode(errors="replace"))
-            ending = ("exited", failure.args[0], failure.args[1])
-        except OSError as failure:
-            where = f" in {failure.filename}" if failure.filename else ""
-            ending = ("error", None, f"cannot start{where}: {failure.strerror}")
-        else:
-            reason = self._supervise(order, reaper, pipes[0], log)
-            ending = self._ending(order, reason, reaper.status)
-            used = (int(reaper.cpu_seconds * 1000), reaper.largest_process)
-            if order.sandbox and ending[:2] == ("exited", 1) and not _command_began(pipes[2]):
-                ending = _sandbox_failure(log.first_output.decode(errors="replace"))
+        ending, used = self._execute(order, pipes, log)
         for descriptor in pipes:
             os.close(descriptor)
         log.close()
-        if order.scratch:
-            self._scratch.remove(order.scratch)
+        self._remove_files(order)
         error = (ending[2] or log.error or "")[:1000] or None
         return Outcome(ending[0], ending[1], error, log.size, *used, self._limits.release())
 
+    def _make_directories(self, order: Order) -> None:
+        owner = order.identity and order.identity[:2]
+        if order.scratch:
+            self._scratch.make(order.scratch)
+            if owner:
+                os.chown(order.scratch, *owner)
+        if order.temporary:
+            order.env["TMPDIR"] = self._temporary.make(owner)
+
+    def _remove_files(self, order: Order) -> None:
+        if order.scratch:
+            self._scratch.remove(order.scratch)
+        if order.temporary:
+            self._temporary.clear()
+        if order.script and os.path.lexists(order.script[0]):
+            os.unlink(order.script[0])
+
+    def _execute(
+        self, order: Order, pipes: tuple[int, ...], log: Log
+    ) -> tuple[Ending, tuple[int | None, int | None]]:
+        """With the milliseconds of CPU that it used, and the size of its largest process."""
+        try:
+            reaper = self._start(order, pipes[1], pipes[3] if order.sandbox else None)
+        except CannotExecute as failure:
+            log.say(failure.args[1])
+            return ("exited", failure.args[0], failure.args[1]), (None, None)
+        except OSError as failure:
+            error = f"cannot start: {failure.strerror}"
+            if failure.filename == order.cwd:
+                error = diagnosis.of_directory(order.cwd, str(failure.strerror), in_sandbox=False)
+            return ("error", None, error), (None, None)
+        shutdown = self._supervise(order, reaper, pipes[0], log)
+        reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
+        if order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
+            reason, code, cause = _sandbox_failure(order, log.last_output)
+        if code in (126, 127):
+            with AsUser(order.identity):
+                cause = diagnosis.of_output(order, log.last_output) or cause
+        if shutdown.note:
+            log.say(shutdown.note)
+            cause = f"{cause}; {shutdown.note}" if cause else shutdown.note
+        return (reason, code, cause), (int(reaper.cpu_seconds * 1000), reaper.largest_process)
+
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
+        if order.script:
+            _write_script(*order.script, order)
         try:
             self._limits.enter(order.memory)
             return Reaper(spawn(order, output, status))
         finally:
             self._limits.leave()
 
-    def _supervise(self, order: Order, reaper: Reaper, output: int, log: Log) -> str:
-        """Copy the job's output until no process of it is left. Gives the reason why it ended."""
+    def _supervise(self, order: Order, reaper: Reaper, output: int, log: Log) -> Shutdown:
+        """Copy the job's output until no process of it is left."""
         now, limits = time.monotonic(), self._limits
-        shutdown, limits_due = _Shutdown(order, reaper, self._grace, now), now + LIMITS_SECONDS
+        shutdown, limits_due = Shutdown(order, reaper, self._settings, now), now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
         while reaper.children_left:
             told = self._wait(min(shutdown.deadline, limits_due) - now, reaper, output, log)
@@ -157,7 +158,7 @@ class Runner:
         if output in dict(self._poll.poll(0)):
             log.add(os.read(output, 2**20))  # All that a pipe can hold.
         self._poll.unregister(output)
-        return shutdown.reason
+        return shutdown
 
     def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Order | str | None:
         """For output, the end of a process, or a word from the worker, which it gives."""
@@ -189,6 +190,13 @@ class Runner:
         return reason, code, None
 
 
+def _write_script(path: str, content: bytes, order: Order) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400), "wb") as file:
+        file.write(content)
+    if order.identity:
+        os.chown(path, *order.identity[:2])
+
+
 def _command_began(status: int) -> bool:
     try:
         return b"exit-code" in os.read(status, 2**16)
@@ -196,16 +204,16 @@ def _command_began(status: int) -> bool:
         return False
 
 
-def _sandbox_failure(said: str) -> Ending:
-    said = said.strip().removeprefix("bwrap: ")
-    if not said.startswith("execvp "):
-        return "error", None, f"the sandbox could not be set up: {said}"
-    program, _, cause = said.removeprefix("execvp ").rpartition(": ")
-    if cause.startswith("No such"):
-        return "exited", 127, f"{program}: command not found"
-    return "exited", 126, f"{program}: {cause}"
+def _sandbox_failure(order: Order, output: bytes) -> Ending:
+    said = output.decode(errors="replace").strip().removeprefix("bwrap: ")
+    cause = said.rpartition(": ")[2]
+    if said.startswith("Can't chdir"):
+        return "error", None, diagnosis.of_directory(order.inner_cwd, cause, in_sandbox=True)
+    if said.startswith("execvp "):
+        return "exited", 127 if cause.startswith("No such") else 126, said.removeprefix("execvp ")
+    return "error", None, f"the sandbox could not be set up: {said}"
 
 
 def main() -> None:
-    grace, log_cap, groups = marshal.loads(bytes.fromhex(sys.argv[-1]))
-    Runner(grace, log_cap, Groups(*groups)).serve()
+    settings, groups = marshal.loads(bytes.fromhex(sys.argv[-1]))
+    Runner(Settings(*settings), Groups(*groups)).serve()

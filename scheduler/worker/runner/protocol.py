@@ -13,7 +13,8 @@ ARGUMENTS_FD, STATUS_FD = 3, 4
 
 class Order(NamedTuple):
     """`scratch` is a directory to make, and to remove afterwards. With `sandbox`, the options of
-    bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY."""
+    bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY.
+    `script` is a path and its content, to write for the time that the command runs."""
 
     argv: list[str]
     env: dict[str, str]
@@ -24,9 +25,17 @@ class Order(NamedTuple):
     cpu: int
     memory: int = 0
     timeout: float | None = None
+    umask: int | None = None
+    script: tuple[str, bytes] | None = None
+    # Whether TMPDIR is to be the runner's, and whether `cwd` is the scratch directory.
+    temporary: bool = False
+    starts_empty: bool = False
     stdin: bytes | None = None
     sandbox: list[str] | None = None
     doors: tuple[str, ...] = ()
+    # To find a sandbox's program from outside: its directory, and each mount with its path here.
+    inner_cwd: str = ""
+    shown: tuple[tuple[str, str], ...] = ()
 
 
 class Outcome(NamedTuple):
@@ -40,6 +49,16 @@ class Outcome(NamedTuple):
     cpu_ms: int | None = None
     largest_process: int | None = None
     group_peak: int | None = None
+
+
+class Settings(NamedTuple):
+    """The seconds from SIGTERM to SIGKILL, and that what a command leaves behind has to finish.
+    `temporary` is where runners make their jobs' TMPDIR."""
+
+    grace: float
+    linger: float
+    log_cap: int
+    temporary: str
 
 
 class Groups(NamedTuple):

@@ -1,5 +1,6 @@
-"""The directory that a job has to itself."""
+"""The directories that a job has to itself."""
 
+import itertools
 import os
 import sys
 
@@ -32,6 +33,41 @@ class Scratch:
     def close(self) -> None:
         if self._kept:
             remove_tree(self._kept)
+
+
+class Temporary:
+    """A job's TMPDIR. Most jobs never touch it, and then it serves the account's next job too."""
+
+    def __init__(self, parent: str) -> None:
+        self._paths = (f"{parent}/tmp-{os.getpid()}-{number}" for number in itertools.count())
+        self._path = ""
+        self._as_made: object = None
+
+    def make(self, owner: tuple[int, int] | None) -> str:
+        try:
+            if self._path and (owner, _describe(self._path)) == self._as_made:
+                return self._path
+        except FileNotFoundError:  # A cleaner of /tmp has been there.
+            pass
+        self.close()
+        os.mkdir(path := next(self._paths), 0o700)
+        if owner:
+            os.chown(path, *owner)
+        self._path, self._as_made = path, (owner, _describe(path))
+        return path
+
+    def clear(self) -> None:
+        try:
+            if not os.listdir(self._path):
+                return
+        except OSError:  # The job has removed it, or made it unreadable.
+            pass
+        self.close()
+
+    def close(self) -> None:
+        if self._path:
+            discard(self._path)
+        self._path = ""
 
 
 def _describe(path: str) -> tuple[int, ...]:

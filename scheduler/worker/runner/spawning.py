@@ -4,10 +4,12 @@ posix_spawn is far cheaper than fork, but can change neither user, directory nor
 process does, for the moment: exec then sets the job's saved ids to the user's as well.
 """
 
+import errno
 import os
 import signal
 
-from .protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Order
+from . import diagnosis
+from .protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Identity, Order
 from .tree import system_call
 
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
@@ -20,11 +22,35 @@ class CannotExecute(Exception):
     """Holds the exit code that a shell would give, and a message."""
 
 
+class AsUser:
+    """This process has the job's rights meanwhile."""
+
+    def __init__(self, identity: Identity | None) -> None:
+        self._identity = identity
+
+    def __enter__(self) -> None:
+        if self._identity:
+            uid, gid, groups = self._identity
+            self._own_groups, self._own_gid = os.getgroups(), os.getgid()
+            os.setgroups(groups)
+            os.setresgid(gid, gid, self._own_gid)
+            os.setresuid(uid, uid, 0)
+
+    def __exit__(self, *_: object) -> None:
+        if self._identity:
+            os.setresuid(0, 0, 0)
+            os.setresgid(self._own_gid, self._own_gid, self._own_gid)
+            os.setgroups(self._own_groups)
+
+
 def spawn(order: Order, output: int, status: int | None) -> int:
     """`status` is where bubblewrap says whether the command began."""
     given = {1: output, 2: output} | ({} if status is None else {STATUS_FD: status})
-    opened, namespace, identity = [], None, order.identity
+    opened, namespace = [], None
+    own_umask = None
     try:
+        if order.identity:  # Or it could not open /dev/stdout and /dev/stderr.
+            os.fchown(output, *order.identity[:2])
         # In memory, and not in arguments, since they may hold secrets.
         options = order.sandbox and os.fsencode("\0".join(order.sandbox) + "\0")
         for number, content in ((0, order.stdin), (ARGUMENTS_FD, options)):
@@ -35,19 +61,14 @@ def spawn(order: Order, output: int, status: int | None) -> int:
         if order.doors:
             opened.append(namespace := os.open("/proc/self/ns/mnt", os.O_RDONLY))
             _open_doors(order.doors)
-        if identity:
-            uid, gid, groups = identity
-            own_groups, own_gid = os.getgroups(), os.getgid()
-            os.setgroups(groups)
-            os.setresgid(gid, gid, own_gid)
-            os.setresuid(uid, uid, 0)
-        os.chdir(order.cwd)
-        return _execute(order, given)
+        if order.umask is not None:
+            own_umask = os.umask(order.umask)
+        with AsUser(order.identity):
+            os.chdir(order.cwd)
+            return _execute(order, order.argv, given)
     finally:
-        if identity and os.getuid():
-            os.setresuid(0, 0, 0)
-            os.setresgid(own_gid, own_gid, own_gid)
-            os.setgroups(own_groups)
+        if own_umask is not None:
+            os.umask(own_umask)
         if namespace is not None:
             system_call("setns", namespace, CLONE_NEWNS)
         os.chdir("/")
@@ -55,8 +76,8 @@ def spawn(order: Order, output: int, status: int | None) -> int:
             os.close(descriptor)
 
 
-def _execute(order: Order, given: dict[int, int]) -> int:
-    argv, env = order.argv, order.env
+def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
+    env = order.env
     os.putenv("PATH", env.get("PATH", os.defpath))
     actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, o, n) for n, o in given.items()]
     if 0 not in given:
@@ -65,12 +86,26 @@ def _execute(order: Order, given: dict[int, int]) -> int:
         return os.posix_spawnp(
             argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=IGNORED
         )
-    except (FileNotFoundError, ValueError):
-        raise CannotExecute(127, f"{argv[0]}: command not found") from None
+    except ValueError:
+        raise CannotExecute(127, "the command's first word is empty") from None
     except BlockingIOError:  # Out of processes: not the command's fault.
         raise
     except OSError as error:
-        raise CannotExecute(126, f"{argv[0]}: {error.strerror}") from None
+        failure = error
+    program, is_missing = argv[0], failure.errno == errno.ENOENT
+    if failure.errno == errno.ENOEXEC and (path := diagnosis.find(order, program)):
+        line = diagnosis.first_line(path)
+        if not (
+            diagnosis.flaw_of(path) or b"\0" in line
+        ):  # A script with no #!, as a shell runs it.
+            return _execute(order, ["/bin/sh", path, *argv[1:]], given)
+    if failure.errno == errno.E2BIG:
+        raise CannotExecute(126, diagnosis.TOO_LONG)
+    if failure.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
+        raise CannotExecute(
+            127 if is_missing else 126, diagnosis.of_program(order, program, is_missing)
+        )
+    raise CannotExecute(126, f"{program}: {failure.strerror}")
 
 
 def _open_doors(paths: tuple[str, ...]) -> None:

@@ -43,6 +43,14 @@ def processes() -> dict[int, list[Process]]:
     return children
 
 
+def name_of(pid: int) -> str | None:
+    try:
+        with open(f"/proc/{pid}/comm", errors="replace") as file:
+            return file.read().strip()
+    except OSError:  # It has just ended.
+        return None
+
+
 def descendants(
     children: dict[int, list[Process]], pid: int, spared: frozenset[int] = frozenset()
 ) -> list[Process]:

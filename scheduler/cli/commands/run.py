@@ -1,0 +1,81 @@
+"""`fairq run`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from ...client.connection import Connection, Json
+from ...client.login import current_login
+from ..arguments import with_flags
+from ..output import print_json, say
+from ..patience import PatientConnection
+from ..signals import Signalled, Signals
+from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
+from .logs import announce_wait, copy
+
+commands = typer.Typer()
+
+
+class _Server(PatientConnection):
+    """A signal waits for the answer to a submission, but not for a server that is away."""
+
+    def __init__(self, signals: Signals) -> None:
+        super().__init__(current_login())
+        self._signals = signals
+
+    def on_absence(self, seconds: float, patience: float, cause: str) -> None:
+        self._signals.raise_held()
+        super().on_absence(seconds, patience, cause)
+
+
+@commands.command(context_settings=COMMAND_LAST)
+@with_flags(job_flags)
+def run(
+    as_json: Annotated[
+        bool, Option("--json", help="Print the job; the log goes to stderr.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Run one command, show its log, and exit with its code. Ending this cancels it.
+
+    For example: fairq run --memory 4Gi -- python3 train.py
+    """
+    batch = {"jobs": [with_command(job_from(flags))]} | batch_fields(flags)
+    server = _Server(signals := Signals())
+    try:
+        job = _run(server, signals, batch, flags, as_json)
+    except Signalled as ending:
+        raise typer.Exit(128 + ending.number) from None
+    if as_json:
+        print_json(job)
+    if job["error"]:
+        say(f"job {job['batch_id']}.1 ended as {job['state']}: {job['error']}")
+    raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
+
+
+def _run(server: Connection, signals: Signals, batch: Json, flags: Json, as_json: bool) -> Json:
+    batch_id = None
+    try:
+        batch_id = send(server, batch, flags, while_sending=signals.held)["id"]
+        signals.raise_held()
+        announce_wait(server, batch_id, 1)
+        copy(server.follow(batch_id, 1), sys.stderr.buffer if as_json else sys.stdout.buffer)
+    except BaseException as ending:
+        if batch_id:
+            _cancel(server, batch_id)
+        elif isinstance(ending, Signalled):
+            say("ended before the server answered: `fairq list` shows whether it has the job")
+        raise
+    return server.get(f"/batches/{batch_id}/jobs/1")
+
+
+def _cancel(server: Connection, batch_id: int) -> None:
+    outcome = f"batch {batch_id} may still run: end it with `fairq cancel {batch_id}`"
+    try:
+        server.reconnect()
+        server.change("POST", f"/batches/{batch_id}/cancel")
+        outcome = f"cancelled batch {batch_id}"
+    finally:
+        say(outcome)

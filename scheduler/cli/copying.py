@@ -1,0 +1,30 @@
+"""Copies that the command line makes itself."""
+
+from typing import Any
+
+from ..client.files import batch_store, shared_store
+from ..model.details import SourceReport
+from ..model.places import BATCH, SHARED
+from ..model.specs import Transfer
+from .patience import connect
+
+
+def copy_files(
+    sources: list[str], to: str, to_is: Any, batch: int | None, project: str = "default"
+) -> list[SourceReport]:
+    from ..storage.copier import copy  # Importing asyncio would slow every other command.
+
+    if batch is not None:
+        connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.
+    served = {} if batch is None else {BATCH: batch_store(connect, batch)}
+    served[SHARED] = shared_store(connect, project)
+    return copy([Transfer(sources if len(sources) > 1 else sources[0], to, to_is)], served)
+
+
+def describe_errors(reports: list[SourceReport]) -> list[str]:
+    lines: list[str] = []
+    for report in reports:
+        lines += map(str, report.errors)
+        if more := report.n_errors - len(report.errors):
+            lines.append(f"{report.source}: {more} more errors")
+    return lines

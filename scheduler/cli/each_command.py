@@ -1,0 +1,133 @@
+"""The command of `--each`, made ready to take a line."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from posixpath import basename
+
+from ..model import FairqError
+from ..model.shell import Quoting, Script, Token, is_shell
+from .placeholders import PLACEHOLDERS, found_in, with_references
+
+_POSITIONAL = re.compile(r"\$\{?[1@*]")
+_INTERPRETERS = {
+    re.compile(r"(python|pypy)[\d.]*|t?csh|fish"): re.compile(r"-[A-Za-z]*c"),
+    re.compile(r"perl|ruby|node|Rscript|R|julia"): re.compile(r"-[A-Za-z]*[eE]"),
+}
+# What could end a string in those languages, and what could end a word in a shell.
+_SPECIAL_IN_CODE = re.compile(r"[\"'`\\$@]")
+_SPECIAL_IN_SHELL = re.compile(r"[^\w.,/:+%=@-]")
+_ENDS_A_BLOCK = ("done", "fi", "esac", "}", "]]")
+
+
+def script_for_shell(words: Sequence[str]) -> int | None:
+    """The place of the word that a shell among them is to run, as after `bash -c`."""
+    for start, program in enumerate(words):
+        at, has_c = start + 1, False
+        while is_shell(program) and at < len(words):
+            if not words[at].startswith(("-", "+")):
+                return at if has_c else None
+            is_short = not words[at].startswith("--")
+            has_c |= is_short and "c" in words[at]
+            at += 1 + (is_short and words[at][-1] in "oO")
+    return None
+
+
+def _is_code(words: Sequence[str], at: int) -> bool:
+    """Whether that word is the program of another language, as after `python -c`."""
+    program = next((word for word in reversed(words[:at]) if not word.startswith("-")), "")
+    return any(
+        name.fullmatch(basename(program)) and flag.fullmatch(words[at - 1])
+        for name, flag in _INTERPRETERS.items()
+    )
+
+
+class Commands:
+    """A program may read its own argument as code. No variable can carry a line into that, so the
+    line stands there itself, if none of `lines` could break out. They are by their numbers."""
+
+    def __init__(self, lines: Mapping[int, str]) -> None:
+        self._lines = lines
+
+    def _first_special(self, text: str, special: re.Pattern[str]) -> str | None:
+        for placeholder in {match[2] for match in found_in(text)}:
+            for number, line in self._lines.items():
+                if special.search(PLACEHOLDERS[placeholder].value(line, number)):
+                    return f"line {number}, {line[:60]!r},"
+        return None
+
+    def _refuse_special(self, text: str, special: re.Pattern[str], reader: str) -> None:
+        if line := self._first_special(text, special):
+            raise FairqError(
+                f"{reader} would read {line} as a part of the code {text[:60]!r}. Give it the line "
+                "as an argument of its own, or have it read the variable FAIRQ_LINE"
+            )
+
+    def check_words(self, words: Sequence[str]) -> int | None:
+        """Gives the place of a shell's script that needs references in place of its lines."""
+        for at, word in enumerate(words):
+            if at and found_in(word) and basename(words[0]) in ("eval", "ssh"):
+                self._refuse_special(word, _SPECIAL_IN_SHELL, words[0])
+            elif at and found_in(word) and _is_code(words, at):
+                self._refuse_special(word, _SPECIAL_IN_CODE, f"{words[0]} {words[at - 1]}")
+        script = script_for_shell(words)
+        return script if script and self._first_special(words[script], _SPECIAL_IN_SHELL) else None
+
+    def in_script(self, text: str, must_be_set: bool = False) -> str:
+        """With `must_be_set` it fails if the variables did not reach it, as through `sudo`."""
+        script, done = Script(text), []
+        for match in found_in(text):
+            if script.quoting[match.start()] == Quoting.ARITHMETIC:
+                self._refuse_special(match[2], _SPECIAL_IN_SHELL, "$(( ))")
+        for words in script.commands():
+            if at := self.check_words([word.text for word in words]):
+                inner = words[at]
+                if not re.fullmatch(r"'[^']*'|\"[^\"$`\\]*\"", inner.text):
+                    self._refuse_special(inner.text, _SPECIAL_IN_SHELL, "a second shell")
+                new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
+                done.append((inner.start, inner.end, new))
+        return with_references(script, must_be_set, done)
+
+
+def uses_line(text: str) -> bool:
+    """Whether a script does. The `$1` of awk, or of a function, is another one."""
+    script = Script(text)
+    named = (*found_in(text), *re.finditer("FAIRQ_LINE", text))
+    if any(script.quoting[match.start()] != Quoting.COMMENT for match in named):
+        return True
+    bodies = _function_bodies(script.levels[-1])
+    found = (match.start() for match in _POSITIONAL.finditer(text))
+    return any(
+        script.quoting[at] < Quoting.SINGLE and not any(at in b for b in bodies) for at in found
+    )
+
+
+def _function_bodies(tokens: list[Token]) -> list[range]:
+    bodies, opened = [], list[int | None]()
+    tokens = [token for token in tokens if token.text != "\n"]
+    for at, token in enumerate(tokens):
+        if token.text == "{":
+            before = [each.text for each in tokens[max(0, at - 2) : at]]
+            opened.append(
+                token.start if before == ["(", ")"] or before[:1] == ["function"] else None
+            )
+        elif token.text == "}" and opened and (start := opened.pop()) is not None:
+            bodies.append(range(start, token.end))
+    return bodies
+
+
+def with_line_last(text: str, line: str = "$FAIRQ_LINE") -> str:
+    """As an argument of its last command: before a comment, and never as a command itself."""
+    tokens = Script(text).levels[-1]
+    while tokens and tokens[-1].text in ("\n", ";"):
+        tokens.pop()
+    start = max((at + 1 for at, token in enumerate(tokens) if token.kind == "separator"), default=0)
+    last = tokens[start:]
+    pairs = zip([None, *last], last, strict=False)
+    words = [t.text for b, t in pairs if t.kind == "word" and not (b and b.kind == "redirection")]
+    programs = [word for word in words if not re.match(r"\w+=", word)]
+    is_redirected = bool(last) and last[-1].kind == "redirection"
+    is_lost = script_for_shell(words) == len(words) - 1 and "$0" not in words[-1]
+    if not is_redirected and (not programs or programs[0] in _ENDS_A_BLOCK or is_lost):
+        raise FairqError("the line cannot be this command's last argument: write {} where it goes")
+    return f'{text[: last[-1].end]} "{line}"{text[last[-1].end :]}'

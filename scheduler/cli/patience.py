@@ -1,0 +1,49 @@
+"""How long the command line waits for a server that does not answer."""
+
+import hashlib
+import os
+from contextlib import suppress
+from functools import partial
+
+from ..client.connection import PATIENCE_SECONDS, Connection
+from ..client.login import Login, current_login, saved_url
+from ..model import parse_field
+from ..model.files import cache_directory
+from ..model.quantities import parse_duration
+from .output import say
+
+VARIABLE = "FAIRQ_PATIENCE"
+# A server that has never answered is more likely absent than restarting.
+FIRST_CONTACT_SECONDS = 2
+
+
+class PatientConnection(Connection):
+    """An empty file in the cache stands for each server that has answered."""
+
+    def __init__(self, login: Login) -> None:
+        digest = hashlib.sha256(login.url.encode(errors="replace")).hexdigest()[:16]
+        self._mark = cache_directory() / "answered" / digest
+        self._is_marked, self._has_said = os.path.exists(self._mark), False
+        if given := os.environ.get(VARIABLE):
+            parse = partial(parse_duration, allow_zero=True)
+            super().__init__(login, parse_field(VARIABLE, parse, given) / 1000)
+        else:
+            is_known = self._is_marked or login.url == saved_url()
+            super().__init__(login, PATIENCE_SECONDS, None if is_known else FIRST_CONTACT_SECONDS)
+
+    def on_answer(self) -> None:
+        self._has_said = False
+        if not self._is_marked:
+            self._is_marked = True
+            with suppress(OSError):  # Without a cache, the next command is only less patient.
+                self._mark.parent.mkdir(parents=True, exist_ok=True)
+                self._mark.touch()
+
+    def on_absence(self, seconds: float, patience: float, cause: str) -> None:
+        if seconds >= FIRST_CONTACT_SECONDS and not self._has_said:
+            self._has_said = True
+            say(f"fairq: waiting up to {patience:g} s for {self.url} ({cause}); see --patience")
+
+
+def connect(login: Login | None = None) -> Connection:
+    return PatientConnection(login or current_login())

@@ -1,0 +1,44 @@
+"""For a command that has something to undo, however it is ended."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF"
+
+
+class Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Signals:
+    """The first raises `Signalled`. After it only Ctrl-C does, so that the undoing can finish."""
+
+    def __init__(self) -> None:
+        self._held, self._is_holding, self._has_raised = 0, False, False
+        for name in _ENDING.split():
+            number = getattr(signal, f"SIG{name}", None)
+            if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: object) -> None:
+        if self._is_holding and not self._held:
+            self._held = number
+        elif number == signal.SIGINT or not (self._has_raised or self._is_holding):
+            self._has_raised = True
+            raise Signalled(number)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """One that comes meanwhile waits for `raise_held`."""
+        self._is_holding = True
+        try:
+            yield
+        finally:
+            self._is_holding = False
+
+    def raise_held(self) -> None:
+        if self._held and not self._has_raised:
+            self._has_raised = True
+            raise Signalled(self._held)

@@ -1,0 +1,133 @@
+"""What a job takes along from where it is submitted: the directory, the umask and variables."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ..model import FairqError, variables
+from ..model.places import is_relative
+from ..model.specs import HOST
+from .connection import Connection, Json
+
+# These describe this login, or this job, and not the work.
+_OF_THIS_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "CUDA_VISIBLE_DEVICES")
+_OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
+_TOKEN = re.compile(r"fq_[\w-]{43}")
+_OUTER_ENDS = (("inputs", "from"), ("outputs", "to"))
+
+
+class Surroundings:
+    """A field of the wrong type is left for the server to name."""
+
+    def __init__(self, server: Connection, export: str | Sequence[str] | None) -> None:
+        pools = server.get("/pools")["pools"]
+        self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
+        listed = [export] if isinstance(export, str) else export or ()
+        names = {name.strip() for item in listed for name in item.split(",")} - {"NONE", ""}
+        self._named = {name: _value_of(name, server.token) for name in sorted(names - {"ALL"})}
+        self._all = _whole_environment(server.token) if "ALL" in names else {}
+        self._umask = f"{_umask():03o}" if self._shared else None
+
+    def add_to(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> Iterable[Any]:
+        """With `in_scratch`, a job that copies files stays in $FAIRQ_IO, unless it names one of
+        ours by a relative path."""
+        if not (self._shared or self._named or self._all):
+            return jobs
+        return (
+            self._one(dict(job), in_scratch) if isinstance(job, Mapping) else job for job in jobs
+        )
+
+    def _one(self, job: Json, in_scratch: bool) -> Json:
+        exported = dict(self._all)
+        if job.get("image") not in (None, HOST):
+            exported = {name: v for name, v in exported.items() if name not in _OF_THIS_MACHINE}
+        if job.get("pool", "default") in self._shared:
+            job["umask"] = self._umask if job.get("umask") is None else job["umask"]
+            if not (job.get("image") or job.get("volumes")):  # A sandbox would not see our files.
+                exported["PATH"] = os.environ.get("PATH", os.defpath)
+                self._start_from_here(job, in_scratch)
+        if isinstance(own := job.get("exported") or {}, dict):
+            job["exported"] = exported | self._named | own or None
+        return job
+
+    def _start_from_here(self, job: Json, in_scratch: bool) -> None:
+        places = list(_outer_places(job))
+        in_scratch &= bool(places) and not any(map(is_relative, places))
+        for field, end in _OUTER_ENDS:
+            if isinstance(transfers := job.get(field), list | tuple):
+                job[field] = [self._anchored(transfer, end) for transfer in transfers]
+        cwd = os.fspath(cwd) if isinstance(cwd := job.get("cwd") or "", os.PathLike) else cwd
+        if isinstance(cwd, str) and not (in_scratch or re.match(r"\$\{?FAIRQ_IO\b", cwd)):
+            job["cwd"] = self._absolute(cwd)
+
+    def _anchored(self, transfer: object, end: str) -> object:
+        if not (isinstance(transfer, Mapping) and end in transfer):
+            return transfer
+        place = transfer[end]
+        is_list = isinstance(place, list | tuple)
+        return {
+            **transfer,
+            end: [*map(self._absolute, place)] if is_list else self._absolute(place),
+        }
+
+    def _absolute(self, place: object) -> object:
+        if not isinstance(
+            place := os.fspath(place) if isinstance(place, os.PathLike) else place, str
+        ):
+            return place
+        if (rest := variables.after_home(place)) is not None:
+            place = f"~{rest}"
+        user, slash, rest = place.partition("/")
+        if (home := os.path.expanduser(user)) != user:
+            return variables.escaped(variables.as_data(home) + slash + rest)
+        if not is_relative(place):
+            return place
+        return variables.escaped(os.path.join(self._here, place) if place else self._here)
+
+    @cached_property
+    def _here(self) -> str:
+        return variables.as_data(current_directory())
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise FairqError("the current directory has been deleted: cd to one that exists") from None
+
+
+def _outer_places(job: Json) -> Iterator[str]:
+    for field, end in _OUTER_ENDS:
+        for transfer in job[field] if isinstance(job.get(field), list | tuple) else ():
+            place = transfer.get(end, ()) if isinstance(transfer, Mapping) else ()
+            yield from map(str, place if isinstance(place, list | tuple) else [place])
+
+
+def _umask() -> int:
+    """It can be read only by setting it, so for a moment it is the strictest."""
+    os.umask(umask := os.umask(0o077))
+    return umask
+
+
+def _holds_a_token(name: str, token: str) -> bool:
+    value = os.environ[name]
+    return bool(token in value or _TOKEN.search(value) or re.fullmatch("FAIRQ_.*TOKEN", name))
+
+
+def _whole_environment(token: str) -> dict[str, str]:
+    """Our other variables stay behind too: FAIRQ_DB has a password."""
+    names = (n for n in os.environ if n and n not in _OF_THIS_SHELL and not n.startswith("FAIRQ_"))
+    return {name: _value_of(name, token) for name in names if not _holds_a_token(name, token)}
+
+
+def _value_of(name: str, token: str) -> str:
+    if name not in os.environ:
+        remedy = "to give it a value, use --env" if "=" in name else "export it in your shell first"
+        raise FairqError(f"--export: {name.partition('=')[0]} is not set here: {remedy}")
+    if _holds_a_token(name, token):
+        raise FairqError(f"--export: {name} holds a token of fairq's: give a job one as a --secret")
+    if os.environ[name].encode(errors="ignore").decode() != os.environ[name]:
+        raise FairqError(f"--export: the value of {name} is not UTF-8: unset it")
+    return os.environ[name]

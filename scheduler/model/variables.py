@@ -1,0 +1,89 @@
+"""`$NAME` and `~` in a job's paths and in its `env`. Each is replaced once, and a second `$` before
+one that would be keeps it as text."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+Lookup = Callable[[str], str | None]
+
+# These need no braces, whatever follows them.
+FIRST_FIVE = ("FAIRQ_RANK", "FAIRQ_COUNT", "FAIRQ_JOB_ID", "FAIRQ_BATCH_ID", "FAIRQ_ATTEMPT")
+OF_EVERY_JOB = (*FIRST_FIVE, "FAIRQ_CPU", "FAIRQ_IO")
+PROXIES = tuple(
+    spell(f"{scheme}_proxy")
+    for scheme in ("http", "https", "ftp", "all", "no")
+    for spell in (str.lower, str.upper)
+)
+
+_OURS = rf"{'|'.join(FIRST_FIVE)}|FAIRQ_\w+"
+_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?![^/])")
+# All that looks like a variable: `Outer$Inner.class` does not.
+_IN_PATH = re.compile(
+    r"(?<!\$)(?:(?P<first>(?<![^/:])))?(?P<dollars>\$++)"
+    rf"(?P<name>\{{[^}}$]+\}}|\([^)$]+\)|{_OURS}|(?(first)[A-Za-z_]\w*|[A-Z][A-Z0-9_]++(?![a-z])))",
+    re.ASCII,
+)
+_DATA_DOLLAR = "\0"
+
+
+def after_home(path: str) -> str | None:
+    """What follows `~` or `$HOME`, if it begins so."""
+    home = _HOME.match(path)
+    return path[home.end() :] if home else None
+
+
+def names_in(path: str) -> Iterator[str]:
+    """Of its variables, as they are written, but for a leading `$HOME`."""
+    found = _IN_PATH.finditer(path if (rest := after_home(path)) is None else rest)
+    return (match["name"] for match in found if match["dollars"] == "$")
+
+
+def expand_path(path: str, lookup: Lookup) -> str:
+    def replace(match: re.Match[str]) -> str:
+        name = match["name"].strip("{}")
+        if match["dollars"] != "$":
+            return match[0][1:]
+        return value if name.startswith("FAIRQ_") and (value := lookup(name)) else match[0]
+
+    if (rest := after_home(path)) is not None and (home := lookup("HOME")):
+        return home + _IN_PATH.sub(replace, rest)
+    return _IN_PATH.sub(replace, path) if "$" in path else path
+
+
+def as_data(text: str) -> str:
+    """To put into a path, which then goes through `escaped`."""
+    return text.replace("$", _DATA_DOLLAR)
+
+
+def escaped(path: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        return "$" * (path[match.start()] == _DATA_DOLLAR) + match[0]
+
+    return _IN_PATH.sub(escape, path.replace(_DATA_DOLLAR, "$"))
+
+
+@lru_cache(maxsize=256)
+def _in_value_of(name: str) -> re.Pattern[str]:
+    own = re.escape(name)
+    # Elsewhere `host:~/x` is another machine's home.
+    start = "(?<![^:])" if name.endswith("PATH") else "^"
+    variable = rf"\{{(?:FAIRQ_\w+|{own})\}}|{own}\b|{_OURS}"
+    return re.compile(rf"{start}~(?=/)|(?<!\$)(?P<dollars>\$++)(?P<name>{variable})", re.ASCII)
+
+
+def expand_value(name: str, value: str, lookup: Lookup) -> str:
+    """Of a variable in `env`. Its own name is empty if it had no value, as in a shell."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match["dollars"] not in ("$", None):
+            return match[0][1:]
+        named = (match["name"] or "HOME").strip("{}")
+        found = lookup(named)
+        return found if found is not None else "" if named == name else match[0]
+
+    return _in_value_of(name).sub(replace, value) if may_expand(name, value) else value
+
+
+def may_expand(name: str, value: str) -> bool:
+    return "~/" in value or ("$" in value and ("FAIRQ_" in value or name in value))

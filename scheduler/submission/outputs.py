@@ -1,0 +1,82 @@
+"""Refuses jobs that would overwrite each other's outputs."""
+
+import re
+from collections.abc import Iterator
+
+from ..model import Problem, invalid
+from ..model.places import is_spelled_as_directory
+from ..model.specs import JobSpec, Transfer
+from ..model.variables import expand_path
+from .graph import ITEMS_PER_STEP, Graph
+
+# The searches of one submission end here, and what is left is allowed.
+MOST_STEPS = 20_000_000
+# They stand for the variables, whose values are not known yet. No path has a NUL.
+_RANK, _JOB_ID = "\0FAIRQ_RANK", "\0FAIRQ_JOB_ID"
+_ONLY_ONE = range(1)
+_NEEDLESS = re.compile(r"/\.(?=/)|(?<!:)/(?=/)|(?:(?<=^batch:)|(?<=^shared:))(?:\.?/)+")
+
+
+class Outputs:
+    def __init__(self) -> None:
+        # By target, the entries that write it, each with its ranks if those are in the name.
+        self._writers: dict[str, list[tuple[int, int, range]]] = {}
+
+    def add(self, index: int, job: JobSpec) -> None:
+        for number, transfer in enumerate(job.outputs):
+            for target in _files_of(transfer, job):
+                ranks = range(job.first_rank, job.first_rank + job.count)
+                if _RANK not in target and job.count > 1:
+                    raise _refusal(index, number, f"all its {job.count:,} jobs", target)
+                writer = (index, number, ranks if _RANK in target else _ONLY_ONE)
+                self._writers.setdefault(target, []).append(writer)
+
+    def check(self, graph: Graph) -> Iterator[None]:
+        """Two entries may write one file only if one of them runs after the other."""
+        for step, _ in zip(range(1, MOST_STEPS), self._compare(graph), strict=False):
+            if step % ITEMS_PER_STEP == 0:
+                yield
+
+    def _compare(self, graph: Graph) -> Iterator[None]:
+        for target, writers in self._writers.items():
+            writers.sort(key=lambda writer: writer[2].start)
+            latest = writers[0]
+            for writer in writers[1:]:
+                (other, _, theirs), (index, number, ranks) = latest, writer
+                if other != index and ranks.start < theirs.stop:
+                    is_ordered = (yield from graph.waits_for(index, other)) or (
+                        yield from graph.waits_for(other, index)
+                    )
+                    if not is_ordered:
+                        raise _refusal(index, number, f"this and jobs[{other}]", target)
+                latest = writer if ranks.stop >= theirs.stop else latest
+                yield
+            yield
+        while self._writers:  # Freeing a million at once would be a long pause.
+            self._writers.popitem()
+            yield
+
+
+def _files_of(transfer: Transfer, job: JobSpec) -> Iterator[str]:
+    """Its targets that another job could have too. What is spelled as a directory merges."""
+    variables = (job.exported or {}) | (job.env or {})
+
+    def expand(place: str) -> str:
+        return expand_path(place, lambda name: variables.get(name, f"\0{name}"))
+
+    for source in transfer.sources:
+        name, target = source.rpartition("/")[2], transfer.to.removeprefix("file://")
+        if is_spelled_as_directory(transfer) or transfer.to_is == "infer":
+            target += f"/{name}"
+        target = _NEEDLESS.sub("", expand(target))
+        if name not in ("", ".") and _JOB_ID not in target and not target.startswith("/dev/null"):
+            yield target
+
+
+def _refusal(index: int, number: int, who: str, target: str) -> Problem:
+    shown = target.replace("\0", "$")[:200]
+    cause = (
+        f"{who} would write {shown}, and only the last one's would remain. Put $FAIRQ_RANK or "
+        "$FAIRQ_JOB_ID in the name, or {} with --each. To merge directories, end the source in /"
+    )
+    return invalid(f"jobs[{index}].outputs[{number}].to", cause, "outputs_collide")

@@ -1,0 +1,61 @@
+"""A job's variables. From the bottom: defaults, the worker's or the image's, those exported by the
+submitter, the job's `env`, and last its secrets and what fairq tells it."""
+
+import os
+
+from ...model.quantities import cores
+from ...model.specs import JobSpec
+from ...model.variables import PROXIES, expand_value, may_expand
+
+Variables = dict[str, str]
+
+# Libraries would otherwise start a thread for each core of the machine. These follow the first...
+_OPENMP = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS")
+# ...and these do not.
+_OTHER_THREADS = ("GOMAXPROCS", "JULIA_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
+
+
+def _of_this_process(*names: str) -> Variables:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def of_the_worker() -> Variables:
+    """Jobs get these from it, and nothing else: its environment may hold a token."""
+    passed_on = _of_this_process("PATH", "LANG", "HOME", "USER", "LOGNAME", "TZ")
+    return {"PATH": os.defpath, "LANG": "C.UTF-8"} | passed_on
+
+
+class Environment:
+    """What the jobs of one spec share."""
+
+    def __init__(self, spec: JobSpec, cpu: int) -> None:
+        self._exported, self._own = spec.exported or {}, spec.env or {}
+        self._to_expand = [n for n, v in self._own.items() if not spec.hail and may_expand(n, v)]
+        counted = (*_OPENMP * (not self.sets(_OPENMP[0])), *_OTHER_THREADS)
+        self._defaults = dict.fromkeys(counted, str(-(-cpu // 1000)))
+        self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _SITE
+        count = spec.array_size or spec.count
+        self._sizes = {"FAIRQ_COUNT": str(count), "FAIRQ_CPU": str(cores(cpu))}
+
+    def sets(self, name: str) -> bool:
+        return name in self._own or name in self._exported
+
+    def of_attempt(self, beneath: Variables, fixed: Variables, is_closed: bool) -> Variables:
+        """A closed sandbox has none of the submitter's directories."""
+        env = {**self._defaults, **beneath, **self._exported}
+        if is_closed:
+            for name in self._exported.keys() & {"HOME", "TMPDIR"}:
+                env[name] = beneath.get(name, "/tmp")
+        own = self._own
+        if self._to_expand:
+            known = (
+                env | {n: v for n, v in own.items() if n.startswith("FAIRQ_")} | self._sizes | fixed
+            )
+            own = own | {name: expand_value(name, own[name], known.get) for name in self._to_expand}
+        env.update(own)
+        env.update(self._sizes)
+        env.update(fixed)
+        return env
+
+
+_SITE = _of_this_process(*PROXIES)

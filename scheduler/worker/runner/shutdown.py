@@ -1,0 +1,60 @@
+"""When a job's processes are signalled."""
+
+import os
+import signal
+
+from .protocol import KILL, Order, Settings
+from .tree import Reaper, descendants, name_of, processes, signal_descendants
+
+NEVER = 1e12
+KILL_AGAIN_SECONDS = 0.02
+NAMES_SHOWN = 5
+
+
+class Shutdown:
+    """SIGTERM goes to all of a job's processes at a stop, at its timeout, or once what its command
+    left behind has had a moment to finish. SIGKILL follows after the grace. `deadline` is that of
+    the next signal, and `note` tells of processes that were left behind and had to be killed."""
+
+    def __init__(self, order: Order, reaper: Reaper, settings: Settings, now: float) -> None:
+        self.reason, self.deadline = "", now + (order.timeout or NEVER)
+        self.note: str | None = None
+        self._in_sandbox, self._reaper, self._settings = bool(order.sandbox), reaper, settings
+        self._exited_at: float | None = None
+
+    def advance(self, told: object, now: float) -> None:
+        reaper = self._reaper
+        if not reaper.children_left:
+            self.reason = self.reason or "exited"
+        elif self.reason:
+            if told == KILL or now >= self.deadline:
+                signal_descendants(signal.SIGKILL)
+                self.deadline = now + KILL_AGAIN_SECONDS
+        elif told:
+            self._terminate("cancelled", now, 0 if told == KILL else self._settings.grace)
+        elif reaper.status is None:
+            if now >= self.deadline:
+                self._terminate("timeout", now, self._settings.grace)
+        elif self._exited_at is None:
+            self._exited_at, self.deadline = now, min(self.deadline, now + self._settings.linger)
+        elif now >= self.deadline:
+            self.note = _note_on_leftovers(now - self._exited_at, self._in_sandbox)
+            self._terminate("exited", now, self._settings.grace)
+
+    def _terminate(self, reason: str, now: float, grace: float) -> None:
+        if self._in_sandbox and reason == "exited":
+            grace = min(grace, self._settings.linger)
+        self.reason, self.deadline = reason, now + grace
+        # Bubblewrap would end at once, and the command's exit code be lost.
+        signal_descendants(signal.SIGTERM, skipped=self._reaper.pid if self._in_sandbox else None)
+
+
+def _note_on_leftovers(seconds: float, in_sandbox: bool) -> str | None:
+    found = (name_of(process.pid) for process in descendants(processes(), os.getpid()))
+    if not (names := [name for name in found if name and not (in_sandbox and name == "bwrap")]):
+        return None
+    shown = ", ".join(list(dict.fromkeys(names))[:NAMES_SHOWN])
+    return (
+        f"killed what the command left running ({shown}), {seconds:.0f} s after it had exited. "
+        "If that was part of its work, end the command with `wait`"
+    )

@@ -1,0 +1,118 @@
+"""Batch, pool and list files, as people write and save them."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+import fairq
+from fairq.cli.batch_file import read_batch, read_settings
+from fairq.cli.each import jobs_for_each
+from fairq.model.errors import FairqError
+
+BATCH = """name: 2024
+priority: -010
+jobs:
+  - command: [sleep, 1.10]
+    name: 007
+    count: 010
+    regions: [no]
+    preemptible: yes
+    umask: 027
+    timeout: 01:30:00
+    cwd: ~
+    memory:
+    env: {A: no, 1: 010, B: ~, C: é}
+    after: [1.10, 2, '3', 007]
+  - &plain
+    command: |
+      echo a
+      \techo b
+    count: 1:3
+  - <<: *plain
+    count: 1_000
+"""
+FIRST = {"command": ["sleep", "1.10"], "name": "007", "count": 10, "regions": ["no"]}
+FIRST |= {"preemptible": True, "umask": "027", "timeout": "01:30:00", "cwd": "~", "memory": None}
+FIRST |= {"env": {"A": "no", "1": "010", "B": "~", "C": "é"}, "after": ["1.10", 2, "3", "007"]}
+REST = [{"command": "echo a\n\techo b\n", "count": count} for count in ("1:3", 1000)]
+POOL = """name: 1
+max_instances: 010
+half_life: 2:00:00
+private: no
+rates: {core_hour: 1e-2}
+instance: {cpu: 2, labels: {gen: 1.10}}
+provider:
+  kind: kubernetes
+  context: 010
+  template: {spec: {a: [{defaultMode: 0644, value: 1, readOnly: true, at: 1:30}]}}
+"""
+POD = {"spec": {"a": [{"defaultMode": 0o644, "value": "1", "readOnly": True, "at": "1:30"}]}}
+SETTINGS = {"name": "1", "max_instances": 10, "half_life": "2:00:00", "private": False}
+SETTINGS |= {"rates": {"core_hour": 0.01}, "instance": {"cpu": "2", "labels": {"gen": "1.10"}}}
+SETTINGS |= {"provider": {"kind": "kubernetes", "context": "010", "template": POD}}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encoding, newline):
+    def saved(text):
+        (path := tmp_path / "file").write_bytes(text.replace("\n", newline).encode(encoding))
+        return path
+
+    assert read_batch(saved(BATCH)) == {"name": "2024", "priority": -10, "jobs": [FIRST, *REST]}
+    assert read_settings(saved(POOL)) == SETTINGS
+    assert read_batch(saved('{\n\t"jobs": ["\\ud83d\\ude00"]\n}\n')) == {"jobs": ["\U0001f600"]}
+    assert read_batch(saved("jobs:\t\n\t\n- count:\t3\t# c\n")) == {"jobs": [{"count": 3}]}
+    jobs = jobs_for_each({"command": ["x"]}, saved("a é \t\n\n \nb\u2028c"))
+    assert [job["command"] for job in jobs] == [["x", "a é"], ["x", "b\u2028c"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("jobs:\n\t- command: a", "line 2: a tab stands where"),
+        ("jobs:\n\xa0\xa0- command: a", "line 2: a no-break space"),
+        ("jobs:\n- command: a\n  count:\xa03", "line 3: a no-break space"),
+        ("jobs:\n- command: a\n  command: b", "line 3: the key command is given twice"),
+        ('{"jobs": [], "jobs": []}', "the key jobs is given twice"),
+        ("jobs:\n- command: ! grep error log", "line 2: YAML takes a leading !"),
+        ("jobs:\n- command: echo a: b", "line 2: cannot read .* put text in quotes"),
+        ("jobs:\n- command: *.sh", "line 2: cannot read .* begins with a sign"),
+        ("jobs:\n- command: [echo, a: b]", "line 2: command takes text"),
+        ("jobs:\n- command: 'a\n- command: b", "line 2: a quote that begins here"),
+        ('jobs:\n- cwd: "C:\\dir"', "line 2: .* use single quotes"),
+        ("jobs: []\n---\njobs: []", "line 2: a second document"),
+        ("jobs: []\n\x1a", "line 2: remove the control character U\\+001A"),
+        ("jobs:\n- {command: a, name: 2}\n- {command: b, after: [2]}", "both an id and a name"),
+        ("jobs: &a [*a]", "contains itself"),
+        ("jobs:\n- name: caf\udce9", "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_fault_in_a_file_is_named_with_its_line(tmp_path, text, said):
+    (path := tmp_path / "batch.yaml").write_text(text, errors="surrogateescape")
+    with pytest.raises(FairqError, match=said):
+        read_batch(path)
+
+
+@pytest.mark.sqlite_only
+def test_a_batch_means_the_same_by_every_way_in(shared, tmp_path):
+    job = {"command": ["sleep", 0], "timeout": "1h30m", "env": {"N": 4, "X": 1.5, "ON": True}}
+    (tmp_path / "b.json").write_text(text := json.dumps({"name": 7, "jobs": [job]}))
+    yaml = "name: 7\njobs: [{command: [sleep, 0], timeout: 1:30:00, env: {N: 4, X: 1.5, ON: true}}]"
+    flags = ("--name=7", "--timeout=90min", "--env=N=4", "--env=X=1.5", "--env=ON=true")
+    sdk = fairq.Client(shared.url, shared.admin.token)
+    batches = [
+        shared.admin.submit(job, name=7),
+        sdk.submit([job | {"timeout": timedelta(minutes=90)}], name=7).id,
+        shared.cli("submit", "-f", tmp_path / "b.json").stdout,
+        shared.cli("submit", "-f", "-", input=text).stdout,
+        shared.cli("submit", "-f", "-", input=yaml).stdout,
+        shared.cli("submit", *flags, "sleep", 0).stdout,
+    ]
+    for batch in map(int, batches):
+        spec = shared.admin.job(batch)["spec"]
+        assert (spec["command"], spec["timeout"]) == (["sleep", "0"], 5400)
+        assert (spec["env"], sdk.batch(batch).name) == ({"N": "4", "X": "1.5", "ON": "true"}, "7")
+    refused = shared.cli("submit", "-f", "-", input="jobs: [{command: x, count: 1:3}]").stderr
+    assert "jobs[0].count: must be a whole number from 1 to 99,999,999, not '1:3'" in refused
