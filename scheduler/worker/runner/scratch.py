@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import time
 
 
 class Scratch:
@@ -41,28 +42,30 @@ class Temporary:
     def __init__(self, parent: str) -> None:
         self._paths = (f"{parent}/tmp-{os.getpid()}-{number}" for number in itertools.count())
         self._path = ""
-        self._as_made: object = None
+        self._owner: tuple[int, int] | None = None
+        self._checked_at = 0.0
 
     def make(self, owner: tuple[int, int] | None) -> str:
-        try:
-            if self._path and (owner, _describe(self._path)) == self._as_made:
-                return self._path
-        except FileNotFoundError:  # A cleaner of /tmp has been there.
-            pass
-        self.close()
-        os.mkdir(path := next(self._paths), 0o700)
-        if owner:
-            os.chown(path, *owner)
-        self._path, self._as_made = path, (owner, _describe(path))
-        return path
+        if owner != self._owner:
+            self.close()
+        elif time.monotonic() - self._checked_at > 1:  # A cleaner of /tmp may have been there.
+            self.clear()
+        if not self._path:
+            os.mkdir(path := next(self._paths), 0o700)
+            if owner:
+                os.chown(path, *owner)
+            # Files' times are coarse, so only from an earlier one does every change show.
+            os.utime(path, (earlier := time.time() - 10, earlier))
+            self._path, self._owner, self._as_made = path, owner, _describe(path)
+        return self._path
 
     def clear(self) -> None:
+        self._checked_at = time.monotonic()
         try:
-            if not os.listdir(self._path):
-                return
-        except OSError:  # The job has removed it, or made it unreadable.
-            pass
-        self.close()
+            if self._path and _describe(self._path) != self._as_made:
+                self.close()
+        except OSError:  # It has been removed.
+            self.close()
 
     def close(self) -> None:
         if self._path:
@@ -72,7 +75,14 @@ class Temporary:
 
 def _describe(path: str) -> tuple[int, ...]:
     status = os.lstat(path)
-    return status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_ctime_ns
+    return (
+        status.st_ino,
+        status.st_mode,
+        status.st_uid,
+        status.st_gid,
+        status.st_ctime_ns,
+        status.st_mtime_ns,
+    )
 
 
 def discard(path: str) -> None:

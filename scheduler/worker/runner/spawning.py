@@ -71,7 +71,8 @@ def spawn(order: Order, output: int, status: int | None) -> int:
             os.umask(own_umask)
         if namespace is not None:
             system_call("setns", namespace, CLONE_NEWNS)
-        os.chdir("/")
+        if order.cwd != order.scratch:  # Or a mount would stay busy.
+            os.chdir("/")
         for descriptor in opened:
             os.close(descriptor)
 
