@@ -73,17 +73,27 @@ def _command_for(job: Json, commands: Commands, must_take: bool) -> tuple[Any, s
         try:
             interpreter = interpreter_of(words, job.get("shell"))
         except ValueError:  # The server says what is wrong with the shell.
-            interpreter = []
-        return (
-            script(words) if interpreter and is_read_by_a_shell(interpreter) else words,
-            set(),
-            True,
-        )
+            interpreter = ["sh"]
+        if not interpreter or is_read_by_a_shell(interpreter):
+            return script(words), set(), True
+        if must_take and not re.search("(?i)arg[sv]|argparse|FAIRQ_LINE", words):
+            raise FairqError(
+                f"a script for {interpreter[-1]} is left as it is, {{}} too: have it read its "
+                "first argument, or the variable FAIRQ_LINE"
+            )
+        return words, set(), True
+    for operator in {">", ">>", "<", "|", "&&"}.intersection(words):
+        say(f"{operator} is passed on as an argument: for a shell, quote the command whole")
     words, at = list(words), script_for_shell(words)
     places = {place for place, word in enumerate(words) if "{" in word}
     others = (word for place, word in enumerate(words) if place != at)
     must_take &= not any(found_in(word) or "FAIRQ_LINE" in word for word in others)
-    if at == len(words) - 1 and at is not None and not re.search(r"\$\{?0", words[at]):
+    if (
+        at == len(words) - 1
+        and at
+        and any(map(is_shell, words[:at]))
+        and not re.search(r"\$\{?0", words[at])
+    ):
         # The word after a script is its $0, so "sh" makes the line its $1.
         if is_shell(words[0]):
             return [*words[:at], script(words[at]), "sh"], places - {at}, True

@@ -22,6 +22,8 @@ _ENDS_A_BLOCK = ("done", "fi", "esac", "}", "]]")
 
 def script_for_shell(words: Sequence[str]) -> int | None:
     """The place of the word that a shell among them is to run, as after `bash -c`."""
+    if words and basename(words[0]) in ("flock", "su", "script") and "-c" in words[:-1]:
+        return words.index("-c") + 1
     for start, program in enumerate(words):
         at, has_c = start + 1, False
         while is_shell(program) and at < len(words):
@@ -56,12 +58,16 @@ class Commands:
                     return f"line {number}, {line[:60]!r},"
         return None
 
+    def _refusal(self, text: str, special: re.Pattern[str], reader: str) -> FairqError:
+        return FairqError(
+            f"{reader} would read {self._first_special(text, special)} as a part of the code "
+            f"{text[:60]!r}. Give it the line as an argument of its own, or have it read the "
+            "variable FAIRQ_LINE. If each line is a command, end with: -- sh -c"
+        )
+
     def _refuse_special(self, text: str, special: re.Pattern[str], reader: str) -> None:
-        if line := self._first_special(text, special):
-            raise FairqError(
-                f"{reader} would read {line} as a part of the code {text[:60]!r}. Give it the line "
-                "as an argument of its own, or have it read the variable FAIRQ_LINE"
-            )
+        if self._first_special(text, special):
+            raise self._refusal(text, special, reader)
 
     def check_words(self, words: Sequence[str]) -> int | None:
         """Gives the place of a shell's script that needs references in place of its lines."""
@@ -76,15 +82,27 @@ class Commands:
     def in_script(self, text: str, must_be_set: bool = False) -> str:
         """With `must_be_set` it fails if the variables did not reach it, as through `sudo`."""
         script, done = Script(text), []
+        if text.strip() == "{}":
+            self._refuse_special(text, _SPECIAL_IN_SHELL, "a shell")
         for match in found_in(text):
+            if re.search(r"\{\w*\.\.$", text[: match.start()]) or (
+                text[match.end() :].startswith("..") and text[: match.start()].endswith("{")
+            ):
+                raise FairqError(
+                    f"a shell expands no variable in {{A..B}}: write $(seq 1 {match[2]})"
+                )
             if script.quoting[match.start()] == Quoting.ARITHMETIC:
                 self._refuse_special(match[2], _SPECIAL_IN_SHELL, "$(( ))")
         for words in script.commands():
             if at := self.check_words([word.text for word in words]):
                 inner = words[at]
-                if not re.fullmatch(r"'[^']*'|\"[^\"$`\\]*\"", inner.text):
-                    self._refuse_special(inner.text, _SPECIAL_IN_SHELL, "a second shell")
-                new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
+                if re.fullmatch(r"'[^']*'", inner.text):
+                    new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
+                elif re.fullmatch(r'"(?:(?!\$\()[^"`\\])*"', inner.text):
+                    second = Script(inner.text[1:-1])
+                    new = f'"{with_references(second, must_be_set=True, in_double_quotes=True)}"'
+                else:
+                    raise self._refusal(inner.text, _SPECIAL_IN_SHELL, "a second shell")
                 done.append((inner.start, inner.end, new))
         return with_references(script, must_be_set, done)
 

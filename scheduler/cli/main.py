@@ -50,6 +50,9 @@ for _name in _MODULES.split():
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         app(prog_name="fairq")
     except (FairqError, OSError, UnicodeEncodeError) as error:

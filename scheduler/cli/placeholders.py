@@ -31,8 +31,12 @@ PLACEHOLDERS = {
     ),
     "{#}": Placeholder("FAIRQ_LINE_NUMBER", lambda _, number: str(number)),
 }
-# A backslash before one keeps it as text, and `${#}` is the shell's own.
-_ANY = re.compile(r"(\\?)(\{(?:\.|/\.?|//|(?<!\$\{)#|)\})")
+# A backslash before one keeps it as text, unless it is itself escaped. `${#}` is the shell's own.
+_ESCAPE = r"((?<!\\)\\|)"
+_OURS = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
+# GNU parallel's others. After a word, `{2}` is more likely of a regular expression.
+_THEIRS = r"(?<![^\s/=<>\\])\{[1-9]\}|(?<!\$)\{(?:[1-9](?:\.|/\.?|//)|%|/?\.\.\.?|=[^=]*=)\}"
+_ANY = re.compile(f"{_ESCAPE}({_OURS}|{_THEIRS})")
 _REFERENCES = {
     Quoting.NONE: '"{}"',
     Quoting.DOUBLE: "{}",
@@ -43,7 +47,13 @@ _REFERENCES = {
 
 
 def found_in(text: str) -> list[re.Match[str]]:
-    return [match for match in _ANY.finditer(text) if not match[1]]
+    found = [match for match in _ANY.finditer(text) if not match[1]]
+    for other in (match[2] for match in found if match[2] not in PLACEHOLDERS):
+        known = " ".join(PLACEHOLDERS)
+        raise FairqError(
+            f"--each has no {other}, only {known}. To keep it as text, write \\{other}"
+        )
+    return found
 
 
 def fill(text: str, value_of: Callable[[str], str]) -> str:
@@ -55,7 +65,10 @@ def reference(placeholder: str, must_be_set: bool = False) -> str:
 
 
 def with_references(
-    script: Script, must_be_set: bool = False, done: list[tuple[int, int, str]] | None = None
+    script: Script,
+    must_be_set: bool = False,
+    done: list[tuple[int, int, str]] | None = None,
+    in_double_quotes: bool = False,
 ) -> str:
     """`done` are edits of whole words, whose placeholders have been dealt with."""
     edits = list(done or ())
@@ -72,5 +85,7 @@ def with_references(
         new = (
             match[2] if match[1] else _REFERENCES[quoting].format(reference(match[2], must_be_set))
         )
+        if in_double_quotes:  # They are for the second shell.
+            new = re.sub(r'["$]', r"\\\g<0>", new)
         edits.append((*match.span(), new))
     return edited(script.text, edits)

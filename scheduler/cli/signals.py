@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF"
+_ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF ABRT PWR IO STKFLT"
 
 
 class Signalled(KeyboardInterrupt):
@@ -17,8 +17,8 @@ class Signals:
 
     def __init__(self) -> None:
         self._held, self._is_holding, self._has_raised = 0, False, False
-        for name in _ENDING.split():
-            number = getattr(signal, f"SIG{name}", None)
+        named = [getattr(signal, f"SIG{name}", 0) for name in _ENDING.split()]
+        for number in (*named, *range(getattr(signal, "SIGRTMIN", signal.NSIG), signal.NSIG)):
             if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._receive)
 

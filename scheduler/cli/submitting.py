@@ -1,5 +1,6 @@
 """What `fairq submit` and `fairq run` share: a job's flags, and sending it."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,7 +15,7 @@ from ..model import FairqError
 from ..model.places import BATCH
 from .arguments import PoolName, ProjectName, Text, Texts, given, parse_pairs
 from .copying import copy_files, describe_errors
-from .output import show_progress
+from .output import say, show_progress
 
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 COMMAND_LAST = {"allow_interspersed_args": False}
@@ -85,6 +86,9 @@ def _pairs(flag: str, options: dict[str, Any]) -> list[tuple[str, str]]:
 def with_command(job: Json) -> Json:
     if "command" not in job:
         raise FairqError("give a command to run, as in: fairq submit -- echo hello")
+    for name, value in job.get("env", {}).items():
+        if re.search(r"\$\{?HOME\b", value) and name != "HOME":
+            say(f"--env {name}: $HOME stays as it is; ~/ is expanded")
     return job
 
 

@@ -2,7 +2,7 @@
 `1.10` or `no` is text for a name. What a field cannot take stays text, for the server to refuse."""
 
 import re
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import yaml
@@ -18,6 +18,7 @@ MOST_ALIASED = 100_000_000
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = re.compile(r"[+-]?[0-9][0-9_]{0,30}|0x[0-9a-fA-F]{1,16}")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
+_CUT = re.compile(r"[ \t]+#(?:\d|[^\s#][^\r\n]*[>|])")
 _HOMES = ("cwd", "from", "to", "log_directory")
 # Text even where a number would do. In a pod's template, Kubernetes needs that; and a pool whose
 # `instance` reads differently has its instances replaced.
@@ -92,6 +93,8 @@ class _Loader(yaml.SafeLoader):
 
     def _mapping(self, node: MappingNode, shape: Shape) -> dict[str, Any]:
         self.flatten_mapping(node)
+        for key, value in node.value:
+            _refuse_lost_text(self._text, key, value)
         pairs = {key.value: value for key, value in node.value}
         kind = pairs["kind"].value if "kind" in pairs else None
         is_of_text = schema.takes(shape, types.DictType)
@@ -147,6 +150,34 @@ def _check_keys(node: MappingNode) -> None:
         seen.add(key.value)
 
 
+def _refuse_lost_text(text: str, key: Node, value: Node) -> None:
+    """What YAML reads without complaint, though its author can hardly have meant that."""
+    between = text[key.end_mark.index : value.start_mark.index + 1]
+    if value.value == "" and ":" not in between and value.start_mark.index >= key.end_mark.index:
+        raise _at(
+            key, f"{key.value} has no value: if it follows a comma in one, put that in quotes"
+        )
+    if key.value != "command":
+        return
+    if isinstance(value, SequenceNode):
+        written = text[value.start_mark.index : value.end_mark.index]
+        gaps = (
+            text[a.end_mark.index - 1 : b.start_mark.index + 1] for a, b in pairwise(value.value)
+        )
+        if ", " in written and any(re.fullmatch(r"\d,\d", gap) for gap in gaps):
+            raise _at(value, "a comma ends a word of the command: quote that word, or add a space")
+    elif re.match(r"\s*:[ \t]+#!", text[key.end_mark.index : key.end_mark.index + 80]):
+        raise _at(key, "YAML takes #! for a comment: write `command: |`, and the script beneath it")
+    elif isinstance(value, ScalarNode) and value.style == ">" and value.value.startswith("#"):
+        raise _at(value, "> joins the lines, so # would hide the rest: write `command: |`")
+    elif (
+        isinstance(value, ScalarNode) and not value.style and _CUT.match(text, value.end_mark.index)
+    ):
+        raise _at(
+            value, "YAML takes # for a comment: put the command in quotes, or a space after #"
+        )
+
+
 def _in_our_words(error: yaml.MarkedYAMLError, text: str) -> str:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     said, lines = f"{error.context} {error.problem}", text.splitlines() or [""]
@@ -166,7 +197,7 @@ def _in_our_words(error: yaml.MarkedYAMLError, text: str) -> str:
     else:
         remedy = (
             "check that it is indented like its neighbours, with a space after each name's colon, "
-            "and put text in quotes if it has ': ' in it or begins with a sign"
+            "and put the whole text in quotes if it has ': ', or begins with a sign or a quote"
         )
     return (
         f"line {numbers[0] + 1}: cannot read {lines[numbers[0]].strip()[:60]!r} as YAML: {remedy}"

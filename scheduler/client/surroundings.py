@@ -82,6 +82,10 @@ class Surroundings:
         user, slash, rest = place.partition("/")
         if (home := os.path.expanduser(user)) != user:
             return variables.escaped(variables.as_data(home) + slash + rest)
+        if slash and re.fullmatch(r"~[\w.-]+", user):
+            raise FairqError(
+                f"{place[:80]}: there is no account {user[1:]}; for a folder, write ./{user}"
+            )
         if not is_relative(place):
             return place
         return variables.escaped(os.path.join(self._here, place) if place else self._here)

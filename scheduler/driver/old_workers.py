@@ -7,11 +7,12 @@ import shlex
 import msgspec
 
 from ..model.commands import DEFAULT_SHELL, invocation_of
+from ..model.places import fixed_directory
 from ..model.quantities import parse_cpu, parse_duration
 from ..model.specs import JobSpec
 from ..model.variables import OF_EVERY_JOB, expand_value
 
-_MAY_DIFFER = re.compile(rb'"(?:shell|arguments|umask|exported|env|timeout|cpu)":|"#!|&>')
+_MAY_DIFFER = re.compile(rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd)":|#!|&>')
 _SCRIPT_TO_DESCRIPTOR = 'f=$(mktemp) && printf %s "$1" > "$f" && exec 9< "$f" && rm "$f" && shift'
 _decode = msgspec.json.Decoder(JobSpec).decode
 
@@ -31,6 +32,7 @@ def for_old_worker(encoded: bytes) -> bytes:
     if steps:
         argv = [DEFAULT_SHELL, "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv]
     spec.command, spec.env, spec.cpu = argv, env, f"{parse_cpu(spec.cpu)}m"
+    spec.cwd = fixed_directory(spec) or spec.cwd
     spec.timeout = spec.timeout and parse_duration(spec.timeout) / 1000
     spec.shell, spec.arguments, spec.umask, spec.exported = None, (), None, None
     return msgspec.json.encode(spec)

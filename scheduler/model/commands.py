@@ -21,7 +21,8 @@ class Invocation(NamedTuple):
 
 def interpreter_of(command: str, shell: str | None) -> list[str]:
     """As the kernel reads a `#!` line, all that follows the program is one argument."""
-    if command.startswith("#!") and (named := command[2:].partition("\n")[0].strip()):
+    line = command.lstrip().partition("\n")[0]
+    if line.startswith("#!") and (named := line[2:].strip()):
         return named.split(maxsplit=1)
     return shlex.split(shell or DEFAULT_SHELL)
 
@@ -38,7 +39,8 @@ def invocation_of(
 ) -> Invocation:
     if not isinstance(command, str):
         return Invocation([*command, *arguments])
-    program, is_script = interpreter_of(command, shell), command.startswith("#!")
+    program, is_script = interpreter_of(command, shell), command.lstrip().startswith("#!")
+    command = command.lstrip() if is_script else command
     if is_script and command.partition("\n")[0].endswith("\r"):  # It was saved on Windows.
         command = command.replace("\r\n", "\n")
     if in_shell := is_read_by_a_shell(program):

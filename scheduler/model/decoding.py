@@ -144,6 +144,8 @@ def _show(value: object) -> str:
 
 
 def _remedy(value: object, shape: Shape) -> str:
+    if schema.takes(shape, types.DictType) and not isinstance(value, dict):
+        return "; write it as {NAME: VALUE}"
     is_scalar = isinstance(value, str | int | Decimal)
     if is_scalar and not schema.takes(shape, types.StrType):
         if schema.takes(shape, *schema.LISTS):

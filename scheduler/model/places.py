@@ -56,8 +56,9 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> None:
                 raise invalid(
                     f"{path}.{kind}[{index}]", "several sources cannot go onto one target"
                 )
-    if job.cwd:
-        _check_variables(f"{path}.cwd", job.cwd, job, has_memory)
+    # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
+    for part in (part for part in (job.cwd or "").split("/") if part.startswith("$")):
+        _check_variables(f"{path}.cwd", part, job, has_memory)
     for field, place, is_jobs_side in _ends(job):
         if "$" in place and not job.hail:
             _check_variables(f"{path}.{field}", place, job, has_memory)
@@ -93,12 +94,17 @@ def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
 def needs_expansion(job: JobSpec) -> bool:
     """More of it than 0.1.0 did: that replaced `${FAIRQ_NAME}` and five others, in transfers."""
 
-    def changes(place: str, done_before: bool) -> bool:
-        if done_before:
-            place = re.sub(
-                rf"(?<!\$)\$(?:\{{FAIRQ_\w+\}}|{'|'.join(variables.FIRST_FIVE)})", "0", place
-            )
+    def changes(place: str) -> bool:
+        done_before = rf"(?<!\$)\$(?:\{{FAIRQ_\w+\}}|{'|'.join(variables.FIRST_FIVE)})"
+        place = re.sub(done_before, "0", place)
         return variables.expand_path(place, lambda _: "0") != place
 
     special = (place for _, place, _ in _ends(job) if "$" in place or place[0] == "~")
-    return changes(job.cwd or "", False) or any(changes(place, True) for place in special)
+    return fixed_directory(job) is None or any(map(changes, special))
+
+
+def fixed_directory(job: JobSpec) -> str | None:
+    """Its `cwd` with nothing to expand, unless only its worker knows that."""
+    cwd = re.sub(r"^\$(FAIRQ_IO|\{FAIRQ_IO\})(?![^/])", "/io" if job.image else ".", job.cwd or "")
+    fixed = variables.expand_path(cwd, lambda _: "\0")
+    return None if "\0" in fixed else fixed

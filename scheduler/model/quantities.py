@@ -45,7 +45,9 @@ def parse_cpu(value: float | str) -> int:
 def parse_size(value: float | str) -> int:
     text = str(value).lower()
     if not text[-1:].isalpha() and (match := _QUANTITY.fullmatch(text)) and not match[2]:
-        raise ValueError(f"a bare number is ambiguous; add a unit, as in {match[1]}Gi or 512M")
+        raise ValueError(
+            f"a bare number is ambiguous; add a unit, as in {match[1]}M or {match[1]}Gi"
+        )
     return _parse(text, _SIZE_UNITS, "a size, such as 512M, 4G or 4Gi", MAX_SIZE, "1024Pi")
 
 

@@ -21,7 +21,8 @@ _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?![^/])")
 # All that looks like a variable: `Outer$Inner.class` does not.
 _IN_PATH = re.compile(
     r"(?<!\$)(?:(?P<first>(?<![^/:])))?(?P<dollars>\$++)"
-    rf"(?P<name>\{{[^}}$]+\}}|\([^)$]+\)|{_OURS}|(?(first)[A-Za-z_]\w*|[A-Z][A-Z0-9_]++(?![a-z])))",
+    rf"(?P<name>\{{[^}}$]+\}}|\([^)$]+\)|{_OURS}"
+    r"|(?(first)[A-Za-z_]\w*|(?:[a-z_]\w*|[A-Z][A-Z0-9_]++(?![a-z]))))",
     re.ASCII,
 )
 _DATA_DOLLAR = "\0"

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -202,7 +203,7 @@ class _Copier:
         else:
             cause = cause_of(error)
             code, detail = _CODES.get(type(error), ("failed", cause))
-            if code == "denied" and not getattr(error, "errno", None):
+            if code == "denied" and cause != os.strerror(errno.EACCES):
                 detail += f": {cause}"
         with self._lock:
             report.n_errors += 1

@@ -68,7 +68,7 @@ def _files_of(transfer: Transfer, job: JobSpec) -> Iterator[str]:
         name, target = source.rpartition("/")[2], transfer.to.removeprefix("file://")
         if is_spelled_as_directory(transfer) or transfer.to_is == "infer":
             target += f"/{name}"
-        target = _NEEDLESS.sub("", expand(target))
+        target = re.sub(r"(?<=/)[^/]+/\.\./", "", _NEEDLESS.sub("", expand(target)))
         if name not in ("", ".") and _JOB_ID not in target and not target.startswith("/dev/null"):
             yield target
 

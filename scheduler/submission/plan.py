@@ -142,7 +142,7 @@ def _check_shell(field: str, shell: str, command: str | list[str]) -> None:
         program = shlex.split(shell)
     except ValueError:
         raise invalid(field, "has a quote that is not closed, or ends in a backslash") from None
-    if not program or not program[0].strip():
+    if not program or program[0].strip().lower() in ("", "true", "false", "yes", "no", "on", "off"):
         raise invalid(field, "must name a program, such as bash or 'bash -eo pipefail'")
 
 

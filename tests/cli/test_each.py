@@ -95,6 +95,10 @@ def outputs(directory, command, lines=LINES, **fields):
         "cat <<E | tr -d '\\n'\n{}\nE",
         "sh -c 'printf %s \"{}\"'",
         'env bash -ec "printf %s {}"',
+        'bash -c ": $PWD; printf %s {}"',
+        "flock lock -c 'printf %s {}'",
+        ["flock", "lock", "-c", "printf %s {}"],
+        "\n#!/bin/bash\n[[ a ]] && printf %s {}",
         "#!/usr/bin/env bash\nprintf %s $'{}'",
         "#!/usr/bin/env perl\nmy $none = {}; print $ARGV[0]",
         ["bash", "-o", "pipefail", "-c", "printf %s {}"],
@@ -118,6 +122,8 @@ def test_plain_lines_may_stand_in_code_and_braces_can_be_kept(tmp_path):
     assert list(outputs(tmp_path, "echo $(({} * 2)) \\{} '\\{.}' ${#}", ["21"])) == [
         "42 {} {.} 1\n"
     ]
+    assert list(outputs(tmp_path, r'printf %s "a\\{}" b{2} \{1}', ["c"])) == ["a\\cb{2}{1}"]
+    assert list(outputs(tmp_path, ["sh", "-c"], ["echo a | wc -l"])) == ["1\n"]
     assert list(outputs(tmp_path, ["echo", "\\{}"], ["a"])) == ["{} a\n"]
 
 
@@ -128,7 +134,14 @@ def test_plain_lines_may_stand_in_code_and_braces_can_be_kept(tmp_path):
         ("python3 -uc \"open('{}')\"", "python3 -uc would read line 2"),
         ("eval echo {}", "eval would read line 1"),
         (["ssh", "host", "cat", "{}"], "ssh would read line 1"),
-        ('sh -c "echo $PWD {}"', "a second shell would read line 1"),
+        ('sh -c "echo $(pwd) {}"', "a second shell would read line 1"),
+        ("{}", "If each line is a command"),
+        *(
+            (f"echo a{{2}} {other} {{}}", "--each has no")
+            for other in ("{1}", "{2/.}", "{%}", "{= s/a// =}")
+        ),
+        ("echo {1..{}}", "seq"),
+        ("#!/usr/bin/perl\nopen F, '{}'", "left as it is"),
         ("echo $(({} + 1))", "would read line 1"),
         ("cat <<'E'\n{}\nE", "quoted here-document"),
         *((text, "write {} where it goes") for text in ("ls &", "ls |", "(ls)", "A=1", "# ls")),

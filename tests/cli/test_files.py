@@ -22,6 +22,7 @@ jobs:
     timeout: 01:30:00
     cwd: ~
     memory:
+    group: a #todo
     env: {A: no, 1: 010, B: ~, C: é}
     after: [1.10, 2, '3', 007]
   - &plain
@@ -34,6 +35,7 @@ jobs:
 """
 FIRST = {"command": ["sleep", "1.10"], "name": "007", "count": 10, "regions": ["no"]}
 FIRST |= {"preemptible": True, "umask": "027", "timeout": "01:30:00", "cwd": "~", "memory": None}
+FIRST |= {"group": "a"}
 FIRST |= {"env": {"A": "no", "1": "010", "B": "~", "C": "é"}, "after": ["1.10", 2, "3", "007"]}
 REST = [{"command": "echo a\n\techo b\n", "count": count} for count in ("1:3", 1000)]
 POOL = """name: 1
@@ -77,7 +79,7 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
         ("jobs:\n- command: a\n  command: b", "line 3: the key command is given twice"),
         ('{"jobs": [], "jobs": []}', "the key jobs is given twice"),
         ("jobs:\n- command: ! grep error log", "line 2: YAML takes a leading !"),
-        ("jobs:\n- command: echo a: b", "line 2: cannot read .* put text in quotes"),
+        ("jobs:\n- command: echo a: b", "line 2: cannot read .* the whole text in quotes"),
         ("jobs:\n- command: *.sh", "line 2: cannot read .* begins with a sign"),
         ("jobs:\n- command: [echo, a: b]", "line 2: command takes text"),
         ("jobs:\n- command: 'a\n- command: b", "line 2: a quote that begins here"),
@@ -85,6 +87,11 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
         ("jobs: []\n---\njobs: []", "line 2: a second document"),
         ("jobs: []\n\x1a", "line 2: remove the control character U\\+001A"),
         ("jobs:\n- {command: a, name: 2}\n- {command: b, after: [2]}", "both an id and a name"),
+        ("jobs:\n- command: echo sample #1 > f", "line 2: YAML takes # for a comment"),
+        ("jobs:\n- command: #!/bin/bash\n    echo", "line 2: YAML takes #! for a comment"),
+        ("jobs:\n- command: >\n    # do it\n    touch f", "line 2: > joins the lines"),
+        ("jobs:\n- env: {GPUS: 0,1, X: a}", "line 2: 1 has no value"),
+        ("jobs:\n- command: [echo, --x=1,2]", "line 2: a comma ends a word"),
         ("jobs: &a [*a]", "contains itself"),
         ("jobs:\n- name: caf\udce9", "line 2: this is not UTF-8"),
     ],

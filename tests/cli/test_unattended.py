@@ -11,7 +11,7 @@ from ..support.waiting import until
 pytestmark = pytest.mark.sqlite_only
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPWR])
 def test_a_run_that_is_signalled_cancels_its_job(shared, number):
     heeding = ("env", "--default-signal", FAIRQ)
     run = shared.spawn(*heeding, "run", "echo begun; sleep 600", env=shared.client_env())
@@ -77,6 +77,11 @@ def test_a_batch_says_why_nothing_of_it_runs(shared):
     until(lambda: shared.admin.counts(batch).get("Running"))
     assert shared.admin.get(f"/batches/{batch}")["waiting"] is None
     shared.admin.call("POST", f"/batches/{batch}/cancel")
+
+
+def test_wait_tells_of_work_that_was_killed(shared):
+    done = shared.cli("submit", "--wait", "--count", 2, "sleep 600 &")
+    assert "succeeded (and at least 1 more), but: killed what the command left" in done.stderr
 
 
 def test_a_deleted_directory_is_named_as_the_cause(shared, tmp_path):

@@ -10,6 +10,7 @@ from fairq.model.version import VERSION
 
 from ..released import recording
 from ..support.installations import RELEASE, Installation
+from ..support.processes import FAIRQ
 from ..support.waiting import read_pids, until
 
 OLD_PROGRAM = """
@@ -147,6 +148,10 @@ def test_an_old_worker_runs_what_a_shell_can_stand_in_for(deployment, released, 
     batch = deployment.cli("submit", "--wait", "--each=-", *flags, script, **options).stdout
     said = f"bash 0027 {tmp_path} /opt/x it's 1 a b.c a b a b.c\n"
     assert admin.log(int(batch)).decode() == said
+    (odd := tmp_path / "a$HOME").mkdir()
+    for program in (released.fairq, FAIRQ):
+        assert deployment.cli("run", "pwd", program=program, cwd=odd).stdout == f"{odd}\n"
+    assert admin.run(command='[ "$PWD" = "$FAIRQ_IO" ]', cwd="$FAIRQ_IO")["state"] == "Success"
     batch = admin.submit({"command": "true", "cwd": "~"})
     assert "new enough for variables in paths" in admin.job(batch)["waiting"]["detail"]
 

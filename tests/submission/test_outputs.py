@@ -15,6 +15,7 @@ def job(to, source="o", to_is=None, **fields):
         [job("/one.txt", count=3)],
         [job("batch:res/", count=2)],
         [job("batch:", count=2)],
+        [job("/r/$FAIRQ_RANK/../one", count=2)],
         [job("s3://b/$FAIRQ_ATTEMPT.$FAIRQ_COUNT.$$FAIRQ_RANK", count=2)],
         [job("/res/a"), job("/b"), job("file:///res/.//a")],
         [job("batch:/res/o"), job("batch:res/", "dir/o")],
@@ -52,6 +53,8 @@ def test_jobs_with_files_of_their_own_or_in_turn_are_accepted(jobs):
     ("fields", "said"),
     [
         (job("/data/$USER/a"), r"outputs\[0\].to: \$USER has no value"),
+        (job("/x_$sample.txt"), r"\$sample has no value"),
+        ({"command": "x", "shell": True}, "shell: must name a program"),
         (job("/$FAIRQ_RNAK"), r"\$FAIRQ_RNAK has no value"),
         (job("/$FAIRQ_MEMORY"), r"\$FAIRQ_MEMORY has no value"),
         (job("/a", "~/o"), "must be relative to"),

@@ -125,6 +125,7 @@ def test_a_script_runs_or_the_error_says_why_not(run, command):
     assert with_file(run, b"echo ran\n", command)["log"] == "ran\n"
     for content, mode, said in (
         (b"#!/bin/sh\r\necho\r\n", "755", "./s was saved with Windows line endings"),
+        (b"#!/usr/bin/env sh\r\necho\r\n", "755", "was saved with Windows line endings"),
         (b"#!/no/python\n", "755", "./s: its interpreter, /no/python, is not there"),
         (b"#!/bin/sh\n", "644", "chmod +x"),
     ):

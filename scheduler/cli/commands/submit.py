@@ -1,5 +1,6 @@
 """`fairq submit`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +56,8 @@ def submit(
             from ..each import jobs_for_each, take_attributes
 
             batch["jobs"] = jobs_for_each(job | given(attributes=take_attributes(attributes)), each)
+        elif any(re.search(r"\{[./#]*\}", output["to"]) for output in job.get("outputs", ())):
+            raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
     elif extra := sorted(job.keys() - {"name"}) + ["each"] * bool(each):
         raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
     else:

@@ -21,6 +21,7 @@ commands = Typer()
 
 REDRAW_SECONDS = 1
 LOOK_SECONDS = 5
+NOTES_READ = 1_000
 # A new batch is in one of these for a moment, even on an idle cluster.
 _PASSING = ("capacity", "fair_share", "reserved", "booting", "dependencies")
 
@@ -59,6 +60,14 @@ def _say_why(batch_id: int, waiting: Json) -> None:
     say(f"batch {batch_id} waits ({waiting['reason']}): {waiting['detail']}")
 
 
+def _say_notes(server: Connection, batch_id: int) -> None:
+    """A job that succeeded has an error only if something of it was killed or lost."""
+    jobs = server.pages("/jobs", NOTES_READ, batch=batch_id, state="Success", fields="job_id,error")
+    if noted := [job for job in jobs if job["error"]]:
+        more = f" (and at least {len(noted) - 1} more)" * (len(noted) > 1)
+        say("job {}.{job_id} succeeded{}, but: {error}".format(batch_id, more, **noted[0]))
+
+
 def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = inf) -> bool:
     began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else LOOK_SECONDS
     deadline, said = began + seconds, set[str]()
@@ -75,5 +84,7 @@ def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = 
         if over:
             break
         batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
+    if batch["complete"] and batch["counts"]["Success"]:
+        _say_notes(server, batch_id)
     report(batch, as_json, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

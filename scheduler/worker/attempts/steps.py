@@ -107,6 +107,8 @@ class Steps:
         errors = [str(error) for source in step.sources for error in source.errors][:ERRORS_NAMED]
         more = [f"and {count - len(errors)} more"] * (count > len(errors))
         said = f"an {name} failed: {'; '.join(errors + more)}"
+        if name == "output" and any(e.code == "not_found" for s in step.sources for e in s.errors):
+            said += ". Outputs are taken from $FAIRQ_IO: have the command write them there"
         return (
             Outcome("exited", 1, said) if self._launch.spec.hail else Outcome("error", None, said)
         )

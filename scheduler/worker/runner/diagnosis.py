@@ -26,8 +26,11 @@ _COMPLAINT = (
 
 def of_output(order: Order, output: bytes) -> str | None:
     """For a command that exited with 126 or 127. Call it with the job's own rights."""
-    last_line = output.decode(errors="replace").rstrip("\n").rpartition("\n")[2]
-    if not (complaint := re.fullmatch(_COMPLAINT, last_line)):
+    last_lines = (
+        output.decode(errors="replace").rstrip("\n").split("\n")[:-3:-1]
+    )  # env adds a hint.
+    complaint = next(filter(None, (re.fullmatch(_COMPLAINT, line) for line in last_lines)), None)
+    if complaint is None:
         return None
     if complaint["cause"].startswith("Argument"):
         return TOO_LONG
@@ -40,7 +43,7 @@ def of_output(order: Order, output: bytes) -> str | None:
 def of_program(order: Order, program: str, is_missing: bool) -> str:
     """Call it with the job's own rights."""
     path = find(order, program)
-    if path is None and not is_missing:
+    if path is None and not is_missing and "/" in program:
         return f"{program}: Permission denied"
     if path is None and "/" not in program:
         return f"{program}: command not found in the job's PATH: install it, or give its whole path"
