@@ -20,7 +20,9 @@ def parse_options():
     parser.add_argument("--quick", action="store_true", help="one run, at a tenth of the size")
     parser.add_argument("--runs", type=int, help="3 by default")
     parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
-    parser.add_argument("--shapes", nargs="+", help="of the 200,000 jobs: base, users, graph, ...")
+    parser.add_argument(
+        "--shapes", nargs="+", help="of the 200,000 jobs (base, users, ...), or of neighbours"
+    )
     parser.add_argument("--peers", type=Path, help="a Python that has bench/peers.txt installed")
     parser.add_argument("--ceiling", type=Path, help="the script that measures bare SQL")
     parser.add_argument("--trace", type=Path, help="a cluster's log, for `fairq simulate`")

@@ -18,7 +18,7 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, hail, reading, workloads
+from . import copying, hail, neighbours, reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -293,6 +293,7 @@ MEASUREMENTS = {
     "submit-sqlite": partial(submission, db="sqlite"),
     "submit-mariadb": partial(submission, db="mariadb"),
     "queue": long_queue,
+    **{f"neighbours-{db}": partial(neighbours.measure, db=db) for db in ("sqlite", "mariadb")},
     "light": light_user,
     "failover-mariadb": failover,
     "rounds": rounds,

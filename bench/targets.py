@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .neighbours import SHAPES
+
 
 class Target(NamedTuple):
     """`baseline` names another value of the same measurement, or is a fixed number."""
@@ -35,6 +37,18 @@ def _throughput(db, name, floor):
 def _long_queue(what, value, unit, **bound):
     work = f"1,000,000 queued: {what}{SIMULATED}"
     return Target(work, "queue", f"long_{value}", unit, "100,000 queued", f"short_{value}", **bound)
+
+
+def _neighbours(db, name):
+    for shape, (_, what) in SHAPES.items():
+        work = f"{what}, {name}"
+        yield Target(
+            f"{work}: another's p99", db, f"{shape}_delay", "x idle", "the limit", 20, None, 1
+        )
+        yield Target(
+            f"{work}: cost", db, f"{shape}_growth", "x a tenth's", "the limit", 15, None, 1
+        )
+        yield Target(f"{work}: memory", db, f"{shape}_memory", "MiB", "the limit", 500, None, 1)
 
 
 def _reads(db, name):
@@ -99,6 +113,8 @@ TARGETS = [
     Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
     Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),
     Target("`fairq simulate`", "simulate", "fair", "s", "a bare EASY on lists", "bare", at_most=10),
+    *_neighbours("neighbours-sqlite", "SQLite"),
+    *_neighbours("neighbours-mariadb", "MariaDB"),
     *_reads("reads-sqlite", "SQLite"),
     *_reads("reads-mariadb", "MariaDB"),
     Target(f"200,000 jobs with 20 dashboards open{SIMULATED}", "dashboards", "watched", RATE, "none open", "alone", 0.9),

@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fairq.db import reserve
+
 from .support import mariadb
 from .support.processes import Deployment
 from .support.programs import require
@@ -40,6 +42,9 @@ def oracle_server():
 
 @pytest.fixture(scope="session")
 def new_database(tmp_path_factory, request):
+    # Or each of some hundred databases would hold room back on the disk.
+    reserve.MOST_BYTES = 2**16
+
     def make(kind):
         if kind != "sqlite":
             server = {"mysql": "mariadb_server", "oracle": "oracle_server"}[kind]

@@ -15,6 +15,7 @@ from .patience import connect
 Name = Annotated[str, Argument(show_default=False)]
 Weight = Annotated[float | None, Option(help="The share, against others'.")]
 MaxCores = Annotated[Text, Option(help="The most to hold at once, in all pools.")]
+MaxStorage = Annotated[Text, Option(help="The most logs and files to keep on the server.")]
 Users = Annotated[Texts, Option(help="Who may use it; repeat it.")]
 Projects = Annotated[Texts, Option(help="Whose batches may use it; repeat it.")]
 Clear = Annotated[Texts, Option(help="A setting to put back to its default.")]

@@ -20,7 +20,7 @@ from .output import say, show_progress
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 COMMAND_LAST = {"allow_interspersed_args": False}
 
-_AS_TYPED = "name cpu memory gpus pool timeout retries cwd count group image shell umask"
+_AS_TYPED = "name cpu memory gpus pool timeout retries cwd count group image shell umask disk"
 pair = partial(Option, metavar="NAME=VALUE")
 _place = partial(Option, metavar="NAME=PLACE")
 
@@ -33,6 +33,7 @@ def job_flags(
     name: Annotated[Text, Option(help="A label for the batch and its jobs.")] = None,
     cpu: Annotated[Text, Option(help="Cores for each job: 2, 0.25 or 250m; 1 by default.")] = None,
     memory: Annotated[Text, Option(help="Memory for each job, such as 512M or 4Gi.")] = None,
+    disk: Annotated[Text, Option(help="The most that it may keep in $FAIRQ_IO.")] = None,
     gpus: Annotated[int | None, Option(help="GPUs for each job.")] = None,
     pool: PoolName = None,
     timeout: Annotated[Text, Option(help="How long a job may run, such as 90s or 1h30m.")] = None,

@@ -21,6 +21,7 @@ _ERRNOS = {
     "unavailable": errno.EAGAIN,
     "too_many_requests": errno.EAGAIN,
     "stopping": errno.EAGAIN,
+    "too_slow": errno.EAGAIN,
 }
 
 

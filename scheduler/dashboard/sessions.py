@@ -1,4 +1,5 @@
-"""Signing in. A session is a signed cookie that stands for a token, and ends if that is revoked."""
+"""Signing in. A session is a signed cookie that stands for a token, until it is signed out or that
+is revoked."""
 
 import secrets
 import time
@@ -8,7 +9,7 @@ from msgspec import Meta, Struct
 
 from ..api.http import Call, Response, Routes, Services, respond
 from ..api.http.access import cookie_name, csrf_token, signed_in_caller
-from ..model import Problem
+from ..model import Problem, now_ms
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 
@@ -58,7 +59,7 @@ async def sign_in(call: Call, body: SignIn) -> Annotated[Response, Session]:
         cause = "that link has been used, or is too old" if body.code else "that is no user's token"
         raise Problem(401, "unauthenticated", cause)
     cookie = services.driver.keyring.token(
-        "session", f"{digest}.{int(time.time()) + SESSION_SECONDS}"
+        "session", f"{digest}.{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
     )
     response = respond(Answer.of(Session(caller.name, caller.admin, csrf_token(services, cookie))))
     secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
@@ -72,7 +73,11 @@ async def sign_in(call: Call, body: SignIn) -> Annotated[Response, Session]:
 @routes.add("DELETE", "/session", "anyone")
 async def sign_out(call: Call) -> Annotated[Response, Session]:
     """Sign this browser out."""
-    await signed_in_caller(call.request, call.services)
+    if caller := await signed_in_caller(call.request, call.services):
+        async with call.services.database.transaction() as transaction:
+            ends_at = now_ms() + SESSION_SECONDS * 1000
+            await transaction.write("end_session", digest=caller.session, ends_at=ends_at)
+        call.services.driver.directory_version += 1
     response = respond(Answer.of(Session()))
     response.del_cookie(cookie_name(call.request))
     return response

@@ -15,6 +15,7 @@ CHUNK_ROWS = 1_000
 CHUNK_BYTES = 2**20
 # From this length, the rows of an array are made by the database.
 LONG_RUN = 32
+LINE_SIZE = 4
 
 _encode = msgspec.json.Encoder().encode
 
@@ -43,7 +44,10 @@ class Chunk:
 
 
 def size_of(plan: Plan) -> int:
-    return 1 + plan.n_jobs + len(plan.graph.barriers) + plan.spec_bytes * CHUNK_ROWS // CHUNK_BYTES
+    """In rows. A line costs the driver as much as several."""
+    size = plan.spec_bytes + sum(map(len, (plan.spec.attributes or {}).values()))
+    rows = plan.n_jobs + len(plan.graph.barriers) + LINE_SIZE * max(0, len(plan.lines) - 1)
+    return 1 + rows + size * CHUNK_ROWS // CHUNK_BYTES
 
 
 def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> None:

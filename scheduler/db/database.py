@@ -4,12 +4,14 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import namedtuple
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from ..model import FairqError
+from ..model.limits import LIMITS
+from ..runtime.fairness import FairSemaphore
 
 # A tuple. One that was read also has its columns' names as attributes.
 Row: TypeAlias = Any
@@ -18,6 +20,24 @@ Params = Mapping[str, Any]
 Slice = tuple[str, list[str], Sequence[Row]]
 
 ROWS_PER_DUMP = 500
+# Those that read or change a whole table, or every job of a batch.
+_LONG = (
+    "check_",
+    "migration",
+    "dump",
+    "load",
+    "move_",
+    "count_",
+    "named_jobs",
+    "project_costs",
+    "open_barriers",
+)
+LONG_SECONDS = 3_600
+
+
+def deadline_of(query: str) -> float:
+    """In seconds."""
+    return LONG_SECONDS if query.startswith(_LONG) else LIMITS.database_seconds
 
 
 def named(cursor: Any, rows: Sequence[Row]) -> list[Row]:
@@ -92,6 +112,10 @@ class Database(Reader):
     @abstractmethod
     def give_up_lead(self) -> None: ...
 
+    async def is_short_of_space(self) -> bool:
+        """Whether it should be given no more work. Ask often: it may also make room."""
+        return False
+
     @abstractmethod
     def dump(self) -> AsyncGenerator[Slice, None]:
         """Every table, as of one moment. Each gives at least one slice."""
@@ -107,6 +131,17 @@ class Database(Reader):
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         """The steps of a query's plan, in the database's own words."""
 
+    @asynccontextmanager
+    async def turn_at(self, connections: FairSemaphore) -> AsyncIterator[None]:
+        try:
+            await connections.acquire(LIMITS.database_seconds)
+        except TimeoutError:
+            raise StoreError(f"database {self.name} is too busy, or does not answer") from None
+        try:
+            yield
+        finally:
+            connections.release()
+
     @contextmanager
     def running(self, query: str) -> Iterator[None]:
         """Time a statement, and turn the driver's errors into ours."""
@@ -114,7 +149,7 @@ class Database(Reader):
         try:
             yield
         except self.driver_errors as error:
-            cause = error.args[-1] if error.args else type(error).__name__
+            cause = error.args[-1] if error.args else "no answer came in time"
             raise StoreError(f"database {self.name}: {query} failed: {cause}") from error
         finally:
             self.observe(query, time.perf_counter() - began)

@@ -7,18 +7,29 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 import aiomysql
 import pymysql
 from pymysql.constants import CLIENT, ER
 from pymysql.converters import escape_str
 
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from ..runtime.fairness import FairSemaphore
+from .database import (
+    ROWS_PER_DUMP,
+    Database,
+    Params,
+    Row,
+    Slice,
+    StoreError,
+    Transaction,
+    deadline_of,
+    named,
+)
 from .mysql_lease import Lease
 from .queries import query_text
 
-CONNECTIONS = 12
+CONNECTIONS, CONNECTIONS_PER_USER = 12, 2
 CONNECT_SECONDS = 10
 STATEMENT_CHARACTERS = 2**20
 # The database closes a connection after `wait_timeout` seconds of silence, and so frees its locks.
@@ -112,7 +123,8 @@ class MySQL(Database):
             "host": parts.hostname,
             "port": port,
             "user": unquote(parts.username or "root"),
-            "password": unquote(parts.password or ""),
+            # aiomysql sends it as Latin-1, so this gives the database our bytes.
+            "password": unquote_to_bytes(parts.password or "").decode("latin-1"),
             "db": unquote(parts.path[1:]),
             "charset": "utf8mb4",
             "autocommit": True,
@@ -125,12 +137,12 @@ class MySQL(Database):
         # Apart, so that no number of readers can keep the driver from a connection.
         self._readers, self._writers = self._pool(), self._pool()
 
-    def _pool(self) -> tuple[Any, asyncio.Semaphore]:
+    def _pool(self) -> tuple[Any, FairSemaphore]:
         """Callers wait at the semaphore: aiomysql wakes no one when a connection has broken."""
         options = self._address | {"init_command": SESSION.format(self._silence)}
         loop = asyncio.get_running_loop()
         pool = aiomysql.Pool(0, CONNECTIONS, False, self._silence / 2, loop, **options)
-        return pool, asyncio.Semaphore(CONNECTIONS)
+        return pool, FairSemaphore(CONNECTIONS_PER_USER, CONNECTIONS)
 
     async def take_lead(self) -> bool:
         with self.running("connecting"):
@@ -154,9 +166,9 @@ class MySQL(Database):
                 await cursor.execute(self.list_tables)
                 for (table,) in await cursor.fetchall():
                     stream = await cursor.connection.cursor(aiomysql.SSCursor)
-                    await stream.execute(f"SELECT * FROM {table}")
+                    await self.in_time("dump", stream.execute(f"SELECT * FROM {table}"))
                     yield table, (columns := [name for name, *_ in stream.description]), []
-                    while rows := await stream.fetchmany(ROWS_PER_DUMP):
+                    while rows := await self.in_time("rows", stream.fetchmany(ROWS_PER_DUMP)):
                         yield table, columns, rows
                 await cursor.connection.rollback()
 
@@ -179,8 +191,8 @@ class MySQL(Database):
         return connection
 
     @asynccontextmanager
-    async def _cursor(self, pool: Any, slots: asyncio.Semaphore) -> AsyncIterator[Any]:
-        async with slots:
+    async def _cursor(self, pool: Any, slots: FairSemaphore) -> AsyncIterator[Any]:
+        async with self.turn_at(slots):
             with self.running("connecting"):
                 connection = await self._checked(pool.acquire())
             try:
@@ -198,8 +210,12 @@ class MySQL(Database):
             if transaction.begun:
                 if not self._lease.is_safe:
                     raise StoreError(f"this server's lease on {self.name} has lapsed")
-                with self.running("commit"):
-                    await cursor.connection.commit()
+                await self.in_time("commit", cursor.connection.commit())
+
+    async def in_time(self, query: str, call: Awaitable[Any]) -> Any:
+        with self.running(query):
+            async with asyncio.timeout(deadline_of(query)):
+                return await call
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         async with self._cursor(*self._readers) as cursor:
@@ -216,19 +232,17 @@ class _Transaction(Transaction):
     """Begins at its first write: under READ COMMITTED, reads before that are no different."""
 
     def __init__(self, database: MySQL, cursor: Any) -> None:
-        self._running, self._cursor, self.begun = database.running, cursor, False
+        self._in_time, self._cursor, self.begun = database.in_time, cursor, False
 
     async def fetch(self, query: str, sql: str) -> Sequence[Row]:
-        with self._running(query):
-            await self._cursor.execute(sql)
-            return list(await self._cursor.fetchall())
+        await self._in_time(query, self._cursor.execute(sql))
+        return list(await self._cursor.fetchall())
 
     async def _change(self, query: str, sql: str) -> int:
-        with self._running(query):
-            if not self.begun:
-                await self._cursor.connection.begin()
-                self.begun = True
-            return int(await self._cursor.execute(sql))
+        if not self.begun:
+            await self._in_time("begin", self._cursor.connection.begin())
+            self.begun = True
+        return int(await self._in_time(query, self._cursor.execute(sql)))
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         return named(self._cursor, await self.fetch(query, _sql(query, params)))

@@ -14,10 +14,14 @@ from ..model.states import FAILURES, FINISHED, STATES, UNFINISHED
 
 COUNT_COLUMNS = [state.column for state in STATES]
 
+_BATCH_COLUMNS = (
+    "b.id, b.user_name, b.project, b.name, {} AS attributes, b.priority, "
+    "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.callback, "
+    "b.retry_of, b.hail_token"
+)
 _FRAGMENTS = {
-    "batch_columns": "b.id, b.user_name, b.project, b.name, b.attributes, b.priority, "
-    "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, "
-    "b.callback, b.retry_of, b.hail_token",
+    "batch_columns": _BATCH_COLUMNS.format("b.attributes"),
+    "bare_batch_columns": _BATCH_COLUMNS.format("NULL"),
     "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "

@@ -58,12 +58,13 @@ def attempt_view(row: Row) -> AttemptView:
 
 
 async def read_batches(
-    reader: Reader, ids: Sequence[int]
+    reader: Reader, ids: Sequence[int], bare: bool = True
 ) -> list[tuple[BatchRecord, list[LineRecord]]]:
+    """`bare` ones have no attributes, which may be large."""
     lines = defaultdict(list)
     for row in await reader.read("lines_of_batches", ids=ids):
         lines[row.id // STRIDE].append(line_record(row))
-    rows = await reader.read("batches_by_id", ids=ids)
+    rows = await reader.read("bare_batches_by_id" if bare else "batches_by_id", ids=ids)
     return [(batch_record(row), lines[row.id]) for row in sorted(rows)]
 
 
@@ -75,9 +76,13 @@ async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, li
     return groups
 
 
-async def read_batch_views(reader: Reader, ids: Sequence[int]) -> list[BatchView]:
+async def read_batch_views(
+    reader: Reader, ids: Sequence[int], bare: bool = False
+) -> list[BatchView]:
     """Newest first."""
-    rows = sorted(await reader.read("batch_status", ids=ids), reverse=True)
+    rows = sorted(
+        await reader.read("bare_batch_status" if bare else "batch_status", ids=ids), reverse=True
+    )
     return [BatchView.of(batch_record(row), row[_BATCH_COLUMNS:]) for row in rows]
 
 
@@ -92,20 +97,22 @@ async def read_mark(reader: Reader) -> str:
     return f"{(await read_settings(reader, 'cluster', str)).get('id')}-{term}"
 
 
-async def read_requests(reader: Reader, where: Where, limit: int) -> list[tuple[int, RequestView]]:
-    """Newest first, each with its number."""
-    rows = await where.read(reader, "find_requests", limit=limit)
+async def read_requests(
+    reader: Reader, where: Where, limit: int, whole: bool = True
+) -> list[tuple[int, RequestView]]:
+    """Newest first, each with its number. Unless `whole`, without what was asked and answered."""
+    rows = await where.read(reader, "find_requests", limit=limit, whole=whole)
     return [(row.seq, _request_view(row)) for row in rows]
 
 
 def _request_view(row: Row) -> RequestView:
     _, request_id, name, user, status, batch_id, pool, body, answer, created, finished = row
-    parameters = msgspec.json.decode(body)
+    parameters = msgspec.json.decode(body or b"{}")
     for hidden in ("change", "digest", "sealed"):
         parameters.pop(hidden, None)
     result, error, message = None, None, "waiting for the scheduler"
     if status == "Success":
-        result, message = msgspec.json.decode(answer), "applied"
+        result, message = answer and msgspec.json.decode(answer), "applied"
     elif answer:
         error = msgspec.json.decode(answer, type=ProblemView)
         message = error.detail

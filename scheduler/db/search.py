@@ -14,6 +14,8 @@ from .queries import COUNT_COLUMNS
 BATCHES_PER_READ = 100
 # Up to this many, the lines that hold the wanted states are read by their index.
 INDEXED_READS = 32
+# A search reads this many jobs at a time, so that others' reads come between.
+JOBS_PER_SCAN = 20_000
 ALL_STATES = range(len(STATE_NAMES))
 
 
@@ -48,12 +50,14 @@ class Where:
 
 @dataclass
 class JobSearch:
-    """`batches` are conditions on b, `lines` on l, and `jobs` on j and its origin o."""
+    """`batches` are conditions on b, `lines` on l, and `jobs` on j and its origin o.
+    A page has only those attributes that are no larger than `attributes_up_to`."""
 
     batches: Where
     lines: Where
     jobs: Where
     states: Sequence[int]
+    attributes_up_to: int = 0
 
     async def counts(self, reader: Reader, only: Where | None = None) -> list[int]:
         """By state, whatever `states` is. It reads jobs only for conditions on them."""
@@ -110,10 +114,27 @@ class JobSearch:
                     )
                 ]
                 where.add("j.id IN :keys", keys=sorted(keys)[:limit] or [0])
-        span = {"low": low, "high": make_key(batch_id + 1), "limit": limit, "skip": skip}
-        states = sum(1 << state for state in self.states)
-        return await where.read(reader, "job_page", **span, states=states)
+        high, found = make_key(batch_id + 1), list[Row]()
+        stretch = high - low
+        if (narrowed or self.jobs.conditions) and not skip and "keys" not in where.params:
+            high, stretch = (
+                1 + ((await reader.read("last_job", high=high))[0][0] or 0),
+                JOBS_PER_SCAN,
+            )
+        wanted = {
+            "states": sum(1 << s for s in self.states),
+            "attributes_up_to": self.attributes_up_to,
+        }
+        for start in range(low, high, stretch):
+            span = {"low": start, "high": min(high, start + stretch), "skip": skip}
+            found += await where.read(
+                reader, "job_page", **span, **wanted, limit=limit - len(found)
+            )
+            if len(found) == limit:
+                break
+        return found
 
 
-async def read_job(reader: Reader, key: int) -> Row | None:
-    return await reader.read_one("job_page", low=key, high=key + 1, states=-1, limit=1, skip=0)
+async def read_job(reader: Reader, key: int, attributes_up_to: int = 2**30) -> Row | None:
+    one = {"low": key, "high": key + 1, "states": -1, "limit": 1, "skip": 0}
+    return await reader.read_one("job_page", **one, attributes_up_to=attributes_up_to)

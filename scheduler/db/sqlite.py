@@ -11,6 +11,7 @@ import os
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
@@ -21,10 +22,25 @@ from typing import Any
 
 import msgspec
 
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from ..model.files import room_at
+from ..runtime.fairness import FairSemaphore
+from .database import (
+    ROWS_PER_DUMP,
+    Database,
+    Params,
+    Row,
+    Slice,
+    StoreError,
+    Transaction,
+    deadline_of,
+    named,
+)
 from .queries import query_text
+from .reserve import Reserve
 
-READERS = 4
+READERS, READERS_PER_USER = 6, 2
+# A read looks at its deadline this often, for which it needs the GIL.
+STEPS_PER_LOOK = 1_000_000
 # One statement for many rows is faster than executemany, and one size of it stays prepared.
 ROWS_PER_STATEMENT = 50
 
@@ -60,7 +76,9 @@ class SQLite(Database):
         super().__init__(str(path))
         self._path = path
         self._opened = ExitStack()
-        self._write_lock = asyncio.Lock()
+        self._write_lock = FairSemaphore(each=1, total=1)
+        self._reading = FairSemaphore(READERS_PER_USER, READERS)
+        self._reserve = Reserve(path)
         self._committer = ThreadPoolExecutor(1, "sqlite-commit")
         self._readers = ThreadPoolExecutor(READERS, "sqlite-read")
         self._local = threading.local()
@@ -73,6 +91,11 @@ class SQLite(Database):
 
     def give_up_lead(self) -> None:
         """It stays ours until it is closed."""
+
+    async def is_short_of_space(self) -> bool:
+        with self.running("keeping room"):
+            lacking = await asyncio.to_thread(self._reserve.tend)
+        return bool(lacking) and lacking > (await self.read("unused_bytes"))[0][0]
 
     async def dump(self) -> AsyncGenerator[Slice, None]:
         with self.running("dump"):
@@ -93,11 +116,16 @@ class SQLite(Database):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise StoreError(f"another fairq server is using {self._path}") from None
+            self._reserve.tend()
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
+            for file in (Path(f"{self._path}{end}") for end in ("", "-wal", "-shm")):
+                if file.exists() and file.stat().st_uid == os.geteuid():
+                    file.chmod(0o600)
+            pages = max(16, min(4_000, room_at(self._path.parent)[1] // 4 // 4096))
             self._writer = self._connect()
             self._writer.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16000;"
-                "PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+                f"PRAGMA wal_autocheckpoint = {pages}; PRAGMA temp_store = MEMORY"
             )
 
     def _connect(self) -> sqlite3.Connection:
@@ -111,13 +139,12 @@ class SQLite(Database):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._write_lock:
-            transaction = _Transaction(self, self._writer)
+        async with self.turn_at(self._write_lock):
             try:
                 with self.running("begin"):
                     self._writer.execute("BEGIN IMMEDIATE")
                 changes_before = self._writer.total_changes
-                yield transaction
+                yield _Transaction(self, self._writer)
                 with self.running("commit"):
                     if self._writer.total_changes == changes_before:
                         self._writer.commit()
@@ -147,11 +174,20 @@ class SQLite(Database):
         def in_thread() -> list[Row]:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self._connect()
-            cursor = self._local.connection.execute(sql, _bind(params))
+            connection = self._local.connection
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_PER_LOOK)
+            cursor = connection.execute(sql, _bind(params))
             return named(cursor, cursor.fetchall())
 
-        with self.running(query):
-            return await asyncio.get_running_loop().run_in_executor(self._readers, in_thread)
+        async with self.turn_at(self._reading):
+            deadline = time.monotonic() + deadline_of(query)
+            try:
+                with self.running(query):
+                    return await asyncio.get_running_loop().run_in_executor(
+                        self._readers, in_thread
+                    )
+            finally:
+                deadline = 0  # If its caller has gone, it stops.
 
 
 class _Transaction(Transaction):

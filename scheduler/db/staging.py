@@ -6,13 +6,16 @@ cut short is never seen: `discarding` removes it.
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
 
 from ..model import Problem, now_ms
+from ..model.limits import LIMITS
 from ..model.requests import Change, SetFreeze, Submit
+from ..model.round_robin import RoundRobin
+from ..runtime.fairness import FairSemaphore
 from ..runtime.loops import Loop, Observer
 from ..submission.plan import Plan
 from . import batch_rows
@@ -56,11 +59,12 @@ class Recorder:
         self.abandoned: list[int] = []
         self._database = database
         self._on_recorded = on_recorded
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: RoundRobin[_Waiting] = RoundRobin()
+        self._n_waiting = 0
         self._writing: list[_Waiting] = []
         self._closed = False
         # One chunk of a large batch at a time, so that the driver never queues behind many.
-        self._chunk_lock = asyncio.Lock()
+        self._chunk_lock = FairSemaphore(each=1, total=1)
 
     async def record(self, request: NewRequest, change: Change | Plan) -> str:
         """Gives the id of the request, which for a repeat is that of the first."""
@@ -69,15 +73,27 @@ class Recorder:
             return await self.record_in_steps(request, change)
         if self._closed:
             raise _closed()
-        if len(self._waiting) >= MAX_WAITING:
+        if self._n_waiting >= MAX_WAITING:
             raise Problem(503, "overloaded", "too many requests are waiting to be recorded")
-        self._waiting.append(waiting := _Waiting(request, change, size + REQUEST_SIZE))
+        self._waiting.add(request.user, waiting := _Waiting(request, change, size + REQUEST_SIZE))
+        self._n_waiting += 1
         self.loop.wake()
-        return await waiting.recorded
+        try:
+            async with asyncio.timeout(LIMITS.database_seconds):
+                return await waiting.recorded
+        except TimeoutError:
+            raise Problem(503, "unavailable", "the database does not answer") from None
+
+    def _take(self) -> Iterator[_Waiting]:
+        """Each user's in turn."""
+        while self._waiting:
+            self._n_waiting -= 1
+            if not (waiting := self._waiting.take()).recorded.done():
+                yield waiting
 
     def close(self) -> None:
         self._closed = True
-        for waiting in (*self._writing, *self._waiting):
+        for waiting in (*self._writing, *self._take()):
             _settle(waiting, _closed())
 
     async def record_in_steps(
@@ -131,15 +147,15 @@ class Recorder:
         try:
             async with self._database.transaction() as transaction:
                 room = CHUNK_ROWS
-                while self._waiting and room > 0:
-                    group.append(self._waiting.popleft())
-                    room -= group[-1].size
+                for waiting in self._take():
+                    group.append(waiting)
+                    if (room := room - waiting.size) <= 0:
+                        break
                 outcomes = await _write_requests(transaction, group)
         except Exception as error:
             # Those behind would wait for the same failure, one group after another.
-            for waiting in (*group, *self._waiting):
+            for waiting in (*group, *self._take()):
                 _settle(waiting, error)
-            self._waiting.clear()
             raise
         finally:
             self._on_recorded()

@@ -17,13 +17,13 @@ from ..db.database import Database, StoreError
 from ..db.ledger import Fence, Ledger
 from ..db.loading import load_cluster
 from ..db.staging import Recorder
-from ..model import now_ms
 from ..model.messages import Welcome
 from ..model.requests import Answer
 from ..runtime.loops import Loop
 from ..runtime.pool import BoundedPool
 from ..runtime.signals import Signals
 from . import passes
+from .clock import Clock
 from .handlers import dispatch
 from .keyring import Keyring
 from .links import Links
@@ -44,7 +44,7 @@ class Driver:
         keyring: Keyring,
         instance_timeout: float,
         metrics: Metrics,
-        clock: Callable[[], int] = now_ms,
+        clock: Clock | None = None,
     ) -> None:
         self.cluster = Cluster()
         # Memory may be ahead of the database, or behind it, until it is loaded again.
@@ -61,7 +61,8 @@ class Driver:
         self.database = database
         self.keyring = keyring
         self._instance_timeout = instance_timeout
-        self.clock = clock
+        self.clock = clock or Clock()
+        self.is_short_of_space = False
         # Workers must notice a leader that is paused about as soon as its lease ends.
         beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
         self._welcome, self._url = Welcome(beat), ""
@@ -85,6 +86,7 @@ class Driver:
         }
         self._timed = (
             loop("monitor", self.monitor, self._monitor_period),
+            loop("space", self.watch_space, 0.5),
             loop("budgets", self.enforce_budgets, 1.0),
             loop("trends", self.sample_trends, SPANS["10m"] / 1000),
         )
@@ -171,6 +173,16 @@ class Driver:
                 usage.enforce_budgets(turn.cluster)
         return False
 
+    async def watch_space(self) -> bool:
+        is_short = await self.database.is_short_of_space()
+        if is_short != self.is_short_of_space:
+            self.is_short_of_space = self.cluster.is_short_of_space = is_short
+            log.warning(
+                "the database's disk %s", "is nearly full" if is_short else "has room again"
+            )
+            self._schedule.wake()
+        return False
+
     async def sample_trends(self) -> bool:
         if not self.stale:
             self.trends.sample(self.cluster, self.clock())
@@ -183,6 +195,8 @@ class Driver:
         loop.call_soon(lambda asked: self.metrics.loop_lag.set(loop.time() - asked), loop.time())
         if self.stale:
             return False
+        if self.clock.step:
+            self._schedule.wake()
         silence, timeout = self.links.silence, self._instance_timeout
         for name in (name for name, i in self.cluster.instances.items() if i.incarnation):
             if (link := self.links.by_name.get(name)) and link.room.locked():
@@ -207,6 +221,9 @@ class Driver:
         async with self.turn_lock:
             try:
                 self.metrics.turn_began = time.monotonic()
+                if step := self.clock.step:
+                    log.warning("the clock has stepped by %+d s", step // 1000)
+                    self.stale, self.trends = True, Trends()
                 if self.stale:
                     await self._load()
                 assert self._fence
@@ -242,10 +259,12 @@ class Driver:
                 self._replaced.set()
                 raise StoreError("this server's term has ended")
             fence = Fence(*(await transaction.read("leader"))[0])
+            await self.clock.catch_up(transaction)
             cluster = await load_cluster(transaction, self.clock())
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
         self._fence, self.cluster, self.stale = fence, cluster, False
+        cluster.is_short_of_space = self.is_short_of_space
         self._welcome.term, self.metrics.cluster = fence.term, cluster
         self.metrics.reloads.inc()
         self.directory_version += 1

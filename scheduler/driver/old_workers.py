@@ -12,7 +12,9 @@ from ..model.quantities import parse_cpu, parse_duration
 from ..model.specs import JobSpec
 from ..model.variables import OF_EVERY_JOB, expand_value
 
-_MAY_DIFFER = re.compile(rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd)":|#!|&>')
+_MAY_DIFFER = re.compile(
+    rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd|after_until)":|#!|&>'
+)
 _SCRIPT_TO_DESCRIPTOR = 'f=$(mktemp) && printf %s "$1" > "$f" && exec 9< "$f" && rm "$f" && shift'
 _decode = msgspec.json.Decoder(JobSpec).decode
 
@@ -35,6 +37,7 @@ def for_old_worker(encoded: bytes) -> bytes:
     spec.cwd = fixed_directory(spec) or spec.cwd
     spec.timeout = spec.timeout and parse_duration(spec.timeout) / 1000
     spec.shell, spec.arguments, spec.umask, spec.exported = None, (), None, None
+    spec.after_until = None
     return msgspec.json.encode(spec)
 
 

@@ -8,14 +8,14 @@ from ..core.instances import lifecycle
 from ..core.jobs import dependencies, sweeps, transitions
 from ..core.scheduling import cycle
 from ..core.state.prefetch import Reads
-from ..model.messages import Dismissed, Hello, Leaving, Rejected, Results, Welcome
+from ..model.messages import Dismissed, Hello, Leaving, Paused, Rejected, Results, Welcome
 from ..model.states import READY
 from .links import Link
 from .turn import Turn
 
 log = logging.getLogger(__name__)
 
-RESULTS_PER_TURN = 4_000
+RESULTS_PER_TURN = 1_000
 RELEASES_PER_TURN = 1_000
 # A chain of cancelled jobs takes a round for each link.
 RELEASE_ROUNDS = 20
@@ -38,6 +38,11 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
             elif isinstance(message, Leaving):
                 lifecycle.leave(cluster, instance)
                 turn.farewells[link] = message
+            elif isinstance(message, Paused):
+                log.warning(
+                    "%s", message.reason or "no longer paused", extra={"instance": link.name}
+                )
+                lifecycle.pause(cluster, instance, message.reason)
             else:
                 log.info("disconnected", extra={"instance": link.name})
                 del links.by_name[link.name]

@@ -6,7 +6,8 @@ from ..core.accounting import allocation, usage
 from ..core.scheduling import explain
 from ..core.state import Cluster, Instance, Pool
 from ..model import STRIDE, format_time, not_found, split_key
-from ..model.quantities import cores
+from ..model.limits import LIMITS, NO_QUOTA
+from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job
 from ..model.resources import CPU, GPUS, MEMORY, NOTHING
 from ..model.settings import PoolSettings, ProjectSettings
@@ -25,6 +26,19 @@ class ClusterView:
 
     def projects(self) -> Mapping[str, ProjectSettings]:
         return {name: project.settings for name, project in self._cluster.projects.items()}
+
+    def queued(self, user: str) -> int:
+        return found.unfinished if (found := self._cluster.users.get(user)) else 0
+
+    def owner_of(self, batch_id: int) -> str | None:
+        """Of one that is not complete."""
+        return batch.user.name if (batch := self._cluster.batches.get(batch_id)) else None
+
+    def storage_quota(self, kind: str, name: str) -> int | None:
+        found = (self._cluster.users if kind == "user" else self._cluster.projects).get(name)
+        own = found.settings.max_storage if found else None
+        quota = LIMITS.storage_bytes if own is None else parse_size(own)
+        return None if quota >= NO_QUOTA else quota
 
     def pools(self) -> Mapping[str, PoolSettings]:
         return {name: pool.settings for name, pool in self._cluster.pools.items()}
@@ -88,7 +102,9 @@ class ClusterView:
 def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:
     offer, origin = instance.offer, instance.origin
     free = NOTHING if instance.state == "Gone" else instance.free
-    is_paused = (pool_is_drained or instance.is_suspended) and instance.state == "Active"
+    is_paused = (
+        pool_is_drained or instance.is_suspended or instance.pause
+    ) and instance.state == "Active"
     return InstanceView(
         name=instance.name,
         pool=instance.pool,
@@ -105,7 +121,7 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         runs=["processes", "sandboxes", "images"][: offer.runs + 1],
         provider=str(origin.scope.__struct_config__.tag) if origin else "static",
         job="{}.{}".format(*split_key(origin.job)) if origin and origin.job else None,
-        reason=instance.reason,
+        reason=instance.pause if instance.pause and instance.state == "Active" else instance.reason,
         ends_at=format_time(instance.ends_at),
         version=offer.version if instance.incarnation else None,
     )

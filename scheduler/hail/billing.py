@@ -1,6 +1,7 @@
 """Hail's billing projects, which are our projects and their budgets."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from typing import Any
 
 from msgspec import Struct
@@ -55,7 +56,8 @@ async def get_project(call: Call) -> Json:
 async def change_project(call: Call) -> str:
     step: Any = call.request.match_info["step"]
     name = call.name() if step == "create" else call.request.match_info["name"][:65]
-    await call.perform(AmendProject(name, step))
+    async with call.taking_name("project", name) if step == "create" else nullcontext():
+        await call.perform(AmendProject(name, step))
     return name
 
 

@@ -1,23 +1,24 @@
 """Hail's routes that read."""
 
-import contextlib
+import codecs
 import os
 from collections.abc import AsyncIterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
-from ..api.http import RAW_BYTES, Call, Response
-from ..api.routes.logs import open_log
+from ..api.http import RAW_BYTES, Call, Response, respond, streaming
+from ..api.routes.following import open_log
 from ..db import records
 from ..db.database import Row
 from ..db.search import Where
 from ..model import STRIDE, Problem, make_key, not_found
 from ..model.records import BatchRecord, Group
+from ..model.requests import Answer
 from ..model.specs import JobSpec
 from ..model.states import WAITING
-from ..storage.logs import read_blocks
 from . import jobs, status
 from .conventions import PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
 from .groups import read_groups
@@ -189,22 +190,35 @@ async def _log_of(call: Call, job: _Job, attempt: AttemptRow, step: str) -> Asyn
     if step != "main":
         yield jobs.copy_log(attempt, step)
         return
-    with await open_log(call, job.row.id, attempt.number) as log:
-        async for block in read_blocks(log, 0, log.seek(0, os.SEEK_END)):
+    with await open_log(call.services, job.row.id, attempt.number) as log:
+        async for block in call.services.logs.blocks(log, 0, log.seek(0, os.SEEK_END)):
             yield block
 
 
 @routes.add("GET", JOB + "/log", "user")
-async def get_logs(call: Call) -> Json:
+async def get_logs(call: Call) -> Response:
     job = await _job_in_path(call)
-    logs: Json = dict.fromkeys(jobs.steps_of(job.spec))
-    if attempt := job.current:
-        for step in logs:
+    steps, attempt = jobs.steps_of(job.spec), job.current
+    if attempt is None:
+        return respond(Answer.of(dict.fromkeys(steps)))
+
+    async def parts(attempt: AttemptRow) -> AsyncIterator[bytes]:
+        for step, before in zip(steps, chain([b"{"], repeat(b",")), strict=False):
+            yield b'%b"%b":"' % (before, step.encode())
+            decoder = codecs.getincrementaldecoder("utf-8")()
             try:
-                logs[step] = b"".join([b async for b in _log_of(call, job, attempt, step)]).decode()
+                async for block in _log_of(call, job, attempt, step):
+                    yield msgspec.json.encode(decoder.decode(block))[1:-1]
+                decoder.decode(b"", final=True)
             except UnicodeDecodeError:
                 raise bad(f"the log of {step} is not valid UTF-8: ask for .../log/{step}") from None
-    return logs
+            yield b'"'
+        yield b"}"
+
+    async with streaming.lists:
+        async for _ in parts(attempt):  # A refusal has to come before the first byte.
+            pass
+        return await streaming.send_parts(call.request, parts(attempt), "application/json")
 
 
 @routes.add("GET", JOB + "/log/{step}", "user")
@@ -219,10 +233,10 @@ async def get_log(call: Call) -> Response:
             raise not_found("such attempt of this job")
     response = web.StreamResponse(headers=RAW_BYTES)
     await response.prepare(call.request)
-    with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
+    async with streaming.downloads:
         if attempt:
             async for block in _log_of(call, job, attempt, step):
-                await response.write(block)
+                await streaming.write(response, block)
     return response
 
 

@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Raw
 
-from ..api.http import Call, Owner, Response
+from ..api.http import Call, Owner, Response, streaming
 from ..api.routes.submitting import plan_batch, stage_update, updating
 from ..db.database import Row
 from ..model import STRIDE, Problem, limits, not_found, now_ms
@@ -228,7 +228,9 @@ async def _translate(
     rows = [groups.declare(call.services, batch_id, update, group, known) for group in new_groups]
     paths = {number: groups.open_path(known, number) for number in homes}
     translator = Translator(call.services, update)
-    return rows, [translator.translate(job, paths) for job in jobs]
+    return rows, [
+        translator.translate(j, paths) async for some in streaming.paced(jobs) for j in some
+    ]
 
 
 async def _keep(
@@ -237,6 +239,7 @@ async def _keep(
     if update.first_job is not None:
         raise bad(f"update {update.number} is already committed")
     _check_not_cancelled(batch)
+    call.check_room()
     rows, translated = await _translate(call, batch.id, update, new_groups, jobs)
     content, place = msgspec.json.encode(translated), {"batch": batch.id, "number": -update.number}
     async with call.services.database.transaction() as transaction:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 # A larger body is not read a second time, to mend a value or to quote it.
-REREAD_BYTES = 4 * 2**20
+REREAD_BYTES, REREAD_VALUES = 4 * 2**20, 10_000
 QUOTED_CHARACTERS = 60
 
 _decode_any = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -39,7 +39,7 @@ def decode(
         try:
             return decoder.decode(data)
         except msgspec.ValidationError:
-            if len(data) > REREAD_BYTES:
+            if len(data) > REREAD_BYTES or bytes(data).count(b",") > REREAD_VALUES:
                 raise
             value = _decode_any(data)
             if exact:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+DISK_IS_FULL = "the disk of the server's database is nearly full: batches or files must be deleted"
+
 
 class FairqError(Exception):
     """Its message is one line that names the cause."""

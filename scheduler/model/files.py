@@ -5,6 +5,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from .limits import LIMITS
+
 
 def state_directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fairq"
@@ -16,6 +18,22 @@ def config_directory() -> Path:
 
 def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairq"
+
+
+def room_at(directory: str | Path) -> tuple[int, int]:
+    """The free bytes of its disk, and how many of them are kept for the database."""
+    disk = os.statvfs(directory)
+    size = disk.f_blocks * disk.f_frsize
+    is_out_of_files = disk.f_files and not disk.f_favail
+    return 0 if is_out_of_files else disk.f_bavail * disk.f_frsize, min(
+        LIMITS.reserved_bytes, size // 8
+    )
+
+
+def make_private(directory: Path) -> None:
+    """Whatever the umask is, and whatever it was before."""
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    directory.chmod(0o700)
 
 
 def write_secret(path: Path, content: bytes, replace: bool = True) -> None:

@@ -17,6 +17,8 @@ STORED_CHUNK_BYTES: Final = 7 * 2**20
 PAGE_SIZE: Final = 1_000
 WAIT_SECONDS: Final = 3_600
 SECRET_CHARACTERS: Final = 16_384
+SLOWEST_BYTES_A_SECOND: Final = 10_000
+NO_QUOTA: Final = 2**60
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Limits:
     upload_bytes: int = 2**30
     job_spec_bytes: int = 2 * 2**20
     file_bytes: int = 2**40
+    storage_bytes: int = NO_QUOTA
+    reserved_bytes: int = 256 * 2**20
     entries_per_update: int = 5_000_000
     kinds_per_update: int = 10_000
     dependencies_per_update: int = 20_000_000
@@ -36,6 +40,7 @@ class Limits:
     requests_per_second: int = 2_000
     open_requests_per_user: int = 2_000
     silence_seconds: int = 60
+    database_seconds: int = 20
     worker_message_bytes: int = 16 * 2**20
 
     def change(self, given: Mapping[str, str]) -> None:

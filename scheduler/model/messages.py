@@ -25,6 +25,8 @@ RESULTS_PER_MESSAGE: Final = 256
 DETAILS_BYTES: Final = 48 * 2**10
 FEWEST_SLOTS: Final = 256
 
+Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
+
 
 class Offer(Struct):
     """What an instance has to give. `slots` bounds its jobs, however small they are."""
@@ -51,7 +53,7 @@ class Offer(Struct):
 
 class Hello(Struct, tag=True):
     """Opens every connection. `attempts` are all that run or whose result is unacknowledged.
-    `time_left` is until the worker's machine is taken away."""
+    `time_left` is until the worker's machine is taken away. `pause` is as in `Paused`."""
 
     name: Name
     incarnation: Name
@@ -59,6 +61,7 @@ class Hello(Struct, tag=True):
     attempts: list[AttemptId]
     leaving: bool = False
     time_left: Annotated[int, Meta(ge=0, le=MAX_DURATION)] | None = None
+    pause: Sentence | None = None
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -69,7 +72,7 @@ class Result(Struct, array_like=True, gc=False):
     attempt: int
     reason: EndReason
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
-    error: Annotated[str, Meta(max_length=ERROR_LENGTH)] | None = None
+    error: Sentence | None = None
     duration_ms: Annotated[int, Meta(ge=0)] | None = None
     log: Annotated[bytes, Meta(max_length=INLINE_LOG_BYTES)] = b""
     cpu_ms: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
@@ -83,6 +86,12 @@ class Results(Struct, tag=True):
 
 class Leaving(Struct, tag=True):
     """The worker wants no more jobs. The echo says that none is on its way."""
+
+
+class Paused(Struct, tag=True):
+    """The worker can start no job for this reason; with none, it can again."""
+
+    reason: Sentence | None
 
 
 class Heartbeat(Struct, tag=True):
@@ -125,7 +134,7 @@ class Grants(Struct):
 
 
 class Start(Struct, array_like=True, gc=False):
-    """`spec_key` finds its spec among those of the `Orders`."""
+    """`spec_key` finds its spec among those of the `Orders`. `disk` is its pool's default."""
 
     job: int
     attempt: int
@@ -134,6 +143,7 @@ class Start(Struct, array_like=True, gc=False):
     unix_user: str | None
     memory: int
     grants: Grants | None = None
+    disk: int = 0
 
 
 class Orders(Struct, tag=True):
@@ -152,5 +162,5 @@ class LogReceipt(Struct):
     followed: bool
 
 
-FromWorker = Hello | Results | Leaving | Heartbeat
+FromWorker = Hello | Results | Leaving | Paused | Heartbeat
 ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Heartbeat

@@ -12,6 +12,9 @@ BATCH = "batch:"
 # Kept for a project, or in `default` for each user.
 SHARED = "shared:"
 
+# With more places that have variables than this, a job is simply kept from the oldest workers.
+MOST_LOOKED_AT = 2_000
+
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
 
 
@@ -49,7 +52,8 @@ def _ends(job: JobSpec) -> Iterator[tuple[str, str, bool]]:
             yield f"{kind}[{index}].to", transfer.to, kind == "inputs"
 
 
-def check_places(path: str, job: JobSpec, has_memory: bool) -> None:
+def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
+    """It yields after each."""
     for kind, transfers in (("inputs", job.inputs), ("outputs", job.outputs)):
         for index, transfer in enumerate(transfers):
             if transfer.to_is == "target" and len(transfer.sources) > 1:
@@ -63,6 +67,7 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> None:
         if "$" in place and not job.hail:
             _check_variables(f"{path}.{field}", place, job, has_memory)
         _check_end(f"{path}.{field}", place, is_jobs_side)
+        yield
 
 
 def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> None:
@@ -99,7 +104,10 @@ def needs_expansion(job: JobSpec) -> bool:
         place = re.sub(done_before, "0", place)
         return variables.expand_path(place, lambda _: "0") != place
 
-    special = (place for _, place, _ in _ends(job) if "$" in place or place[0] == "~")
+    places = {place for each in (*job.inputs, *job.outputs) for place in (*each.sources, each.to)}
+    special = [place for place in places if "$" in place or place[0] == "~"]
+    if len(special) > MOST_LOOKED_AT:
+        return True
     return fixed_directory(job) is None or any(map(changes, special))
 
 

@@ -87,6 +87,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     regions: tuple[str, ...] = ()
     hail_pool: str = ""
     features: tuple[str, ...] = ()
+    # The size of a spec in units of 16 KiB, rounded down to a power of two.
+    bulk: int = 0
 
     def resources(self, memory: int) -> Resources:
         return Resources.of(self.cpu, memory, self.gpus)

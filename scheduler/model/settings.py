@@ -31,9 +31,12 @@ def cap_of(max_cores: Quantity | None) -> int:
 class _PrincipalSettings(Struct, forbid_unknown_fields=True):
     weight: Weight = 1.0
     max_cores: Quantity | None = None
+    max_storage: Quantity | None = None
 
     def __post_init__(self) -> None:
         cap_of(self.max_cores)
+        if self.max_storage is not None:
+            parse_field("max_storage", parse_size, self.max_storage)
 
 
 class ProjectSettings(_PrincipalSettings):
@@ -78,6 +81,7 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     users: list[Name] | None = None
     projects: list[Name] | None = None
     memory_per_core: Quantity | None = None
+    disk: Quantity | None = None
     shared_filesystem: bool = False
     rates: Rates = Rates()
     half_life: Quantity = "1d"
@@ -90,8 +94,9 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
         parse_field("idle_timeout", partial(parse_duration, allow_zero=True), self.idle_timeout)
         for name in ("starvation_age", "reservation_timeout", "boot_timeout"):
             parse_field(name, parse_duration, getattr(self, name))
-        if self.memory_per_core is not None:
-            parse_field("memory_per_core", parse_size, self.memory_per_core)
+        for name in ("memory_per_core", "disk"):
+            if (size := getattr(self, name)) is not None:
+                parse_field(name, parse_size, size)
 
     @property
     def largest_instance(self) -> Resources | None:

@@ -16,6 +16,8 @@ def _form(pattern: str, longest: int, description: str) -> Meta:
 _NAME = "a name of up to 64 letters, digits and _, with . @ or - inside but no spaces"
 Name = Annotated[str, _form("[A-Za-z0-9_][A-Za-z0-9_.@-]*", 64, _NAME)]
 """Of a user, project, pool or instance."""
+PastName = Annotated[str, _form("[A-Za-z0-9_][A-Za-z0-9_.@~-]*", 64, _NAME)]
+"""Also that of one who was deleted, such as ann~1."""
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 Labels = Annotated[dict[Label, Annotated[str, Meta(max_length=255)]], Meta(max_length=64)]
@@ -107,6 +109,9 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     shell: Label | None = None
     arguments: tuple[str, ...] = ()
     umask: Mode | None = None
+    # For a retry: the names in `after` mean only the jobs up to this id.
+    after_until: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    disk: Quantity | None = None
     # The submitter's variables. They lie beneath `env`, and nothing in them is expanded.
     exported: dict[str, str] | None = None
 
@@ -123,7 +128,7 @@ _FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_ru
     pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
     inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
 _ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER]
-REWRITTEN = ("shell", "arguments", "umask", "exported")
+REWRITTEN = ("shell", "arguments", "umask", "exported", "after_until")
 """The added fields that driver/old_workers.py can do without."""
 NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
 """A job that sets one goes only to a worker that offers it."""

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from ..model.files import make_private
 from ..model.provisioning import Local
 from ..runtime.held_lock import holder, start_holding
 from .provider import Blueprint, Provider, ProviderError, Site, plain_environment, read_end
@@ -31,9 +32,10 @@ class LocalProvider(Provider[Local]):
         return Path(tempfile.gettempdir(), f"fairq-{self.site.cluster_id}-{name}")
 
     async def create(self, blueprint: Blueprint[Local]) -> None:
-        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private(self._directory)
         self._file(blueprint.name, "lock").touch()  # First, since the list goes by it.
-        (scratch := self._scratch(blueprint.name)).mkdir(mode=0o711)
+        (scratch := self._scratch(blueprint.name)).mkdir(mode=0o700)
+        scratch.chmod(0o711)
         with self._file(blueprint.name, "log").open("wb") as output:
             self._children[blueprint.name] = start_holding(
                 self._file(blueprint.name, "lock"),

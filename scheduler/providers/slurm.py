@@ -33,7 +33,8 @@ class SlurmProvider(Provider[Slurm]):
 
     async def create(self, blueprint: Blueprint[Slurm]) -> None:
         settings, origin, log = blueprint.settings, blueprint.origin, self._log(blueprint.name)
-        log.parent.mkdir(parents=True, exist_ok=True)
+        log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        log.touch(mode=0o600)  # Or Slurm would make it, by the umask.
         options = {
             "job-name": self._prefix + blueprint.name,
             "output": str(log).replace("%", "%%"),

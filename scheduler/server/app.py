@@ -1,9 +1,10 @@
 """The routes as one application: how each is called, and how errors are answered."""
 
+import asyncio
 import logging
 import time
 from codecs import BOM_UTF8
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -21,13 +22,19 @@ from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, missing_page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
-from ..model import Problem, convert, decode
+from ..model import STRIDE, Problem, convert, decode
 from ..model.requests import Answer
 from ..model.tokens import digest_of
+from ..runtime.fairness import SERVER, FairSemaphore, give_way, on_behalf_of
 from .election import Node
 
 log = logging.getLogger(__name__)
 
+# Those who have shown no token yet take their turns as one user. No user has this name.
+STRANGERS = "?"
+SMALL_BODY, LARGE_BODY = 16 * 2**10, 4 * 2**20
+
+_medium_bodies, _large_bodies = FairSemaphore(each=4), FairSemaphore(each=1)
 _own = Routes(prefix="")
 
 
@@ -83,11 +90,10 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
                 raise Problem(503, "stopping", "the server is stopping")
             if services is None:
                 return await node.forwarder.forward(request)
-            caller = await authorise(request, route.access, services)
-            is_user = caller.kind == "user" and route.access != "anyone"
-            with node.allowances.admitted(caller.name) if is_user else nullcontext():
-                call = Call(request, services, caller)
-                result = await route.handler(call, **await _arguments(call, route))
+            with on_behalf_of(STRANGERS):
+                call = Call(request, services, await authorise(request, route.access, services))
+            with on_behalf_of(_whose(call, route)):
+                result = await _serve(node, call, route)
         return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
     except Exception as error:  # noqa: BLE001 (it is answered, and logged if it is ours)
         problem = _problem_for(error, label)
@@ -97,6 +103,39 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
     finally:
         if services:
             node.own.metrics.observe_http(label, time.perf_counter() - began)
+
+
+def _whose(call: Call, route: Route) -> str:
+    """Whose turns it takes. A job's copies take its owner's."""
+    if route.access == "attempt":
+        return call.services.driver.view.owner_of(int(call.caller.name) // STRIDE) or STRANGERS
+    return {"anyone": STRANGERS, "worker": SERVER}.get(route.access, call.caller.name)
+
+
+async def _serve(node: Node, call: Call, route: Route) -> Any:
+    if route.access not in ("user", "admin"):
+        return await route.handler(call, **await _arguments(call, route))
+    name, open_calls = call.caller.name, call.services.open_calls
+    with node.allowances.admitted(name):
+        call.task = asyncio.current_task()
+        open_calls.add(call)
+        try:
+            if node.allowances.has_many_open(name):
+                await give_way()
+            async with _room_for_body(call.request, route):
+                return await route.handler(call, **await _arguments(call, route))
+        finally:
+            open_calls.remove(call)
+
+
+def _room_for_body(request: web.Request, route: Route) -> AbstractAsyncContextManager[None]:
+    """A body stays in memory until it is answered, so a user's larger ones wait for each other."""
+    if route.body is Upload or not request.body_exists:
+        return nullcontext()
+    size = request.content_length
+    if size is None or size > LARGE_BODY or "Content-Encoding" in request.headers:
+        return _large_bodies
+    return _medium_bodies if size > SMALL_BODY else nullcontext()
 
 
 async def _arguments(call: Call, route: Route) -> dict[str, Any]:

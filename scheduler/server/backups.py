@@ -19,6 +19,7 @@ from ..storage.local import LocalStore
 from ..storage.locating import locate_outside
 from ..storage.logs import attempt_named
 from ..storage.store import join
+from .storage_mark import Storage
 
 DATABASE = "fairq.db"
 
@@ -66,6 +67,7 @@ async def backup(site: Site, to: Path) -> Moved:
         to.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(to.iterdir()):
             raise FairqError(f"{to} is not empty")
+        to.chmod(0o700)
         with tempfile.TemporaryDirectory(dir=to) as unfinished:
             async with open_database(f"sqlite://{unfinished}/{DATABASE}") as target:
                 rows = await copy_database(source, target)
@@ -85,8 +87,15 @@ async def restore(site: Site, backup: Path) -> Moved:
         copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
         async with open_database(site.db) as target, open_database(copied) as source:
             await check_unused(target)
+            place, known = (
+                Storage(site.directory, site.storage),
+                await read_settings(source, "cluster", str),
+            )
+            if "id" in known:
+                place.check_is_free_for(known["id"], place.read_mark())
+                place.write_mark(known["id"])
             files = await _copy_storage(str(backup), storage)
-            await _disown_what_came_later(source, storage)
+            await _disown_what_came_later(source, place)
             return Moved(await copy_database(source, target), files, storage)
 
 
@@ -105,18 +114,10 @@ async def _copy_storage(source: str, to: str) -> int:
     return sum(report.files for report in reports)
 
 
-async def _disown_what_came_later(database: Database, storage: str) -> None:
+async def _disown_what_came_later(database: Database, storage: Storage) -> None:
     """A storage is newer than a backup's database. No new batch may take the id, and so the files,
     of one that is forgotten; and no attempt may find a log already there."""
-    store, root = locate_outside(storage, LocalStore())
-
-    def names(path: str) -> list[str]:
-        is_there = store.kinds(place := join(root, path)).directory
-        return [entry.name for entry in store.entries(place)] if is_there else []
-
-    def numbers(path: str) -> list[int]:
-        return [int(name) for name in names(path) if name.isdecimal()]
-
+    store, root, names, numbers = storage.store, storage.root, storage.names, storage.numbers
     [(last_known, _)], logged = await database.read("sequences"), numbers("logs")
     async with database.transaction() as transaction:
         last = max([last_known, *logged, *numbers("files/batches")])

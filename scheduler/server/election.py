@@ -9,6 +9,7 @@ from ..api.http.rate_limits import Allowances, Connections
 from ..db.database import SchemaError, StoreError
 from ..db.migrations import migrate
 from .proxy import Forwarder
+from .storage_mark import Storage, check_storage
 from .term import ServerResources, compare_with_last_leader, lead
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,8 @@ class Node:
                 [(term, url)] = await self.own.database.read("leader_address")
                 if not self.settled.is_set():
                     await compare_with_last_leader(self.own)
+                    storage = Storage(self.own.config.directory, self.own.config.storage)
+                    await check_storage(storage, self.own.database, leads=False)
             await self.forwarder.follow(url, term)
         except TimeoutError:
             raise StoreError("the database is silent") from None

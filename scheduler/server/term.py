@@ -14,6 +14,8 @@ from msgspec.json import encode
 from ..api.http import Services
 from ..api.http.admission_hook import Hook
 from ..api.http.directory import Directory
+from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
+from ..api.http.quotas import Quotas
 from ..api.routes.submitting import clear_staged_updates
 from ..db.database import Database
 from ..db.records import read_settings
@@ -34,6 +36,7 @@ from ..runtime.loops import Loop
 from ..storage.files import FileStore
 from ..storage.logs import LogStore
 from .config import ServerConfig
+from .storage_mark import Storage, check_storage
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,7 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     known = Directory(database, lambda: driver.directory_version)
     services = Services(
         *(database, driver, own.logs, own.files, known, callbacks, provisioner),
+        Quotas(database, own.logs, own.files),
         admission_hook=own.hook,
         hail=config.hail,
     )
@@ -78,6 +82,7 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
         loop("retention", Retention(driver, own.logs, own.files, config.ages).step, CHORE_SECONDS),
         loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
         loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
+        loop("open calls", OpenCalls(services).step, LOOK_SECONDS),
         loop("staged updates", partial(clear_staged_updates, services), 3600),
     )
     try:
@@ -104,7 +109,10 @@ async def _sign_cluster(own: ServerResources) -> str:
     """Gives the id that marks this cluster's instances among others' on the same engine."""
     async with own.database.transaction() as transaction:
         await transaction.write("name_cluster", body=encode(os.urandom(6).hex()))
-        for name, value in _shared(own).items():
+    await check_storage(Storage(own.config.directory, own.config.storage), own.database, leads=True)
+    async with own.database.transaction() as transaction:
+        shared = _shared(own)
+        for name, value in (shared | {"marked": shared["storage"]}).items():
             await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
         return (await read_settings(transaction, "cluster", str))["id"]
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from ..model.files import room_at
 from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, Store
 
 FILES_PER_SLICE = 1_000
@@ -18,7 +19,8 @@ PARTIAL = ".fairq-partial-"
 
 Fill = Callable[[int], int]
 
-_unique = map(f"{PARTIAL}{os.urandom(6).hex()}-".__add__, map(str, itertools.count()))
+_OUR_PARTIAL = f"{PARTIAL}{os.urandom(6).hex()}-"
+_unique = map(_OUR_PARTIAL.__add__, map(str, itertools.count()))
 _unfinished: set[str] = set()
 
 
@@ -150,6 +152,18 @@ class LocalStore(KeptStore):
         for directory, _, _ in os.walk(target):
             sync(directory)
 
+    def total_size(self, path: str) -> int:
+        total = 0
+        for file in _files_beneath(path):
+            with suppress(FileNotFoundError):
+                total += (status := os.lstat(file)).st_size // (status.st_nlink or 1)
+        return total
+
+    def check_room(self, path: str) -> None:
+        free, kept = room_at(path)
+        if free < kept:
+            raise OSError(errno.ENOSPC, "the rest of the disk is kept for the database")
+
     def remove_some(self, path: str) -> bool:
         stack, budget = [path], FILES_PER_SLICE
         while stack and budget > 0:
@@ -208,6 +222,20 @@ def _write_in_place(path: str, attributes: Attributes | None, fill: Fill) -> int
     finally:
         os.close(descriptor)
     return size
+
+
+def _files_beneath(path: str) -> Iterator[str]:
+    return (f"{directory}/{name}" for directory, _, names in os.walk(path) for name in names)
+
+
+def remove_partial_files(path: str) -> Iterator[None]:
+    """Those of any other process. It yields after each file that it has seen."""
+    for file in _files_beneath(path):
+        name = os.path.basename(file)
+        if name.startswith(PARTIAL) and not name.startswith(_OUR_PARTIAL):
+            with suppress(FileNotFoundError):
+                os.unlink(file)
+        yield
 
 
 def _some_names(directory: str) -> list[str]:

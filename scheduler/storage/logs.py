@@ -1,6 +1,5 @@
 """Logs that were too large, or too long in coming, to arrive with their result."""
 
-import asyncio
 import os
 import re
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from ..model import make_key, split_key
 from .local import LocalStore, sync
 from .store import KeptStore, Seekable, join
+from .threads import Threads
 
 BLOCK_BYTES = 256 * 2**10
 JOBS_PER_DIRECTORY = 10_000
@@ -34,11 +34,23 @@ class LogStore:
     def __init__(self, root: Path, archive: tuple[KeptStore, str] | None = None) -> None:
         self._root = root
         self._archive = archive
+        self.places = [(_LOCAL, str(root)), *filter(None, [archive])]
+        self.removals = 0
+        self.do = Threads("logs", each=4, total=32).do
 
     async def write(self, job: int, attempt: int, offset: int, data: bytes, final: bool) -> int:
         """Add `data` unless that would leave a gap, and give the log's size. The final piece
         makes the whole log durable, as it must be before its result is."""
-        return await asyncio.to_thread(self._write, _name(job, attempt), offset, data, final)
+        return await self.do(self._write, _name(job, attempt), offset, data, final)
+
+    async def check_room(self) -> None:
+        await self.do(_LOCAL.check_room, str(self._root))
+
+    async def cut_short(self, job: int, attempt: int, why: str) -> None:
+        """End a log with a line that says why the rest is missing."""
+        marker = f"\n[fairq: the rest of this log was not stored: {why}]\n".encode()
+        size = await self.write(job, attempt, 0, b"", final=False)
+        await self.write(job, attempt, size, marker, final=True)
 
     def _write(self, name: str, offset: int, data: bytes, final: bool) -> int:
         path = self._root / name
@@ -60,27 +72,26 @@ class LogStore:
 
     async def remove_some(self, batch_id: int) -> bool:
         """Remove a slice of a batch's logs. False once none is left."""
-        for store, root in self._places():
-            if await asyncio.to_thread(store.remove_some, join(root, str(batch_id))):
+        for store, root in self.places:
+            more = await self.do(store.remove_some, join(root, str(batch_id)))
+            self.removals += 1
+            if more:
                 return True
         return False
 
     async def open(self, job: int, attempt: int) -> Seekable:
-        for store, root in self._places():
+        for store, root in self.places:
             try:
-                return await asyncio.to_thread(store.open, join(root, _name(job, attempt)))
+                return await self.do(store.open, join(root, _name(job, attempt)))
             except FileNotFoundError:  # The job has written nothing, or nothing yet.
                 continue
         return BytesIO()
 
-    def _places(self) -> list[tuple[KeptStore, str]]:
-        return [(_LOCAL, str(self._root)), *filter(None, [self._archive])]
-
-
-async def read_blocks(log: Seekable, start: int, stop: int) -> AsyncIterator[bytes]:
-    log.seek(start)
-    for at in range(start, stop, BLOCK_BYTES):
-        yield await asyncio.to_thread(log.read, min(BLOCK_BYTES, stop - at))
+    async def blocks(self, log: Seekable, start: int, stop: int) -> AsyncIterator[bytes]:
+        log.seek(start)
+        for at in range(start, stop, BLOCK_BYTES):
+            size = min(BLOCK_BYTES, stop - at)
+            yield log.read(size) if isinstance(log, BytesIO) else await self.do(log.read, size)
 
 
 def start_of_tail(log: Seekable, size: int, lines: int) -> int:

@@ -103,6 +103,11 @@ class ObjectStore(KeptStore):
                 copy = join(target, name.removeprefix(f"{path}/"))
                 self._fs.cp_file(self.prefix + name, self.prefix + copy)
 
+    def total_size(self, path: str) -> int:
+        with _as_os_errors():
+            found = self._fs.find(f"{self.prefix}{path}/", detail=True)
+        return sum(item["size"] for item in found.values())
+
     def remove_some(self, path: str) -> bool:
         with _as_os_errors():
             files = self._files(path)

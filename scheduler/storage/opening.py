@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..model import FairqError
+from ..model.files import make_private
 from .files import FileStore
 from .local import LocalStore
 from .locating import locate_outside
@@ -17,11 +18,12 @@ def open_storage(directory: Path, url: str | None) -> tuple[LogStore, FileStore]
         if isinstance(store, LocalStore):
             os.makedirs(root := os.path.abspath(root), mode=0o700, exist_ok=True)
             # Stored files keep their modes, which must not open them to others here.
-            Path(root, "files").mkdir(exist_ok=True)
-            Path(root, "files").chmod(0o700)
+            for part in ("files", "logs"):
+                make_private(Path(root, part))
             return LogStore(Path(root, "logs")), FileStore(store, join(root, "files"))
         store.kinds(root)  # Missing keys should stop the server now, and not a job later.
     except OSError as error:
         raise FairqError(f"--storage: cannot use {url}: {error.strerror or error}") from None
+    make_private(directory / "logs")
     logs = LogStore(directory / "logs", archive=(store, join(root, "logs")))
     return logs, FileStore(store, join(root, "files"))

@@ -112,6 +112,19 @@ class KeptStore(Store):
     def clone(self, path: str, target: str) -> None:
         """Copy a directory that no one changes in place."""
 
+    @abstractmethod
+    def total_size(self, path: str) -> int:
+        """Of all the files beneath it, if it is there."""
+
+    def numbered(self, path: str) -> list[int]:
+        """The names in a directory that are numbers, if it is there."""
+        entries = self.entries(path) if self.kinds(path).directory else ()
+        return [int(entry.name) for entry in entries if entry.name.isdecimal()]
+
+    def check_room(self, path: str) -> None:
+        """Raise if no more should be written in this directory."""
+        return
+
 
 class Seekable(Stream, Protocol):
     def seek(self, offset: int, whence: int = 0, /) -> int: ...

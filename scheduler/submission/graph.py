@@ -12,19 +12,28 @@ Parents from earlier updates may end while this one is staged. So they are count
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..model import invalid
+from ..model import Problem, invalid
+from ..model.limits import MOST_JOBS
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500
 FEEDS_PER_JOB = 8
 ITEMS_PER_STEP = 500
 
-Parent = str | int
+
+class Named(NamedTuple):
+    """The entries of this name that begin no later than the job `until`."""
+
+    name: str
+    until: int
+
+
+Parent = str | int | Named
 
 
 class Entry(Struct, gc=False):
@@ -84,7 +93,9 @@ class Graph:
         while unvisited:
             for parent in self.afters.get(unvisited.popleft(), ()):
                 other = self._entries[ancestor]
-                if parent == other.name or (other.count == 1 and parent == other.first):
+                is_limited = isinstance(parent, Named) and other.first <= parent.until
+                name = parent.name if isinstance(parent, Named) and is_limited else parent
+                if name == other.name or (other.count == 1 and parent == other.first):
                     return True
                 if parent not in seen:
                     seen.add(parent)
@@ -102,12 +113,12 @@ class Graph:
         for parent, waiters in self._waiters.items():
             members = self._members(parent)
             in_order &= not members or members[-1] < self._first_child[parent]
-            self._connect(parent, members, waiters)
+            yield from self._connect(parent, members, waiters)
             yield
         if self._attaching:
             self.start_barrier = self._add_hub(1, self._attaching)
         if not in_order:
-            self._refuse_cycle()
+            yield from self._refuse_cycle()
 
     def _gate_children(self) -> Iterator[None]:
         barriers = self.barriers
@@ -120,6 +131,7 @@ class Graph:
                     else:
                         self._waiters[parent] = [self.next_number]
                         self._first_child[parent] = index
+                    yield
                 barriers.append(PlannedBarrier(0, first))
             gate = barriers[-1]
             while first + count - gate.first_job > JOBS_PER_BARRIER:
@@ -132,6 +144,10 @@ class Graph:
 
     def _members(self, parent: Parent) -> list[int]:
         """The entries of this update that a name or job id stands for."""
+        if isinstance(parent, Named):
+            self._first_child.setdefault(parent.name, self._first_child[parent])
+            named = self._members(parent.name)
+            return named[: bisect_right(named, parent.until, key=lambda i: self._entries[i].first)]
         if isinstance(parent, str):
             if parent in self._named or parent in self._earlier:
                 return self._named.get(parent, [])
@@ -144,11 +160,12 @@ class Graph:
             cause = f"this batch has no job {parent}"
         raise invalid(f"jobs[{self._first_child[parent]}].after", cause, "unknown_dependency")
 
-    def _connect(self, parent: Parent, members: list[int], waiters: list[int]) -> None:
+    def _connect(self, parent: Parent, members: list[int], waiters: list[int]) -> Iterator[None]:
         if isinstance(parent, int):
             n_jobs, earlier = 1, [] if members else [range(parent, parent + 1)]
         else:
-            earlier = self._earlier.get(parent, [])
+            name, until = (parent, MOST_JOBS) if isinstance(parent, str) else parent
+            earlier = [run for run in self._earlier.get(name, ()) if run.start <= until]
             n_jobs = sum(self._entries[index].count for index in members) + sum(map(len, earlier))
         if len(waiters) <= (FEEDS_PER_JOB if n_jobs == 1 else 1):
             feeds, arrivals = waiters, n_jobs
@@ -161,12 +178,14 @@ class Graph:
                 self._attaching.append(self.next_number)
                 end = min(first + JOBS_PER_BARRIER, run.stop)
                 self.barriers.append(PlannedBarrier(1, first, end, feeds, attaches=True))
+                yield
         if isinstance(parent, int) and members and self._entries[members[0]].count > 1:
             self.member_feeds.setdefault(members[0], {})[parent] = feeds
             return
         for index in members:
             already = self.entry_feeds.get(index)
             self.entry_feeds[index] = already + feeds if already else feeds
+            yield
 
     def _add_hub(self, remaining: int, waiters: list[int]) -> int:
         first_hub = self.next_number
@@ -177,17 +196,33 @@ class Graph:
             self.barriers.append(PlannedBarrier(1 if start else remaining, feeds=feeds))
         return first_hub
 
-    def _refuse_cycle(self) -> None:
-        sorter: TopologicalSorter[tuple[str, Parent]] = TopologicalSorter()
-        for index, after in self.afters.items():
-            sorter.add(("entry", index), *(("parent", parent) for parent in after))
-        for parent in self._waiters:
-            sorter.add(("parent", parent), *(("entry", index) for index in self._members(parent)))
-        try:
-            sorter.prepare()
-        except CycleError as error:
-            cycle = [int(node) for kind, node in reversed(error.args[1][1:]) if kind == "entry"]
-            names = [self._entries[i].name or f"job {self._entries[i].first}" for i in cycle]
-            shown = [*names[:10], "..." if len(names) > 10 else names[0]]
-            cause = f"the dependencies form a cycle: {' after '.join(shown)}"
-            raise invalid(f"jobs[{cycle[0]}].after", cause, "dependency_cycle") from None
+    def _refuse_cycle(self) -> Iterator[None]:
+        """A search in depth through entries and their parents, which are in tuples."""
+
+        def beneath(node: int | tuple[Parent]) -> Iterator[int | tuple[Parent]]:
+            if isinstance(node, int):
+                after = self.afters.get(node, ())
+                if len(after) == 1 and isinstance(after[0], int):  # Saves memory in a long chain.
+                    return iter(tuple(self._members(after[0])))
+                return zip(after, strict=True)
+            return iter(self._members(node[0]))
+
+        finished: set[int | tuple[Parent]] = set()
+        for root in self.afters:
+            path: dict[int | tuple[Parent], Iterator[int | tuple[Parent]]] = {root: beneath(root)}
+            while path:
+                if (node := next(path[last := next(reversed(path))], None)) is None:
+                    finished.add(last)
+                    path.popitem()
+                elif node in path:
+                    nodes = list(path)
+                    raise self._cycle([n for n in nodes[nodes.index(node) :] if isinstance(n, int)])
+                elif node not in finished:
+                    path[node] = beneath(node)
+                yield
+
+    def _cycle(self, cycle: list[int]) -> Problem:
+        names = [self._entries[i].name or f"job {self._entries[i].first}" for i in cycle[:11]]
+        shown = [*names[:10], "..." if len(names) > 10 else names[0]]
+        cause = f"the dependencies form a cycle: {' after '.join(shown)}"
+        return invalid(f"jobs[{cycle[0]}].after", cause, "dependency_cycle")

@@ -22,14 +22,16 @@ class Outputs:
         # By target, the entries that write it, each with its ranks if those are in the name.
         self._writers: dict[str, list[tuple[int, int, range]]] = {}
 
-    def add(self, index: int, job: JobSpec) -> None:
+    def add(self, index: int, job: JobSpec) -> Iterator[None]:
+        variables = (job.exported or {}) | (job.env or {})
         for number, transfer in enumerate(job.outputs):
-            for target in _files_of(transfer, job):
+            for target in _files_of(transfer, variables):
                 ranks = range(job.first_rank, job.first_rank + job.count)
                 if _RANK not in target and job.count > 1:
                     raise _refusal(index, number, f"all its {job.count:,} jobs", target)
                 writer = (index, number, ranks if _RANK in target else _ONLY_ONE)
                 self._writers.setdefault(target, []).append(writer)
+                yield
 
     def check(self, graph: Graph) -> Iterator[None]:
         """Two entries may write one file only if one of them runs after the other."""
@@ -57,9 +59,8 @@ class Outputs:
             yield
 
 
-def _files_of(transfer: Transfer, job: JobSpec) -> Iterator[str]:
+def _files_of(transfer: Transfer, variables: dict[str, str]) -> Iterator[str]:
     """Its targets that another job could have too. What is spelled as a directory merges."""
-    variables = (job.exported or {}) | (job.env or {})
 
     def expand(place: str) -> str:
         return expand_path(place, lambda name: variables.get(name, f"\0{name}"))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -9,14 +10,16 @@ import msgspec
 from ..model import decode, invalid
 from ..model.attributes import encode_attributes
 from ..model.limits import LIMITS
+from ..model.places import check_places
 from ..model.records import LineRecord, Traits
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
-from .graph import Entry, Graph
+from .graph import Entry, Graph, Named, Parent
 from .outputs import Outputs
 from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
+BYTES_PER_STEP = 64 * 2**10
 
 _decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
@@ -60,7 +63,7 @@ class Plan:
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
         dependencies = 0
         _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
-        previous = None
+        previous, pause_at = None, BYTES_PER_STEP
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
         for index in range(len(raw_jobs)):
             raw = raw_jobs.pop()
@@ -73,10 +76,12 @@ class Plan:
             has_text = job.env or job.exported or job.shell
             if has_text or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
-            asked = asked_by(job)
-            if asked != previous:
-                line, memory, timeout = self._classify(f"jobs[{index}]", job)
-                previous = asked
+            asked, bulk = asked_by(job), len(encoded) >> 14
+            if bulk or asked != previous:
+                line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk)
+                previous = None if bulk else asked
+                if job.stages_files or job.cwd:
+                    yield from _paced(check_places(f"jobs[{index}]", job, has_memory=bool(memory)))
             first, count = self.extent.jobs + self.n_jobs + 1, job.count
             state = PENDING if job.after else READY
             line.counts[state] += count
@@ -87,12 +92,13 @@ class Plan:
                 Entry(first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
             )
             if job.outputs and not job.hail:
-                self._outputs.add(index, job)
+                yield from _paced(self._outputs.add(index, job))
             if job.after:
-                self.graph.afters[index] = job.after
+                self.graph.afters[index] = _limited(job) if job.after_until else job.after
                 dependencies += len(job.after)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
-            if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1:
+            if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1 or self.spec_bytes > pause_at:
+                pause_at = self.spec_bytes + BYTES_PER_STEP
                 yield
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
 
@@ -102,12 +108,12 @@ class Plan:
             yield from self.graph.build(self.entries, earlier)
         yield from self._outputs.check(self.graph)
 
-    def _classify(self, path: str, job: JobSpec) -> tuple[LineRecord, int, int | None]:
+    def _classify(self, path: str, job: JobSpec, bulk: int) -> tuple[LineRecord, int, int | None]:
         """A job's line, memory and timeout."""
         pool = self._pools.get(job.pool)
         if pool is None:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
-        traits, memory, timeout = requirements_of(path, job, pool)
+        traits, memory, timeout = requirements_of(path, job, pool, 1 << bulk.bit_length() >> 1)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
@@ -121,6 +127,14 @@ class Plan:
         if timeout and line.min_timeout:
             line.min_timeout = min(line.min_timeout, timeout)
         return line, memory, timeout
+
+
+def _paced(steps: Iterator[None]) -> Iterator[None]:
+    return islice(steps, ENTRIES_PER_STEP, None, ENTRIES_PER_STEP)
+
+
+def _limited(job: JobSpec) -> tuple[Parent, ...]:
+    return tuple(Named(p, job.after_until or 0) if isinstance(p, str) else p for p in job.after)
 
 
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:

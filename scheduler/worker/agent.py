@@ -7,7 +7,6 @@ import logging
 import os
 import random
 import time
-import uuid
 
 import aiohttp
 import msgspec
@@ -21,7 +20,7 @@ from ..runtime.process import Stop
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import METER_SECONDS, Attempts
 from .config import WorkerConfig
-from .host.machine import Machine, open_machine
+from .host.machine import Machine
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +43,13 @@ class _Dismissal(Exception):
     pass
 
 
-async def run_worker(config: WorkerConfig, stop: Stop) -> None:
-    with open_machine(config) as machine:
-        await Agent(config, machine, Attempts(machine, stop)).run(stop)
-
-
 class Agent:
-    def __init__(self, config: WorkerConfig, machine: Machine, attempts: Attempts) -> None:
+    def __init__(
+        self, config: WorkerConfig, machine: Machine, attempts: Attempts, incarnation: str
+    ) -> None:
         self._config = config
         self._attempts = attempts
-        self._incarnation = uuid.uuid4().hex
+        self._incarnation = incarnation
         self._trouble, self._term = "", 0
         # With a server that is silent. It follows the heartbeat that the last one asked for.
         self._patience: float = CONNECT_SECONDS
@@ -68,10 +64,11 @@ class Agent:
         dialling = asyncio.create_task(self._keep_connected())
         dialling.add_done_callback(lambda _: stop.set())
         metering = asyncio.create_task(Loop("meter", self._attempts.meter, METER_SECONDS).run())
+        checking = asyncio.create_task(Loop("tend", self._attempts.tend, 1).run())
         draining = asyncio.create_task(self._drain(stop))
         await stop.wait()
-        metering.cancel()
-        draining.cancel()
+        for task in (metering, checking, draining):
+            task.cancel()
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
@@ -82,9 +79,9 @@ class Agent:
         with contextlib.suppress(asyncio.CancelledError):
             await dialling
         if unreported := len(self._attempts.unacknowledged):
-            log.warning("the server has not taken %d results, so those jobs run again", unreported)
-        if self._attempts.fault:
-            raise FairqError(f"this worker cannot run jobs: {self._attempts.fault}")
+            log.warning(
+                "the server has not taken %d results: they wait for the next worker", unreported
+            )
 
     async def _drain(self, stop: Stop) -> None:
         """At SIGTERM, or near the end of its lifetime, finish the jobs that are here and stop."""
@@ -113,7 +110,8 @@ class Agent:
                     await self._converse(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
-                    self._attempts.unacknowledged.clear()
+                    if not self._attempts.is_inherited:  # Those may be of another pool.
+                        self._attempts.unacknowledged.clear()
                     return
                 except aiohttp.WSServerHandshakeError as error:
                     if error.status in _REFUSALS:
@@ -123,7 +121,8 @@ class Agent:
                 except (aiohttp.ClientError, OSError) as error:
                     cause = cause_of(error) if str(error) else "it is silent"
                     self._note(f"no connection to {url}: {cause}")
-                if not self._attempts.unacknowledged and self._should_give_up():
+                is_idle = self._attempts.is_inherited or not self._attempts.unacknowledged
+                if is_idle and self._should_give_up():
                     return
                 await asyncio.sleep(REDIAL_SECONDS.delay(self._redials) * random.uniform(0.5, 1))
                 self._redials += 1
@@ -141,12 +140,15 @@ class Agent:
         async with socket:
             held = list(attempts.unacknowledged)
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
+            hello.pause = attempts.pause
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
             await socket.send_bytes(_encode(hello))
             greeting = await _receive(socket, max(self._patience, CONNECT_SECONDS))
             if isinstance(greeting, Rejected):
+                if attempts.is_inherited:
+                    raise _Dismissal(greeting.reason)
                 self._note(f"{url} turned this worker away: {greeting.reason}")
                 return
             assert isinstance(greeting, Welcome)
@@ -155,7 +157,8 @@ class Agent:
                 return
             self._term, self._patience = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
-            log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
+            if not attempts.is_inherited:
+                log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
             self._trouble, self._redials = "", 0
             self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
             self._launcher.address = socket.get_extra_info("sockname")[0]
@@ -163,7 +166,7 @@ class Agent:
             attempts.resend_all()
             parts = (
                 self._listen(socket, self._patience),
-                self._report(socket),
+                self._report(socket, hello.pause),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
@@ -183,15 +186,18 @@ class Agent:
             elif isinstance(message, Leaving):
                 self._no_job_coming.set()
 
-    async def _report(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+    async def _report(self, socket: aiohttp.ClientWebSocketResponse, pause: str | None) -> None:
         attempts, said_leaving = self._attempts, False
         while await attempts.has_news.wait():
             attempts.has_news.clear()
-            while attempts.unsent or attempts.draining > said_leaving:
+            while attempts.unsent or attempts.draining > said_leaving or pause != attempts.pause:
                 # Before any interrupted result, so that its job is not sent straight back.
                 if attempts.draining > said_leaving:
                     said_leaving = True
                     await socket.send_bytes(_encode(Leaving()))
+                    continue
+                if pause != attempts.pause:
+                    await socket.send_bytes(_encode(messages.Paused(pause := attempts.pause)))
                     continue
                 results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
                 del attempts.unsent[: len(results)]

@@ -18,6 +18,7 @@ class WorkerConfig:
     kill_grace: float
     linger: float
     log_cap: int
+    max_processes: int
     trust_users: bool
     cgroups: bool
     image_aliases: dict[str, str]

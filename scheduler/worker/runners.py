@@ -9,21 +9,27 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from ..model.round_robin import RoundRobin
 from .runner import tree
 from .runner.protocol import Groups, Order, Outcome, Settings, frame
 from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
+# Past those that are always kept.
+IDLE_SECONDS = 30
 # Without `site`, and as a package of its own, so that it loads nothing else of fairq.
 _MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main; main()"
 
 
 class RunnerHandle:
     def __init__(self, settings: str) -> None:
-        self.on_end: Callable[[Outcome], None] | None = None
+        self.step: Step | None = None
+        self.idle_since = 0.0
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
         self._unsent = b""
@@ -56,48 +62,117 @@ class RunnerHandle:
             asyncio.get_running_loop().remove_writer(self.socket)
 
 
+@dataclass(slots=True, eq=False)
+class Step:
+    """An order, from its wait for a runner until its outcome."""
+
+    order: Order
+    on_end: Callable[[Outcome], None]
+    handle: RunnerHandle | None = None
+    is_stopped: bool = False
+
+    def send(self, word: str) -> None:
+        if self.handle:
+            self.handle.send(word)
+        elif not self.is_stopped:
+            self.is_stopped = True
+            asyncio.get_running_loop().call_soon(self.on_end, Outcome("cancelled"))
+
+
+def _give(step: Step, handle: RunnerHandle) -> None:
+    step.handle, handle.step = handle, step
+    handle.send(step.order)
+
+
 class Runners:
+    """Starting one takes as long as a hundred short jobs. So only a few start at once, and batches
+    take turns at those that come free."""
+
     def __init__(self, settings: Settings, groups: Groups, kept_idle: int) -> None:
         self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
-        self._kept_idle = kept_idle
+        self._kept_idle, self._most_starting = kept_idle, len(os.sched_getaffinity(0))
         self._all: set[RunnerHandle] = set()
+        self._starting: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
+        self._waiting: RoundRobin[Step] = RoundRobin()
+        self._n_waiting = 0
         self._clean_ups: set[asyncio.Task[None]] = set()
         # So that the processes of a runner that is killed come to this one.
         tree.become_subreaper()
 
     def warm_up(self, count: int) -> None:
-        self._idle += [self._new() for _ in range(count)]
+        for _ in range(count):
+            self._new()
 
-    def run(self, order: Order, on_end: Callable[[Outcome], None]) -> RunnerHandle:
-        handle = self._idle.pop() if self._idle else self._new()
-        handle.on_end = on_end
-        handle.send(order)
-        return handle
+    def run(self, order: Order, on_end: Callable[[Outcome], None], batch: int) -> Step:
+        step = Step(order, on_end)
+        if self._idle:
+            _give(step, self._idle.pop())
+        else:
+            self._waiting.add(str(batch), step)
+            self._n_waiting += 1
+            self._start_more()
+        return step
 
-    def _new(self) -> RunnerHandle:
+    def retire_idle(self) -> None:
+        long_ago = time.monotonic() - IDLE_SECONDS
+        while len(self._idle) > self._kept_idle and self._idle[0].idle_since < long_ago:
+            self._idle.pop(0).socket.shutdown(socket.SHUT_WR)
+
+    def _next_waiting(self) -> Step | None:
+        while self._waiting:
+            self._n_waiting -= 1
+            if not (step := self._waiting.take()).is_stopped:
+                return step
+        return None
+
+    def _start_more(self) -> None:
+        while len(self._starting) < min(self._n_waiting, self._most_starting):
+            try:
+                self._new()
+            except OSError as error:
+                self._fail_next(f"cannot start a process: {error.strerror}")
+
+    def _fail_next(self, why: str) -> None:
+        if step := self._next_waiting():
+            step.is_stopped = True
+            asyncio.get_running_loop().call_soon(step.on_end, Outcome("error", error=why))
+
+    def _new(self) -> None:
         handle = RunnerHandle(self._settings)
         self._all.add(handle)
+        self._starting.add(handle)
         asyncio.get_running_loop().add_reader(handle.socket, self._read, handle)
-        return handle
 
     def _read(self, handle: RunnerHandle) -> None:
         try:
             data = handle.socket.recv(2**13)  # An outcome is small, and written at once.
         except ConnectionError:
             data = b""
-        on_end, handle.on_end = handle.on_end, None
-        if data and on_end:
-            if len(self._idle) < self._kept_idle:
-                self._idle.append(handle)
+        step, handle.step, was_starting = handle.step, None, handle in self._starting
+        self._starting.discard(handle)
+        if data:  # A new one sends a byte when it is ready.
+            if following := self._next_waiting():
+                _give(following, handle)
             else:
-                handle.socket.shutdown(socket.SHUT_WR)
-            on_end(Outcome(*marshal.loads(data)))
-            return
+                handle.idle_since = time.monotonic()
+                self._idle.append(handle)
+            if step:
+                step.on_end(Outcome(*marshal.loads(data)))
+        else:
+            self._bury(handle, step, was_starting)
+        if self._n_waiting:
+            self._start_more()
+
+    def _bury(self, handle: RunnerHandle, step: Step | None, was_starting: bool) -> None:
         self._forget(handle)
-        if on_end:
+        if was_starting:
+            self._fail_next(
+                "the process that was to supervise it did not start: see the worker's log"
+            )
+        elif step:
             log.warning("the runner of a job died; killing what is left of the job")
-            self._clean_ups.add(task := asyncio.create_task(self._clean_up_after(on_end)))
+            self._clean_ups.add(task := asyncio.create_task(self._clean_up_after(step.on_end)))
             task.add_done_callback(self._clean_ups.discard)
 
     def _forget(self, handle: RunnerHandle) -> None:

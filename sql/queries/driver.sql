@@ -29,6 +29,12 @@ ON CONFLICT (seq) DO UPDATE SET turn_order = NULL, status = excluded.status,
 -- name: batches_by_id
 SELECT ${batch_columns} FROM batches b WHERE b.id IN :ids;
 
+-- name: bare_batches_by_id
+SELECT ${bare_batch_columns} FROM batches b WHERE b.id IN :ids;
+
+-- name: attributes_of_batch
+SELECT attributes FROM batches WHERE id = :id;
+
 -- name: lines_of_batches
 SELECT ${line_columns} FROM job_lines INDEXED BY lines_by_batch
 WHERE batch_id IN :ids AND live = 1;
@@ -106,9 +112,9 @@ INSERT INTO instance_sizes (pool, cpu, memory, gpus) VALUES :rows
 ON CONFLICT (pool, cpu, memory, gpus) DO UPDATE SET gpus = excluded.gpus;
 
 -- name: put_recent_usage
-INSERT INTO recent_usage (pool, project, user_name, cpu, memory, gpus, as_of) VALUES :rows
+INSERT INTO recent_usage (pool, project, user_name, cpu, memory, gpus, slots, as_of) VALUES :rows
 ON CONFLICT (pool, project, user_name) DO UPDATE SET cpu = excluded.cpu,
-    memory = excluded.memory, gpus = excluded.gpus, as_of = excluded.as_of;
+    memory = excluded.memory, gpus = excluded.gpus, slots = excluded.slots, as_of = excluded.as_of;
 
 -- name: set_line_causes
 UPDATE job_lines SET cause = :cause WHERE id IN :ids;
@@ -129,7 +135,8 @@ INSERT INTO job_groups (id, finished_at, cancelled) VALUES :rows
 ON CONFLICT (id) DO UPDATE SET finished_at = excluded.finished_at, cancelled = excluded.cancelled;
 
 -- name: cancel_ended_group
-UPDATE job_groups SET cancelled = 1 WHERE batch_id = :id AND path = :path AND live = 1;
+UPDATE job_groups SET cancelled = 1 WHERE batch_id = :id AND live = 1
+    AND HEX(path) = HEX(:path);
 
 -- name: cancel_ended_batch
 UPDATE batches SET cancel_cause = :cause, state = 'Cancelled'

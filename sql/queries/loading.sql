@@ -37,7 +37,7 @@ SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers
 WHERE remaining = 0 ORDER BY id;
 
 -- name: recent_usage
-SELECT pool, project, user_name, cpu, memory, gpus, as_of FROM recent_usage;
+SELECT pool, project, user_name, cpu, memory, gpus, slots, as_of FROM recent_usage;
 
 -- name: project_costs
 SELECT project, SUM(cost) FROM daily_usage GROUP BY project;

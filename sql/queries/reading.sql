@@ -6,13 +6,23 @@
 SELECT ${batch_columns}, ${count_sums}
 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
 WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
-GROUP BY ${batch_columns};
+GROUP BY b.id;
+
+-- name: bare_batch_status
+SELECT ${bare_batch_columns}, ${count_sums}
+FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
+WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
+GROUP BY b.id;
+
+-- name: own_batches
+SELECT id FROM batches /* by key */ WHERE id IN :ids AND user_name = :user AND stage IN (1, 2);
 
 -- name: batch_owner
 SELECT id, user_name, project FROM batches WHERE id = :id AND stage IN (1, 2);
 
 -- name: find_batches
-SELECT b.id, b.user_name, b.project FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */
+SELECT b.id, b.user_name, b.project, COALESCE(LENGTH(b.attributes), 0) AS size
+FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */
 ORDER BY b.id DESC LIMIT :limit OFFSET :skip;
 
 -- name: count_batches
@@ -33,19 +43,32 @@ WHERE b.stage + 0 IN (1, 2) AND l.live = 1 /* where */ GROUP BY j.state;
 SELECT l.id, ${count_columns} FROM job_lines l WHERE l.batch_id = :batch AND l.live = 1 /* where */;
 
 -- name: group_counts
+-- MySQL compares text without its trailing spaces.
 SELECT l.group_path, ${count_sums} FROM job_lines l
-WHERE l.batch_id = :batch AND l.live = 1 AND l.group_path IS NOT NULL GROUP BY l.group_path;
+WHERE l.batch_id = :batch AND l.live = 1 AND l.group_path IS NOT NULL
+GROUP BY l.group_path, LENGTH(l.group_path);
 
 -- name: job_page
 -- `states` has a bit for each state that is wanted.
 SELECT j.id, j.line, j.state, j.cause, j.memory, j.timeout, j.attempts, o.name, l.pool,
-    a.started_at, a.finished_at, a.exit_code, a.error, l.group_path, o.attributes
+    a.started_at, a.finished_at, a.exit_code, a.error, l.group_path, j.origin,
+    COALESCE(LENGTH(o.attributes), 0) AS size,
+    CASE WHEN LENGTH(o.attributes) <= :attributes_up_to THEN o.attributes END AS attributes
 FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin
 CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
 WHERE j.id >= :low AND j.id < :high AND l.live = 1 AND (:states >> j.state) & 1 /* where */
 ORDER BY j.id LIMIT :limit OFFSET :skip;
+
+-- name: attributes_of_jobs
+SELECT id, attributes FROM jobs /* by key */ WHERE id IN :ids;
+
+-- name: last_job
+SELECT MAX(id) FROM jobs WHERE id < :high;
+
+-- name: spec_sizes
+SELECT id, LENGTH(spec) AS size FROM jobs /* by key */ WHERE id IN :ids;
 
 -- name: job_spec
 SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
@@ -55,7 +78,7 @@ SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
 SELECT j.id, j.state, j.origin, l.update_number
 FROM jobs j /* by key */ CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 WHERE j.id >= :low AND j.id < :high AND (j.state <> ${success} OR INSTR(j.spec, :always_run) > 0)
-ORDER BY j.id LIMIT :limit;
+ORDER BY j.id;
 
 -- name: attempts_of_job
 SELECT number, instance, started_at, finished_at, reason, exit_code, error, cpu_ms, peak_memory,
@@ -76,13 +99,21 @@ WHERE state = 'Gone' AND (:pool IS NULL OR pool = :pool) ORDER BY changed_at DES
 SELECT ${instance_columns}, output FROM instances WHERE name = :name;
 
 -- name: find_requests
-SELECT r.seq, r.id, r.name, r.user_name, r.status, r.batch_id, r.pool, r.body, r.answer,
+SELECT r.seq, r.id, r.name, r.user_name, r.status, r.batch_id, r.pool,
+    CASE WHEN :whole THEN r.body END AS body, CASE WHEN :whole THEN r.answer END AS answer,
     r.created_at, r.finished_at
 FROM requests r WHERE 1 = 1 /* where */ ORDER BY r.seq DESC LIMIT :limit;
 
+-- name: find_request_sizes
+SELECT r.seq, LENGTH(r.body) + COALESCE(LENGTH(r.answer), 0) AS size
+FROM requests r WHERE 1 = 1 /* where */ ORDER BY r.seq DESC LIMIT :limit;
+
+-- name: first_day
+SELECT MIN(day) FROM daily_usage;
+
 -- name: daily_usage
 SELECT u.day, u.pool, u.project, u.user_name, u.core_hours, u.memory_gib_hours, u.gpu_hours, u.cost
-FROM daily_usage u WHERE u.day BETWEEN :first AND :last;
+FROM daily_usage u WHERE u.day BETWEEN :first AND :last /* where */;
 
 -- name: ended_jobs
 -- For the export: the last attempt of each job that has ended, in the order of submission.

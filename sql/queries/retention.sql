@@ -63,3 +63,13 @@ UPDATE callbacks SET due = :next_due, tries = tries + 1 WHERE target = :id AND d
 
 -- name: delete_callback
 DELETE FROM callbacks WHERE target = :id AND due = :due;
+
+-- name: old_sessions
+SELECT digest FROM ended_sessions WHERE ends_at < :before LIMIT :limit;
+
+-- name: delete_sessions
+DELETE FROM ended_sessions WHERE digest IN :ids;
+
+-- name: unused_bytes
+-- Of an SQLite file, which does not shrink.
+SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size;

@@ -3,6 +3,9 @@
 -- name: settings_of_kind
 SELECT name, body FROM settings WHERE kind = :kind ORDER BY name;
 
+-- name: setting_exists
+SELECT 1 FROM settings WHERE kind = :kind AND name = :name;
+
 -- name: put_setting
 INSERT INTO settings (kind, name, body) VALUES (:kind, :name, :body)
 ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body;
@@ -57,3 +60,9 @@ ON CONFLICT (user_name, name) DO UPDATE SET sealed = excluded.sealed,
 -- name: delete_secrets
 -- All of the user's when no name is given.
 DELETE FROM secrets WHERE user_name = :user AND (:name IS NULL OR name = :name);
+
+-- name: end_session
+INSERT OR IGNORE INTO ended_sessions (digest, ends_at) VALUES (:digest, :ends_at);
+
+-- name: ended_session
+SELECT 1 FROM ended_sessions WHERE digest = :digest;

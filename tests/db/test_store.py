@@ -28,6 +28,7 @@ PARAMETERS = {
     "states": 511,
     "limit": 50,
     "skip": 0,
+    "attributes_up_to": 0,
 }
 HOT = [
     "pending_requests",

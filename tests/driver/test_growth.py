@@ -166,7 +166,16 @@ def test_a_retry_keeps_a_name_to_the_jobs_that_it_stood_for(shared):
     api.add(batch, TRUE | {"name": "a", "after": ["b"]})
     api.wait(batch)
     again = api.call("POST", f"/batches/{batch}/retry")["id"]
-    assert [api.job(again, n)["spec"]["after"] for n in (1, 2, 3)] == [[], [1], ["b"]]
+    for _ in range(2):
+        api.wait(again)
+        specs = [api.job(again, n)["spec"] for n in (1, 2, 3)]
+        assert [(s["after"], s["after_until"]) for s in specs] == [
+            ([], None),
+            (["a"], 2),
+            (["b"], None),
+        ]
+        assert api.states(again) == ["Failed", "Cancelled", "Cancelled"]
+        again = api.call("POST", f"/batches/{again}/retry")["id"]
 
 
 def test_a_cancel_ends_an_upload(shared):

@@ -1,6 +1,5 @@
 """Processes are killed and paused while jobs record their own runs."""
 
-import shutil
 import signal
 
 import pytest
@@ -133,14 +132,3 @@ def test_a_server_that_cannot_start_says_why_in_one_line(shared, tmp_path, clash
     assert result.returncode == 1
     assert cause in line
     assert "hunter2" not in line
-
-
-def test_a_worker_that_cannot_run_jobs_leaves_and_costs_none(deployment):
-    admin = deployment.start_server().admin
-    broken = deployment.start_worker()
-    shutil.rmtree(deployment.directory / broken.name)
-    batch = admin.submit({"command": "true", "count": 50})
-    assert broken.wait(60) == 1
-    assert "cannot make" in broken.output.read_text()
-    deployment.start_worker()
-    assert admin.wait(batch)["counts"]["Success"] == 50

@@ -22,6 +22,8 @@ class Observer:
         self.asked = {}
         self.batches, self.jobs = {}, {}
         self.frozen, self._barred = False, set()
+        # When each attempt began, by the steady clock.
+        self._began = {}
 
     async def check(self):
         async with self._rig.database.transaction() as store:
@@ -77,10 +79,11 @@ class Observer:
         for key, number, instance, started_at, finished_at, reason, exit_code in attempts:
             batch, job = split_key(key)
             endings[key, number] = reason, exit_code
+            longest = self._rig.now - self._began.setdefault((key, number), self._rig.now)
             if finished_at is None:
                 held[instance] += self.batches[batch][job - 1][1]["cpu"]
             else:
-                assert started_at <= finished_at <= self._rig.now, "a worker's clock was believed"
+                assert 0 <= finished_at - started_at <= longest, "a wrong clock was believed"
         for worker in self._workers:
             assert held[worker.name] <= worker.cores, "an instance is over-committed"
             for result in worker.acknowledged:

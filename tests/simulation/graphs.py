@@ -14,7 +14,7 @@ def random_batch(random, earlier=()):
             "name": name,
             "count": count,
             "after": after,
-            "cpu": random.choice([1, 1, 2]),
+            "cpu": random.choice([1, 1, 2, 0.001]),
             "memory": random.choice([None, "300Gi", "500Gi"]),
             "always_run": random.random() < 0.25,
             "preemptible": random.random() < 0.3,

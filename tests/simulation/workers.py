@@ -9,6 +9,8 @@ from fairq.model.quantities import parse_cpu
 
 from ..support.scenario import offer
 
+SLOTS = 4
+
 
 class Wire:
     """The driver's link. What is sent stays on the wire until the simulation delivers it."""
@@ -51,7 +53,7 @@ class Worker:
         self.hang_up()
         self.wire, held = Wire(links), [*self.running, *self._results]
         self._over.clear()
-        hello = Hello(self.name, f"life{self._lives}", offer(self.cores), held)
+        hello = Hello(self.name, f"life{self._lives}", offer(self.cores, slots=SLOTS), held)
         links.inbox.put_nowait((self.wire, hello))
         self.wire.up += [Results([result]) for result in self._results.values()]
 
@@ -86,6 +88,7 @@ class Worker:
                 spec = msgspec.json.decode(orders.specs[start.spec_key])
                 self.running[attempt] = parse_cpu(spec.get("cpu", 1))
                 assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
+                assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
         for attempt in orders.acknowledged:
             if result := self._results.pop(attempt, None):
                 self._over.add(attempt)

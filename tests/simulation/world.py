@@ -28,6 +28,7 @@ EVENTS = {
     "freeze": 1,
     "end_job": 14,
     "tick": 3,
+    "step_clock": 1,
     "redial": 3,
     "restart_worker": 0.5,
     "silence": 0.5,
@@ -142,6 +143,13 @@ class World:
 
     async def tick(self, _):
         self.rig.now += self.random.choice([1, 1_500, 60_000])
+
+    async def step_clock(self, worker):
+        self.rig.step += self.random.choice([-86_400_000, -3_600_000, 5_000, 86_400_000])
+        if self.random.random() < 0.3:
+            await self.bad_commit(worker)
+            await self._step(faulty=False)
+        await self._step(faulty=False)
 
     async def redial(self, worker):
         worker.dial(self.rig.driver.links)

@@ -134,6 +134,11 @@ class Deployment:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
+        for file in (
+            self.directory / "state/fairq/fairq.db",
+            (self.db or "").removeprefix("sqlite://"),
+        ):
+            Path(f"{file}.reserve").unlink(missing_ok=True)
         for lock in self.directory.glob("state/fairq/instances/*/*.lock"):  # A local pool's.
             if living := holder(lock):
                 os.kill(living[0], signal.SIGKILL)

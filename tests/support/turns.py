@@ -15,6 +15,7 @@ from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.chores.retention import Ages, Retention
+from fairq.driver.clock import Clock
 from fairq.driver.driver import Driver
 from fairq.driver.keyring import Keyring
 from fairq.driver.metrics import Metrics
@@ -106,12 +107,14 @@ class ScriptedWorker:
 
 class Rig:
     def __init__(self, database):
-        self.database, self.now = database, 1_000_000
+        # `step` is how far the wall's clock is from the steady one.
+        self.database, self.now, self.step = database, 10**10, 0
         self._tasks = []
 
     async def start_driver(self):
         """A new one, as after a crash. The one before is left as it was."""
-        self.driver = Driver(self.database, Keyring(b"key"), 10, Metrics(), clock=lambda: self.now)
+        clock = Clock(lambda: (self.now + self.step) * 10**6, lambda: self.now * 10**6)
+        self.driver = Driver(self.database, Keyring(b"key"), 10, Metrics(), clock)
         await self.driver.start()
         parts = (self.driver.sends, self.driver.recorder.loop)
         self._tasks += [asyncio.create_task(part.run()) for part in parts]
@@ -185,7 +188,9 @@ class Rig:
 
     async def states(self, batch):
         span = {"low": make_key(batch), "high": make_key(batch + 1)}
-        rows = await self.database.read("job_page", **span, states=511, limit=10**6, skip=0)
+        rows = await self.database.read(
+            "job_page", **span, states=511, limit=10**6, skip=0, attributes_up_to=0
+        )
         return [STATE_NAMES[row.state] for row in rows]
 
     async def batch(self, batch):

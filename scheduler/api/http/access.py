@@ -53,8 +53,8 @@ def csrf_token(services: Services, cookie: str) -> str:
 
 async def signed_in_caller(request: web.Request, services: Services) -> Caller | None:
     cookie = request.cookies.get(cookie_name(request), "")
-    digest, _, until = services.driver.keyring.subject("session", cookie).partition(".")
-    if not digest or int(until) < time.time():
+    digest, *rest = services.driver.keyring.subject("session", cookie).split(".")
+    if not digest or int(rest[0]) < time.time():
         return None
     sent = request.headers.get(CSRF_HEADER, "").encode(errors="replace")
     if request.method != "GET" and not hmac.compare_digest(
@@ -63,7 +63,7 @@ async def signed_in_caller(request: web.Request, services: Services) -> Caller |
         raise Problem(
             403, "forbidden", f"a change made with a session needs its {CSRF_HEADER} header"
         )
-    return await services.directory.caller(digest)
+    return await services.directory.caller(digest, digest_of(cookie))
 
 
 async def _live_instance(name: str, services: Services) -> Caller:

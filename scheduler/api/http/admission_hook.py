@@ -1,6 +1,5 @@
 """The operator's function that sees each submission first."""
 
-import asyncio
 import importlib
 import runpy
 from collections.abc import Callable
@@ -10,9 +9,11 @@ import msgspec
 
 from ...model import FairqError, Problem, decode
 from ...model.specs import BatchSpec
+from ...storage.threads import Threads
 
 Hook = Callable[[dict[str, Any], str], dict[str, Any] | None]
 
+_threads = Threads("admission", each=2, total=16)
 _any_object = msgspec.json.Decoder(dict[str, Any])
 _batch = msgspec.json.Decoder(BatchSpec)
 
@@ -39,7 +40,7 @@ async def admit(hook: Hook, spec: BatchSpec, user: str) -> BatchSpec:
         if not isinstance(job, dict):
             return spec  # Planning will refuse it, and name the entry.
     try:
-        rewritten = await asyncio.to_thread(hook, batch, user)
+        rewritten = await _threads.do(hook, batch, user)
     except (ValueError, PermissionError) as refusal:
         raise Problem(422, "refused", str(refusal)) from None
     return decode(_batch, msgspec.json.encode(batch if rewritten is None else rewritten))

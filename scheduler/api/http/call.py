@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -13,6 +14,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from aiohttp import web
 
+from ...db import namesakes
 from ...db.database import Database
 from ...db.records import read_requests
 from ...db.search import Where
@@ -21,25 +23,25 @@ from ...driver.chores.callbacks import Callbacks
 from ...driver.chores.provisioning import Provisioner
 from ...driver.driver import Driver
 from ...model import Problem, invalid, limits, not_found
+from ...model.errors import DISK_IS_FULL
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.quantities import format_size
 from ...model.requests import Answer, Change
 from ...model.specs import check_name
+from ...runtime.fairness import FairSemaphore
 from ...runtime.signals import Watch
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
 from ...submission.plan import Plan
 from .admission_hook import Hook
 from .directory import Caller, Directory
+from .quotas import Quotas
 
 T = TypeVar("T")
 V = TypeVar("V")
 
 ANSWER_SECONDS = 30
-SLOWEST_BYTES_A_SECOND = 10_000
-# How often a wait is checked for its client having gone away.
-LIVENESS_SECONDS = 30
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Services:
     directory: Directory
     callbacks: Callbacks
     provisioner: Provisioner
+    quotas: Quotas
     admission_hook: Hook | None = None
     hail: HailSettings = field(default_factory=HailSettings)
     # Waits are cut short; and then, the driver runs no more.
@@ -68,6 +71,13 @@ class Services:
     sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
     # What was last drawn of each pool and span, and as of when.
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
+    # Those of users.
+    open_calls: set["Call"] = field(default_factory=set)
+    # Each holds a whole batch in memory.
+    stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    retries: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    # Held while a new user or project takes its name.
+    naming: asyncio.Lock = field(default_factory=asyncio.Lock)
     _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
         default_factory=WeakValueDictionary
     )
@@ -83,11 +93,12 @@ class Owner(NamedTuple):
     project: str
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
     request: web.Request
     services: Services
     caller: Caller
+    task: asyncio.Task[Any] | None = None
     _key: str | None = None
     _fingerprint: str | None = None
 
@@ -99,7 +110,7 @@ class Call:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
             target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
-            self._fingerprint = _digest(f"{self.request.method} {target}", body)
+            self._fingerprint = await _long_digest(f"{self.request.method} {target}", body)
             if "/secrets/" in self.request.path:  # The database must not confirm a guess.
                 self._fingerprint = self.services.driver.keyring.sign(f"body {self._fingerprint}")
         return body
@@ -115,11 +126,27 @@ class Call:
                     pieces.append(piece)
                     if (size := size + len(piece)) > most:
                         raise _too_large(most)
-                    earned = size / SLOWEST_BYTES_A_SECOND
+                    earned = size / limits.SLOWEST_BYTES_A_SECOND
                     patience.reschedule(began + LIMITS.silence_seconds + earned)
         except TimeoutError:
             raise Problem(408, "too_slow", "the body came too slowly") from None
         return b"".join(pieces)
+
+    def check_room(self) -> None:
+        if self.services.driver.is_short_of_space:
+            raise Problem(507, "storage_full", DISK_IS_FULL)
+
+    @asynccontextmanager
+    async def taking_name(self, kind: str, name: str) -> AsyncIterator[None]:
+        """Around a change that may create a user or a project."""
+        services = self.services
+        async with services.naming:
+            if not await services.database.read("setting_exists", kind=kind, name=name):
+                await services.files.remove(
+                    services.files.shared(name, "default" if kind == "user" else name)
+                )
+                await namesakes.move_aside(services.database, kind, name)
+            yield
 
     def name(self) -> str:
         return check_name("name", self.request.match_info["name"])
@@ -220,10 +247,7 @@ class Call:
         while not is_done(found := await read()) and loop.time() < deadline:
             if self.services.ended or (self.services.stopping and not is_change):
                 raise Problem(503, "stopping", "the server is stopping, or no longer leads")
-            while not await watch.wait(min(deadline - loop.time(), LIVENESS_SECONDS)):
-                if loop.time() >= deadline or not self.request.transport:
-                    deadline = 0
-                    break
+            await watch.wait(deadline - loop.time())
         return found
 
 
@@ -238,6 +262,13 @@ def _digest(text: str, body: bytes = b"") -> str:
     return digest.hexdigest()
 
 
+async def _long_digest(text: str, body: bytes) -> str:
+    """Hashing gives up the GIL."""
+    return (
+        await asyncio.to_thread(_digest, text, body) if len(body) > 2**20 else _digest(text, body)
+    )
+
+
 def respond(answer: Answer) -> web.Response:
     kind = "application/json" if answer.status < 400 else "application/problem+json"
     response = web.Response(body=answer.body, status=answer.status, content_type=kind)
@@ -248,13 +279,18 @@ def respond(answer: Answer) -> web.Response:
     return response
 
 
-def select_fields(items: list[T], shape: type[msgspec.Struct], fields: list[str]) -> list[T]:
-    """Each item with only the named fields, if any are named."""
-    names = [name for text in fields for name in text.split(",")]
+def fields_named(shape: type[msgspec.Struct], fields: list[str]) -> list[str]:
+    names = list(dict.fromkeys(name for text in fields for name in text.split(",")))
     for name in names:
         if name not in shape.__struct_fields__:
             known = ", ".join(shape.__struct_fields__)
             raise invalid("fields", f"there is no field {name[:40]!r}; there are {known}")
+    return names
+
+
+def select_fields(items: list[T], shape: type[msgspec.Struct], fields: list[str]) -> list[T]:
+    """Each item with only the named fields, if any are named."""
+    names = fields_named(shape, fields)
     if not names:
         return items
     pairs = ({name: getattr(item, name) for name in names} for item in items)

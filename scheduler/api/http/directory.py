@@ -22,6 +22,9 @@ class Caller(NamedTuple):
     admin: bool
     token_id: str
     projects: frozenset[str] = frozenset()
+    # The digests of a user's token, and of the dashboard's session that stands for it.
+    digest: str = ""
+    session: str | None = None
 
     def sees(self, user: str, project: str) -> bool:
         """Whether what this user has in this project is visible."""
@@ -48,8 +51,12 @@ class Directory:
             self._known = _Known(self._version())
         return self._known
 
-    async def caller(self, digest: str) -> Caller | None:
-        """The holder of the token that has this digest."""
+    async def caller(self, digest: str, session: str | None = None) -> Caller | None:
+        """The holder of the token that has this digest, unless that session was signed out."""
+        if session:
+            caller = await self.caller(digest)
+            is_over = caller is None or await self._database.read("ended_session", digest=session)
+            return None if caller is None or is_over else caller._replace(session=session)
         known = self._current()
         if digest not in known.callers:
             row = await self._database.read_one("token", digest=digest)
@@ -60,7 +67,7 @@ class Directory:
             if known.projects is None:
                 known.projects = await read_settings(self._database, "project", ProjectSettings)
             teams = frozenset(name for name, p in known.projects.items() if owner in p.members)
-            known.callers[digest] = Caller(kind, owner, admin, token_id(digest), teams)
+            known.callers[digest] = Caller(kind, owner, admin, token_id(digest), teams, digest)
         return known.callers[digest]
 
     async def pools(self) -> dict[str, PoolFacts]:

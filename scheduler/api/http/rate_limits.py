@@ -11,6 +11,7 @@ from ...model import Problem
 from ...model.limits import LIMITS
 
 BURST_SECONDS = 10
+MANY_OPEN = 64
 
 
 class Allowances:
@@ -20,6 +21,9 @@ class Allowances:
         self._open: Counter[str] = Counter()
         # Until when each one's requests so far would have taken, at the allowed rate.
         self._paid_until: dict[str, float] = {}
+
+    def has_many_open(self, user: str) -> bool:
+        return self._open[user] > MANY_OPEN
 
     @contextmanager
     def admitted(self, user: str) -> Iterator[None]:

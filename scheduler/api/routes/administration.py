@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import msgspec
@@ -106,7 +107,9 @@ def _add_settings_routes(
     async def put_one(call: Call, body: dict[str, Any]) -> Response:
         """Create or change it: a field left out stays, and null clears it."""
         merge(shape(), body)  # Refuse what is invalid in itself before recording it.
-        return await ask(call, put(call.name(), body))
+        is_principal = kind in ("user", "project")
+        async with call.taking_name(kind, call.name()) if is_principal else nullcontext():
+            return await ask(call, put(call.name(), body))
 
     @routes.add("DELETE", path, "admin", gives=dict[str, Any])
     async def delete_one(call: Call) -> Response:

@@ -1,10 +1,13 @@
 """Reading, cancelling and deleting batches and their groups."""
 
+import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 from msgspec import Struct
 
+from ...db.database import Row
 from ...db.records import read_batch_views
 from ...db.search import Where
 from ...model import Problem, invalid, not_found
@@ -13,7 +16,8 @@ from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
 from ...model.specs import CancelChoice, in_group
 from ...model.states import LIVE, STATE_NAMES, UNFINISHED, count_in, name_counts
 from ...model.views import BatchView, Cancelled
-from ..http import Call, Query, Response, Routes, Seconds, select_fields
+from ...runtime.fairness import give_way
+from ..http import Call, Query, Response, Routes, Seconds, select_fields, streaming
 from .listing import ListQuery, Page
 
 routes = Routes()
@@ -34,7 +38,7 @@ def _explain(call: Call, batch: BatchView) -> BatchView:
 
 
 @routes.add("GET", "/batches", "user")
-async def list_batches(call: Call, query: ListQuery) -> BatchPage:
+async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, BatchPage]:
     """Your batches, or those that the filters ask for, newest first."""
     database, scope = call.services.database, query.scope(call)
     in_pool = "EXISTS (SELECT 1 FROM job_lines l WHERE l.batch_id = b.id AND l.pool = :pool)"
@@ -47,17 +51,29 @@ async def list_batches(call: Call, query: ListQuery) -> BatchPage:
         .add_attributes("b", query.attributes)
     )
     from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
-    rows = await from_cursor.read(database, "find_batches", limit=query.limit + 1, skip=query.skip)
-    batches = await read_batch_views(database, [row.id for row in rows[: query.limit]])
-    for batch in batches if not query.fields or "waiting" in str(query.fields) else ():
-        _explain(call, batch)
-    cursor = str(rows[-1].id) if rows[query.limit :] else None
-    page = BatchPage(select_fields(batches, BatchView, query.fields), next_cursor=cursor)
-    if query.totals:
-        found: dict[str, int] = dict(await where.read(database, "count_batches"))
-        page.counts, page.total = dict.fromkeys(BATCH_STATES, 0) | found, sum(found.values())
-        page.total_unfiltered = sum(n for _, n in await scope.read(database, "count_batches"))
-    return page
+    is_bare, is_explained = (
+        not query.gives(BatchView, "attributes"),
+        query.gives(BatchView, "waiting"),
+    )
+
+    async def views(rows: Sequence[Row]) -> AsyncIterator[list[BatchView]]:
+        for piece in streaming.pieces(rows, lambda row: 0 if is_bare else row.size):
+            batches = await read_batch_views(database, [row.id for row in piece], is_bare)
+            for batch in batches if is_explained else ():
+                _explain(call, batch)
+            yield select_fields(batches, BatchView, query.fields)
+
+    async with streaming.lists:
+        rows = await from_cursor.read(
+            database, "find_batches", limit=query.limit + 1, skip=query.skip
+        )
+        rest: dict[str, object] = {"next_cursor": str(rows[-1].id) if rows[query.limit :] else None}
+        if query.totals:
+            found: dict[str, int] = dict(await where.read(database, "count_batches"))
+            everything = sum(n for _, n in await scope.read(database, "count_batches"))
+            counts = dict.fromkeys(BATCH_STATES, 0) | found
+            rest |= {"total": sum(found.values()), "counts": counts, "total_unfiltered": everything}
+        return await streaming.send_list(call.request, "batches", views(rows[: query.limit]), rest)
 
 
 class WaitQuery(Query):
@@ -92,16 +108,22 @@ class Groups(Struct):
 
 
 @routes.add("GET", "/batches/{batch}/groups", "user")
-async def list_groups(call: Call) -> Groups:
+async def list_groups(call: Call) -> Annotated[Response, Groups]:
     """The counts of each group."""
     batch_id = (await call.batch()).batch_id
     totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
-    for innermost, *counts in await call.services.database.read("group_counts", batch=batch_id):
-        for path in enclosing(innermost):
-            totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
-    rows = sorted(totals.items(), key=lambda item: item[0].split("/"))
-    views = [GroupView(p, sum(n), not count_in(UNFINISHED, n), name_counts(n)) for p, n in rows]
-    return Groups(views)
+    async with streaming.lists:
+        steps = 0
+        for innermost, *counts in await call.services.database.read("group_counts", batch=batch_id):
+            for path in enclosing(innermost):
+                totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
+                if not (steps := steps + 1) % streaming.PIECE_ITEMS:
+                    await give_way()
+        # With a NUL for the slash, each group comes just before those beneath it.
+        paths = await asyncio.to_thread(sorted, totals, key=lambda path: path.replace("/", "\0"))
+        rows = ((path, totals[path]) for path in paths)
+        views = (GroupView(p, sum(n), not count_in(UNFINISHED, n), name_counts(n)) for p, n in rows)
+        return await streaming.send_list(call.request, "groups", streaming.paced(views), {})
 
 
 class CancelQuery(Query):

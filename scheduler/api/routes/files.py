@@ -1,27 +1,36 @@
 """The files that the server keeps for batches and projects, as users and jobs reach them."""
 
 import asyncio
+import contextvars
 import errno
+import heapq
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from itertools import islice
 from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import Meta, Struct
 
 from ...model import STRIDE, Problem, invalid, not_found, parse_field
-from ...model.limits import LIMITS
+from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
 from ...model.places import inner_path
 from ...model.specs import Mode
-from ...storage.store import BLOCK_BYTES, Attributes, Content, KeptStore, join
-from ..http import RAW_BYTES, Access, Call, Query, Response, Routes, Upload
+from ...storage.files import FileStore
+from ...storage.store import BLOCK_BYTES, Attributes, Content, Entry, join
+from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
+from ..http.quotas import Holder
 
 log = logging.getLogger(__name__)
 routes = Routes()
 
 LONGEST_PATH = 1024
 DEEPEST_PATH = 100
+NAMES_PER_SORT = 10_000
+
+Area = tuple[str, Holder]
+"""A directory of the storage, and whose it is."""
 
 
 class _FileQuery(Query):
@@ -46,23 +55,23 @@ class Listing(Struct):
     files: list[FileView]
 
 
-def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[str]]) -> None:
+def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Area]]) -> None:
     pattern = prefix + r"/{path:[\s\S]*}"
 
-    async def located(call: Call) -> tuple[str, str]:
-        """The path as the caller knows it, and as the store does."""
-        root, path = await area(call), call.request.match_info["path"]
+    async def located(call: Call) -> tuple[str, str, Holder]:
+        """The path as the caller knows it and as the store does, and whose quota it counts in."""
+        (root, holder), path = await area(call), call.request.match_info["path"]
         path = parse_field("path", inner_path, path)
         if len(path) > LONGEST_PATH or path.count("/") > DEEPEST_PATH:
             raise invalid("path", f"may have {LONGEST_PATH} characters and {DEEPEST_PATH} levels")
-        return path, join(root, path) if path else root
+        return path, join(root, path) if path else root, holder
 
     @routes.add(
         "GET", pattern, access, gives="application/octet-stream", also_gives=("application/json",)
     )
-    async def get_file(call: Call, query: _FileQuery) -> Response | Listing | dict[str, bool]:
+    async def get_file(call: Call, query: _FileQuery) -> Response | dict[str, bool]:
         """A file's bytes, or a directory's list. `stat` only says which of the two it is."""
-        files, (path, stored) = call.services.files, await located(call)
+        files, (path, stored, _) = call.services.files, await located(call)
         with _storage_errors(path):
             kinds = await files.do(files.store.kinds, stored)
             is_directory = kinds.directory or not path
@@ -72,43 +81,60 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[st
                 return await _send(call, stored)
             if not is_directory:
                 raise FileNotFoundError
-            return Listing(await files.do(_list, files.store, stored) if kinds.directory else [])
+            async with streaming.lists:
+                listed = _list(files, stored) if kinds.directory else streaming.paced(())
+                return await streaming.send_list(call.request, "files", listed, {})
 
     @routes.add("PUT", pattern, access)
     async def put_file(call: Call, query: _PutQuery, body: Upload) -> FileView:
         """Store a file, whole or not at all. A path that ends in / makes a directory."""
-        files, (path, stored) = call.services.files, await located(call)
+        files, (path, stored, holder) = call.services.files, await located(call)
         with _storage_errors(path):
+            body_read = _Body(call, holder)
+            await body_read.admit(0, call.request.content_length or 0)
             if call.request.path.endswith("/") or not path:
                 await files.do(files.store.make_directory, stored)
                 return FileView(path, directory=True)
             kept = Attributes(
                 int(query.mode, 8) if query.mode else None, query.modified, query.executable
             )
-            content = Content(_Body(call.request), call.request.content_length, kept)
+            content = Content(body_read, call.request.content_length, kept)
             await files.do(files.store.make_directory, stored.rpartition("/")[0])
-            async with files.turn_of(call.caller.name):
-                return FileView(path, False, await files.do(files.store.write, stored, content))
+            return FileView(path, False, await files.write(stored, content))
 
     @routes.add("DELETE", pattern, access)
     async def delete_file(call: Call) -> dict[str, Any]:
         """Remove a file, or a directory with all that is in it."""
-        files, (path, stored) = call.services.files, await located(call)
+        files, (path, stored, _) = call.services.files, await located(call)
         with _storage_errors(path):
             await files.remove(stored)
         return {"name": path, "deleted": True}
 
 
-def _list(store: KeptStore, path: str) -> list[FileView]:
-    return [
-        FileView(name, is_directory, None if is_directory else size or store.size(join(path, name)))
-        for name, is_directory, size in sorted(store.entries(path))
-    ]
+async def _list(files: FileStore, path: str) -> AsyncIterator[list[FileView]]:
+    store = files.store
+
+    def in_sorted_runs() -> list[list[Entry]]:
+        """Sorting a million at once would hold the GIL for a second."""
+        entries = store.entries(path)
+        return list(iter(lambda: sorted(islice(entries, NAMES_PER_SORT)), []))
+
+    def next_views(entries: Iterator[Entry]) -> list[FileView]:
+        return [
+            FileView(
+                name, is_directory, None if is_directory else size or store.size(join(path, name))
+            )
+            for name, is_directory, size in islice(entries, streaming.PIECE_ITEMS)
+        ]
+
+    entries = heapq.merge(*await files.do(in_sorted_runs))
+    while views := await files.do(next_views, entries):
+        yield views
 
 
 async def _send(call: Call, stored: str) -> Response:
     files = call.services.files
-    with ExitStack() as stack:
+    async with streaming.downloads, AsyncExitStack() as stack:
         content = await files.do(stack.enter_context, files.store.read(stored))
         kept = content.attributes.as_text() | {
             "executable": str(content.attributes.executable).lower()
@@ -118,28 +144,47 @@ async def _send(call: Call, stored: str) -> Response:
         response.content_length = content.size
         await response.prepare(call.request)
         while block := await files.do(content.stream.read, BLOCK_BYTES):
-            await response.write(block)
+            await streaming.write(response, block)
     return response
 
 
 class _Body:
     """A request's body, for a thread to read."""
 
-    def __init__(self, request: web.Request) -> None:
-        self._request, self._loop, self._size = request, asyncio.get_running_loop(), 0
-        self._check(request.content_length or 0)
+    def __init__(self, call: Call, holder: Holder) -> None:
+        self._request, self._services, self._holder = call.request, call.services, holder
+        self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
+        self._size, self._waited = 0, 0.0
 
-    def _check(self, size: int) -> None:
-        LIMITS.check("file_bytes", size, "a file")
+    async def admit(self, size: int, ahead: int = 0) -> None:
+        """For bytes that have come, and those that are said to follow."""
+        services = self._services
+        self._size += size
+        LIMITS.check("file_bytes", self._size + ahead, "a file")
+        quota = services.driver.view.storage_quota(*self._holder)
+        await services.quotas.charge(self._holder, quota, size, ahead)
+        if not size:
+            await services.files.do(services.files.store.check_room, services.files.root)
 
     def read(self, size: int) -> bytes:
-        reading = asyncio.wait_for(self._request.content.read(size), LIMITS.silence_seconds)
+        reading = self._context.run(asyncio.run_coroutine_threadsafe, self._read(size), self._loop)
+        if block := reading.result():
+            self._services.files.store.check_room(self._services.files.root)
+        return block
+
+    async def _read(self, size: int) -> bytes:
+        """Only the time spent waiting for the sender counts against it."""
+        began, earned = self._loop.time(), self._size / SLOWEST_BYTES_A_SECOND
         try:
-            block = asyncio.run_coroutine_threadsafe(reading, self._loop).result()
-        except (ConnectionError, TimeoutError):
+            async with asyncio.timeout(LIMITS.silence_seconds + min(0, earned - self._waited)):
+                block = await self._request.content.read(size)
+        except TimeoutError:
+            raise Problem(408, "too_slow", "the body came too slowly") from None
+        except ConnectionError:
             raise Problem(400, "unreadable", "the body was cut short") from None
-        self._size += len(block)
-        self._check(self._size)
+        self._waited += self._loop.time() - began
+        if block:
+            await self.admit(len(block))
         return block
 
 
@@ -162,28 +207,42 @@ def _storage_errors(path: str) -> Iterator[None]:
         raise Problem(503, "unavailable", "the server's storage is not available") from None
 
 
-async def _of_batch(call: Call) -> str:
-    return call.services.files.of_batch((await call.batch()).batch_id)
+def _batch_area(call: Call, owner: Owner) -> Area:
+    return call.services.files.of_batch(owner.batch_id), ("user", owner.user)
 
 
-async def _of_attempt(call: Call) -> str:
-    return call.services.files.of_batch(int(call.caller.name) // STRIDE)
+def _shared_area(call: Call, user: str, project: str) -> Area:
+    holder = ("user", user) if project == "default" else ("project", project)
+    return call.services.files.shared(user, project), holder
 
 
-async def _of_project(call: Call) -> str:
+async def _owner_of_attempt(call: Call) -> Owner:
+    row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
+    if row is None:
+        raise not_found("batch of this attempt")
+    return Owner(*row)
+
+
+async def _of_batch(call: Call) -> Area:
+    return _batch_area(call, await call.batch())
+
+
+async def _of_attempt(call: Call) -> Area:
+    return _batch_area(call, await _owner_of_attempt(call))
+
+
+async def _of_project(call: Call) -> Area:
     caller, name = call.caller, call.name()
     if name not in (
         call.services.driver.view.projects() if caller.admin else (*caller.projects, "default")
     ):
         raise not_found(f"project {name}")
-    return call.services.files.shared(caller.name, name)
+    return _shared_area(call, caller.name, name)
 
 
-async def _shared_with_attempt(call: Call) -> str:
-    row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
-    if row is None:
-        raise not_found("batch of this attempt")
-    return call.services.files.shared(row.user_name, row.project)
+async def _shared_with_attempt(call: Call) -> Area:
+    owner = await _owner_of_attempt(call)
+    return _shared_area(call, owner.user, owner.project)
 
 
 _add_routes("/projects/{name}/files", "user", _of_project)

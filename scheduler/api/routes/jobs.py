@@ -1,5 +1,6 @@
 """Reading and cancelling jobs."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 import msgspec
@@ -16,22 +17,25 @@ from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
 from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
 from ...model.views import JobState, JobView, Waiting
-from ..http import Call, Owner, Response, Routes, select_fields
+from ..http import Call, Owner, Response, Routes, select_fields, streaming
 from .batches import CancelQuery
 from .listing import ListQuery, Page
 
 routes = Routes()
 
+# Up to this many bytes, a job's attributes are read with its row.
+SMALL_ATTRIBUTES = 1_024
 
-async def job_row(call: Call, key: int) -> Row:
-    if row := await read_job(call.services.database, key):
+
+async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
+    if row := await read_job(call.services.database, key, attributes_up_to):
         return row
     raise not_found("job {}.{}".format(*split_key(key)))
 
 
-def _views(call: Call, found: list[tuple[Owner, Row]]) -> list[JobView]:
+def _views(call: Call, found: list[tuple[Owner, Row]], explained: bool = True) -> list[JobView]:
     jobs = (Job(r.id, r.line, r.state, 0, r.memory, r.timeout, None) for _, r in found)
-    reasons = call.services.driver.view.why_waiting(jobs)
+    reasons = call.services.driver.view.why_waiting(jobs) if explained else [None] * len(found)
     return [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
 
 
@@ -61,7 +65,7 @@ async def get_job(call: Call) -> JobView:
     """A job, with its spec, its attempts, and why it waits."""
     database = call.services.database
     owner, key = await call.job()
-    row = await job_row(call, key)
+    row = await job_row(call, key, attributes_up_to=2**30)
     [view] = _views(call, [(owner, row)])
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
@@ -93,7 +97,7 @@ class _JobQuery(ListQuery):
     def search(self, scope: Where) -> JobSearch:
         names = self.state_names(STATE_NAMES)
         states = UNFINISHED if self.unfinished else ALL_STATES
-        beneath = "(l.group_path = :group OR INSTR(l.group_path, :beneath) = 1)"
+        beneath = "(HEX(l.group_path) = HEX(:group) OR INSTR(l.group_path, :beneath) = 1)"
         return JobSearch(
             batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch),
             lines=Where()
@@ -112,21 +116,43 @@ class JobPage(Page):
 
 
 @routes.add("GET", "/jobs", "user")
-async def list_jobs(call: Call, query: _JobQuery) -> JobPage:
+async def list_jobs(call: Call, query: _JobQuery) -> Annotated[Response, JobPage]:
     """Your jobs, or those that the filters ask for: newest batch first, then by job id."""
     for batch_id in query.batch:
         await call.owner_of(batch_id)
     database, scope = call.services.database, query.scope(call, names_batches=bool(query.batch))
     search = query.search(scope)
-    found = await search.page(database, query.cursor, query.skip, query.limit + 1)
-    jobs = _views(call, [(Owner(*batch), row) for batch, row in found[: query.limit]])
-    cursor = next((str(row.id) for _, row in found[query.limit :]), None)
-    page = JobPage(select_fields(jobs, JobView, query.fields), next_cursor=cursor)
-    if query.totals:
-        counts = await search.counts(database)
-        counts = [count if state in search.states else 0 for state, count in enumerate(counts)]
-        page.counts, page.total = name_counts(counts), sum(counts)
-        page.total_unfiltered = sum(
-            await JobSearch(scope, Where(), Where(), ALL_STATES).counts(database)
-        )
-    return page
+    search.attributes_up_to = SMALL_ATTRIBUTES * query.gives(JobView, "attributes")
+    async with streaming.lists:
+        found = await search.page(database, query.cursor, query.skip, query.limit + 1)
+        rest: dict[str, object] = {
+            "next_cursor": next((str(row.id) for _, row in found[query.limit :]), None)
+        }
+        if query.totals:
+            counts = await search.counts(database)
+            counts = [count if state in search.states else 0 for state, count in enumerate(counts)]
+            everything = await JobSearch(scope, Where(), Where(), ALL_STATES).counts(database)
+            rest |= {
+                "total": sum(counts),
+                "counts": name_counts(counts),
+                "total_unfiltered": sum(everything),
+            }
+        jobs = [(Owner(*batch[:3]), row) for batch, row in found[: query.limit]]
+        return await streaming.send_list(call.request, "jobs", _in_pieces(call, query, jobs), rest)
+
+
+async def _in_pieces(
+    call: Call, query: _JobQuery, jobs: list[tuple[Owner, Row]]
+) -> AsyncIterator[list[JobView]]:
+    """Large attributes are read only as they are sent, and once for an array."""
+    has_attributes, large = query.gives(JobView, "attributes"), dict[int, dict[str, str]]()
+    for piece in streaming.pieces(jobs, lambda job: job[1].size * has_attributes):
+        origins = {row.origin for _, row in piece if has_attributes and row.size > SMALL_ATTRIBUTES}
+        large = {origin: large[origin] for origin in origins & large.keys()}
+        if unread := list(origins - large.keys()):
+            rows = await call.services.database.read("attributes_of_jobs", ids=unread)
+            large |= {origin: decode_attributes(stored) for origin, stored in rows}
+        views = _views(call, piece, explained=query.gives(JobView, "waiting"))
+        for view, (_, row) in zip(views, piece, strict=True) if large else ():
+            view.attributes = large.get(row.origin, view.attributes)
+        yield select_fields(views, JobView, query.fields)

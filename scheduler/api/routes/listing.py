@@ -7,13 +7,13 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...db.search import Where
 from ...model import invalid
-from ...model.specs import Label, Name
-from ..http import Call, PageSize, Query
+from ...model.specs import Label, Name, PastName
+from ..http import Call, PageSize, Query, fields_named
 
 
 class ListQuery(Query):
-    user: Name | None = None
-    project: Name | None = None
+    user: PastName | None = None
+    project: PastName | None = None
     pool: Name | None = None
     name: Label | None = None
     attribute: Annotated[list[str], Meta(max_length=16)] = []
@@ -54,6 +54,9 @@ class ListQuery(Query):
             return Where()
         visible = "(b.user_name = :me OR b.project IN :teams)"
         return Where().add(visible, me=caller.name, teams=[*caller.projects] or [""])
+
+    def gives(self, shape: type[Struct], field: str) -> bool:
+        return field in (fields_named(shape, self.fields) or [field])
 
     def owners(self) -> Where:
         where = Where().add("b.user_name = :user", user=self.user)

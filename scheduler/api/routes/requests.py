@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Annotated
 
@@ -9,13 +10,14 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from ...db.database import Row
 from ...db.records import read_requests
 from ...db.search import Where
 from ...model import Problem, not_found, now_ms
 from ...model.requests import Answer
-from ...model.specs import BatchId, Name
+from ...model.specs import BatchId, Name, PastName
 from ...model.views import RequestStatus, RequestView
-from ..http import Call, PageSize, Query, Response, Routes, select_fields
+from ..http import Call, PageSize, Query, Response, Routes, fields_named, select_fields, streaming
 from ..http.call import ANSWER_SECONDS
 from .batches import WaitQuery
 
@@ -28,7 +30,7 @@ _UNFINISHED = ("Pending", "Running")
 
 
 class _Concerning(Query):
-    user: Name | None = None
+    user: PastName | None = None
     batch: BatchId | None = None
     pool: Name | None = None
 
@@ -61,7 +63,7 @@ def _visible(call: Call) -> Where:
 
 
 @routes.add("GET", "/requests", "user")
-async def list_requests(call: Call, query: _RequestQuery) -> RequestPage:
+async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response, RequestPage]:
     """Your requests, or for an admin everyone's, newest first."""
     before = query.finished_before and int(query.finished_before.timestamp() * 1000)
     where = (
@@ -72,9 +74,19 @@ async def list_requests(call: Call, query: _RequestQuery) -> RequestPage:
         .add("r.finished_at < :before", before=before)
         .add("r.seq <= :cursor", cursor=query.cursor)
     )
-    found = await read_requests(call.services.database, where, query.limit + 1)
-    views = select_fields([view for _, view in found[: query.limit]], RequestView, query.fields)
-    return RequestPage(views, next((str(seq) for seq, _ in found[query.limit :]), None))
+    database, named = call.services.database, fields_named(RequestView, query.fields)
+    whole = not named or not {"parameters", "result", "error", "message"}.isdisjoint(named)
+
+    async def views(rows: Sequence[Row]) -> AsyncIterator[list[RequestView]]:
+        for piece in streaming.pieces(rows, lambda row: row.size * whole):
+            these = Where().add("r.seq IN :ids", ids=[row.seq for row in piece])
+            found = await read_requests(database, these, len(piece), whole)
+            yield select_fields([view for _, view in found], RequestView, named)
+
+    async with streaming.lists:
+        rows = await where.read(database, "find_request_sizes", limit=query.limit + 1)
+        rest = {"next_cursor": next((str(row.seq) for row in rows[query.limit :]), None)}
+        return await streaming.send_list(call.request, "requests", views(rows[: query.limit]), rest)
 
 
 async def _by_prefix(call: Call) -> tuple[int, RequestView]:
@@ -189,7 +201,7 @@ async def cancel_requests(call: Call, query: _Concerning) -> CancelledRequests:
     if not (query.user or query.batch or query.pool):
         query.user = call.caller.name
     where, cancelled = query.where(call).add("r.turn_order >= 0"), []
-    while found := await read_requests(call.services.database, where, CANCELS_AT_ONCE):
+    while found := await read_requests(call.services.database, where, CANCELS_AT_ONCE, whole=False):
         cancelled += await _cancel(call, found)
         if len(found) < CANCELS_AT_ONCE:
             break

@@ -1,10 +1,9 @@
-"""Everything that brings jobs in: new batches, additions, uploads in chunks, and retries."""
+"""New batches, additions, and uploads in chunks."""
 
-import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Annotated
 
@@ -12,31 +11,26 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from ...db import discarding, records
+from ...db import discarding
+from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
 from ...model import STRIDE, Problem, invalid, limits, make_key, not_found, now_ms
 from ...model.limits import LIMITS
 from ...model.requests import AddJobs, Answer
-from ...model.specs import BatchSpec, JobList, JobSpec
-from ...model.states import SUCCESS
+from ...model.specs import BatchSpec, JobList
 from ...model.views import BatchView
+from ...runtime.fairness import holding_many_objects, in_steps
 from ...submission.plan import NEW_BATCH, Extent, Plan
-from ...submission.retry import jobs_to_retry
-from ..http import Call, Owner, Query, Response, Routes, Services, respond
+from ..http import Call, Owner, Query, Response, Routes, Services, respond, streaming
 from ..http.admission_hook import admit
 from ..http.routing import CONFIGURED
 
 routes = Routes()
 
-ROWS_PER_READ = 1_000
 MOST_CHUNKS = 100_000
+MANY_ENTRIES = 10_000
 
 Submitted = Annotated[Response, BatchView]
-
-
-async def _in_steps(steps: Iterator[None]) -> None:
-    for _ in steps:
-        await asyncio.sleep(0)
 
 
 async def _admitted(call: Call, spec: BatchSpec, user: str) -> BatchSpec:
@@ -54,9 +48,16 @@ def _check_membership(call: Call, project: str) -> None:
 
 async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan:
     _check_membership(call, spec.project)
+    call.check_room()
     plan = Plan(spec, await call.services.directory.pools(), extent)
-    await _in_steps(plan.build())
+    with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
+        await in_steps(plan.build())
     return plan
+
+
+async def _link(plan: Plan, earlier: dict[str, list[range]]) -> None:
+    with holding_many_objects() if len(plan.entries) > MANY_ENTRIES else nullcontext():
+        await in_steps(plan.link(earlier))
 
 
 async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
@@ -65,12 +66,33 @@ async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
         call.services.callbacks.check(spec.callback)
     plan = await _plan(call, spec)
     plan.owner = user
-    await _in_steps(plan.link({}))
+    await _link(plan, {})
     return plan
 
 
-async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
-    plan = await plan_batch(call, spec, retry_of.user if retry_of else call.caller.name)
+def _check_before_staging(call: Call, plan: Plan, user: str) -> None:
+    """The driver decides, but a large batch should not be written only to be refused."""
+    view, project = call.services.driver.view, plan.spec.project
+    LIMITS.check(
+        "queued_jobs_per_user", view.queued(user) + plan.n_jobs, "jobs: a user's unfinished jobs"
+    )
+    if project in view.projects() and (spent := view.budget_refusal(project)):
+        raise Problem(403, "budget_spent", f"project: {spent}")
+
+
+async def submit_batch(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
+    user = retry_of.user if retry_of else call.caller.name
+    plan = await plan_batch(call, spec, user)
+    if size_of(plan) <= CHUNK_ROWS:
+        return await _record(call, plan, retry_of)
+    async with call.services.stagings:
+        if answer := await call.repeated():
+            return answer
+        _check_before_staging(call, plan, user)
+        return await _record(call, plan, retry_of)
+
+
+async def _record(call: Call, plan: Plan, retry_of: Owner | None) -> web.Response:
     plan.retry_of = retry_of and retry_of.batch_id
     pool = next((line.pool for line in plan.lines.values()), None)
     if retry_of is None:
@@ -85,7 +107,9 @@ async def _submit(call: Call, spec: BatchSpec, retry_of: Owner | None = None) ->
 @routes.add("POST", "/batches", "user", CONFIGURED)
 async def submit(call: Call, body: BatchSpec) -> Submitted:
     """Submit a batch, all or nothing."""
-    return (call.services.admission_hook and await call.repeated()) or await _submit(call, body)
+    return (call.services.admission_hook and await call.repeated()) or await submit_batch(
+        call, body
+    )
 
 
 @routes.add("POST", "/batches/{batch}/jobs", "user", CONFIGURED)
@@ -115,21 +139,24 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
         raise not_found(f"batch {batch_id}")
     spec = await _admitted(call, BatchSpec(project=owner.project, jobs=jobs), owner.user)
     plan = await _plan(call, spec, extent)
-    await _in_steps(plan.link(await named_jobs(services.database, batch_id, plan)))
+    await _link(plan, await named_jobs(services.database, batch_id, plan))
+    if size_of(plan) > CHUNK_ROWS:
+        _check_before_staging(call, plan, owner.user)
     await services.driver.recorder.stage(plan, batch_id)
     return AddJobs(batch_id, plan.graph.next_number, plan.graph.start_barrier, None), plan
 
 
 async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[range]]:
-    names = {
-        name for after in plan.graph.afters.values() for name in after if isinstance(name, str)
-    }
+    names = set()
+    async for afters in streaming.paced(plan.graph.afters.values()):
+        parents = (parent for after in afters for parent in after if not isinstance(parent, int))
+        names |= {parent if isinstance(parent, str) else parent.name for parent in parents}
     span = {"low": make_key(batch_id), "high": make_key(batch_id, plan.extent.jobs + 1)}
     found = defaultdict(list)
-    for name, first, last in (
-        await database.read("named_jobs", **span, names=[*names]) if names else ()
-    ):
-        found[name].append(range(first % STRIDE, last % STRIDE + 1))
+    rows = await database.read("named_jobs", **span, names=[*names]) if names else ()
+    async for some in streaming.paced(rows):
+        for name, first, last in some:
+            found[name].append(range(first % STRIDE, last % STRIDE + 1))
     return found
 
 
@@ -193,6 +220,7 @@ async def get_upload(call: Call) -> Upload:
 @routes.add("PUT", "/batches/{batch}/updates/{update}/chunks/{chunk}", "user", limits.CHUNK_BYTES)
 async def put_chunk(call: Call, body: JobList) -> Upload:
     """Store a chunk, or replace it. Chunks are numbered from 0 or 1, and may come in any order."""
+    call.check_room()
     upload, sizes = await _upload(call, (await call.batch()).batch_id)
     chunk, content = call.number("chunk", MOST_CHUNKS), msgspec.json.encode(body)
     sizes[chunk] = len(content)
@@ -211,7 +239,7 @@ class _CommitQuery(Query):
 async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
     """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
     owner, database = await call.batch(), call.services.database
-    async with updating(call, owner.batch_id):
+    async with call.services.stagings, updating(call, owner.batch_id):
         if answer := await call.repeated():
             return answer
         upload, _ = await _upload(call, owner.batch_id)
@@ -226,43 +254,3 @@ async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
         change, _ = await stage_update(call, owner, jobs)
         change.upload = upload.id
         return await call.ask(change, owner.batch_id)
-
-
-@routes.add("POST", "/batches/{batch}/retry", "user")
-async def retry(call: Call) -> Submitted:
-    """A new batch of the jobs that did not succeed, and of the always_run jobs after them."""
-    owner, database = await call.batch(), call.services.database
-    if answer := await call.repeated():
-        return answer
-    old = records.batch_record((await database.read("batches_by_id", ids=[owner.batch_id]))[0])
-    if old.finished_at is None:
-        raise Problem(409, "not_complete", f"batch {old.id} still runs: wait, or cancel it first")
-    entries, updates, unsuccessful = await _read_for_retry(database, old.id)
-    if not unsuccessful:
-        raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
-    jobs = [Raw(msgspec.json.encode(job)) for job in jobs_to_retry(entries, updates, unsuccessful)]
-    limit = old.cancel_after_n_failures
-    spec = BatchSpec(old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs)
-    return await _submit(call, spec, retry_of=owner)
-
-
-async def _read_for_retry(
-    database: Database, batch_id: int
-) -> tuple[dict[int, JobSpec], dict[int, int], list[int]]:
-    [extent] = await database.read("batch_extent", id=batch_id)
-    entries: dict[int, JobSpec] = {}
-    updates: dict[int, int] = {}
-    unsuccessful, low = [], make_key(batch_id)
-    rest = {
-        "high": low + int(extent.n_jobs) + 1,
-        "always_run": b'"always_run":true',
-        "limit": ROWS_PER_READ,
-    }
-    while rows := await database.read("jobs_for_retry", low=low, **rest):
-        unsuccessful += [key % STRIDE for key, state, _, _ in rows if state != SUCCESS]
-        updates |= {origin % STRIDE: update for _, _, origin, update in rows}
-        origins = list({origin for _, _, origin, _ in rows if origin % STRIDE not in entries})
-        for key, spec in await database.read("specs_by_origin", ids=origins):
-            entries[key % STRIDE] = msgspec.json.decode(spec, type=JobSpec)
-        low = rows[-1].id + 1
-    return entries, updates, unsuccessful

@@ -3,25 +3,30 @@
 import csv
 import io
 from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import date, timedelta
-from typing import Literal
+from typing import Any, Literal
 
-from aiohttp import web
 from msgspec import Struct
 
+from ...db.database import Row
+from ...db.search import Where
 from ...model.records import DayUsage
-from ...model.specs import Name
-from ..http import Call, Query, Response, Routes
+from ...model.specs import PastName
+from ...runtime.fairness import SERVER, on_behalf_of
+from ..http import Call, Query, Response, Routes, streaming
 
 routes = Routes()
 
 EPOCH = date(1970, 1, 1)
+DAY_MS = 86_400_000
+DAYS_PER_READ = 16
 
 
 class _UsageQuery(Query):
-    user: Name | None = None
-    project: Name | None = None
-    pool: Name | None = None
+    user: PastName | None = None
+    project: PastName | None = None
+    pool: PastName | None = None
     since: date = EPOCH
     until: date = date.max
     by: list[Literal["day", "user", "project", "pool"]] = []
@@ -46,34 +51,82 @@ class UsageReport(Struct):
 
 
 @routes.add("GET", "/usage", "user", gives=UsageReport, also_gives=("text/csv",))
-async def get_usage(call: Call, query: _UsageQuery) -> UsageReport | Response:
+async def get_usage(call: Call, query: _UsageQuery) -> Response:
     """Yours and your projects', or for an admin everyone's. Running attempts count until now."""
-    driver, by = call.services.driver, query.by or ["day", "user", "project"]
-    first, last = (query.since - EPOCH).days, (query.until - EPOCH).days
-    async with driver.turn_lock:  # So that no attempt is counted both as ended and as running.
-        stored = await call.services.database.read("daily_usage", first=first, last=last)
-        rows = [DayUsage(*row) for row in stored] + driver.view.running_usage()
-
-    totals: defaultdict[tuple[object, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
-    for row in rows:
-        asked = query.user in (None, row.user) and query.project in (None, row.project)
-        asked &= query.pool in (None, row.pool) and first <= row.day <= last
-        if asked and call.caller.sees(row.user, row.project):
-            names = row._asdict() | {"day": EPOCH + timedelta(row.day)}
-            key = tuple(
-                names[name] if name in by else None for name in UsageView.__struct_fields__[:4]
+    async with streaming.lists:
+        table = _totals(_usage(call, query), query.by or ["day", "user", "project"])
+        if query.format == "csv":
+            return await streaming.send_parts(
+                call.request, _as_csv(table), "text/csv; charset=utf-8"
             )
-            used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
-            totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
-    table = [(*key, *totals[key]) for key in sorted(totals)]
-    if query.format == "csv":
-        return web.Response(text=_as_csv(table), content_type="text/csv")
-    return UsageReport([UsageView(*row) for row in table])  # type: ignore[arg-type]
+        views = ([UsageView(*row) for row in some] async for some in table)
+        return await streaming.send_list(call.request, "usage", views, {})
 
 
-def _as_csv(table: list[tuple[object, ...]]) -> str:
+async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUsage]]:
+    """Some days at a time, in their order."""
+    driver, caller, database = call.services.driver, call.caller, call.services.database
+    first, last = (query.since - EPOCH).days, (query.until - EPOCH).days
+    visible = "(u.user_name = :me OR u.project IN :teams)"
+    where = (
+        Where()
+        .add(visible, me=None if caller.admin else caller.name, teams=[*caller.projects] or [""])
+        .add("u.user_name = :user", user=query.user)
+        .add("u.project = :project", project=query.project)
+        .add("u.pool = :pool", pool=query.pool)
+    )
+    # So that no attempt is counted both as ended and as running. Earlier days change no more.
+    async with driver.turn_lock:
+        running = driver.view.running_usage()
+        open_from = min([driver.clock() // DAY_MS, *(row.day for row in running)])
+        with on_behalf_of(SERVER):  # The driver must not wait behind this user's other reads.
+            recent = await where.read(
+                database, "daily_usage", first=max(first, open_from), last=last
+            )
+    [(earliest,)] = await database.read("first_day")
+    closed_until = min(last, open_from - 1)
+    for day in range(max(first, earliest or open_from), closed_until + 1, DAYS_PER_READ):
+        rows = await where.read(
+            database, "daily_usage", first=day, last=min(closed_until, day + DAYS_PER_READ - 1)
+        )
+        yield [DayUsage(*row) for row in rows]
+    yield [DayUsage(*row) for row in recent] + [
+        row
+        for row in running
+        if query.user in (None, row.user) and query.project in (None, row.project)
+        if query.pool in (None, row.pool) and first <= row.day <= last
+        if caller.sees(row.user, row.project)
+    ]
+
+
+async def _totals(
+    usage: AsyncIterator[Sequence[DayUsage]], by: Sequence[str]
+) -> AsyncIterator[list[Row]]:
+    totals: defaultdict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
+
+    def taken() -> Iterable[Row]:
+        return ((*key, *totals.pop(key)) for key in sorted(totals))
+
+    async for rows in usage:
+        async for some in streaming.paced(rows):
+            for row in some:
+                names = row._asdict() | {"day": EPOCH + timedelta(row.day)}
+                key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:4])
+                used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
+                totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
+        async for table in streaming.paced(taken() if "day" in by else ()):
+            yield table
+    async for table in streaming.paced(taken()):
+        yield table
+
+
+async def _as_csv(table: AsyncIterator[list[Row]]) -> AsyncIterator[bytes]:
     """No cell can be a formula, since a name cannot begin with = + - or @."""
-    text = io.StringIO()
-    rows = ([f"{cell:.9f}" if isinstance(cell, float) else cell for cell in row] for row in table)
-    csv.writer(text).writerows([UsageView.__struct_fields__, *rows])
-    return text.getvalue()
+    yield _csv_lines([UsageView.__struct_fields__])
+    async for rows in table:
+        yield _csv_lines([f"{c:.9f}" if isinstance(c, float) else c for c in row] for row in rows)
+
+
+def _csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode()

@@ -1,15 +1,17 @@
 """The routes that workers use."""
 
+import errno
 from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
 
 from ...driver.links import UNSENT_BYTES, Link
-from ...model import Problem
+from ...model import STRIDE, Problem
 from ...model.limits import LIMITS
-from ...model.messages import LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
-from ..http import Call, Query, Routes
+from ...model.messages import INLINE_LOG_BYTES, LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
+from ...runtime.fairness import on_behalf_of
+from ..http import Call, Query, Routes, Services
 
 routes = Routes()
 
@@ -47,6 +49,29 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
         raise Problem(503, "unavailable", "the driver is loading")
     if not driver.view.is_running_on(piece.job, piece.attempt, call.caller.name, piece.incarnation):
         raise Problem(409, "not_running", "that attempt is not running on this worker")
-    size = await call.services.logs.write(piece.job, piece.attempt, piece.offset, body, piece.final)
+    owner = driver.view.owner_of(piece.job // STRIDE) or ""
+    with on_behalf_of(owner):
+        size = await _store(call.services, owner, piece, body)
     driver.changed_jobs.send(piece.job)
     return LogReceipt(size, followed=driver.changed_jobs.is_watched(piece.job))
+
+
+async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) -> int:
+    """What there is no room for is dropped, so that the job still ends. If room comes before it
+    does, the answer to the next piece has its worker send the rest again."""
+    logs = services.logs
+    try:
+        if len(data) > INLINE_LOG_BYTES or piece.offset:  # A short log tells why a job failed.
+            await logs.check_room()
+            quota = services.driver.view.storage_quota("user", owner)
+            await services.quotas.charge(("user", owner), quota, len(data))
+        return await logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)
+    except Problem as refusal:
+        why = refusal.detail
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        why = "the server's disk is full"
+    if piece.final:
+        await logs.cut_short(piece.job, piece.attempt, why)
+    return piece.offset + len(data)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from .. import completion
 from ..arguments import Texts
 from ..output import AsJson
-from ..settings import Clear, MaxCores, Weight, new_group, put
+from ..settings import Clear, MaxCores, MaxStorage, Weight, new_group, put
 
 _COLUMNS = "name weight max_cores budget members"
 commands = new_group("project", "Teams that share as one.", _COLUMNS)
@@ -22,9 +22,10 @@ def set_project(
     budget: Annotated[float | None, Option(help="The most that its jobs may cost.")] = None,
     weight: Weight = None,
     max_cores: MaxCores = None,
+    max_storage: MaxStorage = None,
     clear: Clear = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a project, or change one."""
     settings = {"members": member, "budget": budget, "weight": weight, "max_cores": max_cores}
-    put("project", name, clear, as_json, **settings)
+    put("project", name, clear, as_json, max_storage=max_storage, **settings)

@@ -92,7 +92,7 @@ def _job_fields(job: Json) -> Json:
         "command": command if isinstance(command, str) else shlex.join(command),
         "arguments": shlex.join(spec.get("arguments", ())) or None,
         "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
-        **{name: spec.get(name) for name in ("shell", "umask")},
+        **{name: spec.get(name) for name in ("shell", "umask", "disk")},
         "directory": spec["cwd"],
         "image": spec["image"],
         **{name: spec[name] or None for name in ("volumes", "secrets")},

@@ -103,6 +103,9 @@ def _worker_flags(
     kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
     linger: Annotated[str, _flag("linger", "For what a command leaves running to finish.")] = "5s",
     log_cap: Annotated[str, _flag("log-cap", "Past it, a log keeps its head and tail.")] = "128Mi",
+    max_processes: Annotated[
+        int, _flag("max-processes", "Of one job, with their threads.", min=8, max=2**22)
+    ] = 8192,
     trust_users: Annotated[
         bool, _flag("trust-users", "Run every user's jobs with the worker's own rights.")
     ] = False,

@@ -42,6 +42,7 @@ class LocalWorker:
             *([] if config.cgroups else ["--no-cgroups"]),
             f"--kill-grace={config.kill_grace}",
             f"--linger={config.linger}",
+            f"--max-processes={config.max_processes}",
             f"--log-cap={config.log_cap}B",
             *(f"--label={name}={value}" for name, value in config.labels.items()),
             *(["--trust-users"] if config.trust_users else []),

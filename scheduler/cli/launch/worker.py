@@ -16,8 +16,8 @@ from ...model.specs import Labels, check_name
 from ...model.variables import names_in
 from ...runtime.logs import set_up_logs
 from ...runtime.process import run_service
-from ...worker.agent import run_worker
 from ...worker.config import WorkerConfig
+from ...worker.service import run_worker
 from ..arguments import parse_pairs
 
 Flags = dict[str, Any]
@@ -74,6 +74,7 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
         linger=parse_field("--linger", any_duration, flags["linger"]) / 1000,
         log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),
+        max_processes=flags["max_processes"],
         trust_users=flags["trust_users"],
         runtime=flags["runtime"],
         cgroups=not flags["no_cgroups"],

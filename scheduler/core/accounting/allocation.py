@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ...model.quantities import cores
-from ...model.resources import CPU, SLOTS, Resources
+from ...model.resources import CPU, Resources
 from ...model.states import READY
 from ...model.views import ShareView
 from ..shares import Account, ShareNode, ShareTree
@@ -74,7 +74,7 @@ def _fill(
 def _fill_every_resource(pool: Pool, wants: dict[Account, _Want]) -> _Cores:
     """When another resource runs out before cores, those who need it stop, and the rest go on."""
     total, fair = pool.fleet.total, _Cores()
-    others = sorted({name for want in wants.values() for name in want.asked} - {CPU, SLOTS})
+    others = sorted({name for want in wants.values() for name in want.asked} - {CPU})
 
     def fill(cpu: float) -> _Cores:
         return _fill(pool.shares, cpu, wants, fair)

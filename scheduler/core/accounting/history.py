@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ...model.resources import CPU, GPUS, MEMORY
+from ...model.resources import CPU, GPUS, MEMORY, SLOTS
 from ..state import Cluster
 
 # A change that is not stored came within this time of one that is, which bounds the error.
 SAVE_EVERY_MS = 1_000
 # The resources that `recent_usage` has a column for.
-_STORED = (CPU, MEMORY, GPUS)
+_STORED = (CPU, MEMORY, GPUS, SLOTS)
 
 
 def collect(cluster: Cluster) -> list[tuple[Any, ...]]:

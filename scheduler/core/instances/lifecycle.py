@@ -9,6 +9,8 @@ from ..jobs import transitions
 from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
 from . import quarantine
 
+FREE_RESTARTS = 3
+
 
 def add(cluster: Cluster, instance: Instance) -> None:
     """One that has never connected is not yet of the fleet."""
@@ -80,6 +82,7 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     instance.orphans = unexplained
     if unexplained:
         cluster.instances_with_orphans[instance.name] = instance
+    instance.pause = hello.pause
     set_connected(cluster, instance, True)
     if hello.leaving:
         leave(cluster, instance)
@@ -102,6 +105,12 @@ def set_connected(cluster: Cluster, instance: Instance, connected: bool) -> None
     cluster.pools[instance.pool].fleet.changed(instance)
 
 
+def pause(cluster: Cluster, instance: Instance, why: str | None) -> None:
+    """With no reason, it goes on."""
+    instance.pause = why
+    cluster.pools[instance.pool].fleet.changed(instance)
+
+
 def drain(cluster: Cluster, instance: Instance, why: str) -> None:
     instance.state, instance.reason = "Draining", why
     cluster.changes.instances[instance.name] = instance
@@ -109,7 +118,8 @@ def drain(cluster: Cluster, instance: Instance, why: str) -> None:
 
 
 def undrain(cluster: Cluster, instance: Instance) -> None:
-    instance.errors, instance.suspensions, instance.is_suspended = 0, 0, False
+    quarantine.forgive(instance)
+    instance.is_suspended = False
     instance.state, instance.reason = "Active" if instance.incarnation else "Pending", None
     cluster.changes.instances[instance.name] = instance
     cluster.pools[instance.pool].fleet.changed(instance)
@@ -131,14 +141,24 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
     for result in results:
         attempt = instance.attempts.get(result.job)
         if attempt and attempt.job.attempts == result.attempt:
+            if result.reason == "interrupted" and _has_met_many_stops(attempt.job):
+                result.reason, result.error = (
+                    "lost",
+                    result.error or "one more of its workers was stopped",
+                )
             transitions.end_attempt(cluster, attempt, result)
-            if result.reason == "exited":
-                instance.errors = instance.suspensions = 0
+            if result.reason == "exited" and instance.errors:
+                quarantine.forgive(instance)
             elif result.reason == "error":
                 quarantine.note_error(cluster, instance, attempt.line)
         elif (result.job, result.attempt) in instance.orphans:
             instance.orphans.remove((result.job, result.attempt))
             cluster.pools[instance.pool].fleet.changed(instance)
+
+
+def _has_met_many_stops(job: Job) -> bool:
+    """It may be what stops them, and would go from worker to worker for ever."""
+    return job.attempts - job.retries - job.losses > FREE_RESTARTS
 
 
 def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "lost") -> None:

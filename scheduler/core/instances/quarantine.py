@@ -1,50 +1,77 @@
 """Keeps an instance on which every job errors from eating the queue.
 
 Errors may as well be a user's mistake. So an instance is suspended only if the same jobs fare
-better elsewhere, and at first only briefly; after several suspensions in a row it is drained.
+better elsewhere, and at first only briefly. One user's errors suspend it only while no one else
+could use it. Several users' errors always do, and after several suspensions in a row drain it.
 """
+
+from itertools import chain
 
 from ...model import Backoff
 from ...model.states import FAILED, SUCCESS, count_in
-from ..state import Cluster, Instance, Line
-from ..state.fleet import Fleet
+from ..state import Cluster, Instance, Line, Pool
+from ..state.fit import could_run
 
 ERRORS_IN_A_ROW = 10
-SUSPENSION_MS = Backoff(2_000)
+SUSPENSION_MS = Backoff(2_000, 64_000)
 SUSPENSIONS = 5
 
 
 def note_error(cluster: Cluster, instance: Instance, line: Line) -> None:
     instance.errors += 1
-    fleet = cluster.pools[instance.pool].fleet
-    if instance.errors % ERRORS_IN_A_ROW or not (instance.healthy and _fares_better(fleet, line)):
+    instance.erring_users.add(line.batch.user.name)
+    pool = cluster.pools[instance.pool]
+    if instance.errors % ERRORS_IN_A_ROW or not (instance.healthy and _fares_better(pool, line)):
+        return
+    if _is_wanted_by_others(pool, instance):
         return
     instance.reason = f"out of service: its last {instance.errors} jobs ended in errors"
-    if instance.suspensions == SUSPENSIONS:
+    if instance.suspensions >= SUSPENSIONS and len(instance.erring_users) > 1:
         instance.state = "Draining"
         cluster.changes.instances[instance.name] = instance
     else:
         cluster.suspended[instance] = cluster.now + int(SUSPENSION_MS.delay(instance.suspensions))
         instance.is_suspended = True
         instance.suspensions += 1
-    fleet.changed(instance)
+    pool.fleet.changed(instance)
 
 
-def _fares_better(fleet: Fleet, line: Line) -> bool:
+def forgive(instance: Instance) -> None:
+    instance.errors = instance.suspensions = 0
+    instance.erring_users.clear()
+
+
+def _fares_better(pool: Pool, line: Line) -> bool:
     if any(a.line is line and not a.instance.errors for a in line.batch.running.values()):
         return True
     has_exits = count_in((SUCCESS, FAILED), line.counts) > 0
-    return has_exits and any(i.healthy and not i.errors for i in fleet.instances.values())
+    return has_exits and any(not other.errors for other in pool.fleet.large_enough(line.floor))
+
+
+def _is_wanted_by_others(pool: Pool, instance: Instance) -> bool:
+    """Than the one user whose jobs have errored on it."""
+    waiting = chain(pool.ready.runnable.members(), pool.ready.blocked.members())
+    backlogs = (pool.ready.backlogs[a] for a in waiting if a.user.name not in instance.erring_users)
+    queues = (queue for backlog in backlogs for queue in chain(backlog.runnable, backlog.blocked))
+    return len(instance.erring_users) == 1 and any(
+        could_run(q.floor, instance, pool.now) for q in queues
+    )
 
 
 def resume(cluster: Cluster) -> None:
-    """Give those whose time is up another try."""
+    """Give those whose time is up another try, and those that another user waits for."""
     for instance, until in list(cluster.suspended.items()):
-        if instance.is_suspended and until > cluster.now:
+        pool = cluster.pools.get(instance.pool)
+        if (
+            pool
+            and instance.is_suspended
+            and until > cluster.now
+            and not _is_wanted_by_others(pool, instance)
+        ):
             cluster.wake_by(until)
             continue
         del cluster.suspended[instance]
         instance.is_suspended = False
-        if instance.state == "Active":
+        if pool and instance.state == "Active":
             instance.reason = None
-            cluster.pools[instance.pool].fleet.changed(instance)
+            pool.fleet.changed(instance)

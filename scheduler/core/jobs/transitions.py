@@ -24,6 +24,7 @@ def start(cluster: Cluster, attempt: Attempt) -> None:
     job.attempts += 1
     pool.occupy(attempt)
     cluster.changes.started.append(attempt)
+    cluster.changes.bulk += line.traits.bulk
 
 
 def book(cluster: Cluster, booking: Booking) -> None:

@@ -13,18 +13,21 @@ from . import preemption, search, starvation
 from .backfill import Backfill
 from .search import Step
 
-STARTS_PER_TURN = 4000
+STARTS_PER_TURN = 1_000
+# Of their specs together, in the units of `Traits.bulk`.
+BULK_PER_TURN = 256
 
 
 def schedule(cluster: Cluster) -> Iterator[Reads]:
     """Start all that can start. Where the next job is not in memory, this yields what to read."""
     cluster.more_to_place, cluster.next_pass_due = False, None
     quarantine.resume(cluster)
-    if cluster.freeze.frozen:
+    if cluster.freeze.frozen or cluster.is_short_of_space:
         return
     pools = [pool for pool in cluster.pools.values() if pool.shares.accounts and pool.is_scheduled]
     for pool in pools:
         backfill = Backfill(cluster, pool)
+        cluster.changes.bulk = 0
         for step in _decide(cluster, pool, backfill, STARTS_PER_TURN // len(pools) + 1):
             if isinstance(step, Attempt):
                 transitions.start(cluster, step)
@@ -39,12 +42,14 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
 def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) -> Iterator[Step]:
     """Yields each attempt that is to start, and goes on once it has."""
     ready, lookahead, started = pool.ready, Lookahead(), cluster.changes.started
-    enough = len(started) + most_starts
+    changes, enough = cluster.changes, len(started) + most_starts
     _refresh_order(pool)
     yield from backfill.start_or_renew_reserved()
     yield from starvation.serve_overdue(pool, backfill) if pool.overdue else ()
     search.unblock(pool)
-    while (queue := ready.next_runnable()) and len(started) < enough:
+    while (
+        (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
+    ):
         line = queue.first
         if principal := queue.account.cap_against(queue.floor.resources[CPU]):
             ready.hold_for_cap(queue, principal)

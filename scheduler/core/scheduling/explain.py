@@ -2,6 +2,7 @@
 
 from itertools import chain, islice
 
+from ...model.errors import DISK_IS_FULL
 from ...model.quantities import cores, format_cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
@@ -20,8 +21,8 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return None
     if job.state == PENDING:
         return Waiting("dependencies", "a job that it depends on has not ended")
-    if cluster.freeze.frozen:
-        return why_frozen(cluster)
+    if frozen := why_frozen(cluster):
+        return frozen
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
@@ -42,6 +43,8 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
 
 
 def why_frozen(cluster: Cluster) -> Waiting | None:
+    if cluster.is_short_of_space:
+        return Waiting("frozen", DISK_IS_FULL)
     freeze = cluster.freeze
     reason = f": {freeze.reason}" if freeze.reason else ""
     return (
@@ -106,6 +109,9 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
     if not (lacks := _lacks(pool, wanted)):
         return f"pool {pool.name} has no instances"
     if lacks & {None, fit.TIME}:
+        for instance in (i for i in pool.fleet.instances.values() if i.pause):
+            if not why_not(wanted, instance, instance.capacity, pool.now):
+                return f"{needs}; {instance.name} is {instance.pause}"
         able = f"the instances of pool {pool.name} that have that"
         trouble = "are away or leaving" if None in lacks else "would end before its timeout"
         return f"{needs}; {able} {trouble}"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...model.resources import CPU, NOTHING, SLOTS, Resources
+from ...model.resources import CPU, NOTHING, Resources
 from .principals import Principal, Project, User
 
 
@@ -52,8 +52,8 @@ class ShareTree:
         self.resize(NOTHING)
 
     def resize(self, total: Resources) -> None:
-        """Note what the pool has in all. Slots count towards no share."""
-        parts = {name: 1 / (amount or 1) for name, amount in total.items()} | {SLOTS: 0}
+        """Note what the pool has in all."""
+        parts = {name: 1 / (amount or 1) for name, amount in total.items()}
         self._part_of_pool = defaultdict(lambda: 1.0, parts)
 
     def account(self, user: User, project: Project) -> Account:

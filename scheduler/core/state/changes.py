@@ -25,6 +25,7 @@ class Changes:
     started: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
 
+    bulk: int = 0
     asked_for: list[Instance] = field(default_factory=list)
     resent: list[Attempt] = field(default_factory=list)
     kills: defaultdict[str, list[AttemptId]] = field(default_factory=lambda: defaultdict(list))

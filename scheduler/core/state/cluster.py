@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ...model import STRIDE, make_key
 from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
+from ...model.round_robin import RoundRobin
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, cap_of
 from ...model.states import FAILURES, READY, UNFINISHED, count_in
 from ..shares import Principal, Project, User
@@ -13,13 +14,14 @@ from .changes import Changes
 from .entities import Attempt, Batch, Instance, Line, Undeleted
 from .pool import Pool
 from .requirements import Constraints, Requirements
-from .round_robin import RoundRobin
 
 
 class Cluster:
     def __init__(self) -> None:
         self.now = 0
         self.freeze = Freeze()
+        # The database's disk is, and so no job starts.
+        self.is_short_of_space = False
         self.users: dict[str, User] = {}
         self.projects: dict[str, Project] = {}
         self.pools: dict[str, Pool] = {}

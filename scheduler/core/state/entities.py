@@ -118,6 +118,9 @@ class Instance:
     errors: int = 0
     suspensions: int = 0
     is_suspended: bool = False
+    erring_users: set[str] = field(default_factory=set)
+    # Why its worker can start no job for now.
+    pause: str | None = None
     capacity: Resources = field(init=False)
     free: Resources = field(init=False)
     attempts: dict[int, Attempt] = field(default_factory=dict)
@@ -135,7 +138,9 @@ class Instance:
 
     @property
     def healthy(self) -> bool:
-        is_held_back = self.orphans or self.is_suspended or (self.origin and self.origin.job)
+        is_held_back = (
+            self.orphans or self.is_suspended or self.pause or (self.origin and self.origin.job)
+        )
         return self.connected and self.state == "Active" and not is_held_back
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import chain
 
 from ...model import HOUR_MS, Backoff
-from ...model.quantities import parse_duration
+from ...model.quantities import parse_duration, parse_size
 from ...model.resources import NOTHING, Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
@@ -39,6 +39,7 @@ class Pool:
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
         self.is_scheduled = not (settings.private or settings.drained)
+        self.disk = parse_size(settings.disk) if settings.disk else 0
         self.has_rates = settings.rates != Rates()
         # What each project's running attempts hold, and the sum of that times when each started.
         self._meters: defaultdict[Project, tuple[Resources, Resources]]

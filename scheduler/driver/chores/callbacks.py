@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from ...db.namesakes import generation_of
 from ...db.records import batch_record, read_batch_views
 from ...model import Backoff, Problem, invalid, split_key
 from ...model.records import BatchRecord
@@ -41,8 +42,10 @@ class Callbacks:
         self._hail_status = hail_status
         self._keyring = driver.keyring
 
-    def secret_of(self, user: str) -> str:
-        return self._keyring.sign(f"callback {user}")
+    async def secret_of(self, user: str) -> str:
+        """An earlier user of the name knows another."""
+        generation = await generation_of(self._database, user)
+        return self._keyring.sign(f"callback {user} {generation}".removesuffix(" 0"))
 
     def check(self, callback: str) -> URL:
         try:
@@ -94,7 +97,8 @@ class Callbacks:
 
     async def _post(self, session: aiohttp.ClientSession, url: URL, user: str, body: bytes) -> None:
         sent_at = self._clock() // 1000
-        signed = hmac.new(self.secret_of(user).encode(), b"%d.%b" % (sent_at, body), hashlib.sha256)
+        secret = await self.secret_of(user)
+        signed = hmac.new(secret.encode(), b"%d.%b" % (sent_at, body), hashlib.sha256)
         headers = {
             "Content-Type": "application/json",
             "Fairq-Signature": f"t={sent_at},v1={signed.hexdigest()}",

@@ -58,7 +58,7 @@ class Provisioner:
         self._deletions: dict[str, tuple[int, int]] = {}
 
     def _scope(self, settings: Elastic) -> _Scope:
-        now = self._driver.clock()
+        now = self._driver.clock.steady()
         scope = self._scopes.setdefault(msgspec.json.encode(settings), _Scope(settings, now))
         scope.used_at = now
         return scope
@@ -110,7 +110,7 @@ class Provisioner:
             blueprints = [self._blueprint(instance) for instance in turn.changes.asked_for]
             undeleted = dict(cluster.undeleted)
         for name, (settings, _) in undeleted.items():
-            if self._deletions.get(name, (0, 0))[1] <= driver.clock():
+            if self._deletions.get(name, (0, 0))[1] <= driver.clock.steady():
                 await self._start(name, partial(self._delete, self._scope(settings), name))
         for blueprint in blueprints:
             await self._start(blueprint.name, partial(self._create, blueprint))
@@ -147,7 +147,7 @@ class Provisioner:
             log.debug("deleted", extra={"instance": name})
         except Exception:
             if tries < DELETE_TRIES and name in self._driver.cluster.undeleted:
-                self._deletions[name] = tries, self._driver.clock() + DELETE_AGAIN_MS * tries
+                self._deletions[name] = tries, self._driver.clock.steady() + DELETE_AGAIN_MS * tries
             raise
         finally:
             if name not in self._deletions:
@@ -180,7 +180,7 @@ class Provisioner:
 
     async def _compare(self, key: bytes, scope: _Scope) -> None:
         began, creating = self._driver.clock(), set(self._busy)
-        if began - scope.used_at > WATCH_MS:
+        if self._driver.clock.steady() - scope.used_at > WATCH_MS:
             del self._scopes[key]
         listed = await self._ask(scope, "list", lambda provider: provider.list())
         assert scope.provider

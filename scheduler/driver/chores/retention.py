@@ -27,13 +27,16 @@ class Retention:
     def __init__(self, driver: Driver, logs: LogStore, files: FileStore, ages: Ages) -> None:
         self._driver, self._database, self._ages = driver, driver.database, ages
         self._logs, self._files = logs, files
+        self._sweep = files.sweep()
 
     async def step(self) -> bool:
+        is_purging = await self._purge()  # First: on a full disk, the others may fail until it has.
         abandoned = self._driver.recorder.abandoned
+        had_abandoned = bool(abandoned)
         await discarding.mark_abandoned(self._database, abandoned)
         expiries = (self._expire_requests, self._expire_batches, self._expire_logs)
-        chores = (*expiries, self._expire_instances, self._purge)
-        return any([await chore() for chore in chores] + abandoned)
+        chores = (*expiries, self._expire_instances, self._expire_sessions, self._sweep_files)
+        return any([is_purging, had_abandoned, *[await chore() for chore in chores]])
 
     def _before(self, age: int | None) -> int:
         return 0 if age is None else self._driver.clock() - age
@@ -72,6 +75,18 @@ class Retention:
             async with self._database.transaction() as transaction:
                 await transaction.write("delete_instances", ids=[name for (name,) in rows])
         return bool(rows)
+
+    async def _expire_sessions(self) -> bool:
+        if rows := await self._database.read(
+            "old_sessions", before=self._before(KEY_LIFE_MS), limit=ROWS_PER_SLICE
+        ):
+            async with self._database.transaction() as transaction:
+                await transaction.write("delete_sessions", ids=[digest for (digest,) in rows])
+        return bool(rows)
+
+    async def _sweep_files(self) -> bool:
+        """Once in each term."""
+        return await self._files.do(next, self._sweep, False)
 
     async def _purge(self) -> bool:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)

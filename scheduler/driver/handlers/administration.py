@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from ...core.instances import lifecycle
+from ...db import namesakes
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.limits import LIMITS
 from ...model.records import Freeze
@@ -32,6 +33,8 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     settings = merge(known.settings if known else UserSettings(), change.patch)
     if change.name == "admin" and not settings.admin:
         raise invalid("admin", "the user admin is always an admin")
+    if known is None:
+        await _take_name(turn, "user", change.name)
     turn.cluster.put_user(change.name, settings)
     return await _store(turn, "user", change.name, settings)
 
@@ -42,11 +45,17 @@ async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Ans
     if change.name == "default" and (settings.members or settings.weight != 1):
         raise invalid("name", "everyone is in the project default, with their own weight")
     _check_known("members", "user", settings.members, turn.cluster.users)
+    if project is None:
+        await _take_name(turn, "project", change.name)
     turn.cluster.put_project(change.name, settings)
-    if project is None:  # What a deleted project of this name spent is still on the books.
-        costs: dict[str, float] = dict(await turn.ledger.transaction.read("project_costs"))
-        turn.cluster.projects[change.name].spent = costs.get(change.name, 0)
     return await _store(turn, "project", change.name, settings)
+
+
+async def _take_name(turn: Turn, kind: str, name: str) -> None:
+    """The API has moved any history aside, unless the deletion came only after that."""
+    if await namesakes.has_history(turn.ledger.transaction, kind, name):
+        raise Problem(409, "in_use", f"the {kind} {name} has only just been deleted: try again")
+    await turn.ledger.write("delete_setting", kind=f"moving_{kind}", name=name)
 
 
 async def amend_project(turn: Turn, user: str, change: requests.AmendProject) -> Answer:

@@ -1,5 +1,6 @@
 """The requests that add work, cancel it, and delete it."""
 
+import asyncio
 from collections.abc import Sequence
 
 from ...core import admission
@@ -9,6 +10,7 @@ from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
 from ...model import Problem, invalid, make_key, not_found, requests, split_key
+from ...model.attributes import decode_attributes
 from ...model.limits import LIMITS
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
@@ -17,6 +19,7 @@ from ...model.views import BatchView, Cancelled, JobState
 from ..turn import Turn
 
 CANDIDATES_NAMED = 20
+LINES_PER_STEP = 1_000
 
 
 def _admit(
@@ -41,9 +44,17 @@ def _admit(
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
-def _accepted(turn: Turn, batch: Batch) -> Answer:
+async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:
+    """The turn goes on, but requests that only read are served between its steps."""
+    for start in range(0, len(lines), LINES_PER_STEP):
+        await asyncio.sleep(0)
+        turn.cluster.add_lines(batch, lines[start : start + LINES_PER_STEP])
+
+
+def _accepted(turn: Turn, batch: Batch, attributes: dict[str, str]) -> Answer:
     """Its jobs have not been tried yet, so only a freeze is a sure reason for them to wait."""
     view = BatchView.of(batch.record, batch.counts)
+    view.attributes = attributes
     view.waiting = None if view.complete or batch.running else explain.why_frozen(turn.cluster)
     return Answer.of(view, 201)
 
@@ -55,10 +66,12 @@ async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     except Problem:
         turn.abandoned_batches.append(record.id)
         raise
-    batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines)
+    batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines[:LINES_PER_STEP])
+    await _add_lines(turn, batch, lines[LINES_PER_STEP:])
     if not lines:
         record.finished_at = turn.cluster.now
-    return _accepted(turn, batch)
+    attributes, record.attributes = record.attributes, {}  # They may be large, and decide nothing.
+    return _accepted(turn, batch, attributes)
 
 
 async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
@@ -91,19 +104,27 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
         await turn.ledger.write("commit_groups", **place)
         await turn.ledger.write("commit_reserved_update", **place, first_job=change.reserved[1])
     record.finished_at = None
-    cluster.add_lines(batch, staged)
+    cluster.add_lines(batch, staged[:LINES_PER_STEP])
+    await _add_lines(turn, batch, staged[LINES_PER_STEP:])
     if change.start_barrier is not None:
         cluster.arrivals[make_key(batch_id, change.start_barrier)] = 1
     await turn.ledger.write("commit_staged_lines", id=batch_id)
     await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
     if change.upload is not None:
         await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)
-    return _accepted(turn, batch)
+    return _accepted(turn, batch, await _attributes(turn, batch_id))
+
+
+async def _attributes(turn: Turn, batch_id: int) -> dict[str, str]:
+    [(stored,)] = await turn.ledger.transaction.read("attributes_of_batch", id=batch_id)
+    return decode_attributes(stored)
 
 
 async def _view(turn: Turn, batch_id: int) -> Answer:
     if batch := turn.cluster.batches.get(batch_id):
-        return Answer.of(BatchView.of(batch.record, batch.counts))
+        view = BatchView.of(batch.record, batch.counts)
+        view.attributes = await _attributes(turn, batch_id)
+        return Answer.of(view)
     for view in await records.read_batch_views(turn.ledger.transaction, [batch_id]):
         return Answer.of(view)
     raise not_found(f"batch {batch_id}")
@@ -147,7 +168,9 @@ async def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Ans
     if which.name is not None:
         batches = [_only_one_named(batches, which.name)]
     cancelled = []
-    for batch in batches:
+    for number, batch in enumerate(batches, start=1):
+        if not number % LINES_PER_STEP:
+            await asyncio.sleep(0)
         lines = [line for line in batch.lines if which.pool in (None, line.pool)]
         if len(lines) == len(batch.lines):
             cancel.cancel_batch(cluster, batch, BY_REQUEST, which.force)

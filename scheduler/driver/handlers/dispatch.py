@@ -32,7 +32,9 @@ async def apply_pending(turn: Turn) -> bool:
     rows = await _claim(turn, found)
     changes: list[Change] = [_decode(row.body) for row in rows]
     if ids := [change.batch_id for change in changes if isinstance(change, requests.Submit)]:
-        turn.staged = {b.id: (b, lines) for b, lines in await records.read_batches(reader, ids)}
+        turn.staged = {
+            b.id: (b, lines) for b, lines in await records.read_batches(reader, ids, bare=False)
+        }
 
     answered = []
     for row, change in zip(rows, changes, strict=True):

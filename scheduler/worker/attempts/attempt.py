@@ -9,32 +9,37 @@ import msgspec
 
 from ...model import STRIDE, AttemptId
 from ...model.details import Details, Step
-from ...model.messages import ERROR_LENGTH, Result
+from ...model.messages import ERROR_LENGTH, Result, Start
 from ...model.quantities import format_size
 from ...model.states import EndReason
+from .. import runners
 from ..runner.protocol import STOP, Outcome
-from ..runners import RunnerHandle
 from .metering import Meter
 
 # What a shell gives for SIGKILL.
-OUT_OF_MEMORY_CODE = 137
+KILLED_CODE = 137
 
 
 @dataclass(slots=True, eq=False)
 class Attempt:
     """`runner` is set while a command runs, and `metered` if that is the job's own. `over_memory`
-    says that the worker killed it. `log_sent` is how much of its log the server has."""
+    and `over_processes` say why the worker killed it.
+    `log_sent` is how much of its log the server has."""
 
     id: AttemptId
     log_path: str
     began: float
     memory: int = 0
+    disk: int = 0
+    # Its order, until it has been tried a second time.
+    order: tuple[Start, bytes] | None = None
     devices: list[str] = field(default_factory=list)
-    runner: RunnerHandle | None = None
+    runner: runners.Step | None = None
     pulling: asyncio.Task[Any] | None = None
     metered: bool = True
     meter: Meter | None = None
     over_memory: bool = False
+    over_processes: int = 0
     steps: list[Step] = field(default_factory=list)
     stop_reason: EndReason | None = None
     result: Result | None = None
@@ -44,9 +49,13 @@ class Attempt:
     log_refusals: int = 0
 
     @property
+    def batch(self) -> int:
+        return self.id[0] // STRIDE
+
+    @property
     def ids(self) -> dict[str, int]:
         """For the worker's log."""
-        return {"batch": self.id[0] // STRIDE}
+        return {"batch": self.batch}
 
     def stop(self, reason: EndReason) -> None:
         self.stop_reason = reason
@@ -66,7 +75,13 @@ class Attempt:
         if out_of_memory:
             peak = outcome.group_peak or peak or self.memory
             figures = f"reached {format_size(peak)}, and asked for {format_size(self.memory)}"
-            reason, exit_code, error = "exited", OUT_OF_MEMORY_CODE, f"out of memory: it {figures}"
+            reason, exit_code, error = "exited", KILLED_CODE, f"out of memory: it {figures}"
+        elif outcome.reason == "out_of_disk":
+            error = f"out of disk: $FAIRQ_IO held more than its disk, {format_size(self.disk)}"
+            reason, exit_code = "exited", KILLED_CODE
+        elif self.over_processes:
+            error = f"it passed the worker's --max-processes, {self.over_processes}"
+            reason, exit_code = "exited", KILLED_CODE
         elif reason == "cancelled":
             reason = self.stop_reason or reason
         samples = self.meter.samples if self.meter else []

@@ -18,6 +18,7 @@ TICKS = os.sysconf("SC_CLK_TCK")
 class Reading(NamedTuple):
     cpu_seconds: float
     memory: int
+    processes: int
 
 
 def read_trees(limits: Mapping[int, int]) -> dict[int, Reading]:
@@ -28,7 +29,9 @@ def read_trees(limits: Mapping[int, int]) -> dict[int, Reading]:
         memory = sum(process.pages for process in tree) * PAGE_BYTES
         if 0 < limit < memory:  # That counted shared pages many times. This is exact, but slow.
             memory = sum(_own_share(process.pid, process.pages) for process in tree)
-        readings[runner] = Reading(sum(process.ticks for process in tree) / TICKS, memory)
+        readings[runner] = Reading(
+            sum(process.ticks for process in tree) / TICKS, memory, len(tree)
+        )
     return readings
 
 

@@ -9,12 +9,13 @@ from collections import OrderedDict
 from functools import partial
 
 from ...model import STRIDE, AttemptId, describe_error
-from ...model.messages import INLINE_LOG_BYTES, Orders, Result, Start
+from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Result, Start
 from ...model.states import IMAGES
 from ..host.launch import Launch, Refused, gpus_asked
 from ..host.machine import Machine
 from ..runner.protocol import KILL, Outcome
 from .attempt import Attempt
+from .journal import Entry, Journal
 from .metering import Meter, read_trees
 from .steps import Steps
 
@@ -27,7 +28,7 @@ UNWATCHED_SECONDS = 1.0
 
 
 class Attempts:
-    def __init__(self, machine: Machine, stop: asyncio.Event) -> None:
+    def __init__(self, machine: Machine, stop: asyncio.Event, journal: Journal | None) -> None:
         self.unacknowledged: dict[AttemptId, Attempt] = {}
         self.running: dict[AttemptId, Attempt] = {}
         # Ended, but the log has to be uploaded before the result may go.
@@ -35,7 +36,9 @@ class Attempts:
         self.unsent: list[Result] = []
         # It wants no more jobs; it runs no more either.
         self.draining = self.leaving = False
-        self.fault: str | None = None
+        # Why it can start no job for now.
+        self.pause: str | None = None
+        self.is_inherited, self._journal = False, journal
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
         self.emptied = asyncio.Event()
@@ -52,7 +55,9 @@ class Attempts:
         for start in orders.start:
             attempt_id = (start.job, start.attempt)
             if attempt_id not in self.unacknowledged and attempt_id not in self._tombstones:
-                self._start(self._register(attempt_id), start, orders.specs[start.spec_key])
+                attempt = self._register(attempt_id)
+                attempt.order = start, orders.specs[start.spec_key]
+                self._start(attempt, *attempt.order)
         for attempt_id in orders.acknowledged:
             if self.unacknowledged.pop(attempt_id, None):
                 self._tombstones[attempt_id] = None
@@ -71,6 +76,42 @@ class Attempts:
         self.unsent = [attempt.result for attempt in ended if attempt.result]
         self.has_news.set()
 
+    def inherit(self, directory: str, entries: list[Entry]) -> None:
+        """A dead worker's results. Any other attempt that the server asks for died with it."""
+        self.is_inherited = self.leaving = True
+        for result, has_log in entries:
+            attempt = self._register((result.job, result.attempt))
+            attempt.log_path = os.path.join(directory, os.path.basename(attempt.log_path))
+            attempt.result = result
+            if has_log:
+                self.uploading[attempt.id] = attempt
+
+    def save(self) -> bool:
+        """Whether any result is left for the next worker."""
+        if self._journal and (entries := self._entries()):
+            self._journal.rewrite(entries)
+            return True
+        return False
+
+    def _entries(self) -> list[Entry]:
+        return [
+            (a.result, a.id in self.uploading) for a in self.unacknowledged.values() if a.result
+        ]
+
+    async def tend(self) -> bool:
+        self._machine.runners.retire_idle()
+        if self.pause:
+            self._set_pause(await asyncio.to_thread(self._machine.trouble))
+        return False
+
+    def _set_pause(self, pause: str | None) -> None:
+        if (pause := pause and pause[:ERROR_LENGTH]) != self.pause:
+            log.warning("%s", pause or "it can make scratch again, and goes on")
+            self.pause = pause
+            self.has_news.set()
+        if self._journal:  # Its directory may have been made anew.
+            self._journal.close()
+
     def drain(self) -> None:
         self.draining = True
         self.has_news.set()
@@ -86,9 +127,12 @@ class Attempts:
         """A pass over the jobs that have run for a moment, with one look at all processes."""
         now, watching = time.monotonic(), self._machine.watches_memory
         jobs = {
-            attempt.runner.process.pid: attempt
+            attempt.runner.handle.process.pid: attempt
             for attempt in self.running.values()
-            if attempt.runner and attempt.metered and now - attempt.began > METER_SECONDS
+            if attempt.runner
+            and attempt.runner.handle
+            and attempt.metered
+            and now - attempt.began > METER_SECONDS
         }
         limits = {pid: attempt.memory * watching for pid, attempt in jobs.items()}
         if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
@@ -101,6 +145,9 @@ class Attempts:
                 attempt.meter.note(now - attempt.began, reading)
                 if 0 < limits[pid] < reading.memory:
                     attempt.over_memory = True
+                    attempt.runner.send(KILL)
+                elif 0 < self._machine.most_processes < reading.processes:
+                    attempt.over_processes = self._machine.most_processes
                     attempt.runner.send(KILL)
         return False
 
@@ -116,6 +163,9 @@ class Attempts:
         return attempt
 
     def _start(self, attempt: Attempt, start: Start, spec: bytes) -> None:
+        if self.is_inherited:
+            self._ended(attempt, Outcome("lost", error="its worker died, and was started again"))
+            return
         if self.leaving:
             self._ended(attempt, Outcome("interrupted"))
             return
@@ -125,6 +175,7 @@ class Attempts:
                 raise Refused("this worker's GPUs are all in use")
             attempt.memory, attempt.devices, free[:wanted] = start.memory, free[:wanted], []
             launch = self._launcher.prepare(start, spec, attempt.devices)
+            attempt.disk = launch.order.disk[1] if launch.order.disk else 0
             if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
@@ -132,10 +183,16 @@ class Attempts:
                 task.add_done_callback(self._in_steps.discard)
             else:
                 on_end = partial(self._ended, attempt)
-                attempt.runner = self._machine.runners.run(self._launcher.main(launch), on_end)
+                attempt.runner = self._machine.runners.run(
+                    self._launcher.main(launch), on_end, attempt.batch
+                )
         except (Refused, OSError, ValueError) as error:
             log.debug("cannot start: %s", error, extra=attempt.ids)
             self._ended(attempt, Outcome("error", error=describe_error(error)))
+            return
+        except Exception as error:  # No job may end its worker.
+            log.exception("an attempt could not start", extra=attempt.ids)
+            self._ended(attempt, Outcome("error", error=f"the worker failed: {error!r}"))
             return
         self.running[attempt.id] = attempt
 
@@ -158,9 +215,12 @@ class Attempts:
         attempt.runner = None
         self.running.pop(attempt.id, None)
         self._machine.free_gpus += attempt.devices
-        if outcome.reason == "broken":  # Every other job would fail here too.
-            self.fault = outcome.error
-            self.leave()
+        order, attempt.order, attempt.devices = attempt.order, None, []
+        if outcome.reason == "broken":
+            self._set_pause(self._machine.trouble())
+            if order and not (self.pause or attempt.stop_reason):
+                self._start(attempt, *order)
+                return
             outcome = outcome._replace(reason="interrupted")
         attempt.result = attempt.result_of(outcome)
         if log.isEnabledFor(logging.DEBUG):
@@ -171,11 +231,15 @@ class Attempts:
             content = _read_start(attempt.log_path)
             if len(content) > INLINE_LOG_BYTES or attempt.log_due:
                 self.uploading[attempt.id] = attempt
-                self.has_logs.set()
-                return
-            attempt.result.log = content
-            _remove(attempt.log_path)
-        self._report(attempt)
+            else:
+                attempt.result.log = content
+                _remove(attempt.log_path)
+        has_log = attempt.id in self.uploading
+        if self._journal and self._journal.needs_rewriting:
+            self._journal.rewrite(self._entries())
+        elif self._journal:
+            self._journal.add((attempt.result, has_log))
+        self.has_logs.set() if has_log else self._report(attempt)
 
     def _report(self, attempt: Attempt) -> None:
         assert attempt.result
@@ -185,12 +249,16 @@ class Attempts:
 
 def _read_start(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(INLINE_LOG_BYTES + 1)
-    except FileNotFoundError:  # Its runner was killed before it wrote any, or the job removed it.
+        with open(path, "rb", buffering=0, opener=_without_waiting) as file:
+            return file.read(INLINE_LOG_BYTES + 1) or b""
+    except OSError:  # Its runner was killed before it wrote any, or the job removed or replaced it.
         return b""
 
 
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
 def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError):
         os.unlink(path)

@@ -39,7 +39,10 @@ class Steps:
                     if attempt.pulling.cancelled():
                         return Outcome("cancelled")
                     image = attempt.pulling.result()
-                os.mkdir(launch.scratch, 0o700)
+                try:
+                    os.mkdir(launch.scratch, 0o700)
+                except OSError as error:
+                    return Outcome("broken", error=f"cannot make {describe_error(error)}")
                 stack.push_async_callback(asyncio.to_thread, discard, launch.scratch)
                 os.chown(launch.scratch, *owner)
                 return await self._run_all(self._machine.launcher.main(launch, image))
@@ -51,8 +54,11 @@ class Steps:
         if failure := await self._stage("input", spec.inputs):
             return failure
         outcome = await self._step("main", main)
-        ran = outcome.reason not in ("cancelled", "lost") or self._attempt.over_memory
-        succeeded = outcome.exit_code == 0
+        ran = (
+            outcome.reason not in ("cancelled", "lost", "broken", "out_of_disk")
+            or self._attempt.over_memory
+        )
+        succeeded = ran and outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
             failure = await self._stage(
                 "output", spec.outputs, spec.hail.remove if spec.hail else ()
@@ -70,7 +76,7 @@ class Steps:
         began = time.monotonic() - attempt.began
         ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         attempt.runner, attempt.metered = (
-            self._machine.runners.run(order, ended.set_result),
+            self._machine.runners.run(order, ended.set_result, attempt.batch),
             name == "main",
         )
         outcome = await asyncio.shield(ended)
@@ -93,7 +99,7 @@ class Steps:
         outcome = await self._step(name, order)
         last_line = report.read_bytes().strip().rpartition(b"\n")[2] if report.exists() else b""
         report.unlink(missing_ok=True)
-        if outcome.reason in ("cancelled", "lost"):
+        if outcome.reason in ("cancelled", "lost", "out_of_disk"):
             return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:
             cause = outcome.error or last_line.decode(errors="replace")

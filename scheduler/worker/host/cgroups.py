@@ -38,7 +38,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
     try:
         yield groups
     finally:
-        for group in {groups.cpu, groups.memory} - {""}:
+        for group in {groups.cpu, groups.memory, groups.pids} - {""}:
             remove_group(group)
 
 
@@ -66,16 +66,16 @@ def _make_beneath(place: str) -> str:
 
 
 def _version_1(places: dict[str, str]) -> Groups:
-    cpu, memory = (
+    cpu, memory, pids = (
         _make_beneath(place) if os.access(f"{place}/tasks", os.W_OK) else ""
-        for place in (places.get("cpu", "/none"), places["memory"])
+        for place in (places.get("cpu", "/none"), places["memory"], places.get("pids", "/none"))
     )
-    return Groups(1, cpu, memory, places["memory"])
+    return Groups(1, cpu, memory, places["memory"], pids)
 
 
 def _version_2(place: str, parent: int | None) -> Groups:
     place = place.removesuffix(f"/{OWN_LEAF}")
-    usable = {"cpu", "memory"}.intersection(read(place, "cgroup.controllers").split())
+    usable = {"cpu", "memory", "pids"}.intersection(read(place, "cgroup.controllers").split())
     if not usable:
         return Groups()
     residents = set(map(int, read(place, "cgroup.procs").split()))
@@ -88,4 +88,6 @@ def _version_2(place: str, parent: int | None) -> Groups:
     group = _make_beneath(place)
     for directory in (place, group):
         write(directory, "cgroup.subtree_control", " ".join(f"+{name}" for name in usable))
-    return Groups(2, group * ("cpu" in usable), group * ("memory" in usable), leaf)
+    return Groups(
+        2, group * ("cpu" in usable), group * ("memory" in usable), leaf, group * ("pids" in usable)
+    )

@@ -148,9 +148,9 @@ class ImageCache:
             if digest is None:
                 return
             del self._sizes[digest]
-            cancel_cause = self._directory / f"{os.urandom(8).hex()}.partial"
-            (self._directory / digest).rename(cancel_cause)
-            await asyncio.to_thread(remove_tree, str(cancel_cause))
+            unused = self._directory / f"{os.urandom(8).hex()}.partial"
+            (self._directory / digest).rename(unused)
+            await asyncio.to_thread(remove_tree, str(unused))
 
     async def _run(
         self, name: str, command: list[str], seconds: float, cwd: Path | None = None

@@ -14,7 +14,7 @@ import msgspec
 from ...model import split_key
 from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
 from ...model.messages import Grants, Start
-from ...model.quantities import parse_cpu, parse_duration
+from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import HOST, HailJob, JobSpec, Transfer
 from ...model.variables import expand_path
 from ..config import WorkerConfig
@@ -41,6 +41,7 @@ class _Template(NamedTuple):
     cpu: int
     timeout: float | None
     umask: int | None
+    disk: int
 
 
 @dataclass(slots=True)
@@ -74,7 +75,7 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def prepare(self, start: Start, encoded: bytes, devices: list[str]) -> Launch:
-        spec, invocation, environment, cpu, timeout, umask = _template(encoded)
+        spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded)
         grants, config = start.grants or _NO_GRANTS, self._config
         if grants.refusal:
             raise Refused(grants.refusal)
@@ -97,10 +98,12 @@ class Launcher:
         if is_closed:
             _check_outputs_last(spec, grants, env)
         cwd = os.path.join(io, expand_path(spec.cwd, env.get)) if spec.cwd else io
+        disk = disk or start.disk * is_closed
         argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
         order = Order(
             *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.memory, timeout),
             umask=umask,
+            disk=(scratch, disk) if disk else None,
             script=script,
             temporary=not (view or environment.sets("TMPDIR")),
             starts_empty=cwd == io,
@@ -136,6 +139,7 @@ class Launcher:
             identity=view and main.identity,
             cpu=max(main.cpu, 1000),
             umask=main.umask,
+            disk=main.disk,
             stdin=msgspec.json.encode(task),
         )
         return self._sandbox.wrap(order, view._replace(gpus=False)) if view else order
@@ -226,4 +230,5 @@ def _template(encoded: bytes) -> _Template:
     invocation, cpu = invocation_of(spec.command, spec.shell, spec.arguments), parse_cpu(spec.cpu)
     timeout = None if spec.timeout is None else parse_duration(spec.timeout) / 1000
     umask = None if spec.umask is None else int(spec.umask, 8)
-    return _Template(spec, invocation, Environment(spec, cpu), cpu, timeout, umask)
+    disk = 0 if spec.disk is None else parse_size(spec.disk)
+    return _Template(spec, invocation, Environment(spec, cpu), cpu, timeout, umask, disk)

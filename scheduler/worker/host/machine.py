@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import logging
 import os
-import stat
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,10 +16,10 @@ from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
 from ..runner.protocol import Settings
-from ..runner.scratch import remove_tree
 from ..runners import Runners
 from . import gpus
 from .cgroups import control_groups
+from .directories import OwnDirectory, is_open_to_jobs
 from .images import ImageCache, missing_tool
 from .launch import Launcher
 from .sandbox import Sandbox
@@ -32,35 +31,54 @@ WARM_RUNNERS = 16
 
 @dataclass
 class Machine:
+    """The first of `directories` has scratch and logs. The worker itself watches memory, and counts
+    up to `most_processes`, where no control group does."""
+
     offer: Offer
     launcher: Launcher
     runners: Runners
     images: ImageCache
     free_gpus: list[str]
+    directories: list[OwnDirectory]
     watches_memory: bool
+    most_processes: int
+
+    def trouble(self) -> str | None:
+        """Why a job could have no scratch, after mending what can be."""
+        try:
+            for directory in self.directories:
+                directory.check()
+        except OSError as error:
+            return f"paused: it cannot make scratch in {directory.path}: {error.strerror}"
+        return None
 
 
 @contextlib.contextmanager
 def open_machine(config: WorkerConfig) -> Iterator[Machine]:
-    if config.directory:
-        config.directory.mkdir(parents=True, exist_ok=True)
-    parent = config.directory and config.directory.resolve()
+    parent, site = config.directory and config.directory.resolve(), Path(tempfile.gettempdir())
+    places = [parent or site] + [site] * bool(
+        parent and "TMPDIR" in os.environ and is_open_to_jobs(site)
+    )
     with contextlib.ExitStack() as stack:
-        directory = temporary = stack.enter_context(_own_directory(parent))
-        if parent and "TMPDIR" in os.environ and _is_open_to_jobs(Path(tempfile.gettempdir())):
-            temporary = stack.enter_context(_own_directory(None))
+        own = [
+            stack.enter_context(contextlib.closing(OwnDirectory.make(place))) for place in places
+        ]
+        directory, temporary = own[0].path, own[-1].path
         kept = parent or cache_directory()
         sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)])
         runs = _what_runs(config, sandbox)
         images = Path(directory, "images")
         if runs == IMAGES:
             images = stack.enter_context(_claimed(kept / "images")) or images
-        images.mkdir(mode=0o700, exist_ok=True)
+        images.mkdir(exist_ok=True)
+        images.chmod(0o700)
         devices = gpus.detect(config.gpus)
 
         groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         whole_cores = -(-config.cpu // 1000)
-        settings = Settings(config.kill_grace, config.linger, config.log_cap, temporary)
+        settings = Settings(
+            config.kill_grace, config.linger, config.log_cap, config.max_processes, temporary
+        )
         runners = Runners(settings, groups, kept_idle=4 * whole_cores)
         stack.callback(runners.close)
         runners.warm_up(min(whole_cores, WARM_RUNNERS))
@@ -76,23 +94,10 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             runners,
             ImageCache(images, config.image_cache),
             devices.names,
+            own,
             watches_memory=not groups.memory,
+            most_processes=0 if groups.pids else config.max_processes,
         )
-
-
-@contextlib.contextmanager
-def _own_directory(parent: Path | None) -> Iterator[str]:
-    directory = tempfile.mkdtemp(prefix="fairq-worker-", dir=parent)
-    try:
-        os.chmod(directory, 0o711)  # A job under another user must reach its own directory.
-        yield directory
-    finally:
-        remove_tree(directory)
-
-
-def _is_open_to_jobs(directory: Path) -> bool:
-    above = (directory, *directory.resolve().parents)
-    return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in above)
 
 
 def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:

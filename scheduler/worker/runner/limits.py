@@ -1,9 +1,11 @@
 """A runner's control groups.
 
 Groups slow the starting of processes by a tenth. So a job is born into one only if its memory is
-limited, and its cores are limited once it has run for a moment.
+limited, and its cores are limited once it has run for a moment. The group that counts
+its processes is the runner's own, and so costs a job nothing.
 """
 
+import contextlib
 import errno
 import os
 
@@ -15,6 +17,7 @@ LEAST_QUOTA_US = 1_000
 # Processes that fork while they are being moved leave some behind for another round.
 GATHERING_ROUNDS = 10
 LEAST_MEMORY = 4 * 2**20
+OOM_SCORE = 500
 
 
 def write(directory: str, name: str, value: object) -> None:
@@ -31,12 +34,43 @@ def read(directory: str, name: str) -> str:
 
 
 class Limits:
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: Groups, max_processes: int) -> None:
         self._groups = groups
         self._v2 = groups.version == 2
         self._cpu_group = ""
         # The group of the job that runs, if its memory is limited.
         self.memory_group = ""
+        self._max_processes, self._refusals = max_processes, 0
+        self._own_group = groups.pids and f"{groups.pids}/runner-{os.getpid()}"
+        if self._own_group:
+            os.makedirs(self._own_group, exist_ok=True)
+            write(self._own_group, "pids.max", max_processes + 1)
+            self._move_self(self._own_group)
+
+    def close(self) -> None:
+        if self._own_group:
+            self._move_self(self._groups.outside if self._v2 else self._groups.pids)
+            remove_group(self._own_group)
+
+    def _make(self, parent: str) -> str:
+        """Under version 2 a process is in one group only, so each counts processes itself."""
+        os.makedirs(group := f"{parent}/{os.getpid()}", exist_ok=True)
+        if self._v2 and self._own_group:
+            write(group, "pids.max", self._max_processes + 1)
+        return group
+
+    def ran_out_of_processes(self) -> bool:
+        """Since this was last asked."""
+        if not self._own_group:
+            return False
+        in_job = (self.memory_group or self._cpu_group) if self._v2 else ""
+        before, self._refusals = (
+            self._refusals,
+            int(read(self._own_group, "pids.events").split()[1]),
+        )
+        return self._refusals > before or bool(
+            in_job and int(read(in_job, "pids.events").split()[1])
+        )
 
     def _move_self(self, group: str) -> None:
         write(group, "cgroup.procs" if self._v2 else "tasks", 0)
@@ -45,7 +79,7 @@ class Limits:
         """What is spawned between this and `leave` is held to that much."""
         if not (memory and self._groups.memory):
             return
-        os.makedirs(group := f"{self._groups.memory}/{os.getpid()}", exist_ok=True)
+        group = self._make(self._groups.memory)
         self.memory_group, memory = group, max(memory, LEAST_MEMORY)
         if self._v2:
             limit, swap, most_swap = "memory.max", "memory.swap.max", 0
@@ -58,13 +92,13 @@ class Limits:
 
     def leave(self) -> None:
         if self.memory_group:
-            self._move_self(self._groups.outside)
+            self._move_self((self._v2 and self._own_group) or self._groups.outside)
 
     def limit_cpu(self, cpu: int) -> None:
         """Of the job that runs, unless that is done already."""
         if self._cpu_group or not self._groups.cpu:
             return
-        os.makedirs(group := f"{self._groups.cpu}/{os.getpid()}", exist_ok=True)
+        group = self._make(self._groups.cpu)
         self._cpu_group, quota = group, max(LEAST_QUOTA_US, cpu * PERIOD_US // 1000)
         if self._v2:
             write(group, "cpu.max", f"{quota} {PERIOD_US}")
@@ -93,6 +127,13 @@ class Limits:
             remove_group(group)
         self.memory_group = self._cpu_group = ""
         return peak
+
+
+def volunteer_for_oom_killer() -> None:
+    """Jobs inherit this, so that on a machine out of memory they go before their worker."""
+    with contextlib.suppress(PermissionError):  # It is higher already, or a container forbids it.
+        if int(read("/proc/self", "oom_score_adj")) < OOM_SCORE:
+            write("/proc/self", "oom_score_adj", OOM_SCORE)
 
 
 def _write_unless(expected: int, directory: str, name: str, value: object) -> None:

@@ -1,5 +1,6 @@
 """Takes orders, and supervises each command until no process of it is left."""
 
+import contextlib
 import marshal
 import os
 import select
@@ -8,7 +9,8 @@ import sys
 import time
 
 from . import diagnosis
-from .limits import Limits
+from .disk import DiskWatch
+from .limits import Limits, volunteer_for_oom_killer
 from .log import Log
 from .protocol import KILL, Groups, Order, Outcome, Settings
 from .scratch import Scratch, Temporary
@@ -39,12 +41,15 @@ class Runner:
         self._terminated = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         become_subreaper()
-        self._limits = Limits(groups)
+        volunteer_for_oom_killer()
+        self._limits = Limits(groups, settings.max_processes)
         self._poll = select.poll()
         self._poll.register(WORKER, select.POLLIN)
         self._poll.register(self._child_ended, select.POLLIN)
 
     def serve(self) -> None:
+        with contextlib.suppress(OSError):  # Its worker has gone, as the next read will show.
+            os.write(WORKER, b".")
         while self._worker_alive:
             if isinstance(order := self._receive(), Order):  # Not a stop that came too late.
                 outcome = self._run(order)
@@ -56,6 +61,7 @@ class Runner:
                     break
         self._scratch.close()
         self._temporary.close()
+        self._limits.close()
 
     def _receive(self) -> Order | str:
         size = int.from_bytes(self._read(4))
@@ -75,8 +81,9 @@ class Runner:
 
     def _run(self, order: Order) -> Outcome:
         try:
-            self._make_directories(order)
+            self._make_files(order)
         except OSError as failure:
+            self._remove_files(order)
             cause = f"cannot make {failure.filename}: {failure.strerror}"
             return Outcome("broken", None, cause[:1000])
         self._terminated = False
@@ -91,7 +98,7 @@ class Runner:
         error = (ending[2] or log.error or "")[:1000] or None
         return Outcome(ending[0], ending[1], error, log.size, *used, self._limits.release())
 
-    def _make_directories(self, order: Order) -> None:
+    def _make_files(self, order: Order) -> None:
         owner = order.identity and order.identity[:2]
         if order.scratch:
             self._scratch.make(order.scratch)
@@ -99,6 +106,8 @@ class Runner:
                 os.chown(order.scratch, *owner)
         if order.temporary:
             order.env["TMPDIR"] = self._temporary.make(owner)
+        if order.script:
+            _write_script(*order.script, order)
 
     def _remove_files(self, order: Order) -> None:
         if order.scratch:
@@ -122,38 +131,50 @@ class Runner:
             if failure.filename == order.cwd:
                 error = diagnosis.of_directory(order.cwd, str(failure.strerror), in_sandbox=False)
             return ("error", None, error), (None, None)
-        shutdown = self._supervise(order, reaper, pipes[0], log)
+        disk = order.disk and DiskWatch(*order.disk)
+        shutdown = self._supervise(order, reaper, pipes[0], log, disk)
         reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
         if order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
             reason, code, cause = _sandbox_failure(order, log.last_output)
         if code in (126, 127):
             with AsUser(order.identity):
                 cause = diagnosis.of_output(order, log.last_output) or cause
+        if disk and reason != "out_of_memory" and disk.look():
+            reason = "out_of_disk"
+        if code and self._limits.ran_out_of_processes():
+            cause = f"it reached the worker's --max-processes, {self._settings.max_processes}"
         if shutdown.note:
             log.say(shutdown.note)
             cause = f"{cause}; {shutdown.note}" if cause else shutdown.note
         return (reason, code, cause), (int(reaper.cpu_seconds * 1000), reaper.largest_process)
 
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
-        if order.script:
-            _write_script(*order.script, order)
         try:
             self._limits.enter(order.memory)
             return Reaper(spawn(order, output, status))
         finally:
             self._limits.leave()
 
-    def _supervise(self, order: Order, reaper: Reaper, output: int, log: Log) -> Shutdown:
+    def _supervise(
+        self, order: Order, reaper: Reaper, output: int, log: Log, disk: DiskWatch | None
+    ) -> Shutdown:
         """Copy the job's output until no process of it is left."""
         now, limits = time.monotonic(), self._limits
         shutdown, limits_due = Shutdown(order, reaper, self._settings, now), now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
         while reaper.children_left:
-            told = self._wait(min(shutdown.deadline, limits_due) - now, reaper, output, log)
+            told = self._wait(
+                min(shutdown.deadline, limits_due, disk.due if disk else NEVER) - now,
+                reaper,
+                output,
+                log,
+            )
             if (now := time.monotonic()) >= limits_due:
                 limits_due = now + (LIMITS_SECONDS if limits.memory_group else NEVER)
                 limits.limit_cpu(order.cpu)
                 told = KILL if limits.ran_out_of_memory() else told
+            if disk and now >= disk.due and disk.look():
+                told = KILL
             shutdown.advance(told, now)
         if output in dict(self._poll.poll(0)):
             log.add(os.read(output, 2**20))  # All that a pipe can hold.

@@ -26,6 +26,8 @@ class Order(NamedTuple):
     memory: int = 0
     timeout: float | None = None
     umask: int | None = None
+    # A directory, and the most bytes that it may hold.
+    disk: tuple[str, int] | None = None
     script: tuple[str, bytes] | None = None
     # Whether TMPDIR is to be the runner's, and whether `cwd` is the scratch directory.
     temporary: bool = False
@@ -58,17 +60,19 @@ class Settings(NamedTuple):
     grace: float
     linger: float
     log_cap: int
+    max_processes: int
     temporary: str
 
 
 class Groups(NamedTuple):
-    """The control groups beneath which runners make theirs, or "". Under version 2 the two are
+    """The control groups beneath which runners make theirs, or "". Under version 2 they are
     one. `outside` is the memory group of the worker itself."""
 
     version: int = 0
     cpu: str = ""
     memory: str = ""
     outside: str = ""
+    pids: str = ""
 
 
 def frame(message: Order | str) -> bytes:

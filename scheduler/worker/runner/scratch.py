@@ -12,6 +12,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self._kept: str | None = None
+        self._as_made: tuple[int, ...] = ()
 
     def make(self, path: str) -> None:
         kept, self._kept = self._kept, None
@@ -33,7 +34,7 @@ class Scratch:
 
     def close(self) -> None:
         if self._kept:
-            remove_tree(self._kept)
+            discard(self._kept)
 
 
 class Temporary:
@@ -88,8 +89,8 @@ def _describe(path: str) -> tuple[int, ...]:
 def discard(path: str) -> None:
     try:
         remove_tree(path)
-    except (OSError, RecursionError) as failure:
-        print(f"fairq: cannot remove {path}: {failure}", file=sys.stderr)
+    except OSError as failure:
+        print(f"fairq: cannot remove {path}: {failure.strerror or failure}", file=sys.stderr)
 
 
 def remove_tree(path: str) -> None:
@@ -100,10 +101,17 @@ def remove_tree(path: str) -> None:
     except OSError:
         import shutil  # Only now: most jobs leave nothing, and this import is slow.
 
-        if os.getuid():  # Open what the job made read-only. Root needs no leave.
-            os.chmod(path, 0o700)
-            for parent, names, _ in os.walk(path):
-                for inner in (os.path.join(parent, name) for name in names):
-                    if not os.path.islink(inner):
-                        os.chmod(inner, 0o700)
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except (OSError, RecursionError):  # It is read-only, very deep, or no directory.
+            _remove_with_tools(path)
+
+
+def _remove_with_tools(path: str) -> None:
+    import subprocess
+
+    options = {"env": {"PATH": os.defpath}, "capture_output": True, "errors": "replace"}
+    if os.getuid() and not os.path.islink(path):  # Root needs no leave.
+        subprocess.run(["chmod", "-R", "u+rwx", path], **options)  # type: ignore[call-overload]
+    if (done := subprocess.run(["rm", "-rf", path], **options)).returncode:  # type: ignore[call-overload]
+        raise OSError(done.stderr[-300:].strip())

@@ -1,4 +1,4 @@
-"""Work that waits for a sweep, served to its owners in turn."""
+"""Work that waits, served to its owners in turn."""
 
 from collections import OrderedDict, deque
 from typing import Generic, TypeVar

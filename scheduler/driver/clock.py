@@ -1,0 +1,75 @@
+"""The driver's time: the wall's, but without the steps that it has not dealt with."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from ..db import records
+from ..db.database import Transaction
+
+# A smaller difference is not worth loading memory again for.
+STEP_MS = 1_000
+
+
+class Clock:
+    """It runs by a steady clock. When the wall's has stepped, all the stored times of what is under
+    way move by as much, and this with them. So no duration changes, and so no bill or delay.
+
+    Both sources are in nanoseconds.
+    """
+
+    def __init__(
+        self, wall: Callable[[], int] = time.time_ns, steady: Callable[[], int] = time.monotonic_ns
+    ) -> None:
+        self._wall, self._steady = wall, steady
+        self._origin = wall() - steady()
+        # How far the database's times had moved when this first looked, and have since.
+        self._moved_before: int | None = None
+        self.moved = 0
+
+    def __call__(self) -> int:
+        return self.steady() + self.moved
+
+    def steady(self) -> int:
+        """For times that are kept only in memory, and outlive its loading."""
+        return (self._steady() + self._origin) // 1_000_000
+
+    @property
+    def step(self) -> int:
+        step = self._wall() // 1_000_000 - self()
+        return step if abs(step) > STEP_MS else 0
+
+    async def catch_up(self, transaction: Transaction) -> None:
+        """Before memory is loaded. The total is stored, as the commit's outcome may be unknown."""
+        total = (await records.read_settings(transaction, "clock", int)).get("moved", 0)
+        if self._moved_before is None:
+            # Forwards, a step while no server ran looks like time that has passed. Backwards not.
+            [(latest,)] = await transaction.read("latest_time")
+            step = min(0, self() - (latest or 0))
+            step, self._moved_before = (step, total + step) if step < -STEP_MS else (0, total)
+        else:
+            self.moved = total - self._moved_before
+            self.moved += (step := self.step)
+        if step:
+            await _move_times(transaction, step)
+            body = msgspec.json.encode(total + step)
+            await transaction.write("put_setting", kind="clock", name="moved", body=body)
+
+
+async def _move_times(transaction: Transaction, step: int) -> None:
+    running = [key for (key,) in await transaction.read("running_jobs")]
+    await transaction.write("move_attempts", ids=running, step=step)
+    for query in (
+        "move_backoffs",
+        "move_callbacks",
+        "move_history",
+        "move_uploads",
+        "move_batches",
+    ):
+        await transaction.write(query, step=step)
+    for instance in map(records.instance, await transaction.read("live_instances")):
+        if origin := instance.origin:
+            origin.asked_at += step
+        encoded = origin and msgspec.json.encode(origin)
+        await transaction.write("move_instance", name=instance.name, origin=encoded, step=step)

@@ -1,0 +1,106 @@
+"""Handing the server's scarce things out by user, in turn."""
+
+import asyncio
+import gc
+import math
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+SERVER = ""
+_user = ContextVar("user", default=SERVER)
+
+
+@contextmanager
+def on_behalf_of(user: str) -> Iterator[None]:
+    """All that this task does meanwhile takes that user's turns."""
+    token = _user.set(user)
+    try:
+        yield
+    finally:
+        _user.reset(token)
+
+
+class FairSemaphore:
+    """No user holds more than `each` of its `total` places, and those who wait take turns. The
+    server's own work waits its turn too, but may hold any number."""
+
+    def __init__(self, each: int, total: float = math.inf) -> None:
+        self._each, self._free = each, total
+        self._held: dict[str, int] = {}
+        self._waiting: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
+
+    async def acquire(self, patience: float | None = None) -> None:
+        """Raises TimeoutError after that many seconds."""
+        if self._may_enter(user := _user.get()):
+            self._count(user, 1)
+            return
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(user, deque()).append(granted)
+        try:
+            async with asyncio.timeout(patience):
+                await granted
+        except BaseException:
+            if not (granted.cancel() or granted.cancelled()):  # It came at that very moment.
+                self.release()
+            raise
+
+    __aenter__ = acquire
+
+    async def __aexit__(self, *_: object) -> None:
+        self.release()
+
+    def _may_enter(self, user: str) -> bool:
+        return self._free > 0 and (user == SERVER or self._held.get(user, 0) < self._each)
+
+    def _count(self, user: str, change: int) -> None:
+        self._free -= change
+        if held := self._held.pop(user, 0) + change:
+            self._held[user] = held
+
+    def release(self) -> None:
+        self._count(user := _user.get(), -1)
+        if user in self._waiting:
+            self._waiting.move_to_end(user)
+        while (name := next(filter(self._may_enter, self._waiting), None)) is not None:
+            granted = (queue := self._waiting.pop(name)).popleft()
+            if queue:
+                self._waiting[name] = queue
+            if not granted.done():
+                self._count(name, 1)
+                granted.set_result(None)
+
+
+_large_works, _thresholds = 0, gc.get_threshold()
+
+
+@contextmanager
+def holding_many_objects() -> Iterator[None]:
+    """Meanwhile the garbage collector looks only at the youngest: a look at all would be a long
+    pause, and find nothing."""
+    global _large_works, _thresholds
+    if not _large_works:
+        _thresholds = gc.get_threshold()
+        gc.set_threshold(_thresholds[0], 1, 2**30)
+    _large_works += 1
+    try:
+        yield
+    finally:
+        _large_works -= 1
+        if not _large_works:
+            gc.set_threshold(*_thresholds)
+
+
+_stepping = FairSemaphore(each=1)
+
+
+async def give_way() -> None:
+    """Let the event loop go round. Of one user's tasks that do this, one goes on each time."""
+    async with _stepping:
+        await asyncio.sleep(0)
+
+
+async def in_steps(steps: Iterable[None]) -> None:
+    for _ in steps:
+        await give_way()

@@ -1,0 +1,92 @@
+"""Results on the worker's disk, so that finished work outlives the worker. It is not synced: what
+a power cut loses runs again."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ...model import describe_error
+from ...model.messages import Result
+
+log = logging.getLogger(__name__)
+
+NAME = "results"
+REWRITE_BYTES = 64 * 2**10
+
+
+class Author(msgspec.Struct):
+    name: str
+    incarnation: str
+    urls: list[str]
+
+
+Entry = tuple[Result, bool]
+"""With whether its log is still to be uploaded."""
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def _frame(value: Author | Entry) -> bytes:
+    return len(data := _encode(value)).to_bytes(4) + data
+
+
+class Journal:
+    def __init__(self, directory: str, author: Author) -> None:
+        self._path, self._author = f"{directory}/{NAME}", author
+        self._file, self._room, self._trouble = -1, 0, ""
+
+    @property
+    def needs_rewriting(self) -> bool:
+        return self._room <= 0
+
+    def add(self, entry: Entry) -> None:
+        try:
+            data = _frame(entry)
+            is_whole = os.write(self._file, data) == len(data)
+            self._room = self._room - len(data) if is_whole else 0
+        except OSError as error:
+            self._note(error)
+
+    def rewrite(self, entries: Iterable[Entry]) -> None:
+        """With only these. Those that the server has taken do no harm, but for their room."""
+        data = _frame(self._author) + b"".join(map(_frame, entries))
+        self.close()
+        try:
+            self._file = os.open(f"{self._path}.new", os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600)
+            with open(self._file, "wb", closefd=False) as file:
+                file.write(data)
+            os.rename(f"{self._path}.new", self._path)
+            self._room, self._trouble = REWRITE_BYTES + len(data), ""
+        except OSError as error:
+            self._note(error)
+
+    def _note(self, error: OSError) -> None:
+        if self._trouble != (trouble := describe_error(error)):
+            log.warning("results are kept only in memory: %s", trouble)
+        self._room, self._trouble = 0, trouble
+
+    def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
+        self._file, self._room = -1, 0
+
+
+def read_journal(directory: str) -> tuple[Author | None, list[Entry]]:
+    """As far as it is whole."""
+    author, entries, at = None, [], 0
+    try:
+        data = memoryview(Path(directory, NAME).read_bytes())
+        while at < len(data):
+            frame = data[at + 4 : (at := at + 4 + int.from_bytes(data[at : at + 4]))]
+            if author is None:
+                author = msgspec.msgpack.decode(frame, type=Author)
+            else:
+                entries.append(msgspec.msgpack.decode(frame, type=Entry))
+    except FileNotFoundError:  # No job had ended.
+        pass
+    except msgspec.DecodeError:
+        log.warning("the last result in %s was cut short", directory)
+    return author, entries

@@ -1,0 +1,90 @@
+"""A worker's own directories, and those that dead workers have left."""
+
+import contextlib
+import fcntl
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..runner.scratch import discard
+
+PREFIX = "fairq-worker-"
+PROBE_BYTES = 64 * 2**10
+
+
+class OwnDirectory:
+    """A lock in it is held for as long as its worker lives."""
+
+    def __init__(self, path: str, lock: int = -1) -> None:
+        self.path, self._lock = path, lock
+        # It has results that the next worker is to deliver.
+        self.is_kept = False
+
+    @classmethod
+    def make(cls, parent: Path) -> "OwnDirectory":
+        _make_passable(parent)
+        (made := cls(tempfile.mkdtemp(prefix=PREFIX, dir=parent)))._claim()
+        return made
+
+    def _claim(self) -> None:
+        os.chmod(self.path, 0o711)  # A job under another user must reach its own directory.
+        lock = os.open(f"{self.path}/lock.new", os.O_CREAT | os.O_WRONLY, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.rename(f"{self.path}/lock.new", f"{self.path}/lock")
+        if self._lock >= 0:
+            os.close(self._lock)
+        self._lock = lock
+
+    def check(self) -> None:
+        """Make it again if it was removed, and raise unless a job could have scratch in it."""
+        if not os.path.lexists(self.path):
+            _make_passable(Path(self.path).parent)
+            os.mkdir(self.path, 0o700)
+        if not _is_ours(self.path):
+            raise PermissionError(0, "another account has taken its name", self.path)
+        if not os.path.exists(f"{self.path}/lock"):
+            self._claim()
+        os.chmod(self.path, 0o711)
+        with tempfile.TemporaryDirectory(dir=self.path) as probe:
+            Path(probe, "probe").write_bytes(bytes(PROBE_BYTES))
+
+    def close(self) -> None:
+        if not self.is_kept:
+            discard(self.path)
+        os.close(self._lock)
+
+
+def _make_passable(directory: Path) -> None:
+    """Whatever the umask is."""
+    for missing in reversed(
+        [path for path in (directory, *directory.parents) if not path.exists()]
+    ):
+        missing.mkdir(exist_ok=True)
+        missing.chmod(0o755)
+
+
+def _is_ours(path: str | Path) -> bool:
+    status = os.lstat(path)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
+def is_open_to_jobs(directory: Path) -> bool:
+    above = (directory, *directory.resolve().parents)
+    return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in above)
+
+
+def abandoned_beside(own: OwnDirectory) -> Iterator[OwnDirectory]:
+    """Each is ours until it is closed. One with no lock may be of a living worker of 0.1.0."""
+    for path in sorted(Path(own.path).parent.glob(f"{PREFIX}*")):
+        with contextlib.ExitStack() as stack:
+            try:
+                if not _is_ours(path):
+                    continue
+                stack.callback(os.close, lock := os.open(path / "lock", os.O_WRONLY))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (FileNotFoundError, BlockingIOError):  # It has gone, or its worker lives.
+                continue
+            stack.pop_all()
+        yield OwnDirectory(str(path), lock)

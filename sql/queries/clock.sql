@@ -1,0 +1,31 @@
+-- Moving the times of all that is under way, after the clock has stepped: see driver/clock.py.
+
+-- name: latest_time
+SELECT MAX(as_of) FROM recent_usage;
+
+-- name: running_jobs
+SELECT j.id FROM batches b INDEXED BY batches_by_stage
+CROSS JOIN job_lines l ON l.batch_id = b.id
+CROSS JOIN jobs j INDEXED BY jobs_by_line ON j.line = l.id AND j.state = ${running}
+WHERE b.stage IN (1, 4) AND l.n_running > 0;
+
+-- name: move_attempts
+UPDATE attempts SET started_at = started_at + :step WHERE job IN :ids AND finished_at IS NULL;
+
+-- name: move_backoffs
+UPDATE backoffs SET due = due + :step;
+
+-- name: move_callbacks
+UPDATE callbacks SET due = due + :step;
+
+-- name: move_history
+UPDATE recent_usage SET as_of = as_of + :step;
+
+-- name: move_uploads
+UPDATE upload_chunks SET written_at = written_at + :step WHERE chunk = -1;
+
+-- name: move_batches
+UPDATE batches SET created_at = created_at + :step WHERE stage = 1;
+
+-- name: move_instance
+UPDATE instances SET ends_at = ends_at + :step, origin = :origin WHERE name = :name;
