@@ -73,9 +73,9 @@ class Services:
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
     # Those of users.
     open_calls: set["Call"] = field(default_factory=set)
-    # Each holds a whole batch in memory.
-    stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
-    retries: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    # For large batches that are being written; for those that are read whole from the database.
+    stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
+    rereadings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     # Held while a new user or project takes its name.
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)
     _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(

@@ -29,7 +29,7 @@ async def retry(call: Call) -> Submitted:
     old = records.batch_record((await database.read("batches_by_id", ids=[owner.batch_id]))[0])
     if old.finished_at is None:
         raise Problem(409, "not_complete", f"batch {old.id} still runs: wait, or cancel it first")
-    async with call.services.retries:
+    async with call.services.rereadings:
         if not (jobs := await _jobs_for_retry(database, old.id)):
             raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
         limit = old.cancel_after_n_failures

@@ -239,7 +239,7 @@ class _CommitQuery(Query):
 async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
     """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
     owner, database = await call.batch(), call.services.database
-    async with call.services.stagings, updating(call, owner.batch_id):
+    async with call.services.rereadings, updating(call, owner.batch_id):
         if answer := await call.repeated():
             return answer
         upload, _ = await _upload(call, owner.batch_id)
