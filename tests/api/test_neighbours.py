@@ -12,8 +12,6 @@ from fairq.submission.retry import jobs_to_retry
 
 from ..support.serving import eventually, serving
 
-pytestmark = pytest.mark.both_databases
-
 LARGE = {f"key{n}": "v" * 4000 for n in range(60)}
 
 

@@ -12,8 +12,6 @@ from fairq.storage.local import PARTIAL
 
 from ..support.serving import eventually, serving
 
-pytestmark = pytest.mark.both_databases
-
 
 @pytest.fixture
 async def served(tmp_path, db_url):

@@ -54,6 +54,7 @@ def run_each(cluster, directory, *arguments):
     return [cluster.admin.log(int(done.stdout), n + 1) for n in range(len(LINES))]
 
 
+@pytest.mark.services
 @pytest.mark.parametrize("command", ORDINARY, ids=" ".join)
 def test_ordinary_commands_do_as_under_gnu_parallel(cluster, tmp_path, command):
     require("parallel")

@@ -8,7 +8,7 @@ import pytest
 from ..support.processes import FAIRQ, Deployment
 from ..support.waiting import until
 
-pytestmark = pytest.mark.sqlite_only
+pytestmark = [pytest.mark.sqlite_only, pytest.mark.services]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPWR])

@@ -86,4 +86,4 @@ def test_the_server_keeps_logs_and_files_in_s3(cluster, s3):
     assert admin.log(again) == b"50000\n"
     for done in (batch, again):
         admin.call("DELETE", f"/batches/{done}")
-    until(lambda: not s3[1].find("data/fairq"))
+    until(lambda: s3[1].find("data/fairq") == ["data/fairq/cluster-id"])

@@ -12,7 +12,7 @@ from ..support.processes import FAIRQ
 from ..support.programs import require
 from ..support.waiting import read_pids, until
 
-pytestmark = pytest.mark.sqlite_only
+pytestmark = [pytest.mark.sqlite_only, pytest.mark.services]
 
 DEEP = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')"
 
