@@ -3,9 +3,11 @@
 import hashlib
 import secrets
 
+TOKEN_PREFIX = "fq_"
+
 
 def new_token() -> str:
-    return f"fq_{secrets.token_urlsafe(32)}"
+    return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
 def digest_of(token: str) -> str:

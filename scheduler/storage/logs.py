@@ -1,7 +1,9 @@
 """Logs that were too large, or too long in coming, to arrive with their result."""
 
+import errno
 import os
 import re
+from collections import deque
 from collections.abc import AsyncIterator
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +15,7 @@ from .threads import Threads
 
 BLOCK_BYTES = 256 * 2**10
 JOBS_PER_DIRECTORY = 10_000
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 _LOCAL = LocalStore()
 
@@ -36,12 +39,23 @@ class LogStore:
         self._archive = archive
         self.places = [(_LOCAL, str(root)), *filter(None, [archive])]
         self.removals = 0
+        # Logs that the disk refused though it seemed to have room, as under a quota of its own.
+        self._refused: deque[str] = deque(maxlen=10_000)
         self.do = Threads("logs", each=4, total=32).do
 
     async def write(self, job: int, attempt: int, offset: int, data: bytes, final: bool) -> int:
         """Add `data` unless that would leave a gap, and give the log's size. The final piece
         makes the whole log durable, as it must be before its result is."""
-        return await self.do(self._write, _name(job, attempt), offset, data, final)
+        name = _name(job, attempt)
+        try:
+            size = await self.do(self._write, name, offset, data, final)
+        except OSError as error:
+            if error.errno in NO_ROOM and name not in self._refused:
+                self._refused.append(name)
+            raise
+        if size < offset and name in self._refused:  # To ask for the gap again might never end.
+            raise OSError(errno.ENOSPC, "the disk has refused a part of this log")
+        return size
 
     async def check_room(self) -> None:
         await self.do(_LOCAL.check_room, str(self._root))

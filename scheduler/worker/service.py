@@ -7,6 +7,7 @@ import time
 import uuid
 from dataclasses import replace
 
+from ..model.tokens import TOKEN_PREFIX
 from ..runtime.process import Stop
 from .agent import Agent
 from .attempts.journal import Author, Journal, read_journal
@@ -42,8 +43,9 @@ async def _deliver(left: OwnDirectory, config: WorkerConfig, machine: Machine, s
     author, entries = read_journal(left.path)
     if not (author and entries):
         return
-    if config.give_up_after or stop.gently.is_set() or set(author.urls).isdisjoint(config.urls):
-        left.is_kept = time.time() - os.stat(left.path).st_mtime < RESULTS_KEPT_SECONDS
+    left.is_kept = is_recent = time.time() - os.stat(left.path).st_mtime < RESULTS_KEPT_SECONDS
+    is_provided = not config.token.startswith(TOKEN_PREFIX)
+    if is_provided or stop.gently.is_set() or set(author.urls).isdisjoint(config.urls):
         return
     log.info("delivering the results that the worker %s left", author.name)
     attempts = Attempts(machine, done := Stop(), journal=None)
@@ -52,9 +54,8 @@ async def _deliver(left: OwnDirectory, config: WorkerConfig, machine: Machine, s
     stopping = asyncio.create_task(stop.gently.wait())
     stopping.add_done_callback(lambda _: done.set())
     done.gently.set()
-    left.is_kept = True
     try:
         await agent.run(done)
     finally:
         stopping.cancel()
-    left.is_kept = bool(attempts.unacknowledged)
+    left.is_kept = is_recent and bool(attempts.unacknowledged)

@@ -1,11 +1,13 @@
 """Workers outlive their jobs, and results their workers."""
 
+import os
 import shutil
 import signal
 import sys
 
 import pytest
 
+from fairq.storage.logs import LogStore
 from fairq.worker.attempts.journal import read_journal
 
 from ..support.processes import FAIRQ
@@ -27,6 +29,40 @@ def test_a_worker_outlives_deep_scratch_and_the_loss_of_its_folder(deployment):
         shutil.rmtree(deployment.directory / "w")
     assert admin.run(command="echo on", max_attempts=1)["log"] == b"on\n"
     assert worker.poll() is None
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "echo x; chmod 500 ..",
+        "seq 9999; chmod 0 ..",
+        "seq 9999; chmod 0 ../*.log",
+        "chmod 0 ../lock",
+    ],
+)
+def test_a_job_may_lock_its_worker_out_of_its_own_files(deployment, tmp_path, harm):
+    admin = deployment.start_server().admin
+    # Root is held to files' modes only without these capabilities.
+    plain = (
+        ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
+    )
+    joining = ("--url", deployment.url, "--token", deployment.worker_token(), "--no-cgroups")
+    for _ in range(2):
+        worker = deployment.spawn(*plain, FAIRQ, "worker", *joining, "--dir", tmp_path / "w")
+        assert admin.run(command=harm)["state"] == "Success"
+        assert admin.run(command="echo on")["log"] == b"on\n"
+        worker.kill()
+        worker.wait()
+
+
+async def test_a_log_that_the_disk_refused_is_not_asked_for_again(tmp_path):
+    logs = LogStore(tmp_path)
+    assert await logs.write(1, 1, 5, b"x", final=True) == 0
+    (path := next(tmp_path.rglob("*.log"))).unlink()
+    path.symlink_to("/dev/full")
+    for offset in (0, 5):
+        with pytest.raises(OSError, match=r"space|refused"):
+            await logs.write(1, 1, offset, b"x", final=False)
 
 
 async def test_a_job_at_which_worker_after_worker_stops_pays_in_attempts(rig):
@@ -63,11 +99,23 @@ def test_a_sandboxed_job_is_held_to_its_disk(deployment):
     assert admin.run(command="head -c 2M /dev/zero > f", disk="3Mi")["state"] == "Success"
 
 
-def test_a_log_past_its_owners_quota_is_cut_short(deployment):
+@pytest.mark.parametrize(("quota", "size"), [(1500, 9 << 20), (100, (1 << 20) + 20_000)])
+def test_a_log_past_its_owners_quota_is_cut_short(deployment, quota, size):
     deployment.start_server().start_worker()
-    job = deployment.user("ann", max_storage="1500Ki").run(command="head -c 9M /dev/zero")
-    assert (job["state"], len(job["log"]) < 1501 << 10) == ("Success", True)
+    ann = deployment.user("ann", max_storage=f"{quota}Ki")
+    job = ann.run(command=f"head -c {size} /dev/zero")
+    assert (job["state"], len(job["log"]) < quota + 1 << 10) == ("Success", True)
     assert b"was not stored: user ann keeps" in job["log"][-200:]
+
+
+def test_a_short_log_is_kept_whatever_the_quota(deployment, tmp_path):
+    deployment.start_server().start_worker()
+    ann, gate = deployment.user("ann", max_storage="1"), tmp_path / "gate"
+    batch = ann.submit({"command": f"echo a; until [ -e {gate} ]; do sleep 0.02; done; echo b"})
+    until(lambda: ann.log(batch) == b"a\n")
+    gate.touch()
+    ann.wait(batch)
+    assert ann.log(batch) == b"a\nb\n"
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
@@ -75,6 +123,7 @@ def test_finished_work_does_not_run_again_after_its_worker_restarts(deployment, 
     admin = deployment.start_server().admin
     joining = ("--url", deployment.url, "--token", deployment.worker_token(), "--cores=4")
     command = (FAIRQ, "worker", *joining, "--dir", tmp_path / "w", "--kill-grace=0")
+    command += ("--give-up-after=1h",)
     worker, runs, gate = deployment.spawn(*command), tmp_path / "runs", tmp_path / "gate"
     held = f"echo $FAIRQ_JOB_ID >> {runs}; until [ -e {gate} ]; do sleep 0.02; done; "
     ends = ("echo small", "seq 20000", "[ $FAIRQ_ATTEMPT = 2 ] || sleep 600")

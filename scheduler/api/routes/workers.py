@@ -1,6 +1,5 @@
 """The routes that workers use."""
 
-import errno
 from typing import Annotated
 
 from aiohttp import web
@@ -11,6 +10,7 @@ from ...model import STRIDE, Problem
 from ...model.limits import LIMITS
 from ...model.messages import INLINE_LOG_BYTES, LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
 from ...runtime.fairness import on_behalf_of
+from ...storage.logs import NO_ROOM
 from ..http import Call, Query, Routes, Services
 
 routes = Routes()
@@ -57,21 +57,24 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
 
 
 async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) -> int:
-    """What there is no room for is dropped, so that the job still ends. If room comes before it
-    does, the answer to the next piece has its worker send the rest again."""
-    logs = services.logs
+    """What there is no room for is dropped, so that the job still ends. If room comes for all that
+    was dropped, the answer to the next piece has its worker send that again."""
+    logs, end = services.logs, piece.offset + len(data)
+    quota = services.driver.view.storage_quota("user", owner)
     try:
-        if len(data) > INLINE_LOG_BYTES or piece.offset:  # A short log tells why a job failed.
+        if end > INLINE_LOG_BYTES:  # A short log tells why a job failed.
             await logs.check_room()
-            quota = services.driver.view.storage_quota("user", owner)
             await services.quotas.charge(("user", owner), quota, len(data))
-        return await logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)
+        size = await logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)
+        if size < piece.offset:
+            await services.quotas.charge(("user", owner), quota, 0, ahead=end - size)
+        return size
     except Problem as refusal:
         why = refusal.detail
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in NO_ROOM:
             raise
         why = "the server's disk is full"
     if piece.final:
         await logs.cut_short(piece.job, piece.attempt, why)
-    return piece.offset + len(data)
+    return end

@@ -87,6 +87,8 @@ def read_journal(directory: str) -> tuple[Author | None, list[Entry]]:
                 entries.append(msgspec.msgpack.decode(frame, type=Entry))
     except FileNotFoundError:  # No job had ended.
         pass
+    except OSError as error:
+        log.warning("cannot read a dead worker's results: %s", describe_error(error))
     except msgspec.DecodeError:
         log.warning("the last result in %s was cut short", directory)
     return author, entries

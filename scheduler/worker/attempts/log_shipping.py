@@ -8,10 +8,11 @@ import time
 import aiohttp
 import msgspec
 
+from ...model import describe_error
 from ...model.messages import LOG_CHUNK_BYTES, LOG_PATH, LogReceipt
 from ...runtime.loops import wait_for_event
 from .attempt import Attempt
-from .registry import Attempts
+from .registry import Attempts, read_log
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +73,12 @@ class LogShipper:
             return True
 
     async def _put(self, attempt: Attempt, final: bool) -> None:
-        with open(attempt.log_path, "rb", buffering=0) as file:
-            data = os.pread(file.fileno(), LOG_CHUNK_BYTES, attempt.log_sent)
+        try:
+            data = read_log(attempt.log_path, LOG_CHUNK_BYTES, attempt.log_sent)
+        except OSError as error:  # Waiting would not mend it, and the result must go.
+            log.warning("cannot read a log: %s", describe_error(error), extra=attempt.ids)
+            attempt.log_wanted = False
+            return
         job, number = attempt.id
         piece = {"job": job, "attempt": number, "offset": attempt.log_sent, "final": int(final)}
         async with self._session.put(self._url, params=piece, data=data) as response:
@@ -99,5 +104,5 @@ class LogShipper:
 def _size(attempt: Attempt) -> int:
     try:
         return os.stat(attempt.log_path).st_size
-    except FileNotFoundError:  # The file is made by the first output.
+    except OSError:  # The file is made by the first output, and a job may have hidden it.
         return 0

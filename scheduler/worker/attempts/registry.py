@@ -1,7 +1,6 @@
 """The attempts that a worker holds: from the order to start until the result is acknowledged."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import time
@@ -249,16 +248,23 @@ class Attempts:
 
 def _read_start(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0, opener=_without_waiting) as file:
-            return file.read(INLINE_LOG_BYTES + 1) or b""
+        return read_log(path, INLINE_LOG_BYTES + 1, 0)
     except OSError:  # Its runner was killed before it wrote any, or the job removed or replaced it.
         return b""
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)
+def read_log(path: str, size: int, offset: int) -> bytes:
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # It may have been replaced by a pipe.
+    try:
+        return os.pread(file, size, offset)
+    finally:
+        os.close(file)
 
 
 def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+    try:
         os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except OSError as error:  # A job of the worker's own account may have done anything to it.
+        log.warning("cannot remove a log: %s", describe_error(error))

@@ -2,13 +2,17 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...model import describe_error
 from ..runner.scratch import discard
+
+log = logging.getLogger(__name__)
 
 PREFIX = "fairq-worker-"
 PROBE_BYTES = 64 * 2**10
@@ -53,6 +57,9 @@ class OwnDirectory:
     def close(self) -> None:
         if not self.is_kept:
             discard(self.path)
+        else:  # Results and logs are files, and scratch is not.
+            for path in Path(self.path).glob("*/"):
+                discard(str(path))
         os.close(self._lock)
 
 
@@ -85,6 +92,9 @@ def abandoned_beside(own: OwnDirectory) -> Iterator[OwnDirectory]:
                 stack.callback(os.close, lock := os.open(path / "lock", os.O_WRONLY))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (FileNotFoundError, BlockingIOError):  # It has gone, or its worker lives.
+                continue
+            except OSError as error:
+                log.warning("cannot tell whether a worker has died: %s", describe_error(error))
                 continue
             stack.pop_all()
         yield OwnDirectory(str(path), lock)

@@ -13,7 +13,7 @@ from .disk import DiskWatch
 from .limits import Limits, volunteer_for_oom_killer
 from .log import Log
 from .protocol import KILL, Groups, Order, Outcome, Settings
-from .scratch import Scratch, Temporary
+from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, spawn
 from .tree import Reaper, become_subreaper
@@ -84,7 +84,9 @@ class Runner:
             self._make_files(order)
         except OSError as failure:
             self._remove_files(order)
-            cause = f"cannot make {failure.filename}: {failure.strerror}"
+            # Only a script is written to, and a failed write does not name its file.
+            path = failure.filename or (order.script and order.script[0])
+            cause = f"cannot make {path}: {failure.strerror}"
             return Outcome("broken", None, cause[:1000])
         self._terminated = False
         log = Log(order.log_path, self._settings.log_cap)
@@ -114,8 +116,8 @@ class Runner:
             self._scratch.remove(order.scratch)
         if order.temporary:
             self._temporary.clear()
-        if order.script and os.path.lexists(order.script[0]):
-            os.unlink(order.script[0])
+        if order.script:
+            discard(order.script[0])
 
     def _execute(
         self, order: Order, pipes: tuple[int, ...], log: Log

@@ -98,12 +98,14 @@ def remove_tree(path: str) -> None:
         os.rmdir(path)
     except FileNotFoundError:
         return
+    except NotADirectoryError:
+        os.unlink(path)
     except OSError:
         import shutil  # Only now: most jobs leave nothing, and this import is slow.
 
         try:
             shutil.rmtree(path)
-        except (OSError, RecursionError):  # It is read-only, very deep, or no directory.
+        except (OSError, RecursionError):  # It is read-only, or very deep.
             _remove_with_tools(path)
 
 
