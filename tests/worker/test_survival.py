@@ -110,9 +110,9 @@ def test_a_log_past_its_owners_quota_is_cut_short(deployment, quota, size):
 
 def test_a_short_log_is_kept_whatever_the_quota(deployment, tmp_path):
     deployment.start_server().start_worker()
-    ann, gate = deployment.user("ann", max_storage="1"), tmp_path / "gate"
+    ann, gate = deployment.user("ann", max_storage="1B"), tmp_path / "gate"
     batch = ann.submit({"command": f"echo a; until [ -e {gate} ]; do sleep 0.02; done; echo b"})
-    until(lambda: ann.log(batch) == b"a\n")
+    until(lambda: ann.job(batch)["state"] == "Running" and ann.log(batch) == b"a\n")
     gate.touch()
     ann.wait(batch)
     assert ann.log(batch) == b"a\nb\n"
