@@ -80,7 +80,8 @@ def test_what_a_release_stored_opens_whole(release, deployment, tmp_path):
     with tarfile.open(release / "backup.tar.gz") as archive:
         archive.extractall(tmp_path / "backup", filter="data")
     deployment.cli("admin", "restore", tmp_path / "backup", check=True)
-    deployment.start_server("--secret-key-file", tmp_path / "backup/secret-key")
+    for_ever = ("--keep-requests=-1", "--keep-uploads=-1")  # The recording only grows older.
+    deployment.start_server("--secret-key-file", tmp_path / "backup/secret-key", *for_ever)
     recording.assert_whole(deployment, json.loads((release / "answers.json").read_text()))
 
 
