@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import aiohttp
@@ -62,8 +63,18 @@ class Harness(ExitStack):
         return float(result.stdout.split()[-1])
 
 
-def add_users(deployment, count):
-    return [deployment.user(f"user{number}").token for number in range(count)]
+def add_users(deployment, count, depth=0):
+    """With a `depth`, in projects that nest so deep, three in each."""
+    names, projects = [f"user{number}" for number in range(count)], [None]
+    tokens = [deployment.user(name).token for name in names]
+    for _ in range(depth):
+        parents = {f"{parent or 'p'}{n}": parent for parent in projects for n in range(3)}
+        for project in (projects := list(parents)):
+            deployment.admin.call("PUT", f"/projects/{project}", {"parent": parents[project]})
+    for name, project in zip(names, cycle(projects)) if depth else ():
+        deployment.admin.call("PUT", f"/projects/{project}", {"add_members": [name]})
+        deployment.admin.call("PUT", f"/users/{name}", {"default_project": project})
+    return tokens
 
 
 def simulate_workers(deployment, instances, token=None, count=0):

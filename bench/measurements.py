@@ -106,6 +106,7 @@ def throughput(harness, db):
     shapes = {
         "base": (users, instances, partial(plain, users)),
         "users": (10 * users, instances, partial(plain, 10 * users)),
+        "tree": (10 * users, instances, partial(plain, 10 * users)),
         "instances": (users, 10 * instances, partial(plain, users)),
         "small": (users, instances, partial(plain, users, count=jobs // 10)),
         "memory": (users, instances, partial(plain, users, fields=workloads.different_memory)),
@@ -115,7 +116,7 @@ def throughput(harness, db):
     for name, (n_users, n_instances, make) in shapes.items():
         if name in (harness.options.shapes or shapes):
             with harness.server(db) as deployment:
-                tokens = add_users(deployment, n_users)
+                tokens = add_users(deployment, n_users, depth=4 * (name == "tree"))
                 simulate_workers(deployment, n_instances)
                 values[name] = jobs / load(deployment, tokens, make())
                 assert_succeeded(deployment, jobs)

@@ -32,6 +32,8 @@ def _throughput(db, name, floor):
         "graph": "1,000-wide graphs",
     }.items():
         yield Target(f"{what}, {name}{SIMULATED}", db, shape, RATE, "the plain run", "base", 0.5)
+    work = f"1,000 users in projects four deep, {name}{SIMULATED}"
+    yield Target(work, db, "tree", RATE, "1,000 users", "users", 0.95)
 
 
 def _long_queue(what, value, unit, **bound):

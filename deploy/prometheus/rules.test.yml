@@ -21,7 +21,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'fairq_starved_seconds{pool="p"}', values: 46000+60x200}
+      - {series: 'fairq_starved_seconds{pool="p"}', values: 89200+60x200}
       - {series: fairq_frozen, values: 0x39 1x160}
     alert_rule_test:
       - {alertname: FairqUserStarved, eval_time: 15m}

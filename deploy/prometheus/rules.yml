@@ -20,7 +20,7 @@ groups:
         for: 2m
         labels: {severity: critical}
       - alert: FairqUserStarved
-        expr: max by (pool) (fairq_starved_seconds) > 13 * 3600 unless on () max(fairq_frozen) == 1
+        expr: max by (pool) (fairq_starved_seconds) > 25 * 3600 unless on () max(fairq_frozen) == 1
         for: 10m
         labels: {severity: warning}
       - alert: FairqFrozenForLong

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from inspect import Signature, signature
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from ..model import FairqError
+from ..model import FairqError, parse_field
+from ..model.quantities import parse_duration
 from . import completion
 
 Text = str | None
@@ -58,6 +60,22 @@ def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
         if "=" not in pair[1:]:
             raise FairqError(f"{option} takes NAME=VALUE, not {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def parse_time(option: str, text: str, since: datetime | None = None) -> datetime:
+    """One without a zone is local. `+2h` counts from `since`, or else from now."""
+    now, text = datetime.now().astimezone(), text.strip()
+    if text.lower() == "now":
+        return now
+    if text.startswith("+"):
+        return (since or now) + timedelta(
+            milliseconds=parse_field(option, parse_duration, text[1:])
+        )
+    try:
+        return datetime.fromisoformat(re.sub(r" *UTC$", "Z", text.upper())).astimezone()
+    except (ValueError, OverflowError):
+        forms = "2027-01-09 08:00, 2027-01-09T08:00Z, +2h or now"
+        raise FairqError(f"{option} takes a time such as {forms}, not {text[:40]!r}") from None
 
 
 def given(**options: object) -> dict[str, Any]:

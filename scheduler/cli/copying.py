@@ -6,18 +6,19 @@ from ..client.files import batch_store, shared_store
 from ..model.details import SourceReport
 from ..model.places import BATCH, SHARED
 from ..model.specs import Transfer
-from .patience import connect
+from .patience import connect, default_project
 
 
 def copy_files(
-    sources: list[str], to: str, to_is: Any, batch: int | None, project: str = "default"
+    sources: list[str], to: str, to_is: Any, batch: int | None, project: str | None = None
 ) -> list[SourceReport]:
     from ..storage.copier import copy  # Importing asyncio would slow every other command.
 
     if batch is not None:
         connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.
     served = {} if batch is None else {BATCH: batch_store(connect, batch)}
-    served[SHARED] = shared_store(connect, project)
+    if any(place.startswith(SHARED) for place in (*sources, to)):
+        served[SHARED] = shared_store(connect, project or default_project())
     return copy([Transfer(sources if len(sources) > 1 else sources[0], to, to_is)], served)
 
 

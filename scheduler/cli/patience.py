@@ -47,3 +47,7 @@ class PatientConnection(Connection):
 
 def connect(login: Login | None = None) -> Connection:
     return PatientConnection(login or current_login())
+
+
+def default_project() -> str:
+    return str(connect().get("/me").get("default_project", "default"))

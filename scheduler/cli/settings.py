@@ -1,5 +1,6 @@
 """What the commands for users, projects, pools, volumes and secrets have in common."""
 
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -7,47 +8,56 @@ from urllib.parse import quote
 import typer
 from typer import Argument, Option
 
+from ..client.connection import Json
 from . import completion
 from .arguments import Text, Texts, given
 from .output import AsJson, local_time, print_result, print_rows, report
 from .patience import connect
 
 Name = Annotated[str, Argument(show_default=False)]
-Weight = Annotated[float | None, Option(help="The share, against others'.")]
-MaxCores = Annotated[Text, Option(help="The most to hold at once, in all pools.")]
-MaxStorage = Annotated[Text, Option(help="The most logs and files to keep on the server.")]
 Users = Annotated[Texts, Option(help="Who may use it; repeat it.")]
 Projects = Annotated[Texts, Option(help="Whose batches may use it; repeat it.")]
 Clear = Annotated[Texts, Option(help="A setting to put back to its default.")]
+
+
+def share_flags(
+    weight: Annotated[float | None, Option(help="The share, against others'.")] = None,
+    max_cores: Annotated[Text, Option(help="The most to hold at once, in all pools.")] = None,
+    max_gpus: Annotated[int | None, Option(help="The most GPUs to hold at once.")] = None,
+    max_running: Annotated[int | None, Option(help="The most jobs to run at once.")] = None,
+    max_storage: Annotated[Text, Option(help="The most logs and files to keep.")] = None,
+) -> None: ...
 
 
 def path_of(kind: str, *parts: str) -> str:
     return "/".join((f"/{kind}s", *(quote(part, safe="") for part in parts)))
 
 
-def change(method: str, path: str, message: str, as_json: bool, body: object = None) -> None:
-    report(connect().change(method, path, body), as_json, message)
+def change(method: str, path: str, message: str, as_json: bool, body: object = None) -> Json:
+    report(answer := connect().change(method, path, body), as_json, message)
+    return answer
 
 
-def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings: object) -> None:
-    cleared = {setting.replace("-", "_"): None for setting in clear or ()}
-    change("PUT", path_of(kind, name), f"set {kind} {name}", as_json, cleared | given(**settings))
+def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings: object) -> Json:
+    patch = {setting.replace("-", "_"): None for setting in clear or ()} | given(**settings)
+    return change("PUT", path_of(kind, name), f"set {kind} {name}", as_json, patch)
 
 
 def _named(kind: str) -> Any:
     return Argument(autocompletion=getattr(completion, f"{kind}s"), show_default=False)
 
 
-def new_group(kind: str, description: str, columns: str) -> typer.Typer:
-    """With the commands `list` and `delete`."""
+def new_group(
+    kind: str, description: str, columns: str, shown: Callable[[Json], Json] = dict
+) -> typer.Typer:
+    """With the commands `list` and `delete`. `shown` prepares a row for the table."""
     group = typer.Typer(name=kind, help=description, no_args_is_help=True)
 
     @group.command("list", help=f"List the {kind}s.")
     def list_all(as_json: AsJson = False) -> None:
         answer = connect().get(path_of(kind))
-        print_rows(
-            answer, as_json, columns.upper(), map(itemgetter(*columns.split()), answer[f"{kind}s"])
-        )
+        rows = map(itemgetter(*columns.split()), map(shown, answer[f"{kind}s"]))
+        print_rows(answer, as_json, columns.upper(), rows)
 
     @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
     def delete(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from ..model import FairqError, Problem, cause_of, limits
+from ..model import VERSION, FairqError, Problem, cause_of, limits
 from ..model.states import FINISHED, STATE_NAMES
 from . import watchdog
 from .login import Login
@@ -40,7 +40,7 @@ class Connection:
         self.url, self.token = login.url, login.token
         self._servers = cycle(login.url.split(","))
         self._turn_to_next()
-        self._headers = {"Authorization": f"Bearer {login.token}"}
+        self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": f"fairq/{VERSION}"}
         self._full_patience = patience
         self._patience = patience if at_first is None else at_first
 

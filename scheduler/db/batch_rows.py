@@ -56,7 +56,7 @@ def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> 
     details = (spec.name, attributes, spec.priority, spec.cancel_after_n_failures)
     links = (spec.callback, plan.retry_of, plan.hail_token, len(plan.graph.barriers))
     chunk.batches.append(
-        (batch_id, STAGED, plan.owner or user, spec.project, *details, *links, now)
+        (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, now)
     )
 
 

@@ -82,7 +82,8 @@ class Ledger:
         await self._write_jobs()
         await self._write_attempts()
         lines = [
-            (key, line.busy_ms, line.cost, *line.counts) for key, line in changes.lines.items()
+            (key, line.busy_ms, line.cost, line.ready_since, *line.counts)
+            for key, line in changes.lines.items()
         ]
         await self.write_rows("set_line_counts", lines)
         await self._write_alike("set_line_causes", "cause", changes.cancelled_lines)

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from ..core.accounting import history
+from ..core.accounting import budgets, history
 from ..core.instances import lifecycle
 from ..core.jobs import dependencies
 from ..core.state import Cluster
-from ..model.records import Barrier, Freeze, Job
+from ..model import DAY_MS
+from ..model.projects import with_descendants
+from ..model.records import AllowanceRecord, Barrier, Freeze, Job
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
@@ -14,15 +16,19 @@ from .database import Reader
 
 BATCHES_PER_READ = 500
 
+_RunTimes = dict[str, list[int]]
+
 
 async def load_cluster(reader: Reader, now: int) -> Cluster:
-    cluster = Cluster()
-    cluster.now = now
+    cluster = Cluster(now)
     cluster.freeze = (await records.read_settings(reader, "freeze", Freeze))["all"]
     for name, user in (await records.read_settings(reader, "user", UserSettings)).items():
         cluster.put_user(name, user)
-    for name, project in (await records.read_settings(reader, "project", ProjectSettings)).items():
-        cluster.put_project(name, project)
+    for name, known in (await records.read_settings(reader, "run_times", _RunTimes)).items():
+        cluster.users[name].run_times = known
+    projects = await records.read_settings(reader, "project", ProjectSettings)
+    for name in with_descendants(projects, (n for n, p in projects.items() if not p.parent)):
+        cluster.put_project(name, projects[name])
     for name, pool in (await records.read_settings(reader, "pool", PoolSettings)).items():
         cluster.put_pool(name, pool)
     cluster.volumes = await records.read_settings(reader, "volume", VolumeSettings)
@@ -31,9 +37,9 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     live = [records.instance(row) for row in await reader.read("live_instances")]
     for instance in sorted(live, key=lambda i: (i.origin.asked_at if i.origin else 0, i.name)):
         lifecycle.add(cluster, instance)
-    for name, spent in await reader.read("project_costs"):
+    for name, *costs in await reader.read("project_costs", day=cluster.month.start // DAY_MS):
         if name in cluster.projects:
-            cluster.projects[name].spent = spent
+            cluster.projects[name].add_cost(*costs)
     for stage in (LIVE, DELETED):
         async for ids in batch_ids_at_stage(reader, stage):
             await _load_batches(reader, cluster, ids, deleted=stage == DELETED)
@@ -42,6 +48,9 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         if (job := Job(*row)).state == CREATING:
             lifecycle.resume_booking(cluster, job, private[job.key])
     history.restore(cluster, await reader.read("recent_usage"))
+    allowances = await records.read_settings(reader, "allowance", AllowanceRecord)
+    history.restore_allowances(cluster, allowances)
+    budgets.review_holds(cluster)
     for row in await reader.read("open_barriers"):
         dependencies.note_open(cluster, Barrier(*row))
     for _, due in await reader.read("earliest_backoffs", limit=1):

@@ -30,9 +30,9 @@ def batch_record(row: Row) -> BatchRecord:
 
 
 def line_record(row: Row) -> LineRecord:
-    key, pool, group, traits, min_memory, min_timeout, cause, busy_ms, cost, *counts = row
+    key, pool, group, traits, min_memory, min_timeout, cause, busy_ms, cost, since, *counts = row
     stored = (_decode_traits(traits), min_memory, min_timeout, counts, cause, busy_ms, cost)
-    return LineRecord(key, pool, group, *stored)
+    return LineRecord(key, pool, group, *stored, since)
 
 
 def instance(row: Row) -> Instance:

@@ -7,6 +7,7 @@ import msgspec
 
 from ..db import records
 from ..db.database import Transaction
+from ..model.records import AllowanceRecord
 
 # A smaller difference is not worth loading memory again for.
 STEP_MS = 1_000
@@ -66,8 +67,14 @@ async def _move_times(transaction: Transaction, step: int) -> None:
         "move_history",
         "move_uploads",
         "move_batches",
+        "move_lines",
     ):
         await transaction.write(query, step=step)
+    allowances = await records.read_settings(transaction, "allowance", AllowanceRecord)
+    for pool, allowance in allowances.items():
+        allowance.as_of += step
+        body = msgspec.json.encode(allowance)
+        await transaction.write("put_setting", kind="allowance", name=pool, body=body)
     for instance in map(records.instance, await transaction.read("live_instances")):
         if origin := instance.origin:
             origin.asked_at += step

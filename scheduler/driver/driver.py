@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ..core.accounting import usage
+from ..core.accounting import budgets
 from ..core.accounting.trends import SPANS, Trends
 from ..core.instances import lifecycle
 from ..core.jobs import sweeps
+from ..core.scheduling.estimates import Estimates
 from ..core.state import Cluster, validate
 from ..db import discarding
 from ..db.database import Database, StoreError
@@ -47,6 +48,7 @@ class Driver:
         clock: Clock | None = None,
     ) -> None:
         self.cluster = Cluster()
+        self._estimates = Estimates(self.cluster)
         # Memory may be ahead of the database, or behind it, until it is loaded again.
         self.stale = True
         self.metrics = metrics
@@ -120,7 +122,7 @@ class Driver:
 
     @property
     def view(self) -> ClusterView:
-        return ClusterView(self.cluster, self.clock())
+        return ClusterView(self.cluster, self.clock(), self._estimates)
 
     def wake(self) -> None:
         self._schedule.wake()
@@ -168,9 +170,10 @@ class Driver:
         return False
 
     async def enforce_budgets(self) -> bool:
-        if not self.stale and usage.batches_past_budget(self.cluster, self.clock()):
+        if not self.stale and budgets.need_enforcing(self.cluster, self.clock()):
             async with self.turn() as turn:
-                usage.enforce_budgets(turn.cluster)
+                budgets.enforce(turn.cluster)
+            self._schedule.wake()
         return False
 
     async def watch_space(self) -> bool:
@@ -264,6 +267,7 @@ class Driver:
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
         self._fence, self.cluster, self.stale = fence, cluster, False
+        self._estimates = Estimates(cluster)
         cluster.is_short_of_space = self.is_short_of_space
         self._welcome.term, self.metrics.cluster = fence.term, cluster
         self.metrics.reloads.inc()

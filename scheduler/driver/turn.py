@@ -69,6 +69,7 @@ class Turn:
         await self._prepare_orders(cache, keyring)
         await self.ledger.write_changes(self.cluster.now)
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
+        await self.ledger.write_rows("put_settings", history.collect_settings(self.cluster))
         await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))
 
     async def _prepare_orders(self, cache: SpecCache, keyring: Keyring) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from ..core.accounting import allocation, usage
+from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
+from ..core.scheduling.estimates import Estimates
+from ..core.scheduling.outlook import Estimate
 from ..core.state import Cluster, Instance, Pool
 from ..model import STRIDE, format_time, not_found, split_key
 from ..model.limits import LIMITS, NO_QUOTA
@@ -12,14 +14,14 @@ from ..model.records import DayUsage, Job
 from ..model.resources import CPU, GPUS, MEMORY, NOTHING
 from ..model.settings import PoolSettings, ProjectSettings
 from ..model.states import UNFINISHED, count_in
-from ..model.views import InstanceView, ShareView, Waiting
+from ..model.views import InstanceView, Shares, Waiting
 
 
 class ClusterView:
     """During a turn memory is ahead of the database: hold the turn's lock to read both as one."""
 
-    def __init__(self, cluster: Cluster, now: int) -> None:
-        self._cluster, self._now = cluster, now
+    def __init__(self, cluster: Cluster, now: int, estimates: Estimates) -> None:
+        self._cluster, self._now, self._estimates = cluster, now, estimates
 
     def users(self) -> list[str]:
         return sorted(self._cluster.users)
@@ -51,8 +53,10 @@ class ClusterView:
     def cores(self, pool: str) -> float:
         return cores(self._pool(pool).fleet.total[CPU])
 
-    def shares(self, pool: str) -> list[ShareView]:
-        return allocation.shares(self._pool(pool), self._now)
+    def shares(self, name: str) -> Shares:
+        users = allocation.shares(self._pool(name), self._now)
+        projects = allocation.of_projects(users, self._cluster.projects)
+        return Shares(name, self.cores(name), users, projects)
 
     def instances(self, pool: str | None) -> list[InstanceView]:
         pools = [self._pool(pool)] if pool else self._cluster.pools.values()
@@ -77,6 +81,13 @@ class ClusterView:
         batch = self._cluster.batches.get(batch_id)
         return explain.why_nothing_runs(self._cluster, batch) if batch else None
 
+    def estimate(self, job: Job) -> Estimate:
+        return self._estimates.of_job(job, self._now)
+
+    def estimated_finish(self, batch_id: int) -> int | None:
+        batch = self._cluster.batches.get(batch_id)
+        return self._estimates.finish_of(batch, self._now) if batch else None
+
     def is_running_on(self, key: int, number: int, pool: str, incarnation: str) -> bool:
         batch = self._cluster.batches.get(key // STRIDE)
         attempt = batch.running.get(key) if batch else None
@@ -93,10 +104,11 @@ class ClusterView:
         return usage.of_running(self._cluster, self._now)
 
     def spent(self, project: str) -> float:
-        return usage.spent(self._cluster, self._cluster.projects[project], self._now)
+        found = self._cluster.projects.get(project)
+        return budgets.spent(self._cluster, found, self._now) if found else 0
 
     def budget_refusal(self, project: str) -> str | None:
-        return usage.refusal(self._cluster, self._cluster.projects[project], self._now)
+        return budgets.refusal(self._cluster, self._cluster.projects[project], self._now)
 
 
 def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:

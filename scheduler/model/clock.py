@@ -1,10 +1,11 @@
 """Times are whole milliseconds since the epoch inside, and RFC 3339 outside."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 
 
 def now_ms() -> int:
@@ -17,3 +18,13 @@ def format_time(ms: int | None) -> str | None:
         return None
     moment = datetime.fromtimestamp(ms / 1000, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def to_ms(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
+def month_of(ms: int) -> range:
+    """The calendar month, in UTC."""
+    first = datetime.fromtimestamp(ms // DAY_MS * 86_400, UTC).replace(day=1)
+    return range(to_ms(first), to_ms((first + timedelta(31)).replace(day=1)))

@@ -67,6 +67,15 @@ class Freeze(Struct):
     set_at: int | None = None
 
 
+class AllowanceRecord(Struct):
+    """See core/state/allowance.py. `jobs` are the keys of its attempts."""
+
+    debt: float
+    rate: float
+    as_of: int
+    jobs: list[int]
+
+
 class Traits(Struct, frozen=True, omit_defaults=True):
     """What all the jobs of a line have in common. They may differ in memory, within a factor of
     four that `memory_class` numbers, and in the length of their timeouts."""
@@ -107,6 +116,7 @@ class LineRecord(Struct):
     cause: int = 0
     busy_ms: int = 0
     cost: float = 0
+    ready_since: int | None = None
 
 
 class Group(Struct):

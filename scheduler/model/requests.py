@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from .errors import Problem
+from .maintenance import Window
 from .specs import CancelChoice
 from .views import ProblemView
 
@@ -89,6 +90,13 @@ class DeleteProject(Change, tag="delete_project"):
 class PutPool(Change, tag="put_pool"):
     name: str
     patch: dict[str, Any]
+
+
+class PlanMaintenance(Change, tag="plan_maintenance"):
+    """With no window, all are called off."""
+
+    name: str
+    window: Window | None
 
 
 class DeletePool(Change, tag="delete_pool"):

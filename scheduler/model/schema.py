@@ -88,6 +88,8 @@ def describe(shape: Shape) -> str:
             return "a whole number" + _bounds(shape.ge, shape.lt - 1 if shape.lt else shape.le)
         case types.FloatType():
             return "a number" + _bounds(shape.ge, shape.le)
+        case types.DateTimeType():
+            return "a time with its zone, such as 2027-01-09T08:00:00Z"
         case types.LiteralType():
             return "one of " + ", ".join(map(str, shape.values))
         case types.StrType():

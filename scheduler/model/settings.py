@@ -1,4 +1,4 @@
-"""What admins set on users and pools."""
+"""What admins set on users, projects, pools and volumes."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,46 +8,66 @@ from msgspec import Meta, Struct, field
 
 from .decoding import convert, parse_field
 from .errors import invalid
+from .maintenance import MOST_WINDOWS, Window
 from .provisioning import Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
-from .resources import CPU, GPUS, MEMORY, Resources
+from .resources import CPU, GPUS, MEMORY, SLOTS, Resources
 from .specs import Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
 Money = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=100_000)]
-NO_CAP = 2**62
+Cap = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 MOST_GPUS = 1024
 
 
-def cap_of(max_cores: Quantity | None) -> int:
-    """In millicores. A cap of 0 holds every job back."""
-    if max_cores is None:
-        return NO_CAP
-    return 0 if max_cores in (0, "0") else parse_field("max_cores", parse_cpu, max_cores)
+CAP_NAMES = {CPU: "max_cores", GPUS: "max_gpus", SLOTS: "max_running"}
 
 
 class _PrincipalSettings(Struct, forbid_unknown_fields=True):
     weight: Weight = 1.0
     max_cores: Quantity | None = None
     max_storage: Quantity | None = None
+    max_gpus: Cap | None = None
+    max_running: Cap | None = None
 
     def __post_init__(self) -> None:
-        cap_of(self.max_cores)
+        self.caps()
         if self.max_storage is not None:
             parse_field("max_storage", parse_size, self.max_storage)
+
+    def caps(self) -> dict[str, int]:
+        """The most that may be held of each resource that has a cap. 0 holds jobs back."""
+        cpu = None if self.max_cores is None else 0
+        if self.max_cores not in (None, 0, "0"):
+            cpu = parse_field("max_cores", parse_cpu, self.max_cores)
+        caps = {CPU: cpu, GPUS: self.max_gpus, SLOTS: self.max_running}
+        return {name: most for name, most in caps.items() if most is not None}
 
 
 class ProjectSettings(_PrincipalSettings):
     members: list[Name] = []
     budget: Money | None = None
     status: Literal["open", "closed", "deleted"] = "open"
+    parent: Name | None = None
+    budget_period: Literal["all", "month"] = "all"
+    on_budget: Literal["cancel", "hold"] = "cancel"
+
+
+class ProjectPatch(ProjectSettings):
+    """`spent` is ignored, so that what was read can be put back."""
+
+    add_members: list[Name] = []
+    remove_members: list[Name] = []
+    spent: float = 0
 
 
 class UserSettings(_PrincipalSettings):
     admin: bool = False
     unix_user: Name | None = None
+    default_project: Name | None = None
+    require_project: bool = False
 
     @property
     def trust_needed(self) -> int:
@@ -85,9 +105,10 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     shared_filesystem: bool = False
     rates: Rates = Rates()
     half_life: Quantity = "1d"
-    starvation_age: Quantity = "12h"
+    starvation_age: Quantity = "1d"
     reservation_timeout: Quantity = "30m"
     max_reserved: Annotated[float, Meta(ge=0, le=1)] = 0.25
+    maintenance: Annotated[list[Window], Meta(max_length=MOST_WINDOWS)] = []
 
     def __post_init__(self) -> None:
         parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)

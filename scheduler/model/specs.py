@@ -139,7 +139,7 @@ FEATURES = (*_ADDED, EXPANSION)
 
 class BatchSpec(Struct, forbid_unknown_fields=True):
     name: Label | None = None
-    project: Name = "default"
+    project: Name | None = None
     attributes: Attributes | None = None
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None

@@ -1,9 +1,9 @@
 """What the API shows."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from msgspec import UNSET, Struct, UnsetType, to_builtins
+from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
 from . import states
 from .clock import format_time
@@ -20,16 +20,22 @@ WaitingReason = Literal[
     "reserved",
     "limit",
     "backoff",
+    "budget",
+    "maintenance",
 ]
+# The SDK of 0.1.0 refuses a reason that it does not know, and is given the nearest.
+FIRST_REASONS: dict[str, WaitingReason] = {"budget": "limit", "maintenance": "no_instances"}
 
 
 class Waiting(Struct):
-    reason: WaitingReason
+    """Later versions may have more reasons."""
+
+    reason: Annotated[str, Meta(extra_json_schema={"enum": list(get_args(WaitingReason))})]
     detail: str
 
 
 class BatchView(Struct):
-    """`waiting` says why none of its jobs runs."""
+    """`waiting` says why none of its jobs runs. Lists give no `estimated_finish`."""
 
     id: int
     name: str | None
@@ -48,6 +54,7 @@ class BatchView(Struct):
     created_at: str | None
     finished_at: str | None
     waiting: Waiting | None = None
+    estimated_finish: str | None = None
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
@@ -97,7 +104,7 @@ class AttemptView(Struct):
 
 
 class JobView(Struct):
-    """Lists leave out `spec` and `attempts`."""
+    """Lists leave out `spec` and `attempts`, and give no estimates."""
 
     batch_id: int
     job_id: int
@@ -116,6 +123,8 @@ class JobView(Struct):
     waiting: Waiting | None = None
     spec: dict[str, Any] | UnsetType = UNSET
     attempts: list[AttemptView] | UnsetType = UNSET
+    estimated_start: str | None = None
+    estimated_end: str | None = None
 
 
 class ShareView(Struct):
@@ -126,6 +135,25 @@ class ShareView(Struct):
     ready_cores: float
     fair_cores: float
     recent_cores: float
+
+
+class ProjectShareView(Struct):
+    """With all that is beneath it."""
+
+    project: str
+    parent: str | None
+    weight: float
+    running_cores: float
+    ready_cores: float
+    fair_cores: float
+    recent_cores: float
+
+
+class Shares(Struct):
+    pool: str
+    cores: float
+    users: list[ShareView]
+    projects: list[ProjectShareView]
 
 
 class InstanceView(Struct):

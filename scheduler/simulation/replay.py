@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from ..core.instances import lifecycle
 from ..core.jobs import transitions
 from ..core.scheduling import cycle
+from ..core.scheduling.outlook import Estimate, Outlook
 from ..core.state import Attempt, Cluster, prefetch
 from ..model import STRIDE, Backoff, make_key
 from ..model.messages import Hello, Offer, Result
@@ -18,10 +19,14 @@ from ..model.states import EVERYONE, READY, STATE_NAMES
 from .swf import Trace, TraceJob
 
 Policy = Literal["fair", "easy", "fifo"]
+Estimates = dict[int, Estimate]
 
 # Slowdown treats shorter jobs as this long, so that they do not swamp the mean.
 SHORTEST_RUN_MS = 10_000
 JOBS_PER_PROGRESS = 500
+JOBS_ESTIMATED = 2_000
+
+_WITHOUT_AGES = PoolSettings(starvation_age="3650d")
 
 
 def replay(
@@ -30,17 +35,19 @@ def replay(
     settings: PoolSettings,
     weights: Mapping[str, UserSettings],
     progress: Callable[[int], None] = lambda more_jobs: None,
+    estimates: Estimates | None = None,
 ) -> list[int]:
-    """How long each job waits, in milliseconds.
+    """How long each job waits, in milliseconds. `estimates` is given, for a sample of the jobs that
+    do not start at once, what their owners would then have been told.
 
     `easy` is the same placement with everyone as one user, whose jobs go in order of submission;
     `fifo` also lets nothing onto a reserved instance.
     """
-    cluster = _one_machine(trace.cores, settings if policy == "fair" else PoolSettings())
+    cluster = _one_machine(trace.cores, settings if policy == "fair" else _WITHOUT_AGES)
     cluster.pools["default"].backfills = policy != "fifo"
     if policy == "fifo":  # With no forecast a reservation would seem stalled.
         cluster.pools["default"].patience = Backoff(2**62)
-    jobs, submitted = trace.jobs, 0
+    jobs, submitted, step = trace.jobs, 0, 1 + len(trace.jobs) // JOBS_ESTIMATED
     waits = [0] * len(jobs)
     running: list[tuple[int, int, Attempt]] = []
     while submitted < len(jobs) or running:
@@ -50,6 +57,7 @@ def replay(
         while running and running[0][0] == now:
             _, key, attempt = heappop(running)
             transitions.end_attempt(cluster, attempt, Result(key, 1, "exited", 0))
+        first_new = submitted
         while submitted < len(jobs) and jobs[submitted].submitted == now:
             user = jobs[submitted].user if policy == "fair" else "everyone"
             if user not in cluster.users:
@@ -63,6 +71,8 @@ def replay(
                 raise AssertionError("every job is in its window")
             if not cluster.more_to_place:
                 break
+        if estimates is not None:
+            _estimate(cluster, range(first_new + -first_new % step, submitted, step), estimates)
         cluster.complete_batches()
         for attempt in changes.started:
             index = attempt.job.key // STRIDE
@@ -88,6 +98,29 @@ def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str) -> None:
     batch = BatchRecord(batch_id, user, "default", None, {}, 0, None, job.submitted)
     [line] = cluster.add_batch(batch, [record]).lines
     prefetch.extend(line, [Job(key, line.key, READY, key, 0, job.limit, None)])
+
+
+def _estimate(cluster: Cluster, batch_ids: range, estimates: Estimates) -> None:
+    outlook = None
+    for batch_id in batch_ids:
+        if (line := cluster.batches[batch_id].lines[0]).window:
+            outlook = outlook or Outlook(cluster.pools["default"], cluster.now)
+            estimates[batch_id] = outlook.of_job(line.window[0], line)
+
+
+def errors_of(trace: Trace, waits: list[int], estimates: Estimates) -> dict[str, float]:
+    """Times count from submission. One is close if neither it nor the truth is twice the other."""
+    starts, ends = [], []
+    for index, (start, end) in estimates.items():
+        if start is not None and end is not None:
+            job = trace.jobs[index]
+            starts.append((start - job.submitted, waits[index]))
+            ends.append((end - job.submitted, waits[index] + job.run_time))
+    errors: dict[str, float] = {"estimated_jobs": len(starts)} if starts else {}
+    for what, pairs in (("start", starts), ("end", ends)) if starts else ():
+        errors[f"median_{what}_error_s"] = median(abs(told - true) for told, true in pairs) / 1000
+        errors[f"{what}s_within_twofold"] = fmean(max(pair) <= 2 * min(pair) for pair in pairs)
+    return errors
 
 
 def waits_by_user(trace: Trace, waits: list[int]) -> dict[str, list[float]]:

@@ -48,7 +48,7 @@ class Plan:
         self.owner: str | None = None
         self.retry_of: int | None = None
         self.hail_token: str | None = None
-        self.spec = spec
+        self.spec, self.project = spec, spec.project or "default"
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
         self.graph = Graph(extent.jobs, extent.barriers)

@@ -13,3 +13,6 @@ CREATE TABLE IF NOT EXISTS ended_sessions (
     ends_at BIGINT NOT NULL
 ) ${options};
 CREATE INDEX sessions_by_end ON ended_sessions (ends_at);
+
+-- For the age of a line's Ready jobs. NULL stands for the time of its batch.
+ALTER TABLE job_lines ADD COLUMN ready_since BIGINT;

@@ -27,5 +27,9 @@ UPDATE upload_chunks SET written_at = written_at + :step WHERE chunk = -1;
 -- name: move_batches
 UPDATE batches SET created_at = created_at + :step WHERE stage = 1;
 
+-- name: move_lines
+UPDATE job_lines SET ready_since = ready_since + :step
+WHERE batch_id IN (SELECT id FROM batches WHERE stage = 1);
+
 -- name: move_instance
 UPDATE instances SET ends_at = ends_at + :step, origin = :origin WHERE name = :name;

@@ -62,8 +62,9 @@ SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, 
 WHERE id IN :ids;
 
 -- name: set_line_counts
-INSERT INTO job_lines (id, busy_ms, cost, ${count_columns}) VALUES :rows
-ON CONFLICT (id) DO UPDATE SET ${count_updates}, busy_ms = excluded.busy_ms, cost = excluded.cost;
+INSERT INTO job_lines (id, busy_ms, cost, ready_since, ${count_columns}) VALUES :rows
+ON CONFLICT (id) DO UPDATE SET ${count_updates}, busy_ms = excluded.busy_ms, cost = excluded.cost,
+    ready_since = excluded.ready_since;
 
 -- name: set_batch_states
 UPDATE batches
@@ -115,6 +116,10 @@ ON CONFLICT (pool, cpu, memory, gpus) DO UPDATE SET gpus = excluded.gpus;
 INSERT INTO recent_usage (pool, project, user_name, cpu, memory, gpus, slots, as_of) VALUES :rows
 ON CONFLICT (pool, project, user_name) DO UPDATE SET cpu = excluded.cpu,
     memory = excluded.memory, gpus = excluded.gpus, slots = excluded.slots, as_of = excluded.as_of;
+
+-- name: put_settings
+INSERT INTO settings (kind, name, body) VALUES :rows
+ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body;
 
 -- name: set_line_causes
 UPDATE job_lines SET cause = :cause WHERE id IN :ids;

@@ -40,4 +40,5 @@ WHERE remaining = 0 ORDER BY id;
 SELECT pool, project, user_name, cpu, memory, gpus, slots, as_of FROM recent_usage;
 
 -- name: project_costs
-SELECT project, SUM(cost) FROM daily_usage GROUP BY project;
+SELECT project, SUM(cost) AS in_all, SUM(CASE WHEN day >= :day THEN cost ELSE 0 END) AS since_day
+FROM daily_usage GROUP BY project;

@@ -24,7 +24,7 @@ SELECT ${line_columns} FROM job_lines WHERE batch_id = :id AND live = 0;
 SELECT DISTINCT batch_id FROM job_lines WHERE live = 0;
 
 -- name: commit_staged_lines
-UPDATE job_lines SET live = 1 WHERE batch_id = :id AND live = 0;
+UPDATE job_lines SET live = 1, ready_since = :now WHERE batch_id = :id AND live = 0;
 
 -- name: delete_staged_lines
 DELETE FROM job_lines WHERE batch_id = :id AND live = 0;

@@ -44,9 +44,9 @@ TABLE = {
         /admin/swf /instances/{name}/log;
         PUT /freeze /users/{name} /projects/{name} /pools/{name} /volumes/{name};
         POST /users/{name}/tokens /pools/{name}/tokens /pools/{name}/drain /pools/{name}/undrain
-        /instances/{name}/drain /instances/{name}/undrain;
+        /instances/{name}/drain /instances/{name}/undrain /pools/{name}/maintenance;
         DELETE /users/{name} /projects/{name} /pools/{name} /volumes/{name} /instances/{name}
-        /users/{name}/tokens/{token} /pools/{name}/tokens/{token}""",
+        /users/{name}/tokens/{token} /pools/{name}/tokens/{token} /pools/{name}/maintenance""",
     "workers": "GET /worker/socket; PUT /worker/logs",
     "attempts": "; ".join(
         f"{m} /attempt/files/{{path}} /attempt/shared/{{path}}" for m in ("GET", "PUT", "DELETE")

@@ -6,7 +6,7 @@ import pytest
 
 from fairq.model.errors import FairqError
 from fairq.model.settings import PoolSettings
-from fairq.simulation.replay import replay, summarise
+from fairq.simulation.replay import errors_of, replay, summarise
 from fairq.simulation.swf import Trace, TraceJob, read_trace
 
 
@@ -63,6 +63,16 @@ def test_fifo_never_lets_a_job_overtake():
     assert starts == sorted(starts)
 
 
+def test_estimates_are_right_where_jobs_are_alike_and_their_errors_are_reported():
+    jobs = [TraceJob(n * 1000, 60_000, 60_000, 1, "u") for n in range(20)]
+    for length, is_close in ((60_000, 1), (1_000_000, 0)):
+        trace, estimates = Trace(2, [job._replace(limit=length) for job in jobs], 0), {}
+        waits = replay(trace, "fair", PoolSettings(), {}, estimates=estimates)
+        errors = errors_of(trace, waits, estimates)
+        assert (errors["estimated_jobs"], errors["starts_within_twofold"]) == (18, is_close)
+        assert (errors["median_end_error_s"] < 2) == is_close
+
+
 def test_a_clusters_own_history_can_be_replayed(shared, tmp_path):
     for user, cpu in (("alice", 0.5), ("bob", 8)):
         api = shared.user(user)
@@ -73,6 +83,6 @@ def test_a_clusters_own_history_can_be_replayed(shared, tmp_path):
     assert jobs == [("1", 1, 60_000)] * 3 + [("2", 8, 60_000)] * 3
 
     flags = ("--weight", "2=3", "--half-life", "1h", "--plot", tmp_path / "waits.svg", "--json")
-    summary = json.loads(shared.cli("simulate", path, *flags, check=True).stdout)
-    assert (summary["jobs"], summary["skipped"]) == (6, 0)
+    summary = json.loads(shared.cli("simulate", path, *flags, "--against=easy", check=True).stdout)
+    assert (summary["jobs"], summary["against"]["jobs"], summary["skipped"]) == (6, 6, 0)
     assert "2 (3 jobs)" in (tmp_path / "waits.svg").read_text()

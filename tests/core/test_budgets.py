@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from fairq.core.accounting import usage
+from fairq.core.accounting import budgets, usage
 from fairq.model.resources import Resources
 from fairq.model.settings import PoolSettings, Rates
 
@@ -24,7 +24,7 @@ def test_what_is_spent_agrees_with_a_sum_over_the_attempts():
     rows = usage.of_running(s.cluster, s.cluster.now)
     for name, project in s.cluster.projects.items():
         expected = sum(row.cost for row in rows if row.project == name)
-        assert usage.spent(s.cluster, project, s.cluster.now) == pytest.approx(expected)
+        assert budgets.spent(s.cluster, project, s.cluster.now) == pytest.approx(expected)
         assert expected > 100
 
 
@@ -37,5 +37,5 @@ def test_the_check_of_budgets_looks_at_no_attempt():
     s.schedule()
     s.wait("1h")
     with patch.object(Resources, "add", autospec=True, side_effect=Resources.add) as add:
-        assert usage.batches_past_budget(s.cluster, s.cluster.now) == [4]
+        assert budgets.batches_to_cancel(s.cluster, s.cluster.now) == [4]
     assert add.call_count <= 10

@@ -1,16 +1,10 @@
-"""The core treats alike what it has not been told of: another resource, and a deeper tree."""
-
-from collections import Counter
+"""The core treats alike what it has not been told of: another resource."""
 
 import pytest
 
-from fairq.core.shares.order import Projection
-from fairq.core.shares.principals import Project, User
-from fairq.core.shares.tree import Account, ShareNode, ShareTree
 from fairq.model.messages import Offer
 from fairq.model.records import Traits
 from fairq.model.resources import Resources
-from fairq.model.settings import ProjectSettings, UserSettings
 
 from ..support.scenario import Scenario, plan_of
 
@@ -64,20 +58,3 @@ def test_a_new_resource_is_taken_back_by_preemption(cluster):
     cluster.schedule()
     cluster.finish(cluster.preempted(), "cancelled", None)
     assert cluster.schedule() == {"b": 2}
-
-
-def test_the_order_divides_at_every_level_of_a_deeper_tree():
-    def project(weight, parent=None):
-        return ShareNode(Project("p", ProjectSettings(), weight=weight), parent, 0)
-
-    def account(name, parent):
-        user = User(name, UserSettings())
-        return Account(user, parent, 0, user=user, project=parent and parent.principal)
-
-    lab = project(2, department := project(3))
-    accounts = [account("a", lab), account("b", lab), account("c", department), account("d", None)]
-    order, served = Projection(ShareTree(), accounts), Counter()
-    for _ in range(40):
-        order.serve(lowest := order.lowest(), Resources(cpu=1))
-        served[lowest.user.name] += 1
-    assert served == {"a": 10, "b": 10, "c": 10, "d": 10}

@@ -1,6 +1,7 @@
 """What users are promised, under random events."""
 
 from collections import Counter
+from itertools import islice
 from random import Random
 from unittest.mock import patch
 
@@ -8,7 +9,9 @@ import pytest
 
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel, transitions
+from fairq.core.scheduling.estimates import Estimates
 from fairq.core.state import lookahead, prefetch
+from fairq.model.projects import lineage
 from fairq.model.records import Freeze
 from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
 
@@ -17,7 +20,7 @@ from ..support.scenario import Scenario
 EVENTS = (
     ["submit"] * 8 + ["finish"] * 10 + ["wait"] * 4 + ["cancel", "lose", "join", "settings"] * 2
 )
-EVENTS += ["cancel job", "freeze"]
+EVENTS += ["cancel job", "freeze", "maintenance"]
 
 
 def random_entries(random):
@@ -49,7 +52,7 @@ def happen(s, random, event, number):
     pick, cluster = random.choice, s.cluster
     cluster.freeze = Freeze(frozen=event == "freeze")
     if event == "submit":
-        project = pick(["default", "default", "lab"])
+        project = pick(["default", "default", "lab", "team", "institute"])
         s.submit(
             pick("abcd"), entries=random_entries(random), project=project, priority=pick([0, 0, 1])
         )
@@ -79,7 +82,11 @@ def happen(s, random, event, number):
         s.add_user(
             pick("abcd"), weight=pick([1, 3]), max_cores=pick([None, 3]), admin=pick([True, False])
         )
-        s.add_project("lab", weight=pick([1, 2]), max_cores=pick([None, 6]))
+        caps = pick([{}, {"max_cores": 6}, {"max_running": 4}, {"max_gpus": 1}])
+        s.add_project("lab", weight=pick([1, 2]), parent=pick([None, "institute"]), **caps)
+        s.add_project("team", parent=pick([None, "lab", "lab", "institute"]))
+    elif event == "maintenance":
+        s.plan_maintenance(pick(["1s", "1h", "6h"]), lasts=pick(["10m", "4h"]))
 
 
 def has_room(instance, line, job, now):
@@ -98,14 +105,45 @@ def has_room(instance, line, job, now):
     )
 
 
+def meets_maintenance(s, job):
+    end = s.cluster.now + (job.timeout or 2**60)
+    return any(
+        s.cluster.now < w.span.stop and w.span.start < end for w in s.pool.settings.maintenance
+    )
+
+
+def is_past_a_cap(s, attempt):
+    """Worked out afresh, by the projects' names."""
+
+    def owners(each):
+        record, settings = each.line.batch.record, {n: p.settings for n, p in projects.items()}
+        return [s.cluster.users[record.user], *map(projects.get, lineage(settings, record.project))]
+
+    projects = s.cluster.projects
+    for owner in owners(attempt):
+        held, caps = [a.line.traits for a in s.running() if owner in owners(a)], owner.settings
+        if (
+            sum(traits.cpu for traits in held) > 1000 * (caps.max_cores or 99)
+            or len(held) > (caps.max_running or 99)
+            or (attempt.line.traits.gpus and sum(t.gpus for t in held) > (caps.max_gpus or 99))
+        ):
+            return True
+    return False
+
+
 def assert_nothing_waits_beside_idle_room(s):
     cases = {(line, job.memory, job.timeout): job for line, job in ready_jobs(s)}
     for (line, *_), job in cases.items():
         roomy = [i for i in s.cluster.instances.values() if has_room(i, line, job, s.cluster.now)]
-        if roomy and not (s.cluster.freeze.frozen or line.account.cap_against(line.traits.cpu)):
+        is_closed = s.cluster.freeze.frozen or meets_maintenance(s, job)
+        if roomy and not (is_closed or line.account.cap_against(line.floor.resources)):
             assert all(instance in s.pool.fleet.reserved for instance in roomy), job
         if roomy:
-            assert s.why(line.batch, job.key % 10**8).reason in ("frozen", "limit", "reserved")
+            reason = s.why(line.batch, job.key % 10**8).reason
+            assert reason in ("frozen", "limit", "maintenance", "reserved")
+    for job in islice(cases.values(), 2):
+        start, end = Estimates(s.cluster).of_job(job, s.cluster.now)
+        assert start is None or s.cluster.now <= start <= (end or start)
 
 
 def assert_preemption_comes_to_rest(s, random):
@@ -124,7 +162,8 @@ def assert_preemption_comes_to_rest(s, random):
 def decisions(seed):
     random, made = Random(seed), []
     s = Scenario(starvation_age="3h", max_reserved=random.choice([0, 0.25, 0.25, 0.25]))
-    s.add_project("lab")
+    for name, parent in (("institute", None), ("lab", "institute"), ("team", "lab")):
+        s.add_project(name, parent=parent)
     # With small windows, the search of a line goes to the store, and is cut short.
     sizes = {"FIRST_READ": 2, "SMALLEST_READ": 2, "LARGEST_READ": random.choice([3, 256])}
     with patch.multiple(prefetch, **sizes), patch.object(lookahead, "READS_PER_PASS", 2):
@@ -132,7 +171,8 @@ def decisions(seed):
             happen(s, random, event, number)
             s.schedule()  # This also checks that nothing is over-committed.
             assert_nothing_waits_beside_idle_room(s)
-            assert not any(attempt.line.account.cap_against(0) for attempt in s.started)
+            assert not any(is_past_a_cap(s, attempt) for attempt in s.started)
+            assert not any(meets_maintenance(s, attempt.job) for attempt in s.started)
             assert all(attempt.line.traits.preemptible for attempt in s.preempted())
             assert len(s.pool.reservations) <= max(1, len(s.cluster.instances) // 4)
             made.append([(a.job.key, a.instance.name) for a in s.started + s.preempted()])

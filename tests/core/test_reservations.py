@@ -1,11 +1,9 @@
-"""Reservations, backfill and starvation, as scenarios."""
+"""Reservations and backfill, as scenarios."""
 
 import pytest
 
 from fairq.core.jobs import cancel
 from fairq.model.states import BY_REQUEST
-
-from ..support.scenario import Scenario
 
 
 def wide_job_waits(cluster, **narrow):
@@ -109,39 +107,6 @@ def test_a_cancelled_job_gives_up_its_reservation(cluster):
     cluster.schedule()
     cancel.cancel_batch(cluster.cluster, wide, BY_REQUEST, force=False)
     assert cluster.schedule() == {"alice": 2}
-
-
-def test_a_job_that_has_been_first_for_too_long_goes_first_but_its_flood_does_not():
-    cluster = Scenario(half_life="100d")
-    cluster.add_worker(cores=2)
-    cluster.add_user("heavy", weight=0.001)
-    cluster.submit("heavy", jobs=100, cpu=2, timeout="1d")
-    cluster.schedule()
-    cluster.wait("10h")
-    cluster.submit("light", jobs=1000, timeout="1h")
-    hours_served = []
-    for hour in range(10, 40):
-        cluster.finish(cluster.running())
-        if "heavy" in cluster.schedule():
-            hours_served.append(hour)
-        cluster.wait("1h")
-    assert hours_served == [12, 24, 36]
-
-
-@pytest.mark.parametrize("change", [{}, {"weight": 0.002}, {"admin": True}])
-def test_a_change_of_settings_leaves_a_user_as_old_as_they_were(change):
-    cluster = Scenario()
-    cluster.add_worker(cores=1)
-    cluster.add_project("lab", weight=0.001)
-    cluster.submit("heavy", jobs=2, project="lab")
-    cluster.schedule()
-    cluster.wait("11h")
-    cluster.submit("light", jobs=9)
-    cluster.add_user("heavy", **change)
-    cluster.add_project("lab", weight=0.001)
-    cluster.wait("1h")
-    cluster.finish(cluster.running())
-    assert cluster.schedule() == {"heavy": 1}
 
 
 def test_a_job_that_can_run_nowhere_does_not_cost_the_next_its_reservation(cluster):

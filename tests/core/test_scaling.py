@@ -70,6 +70,32 @@ def test_a_chain_makes_one_instance_and_a_flood_the_most():
     assert len(s.running("a")) == 1
 
 
+@pytest.mark.parametrize("is_private", [False, True])
+def test_instances_are_made_in_the_order_of_the_tree_and_within_its_caps(is_private):
+    s = Elastic(private=is_private, instance={"cpu": 1}, max_instances=12)
+    s.add_project("institute", weight=2, max_running=6)
+    s.add_project("lab", weight=2, parent="institute")
+    for user, project in (("a", "lab"), ("b", "institute")):
+        s.submit(user, 100, project=project)
+    assert (s.scale(), s.scale()) == (6, 0)
+    s.submit("c", 100)
+    s.scale(), s.boot(), s.scale()
+    assert s.holdings() == {"a": 4, "b": 2, "c": 6}
+
+
+@pytest.mark.parametrize("is_private", [False, True])
+def test_no_instance_is_made_for_a_job_that_waits_for_maintenance(is_private):
+    s = Elastic(private=is_private)
+    s.plan_maintenance("1h", lasts="1h")
+    batch = s.submit("a")
+    assert (s.scale(), s.why(batch).reason) == (0, "maintenance")
+    s.wait("1h")
+    s.change(min_instances=1)
+    assert s.scale() == 0
+    s.wait("1h")
+    assert s.scale() == 1
+
+
 def test_only_what_could_run_is_demand():
     s = Elastic(instance={"cpu": 4, "memory": "8Gi"})
     s.add_user("capped", max_cores=6)
@@ -228,5 +254,5 @@ def test_each_creating_job_names_its_own_instance():
     s = Elastic(private=True)
     batch = s.submit("a", 3)
     s.scale()
-    reasons = ClusterView(s.cluster, s.cluster.now).why_waiting(s.jobs[batch.lines[0].key])
+    reasons = ClusterView(s.cluster, s.cluster.now, None).why_waiting(s.jobs[batch.lines[0].key])
     assert [reason.detail.split(", ")[1] for reason in reasons] == list(s.cluster.instances)

@@ -4,8 +4,7 @@ import csv
 
 import pytest
 
-from fairq.core.accounting.usage import DAY_MS
-from fairq.model.clock import HOUR_MS
+from fairq.model.clock import DAY_MS, HOUR_MS
 from fairq.model.messages import Result, Results
 from fairq.model.requests import PutPool
 

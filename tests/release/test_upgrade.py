@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -154,6 +155,16 @@ def test_an_old_worker_runs_what_a_shell_can_stand_in_for(deployment, released, 
     assert admin.run(command='[ "$PWD" = "$FAIRQ_IO" ]', cwd="$FAIRQ_IO")["state"] == "Success"
     batch = admin.submit({"command": "true", "cwd": "~"})
     assert "new enough for variables in paths" in admin.job(batch)["waiting"]["detail"]
+
+
+@pytest.mark.sqlite_only
+def test_the_old_sdk_is_given_only_reasons_that_it_knows(deployment, released):
+    admin = deployment.start_server().admin
+    deployment.cli("pool", "maintenance", "default", "--from=now", "--until=+1h", check=True)
+    admin.submit({"command": "true"})
+    program = "import fairq; c = fairq.Client(); print(c.job(1).waiting.reason, len([*c.jobs(1)]))"
+    for python, reason in ((released.python, "no_instances"), (sys.executable, "maintenance")):
+        assert deployment.cli("-Pc", program, program=python).stdout == f"{reason} 1\n"
 
 
 def test_every_worker_is_trusted_with_exactly_the_fields_of_the_first_release():

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from fairq.db.checks import stored_problems
 from fairq.model.keys import make_key, split_key
-from fairq.model.requests import AddJobs, CancelBatch, CancelJob, SetFreeze
+from fairq.model.requests import AddJobs, CancelBatch, CancelJob, PutPool, PutProject, SetFreeze
 from fairq.model.states import FINISHED, SUCCESS
 
 from .graphs import ancestors
@@ -36,7 +36,7 @@ class Observer:
     def _take_answers(self, answers):
         for request, status, batch in answers:
             change, jobs, _ = self.asked.pop(request, (None, None, None))
-            if change is None or status >= 300:
+            if change is None or status >= 300 or isinstance(change, PutPool | PutProject):
                 continue
             if isinstance(change, SetFreeze):
                 self.frozen = change.frozen

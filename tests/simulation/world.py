@@ -7,8 +7,9 @@ from unittest.mock import patch
 from fairq.core.state import prefetch
 from fairq.db.database import StoreError
 from fairq.driver import passes
+from fairq.model import format_time
 from fairq.model.keys import make_key
-from fairq.model.requests import CancelBatch, CancelJob, PutUser, SetFreeze
+from fairq.model.requests import CancelBatch, CancelJob, PutPool, PutProject, PutUser, SetFreeze
 from fairq.model.states import FINISHED
 from fairq.submission import graph
 
@@ -26,6 +27,8 @@ EVENTS = {
     "cancel": 1,
     "cancel_job": 1,
     "freeze": 1,
+    "reorganise": 1,
+    "maintenance": 0.3,
     "end_job": 14,
     "tick": 3,
     "step_clock": 1,
@@ -62,6 +65,9 @@ class World:
     async def storm(self):
         for user in "ab":
             await self.rig.ask(PutUser(user, {}))
+        await self.rig.ask(PutPool("default", {"starvation_age": "1m", "rates": {"core_hour": 60}}))
+        for project in ("institute", "lab"):
+            await self.rig.ask(PutProject(project, {"on_budget": "hold"}))
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
         for event in ["submit", *self.random.choices([*EVENTS], [*EVENTS.values()], k=STEPS)]:
@@ -70,6 +76,8 @@ class World:
 
     async def calm(self):
         await self._ask(SetFreeze(False, None))
+        await self._ask(PutProject("institute", {"budget": None}))
+        await self._ask(PutPool("default", {"maintenance": None}))
         await self._step(faulty=False)
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
@@ -115,7 +123,9 @@ class World:
     async def submit(self, _):
         entries, jobs = random_batch(self.random)
         limit = self.random.choice([None, None, 2])
-        plan = plan_of(*({"command": "x", **e} for e in entries), cancel_after_n_failures=limit)
+        batch = {"project": self.random.choice(["default", "institute", "lab"])}
+        entries = ({"command": "x", **entry} for entry in entries)
+        plan = plan_of(*entries, cancel_after_n_failures=limit, **batch)
         await self._ask(plan, jobs, self.random.choice("ab"))
 
     async def add(self, _):
@@ -136,6 +146,18 @@ class World:
 
     async def freeze(self, _):
         await self._ask(SetFreeze(self.random.random() < 0.4, None))
+
+    async def reorganise(self, _):
+        pick = self.random.choice
+        await self._ask(PutProject("lab", {"parent": pick([None, "institute"])}))
+        limits = {"max_running": pick([None, 1, 2]), "budget": pick([None, None, 1])}
+        period = {"budget_period": pick(["all", "month"])}
+        await self._ask(PutProject("institute", limits | period))
+
+    async def maintenance(self, _):
+        """It is called off when the storm is over, as the clock may have stepped back a day."""
+        start, until = (format_time(self.rig.driver.clock() + ms) for ms in (1_000, 30_000))
+        await self._ask(PutPool("default", {"maintenance": [{"from": start, "until": until}]}))
 
     async def end_job(self, worker):
         if worker.running:

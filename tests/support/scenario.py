@@ -7,14 +7,16 @@ import msgspec
 from fairq.core.accounting import allocation
 from fairq.core.instances import lifecycle
 from fairq.core.scheduling import cycle
+from fairq.core.scheduling.estimates import Estimates
 from fairq.core.scheduling.explain import why_waiting
 from fairq.core.state import validate
 from fairq.core.state.cluster import Cluster
+from fairq.model import format_time
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result
 from fairq.model.quantities import parse_duration, parse_size
 from fairq.model.records import BatchRecord, Job
-from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings
+from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings, merge
 from fairq.model.specs import BatchSpec
 from fairq.model.states import EVERYONE, READY
 from fairq.submission.plan import Plan
@@ -56,13 +58,26 @@ class Scenario:
     def add_project(self, name, **settings):
         self.cluster.put_project(name, ProjectSettings(**settings))
 
+    def plan_maintenance(self, begins_in, lasts):
+        start = self.cluster.now + parse_duration(begins_in)
+        window = {"from": format_time(start), "until": format_time(start + parse_duration(lasts))}
+        self.cluster.put_pool("default", merge(self.pool.settings, {"maintenance": [window]}))
+
+    def estimate(self, batch, job=1):
+        """Its start and end, in minutes from now."""
+        times = Estimates(self.cluster).of_job(self._job(batch, job), now := self.cluster.now)
+        return [None if at is None else round((at - now) / 60_000) for at in times]
+
     def wait(self, duration):
         self.cluster.begin_turn(self.cluster.now + parse_duration(duration))
 
-    def why(self, batch, job=1):
+    def _job(self, batch, job):
         key = make_key(batch.record.id, job)
         [job] = [job for line in batch.lines for job in self.jobs[line.key] if job.key == key]
-        return why_waiting(self.cluster, job)
+        return job
+
+    def why(self, batch, job=1):
+        return why_waiting(self.cluster, self._job(batch, job))
 
     def preempted(self):
         return [attempt for attempt in self.running() if attempt.preempted]
@@ -89,7 +104,8 @@ class Scenario:
                 Job(key, line, e.state, first, e.memory, e.timeout, None)
                 for key in range(first, first + e.count)
             ]
-        record = BatchRecord(self._last_batch, user, project, None, {}, priority, None, 0)
+        now = self.cluster.now
+        record = BatchRecord(self._last_batch, user, project, None, {}, priority, None, now)
         return self.cluster.add_batch(record, plan.lines.values())
 
     def schedule(self):

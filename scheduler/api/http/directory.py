@@ -25,6 +25,7 @@ class Caller(NamedTuple):
     # The digests of a user's token, and of the dashboard's session that stands for it.
     digest: str = ""
     session: str | None = None
+    default_project: str = "default"
 
     def sees(self, user: str, project: str) -> bool:
         """Whether what this user has in this project is visible."""
@@ -63,11 +64,14 @@ class Directory:
             if row is None or row.revoked_at is not None:
                 return None
             kind, owner, _, settings = row
-            admin = kind == "user" and msgspec.json.decode(settings, type=UserSettings).admin
+            user = msgspec.json.decode(settings if kind == "user" else b"{}", type=UserSettings)
             if known.projects is None:
                 known.projects = await read_settings(self._database, "project", ProjectSettings)
             teams = frozenset(name for name, p in known.projects.items() if owner in p.members)
-            known.callers[digest] = Caller(kind, owner, admin, token_id(digest), teams, digest)
+            known.callers[digest] = Caller(
+                *(kind, owner, user.admin, token_id(digest), teams, digest),
+                default_project=user.default_project or "default",
+            )
         return known.callers[digest]
 
     async def pools(self) -> dict[str, PoolFacts]:

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import nullcontext
 from typing import Annotated, Any
 
@@ -13,13 +13,20 @@ from msgspec import Meta, Struct
 from ...db.records import read_settings
 from ...db.staging import NewRequest
 from ...model import format_time, not_found, requests
+from ...model.projects import lineage, with_descendants
 from ...model.records import Freeze
 from ...model.requests import Answer, TokenKind
-from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, merge
+from ...model.settings import (
+    PoolSettings,
+    ProjectPatch,
+    ProjectSettings,
+    UserSettings,
+    VolumeSettings,
+    merge,
+)
 from ...model.tokens import digest_of, new_token, token_id
 from ...model.views import FreezeView, freeze_view, settings_view
 from ..http import Access, Call, Response, Routes, respond
-from ..http.directory import Caller
 
 routes = Routes()
 
@@ -55,11 +62,16 @@ async def put_freeze(call: Call, body: _FreezeBody) -> Annotated[Response, Freez
     return await call.ask(requests.SetFreeze(body.frozen, body.reason))
 
 
-def _is_visible(caller: Caller, name: str, settings: object) -> bool:
-    projects = {*caller.projects, "default"}
-    if isinstance(settings, VolumeSettings):
-        return caller.name in settings.users or not projects.isdisjoint(settings.projects)
-    return name in projects or not isinstance(settings, ProjectSettings)
+def _visible(call: Call, kind: str, everyone: dict[str, Any]) -> Container[str]:
+    """A project's members see the projects in it, and the volumes of those that it is in."""
+    caller, projects = call.caller, call.services.driver.view.projects()
+    if caller.admin or kind not in ("project", "volume"):
+        return everyone
+    own = {*caller.projects, "default"}
+    if kind == "project":
+        return set(with_descendants(projects, own))
+    above = {name for each in own for name in lineage(projects, each)}
+    return {n for n, v in everyone.items() if caller.name in v.users or above & {*v.projects}}
 
 
 def _for_users(settings: Struct) -> Struct:
@@ -76,7 +88,10 @@ def _add_settings_routes(
     put: Callable[[str, dict[str, Any]], requests.Change],
     delete: Callable[[str], requests.Change],
 ) -> None:
-    view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shape,))
+    is_project = kind == "project"
+    shown = [("name", str, ""), *[("spent", float, 0)] * is_project]
+    view: Any = msgspec.defstruct(kind.title(), shown, bases=(shape,))
+    patch = ProjectPatch if is_project else shape
     many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
     path = f"/{kind}s/{{name}}"
 
@@ -85,10 +100,12 @@ def _add_settings_routes(
 
     async def visible(call: Call) -> dict[str, dict[str, Any]]:
         everyone = await read_settings(call.services.database, kind, shape)
+        allowed, spent = _visible(call, kind, everyone), call.services.driver.view.spent
         return {
             name: settings_view(name, settings if call.caller.admin else _for_users(settings))
+            | ({"spent": spent(name)} if is_project else {})
             for name, settings in everyone.items()
-            if call.caller.admin or _is_visible(call.caller, name, settings)
+            if name in allowed
         }
 
     @routes.add("GET", f"/{kind}s", readers, gives=many)
@@ -103,10 +120,10 @@ def _add_settings_routes(
             return found
         raise not_found(f"{kind} {call.name()}")
 
-    @routes.add("PUT", path, "admin", body=Annotated[dict[str, Any], shape], gives=view)
+    @routes.add("PUT", path, "admin", body=Annotated[dict[str, Any], patch], gives=view)
     async def put_one(call: Call, body: dict[str, Any]) -> Response:
         """Create or change it: a field left out stays, and null clears it."""
-        merge(shape(), body)  # Refuse what is invalid in itself before recording it.
+        merge(patch(), body)  # Refuse what is invalid in itself before recording it.
         is_principal = kind in ("user", "project")
         async with call.taking_name(kind, call.name()) if is_principal else nullcontext():
             return await ask(call, put(call.name(), body))

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ...db.database import Row
 from ...db.records import read_batch_views
 from ...db.search import Where
-from ...model import Problem, invalid, not_found
+from ...model import Problem, format_time, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
 from ...model.specs import CancelChoice, in_group
@@ -91,7 +91,9 @@ async def get_batch(call: Call, query: WaitQuery) -> BatchView:
         raise not_found(f"batch {batch_id}")
 
     with call.services.driver.completed_batches.watch(batch_id) as watch:
-        return _explain(call, await call.hold(watch, read, lambda b: b.complete, query.wait))
+        batch = _explain(call, await call.hold(watch, read, lambda b: b.complete, query.wait))
+    batch.estimated_finish = format_time(call.services.driver.view.estimated_finish(batch_id))
+    return batch
 
 
 class GroupView(Struct):

@@ -1,4 +1,4 @@
-"""Instances: listing, draining and deleting them, and reading their providers' output."""
+"""Instances and their providers' output, and taking them or whole pools out of service."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,8 @@ from msgspec import Struct
 from ...db import records
 from ...driver.view import instance_view
 from ...model import Problem, not_found
-from ...model.requests import ChangeInstance, PutPool
+from ...model.maintenance import Window
+from ...model.requests import ChangeInstance, PlanMaintenance, PutPool
 from ...model.views import InstanceView
 from ...providers.provider import ProviderError
 from ..http import RAW_BYTES, Call, Response, Routes
@@ -50,6 +51,18 @@ async def get_output(call: Call) -> Annotated[Response, "application/octet-strea
             output = f"{error}\n".encode()
     ending = f"[fairq: {instance.state}: {instance.reason}]\n" if instance.reason else ""
     return web.Response(body=output + ending.encode(), headers=RAW_BYTES)
+
+
+@routes.add("POST", "/pools/{name}/maintenance", "admin")
+async def plan_maintenance(call: Call, body: Window) -> Annotated[Response, dict[str, Any]]:
+    """Announce a window, in place of any that it overlaps."""
+    return await call.ask(PlanMaintenance(call.name(), body), pool=call.name())
+
+
+@routes.add("DELETE", "/pools/{name}/maintenance", "admin")
+async def call_off_maintenance(call: Call) -> Annotated[Response, dict[str, Any]]:
+    """Call off all its windows, and end the present one."""
+    return await call.ask(PlanMaintenance(call.name(), None), pool=call.name())
 
 
 def _add_instance_route(

@@ -16,7 +16,7 @@ from ...model.records import Job
 from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
 from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
-from ...model.views import JobState, JobView, Waiting
+from ...model.views import FIRST_REASONS, JobState, JobView, Waiting
 from ..http import Call, Owner, Response, Routes, select_fields, streaming
 from .batches import CancelQuery
 from .listing import ListQuery, Page
@@ -33,9 +33,16 @@ async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
     raise not_found("job {}.{}".format(*split_key(key)))
 
 
+def _job(row: Row) -> Job:
+    return Job(row.id, row.line, row.state, 0, row.memory, row.timeout, None)
+
+
 def _views(call: Call, found: list[tuple[Owner, Row]], explained: bool = True) -> list[JobView]:
-    jobs = (Job(r.id, r.line, r.state, 0, r.memory, r.timeout, None) for _, r in found)
+    jobs = (_job(row) for _, row in found)
     reasons = call.services.driver.view.why_waiting(jobs) if explained else [None] * len(found)
+    if "User-Agent" not in call.request.headers:  # Then it may be the SDK of 0.1.0.
+        for waiting in filter(None, reasons):
+            waiting.reason = FIRST_REASONS.get(waiting.reason, waiting.reason)
     return [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
 
 
@@ -62,11 +69,13 @@ def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
 async def get_job(call: Call) -> JobView:
-    """A job, with its spec, its attempts, and why it waits."""
+    """A job, with its spec, its attempts, why it waits, and when it may start and end."""
     database = call.services.database
     owner, key = await call.job()
     row = await job_row(call, key, attributes_up_to=2**30)
     [view] = _views(call, [(owner, row)])
+    estimate = call.services.driver.view.estimate(_job(row))
+    view.estimated_start, view.estimated_end = map(format_time, estimate)
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
     view.spec = msgspec.structs.asdict(spec) | {

@@ -6,7 +6,7 @@ from ...db.checks import stored_problems
 from ...db.records import read_mark
 from ...model import Problem
 from ...model.specs import Name
-from ...model.views import ShareView
+from ...model.views import Shares
 from ..http import Call, Query, Routes
 
 routes = Routes(prefix="")
@@ -22,12 +22,7 @@ class Me(Struct):
     projects: list[str]
     callback_secret: str
     server: str
-
-
-class Shares(Struct):
-    pool: str
-    cores: float
-    users: list[ShareView]
+    default_project: str
 
 
 class Health(Struct):
@@ -50,14 +45,14 @@ async def who_am_i(call: Call) -> Me:
         sorted(caller.projects),
         secret,
         await read_mark(call.services.database),
+        caller.default_project,
     )
 
 
 @routes.add("GET", "/api/v1/shares", "user")
 async def get_shares(call: Call, query: PoolQuery) -> Shares:
-    """What each user holds, asks for, deserves and has recently held."""
-    name, view = query.pool or "default", call.services.driver.view
-    return Shares(name, view.cores(name), view.shares(name))
+    """What each user and project holds, asks for, deserves and has recently held."""
+    return call.services.driver.view.shares(query.pool or "default")
 
 
 @routes.add("GET", "/api/v1/admin/check", "admin")

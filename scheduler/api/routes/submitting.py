@@ -43,13 +43,14 @@ def _check_membership(call: Call, project: str) -> None:
         if project not in call.services.driver.view.projects():
             raise invalid("project", f"there is no project {project}")
         if not call.caller.admin:
-            raise Problem(403, "forbidden", f"project: you are not a member of {project}")
+            which = ", your default project" * (project == call.caller.default_project)
+            raise Problem(403, "forbidden", f"project: you are not a member of {project}{which}")
 
 
 async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan:
-    _check_membership(call, spec.project)
-    call.check_room()
     plan = Plan(spec, await call.services.directory.pools(), extent)
+    _check_membership(call, plan.project)
+    call.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
         await in_steps(plan.build())
     return plan
@@ -61,7 +62,9 @@ async def _link(plan: Plan, earlier: dict[str, list[range]]) -> None:
 
 
 async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
+    spec.project = project = spec.project or call.caller.default_project
     spec = await _admitted(call, spec, user)
+    spec.project = spec.project or project
     if spec.callback is not None:
         call.services.callbacks.check(spec.callback)
     plan = await _plan(call, spec)
@@ -72,7 +75,7 @@ async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
 
 def _check_before_staging(call: Call, plan: Plan, user: str) -> None:
     """The driver decides, but a large batch should not be written only to be refused."""
-    view, project = call.services.driver.view, plan.spec.project
+    view, project = call.services.driver.view, plan.project
     LIMITS.check(
         "queued_jobs_per_user", view.queued(user) + plan.n_jobs, "jobs: a user's unfinished jobs"
     )

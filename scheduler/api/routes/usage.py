@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from ...db.database import Row
 from ...db.search import Where
+from ...model import DAY_MS
+from ...model.projects import lineage, with_descendants
 from ...model.records import DayUsage
 from ...model.specs import PastName
 from ...runtime.fairness import SERVER, on_behalf_of
@@ -19,7 +21,6 @@ from ..http import Call, Query, Response, Routes, streaming
 routes = Routes()
 
 EPOCH = date(1970, 1, 1)
-DAY_MS = 86_400_000
 DAYS_PER_READ = 16
 
 
@@ -29,13 +30,15 @@ class _UsageQuery(Query):
     pool: PastName | None = None
     since: date = EPOCH
     until: date = date.max
-    by: list[Literal["day", "user", "project", "pool"]] = []
+    by: list[Literal["month", "day", "user", "project", "pool"]] = []
+    roll_up: bool = False
     format: Literal["json", "csv"] = "json"
 
 
 class UsageView(Struct):
     """What is not in `by` is null."""
 
+    month: str | None
     day: date | None
     user: str | None
     project: str | None
@@ -52,27 +55,55 @@ class UsageReport(Struct):
 
 @routes.add("GET", "/usage", "user", gives=UsageReport, also_gives=("text/csv",))
 async def get_usage(call: Call, query: _UsageQuery) -> Response:
-    """Yours and your projects', or for an admin everyone's. Running attempts count until now."""
+    """Yours and your projects', or for an admin everyone's. Running attempts count until now.
+    A `project` includes those in it, and with `roll_up` so does each row."""
+    by, usage = query.by or ["day", "user", "project"], _usage(call, query)
     async with streaming.lists:
-        table = _totals(_usage(call, query), query.by or ["day", "user", "project"])
+        table = _totals(
+            _rolled_up(call, query, usage) if query.roll_up and "project" in by else usage, by
+        )
         if query.format == "csv":
             return await streaming.send_parts(
-                call.request, _as_csv(table), "text/csv; charset=utf-8"
+                call.request, _as_csv(table, "month" in by), "text/csv; charset=utf-8"
             )
         views = ([UsageView(*row) for row in some] async for some in table)
         return await streaming.send_list(call.request, "usage", views, {})
+
+
+def _scope(call: Call, query: _UsageQuery) -> tuple[set[str], set[str]]:
+    """The projects whose whole usage the caller sees, and those that were asked for."""
+    projects = call.services.driver.view.projects()
+    own = projects if call.caller.admin else call.caller.projects
+    asked = with_descendants(projects, filter(None, [query.project]))
+    return set(with_descendants(projects, own)), set(asked)
+
+
+async def _rolled_up(
+    call: Call, query: _UsageQuery, usage: AsyncIterator[Sequence[DayUsage]]
+) -> AsyncIterator[Sequence[DayUsage]]:
+    projects, (seen, asked) = call.services.driver.view.projects(), _scope(call, query)
+    shown = seen & asked if asked else seen
+    async for rows in usage:
+        copies = (
+            row._replace(project=name)
+            for row in rows
+            for name in lineage(projects, row.project)
+            if name == row.project or name in shown
+        )
+        yield [row async for some in streaming.paced(copies) for row in some]
 
 
 async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUsage]]:
     """Some days at a time, in their order."""
     driver, caller, database = call.services.driver, call.caller, call.services.database
     first, last = (query.since - EPOCH).days, (query.until - EPOCH).days
+    teams, asked = _scope(call, query)
     visible = "(u.user_name = :me OR u.project IN :teams)"
     where = (
         Where()
-        .add(visible, me=None if caller.admin else caller.name, teams=[*caller.projects] or [""])
+        .add(visible, me=None if caller.admin else caller.name, teams=[*teams] or [""])
         .add("u.user_name = :user", user=query.user)
-        .add("u.project = :project", project=query.project)
+        .add("u.project IN :projects", projects=[*asked])
         .add("u.pool = :pool", pool=query.pool)
     )
     # So that no attempt is counted both as ended and as running. Earlier days change no more.
@@ -93,9 +124,9 @@ async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUs
     yield [DayUsage(*row) for row in recent] + [
         row
         for row in running
-        if query.user in (None, row.user) and query.project in (None, row.project)
+        if query.user in (None, row.user) and (not asked or row.project in asked)
         if query.pool in (None, row.pool) and first <= row.day <= last
-        if caller.sees(row.user, row.project)
+        if caller.admin or row.user == caller.name or row.project in teams
     ]
 
 
@@ -110,8 +141,9 @@ async def _totals(
     async for rows in usage:
         async for some in streaming.paced(rows):
             for row in some:
-                names = row._asdict() | {"day": EPOCH + timedelta(row.day)}
-                key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:4])
+                day = EPOCH + timedelta(row.day)
+                names = row._asdict() | {"day": day, "month": day.isoformat()[:7]}
+                key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:5])
                 used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
                 totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
         async for table in streaming.paced(taken() if "day" in by else ()):
@@ -120,11 +152,14 @@ async def _totals(
         yield table
 
 
-async def _as_csv(table: AsyncIterator[list[Row]]) -> AsyncIterator[bytes]:
+async def _as_csv(table: AsyncIterator[list[Row]], by_month: bool) -> AsyncIterator[bytes]:
     """No cell can be a formula, since a name cannot begin with = + - or @."""
-    yield _csv_lines([UsageView.__struct_fields__])
+    first = 0 if by_month else 1  # Scripts may count the columns.
+    yield _csv_lines([UsageView.__struct_fields__[first:]])
     async for rows in table:
-        yield _csv_lines([f"{c:.9f}" if isinstance(c, float) else c for c in row] for row in rows)
+        yield _csv_lines(
+            [f"{c:.9f}" if isinstance(c, float) else c for c in row[first:]] for row in rows
+        )
 
 
 def _csv_lines(rows: Iterable[Sequence[object]]) -> bytes:

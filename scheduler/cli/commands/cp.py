@@ -10,7 +10,7 @@ from ...model import FairqError
 from ...model.places import BATCH
 from ...model.quantities import format_size
 from ...storage.local import leave_nothing_when_signalled
-from ..arguments import Batch
+from ..arguments import Batch, Text
 from ..copying import copy_files, describe_errors
 from ..output import AsJson, print_rows, say
 from ..patience import connect
@@ -22,7 +22,7 @@ commands = typer.Typer()
 def cp(
     places: Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)],
     batch: Annotated[int | None, Option(help="The batch that batch:PATH belongs to.")] = None,
-    project: Annotated[str, Option(help="The project that shared:PATH belongs to.")] = "default",
+    project: Annotated[Text, Option(help="Whose shared:PATH; your default project's.")] = None,
     exact: Annotated[bool, Option("--exact", "-T", help="The destination is the target.")] = False,
     into: Annotated[bool, Option("--into", help="It is a directory to copy into.")] = False,
     as_json: AsJson = False,

@@ -11,6 +11,7 @@ from ...model import FairqError
 from ...model.files import config_directory, write_secret
 from ..arguments import ProjectName
 from ..output import AsJson, print_result
+from ..patience import default_project
 
 commands = typer.Typer()
 
@@ -37,7 +38,7 @@ def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
         "HAIL_BASE_PATH": "",
         "HAIL_TOKENS_FILE": str(tokens),
         "XDG_CONFIG_HOME": str(tokens.parent),
-        "HAIL_BATCH_BILLING_PROJECT": project or "default",
+        "HAIL_BATCH_BILLING_PROJECT": project or default_project(),
         "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
     }
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())

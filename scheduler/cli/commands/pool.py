@@ -1,6 +1,7 @@
 """`fairq pool`."""
 
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +9,8 @@ from typer import Argument, Option
 
 from ...model import FairqError
 from .. import completion
-from ..arguments import PoolName, Text, Texts, given, parse_pairs, with_flags
-from ..output import AsJson, print_rows, report, say
+from ..arguments import PoolName, Text, Texts, given, parse_pairs, parse_time, with_flags
+from ..output import AsJson, local_time, print_rows, report, say
 from ..patience import connect
 from ..settings import Clear, Projects, Users, add_tokens, change, new_group, path_of, put
 
@@ -27,7 +28,7 @@ def _settings(
         bool | None, Option(help="Whether its workers see users' directories.", show_default=False)
     ] = None,
     half_life: Annotated[Text, Option(help="Of recent usage; 0 ignores it.")] = None,
-    starvation_age: Annotated[Text, Option(help="When a first job goes before any share.")] = None,
+    starvation_age: Annotated[Text, Option(help="When a job is old, and may go first.")] = None,
     reservation_timeout: Annotated[Text, Option(help="When a reservation has stalled.")] = None,
     max_reserved: Annotated[float | None, Option(help="The part of the instances to hold.")] = None,
     min_instances: Annotated[int | None, Option(help="The fewest that its provider keeps.")] = None,
@@ -95,6 +96,40 @@ def drain_pool(name: Pool, as_json: AsJson = False) -> None:
 def undrain_pool(name: Pool, as_json: AsJson = False) -> None:
     """Start jobs in a pool again."""
     change("POST", path_of("pool", name, "undrain"), f"undrained {name}", as_json)
+
+
+@commands.command()
+def maintenance(
+    name: Pool,
+    start: Annotated[
+        Text, Option("--from", metavar="TIME", help="Such as '2027-01-09 08:00', +2h or now.")
+    ] = None,
+    until: Annotated[Text, Option(metavar="TIME", help="+4h counts from --from.")] = None,
+    reason: Annotated[Text, Option(help="Shown to those whose jobs wait.")] = None,
+    cancel: Annotated[bool, Option("--cancel", help="Call off all its windows.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Announce a time at which a pool is to be empty. Without flags, list them.
+
+    For example: fairq pool maintenance default --from '2027-01-09 08:00' --until +4h
+    """
+    path = path_of("pool", name, "maintenance")
+    if start and until and not cancel:
+        begins = parse_time("--from", start)
+        times = [begins.isoformat(), parse_time("--until", until, begins).isoformat()]
+        window = {"from": times[0], "until": times[1], "reason": reason}
+        told = "pool {} has maintenance from {} until {}".format(name, *map(local_time, times))
+        change("POST", path, told, as_json, window)
+        say("until it is over, a job starts only if it has a timeout that ends before it")
+    elif any(flag is not None for flag in (start, until, reason)):
+        raise FairqError("give both --from and --until, or --cancel alone")
+    elif cancel:
+        change("DELETE", path, f"pool {name} has no maintenance ahead", as_json)
+    else:
+        planned, now = connect().get(path_of("pool", name))["maintenance"], datetime.now(UTC)
+        windows = [w for w in planned if datetime.fromisoformat(w["until"]) > now]
+        rows = [(local_time(w["from"]), local_time(w["until"]), w["reason"]) for w in windows]
+        print_rows({"maintenance": windows}, as_json, "FROM UNTIL REASON", rows)
 
 
 @commands.command("gpus")

@@ -1,31 +1,50 @@
 """`fairq project`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ...client.connection import Json
 from .. import completion
-from ..arguments import Texts
-from ..output import AsJson
-from ..settings import Clear, MaxCores, MaxStorage, Weight, new_group, put
+from ..arguments import Text, Texts, with_flags
+from ..output import AsJson, say
+from ..settings import Clear, new_group, put, share_flags
 
-_COLUMNS = "name weight max_cores budget members"
-commands = new_group("project", "Teams that share as one.", _COLUMNS)
+
+def _shown(project: Json) -> Json:
+    budget = project["budget"]
+    if budget is not None and project.get("budget_period") == "month":
+        budget = f"{budget}/month"
+    return (
+        {"parent": None} | project | {"budget": budget, "spent": f"{project.get('spent', 0):.2f}"}
+    )
+
+
+_COLUMNS = "name weight max_cores budget spent parent members"
+commands = new_group("project", "Teams that share as one.", _COLUMNS, _shown)
 
 Project = Annotated[str, Argument(autocompletion=completion.projects, show_default=False)]
 
 
 @commands.command("set")
+@with_flags(share_flags)
 def set_project(
     name: Project,
+    parent: Annotated[
+        Text, Option(help="The project that it is in.", autocompletion=completion.projects)
+    ] = None,
     member: Annotated[Texts, Option(help="Repeat it; replaces the members.")] = None,
+    add_member: Annotated[Texts, Option(help="May repeat.")] = None,
+    remove_member: Annotated[Texts, Option(help="May repeat.")] = None,
     budget: Annotated[float | None, Option(help="The most that its jobs may cost.")] = None,
-    weight: Weight = None,
-    max_cores: MaxCores = None,
-    max_storage: MaxStorage = None,
+    budget_period: Annotated[Text, Option(help="all, for all time; or month.")] = None,
+    on_budget: Annotated[Text, Option(help="cancel its batches, or hold their jobs.")] = None,
     clear: Clear = None,
     as_json: AsJson = False,
+    **flags: Any,
 ) -> None:
     """Create a project, or change one."""
-    settings = {"members": member, "budget": budget, "weight": weight, "max_cores": max_cores}
-    put("project", name, clear, as_json, max_storage=max_storage, **settings)
+    flags |= {"members": member, "add_members": add_member, "remove_members": remove_member}
+    flags |= {"budget": budget, "budget_period": budget_period, "on_budget": on_budget}
+    if gone := put("project", name, clear, as_json, parent=parent, **flags).get("removed_members"):
+        say(f"no longer in {name}: {', '.join(gone)}")

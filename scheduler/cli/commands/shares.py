@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -20,18 +22,38 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 @commands.command()
 def shares(pool: PoolName = None, as_json: AsJson = False) -> None:
-    """Show the cores that each user holds, asks for, deserves, and has recently held."""
+    """Show the cores that users and projects hold, ask for, deserve, and have recently held."""
     answer = connect().get("/shares", pool=pool)
     (print_json if as_json else _print_shares)(answer)
 
 
 def _print_shares(answer: Json) -> None:
+    """As a tree, but a script that reads the table of projects that do not nest gets the table."""
+    users, projects = answer["users"], answer.get("projects", [])
+    headings = ("WEIGHT", "RUNNING", "READY", "FAIR", "RECENT")
+    if any(project["parent"] or sys.stdout.isatty() for project in projects):
+        print_table(("PROJECT/USER", *headings), _tree(users, projects))
+    else:
+        rows = [(user["user"], user["project"], *_figures(user)) for user in users]
+        print_table(("USER", "PROJECT", *headings), rows)
+
+
+def _figures(row: Json) -> list[object]:
     columns = ("running_cores", "ready_cores", "fair_cores", "recent_cores")
-    rows = [
-        (u["user"], u["project"], f"{u['weight']:g}", *(u[c] for c in columns))
-        for u in answer["users"]
-    ]
-    print_table(("USER", "PROJECT", "WEIGHT", "RUNNING", "READY", "FAIR", "RECENT"), rows)
+    return [f"{row['weight']:g}", *(row[column] for column in columns)]
+
+
+def _tree(users: list[Json], projects: list[Json]) -> Iterator[list[object]]:
+    inside = defaultdict(list)
+    for row in (*projects, *users):
+        inside[row["project"] if "user" in row else row["parent"] or "default"].append(row)
+
+    def rows(project: str, indent: str) -> Iterator[list[object]]:
+        for row in inside[project]:
+            yield [indent + row.get("user", f"{row['project']}/"), *_figures(row)]
+            yield from () if "user" in row else rows(row["project"], f"{indent}  ")
+
+    return rows("default", "")
 
 
 @commands.command()
@@ -76,7 +98,10 @@ def usage(
     pool: PoolName = None,
     since: Annotated[Text, Option(help="The first day, such as 2027-01-01 (UTC).")] = None,
     until: Annotated[Text, Option(help="The last day.")] = None,
-    by: Annotated[Texts, Option(help="day, user, project or pool; may repeat.")] = None,
+    by: Annotated[Texts, Option(help="month, day, user, project or pool; may repeat.")] = None,
+    roll_up: Annotated[
+        bool, Option("--roll-up", help="Count in each project those that are in it.")
+    ] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -86,6 +111,7 @@ def usage(
     """
     server = connect()
     filters = given(user=user, project=project, pool=pool, since=since, until=until, by=by)
+    filters |= given(roll_up=roll_up or None)
     if as_csv:
         sys.stdout.buffer.writelines(server.download("/usage", format="csv", **filters))
     elif as_json:

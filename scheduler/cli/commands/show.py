@@ -1,7 +1,7 @@
 """`fairq show` and `fairq why`."""
 
 import shlex
-from datetime import datetime
+from datetime import UTC, datetime
 
 import typer
 
@@ -14,6 +14,8 @@ from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, 
 from ..patience import connect
 
 commands = typer.Typer()
+
+_UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 @commands.command()
@@ -67,6 +69,18 @@ def _asked_and_used(spec: Json, attempts: list[Json]) -> Json:
     return {"cores": cores, "memory": memory}
 
 
+def _soon(moment: str | None) -> str | None:
+    if moment is None:
+        return None
+    left = max(0, (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds())
+    unit, seconds = next((unit for unit in _UNITS if left >= 2 * unit[1]), _UNITS[-1])
+    return f"{local_time(moment)} (in about {left / seconds:.0f} {unit})"
+
+
+def _estimates(job: Json) -> Json:
+    return {f"estimated {what}": _soon(job.get(f"estimated_{what}")) for what in ("start", "end")}
+
+
 def _batch_fields(batch: Json) -> Json:
     return {
         "batch": batch["id"],
@@ -77,6 +91,7 @@ def _batch_fields(batch: Json) -> Json:
         "retry of": batch["retry_of"],
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
+        "estimated finish": _soon(batch.get("estimated_finish")),
         **{f"attribute {name}": value for name, value in batch["attributes"].items()},
     }
 
@@ -89,6 +104,7 @@ def _job_fields(job: Json) -> Json:
         **{name: job[name] for name in ("name", "group", "user", "pool", "state")},
         "exit code": job["exit_code"],
         "waiting" if job["waiting"] else "error": output.trouble_of(job),
+        **_estimates(job),
         "command": command if isinstance(command, str) else shlex.join(command),
         "arguments": shlex.join(spec.get("arguments", ())) or None,
         "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
@@ -105,7 +121,7 @@ def _job_fields(job: Json) -> Json:
 
 @commands.command()
 def why(target: BatchOrJob, as_json: AsJson = False) -> None:
-    """Say why a job waits, or the first waiting job of a batch."""
+    """Say why a job waits, or the first waiting job of a batch, and when it may start."""
     server, parsed = connect(), Target.parse(target)
     if parsed.job is not None:
         job = server.get(parsed.path)
@@ -113,11 +129,22 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
         waiting = sorted({STATE_NAMES[n] for n in WAITING}, key=lambda s: (s == "Pending", s))
         pages = (server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in waiting)
         job = next((job for page in pages for job in page), {})
+        job = job and server.get(Target(parsed.batch, job["job_id"]).path)
+    times = _estimates(job)
     if as_json:
-        print_json({name: job.get(name) for name in ("batch_id", "job_id", "state", "waiting")})
-    elif not job:
+        names = ("batch_id", "job_id", "state", "waiting", "estimated_start", "estimated_end")
+        print_json({name: job.get(name) for name in names})
+        return
+    if not job:
         print(f"no job of batch {parsed.batch} waits")
     elif job["waiting"]:
         print(plain("job {} waits ({reason}): {detail}".format(id_of(job), **job["waiting"])))
     else:
         print(f"job {id_of(job)} does not wait: it is {job['state']}")
+    if parsed.job is None:
+        times["estimated finish of the batch"] = _soon(
+            server.get(parsed.path).get("estimated_finish")
+        )
+    for what, when in times.items():
+        if when:
+            print(f"{what}: {when}")

@@ -1,6 +1,7 @@
 """`fairq simulate`."""
 
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,14 @@ from ..arguments import Text, Texts, given, parse_pairs
 from ..output import AsJson, print_rows
 
 commands = typer.Typer()
+
+_FIGURES = (
+    ("mean wait", "mean_wait_s", 60, " min"),
+    ("mean of users' mean waits", "mean_user_wait_s", 60, " min"),
+    ("longest wait", "max_wait_s", 3600, " h"),
+    ("mean bounded slowdown", "mean_bounded_slowdown", 1, ""),
+    ("utilization", "utilization", 0.01, "%"),
+)
 
 
 class Policy(StrEnum):
@@ -29,10 +38,11 @@ def simulate(
         Policy, Option(help="fairq's own, EASY backfill, or no backfill.")
     ] = Policy.fair,
     half_life: Annotated[Text, Option(help="Of recent usage; 1d by default.")] = None,
-    starvation_age: Annotated[Text, Option(help="12h by default.")] = None,
+    starvation_age: Annotated[Text, Option(help="1d by default.")] = None,
     weight: Annotated[Texts, Option(metavar="USER=WEIGHT", help="May repeat.")] = None,
     cores: Annotated[int | None, Option(min=1, help="Instead of the log's MaxProcs.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the waits by user into this SVG.")] = None,
+    against: Annotated[Policy | None, Option(help="Compare with this policy.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay a cluster's log on the scheduler's own code, in virtual time.
@@ -54,19 +64,33 @@ def simulate(
     if strangers := weights.keys() - {job.user for job in log.jobs}:
         raise FairqError(f"--weight: {trace} has no job of user {min(strangers)} (field 12)")
 
-    bar = typer.progressbar(length=len(log.jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
-    with bar:
-        waits = replay.replay(log, policy.value, settings, weights, bar.update)
+    length = len(log.jobs) * (1 + bool(against))
+    estimates: replay.Estimates = {}
+    with typer.progressbar(length=length, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+        waits = {policy: replay.replay(log, policy.value, settings, weights, bar.update, estimates)}
+        if against and against != policy:
+            waits[against] = replay.replay(log, against.value, settings, weights, bar.update)
     if plot:
-        plot.write_text(plot_waits(replay.waits_by_user(log, waits), policy), "utf-8")
-    summary = replay.summarise(log, waits)
-    rows = {
-        "policy": policy,
-        "jobs": f"{summary['jobs']}, and {summary['skipped']} skipped",
-        "mean wait": f"{summary['mean_wait_s'] / 60:.1f} min",
-        "mean of users' mean waits": f"{summary['mean_user_wait_s'] / 60:.1f} min",
-        "longest wait": f"{summary['max_wait_s'] / 3600:.1f} h",
-        "mean bounded slowdown": f"{summary['mean_bounded_slowdown']:.1f}",
-        "utilization": f"{summary['utilization']:.1%}",
-    }
-    print_rows({"policy": policy} | summary, as_json, "", rows.items())
+        by_user = {str(name): replay.waits_by_user(log, each) for name, each in waits.items()}
+        plot.write_text(plot_waits(by_user), "utf-8")
+    summary = replay.summarise(log, waits[policy]) | replay.errors_of(log, waits[policy], estimates)
+    other = replay.summarise(log, waits[against]) if against else {}
+    answer = {"policy": policy, **summary, **({"against": other} if against else {})}
+    print_rows(answer, as_json, "", [("policy", policy), *_rows(summary, against, other)])
+
+
+def _rows(
+    summary: dict[str, float], against: Policy | None, other: dict[str, float]
+) -> Iterator[tuple[str, str]]:
+    yield "jobs", f"{summary['jobs']}, and {summary['skipped']} skipped"
+    for label, name, size, unit in _FIGURES:
+        text = f"{summary[name] / size:.1f}{unit}"
+        if other.get(name):
+            text += f", {summary[name] / other[name]:.2f} of {against}'s {other[name] / size:.1f}"
+        yield label, text
+    if "estimated_jobs" in summary:
+        yield "estimates", f"at submission, for a sample of {summary['estimated_jobs']} that waited"
+        for what in ("start", "end"):
+            error, close = summary[f"median_{what}_error_s"], summary[f"{what}s_within_twofold"]
+            median = f"{error / 60:.1f} min off at the median"
+            yield f"estimated {what}", f"{median}, and within twofold for {close:.0%}"

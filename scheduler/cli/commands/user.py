@@ -1,32 +1,42 @@
 """`fairq user`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from .. import completion
-from ..arguments import Text
-from ..output import AsJson
-from ..settings import Clear, MaxCores, MaxStorage, Weight, add_tokens, new_group, put
+from ..arguments import Text, with_flags
+from ..output import AsJson, say
+from ..patience import connect
+from ..settings import Clear, add_tokens, new_group, path_of, put, share_flags
 
-_COLUMNS = "name weight max_cores admin unix_user"
-commands = new_group("user", "Users and their tokens.", _COLUMNS)
+_COLUMNS = "name weight max_cores admin unix_user default_project"
+commands = new_group("user", "Users and their tokens.", _COLUMNS, {"default_project": None}.__or__)
 add_tokens(commands, "user")
 
 User = Annotated[str, Argument(autocompletion=completion.users, show_default=False)]
 
 
 @commands.command("set")
+@with_flags(share_flags)
 def set_user(
     name: User,
-    weight: Weight = None,
-    max_cores: MaxCores = None,
-    max_storage: MaxStorage = None,
-    is_admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
+    admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
     unix_user: Annotated[Text, Option(help="Whom a root worker runs their jobs as.")] = None,
+    default_project: Annotated[
+        Text, Option(help="For their batches that name none.", autocompletion=completion.projects)
+    ] = None,
+    require_project: Annotated[
+        bool | None, Option(help="Keep them out of the project default.", show_default=False)
+    ] = None,
     clear: Clear = None,
     as_json: AsJson = False,
+    **flags: Any,
 ) -> None:
     """Create a user, or change one."""
-    settings = {"weight": weight, "max_cores": max_cores, "unix_user": unix_user}
-    put("user", name, clear, as_json, admin=is_admin, max_storage=max_storage, **settings)
+    flags |= {"default_project": default_project, "require_project": require_project}
+    user = put("user", name, clear, as_json, admin=admin, unix_user=unix_user, **flags)
+    if default_project and default_project != "default" and not user["admin"]:
+        members = connect().get(path_of("project", default_project))["members"]
+        if name not in members:
+            say(f"{name} is not in it yet: fairq project set {default_project} --add-member {name}")

@@ -1,14 +1,16 @@
 """What each account would hold if cores could be divided freely and history were level."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from ...model.quantities import cores
-from ...model.resources import CPU, Resources
+from ...model.resources import CPU, NOTHING, Resources
 from ...model.states import READY
-from ...model.views import ShareView
-from ..shares import Account, ShareNode, ShareTree
+from ...model.views import ProjectShareView, ShareView
+from ..shares import Account, Project, ShareNode, ShareTree
 from ..shares.water_filling import Claim, water_fill
 from ..state import Pool, pruned
 from ..state.lookahead import known_sizes
@@ -32,7 +34,7 @@ def shares(pool: Pool, now: int) -> list[ShareView]:
         ready[line.account] += line.counts[READY] * line.traits.cpu
         if could_run(queue.floor):
             asked[line.account].add(next(known_sizes(line)).resources, line.counts[READY])
-    wants = {a: _Want(total, _allowed(a, total[CPU])) for a, total in asked.items() if total[CPU]}
+    wants = {a: _Want(total, _allowed(a, total)) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:
         recent = pool.shares.recent_cpu(account, now)
@@ -43,9 +45,24 @@ def shares(pool: Pool, now: int) -> list[ShareView]:
     return sorted(views, key=lambda view: (view.project, view.user))
 
 
-def _allowed(node: ShareNode, cpu: float) -> float:
-    """As much of it as fits under the cap, beside what is held elsewhere."""
-    return min(cpu, max(0, node.principal.max_cpu - (node.principal.cpu - node.held[CPU])))
+def of_projects(users: list[ShareView], projects: Mapping[str, Project]) -> list[ProjectShareView]:
+    sums: defaultdict[Project, list[float]] = defaultdict(lambda: [0.0] * 4)
+    for user in (user for user in users if user.project != "default"):
+        amounts = (user.running_cores, user.ready_cores, user.fair_cores, user.recent_cores)
+        for project in projects[user.project].lineage:
+            sums[project] = list(map(add, sums[project], amounts))
+    return [
+        ProjectShareView(p.name, p.settings.parent, p.weight, *(cores(1000 * n) for n in sums[p]))
+        for p in sorted(sums, key=lambda project: project.name)
+    ]
+
+
+def _allowed(node: ShareNode, asked: Resources) -> float:
+    """The cores of as much of it as fits under the caps, beside what is held elsewhere."""
+    room = node.principal.room(asked, NOTHING.plus(node.held, -1)) if node.principal.caps else {}
+    return max(
+        node.held[CPU], asked[CPU] * min([1, *(n / asked[name] for name, n in room.items())])
+    )
 
 
 def _fill(
@@ -58,7 +75,7 @@ def _fill(
     claims = {}
     for node, theirs in beneath.items():
         asked = reduce(Resources.plus, [want.asked for want in theirs.values()])
-        most = _allowed(node, sum(want.cpu for want in theirs.values()))
+        most = min(_allowed(node, asked), sum(want.cpu for want in theirs.values()))
         held = sum(given.get(account, 0) for account in theirs)
         # Levelling dominant shares is levelling cores, with a weight that is lower for those whose
         # jobs take more of something else.

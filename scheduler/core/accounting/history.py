@@ -1,10 +1,15 @@
-"""Recent usage outlives a restart: what is stored of it, and when."""
+"""What the policy has learned outlives a restart: recent usage, run times and allowances."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
+
+from ...model import STRIDE
+from ...model.records import AllowanceRecord
 from ...model.resources import CPU, GPUS, MEMORY, SLOTS
 from ..state import Cluster
+from ..state.allowance import Allowance
 
 # A change that is not stored came within this time of one that is, which bounds the error.
 SAVE_EVERY_MS = 1_000
@@ -31,3 +36,22 @@ def restore(cluster: Cluster, rows: Iterable[tuple[Any, ...]]) -> None:
         tree = cluster.pools[pool].shares
         recent = {name: amount for name, amount in zip(_STORED, amounts, strict=True) if amount}
         tree.restore(tree.account(cluster.users[user], cluster.projects[project]), recent, as_of)
+
+
+def collect_settings(cluster: Cluster) -> list[tuple[str, str, bytes]]:
+    """The rows of `settings` that this turn should store."""
+    learners = (user for name, user in cluster.changes.run_times.items() if name in cluster.users)
+    due = [("run_times", user.name, msgspec.json.encode(user.run_times)) for user in learners]
+    for pool in cluster.pools.values():
+        if not pool.allowance.is_saved:
+            pool.allowance.is_saved = True
+            due.append(("allowance", pool.name, msgspec.json.encode(pool.allowance.record())))
+    return due
+
+
+def restore_allowances(cluster: Cluster, stored: Mapping[str, AllowanceRecord]) -> None:
+    """Call once the running attempts are loaded."""
+    for name, record in stored.items():
+        batches = ((key, cluster.batches.get(key // STRIDE)) for key in record.jobs)
+        attempts = {key: b.running[key] for key, b in batches if b and key in b.running}
+        cluster.pools[name].allowance = Allowance(record.debt, record.rate, record.as_of, attempts)

@@ -33,7 +33,7 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     fits = pruned(lambda wanted: new and could_run(wanted, new, pool.now))
     while room > 0 and (account := order.lowest()):
         for line in sorted(filter(pool.ready.queue_of.get, waiting[account]), key=rank):
-            if account.cap_against(line.traits.cpu) or not fits(line.floor):
+            if account.cap_against(line.floor.resources) or not fits(line.floor):
                 continue
             if not line.window:
                 yield from prefetch.fill_windows(pool.ready, line)

@@ -40,7 +40,8 @@ def ask_for(
 
 
 def may_create(cluster: Cluster, pool: Pool) -> int:
-    if cluster.freeze.frozen or pool.settings.drained or not pool.supply.expected:
+    is_closed = cluster.freeze.frozen or pool.settings.drained or pool.is_in_maintenance
+    if is_closed or not pool.supply.expected:
         return 0
     return min(CREATIONS_PER_PASS, pool.supply.allowance(cluster.now))
 

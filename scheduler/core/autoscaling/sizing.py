@@ -1,12 +1,11 @@
 """How many more instances a pool could use: the fair-share head of its demand, packed on paper."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
 from ...model.resources import CPU, NOTHING, Resources
 from ...model.states import READY
-from ..shares import Account, Principal, Projection
+from ..shares import Account, Grants, Projection
 from ..state import Instance, Line, Pool, Requirements
 from ..state.fit import could_run, why_not
 from ..state.lookahead import known_sizes
@@ -21,7 +20,7 @@ class Packing:
         self.new = 0
         self.wanted: set[Instance] = set()
         self._pool, self._most, self._steps = pool, most, STEPS_PER_PASS
-        self._granted: Counter[Principal] = Counter()
+        self._granted = Grants()
         self._next = next_instance = pool.supply.next_instance(pool.now)
         # Each is an instance, the one whose offer it goes by, and the room that is left on it.
         usable = (i for i in pool.fleet.instances.values() if i.state == "Active" and i.free[CPU])
@@ -40,24 +39,23 @@ class Packing:
 
     def _pack(self, account: Account, lines: list[Line]) -> Iterator[Resources]:
         """Yields what its jobs take of each bin."""
-        principals = (account.user, account.project)
         for line in lines:
             # Its jobs count as the first that a new instance could run, less those before that.
             runnable = (
                 (n, size) for n, size in enumerate(known_sizes(line)) if self._fits_new(size)
             )
             skipped, wanted = next(runnable, (0, next(known_sizes(line))))
-            left, cpu = line.counts[READY] - min(skipped, len(line.window)), line.traits.cpu
+            left = line.counts[READY] - min(skipped, len(line.window))
             for instance, like, room in chain(self._bins, self._more_bins(wanted)):
                 self._steps -= 1
-                below_caps = min(p.max_cpu - p.cpu - self._granted[p] for p in principals) // cpu
+                below_caps = self._granted.how_many(account, wanted.resources, left)
                 if self._steps <= 0 or below_caps <= 0:
                     break
                 if not why_not(wanted, like, room, self._pool.now):
-                    count = min(left, below_caps, room.how_many(wanted.resources))
+                    count = min(below_caps, room.how_many(wanted.resources))
                     self.new += instance is self._next and room == like.capacity
                     room.add(wanted.resources, -count)
-                    self._granted.update(dict.fromkeys(principals, count * cpu))
+                    self._granted.add(account, wanted.resources, count)
                     self.wanted.add(instance)
                     yield NOTHING.plus(wanted.resources, count)
                     if not (left := left - count):

@@ -30,7 +30,9 @@ def resume_booking(cluster: Cluster, job: Job, instance: Instance) -> None:
 def resume_attempt(cluster: Cluster, job: Job, instance_name: str, started_at: int) -> None:
     """Take in an attempt that the store says is running."""
     line, instance = cluster.lines[job.line], cluster.instances[instance_name]
-    cluster.pools[line.pool].occupy(Attempt.of(job, line, instance, started_at))
+    (pool := cluster.pools[line.pool]).occupy(Attempt.of(job, line, instance, started_at))
+    backlog = pool.ready.backlogs[line.account]
+    backlog.waiting_since = max(backlog.waiting_since, started_at)
 
 
 def token_refusal(cluster: Cluster, name: str, hello: Hello) -> str | None:

@@ -5,7 +5,7 @@ import msgspec
 from ...model import HOUR_MS, STRIDE, Backoff, states
 from ...model.messages import Result
 from ...model.records import Group, Job
-from ..state import Attempt, Batch, Booking, Cluster, Line, lookahead, prefetch
+from ..state import Attempt, Batch, Booking, Cluster, Line, lookahead, prefetch, run_times
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)
@@ -87,6 +87,8 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
             make_ready(cluster, line, job)
         else:
             _finish(cluster, line, job, states.ERROR, states.OUT_OF_ATTEMPTS)
+    if not (line.counts[states.RUNNING] or line.counts[states.READY]) and run_times.learn(line):
+        cluster.changes.run_times[line.batch.user.name] = line.batch.user
 
 
 def _back_off(cluster: Cluster, line: Line, job: Job) -> None:
@@ -107,6 +109,7 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
         _finish(cluster, line, job, states.CANCELLED, line.cancel_cause)
         return
     _move(cluster, line, job, states.READY)
+    line.ready_since += (cluster.now - line.ready_since) // line.counts[states.READY]
     ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
     for each in filter(None, (job, displaced)) if line.stretches else ():
         lookahead.note_ready(line, each)

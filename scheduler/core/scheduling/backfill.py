@@ -40,6 +40,8 @@ class Backfill:
                 if reservation.for_preemption:  # The next of its jobs needs the same protection.
                     pool.next_preemption = 0
                 yield attempt
+                if reservation.overdue:
+                    pool.allowance.note(attempt)
             elif self._is_kept(reservation):
                 pool.reserve(reservation)
 
@@ -50,7 +52,7 @@ class Backfill:
             job in line.window
             and instance.healthy
             and could_run(reservation.wanted, instance, self._pool.now)
-            and not line.account.cap_against(line.traits.cpu)
+            and not line.account.cap_against(line.floor.resources)
         )
 
     def _is_kept(self, reservation: Reservation) -> bool:
@@ -111,11 +113,11 @@ class Backfill:
         self._may_reserve &= len(self._considered) < CLAIMS_PER_PASS + self.limit
         while (first := search.next_job(pool, account)) and not first.job:
             yield from prefetch.fill_windows(pool.ready, first.line)
-        if first and first.job and len(pool.reservations) < self.limit:
+        if first and first.job:
             if attempt := search.place(pool, first.line, first.job):
                 yield attempt
                 self._considered.discard(account)
-            else:
+            elif len(pool.reservations) < self.limit:
                 self._reserve(first.line, first.job, first.wanted)
 
     def _reserve(self, line: Line, job: Job, wanted: Requirements) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ...model.resources import CPU
 from ..instances import quarantine
 from ..jobs import transitions
 from ..state import Attempt, Cluster, Pool, prefetch
@@ -22,8 +21,15 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
     """Start all that can start. Where the next job is not in memory, this yields what to read."""
     cluster.more_to_place, cluster.next_pass_due = False, None
     quarantine.resume(cluster)
-    if cluster.freeze.frozen or cluster.is_short_of_space:
-        return
+    if not (cluster.freeze.frozen or cluster.is_short_of_space):
+        yield from _place(cluster)
+    for pool in cluster.pools.values():
+        starvation.charge(pool)
+        if pool.maintenance:
+            cluster.wake_by(pool.maintenance[0].span.stop)
+
+
+def _place(cluster: Cluster) -> Iterator[Reads]:
     pools = [pool for pool in cluster.pools.values() if pool.shares.accounts and pool.is_scheduled]
     for pool in pools:
         backfill = Backfill(cluster, pool)
@@ -51,7 +57,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
     ):
         line = queue.first
-        if principal := queue.account.cap_against(queue.floor.resources[CPU]):
+        if principal := queue.account.cap_against(queue.floor.resources):
             ready.hold_for_cap(queue, principal)
         elif queue.job_class in ready.blocked_classes:
             ready.set_status(queue, "blocked")
@@ -83,9 +89,8 @@ def _refresh_order(pool: Pool) -> None:
         for account in waiting:
             pool.shares.decay(account)
         pool.to_rerank |= waiting
-        starvation.find_overdue(pool, waiting)
-    for account in pool.to_rerank:
-        ready.rerank(account)
+        starvation.review(pool, waiting)
+    ready.rerank({node: None for account in pool.to_rerank for node in account.path})
     pool.to_rerank.clear()
 
 

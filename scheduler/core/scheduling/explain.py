@@ -2,13 +2,15 @@
 
 from itertools import chain, islice
 
+from ...model import format_time
 from ...model.errors import DISK_IS_FULL
-from ...model.quantities import cores, format_cores
+from ...model.quantities import cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
+from ...model.settings import CAP_NAMES
 from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
 from ...model.views import Waiting
-from ..shares import User, rivals
+from ..shares import Principal, Project, rivals
 from ..state import Batch, Cluster, Instance, Line, Pool, Requirements, fit
 from ..state.fit import why_not
 
@@ -31,10 +33,10 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return None  # It has been placed since it was read.
     wanted = line.requirements(job.memory, job.timeout)
     needs = f"needs {_describe(wanted)}"
-    if capped := line.account.cap_against(line.traits.cpu):
-        whose = f"{'user' if isinstance(capped, User) else 'project'} {capped.name}"
-        cap = f"holds {format_cores(capped.cpu)}, and max_cores is {cores(capped.max_cpu)}"
-        return Waiting("limit", f"{needs}; {whose} {cap}")
+    if capped := line.account.cap_against(wanted.resources):
+        return _why_capped(cluster, capped, wanted, needs)
+    if maintenance := _why_closed(pool, wanted):
+        return maintenance
     if supply := _why_no_supply(pool, wanted, needs):
         return supply
     if able := list(pool.fleet.large_enough(wanted)):
@@ -74,6 +76,37 @@ def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
 
 def _reserved_for(pool: Pool, job: Job) -> Instance | None:
     return next((i for i, held in pool.fleet.reserved.items() if held.job.key == job.key), None)
+
+
+def _why_capped(cluster: Cluster, capped: Principal, wanted: Requirements, needs: str) -> Waiting:
+    if isinstance(capped, Project) and capped.is_held:
+        spent = f"project {capped.name} has spent its budget of {capped.settings.budget:g}"
+        renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * capped.is_monthly
+        return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
+    whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
+    name = capped.exceeds(wanted.resources) or CPU
+    held, most = capped.held[name], capped.caps[name]
+    has = f"runs {held} job{'s' * (held != 1)}"
+    has = has if name == SLOTS else f"holds {format_amount(name, held)}"
+    cap = f"{CAP_NAMES[name]} is {cores(most) if name == CPU else most}"
+    return Waiting("limit", f"{needs}; {whose} {has}, and {cap}")
+
+
+def _why_closed(pool: Pool, wanted: Requirements) -> Waiting | None:
+    if not fit.meets_maintenance(wanted, pool.supply.closes_at, pool.now):
+        return None
+    span, reason = (window := pool.maintenance[0]).span, window.reason
+    until = f"until {_minute(span.stop)}" + (f" ({reason})" if reason else "")
+    if pool.now in span:
+        return Waiting("maintenance", f"pool {pool.name} is under maintenance {until}")
+    plan = f"pool {pool.name} has maintenance from {_minute(span.start)} {until}"
+    cause = "its timeout would end too late" if wanted.timeout else "it has no timeout"
+    remedy = f"a job whose timeout is under {(span.start - pool.now) // 1000} s could still start"
+    return Waiting("maintenance", f"{plan}, and {cause}; {remedy}")
+
+
+def _minute(ms: int) -> str:
+    return f"{str(format_time(ms))[:16].replace('T', ' ')} UTC"
 
 
 def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:

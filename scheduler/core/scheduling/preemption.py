@@ -5,12 +5,12 @@ needs room, the least work is marked to be stopped. The instance is reserved whi
 the victims' next jobs would take each core as it came free.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
 from ...model.resources import CPU, NOTHING, Resources
-from ..shares import Account, Principal, Projection, ShareNode, precedes, rivals
+from ..shares import Account, Grants, Projection, ShareNode, precedes, rivals
 from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run, why_not
 from ..state.prefetch import Reads
@@ -56,7 +56,7 @@ class _Plan:
         self.shares = Projection(pool.shares, self.waiting)
         self.rooms: dict[Instance, Resources] = {}
         self.reserved: set[Instance] = set()
-        self.granted: Counter[Principal] = Counter()  # Millicores, to count against caps.
+        self.granted = Grants()
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
         for attempt in reversed(pool.preemptible.values()):
@@ -84,16 +84,13 @@ class _Plan:
             if instance := self._make_room(account, job):
                 self.rooms[instance].add(job.wanted.resources, -1)
                 self.shares.serve(account, job.wanted.resources)
-                self._grant(account, job.wanted.resources[CPU])
+                self.granted.add(account, job.wanted.resources)
                 self._reserve(instance, job)
                 return True
             failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
             if is_reserved or all(queue.floor.at_least(failed) for queue in queues):
                 break
         return False
-
-    def _grant(self, account: Account, cpu: int) -> None:
-        self.granted.update({account.user: cpu, account.project: cpu})
 
     def _reserve(self, instance: Instance, first: search.Candidate) -> None:
         if first.job and instance not in self.reserved:
@@ -106,7 +103,7 @@ class _Plan:
 
     def _stop(self, attempt: Attempt) -> None:
         self.shares.charge(attempt.line.account, attempt.resources, -1)
-        self._grant(attempt.line.account, -attempt.resources[CPU])
+        self.granted.add(attempt.line.account, attempt.resources, -1)
         room = self.rooms.get(attempt.instance, attempt.instance.free)
         self.rooms[attempt.instance] = room.plus(attempt.resources)
 
@@ -119,8 +116,7 @@ class _Plan:
         return instance.healthy
 
     def _make_room(self, account: Account, job: search.Candidate) -> Instance | None:
-        wanted, granted = job.wanted, (self.granted[account.user], self.granted[account.project])
-        if account.cap_against(wanted.resources[CPU], *granted):
+        if not self.granted.how_many(account, (wanted := job.wanted).resources, 1):
             return None
         for instance, room in self.rooms.items():
             fits = not why_not(wanted, instance, room, self.pool.now)
@@ -135,6 +131,8 @@ class _Plan:
             self.victims[attempt.line.account].remove(attempt)
             self._stop(attempt)
             preempt(self.cluster, attempt)
+        self.pool.ready.backlogs[account].preempts = True  # Or the victims could come first again.
+        self.pool.ready.weigh(account)
         return victims[0].instance
 
     def _lost_work(self, victims: list[Attempt]) -> tuple[int, int]:

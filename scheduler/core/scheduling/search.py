@@ -8,7 +8,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ...model.records import Job
-from ...model.resources import CPU
 from ..shares import Account
 from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
 from ..state.lookahead import Lookahead
@@ -49,7 +48,7 @@ def find_room(pool: Pool, wanted: Requirements) -> Instance | None:
 
 def place(pool: Pool, line: Line, job: Job) -> Attempt | None:
     wanted = line.requirements(job.memory, job.timeout)
-    instance = None if line.account.cap_against(line.traits.cpu) else find_room(pool, wanted)
+    instance = None if line.account.cap_against(wanted.resources) else find_room(pool, wanted)
     return Attempt(job, line, instance, wanted.resources, pool.now) if instance else None
 
 
@@ -73,7 +72,7 @@ def first_that_fits(
     pool: Pool, queue: Queue, lookahead: Lookahead
 ) -> Generator[Reads, None, Candidate | None]:
     """The account's first job that can start, unless this queue has none."""
-    fits = pruned(lambda w: not queue.account.cap_against(w.resources[CPU]) and find_room(pool, w))
+    fits = pruned(lambda w: not queue.account.cap_against(w.resources) and find_room(pool, w))
 
     def first_in(queue: Queue) -> Generator[Reads, None, Candidate | None]:
         if not fits(queue.floor):
@@ -109,7 +108,7 @@ def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
     backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
     in_order = merge(*map(jobs, (*backlog.runnable, *backlog.blocked)), key=_by_rank)
     for job in islice(in_order, JOBS_IN_VIEW):
-        if not account.cap_against(job.line.traits.cpu) and could_run(job.wanted):
+        if not account.cap_against(job.wanted.resources) and could_run(job.wanted):
             yield job
 
 
@@ -117,6 +116,6 @@ def next_job(pool: Pool, account: Account) -> Candidate | None:
     """The first of `next_jobs`, which is nearly always its very first."""
     if line := pool.ready.backlogs[account].first:
         first = Candidate.of(line, line.window[0] if line.window else None)
-        if not account.cap_against(line.traits.cpu) and pool.fleet.could_run(first.wanted):
+        if not account.cap_against(first.wanted.resources) and pool.fleet.could_run(first.wanted):
             return first
     return next(next_jobs(pool, account), None)

@@ -1,38 +1,154 @@
-"""A user whose next job has been first for too long goes before every share."""
+"""Jobs that have waited too long go before every share, the oldest first, within an allowance of
+half of the pool. An account is *old* if its first job has waited for `starvation_age`, and
+*overdue* if that job also has a claim to go first."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
-from ..shares import Account
-from ..state import Pool
+from ...model.resources import CPU, NOTHING, Resources
+from ...model.states import READY
+from ..shares import Account, ShareNode
+from ..state import Attempt, Pool
+from ..state.allowance import HALF
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
 from .search import Step
 
+# As parts of the pool: the least that makes a job wide, and the most that one adds to a flood.
+WIDE = 0.03
+MOST_OF_A_FLOOD = 0.25
+# Waiting jobs are a flood if they would fill the pool this many times.
+FLOOD = 4
+# In a crowd, how many more times history counts for a job as wide as the pool.
+FOR_DRAINING = 4
 
-def _is_overdue(pool: Pool, account: Account) -> bool:
-    backlog = pool.ready.backlogs[account]
-    is_old = pool.now - backlog.waiting_since >= pool.starvation_age
-    return is_old and bool(backlog.runnable or backlog.blocked)
+_ONE_CORE = Resources({CPU: 1000})
 
 
-def find_overdue(pool: Pool, waiting: Iterable[Account]) -> None:
-    overdue = (account for account in waiting if _is_overdue(pool, account))
-    pool.overdue = sorted(overdue, key=lambda account: pool.ready.backlogs[account].waiting_since)
+def _is_old(pool: Pool, account: Account) -> bool:
+    line = pool.ready.backlogs[account].first
+    return line is not None and pool.now - line.ready_since >= pool.starvation_age
+
+
+def _overdue_since(pool: Pool, account: Account) -> int | None:
+    """Shares serve narrow jobs well, so one goes first only if it has been next all that time."""
+    job = search.next_job(pool, account)
+    if job is None or pool.now - job.line.ready_since < pool.starvation_age:
+        return None
+    size, core = map(pool.shares.fraction, (job.wanted.resources, _ONE_CORE))
+    is_stuck = pool.now - pool.ready.backlogs[account].waiting_since >= pool.starvation_age
+    return job.line.ready_since if is_stuck or (size >= WIDE and size > core) else None
+
+
+def _backlogs(pool: Pool) -> dict[Account, float]:
+    """How many times each account's waiting jobs would fill the pool."""
+    sizes: defaultdict[Account, float] = defaultdict(float)
+    for line, queue in pool.ready.queue_of.items():
+        if queue.status in ("runnable", "blocked"):
+            size = min(MOST_OF_A_FLOOD, pool.shares.fraction(line.floor.resources))
+            sizes[line.account] += size * line.counts[READY]
+    return sizes
+
+
+def review(pool: Pool, waiting: Collection[Account]) -> None:
+    """Ages and handicaps change with time alone. Beside a flood there are no handicaps: it would
+    never run out of small jobs to put first."""
+    pool.old = [account for account in waiting if _is_old(pool, account)]
+    pool.overdue = [account for account in pool.old if _overdue_since(pool, account) is not None]
+    handicaps = {account: pool.ready.handicap_of(account) for account in waiting}
+    sizes = _backlogs(pool) if pool.overdue or any(handicaps.values()) else {}
+    of_the_others = sum(sizes.values()) - sum(sizes.get(account, 0) for account in pool.overdue)
+    pool.is_crowded = bool(pool.overdue) and of_the_others >= FLOOD
+    pool.ready.has_handicaps = not pool.is_crowded and max(sizes.values(), default=0) < FLOOD
+    for node in pool.restrained:
+        node.handicap = 0
+    for account, handicap in handicaps.items():
+        account.handicap = handicap * pool.ready.has_handicaps
+    pool.restrained = _restrain(pool, waiting) if pool.is_crowded else []
+
+
+def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
+    """Whoever waits with a wide job holds nothing, and would be next more often than is fair. So
+    its history stands in for what it holds, and counts more for the cores that a drain leaves
+    idle. That goes for a project too, if no one else in it waits."""
+    overdue, nodes = set(pool.overdue), []
+    of_others = {node for account in waiting if account not in overdue for node in account.path}
+    for account in pool.overdue:
+        line = pool.ready.backlogs[account].first
+        assert line
+        times = 2 + FOR_DRAINING * pool.shares.fraction(line.floor.resources)
+        for node in (node for node in account.path if node not in of_others):
+            node.handicap = times * pool.shares.share_of(node, NOTHING.plus(node.held, 0))
+            nodes.append(node)
+    return nodes
+
+
+def _charged(pool: Pool) -> Resources:
+    """What started by age. If the others have a flood of their own waiting, it is all that old
+    accounts hold, however it started."""
+    held, old = Resources(), set(pool.old if pool.is_crowded else ())
+    for account in old:
+        held.add(account.held)
+    for key, attempt in list(pool.allowance.attempts.items()):
+        if attempt.instance.attempts.get(key) is not attempt:
+            del pool.allowance.attempts[key]
+        elif attempt.line.account not in old:
+            held.add(attempt.resources)
+    return held
+
+
+def charge(pool: Pool) -> None:
+    """After a pass: note how fast the allowance goes from now on. In a crowd nothing of it is
+    saved, an overdue job keeps any reservation, and the cores that this leaves idle count too."""
+    allowance = pool.allowance
+    if not (pool.is_crowded or allowance.attempts or allowance.rate):
+        return
+    held, debt = _charged(pool), allowance.debt_at(pool.now)
+    for reservation in pool.reservations.values() if pool.is_crowded else ():
+        reservation.overdue |= reservation.line.account in pool.overdue
+        held[CPU] += reservation.instance.free[CPU] * (reservation.overdue and reservation.firm)
+    rate = pool.shares.fraction(held)
+    if pool.is_crowded and debt < 0:
+        allowance.change(pool.now, 0, rate)
+    elif rate != allowance.rate:
+        allowance.change(pool.now, debt, rate)
+
+
+def _has_allowance(pool: Pool) -> bool:
+    if pool.allowance.debt_at(pool.now) > 0:
+        return False
+    held = _charged(pool)
+    for reservation in pool.reservations.values():
+        held.add(reservation.wanted.resources, reservation.overdue)
+    return pool.shares.fraction(held) < HALF - 1e-9
 
 
 def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
-    """Each one's first job starts or gets a reservation, if need be in place of another's."""
-    pool.overdue = [account for account in pool.overdue if _is_overdue(pool, account)]
-    for account in pool.overdue[:CLAIMS_PER_PASS]:
-        if account not in pool.reservations and search.next_job(pool, account):
-            displaced = None
-            if len(pool.reservations) >= backfill.limit:
-                displaced = next((r for r in pool.reservations.values() if not r.overdue), None)
-                if displaced is None:
-                    return
-                pool.release(displaced)
-            yield from backfill.reserve_for(account)
-            if displaced and _is_overdue(pool, account) and account not in pool.reservations:
-                pool.reserve(displaced)  # It had no use for the reservation.
+    """The oldest job starts or gets a reservation, if need be in place of another's."""
+    if not _has_allowance(pool):
+        return
+    ages = {a: since for a in pool.overdue if (since := _overdue_since(pool, a)) is not None}
+    pool.overdue = list(ages)
+    for _ in range(CLAIMS_PER_PASS + int(HALF / WIDE)):
+        if not ages:
+            return
+        del ages[account := min(ages, key=ages.__getitem__)]
+        displaced = None
+        if account not in pool.reservations and len(pool.reservations) >= max(1, backfill.limit):
+            displaced = next((r for r in pool.reservations.values() if not r.overdue), None)
+            if displaced is None:
+                return
+            pool.release(displaced)
+        for step in () if account in pool.reservations else backfill.reserve_for(account):
+            yield step
+            if isinstance(step, Attempt):
+                pool.allowance.note(step)
+                displaced = None
+                if (since := _overdue_since(pool, account)) is not None:
+                    ages[account] = since
         if account in pool.reservations:
             pool.reservations[account].overdue = True
+        elif displaced:
+            pool.reserve(displaced)  # It had no use for the reservation.
+        if not _has_allowance(pool):
+            return

@@ -1,5 +1,5 @@
 """Who is next. This knows users, projects and amounts, but no job and no instance."""
 
-from .order import Projection, ShareOrder, precedes, rivals
+from .order import Grants, Projection, ShareOrder, precedes, rivals
 from .principals import Principal, Project, User
 from .tree import Account, ShareNode, ShareTree

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...model.resources import Resources
 from .heap import IndexedHeap
+from .principals import Principal
 from .tree import Account, ShareNode, ShareTree
 
 Rank = Callable[[ShareNode], tuple[float, int]]
@@ -59,11 +60,12 @@ class ShareOrder:
         for node in account.path:
             self._children[node.parent].put(node, *self._rank(node))
 
-    def update(self, account: Account) -> None:
-        """After its rank has changed, and so its projects'. It need not be in this order itself."""
-        for node in account.path:
-            if node in (heap := self._children[node.parent]):
-                share, last_served = self._rank(node)
+    def update(self, nodes: Iterable[ShareNode]) -> None:
+        """After their ranks have changed. They need not be in this order."""
+        children, rank = self._children, self._rank
+        for node in nodes:
+            if node in (heap := children[node.parent]):
+                share, last_served = rank(node)
                 heap.put(node, share, last_served)
 
     def discard(self, account: Account) -> None:
@@ -71,6 +73,22 @@ class ShareOrder:
             (siblings := self._children[node.parent]).discard(node)
             if siblings:
                 return
+
+
+class Grants(defaultdict[Principal, Resources]):
+    """What a plan on paper has given to those who have caps."""
+
+    def __init__(self) -> None:
+        super().__init__(Resources)
+
+    def add(self, account: Account, resources: Resources, times: int = 1) -> None:
+        for principal in account.capped:
+            self[principal].add(resources, times)
+
+    def how_many(self, account: Account, wanted: Resources, most: int) -> int:
+        """More jobs of this size that the caps allow."""
+        rooms = (principal.room(wanted, self[principal]) for principal in account.capped)
+        return min([most, *(n // wanted[name] for room in rooms for name, n in room.items())])
 
 
 class Projection(ShareOrder):
@@ -101,7 +119,7 @@ class Projection(ShareOrder):
     def charge(self, account: Account, resources: Resources, times: int = 1) -> None:
         for node in account.path:
             self.gained[node].add(resources, times)
-        self.update(account)
+        self.update(account.path)
 
     def serve(self, account: Account, resources: Resources) -> None:
         self._turns += 1

@@ -1,30 +1,70 @@
-"""Those who have a weight and a cap."""
+"""Those who have a weight and caps."""
 
 from dataclasses import dataclass, field
 
-from ...model.settings import NO_CAP, ProjectSettings, UserSettings
+from ...model.resources import NOTHING, SLOTS, Resources
+from ...model.settings import ProjectSettings, UserSettings
 
 
 @dataclass(slots=True, eq=False)
 class Principal:
-    """`cpu` is what it holds in all pools, which `max_cpu` caps."""
+    """`held` is what it holds in all pools. That is counted only while it has `caps`."""
 
     name: str
     weight: float = field(default=1, kw_only=True)
-    cpu: int = field(default=0, kw_only=True)
-    max_cpu: int = field(default=NO_CAP, kw_only=True)
+    caps: dict[str, int] = field(default_factory=dict, kw_only=True)
+    held: Resources = field(default_factory=Resources, kw_only=True)
+
+    def exceeds(self, wanted: Resources) -> str | None:
+        """The first resource whose cap a job would pass."""
+        for name, most in self.caps.items():
+            if wanted[name] and self.held[name] + wanted[name] > most:
+                return name
+        return None
+
+    def room(self, wanted: Resources, besides: Resources = NOTHING) -> Resources:
+        """What its caps leave of each resource that a job wants. Empty if none applies."""
+        caps = Resources({name: most for name, most in self.caps.items() if wanted[name]})
+        return caps.left_after(self.held.plus(besides))
 
 
 @dataclass(slots=True, eq=False)
 class User(Principal):
+    """state/run_times.py keeps `run_times`."""
+
     settings: UserSettings
     unfinished: int = 0
     sealed_secrets: dict[str, bytes] = field(default_factory=dict)
+    run_times: dict[str, list[int]] = field(default_factory=dict)
+
+    def take_settings(self) -> None:
+        self.weight, self.caps = self.settings.weight, self.settings.caps()
 
 
 @dataclass(slots=True, eq=False)
 class Project(Principal):
-    """`spent` is what its ended attempts have cost."""
+    """`lineage` is itself and the projects above it. `spent` is what ended attempts have cost, in
+    it and beneath it. It `is_held` while a spent budget keeps its jobs from starting."""
 
     settings: ProjectSettings
+    lineage: tuple["Project", ...] = ()
     spent: float = 0
+    spent_in_month: float = 0
+    is_held: bool = False
+
+    @property
+    def parent(self) -> "Project | None":
+        return self.lineage[1] if self.lineage[1:] else None
+
+    @property
+    def is_monthly(self) -> bool:
+        return self.settings.budget_period == "month"
+
+    def take_settings(self) -> None:
+        self.weight = self.settings.weight
+        self.caps = self.settings.caps() | ({SLOTS: 0} if self.is_held else {})
+
+    def add_cost(self, in_all: float, in_month: float) -> None:
+        for project in self.lineage:
+            project.spent += in_all
+            project.spent_in_month += in_month

@@ -11,7 +11,8 @@ from .principals import Principal, Project, User
 @dataclass(slots=True, eq=False)
 class ShareNode:
     """`recent` is a moving average of `held` as of `decayed_at`, in which a moment counts half as
-    much after each half-life. `share` is as last measured. `path` leads from the top to this."""
+    much after each half-life. `share` is as last measured, but no less than `handicap`: see
+    state/ready.py and scheduling/starvation.py. `path` leads from the top to this."""
 
     principal: Principal
     parent: "ShareNode | None"
@@ -20,6 +21,7 @@ class ShareNode:
     recent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     decayed_at: int = 0
     share: float = 0
+    handicap: float = 0
     path: tuple["ShareNode", ...] = ()
 
     def __post_init__(self) -> None:
@@ -28,21 +30,30 @@ class ShareNode:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Account(ShareNode):
-    """A leaf: one user in one project. `saved_at` is when its history was last stored."""
+    """A leaf: one user in one project. `capped` are those of its principals that have caps.
+    `saved_at` is when its history was last stored."""
 
     user: User
     project: Project
+    capped: tuple[Principal, ...] = ()
     saved_at: int = 0
 
-    def cap_against(self, cpu: int, to_user: int = 0, to_project: int = 0) -> Principal | None:
-        """Whose `max_cores` a job of this size would pass, once each has been given that more."""
-        if self.user.cpu + to_user + cpu > self.user.max_cpu:
-            return self.user
-        return self.project if self.project.cpu + to_project + cpu > self.project.max_cpu else None
+    def is_under(self, principal: Principal) -> bool:
+        return principal is self.user or principal in self.project.lineage
+
+    def find_caps(self) -> None:
+        self.capped = tuple(each for each in (self.user, *self.project.lineage) if each.caps)
+
+    def cap_against(self, wanted: Resources) -> Principal | None:
+        """Whose cap a job of this size would pass."""
+        for principal in self.capped:
+            if principal.exceeds(wanted):
+                return principal
+        return None
 
 
 class ShareTree:
-    """Projects and the users of `default` are at the top, and a project's users beneath it."""
+    """Projects and the users of `default` are at the top, and in a project are its own of both."""
 
     def __init__(self) -> None:
         self.now = self.half_life = 0
@@ -58,13 +69,37 @@ class ShareTree:
 
     def account(self, user: User, project: Project) -> Account:
         if (project, user) not in self.accounts:
-            # Those never served come before the rest, in the order of their arrival.
-            arrival, parent = len(self.accounts) - 2**29, None
-            if project.name != "default":
-                parent = self._projects.setdefault(project, ShareNode(project, None, arrival))
-            made = Account(user, parent, arrival, user=user, project=project)
+            made = Account(user, self._node(project), self._arrival, user=user, project=project)
+            made.find_caps()
             self.accounts[project, user] = made
         return self.accounts[project, user]
+
+    @property
+    def _arrival(self) -> int:
+        """Those never served come before the rest, in the order of their arrival."""
+        return len(self.accounts) - 2**29
+
+    def _node(self, project: Project | None) -> ShareNode | None:
+        if project is None or project.name == "default":
+            return None
+        if project not in self._projects:
+            self._projects[project] = ShareNode(project, self._node(project.parent), self._arrival)
+        return self._projects[project]
+
+    def regraft(self) -> None:
+        """After a project has got another parent. It takes its usage with it."""
+        for account in self.accounts.values():
+            self.decay(account)
+        self._projects = {}
+        for account in self.accounts.values():
+            account.parent = self._node(account.project)
+            account.__post_init__()
+            for node in account.path[:-1]:
+                node.decayed_at = self.now
+                node.last_served = max(node.last_served, account.last_served)
+                node.held.add(account.held)
+                for name, amount in account.recent.items():
+                    node.recent[name] += amount
 
     def remove(self, principal: Principal) -> None:
         self.accounts = {key: kept for key, kept in self.accounts.items() if principal not in key}
@@ -73,8 +108,10 @@ class ShareTree:
     def charge(self, account: Account, resources: Resources, sign: int) -> None:
         if account.decayed_at != self.now:
             self.decay(account)
-        for node in account.path:
-            node.held.add(resources, sign)
+        for name, amount in resources.items():
+            amount *= sign
+            for node in account.path:
+                node.held[name] += amount
 
     def note_served(self, account: Account) -> None:
         self.turns += 1
@@ -83,7 +120,9 @@ class ShareTree:
 
     def decay(self, account: Account) -> None:
         """Bring its history up to now, and that of the projects above it."""
-        for node in account.path:
+        for node in reversed(account.path):
+            if node.decayed_at == self.now and node is not account:
+                break  # And so are those above it.
             faded, recent, node.decayed_at = self._faded(node, self.now), node.recent, self.now
             for name, amount in node.held.items() if faded else ():
                 recent[name] += (amount - recent[name]) * faded
@@ -116,6 +155,11 @@ class ShareTree:
         for node in account.path[:-1]:
             for name, amount in account.recent.items():
                 node.recent[name] += amount
+
+    def fraction(self, resources: Resources) -> float:
+        """The largest that they are of any of the pool's."""
+        part = self._part_of_pool
+        return max([amount * part[name] for name, amount in resources.items()], default=0)
 
     def share_of(self, node: ShareNode, held: Resources, history: bool = True) -> float:
         """The largest fraction of any of the pool's resources, over the weight."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ...model import AttemptId
 from ...model.messages import Result
 from ...model.records import Barrier, Group, Job
+from ..shares import User
 from .entities import Attempt, Batch, Instance, Line
 
 
@@ -24,6 +25,7 @@ class Changes:
     instances: dict[str, Instance] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+    run_times: dict[str, User] = field(default_factory=dict)
 
     bulk: int = 0
     asked_for: list[Instance] = field(default_factory=list)

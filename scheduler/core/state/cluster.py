@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ...model import STRIDE, make_key
+from ...model.clock import month_of
 from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
+from ...model.resources import Resources
 from ...model.round_robin import RoundRobin
-from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings, cap_of
+from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ...model.states import FAILURES, READY, UNFINISHED, count_in
 from ..shares import Principal, Project, User
 from .changes import Changes
@@ -17,8 +19,10 @@ from .requirements import Constraints, Requirements
 
 
 class Cluster:
-    def __init__(self) -> None:
-        self.now = 0
+    def __init__(self, now: int = 0) -> None:
+        self.now = now
+        # The one that projects' `spent_in_month` is of.
+        self.month = month_of(now)
         self.freeze = Freeze()
         # The database's disk is, and so no job starts.
         self.is_short_of_space = False
@@ -65,36 +69,63 @@ class Cluster:
         return self.batches[key // STRIDE]
 
     def lines_of(self, principal: Principal) -> list[Line]:
-        lines = self.lines.values()
-        return [line for line in lines if principal in (line.account.user, line.account.project)]
+        return [line for line in self.lines.values() if line.account.is_under(principal)]
 
     def put_user(self, name: str, settings: UserSettings) -> None:
         user = self.users.setdefault(name, User(name, settings))
         user.settings = settings
-        self._apply_settings(user)
-
-    def put_project(self, name: str, settings: ProjectSettings) -> None:
-        project = self.projects.setdefault(name, Project(name, settings))
-        project.settings = settings
-        self._apply_settings(project)
-
-    def _apply_settings(self, principal: User | Project) -> None:
-        """They decide rank, caps, and the instances that will take a user's jobs."""
-        principal.weight = principal.settings.weight
-        principal.max_cpu = cap_of(principal.settings.max_cores)
-        for pool in self.pools.values():
-            pool.ready.lift_cap(principal)
-            pool.to_rerank |= {
-                a: None for key, a in pool.shares.accounts.items() if principal in key
-            }
-        for line in self.lines_of(principal):
+        self.apply_settings(user)
+        for line in self.lines_of(user):  # They decide which instances take the user's jobs.
             constraints = Constraints.of(line.traits, line.batch.user.settings)
             if constraints != line.floor.constraints:
                 line.floor = replace(line.floor, constraints=constraints)
                 self.pools[line.pool].ready.reclassify(line)
 
+    def put_project(self, name: str, settings: ProjectSettings) -> None:
+        """Its parent must be there already."""
+        parent = self.projects[settings.parent] if settings.parent else None
+        if (project := self.projects.get(name)) is None:
+            project = self.projects[name] = Project(name, settings)
+            project.lineage = (project, *(parent.lineage if parent else ()))
+        before, project.settings = project.settings, settings
+        if parent is not project.parent:
+            self._move(project, parent)
+        if (before.parent, before.budget_period) != (settings.parent, settings.budget_period):
+            for pool in self.pools.values():
+                pool.reset_meters()
+        self.apply_settings(project)
+
+    def _move(self, project: Project, parent: Project | None) -> None:
+        """What it holds and has spent now counts for its new parents, and not for the old."""
+        old, new = project.lineage[1:], parent.lineage if parent else ()
+        for above, sign in ((project.parent, -1), (parent, 1)):
+            if above:
+                above.add_cost(sign * project.spent, sign * project.spent_in_month)
+        for each in self.projects.values():
+            if project in each.lineage:
+                each.lineage = (*each.lineage[: each.lineage.index(project) + 1], *new)
+        for pool in self.pools.values():
+            pool.ready.regraft()
+        for each in {*old, *new}:
+            if each.caps:
+                self.apply_settings(each)
+
+    def apply_settings(self, principal: User | Project) -> None:
+        """Take in its weight and caps."""
+        principal.take_settings()
+        principal.held = Resources()
+        for pool in self.pools.values():
+            pool.ready.lift_cap(principal)
+            for account, held in pool.holdings():
+                if account.is_under(principal):
+                    principal.held.add(held)
+                    account.find_caps()
+                    pool.to_rerank[account] = None
+
     def remove(self, principal: Principal) -> None:
-        """Forget a user or a project that has no jobs."""
+        """Forget a user or a project that has no jobs, and no projects in it."""
+        if isinstance(principal, Project):
+            principal.add_cost(-principal.spent, -principal.spent_in_month)
         del (self.users if isinstance(principal, User) else self.projects)[principal.name]
         for pool in self.pools.values():
             for key, account in pool.shares.accounts.items():
@@ -107,8 +138,7 @@ class Cluster:
         if name in self.pools:
             self.pools[name].configure(settings)
         else:
-            self.pools[name] = Pool(name, settings)
-            self.pools[name].set_time(self.now)
+            self.pools[name] = Pool(name, settings, self.now)
 
     def add_batch(
         self, record: BatchRecord, lines: Iterable[LineRecord], declared: Iterable[Group] = ()
@@ -129,6 +159,7 @@ class Cluster:
                 *(stored.key, batch, pool.name, pool.shares.account(user, project), stored.group),
                 *(traits, floor, counts, make_key(batch.record.id)),
                 *(stored.cause, stored.busy_ms, stored.cost),
+                stored.ready_since or batch.record.created_at,
             )
             batch.lines.append(line)
             unfinished, failures = count_in(UNFINISHED, counts), count_in(FAILURES, counts)

@@ -62,7 +62,7 @@ class Line:
 
     No Ready job asks for less than `floor`. `window` holds every one whose key is at most `cursor`.
     With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
-    up its ended attempts.
+    up its ended attempts. `ready_since` is about when its Ready jobs became so, on average.
     """
 
     key: int
@@ -77,6 +77,7 @@ class Line:
     cancel_cause: int
     busy_ms: int
     cost: float
+    ready_since: int
     window: deque[Job] = field(default_factory=deque)
     read_size: int = 0
     stretches: Sequence[Stretch] = ()
@@ -99,7 +100,8 @@ class Line:
 class Instance:
     """`orphans` are attempts that it still runs but that no longer count. `reason` is why it drains
     or has gone, and `leaving` that its worker will exit. `needed_at` is when it last had or was
-    about to have a job; from `listed_by` on, its provider's list must have it."""
+    about to have a job; from `listed_by` on, its provider's list must have it. `closes_at` is when
+    its pool's next maintenance begins, or the present one began."""
 
     name: str
     pool: str
@@ -109,6 +111,7 @@ class Instance:
     origin: Origin | None = None
     ends_at: int | None = None
     reason: str | None = None
+    closes_at: int | None = None
     connected: bool = False
     leaving: bool = False
     needed_at: int = 0
@@ -150,6 +153,10 @@ class Booking(NamedTuple):
     job: Job
     line: Line
     instance: Instance
+
+    @property
+    def resources(self) -> Resources:
+        return self.line.traits.resources(self.job.memory)
 
 
 class Undeleted(NamedTuple):

@@ -12,6 +12,7 @@ RUNTIME: Final = "its runtime"
 LABELS: Final = "its labels"
 VERSION: Final = "its version"
 TIME: Final = "its time"
+MAINTENANCE: Final = "its time before maintenance"
 
 
 def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int) -> str | None:
@@ -32,7 +33,13 @@ def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int)
         return lacking
     if wanted.timeout and instance.ends_at and now + wanted.timeout > instance.ends_at:
         return TIME
+    if instance.closes_at is not None and meets_maintenance(wanted, instance.closes_at, now):
+        return MAINTENANCE
     return None
+
+
+def meets_maintenance(wanted: Requirements, closes_at: int | None, now: int) -> bool:
+    return closes_at is not None and (not wanted.timeout or now + wanted.timeout > closes_at)
 
 
 def could_run(wanted: Requirements, instance: Instance, now: int) -> bool:

@@ -1,30 +1,39 @@
 """A set of instances, and all who share them."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from itertools import chain
 
-from ...model import HOUR_MS, Backoff
+from ...model import Backoff
+from ...model.clock import month_of
+from ...model.maintenance import upcoming
 from ...model.quantities import parse_duration, parse_size
-from ...model.resources import NOTHING, Resources
+from ...model.resources import Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
-from ..shares import Account, Project, ShareTree
+from ..shares import Account, ShareNode, ShareTree
+from .allowance import Allowance
 from .entities import Attempt, Booking, Instance
 from .fleet import Fleet
+from .meters import Meters
 from .ready import ReadyQueue
 from .reservations import Reservation
 from .supply import Supply
 
 
 class Pool:
-    def __init__(self, name: str, settings: PoolSettings) -> None:
-        self.name, self.now = name, 0
+    def __init__(self, name: str, settings: PoolSettings, now: int) -> None:
+        self.name = name
         self.fleet, self.supply, self.shares = Fleet(), Supply(), ShareTree()
+        self.now = self.fleet.now = self.shares.now = now
         self.ready = ReadyQueue(self.shares)
         # Without those for preemption, which no limit counts. The fleet has all.
         self.reservations: dict[Account, Reservation] = {}
-        # Accounts whose first job had been first for too long at the last review, oldest first.
+        # See scheduling/starvation.py. The first four are as of the last review.
+        self.old: list[Account] = []
         self.overdue: list[Account] = []
+        self.is_crowded = False
+        self.restrained: list[ShareNode] = []
+        self.allowance = Allowance()
         self.preemptible: dict[int, Attempt] = {}
         # Unfinished jobs by state; finished ones are counted from when this was loaded.
         self.counts = [0] * len(STATES)
@@ -41,15 +50,12 @@ class Pool:
         self.is_scheduled = not (settings.private or settings.drained)
         self.disk = parse_size(settings.disk) if settings.disk else 0
         self.has_rates = settings.rates != Rates()
-        # What each project's running attempts hold, and the sum of that times when each started.
-        self._meters: defaultdict[Project, tuple[Resources, Resources]]
-        self._meters = defaultdict(lambda: (Resources(), Resources()))
-        for instance in self.fleet.instances.values() if self.has_rates else ():
-            for attempt in instance.attempts.values():
-                self._meter(attempt, 1)
+        self.reset_meters()
+        self._plan_maintenance()
         self.supply.configure(settings)
         self.shares.set_half_life(half_life := parse_duration(settings.half_life, allow_zero=True))
         self.starvation_age = parse_duration(settings.starvation_age)
+        self.ready.handicap_lasts = 2 * self.starvation_age
         self.patience = Backoff(parse_duration(settings.reservation_timeout))
         # How stale the order may grow, as history fades and jobs age.
         self.review_period = max(100, min(half_life // 1000 or 2**62, self.starvation_age // 100))
@@ -57,8 +63,33 @@ class Pool:
 
     def set_time(self, now: int) -> None:
         self.now = self.fleet.now = self.shares.now = now
+        if self.maintenance and now >= self.maintenance[0].span.stop:
+            self._plan_maintenance()
+
+    def _plan_maintenance(self) -> None:
+        self.maintenance = upcoming(self.settings.maintenance, self.now)
+        closes_at = self.maintenance[0].span.start if self.maintenance else None
+        if closes_at != self.supply.closes_at:
+            self.supply.closes_at, self.fleet.reshaped = closes_at, True
+            for instance in self.fleet.instances.values():
+                instance.closes_at = closes_at
+                self.fleet.changed(instance)
+
+    @property
+    def is_in_maintenance(self) -> bool:
+        return bool(self.maintenance) and self.now in self.maintenance[0].span
+
+    def attempts(self) -> Iterator[Attempt]:
+        return (a for instance in self.fleet.instances.values() for a in instance.attempts.values())
+
+    def reset_meters(self) -> None:
+        """After a change of rates, of month, or of a project's parent or period."""
+        self.meters = Meters(self.settings.rates, month_of(self.now).start)
+        for attempt in self.attempts() if self.has_rates else ():
+            self.meters.add(attempt, 1)
 
     def join(self, instance: Instance) -> None:
+        instance.closes_at = self.supply.closes_at
         self.fleet.instances[instance.name] = instance
         self._resize(instance, 1)
 
@@ -96,7 +127,7 @@ class Pool:
             self.preemptible[key] = attempt
         self.fleet.filled(instance)
         self.shares.note_served(line.account)
-        self.ready.rerank(line.account)
+        self.ready.rerank(line.account.path)
 
     def vacate(self, attempt: Attempt) -> None:
         key, line, instance = attempt.job.key, attempt.line, attempt.instance
@@ -109,37 +140,32 @@ class Pool:
         self.to_rerank[line.account] = None
 
     def _charge(self, attempt: Attempt, sign: int) -> None:
-        account, cpu = attempt.line.account, sign * attempt.line.traits.cpu
-        account.user.cpu += cpu
-        account.project.cpu += cpu
+        account = attempt.line.account
+        for principal in account.capped:
+            principal.held.add(attempt.resources, sign)
         attempt.instance.free.add(attempt.resources, -sign)
         self.shares.charge(account, attempt.resources, sign)
         self.unsaved[account] = None
         if self.has_rates:
-            self._meter(attempt, sign)
-
-    def _meter(self, attempt: Attempt, sign: int) -> None:
-        held, began = self._meters[attempt.line.account.project]
-        held.add(attempt.resources, sign)
-        began.add(attempt.resources, sign * attempt.started_at)
-
-    def running_cost(self, project: Project, now: int) -> float:
-        """Of its running attempts so far, without a look at any of them."""
-        held, began = self._meters.get(project, (NOTHING, NOTHING))
-        used = NOTHING.plus(held, now).left_after(began)
-        return self.settings.rates.for_an_hour(used) / HOUR_MS
+            self.meters.add(attempt, sign)
 
     def book(self, booking: Booking) -> None:
-        """Its cores count against caps from now on."""
+        """It counts against caps from now on."""
         job, line, instance = booking
         instance.booking = line.batch.creating[job.key] = booking
         self.shares.note_served(line.account)
-        for principal in (line.account.user, line.account.project):
-            principal.cpu += line.traits.cpu
+        for principal in line.account.capped:
+            principal.held.add(booking.resources)
 
     def unbook(self, booking: Booking) -> None:
         job, line, instance = booking
         instance.booking = None
         del line.batch.creating[job.key]
-        for principal in (line.account.user, line.account.project):
-            principal.cpu -= line.traits.cpu
+        for principal in line.account.capped:
+            principal.held.add(booking.resources, -1)
+
+    def holdings(self) -> Iterator[tuple[Account, Resources]]:
+        """All that counts against caps."""
+        yield from ((account, account.held) for account in self.shares.accounts.values())
+        bookings = filter(None, (instance.booking for instance in self.supply.instances.values()))
+        yield from ((booking.line.account, booking.resources) for booking in bookings)

@@ -8,19 +8,25 @@ each of them once, however many lines it has, and ends as soon as every class is
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Literal
 
-from ...model.resources import MEMORY
-from ..shares import Account, Principal, ShareOrder, ShareTree, precedes
+from ...model import HOUR_MS
+from ...model.resources import MEMORY, Resources
+from ..shares import Account, Principal, ShareNode, ShareOrder, ShareTree, precedes
 from ..shares.heap import IndexedHeap
+from . import run_times
 from .entities import Line
 from .requirements import Requirements
 
 # A queue may be tried; fits nowhere for now; is held back by a cap; or fits no instance at all.
 Status = Literal["runnable", "blocked", "capped", "infeasible"]
+
+# Shorter jobs have no handicap, and none is more than this part of the pool.
+SHORT_JOB_MS = 60_000
+LARGEST_HANDICAP = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -36,13 +42,15 @@ class JobClass:
 @dataclass(slots=True, eq=False)
 class Backlog:
     """One account's queues. Its first job has been first since `waiting_since`. Meanwhile `stalls`
-    of its reservations have stalled, on the instances in `avoid_until`."""
+    of its reservations have stalled, on the instances in `avoid_until`. It `preempts` once a job
+    has been stopped for it, until it has none waiting."""
 
     runnable: IndexedHeap[Queue] = field(default_factory=IndexedHeap)
     blocked: IndexedHeap[Queue] = field(default_factory=IndexedHeap)
     waiting_since: int = 0
     stalls: int = 0
     avoid_until: dict[str, int] = field(default_factory=dict)
+    preempts: bool = False
 
     @property
     def first(self) -> Line | None:
@@ -93,8 +101,9 @@ class ReadyQueue:
         self.open_classes: dict[JobClass, None] = {}
         self.blocked_classes: dict[JobClass, None] = {}
         self._set_aside: list[Queue] = []
-        # For each cap that holds queues back, the cores that counted against it then.
-        self._capped: dict[Principal, tuple[int, dict[Queue, None]]] = {}
+        # For each cap that holds queues back, what counted against it then.
+        self._capped: dict[Principal, tuple[Resources, dict[Queue, None]]] = {}
+        self.has_handicaps, self.handicap_lasts = True, 1
 
     def next_runnable(self) -> Queue | None:
         account = self.runnable.lowest() if self.open_classes else None
@@ -113,8 +122,11 @@ class ReadyQueue:
 
     def file(self, line: Line) -> None:
         """Take in a line that has Ready jobs, or that may have smaller ones than before."""
-        queue = self.queue_of.get(line) or self._join(line)
+        is_new = line not in self.queue_of
+        queue = self._join(line) if is_new else self.queue_of[line]
         self.reorder(line)
+        if is_new:
+            self.weigh(line.account)
         if (floor := queue.floor.floor_with(line.floor)) is not queue.floor:
             queue.floor = floor
             if queue.status == "capped":
@@ -143,7 +155,11 @@ class ReadyQueue:
         queue.lines.discard(line)
         if queue.lines:
             self._enlist(queue)
-            return
+        else:
+            self._drop(queue)
+        self.weigh(line.account)
+
+    def _drop(self, queue: Queue) -> None:
         self._delist(queue)
         job_class = queue.job_class
         del job_class.queues[queue.account]
@@ -156,19 +172,52 @@ class ReadyQueue:
         """Call before a line's first job goes. If it was first of all, the next starts to age."""
         backlog = self.backlogs[line.account]
         if backlog.waiting_since != self._shares.now and backlog.first in (line, None):
-            self._restart_age(backlog)
+            self._restart_age(backlog, self._shares.now)
 
-    def _restart_age(self, backlog: Backlog) -> None:
-        backlog.waiting_since = self._shares.now
+    def _restart_age(self, backlog: Backlog, since: int) -> None:
+        backlog.waiting_since = since
         if backlog.stalls:
             backlog.stalls, backlog.avoid_until = 0, {}
 
-    def rerank(self, account: Account) -> None:
-        for node in account.path:
-            node.share = self._shares.share_of(node, node.held)
-        self.runnable.update(account)
+    def handicap_of(self, account: Account) -> float:
+        """So that small jobs go first, a share counts as at least what the next job would hold if
+        it did all its work in an hour. That wears off as the job waits."""
+        backlog = self.backlogs[account]
+        if backlog.preempts or (line := backlog.first) is None:
+            return 0
+        length = run_times.expected(line, line.floor.timeout)
+        if length is None or length < SHORT_JOB_MS:
+            return 0
+        left = max(0, 1 - (self._shares.now - line.ready_since) / self.handicap_lasts)
+        work = self._shares.fraction(line.floor.resources) * length / HOUR_MS
+        return min(LARGEST_HANDICAP, work * left) / account.user.weight
+
+    def weigh(self, account: Account) -> None:
+        """When its first line may be another."""
+        is_weighed = self.has_handicaps or self.backlogs[account].preempts
+        if is_weighed and (handicap := self.handicap_of(account)) != account.handicap:
+            account.handicap = handicap
+            self.rerank(account.path)
+
+    def regraft(self) -> None:
+        """After a project has got another parent."""
+        members = [list(order.members()) for order in (self.runnable, self.blocked)]
+        self._shares.regraft()
+        self.runnable, self.blocked = ShareOrder(), ShareOrder()
+        for order, accounts in zip((self.runnable, self.blocked), members, strict=True):
+            for account in accounts:
+                self.rerank(account.path)
+                order.add(account)
+
+    def rerank(self, nodes: Collection[ShareNode]) -> None:
+        """Give whole paths."""
+        share_of = self._shares.share_of
+        for node in nodes:
+            share = share_of(node, node.held)
+            node.share = share if share > node.handicap else node.handicap
+        self.runnable.update(nodes)
         if self.blocked.top:
-            self.blocked.update(account)
+            self.blocked.update(nodes)
 
     def set_status(self, queue: Queue, status: Status) -> None:
         self._delist(queue)
@@ -213,18 +262,18 @@ class ReadyQueue:
 
     def hold_for_cap(self, queue: Queue, principal: Principal) -> None:
         self.set_status(queue, "capped")
-        _, queues = self._capped.get(principal, (0, {}))
+        _, queues = self._capped.get(principal, (None, {}))
         queues[queue] = None
-        self._capped[principal] = principal.cpu, queues
+        self._capped[principal] = Resources(principal.held), queues
 
     def lift_caps(self) -> None:
         """Try again the queues of those who now hold less than when their cap stopped them."""
-        for principal, (cpu, _) in list(self._capped.items()):
-            if principal.cpu < cpu:
+        for principal, (held, _) in list(self._capped.items()):
+            if principal.held.lacks(held):
                 self.lift_cap(principal)
 
     def lift_cap(self, principal: Principal) -> None:
-        _, queues = self._capped.pop(principal, (0, {}))
+        _, queues = self._capped.pop(principal, (None, {}))
         for queue in (queue for queue in queues if queue.status == "capped"):
             self.resume(queue)
 
@@ -236,7 +285,8 @@ class ReadyQueue:
         if account not in job_class.queues:
             backlog = self.backlogs[account]
             if not (backlog.runnable or backlog.blocked):
-                self._restart_age(backlog)
+                self._restart_age(backlog, line.ready_since)
+                backlog.preempts = False
             job_class.queues[account] = Queue(account, backlog, job_class, line.floor)
         queue = self.queue_of[line] = job_class.queues[account]
         return queue
@@ -246,7 +296,7 @@ class ReadyQueue:
         if queue.status == "runnable":
             if not backlog.runnable:
                 self._shares.decay(account)
-                self.rerank(account)
+                self.rerank(account.path)
                 self.runnable.add(account)
             backlog.runnable.put(queue, *rank(queue.first))
         elif queue.status == "blocked":

@@ -38,6 +38,8 @@ class Requirements(Struct, frozen=True):
         """Whether this asks as much in every way, and so fits nowhere that `other` does not."""
         return (
             self.constraints == other.constraints
+            # An instance's end keeps out only jobs with a timeout, and maintenance all without.
+            and (self.timeout is None) == (other.timeout is None)
             and (self.timeout or 0) >= (other.timeout or 0)
             and not self.resources.lacks(other.resources)
         )

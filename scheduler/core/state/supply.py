@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import deque
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ class Supply:
         self.expected: Offer | None = None
         self._longest_timeout: int | None = None
         self._observed_at: int | None = None
+        self.closes_at: int | None = None
         self.failures = 0
         self.last_error = ""
         self.retry_at = 0
@@ -57,7 +59,8 @@ class Supply:
     def next_instance(self, now: int) -> Instance | None:
         """What one that was created now is expected to be like."""
         ends_at = self._longest_timeout and now + self._longest_timeout
-        return Instance("", "", "", self.expected, ends_at=ends_at) if self.expected else None
+        times: dict[str, Any] = {"ends_at": ends_at, "closes_at": self.closes_at}
+        return Instance("", "", "", self.expected, **times) if self.expected else None
 
     @property
     def booting(self) -> list[Instance]:

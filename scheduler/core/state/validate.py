@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ...model.resources import Resources
 from ...model.states import CREATING, READY, RUNNING, UNFINISHED, count_in
+from ..shares import Principal
 from .cluster import Cluster
 from .entities import Attempt, Line
 from .pool import Pool
@@ -18,6 +19,7 @@ def problems(cluster: Cluster) -> Iterator[str]:
             yield f"instance {instance.name} is over-committed"
     for pool in cluster.pools.values():
         yield from _pool_problems(pool, [n for n in cluster.lines.values() if n.pool == pool.name])
+    yield from _cap_problems(cluster)
     for batch_id, batch in cluster.batches.items():
         counts = batch.counts
         if batch.unfinished != count_in(UNFINISHED, counts):
@@ -26,6 +28,17 @@ def problems(cluster: Cluster) -> Iterator[str]:
             yield f"batch {batch_id} has {len(batch.creating)} instances for its Creating jobs"
         if len(batch.running) != counts[RUNNING]:
             yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
+
+
+def _cap_problems(cluster: Cluster) -> Iterator[str]:
+    counted: defaultdict[Principal, Resources] = defaultdict(Resources)
+    for pool in cluster.pools.values():
+        for account, held in pool.holdings():
+            for principal in (account.user, *account.project.lineage):
+                counted[principal].add(held)
+    for principal, held in counted.items():
+        if principal.caps and (held.lacks(principal.held) or principal.held.lacks(held)):
+            yield f"what counts against the caps of {principal.name} is wrong"
 
 
 def _adds_up(total: Resources, attempts: Iterable[Attempt]) -> bool:
@@ -37,9 +50,9 @@ def _adds_up(total: Resources, attempts: Iterable[Attempt]) -> bool:
 
 def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
     ready, running = pool.ready, defaultdict(list)
-    for instance in pool.fleet.instances.values():
-        for attempt in instance.attempts.values():
-            running[attempt.line.account].append(attempt)
+    for attempt in pool.attempts():
+        for node in attempt.line.account.path:
+            running[node].append(attempt)
     if any(pool.counts[state] != sum(n.counts[state] for n in lines) for state in UNFINISHED):
         yield f"pool {pool.name} miscounts its jobs"
     for account in pool.shares.accounts.values():
@@ -49,6 +62,9 @@ def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
         for queues, order in ((backlog.runnable, ready.runnable), (backlog.blocked, ready.blocked)):
             if bool(queues) != (account in order):
                 yield f"{whose} is misfiled in the order"
+    for node in {node for account in pool.shares.accounts.values() for node in account.path[:-1]}:
+        if not _adds_up(node.held, running[node]):
+            yield f"the running total of project {node.principal.name} is wrong"
     for line in lines:
         keys, queue = [job.key for job in line.window], ready.queue_of.get(line)
         if keys != sorted(set(keys)) or line.unread < 0 or (keys and keys[-1] > line.cursor):

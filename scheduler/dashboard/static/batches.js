@@ -83,6 +83,7 @@ function BatchPage({ batch }) {
     ["Project", batch.project],
     ["Submitted", moment(batch.created_at)],
     [batch.complete ? "Took" : "So far", duration(between(batch.created_at, batch.finished_at))],
+    ["Estimated finish", moment(batch.estimated_finish)],
     ["Cancelled", batch.cancel_reason],
     ["Retry of", batch.retry_of && html`<a href="/batches/${batch.retry_of}">batch ${batch.retry_of}</a>`],
     ...Object.entries(batch.attributes),

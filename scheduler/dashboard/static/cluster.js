@@ -42,6 +42,7 @@ function Pool({ pool, instances }) {
     ? html`<${Empty} says="It has no instances." command=${`fairq worker --url ${location.origin} --token "$(fairq pool token ${pool.name})"`}>Start a worker:<//>`
     : html`<${Empty} says="It has no instances.">They are created when jobs are submitted to it.<//>`;
   return html`<${Card} title=${pool.name} aside=${aside}>
+    ${pool.maintenance.filter((w) => Date.parse(w.until) > Date.now()).map((w) => html`<p class="notice"><strong>Maintenance</strong> from ${moment(w.from)} until ${moment(w.until)}${w.reason && `: ${w.reason}`}</p>`)}
     ${instances.length ? html`<${Table} columns=${columns} rows=${instances.slice(0, INSTANCES_SHOWN)} keyOf=${(i) => i.name} />` : hint}
     ${instances.length > INSTANCES_SHOWN && html`<p class="quiet">These are the first ${INSTANCES_SHOWN} of ${count(instances.length)}; <code>fairq instance list</code> has all.</p>`}
   <//>`;
@@ -75,12 +76,15 @@ export function Users() {
   const ofUsers = [
     ...shared,
     ["Role", (user) => (user.admin ? "admin" : "user")],
+    ["Default project", (user) => user.default_project, "wide"],
     ["Unix user", (user) => user.unix_user, "wide"],
     ["Actions", (user) => html`<span class="links"><a href=${withQuery("/batches", { user: user.name })}>Batches</a><button aria-label="New token for ${user.name}" onClick=${() => mint(user.name)}>New token</button></span>`],
   ];
   const ofProjects = [
     ...shared,
-    ["Budget", (project) => project.budget, "number"],
+    ["Inside", (project) => project.parent],
+    ["Budget", (project) => (project.budget !== null && project.budget_period === "month" ? `${project.budget} a month` : project.budget), "number"],
+    ["Spent", (project) => count(project.spent), "number"],
     ["Status", (project) => project.status],
     ["Members", (project) => (project.name === "default" ? "everyone" : project.members.join(", ")), "wide wraps"],
   ];
@@ -109,12 +113,12 @@ export function Usage() {
       ["Of the largest", (row) => html`<div class="bullet"><i style=${{ width: `${(100 * row.core_hours) / most}%` }} /></div>`, "wide"],
       figure("Core-hours", "core_hours"), figure("GiB-hours", "memory_gib_hours"), figure("GPU-hours", "gpu_hours"), figure("Cost", "cost"),
     ];
-    return html`<${Table} columns=${columns} rows=${by === "day" ? usage : usage.toSorted((a, b) => b.core_hours - a.core_hours)} />`;
+    return html`<${Table} columns=${columns} rows=${["day", "month"].includes(by) ? usage : usage.toSorted((a, b) => b.core_hours - a.core_hours)} />`;
   };
   return html`<${Heading} title="Usage"><a class="button" download="usage.csv" href="/api/v1${path}&format=csv">Download CSV</a><//>
     <${Card}>
       <div class="row apart">
-        <${Tabs} name="by" choices=${[["", "By user"], ["project", "By project"], ["pool", "By pool"], ["day", "By day"]]} />
+        <${Tabs} name="by" choices=${[["", "By user"], ["project", "By project"], ["pool", "By pool"], ["month", "By month"], ["day", "By day"]]} />
         <${Search} fields=${[["since", "Since", "date"], ["until", "Until", "date"]]} />
       </div>
       <${Loaded} from=${useData(path, SLOW_MS)}>${table}<//>

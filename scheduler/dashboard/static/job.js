@@ -24,6 +24,8 @@ function JobPage({ job, path }) {
   const facts = [
     ["State", html`<${State} of=${job.state} />`],
     ["Exit code", job.exit_code],
+    ["Estimated start", moment(job.estimated_start)],
+    ["Estimated end", moment(job.estimated_end)],
     ...["User", "Project", "Pool", "Group"].map((name) => [name, job[name.toLowerCase()]]),
     ["Image", spec.image],
     ["Timeout", spec.timeout && duration(spec.timeout)],

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from ...core import admission
-from ...core.accounting import usage
+from ...core.accounting import budgets
 from ...core.jobs import cancel, transitions
 from ...core.scheduling import explain
 from ...core.state import Batch
@@ -38,9 +38,8 @@ def _admit(
         admission.check(cluster, record, line.traits)
     queued = cluster.users[record.user].unfinished + sum(sum(line.counts) for line in lines)
     LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
-    if (status := cluster.projects[record.project].settings.status) != "open":
-        raise Problem(403, "forbidden", f"project: {record.project} is {status}")
-    if spent := usage.refusal(cluster, cluster.projects[record.project], cluster.now):
+    admission.check_project(cluster, record)
+    if spent := budgets.refusal(cluster, cluster.projects[record.project], cluster.now):
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
@@ -104,11 +103,13 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
         await turn.ledger.write("commit_groups", **place)
         await turn.ledger.write("commit_reserved_update", **place, first_job=change.reserved[1])
     record.finished_at = None
+    for line in staged:
+        line.ready_since = cluster.now
     cluster.add_lines(batch, staged[:LINES_PER_STEP])
     await _add_lines(turn, batch, staged[LINES_PER_STEP:])
     if change.start_barrier is not None:
         cluster.arrivals[make_key(batch_id, change.start_barrier)] = 1
-    await turn.ledger.write("commit_staged_lines", id=batch_id)
+    await turn.ledger.write("commit_staged_lines", id=batch_id, now=cluster.now)
     await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
     if change.upload is not None:
         await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)

@@ -1,0 +1,67 @@
+"""When a job or a batch is likely to start and end. It is told to users, and decides nothing."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ...model.records import Job
+from ...model.states import BACKOFF, PENDING, READY, count_in
+from ..state import Batch, Cluster, Line
+from .outlook import Estimate, Outlook, end_of
+
+# An outlook of this size or more is kept, for a millisecond for each thing that it looked at.
+WORTH_KEEPING = 200
+# Of one batch: the last of each.
+LINES_IN_VIEW, ATTEMPTS_IN_VIEW = 4, 200
+
+
+def _waiting(line: Line) -> int:
+    return 0 if line.cancel_cause else count_in((PENDING, READY, BACKOFF), line.counts)
+
+
+def _from(now: int, estimate: Estimate) -> Estimate:
+    """A start that has been missed moves on."""
+    start, end = estimate
+    if start is None or start >= now:
+        return estimate
+    return Estimate(now, end and end + now - start)
+
+
+class Estimates:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._kept: dict[str, Outlook] = {}
+
+    def _outlook(self, line: Line, now: int) -> Outlook | None:
+        pool = self._cluster.pools[line.pool]
+        if self._cluster.freeze.frozen or not pool.is_scheduled:
+            return None
+        kept = self._kept.get(pool.name)
+        lasts = kept.size if kept and kept.size >= WORTH_KEEPING else 0
+        if kept is None or not 0 <= now - kept.made_at < lasts:
+            kept = self._kept[pool.name] = Outlook(pool, now)
+        return kept
+
+    def of_job(self, job: Job, now: int) -> Estimate:
+        line = self._cluster.lines.get(job.line)
+        if line is None or line.cancel_cause:
+            return Estimate()
+        if attempt := line.batch.running.get(job.key):
+            return Estimate(None, end_of(attempt, now))
+        outlook = self._outlook(line, now) if job.state == READY else None
+        return _from(now, outlook.of_job(job, line)) if outlook else Estimate()
+
+    def finish_of(self, batch: Batch, now: int) -> int | None:
+        ends = [] if batch.record.cancel_cause else list(self._ends(batch, now))
+        return None if None in ends else max(filter(None, ends), default=None)
+
+    def _ends(self, batch: Batch, now: int) -> Iterator[int | None]:
+        youngest = islice(reversed(batch.running.values()), ATTEMPTS_IN_VIEW)
+        yield from (end_of(attempt, now) for attempt in youngest)
+        for line in islice(filter(_waiting, reversed(batch.lines)), LINES_IN_VIEW):
+            outlook = self._outlook(line, now)
+            last = outlook.at_place(line, _waiting(line) - 1, line.floor) if outlook else Estimate()
+            yield _from(now, last).end
+        if (counts := batch.counts)[PENDING]:
+            # Memory does not hold what depends on what, so it is taken to go no faster than so far.
+            ended, age = sum(counts) - batch.unfinished, now - batch.record.created_at
+            yield now + age * batch.unfinished // ended if ended else None

@@ -1,0 +1,185 @@
+"""When one pool's waiting jobs are likely to start.
+
+The jobs ahead of one are its owner's earlier ones, and as many of everyone else's as their shares
+would get meanwhile. No later arrival is foreseen, and no new instance.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
+
+from ...model.records import Job
+from ...model.resources import SLOTS, Resources
+from ...model.states import READY, RUNNING
+from ..shares import Account, Principal, ShareNode
+from ..state import Attempt, Instance, Line, Pool, Requirements, fit, run_times
+from ..state.ready import rank
+from . import waves
+from .waves import Limit, Releases, Work
+
+# Of more lines or attempts, a sample is taken.
+IN_VIEW = 2_000
+ANSWERS_KEPT = 256
+
+
+class Estimate(NamedTuple):
+    start: int | None = None
+    end: int | None = None
+
+
+class _Queued(NamedTuple):
+    rank: tuple[int, int]
+    line: Line
+    length: int | None
+    jobs: int
+
+
+def _length(line: Line, timeout: int | None) -> int | None:
+    known = run_times.expected(line, timeout)
+    return timeout if known is None else max(1, known)
+
+
+def end_of(attempt: Attempt, now: int, usual_length: int | None = None) -> int | None:
+    """One that has outrun its estimate is taken to be half way."""
+    timeout, elapsed = attempt.job.timeout, now - attempt.started_at
+    if (length := _length(attempt.line, timeout) or usual_length) is None:
+        return None
+    length = length if length > elapsed else 2 * elapsed
+    return max(now, attempt.started_at + min(length, timeout or length))
+
+
+def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
+    queues = [queue for each in pool.ready.classes.values() for queue in each.queues.values()]
+    sample = defaultdict(list)
+    for queue in (queue for queue in queues if queue.status != "infeasible" or pool.maintenance):
+        step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
+        lines = list(islice(queue.lines, 0, None, step))
+        for line in lines:
+            jobs = round(line.counts[READY] * len(queue.lines) / len(lines))
+            length = _length(line, line.floor.timeout)
+            sample[queue.account].append(_Queued(rank(line), line, length, jobs))
+    return dict(sample)
+
+
+class Outlook:
+    """As the pool stands, at a cost that grows with `size`. It may be asked of later jobs."""
+
+    def __init__(self, pool: Pool, now: int) -> None:
+        self._pool, self.made_at = pool, now
+        self._queued = _sample(pool)
+        lengths = [each.length for theirs in self._queued.values() for each in theirs]
+        self.size = len(lengths) + len(pool.fleet.instances) + min(IN_VIEW, pool.counts[RUNNING])
+        lengths += (_length(a.line, a.job.timeout) for a in islice(pool.attempts(), waves.MOMENTS))
+        # For jobs of which nothing is known.
+        self._usual = round(fmean([*filter(None, lengths)] or [0]))
+
+        self._work: defaultdict[ShareNode, Work] = defaultdict(Work)
+        self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
+        for account, theirs in self._queued.items() if self._usual else ():
+            free = [each for each in theirs if not account.cap_against(each.line.floor.resources)]
+            work = self._add_up(free)
+            for node in account.path if free else ():
+                self._children[node.parent][node] = None
+                self._work[node].add(work)
+        self._releases: dict[Hashable, tuple[Releases, float]] = {}
+
+    def _add_up(self, lines: Iterable[_Queued]) -> Work:
+        work = Work()
+        for each in lines:
+            work.add_jobs(each.line.floor.resources, each.length or self._usual, each.jobs)
+        return work
+
+    def of_job(self, job: Job, line: Line) -> Estimate:
+        """Of one that is Ready."""
+        place = max(0, min(job.key - rank(line)[1], line.counts[READY] - 1))
+        return self.at_place(line, place, line.requirements(job.memory, job.timeout), job.key)
+
+    def at_place(self, line: Line, place: int, wanted: Requirements, key: int = 0) -> Estimate:
+        """Of the job that has so many before it in its line."""
+        length = _length(line, wanted.timeout)
+        if not self._usual or not (limits := self._limits(line, place, wanted, key, length)):
+            return Estimate()
+        start = max(waves.start_after(*limit) for limit in limits)
+        for span in (window.span for window in self._pool.maintenance):
+            if start < span.stop and fit.meets_maintenance(wanted, span.start, start):
+                emptied = (waves.all_at(span.stop, limit) for limit in limits)
+                start = max(waves.start_after(*limit) for limit in emptied)
+        return Estimate(start, length and start + length)
+
+    def _limits(
+        self, line: Line, place: int, wanted: Requirements, key: int, length: int | None
+    ) -> list[Limit]:
+        """The instances, and each cap. None at all if the job cannot start as things are."""
+        account, ours, needs = line.account, rank(line), wanted.resources
+        earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
+        own = self._add_up(each for each in earlier if each.line is not line)
+        own.add_jobs(needs, length or self._usual, place)
+        if (reserved := self._pool.reservations.get(account)) and reserved.job.key == key:
+            instance = reserved.instance
+            releases, ahead = self._release(instance.free, instance.attempts.values()), Work()
+        else:
+            releases, part_of_pool = self._for_size(wanted)
+            (ahead := Work()).add(self._of_others(account, own), part_of_pool)
+            ahead.add(own)
+        if not releases:
+            return []
+        limits = [Limit(ahead, needs, releases)]
+        for principal in account.capped:
+            asked = Resources({name: needs[name] for name in principal.caps if needs[name]})
+            if Resources(principal.caps).lacks(asked):
+                return []
+            limits.append(Limit(own, asked, self._under_caps(principal)))
+        return limits
+
+    def _of_others(self, account: Account, own: Work) -> Work:
+        """At each level, a sibling gets as much work for its weight as we do. One with a lower
+        share first catches up, with at least one job."""
+        tree, others = self._pool.shares, Work()
+        for node in reversed(account.path):
+            ours = (tree.fraction(own.area) + tree.fraction(others.area)) / node.principal.weight
+            share = max(node.handicap, tree.share_of(node, node.held))
+            for sibling in (each for each in self._children[node.parent] if each is not node):
+                area = tree.fraction((work := self._work[sibling]).area)
+                catching_up = (share - sibling.share) * area / tree.fraction(work.amount)
+                part = (ours + catching_up) * sibling.principal.weight / area
+                others.add(work, min(1, max(part, (sibling.share < share) / work.amount[SLOTS])))
+        return others
+
+    def _for_size(self, wanted: Requirements) -> tuple[Releases, float]:
+        """On the instances that could run the job, and the part of all that those are."""
+
+        def is_able(instance: Instance) -> bool:
+            lacking = fit.why_not(wanted, instance, instance.capacity, self.made_at)
+            return instance.healthy and lacking in (None, fit.MAINTENANCE)
+
+        key = (wanted.constraints, wanted.timeout, *wanted.resources.items())
+        if key not in self._releases:
+            if len(self._releases) >= ANSWERS_KEPT:
+                self._releases.clear()
+            instances, free = self._pool.fleet.instances.values(), Resources()
+            if not (able := list(filter(is_able, instances))):
+                return [], 0
+            for instance in able:
+                free.add(instance.free)
+            sample = able[:: 1 + sum(len(instance.attempts) for instance in able) // IN_VIEW]
+            attempts = (attempt for instance in sample for attempt in instance.attempts.values())
+            releases = self._release(free, attempts, len(able) / len(sample))
+            self._releases[key] = releases, len(able) / len(instances)
+        return self._releases[key]
+
+    def _under_caps(self, principal: Principal) -> Releases:
+        if principal not in self._releases:
+            theirs = [a for a in self._pool.attempts() if principal in a.line.account.capped]
+            room, sample = Resources(principal.caps), theirs[:: 1 + len(theirs) // IN_VIEW]
+            scale = len(theirs) / (len(sample) or 1)
+            self._releases[principal] = (
+                self._release(room.left_after(principal.held), sample, scale),
+                1,
+            )
+        return self._releases[principal][0]
+
+    def _release(self, free: Resources, held: Iterable[Attempt], scale: float = 1) -> Releases:
+        ends = ((end_of(a, self.made_at, self._usual) or 0, a.resources) for a in held)
+        return [(self.made_at, free), *waves.condense(ends, scale)]

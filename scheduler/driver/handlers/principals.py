@@ -1,0 +1,144 @@
+"""The requests that change users and projects."""
+
+from typing import Literal
+
+from ...core.accounting import budgets
+from ...core.shares import Project
+from ...db import namesakes
+from ...model import Problem, invalid, not_found, requests
+from ...model.projects import check_parent
+from ...model.requests import Answer
+from ...model.settings import (
+    PoolSettings,
+    ProjectPatch,
+    ProjectSettings,
+    UserSettings,
+    VolumeSettings,
+    merge,
+)
+from ..turn import Turn
+from . import storing
+
+
+async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
+    known = turn.cluster.users.get(change.name)
+    settings = merge(known.settings if known else UserSettings(), change.patch)
+    if change.name == "admin" and not settings.admin:
+        raise invalid("admin", "the user admin is always an admin")
+    chosen = filter(None, [settings.default_project])
+    storing.check_known("default_project", "project", chosen, turn.cluster.projects)
+    if known is None:
+        await _take_name(turn, "user", change.name)
+    turn.cluster.put_user(change.name, settings)
+    return await storing.store(turn, "user", change.name, settings)
+
+
+async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Answer:
+    cluster, name, patch = turn.cluster, change.name, change.patch
+    before = cluster.projects[name].settings if name in cluster.projects else ProjectSettings()
+    asked = merge(ProjectPatch(), patch)
+    fields = {field: value for field, value in patch.items() if field in before.__struct_fields__}
+    settings, leaving = merge(before, fields), set(asked.remove_members)
+    for field in ("members", "add_members", "remove_members"):
+        storing.check_known(field, "user", getattr(asked, field), cluster.users)
+    if both := leaving.intersection(asked.add_members):
+        raise invalid("remove_members", f"{min(both)} is also to be added")
+    everyone = dict.fromkeys((*settings.members, *asked.add_members))
+    settings.members = [member for member in everyone if member not in leaving]
+    if name == "default" and (settings.members or leaving or settings.weight != 1):
+        raise invalid("name", "everyone is in the project default, with their own weight")
+    if settings.parent and settings.parent != before.parent:
+        check_parent({n: p.settings for n, p in cluster.projects.items()}, name, settings.parent)
+    if name not in cluster.projects:
+        await _take_name(turn, "project", name)
+    cluster.put_project(name, settings)
+    budgets.review_holds(cluster)
+    gone = sorted(set(before.members).difference(settings.members))
+    return await storing.store(turn, "project", name, settings, removed_members=gone)
+
+
+async def _take_name(turn: Turn, kind: str, name: str) -> None:
+    """The API has moved any history aside, unless the deletion came only after that."""
+    if await namesakes.has_history(turn.ledger.transaction, kind, name):
+        raise Problem(409, "in_use", f"the {kind} {name} has only just been deleted: try again")
+    await turn.ledger.write("delete_setting", kind=f"moving_{kind}", name=name)
+
+
+async def amend_project(turn: Turn, user: str, change: requests.AmendProject) -> Answer:
+    name, step, project = change.name, change.step, turn.cluster.projects.get(change.name)
+    if step == "create" and not (project and project.settings.status == "deleted"):
+        return await put_project(turn, user, requests.PutProject(name, {}))
+    if project is None:
+        raise not_found(f"project {name}")
+    status, members = project.settings.status, project.settings.members
+    allowed = {"close": "open closed", "reopen": "open closed", "delete": "closed deleted"}
+    if status not in allowed.get(step, "open").split():
+        raise Problem(403, "forbidden", f"the project {name} is {status}")
+    if step == "close" and any(not line.batch.deleted for line in turn.cluster.lines_of(project)):
+        raise Problem(403, "forbidden", f"the project {name} has running batches")
+    if step == "add" and change.user not in turn.cluster.users:
+        raise Problem(403, "forbidden", f"the user {change.user} does not exist")
+    if (step, name) == ("remove", "default"):
+        raise Problem(403, "forbidden", "everyone may use the project default")
+    others = [member for member in members if member != change.user]
+    patches: dict[str, dict[str, object]] = {
+        "close": {"status": "closed"},
+        "reopen": {"status": "open"},
+        "delete": {"status": "deleted"},
+        "add": {} if name == "default" else {"members": [*others, change.user]},
+        "remove": {"members": others},
+        "limit": {"budget": change.budget},
+    }
+    return await put_project(turn, user, requests.PutProject(name, patches[step]))
+
+
+async def delete_user(turn: Turn, user: str, change: requests.DeleteUser) -> Answer:
+    return await _delete_principal(turn, "user", change.name)
+
+
+async def delete_project(turn: Turn, user: str, change: requests.DeleteProject) -> Answer:
+    return await _delete_principal(turn, "project", change.name)
+
+
+async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
+    cluster = turn.cluster
+    principal = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
+    if principal is None:
+        raise not_found(f"{kind} {name}")
+    if (kind, name) in (("user", "admin"), ("project", "default")):
+        raise Problem(409, "permanent", f"the {kind} {name} cannot be deleted")
+    if any(cluster.lines_of(principal)):
+        raise Problem(409, "in_use", f"{kind} {name} has unfinished jobs")
+    if isinstance(principal, Project) and (use := _use_of(turn, principal)):
+        raise Problem(409, "in_use", f"project {name} {use}")
+    cluster.remove(principal)
+    if kind == "user":
+        await turn.ledger.write("delete_setting", kind="run_times", name=name)
+        await turn.ledger.write("delete_secrets", user=name, name=None)
+    granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
+        *(("volume", *item) for item in cluster.volumes.items()),
+        *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
+    ]
+    for what, its_name, settings in granting:  # A later namesake inherits nothing.
+        if name in (granted := getattr(settings, f"{kind}s") or []):
+            granted[:] = [other for other in granted if other != name]
+            await storing.store(turn, what, its_name, settings)
+    for project in cluster.projects.values() if kind == "user" else ():
+        if name in (members := project.settings.members):
+            members[:] = [other for other in members if other != name]
+            await storing.store(turn, "project", project.name, project.settings)
+    return await storing.delete(turn, kind, name)
+
+
+def _use_of(turn: Turn, project: Project) -> str | None:
+    for other in turn.cluster.projects.values():
+        if other.parent is project:
+            return f"has the project {other.name} in it"
+    for user in turn.cluster.users.values():
+        if user.settings.default_project == project.name:
+            return f"is the default project of {user.name}"
+    for above in project.lineage[1:]:
+        spent = project.spent_in_month if above.is_monthly else project.spent
+        if above.settings.budget is not None and spent > 1e-9:
+            return f"has spent from the budget of {above.name}: close it, or clear its parent first"
+    return None
