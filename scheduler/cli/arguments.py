@@ -67,11 +67,10 @@ def parse_time(option: str, text: str, since: datetime | None = None) -> datetim
     now, text = datetime.now().astimezone(), text.strip()
     if text.lower() == "now":
         return now
-    if text.startswith("+"):
-        return (since or now) + timedelta(
-            milliseconds=parse_field(option, parse_duration, text[1:])
-        )
     try:
+        if text.startswith("+"):
+            later = parse_field(option, parse_duration, text[1:])
+            return (since or now) + timedelta(milliseconds=later)
         return datetime.fromisoformat(re.sub(r" *UTC$", "Z", text.upper())).astimezone()
     except (ValueError, OverflowError):
         forms = "2027-01-09 08:00, 2027-01-09T08:00Z, +2h or now"

@@ -1,7 +1,7 @@
 """What the commands for users, projects, pools, volumes and secrets have in common."""
 
+import math
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ..client.connection import Json
+from ..model import FairqError
 from . import completion
 from .arguments import Text, Texts, given
 from .output import AsJson, local_time, print_result, print_rows, report
@@ -39,6 +40,9 @@ def change(method: str, path: str, message: str, as_json: bool, body: object = N
 
 
 def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings: object) -> Json:
+    for setting, value in settings.items():
+        if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null.
+            raise FairqError(f"--{setting.replace('_', '-')} takes a number, not {value}")
     patch = {setting.replace("-", "_"): None for setting in clear or ()} | given(**settings)
     return change("PUT", path_of(kind, name), f"set {kind} {name}", as_json, patch)
 
@@ -56,7 +60,7 @@ def new_group(
     @group.command("list", help=f"List the {kind}s.")
     def list_all(as_json: AsJson = False) -> None:
         answer = connect().get(path_of(kind))
-        rows = map(itemgetter(*columns.split()), map(shown, answer[f"{kind}s"]))
+        rows = (list(map(shown(row).get, columns.split())) for row in answer[f"{kind}s"])
         print_rows(answer, as_json, columns.upper(), rows)
 
     @group.command(help=f"Delete a {kind} that has no unfinished jobs.")

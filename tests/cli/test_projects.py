@@ -40,7 +40,9 @@ def test_work_goes_to_the_default_project_and_rolls_up(shared, people, tmp_path)
     assert row["month"] in (job["started_at"][:7], job["finished_at"][:7])
     rolled = dean.get("/usage?by=project&roll_up=true&project=biology")["usage"]
     spent = {project["name"]: project["spent"] for project in dean.get("/projects")["projects"]}
-    assert {r["project"]: r["cost"] for r in rolled} | {"default": 0} == pytest.approx(spent)
+    costs = {r["project"]: r["cost"] for r in rolled}
+    assert costs.keys() >= {"biology", "lab"}
+    assert costs == pytest.approx({name: spent[name] for name in costs})
     assert f"{spent['lab']:.2f}" in cli(shared, dean, "project", "list")
     assert [r["project"] for r in ann.get("/usage?by=project&roll_up=true")["usage"]] == ["lab"]
     assert ben.get("/usage?project=biology")["usage"] == []
@@ -89,6 +91,21 @@ def test_members_come_and_go_one_at_a_time_and_those_who_go_are_named(shared, pe
 )
 def test_a_refusal_names_its_cause(shared, people, method, path, body, cause):
     assert cause in shared.admin.send(method, path, body).json["detail"]
+
+
+def test_no_slip_cancels_work_or_drops_a_budget_or_a_cost(shared, people):
+    admin = shared.admin
+    admin.call("PUT", "/projects/moved", {"parent": "biology"})
+    admin.wait(admin.submit({"command": "sleep 0.1"}, project="moved"))
+    admin.call("PUT", "/projects/poor", {"budget": 0.01})
+    far = ("--from=9999-12-31 23:00", "--until=+4h")
+    for arguments, cause in (
+        (("project", "set", "moved", "--parent=poor"), "would use up the budget of poor"),
+        (("project", "delete", "moved"), "has costs that count for biology"),
+        (("project", "set", "poor", "--budget=nan"), "--budget takes a number"),
+        (("pool", "maintenance", "default", *far), "takes a time such as"),
+    ):
+        assert cause in shared.cli(*arguments).stderr
 
 
 def test_what_a_project_is_granted_its_children_may_use(shared, people):

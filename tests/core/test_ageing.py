@@ -54,12 +54,25 @@ def test_newcomers_get_half_of_the_pool_or_their_fair_share(widths, newcomers, h
     assert sum(used[f"new{number}"] for number in range(newcomers)) >= promised - 0.01
 
 
-def test_one_job_of_a_newcomer_does_not_wait_for_an_old_flood():
+@pytest.mark.parametrize("has_run", [True, False])
+@pytest.mark.parametrize(("floods", "width"), [(1, 4), (10, 10), (1, 40), (10, 40)])
+def test_newcomers_need_no_flood_of_their_own(floods, width, has_run):
     s = pool()
-    s.submit("old", jobs=1000, cpu=4, timeout="3h")
-    run(s, 30)
-    s.submit("new")
-    assert run(s, 2)["new"]
+    for number in range(floods):
+        s.submit(f"old{number}", jobs=6000 // width, cpu=width, timeout="3h")
+    run(s, 168) if has_run else s.wait("7d")
+    s.submit("one")
+    assert run(s, 7)["one"]
+
+    def top_up():
+        """Ten newcomers, each with jobs for a fifth of the pool."""
+        for user in "abcdefghij":
+            waiting = sum(b.unfinished for b in s.cluster.batches.values() if b.user.name == user)
+            if waiting < 8:
+                s.submit(user, jobs=8 - waiting, timeout="3h")
+
+    used = run(s, 72, each_hour=top_up)
+    assert sum(used[user] for user in "abcdefghij") >= 0.48  # To within one job.
 
 
 def test_old_floods_of_narrow_jobs_keep_to_their_weights():

@@ -4,6 +4,7 @@ import pytest
 
 from fairq.core.scheduling.estimates import Estimates
 from fairq.model.records import Freeze
+from fairq.model.settings import merge
 
 
 def hourly(s, user, **job):
@@ -42,6 +43,33 @@ def test_a_cap_slows_the_waves(cluster):
     batch = submit()
     cluster.schedule()
     assert cluster.estimate(batch, 10) == [240, 300]
+
+
+def test_a_projects_cap_is_shared_with_its_other_members(cluster):
+    cluster.add_worker(cores=64)
+    cluster.add_project("lab", max_running=2)
+    batches = [cluster.submit(user, jobs=10, project="lab", timeout="1h") for user in "abcde"]
+    cluster.schedule()
+    assert all(22 * 60 <= cluster.estimate(batch, 10)[0] <= 25 * 60 for batch in batches)
+
+
+def test_room_that_is_reserved_comes_only_after_its_job(cluster):
+    cluster.add_worker(cores=8)
+    cluster.submit("a", cpu=4, timeout="10h")
+    cluster.schedule()
+    wide, long = cluster.submit("b", cpu=8, timeout="1h"), cluster.submit("c", timeout="20h")
+    cluster.schedule()
+    assert cluster.why(long).reason == "reserved"
+    starts = [cluster.estimate(batch)[0] for batch in (wide, long)]
+    assert starts == pytest.approx([600, 660], abs=2)
+
+
+def test_a_job_is_told_of_the_last_window_that_keeps_it_out(cluster):
+    cluster.add_worker(cores=1)
+    days = [{"from": f"1970-01-0{n}T08:00:00Z", "until": f"1970-01-0{n}T09:00:00Z"} for n in (1, 5)]
+    cluster.cluster.put_pool("default", merge(cluster.pool.settings, {"maintenance": days}))
+    batch = cluster.submit("a", entries=[{}, {"timeout": "1d"}])
+    assert ["1970-01-05 09:00" in cluster.why(batch, job).detail for job in (1, 2)] == [True, False]
 
 
 def test_only_the_instances_that_could_run_it_count(cluster):

@@ -12,15 +12,15 @@ from ..settings import Clear, new_group, put, share_flags
 
 
 def _shown(project: Json) -> Json:
-    budget = project["budget"]
-    if budget is not None and project.get("budget_period") == "month":
-        budget = f"{budget}/month"
-    return (
-        {"parent": None} | project | {"budget": budget, "spent": f"{project.get('spent', 0):.2f}"}
-    )
+    shown = project | {"spent": f"{project.get('spent', 0):.2f}"}
+    if project["budget"] is None:
+        shown["on_budget"] = None
+    elif project.get("budget_period") == "month":
+        shown["budget"] = f"{project['budget']}/month"
+    return shown
 
 
-_COLUMNS = "name weight max_cores budget spent parent members"
+_COLUMNS = "name weight max_cores budget members spent on_budget parent max_gpus max_running"
 commands = new_group("project", "Teams that share as one.", _COLUMNS, _shown)
 
 Project = Annotated[str, Argument(autocompletion=completion.projects, show_default=False)]

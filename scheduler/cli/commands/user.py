@@ -10,8 +10,10 @@ from ..output import AsJson, say
 from ..patience import connect
 from ..settings import Clear, add_tokens, new_group, path_of, put, share_flags
 
-_COLUMNS = "name weight max_cores admin unix_user default_project"
-commands = new_group("user", "Users and their tokens.", _COLUMNS, {"default_project": None}.__or__)
+_COLUMNS = (
+    "name weight max_cores admin unix_user max_gpus max_running default_project require_project"
+)
+commands = new_group("user", "Users and their tokens.", _COLUMNS)
 add_tokens(commands, "user")
 
 User = Annotated[str, Argument(autocompletion=completion.users, show_default=False)]

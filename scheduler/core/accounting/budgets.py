@@ -35,11 +35,11 @@ def spent(cluster: Cluster, project: Project, now: int) -> float:
     return max(0, ended) + sum(pool.meters.cost(project, now) for pool in cluster.pools.values())
 
 
-def _is_past(cluster: Cluster, project: Project, now: int, on_budget: str) -> bool:
+def _is_past(cluster: Cluster, project: Project, now: int, on_budget: str, more: float = 0) -> bool:
     settings = project.settings
     if settings.budget is None or settings.on_budget != on_budget:
         return False
-    return spent(cluster, project, now) >= settings.budget
+    return spent(cluster, project, now) + more >= settings.budget
 
 
 def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
@@ -49,6 +49,16 @@ def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
             total, budget = spent(cluster, each, now), each.settings.budget
             period = " for this month" * each.is_monthly
             return f"project {each.name} has spent {total:.6g} of its budget of {budget:g}{period}"
+    return None
+
+
+def used_up_by_move(cluster: Cluster, project: Project, parent: Project) -> Project | None:
+    """One whose batches would be cancelled, as this project brings its spending along."""
+    running = sum(pool.meters.cost(project, cluster.now) for pool in cluster.pools.values())
+    for above in (above for above in parent.lineage if above not in project.lineage):
+        brought = running + (project.spent_in_month if above.is_monthly else project.spent)
+        if brought > 0 and _is_past(cluster, above, cluster.now, "cancel", brought):
+            return above
     return None
 
 

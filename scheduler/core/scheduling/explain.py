@@ -97,6 +97,12 @@ def _why_closed(pool: Pool, wanted: Requirements) -> Waiting | None:
         return None
     span, reason = (window := pool.maintenance[0]).span, window.reason
     until = f"until {_minute(span.stop)}" + (f" ({reason})" if reason else "")
+    opens_at = span.stop
+    for later in (each.span for each in pool.maintenance[1:]):
+        if fit.meets_maintenance(wanted, later.start, opens_at):
+            opens_at = later.stop
+    if opens_at != span.stop:
+        until += f", and more that keeps this job out until {_minute(opens_at)}"
     if pool.now in span:
         return Waiting("maintenance", f"pool {pool.name} is under maintenance {until}")
     plan = f"pool {pool.name} has maintenance from {_minute(span.start)} {until}"

@@ -6,7 +6,9 @@ would get meanwhile. No later arrival is foreseen, and no new instance.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from itertools import islice
+from functools import reduce
+from itertools import chain, islice, takewhile
+from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,13 +16,13 @@ from ...model.records import Job
 from ...model.resources import SLOTS, Resources
 from ...model.states import READY, RUNNING
 from ..shares import Account, Principal, ShareNode
-from ..state import Attempt, Instance, Line, Pool, Requirements, fit, run_times
+from ..state import Attempt, Instance, Line, Pool, Requirements, Reservation, fit, run_times
 from ..state.ready import rank
 from . import waves
 from .waves import Limit, Releases, Work
 
-# Of more lines or attempts, a sample is taken.
-IN_VIEW = 2_000
+# Of more lines or attempts, siblings or reservations, a sample is taken.
+IN_VIEW, SIBLINGS_IN_VIEW, RESERVATIONS_IN_VIEW = 2_000, 32, 32
 ANSWERS_KEPT = 256
 
 
@@ -50,6 +52,12 @@ def end_of(attempt: Attempt, now: int, usual_length: int | None = None) -> int |
     return max(now, attempt.started_at + min(length, timeout or length))
 
 
+def _unreserved(pool: Pool, line: Line) -> int:
+    """A job that has a reservation is counted on its instance instead."""
+    reserved = pool.reservations.get(line.account)
+    return line.counts[READY] - bool(reserved and reserved.line is line)
+
+
 def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
     queues = [queue for each in pool.ready.classes.values() for queue in each.queues.values()]
     sample = defaultdict(list)
@@ -57,10 +65,15 @@ def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
         step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
         lines = list(islice(queue.lines, 0, None, step))
         for line in lines:
-            jobs = round(line.counts[READY] * len(queue.lines) / len(lines))
+            jobs = round(_unreserved(pool, line) * len(queue.lines) / len(lines))
             length = _length(line, line.floor.timeout)
             sample[queue.account].append(_Queued(rank(line), line, length, jobs))
     return dict(sample)
+
+
+def _beneath(principal: Principal | None, account: Account) -> list[ShareNode]:
+    """The account's path, upwards, as far as this."""
+    return list(takewhile(lambda node: node.principal is not principal, reversed(account.path)))
 
 
 class Outlook:
@@ -78,9 +91,9 @@ class Outlook:
         self._work: defaultdict[ShareNode, Work] = defaultdict(Work)
         self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
         for account, theirs in self._queued.items() if self._usual else ():
-            free = [each for each in theirs if not account.cap_against(each.line.floor.resources)]
-            work = self._add_up(free)
-            for node in account.path if free else ():
+            # Beyond a cap that holds it back, its work is in no one's way.
+            work, capped = self._add_up(theirs), account.cap_against(theirs[0].line.floor.resources)
+            for node in _beneath(capped, account) if work.amount[SLOTS] else ():
                 self._children[node.parent][node] = None
                 self._work[node].add(work)
         self._releases: dict[Hashable, tuple[Releases, float]] = {}
@@ -115,14 +128,14 @@ class Outlook:
         account, ours, needs = line.account, rank(line), wanted.resources
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         own = self._add_up(each for each in earlier if each.line is not line)
+        place = max(0, place + _unreserved(self._pool, line) - line.counts[READY])
         own.add_jobs(needs, length or self._usual, place)
         if (reserved := self._pool.reservations.get(account)) and reserved.job.key == key:
             instance = reserved.instance
             releases, ahead = self._release(instance.free, instance.attempts.values()), Work()
         else:
             releases, part_of_pool = self._for_size(wanted)
-            (ahead := Work()).add(self._of_others(account, own), part_of_pool)
-            ahead.add(own)
+            ahead = self._ahead(_beneath(None, account), own, part_of_pool)
         if not releases:
             return []
         limits = [Limit(ahead, needs, releases)]
@@ -130,22 +143,27 @@ class Outlook:
             asked = Resources({name: needs[name] for name in principal.caps if needs[name]})
             if Resources(principal.caps).lacks(asked):
                 return []
-            limits.append(Limit(own, asked, self._under_caps(principal)))
+            ahead = self._ahead(_beneath(principal, account), own, 1)
+            limits.append(Limit(ahead, asked, self._under_caps(principal)))
         return limits
 
-    def _of_others(self, account: Account, own: Work) -> Work:
+    def _ahead(self, levels: list[ShareNode], own: Work, part_of_pool: float) -> Work:
         """At each level, a sibling gets as much work for its weight as we do. One with a lower
         share first catches up, with at least one job."""
         tree, others = self._pool.shares, Work()
-        for node in reversed(account.path):
+        for node in levels:
             ours = (tree.fraction(own.area) + tree.fraction(others.area)) / node.principal.weight
             share = max(node.handicap, tree.share_of(node, node.held))
-            for sibling in (each for each in self._children[node.parent] if each is not node):
+            step = 1 + len(siblings := self._children[node.parent]) // SIBLINGS_IN_VIEW
+            for sibling in (each for each in islice(siblings, 0, None, step) if each is not node):
                 area = tree.fraction((work := self._work[sibling]).area)
                 catching_up = (share - sibling.share) * area / tree.fraction(work.amount)
                 part = (ours + catching_up) * sibling.principal.weight / area
-                others.add(work, min(1, max(part, (sibling.share < share) / work.amount[SLOTS])))
-        return others
+                least = (sibling.share < share) / work.amount[SLOTS]
+                others.add(work, step * min(1, max(part, least)))
+        (ahead := Work()).add(others, part_of_pool)
+        ahead.add(own)
+        return ahead
 
     def _for_size(self, wanted: Requirements) -> tuple[Releases, float]:
         """On the instances that could run the job, and the part of all that those are."""
@@ -154,20 +172,34 @@ class Outlook:
             lacking = fit.why_not(wanted, instance, instance.capacity, self.made_at)
             return instance.healthy and lacking in (None, fit.MAINTENANCE)
 
-        key = (wanted.constraints, wanted.timeout, *wanted.resources.items())
+        key = (wanted.constraints, wanted.timeout, wanted.preemptible, *wanted.resources.items())
         if key not in self._releases:
             if len(self._releases) >= ANSWERS_KEPT:
                 self._releases.clear()
             instances, free = self._pool.fleet.instances.values(), Resources()
             if not (able := list(filter(is_able, instances))):
                 return [], 0
-            for instance in able:
+            reservations = filter(None, map(self._pool.fleet.reserved.get, able))
+            barring = {r.instance: r for r in reservations if not r.admits(wanted)}
+            barring = dict(islice(barring.items(), RESERVATIONS_IN_VIEW))
+            for instance in (rest := [instance for instance in able if instance not in barring]):
                 free.add(instance.free)
-            sample = able[:: 1 + sum(len(instance.attempts) for instance in able) // IN_VIEW]
+            sample = rest[:: 1 + sum(len(instance.attempts) for instance in rest) // IN_VIEW]
             attempts = (attempt for instance in sample for attempt in instance.attempts.values())
-            releases = self._release(free, attempts, len(able) / len(sample))
-            self._releases[key] = releases, len(able) / len(instances)
+            releases = self._release(free, attempts, len(rest) / (len(sample) or 1))
+            releases += waves.condense(chain(*map(self._after, barring.values())), 1)
+            self._releases[key] = sorted(releases, key=itemgetter(0)), len(able) / len(instances)
         return self._releases[key]
+
+    def _after(self, reservation: Reservation) -> Releases:
+        """What its instance has for others, once its job has started."""
+        instance, taken = reservation.instance, reservation.wanted.resources
+        releases = self._release(instance.free, instance.attempts.values())
+        start = waves.start_after(Work(), taken, releases)
+        by_then = reduce(Resources.plus, (room for at, room in releases if at <= start))
+        end = start + (_length(reservation.line, reservation.wanted.timeout) or self._usual)
+        later = ((at, room) for at, room in releases if at > start)
+        return [(start, by_then.left_after(taken)), (end, taken), *later]
 
     def _under_caps(self, principal: Principal) -> Releases:
         if principal not in self._releases:

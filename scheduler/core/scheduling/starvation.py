@@ -19,15 +19,17 @@ WIDE = 0.03
 MOST_OF_A_FLOOD = 0.25
 # Waiting jobs are a flood if they would fill the pool this many times.
 FLOOD = 4
+# Old jobs count as one once they have waited `starvation_age` this many times.
+STALE = 6
 # In a crowd, how many more times history counts for a job as wide as the pool.
 FOR_DRAINING = 4
 
 _ONE_CORE = Resources({CPU: 1000})
 
 
-def _is_old(pool: Pool, account: Account) -> bool:
+def _is_old(pool: Pool, account: Account, times: int = 1) -> bool:
     line = pool.ready.backlogs[account].first
-    return line is not None and pool.now - line.ready_since >= pool.starvation_age
+    return line is not None and pool.now - line.ready_since >= times * pool.starvation_age
 
 
 def _overdue_since(pool: Pool, account: Account) -> int | None:
@@ -57,14 +59,23 @@ def review(pool: Pool, waiting: Collection[Account]) -> None:
     pool.overdue = [account for account in pool.old if _overdue_since(pool, account) is not None]
     handicaps = {account: pool.ready.handicap_of(account) for account in waiting}
     sizes = _backlogs(pool) if pool.overdue or any(handicaps.values()) else {}
-    of_the_others = sum(sizes.values()) - sum(sizes.get(account, 0) for account in pool.overdue)
-    pool.is_crowded = bool(pool.overdue) and of_the_others >= FLOOD
+    pool.is_crowded = _is_crowded(pool, sizes)
     pool.ready.has_handicaps = not pool.is_crowded and max(sizes.values(), default=0) < FLOOD
     for node in pool.restrained:
         node.handicap = 0
     for account, handicap in handicaps.items():
         account.handicap = handicap * pool.ready.has_handicaps
     pool.restrained = _restrain(pool, waiting) if pool.is_crowded else []
+
+
+def _is_crowded(pool: Pool, sizes: dict[Account, float]) -> bool:
+    """Whether others wait beside the overdue, and either side has a flood. Old jobs that are only
+    days old are none: a full machine often has so many, and they do go in the end."""
+    overdue = {account: sizes.get(account, 0) for account in pool.overdue}
+    if not overdue or sizes.keys() <= overdue.keys():
+        return False
+    stale = sum(size for account, size in overdue.items() if _is_old(pool, account, STALE))
+    return max(stale, sum(sizes.values()) - sum(overdue.values())) >= FLOOD
 
 
 def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
@@ -78,14 +89,14 @@ def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
         assert line
         times = 2 + FOR_DRAINING * pool.shares.fraction(line.floor.resources)
         for node in (node for node in account.path if node not in of_others):
-            node.handicap = times * pool.shares.share_of(node, NOTHING.plus(node.held, 0))
+            history = pool.shares.share_of(node, NOTHING.plus(node.held, 0))
+            node.handicap = times * history or 1e-12  # It loses a tie.
             nodes.append(node)
     return nodes
 
 
 def _charged(pool: Pool) -> Resources:
-    """What started by age. If the others have a flood of their own waiting, it is all that old
-    accounts hold, however it started."""
+    """What started by age. In a crowd, all that old accounts hold, however it started."""
     held, old = Resources(), set(pool.old if pool.is_crowded else ())
     for account in old:
         held.add(account.held)
@@ -99,13 +110,13 @@ def _charged(pool: Pool) -> Resources:
 
 def charge(pool: Pool) -> None:
     """After a pass: note how fast the allowance goes from now on. In a crowd nothing of it is
-    saved, an overdue job keeps any reservation, and the cores that this leaves idle count too."""
+    saved, an overdue job keeps a firm reservation, and the cores that this leaves idle count too."""
     allowance = pool.allowance
     if not (pool.is_crowded or allowance.attempts or allowance.rate):
         return
     held, debt = _charged(pool), allowance.debt_at(pool.now)
     for reservation in pool.reservations.values() if pool.is_crowded else ():
-        reservation.overdue |= reservation.line.account in pool.overdue
+        reservation.overdue |= reservation.firm and reservation.line.account in pool.overdue
         held[CPU] += reservation.instance.free[CPU] * (reservation.overdue and reservation.firm)
     rate = pool.shares.fraction(held)
     if pool.is_crowded and debt < 0:

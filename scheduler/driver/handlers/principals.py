@@ -49,6 +49,10 @@ async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Ans
         raise invalid("name", "everyone is in the project default, with their own weight")
     if settings.parent and settings.parent != before.parent:
         check_parent({n: p.settings for n, p in cluster.projects.items()}, name, settings.parent)
+        moving, parent = cluster.projects.get(name), cluster.projects[settings.parent]
+        if moving and (other := budgets.used_up_by_move(cluster, moving, parent)):
+            cause = f"what {name} has spent would use up the budget of {other.name}"
+            raise invalid("parent", f"{cause}, and cancel its batches: raise that budget first")
     if name not in cluster.projects:
         await _take_name(turn, "project", name)
     cluster.put_project(name, settings)
@@ -137,8 +141,6 @@ def _use_of(turn: Turn, project: Project) -> str | None:
     for user in turn.cluster.users.values():
         if user.settings.default_project == project.name:
             return f"is the default project of {user.name}"
-    for above in project.lineage[1:]:
-        spent = project.spent_in_month if above.is_monthly else project.spent
-        if above.settings.budget is not None and spent > 1e-9:
-            return f"has spent from the budget of {above.name}: close it, or clear its parent first"
+    if project.parent and project.spent > 1e-9:
+        return f"has costs that count for {project.parent.name}: to drop them, clear its parent"
     return None
