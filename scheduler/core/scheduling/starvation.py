@@ -110,7 +110,7 @@ def _charged(pool: Pool) -> Resources:
 
 def charge(pool: Pool) -> None:
     """After a pass: note how fast the allowance goes from now on. In a crowd nothing of it is
-    saved, an overdue job keeps a firm reservation, and the cores that this leaves idle count too."""
+    saved, an overdue job keeps a firm reservation, and the cores left idle by that count too."""
     allowance = pool.allowance
     if not (pool.is_crowded or allowance.attempts or allowance.rate):
         return
