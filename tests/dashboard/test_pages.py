@@ -182,3 +182,23 @@ def test_a_session_has_its_users_rights_and_needs_the_csrf_token(page, cluster):
     [token] = cluster.admin.get("/users/alice/tokens")["tokens"]
     cluster.admin.call("DELETE", f"/users/alice/tokens/{token['id']}")
     assert page.context.request.get("/api/v1/me").status == 401
+
+
+def test_estimates_maintenance_and_a_projects_place_are_shown(page, cluster):
+    admin = cluster.admin
+    admin.call("PUT", "/projects/faculty", {"budget": 7, "budget_period": "month"})
+    admin.call("PUT", "/projects/group", {"parent": "faculty"})
+    window = ("--from=now", "--until=+1h", f"--reason={MARKUP}")
+    cluster.cli("pool", "maintenance", "default", *window, check=True)
+    batch = admin.submit({"command": "true", "timeout": "1m"})
+    sign_in(page, f"/batches/{batch}/jobs/1")
+    for path, text in (
+        (f"/batches/{batch}/jobs/1", "Estimated start"),
+        (f"/batches/{batch}", "Estimated finish"),
+        ("/pools", MARKUP),
+        ("/users", "7 a month"),
+    ):
+        page.goto(path)
+        expect(page.get_by_text(text)).to_be_visible()
+    admin.call("DELETE", "/pools/default/maintenance")
+    admin.wait(batch)

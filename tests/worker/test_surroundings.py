@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ..support.processes import Deployment
-from ..support.programs import require
+from ..support.programs import ROOT, require
 from ..support.waiting import until
 
 PROXY = "http://127.0.0.1:1"
@@ -61,7 +61,9 @@ def test_its_streams_open_by_name(run):
 def test_it_has_a_temporary_directory_of_its_own(run, cluster):
     for _ in range(2):
         *listed, path = run('ls -A "$TMPDIR"; mktemp')["log"].split()
-        assert (listed, os.path.exists(path)) == ([], False)
+        # A sandbox shows fairq's own installation, which may be in /tmp.
+        ours = {Path(place).parts[2] for place in (sys.prefix, ROOT) if str(place)[:5] == "/tmp/"}
+        assert (set(listed) - ours, os.path.exists(path)) == (set(), False)
     assert path.startswith("/tmp/tmp." if run.kind == "sandbox" else f"{cluster.directory}/site/")
 
 
