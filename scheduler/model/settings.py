@@ -55,12 +55,18 @@ class ProjectSettings(_PrincipalSettings):
     on_budget: Literal["cancel", "hold"] = "cancel"
 
 
-class ProjectPatch(ProjectSettings):
-    """`spent` is ignored, so that what was read can be put back."""
+class ProjectAsShown(ProjectSettings):
+    """A GET gives `spent`, and a PUT `removed_members`."""
+
+    spent: float = 0
+    removed_members: list[Name] = []
+
+
+class ProjectPatch(ProjectAsShown):
+    """What is only shown is ignored, so that any answer can be put back."""
 
     add_members: list[Name] = []
     remove_members: list[Name] = []
-    spent: float = 0
 
 
 class UserSettings(_PrincipalSettings):

@@ -70,8 +70,10 @@ def test_members_come_and_go_one_at_a_time_and_those_who_go_are_named(shared, pe
     assert change("--remove-member=ben") == (["ann", "dean"], "no longer in team: ben\n")
     assert change("--member=ben") == (["ben"], "no longer in team: ann, dean\n")
     read = shared.admin.get("/projects/team")
-    del read["name"]
-    assert shared.admin.call("PUT", "/projects/team", read)["removed_members"] == []
+    for _ in range(2):
+        del read["name"]
+        read = shared.admin.call("PUT", "/projects/team", read)
+    assert (read["members"], read["removed_members"]) == (["ben"], [])
 
 
 @pytest.mark.parametrize(

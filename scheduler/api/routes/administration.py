@@ -18,6 +18,7 @@ from ...model.records import Freeze
 from ...model.requests import Answer, TokenKind
 from ...model.settings import (
     PoolSettings,
+    ProjectAsShown,
     ProjectPatch,
     ProjectSettings,
     UserSettings,
@@ -89,9 +90,8 @@ def _add_settings_routes(
     delete: Callable[[str], requests.Change],
 ) -> None:
     is_project = kind == "project"
-    shown = [("name", str, ""), *[("spent", float, 0)] * is_project]
-    view: Any = msgspec.defstruct(kind.title(), shown, bases=(shape,))
-    patch = ProjectPatch if is_project else shape
+    shown, patch = (ProjectAsShown, ProjectPatch) if is_project else (shape, shape)
+    view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shown,))
     many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
     path = f"/{kind}s/{{name}}"
 
