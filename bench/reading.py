@@ -124,7 +124,9 @@ def waiters(harness):
                 closing(HTTPConnection("127.0.0.1", deployment.port))
             )
             client.request("GET", f"/api/v1/batches/{path}", headers=auth)
-        until(lambda: _statements(deployment, "(?:batch_status|small_log)") >= 1500)
+            if "follow" in path:
+                assert connections.enter_context(client.getresponse()).status == 200
+        until(lambda: _statements(deployment, "batch_status") >= 500)
         return {"alone": alone, "watched": rate()}
 
 
