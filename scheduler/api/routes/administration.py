@@ -65,10 +65,10 @@ async def put_freeze(call: Call, body: _FreezeBody) -> Annotated[Response, Freez
 
 def _visible(call: Call, kind: str, everyone: dict[str, Any]) -> Container[str]:
     """A project's members see the projects in it, and the volumes of those that it is in."""
-    caller, projects = call.caller, call.services.driver.view.projects()
+    caller = call.caller
     if caller.admin or kind not in ("project", "volume"):
         return everyone
-    own = {*caller.projects, "default"}
+    own, projects = {*caller.projects, "default"}, call.services.driver.view.projects()
     if kind == "project":
         return set(with_descendants(projects, own))
     above = {name for each in own for name in lineage(projects, each)}

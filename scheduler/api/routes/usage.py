@@ -126,7 +126,7 @@ async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUs
         for row in running
         if query.user in (None, row.user) and (not asked or row.project in asked)
         if query.pool in (None, row.pool) and first <= row.day <= last
-        if caller.admin or row.user == caller.name or row.project in teams
+        if caller.sees(row.user, row.project) or row.project in teams
     ]
 
 

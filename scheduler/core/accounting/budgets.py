@@ -27,12 +27,16 @@ def add_costs(cluster: Cluster, rows: Iterable[DayUsage]) -> None:
             project.add_cost(row.cost, row.cost * (row.day * DAY_MS in cluster.month))
 
 
+def _running_cost(cluster: Cluster, project: Project, now: int) -> float:
+    return sum(pool.meters.cost(project, now) for pool in cluster.pools.values())
+
+
 def spent(cluster: Cluster, project: Project, now: int) -> float:
     """In its budget's period."""
     if project.is_monthly and now not in cluster.month:
         return 0  # The month has turned, and the next turn will notice.
     ended = project.spent_in_month if project.is_monthly else project.spent
-    return max(0, ended) + sum(pool.meters.cost(project, now) for pool in cluster.pools.values())
+    return max(0, ended) + _running_cost(cluster, project, now)
 
 
 def _is_past(cluster: Cluster, project: Project, now: int, on_budget: str, more: float = 0) -> bool:
@@ -54,7 +58,7 @@ def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
 
 def used_up_by_move(cluster: Cluster, project: Project, parent: Project) -> Project | None:
     """One whose batches would be cancelled, as this project brings its spending along."""
-    running = sum(pool.meters.cost(project, cluster.now) for pool in cluster.pools.values())
+    running = _running_cost(cluster, project, cluster.now)
     for above in (above for above in parent.lineage if above not in project.lineage):
         brought = running + (project.spent_in_month if above.is_monthly else project.spent)
         if brought > 0 and _is_past(cluster, above, cluster.now, "cancel", brought):

@@ -31,8 +31,8 @@ class Estimates:
         self._cluster = cluster
         self._kept: dict[str, Outlook] = {}
 
-    def _outlook(self, line: Line, now: int) -> Outlook | None:
-        pool = self._cluster.pools[line.pool]
+    def _outlook(self, pool_name: str, now: int) -> Outlook | None:
+        pool = self._cluster.pools[pool_name]
         if self._cluster.freeze.frozen or not pool.is_scheduled:
             return None
         kept = self._kept.get(pool.name)
@@ -47,7 +47,7 @@ class Estimates:
             return Estimate()
         if attempt := line.batch.running.get(job.key):
             return Estimate(None, end_of(attempt, now))
-        outlook = self._outlook(line, now) if job.state == READY else None
+        outlook = self._outlook(line.pool, now) if job.state == READY else None
         return _from(now, outlook.of_job(job, line)) if outlook else Estimate()
 
     def finish_of(self, batch: Batch, now: int) -> int | None:
@@ -57,8 +57,10 @@ class Estimates:
     def _ends(self, batch: Batch, now: int) -> Iterator[int | None]:
         youngest = islice(reversed(batch.running.values()), ATTEMPTS_IN_VIEW)
         yield from (end_of(attempt, now) for attempt in youngest)
-        for line in islice(filter(_waiting, reversed(batch.lines)), LINES_IN_VIEW):
-            outlook = self._outlook(line, now)
+        lines = list(islice(filter(_waiting, reversed(batch.lines)), LINES_IN_VIEW))
+        outlooks = {pool: self._outlook(pool, now) for pool in {line.pool for line in lines}}
+        for line in lines:
+            outlook = outlooks[line.pool]
             last = outlook.at_place(line, _waiting(line) - 1, line.floor) if outlook else Estimate()
             yield _from(now, last).end
         if (counts := batch.counts)[PENDING]:

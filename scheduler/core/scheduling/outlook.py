@@ -97,6 +97,7 @@ class Outlook:
                 self._children[node.parent][node] = None
                 self._work[node].add(work)
         self._releases: dict[Hashable, tuple[Releases, float]] = {}
+        self._of_caps: dict[Principal, Releases] = {}
 
     def _add_up(self, lines: Iterable[_Queued]) -> Work:
         work = Work()
@@ -202,15 +203,12 @@ class Outlook:
         return [(start, by_then.left_after(taken)), (end, taken), *later]
 
     def _under_caps(self, principal: Principal) -> Releases:
-        if principal not in self._releases:
+        if principal not in self._of_caps:
             theirs = [a for a in self._pool.attempts() if principal in a.line.account.capped]
-            room, sample = Resources(principal.caps), theirs[:: 1 + len(theirs) // IN_VIEW]
-            scale = len(theirs) / (len(sample) or 1)
-            self._releases[principal] = (
-                self._release(room.left_after(principal.held), sample, scale),
-                1,
-            )
-        return self._releases[principal][0]
+            room = Resources(principal.caps).left_after(principal.held)
+            sample = theirs[:: 1 + len(theirs) // IN_VIEW]
+            self._of_caps[principal] = self._release(room, sample, len(theirs) / (len(sample) or 1))
+        return self._of_caps[principal]
 
     def _release(self, free: Resources, held: Iterable[Attempt], scale: float = 1) -> Releases:
         ends = ((end_of(a, self.made_at, self._usual) or 0, a.resources) for a in held)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import deque
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -59,8 +58,9 @@ class Supply:
     def next_instance(self, now: int) -> Instance | None:
         """What one that was created now is expected to be like."""
         ends_at = self._longest_timeout and now + self._longest_timeout
-        times: dict[str, Any] = {"ends_at": ends_at, "closes_at": self.closes_at}
-        return Instance("", "", "", self.expected, **times) if self.expected else None
+        if self.expected is None:
+            return None
+        return Instance("", "", "", self.expected, ends_at=ends_at, closes_at=self.closes_at)
 
     @property
     def booting(self) -> list[Instance]:
