@@ -18,7 +18,7 @@ compiled: .venv/installed-dev
 test: compiled
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services'
 
-test-services: compiled .venv-hail/installed
+test-services: compiled .venv-hail/installed .venv/wheels
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 lint: .venv/installed-dev
@@ -48,6 +48,10 @@ bench-quick: .venv/installed-dev
 		docker-compose etcd kubernetes-client kubernetes-server seaweedfs
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/mysql --channel conda-forge mysql-server
 	touch $@
+
+# What the example of a sweep installs on its worker.
+.venv/wheels: | $(BIN)/python
+	$(BIN)/pip download --quiet --disable-pip-version-check --only-binary :all: --dest $@ numpy
 
 # Apart, since its pins conflict with ours.
 .venv-hail/installed: tests/hail-requirements.txt

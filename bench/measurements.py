@@ -18,7 +18,7 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, hail, neighbours, reading, workloads
+from . import copying, hail, neighbours, pipelines, reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -286,6 +286,9 @@ MEASUREMENTS = {
     "slurm": slurm_pool,
     "hail": partial(hail.against_native, real=True),
     "hail-simulated": partial(hail.against_native, real=False),
+    "executor": pipelines.executor,
+    "sheet": pipelines.sheet,
+    "after-each": pipelines.after_each,
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),

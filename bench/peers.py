@@ -39,6 +39,10 @@ def run_true(_):
     return subprocess.run(["true"], check=True).returncode
 
 
+def square(number):
+    return number * number
+
+
 def dask(shape, jobs, slots):
     from distributed import Client, LocalCluster
 
@@ -51,9 +55,10 @@ def dask(shape, jobs, slots):
         silence_logs=logging.CRITICAL,
     )
     with cluster, Client(cluster) as client:
-        client.gather(client.map(run_true, range(-slots, 0)))
+        function = square if shape == "calls" else run_true
+        client.gather(client.map(function, range(-slots, 0)))
         began = time.monotonic()
-        client.gather(client.map(run_true, range(jobs)))
+        client.gather(client.map(function, range(jobs)))
         return time.monotonic() - began
 
 

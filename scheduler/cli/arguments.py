@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from inspect import Signature, signature
 from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from ..model import FairqError, parse_field
 from ..model.quantities import parse_duration
@@ -53,6 +55,26 @@ class Target(NamedTuple):
     @property
     def path(self) -> str:
         return f"/batches/{self.batch}" + ("" if self.job is None else f"/jobs/{self.job}")
+
+    def path_of(self, group: str | None) -> str:
+        if group and self.job is not None:
+            raise FairqError("--group goes with a batch, as in: 12 --group qc")
+        return self.path + (f"/groups/{quote(group, safe='')}" if group else "")
+
+
+def count_or_column(text: str) -> int | str:
+    if "{" not in text and not re.fullmatch(r"\s*[+-]?\d+\s*", text):
+        raise BadParameter(f"{text!r} is not a whole number")
+    return text if "{" in text else int(text)
+
+
+number = partial(Option, parser=count_or_column, metavar="INTEGER")
+
+
+def as_list(amounts: str | None) -> str | list[str] | None:
+    """`4Gi,8Gi` is a list. `1,5h` may be one and a half, and is left for the server to refuse."""
+    items = [item.strip() for item in (amounts or "").strip("[] ").split(",")]
+    return items if items[1:] and not any(map(str.isdecimal, items)) else amounts
 
 
 def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:

@@ -1,93 +1,106 @@
 """`fairq submit --each`: an array with a job for each line of a file."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..client.connection import Json
-from ..model import FairqError, variables
-from ..model.commands import interpreter_of, is_read_by_a_shell
+from ..client.reading import read_text
+from ..model import FairqError
+from ..model.commands import interpreter_of
 from ..model.shell import is_shell
-from .each_command import Commands, script_for_shell, uses_line, with_line_last
-from .output import say
-from .placeholders import PLACEHOLDERS, fill, found_in, reference
-from .reading import read_text
+from .each_command import Commands, is_for_a_shell, script_for_shell, uses_line, with_line_last
+from .output import say, some_lines
+from .placeholders import ESCAPE, Placeholder, Placeholders
+from .sheets import check_is_no_sheet
+from .templates import Template, texts
 
-_PATHS = ("cwd", "inputs", "outputs")
 # By these the line reaches the job, so that its command need not take it.
 _WAYS_IN = ("cwd", "inputs", "env")
+# `${#}` is the shell's own.
+_OURS = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
+# GNU parallel's others. After a word, `{2}` is more likely of a regular expression.
+_THEIRS = r"(?<![^\s/=<>\\])\{[1-9]\}|(?<!\$)\{(?:[1-9](?:\.|/\.?|//)|%|/?\.\.\.?|=[^=]*=)\}"
 
 
-def jobs_for_each(job: Json, path: Path) -> Iterator[Json]:
-    lines = _read_lines(path)
-    must_take = not any(found_in(text) for field in _WAYS_IN for text in _texts(job.get(field)))
-    command, filled, takes_line = _command_for(job, Commands(lines), must_take)
-    template = job | {"command": command}
-    if "env" in job:  # Nothing is expanded twice, so by a reference the line stays as it is.
-        template["env"] = _mapped(job["env"], lambda text: fill(text, reference))
-    text = "\n".join(_texts(template))
-    needed = {p: it for p, it in PLACEHOLDERS.items() if p == "{}" or it.variable in text}
-    varying = [
-        name for name in job.keys() - {"command", "env"} if "{" in "".join(_texts(job[name]))
+def _stem(path: str) -> str:
+    return re.sub(r"\.[^/.]*$", "", path)
+
+
+class Lines(Placeholders):
+    """`{}` and its kin, as GNU parallel has them."""
+
+    pattern = re.compile(f"{ESCAPE}({_OURS}|{_THEIRS})")
+    noun, as_commands = "line", ". If each line is a command, end with: -- sh -c"
+
+    def __init__(self, path: Path) -> None:
+        numbered = _read_lines(path)
+        self.numbers, lines = list(numbered), list(numbered.values())
+        check_is_no_sheet(path, lines)
+
+        def of(suffix: str, part: Callable[[str], str]) -> Placeholder:
+            return Placeholder(f"FAIRQ_LINE_{suffix}", lambda rank: part(lines[rank]))
+
+        self.all = {
+            "{}": Placeholder("FAIRQ_LINE", lines.__getitem__),
+            "{.}": of("STEM", _stem),
+            "{/}": of("BASE", posixpath.basename),
+            "{/.}": of("BASE_STEM", lambda line: _stem(posixpath.basename(line))),
+            "{//}": of("DIR", lambda line: posixpath.dirname(line.rstrip("/") or line) or "."),
+            "{#}": Placeholder("FAIRQ_LINE_NUMBER", lambda rank: str(rank + 1)),
+        }
+
+    def __getitem__(self, placeholder: str) -> Placeholder:
+        if placeholder not in self.all:
+            raise FairqError(
+                f"--each has no {placeholder}, only {' '.join(self.all)}. To keep it as text, "
+                f"write \\{placeholder}"
+            )
+        return self.all[placeholder]
+
+
+def jobs_for_each(job: Json, lines: Lines) -> Iterator[Json]:
+    ways_in = (text for field in _WAYS_IN for text in texts(job.get(field)))
+    command, places, takes_line = _command_for(job, lines, not any(map(lines.found_in, ways_in)))
+    template = Template(job | {"command": command}, places, lines)
+    template.variables = [
+        it for p, it in lines.all.items() if p == "{}" or it.variable in template.text
     ]
 
-    def one(rank: int, line: str) -> Json:
-        def value(placeholder: str) -> str:
-            return PLACEHOLDERS[placeholder].value(line, rank + 1)
-
-        def in_path(text: str) -> str:
-            return variables.escaped(fill(text, lambda found: variables.as_data(value(found))))
-
-        made = template | {"exported": {it.variable: value(p) for p, it in needed.items()}}
-        for name in varying:
-            made[name] = _mapped(job[name], in_path if name in _PATHS else lambda t: fill(t, value))
-        if filled:
-            made["command"] = [
-                fill(w, value) if at in filled else w for at, w in enumerate(command)
-            ]
+    def one(rank: int) -> Json:
+        made, line = template.job(rank), lines["{}"].value(rank)
         if takes_line and isinstance(command, str):
             made["arguments"] = [line]
         elif takes_line:
             made["command"] = [*made["command"], line]
-        # With a count, each line is an array of its own.
-        return made if "count" in job else made | {"first_rank": rank, "array_size": len(lines)}
+        return made
 
-    return (one(rank, line) for rank, line in enumerate(lines.values()))
-
-
-def take_attributes(of_batch: dict[str, str]) -> dict[str, str]:
-    """Those that have a placeholder are the jobs'."""
-    return {name: of_batch.pop(name) for name, value in list(of_batch.items()) if found_in(value)}
+    return map(one, range(len(lines.numbers)))
 
 
-def _command_for(job: Json, commands: Commands, must_take: bool) -> tuple[Any, set[int], bool]:
+def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int], bool]:
     """The command, the places of its words that are to be filled, and whether the line follows."""
+    commands = Commands(lines)
 
     def script(text: str) -> str:
         return commands.in_script(
-            with_line_last(text) if must_take and not uses_line(text) else text
+            with_line_last(text) if must_take and not uses_line(text, lines) else text
         )
 
     if isinstance(words := job["command"], str):
-        try:
-            interpreter = interpreter_of(words, job.get("shell"))
-        except ValueError:  # The server says what is wrong with the shell.
-            interpreter = ["sh"]
-        if not interpreter or is_read_by_a_shell(interpreter):
+        if is_for_a_shell(job):
             return script(words), set(), True
         if must_take and not re.search("(?i)arg[sv]|argparse|FAIRQ_LINE", words):
             raise FairqError(
-                f"a script for {interpreter[-1]} is left as it is, {{}} too: have it read its "
-                "first argument, or the variable FAIRQ_LINE"
+                f"a script for {interpreter_of(words, job.get('shell'))[-1]} is left as it is, "
+                "{} too: have it read its first argument, or the variable FAIRQ_LINE"
             )
         return words, set(), True
-    for operator in {">", ">>", "<", "|", "&&"}.intersection(words):
-        say(f"{operator} is passed on as an argument: for a shell, quote the command whole")
     words, at = list(words), script_for_shell(words)
-    places = {place for place, word in enumerate(words) if "{" in word}
     others = (word for place, word in enumerate(words) if place != at)
-    must_take &= not any(found_in(word) or "FAIRQ_LINE" in word for word in others)
+    must_take &= not any(lines.found_in(word) or "FAIRQ_LINE" in word for word in others)
     if (
         at == len(words) - 1
         and at
@@ -96,32 +109,13 @@ def _command_for(job: Json, commands: Commands, must_take: bool) -> tuple[Any, s
     ):
         # The word after a script is its $0, so "sh" makes the line its $1.
         if is_shell(words[0]):
-            return [*words[:at], script(words[at]), "sh"], places - {at}, True
-        if must_take and not uses_line(words[at]):
+            return *commands.in_words([*words[:at], script(words[at]), "sh"], done=at), True
+        if must_take and not uses_line(words[at], lines):
             words[at] = with_line_last(words[at], "$1")
         words, must_take = [*words, "sh"], True
     elif at is not None:
-        must_take &= not (found_in(words[at]) or "FAIRQ_LINE" in words[at])
-    if at := commands.check_words(words):
-        words[at] = commands.in_script(words[at], must_be_set=True)
-        places.remove(at)
-    return words, places, must_take
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _mapped(item, change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_mapped(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+        must_take &= not (lines.found_in(words[at]) or "FAIRQ_LINE" in words[at])
+    return *commands.in_words(words), must_take
 
 
 def _read_lines(path: Path) -> dict[int, str]:
@@ -139,11 +133,7 @@ def _read_lines(path: Path) -> dict[int, str]:
         raise FairqError(f"{path} has no lines")
     lines = {number: line.rstrip() for number, line in written.items()}
     if trimmed := [number for number in lines if lines[number] != written[number]]:
-        say(f"{path}: left out the spaces at the end of {_some_lines(trimmed)}")
+        say(f"{path}: left out the spaces at the end of {some_lines(trimmed)}")
     if indented := [number for number, line in lines.items() if line[0].isspace()]:
-        say(f"{path}: kept the spaces at the start of {_some_lines(indented)}")
+        say(f"{path}: kept the spaces at the start of {some_lines(indented)}")
     return lines
-
-
-def _some_lines(numbers: list[int]) -> str:
-    return f"line {numbers[0]}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)

@@ -1,13 +1,16 @@
-"""The command of `--each`, made ready to take a line."""
+"""The command of `--each` or `--sheet`, made ready to take values as data."""
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from posixpath import basename
 
+from ..client.connection import Json
 from ..model import FairqError
+from ..model.commands import interpreter_of, is_read_by_a_shell
 from ..model.shell import Quoting, Script, Token, is_shell
-from .placeholders import PLACEHOLDERS, found_in, with_references
+from .output import say
+from .placeholders import Placeholders
 
 _POSITIONAL = re.compile(r"\$\{?[1@*]")
 _INTERPRETERS = {
@@ -45,32 +48,33 @@ def _is_code(words: Sequence[str], at: int) -> bool:
 
 
 class Commands:
-    """A program may read its own argument as code. No variable can carry a line into that, so the
-    line stands there itself, if none of `lines` could break out. They are by their numbers."""
+    """A program may read its own argument as code. No variable can carry a value into that, so the
+    value stands there itself, if none could break out."""
 
-    def __init__(self, lines: Mapping[int, str]) -> None:
-        self._lines = lines
+    def __init__(self, placeholders: Placeholders) -> None:
+        self._placeholders = placeholders
 
-    def _first_special(self, text: str, special: re.Pattern[str]) -> str | None:
-        for placeholder in {match[2] for match in found_in(text)}:
-            for number, line in self._lines.items():
-                if special.search(PLACEHOLDERS[placeholder].value(line, number)):
-                    return f"line {number}, {line[:60]!r},"
+    def _first_special(self, text: str, special: re.Pattern[str]) -> tuple[str, str] | None:
+        """Its line and value, and its variable."""
+        known = self._placeholders
+        for variable, value in map(known.__getitem__, {m[2] for m in known.found_in(text)}):
+            for rank, number in enumerate(known.numbers):
+                if special.search(value(rank)):
+                    return f"line {number}, {value(rank)[:60]!r},", variable
         return None
 
-    def _refusal(self, text: str, special: re.Pattern[str], reader: str) -> FairqError:
-        return FairqError(
-            f"{reader} would read {self._first_special(text, special)} as a part of the code "
-            f"{text[:60]!r}. Give it the line as an argument of its own, or have it read the "
-            "variable FAIRQ_LINE. If each line is a command, end with: -- sh -c"
-        )
-
     def _refuse_special(self, text: str, special: re.Pattern[str], reader: str) -> None:
-        if self._first_special(text, special):
-            raise self._refusal(text, special, reader)
+        if found := self._first_special(text, special):
+            known = self._placeholders
+            raise FairqError(
+                f"{reader} would read {found[0]} as a part of the code {text[:60]!r}. Give it the "
+                f"{known.noun} as an argument of its own, or have it read the variable "
+                f"{found[1]}{known.as_commands}"
+            )
 
     def check_words(self, words: Sequence[str]) -> int | None:
         """Gives the place of a shell's script that needs references in place of its lines."""
+        found_in = self._placeholders.found_in
         for at, word in enumerate(words):
             if at and found_in(word) and basename(words[0]) in ("eval", "ssh"):
                 self._refuse_special(word, _SPECIAL_IN_SHELL, words[0])
@@ -81,10 +85,10 @@ class Commands:
 
     def in_script(self, text: str, must_be_set: bool = False) -> str:
         """With `must_be_set` it fails if the variables did not reach it, as through `sudo`."""
-        script, done = Script(text), []
-        if text.strip() == "{}":
+        script, done, known = Script(text), [], self._placeholders
+        if known.as_commands and text.strip() == "{}":
             self._refuse_special(text, _SPECIAL_IN_SHELL, "a shell")
-        for match in found_in(text):
+        for match in known.found_in(text):
             if re.search(r"\{\w*\.\.$", text[: match.start()]) or (
                 text[match.end() :].startswith("..") and text[: match.start()].endswith("{")
             ):
@@ -100,17 +104,37 @@ class Commands:
                     new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
                 elif re.fullmatch(r'"(?:(?!\$\()[^"`\\])*"', inner.text):
                     second = Script(inner.text[1:-1])
-                    new = f'"{with_references(second, must_be_set=True, in_double_quotes=True)}"'
+                    new = f'"{known.with_references(second, True, in_double_quotes=True)}"'
                 else:
-                    raise self._refusal(inner.text, _SPECIAL_IN_SHELL, "a second shell")
+                    self._refuse_special(inner.text, _SPECIAL_IN_SHELL, "a second shell")
                 done.append((inner.start, inner.end, new))
-        return with_references(script, must_be_set, done)
+        return known.with_references(script, must_be_set, done)
+
+    def in_words(self, words: list[str], done: int | None = None) -> tuple[list[str], set[int]]:
+        """With the places of the words that are still to be filled."""
+        for operator in {">", ">>", "<", "|", "&&"}.intersection(words):
+            say(f"{operator} is passed on as an argument: for a shell, quote the command whole")
+        words = list(words)
+        places = {at for at, word in enumerate(words) if "{" in word and at != done}
+        if done is None and (at := self.check_words(words)):
+            words[at] = self.in_script(words[at], must_be_set=True)
+            places.remove(at)
+        return words, places
 
 
-def uses_line(text: str) -> bool:
+def is_for_a_shell(job: Json) -> bool:
+    """Of a command that is a string."""
+    try:
+        interpreter = interpreter_of(job["command"], job.get("shell"))
+    except ValueError:  # The server says what is wrong with the shell.
+        return True
+    return not interpreter or is_read_by_a_shell(interpreter)
+
+
+def uses_line(text: str, lines: Placeholders) -> bool:
     """Whether a script does. The `$1` of awk, or of a function, is another one."""
     script = Script(text)
-    named = (*found_in(text), *re.finditer("FAIRQ_LINE", text))
+    named = (*lines.found_in(text), *re.finditer("FAIRQ_LINE", text))
     if any(script.quoting[match.start()] != Quoting.COMMENT for match in named):
         return True
     bodies = _function_bodies(script.levels[-1])

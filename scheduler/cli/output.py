@@ -11,6 +11,7 @@ import msgspec
 import typer
 
 from ..client.connection import Json
+from ..model.specs import ROW
 
 BAR_WIDTH = 30
 
@@ -76,6 +77,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print(*lines, sep="\n")
 
 
+def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A spreadsheet would take some text for a formula, so that gets a ' before it."""
+    import csv
+
+    def cell(value: object) -> object:
+        return re.sub(r"^(?=\s*[=+@-])", "'", plain(value)) if isinstance(value, str) else value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(headings)
+    writer.writerows([*map(cell, row)] for row in rows)
+
+
 def local_time(moment: str | None) -> str | None:
     return moment and datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
@@ -101,3 +114,30 @@ def progress_of(batch: Json) -> str:
 
 def trouble_of(job: Json) -> str | None:
     return "{reason}: {detail}".format(**job["waiting"]) if job["waiting"] else job["error"]
+
+
+def some_lines(numbers: list[int]) -> str:
+    return f"line {numbers[0]}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
+
+
+def name_of(job: Json) -> str | None:
+    """With its row of a sheet, unless the name has that."""
+    name, row = job.get("name"), (job.get("attributes") or {}).get(ROW)
+    return f"{name} ({row})" if name and row and row not in name else name or row
+
+
+def say_left_out(batch: Json, resumed: int) -> None:
+    left_out = batch["left_out"] or {}
+    if not (total := sum(left_out.values())):
+        say(f"left out nothing: no job that succeeded in batch {resumed} is unchanged")
+        return
+    rest = f"{batch['n_jobs']:,} to run" if batch["n_jobs"] else "nothing is left to run"
+    jobs = f"{total:,} job{'s' * (total != 1)}"
+    say(f"left out {jobs} that batch {resumed} has done{left_out_text(left_out)}; {rest}")
+    say("what a job reads is not compared: to run it again, change it or leave out --resume")
+
+
+def left_out_text(left_out: dict[str, int]) -> str:
+    names = sorted(left_out, key=lambda name: not name)
+    listed = ", ".join(f"{left_out[name]:,} {name or 'others'}" for name in names)
+    return f" ({listed})" if any(names) else ""

@@ -1,9 +1,10 @@
 """What `fairq submit` and `fairq run` share: a job's flags, and sending it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -13,14 +14,24 @@ from ..client.surroundings import Surroundings
 from ..client.upload import delete_if_empty, send_jobs
 from ..model import FairqError
 from ..model.places import BATCH
-from .arguments import PoolName, ProjectName, Text, Texts, given, parse_pairs
+from .arguments import (
+    PoolName,
+    ProjectName,
+    Text,
+    Texts,
+    as_list,
+    given,
+    number,
+    parse_pairs,
+    parse_time,
+)
 from .copying import copy_files, describe_errors
 from .output import say, show_progress
 
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 COMMAND_LAST = {"allow_interspersed_args": False}
 
-_AS_TYPED = "name cpu memory gpus pool timeout retries cwd count group image shell umask disk"
+_AS_TYPED = "name cpu gpus pool retries cwd count group image shell umask disk workdir max_running"
 pair = partial(Option, metavar="NAME=VALUE")
 _place = partial(Option, metavar="NAME=PLACE")
 
@@ -32,13 +43,21 @@ def job_flags(
     ] = None,
     name: Annotated[Text, Option(help="A label for the batch and its jobs.")] = None,
     cpu: Annotated[Text, Option(help="Cores for each job: 2, 0.25 or 250m; 1 by default.")] = None,
-    memory: Annotated[Text, Option(help="Memory for each job, such as 512M or 4Gi.")] = None,
+    memory: Annotated[
+        Text, Option(help="For each job, such as 4Gi; 4Gi,8Gi tries each in turn.")
+    ] = None,
     disk: Annotated[Text, Option(help="The most that it may keep in $FAIRQ_IO.")] = None,
-    gpus: Annotated[int | None, Option(help="GPUs for each job.")] = None,
+    gpus: Annotated[Text, number(help="GPUs for each job.")] = None,
     pool: PoolName = None,
-    timeout: Annotated[Text, Option(help="How long a job may run, such as 90s or 1h30m.")] = None,
-    retries: Annotated[int | None, Option(help="Extra tries after a non-zero exit.")] = None,
+    timeout: Annotated[
+        Text, Option(help="How long a job may run, such as 1h30m; or a list.")
+    ] = None,
+    retries: Annotated[Text, number(help="Extra tries after a non-zero exit.")] = None,
     cwd: Annotated[Text, Option(help="The directory to run in.")] = None,
+    workdir: Annotated[Text, Option(help="A folder of yours to send, and to run in.")] = None,
+    requirements: Annotated[
+        Texts, Option(help="A Python package to have, or a .txt file of them; may repeat.")
+    ] = None,
     env: Annotated[Texts, pair(help="A variable; may repeat.")] = None,
     export: Annotated[
         Texts, Option(metavar="ALL|NAME", help="Pass on your variables; may repeat.")
@@ -48,6 +67,11 @@ def job_flags(
     label: Annotated[Texts, pair(help="A label that the instance must have.")] = None,
     priority: Annotated[int | None, Option(help="Orders your own batches, higher first.")] = None,
     project: ProjectName = None,
+    hold: Annotated[bool, Option("--hold", help="Start nothing until `fairq release`.")] = False,
+    begin: Annotated[Text, Option(metavar="TIME", help="Not before then, such as +2h.")] = None,
+    after_batch: Annotated[
+        Texts, Option(metavar="BATCH[:failure|:any]", help="Once that has succeeded; may repeat.")
+    ] = None,
     preemptible: Annotated[
         bool, Option("--preemptible", help="It may be stopped and queued again.")
     ] = False,
@@ -61,13 +85,26 @@ def job_flags(
 
 
 def batch_fields(options: dict[str, Any]) -> Json:
-    return given(**{name: options[name] for name in ("name", "priority", "project")})
+    return given(
+        **{name: options[name] for name in ("name", "priority", "project")},
+        held=options["hold"] or None,
+        not_before=options["begin"] and parse_time("--begin", options["begin"]),
+        depends_on=[_dependency(text) for text in options["after_batch"] or ()] or None,
+    )
+
+
+def _dependency(text: str) -> Json:
+    if not (match := re.fullmatch(r"([0-9]{1,18})(?::(success|failure|any))?", text.strip())):
+        raise FairqError(f"--after-batch takes 7, 7:failure or 7:any, not {text[:40]!r}")
+    return {"batch": int(match[1]), "on": match[2] or "success"}
 
 
 def job_from(options: dict[str, Any]) -> Json:
     command = options["command"] or None
     return given(
         **{name: options.get(name) for name in _AS_TYPED.split()},
+        **{name: as_list(options[name]) for name in ("memory", "timeout")},
+        requirements=options["requirements"] or None,
         command=command[0] if command and len(command) == 1 else command,
         preemptible=options["preemptible"] or None,
         env=parse_pairs("--env", options["env"]),
@@ -99,10 +136,12 @@ def send(
     flags: Json,
     to: int | None = None,
     wait: bool = True,
+    own_files: Iterable[Path] = (),
     while_sending: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Json:
-    """With `to`, its jobs go into that batch."""
-    jobs = Surroundings(server, flags["export"]).add_to(batch.pop("jobs"))
+    """With `to`, its jobs go into that batch. `own_files` are those that it was made from."""
+    surroundings = Surroundings(server, flags["export"], own_files)
+    jobs = surroundings.add_to(batch.pop("jobs"))
     target: Any = to or batch
     if (uploads := flags["upload"]) and not to:
         target = server.change("POST", "/batches", batch)["id"]
@@ -111,7 +150,9 @@ def send(
         if failures := describe_errors(reports):
             raise FairqError(f"--upload: {'; '.join(failures)}")
         with while_sending():
-            return send_jobs(server, jobs, target, _show_upload, wait=wait)
+            return send_jobs(
+                server, jobs, target, _show_upload, wait=wait, files=surroundings.files
+            )
     except (FairqError, KeyboardInterrupt):
         if uploads and not to:
             delete_if_empty(server, target)

@@ -5,9 +5,10 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import cycle
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
@@ -23,6 +24,7 @@ WAIT_SECONDS = 50
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
 PROBE_SECONDS = 4
+BLOCK_BYTES = 2**20
 
 Json = dict[str, Any]
 
@@ -89,6 +91,30 @@ class Connection:
             headers["Prefer"] = "respond-async"
         data = None if body is None else encode(body)
         return self._call(method, path, query, data, headers)
+
+    def put_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
+        """Into a batch's storage."""
+        headers = {"Content-Length": str(file.seek(0, os.SEEK_END))}
+        for trouble in self._tries():
+            with trouble:
+                file.seek(0)
+                blocks = iter(partial(file.read, BLOCK_BYTES), b"")
+                self.send(
+                    "PUT", f"/batches/{batch_id}/files/{quote(path)}", {}, blocks, headers
+                ).read()
+                return
+
+    def get_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
+        for trouble in self._tries():
+            with trouble:
+                file.seek(0)
+                response = self.send("GET", f"/batches/{batch_id}/files/{quote(path)}", {})
+                while block := response.read(BLOCK_BYTES):
+                    file.write(block)
+                if response.length:
+                    raise ConnectionResetError("the file was cut short")
+                file.truncate()
+                return
 
     def _call(
         self,

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import threading
+import warnings
 from collections.abc import (
     AsyncIterator,
     Callable,
@@ -14,16 +15,18 @@ from collections.abc import (
     Sequence,
 )
 from concurrent.futures import Future
+from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from urllib.parse import quote
 
 import msgspec
 
 from ..model import FairqError
 from ..model.places import BATCH
 from ..model.specs import Transfer
-from ..model.views import BatchView, JobView
+from ..model.views import BatchView, JobView, StepUsage
 from .connection import Connection, Json
 from .files import batch_store
 from .login import current_login
@@ -47,6 +50,26 @@ class BatchFields(TypedDict, total=False):
     priority: int
     cancel_after_n_failures: int
     callback: str
+    held: bool
+    not_before: datetime | str
+    depends_on: Sequence[Mapping[str, Any]]
+    resume: int
+
+
+Amount = str | float
+
+
+class Resources(TypedDict, total=False):
+    cpu: Amount
+    memory: str | Sequence[str]
+    gpus: int
+    timeout: Amount | Sequence[Amount]
+    pool: str
+
+
+class Changes(Resources, total=False):
+    priority: int
+    not_before: datetime | str
 
 
 class Filters(TypedDict, total=False):
@@ -60,8 +83,26 @@ class Filters(TypedDict, total=False):
     all_users: bool
 
 
+class JobFilters(Filters, total=False):
+    group: str
+    exit_code: int
+    usage: bool
+
+
 def _id(batch: BatchRef) -> int:
     return batch.id if isinstance(batch, BatchView) else int(batch)
+
+
+def _path(batch: BatchRef, job: int | None, group: str | None = None) -> str:
+    if job is not None and group is not None:
+        raise FairqError("give a job or a group, not both")
+    within = "" if group is None else f"/groups/{quote(group, safe='')}"
+    return f"/batches/{_id(batch)}" + (within if job is None else f"/jobs/{int(job)}")
+
+
+def _with_zone(fields: Mapping[str, Any]) -> Json:
+    """A time that has none is local, as elsewhere in Python."""
+    return {n: v.astimezone() if isinstance(v, datetime) else v for n, v in fields.items()}
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
@@ -96,15 +137,16 @@ class Client:
 
         `export` is "ALL", or the names of this process's variables that the jobs are to have.
         """
-        with self._connect() as server:
-            jobs = Surroundings(server, export).add_to(jobs, in_scratch=True)
-            return _batch(send_jobs(server, jobs, dict(fields), key=idempotency_key))
+        return self._send(jobs, _with_zone(fields), export, idempotency_key)
 
     def add_jobs(self, batch: BatchRef, jobs: Jobs, *, export: Export = None) -> BatchView:
         """Add to a batch that is running or finished."""
+        return self._send(jobs, _id(batch), export, None)
+
+    def _send(self, jobs: Jobs, target: Json | int, export: Export, key: str | None) -> BatchView:
         with self._connect() as server:
-            jobs = Surroundings(server, export).add_to(jobs, in_scratch=True)
-            return _batch(send_jobs(server, jobs, _id(batch)))
+            jobs = (here := Surroundings(server, export)).add_to(jobs, in_scratch=True)
+            return _batch(send_jobs(server, jobs, target, key=key, files=here.files))
 
     def batch(self, batch: BatchRef) -> BatchView:
         return _batch(self._get(f"/batches/{_id(batch)}"))
@@ -125,7 +167,9 @@ class Client:
         """Newest first."""
         return map(_batch, self._list("/batches", dict(filters)))
 
-    def jobs(self, batch: BatchRef | None = None, **filters: Unpack[Filters]) -> Iterator[JobView]:
+    def jobs(
+        self, batch: BatchRef | None = None, **filters: Unpack[JobFilters]
+    ) -> Iterator[JobView]:
         """Newest batch first, then by id."""
         found = self._list("/jobs", {"batch": None if batch is None else _id(batch), **filters})
         return (msgspec.convert(job, JobView) for job in found)
@@ -143,14 +187,35 @@ class Client:
 
     def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
         """Cancel a batch, or one job of it. `force` includes always_run jobs."""
-        path = f"/batches/{_id(batch)}" + ("" if job is None else f"/jobs/{int(job)}")
-        with self._connect() as server:
-            server.change("POST", f"{path}/cancel", force=force)
+        self._change("POST", f"{_path(batch, job)}/cancel", force=force)
 
-    def retry(self, batch: BatchRef) -> BatchView:
-        """A new batch of the jobs that did not succeed."""
-        with self._connect() as server:
-            return _batch(server.change("POST", f"/batches/{_id(batch)}/retry"))
+    def hold(self, batch: BatchRef, job: int | None = None, *, group: str | None = None) -> None:
+        """Keep a batch, or one job or group of it, from starting. What runs goes on."""
+        self._change("POST", f"{_path(batch, job, group)}/hold")
+
+    def release(self, batch: BatchRef, job: int | None = None, *, group: str | None = None) -> None:
+        self._change("POST", f"{_path(batch, job, group)}/release")
+
+    def update(
+        self,
+        batch: BatchRef,
+        job: int | None = None,
+        *,
+        group: str | None = None,
+        **changes: Unpack[Changes],
+    ) -> None:
+        """Change the jobs that have not started."""
+        self._change("PATCH", _path(batch, job, group), _with_zone(changes))
+
+    def retry(self, batch: BatchRef, **resources: Unpack[Resources]) -> BatchView:
+        """A new batch of the jobs that did not succeed. It warns if there has been one before."""
+        if later := self.batch(batch).retried_as:
+            warnings.warn(f"batch {_id(batch)} was already retried as {later}", stacklevel=2)
+        return _batch(self._change("POST", f"/batches/{_id(batch)}/retry", resources or None))
+
+    def usage(self, batch: BatchRef) -> list[StepUsage]:
+        """What its jobs used and asked for, by name."""
+        return msgspec.convert(self._get(f"/batches/{_id(batch)}/usage")["steps"], list[StepUsage])
 
     def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
         """Copy a file or a directory to `batch:PATH`."""
@@ -170,6 +235,12 @@ class Client:
     def _get(self, path: str) -> Json:
         with self._connect() as server:
             return server.get(path)
+
+    def _change(
+        self, method: str, path: str, body: object = None, force: bool | None = None
+    ) -> Json:
+        with self._connect() as server:
+            return server.change(method, path, body, force=force)
 
     def _list(self, path: str, filters: Json) -> Iterator[Json]:
         pairs = [f"{name}={value}" for name, value in filters.pop("attributes", {}).items()]
@@ -224,7 +295,11 @@ class AsyncClient:
     wait = _awaited(Client.wait)
     log = _awaited(Client.log)
     cancel = _awaited(Client.cancel)
+    hold = _awaited(Client.hold)
+    release = _awaited(Client.release)
+    update = _awaited(Client.update)
     retry = _awaited(Client.retry)
+    usage = _awaited(Client.usage)
     upload = _awaited(Client.upload)
     download = _awaited(Client.download)
 
@@ -232,7 +307,7 @@ class AsyncClient:
         return _iterate(self._client.batches(**filters), ITEMS_PER_HOP)
 
     def jobs(
-        self, batch: BatchRef | None = None, **filters: Unpack[Filters]
+        self, batch: BatchRef | None = None, **filters: Unpack[JobFilters]
     ) -> AsyncIterator[JobView]:
         return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_HOP)
 

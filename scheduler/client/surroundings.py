@@ -1,19 +1,22 @@
-"""What a job takes along from where it is submitted: the directory, the umask and variables."""
+"""What a job takes along from where it is submitted: its folder, the umask and variables."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from ..model import FairqError, variables
-from ..model.places import is_relative
+from ..model.places import BATCH, SHARED, is_relative, is_url
 from ..model.specs import HOST
 from .connection import Connection, Json
+from .reading import read_text
 
 # These describe this login, or this job, and not the work.
 _OF_THIS_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "CUDA_VISIBLE_DEVICES")
 _OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
+_MAPPINGS = (dict, Mapping)  # The first is much quicker to test.
 _TOKEN = re.compile(r"fq_[\w-]{43}")
 _OUTER_ENDS = (("inputs", "from"), ("outputs", "to"))
 
@@ -21,7 +24,15 @@ _OUTER_ENDS = (("inputs", "from"), ("outputs", "to"))
 class Surroundings:
     """A field of the wrong type is left for the server to name."""
 
-    def __init__(self, server: Connection, export: str | Sequence[str] | None) -> None:
+    def __init__(
+        self, server: Connection, export: str | Sequence[str] | None, own_files: Iterable[Path] = ()
+    ) -> None:
+        """A change in `own_files`, from which the jobs are made, is none of a `workdir`."""
+        # By their paths in a batch's storage, where they must be before its jobs are.
+        self.files: dict[str, IO[bytes]] = {}
+        self._own_files = {path.expanduser().resolve() for path in own_files}
+        self._workdirs: dict[str, str] = {}
+        self._read: dict[str, list[str]] = {}
         pools = server.get("/pools")["pools"]
         self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
         listed = [export] if isinstance(export, str) else export or ()
@@ -30,16 +41,52 @@ class Surroundings:
         self._all = _whole_environment(server.token) if "ALL" in names else {}
         self._umask = f"{_umask():03o}" if self._shared else None
 
-    def add_to(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> Iterable[Any]:
+    def add_to(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> Iterator[Any]:
         """With `in_scratch`, a job that copies files stays in $FAIRQ_IO, unless it names one of
         ours by a relative path."""
-        if not (self._shared or self._named or self._all):
-            return jobs
-        return (
-            self._one(dict(job), in_scratch) if isinstance(job, Mapping) else job for job in jobs
-        )
+        has_any = self._shared or self._named or self._all
+        for job in jobs:
+            is_ours = isinstance(job, _MAPPINGS) and (
+                has_any or "workdir" in job or "requirements" in job
+            )
+            yield self._one(dict(job), in_scratch) if is_ours else job
+
+    def _packed(self, workdir: str) -> str:
+        """A place that is not a folder is left to be an archive."""
+        if workdir.startswith((BATCH, SHARED)) or is_url(workdir):
+            return workdir
+        if not (folder := Path(workdir).expanduser().resolve()).is_dir():
+            if re.search(r"\.(tar|tgz|tar\.gz)$", workdir):
+                return str(folder)
+            raise FairqError(f"workdir: there is no folder {workdir}")
+        from tempfile import TemporaryFile  # Importing these only now keeps other jobs quick.
+
+        from .workdir import pack
+
+        archive = TemporaryFile()  # noqa: SIM115 (whoever sends it closes it)
+        path = f".fairq/workdir-{pack(folder, archive, self._own_files)}.tar.gz"
+        self.files[path] = archive
+        return BATCH + path
+
+    def _requirements(self, item: object) -> list[Any]:
+        """The lines of a .txt file of ours."""
+        name = os.fspath(item) if isinstance(item, os.PathLike) else item
+        if not (isinstance(name, str) and re.fullmatch(r"[^-].*\.txt", name)):
+            return [name]
+        if name not in self._read:
+            text = read_text(Path(name))
+            lines = (line.strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines())
+            self._read[name] = [line for line in lines if line and not line.startswith("#")]
+        return self._read[name]
 
     def _one(self, job: Json, in_scratch: bool) -> Json:
+        if isinstance(workdir := job.get("workdir"), str | os.PathLike) and workdir:
+            if (name := os.fspath(workdir)) not in self._workdirs:
+                self._workdirs[name] = self._packed(name)
+            job["workdir"] = self._workdirs[name]
+        if isinstance(listed := job.get("requirements"), str | os.PathLike | list | tuple):
+            items = listed if isinstance(listed, list | tuple) else [listed]
+            job["requirements"] = [line for item in items for line in self._requirements(item)]
         exported = dict(self._all)
         if job.get("image") not in (None, HOST):
             exported = {name: v for name, v in exported.items() if name not in _OF_THIS_MACHINE}
@@ -59,6 +106,7 @@ class Surroundings:
             if isinstance(transfers := job.get(field), list | tuple):
                 job[field] = [self._anchored(transfer, end) for transfer in transfers]
         cwd = os.fspath(cwd) if isinstance(cwd := job.get("cwd") or "", os.PathLike) else cwd
+        in_scratch |= bool(job.get("workdir"))
         if isinstance(cwd, str) and not (in_scratch or re.match(r"\$\{?FAIRQ_IO\b", cwd)):
             job["cwd"] = self._absolute(cwd)
 

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from msgspec import Raw
@@ -26,8 +26,10 @@ def send_jobs(
     *,
     wait: bool = True,
     key: str | None = None,
+    files: dict[str, IO[bytes]] | None = None,
 ) -> Json:
-    """Into a new batch with these fields, or into the batch with this id."""
+    """Into a new batch with these fields, or into the batch with this id. `files` go into its
+    storage first; they may grow as `jobs` are read, and are taken out and closed."""
     chunks: list[list[Raw]] = [[]]
     size = 0
     for job in jobs:
@@ -35,21 +37,29 @@ def send_jobs(
             chunks.append([])
         chunks[-1].append(Raw(encoded := encode(job)))
         size += len(encoded)
-    if size <= ONE_REQUEST_BYTES:
-        body = {"jobs": [job for chunk in chunks for job in chunk]}
-        if isinstance(target, int):
-            return server.change("POST", f"/batches/{target}/jobs", body, wait=wait, key=key)
+    is_small = size <= ONE_REQUEST_BYTES
+    body = {"jobs": [job for chunk in chunks for job in chunk] if is_small else []}
+    if is_small and not files and not isinstance(target, int):
         return server.change("POST", "/batches", target | body, wait=wait, key=key)
-    if isinstance(target, int):
-        return _upload(server, target, chunks, progress, wait, key)
 
+    def add(batch_id: int, key: str | None) -> Json:
+        while files:
+            path, file = files.popitem()
+            with file:
+                server.put_file(batch_id, path, file)
+        if is_small:
+            return server.change("POST", f"/batches/{batch_id}/jobs", body, wait=wait, key=key)
+        return _upload(server, batch_id, chunks, progress, wait, key)
+
+    if isinstance(target, int):
+        return add(target, key)
     # A key stands for a URL and a body. This ties it to the jobs as well, which come later.
     digest = hashlib.sha256(msgspec.json.encode(chunks)).hexdigest() if key else None
     batch_id = server.change("POST", "/batches", target, key=key, jobs_digest=digest)["id"]
     if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:  # A repeat of the whole.
         return batch
     try:
-        return _upload(server, batch_id, chunks, progress, wait, key)
+        return add(batch_id, f"{key} jobs" if key and is_small else key)
     except (FairqError, KeyboardInterrupt):
         if key is None:  # With a key, the caller can still go on with it.
             delete_if_empty(server, batch_id)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ..model import make_key
+from ..model import STRIDE, make_key
 from ..model.attributes import encode_attributes
 from ..model.states import STAGED
 from ..submission.plan import Plan
@@ -29,6 +29,7 @@ class Chunk:
     jobs: list[Row] = field(default_factory=list)
     arrays: list[Params] = field(default_factory=list)
     barriers: list[Row] = field(default_factory=list)
+    fingerprints: list[Row] = field(default_factory=list)
     size: int = 0
 
     async def write(self, transaction: Transaction) -> None:
@@ -38,14 +39,26 @@ class Chunk:
         for array in self.arrays:
             await transaction.write("add_array_jobs", **array)
         await transaction.write_rows("add_barriers", self.barriers)
-        for rows in (self.batches, self.lines, self.jobs, self.arrays, self.barriers):
+        await transaction.write_rows("add_fingerprints", self.fingerprints)
+        for rows in (
+            self.batches,
+            self.lines,
+            self.jobs,
+            self.arrays,
+            self.barriers,
+            self.fingerprints,
+        ):
             rows.clear()
         self.size = 0
 
 
 def size_of(plan: Plan) -> int:
     """In rows. A line costs the driver as much as several."""
-    size = plan.spec_bytes + sum(map(len, (plan.spec.attributes or {}).values()))
+    size = (
+        plan.spec_bytes
+        + len(plan.fingerprints)
+        + sum(map(len, (plan.spec.attributes or {}).values()))
+    )
     rows = plan.n_jobs + len(plan.graph.barriers) + LINE_SIZE * max(0, len(plan.lines) - 1)
     return 1 + rows + size * CHUNK_ROWS // CHUNK_BYTES
 
@@ -55,8 +68,9 @@ def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> 
     attributes = encode_attributes(spec.attributes) if spec.attributes else None
     details = (spec.name, attributes, spec.priority, spec.cancel_after_n_failures)
     links = (spec.callback, plan.retry_of, plan.hail_token, len(plan.graph.barriers))
+    rare = [None if each is None else _encode(each) for each in (plan.conditions, plan.left_out)]
     chunk.batches.append(
-        (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, now)
+        (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, now)
     )
 
 
@@ -70,6 +84,11 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
         chunk.size += 1
         if chunk.size >= CHUNK_ROWS:
             yield
+    for number, start in enumerate(range(0, len(plan.fingerprints), CHUNK_BYTES)):
+        chunk.fingerprints.append(
+            (batch_id, number, bytes(plan.fingerprints[start : start + CHUNK_BYTES]))
+        )
+        yield
     yield from _add_jobs(chunk, plan, base)
     for number, barrier in enumerate(plan.graph.barriers, start=plan.extent.barriers):
         feeds = barrier.feeds and _encode(barrier.feeds)
@@ -84,36 +103,39 @@ def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
     entry_feeds, member_feeds = plan.graph.entry_feeds, plan.graph.member_feeds
     bytes_per_row = CHUNK_BYTES // CHUNK_ROWS
     for index, entry in enumerate(plan.entries):
-        origin, count = base + entry.first, entry.count
-        feeds = _encode(entry_feeds[index]) if index in entry_feeds else None
+        origin, feeds = base + entry.first, entry_feeds.get(index)
         alike = (base + entry.line, entry.state, origin, entry.memory, entry.timeout)
-        stored_once = (entry.name, entry.attributes, entry.spec)
-        if count == 1:
-            chunk.jobs.append((origin, *alike, feeds, *stored_once))
-        else:
-            own_feeds = {
-                base + job: _encode(entry_feeds.get(index, []) + more)
-                for job, more in member_feeds.get(index, {}).items()
-            }
-            chunk.jobs.append((origin, *alike, own_feeds.pop(origin, feeds), *stored_once))
-            start = origin + 1
-            for key in sorted(own_feeds):
-                yield from _add_run(chunk, range(start, key), alike, feeds)
-                yield from _add_run(chunk, range(key, start := key + 1), alike, own_feeds[key])
-            yield from _add_run(chunk, range(start, origin + count), alike, feeds)
+        own = member_feeds.get(index)
+        of_first = _joined(feeds, own.pop(entry.first, None)) if own else feeds and _encode(feeds)
+        chunk.jobs.append((origin, *alike, of_first, entry.name, entry.attributes, entry.spec))
         chunk.size += 1 + len(entry.spec) // bytes_per_row
+        if entry.count > 1:
+            yield from _add_members(
+                chunk, range(origin + 1, origin + entry.count), alike, feeds, own or {}
+            )
         if chunk.size >= CHUNK_ROWS:
             yield
 
 
-def _add_run(chunk: Chunk, keys: range, alike: Row, feeds: bytes | None) -> Iterator[None]:
+def _joined(feeds: list[int] | None, more: list[int] | None) -> bytes | None:
+    return _encode([*(feeds or ()), *(more or ())]) if feeds or more else None
+
+
+def _add_members(
+    chunk: Chunk, keys: range, alike: Row, feeds: list[int] | None, own: dict[int, list[int]]
+) -> Iterator[None]:
+    """`own` has the further feeds of single jobs, by id, and is emptied as they are written."""
     for start in range(0, len(keys), CHUNK_ROWS):
         part = keys[start : start + CHUNK_ROWS]
-        if len(part) < LONG_RUN:
-            chunk.jobs += [(key, *alike, feeds, None, None, None) for key in part]
+        if len(part) < LONG_RUN or (own and any(key % STRIDE in own for key in part)):
+            chunk.jobs += [
+                (key, *alike, _joined(feeds, own.pop(key % STRIDE, None)), None, None, None)
+                for key in part
+            ]
         else:
             columns = zip(("line", "state", "origin", "memory", "timeout"), alike, strict=True)
-            chunk.arrays.append(dict(columns, first=part.start, count=len(part), feeds=feeds))
+            place = {"first": part.start, "count": len(part), "feeds": _joined(feeds, None)}
+            chunk.arrays.append(dict(columns, **place))
         chunk.size += len(part)
         if chunk.size >= CHUNK_ROWS:
             yield

@@ -44,7 +44,12 @@ async def _delete_slice(
 async def delete_batch_slice(database: Database, batch_id: int) -> None:
     async with database.transaction() as transaction:
         if not await _delete_slice(transaction, batch_id, 0, 0):
-            parts = ("delete_lines", "delete_groups", "delete_reserved_updates")
+            parts = (
+                "delete_lines",
+                "delete_groups",
+                "delete_reserved_updates",
+                "delete_fingerprints",
+            )
             for delete in (*parts, "delete_batch_uploads", "delete_batch"):
                 await transaction.write(delete, id=batch_id)
 

@@ -12,9 +12,12 @@ import msgspec
 from ..core.state import Changes
 from ..model import make_key
 from ..model.records import Barrier, Job
-from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE
+from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
+
+_NO_JOBS = (0,) * len(STATES)
+_encode = msgspec.json.encode
 
 
 @dataclass
@@ -81,16 +84,36 @@ class Ledger:
         changes = self._changes
         await self._write_jobs()
         await self._write_attempts()
+        await self._write_lines()
+        await self.write_rows("add_backoffs", changes.backoffs)
+        await self._write_barriers()
+        await self._write_batches()
+        await self._write_instances(now)
+
+    async def _write_lines(self) -> None:
+        changes = self._changes
+        if changes.new_lines or changes.lowered_lines or changes.holds:
+            await self._write_amended_lines()
         lines = [
             (key, line.busy_ms, line.cost, line.ready_since, *line.counts)
             for key, line in changes.lines.items()
         ]
         await self.write_rows("set_line_counts", lines)
         await self._write_alike("set_line_causes", "cause", changes.cancelled_lines)
-        await self.write_rows("add_backoffs", changes.backoffs)
-        await self._write_barriers()
-        await self._write_batches()
-        await self._write_instances(now)
+
+    async def _write_amended_lines(self) -> None:
+        changes = self._changes
+        made = [
+            (n.key, n.batch.record.id, n.update, n.held, n.pool, n.group, _encode(n.traits),
+             *least, *_NO_JOBS)
+            for n, least in changes.new_lines
+        ]  # fmt: skip
+        await self.write_rows("add_made_lines", made)
+        successors = [(*pair, *_NO_JOBS) for pair in changes.successors.items()]
+        await self.write_rows("set_line_successors", successors)
+        for key, (memory, timeout) in changes.lowered_lines.items():
+            await self.write("lower_floor", id=key, memory=memory, timeout=timeout)
+        await self._write_alike("set_line_holds", "held", changes.holds)
 
     async def _write_alike(self, query: str, column: str, values: dict[int, Any]) -> None:
         alike = defaultdict(list)
@@ -102,6 +125,8 @@ class Ledger:
 
     async def _write_jobs(self) -> None:
         await self._write_alike("set_job_feeds", "feeds", self._changes.feeds)
+        if self._changes.moved:
+            await self._write_moves()
         jobs = self._changes.jobs
         alike = defaultdict(list)
         for key, job in jobs.items():
@@ -111,6 +136,14 @@ class Ledger:
         for values, keys in alike.items():
             columns = zip(("state", "attempts", "losses", "retries", "cause"), values, strict=True)
             await self.write("set_job_states", **dict(columns), ids=keys)
+
+    async def _write_moves(self) -> None:
+        alike = defaultdict(list)
+        for key, job in self._changes.moved.items():
+            alike[job.line, job.memory, job.timeout].append(key)
+        self._changes.moved.clear()
+        for (line, memory, timeout), keys in alike.items():
+            await self.write("move_jobs", line=line, memory=memory, timeout=timeout, ids=keys)
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
@@ -150,6 +183,7 @@ class Ledger:
         for values, ids in alike.items():
             columns = dict(zip(("stage", "state", "finished_at", "cause"), values, strict=True))
             await self.write("set_batch_states", **columns, ids=ids)
+        await self.write_amended_batches()
         groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
         await self.write_rows("set_group_states", groups)
         for group in self._changes.ended_groups.values():
@@ -158,8 +192,16 @@ class Ledger:
         await self.write_rows("add_callbacks", callbacks)
         self.has_callbacks |= bool(callbacks)
 
+    async def write_amended_batches(self) -> None:
+        while self._changes.amended_batches:
+            batch_id, record = self._changes.amended_batches.popitem()
+            conditions = record.conditions and _encode(record.conditions)
+            await self.write(
+                "amend_batch", id=batch_id, priority=record.priority, conditions=conditions
+            )
+
     async def _write_instances(self, now: int) -> None:
-        changed, encode = self._changes.instances.values(), msgspec.json.encode
+        changed, encode = self._changes.instances.values(), _encode
         await self.write_rows(
             "put_instances",
             [

@@ -26,6 +26,9 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         cluster.put_user(name, user)
     for name, known in (await records.read_settings(reader, "run_times", _RunTimes)).items():
         cluster.users[name].run_times = known
+    for name, generation in (await records.read_settings(reader, "former_user", int)).items():
+        if name in cluster.users:
+            cluster.users[name].generation = generation
     projects = await records.read_settings(reader, "project", ProjectSettings)
     for name in with_descendants(projects, (n for n, p in projects.items() if not p.parent)):
         cluster.put_project(name, projects[name])

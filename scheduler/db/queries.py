@@ -17,22 +17,25 @@ COUNT_COLUMNS = [state.column for state in STATES]
 _BATCH_COLUMNS = (
     "b.id, b.user_name, b.project, b.name, {} AS attributes, b.priority, "
     "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.callback, "
-    "b.retry_of, b.hail_token"
+    "b.retry_of, b.hail_token, b.conditions, b.left_out"
 )
 _FRAGMENTS = {
     "batch_columns": _BATCH_COLUMNS.format("b.attributes"),
     "bare_batch_columns": _BATCH_COLUMNS.format("NULL"),
+    "retried_as": "(SELECT MAX(r.id) FROM batches r INDEXED BY batches_by_retry "
+    "WHERE r.retry_of = b.id AND r.stage IN (1, 2)) AS retried_as",
     "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
-    "cause, busy_ms, cost, ready_since, " + ", ".join(COUNT_COLUMNS),
+    "cause, busy_ms, cost, ready_since, update_number, held, successor, "
+    + ", ".join(COUNT_COLUMNS),
     "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
     "group_columns": "id, path, attributes, callback, cancel_after_n_failures, created_at, "
     "finished_at, cancelled",
     "count_columns": ", ".join(COUNT_COLUMNS),
     "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
     "count_updates": ", ".join(f"{column} = excluded.{column}" for column in COUNT_COLUMNS),
-    "state_sums": ", ".join(f"SUM(state = {state})" for state in range(len(STATES))),
+    "state_sums": ", ".join(f"COALESCE(SUM(state = {state}), 0)" for state in range(len(STATES))),
     "n_jobs": " + ".join(COUNT_COLUMNS),
     "n_unfinished": " + ".join(COUNT_COLUMNS[state] for state in UNFINISHED),
     "finished": str(FINISHED),

@@ -1,7 +1,7 @@
 """From rows to the records that the rest of the program uses."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -12,7 +12,8 @@ from ..model.attributes import decode_attributes
 from ..model.details import Details
 from ..model.messages import Offer
 from ..model.provisioning import Origin
-from ..model.records import BatchRecord, Group, LineRecord, Traits
+from ..model.records import BatchRecord, Conditions, Group, LineRecord, Traits
+from ..model.states import STATES
 from ..model.views import AttemptView, BatchView, ProblemView, RequestView
 from .database import Reader, Row
 from .search import Where
@@ -26,13 +27,20 @@ _decode_traits = msgspec.json.Decoder(Traits).decode
 def batch_record(row: Row) -> BatchRecord:
     record = BatchRecord(*row[:_BATCH_COLUMNS])
     record.attributes = decode_attributes(row.attributes)
+    if row.conditions:
+        record.conditions = msgspec.json.decode(row.conditions, type=Conditions)
+    if row.left_out:
+        record.left_out = msgspec.json.decode(row.left_out)
     return record
 
 
 def line_record(row: Row) -> LineRecord:
-    key, pool, group, traits, min_memory, min_timeout, cause, busy_ms, cost, since, *counts = row
-    stored = (_decode_traits(traits), min_memory, min_timeout, counts, cause, busy_ms, cost)
-    return LineRecord(key, pool, group, *stored, since)
+    return LineRecord(
+        *(row.id, row.pool, row.group_path, _decode_traits(row.traits)),
+        *(row.min_memory, row.min_timeout, list(row[-len(STATES) :])),
+        *(row.cause, row.busy_ms, row.cost, row.ready_since),
+        *(row.update_number, bool(row.held), row.successor),
+    )
 
 
 def instance(row: Row) -> Instance:
@@ -68,6 +76,12 @@ async def read_batches(
     return [(batch_record(row), lines[row.id]) for row in sorted(rows)]
 
 
+async def read_traits(reader: Reader, lines: Iterable[int]) -> dict[int, tuple[str, Traits]]:
+    """With each line's pool."""
+    rows = await reader.read("traits_of_lines", ids=ids) if (ids := list(lines)) else ()
+    return {key: (pool, _decode_traits(traits)) for key, pool, traits in rows}
+
+
 async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, list[Group]]:
     """By batch."""
     groups = defaultdict(list)
@@ -83,7 +97,10 @@ async def read_batch_views(
     rows = sorted(
         await reader.read("bare_batch_status" if bare else "batch_status", ids=ids), reverse=True
     )
-    return [BatchView.of(batch_record(row), row[_BATCH_COLUMNS:]) for row in rows]
+    views = [BatchView.of(batch_record(row), row[-len(STATES) :]) for row in rows]
+    for view, row in zip(views, rows, strict=True):
+        view.retried_as = row.retried_as
+    return views
 
 
 async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, T]:

@@ -67,7 +67,7 @@ class Driver:
         self.is_short_of_space = False
         # Workers must notice a leader that is paused about as soon as its lease ends.
         beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
-        self._welcome, self._url = Welcome(beat), ""
+        self._welcome, self._url = Welcome(beat, takes_readings=True), ""
         self._fence: Fence | None = None
         self._replaced = asyncio.Event()
         self.turn_lock = asyncio.Lock()
@@ -82,6 +82,8 @@ class Driver:
         # Each is woken when a turn leaves it work.
         self._sweeps = {
             "open_barriers": self._schedule,
+            "updated_lines": self._schedule,
+            "delays_to_review": self._schedule,
             "cancelled_lines": loop("cancel_ready", self.cancel_ready),
             "attempts_to_stop": loop("cancel_running", self.cancel_running),
             "instances_with_orphans": loop("cancel_orphans", self.cancel_orphans),
@@ -106,7 +108,7 @@ class Driver:
 
     async def run(self, *chores: Loop | BoundedPool) -> None:
         """Run the loops, and these chores, until cancelled or replaced by another server."""
-        loops = (*self._sweeps.values(), *self._timed, self.recorder.loop)
+        loops = (*dict.fromkeys(self._sweeps.values()), *self._timed, self.recorder.loop)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(part.run()) for part in (self.sends, *loops, *chores)]
             await self._replaced.wait()
@@ -122,7 +124,7 @@ class Driver:
 
     @property
     def view(self) -> ClusterView:
-        return ClusterView(self.cluster, self.clock(), self._estimates)
+        return ClusterView(self.cluster, self.clock(), self._estimates, self.links)
 
     def wake(self) -> None:
         self._schedule.wake()
@@ -142,6 +144,8 @@ class Driver:
                 self._requests_waiting = False
                 if await dispatch.apply_pending(turn):
                     self._requests_waiting = True
+            await passes.review_delays(turn)
+            await passes.move_updated(turn)
             await passes.end_backoffs(turn)
             await passes.release_children(turn)
             await passes.place(turn)

@@ -71,4 +71,5 @@ class Keyring:
             return Grants(refusal=str(error))
         volumes = [cluster.volumes[name] for name in traits.volumes]
         mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
-        return Grants(secrets, mounts, self.attempt_token(attempt.job.key, attempt.job.attempts))
+        token = self.attempt_token(attempt.job.key, attempt.job.attempts)
+        return Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 from aiohttp import WSMsgType, web
 
-from ..model.messages import FromWorker, Heartbeat, Hello, Results, ToWorker
+from ..model.messages import FromWorker, Heartbeat, Hello, Reading, Readings, Results, ToWorker
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class Link:
     name: str = ""
     # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(INBOX_MESSAGES))
+    readings: dict[int, Reading] = field(default_factory=dict)
 
     @property
     def closed(self) -> bool:
@@ -95,6 +96,8 @@ class Links:
             self.silence.pop(link.name, None)
             if isinstance(message, Heartbeat):
                 await link.send(message)
+            elif isinstance(message, Readings):
+                link.readings = {reading.job: reading for reading in message.readings}
             else:
                 await self._post(link, message)
             await asyncio.sleep(0)  # Buffered frames would be read without a pause.

@@ -8,12 +8,13 @@ import msgspec
 
 from ..model.commands import DEFAULT_SHELL, invocation_of
 from ..model.places import fixed_directory
-from ..model.quantities import parse_cpu, parse_duration
+from ..model.quantities import parse_cpu
 from ..model.specs import JobSpec
 from ..model.variables import OF_EVERY_JOB, expand_value
 
 _MAY_DIFFER = re.compile(
-    rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd|after_until)":|#!|&>'
+    rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd|after_until|after_each'
+    rb'|max_running)":|#!|&>'
 )
 _SCRIPT_TO_DESCRIPTOR = 'f=$(mktemp) && printf %s "$1" > "$f" && exec 9< "$f" && rm "$f" && shift'
 _decode = msgspec.json.Decoder(JobSpec).decode
@@ -35,9 +36,9 @@ def for_old_worker(encoded: bytes) -> bytes:
         argv = [DEFAULT_SHELL, "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv]
     spec.command, spec.env, spec.cpu = argv, env, f"{parse_cpu(spec.cpu)}m"
     spec.cwd = fixed_directory(spec) or spec.cwd
-    spec.timeout = spec.timeout and parse_duration(spec.timeout) / 1000
+    spec.timeout = spec.timeout_seconds
     spec.shell, spec.arguments, spec.umask, spec.exported = None, (), None, None
-    spec.after_until = None
+    spec.after_until, spec.after_each, spec.max_running = None, (), None
     return msgspec.json.encode(spec)
 
 

@@ -1,14 +1,16 @@
 """The bounded steps of a turn. Each reads what the core asks for, and lets it decide."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..core.autoscaling import private
 from ..core.instances import lifecycle
-from ..core.jobs import dependencies, sweeps, transitions
+from ..core.jobs import delays, dependencies, sweeps, transitions
 from ..core.scheduling import cycle
+from ..core.state import Cluster, Line
 from ..core.state.prefetch import Reads
 from ..model.messages import Dismissed, Hello, Leaving, Paused, Rejected, Results, Welcome
+from ..model.records import Job
 from ..model.states import READY
 from .links import Link
 from .turn import Turn
@@ -21,6 +23,8 @@ RELEASES_PER_TURN = 1_000
 RELEASE_ROUNDS = 20
 CANCELS_PER_TURN = 1_000
 BACKOFFS_PER_TURN = 1_000
+MOVES_PER_TURN = 1_000
+REVIEWS_PER_TURN = 500
 
 
 def take_reports(turn: Turn, welcome: Welcome) -> None:
@@ -77,6 +81,17 @@ async def end_backoffs(turn: Turn) -> None:
     await ledger.write("delete_backoffs", ids=keys)
 
 
+async def review_delays(turn: Turn) -> None:
+    cluster = turn.cluster
+    if cluster.delays_to_review or cluster.not_before:
+        batches = delays.take(cluster, REVIEWS_PER_TURN)
+        ids = delays.ended_parents(cluster, batches)
+        rows = await turn.ledger.transaction.read("ended_batch_states", ids=ids) if ids else ()
+        states: dict[int, str] = dict(rows)
+        for batch in batches:
+            delays.review(cluster, batch, states)
+
+
 async def release_children(turn: Turn) -> None:
     cluster, budget = turn.cluster, RELEASES_PER_TURN
     for _ in range(RELEASE_ROUNDS):
@@ -107,8 +122,18 @@ async def read_for(turn: Turn, deciding: Iterator[Reads]) -> None:
 
 
 async def cancel_waiting(turn: Turn) -> None:
-    slices = sweeps.take_cancelled(turn.cluster, CANCELS_PER_TURN)
+    await _sweep(turn, sweeps.take_cancelled(turn.cluster, CANCELS_PER_TURN), sweeps.cancel_slice)
+
+
+async def move_updated(turn: Turn) -> None:
+    if slices := sweeps.take_updated(turn.cluster, MOVES_PER_TURN):
+        await _sweep(turn, slices, sweeps.update_slice)
+
+
+async def _sweep(
+    turn: Turn, slices: list[sweeps.Slice], deal_with: Callable[[Cluster, Line, list[Job]], None]
+) -> None:
     wanted = [(line.key, state, 0, count) for line, state, count in slices]
     jobs = await turn.ledger.jobs_of_lines(wanted)
     for line, _, _ in slices:
-        sweeps.cancel_slice(turn.cluster, line, jobs[line.key])
+        deal_with(turn.cluster, line, jobs[line.key])

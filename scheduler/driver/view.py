@@ -9,18 +9,21 @@ from ..core.scheduling.outlook import Estimate
 from ..core.state import Cluster, Instance, Pool
 from ..model import STRIDE, format_time, not_found, split_key
 from ..model.limits import LIMITS, NO_QUOTA
+from ..model.messages import Reading
 from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job
 from ..model.resources import CPU, GPUS, MEMORY, NOTHING
 from ..model.settings import PoolSettings, ProjectSettings
 from ..model.states import UNFINISHED, count_in
 from ..model.views import InstanceView, Shares, Waiting
+from .links import Links
 
 
 class ClusterView:
     """During a turn memory is ahead of the database: hold the turn's lock to read both as one."""
 
-    def __init__(self, cluster: Cluster, now: int, estimates: Estimates) -> None:
+    def __init__(self, cluster: Cluster, now: int, estimates: Estimates, links: Links) -> None:
+        self._links = links
         self._cluster, self._now, self._estimates = cluster, now, estimates
 
     def users(self) -> list[str]:
@@ -87,6 +90,16 @@ class ClusterView:
     def estimated_finish(self, batch_id: int) -> int | None:
         batch = self._cluster.batches.get(batch_id)
         return self._estimates.finish_of(batch, self._now) if batch else None
+
+    def running_use(self, key: int) -> tuple[int, Reading | None] | None:
+        """How long a job has run, and what its worker last said of it."""
+        batch = self._cluster.batches.get(key // STRIDE)
+        if not (attempt := batch and batch.running.get(key)):
+            return None
+        link = self._links.by_name.get(attempt.instance.name)
+        reading = link.readings.get(key) if link else None
+        is_current = reading and reading.attempt == attempt.job.attempts
+        return self._now - attempt.started_at, reading if is_current else None
 
     def is_running_on(self, key: int, number: int, pool: str, incarnation: str) -> bool:
         batch = self._cluster.batches.get(key // STRIDE)

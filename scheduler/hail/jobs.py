@@ -11,7 +11,7 @@ from ..model import format_time
 from ..model.attributes import decode_attributes
 from ..model.details import Details, Sample, Step
 from ..model.places import SHARED
-from ..model.quantities import format_size, parse_duration
+from ..model.quantities import format_size
 from ..model.records import BatchRecord, Traits
 from ..model.specs import JobSpec, Transfer
 from ..model.states import FINISHED, STATE_NAMES
@@ -105,7 +105,7 @@ def spec_of(listed: Json, job: Row, spec: JobSpec, ids: Ids) -> Json:
     command = ["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command
     process = shown.pop("process", {"image": spec.image, "command": command})
     optional = {
-        "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
+        "timeout": spec.timeout_seconds,
         "port": spec.hail and spec.hail.port,
         "attributes": spec.attributes,
         "input_files": "input" in steps_of(spec) and _files(spec.inputs),

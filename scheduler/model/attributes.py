@@ -4,6 +4,7 @@ search them exactly with INSTR, in which no character is special."""
 from collections.abc import Mapping
 
 BEFORE_KEY, BEFORE_VALUE = b"\xff", b"\xfe"
+_PAIR = BEFORE_KEY + b"%b" + BEFORE_VALUE + b"%b"
 
 
 def encode_key(key: str) -> bytes:
@@ -19,7 +20,7 @@ def encode_pair(key: str, value: str) -> bytes:
 
 
 def encode_attributes(attributes: Mapping[str, str]) -> bytes:
-    pairs = (encode_key(key) + value.encode() for key, value in attributes.items())
+    pairs = [_PAIR % (key.encode(), value.encode()) for key, value in attributes.items()]
     return b"".join(pairs) + BEFORE_KEY
 
 

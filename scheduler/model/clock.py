@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+from .errors import invalid
+
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 
@@ -22,6 +24,12 @@ def format_time(ms: int | None) -> str | None:
 
 def to_ms(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
+
+
+def checked_ms(field: str, moment: datetime) -> int:
+    if not 1970 <= moment.year < 9000:
+        raise invalid(field, "must be in the years from 1970 to 8999")
+    return to_ms(moment)
 
 
 def month_of(ms: int) -> range:

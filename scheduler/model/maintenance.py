@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from .clock import to_ms
+from .clock import checked_ms, to_ms
 from .errors import invalid
 
 MOST_WINDOWS = 64
@@ -22,9 +22,8 @@ class Window(Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.until <= self.start:
             raise invalid("until", "must be later than from")
-        for name, moment in (("from", self.start), ("until", self.until)):
-            if not 1970 <= moment.year < 9000:
-                raise invalid(name, "must be in the years from 1970 to 8999")
+        checked_ms("from", self.start)
+        checked_ms("until", self.until)
 
     @property
     def span(self) -> range:

@@ -94,6 +94,21 @@ class Paused(Struct, tag=True):
     reason: Sentence | None
 
 
+class Reading(Struct, array_like=True, gc=False):
+    """What an attempt that still runs has used so far."""
+
+    job: int
+    attempt: int
+    cpu_ms: Annotated[int, Meta(ge=0, lt=2**62)]
+    peak_memory: Annotated[int, Meta(ge=0, lt=2**62)]
+
+
+class Readings(Struct, tag=True):
+    """Of all that have run for a moment. It replaces the one before, and is never stored."""
+
+    readings: list[Reading]
+
+
 class Heartbeat(Struct, tag=True):
     """Sent by the worker, and echoed."""
 
@@ -103,6 +118,7 @@ class Welcome(Struct, tag=True):
 
     heartbeat_seconds: float
     term: int = 0
+    takes_readings: bool = False
 
 
 class Rejected(Struct, tag=True):
@@ -122,12 +138,14 @@ class Mount(Struct, frozen=True):
 
 
 class Grants(Struct):
-    """What one attempt is given beside its spec, or in `refusal` why it cannot be."""
+    """What one attempt is given beside its spec, or in `refusal` why it cannot be. `owner` tells
+    its user from every other, and from a deleted one of the same name."""
 
     secrets: dict[str, str] = {}
     mounts: list[Mount] = []
     files_token: str = ""
     refusal: str | None = None
+    owner: str = ""
 
     def __repr__(self) -> str:
         return "Grants(...)"
@@ -162,5 +180,5 @@ class LogReceipt(Struct):
     followed: bool
 
 
-FromWorker = Hello | Results | Leaving | Paused | Heartbeat
+FromWorker = Hello | Results | Leaving | Paused | Readings | Heartbeat
 ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Heartbeat

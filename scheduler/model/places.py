@@ -60,6 +60,9 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
                 raise invalid(
                     f"{path}.{kind}[{index}]", "several sources cannot go onto one target"
                 )
+    if job.workdir and is_relative(job.workdir):
+        cause = "must be where a tar archive is, such as batch:code.tar.gz. To send a folder, use"
+        raise invalid(f"{path}.workdir", f"{cause} the command line or the SDK")
     # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
     for part in (part for part in (job.cwd or "").split("/") if part.startswith("$")):
         _check_variables(f"{path}.cwd", part, job, has_memory)

@@ -4,13 +4,24 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .resources import Resources
+from .specs import Dependency
 from .states import PROCESSES
 
 
+class Conditions(Struct, omit_defaults=True):
+    """What all the jobs of a batch wait for. While it is `held`, so are the jobs that are added."""
+
+    held: bool = False
+    not_before: int | None = None
+    depends_on: tuple[Dependency, ...] = ()
+    unmet: tuple[Dependency, ...] = ()
+
+
 class BatchRecord(Struct):
-    """A row of `batches`."""
+    """A row of `batches`. Only one that resumes another has `left_out`: its counts by name."""
 
     id: int
     user: str
@@ -25,6 +36,8 @@ class BatchRecord(Struct):
     callback: str | None = None
     retry_of: int | None = None
     hail_token: str | None = None
+    conditions: Conditions | None = None
+    left_out: dict[str, int] | None = None
 
 
 class Job(Struct, gc=False):
@@ -98,9 +111,51 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     features: tuple[str, ...] = ()
     # The size of a spec in units of 16 KiB, rounded down to a power of two.
     bulk: int = 0
+    # The values to try in turn, where a spec has a list or an update has given any.
+    memories: tuple[int, ...] = ()
+    timeouts: tuple[int, ...] = ()
+    # The fields of the spec that an update has replaced.
+    updated: tuple[str, ...] = ()
+    # With `max_running`, the id of the first job of the array.
+    array: int = 0
+    max_running: int = 0
+
+    @property
+    def overrides_spec(self) -> bool:
+        return bool(self.memories or self.timeouts or self.updated)
 
     def resources(self, memory: int) -> Resources:
         return Resources.of(self.cpu, memory, self.gpus)
+
+
+def memory_class(memory: int) -> int:
+    return (memory.bit_length() + 1) // 2
+
+
+class Resize(Struct, omit_defaults=True):
+    """New resources for jobs that wait, in our own units. The names are those of a spec."""
+
+    cpu: int | None = None
+    memory: tuple[int, ...] | None = None
+    gpus: int | None = None
+    timeout: tuple[int, ...] | None = None
+    pool: str | None = None
+
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
+
+    def applied_to(self, traits: Traits) -> Traits:
+        return replace(
+            traits,
+            cpu=self.cpu or traits.cpu,
+            gpus=traits.gpus if self.gpus is None else self.gpus,
+            memory_class=memory_class(self.memory[0]) if self.memory else traits.memory_class,
+            memories=self.memory or traits.memories,
+            timed=bool(self.timeout) or traits.timed,
+            timeouts=self.timeout or traits.timeouts,
+            updated=tuple(sorted({*traits.updated, *self.fields})),
+        )
 
 
 class LineRecord(Struct):
@@ -117,6 +172,9 @@ class LineRecord(Struct):
     busy_ms: int = 0
     cost: float = 0
     ready_since: int | None = None
+    update: int = 1
+    held: bool = False
+    successor: int | None = None
 
 
 class Group(Struct):

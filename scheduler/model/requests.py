@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from .errors import Problem
 from .maintenance import Window
+from .records import Resize
 from .specs import CancelChoice
 from .views import ProblemView
 
@@ -34,6 +35,29 @@ class AddJobs(Change, tag="add_jobs"):
     start_barrier: int | None
     upload: int | None
     reserved: tuple[int, int] | None = None
+    left_out: dict[str, int] | None = None
+
+
+class OfJobs(Change, kw_only=True):
+    """Concerns a whole batch, or only a group or the job with this id."""
+
+    batch_id: int
+    group: str | None = None
+    job_id: int | None = None
+
+
+class Hold(OfJobs, tag="hold"):
+    pass
+
+
+class Release(OfJobs, tag="release"):
+    pass
+
+
+class Update(OfJobs, tag="update"):
+    resize: Resize
+    priority: int | None = None
+    not_before: int | None = None
 
 
 class DeleteBatch(Change, tag="delete_batch"):

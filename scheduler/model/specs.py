@@ -7,6 +7,8 @@ from msgspec import Meta, Raw, Struct, field
 from . import limits
 from .decoding import convert
 from .keys import MAX_BATCH_ID
+from .maintenance import Moment
+from .quantities import parse_duration
 
 
 def _form(pattern: str, longest: int, description: str) -> Meta:
@@ -29,12 +31,20 @@ Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255, descrip
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 # As an image: the tools of the worker's own machine.
 HOST = "host"
+# The attribute that says which row of a sheet a job is for.
+ROW = "row"
 Quantity = Annotated[int | float | str, Meta(description="an amount, such as 2, 4Gi or 90m")]
+Quantities = Quantity | Annotated[list[Quantity], Meta(min_length=1, max_length=16)]
+"""Each of a list is tried when the one before was too little."""
+Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Gpus = Annotated[int, Meta(ge=0, le=1024)]
 _VARIABLE = "a variable's name: up to 64 letters, digits and _, with no digit first"
 Variable = Annotated[str, _form("[A-Za-z_][A-Za-z0-9_]*", 64, _VARIABLE)]
 _IMAGE = "the name of an image in a registry, such as python:3.12 (push a local file there first)"
 Image = Annotated[str, _form("[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 512, _IMAGE)]
 Mode = Annotated[str, _form("0?[0-7]{1,3}", 4, 'octal digits as text, such as "027"')]
+Requirement = Annotated[str, Meta(min_length=1, max_length=65_536)]
+"""A line of a requirements file."""
 Place = Annotated[str, Meta(min_length=1, max_length=4096)]
 """A local path, a URL, or batch:PATH."""
 
@@ -85,14 +95,14 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     after: tuple[Label | int, ...] = ()
     always_run: bool = False
     cpu: Quantity = 1
-    memory: Quantity | None = None
-    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
+    memory: Quantities | None = None
+    gpus: Gpus = 0
     pool: Name = "default"
     labels: Labels | None = None
     regions: Annotated[tuple[Annotated[str, Meta(max_length=255)], ...], Meta(max_length=64)] = ()
     env: dict[str, str] | None = None
     cwd: str | None = None
-    timeout: Quantity | None = None
+    timeout: Quantities | None = None
     max_attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     preemptible: bool = False
@@ -114,6 +124,22 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     disk: Quantity | None = None
     # The submitter's variables. They lie beneath `env`, and nothing in them is expanded.
     exported: dict[str, str] | None = None
+    after_each: Annotated[tuple[Label, ...], Meta(max_length=256)] = ()
+    max_running: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    # A tar archive. The command line and the SDK make one of a folder.
+    workdir: Place | None = None
+    requirements: Annotated[tuple[Requirement, ...], Meta(max_length=2000)] = ()
+
+    @property
+    def size(self) -> int:
+        """Of the whole array that this is, or is a part of."""
+        return self.array_size or self.count
+
+    @property
+    def timeout_seconds(self) -> float | None:
+        """The first of a list."""
+        first = self.timeout[0] if isinstance(self.timeout, list) else self.timeout
+        return None if first is None else parse_duration(first) / 1000
 
     @property
     def hail_pool(self) -> str:
@@ -121,14 +147,14 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
 
     @property
     def stages_files(self) -> bool:
-        return bool(self.inputs or self.outputs or (self.hail and self.hail.remove))
+        return bool(self.inputs or self.outputs or self.workdir or (self.hail and self.hail.remove))
 
 
 _FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_run cpu memory gpus
     pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
     inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
 _ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER]
-REWRITTEN = ("shell", "arguments", "umask", "exported", "after_until")
+REWRITTEN = ("shell", "arguments", "umask", "exported", "after_until", "after_each", "max_running")
 """The added fields that driver/old_workers.py can do without."""
 NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
 """A job that sets one goes only to a worker that offers it."""
@@ -137,15 +163,41 @@ FEATURES = (*_ADDED, EXPANSION)
 """What a worker of this version offers."""
 
 
+class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
+    """Any end of a batch but Success is a `failure`."""
+
+    batch: BatchId
+    on: Literal["success", "failure", "any"] = "success"
+
+
 class BatchSpec(Struct, forbid_unknown_fields=True):
     name: Label | None = None
     project: Name | None = None
     attributes: Attributes | None = None
-    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
+    priority: Priority = 0
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     callback: Annotated[str, Meta(max_length=2048)] | None = None
     # Left encoded, so that a large batch can be read a slice at a time.
     jobs: list[Raw] = []
+    held: bool = False
+    not_before: Moment | None = None
+    depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=100)] = ()
+    resume: BatchId | None = None
+
+
+class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """What jobs are to ask for instead. Whatever is left out stays."""
+
+    cpu: Quantity | None = None
+    memory: Quantities | None = None
+    gpus: Gpus | None = None
+    timeout: Quantities | None = None
+    pool: Name | None = None
+
+
+class BatchChanges(NewResources):
+    priority: Priority | None = None
+    not_before: Moment | None = None
 
 
 class JobList(Struct, forbid_unknown_fields=True):

@@ -39,6 +39,9 @@ WAITING: Final = _in_phase("waiting")
 UNFINISHED: Final = _in_phase("waiting", "running")
 FINISHED: Final = _in_phase("ended", "failed")
 FAILURES: Final = _in_phase("failed")
+# With an instance, or one that is being made; and waiting with neither.
+PLACED: Final = (CREATING, RUNNING)
+UNPLACED: Final = (PENDING, READY, BACKOFF)
 
 # Why a job or a batch was ended from outside.
 BY_REQUEST: Final = 1
@@ -46,6 +49,7 @@ PARENT_FAILED: Final = 2
 TOO_MANY_FAILURES: Final = 3
 OUT_OF_ATTEMPTS: Final = 4
 BUDGET_SPENT: Final = 5
+DEPENDENCY_UNMET: Final = 6
 # Added to the cause of a job that was cancelled while Pending, until its barrier opens.
 UNRELEASED: Final = 16
 
@@ -56,6 +60,7 @@ CAUSE_TEXTS: Final = (
     "its batch reached cancel_after_n_failures",
     "it was interrupted, and max_attempts allows no other try",
     "its project has spent its budget",
+    "a batch that it depends on ended otherwise than it needed",
 )
 
 # How far a batch has come. Clients see only LIVE and COMPLETE ones.

@@ -9,6 +9,7 @@ from . import states
 from .clock import format_time
 from .details import Sample, Step
 from .records import BatchRecord, Freeze
+from .specs import Dependency
 
 WaitingReason = Literal[
     "dependencies",
@@ -22,9 +23,16 @@ WaitingReason = Literal[
     "backoff",
     "budget",
     "maintenance",
+    "held",
+    "not_before",
 ]
 # The SDK of 0.1.0 refuses a reason that it does not know, and is given the nearest.
-FIRST_REASONS: dict[str, WaitingReason] = {"budget": "limit", "maintenance": "no_instances"}
+FIRST_REASONS: dict[str, WaitingReason] = {
+    "budget": "limit",
+    "maintenance": "no_instances",
+    "held": "frozen",
+    "not_before": "backoff",
+}
 
 
 class Waiting(Struct):
@@ -35,7 +43,9 @@ class Waiting(Struct):
 
 
 class BatchView(Struct):
-    """`waiting` says why none of its jobs runs. Lists give no `estimated_finish`."""
+    """`waiting` says why none of its jobs runs. Lists give no `estimated_finish`. `retried_as` is
+    the latest batch that retried or resumed it. `left_out` counts by name the jobs that it did not
+    need to run, as it resumes another; the empty name has the rest."""
 
     id: int
     name: str | None
@@ -55,10 +65,15 @@ class BatchView(Struct):
     finished_at: str | None
     waiting: Waiting | None = None
     estimated_finish: str | None = None
+    held: bool = False
+    not_before: str | None = None
+    depends_on: tuple[Dependency, ...] = ()
+    retried_as: int | None = None
+    left_out: dict[str, int] | None = None
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
-        return cls(
+        view = cls(
             id=batch.id,
             name=batch.name,
             user=batch.user,
@@ -75,7 +90,12 @@ class BatchView(Struct):
             cancel_after_n_failures=batch.cancel_after_n_failures,
             created_at=format_time(batch.created_at),
             finished_at=format_time(batch.finished_at),
+            left_out=batch.left_out,
         )
+        if conditions := batch.conditions:
+            view.held, view.depends_on = conditions.held, conditions.depends_on
+            view.not_before = format_time(conditions.not_before)
+        return view
 
 
 def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
@@ -103,8 +123,30 @@ class AttemptView(Struct):
     steps: list[Step]
 
 
+class JobUsage(Struct):
+    """What a job asks for now, and what its last attempt used, or has so far. Cores, bytes and
+    seconds. `cores_used` is the mean."""
+
+    cpu: float
+    memory: int | None
+    timeout: float | None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    cores_used: float | None = None
+    peak_memory: int | None = None
+
+
+class StepUsage(JobUsage, kw_only=True):
+    """Of the jobs of one name. `cpu_seconds` is their sum and `cores_used` their mean; each of the
+    others is the most of any."""
+
+    name: str | None
+    n_jobs: int
+    n_started: int
+
+
 class JobView(Struct):
-    """Lists leave out `spec` and `attempts`, and give no estimates."""
+    """Lists leave out `spec` and `attempts`, give no estimates, and `usage` only on request."""
 
     batch_id: int
     job_id: int
@@ -125,6 +167,7 @@ class JobView(Struct):
     attempts: list[AttemptView] | UnsetType = UNSET
     estimated_start: str | None = None
     estimated_end: str | None = None
+    usage: JobUsage | UnsetType = UNSET
 
 
 class ShareView(Struct):

@@ -4,9 +4,12 @@ import asyncio
 import gc
 import math
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar, cast
+
+T = TypeVar("T")
 
 SERVER = ""
 _user = ContextVar("user", default=SERVER)
@@ -99,6 +102,17 @@ async def give_way() -> None:
     """Let the event loop go round. Of one user's tasks that do this, one goes on each time."""
     async with _stepping:
         await asyncio.sleep(0)
+
+
+async def stepwise(steps: Generator[None, None, T], at_once: int = 500) -> T:
+    """For work whose steps are tiny, and that has a result."""
+    while True:
+        try:
+            for _ in range(at_once):
+                next(steps)
+        except StopIteration as end:
+            return cast(T, end.value)
+        await give_way()
 
 
 async def in_steps(steps: Iterable[None]) -> None:

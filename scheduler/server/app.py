@@ -6,7 +6,8 @@ import time
 from codecs import BOM_UTF8
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache, partial
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 import msgspec
 from aiohttp import web
@@ -151,7 +152,7 @@ async def _arguments(call: Call, route: Route) -> dict[str, Any]:
         if route.body is bytes:
             arguments["body"] = body
         elif route.body:
-            empty = b"{}" if route.method == "PUT" else b""
+            empty = b"{}" if route.method == "PUT" else b"null" * (NoneType in get_args(route.body))
             arguments["body"] = decode(_decoder(route.body), body.removeprefix(BOM_UTF8) or empty)
     return arguments
 

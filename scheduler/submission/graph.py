@@ -1,53 +1,28 @@
-"""Compiles `after` into barriers.
+"""Compiles `after` and `after_each` into barriers.
 
 Neighbouring entries with the same `after` wait behind one barrier, and a name that many wait for
 gets one of its own, so N jobs after M cost N + M rows and never N x M. No barrier releases or
 feeds more than a bounded number of things: a longer list continues in a chain of further barriers,
-which is what lets the driver release a million children a slice at a time.
+which is what lets the driver release a million children a slice at a time. With `after_each`, every
+job has a barrier of its own.
 
 Parents from earlier updates may end while this one is staged. So they are counted by barriers that
 *attach*: these open when the update commits, and look at each such parent as it then is.
 """
 
-from bisect import bisect_right
-from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from ..model import Problem, invalid
-from ..model.limits import MOST_JOBS
+from ..model import invalid
+from .parents import Named, Parent, Parents, is_each
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500
 FEEDS_PER_JOB = 8
+# Arrays that may follow one, each job by job.
+MOST_FOLLOWERS = 100
 ITEMS_PER_STEP = 500
-
-
-class Named(NamedTuple):
-    """The entries of this name that begin no later than the job `until`."""
-
-    name: str
-    until: int
-
-
-Parent = str | int | Named
-
-
-class Entry(Struct, gc=False):
-    """An item of a batch's `jobs`: `count` jobs, numbered from `first`."""
-
-    first: int
-    count: int
-    line: int
-    state: int
-    memory: int
-    timeout: int | None
-    name: str | None
-    attributes: bytes | None
-    spec: bytes
 
 
 class PlannedBarrier(Struct, gc=False):
@@ -61,18 +36,14 @@ class PlannedBarrier(Struct, gc=False):
 class Graph:
     """A barrier's number is its place in `barriers`, after those of earlier updates."""
 
-    def __init__(self, earlier_jobs: int, earlier_barriers: int) -> None:
+    def __init__(self, parents: Parents, earlier_barriers: int) -> None:
         self.start_barrier: int | None = None
-        self._earlier_jobs, self._base = earlier_jobs, earlier_barriers
-        self._earlier: Mapping[str, list[range]] = {}
-        self._attaching: list[int] = []
-        self.afters: dict[int, tuple[Parent, ...]] = {}
         self.barriers: list[PlannedBarrier] = []
         # The barriers that every job of an entry feeds, and those of single jobs in an array.
         self.entry_feeds: dict[int, list[int]] = {}
         self.member_feeds: dict[int, dict[int, list[int]]] = {}
-        self._entries: Sequence[Entry] = ()
-        self._named: dict[str, list[int]] = {}
+        self._parents, self._entries, self._base = parents, parents.entries, earlier_barriers
+        self._attaching: list[int] = []
         self._waiters: dict[Parent, list[int]] = {}
         self._first_child: dict[Parent, int] = {}
 
@@ -80,92 +51,105 @@ class Graph:
     def next_number(self) -> int:
         return self._base + len(self.barriers)
 
-    def build(self, entries: Sequence[Entry], earlier: Mapping[str, list[range]]) -> Iterator[None]:
-        self._entries, self._earlier = entries, earlier
+    def build(self) -> Iterator[None]:
         for step, _ in enumerate(self._steps(), start=1):
             if step % ITEMS_PER_STEP == 0:
                 yield
 
-    def waits_for(self, child: int, ancestor: int) -> Generator[None, None, bool]:
-        """Whether an entry runs after another, directly or not. Call it after `build`."""
-        seen: set[Parent] = set()
-        unvisited = deque([child])
-        while unvisited:
-            for parent in self.afters.get(unvisited.popleft(), ()):
-                other = self._entries[ancestor]
-                is_limited = isinstance(parent, Named) and other.first <= parent.until
-                name = parent.name if isinstance(parent, Named) and is_limited else parent
-                if name == other.name or (other.count == 1 and parent == other.first):
-                    return True
-                if parent not in seen:
-                    seen.add(parent)
-                    unvisited += self._members(parent)
-            yield
-        return False
-
-    def _steps(self) -> Iterator[None]:
-        for index, entry in enumerate(self._entries):
-            if entry.name is not None:
-                self._named.setdefault(entry.name, []).append(index)
-            yield
-        yield from self._gate_children()
+    def _steps(self) -> Iterator[object]:
+        parents = self._parents
+        yield from parents.index_names()
+        for index, after in parents.afters.items():
+            yield from (self._gate_each if is_each(after[-1]) else self._gate_together)(
+                index, after
+            )
         in_order = True
         for parent, waiters in self._waiters.items():
-            members = self._members(parent)
+            members = parents.members(parent)
             in_order &= not members or members[-1] < self._first_child[parent]
-            yield from self._connect(parent, members, waiters)
-            yield
+            yield from self._connect(parent, members, waiters) if waiters else ()
+            yield None
         if self._attaching:
             self.start_barrier = self._add_hub(1, self._attaching)
         if not in_order:
-            yield from self._refuse_cycle()
+            yield from parents.in_order(parents.afters)  # It refuses a cycle.
 
-    def _gate_children(self) -> Iterator[None]:
-        barriers = self.barriers
-        for index, after in self.afters.items():
-            first, count = self._entries[index].first, self._entries[index].count
-            if self.afters.get(index - 1) != after:
-                for parent in dict.fromkeys(after):
-                    if parent in self._waiters:
-                        self._waiters[parent].append(self.next_number)
-                    else:
-                        self._waiters[parent] = [self.next_number]
-                        self._first_child[parent] = index
-                    yield
-                barriers.append(PlannedBarrier(0, first))
-            gate = barriers[-1]
-            while first + count - gate.first_job > JOBS_PER_BARRIER:
-                gate.end_job = gate.first_job + JOBS_PER_BARRIER
-                gate.feeds = [self.next_number]
-                barriers.append(gate := PlannedBarrier(1, gate.end_job))
+    def _waiters_for(self, parent: Parent, child: int) -> list[int]:
+        if parent not in self._waiters:
+            self._parents.check(parent, child)
+            self._waiters[parent], self._first_child[parent] = [], child
+        return self._waiters[parent]
+
+    def _gate_together(self, index: int, after: tuple[Parent, ...]) -> Iterator[None]:
+        barriers, ids = self.barriers, self._entries[index].ids
+        if self._parents.afters.get(index - 1) != after:
+            for parent in dict.fromkeys(after):
+                self._waiters_for(parent, index).append(self.next_number)
                 yield
-            gate.end_job = first + count
+            barriers.append(PlannedBarrier(0, ids.start))
+        gate = barriers[-1]
+        while ids.stop - gate.first_job > JOBS_PER_BARRIER:
+            gate.end_job = gate.first_job + JOBS_PER_BARRIER
+            gate.feeds = [self.next_number]
+            barriers.append(gate := PlannedBarrier(1, gate.end_job))
             yield
+        gate.end_job = ids.stop
+        yield
 
-    def _members(self, parent: Parent) -> list[int]:
-        """The entries of this update that a name or job id stands for."""
-        if isinstance(parent, Named):
-            self._first_child.setdefault(parent.name, self._first_child[parent])
-            named = self._members(parent.name)
-            return named[: bisect_right(named, parent.until, key=lambda i: self._entries[i].first)]
-        if isinstance(parent, str):
-            if parent in self._named or parent in self._earlier:
-                return self._named.get(parent, [])
-            cause = f"no job in this batch is named {parent!r}"
-        elif 1 <= parent <= self._earlier_jobs:
-            return []
+    def _gate_each(self, index: int, after: tuple[Parent, ...]) -> Iterator[None]:
+        gates = range(self.next_number, self.next_number + self._entries[index].count)
+        for job in self._entries[index].ids:
+            self.barriers.append(PlannedBarrier(0, job, job + 1))
+            yield
+        for parent in dict.fromkeys(after):
+            waiters = self._waiters_for(parent, index)
+            if isinstance(parent, Named) and parent.each:
+                yield from self._pair(index, parent, gates)
+            else:
+                waiters += gates
+                yield
+
+    def _pair(self, index: int, parent: Named, gates: range) -> Iterator[None]:
+        """Each of the entry's gates is fed by the parent of the same rank."""
+        child, field, paired = self._entries[index], f"jobs[{index}].after_each", 0
+        for part, ranks in self._parents.array(parent, index).having(child.ranks):
+            if part.size != child.size:
+                sizes = (
+                    f"{parent.name} is an array of {part.size:,}, and this one of {child.size:,}"
+                )
+                raise invalid(field, f"{sizes}: give both one size, or use `after`")
+            paired, members = paired + len(ranks), self._parents.members(part.first)
+            for rank in ranks:
+                gate, job = gates[rank - child.rank], part.id_of(rank)
+                self.barriers[gate - self._base].remaining += 1
+                if not members:
+                    self._attach(range(job, job + 1), [gate])
+                elif self._feed(members[0], job, [gate]) > MOST_FOLLOWERS + 2 * FEEDS_PER_JOB:
+                    raise invalid(
+                        field, f"at most {MOST_FOLLOWERS} arrays may follow {parent.name}"
+                    )
+                yield
+        if paired < child.count:
+            raise invalid(field, f"the batch lacks some of these ranks of the array {parent.name}")
+
+    def _feed(self, index: int, job: int | None, feeds: list[int]) -> int:
+        """From one job of an entry, or from all. Gives how many barriers that now feeds."""
+        if job is None or self._entries[index].count == 1:
+            known, key = self.entry_feeds, index
         else:
-            if 1 <= parent < self._entries[-1].first + self._entries[-1].count:
-                return [bisect_right(self._entries, parent, key=attrgetter("first")) - 1]
-            cause = f"this batch has no job {parent}"
-        raise invalid(f"jobs[{self._first_child[parent]}].after", cause, "unknown_dependency")
+            known, key = self.member_feeds.setdefault(index, {}), job
+        known[key] = known[key] + feeds if key in known else feeds
+        return len(known[key])
+
+    def _attach(self, jobs: range, feeds: list[int]) -> None:
+        self._attaching.append(self.next_number)
+        self.barriers.append(PlannedBarrier(1, jobs.start, jobs.stop, feeds, attaches=True))
 
     def _connect(self, parent: Parent, members: list[int], waiters: list[int]) -> Iterator[None]:
         if isinstance(parent, int):
             n_jobs, earlier = 1, [] if members else [range(parent, parent + 1)]
         else:
-            name, until = (parent, MOST_JOBS) if isinstance(parent, str) else parent
-            earlier = [run for run in self._earlier.get(name, ()) if run.start <= until]
+            earlier = [part.ids for part in self._parents.earlier_parts(parent)]
             n_jobs = sum(self._entries[index].count for index in members) + sum(map(len, earlier))
         if len(waiters) <= (FEEDS_PER_JOB if n_jobs == 1 else 1):
             feeds, arrivals = waiters, n_jobs
@@ -173,18 +157,13 @@ class Graph:
             feeds, arrivals = [self._add_hub(n_jobs, waiters)], 1
         for waiter in waiters:
             self.barriers[waiter - self._base].remaining += arrivals
+            yield
         for run in earlier:
-            for first in run[::JOBS_PER_BARRIER]:
-                self._attaching.append(self.next_number)
-                end = min(first + JOBS_PER_BARRIER, run.stop)
-                self.barriers.append(PlannedBarrier(1, first, end, feeds, attaches=True))
+            for start in range(0, len(run), JOBS_PER_BARRIER):
+                self._attach(run[start : start + JOBS_PER_BARRIER], feeds)
                 yield
-        if isinstance(parent, int) and members and self._entries[members[0]].count > 1:
-            self.member_feeds.setdefault(members[0], {})[parent] = feeds
-            return
         for index in members:
-            already = self.entry_feeds.get(index)
-            self.entry_feeds[index] = already + feeds if already else feeds
+            self._feed(index, parent if isinstance(parent, int) else None, feeds)
             yield
 
     def _add_hub(self, remaining: int, waiters: list[int]) -> int:
@@ -195,34 +174,3 @@ class Graph:
                 feeds.append(self.next_number + 1)
             self.barriers.append(PlannedBarrier(1 if start else remaining, feeds=feeds))
         return first_hub
-
-    def _refuse_cycle(self) -> Iterator[None]:
-        """A search in depth through entries and their parents, which are in tuples."""
-
-        def beneath(node: int | tuple[Parent]) -> Iterator[int | tuple[Parent]]:
-            if isinstance(node, int):
-                after = self.afters.get(node, ())
-                if len(after) == 1 and isinstance(after[0], int):  # Saves memory in a long chain.
-                    return iter(tuple(self._members(after[0])))
-                return zip(after, strict=True)
-            return iter(self._members(node[0]))
-
-        finished: set[int | tuple[Parent]] = set()
-        for root in self.afters:
-            path: dict[int | tuple[Parent], Iterator[int | tuple[Parent]]] = {root: beneath(root)}
-            while path:
-                if (node := next(path[last := next(reversed(path))], None)) is None:
-                    finished.add(last)
-                    path.popitem()
-                elif node in path:
-                    nodes = list(path)
-                    raise self._cycle([n for n in nodes[nodes.index(node) :] if isinstance(n, int)])
-                elif node not in finished:
-                    path[node] = beneath(node)
-                yield
-
-    def _cycle(self, cycle: list[int]) -> Problem:
-        names = [self._entries[i].name or f"job {self._entries[i].first}" for i in cycle[:11]]
-        shown = [*names[:10], "..." if len(names) > 10 else names[0]]
-        cause = f"the dependencies form a cycle: {' after '.join(shown)}"
-        return invalid(f"jobs[{cycle[0]}].after", cause, "dependency_cycle")

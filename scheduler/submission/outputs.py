@@ -7,7 +7,8 @@ from ..model import Problem, invalid
 from ..model.places import is_spelled_as_directory
 from ..model.specs import JobSpec, Transfer
 from ..model.variables import expand_path
-from .graph import ITEMS_PER_STEP, Graph
+from .graph import ITEMS_PER_STEP
+from .parents import Parents
 
 # The searches of one submission end here, and what is left is allowed.
 MOST_STEPS = 20_000_000
@@ -33,21 +34,21 @@ class Outputs:
                 self._writers.setdefault(target, []).append(writer)
                 yield
 
-    def check(self, graph: Graph) -> Iterator[None]:
+    def check(self, parents: Parents) -> Iterator[None]:
         """Two entries may write one file only if one of them runs after the other."""
-        for step, _ in zip(range(1, MOST_STEPS), self._compare(graph), strict=False):
+        for step, _ in zip(range(1, MOST_STEPS), self._compare(parents), strict=False):
             if step % ITEMS_PER_STEP == 0:
                 yield
 
-    def _compare(self, graph: Graph) -> Iterator[None]:
+    def _compare(self, parents: Parents) -> Iterator[None]:
         for target, writers in self._writers.items():
             writers.sort(key=lambda writer: writer[2].start)
             latest = writers[0]
             for writer in writers[1:]:
                 (other, _, theirs), (index, number, ranks) = latest, writer
                 if other != index and ranks.start < theirs.stop:
-                    is_ordered = (yield from graph.waits_for(index, other)) or (
-                        yield from graph.waits_for(other, index)
+                    is_ordered = (yield from parents.waits_for(index, other)) or (
+                        yield from parents.waits_for(other, index)
                     )
                     if not is_ordered:
                         raise _refusal(index, number, f"this and jobs[{other}]", target)
@@ -78,6 +79,7 @@ def _refusal(index: int, number: int, who: str, target: str) -> Problem:
     shown = target.replace("\0", "$")[:200]
     cause = (
         f"{who} would write {shown}, and only the last one's would remain. Put $FAIRQ_RANK or "
-        "$FAIRQ_JOB_ID in the name, or {} with --each. To merge directories, end the source in /"
+        "$FAIRQ_JOB_ID in the name, or {} with --each, or a {column} with --sheet. To merge "
+        "directories, end the source in /"
     )
     return invalid(f"jobs[{index}].outputs[{number}].to", cause, "outputs_collide")

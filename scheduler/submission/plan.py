@@ -1,5 +1,6 @@
 """Turns a submission into the rows that stage it, or refuses it."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -9,13 +10,15 @@ import msgspec
 
 from ..model import decode, invalid
 from ..model.attributes import encode_attributes
+from ..model.clock import checked_ms
 from ..model.limits import LIMITS
 from ..model.places import check_places
-from ..model.records import LineRecord, Traits
+from ..model.records import Conditions, LineRecord, Traits
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
-from .graph import Entry, Graph, Named, Parent
+from .graph import Graph
 from .outputs import Outputs
+from .parents import Parents, Part, parents_of
 from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
@@ -23,6 +26,17 @@ BYTES_PER_STEP = 64 * 2**10
 
 _decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
+
+
+class Entry(Part):
+    """An item of a batch's `jobs`, as its rows need it."""
+
+    line: int
+    state: int
+    memory: int
+    timeout: int | None
+    attributes: bytes | None
+    spec: bytes
 
 
 class Extent(NamedTuple):
@@ -48,10 +62,15 @@ class Plan:
         self.owner: str | None = None
         self.retry_of: int | None = None
         self.hail_token: str | None = None
+        # For one that resumes another: see resume.py.
+        self.left_out: dict[str, int] | None = None
+        self.fingerprints = bytearray()
+        self.conditions = _conditions_of(spec)
         self.spec, self.project = spec, spec.project or "default"
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
-        self.graph = Graph(extent.jobs, extent.barriers)
+        self.parents = Parents(self.entries, extent.jobs)
+        self.graph = Graph(self.parents, extent.barriers)
         self.n_jobs = 0
         self.spec_bytes = 0
         self._pools = pools
@@ -63,7 +82,7 @@ class Plan:
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
         dependencies = 0
         _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
-        previous, pause_at = None, BYTES_PER_STEP
+        previous, pause_at, array, most = None, BYTES_PER_STEP, 0, 0
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
         for index in range(len(raw_jobs)):
             raw = raw_jobs.pop()
@@ -73,47 +92,70 @@ class Plan:
                 LIMITS.check("job_spec_bytes", len(raw), f"jobs[{index}]: a job's spec")
                 job = decode(_decoder, raw, f"jobs[{index}]")
             encoded = _encode(job)
-            has_text = job.env or job.exported or job.shell
+            has_text: object = job.env or job.shell or job.requirements
+            if names := job.exported:  # Every row of a sheet has some.
+                has_text = has_text or "" in names or "=" in "".join(names)
             if has_text or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
+            first, count = self.extent.jobs + self.n_jobs + 1, job.count
             asked, bulk = asked_by(job), len(encoded) >> 14
+            if not job.max_running:
+                array = 0
+            elif not (array and most == job.max_running and _goes_on(self.entries[-1], job)):
+                array, most, previous = first, job.max_running, None
             if bulk or asked != previous:
-                line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk)
+                line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk, array)
                 previous = None if bulk else asked
                 if job.stages_files or job.cwd:
                     yield from _paced(check_places(f"jobs[{index}]", job, has_memory=bool(memory)))
-            first, count = self.extent.jobs + self.n_jobs + 1, job.count
-            state = PENDING if job.after else READY
+            state = PENDING if job.after or job.after_each else READY
             line.counts[state] += count
             self.n_jobs += count
             self.spec_bytes += len(encoded)
             pairs = encode_attributes(job.attributes) if job.attributes else None
             self.entries.append(
-                Entry(first, count, line.key, state, memory, timeout, job.name, pairs, encoded)
+                Entry(
+                    first,
+                    count,
+                    job.name,
+                    job.first_rank,
+                    job.array_size or count,
+                    line.key,
+                    state,
+                    memory,
+                    timeout,
+                    pairs,
+                    encoded,
+                )
             )
             if job.outputs and not job.hail:
                 yield from _paced(self._outputs.add(index, job))
-            if job.after:
-                self.graph.afters[index] = _limited(job) if job.after_until else job.after
-                dependencies += len(job.after)
+            if state == PENDING:
+                after = self.parents.afters[index] = parents_of(job)
+                dependencies += len(after) * (count if job.after_each else 1)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
             if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1 or self.spec_bytes > pause_at:
                 pause_at = self.spec_bytes + BYTES_PER_STEP
                 yield
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
 
-    def link(self, earlier: Mapping[str, list[range]]) -> Iterator[None]:
+    def link(self, earlier: Mapping[str, list[Part]]) -> Iterator[None]:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
-        if self.graph.afters:
-            yield from self.graph.build(self.entries, earlier)
-        yield from self._outputs.check(self.graph)
+        self.parents.earlier = earlier
+        if self.parents.afters:
+            yield from self.graph.build()
+        yield from self._outputs.check(self.parents)
 
-    def _classify(self, path: str, job: JobSpec, bulk: int) -> tuple[LineRecord, int, int | None]:
+    def _classify(
+        self, path: str, job: JobSpec, bulk: int, array: int
+    ) -> tuple[LineRecord, int, int | None]:
         """A job's line, memory and timeout."""
         pool = self._pools.get(job.pool)
         if pool is None:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
-        traits, memory, timeout = requirements_of(path, job, pool, 1 << bulk.bit_length() >> 1)
+        traits, memory, timeout = requirements_of(
+            path, job, pool, 1 << bulk.bit_length() >> 1, array
+        )
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
@@ -122,6 +164,7 @@ class Plan:
             counts = [0] * len(STATE_NAMES)
             number = self.extent.lines + len(self.lines)
             line = LineRecord(number, job.pool, job.group, traits, memory, timeout, counts)
+            line.update = self.extent.updates + 1
             self.lines[job.pool, job.group, traits] = line
         line.min_memory = min(line.min_memory, memory)
         if timeout and line.min_timeout:
@@ -133,8 +176,16 @@ def _paced(steps: Iterator[None]) -> Iterator[None]:
     return islice(steps, ENTRIES_PER_STEP, None, ENTRIES_PER_STEP)
 
 
-def _limited(job: JobSpec) -> tuple[Parent, ...]:
-    return tuple(Named(p, job.after_until or 0) if isinstance(p, str) else p for p in job.after)
+def _conditions_of(spec: BatchSpec) -> Conditions | None:
+    if not (spec.held or spec.not_before or spec.depends_on):
+        return None
+    not_before = checked_ms("not_before", spec.not_before) if spec.not_before else None
+    return Conditions(spec.held, not_before, spec.depends_on, spec.depends_on)
+
+
+def _goes_on(before: Part, job: JobSpec) -> bool:
+    """Whether the two are parts of one array."""
+    return job.array_size == before.size and job.first_rank >= before.ranks.stop
 
 
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
@@ -143,6 +194,9 @@ def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
         for name in variables or ():
             if not name or "=" in name:
                 raise invalid(f"{path}.{field}", f"{name[:40]!r} cannot be the name of a variable")
+    for editable in (line for line in job.requirements if re.match(r"\s*(-e|--editable)", line)):
+        cause = "an environment outlives its job's folder, so it takes nothing editable: remove -e"
+        raise invalid(f"{path}.requirements", f"{cause} from {editable[:60]!r}")
     if job.shell:
         _check_shell(f"{path}.shell", job.shell, job.command)
     if b"\\u0000" in encoded:

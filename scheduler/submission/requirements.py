@@ -1,20 +1,22 @@
 """The one place where a job's spec becomes what scheduling knows of it."""
 
+from collections.abc import Callable
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 from ..model import invalid, parse_field
 from ..model.places import needs_expansion
 from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
-from ..model.records import Traits
+from ..model.records import Resize, Traits, memory_class
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
-from ..model.specs import EXPANSION, HOST, NEEDING_A_NEW_WORKER, JobSpec
+from ..model.specs import EXPANSION, HOST, NEEDING_A_NEW_WORKER, JobSpec, NewResources, Quantities
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
 # Any other field, a new one too, may put a job in another line than its neighbour's.
 _NO_MATTER = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
-_NO_MATTER |= {"arguments", "exported", "after_until"}
+_NO_MATTER |= {"arguments", "exported", "after_until", "after_each"}
 asked_by = attrgetter(
     *(field for field in JobSpec.__struct_fields__ if field not in _NO_MATTER),
     *("hail_pool", "stages_files"),
@@ -32,30 +34,27 @@ class PoolFacts(NamedTuple):
 
 
 def requirements_of(
-    path: str, job: JobSpec, pool: PoolFacts, bulk: int = 0
+    path: str, job: JobSpec, pool: PoolFacts, bulk: int = 0, array: int = 0
 ) -> tuple[Traits, int, int | None]:
     """Its traits, memory and timeout. A job that its pool could never run is refused."""
-    cpu, memory, timeout = parse_field(f"{path}.cpu", parse_cpu, job.cpu), 0, None
-    if job.memory is not None:
-        memory = parse_field(f"{path}.memory", parse_size, job.memory)
+    cpu, memory = parse_field(f"{path}.cpu", parse_cpu, job.cpu), 0
+    memories = _rising(f"{path}.memory", parse_size, job.memory)
+    timeouts = _rising(f"{path}.timeout", parse_duration, job.timeout)
+    if memories:
+        memory = memories[0]
     elif pool.settings.memory_per_core is not None:
         memory = min(parse_size(pool.settings.memory_per_core) * cpu // 1000, MAX_SIZE)
     if job.disk is not None:
         parse_field(f"{path}.disk", parse_size, job.disk)
-    if job.timeout is not None:
-        timeout = parse_field(f"{path}.timeout", parse_duration, job.timeout)
-        if timeout > (longest := pool.settings.longest_timeout or timeout):
-            cause = f"an allocation of pool {job.pool} has room for {longest // 1000} s"
-            raise invalid(f"{path}.timeout", cause, "job_too_large")
     features = [f for f in NEEDING_A_NEW_WORKER if getattr(job, f) != getattr(_PLAIN, f)]
     if (job.stages_files or job.cwd) and needs_expansion(job):
         features.append(EXPANSION)
     traits = Traits(
         cpu=cpu,
-        memory_class=(memory.bit_length() + 1) // 2,
+        memory_class=memory_class(memory),
         gpus=job.gpus,
         labels=tuple(sorted(job.labels.items())) if job.labels else (),
-        timed=timeout is not None,
+        timed=bool(timeouts),
         always_run=job.always_run,
         preemptible=job.preemptible and job.max_attempts > 1,
         max_attempts=job.max_attempts,
@@ -68,10 +67,49 @@ def requirements_of(
         hail_pool=job.hail_pool,
         features=tuple(features),
         bulk=bulk,
+        memories=memories if isinstance(job.memory, list) else (),
+        timeouts=timeouts if isinstance(job.timeout, list) else (),
+        array=array,
+        max_running=job.max_running or 0,
     )
-    if pool.sizes:  # One that has had no instance refuses nothing.
-        _check_size(path, job.pool, pool.sizes, Resources.of(cpu, memory, job.gpus))
+    timeout = timeouts[0] if timeouts else None
+    check_fits(f"{path}.", job.pool, pool, traits, memory, timeout)
     return traits, memory, timeout
+
+
+def _rising(
+    field: str, parse: Callable[[float | str], int], given: Quantities | None
+) -> tuple[int, ...]:
+    listed = given if isinstance(given, list) else [] if given is None else [given]
+    values = tuple(parse_field(field, parse, value) for value in listed)
+    if any(later <= earlier for earlier, later in pairwise(values)):
+        raise invalid(field, "each value of the list must be more than the one before")
+    return values
+
+
+def resize_of(new: NewResources) -> Resize:
+    return Resize(
+        cpu=None if new.cpu is None else parse_field("cpu", parse_cpu, new.cpu),
+        memory=_rising("memory", parse_size, new.memory) or None,
+        gpus=new.gpus,
+        timeout=_rising("timeout", parse_duration, new.timeout) or None,
+        pool=new.pool,
+    )
+
+
+def check_fits(
+    prefix: str, name: str, pool: PoolFacts, traits: Traits, memory: int, timeout: int | None
+) -> None:
+    """With the largest value of each list."""
+    for field, values in (("memory", traits.memories), ("timeout", traits.timeouts)):
+        if values[1:] and traits.max_attempts == 1:
+            raise invalid(prefix + field, "a list needs a second try, and max_attempts is 1")
+    memory, timeout = max((memory, *traits.memories)), max((timeout or 0, *traits.timeouts))
+    if timeout and timeout > (longest := pool.settings.longest_timeout or timeout):
+        cause = f"an allocation of pool {name} has room for {longest // 1000} s"
+        raise invalid(f"{prefix}timeout", cause, "job_too_large")
+    if pool.sizes:  # One that has had no instance refuses nothing.
+        _check_size(prefix, name, pool.sizes, Resources.of(traits.cpu, memory, traits.gpus))
 
 
 def _runtime(job: JobSpec) -> int:
@@ -80,11 +118,11 @@ def _runtime(job: JobSpec) -> int:
     return SANDBOXES if job.image or job.volumes else PROCESSES
 
 
-def _check_size(path: str, pool: str, sizes: list[Resources], asked: Resources) -> None:
+def _check_size(prefix: str, pool: str, sizes: list[Resources], asked: Resources) -> None:
     if sizes[0].lacks(asked) and (short := shortage(sizes, asked)):
         cause = (
             f"asks for {format_amount(short.name, asked[short.name])}, but the most that an "
             f"instance of pool {pool}{' that is otherwise large enough' * short.narrowed} has had, "
             f"or can have, is {format_amount(short.name, short.most)}"
         )
-        raise invalid(f"{path}.{short.name}", cause, "job_too_large")
+        raise invalid(prefix + short.name, cause, "job_too_large")

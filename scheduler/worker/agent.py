@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 REDIAL_SECONDS = Backoff(0.05, 2, factor=1.5)
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 3
+READINGS_SECONDS = 2
 # For the time that the worker took to start.
 LIFETIME_MARGIN_MS = 2_000
 
@@ -171,6 +172,8 @@ class Agent:
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
             tasks = [asyncio.create_task(part) for part in parts]
+            if greeting.takes_readings:
+                tasks.append(asyncio.create_task(self._send_readings(socket)))
             try:
                 await asyncio.gather(*tasks)
             finally:
@@ -185,6 +188,12 @@ class Agent:
                 self._attempts.obey(message)
             elif isinstance(message, Leaving):
                 self._no_job_coming.set()
+
+    async def _send_readings(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        while True:
+            if readings := self._attempts.readings():
+                await socket.send_bytes(_encode(messages.Readings(readings)))
+            await asyncio.sleep(READINGS_SECONDS)
 
     async def _report(self, socket: aiohttp.ClientWebSocketResponse, pause: str | None) -> None:
         attempts, said_leaving = self._attempts, False

@@ -6,7 +6,9 @@ Its task comes on standard input, and its report is the last line of its output.
 import encodings.idna  # noqa: F401 (what is loaded late may be out of the job's user's reach)
 import os
 import sys
+from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -14,16 +16,21 @@ from msgspec import Struct
 from ..client.connection import Connection
 from ..client.files import ServedStore
 from ..client.login import Login
-from ..model.details import SourceReport
+from ..model.details import CopyError, SourceReport
 from ..model.places import BATCH, SHARED, is_url
 from ..model.specs import Transfer
 from ..storage.copier import copy, remove
 from ..storage.local import leave_nothing_when_signalled
+from ..storage.store import Store
 from .runner.protocol import Identity
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
 
 # A job's outputs are worth waiting out a long absence of the server.
 PATIENCE_SECONDS = 3_600
 REPORT_BYTES = 12 * 2**10
+ARCHIVE = ".fairq-workdir"
 
 
 class Task(Struct):
@@ -35,12 +42,13 @@ class Task(Struct):
     token: str
     identity: Identity | None = None
     remove: tuple[str, ...] = ()
+    workdir: str | None = None
 
 
 def main() -> None:
     task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
     if task.identity:
-        _become(task.identity, task.transfers)
+        _become(task.identity, task)
     # A cloud machine's own role is the worker's key, and not the job's.
     os.environ.update({"AWS_EC2_METADATA_DISABLED": "true"} | task.env)
     leave_nothing_when_signalled()
@@ -49,12 +57,41 @@ def main() -> None:
         BATCH: ServedStore(connect, "/attempt/files", BATCH),
         SHARED: ServedStore(connect, "/attempt/shared", SHARED),
     }
-    reports = copy(task.transfers, served) + [remove(place, served) for place in task.remove]
+    reports = _unpack(task.workdir, served) if task.workdir else []
+    reports += copy(task.transfers, served) if task.transfers else ()
+    reports += [remove(place, served) for place in task.remove]
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
 
 
-def _become(identity: Identity, transfers: list[Transfer]) -> None:
-    for place in (place for t in transfers for place in (*t.sources, t.to) if is_url(place)):
+def _unpack(place: str, served: Mapping[str, Store]) -> list[SourceReport]:
+    """Into the job's directory, before its inputs, which may so replace a file of it."""
+    import tarfile
+
+    [report] = copy([Transfer(place, ARCHIVE, "target")], served)
+    try:
+        if not report.n_errors:
+            with tarfile.open(ARCHIVE) as archive:
+                archive.extraction_filter = _as_ours
+                archive.extractall(members=(_as_ours(member, ".") for member in archive))
+            os.unlink(ARCHIVE)
+    except (tarfile.TarError, EOFError, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a whole tar archive"
+        report.n_errors, report.errors = 1, [CopyError("failed", place, f"cannot unpack: {cause}")]
+    return [report]
+
+
+def _as_ours(member: "TarInfo", _: str) -> "TarInfo":
+    """No more is checked, as this has only the job's own rights."""
+    member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
+    return member
+
+
+def _become(identity: Identity, task: Task) -> None:
+    if task.workdir:
+        import gzip  # noqa: F401
+        import tarfile  # noqa: F401
+    places = (task.workdir or "", *(p for t in task.transfers for p in (*t.sources, t.to)))
+    for place in filter(is_url, places):
         import fsspec
 
         if place.startswith("s3://"):

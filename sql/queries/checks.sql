@@ -5,7 +5,7 @@
 SELECT l.id FROM job_lines l
 JOIN batches b ON b.id = l.batch_id AND b.stage IN (1, 2)
 WHERE l.live = 1
-    AND (SELECT COUNT(*) = 0 OR (${state_sums}) <> (${count_columns}) FROM jobs WHERE line = l.id)
+    AND (SELECT (${state_sums}) <> (${count_columns}) FROM jobs WHERE line = l.id)
 LIMIT :limit;
 
 -- name: check_batch_stages

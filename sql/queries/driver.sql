@@ -61,6 +61,33 @@ UPDATE jobs /* by key */
 SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, cause = :cause
 WHERE id IN :ids;
 
+-- name: move_jobs
+UPDATE jobs /* by key */ SET line = :line, memory = :memory, timeout = :timeout WHERE id IN :ids;
+
+-- name: add_made_lines
+INSERT INTO job_lines (id, batch_id, update_number, held, pool, group_path, traits, min_memory,
+    min_timeout, ${count_columns})
+VALUES :rows;
+
+-- name: lower_floor
+UPDATE job_lines
+SET min_memory = CASE WHEN min_memory < :memory THEN min_memory ELSE :memory END,
+    min_timeout = CASE WHEN min_timeout < :timeout THEN min_timeout ELSE :timeout END
+WHERE id = :id;
+
+-- name: set_line_holds
+UPDATE job_lines SET held = :held WHERE id IN :ids;
+
+-- name: set_line_successors
+INSERT INTO job_lines (id, successor, ${count_columns}) VALUES :rows
+ON CONFLICT (id) DO UPDATE SET successor = excluded.successor;
+
+-- name: amend_batch
+UPDATE batches SET priority = :priority, conditions = :conditions WHERE id = :id;
+
+-- name: ended_batch_states
+SELECT id, state FROM batches WHERE id IN :ids AND finished_at IS NOT NULL;
+
 -- name: set_line_counts
 INSERT INTO job_lines (id, busy_ms, cost, ready_since, ${count_columns}) VALUES :rows
 ON CONFLICT (id) DO UPDATE SET ${count_updates}, busy_ms = excluded.busy_ms, cost = excluded.cost,

@@ -3,13 +3,13 @@
 
 -- name: batch_status
 -- One statement, so that the batch and its counts are of one moment.
-SELECT ${batch_columns}, ${count_sums}
+SELECT ${batch_columns}, ${retried_as}, ${count_sums}
 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
 WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
 GROUP BY b.id;
 
 -- name: bare_batch_status
-SELECT ${bare_batch_columns}, ${count_sums}
+SELECT ${bare_batch_columns}, ${retried_as}, ${count_sums}
 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
 WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
 GROUP BY b.id;
@@ -74,11 +74,22 @@ SELECT id, LENGTH(spec) AS size FROM jobs /* by key */ WHERE id IN :ids;
 SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
 
 -- name: jobs_for_retry
--- Those that did not succeed, and the first of each entry that may be always_run.
-SELECT j.id, j.state, j.origin, l.update_number
+-- Those that did not succeed, and the first of each entry whose spec has this text.
+SELECT j.id, j.state, j.cause, j.origin, j.line, l.update_number
 FROM jobs j /* by key */ CROSS JOIN job_lines l /* by key */ ON l.id = j.line
-WHERE j.id >= :low AND j.id < :high AND (j.state <> ${success} OR INSTR(j.spec, :always_run) > 0)
+WHERE j.id >= :low AND j.id < :high AND (j.state <> ${success} OR INSTR(j.spec, :text) > 0)
 ORDER BY j.id;
+
+-- name: usage_of_jobs
+SELECT j.id, j.state, j.memory, j.timeout, j.line, o.name, a.started_at, a.finished_at, a.cpu_ms,
+    a.peak_memory
+FROM jobs j /* by key */
+CROSS JOIN jobs o /* by key */ ON o.id = j.origin
+LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
+WHERE 1 = 1 /* where */ ORDER BY j.id;
+
+-- name: traits_of_lines
+SELECT id, pool, traits FROM job_lines WHERE id IN :ids;
 
 -- name: attempts_of_job
 SELECT number, instance, started_at, finished_at, reason, exit_code, error, cpu_ms, peak_memory,

@@ -33,12 +33,14 @@ TABLE = {
         POST //session; DELETE //session""",
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
         /pools/{name} /volumes /secrets /instances /me /shares /usage /overview;
-        POST /batches /cancel /requests/cancel /requests/{request}/cancel;
+        POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name}; DELETE /secrets/{name}""",
-    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {J} {J}/log {B}/files/{{path}} {U}
+    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage
+        {J} {J}/log {B}/files/{{path}} {U}
         /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
     "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel
-        {B}/groups/{{group}}/cancel {J}/cancel;
+        {B}/groups/{{group}}/cancel {J}/cancel {B}/hold {B}/release {J}/hold {J}/release
+        {B}/groups/{{group}}/hold {B}/groups/{{group}}/release; PATCH {B} {J} {B}/groups/{{group}};
         PUT {U}/chunks/{{chunk}} {B}/files/{{path}}; DELETE {B} {B}/files/{{path}}""",
     "admins": """GET /users /users/{name} /users/{name}/tokens /pools/{name}/tokens /admin/check
         /admin/swf /instances/{name}/log;
@@ -100,6 +102,8 @@ def test_every_route_checks_its_caller(shared):
         values["step"] = "add" if "{user}" in path else "create"
         values["name"] = "nothing" if rule == "admins" else "lab"
         target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
+        if rule == "owner" and (method == "PATCH" or path.endswith("/retry")):
+            body = {"cpu": 1}
         got = tuple(outcome(caller.send(method, target, body)) for caller in callers)
         assert got == RULES[rule], (method, path)
 

@@ -8,7 +8,7 @@ import pytest
 from fairq.api.routes import following
 from fairq.model.limits import LIMITS
 from fairq.model.specs import JobSpec
-from fairq.submission.retry import jobs_to_retry
+from fairq.submission.retry import Selection, jobs_of
 
 from ..support.serving import eventually, serving
 
@@ -141,6 +141,6 @@ def test_a_retry_grows_with_its_entries_where_a_name_was_used_again():
     entries = parents | children | {2001: JobSpec("x", name="a", count=500_000)}
     updates = {first: 1 + (first == 2001) for first in entries}
     runs = {first: [range(first, first + spec.count)] for first, spec in entries.items()}
-    steps = list(jobs_to_retry(entries, updates, runs))
+    steps = list(jobs_of(Selection(entries, updates, runs)))
     assert len(steps) < 5 * len(entries)
     assert {(job.after, job.after_until) for job in steps if job and job.after} == {(("a",), 2000)}

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -139,3 +140,26 @@ def test_a_closed_pipe_is_no_error_to_report(shared):
     batch = shared.admin.run(command="seq 200000")["batch_id"]
     result = shared.cli("-c", f"{FAIRQ} logs {batch} | head -1", program="/bin/sh")
     assert (result.stdout, result.stderr) == ("1\n", "")
+
+
+@pytest.mark.sqlite_only
+def test_queued_work_is_changed_and_its_use_shows_while_it_runs(shared):
+    env = shared.client_env((user := shared.user("changer")).token)
+
+    def cli(*arguments):
+        done = shared.cli(*arguments, env=env, check=True)
+        return done.stdout + done.stderr
+
+    busy = "echo $FAIRQ_CPU $FAIRQ_MEMORY $FAIRQ_RANK; while :; do :; done"
+    batch, said = cli("submit", "--hold", "--count=2", "--name", "=1+1", busy).split("\n", 1)
+    assert f"fairq release {batch}" in said
+    cli("update", batch, "--cpu=0.5", "--memory=100M,1G", "--priority=3")
+    assert user.send("PATCH", f"/batches/{batch}", {"cpu": 999}).json["code"] == "job_too_large"
+    cli("release", f"{batch}.2")
+    until(lambda: user.job(batch, 2)["usage"]["cores_used"])
+    assert user.log(batch, 2) == b"0.5 100000000 1\n"
+    assert user.job(batch)["waiting"]["reason"] == "held"
+    assert user.send("POST", f"/batches/{batch}/jobs/2/hold").status == 409
+    assert re.search(r"=1\+1 +1 of 2 .* 0.5 .*Mi +95.37Mi", cli("show", batch))
+    assert f"{batch},2,'=1+1,,changer,Running" in cli("jobs", batch, "--usage", "--csv")
+    user.call("POST", f"/batches/{batch}/cancel")

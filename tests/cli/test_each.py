@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fairq.cli.each import jobs_for_each
+from fairq.cli.each import Lines, jobs_for_each
 from fairq.model.commands import invocation_of
 from fairq.model.errors import FairqError
 
@@ -69,7 +69,7 @@ def test_ordinary_commands_do_as_under_gnu_parallel(cluster, tmp_path, command):
 def outputs(directory, command, lines=LINES, **fields):
     """Without a cluster, for speed."""
     (directory / "list").write_text("\n".join(lines))
-    for job in jobs_for_each({"command": command, **fields}, directory / "list"):
+    for job in jobs_for_each({"command": command, **fields}, Lines(directory / "list")):
         argv, script, rest = invocation_of(
             job["command"], job.get("shell"), job.get("arguments", ())
         )

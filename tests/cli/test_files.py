@@ -7,7 +7,7 @@ import pytest
 
 import fairq
 from fairq.cli.batch_file import read_batch, read_settings
-from fairq.cli.each import jobs_for_each
+from fairq.cli.each import Lines, jobs_for_each
 from fairq.model.errors import FairqError
 
 BATCH = """name: 2024
@@ -66,7 +66,7 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
     assert read_settings(saved(POOL)) == SETTINGS
     assert read_batch(saved('{\n\t"jobs": ["\\ud83d\\ude00"]\n}\n')) == {"jobs": ["\U0001f600"]}
     assert read_batch(saved("jobs:\t\n\t\n- count:\t3\t# c\n")) == {"jobs": [{"count": 3}]}
-    jobs = jobs_for_each({"command": ["x"]}, saved("a é \t\n\n \nb\u2028c"))
+    jobs = jobs_for_each({"command": ["x"]}, Lines(saved("a é \t\n\n \nb\u2028c")))
     assert [job["command"] for job in jobs] == [["x", "a é"], ["x", "b\u2028c"]]
 
 

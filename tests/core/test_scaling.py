@@ -254,5 +254,7 @@ def test_each_creating_job_names_its_own_instance():
     s = Elastic(private=True)
     batch = s.submit("a", 3)
     s.scale()
-    reasons = ClusterView(s.cluster, s.cluster.now, None).why_waiting(s.jobs[batch.lines[0].key])
+    reasons = ClusterView(s.cluster, s.cluster.now, None, None).why_waiting(
+        s.jobs[batch.lines[0].key]
+    )
     assert [reason.detail.split(", ")[1] for reason in reasons] == list(s.cluster.instances)

@@ -202,3 +202,13 @@ def test_estimates_maintenance_and_a_projects_place_are_shown(page, cluster):
         expect(page.get_by_text(text)).to_be_visible()
     admin.call("DELETE", "/pools/default/maintenance")
     admin.wait(batch)
+
+
+def test_a_batch_shows_which_sample_failed_and_what_it_was_retried_as(page, cluster):
+    step = {"name": "align", "command": "false", "attributes": {"row": "007"}}
+    cluster.admin.wait(batch := cluster.admin.submit(step))
+    again = cluster.admin.call("POST", f"/batches/{batch}/retry")["id"]
+    sign_in(page, f"/batches/{batch}")
+    expect(page.get_by_role("row", name="align (007) Failed")).to_be_visible()
+    page.get_by_role("link", name=f"batch {again}").click()
+    expect(page.get_by_role("heading", name=f"Batch {again}")).to_be_visible()

@@ -129,4 +129,7 @@ def test_requests_are_the_audit_log_and_hold_no_token(shared):
 
 
 def test_every_kind_of_change_has_a_handler():
-    assert set(dispatch._HANDLERS) == set(Change.__subclasses__())
+    def kinds(change):
+        return {kind for sub in change.__subclasses__() for kind in kinds(sub)} or {change}
+
+    assert set(dispatch._HANDLERS) == kinds(Change)

@@ -62,6 +62,16 @@ def test_the_examples_with_files_run(run, tmp_path):
     assert (tmp_path / "all").read_text() == "3\n5\n"
 
 
+@pytest.mark.services
+def test_the_examples_of_pipelines_and_of_the_executor_run(run, tmp_path):
+    (tmp_path / "pipeline.yaml").write_text(examples("pipelines.md", "yaml")[0])
+    output = run("bash", "-ec", "\n".join(examples("pipelines.md", "sh")))
+    assert re.search(r"count \(008\) +admin +Failed", output)
+    assert (tmp_path / "report").read_text() == "5\n5\n"
+    printed = run(sys.executable, "-c", examples("python.md", "python")[0]).splitlines()
+    assert (printed[0], printed[-1], "(3, 1)" in printed) == ("1498500", "2997", True)
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [

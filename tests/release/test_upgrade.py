@@ -153,6 +153,9 @@ def test_an_old_worker_runs_what_a_shell_can_stand_in_for(deployment, released, 
     for program in (released.fairq, FAIRQ):
         assert deployment.cli("run", "pwd", program=program, cwd=odd).stdout == f"{odd}\n"
     assert admin.run(command='[ "$PWD" = "$FAIRQ_IO" ]', cwd="$FAIRQ_IO")["state"] == "Success"
+    first = {"command": "[ $FAIRQ_ATTEMPT = 2 ] || sleep 60", "name": "a", "timeout": [0.2, 60]}
+    batch = admin.submit(first, {"command": ["true"], "after_each": ["a"], "max_running": 1})
+    assert admin.wait(batch)["state"] == "Success"
     batch = admin.submit({"command": "true", "cwd": "~"})
     assert "new enough for variables in paths" in admin.job(batch)["waiting"]["detail"]
 

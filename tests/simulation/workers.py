@@ -35,6 +35,8 @@ class Worker:
     def __init__(self, name, cores, random, ran):
         self.name, self.cores, self._random, self._ran = name, cores, random, ran
         self.wire, self.acknowledged, self._lives = None, [], 0
+        # The millicores, memory and rank that each attempt was given.
+        self.given = {}
         self.restart()
 
     def restart(self):
@@ -87,6 +89,8 @@ class Worker:
                 self._ran.add(attempt)
                 spec = msgspec.json.decode(orders.specs[start.spec_key])
                 self.running[attempt] = parse_cpu(spec.get("cpu", 1))
+                rank = spec.get("first_rank", 0) + start.job - start.spec_key
+                self.given[attempt] = self.running[attempt], start.memory, rank
                 assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
                 assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
         for attempt in orders.acknowledged:
@@ -102,5 +106,8 @@ class Worker:
         ending = ("cancelled", None) if attempt in self._killed else ("exited", exit_code)
         by_its_own_clock = self._random.choice([0, 5, 1000, 10**12])
         self._results[attempt] = result = Result(*attempt, *ending, None, by_its_own_clock)
+        if result.exit_code and (way := self._random.random()) < 0.6:
+            result.details = b'{"out_of_memory":true}' if way < 0.3 else None
+            result.reason, result.exit_code = ("exited", 137) if way < 0.3 else ("timeout", None)
         if self.wire:
             self.wire.up.append(Results([result]))

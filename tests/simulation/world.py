@@ -9,7 +9,18 @@ from fairq.db.database import StoreError
 from fairq.driver import passes
 from fairq.model import format_time
 from fairq.model.keys import make_key
-from fairq.model.requests import CancelBatch, CancelJob, PutPool, PutProject, PutUser, SetFreeze
+from fairq.model.records import Resize
+from fairq.model.requests import (
+    CancelBatch,
+    CancelJob,
+    Hold,
+    PutPool,
+    PutProject,
+    PutUser,
+    Release,
+    SetFreeze,
+    Update,
+)
 from fairq.model.states import FINISHED
 from fairq.submission import graph
 
@@ -26,6 +37,9 @@ EVENTS = {
     "add": 2,
     "cancel": 1,
     "cancel_job": 1,
+    "hold": 1.5,
+    "release": 2,
+    "update": 2,
     "freeze": 1,
     "reorganise": 1,
     "maintenance": 0.3,
@@ -47,6 +61,7 @@ async def live(seed, url):
         patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
         patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
         patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
+        patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
         contextlib.ExitStack() as waits,
     ):
         async with open_rig(url) as rig:
@@ -79,6 +94,9 @@ class World:
         await self._ask(PutProject("institute", {"budget": None}))
         await self._ask(PutPool("default", {"maintenance": None}))
         await self._step(faulty=False)
+        for batch in self.seen.batches:
+            await self._ask(Release(batch_id=batch))
+            await self._ask(Update(Resize(), not_before=1, batch_id=batch))
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
         for _ in range(CALM_STEPS):
@@ -124,6 +142,13 @@ class World:
         entries, jobs = random_batch(self.random)
         limit = self.random.choice([None, None, 2])
         batch = {"project": self.random.choice(["default", "institute", "lab"])}
+        if (way := self.random.random()) < 0.1:
+            batch["held"] = True
+        elif way < 0.2:
+            batch["not_before"] = format_time(self.rig.driver.clock() + 30_000)
+        elif way < 0.4 and (other := self._batch()):
+            on = self.random.choice(["success", "failure", "any", "any"])
+            batch["depends_on"] = [{"batch": other, "on": on}]
         entries = ({"command": "x", **entry} for entry in entries)
         plan = plan_of(*entries, cancel_after_n_failures=limit, **batch)
         await self._ask(plan, jobs, self.random.choice("ab"))
@@ -143,6 +168,31 @@ class World:
         if batch := self._batch():
             number = self.random.randint(1, len(self.seen.batches[batch]))
             await self._ask(CancelJob(make_key(batch, number)))
+
+    def _scope(self):
+        batch = self._batch()
+        job = batch and {"job_id": self.random.randint(1, len(self.seen.batches[batch]))}
+        return batch and {"batch_id": batch} | self.random.choice([{}, {"group": "g"}, job, job])
+
+    async def hold(self, _):
+        if scope := self._scope():
+            await self._ask(Hold(**scope))
+
+    async def release(self, _):
+        if scope := self._scope():
+            await self._ask(Release(**scope))
+
+    async def update(self, _):
+        if scope := self._scope():
+            pick = self.random.choice
+            memory = pick([None, (2**20,), (2**38,)])
+            change = Update(
+                Resize(pick([None, 500, 2000]), memory, timeout=pick([None, (5_000,)])), **scope
+            )
+            if len(scope) == 1:
+                change.priority = pick([None, -1, 1])
+                change.not_before = pick([None, None, self.rig.driver.clock() + 30_000])
+            await self._ask(change)
 
     async def freeze(self, _):
         await self._ask(SetFreeze(self.random.random() < 0.4, None))

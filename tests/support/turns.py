@@ -36,7 +36,7 @@ class ScriptedLink:
     pool, token_id, name, closed, only_for = "default", "", "", False, None
 
     def __init__(self, worker):
-        self._worker, self.room = worker, asyncio.Semaphore()
+        self._worker, self.room, self.readings = worker, asyncio.Semaphore(), {}
 
     def abort(self):
         self.closed = True
@@ -164,6 +164,8 @@ class Rig:
             more, c = await driver.schedule(), driver.cluster
             sweeps = (
                 c.open_barriers,
+                c.updated_lines,
+                c.delays_to_review,
                 c.cancelled_lines,
                 c.attempts_to_stop,
                 c.instances_with_orphans,

@@ -76,6 +76,7 @@ class Services:
     # For large batches that are being written; for those that are read whole from the database.
     stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
     rereadings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     # Held while a new user or project takes its name.
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)
     _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
@@ -161,14 +162,13 @@ class Call:
         """The batch in the path, if the caller may see it and, unless this is a GET, change it."""
         return await self.owner_of(self.number("batch", MAX_BATCH_ID))
 
-    async def owner_of(self, batch_id: int) -> Owner:
+    async def owner_of(self, batch_id: int, only_looks: bool = False) -> Owner:
         row = await self.services.database.read_one("batch_owner", id=batch_id)
         if row is None or not self.caller.sees(row.user_name, row.project):
             raise not_found(f"batch {batch_id}")
         owner = Owner(*row)
-        if self.request.method != "GET" and not (
-            self.caller.admin or owner.user == self.caller.name
-        ):
+        only_looks |= self.request.method == "GET"
+        if not (only_looks or self.caller.admin or owner.user == self.caller.name):
             raise Problem(403, "forbidden", f"only {owner.user} or an admin may change this batch")
         return owner
 

@@ -79,7 +79,10 @@ def _operation(route: Route, path: str, schemas: _Schemas) -> Schema:
         operation["requestBody"] = {"content": {"application/octet-stream": {}}}
     elif route.body:
         body = {"application/json": {"schema": _body(route.body, schemas)}}
-        operation["requestBody"] = {"required": True, "content": body}
+        operation["requestBody"] = {
+            "required": type(None) not in get_args(route.body),
+            "content": body,
+        }
     return operation
 
 

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-_SUBJECTS = """submitting retrying batches jobs logs files requests secrets administration
-    instances status usage export workers"""
+_SUBJECTS = """submitting retrying amending batches jobs job_usage logs files requests
+    secrets administration instances status usage export workers"""
 NATIVE_ROUTES = [
     r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes
 ]

@@ -23,6 +23,7 @@ from .listing import ListQuery, Page
 routes = Routes()
 
 BATCH_STATES = ("Running", "Success", "Failed", "Cancelled")
+GROUP = r"/batches/{batch}/groups/{group:[\s\S]+}"
 
 Changed = Annotated[Response, BatchView]
 
@@ -128,6 +129,15 @@ async def list_groups(call: Call) -> Annotated[Response, Groups]:
         return await streaming.send_list(call.request, "groups", streaming.paced(views), {})
 
 
+async def group_of(call: Call, batch_id: int) -> str:
+    """The one in the path."""
+    group = call.request.match_info["group"]
+    rows = await call.services.database.read("group_counts", batch=batch_id)
+    if not any(in_group(row.group_path, group) for row in rows):
+        raise not_found(f"group {group[:255]!r} in batch {batch_id}")
+    return group
+
+
 class CancelQuery(Query):
     force: bool = False
 
@@ -139,14 +149,13 @@ async def cancel_batch(call: Call, query: CancelQuery) -> Changed:
     return await call.ask(CancelBatch(batch_id, query.force), batch_id)
 
 
-@routes.add("POST", r"/batches/{batch}/groups/{group:[\s\S]+}/cancel", "user")
+@routes.add("POST", f"{GROUP}/cancel", "user")
 async def cancel_group(call: Call, query: CancelQuery) -> Changed:
     """Cancel a group, and those beneath it."""
-    batch_id, group = (await call.batch()).batch_id, call.request.match_info["group"]
-    rows = await call.services.database.read("group_counts", batch=batch_id)
-    if not any(in_group(row.group_path, group) for row in rows):
-        raise not_found(f"group {group[:255]!r} in batch {batch_id}")
-    return await call.ask(CancelGroup(batch_id, group, query.force), batch_id)
+    batch_id = (await call.batch()).batch_id
+    return await call.ask(
+        CancelGroup(batch_id, await group_of(call, batch_id), query.force), batch_id
+    )
 
 
 @routes.add("POST", "/cancel", "user")

@@ -7,11 +7,10 @@ import msgspec
 from msgspec import Meta
 
 from ...db.database import Row
-from ...db.records import attempt_view
+from ...db.records import attempt_view, read_traits
 from ...db.search import ALL_STATES, JobSearch, Where, read_job
 from ...model import STRIDE, format_time, not_found, split_key
 from ...model.attributes import decode_attributes
-from ...model.quantities import cores, parse_cpu, parse_duration
 from ...model.records import Job
 from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
@@ -19,12 +18,17 @@ from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRE
 from ...model.views import FIRST_REASONS, JobState, JobView, Waiting
 from ..http import Call, Owner, Response, Routes, select_fields, streaming
 from .batches import CancelQuery
+from .job_usage import usage_by_job
 from .listing import ListQuery, Page
 
 routes = Routes()
 
 # Up to this many bytes, a job's attributes are read with its row.
 SMALL_ATTRIBUTES = 1_024
+_EXITED = (
+    f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
+    "(SELECT exit_code FROM attempts WHERE job = j.id AND number = j.attempts)"
+)
 
 
 async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
@@ -78,12 +82,17 @@ async def get_job(call: Call) -> JobView:
     view.estimated_start, view.estimated_end = map(format_time, estimate)
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
-    view.spec = msgspec.structs.asdict(spec) | {
-        "rank": spec.first_rank + key - origin,
-        "cpu": cores(parse_cpu(spec.cpu)),
-        "memory": row.memory or None,
-        "timeout": spec.timeout and parse_duration(spec.timeout) / 1000,
+    usage = view.usage = (await usage_by_job(call, [key]))[key]
+    [(pool, traits)] = (await read_traits(database, [row.line])).values()
+    # An update, or a list, may have given it other values than it came with.
+    asked = {
+        "cpu": usage.cpu,
+        "memory": usage.memory,
+        "timeout": usage.timeout,
+        "gpus": traits.gpus,
     }
+    place = {"rank": spec.first_rank + key - origin, "pool": pool}
+    view.spec = msgspec.structs.asdict(spec) | asked | place
     if not spec.hail:
         del view.spec["hail"]
     view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
@@ -102,6 +111,8 @@ class _JobQuery(ListQuery):
     batch: Annotated[list[BatchId], Meta(max_length=100)] = []
     job: Annotated[list[Annotated[int, Meta(ge=1, lt=STRIDE)]], Meta(max_length=1000)] = []
     group: Group | None = None
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    usage: bool = False
 
     def search(self, scope: Where) -> JobSearch:
         names = self.state_names(STATE_NAMES)
@@ -115,6 +126,7 @@ class _JobQuery(ListQuery):
             jobs=Where()
             .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job)
             .add("INSTR(o.name, :name) > 0", name=self.name)
+            .add(_EXITED, exit_code=self.exit_code)
             .add_attributes("o", self.attributes),
             states=[state for state in states if not names or STATE_NAMES[state] in names],
         )
@@ -164,4 +176,8 @@ async def _in_pieces(
         views = _views(call, piece, explained=query.gives(JobView, "waiting"))
         for view, (_, row) in zip(views, piece, strict=True) if large else ():
             view.attributes = large.get(row.origin, view.attributes)
+        if query.usage:
+            used = await usage_by_job(call, (row.id for _, row in piece))
+            for view, (_, row) in zip(views, piece, strict=True):
+                view.usage = used.get(row.id, view.usage)
         yield select_fields(views, JobView, query.fields)

@@ -11,19 +11,22 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from ...db import discarding
+from ...db import discarding, records
 from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
 from ...model import STRIDE, Problem, invalid, limits, make_key, not_found, now_ms
 from ...model.limits import LIMITS
 from ...model.requests import AddJobs, Answer
-from ...model.specs import BatchSpec, JobList
+from ...model.specs import BatchSpec, JobList, JobSpec
 from ...model.views import BatchView
 from ...runtime.fairness import holding_many_objects, in_steps
+from ...submission.parents import Part, is_each
 from ...submission.plan import NEW_BATCH, Extent, Plan
+from ...submission.retry import Selection
 from ..http import Call, Owner, Query, Response, Routes, Services, respond, streaming
 from ..http.admission_hook import admit
 from ..http.routing import CONFIGURED
+from . import rereading
 
 routes = Routes()
 
@@ -56,9 +59,25 @@ async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan
     return plan
 
 
-async def _link(plan: Plan, earlier: dict[str, list[range]]) -> None:
+async def _link(plan: Plan, earlier: dict[str, list[Part]]) -> None:
     with holding_many_objects() if len(plan.entries) > MANY_ENTRIES else nullcontext():
         await in_steps(plan.link(earlier))
+
+
+async def _resumed(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Selection]:
+    """Without the jobs that the other batch has done. The whole was planned for its refusals."""
+    spec = whole.spec
+    with holding_many_objects():
+        entries = ((entry.first, entry.spec) for entry in whole.entries)
+        rest = await rereading.rest_of(call.services.database, batch_id, entries)
+        spec.jobs = await rereading.encoded_jobs(rest.chosen)
+    await _link(plan := await _plan(call, spec, whole.extent), {})
+    plan.owner, plan.left_out, plan.fingerprints = (
+        whole.owner,
+        rest.left_out,
+        rest.fingerprints.stored,
+    )
+    return plan, rest.chosen
 
 
 async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
@@ -67,6 +86,8 @@ async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
     spec.project = spec.project or project
     if spec.callback is not None:
         call.services.callbacks.check(spec.callback)
+    for dependency in spec.depends_on:
+        await call.owner_of(dependency.batch, only_looks=True)
     plan = await _plan(call, spec)
     plan.owner = user
     await _link(plan, {})
@@ -83,9 +104,21 @@ def _check_before_staging(call: Call, plan: Plan, user: str) -> None:
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
+async def _plan_to_resume(
+    call: Call, spec: BatchSpec, batch_id: int
+) -> tuple[Plan, Selection, Owner]:
+    old = await call.owner_of(batch_id)
+    spec.project = spec.project or old.project
+    async with call.services.resumings:
+        return *await _resumed(call, await plan_batch(call, spec, call.caller.name), batch_id), old
+
+
 async def submit_batch(call: Call, spec: BatchSpec, retry_of: Owner | None = None) -> web.Response:
     user = retry_of.user if retry_of else call.caller.name
-    plan = await plan_batch(call, spec, user)
+    if spec.resume:
+        plan, _, retry_of = await _plan_to_resume(call, spec, spec.resume)
+    else:
+        plan = await plan_batch(call, spec, user)
     if size_of(plan) <= CHUNK_ROWS:
         return await _record(call, plan, retry_of)
     async with call.services.stagings:
@@ -110,9 +143,27 @@ async def _record(call: Call, plan: Plan, retry_of: Owner | None) -> web.Respons
 @routes.add("POST", "/batches", "user", CONFIGURED)
 async def submit(call: Call, body: BatchSpec) -> Submitted:
     """Submit a batch, all or nothing."""
-    return (call.services.admission_hook and await call.repeated()) or await submit_batch(
-        call, body
-    )
+    may_differ = call.services.admission_hook or body.resume or body.depends_on
+    return (await call.repeated() if may_differ else None) or await submit_batch(call, body)
+
+
+class Checked(Struct):
+    """With `resume`, `to_run` has the first and the last id of each stretch of the jobs that would
+    run, as they are numbered in what was sent."""
+
+    n_jobs: int
+    left_out: dict[str, int] | None
+    to_run: list[tuple[int, int]] | None
+
+
+@routes.add("POST", "/batches/check", "user", CONFIGURED)
+async def check(call: Call, body: BatchSpec) -> Checked:
+    """Check a batch as a submission would, and submit nothing."""
+    if not body.resume:
+        return Checked((await plan_batch(call, body, call.caller.name)).n_jobs, None, None)
+    plan, chosen, _ = await _plan_to_resume(call, body, body.resume)
+    to_run = [(run.start, run[-1]) for runs in chosen.runs.values() for run in runs]
+    return Checked(plan.n_jobs, plan.left_out, to_run)
 
 
 @routes.add("POST", "/batches/{batch}/jobs", "user", CONFIGURED)
@@ -143,23 +194,46 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
     spec = await _admitted(call, BatchSpec(project=owner.project, jobs=jobs), owner.user)
     plan = await _plan(call, spec, extent)
     await _link(plan, await named_jobs(services.database, batch_id, plan))
+    if not extent.jobs and (resumes := await _yet_to_resume(services.database, batch_id)):
+        await call.owner_of(resumes)
+        async with services.resumings:
+            plan, _ = await _resumed(call, plan, resumes)
     if size_of(plan) > CHUNK_ROWS:
         _check_before_staging(call, plan, owner.user)
     await services.driver.recorder.stage(plan, batch_id)
-    return AddJobs(batch_id, plan.graph.next_number, plan.graph.start_barrier, None), plan
+    barriers = (plan.graph.next_number, plan.graph.start_barrier)
+    return AddJobs(batch_id, *barriers, None, left_out=plan.left_out), plan
 
 
-async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[range]]:
-    names = set()
-    async for afters in streaming.paced(plan.graph.afters.values()):
-        parents = (parent for after in afters for parent in after if not isinstance(parent, int))
-        names |= {parent if isinstance(parent, str) else parent.name for parent in parents}
+async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
+    """The batch that this one resumes, if it has been given no jobs yet."""
+    batch = records.batch_record((await database.read("bare_batches_by_id", ids=[batch_id]))[0])
+    if not await rereading.is_yet_to_resume(database, batch):
+        return None
+    async with database.transaction() as transaction:  # Of an update that never committed.
+        await transaction.write("delete_fingerprints", id=batch_id)
+    return batch.retry_of
+
+
+async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[Part]]:
+    """Their ranks are read only for the names in an `after_each`."""
+    names, arrays = set(), set()
+    async for afters in streaming.paced(plan.parents.afters.values() if plan.extent.jobs else ()):
+        for parent in (p for after in afters for p in after if not isinstance(p, int)):
+            names.add(name := parent if isinstance(parent, str) else parent.name)
+            if is_each(parent):
+                arrays.add(name)
     span = {"low": make_key(batch_id), "high": make_key(batch_id, plan.extent.jobs + 1)}
     found = defaultdict(list)
     rows = await database.read("named_jobs", **span, names=[*names]) if names else ()
     async for some in streaming.paced(rows):
-        for name, first, last in some:
-            found[name].append(range(first % STRIDE, last % STRIDE + 1))
+        for name, first, last in (row for row in some if row[0] not in arrays):
+            found[name].append(Part(first % STRIDE, last - first + 1, name, 0, 0))
+        async for first, spec in rereading.read_specs(
+            database, (r[1] for r in some if r[0] in arrays)
+        ):
+            part = Part.of(first, msgspec.json.decode(spec, type=JobSpec))
+            found[str(part.name)].append(part)
     return found
 
 

@@ -1,7 +1,6 @@
-"""`fairq cancel`, `retry` and `delete`."""
+"""`fairq cancel` and `delete`."""
 
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 from typer import Argument, Option
@@ -9,7 +8,7 @@ from typer import Argument, Option
 from ...model import FairqError
 from .. import completion
 from ..arguments import Async, Batch, PoolName, Target, Text, Texts, given
-from ..output import AsJson, print_result, report_change
+from ..output import AsJson, report_change
 from ..patience import connect
 
 commands = typer.Typer()
@@ -46,19 +45,13 @@ def cancel(
         ids = ", ".join(map(str, answer.get("batches", ())))
         report_change(answer, no_wait, as_json, f"cancelled {ids or 'nothing'}")
     for text, target in parsed.items():
-        path = target.path + (f"/groups/{quote(group, safe='')}" if group else "")
-        answer = server.change("POST", f"{path}/cancel", wait=not no_wait, force=force)
+        answer = server.change(
+            "POST", f"{target.path_of(group)}/cancel", wait=not no_wait, force=force
+        )
         message = f"cancelled {f'group {group} of ' if group else ''}{text}"
         if answer.get("state") in ("Success", "Failed", "Error"):
             message = f"{text} had already ended: {answer['state']}"
         report_change(answer, no_wait, as_json, message)
-
-
-@commands.command()
-def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
-    """Make a new batch of what failed and what was cancelled, and print its id."""
-    answer = connect().change("POST", f"/batches/{batch}/retry", wait=not no_wait)
-    print_result(answer, as_json, answer["id"])
 
 
 @commands.command()

@@ -1,15 +1,18 @@
 """`fairq list` and `fairq jobs`."""
 
+import sys
 from operator import itemgetter
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from ...client.connection import Json
+from ...model import FairqError
 from .. import completion
 from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
-from ..output import AsJson, id_of, print_batches, print_json, print_table, say, trouble_of
+from ..output import AsJson, id_of, name_of, print_batches, print_json, print_table, say, trouble_of
 from ..patience import connect
+from ..usage_tables import print_job_usage, print_jobs_csv, print_step_usage
 
 commands = Typer()
 
@@ -43,16 +46,31 @@ def list_batches(limit: Limit = 50, **flags: Any) -> None:
 def jobs(
     batch: Annotated[int | None, Argument(autocompletion=completion.batches)] = None,
     group: Annotated[Text, Option(help="In this group, or beneath it.")] = None,
-    limit: Limit = 100,
+    exit_code: Annotated[int | None, Option(help="That ended with this code.")] = None,
+    usage: Annotated[
+        bool, Option("--usage", help="Time, cores and memory, beside what was asked for.")
+    ] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, with no limit by default.")] = False,
+    limit: Annotated[int | None, Option(min=1, help="Show at most this many; 100.")] = None,
     **flags: Any,
 ) -> None:
     """List jobs: newest batch first, then by id.
 
     For example: fairq jobs 12 --state Failed --state Error
     """
-    if found := _listed("jobs", limit, batch=batch, group=group, **flags):
-        about = itemgetter("name", "user", "state", "exit_code")
-        rows = [(id_of(job), *about(job), trouble_of(job)) for job in found]
+    flags |= {"batch": batch, "group": group, "exit_code": exit_code, "usage": usage or None}
+    if as_csv:
+        if flags.pop("as_json"):
+            raise FairqError("give --csv or --json, not both")
+        print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
+    elif (found := _listed("jobs", limit or 100, **flags)) and usage:
+        print_job_usage(found)
+        if batch and len(found) > 1:
+            print()
+            print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
+    elif found:
+        about = itemgetter("user", "state", "exit_code")
+        rows = [(id_of(job), name_of(job), *about(job), trouble_of(job)) for job in found]
         print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
 
 

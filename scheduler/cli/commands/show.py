@@ -12,9 +12,12 @@ from .. import output
 from ..arguments import BatchOrJob, Target
 from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, print_table
 from ..patience import connect
+from ..usage_tables import print_step_usage
 
 commands = typer.Typer()
 
+# For a larger batch, `fairq jobs --usage` gives the summary.
+JOBS_SUMMED = 50_000
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -31,6 +34,11 @@ def show(target: BatchOrJob, as_json: AsJson = False) -> None:
     if parsed.job is None and (groups := connect().get(f"{parsed.path}/groups")["groups"]):
         print()
         print_table(("GROUP", "JOBS"), [(g["group"], counts_text(g["counts"])) for g in groups])
+    if parsed.job is None and found["n_jobs"] <= JOBS_SUMMED:
+        steps = connect().get(f"{parsed.path}/usage")["steps"]
+        if any(step["n_started"] for step in steps):
+            print()
+            print_step_usage(steps)
     if found.get("attempts"):
         _print_attempts(found["attempts"])
 
@@ -55,7 +63,7 @@ def _print_attempts(attempts: list[Json]) -> None:
         print_table(("STEP", "SOURCE", "FILES", "SIZE", "ERRORS"), copies)
 
 
-def _asked_and_used(spec: Json, attempts: list[Json]) -> Json:
+def _asked_and_used(spec: Json, attempts: list[Json], usage: Json) -> Json:
     cores, memory = (
         f"{spec['cpu']} asked",
         spec["memory"] and f"{format_size(spec['memory'])} asked",
@@ -65,7 +73,10 @@ def _asked_and_used(spec: Json, attempts: list[Json]) -> Json:
         spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
         seconds = max(0.001, sum(spans) or (ended - began).total_seconds())
         cores += f", {last['cpu_seconds'] / seconds:.2f} used ({last['cpu_seconds']:g} s of CPU)"
-        memory = f"{memory or 'none asked'}, {format_size(last['peak_memory'] or 0)} at the peak"
+    elif usage.get("cores_used") is not None:
+        cores += f", {usage['cores_used']:.2f} used so far"
+    if usage.get("cpu_seconds") is not None:
+        memory = f"{memory or 'none asked'}, {format_size(usage['peak_memory'] or 0)} at the peak"
     return {"cores": cores, "memory": memory}
 
 
@@ -82,13 +93,19 @@ def _estimates(job: Json) -> Json:
 
 
 def _batch_fields(batch: Json) -> Json:
+    left = batch.get("left_out")
     return {
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
         "jobs": output.progress_of(batch),
         "waiting": batch.get("waiting") and "{reason}: {detail}".format(**batch["waiting"]),
         "cancelled": batch["cancel_reason"],
-        "retry of": batch["retry_of"],
+        "retry of" if batch.get("left_out") is None else "resumes": batch["retry_of"],
+        "left out": f"{sum(left.values()):,}{output.left_out_text(left)}" if left else None,
+        "retried as": batch.get("retried_as"),
+        "held": "yes" if batch.get("held") else None,
+        "not before": local_time(batch.get("not_before")),
+        "depends on": ["{batch} ({on})".format(**d) for d in batch.get("depends_on", ())] or None,
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
         "estimated finish": _soon(batch.get("estimated_finish")),
@@ -108,14 +125,17 @@ def _job_fields(job: Json) -> Json:
         "command": command if isinstance(command, str) else shlex.join(command),
         "arguments": shlex.join(spec.get("arguments", ())) or None,
         "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
-        **{name: spec.get(name) for name in ("shell", "umask", "disk")},
+        **{name: spec.get(name) for name in ("shell", "umask", "disk", "workdir", "max_running")},
+        "requirements": spec.get("requirements") or None,
         "directory": spec["cwd"],
         "image": spec["image"],
         **{name: spec[name] or None for name in ("volumes", "secrets")},
-        **_asked_and_used(spec, job["attempts"]),
+        **_asked_and_used(spec, job["attempts"], job.get("usage", {})),
         "gpus": spec["gpus"] or None,
         "timeout": spec["timeout"] and f"{spec['timeout']:g} s",
         "after": ", ".join(map(str, spec["after"])) or None,
+        "after each": spec.get("after_each") or None,
+        **{f"attribute {name}": value for name, value in job["attributes"].items()},
     }
 
 

@@ -1,5 +1,6 @@
 """`fairq submit`."""
 
+import gc
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +10,11 @@ from typer import Option
 
 from ...client.connection import Json
 from ...model import FairqError
-from ..arguments import Async, Text, Texts, given, parse_pairs, with_flags
-from ..output import AsJson, print_json
+from ..arguments import Async, Text, Texts, given, number, parse_pairs, parse_time, with_flags
+from ..output import AsJson, print_json, say, say_left_out
 from ..patience import connect
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, pair, send, with_command
+from .retry import say_if_retried
 from .wait import say_if_stuck, wait_for
 
 commands = typer.Typer()
@@ -28,12 +30,23 @@ def submit(
         Path | None,
         Option(help='A job for each line of this file, which is {}, "$1" or the last argument.'),
     ] = None,
+    sheet: Annotated[
+        Path | None, Option(help="A job for each row of this CSV or TSV; {column} is its cell.")
+    ] = None,
+    resume: Annotated[
+        int | None, Option(help="Leave out what succeeded in this batch, and has not changed.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check and show the jobs, and submit nothing.")
+    ] = False,
     to: Annotated[int | None, Option(help="Add the jobs to this batch.")] = None,
     after: Annotated[Texts, Option(help="With --to: a job's id or name.")] = None,
+    after_each: Annotated[Texts, Option(help="With --to: an array, to follow job by job.")] = None,
     group: Annotated[Text, Option(help="A path, such as qc/chr1.")] = None,
     attribute: Annotated[Texts, pair(help="Of the batch.")] = None,
     no_wait: Async = False,
-    count: Annotated[int | None, Option(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
+    count: Annotated[Text, number(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
+    max_running: Annotated[int | None, Option(help="At most this many of them at once.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
     **flags: Any,
@@ -43,37 +56,91 @@ def submit(
     For example: fairq submit --count 10 --cpu 2 -- './align.sh $FAIRQ_RANK'
 
     Or, for each line of a file: fairq submit --each samples.txt -- gzip -9 {}
+
+    Or, for each row of a sheet: fairq submit --sheet samples.csv -f pipeline.yaml
     """
     if wait and no_wait:
         raise FairqError("give --wait or --async, not both")
-    job = job_from(flags | {"count": count, "group": group})
-    if after:
-        job["after"] = [int(parent) if parent.isdecimal() else parent for parent in after]
-    attributes = parse_pairs("--attribute", attribute)
-    if file is None:
-        batch: Json = {"jobs": [with_command(job)]}
-        if each:  # Importing these only now keeps every other command quick.
-            from ..each import jobs_for_each, take_attributes
-
-            batch["jobs"] = jobs_for_each(job | given(attributes=take_attributes(attributes)), each)
-        elif any(re.search(r"\{[./#]*\}", output["to"]) for output in job.get("outputs", ())):
-            raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
-    elif extra := sorted(job.keys() - {"name"}) + ["each"] * bool(each):
-        raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
+    if each and sheet:
+        raise FairqError("give --each or --sheet, not both")
+    job = job_from(flags | {"count": count, "group": group, "max_running": max_running})
+    parents = [int(parent) if parent.isdecimal() else parent for parent in after or ()]
+    job |= given(after=parents or None, after_each=after_each or None)
+    fields = batch_fields(flags) | given(
+        resume=resume, attributes=parse_pairs("--attribute", attribute)
+    )
+    batch: Json = _from_file(file, job, each) if file else {"jobs": [with_command(job)]}
+    if each or sheet:
+        _expand(batch, fields, each, sheet, is_command=not file)
+    elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
+        raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
     else:
-        from ..batch_file import read_batch
-
-        batch = read_batch(file)
-    batch |= batch_fields(flags) | given(attributes=attributes)
+        _say_if_sheet_is_missing(batch["jobs"])
+    batch |= given(**fields)
     if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
-    server = connect()
-    submitted = send(server, batch, flags, to, wait=not no_wait)
+    server, own_files = connect(), [path for path in (file, each, sheet) if path]
+    if isinstance(resumed := batch.get("resume"), int):
+        say_if_retried(server, resumed)
+    if dry_run:  # Importing these only now keeps every other command quick.
+        from ..dry_run import show
+
+        show(server, batch, flags, to, own_files, as_json)
+        return
+    submitted = send(server, batch, flags, to, not no_wait, own_files)
     if not as_json:
         print(submitted["id"], flush=True)
+    if resumed and not no_wait:
+        say_left_out(submitted, resumed)
     if wait:
         raise typer.Exit(0 if wait_for(server, submitted["id"], as_json) else 1)
     if not no_wait:
         submitted["waiting"] = say_if_stuck(server, submitted["id"])
     if as_json:
         print_json(submitted)
+
+
+def _from_file(file: Path, job: Json, each: Path | None) -> Json:
+    """`--workdir` and `--requirements` are for each of its jobs that has none."""
+    from ..batch_file import read_batch
+
+    shared = {name: job[name] for name in ("workdir", "requirements") if name in job}
+    if extra := sorted(job.keys() - {"name", *shared}) + ["each"] * bool(each):
+        raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
+    batch = read_batch(file)
+    if shared:
+        batch["jobs"] = [shared | own if isinstance(own, dict) else own for own in batch["jobs"]]
+    if isinstance(batch.get("not_before"), str):
+        batch["not_before"] = parse_time("not_before", batch["not_before"])
+    return batch
+
+
+def _expand(
+    batch: Json, fields: Json, each: Path | None, sheet: Path | None, is_command: bool
+) -> None:
+    from ..each import Lines, jobs_for_each
+    from ..sheet_jobs import Columns, jobs_for_rows
+    from ..templates import take_attributes
+
+    gc.disable()  # A large sheet makes millions of objects, none of them in a cycle.
+    jobs, attributes = batch["jobs"], fields.get("attributes", {})
+    known = Columns(sheet, [*jobs, attributes]) if sheet else Lines(each or Path())
+    if is_command:
+        jobs[0] |= given(attributes=take_attributes(attributes, known))
+    if isinstance(known, Lines):
+        batch["jobs"] = jobs_for_each(jobs[0], known)
+    else:
+        batch["jobs"] = jobs_for_rows(jobs, known)
+        if sheet and known.found_in(fields.get("name", "")):
+            fields["name"] = sheet.name
+
+
+def _say_if_sheet_is_missing(jobs: list[Any]) -> None:
+    """A shell has no use for a word in braces, outside quotes."""
+    for job in (job for job in jobs[:100] if isinstance(job, dict)):
+        text = " ".join(str(job.get(name, "")) for name in ("name", "inputs", "outputs"))
+        command = re.sub(r"'[^']*'|\"[^\"]*\"", "", str(job.get("command")))
+        found = re.search(r"(?<![$%@\\])\{[A-Za-z]\w+\}", f"{text} {command}")
+        if found and not str(job.get("command")).startswith("#!"):
+            say(f"{found[0]} stays as it is: for a column, give the sheet with --sheet")
+            return

@@ -7,9 +7,9 @@ from typing import Annotated, Any, get_args
 import typer
 from typer import Option
 
+from ...client.reading import read_text
 from ...model import FairqError
 from ..arguments import Text, Texts, with_flags
-from ..reading import read_text
 
 commands = typer.Typer()
 

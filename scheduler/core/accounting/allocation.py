@@ -33,7 +33,7 @@ def shares(pool: Pool, now: int) -> list[ShareView]:
     for line, queue in pool.ready.queue_of.items():
         ready[line.account] += line.counts[READY] * line.traits.cpu
         if could_run(queue.floor):
-            asked[line.account].add(next(known_sizes(line)).resources, line.counts[READY])
+            asked[line.account].add(next(known_sizes(line)).resources, line.startable)
     wants = {a: _Want(total, _allowed(a, total)) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:

@@ -57,6 +57,8 @@ def tend(cluster: Cluster, pool: Pool) -> None:
                 lifecycle.retire(cluster, instance, "its job has ended")
         elif instance.state == "Draining" or pool.settings.drained:
             lifecycle.retire(cluster, instance, instance.reason or "it was drained")
+        elif instance.booking.line.is_stopped and not instance.booking.line.cancel_cause:
+            lifecycle.retire(cluster, instance, "its job was held or changed")
         elif instance.connected and not cluster.freeze.frozen:
             job, line, _ = instance.booking
             if not could_run(line.requirements(job.memory, job.timeout), instance, pool.now):

@@ -45,7 +45,7 @@ class Packing:
                 (n, size) for n, size in enumerate(known_sizes(line)) if self._fits_new(size)
             )
             skipped, wanted = next(runnable, (0, next(known_sizes(line))))
-            left = line.counts[READY] - min(skipped, len(line.window))
+            left = min(line.startable, line.counts[READY] - min(skipped, len(line.window)))
             for instance, like, room in chain(self._bins, self._more_bins(wanted)):
                 self._steps -= 1
                 below_caps = self._granted.how_many(account, wanted.resources, left)

@@ -1,1 +1,1 @@
-"""What becomes of jobs: their changes of state, dependencies and cancels."""
+"""What becomes of jobs: their changes of state, dependencies, holds, updates and cancels."""

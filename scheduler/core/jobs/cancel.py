@@ -1,6 +1,7 @@
 """Cancelling whole lines. They leave the ready queue at once, and `sweeps` ends their jobs."""
 
 from ...model.specs import in_group
+from ...model.states import CANCELLED, UNPLACED, count_in
 from ..state import Batch, Cluster, Line
 
 
@@ -8,7 +9,16 @@ def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> Non
     record = batch.record
     record.cancel_cause = record.cancel_cause or cause
     cluster.changes.batches[record.id] = batch
-    cancel_lines(cluster, batch, batch.lines, cause, force)
+    cancel_lines(cluster, batch, batch.lines, cause, force or _was_never_let_go(batch))
+
+
+def _was_never_let_go(batch: Batch) -> bool:
+    """Then its always_run jobs have nothing to clean up after, and would wait for ever."""
+    if not (batch.is_delayed or (batch.record.conditions and batch.record.conditions.held)):
+        return False
+    counts = batch.counts
+    has_run = sum(counts) > count_in((*UNPLACED, CANCELLED), counts)
+    return not (has_run or any(line.busy_ms for line in batch.lines))
 
 
 def cancel_group(cluster: Cluster, batch: Batch, path: str, cause: int, force: bool) -> None:
@@ -29,7 +39,7 @@ def cancel_lines(
         if line in (ready := cluster.pools[line.pool].ready).queue_of:
             ready.head_leaves(line)
         line.window.clear()
-        ready.withdraw(line)
+        cluster.refile(line)
         cluster.cancelled_lines.add(batch.user.name, line)
     for attempt in batch.running.values():
         if attempt.line.cancel_cause:

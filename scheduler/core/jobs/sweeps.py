@@ -1,26 +1,50 @@
-"""Finishing off cancelled work, a fair slice for each user at a time."""
+"""Finishing off cancels and updates, a fair slice for each user at a time."""
 
 from ...model.records import Job
-from ...model.states import WAITING, count_in
+from ...model.round_robin import RoundRobin
+from ...model.states import BACKOFF, PENDING, READY, UNPLACED, WAITING, count_in
 from ..state import Cluster, Line
-from . import transitions
+from . import lines, transitions
 
 SMALLEST_SLICE = 10
 
 
-def take_cancelled(cluster: Cluster, budget: int) -> list[tuple[Line, int, int]]:
-    """Which jobs to read for `cancel_slice`: a line, a state, and how many."""
-    share = max(SMALLEST_SLICE, budget // max(1, cluster.cancelled_lines.owners))
+Slice = tuple[Line, int, int]
+"""Which jobs to read: a line, a state, and how many."""
+
+
+def _take(waiting: RoundRobin[Line], states: tuple[int, ...], budget: int) -> list[Slice]:
+    share = max(SMALLEST_SLICE, budget // max(1, waiting.owners))
     slices = []
-    while budget > 0 and cluster.cancelled_lines:
-        line = cluster.cancelled_lines.take()
+    while budget > 0 and waiting:
+        line = waiting.take()
         budget -= 1
-        for state in reversed(WAITING):
+        for state in states:
             if count := min(share, line.counts[state]):
                 slices.append((line, state, count))
                 budget -= count
                 break
     return slices
+
+
+def take_cancelled(cluster: Cluster, budget: int) -> list[Slice]:
+    return _take(cluster.cancelled_lines, WAITING[::-1], budget)
+
+
+def take_updated(cluster: Cluster, budget: int) -> list[Slice]:
+    slices = _take(cluster.updated_lines, (READY, BACKOFF, PENDING), budget)
+    return [each for each in slices if not each[0].cancel_cause]
+
+
+def update_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
+    to = cluster.latest(line)
+    for job in jobs:
+        if to.cancel_cause:
+            transitions.cancel_job(cluster, job, to.cancel_cause)
+        else:
+            lines.transfer(cluster, job, to)
+    if count_in(UNPLACED, line.counts):
+        cluster.updated_lines.add(line.batch.user.name, line)
 
 
 def cancel_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:

@@ -1,11 +1,15 @@
 """Moves one job from state to state. The table in model/states.py says which moves there are."""
 
 import msgspec
+from msgspec.structs import replace
 
 from ...model import HOUR_MS, STRIDE, Backoff, states
+from ...model.details import Details
 from ...model.messages import Result
-from ...model.records import Group, Job
-from ..state import Attempt, Batch, Booking, Cluster, Line, lookahead, prefetch, run_times
+from ...model.records import Group, Job, memory_class
+from ..state import Attempt, Batch, Booking, Cluster, Line, run_times
+from ..state.entities import Size
+from . import lines
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)
@@ -39,17 +43,13 @@ def requeue_booked(cluster: Cluster, booking: Booking) -> None:
 
 
 def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
-    ready, window = cluster.pools[line.pool].ready, line.window
-    if window and window[0].key == job.key:
-        ready.head_leaves(line)
-        window.popleft()
-    elif job.key <= line.cursor:
-        del window[prefetch.index_in_window(line, job)]
+    lines.leave_window(cluster, line, job)
     _move(cluster, line, job, state)
-    if not line.counts[states.READY]:
-        ready.withdraw(line)
-    elif len(line.batch.lines) > 1:  # Only a line of the same batch can overtake this one.
-        ready.reorder(line)
+    if not line.counts[states.READY] or line.throttle:
+        cluster.refile(line)
+    # Only a line of the same batch can overtake this one.
+    elif len(line.batch.lines) > 1 and not line.is_stopped:
+        cluster.pools[line.pool].ready.reorder(line)
 
 
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
@@ -71,6 +71,8 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
         result.reason = "preempted"  # The only other cause of an order to stop.
     if reason == "exited" and result.exit_code == 0:
         _finish(cluster, line, job, states.SUCCESS)
+    elif not cancel_cause and (size := _larger_size(cluster, line, job, result)):
+        _queue_with(cluster, line, job, size)
     elif reason in ("error", "timeout"):
         _finish(cluster, line, job, states.ERROR)
     elif reason == "exited" and (
@@ -91,6 +93,25 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
         cluster.changes.run_times[line.batch.user.name] = line.batch.user
 
 
+def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size | None:
+    """The next of a list, for a job that ran out of memory or of time."""
+    had, has = line.traits, cluster.latest(line).traits
+    memory, timeout = lines.size_under(has, line, (job.memory, job.timeout))
+    if had.timeouts[1:] and result.reason == "timeout":
+        return next(((memory, more) for more in has.timeouts if more > (job.timeout or 0)), None)
+    if had.memories[1:] and Details.decode(result.details).out_of_memory:
+        return next(((more, timeout) for more in has.memories if more > job.memory), None)
+    return None
+
+
+def _queue_with(cluster: Cluster, line: Line, job: Job, size: Size) -> None:
+    if not (to := cluster.latest(line)).cancel_cause:
+        traits = replace(to.traits, memory_class=memory_class(size[0]))
+        to = lines.twin(cluster, to, to.pool, traits, to.held, size)
+    lines.transfer(cluster, job, to, size)
+    make_ready(cluster, to, job)
+
+
 def _back_off(cluster: Cluster, line: Line, job: Job) -> None:
     due = cluster.now + int(RETRY_MS.delay(job.retries))
     job.retries += 1
@@ -105,16 +126,13 @@ def end_backoff(cluster: Cluster, job: Job) -> None:
 
 
 def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
+    if line.successor and not line.cancel_cause:
+        lines.transfer(cluster, job, line := cluster.latest(line))
     if line.cancel_cause:
         _finish(cluster, line, job, states.CANCELLED, line.cancel_cause)
         return
     _move(cluster, line, job, states.READY)
-    line.ready_since += (cluster.now - line.ready_since) // line.counts[states.READY]
-    ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
-    for each in filter(None, (job, displaced)) if line.stretches else ():
-        lookahead.note_ready(line, each)
-    if line not in ready.queue_of or line.stretches or (line.window and line.window[0] is job):
-        ready.file(line)
+    lines.enter_window(cluster, line, job, cluster.now)
 
 
 def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
@@ -181,6 +199,10 @@ def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     pool_counts[job.state] -= 1
     counts[state] += 1
     pool_counts[state] += 1
-    job.state = state
+    was, job.state = job.state, state
     changes.jobs[job.key] = job
     changes.lines[line.key] = line
+    if throttle := line.throttle:
+        throttle.placed += (state in states.PLACED) - (was in states.PLACED)
+        if was in states.PLACED:
+            cluster.apply_throttle(throttle, cluster.now)

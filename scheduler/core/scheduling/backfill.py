@@ -50,6 +50,7 @@ class Backfill:
         reservation.wanted = line.requirements(job.memory, job.timeout)  # Settings may change it.
         return not (
             job in line.window
+            and line in self._pool.ready.queue_of
             and instance.healthy
             and could_run(reservation.wanted, instance, self._pool.now)
             and not line.account.cap_against(line.floor.resources)

@@ -21,6 +21,8 @@ def schedule(cluster: Cluster) -> Iterator[Reads]:
     """Start all that can start. Where the next job is not in memory, this yields what to read."""
     cluster.more_to_place, cluster.next_pass_due = False, None
     quarantine.resume(cluster)
+    if cluster.not_before:
+        cluster.wake_by(cluster.not_before[0][0])
     if not (cluster.freeze.frozen or cluster.is_short_of_space):
         yield from _place(cluster)
     for pool in cluster.pools.values():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...model.records import Job
-from ...model.states import BACKOFF, PENDING, READY, count_in
+from ...model.states import PENDING, READY, UNPLACED, count_in
 from ..state import Batch, Cluster, Line
 from .outlook import Estimate, Outlook, end_of
 
@@ -15,7 +15,11 @@ LINES_IN_VIEW, ATTEMPTS_IN_VIEW = 4, 200
 
 
 def _waiting(line: Line) -> int:
-    return 0 if line.cancel_cause else count_in((PENDING, READY, BACKOFF), line.counts)
+    return 0 if line.cancel_cause else count_in(UNPLACED, line.counts)
+
+
+def _goes_by_the_queue(line: Line) -> bool:
+    return not (line.is_stopped or line.throttle)
 
 
 def _from(now: int, estimate: Estimate) -> Estimate:
@@ -47,7 +51,8 @@ class Estimates:
             return Estimate()
         if attempt := line.batch.running.get(job.key):
             return Estimate(None, end_of(attempt, now))
-        outlook = self._outlook(line.pool, now) if job.state == READY else None
+        is_queued = job.state == READY and _goes_by_the_queue(line)
+        outlook = self._outlook(line.pool, now) if is_queued else None
         return _from(now, outlook.of_job(job, line)) if outlook else Estimate()
 
     def finish_of(self, batch: Batch, now: int) -> int | None:
@@ -60,7 +65,7 @@ class Estimates:
         lines = list(islice(filter(_waiting, reversed(batch.lines)), LINES_IN_VIEW))
         outlooks = {pool: self._outlook(pool, now) for pool in {line.pool for line in lines}}
         for line in lines:
-            outlook = outlooks[line.pool]
+            outlook = outlooks[line.pool] if _goes_by_the_queue(line) else None
             last = outlook.at_place(line, _waiting(line) - 1, line.floor) if outlook else Estimate()
             yield _from(now, last).end
         if (counts := batch.counts)[PENDING]:

@@ -2,7 +2,7 @@
 
 from itertools import chain, islice
 
-from ...model import format_time
+from ...model import STRIDE, format_time
 from ...model.errors import DISK_IS_FULL
 from ...model.quantities import cores
 from ...model.records import Job
@@ -21,6 +21,10 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     line = cluster.lines.get(job.line)
     if line is None or line.cancel_cause or job.state not in WAITING:
         return None
+    if line.held:
+        return _held(line.batch, job.key % STRIDE)
+    if delayed := _why_delayed(line.batch):
+        return delayed
     if job.state == PENDING:
         return Waiting("dependencies", "a job that it depends on has not ended")
     if frozen := why_frozen(cluster):
@@ -29,6 +33,11 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
         return Waiting("booting", f"its instance, {booking.instance.name}, has not connected yet")
+    if line.successor:
+        return Waiting("capacity", "it is about to be queued with its new resources")
+    if (throttle := line.throttle) and line in throttle.waiting:
+        runs = f"its array runs {throttle.placed} job{'s' * (throttle.placed != 1)}"
+        return Waiting("limit", f"{runs}, and max_running is {throttle.most}")
     if line not in (pool := cluster.pools[line.pool]).ready.queue_of:
         return None  # It has been placed since it was read.
     wanted = line.requirements(job.memory, job.timeout)
@@ -42,6 +51,29 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if able := list(pool.fleet.large_enough(wanted)):
         return _why_no_room(pool, line, job, able, needs)
     return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+
+
+def _held(batch: Batch, job_id: int = 0) -> Waiting:
+    is_whole = batch.record.conditions and batch.record.conditions.held
+    target = f"{batch.record.id}.{job_id}" if job_id and not is_whole else batch.record.id
+    return Waiting("held", f"it is held until `fairq release {target}`")
+
+
+def _why_delayed(batch: Batch) -> Waiting | None:
+    if not (batch.is_delayed and (conditions := batch.record.conditions)):
+        return None
+    for first in conditions.unmet:
+        what = {"success": "succeed", "failure": "fail", "any": "end"}[first.on]
+        others = f", and for {len(conditions.unmet) - 1} more" * (len(conditions.unmet) > 1)
+        return Waiting("dependencies", f"it waits for batch {first.batch} to {what}{others}")
+    start = format_time(conditions.not_before)
+    return Waiting("not_before", f"it may not start before {start}") if start else None
+
+
+def why_stopped(cluster: Cluster, batch: Batch) -> Waiting | None:
+    """The reasons that are sure before any of its jobs has been tried."""
+    is_held = batch.record.conditions and batch.record.conditions.held
+    return _held(batch) if is_held else _why_delayed(batch) or why_frozen(cluster)
 
 
 def why_frozen(cluster: Cluster) -> Waiting | None:
@@ -70,7 +102,9 @@ def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
 def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
     """Jobs of the same case wait for the same reason, so a page need ask only once for each."""
     line = cluster.lines.get(job.line)
-    is_named = job.state == CREATING or (line and _reserved_for(cluster.pools[line.pool], job))
+    is_named = line and (
+        job.state == CREATING or line.held or _reserved_for(cluster.pools[line.pool], job)
+    )
     return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from functools import reduce
 from heapq import merge
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -102,8 +102,8 @@ def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
 
     def jobs(queue: Queue) -> Iterator[Candidate]:
         for line in queue.lines.in_order():
-            yield from (Candidate.of(line, job) for job in line.window)
-            yield from repeat(Candidate.of(line, None), line.unread)
+            known = (Candidate.of(line, job) for job in line.window)
+            yield from islice(chain(known, repeat(Candidate.of(line, None))), line.startable)
 
     backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
     in_order = merge(*map(jobs, (*backlog.runnable, *backlog.blocked)), key=_by_rank)

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from ...model.resources import CPU, NOTHING, Resources
-from ...model.states import READY
 from ..shares import Account, ShareNode
 from ..state import Attempt, Pool
 from ..state.allowance import HALF
@@ -48,7 +47,7 @@ def _backlogs(pool: Pool) -> dict[Account, float]:
     for line, queue in pool.ready.queue_of.items():
         if queue.status in ("runnable", "blocked"):
             size = min(MOST_OF_A_FLOOD, pool.shares.fraction(line.floor.resources))
-            sizes[line.account] += size * line.counts[READY]
+            sizes[line.account] += size * line.startable
     return sizes
 
 

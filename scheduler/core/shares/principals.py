@@ -30,10 +30,11 @@ class Principal:
 
 @dataclass(slots=True, eq=False)
 class User(Principal):
-    """state/run_times.py keeps `run_times`."""
+    """state/run_times.py keeps `run_times`. `generation` counts the earlier users of its name."""
 
     settings: UserSettings
     unfinished: int = 0
+    generation: int = 0
     sealed_secrets: dict[str, bytes] = field(default_factory=dict)
     run_times: dict[str, list[int]] = field(default_factory=dict)
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from ...model import AttemptId
 from ...model.messages import Result
-from ...model.records import Barrier, Group, Job
+from ...model.records import Barrier, BatchRecord, Group, Job
 from ..shares import User
-from .entities import Attempt, Batch, Instance, Line
+from .entities import Attempt, Batch, Instance, Line, Size
 
 
 @dataclass(slots=True)
@@ -19,6 +19,14 @@ class Changes:
     ended_groups: dict[int, Group] = field(default_factory=dict)
     feeds: dict[int, bytes] = field(default_factory=dict)
     cancelled_lines: dict[int, int] = field(default_factory=dict)
+    # Jobs that are in another line now, or of another size. Lines come with their least size.
+    moved: dict[int, Job] = field(default_factory=dict)
+    lowered_lines: dict[int, Size] = field(default_factory=dict)
+    new_lines: list[tuple[Line, Size]] = field(default_factory=list)
+    holds: dict[int, bool] = field(default_factory=dict)
+    successors: dict[int, int] = field(default_factory=dict)
+    # Those with another priority, or other conditions.
+    amended_batches: dict[int, BatchRecord] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)
     spent_barriers: list[int] = field(default_factory=list)
     backoffs: list[tuple[int, int]] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from msgspec.structs import replace
+from sortedcontainers import SortedSet
 
 from ...model import STRIDE, make_key
 from ...model.clock import month_of
@@ -10,10 +11,10 @@ from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
 from ...model.resources import Resources
 from ...model.round_robin import RoundRobin
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ...model.states import FAILURES, READY, UNFINISHED, count_in
+from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
 from ..shares import Principal, Project, User
 from .changes import Changes
-from .entities import Attempt, Batch, Instance, Line, Undeleted
+from .entities import Attempt, Batch, Instance, Line, Throttle, Undeleted
 from .pool import Pool
 from .requirements import Constraints, Requirements
 
@@ -44,6 +45,10 @@ class Cluster:
         self.more_to_place = False
         self.open_barriers: RoundRobin[Barrier] = RoundRobin()
         self.cancelled_lines: RoundRobin[Line] = RoundRobin()
+        self.updated_lines: RoundRobin[Line] = RoundRobin()
+        # The ids of delayed batches whose wait may be over; and of others, each after its time.
+        self.delays_to_review: RoundRobin[int] = RoundRobin()
+        self.not_before: SortedSet[tuple[int, int]] = SortedSet()
         self.attempts_to_stop: RoundRobin[Attempt] = RoundRobin()
         self.instances_with_orphans: dict[str, Instance] = {}
         self.suspended: dict[Instance, int] = {}
@@ -146,11 +151,16 @@ class Cluster:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
         batch.groups = {group.path: group for group in declared}
+        if (waits := record.conditions) and (waits.unmet or (waits.not_before or 0) > self.now):
+            batch.is_delayed = True
+            self.delays_to_review.add(record.user, record.id)
         self.add_lines(batch, lines)
         return batch
 
     def add_lines(self, batch: Batch, lines: Iterable[LineRecord]) -> None:
         user, project = batch.user, self.projects[batch.record.project]
+        waits = batch.record.conditions
+        not_before = min(self.now, waits.not_before or 0) if waits else 0
         for stored in lines:
             pool, traits, counts = self.pools[stored.pool], stored.traits, stored.counts
             size = (traits.resources(stored.min_memory), stored.min_timeout)
@@ -159,7 +169,8 @@ class Cluster:
                 *(stored.key, batch, pool.name, pool.shares.account(user, project), stored.group),
                 *(traits, floor, counts, make_key(batch.record.id)),
                 *(stored.cause, stored.busy_ms, stored.cost),
-                stored.ready_since or batch.record.created_at,
+                max(stored.ready_since or batch.record.created_at, not_before),
+                *(stored.update, stored.held, stored.successor),
             )
             batch.lines.append(line)
             unfinished, failures = count_in(UNFINISHED, counts), count_in(FAILURES, counts)
@@ -171,12 +182,51 @@ class Cluster:
             user.unfinished += unfinished
             for state in UNFINISHED:
                 pool.counts[state] += counts[state]
+            if traits.max_running:
+                throttle = Throttle(traits.max_running)
+                line.throttle = batch.throttles.setdefault(traits.array, throttle)
+                line.throttle.placed += count_in(PLACED, counts)
             if line.cancel_cause:
                 self.cancelled_lines.add(user.name, line)
-            elif counts[READY]:
-                pool.ready.file(line)
+            elif line.successor:
+                self.updated_lines.add(user.name, line)
+            self.refile(line)
         if not batch.unfinished:
             self.maybe_complete[batch.record.id] = batch
+
+    def latest(self, line: Line) -> Line:
+        """Where its waiting jobs belong, after all updates."""
+        while line.successor and not line.cancel_cause:
+            line = self.lines[line.successor]
+        return line
+
+    def refile(self, line: Line) -> None:
+        """The one rule for which lines are in a ready queue."""
+        ready, throttle = self.pools[line.pool].ready, line.throttle
+        if not line.counts[READY] or line.is_stopped:
+            ready.withdraw(line)
+            if throttle:
+                throttle.queued.pop(line, None)
+                throttle.waiting.discard(line)
+        elif throttle is None or line in throttle.queued:
+            ready.file(line)
+        else:
+            throttle.waiting.put(line, 0, line.key)
+        if throttle:
+            self.apply_throttle(throttle)
+
+    def apply_throttle(self, throttle: Throttle, since: int = 0) -> None:
+        """The lines that it lets in count as waiting only from `since`."""
+        room = max(0, throttle.most - throttle.placed)
+        while len(throttle.queued) > room:
+            line, _ = throttle.queued.popitem()
+            self.pools[line.pool].ready.withdraw(line)
+            throttle.waiting.put(line, 0, line.key)
+        while len(throttle.queued) < room and (first := throttle.waiting.lowest()):
+            throttle.waiting.discard(first)
+            throttle.queued[first] = None
+            first.ready_since = max(first.ready_since, since)
+            self.pools[first.pool].ready.file(first)
 
     def complete_batches(self) -> None:
         """Forget the batches that have nothing left to do."""
@@ -187,4 +237,9 @@ class Cluster:
             self.changes.batches[batch.record.id] = self.batches.pop(batch.record.id)
             for line in batch.lines:
                 del self.lines[line.key]
+            if batch.is_delayed and batch.record.conditions:
+                self.not_before.discard((batch.record.conditions.not_before or 0, batch.record.id))
+            for batch_id in sorted(batch.dependents) if batch.dependents else ():
+                if dependent := self.batches.get(batch_id):
+                    self.delays_to_review.add(dependent.user.name, batch_id)
         self.maybe_complete.clear()

@@ -16,6 +16,7 @@ from ...model.records import BatchRecord, Group, Job, Traits, enclosing
 from ...model.resources import MEMORY, Resources
 from ...model.states import READY, STATES, InstanceState
 from ..shares import Account, User
+from ..shares.heap import IndexedHeap
 from .requirements import Requirements
 
 # How long a provider may take to list what it has created.
@@ -24,6 +25,9 @@ LISTING_LAG_MS = 30_000
 
 @dataclass(slots=True, eq=False)
 class Batch:
+    """It `is_delayed` by its `not_before`, or by other batches. `dependents` are those that wait
+    for it, and `throttles` are by array."""
+
     record: BatchRecord
     user: User
     lines: list[Line] = field(default_factory=list)
@@ -34,6 +38,9 @@ class Batch:
     failures: int = 0
     open_barriers: int = 0
     deleted: bool = False
+    is_delayed: bool = False
+    dependents: set[int] | None = None
+    throttles: dict[int, Throttle] = field(default_factory=dict)
 
     @property
     def counts(self) -> list[int]:
@@ -43,6 +50,17 @@ class Batch:
     def groups_around(self, line: Line) -> list[Group]:
         """The declared ones, from the innermost."""
         return [self.groups[path] for path in enclosing(line.group) if path in self.groups]
+
+
+@dataclass(slots=True, eq=False)
+class Throttle:
+    """An array's `max_running`. Of its lines that could start a job, only as many are `queued` as
+    it has room for, so that a job's start or end costs the same however many it has."""
+
+    most: int
+    placed: int = 0
+    queued: dict[Line, None] = field(default_factory=dict)
+    waiting: IndexedHeap[Line] = field(default_factory=IndexedHeap)
 
 
 Size = tuple[int, int | None]
@@ -63,6 +81,9 @@ class Line:
     No Ready job asks for less than `floor`. `window` holds every one whose key is at most `cursor`.
     With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
     up its ended attempts. `ready_since` is about when its Ready jobs became so, on average.
+
+    After an update, a sweep moves its waiting jobs to the line whose key is `successor`. `twins`
+    are the lines that the driver has made for single jobs of the same origin.
     """
 
     key: int
@@ -78,6 +99,11 @@ class Line:
     busy_ms: int
     cost: float
     ready_since: int
+    update: int
+    held: bool
+    successor: int | None
+    throttle: Throttle | None = None
+    twins: list[Line] | None = None
     window: deque[Job] = field(default_factory=deque)
     read_size: int = 0
     stretches: Sequence[Stretch] = ()
@@ -85,6 +111,19 @@ class Line:
     @property
     def unread(self) -> int:
         return self.counts[READY] - len(self.window)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether none of its jobs may start."""
+        return bool(self.cancel_cause or self.held or self.successor or self.batch.is_delayed)
+
+    @property
+    def startable(self) -> int:
+        """How many of its jobs could start at once, while it is in the ready queue."""
+        if (throttle := self.throttle) is None:
+            return self.counts[READY]
+        room = throttle.most - throttle.placed
+        return min(self.counts[READY], room // (len(throttle.queued) or 1))
 
     def requirements(self, memory: int, timeout: int | None) -> Requirements:
         """Of one of its jobs."""

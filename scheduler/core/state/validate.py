@@ -1,13 +1,13 @@
 """Recounts what memory keeps as totals and indexes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ...model.resources import Resources
-from ...model.states import CREATING, READY, RUNNING, UNFINISHED, count_in
+from ...model.states import CREATING, PLACED, READY, RUNNING, UNFINISHED, count_in
 from ..shares import Principal
 from .cluster import Cluster
-from .entities import Attempt, Line
+from .entities import Attempt, Batch, Line
 from .pool import Pool
 
 
@@ -28,6 +28,17 @@ def problems(cluster: Cluster) -> Iterator[str]:
             yield f"batch {batch_id} has {len(batch.creating)} instances for its Creating jobs"
         if len(batch.running) != counts[RUNNING]:
             yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
+        yield from _throttle_problems(batch) if batch.throttles else ()
+
+
+def _throttle_problems(batch: Batch) -> Iterator[str]:
+    placed = Counter[int]()
+    for line in batch.lines:
+        placed[line.traits.array] += count_in(PLACED, line.counts)
+    for array, throttle in batch.throttles.items():
+        lines = min(throttle.most - placed[array], len(throttle.queued) + len(throttle.waiting))
+        if (throttle.placed, len(throttle.queued)) != (placed[array], lines):
+            yield f"the array of job {batch.record.id}.{array} does not keep to its max_running"
 
 
 def _cap_problems(cluster: Cluster) -> Iterator[str]:
@@ -69,7 +80,8 @@ def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
         keys, queue = [job.key for job in line.window], ready.queue_of.get(line)
         if keys != sorted(set(keys)) or line.unread < 0 or (keys and keys[-1] > line.cursor):
             yield f"the window of line {line.key} is out of order"
-        if bool(queue) != (line.counts[READY] > 0 and not line.cancel_cause):
+        is_throttled = bool(line.throttle and line in line.throttle.waiting)
+        if bool(queue) + is_throttled != (line.counts[READY] > 0 and not line.is_stopped):
             yield f"line {line.key} is misfiled in the ready queue"
         if queue and (queue in queue.backlog.runnable, queue in queue.backlog.blocked) != (
             queue.status == "runnable",

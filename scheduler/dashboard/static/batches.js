@@ -12,6 +12,10 @@ const SEARCH_MS = 15000;
 export const mayChange = (owned) => session.admin || owned.user === session.user;
 export const jobLink = (batch, job) => html`<a href="/batches/${batch}/jobs/${job}">${batch}.${job}</a>`;
 
+// With its row of a sample sheet, unless the name has that.
+const nameOf = ({ name, attributes: { row } }) => (name && row && !name.includes(row) ? `${name} (${row})` : (name ?? row));
+const batchLink = (id) => id && html`<a href="/batches/${id}">batch ${id}</a>`;
+
 function useList(path, more) {
   const { name, user, project, attribute, state, group, page } = query();
   const filters = { name, user, project, attribute, state, group, page, ...more };
@@ -51,7 +55,7 @@ function JobList({ batch, states, fields }) {
   const [heading, draw] = timeline(attempts);
   const columns = [
     ["Job", (j) => jobLink(j.batch_id, j.job_id)],
-    ["Name", (j) => j.name, "name"],
+    ["Name", nameOf, "name"],
     ["State", (j) => html`<${State} of=${j.state} />`],
     batch ? [heading, (j) => draw(attempts.filter((a) => a.job_id === j.job_id)), "wide"] : ["User", (j) => j.user],
     ["Took", (j) => (j.finished_at || j.state === "Running" ? duration(between(j.started_at, j.finished_at)) : null), "number"],
@@ -72,6 +76,7 @@ export const Batch = ({ id }) => html`<${Loaded} from=${useData(`/batches/${id}`
 function BatchPage({ batch }) {
   const { id, counts } = batch;
   const retry = async () => {
+    if (batch.retried_as && !confirm(`Batch ${id} was already retried as ${batch.retried_as}. Retry it again?`)) return;
     const next = await change("POST", `/batches/${id}/retry`);
     if (next) go(`/batches/${next.id}`);
   };
@@ -85,7 +90,9 @@ function BatchPage({ batch }) {
     [batch.complete ? "Took" : "So far", duration(between(batch.created_at, batch.finished_at))],
     ["Estimated finish", moment(batch.estimated_finish)],
     ["Cancelled", batch.cancel_reason],
-    ["Retry of", batch.retry_of && html`<a href="/batches/${batch.retry_of}">batch ${batch.retry_of}</a>`],
+    [batch.left_out ? "Resumes" : "Retry of", batchLink(batch.retry_of)],
+    ["Left out as done", batch.left_out && count(Object.values(batch.left_out).reduce((a, b) => a + b, 0))],
+    ["Retried as", batchLink(batch.retried_as)],
     ...Object.entries(batch.attributes),
   ];
   return html`<${Heading} title=${`Batch ${id}${batch.name ? ` · ${batch.name}` : ""}`} above=${html`<a href="/batches">Batches</a>`}>
@@ -96,7 +103,7 @@ function BatchPage({ batch }) {
     <${Card}><${Facts} of=${facts} /><${Progress} counts=${counts} /><//>
     ${counts.Failed + counts.Error > 0 && html`<${Failures} id=${id} total=${counts.Failed + counts.Error} />`}
     <${Groups} id=${id} />
-    <${Card} title="Jobs"><${JobList} batch=${id} states=${[["", "All"], ...states]} fields=${[FILTERS[0], ["group", "Group"]]} /><//>`;
+    <${Card} title="Jobs"><${JobList} batch=${id} states=${[["", "All"], ...states]} fields=${[FILTERS[0], ["group", "Group"], FILTERS[3]]} /><//>`;
 }
 
 function Failures({ id, total }) {

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
+import msgspec
+
 from ...core import admission
 from ...core.accounting import budgets
 from ...core.jobs import cancel, transitions
@@ -10,13 +12,13 @@ from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
 from ...model import Problem, invalid, make_key, not_found, requests, split_key
-from ...model.attributes import decode_attributes
 from ...model.limits import LIMITS
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
 from ..turn import Turn
+from .viewing import attributes_of, view_of
 
 CANDIDATES_NAMED = 20
 LINES_PER_STEP = 1_000
@@ -43,6 +45,11 @@ def _admit(
         raise Problem(403, "budget_spent", f"project: {spent}")
 
 
+def _hold_with_batch(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
+    for line in lines if record.conditions and record.conditions.held else ():
+        line.held = turn.changes.holds[line.key] = True
+
+
 async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:
     """The turn goes on, but requests that only read are served between its steps."""
     for start in range(0, len(lines), LINES_PER_STEP):
@@ -51,10 +58,10 @@ async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:
 
 
 def _accepted(turn: Turn, batch: Batch, attributes: dict[str, str]) -> Answer:
-    """Its jobs have not been tried yet, so only a freeze is a sure reason for them to wait."""
     view = BatchView.of(batch.record, batch.counts)
     view.attributes = attributes
-    view.waiting = None if view.complete or batch.running else explain.why_frozen(turn.cluster)
+    if not (view.complete or batch.running):
+        view.waiting = explain.why_stopped(turn.cluster, batch)
     return Answer.of(view, 201)
 
 
@@ -65,6 +72,7 @@ async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     except Problem:
         turn.abandoned_batches.append(record.id)
         raise
+    _hold_with_batch(turn, record, lines)
     batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines[:LINES_PER_STEP])
     await _add_lines(turn, batch, lines[LINES_PER_STEP:])
     if not lines:
@@ -105,6 +113,12 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     record.finished_at = None
     for line in staged:
         line.ready_since = cluster.now
+    _hold_with_batch(turn, record, staged)
+    if change.left_out is not None:
+        record.left_out = change.left_out
+        await turn.ledger.write(
+            "set_left_out", id=batch_id, left_out=msgspec.json.encode(change.left_out)
+        )
     cluster.add_lines(batch, staged[:LINES_PER_STEP])
     await _add_lines(turn, batch, staged[LINES_PER_STEP:])
     if change.start_barrier is not None:
@@ -113,22 +127,11 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
     if change.upload is not None:
         await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)
-    return _accepted(turn, batch, await _attributes(turn, batch_id))
-
-
-async def _attributes(turn: Turn, batch_id: int) -> dict[str, str]:
-    [(stored,)] = await turn.ledger.transaction.read("attributes_of_batch", id=batch_id)
-    return decode_attributes(stored)
+    return _accepted(turn, batch, await attributes_of(turn, batch_id))
 
 
 async def _view(turn: Turn, batch_id: int) -> Answer:
-    if batch := turn.cluster.batches.get(batch_id):
-        view = BatchView.of(batch.record, batch.counts)
-        view.attributes = await _attributes(turn, batch_id)
-        return Answer.of(view)
-    for view in await records.read_batch_views(turn.ledger.transaction, [batch_id]):
-        return Answer.of(view)
-    raise not_found(f"batch {batch_id}")
+    return Answer.of(await view_of(turn, batch_id))
 
 
 async def cancel_batch(turn: Turn, user: str, change: requests.CancelBatch) -> Answer:

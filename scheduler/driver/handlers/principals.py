@@ -30,6 +30,9 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     if known is None:
         await _take_name(turn, "user", change.name)
     turn.cluster.put_user(change.name, settings)
+    if known is None:
+        generation = await namesakes.generation_of(turn.ledger.transaction, change.name)
+        turn.cluster.users[change.name].generation = generation
     return await storing.store(turn, "user", change.name, settings)
 
 

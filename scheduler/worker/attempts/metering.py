@@ -50,6 +50,7 @@ class Meter:
     """One attempt's series. When it is full it merges neighbours, and samples half as often."""
 
     peak: int = 0
+    cpu_seconds: float = 0
     samples: list[Sample] = field(default_factory=list)
     _every: float = 1.0
     _at: float = 0
@@ -58,6 +59,7 @@ class Meter:
 
     def note(self, at: float, reading: Reading) -> None:
         self.peak = max(self.peak, reading.memory)
+        self.cpu_seconds = max(self.cpu_seconds, reading.cpu_seconds)
         self._most = max(self._most, reading.memory)
         if at - self._at < self._every:
             return

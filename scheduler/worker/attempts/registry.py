@@ -8,7 +8,7 @@ from collections import OrderedDict
 from functools import partial
 
 from ...model import STRIDE, AttemptId, describe_error
-from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Result, Start
+from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Reading, Result, Start
 from ...model.states import IMAGES
 from ..host.launch import Launch, Refused, gpus_asked
 from ..host.machine import Machine
@@ -149,6 +149,13 @@ class Attempts:
                     attempt.over_processes = self._machine.most_processes
                     attempt.runner.send(KILL)
         return False
+
+    def readings(self) -> list[Reading]:
+        return [
+            Reading(*attempt.id, int(meter.cpu_seconds * 1000), meter.peak)
+            for attempt in self.running.values()
+            if (meter := attempt.meter)
+        ]
 
     def log_uploaded(self, attempt: Attempt) -> None:
         del self.uploading[attempt.id]

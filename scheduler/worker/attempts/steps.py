@@ -1,8 +1,9 @@
-"""An attempt that is more than one command: the image, the inputs, the command, the outputs."""
+"""An attempt that is more than one command: its image, inputs, environment, command, outputs."""
 
 import asyncio
 import contextlib
 import os
+import re
 import time
 from pathlib import Path
 from typing import Literal
@@ -12,14 +13,22 @@ import msgspec
 from ...model import describe_error
 from ...model.details import SourceReport, Step
 from ...model.specs import Transfer
-from ..host.images import ImageError
+from ..host.images import Image, ImageError
 from ..host.launch import Launch
 from ..host.machine import Machine
+from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
 from .attempt import Attempt
 
 ERRORS_NAMED = 3
+_NOT_ITS_FAULT = ("cancelled", "lost", "out_of_disk")
+
+
+def _take(report: Path) -> bytes:
+    content = report.read_bytes().strip() if report.exists() else b""
+    report.unlink(missing_ok=True)
+    return content
 
 
 class Steps:
@@ -45,14 +54,54 @@ class Steps:
                     return Outcome("broken", error=f"cannot make {describe_error(error)}")
                 stack.push_async_callback(asyncio.to_thread, discard, launch.scratch)
                 os.chown(launch.scratch, *owner)
-                return await self._run_all(self._machine.launcher.main(launch, image))
+                if failure := await self._stage("input", launch.spec.inputs):
+                    return failure
+                path = None
+                if launch.spec.requirements:
+                    key = self._machine.launcher.environment_key(launch, image)
+                    using_venv = self._machine.python_environments.use(launch.grants.owner, key)
+                    path = (venv := await stack.enter_async_context(using_venv)).path
+                    if failure := await self._have_built(venv, image, owner):
+                        return failure
+                return await self._run_all(self._machine.launcher.main(launch, image, path))
             except (ImageError, OSError) as error:
                 return Outcome("error", error=describe_error(error))
 
+    async def _have_built(
+        self, venv: PythonEnvironment, image: Image | None, owner: tuple[int, int]
+    ) -> Outcome | None:
+        """How the attempt ends, if this fails."""
+        if self._attempt.stop_reason:
+            return Outcome("cancelled")
+        waiting = self._attempt.pulling = asyncio.create_task(venv.lock.acquire())
+        await asyncio.wait([waiting])
+        if waiting.cancelled():
+            return Outcome("cancelled")
+        try:
+            if venv.is_built and os.path.exists(f"{venv.path}/pyvenv.cfg"):
+                return None
+            await asyncio.to_thread(discard, venv.path)
+            os.mkdir(venv.path, 0o700)
+            os.chown(venv.path, *owner)
+            report, uv = (
+                f"{self._launch.scratch}.build",
+                await self._machine.python_environments.uv(),
+            )
+            order = self._machine.launcher.building(self._launch, image, uv, venv.path, report)
+            outcome, said = await self._step("input", order), _take(Path(report))
+            venv.is_built = outcome.exit_code == 0
+        finally:
+            venv.lock.release()
+        if venv.is_built or outcome.reason in _NOT_ITS_FAULT:
+            return None if venv.is_built else Outcome(outcome.reason, error=outcome.error)
+        cause = " ".join(re.sub("[\u00d7\u2500-\u25ff]", "", said.decode(errors="replace")).split())
+        return Outcome(
+            "error",
+            error=f"the requirements could not be installed: {cause[:900] or outcome.error}",
+        )
+
     async def _run_all(self, main: Order) -> Outcome:
         spec = self._launch.spec
-        if failure := await self._stage("input", spec.inputs):
-            return failure
         outcome = await self._step("main", main)
         ran = (
             outcome.reason not in ("cancelled", "lost", "broken", "out_of_disk")
@@ -92,14 +141,16 @@ class Steps:
         remove: tuple[str, ...] = (),
     ) -> Outcome | None:
         """How the attempt ends, if this fails."""
-        if not (transfers or remove):
+        workdir = self._launch.spec.workdir if name == "input" else None
+        if not (transfers or remove or workdir):
             return None
         report = Path(f"{self._launch.scratch}.{name}")
-        order = self._machine.launcher.staging(self._launch, transfers, remove, str(report))
+        order = self._machine.launcher.staging(
+            self._launch, transfers, remove, workdir, str(report)
+        )
         outcome = await self._step(name, order)
-        last_line = report.read_bytes().strip().rpartition(b"\n")[2] if report.exists() else b""
-        report.unlink(missing_ok=True)
-        if outcome.reason in ("cancelled", "lost", "out_of_disk"):
+        last_line = _take(report).rpartition(b"\n")[2]
+        if outcome.reason in _NOT_ITS_FAULT:
             return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:
             cause = outcome.error or last_line.decode(errors="replace")

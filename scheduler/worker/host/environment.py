@@ -34,8 +34,7 @@ class Environment:
         counted = (*_OPENMP * (not self.sets(_OPENMP[0])), *_OTHER_THREADS)
         self._defaults = dict.fromkeys(counted, str(-(-cpu // 1000)))
         self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _SITE
-        count = spec.array_size or spec.count
-        self._sizes = {"FAIRQ_COUNT": str(count), "FAIRQ_CPU": str(cores(cpu))}
+        self._sizes = {"FAIRQ_COUNT": str(spec.size), "FAIRQ_CPU": str(cores(cpu))}
 
     def sets(self, name: str) -> bool:
         return name in self._own or name in self._exported

@@ -4,6 +4,7 @@ import os
 import pwd
 import shlex
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
@@ -13,13 +14,14 @@ import msgspec
 
 from ...model import split_key
 from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
-from ...model.messages import Grants, Start
-from ...model.quantities import parse_cpu, parse_duration, parse_size
+from ...model.messages import Grants, Mount, Start
+from ...model.quantities import parse_cpu, parse_size
 from ...model.specs import HOST, HailJob, JobSpec, Transfer
 from ...model.variables import expand_path
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order
 from ..stager import Task
+from . import python_environments as python
 from .environment import Environment, Variables, of_the_worker
 from .images import Image, resolve_alias
 from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
@@ -56,11 +58,11 @@ class Launch:
     scratch: str
     image: str | None
     view: View | None
-    files_token: str
+    grants: Grants
 
     @property
     def has_steps(self) -> bool:
-        return bool(self.image or self.spec.stages_files)
+        return bool(self.image or self.spec.stages_files or self.spec.requirements)
 
 
 class Launcher:
@@ -106,28 +108,78 @@ class Launcher:
             disk=(scratch, disk) if disk else None,
             script=script,
             temporary=not (view or environment.sets("TMPDIR")),
-            starts_empty=cwd == io,
+            starts_empty=cwd == io and not spec.workdir,
         )
         pulled = None if image == HOST else image
-        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants.files_token)
+        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants)
 
-    def main(self, launch: Launch, image: Image | None = None) -> Order:
+    def main(self, launch: Launch, image: Image | None = None, venv: str | None = None) -> Order:
+        """`venv` is the place of the environment for its `requirements`."""
+        order, view = self._unwrapped(launch, image)
+        if venv:
+            view = view and view._replace(mounts=[*view.mounts, Mount(venv, python.MOUNT, True)])
+            place = python.MOUNT if view else venv
+            path = f"{place}/bin:{order.env.get('PATH', os.defpath)}"
+            order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
+        return self._sandbox.wrap(order, view) if view else order
+
+    def _unwrapped(self, launch: Launch, image: Image | None) -> tuple[Order, View | None]:
         order, view = launch.order, launch.view
         if launch.has_steps:
             order = order._replace(scratch=None)
         if image and view:
             env = launch.environment.of_attempt(image.env, launch.fixed, is_closed=True)
-            cwd = os.path.join(image.cwd, expand_path(launch.spec.cwd or ".", env.get))
+            start = IO if launch.spec.workdir else image.cwd
+            cwd = os.path.join(start, expand_path(launch.spec.cwd or ".", env.get))
             order = order._replace(env=env, cwd=os.path.normpath(cwd), starts_empty=False)
             view = view._replace(root=image.root)
+        return order, view
+
+    def environment_key(self, launch: Launch, image: Image | None) -> Hashable:
+        """All that its environment is built from."""
+        (order, view), spec = self._unwrapped(launch, image), launch.spec
+        settings = sorted((n, v) for n, v in order.env.items() if n == "PATH" or n[:3] == "UV_")
+        files = python.names_own_files("\n".join(spec.requirements)) and (spec.workdir, spec.cwd)
+        where = (view and (view.root, view.open), order.identity and order.identity[0])
+        return spec.requirements, *settings, files, where
+
+    def building(
+        self, launch: Launch, image: Image | None, uv: str, venv: str, report: str
+    ) -> Order:
+        """It runs where the job will, with its rights: a package may run code as it is built."""
+        order, view = self._unwrapped(launch, image)
+        if view:
+            mounts = [Mount(uv, python.UV_MOUNT, True), Mount(venv, python.MOUNT, False)]
+            view, uv, venv = (
+                view._replace(mounts=[*view.mounts, *mounts]),
+                python.UV_MOUNT,
+                python.MOUNT,
+            )
+        order = order._replace(
+            argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
+            env=python.site_settings() | order.env,
+            log_path=report,
+            cpu=max(order.cpu, 1000),
+            memory=0,
+            timeout=python.BUILD_SECONDS,
+            script=None,
+            stdin="\n".join(launch.spec.requirements).encode(),
+        )
         return self._sandbox.wrap(order, view) if view else order
 
     def staging(
-        self, launch: Launch, transfers: tuple[Transfer, ...], remove: tuple[str, ...], report: str
+        self,
+        launch: Launch,
+        transfers: tuple[Transfer, ...],
+        remove: tuple[str, ...],
+        workdir: str | None,
+        report: str,
     ) -> Order:
         main, view = launch.order, launch.view
         task = Task([_expand(t, main.env) for t in transfers], main.env, self.url, "")
-        task.token, task.remove = launch.files_token, remove
+        task.token, task.remove = launch.grants.files_token, remove
+        if workdir:
+            task.workdir = expand_path(workdir, main.env.get)
         if view is None:
             task.identity = main.identity
         order = Order(
@@ -228,7 +280,8 @@ def gpus_asked(encoded: bytes) -> int:
 def _template(encoded: bytes) -> _Template:
     spec = _decode_spec(encoded)
     invocation, cpu = invocation_of(spec.command, spec.shell, spec.arguments), parse_cpu(spec.cpu)
-    timeout = None if spec.timeout is None else parse_duration(spec.timeout) / 1000
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
-    return _Template(spec, invocation, Environment(spec, cpu), cpu, timeout, umask, disk)
+    return _Template(
+        spec, invocation, Environment(spec, cpu), cpu, spec.timeout_seconds, umask, disk
+    )

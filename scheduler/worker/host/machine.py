@@ -22,6 +22,7 @@ from .cgroups import control_groups
 from .directories import OwnDirectory, is_open_to_jobs
 from .images import ImageCache, missing_tool
 from .launch import Launcher
+from .python_environments import PythonEnvironments
 from .sandbox import Sandbox
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Machine:
     launcher: Launcher
     runners: Runners
     images: ImageCache
+    python_environments: PythonEnvironments
     free_gpus: list[str]
     directories: list[OwnDirectory]
     watches_memory: bool
@@ -93,6 +95,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             Launcher(directory, config, sandbox),
             runners,
             ImageCache(images, config.image_cache),
+            PythonEnvironments(directory),
             devices.names,
             own,
             watches_memory=not groups.memory,

@@ -1,0 +1,68 @@
+"""Python calls, sample sheets, and arrays that follow each other job by job."""
+
+import json
+import os
+import subprocess
+import time
+
+import fairq
+from tests.support.processes import FAIRQ
+
+from . import workloads
+from .harness import assert_succeeded, load, peak_memory_mib, simulate_workers
+
+
+def executor(harness):
+    """Each on a warm cluster, with as many places as the machine has cores."""
+    calls, cores = harness.scaled(10_000), os.cpu_count()
+    with harness.server() as deployment:
+        deployment.start_worker(cores=cores)
+        with fairq.Executor(url=deployment.url, token=deployment.admin.token) as pool:
+            list(pool.map(abs, range(cores)))
+            began = time.monotonic()
+            squares = list(pool.map(lambda number: number * number, range(calls)))
+            values = {"fairq": calls / (time.monotonic() - began)}
+    assert squares == [number * number for number in range(calls)]
+    if harness.options.peers:
+        values["dask"] = calls / harness.peer("dask", "calls", calls, cores)
+    return values
+
+
+def sheet(harness):
+    """`fairq submit` from its start to its end, of a sheet and of the same commands in JSON."""
+    rows, values = [(f"s{n}", f"reads/s{n}.fq.gz") for n in range(harness.scaled(100_000))], {}
+    jobs = [{"command": f"align {reads} > {sample}.bam"} for sample, reads in rows]
+    files = {
+        "plain": (json.dumps({"jobs": jobs}), ["-f", "given"]),
+        "sheet": (
+            "\n".join(["sample,reads", *map(",".join, rows)]),
+            ["--sheet", "given", "align {reads} > {sample}.bam"],
+        ),
+    }
+    for name, (content, flags) in files.items():
+        with harness.server() as deployment:
+            (deployment.directory / "given").write_text(content)
+            where = {"env": deployment.client_env(), "cwd": deployment.directory}
+            began = time.monotonic()
+            subprocess.run([FAIRQ, "submit", *flags], check=True, capture_output=True, **where)
+            values[name] = time.monotonic() - began
+            assert deployment.admin.get("/batches/1")["n_jobs"] == len(rows)
+    return values
+
+
+def after_each(harness):
+    """Two arrays, submitted and run to the end."""
+    values = {}
+    for name, width in (("narrow", 100_000), ("wide", 1_000_000)):
+        first = {"command": "true", "name": "first", "count": (width := harness.scaled(width))}
+        second = {"command": "true", "count": width, "after_each": ["first"]}
+        with harness.server() as deployment:
+            simulate_workers(deployment, 100)
+            idle = peak_memory_mib(deployment.server)
+            seconds = load(
+                deployment, [deployment.admin.token], [(0, workloads.body([first, second]))]
+            )
+            assert_succeeded(deployment, 2 * width)
+            values[f"{name}_rate"] = 2 * width / seconds
+            values[f"{name}_memory"] = peak_memory_mib(deployment.server) - idle
+    return values

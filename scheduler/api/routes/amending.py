@@ -1,0 +1,92 @@
+"""Holding, releasing and changing the jobs that wait: those of a batch or of a group, or one."""
+
+from typing import Any
+
+from ...db import records
+from ...model import STRIDE, invalid, make_key
+from ...model.clock import checked_ms
+from ...model.records import LineRecord
+from ...model.requests import Hold, OfJobs, Release, Update
+from ...model.specs import BatchChanges, NewResources, in_group
+from ...model.states import WAITING, count_in
+from ...model.views import BatchView, JobState
+from ...submission.requirements import check_fits, resize_of
+from ..http import Call, Response, Routes, streaming
+from .batches import GROUP, group_of
+from .jobs import job_row
+
+routes = Routes()
+
+
+async def _scope(call: Call) -> dict[str, Any]:
+    batch_id = (await call.batch()).batch_id
+    if "group" in call.request.match_info:
+        return {"batch_id": batch_id, "group": await group_of(call, batch_id)}
+    if "job" in call.request.match_info:
+        row = await job_row(call, (await call.job())[1])
+        return {"batch_id": batch_id, "job_id": row.id % STRIDE}
+    return {"batch_id": batch_id}
+
+
+async def _lines_in(call: Call, scope: OfJobs) -> list[LineRecord]:
+    """For one job, its line as if it had no other."""
+    [(_, lines)] = await records.read_batches(call.services.database, [scope.batch_id])
+    if scope.job_id is None:
+        return [n for n in lines if scope.group is None or in_group(n.group, scope.group)]
+    job = await job_row(call, make_key(scope.batch_id, scope.job_id))
+    for line in (lines := [line for line in lines if line.key == job.line]):
+        line.min_memory, line.min_timeout = job.memory, job.timeout
+    return lines
+
+
+async def _check_sizes(call: Call, change: Update) -> None:
+    pools, resize = await call.services.directory.pools(), change.resize
+    if resize.pool and resize.pool not in pools:
+        raise invalid("pool", f"there is no pool {resize.pool}")
+    async for lines in streaming.paced(await _lines_in(call, change)):
+        for line in (n for n in lines if count_in(WAITING, n.counts) and not n.cause):
+            pool, traits = resize.pool or line.pool, resize.applied_to(line.traits)
+            memory, timeout = (
+                0 if resize.memory else line.min_memory,
+                None if resize.timeout else line.min_timeout,
+            )
+            check_fits("", pool, pools[pool], traits, memory, timeout)
+
+
+async def _update(call: Call, body: NewResources) -> Response:
+    change = Update(resize_of(body), **await _scope(call))
+    if answer := await call.repeated():
+        return answer
+    if isinstance(body, BatchChanges):
+        change.priority = body.priority
+        if body.not_before:
+            change.not_before = checked_ms("not_before", body.not_before)
+    if change.resize.fields:
+        await _check_sizes(call, change)
+    elif change.priority is None and change.not_before is None:
+        raise invalid("body", f"give at least one of {', '.join(body.__struct_fields__)}")
+    return await call.ask(change, change.batch_id, body.pool)
+
+
+def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | JobState]) -> None:
+    @routes.add("POST", f"{path}/hold", "user", gives=gives)
+    async def hold(call: Call) -> Response:
+        """Keep jobs from starting until they are released. Those that run go on."""
+        change = Hold(**await _scope(call))
+        return await call.ask(change, change.batch_id)
+
+    @routes.add("POST", f"{path}/release", "user", gives=gives)
+    async def release(call: Call) -> Response:
+        """Let held jobs start, however they were held."""
+        change = Release(**await _scope(call))
+        return await call.ask(change, change.batch_id)
+
+    @routes.add("PATCH", path, "user", body=takes, gives=gives)
+    async def update(call: Call, body: NewResources) -> Response:
+        """Change what the jobs that have not started ask for."""
+        return await _update(call, body)
+
+
+_add_routes("/batches/{batch}", BatchChanges, BatchView)
+_add_routes(GROUP, NewResources, BatchView)
+_add_routes("/batches/{batch}/jobs/{job}", NewResources, JobState)

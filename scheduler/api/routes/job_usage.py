@@ -1,0 +1,89 @@
+"""What jobs used, beside what they asked for."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from ...db import records
+from ...db.database import Row
+from ...db.search import Where
+from ...model import make_key
+from ...model.quantities import cores
+from ...model.views import JobUsage, StepUsage
+from ..http import Call, Routes, streaming
+from .rereading import JOBS_PER_READ, count_jobs
+
+routes = Routes()
+
+NAMES_KEPT = 20
+
+
+async def _read(call: Call, where: Where) -> list[tuple[Row, JobUsage]]:
+    database, view, found = call.services.database, call.services.driver.view, []
+    rows = await where.read(database, "usage_of_jobs")
+    lines = await records.read_traits(database, {row.line for row in rows})
+    for row in rows:
+        usage = JobUsage(cores(lines[row.line][1].cpu), row.memory or None, _seconds(row.timeout))
+        ms, cpu_ms, usage.peak_memory = None, row.cpu_ms, row.peak_memory
+        if row.finished_at is not None:
+            ms = row.finished_at - row.started_at
+        elif row.started_at is not None and (so_far := view.running_use(row.id)):
+            ms, reading = so_far
+            if reading:
+                cpu_ms, usage.peak_memory = reading.cpu_ms, reading.peak_memory
+        usage.seconds, usage.cpu_seconds = _seconds(ms), _seconds(cpu_ms)
+        usage.cores_used = None if cpu_ms is None or not ms else round(cpu_ms / ms, 2)
+        found.append((row, usage))
+    return found
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000
+
+
+async def usage_by_job(call: Call, keys: Iterable[int]) -> dict[int, JobUsage]:
+    return {
+        row.id: usage for row, usage in await _read(call, Where().add("j.id IN :ids", ids=[*keys]))
+    }
+
+
+class _Total:
+    def __init__(self, name: str | None) -> None:
+        self.usage = StepUsage(0, None, None, name=name, n_jobs=0, n_started=0)
+        self._measured_seconds = 0.0
+
+    def add(self, job: JobUsage) -> None:
+        total = self.usage
+        total.n_jobs += 1
+        total.n_started += job.seconds is not None
+        for name in ("cpu", "memory", "timeout", "seconds", "peak_memory"):
+            if (value := getattr(job, name)) is not None:
+                setattr(total, name, max(value, getattr(total, name) or 0))
+        if job.cpu_seconds is not None and job.seconds:
+            self._measured_seconds += job.seconds
+            total.cpu_seconds = round((total.cpu_seconds or 0) + job.cpu_seconds, 3)
+            total.cores_used = round(total.cpu_seconds / self._measured_seconds, 2)
+
+
+class BatchUsage(Struct):
+    """Jobs of no name, and those of further names, come last and together."""
+
+    steps: list[StepUsage]
+
+
+@routes.add("GET", "/batches/{batch}/usage", "user")
+async def batch_usage(call: Call) -> BatchUsage:
+    """What a batch's jobs used and asked for, by name. It reads every job."""
+    batch_id, totals = (await call.batch()).batch_id, dict[str | None, _Total]()
+    async with streaming.lists:
+        end = make_key(batch_id, await count_jobs(call.services.database, batch_id) + 1)
+        for low in range(make_key(batch_id), end, JOBS_PER_READ):
+            span = {"low": low, "high": min(end, low + JOBS_PER_READ)}
+            for row, usage in await _read(
+                call, Where().add("j.id >= :low AND j.id < :high", **span)
+            ):
+                name = row.name if row.name in totals or len(totals) < NAMES_KEPT else None
+                (totals.get(name) or totals.setdefault(name, _Total(name))).add(usage)
+    return BatchUsage(
+        [totals[name].usage for name in sorted(totals, key=lambda name: name is None)]
+    )

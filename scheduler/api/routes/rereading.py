@@ -1,0 +1,151 @@
+"""Reads an earlier batch's jobs again, to retry or to resume it."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from itertools import count
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from ...db import records
+from ...db.database import Database
+from ...model import STRIDE, Problem, make_key
+from ...model.limits import LIMITS
+from ...model.records import BatchRecord, Traits
+from ...model.specs import JobSpec
+from ...model.states import PARENT_FAILED, SUCCESS, UNRELEASED
+from ...runtime.fairness import give_way, stepwise
+from ...submission import resume, retry
+from ...submission.resume import Fingerprints
+from ...submission.retry import Selection
+from ..http import streaming
+
+JOBS_PER_READ = 2_000
+ITEMS_PER_STEP = 500
+# In the specs that are wanted though their jobs succeeded.
+ALWAYS_RUN, ANY_SPEC = b'"always_run":true', b'"command":'
+
+_decode_spec = msgspec.json.Decoder(JobSpec).decode
+
+
+async def ended_batch(database: Database, batch_id: int) -> BatchRecord:
+    batch = records.batch_record((await database.read("batches_by_id", ids=[batch_id]))[0])
+    if batch.finished_at is None:
+        raise Problem(409, "not_complete", f"batch {batch_id} still runs: wait, or cancel it first")
+    return batch
+
+
+async def count_jobs(database: Database, batch_id: int) -> int:
+    return int((await database.read("batch_extent", id=batch_id))[0].n_jobs)
+
+
+def _updated_fields(pool: str, traits: Traits) -> dict[str, Any]:
+    now = {
+        "cpu": f"{traits.cpu}m",
+        "memory": [f"{memory}B" for memory in traits.memories],
+        "timeout": [f"{timeout}ms" for timeout in traits.timeouts],
+        "gpus": traits.gpus,
+        "pool": pool,
+    }
+    return {name: now[name] for name in traits.updated}
+
+
+async def unsuccessful(
+    database: Database, batch_id: int, also: bytes, new: Mapping[str, Any] | None = None
+) -> Selection:
+    """With what updates gave them, and then the `new` resources. A job that was cancelled only for
+    its parent takes no more of those than the pool: it may well need another size."""
+    chosen, size, new = Selection(), 0, new or {}
+    of_followers = {name: value for name, value in new.items() if name == "pool"}
+    end = make_key(batch_id, await count_jobs(database, batch_id) + 1)
+    for low in range(make_key(batch_id), end, JOBS_PER_READ):
+        span = {"low": low, "high": min(end, low + JOBS_PER_READ)}
+        rows, unread = await database.read("jobs_for_retry", **span, text=also), set()
+        lines = await records.read_traits(database, {row.line for row in rows})
+        updated = {key: _updated_fields(*line) for key, line in lines.items()}
+        for key, state, cause, origin, line, update in rows:
+            if (first := origin % STRIDE) not in chosen.updates:
+                chosen.updates[first] = update
+                unread.add(origin)
+            if state != SUCCESS:
+                asked = of_followers if cause % UNRELEASED == PARENT_FAILED else new
+                chosen.choose(first, key % STRIDE, {**updated[line], **asked} or None)
+        async for first, spec in read_specs(database, unread):
+            LIMITS.check("upload_bytes", size := size + len(spec), "the jobs of the earlier batch")
+            chosen.entries[first] = _decode_spec(spec)
+    return chosen
+
+
+async def read_specs(
+    database: Database, origins: Iterable[int]
+) -> AsyncIterator[tuple[int, bytes]]:
+    """In order, each with its first job's id."""
+    sizes = await database.read("spec_sizes", ids=ids) if (ids := list(origins)) else ()
+    for piece in streaming.pieces(sorted(sizes), lambda row: row.size):
+        for key, spec in sorted(await database.read("specs_by_origin", ids=[r.id for r in piece])):
+            yield key % STRIDE, spec
+
+
+async def encoded_jobs(chosen: Selection) -> list[Raw]:
+    jobs, size, since_pause = [], 0, 0
+    for job in retry.jobs_of(chosen):
+        if job:
+            jobs.append(Raw(encoded := msgspec.json.encode(job)))
+            LIMITS.check("upload_bytes", size := size + len(encoded), "the jobs of a retry")
+            since_pause += len(encoded) >> 10
+        if (since_pause := since_pause + 1) >= ITEMS_PER_STEP:
+            since_pause = 0
+            await give_way()
+    return jobs
+
+
+class Rest(NamedTuple):
+    """Of a submission that resumes a batch: the jobs that are still to do."""
+
+    chosen: Selection
+    left_out: dict[str, int]
+    fingerprints: Fingerprints
+
+
+async def rest_of(database: Database, batch_id: int, entries: Iterable[tuple[int, bytes]]) -> Rest:
+    """`entries` are the specs of a submission, each with its first job's id."""
+    done = await stepwise((await _history(database, batch_id)).done())
+    whole = Selection()
+    for piece in streaming.pieces(entries, lambda entry: len(entry[1])):
+        for first, spec in piece:
+            whole.entries[first], whole.updates[first] = _decode_spec(spec), 1
+        await give_way()
+    fingerprints = await stepwise(Fingerprints.of(whole, done))
+    return Rest(whole, await stepwise(resume.choose_the_rest(whole, fingerprints)), fingerprints)
+
+
+async def _history(database: Database, batch_id: int) -> Fingerprints:
+    """What a batch and those that it retried have done. It goes back to a whole submission."""
+    batch, retries = await ended_batch(database, batch_id), []
+    while batch.retry_of and not (stored := await _stored_fingerprints(database, batch)):
+        retries.append(batch.id)
+        if not await database.read("batch_owner", id=batch.retry_of):
+            cause = f"batch {batch.id} retried batch {batch.retry_of}, which has been deleted"
+            raise Problem(409, "history_lost", f"resume: {cause}, so what was done is not known")
+        batch = await ended_batch(database, batch.retry_of)
+    jobs = await unsuccessful(database, batch.id, ANY_SPEC)
+    known = Fingerprints(stored) if batch.retry_of else await stepwise(Fingerprints.of(jobs, set()))
+    await stepwise(known.take_outcomes(jobs))
+    for later in reversed(retries):
+        await stepwise(known.take_retry(await unsuccessful(database, later, ANY_SPEC)))
+    return known
+
+
+async def is_yet_to_resume(database: Database, batch: BatchRecord) -> bool:
+    """A large batch, or one with files, is made empty, and gets its jobs in an update."""
+    return batch.left_out == {} and not await count_jobs(database, batch.id)
+
+
+async def _stored_fingerprints(database: Database, batch: BatchRecord) -> bytearray:
+    stored = bytearray()
+    if batch.left_out is not None and not await is_yet_to_resume(database, batch):
+        for chunk in count():
+            if not (row := await database.read_one("fingerprints", id=batch.id, chunk=chunk)):
+                break
+            stored += row.body
+    return stored

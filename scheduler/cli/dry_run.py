@@ -1,0 +1,74 @@
+"""`fairq submit --dry-run`."""
+
+import re
+import shlex
+from bisect import bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..client.connection import Connection, Json, encode
+from ..client.surroundings import Surroundings
+from ..model.limits import LIMITS
+from .output import name_of, print_json, print_table, say, say_left_out
+
+
+def show(
+    server: Connection,
+    batch: Json,
+    flags: Json,
+    to: int | None,
+    own_files: list[Path],
+    as_json: bool,
+) -> None:
+    batch["jobs"] = list(Surroundings(server, flags["export"], own_files).add_to(batch["jobs"]))
+    checked: Json = {}
+    if to or len(encode(batch)) > LIMITS.body_bytes:
+        say("the server has not checked these: it checks only a new batch that fits one request")
+    else:
+        checked = server.change("POST", "/batches/check", batch)
+    entries = list(_entries(batch["jobs"], checked.get("to_run")))
+    if as_json:
+        print_json(batch | {"jobs": [job for _, job in entries]})
+    elif entries:
+        headings = ("JOBS", "NAME", "CPU", "MEMORY", "TIMEOUT", "AFTER", "COMMAND")
+        print_table(headings, (_row(job, count) for count, job in entries))
+    if checked.get("left_out") is not None:
+        say_left_out(checked, batch["resume"])
+    total = sum(count for count, _ in entries)
+    say(f"{total:,} job{'s' * (total != 1)} would be submitted; nothing was")
+
+
+def _entries(jobs: list[Json], to_run: list[list[int]] | None) -> Iterator[tuple[int, Json]]:
+    """Those that would run, each with how many of its jobs. No stretch spans two entries."""
+    first, starts = 1, [start for start, _ in to_run or ()]
+    for job in (job for job in jobs if isinstance(job, dict)):
+        count = size = job["count"] if isinstance(job.get("count"), int) else 1
+        if to_run is not None:
+            ours = to_run[bisect_right(starts, first - 1) : bisect_right(starts, first + size - 1)]
+            count = sum(last - start + 1 for start, last in ours)
+        if count:
+            yield count, job
+        first += size
+
+
+def _row(job: Json, count: int) -> tuple[object, ...]:
+    after = [*job.get("after", ()), *(f"each {name}" for name in job.get("after_each", ()))]
+    amounts = (job.get(name) for name in ("memory", "timeout"))
+    shown = ([*map(str, amount)] if isinstance(amount, list) else amount for amount in amounts)
+    return count, name_of(job), job.get("cpu", 1), *shown, [*map(str, after)], command_text(job)
+
+
+def command_text(job: Json) -> str:
+    """With the values of a line or a row in their places."""
+    command, known = job.get("command") or "", job.get("exported") or {}
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return (
+            match[0] if name not in known else shlex.quote(known[name]) if match[1] else known[name]
+        )
+
+    ours = r"\$\{(FAIRQ_(?:ROW|LINE)\w*)\??\}"
+    if isinstance(command, str):
+        return re.sub(f'"{ours}"|{ours}', value, command.strip())
+    return shlex.join(re.sub(f'"{ours}"|{ours}', value, str(word)) for word in command)

@@ -1,0 +1,196 @@
+"""`fairq submit --sheet`: a job, or a pipeline's steps, for each row of a sample sheet."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ..client.connection import Json
+from ..model import FairqError
+from ..model.commands import interpreter_of
+from ..model.shell import Quoting, Script, is_shell
+from ..model.specs import ROW
+from .each_command import Commands, is_for_a_shell, script_for_shell
+from .output import say, some_lines
+from .placeholders import ESCAPE, Placeholder, Placeholders
+from .sheets import column_name, read_sheet
+from .templates import Template, texts
+
+PREFIX = "FAIRQ_ROW_"
+# Of a row, as a job's attributes.
+MOST_CELLS, LONGEST_CELL = 100, 1_000
+# The first of these that a sheet has says which row a job is for. Else its first column does.
+_LABELS = (ROW, "sample", "sample_id", "sample_name", "name", "id")
+# Not a shell's `${x}` or `{a..z}`, curl's `%{x}`, or git's `@{u}`.
+_LIKE_A_NAME = r"(?<![$%@])\{(?![^{}]*\.\.)[^\W\d][\w .-]{0,100}\}"
+
+
+class Columns(Placeholders):
+    noun = "cell"
+
+    def __init__(self, path: Path, jobs: list[Any]) -> None:
+        text = "\n".join(texts(jobs))
+        named = re.findall(rf"\{{([^{{}}\n]{{1,100}})\}}|{PREFIX}(\w+)", text)
+        self.names, self._rows = read_sheet(path, {column_name(a or b) for a, b in named} - {""})
+        self.numbers, self._path = [row.number for row in self._rows], path
+        self.by_name = {
+            name: self._placeholder(at, name)
+            for at, name in reversed([*enumerate(self.names)])
+            if name
+        }
+        # A number alone is more likely of a regular expression.
+        spelled = (
+            re.escape(n).replace("_", r"[^\w{}]*_*") for n in self.by_name if not n.isdigit()
+        )
+        known = (
+            rf"(?<!\$)\{{[ #(]*(?i:{'|'.join(spelled) or '(?!)'})[ )%?]*(?:[:/!|][^\s{{}}]*|\.)?\}}"
+        )
+        self.pattern = re.compile(f"{ESCAPE}({known}|{_LIKE_A_NAME})")
+        self._used: dict[str, None] = {}
+
+    def _placeholder(self, at: int, name: str) -> Placeholder:
+        variable = PREFIX + (name.upper() if name.isascii() else str(at + 1))
+        return Placeholder(variable, [row.cells[at] for row in self._rows].__getitem__)
+
+    def __getitem__(self, placeholder: str) -> Placeholder:
+        name = column_name(placeholder)
+        if name not in self.by_name or re.search(r"[./]\}", placeholder):
+            raise FairqError(
+                f"{self._path} has no column {placeholder[1:-1]}; its columns are {self.listed}. "
+                f"To keep the braces as text, write \\{placeholder}"
+            )
+        self._used[name] = None
+        return self.by_name[name]
+
+    @property
+    def listed(self) -> str:
+        return ", ".join(filter(None, self.names))
+
+    def read_by(self, text: str) -> list[Placeholder]:
+        """The columns whose variables a text names."""
+        by_variable = {each.variable: name for name, each in self.by_name.items()}
+        for variable in (named := dict.fromkeys(re.findall(rf"{PREFIX}\w+", text))):
+            if variable not in by_variable:
+                known = ", ".join(reversed(by_variable))
+                raise FairqError(f"{self._path} has no column for {variable}; it has {known}")
+            self._used[by_variable[variable]] = None
+        return [self.by_name[by_variable[variable]] for variable in named]
+
+    def attributes(self) -> list[dict[str, str]]:
+        """By rank."""
+        label = self.names.index(next(n for n in (*_LABELS, *self.names) if n in self.by_name))
+        kept = [(name[:255], at) for at, name in enumerate(self.names) if name][:MOST_CELLS]
+        kept.insert(0, (ROW, label))
+        rows = [
+            {name: cells[at][:LONGEST_CELL] for name, at in kept if cells[at]}
+            for _, cells in self._rows
+        ]
+        for row, number in zip(rows, self.numbers, strict=True):
+            if ROW not in row:
+                row[ROW] = f"line {number}"
+        return rows
+
+    def say_doubts(self) -> None:
+        """Of the columns that the jobs use."""
+        for name in self._used:
+            values = [*map(self.by_name[name].value, range(len(self.numbers)))]
+            if empty := [n for n, value in zip(self.numbers, values, strict=True) if not value]:
+                say(f"{self._path}: {name} is empty in {some_lines(empty)}")
+            if example := next(filter(re.compile(r"-?\d+,\d+").fullmatch, values), None):
+                say(f"{self._path}: {name} has {example}, which is passed on with its comma")
+
+
+def jobs_for_rows(jobs: list[Any], columns: Columns) -> Iterator[Any]:
+    """A step is for each row if it names a column, or is `after_each` one that is. Each such step
+    is one array."""
+    steps = {at: job for at, job in enumerate(jobs) if isinstance(job, dict) and "command" in job}
+    templates = {at: _template(job, columns) for at, job in steps.items()}
+    by_row = {
+        at for at, job in steps.items() if templates[at].variables or _has_column(job, columns)
+    }
+    if not by_row:
+        raise FairqError(
+            "every row would run the same job: write {column} where a cell goes. The columns are "
+            + columns.listed
+        )
+    followers: set[int] | None = None
+    while followers is None or followers:
+        names = [steps[at].get("name") for at in by_row]
+        followers = {
+            at
+            for at, job in steps.items()
+            if at not in by_row
+            and "count" not in job
+            and any(n in names for n in texts(job.get("after_each")))
+        }
+        by_row |= followers
+    columns.say_doubts()
+    rows = columns.attributes()
+
+    def of_rows(template: Template) -> Iterator[Json]:
+        for rank, row in enumerate(rows):
+            own = (job := template.job(rank)).get("attributes")
+            job["attributes"] = row if not own else row | own if isinstance(own, dict) else own
+            yield job
+
+    def once(at: int) -> Iterable[Any]:
+        return [templates[at].without_values() if at in templates else jobs[at]]
+
+    return chain.from_iterable(
+        of_rows(templates[at]) if at in by_row else once(at) for at in range(len(jobs))
+    )
+
+
+def _has_column(job: Json, columns: Columns) -> bool:
+    """Outside a command that is a string: in that, columns have become variables."""
+    fields = {n: v for n, v in job.items() if not (n == "command" and isinstance(v, str))}
+    return any(map(columns.found_in, texts(fields)))
+
+
+def _template(job: Json, columns: Columns) -> Template:
+    command, commands, places = job["command"], Commands(columns), set[int]()
+    if isinstance(command, str) and is_for_a_shell(job):
+        _refuse_lookalikes(command, job, columns)
+        command = commands.in_script(command)
+    elif isinstance(command, str):
+        _refuse_in_other_language(command, job, columns)
+    elif isinstance(command, list) and all(isinstance(word, str) for word in command):
+        if at := script_for_shell(command):
+            _refuse_lookalikes(command[at], job, columns)
+        if at and is_shell(command[0]):
+            command = [*command[:at], commands.in_script(command[at]), *command[at + 1 :]]
+        command, places = commands.in_words(command, at if at and is_shell(command[0]) else None)
+    template = Template(job | {"command": command}, places, columns)
+    template.variables = columns.read_by(template.text)
+    if job["command"] != command and PREFIX not in str(job["command"]):
+        template.write_in_plain_values()
+    return template
+
+
+def _refuse_lookalikes(script: str, job: Json, columns: Columns) -> None:
+    """Other tools write a column so. Here it would be empty, or keep its braces."""
+    quoting = Script(script).quoting
+    for match in re.finditer(r"\$\{(\w+)\}|\$(\w+)|\{\{ ?(\w+) ?\}\}", script):
+        name = match[1] or match[2] or match[3]
+        is_set = re.search(rf"\b{name}=|\b(for|read|select|getopts)\b[^;\n]*\b{name}\b", script)
+        is_shells = (
+            is_set or name in (job.get("env") or ()) or quoting[match.start()] >= Quoting.SINGLE
+        )
+        if name in columns.by_name and not name.isdigit() and (match[3] or not is_shells):
+            raise FairqError(f"{match[0]} is not how a column is written: write {{{name}}}")
+
+
+def _refuse_in_other_language(script: str, job: Json, columns: Columns) -> None:
+    for match in re.finditer(r"\{([^{}\n]+)\}", script):
+        found = columns.by_name.get(column_name(match[1]))
+        if (
+            found
+            and found.variable not in script
+            and not columns.found_in("\n".join(texts(job.get("arguments"))))
+        ):
+            program = interpreter_of(script, job.get("shell"))[-1]
+            raise FairqError(
+                f"a script for {program} is left as it is, {match[0]} too: have it read the "
+                f"variable {found.variable}"
+            )

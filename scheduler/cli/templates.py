@@ -1,0 +1,115 @@
+"""A job with placeholders, from which one is made for each line or row."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..client.connection import Json
+from ..model import variables
+from .placeholders import Placeholder, Placeholders
+
+_PATHS = ("cwd", "inputs", "outputs")
+_NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running")
+
+_is_plain = re.compile(r"[\w.,/:+%=@ -]*").fullmatch
+
+_Maker = Callable[[int], Any]
+"""Given a job's rank."""
+
+
+def texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts(item)
+
+
+def take_attributes(of_batch: dict[str, str], known: Placeholders) -> dict[str, str]:
+    """Those that have a placeholder are the jobs'."""
+    return {name: of_batch.pop(name) for name, v in list(of_batch.items()) if known.found_in(v)}
+
+
+class Template:
+    """Its command has been through `Commands`, which leaves the words at `places` to be filled."""
+
+    def __init__(self, job: Json, places: set[int], known: Placeholders) -> None:
+        self._known, self._job = known, dict(job)
+        if isinstance(env := job.get("env"), dict):
+            # Nothing is expanded twice, so by a reference the value stays as it is.
+            self._job["env"] = {
+                name: known.fill(value, known.reference) if isinstance(value, str) else value
+                for name, value in env.items()
+            }
+        self.text = "\n".join(texts(self._job))
+        self.variables: list[Placeholder] = []
+        self._plain: tuple[str, list[_Maker]] | None = None
+        self._makers = {
+            name: self._maker(value, name in _PATHS)
+            for name, value in job.items()
+            if name not in ("command", "env") and "{" in "".join(texts(value))
+        }
+        if places:
+            words = [
+                self._maker(w, False) if at in places else _always(w)
+                for at, w in enumerate(job["command"])
+            ]
+            self._makers["command"] = lambda rank: [word(rank) for word in words]
+
+    def _maker(self, value: object, is_path: bool) -> _Maker:
+        if isinstance(value, dict):
+            named = [(name, self._maker(item, is_path)) for name, item in value.items()]
+            return lambda rank: {name: item(rank) for name, item in named}
+        if isinstance(value, list):
+            items = [self._maker(item, is_path) for item in value]
+            return lambda rank: [item(rank) for item in items]
+        if not isinstance(value, str):
+            return _always(value)
+        values = [self._known[match[2]].value for match in self._known.found_in(value)]
+        # No text of a job has a NUL.
+        form = self._known.fill(value, lambda _: "\0").replace("%", "%%").replace("\0", "%s")
+        if is_path:
+            return lambda rank: variables.escaped(
+                form % tuple([variables.as_data(v(rank)) for v in values])
+            )
+        if form == "%s":
+            return values[0]
+        return (
+            (lambda rank: form % tuple([v(rank) for v in values])) if values else _always(form % ())
+        )
+
+    def write_in_plain_values(self) -> None:
+        """A shell reads `"${NAME}"` and `"value"` alike, if the value has nothing special. The
+        second is shorter and easier to read, so a job whose values all allow it needs no variables.
+        """
+        command, values = self._job["command"], dict(self.variables)
+        if not (isinstance(command, str) and values):
+            return
+        pieces = re.split(rf'(?<=")\$\{{({"|".join(values)})\}}(?=")', command)
+        if len(re.findall("|".join(values), self.text)) == len(pieces) // 2:
+            form = "%s".join(piece.replace("%", "%%") for piece in pieces[::2])
+            self._plain = form, [values[variable] for variable in pieces[1::2]]
+
+    def without_values(self) -> Json:
+        """For one that has no placeholders, though it may have escaped ones."""
+        return self._job | {name: maker(0) for name, maker in self._makers.items()}
+
+    def job(self, rank: int) -> Json:
+        job = self._job.copy()
+        for name, maker in self._makers.items():
+            if (value := maker(rank)) == "":  # An empty cell leaves the field to its default.
+                del job[name]
+            else:
+                job[name] = int(value) if name in _NUMBERS and str(value).isdecimal() else value
+        if self._plain and _is_plain("".join(given := [value(rank) for value in self._plain[1]])):
+            job["command"] = self._plain[0] % tuple(given)
+        elif self.variables:
+            own = {variable: value(rank) for variable, value in self.variables}
+            job["exported"] = job["exported"] | own if job.get("exported") else own
+        if "count" not in self._job:  # With a count, each is an array of its own.
+            job["first_rank"], job["array_size"] = rank, len(self._known.numbers)
+        return job
+
+
+def _always(value: object) -> _Maker:
+    return lambda _: value

@@ -1,0 +1,50 @@
+"""What jobs used, beside what they asked for."""
+
+from collections.abc import Iterable
+
+from ..client.connection import Json
+from ..model.quantities import format_size
+from ..model.specs import ROW
+from .output import id_of, name_of, print_csv, print_table
+
+_FIGURES = ("seconds", "timeout", "cores_used", "cpu", "cpu_seconds", "peak_memory", "memory")
+_HEADINGS = ("TIMEOUT", "CORES USED", "ASKED", "PEAK MEMORY", "ASKED")
+
+
+def _duration(seconds: float | None) -> str | None:
+    if seconds is None or seconds < 60:
+        return None if seconds is None else f"{round(seconds, 1):g}s"
+    hours, minutes = divmod(round(seconds) // 60, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{round(seconds) % 60:02}s"
+
+
+def _cells(usage: Json) -> tuple[object, ...]:
+    times = (_duration(usage[name]) for name in ("seconds", "timeout"))
+    sizes = (usage[name] and format_size(usage[name]) for name in ("peak_memory", "memory"))
+    return *times, usage["cores_used"], usage["cpu"], *sizes
+
+
+def print_job_usage(jobs: Iterable[Json]) -> None:
+    rows = [(id_of(job), name_of(job), job["state"], *_cells(job["usage"])) for job in jobs]
+    print_table(("JOB", "NAME", "STATE", "TIME", *_HEADINGS), rows)
+
+
+def print_step_usage(steps: list[Json]) -> None:
+    rows = [(s["name"], f"{s['n_started']:,} of {s['n_jobs']:,}", *_cells(s)) for s in steps]
+    print_table(("NAME", "STARTED", "LONGEST", *_HEADINGS), rows)
+
+
+def print_jobs_csv(jobs: Iterable[Json], with_usage: bool) -> None:
+    """Times are in seconds, and memory in bytes."""
+    own, figures = ("user", "state", "exit_code", "error"), _FIGURES * with_usage
+    print_csv(
+        ("batch_id", "job_id", "name", ROW, *own, *figures),
+        (
+            (
+                *(job["batch_id"], job["job_id"], job["name"], job["attributes"].get(ROW)),
+                *(job[name] for name in own),
+                *(job["usage"][name] for name in figures),
+            )
+            for job in jobs
+        ),
+    )

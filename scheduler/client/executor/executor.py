@@ -1,0 +1,254 @@
+"""`fairq.Executor`."""
+
+import concurrent.futures
+import io
+import os
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+import msgspec
+
+from ...model import FairqError, parse_field
+from ...model.quantities import parse_cpu, parse_duration
+from ...model.resources import CPU
+from ...model.settings import PoolSettings
+from ..connection import Connection, Json, encode
+from ..login import current_login
+from ..sdk import BatchFields, Export, Resources
+from ..surroundings import Surroundings
+from ..upload import send_jobs
+from . import packing
+from .futures import Calls, Watcher
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+# A sweep of hours should outlast a server's maintenance.
+WATCHING_PATIENCE = 3_600
+# There are more chunks than can run at once, so that a slow one does not hold up the end. Where
+# each has this many calls they differ less, and half as many will do.
+ROUNDS, MANY_CALLS = 4, 50
+PLACES_IF_UNKNOWN = 64
+
+
+class Fields(Resources, total=False):
+    """`name` and the three after it are the batch's, and the others each job's."""
+
+    name: str
+    project: str
+    priority: int
+    attributes: Mapping[str, str]
+    workdir: str | os.PathLike[str]
+    requirements: str | Sequence[str]
+    image: str
+    env: Mapping[str, str]
+    secrets: Sequence[str]
+    volumes: Sequence[str]
+    inputs: Sequence[Mapping[str, Any]]
+    labels: Mapping[str, str]
+    regions: Sequence[str]
+    cwd: str
+    disk: str
+    retries: int
+    max_attempts: int
+    max_running: int
+    preemptible: bool
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs calls as the jobs of one batch. It takes the fields of a job, such as `cpu`, `memory`,
+    `workdir` and `requirements`, and `url`, `token` and `export` as `Client` does. `python` is the
+    workers' interpreter, which must be of this one's version.
+
+    A call is durable once `submit` or `map` returns, and goes on if this process ends.
+    """
+
+    def __init__(
+        self,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        python: str | None = None,
+        export: Export = None,
+        **fields: Unpack[Fields],
+    ) -> None:
+        if unknown := sorted(fields.keys() - Fields.__optional_keys__):
+            known = ", ".join(sorted(Fields.__optional_keys__))
+            raise TypeError(f"Executor takes no {unknown[0]}; its jobs may have {known}")
+        self._fields: Json = msgspec.json.decode(encode(fields))
+        of_batch = self._fields.keys() & BatchFields.__optional_keys__
+        self._batch = {name: self._fields.pop(name) for name in of_batch}
+        if self._fields.get("requirements"):
+            self._fields["env"] = {"UV_PYTHON": python or packing.VERSION} | self._fields.get(
+                "env", {}
+            )
+        self._connect = partial(Connection, current_login(url, token))
+        with self._connect() as server:
+            self._pool = server.get(f"/pools/{self._fields.get('pool', 'default')}")
+            self._surroundings = Surroundings(server, export)
+        is_apart = self._fields.get("image") or self._fields.get("volumes")
+        self._setup = packing.setup_for(
+            self._fields, python, self._pool["shared_filesystem"] and not is_apart
+        )
+        self._lock, self._is_shut = threading.Lock(), False
+        self._functions: set[str] = set()
+        self._watcher: Watcher | None = None
+        self.batch_id: int | None = None
+        """From the first call on."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        [future] = self._submit(fn, [[(args, kwargs)]])
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int | None = None,
+    ) -> Iterator[T]:
+        """Each job makes `chunksize` calls: by default, enough to fill the pool a few times."""
+        if chunksize is not None and chunksize < 1:
+            raise ValueError("chunksize must be >= 1")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        calls: list[_Call] = [(args, {}) for args in zip(*iterables, strict=False)]
+        size = chunksize or -(-len(calls) // (ROUNDS * self._places())) or 1
+        size *= 2 if size >= MANY_CALLS and not chunksize else 1
+        futures = self._submit(fn, [calls[at : at + size] for at in range(0, len(calls), size)])
+        return _results(futures[::-1], deadline)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut = True
+        awaited = self._watcher.awaited() if self._watcher else []
+        for calls in reversed(awaited) if cancel_futures else ():
+            if not calls.futures[0].running():
+                calls.futures[0].cancel()
+        if wait:
+            concurrent.futures.wait([future for calls in awaited for future in calls.futures])
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """After Ctrl-C it cancels all, and does not wait."""
+        try:
+            if kind is not KeyboardInterrupt:
+                self.shutdown()
+        except KeyboardInterrupt:
+            kind = KeyboardInterrupt
+            raise
+        finally:
+            if kind is KeyboardInterrupt and self.batch_id:
+                with self._connect() as server:
+                    server.change("POST", f"/batches/{self.batch_id}/cancel")
+
+    @staticmethod
+    def attach(
+        batch_id: int, *, url: str | None = None, token: str | None = None
+    ) -> list[Future[Any]]:
+        """The futures of an earlier executor's calls, in the order in which they were made."""
+        login = current_login(url, token)
+        connect, found = partial(Connection, login), []
+        with connect() as server:
+            owner = server.get(f"/batches/{int(batch_id)}")["user"]
+            if owner != server.get("/me")["name"]:
+                raise FairqError(
+                    f"batch {batch_id} is {owner}'s, and loading its results could run their code"
+                )
+            for job in server.pages(
+                "/jobs", sys.maxsize, batch=batch_id, fields="job_id,attributes"
+            ):
+                if (about := job["attributes"]).keys() >= {"call", "calls"}:
+                    found.append(
+                        Calls(connect, batch_id, job["job_id"], about["call"], int(about["calls"]))
+                    )
+        if not found:
+            raise FairqError(f"batch {batch_id} has no calls of an Executor")
+        Watcher(partial(connect, WATCHING_PATIENCE), batch_id).add(found)
+        return [future for calls in found for future in calls.futures]
+
+    def _places(self) -> int:
+        """How many of its jobs the pool could run at once."""
+        known = {n: v for n, v in self._pool.items() if n in PoolSettings.__struct_fields__}
+        settings, cpu = (
+            msgspec.convert(known, PoolSettings),
+            parse_field("cpu", parse_cpu, self._fields.get("cpu", 1)),
+        )
+        with self._connect() as server:
+            cores = server.get("/shares", pool=self._pool["name"])["cores"]
+        places = int(cores * 1000) // cpu
+        if largest := settings.largest_instance:
+            places = max(
+                places, settings.max_instances * (1 if settings.private else largest[CPU] // cpu)
+            )
+        return min(places or PLACES_IF_UNKNOWN, int(self._fields.get("max_running", sys.maxsize)))
+
+    def _submit(self, function: Callable[..., Any], chunks: list[list[_Call]]) -> list[Future[Any]]:
+        with self._lock, self._connect() as server:
+            if self._is_shut:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if not chunks:
+                return []
+            with packing.pickled(function) as file:
+                batch_id, watcher = self._open(server, packing.name_of(function))
+                if (path := packing.function_path(file)) not in self._functions:
+                    server.put_file(batch_id, path, file)
+                    self._functions.add(path)
+            prefix, jobs = uuid.uuid4().hex[:16], []
+            for rank, chunk in enumerate(chunks):
+                with packing.pickled(chunk) as file:
+                    server.put_file(batch_id, packing.calls_path(f"{prefix}-{rank}"), file)
+                job = packing.job_for(
+                    self._fields, self._setup, path, f"{prefix}-{rank}", len(chunk)
+                )
+                job |= {
+                    "name": packing.name_of(function),
+                    "first_rank": rank,
+                    "array_size": len(chunks),
+                }
+                jobs.append(job | _timeout_of(job, len(chunk)))
+            here = self._surroundings
+            first = (
+                send_jobs(server, here.add_to(jobs), batch_id, files=here.files)["n_jobs"]
+                - len(jobs)
+                + 1
+            )
+            added = [
+                Calls(self._connect, batch_id, first + rank, f"{prefix}-{rank}", len(chunk))
+                for rank, chunk in enumerate(chunks)
+            ]
+            watcher.add(added)
+        return [future for calls in added for future in calls.futures]
+
+    def _open(self, server: Connection, name: str) -> tuple[int, Watcher]:
+        if not (self.batch_id and self._watcher):
+            batch_id = server.change("POST", "/batches", {"name": name} | self._batch)["id"]
+            server.put_file(batch_id, packing.PROGRAM_PATH, io.BytesIO(packing.program()))
+            self.batch_id = batch_id
+            self._watcher = Watcher(partial(self._connect, WATCHING_PATIENCE), batch_id)
+        return self.batch_id, self._watcher
+
+
+def _timeout_of(job: Json, calls: int) -> Json:
+    """It is given for one call."""
+    if (given := job.get("timeout")) is None or calls == 1:
+        return {}
+    listed = given if isinstance(given, list) else [given]
+    longer = [f"{parse_field('timeout', parse_duration, each) * calls}ms" for each in listed]
+    return {"timeout": longer if isinstance(given, list) else longer[0]}
+
+
+def _results(last_first: list[Future[T]], deadline: float | None) -> Iterator[T]:
+    """As with any executor, the rest are cancelled if one raises or the reader stops."""
+    try:
+        while last_first:
+            last_first[-1].exception(None if deadline is None else deadline - time.monotonic())
+            yield last_first.pop().result()
+    finally:
+        for future in () if sys.is_finalizing() else last_first:
+            future.cancel()

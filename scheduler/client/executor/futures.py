@@ -1,0 +1,208 @@
+"""The futures of a batch's calls, and the thread that settles them."""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+from ...model import Backoff, FairqError, Problem
+from ...model.limits import PAGE_SIZE
+from ...model.states import FINISHED, STATE_NAMES
+from ..connection import Connection, Json
+from . import remote
+
+Connect = Callable[[], Connection]
+
+LOOK_SECONDS = Backoff(0.02, 2, factor=1.3)
+IN_MEMORY_BYTES = 16 * 2**20
+LOG_LINES = 5
+_ENDED = [STATE_NAMES[state] for state in FINISHED]
+
+
+def outcomes_path(call: str) -> str:
+    return f".fairq/outcomes/{call}"
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that a call raised, so that it is printed above that."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0]}"
+
+
+class Calls:
+    """Those of one job. `name` finds their outcomes."""
+
+    def __init__(self, connect: Connect, batch_id: int, job_id: int, name: str, count: int) -> None:
+        self.job_id, self.name = job_id, name
+        self.futures = [CallFuture(self) for _ in range(count)]
+        self._connect, self._batch_id = connect, batch_id
+        self._path = f"/batches/{batch_id}/jobs/{job_id}"
+        self._lock, self._is_settled = threading.Lock(), False
+
+    def is_running(self) -> bool:
+        with self._connect() as server:
+            return bool(server.get(self._path)["state"] == "Running")
+
+    def _claim(self) -> bool:
+        """True for whoever is the first to settle its futures."""
+        with self._lock:
+            is_first, self._is_settled = not self._is_settled, True
+        return is_first
+
+    def cancel(self) -> None:
+        with self._connect() as server:
+            state = server.change("POST", f"{self._path}/cancel")["state"]
+        if state == "Cancelled" or state not in _ENDED:
+            self._note_cancelled()
+
+    def _note_cancelled(self) -> None:
+        for future in self.futures if self._claim() else ():
+            Future.cancel(future)
+            future.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
+
+    def fail(self, error: BaseException) -> None:
+        for future in self.futures if self._claim() else ():
+            future.set_exception(error)
+
+    def settle(self, server: Connection, job: Json) -> None:
+        """Once its job has ended."""
+        if job["state"] == "Cancelled":
+            self._note_cancelled()
+        elif job["state"] != "Success" and (job["exit_code"] != remote.RAISED or job["error"]):
+            self.fail(self._failure(server, job))
+        elif not self._is_settled:
+            with SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+                try:
+                    server.get_file(self._batch_id, outcomes_path(self.name), file)
+                except Problem as problem:
+                    if problem.status != 404:
+                        raise
+                    self.fail(problem if job["state"] == "Success" else self._failure(server, job))
+                    return
+                file.seek(0)
+                for future in self.futures if self._claim() else ():
+                    self._take_outcome(future, file)
+
+    def _failure(self, server: Connection, job: Json) -> FairqError:
+        """The job ended in a way that Python had no say in."""
+        log = b"".join(server.log(self._batch_id, self.job_id, tail=LOG_LINES))
+        said, cause = log.decode(errors="replace").strip()[-2000:], job["error"]
+        if job["exit_code"] == remote.WRONG_PYTHON and "pickled code" in said:
+            cause, said = said, ""
+        elif cause and remote.OUTCOMES in cause:
+            cause = "the process ended before the call did"
+        cause = cause or f"it exited with {job['exit_code']}"
+        ending = f". Its log ends:\n{said}" if said else ""
+        return FairqError(f"job {self._batch_id}.{self.job_id}: {cause}{ending}")
+
+    def _take_outcome(self, future: Future[Any], file: IO[bytes]) -> None:
+        trace, where = "", f"job {self._batch_id}.{self.job_id}"
+        try:
+            size, trace_size = remote.HEADER.unpack(file.read(remote.HEADER.size))
+            start = file.tell()
+            file.seek(start + size)
+            trace = file.read(trace_size).decode()
+            try:
+                file.seek(start)
+                value = pickle.load(file)
+            finally:
+                file.seek(start + size + trace_size)
+        except Exception as error:  # noqa: BLE001 (the future has it)
+            if not trace:
+                error.add_note(f"It came from loading the result of {where}.")
+                future.set_exception(error)
+                return
+            value = None
+        if not trace:
+            future.set_result(value)
+            return
+        if not isinstance(value, BaseException):  # It could not be pickled, or made again here.
+            value = FairqError(f"{where} raised {trace.strip().splitlines()[-1]}")
+        value.__cause__ = RemoteTraceback(f"In {where}:\n{trace}")
+        future.set_exception(value)
+
+
+class CallFuture(Future[Any]):
+    """It stays pending while its job runs, since even then it can be cancelled."""
+
+    def __init__(self, calls: Calls) -> None:
+        super().__init__()
+        self._calls, self.job_id = calls, calls.job_id
+
+    def running(self) -> bool:
+        return not self.done() and self._calls.is_running()
+
+    def cancel(self) -> bool:
+        if not self.done():
+            self._calls.cancel()
+        return self.cancelled()
+
+
+class Watcher:
+    """Its thread runs only while a job is awaited, and does not keep the process alive."""
+
+    def __init__(self, connect: Connect, batch_id: int) -> None:
+        self._connect, self._batch_id = connect, batch_id
+        self._awaited: dict[int, Calls] = {}
+        self._lock, self._is_watching = threading.Lock(), False
+        self._n_ended = self._looks = 0
+
+    def awaited(self) -> list[Calls]:
+        with self._lock:
+            return list(self._awaited.values())
+
+    def add(self, jobs: Iterable[Calls]) -> None:
+        with self._lock:
+            self._awaited |= {calls.job_id: calls for calls in jobs}
+            self._looks = 0
+            if not self._is_watching:
+                self._is_watching = True
+                threading.Thread(target=self._watch, name="fairq-executor", daemon=True).start()
+
+    def _watch(self) -> None:
+        with self._connect() as server:
+            while True:
+                with self._lock:
+                    if not self._awaited:
+                        self._is_watching = False
+                        return
+                try:
+                    self._look(server)
+                except Exception as error:  # noqa: BLE001 (the futures have it)
+                    error.add_note(
+                        f"Its jobs may go on: see fairq.Executor.attach({self._batch_id})."
+                    )
+                    for calls in self.awaited():
+                        calls.fail(error)
+                        self._forget(calls)
+
+    def _forget(self, calls: Calls) -> None:
+        with self._lock:
+            del self._awaited[calls.job_id]
+
+    def _look(self, server: Connection) -> None:
+        batch = server.wait(self._batch_id, LOOK_SECONDS.delay(self._looks))
+        n_ended, self._looks = sum(batch["counts"][state] for state in _ENDED), self._looks + 1
+        awaited = (
+            {c.job_id: c for c in self.awaited()}
+            if n_ended > self._n_ended or batch["complete"]
+            else {}
+        )
+        ids = list(awaited)
+        for start in range(0, len(ids), PAGE_SIZE):
+            which = {
+                "batch": self._batch_id,
+                "job": ids[start : start + PAGE_SIZE],
+                "state": _ENDED,
+            }
+            for job in list(
+                server.pages("/jobs", PAGE_SIZE, **which, fields="job_id,state,exit_code,error")
+            ):
+                awaited[job["job_id"]].settle(server, job)
+                self._forget(awaited[job["job_id"]])
+                self._n_ended, self._looks = self._n_ended + 1, 0
+            if self._n_ended >= n_ended and not batch["complete"]:
+                break

@@ -1,0 +1,72 @@
+"""Changing work that waits: holds, priorities and resources. Each costs a step for each line."""
+
+from collections.abc import Iterable
+
+from ...model.records import Conditions, Job, Resize
+from ...model.states import UNFINISHED, count_in
+from ..state import Batch, Cluster, Line
+from . import lines
+
+
+def conditions_to_change(cluster: Cluster, batch: Batch) -> Conditions:
+    record = cluster.changes.amended_batches[batch.record.id] = batch.record
+    record.conditions = record.conditions or Conditions()
+    return record.conditions
+
+
+def restart_age(cluster: Cluster, line: Line) -> None:
+    """Of a line that was stopped: that time gives it no claim to go before others."""
+    line.ready_since, cluster.changes.lines[line.key] = cluster.now, line
+    cluster.refile(line)
+
+
+def set_held(cluster: Cluster, line: Line, held: bool) -> None:
+    if line.held != held:
+        line.held = cluster.changes.holds[line.key] = held
+        restart_age(cluster, line)
+
+
+def set_job_held(cluster: Cluster, job: Job, held: bool) -> None:
+    line = cluster.lines[job.line]
+    if (latest := cluster.latest(line)).held != held:
+        size = lines.size_under(latest.traits, line, (job.memory, job.timeout))
+        to = lines.twin(cluster, latest, latest.pool, latest.traits, held, size)
+        line.ready_since = cluster.now if line.held else line.ready_since
+        lines.transfer(cluster, job, to, size)
+
+
+def set_priority(cluster: Cluster, batch: Batch, priority: int) -> None:
+    batch.record.priority = priority
+    cluster.changes.amended_batches[batch.record.id] = batch.record
+    for line in batch.lines:
+        if line in (ready := cluster.pools[line.pool].ready).queue_of:
+            ready.reorder(line)
+
+
+def to_resize(cluster: Cluster, some: Iterable[Line], resize: Resize) -> list[Line]:
+    """The lines that it would change."""
+    latest = dict.fromkeys(cluster.latest(n) for n in some if count_in(UNFINISHED, n.counts))
+    return [
+        line
+        for line in latest
+        if not line.cancel_cause
+        and (resize.pool or line.pool, resize.applied_to(line.traits)) != (line.pool, line.traits)
+    ]
+
+
+def resize_line(cluster: Cluster, line: Line, resize: Resize) -> None:
+    """It starts nothing more. Its jobs that run or have ended stay, and so keep what they had."""
+    traits = resize.applied_to(line.traits)
+    size = lines.size_under(traits, line, lines.least_size(line))
+    new = lines.add_like(cluster, line, resize.pool or line.pool, traits, line.held, size)
+    line.successor = cluster.changes.successors[line.key] = new.key
+    cluster.refile(line)
+    cluster.updated_lines.add(line.batch.user.name, line)
+
+
+def resize_job(cluster: Cluster, job: Job, resize: Resize) -> None:
+    latest = cluster.latest(line := cluster.lines[job.line])
+    traits = resize.applied_to(latest.traits)
+    size = lines.size_under(traits, line, (job.memory, job.timeout))
+    to = lines.twin(cluster, latest, resize.pool or latest.pool, traits, latest.held, size)
+    lines.transfer(cluster, job, to, size)
