@@ -48,7 +48,7 @@ def _rows(text: str, delimiter: str, strict: bool) -> Iterator[Row]:
             cells = [*map(str.strip, written)]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and not cells[0].startswith("```"):  # As pasted from a chat or a wiki.
                 yield Row(number, cells)
             number = reader.line_num + 1
     except csv.Error as error:

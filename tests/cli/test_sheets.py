@@ -43,6 +43,7 @@ SAVED = {
     "old Mac endings": saved(TABLE, ending="\r"),
     "all quoted": saved(TABLE, quoting=csv.QUOTE_ALL),
     "a stated separator": b"sep=;\r\n" + saved(TABLE, ";"),
+    "in a code fence": b"```csv\n" + saved(TABLE) + b"```\n",
     "a padded title": saved([["Reads", "", ""], ["", "", ""], *TABLE]),
     "a title with commas": b'Run 7, 5" plates, March, a, b\n\n' + saved(TABLE, ";"),
     "Illumina's sections": saved([["[Header]"], ["Date", "May", "3", "x"], ["[Data]"], *TABLE]),

@@ -153,7 +153,7 @@ class Checked(Struct):
 
     n_jobs: int
     left_out: dict[str, int] | None
-    to_run: list[tuple[int, int]] | None
+    to_run: list[list[int]] | None
 
 
 @routes.add("POST", "/batches/check", "user", CONFIGURED)
@@ -162,7 +162,7 @@ async def check(call: Call, body: BatchSpec) -> Checked:
     if not body.resume:
         return Checked((await plan_batch(call, body, call.caller.name)).n_jobs, None, None)
     plan, chosen, _ = await _plan_to_resume(call, body, body.resume)
-    to_run = [(run.start, run[-1]) for runs in chosen.runs.values() for run in runs]
+    to_run = [[run.start, run[-1]] for runs in chosen.runs.values() for run in runs]
     return Checked(plan.n_jobs, plan.left_out, to_run)
 
 
