@@ -18,7 +18,7 @@ compiled: .venv/installed-dev
 test: compiled
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services'
 
-test-services: compiled .venv-hail/installed .venv/wheels
+test-services: compiled .venv-hail/installed .venv-torch/installed .venv/wheels
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 lint: .venv/installed-dev
@@ -58,6 +58,12 @@ bench-quick: .venv/installed-dev
 	$(PYTHON) -m venv .venv-hail
 	.venv-hail/bin/pip install --quiet --disable-pip-version-check -r $<
 	.venv-hail/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile hail==0.2.139
+	touch $@
+
+# For the example of a training run.
+.venv-torch/installed:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0
 	touch $@
 
 .venv-peers/installed: bench/peers.txt

@@ -18,7 +18,7 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, hail, neighbours, pipelines, reading, workloads
+from . import copying, gangs, hail, neighbours, pipelines, reading, workloads
 from .harness import (
     HERE,
     add_users,
@@ -289,6 +289,7 @@ MEASUREMENTS = {
     "executor": pipelines.executor,
     "sheet": pipelines.sheet,
     "after-each": pipelines.after_each,
+    "gang": gangs.placement,
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),
     "mariadb": partial(throughput, db="mariadb"),

@@ -68,6 +68,17 @@ def count_or_column(text: str) -> int | str:
     return text if "{" in text else int(text)
 
 
+def gpus_or_column(text: str) -> float | str:
+    """Such as 2, 0.25 or 1/3."""
+    if part := re.fullmatch(r"\s*(?:(\d*\.\d+)|(\d{1,4})/([1-9]\d{0,3}))\s*", text, re.ASCII):
+        amount = float(part[1]) if part[1] else int(part[2]) / int(part[3])
+        return int(amount) if amount.is_integer() else amount
+    if "{" not in text and not re.fullmatch(r"\s*[+-]?\d+\s*", text):
+        raise BadParameter(f"{text!r} is not a whole number, or a part of one such as 0.25")
+    return count_or_column(text)
+
+
+gpu_count = partial(Option, parser=gpus_or_column, metavar="NUMBER")
 number = partial(Option, parser=count_or_column, metavar="INTEGER")
 
 
@@ -82,6 +93,15 @@ def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
         if "=" not in pair[1:]:
             raise FairqError(f"{option} takes NAME=VALUE, not {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def parse_counts(option: str, pairs: list[str] | None) -> dict[str, int | str]:
+    """A name alone counts one."""
+    counts = parse_pairs(option, [pair if "=" in pair else f"{pair}=1" for pair in pairs or ()])
+    for name, count in counts.items():
+        if not ("{" in count or re.fullmatch(r"\s*\d{1,10}\s*", count, re.ASCII)):
+            raise FairqError(f"{option} takes NAME=COUNT with a whole number, not {name}={count}")
+    return {name.strip(): count if "{" in count else int(count) for name, count in counts.items()}
 
 
 def parse_time(option: str, text: str, since: datetime | None = None) -> datetime:

@@ -13,8 +13,8 @@ from .output import print_json, say
 from .patience import VARIABLE
 
 # Those of `commands`, in the order of --help.
-_MODULES = """up submit run list show logs wait cancel retry update request cp shares login freeze
-    user project pool instance volume secret admin hail_env simulate"""
+_MODULES = """up submit run list show logs exec wait cancel retry update request cp shares login
+    freeze user project pool instance volume secret admin hail_env simulate"""
 
 app = typer.Typer(
     name="fairq",

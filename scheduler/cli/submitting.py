@@ -21,7 +21,9 @@ from .arguments import (
     Texts,
     as_list,
     given,
+    gpu_count,
     number,
+    parse_counts,
     parse_pairs,
     parse_time,
 )
@@ -31,7 +33,8 @@ from .output import say, show_progress
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 COMMAND_LAST = {"allow_interspersed_args": False}
 
-_AS_TYPED = "name cpu gpus pool retries cwd count group image shell umask disk workdir max_running"
+_AS_TYPED = """name cpu gpus nodes pool retries cwd count group image shell umask disk workdir
+    max_running"""
 pair = partial(Option, metavar="NAME=VALUE")
 _place = partial(Option, metavar="NAME=PLACE")
 
@@ -47,10 +50,17 @@ def job_flags(
         Text, Option(help="For each job, such as 4Gi; 4Gi,8Gi tries each in turn.")
     ] = None,
     disk: Annotated[Text, Option(help="The most that it may keep in $FAIRQ_IO.")] = None,
-    gpus: Annotated[Text, number(help="GPUs for each job.")] = None,
+    gpus: Annotated[Text, gpu_count(help="GPUs for each job, or a part of one: 0.25.")] = None,
+    nodes: Annotated[Text, number(help="Run it on this many instances at once.")] = None,
+    resource: Annotated[
+        Texts, Option(metavar="NAME=COUNT", help="Such as a licence; may repeat.")
+    ] = None,
     pool: PoolName = None,
     timeout: Annotated[
         Text, Option(help="How long a job may run, such as 1h30m; or a list.")
+    ] = None,
+    signal: Annotated[
+        Text, Option(metavar="NAME@TIME", help="Warn it before its end, as in USR1@2m.")
     ] = None,
     retries: Annotated[Text, number(help="Extra tries after a non-zero exit.")] = None,
     cwd: Annotated[Text, Option(help="The directory to run in.")] = None,
@@ -109,11 +119,18 @@ def job_from(options: dict[str, Any]) -> Json:
         preemptible=options["preemptible"] or None,
         env=parse_pairs("--env", options["env"]),
         labels=parse_pairs("--label", options["label"]),
+        resources=parse_counts("--resource", options["resource"]),
+        signal=options["signal"] and _signal(options["signal"]),
         volumes=options["volume"] or None,
         secrets=options["secret"] or None,
         inputs=[{"from": place, "to": name} for name, place in _pairs("input", options)] or None,
         outputs=[{"from": name, "to": place} for name, place in _pairs("output", options)] or None,
     )
+
+
+def _signal(text: str) -> Json:
+    name, _, before = text.partition("@")
+    return given(name=name.strip().upper(), before=before or None)
 
 
 def _pairs(flag: str, options: dict[str, Any]) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from ..model import variables
 from .placeholders import Placeholder, Placeholders
 
 _PATHS = ("cwd", "inputs", "outputs")
-_NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running")
+_NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running", "nodes", "resources")
 
 _is_plain = re.compile(r"[\w.,/:+%=@ -]*").fullmatch
 
@@ -23,6 +23,15 @@ def texts(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from texts(item)
+
+
+def _as_number(cell: object) -> object:
+    """What is none is left for the server to refuse."""
+    if isinstance(cell, dict):
+        return {name: _as_number(value) for name, value in cell.items() if value != ""}
+    if isinstance(cell, str) and re.fullmatch(r"\d*\.?\d+", cell):
+        return int(cell) if cell.isdecimal() else float(cell)
+    return cell
 
 
 def take_attributes(of_batch: dict[str, str], known: Placeholders) -> dict[str, str]:
@@ -100,7 +109,7 @@ class Template:
             if (value := maker(rank)) == "":  # An empty cell leaves the field to its default.
                 del job[name]
             else:
-                job[name] = int(value) if name in _NUMBERS and str(value).isdecimal() else value
+                job[name] = _as_number(value) if name in _NUMBERS else value
         if self._plain and _is_plain("".join(given := [value(rank) for value in self._plain[1]])):
             job["command"] = self._plain[0] % tuple(given)
         elif self.variables:

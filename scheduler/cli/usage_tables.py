@@ -7,7 +7,10 @@ from ..model.quantities import format_size
 from ..model.specs import ROW
 from .output import id_of, name_of, print_csv, print_table
 
-_FIGURES = ("seconds", "timeout", "cores_used", "cpu", "cpu_seconds", "peak_memory", "memory")
+_FIGURES = (
+    *("seconds", "timeout", "cores_used", "cpu", "cpu_seconds", "peak_memory", "memory"),
+    *("nodes", "gpus", "gpu_utilization", "gpu_memory"),
+)
 _HEADINGS = ("TIMEOUT", "CORES USED", "ASKED", "PEAK MEMORY", "ASKED")
 
 
@@ -24,14 +27,30 @@ def _cells(usage: Json) -> tuple[object, ...]:
     return *times, usage["cores_used"], usage["cpu"], *sizes
 
 
+def _print(headings: tuple[str, ...], rows: list[tuple[tuple[object, ...], Json]]) -> None:
+    """Each row is its first cells, and its usage. GPUs have columns only if some job has any."""
+    has_gpus = any(usage.get("gpus") for _, usage in rows)
+    table = [(*first, *_cells(usage), *_gpu_cells(usage) * has_gpus) for first, usage in rows]
+    print_table((*headings, *_HEADINGS, *("GPUS", "GPU BUSY", "GPU MEMORY") * has_gpus), table)
+
+
+def _gpu_cells(usage: Json) -> tuple[object, ...]:
+    gpus, busy, memory = map(usage.get, ("gpus", "gpu_utilization", "gpu_memory"))
+    return (
+        f"{gpus:.4g}" if gpus else None,
+        None if busy is None else f"{busy:.0f}%",
+        None if memory is None else format_size(memory),
+    )
+
+
 def print_job_usage(jobs: Iterable[Json]) -> None:
-    rows = [(id_of(job), name_of(job), job["state"], *_cells(job["usage"])) for job in jobs]
-    print_table(("JOB", "NAME", "STATE", "TIME", *_HEADINGS), rows)
+    rows = [((id_of(job), name_of(job), job["state"]), job["usage"]) for job in jobs]
+    _print(("JOB", "NAME", "STATE", "TIME"), [*rows])
 
 
 def print_step_usage(steps: list[Json]) -> None:
-    rows = [(s["name"], f"{s['n_started']:,} of {s['n_jobs']:,}", *_cells(s)) for s in steps]
-    print_table(("NAME", "STARTED", "LONGEST", *_HEADINGS), rows)
+    rows = [((s["name"], f"{s['n_started']:,} of {s['n_jobs']:,}"), s) for s in steps]
+    _print(("NAME", "STARTED", "LONGEST"), [*rows])
 
 
 def print_jobs_csv(jobs: Iterable[Json], with_usage: bool) -> None:

@@ -50,6 +50,11 @@ class Connection:
         self._server = next(self._servers)
         self._http, self._root = _dial(self._server, CONNECT_SECONDS)
 
+    @property
+    def server(self) -> str:
+        """The address that calls go to at present."""
+        return self._server
+
     def on_answer(self) -> None:
         """Called whenever the server has answered."""
 
@@ -153,6 +158,13 @@ class Connection:
             if batch["complete"] or left < WAIT_SECONDS:
                 return batch
 
+    def wait_for_start(self, batch_id: int, job_id: int) -> None:
+        """Or for its end without one."""
+        while True:
+            job = self.get(f"/batches/{batch_id}/jobs/{job_id}", wait_for_start=WAIT_SECONDS)
+            if job["n_attempts"] or job["state"] in _ENDED:
+                return
+
     def log(self, batch_id: int, job_id: int, **query: object) -> Iterator[bytes]:
         """One attempt's log. If the connection breaks, it goes on from where it was."""
         for trouble in self._tries():
@@ -171,11 +183,12 @@ class Connection:
                 return
 
     def follow(
-        self, batch_id: int, job_id: int, attempt: int = 1, tail: int | None = None
+        self, batch_id: int, job_id: int, attempt: int = 1, tail: int | None = None, node: int = 0
     ) -> Iterator[bytes]:
         """The log of one attempt after another, until the job has ended."""
         while True:
-            yield from self.log(batch_id, job_id, follow=True, tail=tail, attempt=attempt)
+            which = {"attempt": attempt, "node": node or None}
+            yield from self.log(batch_id, job_id, follow=True, tail=tail, **which)
             job = self.get(f"/batches/{batch_id}/jobs/{job_id}")
             if job["state"] in _ENDED and job["n_attempts"] <= attempt:
                 return

@@ -15,16 +15,19 @@ from collections.abc import (
     Sequence,
 )
 from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import msgspec
 
 from ..model import FairqError
+from ..model.commands import words_of
 from ..model.places import BATCH
+from ..model.sessions import SessionSpec
 from ..model.specs import Transfer
 from ..model.views import BatchView, JobView, StepUsage
 from .connection import Connection, Json
@@ -32,6 +35,9 @@ from .files import batch_store
 from .login import current_login
 from .surroundings import Surroundings, current_directory
 from .upload import send_jobs
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -62,7 +68,7 @@ Amount = str | float
 class Resources(TypedDict, total=False):
     cpu: Amount
     memory: str | Sequence[str]
-    gpus: int
+    gpus: float
     timeout: Amount | Sequence[Amount]
     pool: str
 
@@ -175,15 +181,53 @@ class Client:
         return (msgspec.convert(job, JobView) for job in found)
 
     def log(
-        self, batch: BatchRef, job: int = 1, *, tail: int | None = None, attempt: int | None = None
+        self,
+        batch: BatchRef,
+        job: int = 1,
+        *,
+        tail: int | None = None,
+        attempt: int | None = None,
+        node: int = 0,
     ) -> bytes:
         with self._connect() as server:
-            return b"".join(server.log(_id(batch), int(job), tail=tail, attempt=attempt))
+            which = {"attempt": attempt, "node": node or None}
+            return b"".join(server.log(_id(batch), int(job), tail=tail, **which))
 
-    def follow_log(self, batch: BatchRef, job: int = 1) -> Iterator[bytes]:
+    def follow_log(self, batch: BatchRef, job: int = 1, *, node: int = 0) -> Iterator[bytes]:
         """What the job writes, as it does, through all its attempts, until it ends."""
         with self._connect() as server:
-            yield from server.follow(_id(batch), int(job))
+            yield from server.follow(_id(batch), int(job), node=node)
+
+    def exec(
+        self,
+        batch: BatchRef,
+        job: int,
+        command: str | Sequence[str],
+        *,
+        input: bytes = b"",
+        node: int = 0,
+    ) -> "CompletedProcess[bytes]":
+        """Run a command inside a running job. Text runs in a shell."""
+        from subprocess import CompletedProcess
+
+        from . import sessions  # It loads aiohttp, which the command line is spared.
+
+        wanted = SessionSpec("exec", words_of(command), node=node)
+        with sessions.own_loop() as run:
+            ending = run(sessions.execute(self._connect, _path(batch, job), wanted, input))
+        return CompletedProcess(command, *ending)
+
+    @contextmanager
+    def forward(
+        self, batch: BatchRef, job: int, port: int, *, local_port: int = 0, node: int = 0
+    ) -> Iterator[int]:
+        """Gives a port of 127.0.0.1 that leads to this one of a running job."""
+        from . import sessions
+
+        way = (self._connect, _path(batch, job), SessionSpec("forward", port=port, node=node))
+        with sessions.own_loop() as run:
+            run(sessions.check_way(*way))
+            yield run(sessions.forward(*way, local_port, warnings.warn)).sockets[0].getsockname()[1]
 
     def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
         """Cancel a batch, or one job of it. `force` includes always_run jobs."""
@@ -294,6 +338,7 @@ class AsyncClient:
     job = _awaited(Client.job)
     wait = _awaited(Client.wait)
     log = _awaited(Client.log)
+    exec = _awaited(Client.exec)
     cancel = _awaited(Client.cancel)
     hold = _awaited(Client.hold)
     release = _awaited(Client.release)
@@ -311,5 +356,16 @@ class AsyncClient:
     ) -> AsyncIterator[JobView]:
         return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_HOP)
 
-    def follow_log(self, batch: BatchRef, job: int = 1) -> AsyncIterator[bytes]:
-        return _iterate(self._client.follow_log(batch, job), per_hop=1)
+    def follow_log(self, batch: BatchRef, job: int = 1, *, node: int = 0) -> AsyncIterator[bytes]:
+        return _iterate(self._client.follow_log(batch, job, node=node), per_hop=1)
+
+    @asynccontextmanager
+    async def forward(
+        self, batch: BatchRef, job: int, port: int, *, local_port: int = 0, node: int = 0
+    ) -> AsyncIterator[int]:
+        way = self._client.forward(batch, job, port, local_port=local_port, node=node)
+        local = await _in_thread(way.__enter__)
+        try:
+            yield local
+        finally:
+            await _in_thread(partial(way.__exit__, None, None, None))

@@ -31,7 +31,11 @@ async def _delete_slice(
 ) -> bool:
     span = {"high": make_key(batch_id + 1), "limit": ROWS_PER_SLICE}
     for find, first, deletes in (
-        ("job_keys_between", first_job, ("delete_logs", "delete_attempts", "delete_jobs")),
+        (
+            "job_keys_between",
+            first_job,
+            ("delete_logs", "delete_members", "delete_attempts", "delete_jobs"),
+        ),
         ("barrier_keys_between", first_barrier, ("delete_barriers",)),
     ):
         if rows := await transaction.read(find, low=make_key(batch_id, first), **span):

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ..core.state import Changes
+from ..core.state import Changes, Gang
 from ..model import make_key
+from ..model.keys import log_number
 from ..model.records import Barrier, Job
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
@@ -84,6 +85,7 @@ class Ledger:
         changes = self._changes
         await self._write_jobs()
         await self._write_attempts()
+        await self._write_members()
         await self._write_lines()
         await self.write_rows("add_backoffs", changes.backoffs)
         await self._write_barriers()
@@ -158,6 +160,30 @@ class Ledger:
             "start_attempts",
             [(a.job.key, a.job.attempts, a.instance.name, a.started_at) for a in started],
         )
+        sharing = (a for a in started if a.device is not None)
+        await self.write_rows(
+            "set_attempt_devices",
+            [(a.job.key, a.job.attempts, a.instance.name, a.started_at, a.device) for a in sharing],
+        )
+
+    async def _write_members(self) -> None:
+        ended = self._changes.ended_members
+        rows: list[Row] = [
+            (r.job, r.attempt, m.node, m.instance.name, at, r.reason, r.exit_code, r.error,
+             r.cpu_ms, r.peak_memory, r.details, m.cost)
+            for m, r, at in ended
+        ]  # fmt: skip
+        await self.write_rows("end_members", rows)
+        logs = [(r.job, log_number(r.attempt, m.node), r.log) for m, r, _ in ended if r.log]
+        await self.write_rows("add_logs", logs)
+        rows = [
+            (gang.job.key, gang.job.attempts, m.node, m.instance.name, m.instance.offer.address,
+             gang.port, m.device)
+            for gang in self._changes.started
+            if isinstance(gang, Gang)
+            for m in gang.parts
+        ]  # fmt: skip
+        await self.write_rows("start_members", rows)
 
     async def _write_barriers(self) -> None:
         alike = defaultdict(list)

@@ -1,14 +1,15 @@
 """Rebuilds the driver's memory. Its cost follows the live batches, not the jobs that wait."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from ..core.accounting import budgets, history
 from ..core.instances import lifecycle
-from ..core.jobs import dependencies
-from ..core.state import Cluster
+from ..core.jobs import dependencies, gangs
+from ..core.state import Attempt, Cluster
 from ..model import DAY_MS
 from ..model.projects import with_descendants
-from ..model.records import AllowanceRecord, Barrier, Freeze, Job
+from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
@@ -46,7 +47,10 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     for stage in (LIVE, DELETED):
         async for ids in batch_ids_at_stage(reader, stage):
             await _load_batches(reader, cluster, ids, deleted=stage == DELETED)
-    private = {i.origin.job: i for i in live if i.origin and i.origin.job}
+    private = defaultdict(list)
+    for instance in cluster.instances.values():
+        if instance.origin and instance.origin.job:
+            private[instance.origin.job].append(instance)
     for row in await reader.read("jobs_by_key", ids=list(private)) if private else ():
         if (job := Job(*row)).state == CREATING:
             lifecycle.resume_booking(cluster, job, private[job.key])
@@ -76,5 +80,19 @@ async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], delete
         cluster.add_batch(record, lines, groups[record.id]).deleted = deleted
         busy_lines += [line.key for line in lines if line.counts[RUNNING]]
     rows = await reader.read("running_attempts", ids=busy_lines)
-    for instance, started_at, *job in rows:
-        lifecycle.resume_attempt(cluster, Job(*job), instance, started_at)
+    of_gangs = [row.id for row in rows if cluster.lines[row.line].traits.nodes > 1]
+    members = defaultdict(list)
+    for row in sorted(await reader.read("current_members", ids=of_gangs)) if of_gangs else ():
+        members[row.job].append(MemberRecord(*row))
+    for name, started_at, device, *columns in rows:
+        job = Job(*columns)
+        line = cluster.lines[job.line]
+        attempt: Attempt
+        if job.key in members:
+            attempt = gangs.restore(job, line, started_at, members[job.key], cluster.instances)
+        else:
+            resources = line.requirements(job.memory, job.timeout).resources
+            attempt = Attempt(
+                job, line, cluster.instances[name], resources, started_at, device=device
+            )
+        lifecycle.resume_attempt(cluster, attempt)

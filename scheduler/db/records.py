@@ -62,6 +62,7 @@ def attempt_view(row: Row) -> AttemptView:
         out_of_memory=details.out_of_memory,
         samples=details.samples,
         steps=details.steps,
+        gpu=details.gpu,
     )
 
 

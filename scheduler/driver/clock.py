@@ -60,7 +60,8 @@ class Clock:
 
 async def _move_times(transaction: Transaction, step: int) -> None:
     running = [key for (key,) in await transaction.read("running_jobs")]
-    await transaction.write("move_attempts", ids=running, step=step)
+    for query in ("move_attempts", "move_members"):
+        await transaction.write(query, ids=running, step=step)
     for query in (
         "move_backoffs",
         "move_callbacks",

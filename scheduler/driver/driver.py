@@ -298,6 +298,7 @@ class Driver:
             self.on_callbacks_due()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
+        self.changed_jobs.send_each([m.job.key for m, _, _ in turn.changes.ended_members])
         for link in self.links.open if turn.revoked_tokens else ():
             if link.token_id in turn.revoked_tokens:
                 link.abort()

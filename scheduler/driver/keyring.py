@@ -10,7 +10,7 @@ from ..core import admission
 from ..core.shares import User
 from ..core.state import Attempt, Cluster
 from ..model import AttemptId, FairqError
-from ..model.messages import Grants, Mount
+from ..model.messages import Grants, Mount, Peers
 
 NONCE_BYTES = 12
 
@@ -68,8 +68,12 @@ class Keyring:
             admission.check(cluster, batch.record, traits)
             secrets = {name: self._open(batch.user, name) for name in traits.secrets}
         except FairqError as error:
-            return Grants(refusal=str(error))
+            return Grants(refusal=str(error), device=attempt.device)
         volumes = [cluster.volumes[name] for name in traits.volumes]
         mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
         token = self.attempt_token(attempt.job.key, attempt.job.attempts)
-        return Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
+        grants = Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
+        if gang := attempt.gang:
+            grants.peers = Peers(attempt.node, gang.hosts, gang.port)
+        grants.device = attempt.device
+        return grants

@@ -43,10 +43,10 @@ def take_reports(turn: Turn, welcome: Welcome) -> None:
                 lifecycle.leave(cluster, instance)
                 turn.farewells[link] = message
             elif isinstance(message, Paused):
-                log.warning(
-                    "%s", message.reason or "no longer paused", extra={"instance": link.name}
-                )
-                lifecycle.pause(cluster, instance, message.reason)
+                if message.reason != instance.pause:
+                    news = message.reason or "no longer paused"
+                    log.warning("%s", news, extra={"instance": link.name})
+                lifecycle.pause(cluster, instance, message.reason, message.gpus_held)
             else:
                 log.info("disconnected", extra={"instance": link.name})
                 del links.by_name[link.name]

@@ -93,7 +93,7 @@ class Turn:
         for name, kills in changes.kills.items():
             orders[name].kill = kills
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
-        starting = still_due + changes.started
+        starting = still_due + [part for attempt in changes.started for part in attempt.parts]
 
         specs = {key: cache.specs.get(key, b"") for key in {a.job.spec_key for a in starting}}
         if unread := [key for key, spec in specs.items() if not spec]:

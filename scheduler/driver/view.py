@@ -6,17 +6,18 @@ from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimates
 from ..core.scheduling.outlook import Estimate
-from ..core.state import Cluster, Instance, Pool
-from ..model import STRIDE, format_time, not_found, split_key
+from ..core.state import Attempt, Cluster, Instance, Pool
+from ..model import STRIDE, AttemptId, Problem, format_time, not_found, split_key
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading
 from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job
-from ..model.resources import CPU, GPUS, MEMORY, NOTHING
+from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU
 from ..model.settings import PoolSettings, ProjectSettings
+from ..model.specs import SESSIONS
 from ..model.states import UNFINISHED, count_in
 from ..model.views import InstanceView, Shares, Waiting
-from .links import Links
+from .links import Link, Links
 
 
 class ClusterView:
@@ -91,22 +92,39 @@ class ClusterView:
         batch = self._cluster.batches.get(batch_id)
         return self._estimates.finish_of(batch, self._now) if batch else None
 
-    def running_use(self, key: int) -> tuple[int, Reading | None] | None:
-        """How long a job has run, and what its worker last said of it."""
+    def _running(self, key: int) -> Attempt | None:
         batch = self._cluster.batches.get(key // STRIDE)
-        if not (attempt := batch and batch.running.get(key)):
-            return None
-        link = self._links.by_name.get(attempt.instance.name)
-        reading = link.readings.get(key) if link else None
-        is_current = reading and reading.attempt == attempt.job.attempts
-        return self._now - attempt.started_at, reading if is_current else None
+        return batch.running.get(key) if batch else None
 
-    def is_running_on(self, key: int, number: int, pool: str, incarnation: str) -> bool:
-        batch = self._cluster.batches.get(key // STRIDE)
-        attempt = batch.running.get(key) if batch else None
-        if attempt is None or attempt.job.attempts != number:
-            return False
-        return (attempt.instance.pool, attempt.instance.incarnation) == (pool, incarnation)
+    def running_use(self, key: int) -> tuple[int, list[Reading]] | None:
+        """How long a job has run, and what its workers last said of it."""
+        if not (attempt := self._running(key)):
+            return None
+        links = filter(None, (self._links.by_name.get(p.instance.name) for p in attempt.parts))
+        readings = filter(None, (link.readings.get(key) for link in links))
+        current = [reading for reading in readings if reading.attempt == attempt.job.attempts]
+        return self._now - attempt.started_at, current
+
+    def node_running_on(self, key: int, number: int, pool: str, incarnation: str) -> int | None:
+        attempt = self._running(key)
+        for part in attempt.parts if attempt and attempt.job.attempts == number else ():
+            if (part.instance.pool, part.instance.incarnation) == (pool, incarnation):
+                return part.node
+        return None
+
+    def way_to(self, key: int, node: int) -> tuple[AttemptId, Link]:
+        """A job's attempt, and the connection of the worker that runs this node of it."""
+        job = "job {}.{}".format(*split_key(key))
+        if not (attempt := self._running(key)):
+            raise Problem(409, "not_running", f"{job} is not running")
+        if not (part := next((part for part in attempt.parts if part.node == node), None)):
+            raise Problem(409, "not_running", f"{job} has no node {node} that runs")
+        if SESSIONS not in part.instance.offer.features:
+            cause = f"the fairq of {part.instance.name} is too old for {SESSIONS}"
+            raise Problem(409, "refused", f"{job}: {cause}")
+        if not (link := self._links.by_name.get(part.instance.name)):
+            raise Problem(503, "unavailable", f"the worker of {job} is away")
+        return (key, attempt.job.attempts), link
 
     def jobs_left_to_cancel(self, batch_ids: Iterable[int]) -> int:
         batches = filter(None, map(self._cluster.batches.get, batch_ids))
@@ -140,7 +158,7 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         memory=offer.memory,
         free_memory=free[MEMORY],
         gpus=offer.gpus,
-        free_gpus=free[GPUS],
+        free_gpus=free.whole_gpus // ONE_GPU,
         labels=offer.labels,
         running_jobs=len(instance.attempts),
         runs=["processes", "sandboxes", "images"][: offer.runs + 1],
@@ -149,4 +167,8 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         reason=instance.pause if instance.pause and instance.state == "Active" else instance.reason,
         ends_at=format_time(instance.ends_at),
         version=offer.version if instance.incarnation else None,
+        address=offer.address or None,
+        resources=offer.named,
+        free_resources={name: min(count, free[name]) for name, count in offer.named.items()},
+        gpus_held=instance.withheld,
     )

@@ -2,6 +2,7 @@
 
 import os.path
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .shell import is_shell, with_portable_redirections
@@ -49,3 +50,10 @@ def invocation_of(
     if is_script or not in_shell or len(command.encode()) > LONGEST_ARGUMENT:
         return Invocation(program, command, arguments)
     return Invocation([*program, "-c", command, *(("sh", *arguments) if arguments else ())])
+
+
+def words_of(command: str | Sequence[str]) -> list[str]:
+    """Of a command for `exec`."""
+    if isinstance(command, str):
+        return [DEFAULT_SHELL, "-c", with_portable_redirections(command)]
+    return list(command)

@@ -1,5 +1,6 @@
 """What only some attempts have to tell: what was copied for them, and their use over time."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -54,10 +55,27 @@ class Sample(Struct):
     memory: int
 
 
+class GpuUse(Struct):
+    """The most bytes that were held on one device, and the mean percentage of the time in which
+    its devices were busy. Either is None where the driver does not tell."""
+
+    peak_memory: int | None = None
+    utilization: float | None = None
+
+    @classmethod
+    def of_all(cls, some: Iterable["GpuUse | None"]) -> "GpuUse | None":
+        known = list(filter(None, some))
+        peaks = [use.peak_memory for use in known if use.peak_memory is not None]
+        busy = [use.utilization for use in known if use.utilization is not None]
+        mean = round(sum(busy) / len(busy), 1) if busy else None
+        return cls(max(peaks, default=None), mean) if known else None
+
+
 class Details(Struct, omit_defaults=True):
     out_of_memory: bool = False
     samples: list[Sample] = []
     steps: list[Step] = []
+    gpu: GpuUse | None = None
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Details":

@@ -18,3 +18,16 @@ def make_key(batch_id: int, number: int = 0) -> int:
 
 def split_key(key: int) -> tuple[int, int]:
     return divmod(key, STRIDE)
+
+
+MOST_NODES = 1024
+_LOGS_PER_NODE = 1_000_000
+
+
+def log_number(attempt: int, node: int) -> int:
+    """Each member of a gang has a log of its own. That of the first is the attempt's."""
+    return attempt + node * _LOGS_PER_NODE
+
+
+def attempt_of_log(number: int) -> int:
+    return number % _LOGS_PER_NODE

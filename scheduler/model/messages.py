@@ -7,16 +7,19 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
+from .details import GpuUse
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
-from .resources import CPU, GPUS, MEMORY, Resources
-from .specs import FEATURES, Label, Labels, Name
+from .resources import BUILT_IN, CPU, GPUS, MEMORY, ONE_GPU, Resources
+from .sessions import SessionSpec
+from .specs import FEATURES, Counts, Label, Labels, Name
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 from .version import VERSION
 
 PROTOCOL_VERSION: Final = 1
 SOCKET_PATH: Final = f"/api/v1/worker/socket?protocol={PROTOCOL_VERSION}"
 LOG_PATH: Final = "/api/v1/worker/logs"
+SESSION_PATH: Final = "/api/v1/worker/sessions"
 
 INLINE_LOG_BYTES: Final = 8 * 2**10
 LOG_CHUNK_BYTES: Final = 2**20
@@ -29,7 +32,8 @@ Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
 
 
 class Offer(Struct):
-    """What an instance has to give. `slots` bounds its jobs, however small they are."""
+    """What an instance has to give. `slots` bounds its jobs, however small they are. `address` is
+    how the other members of a gang reach it."""
 
     cpu: Annotated[int, Meta(gt=0, le=MAX_CPU)]
     memory: Annotated[int, Meta(gt=0, le=MAX_SIZE)]
@@ -40,20 +44,24 @@ class Offer(Struct):
     runs: Annotated[int, Meta(ge=PROCESSES, le=IMAGES)] = PROCESSES
     features: Annotated[tuple[Label, ...], Meta(max_length=256)] = ()
     version: Label = "0.1.0"
+    named: Counts = {}
+    address: Annotated[str, Meta(max_length=255)] = ""
 
     def resources(self) -> Resources:
-        return Resources.of(self.cpu, self.memory, self.gpus, self.slots)
+        return Resources(Resources.of(self.cpu, self.memory, self.gpus, self.slots) | self.named)
 
     @classmethod
     def expected(cls, size: Resources, labels: Labels) -> "Offer":
         """The best that a provider's instance of this size might offer."""
-        amounts = (size[CPU], size[MEMORY], size[GPUS])
-        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, FEATURES, VERSION)
+        amounts = (size[CPU], size[MEMORY], size.with_whole_gpus()[GPUS] // ONE_GPU)
+        named = {name: count for name, count in size.items() if name not in BUILT_IN}
+        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, FEATURES, VERSION, named)
 
 
 class Hello(Struct, tag=True):
     """Opens every connection. `attempts` are all that run or whose result is unacknowledged.
-    `time_left` is until the worker's machine is taken away. `pause` is as in `Paused`."""
+    `time_left` is until the worker's machine is taken away. `pause` and `gpus_held` are as in
+    `Paused`."""
 
     name: Name
     incarnation: Name
@@ -62,6 +70,7 @@ class Hello(Struct, tag=True):
     leaving: bool = False
     time_left: Annotated[int, Meta(ge=0, le=MAX_DURATION)] | None = None
     pause: Sentence | None = None
+    gpus_held: Annotated[int, Meta(ge=0)] = 0
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -89,9 +98,11 @@ class Leaving(Struct, tag=True):
 
 
 class Paused(Struct, tag=True):
-    """The worker can start no job for this reason; with none, it can again."""
+    """The worker can start no job for this reason; with none, it can again. `gpus_held` are
+    devices that no job has, but that some process still does."""
 
     reason: Sentence | None
+    gpus_held: Annotated[int, Meta(ge=0)] = 0
 
 
 class Reading(Struct, array_like=True, gc=False):
@@ -101,6 +112,7 @@ class Reading(Struct, array_like=True, gc=False):
     attempt: int
     cpu_ms: Annotated[int, Meta(ge=0, lt=2**62)]
     peak_memory: Annotated[int, Meta(ge=0, lt=2**62)]
+    gpu: GpuUse | None = None
 
 
 class Readings(Struct, tag=True):
@@ -137,15 +149,26 @@ class Mount(Struct, frozen=True):
     read_only: bool
 
 
+class Peers(Struct):
+    """Of one member of a gang. `hosts` has all their addresses by node, with commas between."""
+
+    node: int
+    hosts: str
+    port: int
+
+
 class Grants(Struct):
     """What one attempt is given beside its spec, or in `refusal` why it cannot be. `owner` tells
-    its user from every other, and from a deleted one of the same name."""
+    its user from every other, and from a deleted one of the same name. Attempts with the same
+    `device` share a GPU."""
 
     secrets: dict[str, str] = {}
     mounts: list[Mount] = []
     files_token: str = ""
     refusal: str | None = None
     owner: str = ""
+    peers: Peers | None = None
+    device: int | None = None
 
     def __repr__(self) -> str:
         return "Grants(...)"
@@ -173,6 +196,14 @@ class Orders(Struct, tag=True):
     specs: dict[int, bytes] = {}
 
 
+class Dial(Struct, tag=True):
+    """Asks for a connection of its own for one session, to be opened with this ticket."""
+
+    ticket: str
+    attempt: AttemptId
+    wanted: SessionSpec
+
+
 class LogReceipt(Struct):
     """How much of a log the server holds, and whether anyone waits for more."""
 
@@ -181,4 +212,4 @@ class LogReceipt(Struct):
 
 
 FromWorker = Hello | Results | Leaving | Paused | Readings | Heartbeat
-ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Heartbeat
+ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Dial | Heartbeat

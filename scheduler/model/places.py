@@ -11,6 +11,7 @@ from .specs import JobSpec, Transfer
 BATCH = "batch:"
 # Kept for a project, or in `default` for each user.
 SHARED = "shared:"
+NODE_RANK = "FAIRQ_NODE_RANK"
 
 # With more places that have variables than this, a job is simply kept from the oldest workers.
 MOST_LOOKED_AT = 2_000
@@ -41,6 +42,14 @@ def is_spelled_as_directory(transfer: Transfer) -> bool:
         return transfer.to_is == "directory"
     to = transfer.to.removeprefix(BATCH).removeprefix(SHARED)
     return isinstance(transfer.source, list) or f"/{to}".endswith(("/", "/."))
+
+
+def is_for_each_node(transfer: Transfer) -> bool:
+    """Whether the members of a gang each have a place of their own for it."""
+    places = (transfer.to, *(transfer.sources if is_spelled_as_directory(transfer) else ()))
+    return any(
+        name.strip("{}") == NODE_RANK for each in places for name in variables.names_in(each)
+    )
 
 
 def _ends(job: JobSpec) -> Iterator[tuple[str, str, bool]]:
@@ -77,6 +86,7 @@ def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> 
     known = (
         variables.OF_EVERY_JOB,
         ["FAIRQ_MEMORY"] * has_memory,
+        ["FAIRQ_NODES", NODE_RANK] * (job.nodes > 1),
         job.env or (),
         job.exported or (),
     )

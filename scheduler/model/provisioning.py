@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from .decoding import convert, parse_field
 from .errors import invalid
 from .quantities import parse_cpu, parse_duration, parse_size
-from .specs import Labels, Quantity
+from .specs import Counts, Labels, Quantity
 from .variables import names_in
 
 _WORD = "text of 1 to 1,024 characters, none of them a NUL"
@@ -140,6 +140,7 @@ class InstanceSettings(Struct, forbid_unknown_fields=True, omit_defaults=True):
     memory: Quantity | None = None
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
     labels: Labels = {}
+    resources: Counts = {}
 
     def __post_init__(self) -> None:
         for name, parse in (("cpu", parse_cpu), ("memory", parse_size)):

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .resources import Resources
-from .specs import Dependency
-from .states import PROCESSES
+from .specs import FRACTIONS, Dependency
+from .states import PROCESSES, EndReason
 
 
 class Conditions(Struct, omit_defaults=True):
@@ -56,6 +56,26 @@ class Job(Struct, gc=False):
     cause: int = 0
 
 
+class MemberRecord(NamedTuple):
+    """A row of `members`: one node of an attempt of a gang."""
+
+    job: int
+    attempt: int
+    node: int
+    instance: str
+    address: str
+    port: int
+    device: int | None
+    finished_at: int | None
+    reason: EndReason | None
+    exit_code: int | None
+    error: str | None
+    cpu_ms: int | None
+    peak_memory: int | None
+    details: bytes | None
+    cost: float
+
+
 class Barrier(Struct, gc=False):
     """Opens when `remaining` parents have ended. It then releases the jobs numbered from
     `first_job` up to `end_job`, and counts as a parent of the barriers that it `feeds`.
@@ -95,7 +115,7 @@ class Traits(Struct, frozen=True, omit_defaults=True):
 
     cpu: int
     memory_class: int = 0
-    gpus: int = 0
+    gpus: int | float = 0
     labels: tuple[tuple[str, str], ...] = ()
     timed: bool = False
     preemptible: bool = False
@@ -119,13 +139,17 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     # With `max_running`, the id of the first job of the array.
     array: int = 0
     max_running: int = 0
+    # Each of a gang's nodes takes all the resources.
+    nodes: int = 1
+    named: tuple[tuple[str, int], ...] = ()
 
     @property
     def overrides_spec(self) -> bool:
         return bool(self.memories or self.timeouts or self.updated)
 
     def resources(self, memory: int) -> Resources:
-        return Resources.of(self.cpu, memory, self.gpus)
+        (resources := Resources.of(self.cpu, memory, self.gpus)).update(self.named)
+        return resources
 
 
 def memory_class(memory: int) -> int:
@@ -137,7 +161,7 @@ class Resize(Struct, omit_defaults=True):
 
     cpu: int | None = None
     memory: tuple[int, ...] | None = None
-    gpus: int | None = None
+    gpus: int | float | None = None
     timeout: tuple[int, ...] | None = None
     pool: str | None = None
 
@@ -146,10 +170,13 @@ class Resize(Struct, omit_defaults=True):
         return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
 
     def applied_to(self, traits: Traits) -> Traits:
+        gpus = traits.gpus if self.gpus is None else self.gpus
+        others = (feature for feature in traits.features if feature != FRACTIONS)
         return replace(
             traits,
             cpu=self.cpu or traits.cpu,
-            gpus=traits.gpus if self.gpus is None else self.gpus,
+            gpus=gpus,
+            features=(*others, *[FRACTIONS] * isinstance(gpus, float)),
             memory_class=memory_class(self.memory[0]) if self.memory else traits.memory_class,
             memories=self.memory or traits.memories,
             timed=bool(self.timeout) or traits.timed,

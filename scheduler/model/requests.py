@@ -8,6 +8,7 @@ from msgspec import Struct
 from .errors import Problem
 from .maintenance import Window
 from .records import Resize
+from .sessions import SessionSpec
 from .specs import CancelChoice
 from .views import ProblemView
 
@@ -77,6 +78,14 @@ class CancelMany(Change, tag="cancel"):
 
 class CancelJob(Change, tag="cancel_job"):
     job: int
+
+
+class EnterJob(Change, tag="enter_job"):
+    """It changes nothing. It is the record that an admin has entered another user's job."""
+
+    batch_id: int
+    job_id: int
+    session: SessionSpec
 
 
 class SetFreeze(Change, tag="set_freeze"):

@@ -1,15 +1,21 @@
 """What jobs take up and instances offer. Scheduling does the same sums for every name."""
 
 from collections.abc import Iterable
+from itertools import count
 from typing import Final, NamedTuple
 
-from .quantities import format_cores, format_size
+from .quantities import cores, format_cores, format_size
 
-# In millicores and bytes. Every job takes one of an instance's slots, however small it is.
+# In millicores, bytes and thousandths of a device. Every job takes one of an instance's slots,
+# however small it is. Any other name is one that an operator has made up.
 CPU: Final = "cpu"
 MEMORY: Final = "memory"
 GPUS: Final = "gpus"
 SLOTS: Final = "slots"
+BUILT_IN: Final = (CPU, MEMORY, GPUS, SLOTS)
+ONE_GPU: Final = 1000
+# With a number, a device that jobs share. In an instance's room it is minus what they hold of it.
+_SHARED: Final = "device "
 
 
 class Resources(dict[str, int]):
@@ -18,10 +24,10 @@ class Resources(dict[str, int]):
     __slots__ = ()
 
     @classmethod
-    def of(cls, cpu: int, memory: int, gpus: int, slots: int = 1) -> "Resources":
+    def of(cls, cpu: int, memory: int, gpus: float, slots: int = 1) -> "Resources":
         made = cls(cpu=cpu, memory=memory) if memory else cls(cpu=cpu)
         if gpus:
-            made[GPUS] = gpus
+            made[GPUS] = max(1, int(gpus * ONE_GPU + 1e-6))  # Three thirds make one.
         made[SLOTS] = slots
         return made
 
@@ -46,13 +52,43 @@ class Resources(dict[str, int]):
     def lacks(self, wanted: "Resources") -> str | None:
         """The first resource of which there is too little."""
         for name, amount in wanted.items():
-            if self[name] < amount:
+            if (self[name] if name != GPUS else self.usable(name)) < amount:
                 return name
         return None
 
+    def usable(self, name: str) -> int:
+        """The most that one job could have."""
+        return max([self.whole_gpus, *self.leftovers.values()]) if name == GPUS else self[name]
+
+    @property
+    def leftovers(self) -> dict[str, int]:
+        """What is free of each device that is shared."""
+        return {name: ONE_GPU + n for name, n in self.items() if n < 0 and name.startswith(_SHARED)}
+
+    @property
+    def whole_gpus(self) -> int:
+        return self[GPUS] - sum(self.leftovers.values())
+
+    def device_for(self, wanted: "Resources") -> int | None:
+        """For a part of a GPU: the fullest shared device that has room, or else a new one."""
+        if not (part := wanted[GPUS] % ONE_GPU):
+            return None
+        leftovers = self.leftovers
+        if fitting := [(left, name) for name, left in leftovers.items() if left >= part]:
+            return int(min(fitting)[1].removeprefix(_SHARED))
+        return next(number for number in count() if f"{_SHARED}{number}" not in leftovers)
+
+    def on_device(self, number: int | None) -> "Resources":
+        """What a job of this size takes of its instance's room."""
+        return self if number is None else Resources(self | {f"{_SHARED}{number}": self[GPUS]})
+
+    def with_whole_gpus(self) -> "Resources":
+        part = self[GPUS] % ONE_GPU
+        return Resources(self, gpus=ONE_GPU) if part else self
+
     def is_helped_by(self, more: "Resources", wanted: "Resources") -> bool:
         """Whether `more` has any of what this lacks of `wanted`."""
-        return any(more[name] and self[name] < amount for name, amount in wanted.items())
+        return any(more[name] and self.usable(name) < amount for name, amount in wanted.items())
 
     def how_many(self, wanted: "Resources") -> int:
         return min(self[name] // amount for name, amount in wanted.items())
@@ -64,7 +100,9 @@ NOTHING: Final = Resources()
 def format_amount(name: str, amount: int) -> str:
     if name in (CPU, MEMORY):
         return format_cores(amount) if name == CPU else format_size(amount)
-    return f"{amount} GPU{'s' * (amount != 1)}" if name == GPUS else f"{amount} {name}"
+    if name == GPUS:
+        return f"{cores(amount)} GPU{'s' * (not 0 < amount <= ONE_GPU)}"
+    return f"{amount} {name}"
 
 
 class Shortage(NamedTuple):
@@ -79,7 +117,7 @@ def shortage(rooms: Iterable[Resources], wanted: Resources) -> Shortage | None:
     """Why none of these rooms is large enough, unless one is or there are none."""
     left, narrowed = list(rooms), False
     for name, amount in wanted.items() if left else ():
-        if not (enough := [room for room in left if room[name] >= amount]):
-            return Shortage(name, max(room[name] for room in left), narrowed)
+        if not (enough := [room for room in left if room.usable(name) >= amount]):
+            return Shortage(name, max(room.usable(name) for room in left), narrowed)
         left, narrowed = enough, narrowed or len(enough) < len(left)
     return None

@@ -11,8 +11,8 @@ from .errors import invalid
 from .maintenance import MOST_WINDOWS, Window
 from .provisioning import Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
-from .resources import CPU, GPUS, MEMORY, SLOTS, Resources
-from .specs import Name, Quantity
+from .resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS, Resources
+from .specs import Counts, Name, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
@@ -42,7 +42,7 @@ class _PrincipalSettings(Struct, forbid_unknown_fields=True):
         cpu = None if self.max_cores is None else 0
         if self.max_cores not in (None, 0, "0"):
             cpu = parse_field("max_cores", parse_cpu, self.max_cores)
-        caps = {CPU: cpu, GPUS: self.max_gpus, SLOTS: self.max_running}
+        caps = {CPU: cpu, GPUS: self.max_gpus and self.max_gpus * ONE_GPU, SLOTS: self.max_running}
         return {name: most for name, most in caps.items() if most is not None}
 
 
@@ -88,8 +88,8 @@ class Rates(Struct, forbid_unknown_fields=True, frozen=True):
     gpu_hour: Money = 0.0
 
     def for_an_hour(self, held: Resources) -> float:
-        cores, gib = held[CPU] / 1000, held[MEMORY] / 2**30
-        return cores * self.core_hour + gib * self.gib_hour + held[GPUS] * self.gpu_hour
+        cores, gib, gpus = held[CPU] / 1000, held[MEMORY] / 2**30, held[GPUS] / ONE_GPU
+        return cores * self.core_hour + gib * self.gib_hour + gpus * self.gpu_hour
 
 
 class PoolSettings(Struct, forbid_unknown_fields=True):
@@ -115,6 +115,7 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     reservation_timeout: Quantity = "30m"
     max_reserved: Annotated[float, Meta(ge=0, le=1)] = 0.25
     maintenance: Annotated[list[Window], Meta(max_length=MOST_WINDOWS)] = []
+    resources: Counts = {}
 
     def __post_init__(self) -> None:
         parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)
@@ -131,11 +132,12 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
         if isinstance(self.provider, Static):
             return None
         size = self.instance
-        return Resources.of(
+        largest = Resources.of(
             parse_cpu(size.cpu) if size.cpu else MAX_CPU if self.private else 1000,
             parse_size(size.memory) if size.memory else MAX_SIZE,
             MOST_GPUS if self.private and size.gpus is None else size.gpus or 0,
         )
+        return Resources(largest | size.resources)
 
     @property
     def longest_timeout(self) -> int | None:

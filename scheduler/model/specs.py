@@ -6,9 +6,10 @@ from msgspec import Meta, Raw, Struct, field
 
 from . import limits
 from .decoding import convert
-from .keys import MAX_BATCH_ID
+from .keys import MAX_BATCH_ID, MOST_NODES
 from .maintenance import Moment
 from .quantities import parse_duration
+from .resources import BUILT_IN
 
 
 def _form(pattern: str, longest: int, description: str) -> Meta:
@@ -37,7 +38,15 @@ Quantity = Annotated[int | float | str, Meta(description="an amount, such as 2, 
 Quantities = Quantity | Annotated[list[Quantity], Meta(min_length=1, max_length=16)]
 """Each of a list is tried when the one before was too little."""
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
-Gpus = Annotated[int, Meta(ge=0, le=1024)]
+Gpus = Annotated[int, Meta(ge=0, le=1024)] | Annotated[float, Meta(ge=0, le=1024)]
+"""Whole devices, or a part of one."""
+_RESOURCE = "a name of up to 64 letters, digits and _ . @ -, other than cpu, memory, gpus and slots"
+_NOT_BUILT_IN = f"(?!(?:{'|'.join(BUILT_IN)})$)[A-Za-z0-9_][A-Za-z0-9_.@-]*"
+Counts = Annotated[
+    dict[Annotated[str, _form(_NOT_BUILT_IN, 64, _RESOURCE)], Annotated[int, Meta(ge=0, le=10**9)]],
+    Meta(max_length=64),
+]
+"""Of named resources."""
 _VARIABLE = "a variable's name: up to 64 letters, digits and _, with no digit first"
 Variable = Annotated[str, _form("[A-Za-z_][A-Za-z0-9_]*", 64, _VARIABLE)]
 _IMAGE = "the name of an image in a registry, such as python:3.12 (push a local file there first)"
@@ -82,6 +91,16 @@ class HailJob(Struct, forbid_unknown_fields=True, omit_defaults=True):
     port: int | None = None
     remove: tuple[Place, ...] = ()
     shown: dict[str, Any] = {}
+
+
+_SIGNALS = "HUP|INT|QUIT|USR1|USR2|ALRM|TERM|CONT|URG|XCPU"
+
+
+class Signal(Struct, forbid_unknown_fields=True, frozen=True):
+    """A warning, this long before a job's timeout or its instance's end."""
+
+    name: Annotated[str, _form(f"(SIG)?({_SIGNALS})", 7, f"one of {_SIGNALS.replace('|', ', ')}")]
+    before: Quantity = "1m"
 
 
 class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -129,6 +148,11 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     # A tar archive. The command line and the SDK make one of a folder.
     workdir: Place | None = None
     requirements: Annotated[tuple[Requirement, ...], Meta(max_length=2000)] = ()
+    nodes: Annotated[int, Meta(ge=1, le=MOST_NODES)] = 1
+    resources: Counts | None = None
+    signal: Signal | None = None
+    # Its command waits for its owner to attach, and reads from them.
+    stdin: Literal["terminal", "pipe"] | None = None
 
     @property
     def size(self) -> int:
@@ -154,12 +178,17 @@ _FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_ru
     pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
     inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
 _ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER]
-REWRITTEN = ("shell", "arguments", "umask", "exported", "after_until", "after_each", "max_running")
+REWRITTEN = (
+    *("shell", "arguments", "umask", "exported"),
+    *("after_until", "after_each", "max_running", "resources"),
+)
 """The added fields that driver/old_workers.py can do without."""
 NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
 """A job that sets one goes only to a worker that offers it."""
 EXPANSION = "variables in paths"
-FEATURES = (*_ADDED, EXPANSION)
+FRACTIONS = "a part of a GPU"
+SESSIONS = "exec and forward"
+FEATURES = (*_ADDED, EXPANSION, FRACTIONS, SESSIONS)
 """What a worker of this version offers."""
 
 

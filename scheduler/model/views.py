@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
 from . import states
 from .clock import format_time
-from .details import Sample, Step
+from .details import GpuUse, Sample, Step
 from .records import BatchRecord, Freeze
 from .specs import Dependency
 
@@ -108,7 +108,19 @@ def batch_state(batch: BatchRecord, counts: Sequence[int]) -> str:
     return "Cancelled" if counts[states.CANCELLED] else "Success"
 
 
+class NodeView(Struct):
+    node: int
+    instance: str
+    address: str
+    finished_at: str | None
+    reason: str | None
+    exit_code: int | None
+    error: str | None
+
+
 class AttemptView(Struct):
+    """That of a gang has `nodes`, and is otherwise of the whole."""
+
     attempt: int
     instance: str
     started_at: str | None
@@ -121,11 +133,14 @@ class AttemptView(Struct):
     out_of_memory: bool
     samples: list[Sample]
     steps: list[Step]
+    gpu: GpuUse | None = None
+    nodes: list[NodeView] = []
 
 
 class JobUsage(Struct):
     """What a job asks for now, and what its last attempt used, or has so far. Cores, bytes and
-    seconds. `cores_used` is the mean."""
+    seconds. `cores_used` is the mean, as is `gpu_utilization`, a percentage. All but `cpu_seconds`
+    are for each node."""
 
     cpu: float
     memory: int | None
@@ -134,10 +149,14 @@ class JobUsage(Struct):
     cpu_seconds: float | None = None
     cores_used: float | None = None
     peak_memory: int | None = None
+    nodes: int = 1
+    gpus: int | float = 0
+    gpu_memory: int | None = None
+    gpu_utilization: float | None = None
 
 
 class StepUsage(JobUsage, kw_only=True):
-    """Of the jobs of one name. `cpu_seconds` is their sum and `cores_used` their mean; each of the
+    """Of the jobs of one name. `cpu_seconds` is their sum and the means are their mean; each of the
     others is the most of any."""
 
     name: str | None
@@ -200,6 +219,8 @@ class Shares(Struct):
 
 
 class InstanceView(Struct):
+    """`free_gpus` are whole ones. `gpus_held` have no job, but some process has not let go."""
+
     name: str
     pool: str
     state: states.InstanceState
@@ -218,6 +239,10 @@ class InstanceView(Struct):
     reason: str | None
     ends_at: str | None
     version: str | None
+    address: str | None
+    resources: dict[str, int]
+    free_resources: dict[str, int]
+    gpus_held: int
 
 
 class SecretView(Struct):

@@ -42,6 +42,7 @@ class Blueprint(Generic[S]):
     origin: Origin
     labels: dict[str, str]
     settings: S
+    resources: dict[str, int] = field(default_factory=dict)
 
     def worker_command(self, site: Site, program: tuple[str, ...] = ()) -> list[str]:
         """It has no token: that goes in the variable FAIRQ_TOKEN."""
@@ -55,6 +56,7 @@ class Blueprint(Generic[S]):
             *([f"--memory={origin.memory}B"] if origin.memory else []),
             *([f"--lifetime={lifetime / 1000}"] if lifetime else []),
             *(f"--label={name}={value}" for name, value in self.labels.items()),
+            *(f"--resource={name}={count}" for name, count in self.resources.items()),
             *(f"--hide={path}" for path in site.hidden),
             *self.settings.worker_args,
         ]

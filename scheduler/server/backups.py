@@ -13,6 +13,7 @@ from ..db.opening import connect, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
 from ..model.files import state_directory
+from ..model.keys import attempt_of_log
 from ..model.specs import Transfer
 from ..storage.copier import copy
 from ..storage.local import LocalStore
@@ -128,5 +129,5 @@ async def _disown_what_came_later(database: Database, storage: Storage) -> None:
             rows = await database.read("jobs_by_key", ids=[job for job, _ in logs])
             known = {row.id: row.attempts for row in rows}
             for (job, attempt), name in logs.items():
-                if attempt > known.get(job, 0):
+                if attempt_of_log(attempt) > known.get(job, 0):
                     store.remove_some(join(root, f"{directory}/{name}"))

@@ -11,14 +11,13 @@ from yarl import URL
 
 from ..model import Problem
 from ..model.limits import LIMITS
+from ..runtime.relay import relay
 
 FORWARDED = "Fairq-Forwarded"
 CONNECT_SECONDS = 3
 CLOSING_SECONDS = 0.1
 _HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "upgrade", "expect"}
 _FOR_ONE_HOP = _HOP_BY_HOP | {"date", "server"}
-
-Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 def _onward(headers: MultiMapping[str]) -> CIMultiDict[str]:
@@ -76,7 +75,7 @@ class Forwarder:
                     request, session, url, headers
                 )
         except aiohttp.WSServerHandshakeError as refusal:
-            raise Problem(refusal.status, "refused", "the leader refused this worker") from None
+            raise Problem(refusal.status, "refused", "the leader refused this socket") from None
         except (aiohttp.ClientError, OSError):
             raise Problem(503, "unavailable", "the leader does not answer") from None
 
@@ -100,20 +99,11 @@ async def _relay_socket(
 ) -> web.WebSocketResponse:
     own = {name: headers[name] for name in ("Authorization", FORWARDED) if name in headers}
     async with session.ws_connect(url, headers=own, max_msg_size=0) as leader:
-        worker = web.WebSocketResponse(max_msg_size=LIMITS.worker_message_bytes, compress=False)
-        await worker.prepare(request)
-        pumps = [asyncio.create_task(_pump(*ends)) for ends in ((worker, leader), (leader, worker))]
+        caller = web.WebSocketResponse(max_msg_size=LIMITS.worker_message_bytes, compress=False)
+        await caller.prepare(request)
         try:
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            await relay(caller, leader)
         finally:
-            for pump in pumps:
-                pump.cancel()
             if request.transport:
                 request.transport.close()
-    return worker
-
-
-async def _pump(source: Socket, target: Socket) -> None:
-    with contextlib.suppress(ConnectionError):  # Either end going away ends the relay.
-        while (frame := await source.receive()).type is aiohttp.WSMsgType.BINARY:
-            await target.send_bytes(frame.data)
+    return caller

@@ -26,7 +26,7 @@ SHORTEST_RUN_MS = 10_000
 JOBS_PER_PROGRESS = 500
 JOBS_ESTIMATED = 2_000
 
-_WITHOUT_AGES = PoolSettings(starvation_age="3650d")
+_WITHOUT_AGES = PoolSettings(starvation_age="3650d", max_reserved=1e-9)
 
 
 def replay(
@@ -36,14 +36,17 @@ def replay(
     weights: Mapping[str, UserSettings],
     progress: Callable[[int], None] = lambda more_jobs: None,
     estimates: Estimates | None = None,
+    instance_cores: int | None = None,
 ) -> list[int]:
     """How long each job waits, in milliseconds. `estimates` is given, for a sample of the jobs that
     do not start at once, what their owners would then have been told.
 
     `easy` is the same placement with everyone as one user, whose jobs go in order of submission;
-    `fifo` also lets nothing onto a reserved instance.
+    `fifo` also lets nothing onto a reserved instance. With `instance_cores`, a job that is wider
+    than an instance is a gang of the fewest equal members.
     """
-    cluster = _one_machine(trace.cores, settings if policy == "fair" else _WITHOUT_AGES)
+    size = min(instance_cores or trace.cores, trace.cores)
+    cluster = _machines(trace.cores, size, settings if policy == "fair" else _WITHOUT_AGES)
     cluster.pools["default"].backfills = policy != "fifo"
     if policy == "fifo":  # With no forecast a reservation would seem stalled.
         cluster.pools["default"].patience = Backoff(2**62)
@@ -56,13 +59,14 @@ def replay(
         changes = cluster.begin_turn(now := min(next_times))
         while running and running[0][0] == now:
             _, key, attempt = heappop(running)
-            transitions.end_attempt(cluster, attempt, Result(key, 1, "exited", 0))
+            for part in list(attempt.parts):
+                transitions.end_attempt(cluster, part, Result(key, 1, "exited", 0))
         first_new = submitted
         while submitted < len(jobs) and jobs[submitted].submitted == now:
             user = jobs[submitted].user if policy == "fair" else "everyone"
             if user not in cluster.users:
                 cluster.put_user(user, weights.get(user) or UserSettings())
-            _submit(cluster, submitted, jobs[submitted], user)
+            _submit(cluster, submitted, jobs[submitted], user, size)
             submitted += 1
             if submitted % JOBS_PER_PROGRESS == 0:
                 progress(JOBS_PER_PROGRESS)
@@ -82,18 +86,20 @@ def replay(
     return waits
 
 
-def _one_machine(cores: int, settings: PoolSettings) -> Cluster:
+def _machines(cores: int, size: int, settings: PoolSettings) -> Cluster:
     cluster = Cluster()
     cluster.put_project("default", ProjectSettings())
     cluster.put_pool("default", settings)
-    offer = Offer(cores * 1000, memory=1, gpus=0, labels={}, trust=EVERYONE, slots=cores)
-    lifecycle.connect(cluster, "default", Hello("machine", "simulated", offer, []))
+    offer = Offer(size * 1000, memory=1, gpus=0, labels={}, trust=EVERYONE, slots=size)
+    for number in range(cores // size):
+        lifecycle.connect(cluster, "default", Hello(f"machine-{number}", "simulated", offer, []))
     return cluster
 
 
-def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str) -> None:
+def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str, size: int) -> None:
     counts = [int(state == READY) for state in range(len(STATE_NAMES))]
-    key, traits = make_key(batch_id, 1), Traits(job.width * 1000, timed=True)
+    nodes = -(-job.width // size)
+    key, traits = make_key(batch_id, 1), Traits(job.width * 1000 // nodes, timed=True, nodes=nodes)
     record = LineRecord(make_key(batch_id), "default", None, traits, 0, job.limit, counts)
     batch = BatchRecord(batch_id, user, "default", None, {}, 0, None, job.submitted)
     [line] = cluster.add_batch(batch, [record]).lines

@@ -11,7 +11,15 @@ from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Resize, Traits, memory_class
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
-from ..model.specs import EXPANSION, HOST, NEEDING_A_NEW_WORKER, JobSpec, NewResources, Quantities
+from ..model.specs import (
+    EXPANSION,
+    FRACTIONS,
+    HOST,
+    NEEDING_A_NEW_WORKER,
+    JobSpec,
+    NewResources,
+    Quantities,
+)
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
 # Any other field, a new one too, may put a job in another line than its neighbour's.
@@ -49,6 +57,13 @@ def requirements_of(
     features = [f for f in NEEDING_A_NEW_WORKER if getattr(job, f) != getattr(_PLAIN, f)]
     if (job.stages_files or job.cwd) and needs_expansion(job):
         features.append(EXPANSION)
+    if isinstance(job.gpus, float):
+        _check_gpus(f"{path}.gpus", job.gpus)
+        features.append(FRACTIONS)
+    if job.signal or job.stdin:
+        _check_signal_and_stdin(path, job, timeouts)
+    # What was typed or piped cannot be given a second time.
+    max_attempts = 1 if job.stdin else job.max_attempts
     traits = Traits(
         cpu=cpu,
         memory_class=memory_class(memory),
@@ -56,8 +71,8 @@ def requirements_of(
         labels=tuple(sorted(job.labels.items())) if job.labels else (),
         timed=bool(timeouts),
         always_run=job.always_run,
-        preemptible=job.preemptible and job.max_attempts > 1,
-        max_attempts=job.max_attempts,
+        preemptible=job.preemptible and max_attempts > 1,
+        max_attempts=max_attempts,
         retries=job.retries,
         runs=_runtime(job),
         volumes=tuple(sorted(set(job.volumes))),
@@ -71,10 +86,30 @@ def requirements_of(
         timeouts=timeouts if isinstance(job.timeout, list) else (),
         array=array,
         max_running=job.max_running or 0,
+        nodes=job.nodes,
+        named=tuple(sorted(pair for pair in job.resources.items() if pair[1]))
+        if job.resources
+        else (),
     )
     timeout = timeouts[0] if timeouts else None
     check_fits(f"{path}.", job.pool, pool, traits, memory, timeout)
     return traits, memory, timeout
+
+
+def _check_gpus(field: str, gpus: float | None) -> None:
+    if gpus and gpus > 1 and gpus % 1:
+        raise invalid(field, f"must be whole devices, or a part of one such as 0.25, not {gpus}")
+
+
+def _check_signal_and_stdin(path: str, job: JobSpec, timeouts: tuple[int, ...]) -> None:
+    if job.signal:
+        before = parse_field(f"{path}.signal.before", parse_duration, job.signal.before)
+        if timeouts and before >= timeouts[0]:
+            cause = f"must be less than the timeout, and is {before / 1000:g} s"
+            raise invalid(f"{path}.signal.before", cause)
+    for name in ("nodes", "retries") if job.stdin else ():
+        if getattr(job, name) != getattr(_PLAIN, name):
+            raise invalid(f"{path}.{name}", "a job that reads your input runs once, on one node")
 
 
 def _rising(
@@ -88,6 +123,7 @@ def _rising(
 
 
 def resize_of(new: NewResources) -> Resize:
+    _check_gpus("gpus", new.gpus)
     return Resize(
         cpu=None if new.cpu is None else parse_field("cpu", parse_cpu, new.cpu),
         memory=_rising("memory", parse_size, new.memory) or None,
@@ -108,6 +144,13 @@ def check_fits(
     if timeout and timeout > (longest := pool.settings.longest_timeout or timeout):
         cause = f"an allocation of pool {name} has room for {longest // 1000} s"
         raise invalid(f"{prefix}timeout", cause, "job_too_large")
+    for resource, count in traits.named:
+        if (asked := count * traits.nodes) > (most := pool.settings.resources.get(resource, asked)):
+            cause = f"asks for {asked} {resource} in all, and pool {name} has {most}"
+            raise invalid(f"{prefix}resources", cause, "job_too_large")
+    if pool.settings.private and traits.nodes > max(1, most := pool.settings.max_instances):
+        cause = f"asks for {traits.nodes}, and the max_instances of pool {name} is {most}"
+        raise invalid(f"{prefix}nodes", cause, "job_too_large")
     if pool.sizes:  # One that has had no instance refuses nothing.
         _check_size(prefix, name, pool.sizes, Resources.of(traits.cpu, memory, traits.gpus))
 

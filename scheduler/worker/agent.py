@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 
 from ..model import Backoff, FairqError, cause_of, messages
-from ..model.messages import Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
+from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
@@ -20,7 +20,9 @@ from ..runtime.process import Stop
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import METER_SECONDS, Attempts
 from .config import WorkerConfig
+from .host import network
 from .host.machine import Machine
+from .sessions.opening import Sessions
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +107,11 @@ class Agent:
     async def _keep_connected(self) -> None:
         headers = {"Authorization": f"Bearer {self._config.token}"}
         timeout = aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS)
-        async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+        unlimited = aiohttp.TCPConnector(limit=0)  # Each session keeps a connection.
+        async with contextlib.AsyncExitStack() as stack:
+            session = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=unlimited)
+            self._sessions = Sessions(self._attempts, await stack.enter_async_context(session))
+            stack.push_async_callback(self._sessions.close)
             for url in itertools.cycle(self._config.urls):
                 try:
                     await self._converse(session, url.rstrip("/"))
@@ -139,9 +145,11 @@ class Agent:
             address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
             socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
-            held = list(attempts.unacknowledged)
+            held, hindrance = list(attempts.unacknowledged), attempts.hindrance
+            self._launcher.address = socket.get_extra_info("sockname")[0]
+            self._offer.address = config.address or network.own_address(self._launcher.address)
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
-            hello.pause = attempts.pause
+            hello.pause, hello.gpus_held = hindrance.reason, hindrance.gpus_held
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
@@ -162,12 +170,11 @@ class Agent:
                 log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
             self._trouble, self._redials = "", 0
             self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
-            self._launcher.address = socket.get_extra_info("sockname")[0]
             self._no_job_coming.clear()
             attempts.resend_all()
             parts = (
-                self._listen(socket, self._patience),
-                self._report(socket, hello.pause),
+                self._listen(socket, url),
+                self._report(socket, hindrance),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
@@ -182,10 +189,12 @@ class Agent:
                 for task in tasks:
                     task.cancel()
 
-    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, patience: float) -> None:
+    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, url: str) -> None:
         while True:
-            if isinstance(message := await _receive(socket, patience), Orders):
+            if isinstance(message := await _receive(socket, self._patience), Orders):
                 self._attempts.obey(message)
+            elif isinstance(message, Dial):
+                self._sessions.dial(url, message)
             elif isinstance(message, Leaving):
                 self._no_job_coming.set()
 
@@ -195,18 +204,18 @@ class Agent:
                 await socket.send_bytes(_encode(messages.Readings(readings)))
             await asyncio.sleep(READINGS_SECONDS)
 
-    async def _report(self, socket: aiohttp.ClientWebSocketResponse, pause: str | None) -> None:
+    async def _report(self, socket: aiohttp.ClientWebSocketResponse, told: messages.Paused) -> None:
         attempts, said_leaving = self._attempts, False
         while await attempts.has_news.wait():
             attempts.has_news.clear()
-            while attempts.unsent or attempts.draining > said_leaving or pause != attempts.pause:
+            while attempts.unsent or attempts.draining > said_leaving or told != attempts.hindrance:
                 # Before any interrupted result, so that its job is not sent straight back.
                 if attempts.draining > said_leaving:
                     said_leaving = True
                     await socket.send_bytes(_encode(Leaving()))
                     continue
-                if pause != attempts.pause:
-                    await socket.send_bytes(_encode(messages.Paused(pause := attempts.pause)))
+                if told != attempts.hindrance:
+                    await socket.send_bytes(_encode(told := attempts.hindrance))
                     continue
                 results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
                 del attempts.unsent[: len(results)]

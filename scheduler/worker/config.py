@@ -24,6 +24,8 @@ class WorkerConfig:
     image_aliases: dict[str, str]
     image_cache: int
     hidden: list[str]
+    resources: dict[str, int]
+    address: str | None
     lifetime: int | None = None
     give_up_after: int | None = None
     # The server that started it. Without that, and with no attempt held, it stops.

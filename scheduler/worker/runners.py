@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..model.round_robin import RoundRobin
 from .runner import tree
-from .runner.protocol import Groups, Order, Outcome, Settings, frame
+from .runner.inbox import close_all
+from .runner.protocol import Groups, Message, Order, Outcome, Settings, frame
 from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class RunnerHandle:
         self.idle_since = 0.0
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
-        self._unsent = b""
+        self._unsent: list[tuple[bytes, list[int]]] = []
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-ISX", "utf8", "-c", _MAIN, os.path.dirname(__file__), settings],
@@ -42,20 +43,28 @@ class RunnerHandle:
                 start_new_session=True,
             )
 
-    def send(self, order: Order | str) -> None:
-        """A long order does not fit the socket at once."""
-        is_waiting, self._unsent = bool(self._unsent), self._unsent + frame(order)
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        """A long order does not fit the socket at once. The caller keeps its descriptors."""
+        is_waiting = bool(self._unsent)
+        self._unsent.append((frame(message), [*map(os.dup, descriptors)]))
         if not is_waiting and not self._write():
             asyncio.get_running_loop().add_writer(self.socket, self._write_rest)
 
     def _write(self) -> bool:
-        try:
-            self._unsent = self._unsent[self.socket.send(self._unsent) :]
-        except BlockingIOError:
-            return False
-        except ConnectionError:  # The runner has died, and reading its socket is about to say so.
-            self._unsent = b""
-        return not self._unsent
+        while self._unsent:
+            data, descriptors = self._unsent[0]
+            try:
+                if descriptors:
+                    sent = socket.send_fds(self.socket, [data], descriptors)
+                else:
+                    sent = self.socket.send(data)
+            except BlockingIOError:
+                return False
+            except ConnectionError:  # The runner has died, and reading is about to say so.
+                sent = len(data)
+            close_all(descriptors)
+            self._unsent[:1] = [(data[sent:], [])] if sent < len(data) else []
+        return True
 
     def _write_rest(self) -> None:
         if self._write():
@@ -64,10 +73,11 @@ class RunnerHandle:
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """An order, from its wait for a runner until its outcome."""
+    """An order, from its wait for a runner until its outcome. `console` goes with it."""
 
     order: Order
     on_end: Callable[[Outcome], None]
+    console: int | None = None
     handle: RunnerHandle | None = None
     is_stopped: bool = False
 
@@ -81,7 +91,7 @@ class Step:
 
 def _give(step: Step, handle: RunnerHandle) -> None:
     step.handle, handle.step = handle, step
-    handle.send(step.order)
+    handle.send(step.order, () if step.console is None else (step.console,))
 
 
 class Runners:
@@ -104,8 +114,14 @@ class Runners:
         for _ in range(count):
             self._new()
 
-    def run(self, order: Order, on_end: Callable[[Outcome], None], batch: int) -> Step:
-        step = Step(order, on_end)
+    def run(
+        self,
+        order: Order,
+        on_end: Callable[[Outcome], None],
+        batch: int,
+        console: int | None = None,
+    ) -> Step:
+        step = Step(order, on_end, console)
         if self._idle:
             _give(step, self._idle.pop())
         else:
@@ -151,6 +167,8 @@ class Runners:
             data = b""
         step, handle.step, was_starting = handle.step, None, handle in self._starting
         self._starting.discard(handle)
+        if step:  # Nothing that is meant for it may reach the runner's next job.
+            step.handle, step.is_stopped = None, True
         if data:  # A new one sends a byte when it is ready.
             if following := self._next_waiting():
                 _give(following, handle)

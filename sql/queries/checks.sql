@@ -32,6 +32,16 @@ LIMIT :limit;
 -- name: check_attempt_instances
 SELECT a.job FROM attempts a LEFT JOIN instances i ON i.name = a.instance
 WHERE a.finished_at IS NULL AND (i.name IS NULL OR i.state = 'Gone')
+    AND NOT EXISTS (SELECT 1 FROM members m WHERE m.job = a.job AND m.attempt = a.number)
+LIMIT :limit;
+
+-- name: check_members
+SELECT m.job FROM members m
+JOIN attempts a ON a.job = m.job AND a.number = m.attempt
+LEFT JOIN instances i ON i.name = m.instance AND i.state <> 'Gone'
+GROUP BY m.job, m.attempt, a.finished_at
+HAVING (a.finished_at IS NULL) <> (COUNT(m.finished_at) < COUNT(*))
+    OR SUM(m.finished_at IS NULL AND i.name IS NULL) > 0
 LIMIT :limit;
 
 -- name: check_backoffs

@@ -9,6 +9,10 @@ CROSS JOIN job_lines l ON l.batch_id = b.id
 CROSS JOIN jobs j INDEXED BY jobs_by_line ON j.line = l.id AND j.state = ${running}
 WHERE b.stage IN (1, 4) AND l.n_running > 0;
 
+-- name: move_members
+UPDATE members SET finished_at = finished_at + :step
+WHERE job IN :ids AND attempt = (SELECT attempts FROM jobs WHERE id = members.job);
+
 -- name: move_attempts
 UPDATE attempts SET started_at = started_at + :step WHERE job IN :ids AND finished_at IS NULL;
 

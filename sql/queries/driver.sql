@@ -122,6 +122,22 @@ ON CONFLICT (job, number) DO UPDATE SET finished_at = excluded.finished_at,
     cpu_ms = excluded.cpu_ms, peak_memory = excluded.peak_memory, details = excluded.details,
     cost = excluded.cost;
 
+-- name: set_attempt_devices
+INSERT INTO attempts (job, number, instance, started_at, device) VALUES :rows
+ON CONFLICT (job, number) DO UPDATE SET device = excluded.device;
+
+-- name: start_members
+INSERT INTO members (job, attempt, node, instance, address, port, device) VALUES :rows;
+
+-- name: end_members
+INSERT INTO members (job, attempt, node, instance, finished_at, reason, exit_code, error,
+    cpu_ms, peak_memory, details, cost)
+VALUES :rows
+ON CONFLICT (job, attempt, node) DO UPDATE SET finished_at = excluded.finished_at,
+    reason = excluded.reason, exit_code = excluded.exit_code, error = excluded.error,
+    cpu_ms = excluded.cpu_ms, peak_memory = excluded.peak_memory, details = excluded.details,
+    cost = excluded.cost;
+
 -- name: add_logs
 INSERT INTO logs (job, attempt, content) VALUES :rows;
 

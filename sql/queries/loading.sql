@@ -28,9 +28,15 @@ SELECT id FROM batches INDEXED BY batches_by_stage
 WHERE stage = :stage AND id > :after ORDER BY id LIMIT :limit;
 
 -- name: running_attempts
-SELECT a.instance, a.started_at, ${job_columns}
+SELECT a.instance, a.started_at, a.device, ${job_columns}
 FROM jobs j INDEXED BY jobs_by_line JOIN attempts a ON a.job = j.id AND a.number = j.attempts
 WHERE j.line IN :ids AND j.state = ${running};
+
+-- name: current_members
+SELECT m.job, m.attempt, m.node, m.instance, m.address, m.port, m.device, m.finished_at, m.reason,
+    m.exit_code, m.error, m.cpu_ms, m.peak_memory, m.details, m.cost
+FROM jobs j /* by key */ JOIN members m ON m.job = j.id AND m.attempt = j.attempts
+WHERE j.id IN :ids;
 
 -- name: open_barriers
 SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers

@@ -96,6 +96,14 @@ SELECT number, instance, started_at, finished_at, reason, exit_code, error, cpu_
     details, cost
 FROM attempts WHERE job = :id ORDER BY number;
 
+-- name: members_of_job
+SELECT attempt, node, instance, address, finished_at, reason, exit_code, error
+FROM members WHERE job = :id AND attempt > :after ORDER BY attempt, node;
+
+-- name: details_of_jobs
+SELECT j.id, a.details FROM jobs j /* by key */
+CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts WHERE j.id IN :ids;
+
 -- name: attempt_is_running
 SELECT 1 FROM attempts WHERE job = :job AND number = :attempt AND finished_at IS NULL;
 

@@ -38,6 +38,9 @@ UPDATE batches SET logs_removed = 1 WHERE id = :id AND finished_at IS NOT NULL;
 -- name: delete_logs
 DELETE FROM logs WHERE job IN :ids;
 
+-- name: delete_members
+DELETE FROM members WHERE job IN :ids;
+
 -- name: delete_attempts
 DELETE FROM attempts WHERE job IN :ids;
 

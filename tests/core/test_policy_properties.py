@@ -29,7 +29,9 @@ def random_entries(random):
     for _ in range(pick([1, 3])):
         alike = {
             "cpu": pick([0.5, 1, 1, 1.1, 2, 2.2, 4, 8]),
-            "gpus": pick([0, 0, 0, 1]),
+            "gpus": pick([0, 0, 0, 0, 0, 1, 0.5, 0.3]),
+            "nodes": pick([1, 1, 1, 1, 2, 3]),
+            "resources": pick([None, None, None, None, {"licence": 1}]),
             "labels": pick([None, None, None, {"zone": "a"}]),
             "regions": pick([[], [], [], ["east"], ["east", "west"]]),
             "preemptible": random.random() < 0.4,
@@ -89,13 +91,25 @@ def happen(s, random, event, number):
         s.plan_maintenance(pick(["1s", "1h", "6h"]), lasts=pick(["10m", "4h"]))
 
 
+def has_devices(instance, gpus):
+    shared, whole = Counter(), 0
+    for attempt in instance.attempts.values():
+        if attempt.device is None:
+            whole += attempt.line.traits.gpus
+        else:
+            shared[attempt.device] += attempt.line.traits.gpus
+    assert all(part <= 1 for part in shared.values()) and whole + len(shared) <= instance.offer.gpus
+    is_empty = instance.offer.gpus - whole - len(shared) >= gpus
+    return is_empty or any(part + gpus <= 1 for part in shared.values())
+
+
 def has_room(instance, line, job, now):
     """Worked out afresh from the offer and the attempts, with nothing of the scheduler's own."""
     offer, asked = instance.offer, line.traits
     jobs = [(a.line.traits, a.job) for a in instance.attempts.values()] + [(asked, job)]
     return (
         sum(traits.cpu for traits, _ in jobs) <= offer.cpu
-        and sum(traits.gpus for traits, _ in jobs) <= offer.gpus
+        and has_devices(instance, asked.gpus)
         and sum(each.memory for _, each in jobs) <= offer.memory
         and len(jobs) <= offer.slots
         and all(offer.labels.get(name) == value for name, value in asked.labels)
@@ -125,7 +139,10 @@ def is_past_a_cap(s, attempt):
         if (
             sum(traits.cpu for traits in held) > 1000 * (caps.max_cores or 99)
             or len(held) > (caps.max_running or 99)
-            or (attempt.line.traits.gpus and sum(t.gpus for t in held) > (caps.max_gpus or 99))
+            or (
+                attempt.line.traits.gpus
+                and sum(t.gpus for t in held) > (caps.max_gpus or 99) + 1e-9
+            )
         ):
             return True
     return False
@@ -136,11 +153,16 @@ def assert_nothing_waits_beside_idle_room(s):
     for (line, *_), job in cases.items():
         roomy = [i for i in s.cluster.instances.values() if has_room(i, line, job, s.cluster.now)]
         is_closed = s.cluster.freeze.frozen or meets_maintenance(s, job)
-        if roomy and not (is_closed or line.account.cap_against(line.floor.resources)):
-            assert all(instance in s.pool.fleet.reserved for instance in roomy), job
-        if roomy:
-            reason = s.why(line.batch, job.key % 10**8).reason
-            assert reason in ("frozen", "limit", "maintenance", "reserved")
+        if len(roomy) < line.traits.nodes:
+            continue
+        if not (is_closed or line.account.cap_against(line.floor.total)):
+            unreserved = [instance for instance in roomy if instance not in s.pool.fleet.reserved]
+            assert len(unreserved) < line.traits.nodes, job
+        why = s.why(line.batch, job.key % 10**8)
+        assert (
+            why.reason in ("frozen", "limit", "maintenance", "reserved")
+            or "licence free" in why.detail
+        )
     for job in islice(cases.values(), 2):
         start, end = Estimates(s.cluster).of_job(job, s.cluster.now)
         assert start is None or s.cluster.now <= start <= (end or start)
@@ -153,15 +175,19 @@ def assert_preemption_comes_to_rest(s, random):
         s.schedule()
         calm = 0 if s.preempted() else calm + 1
         for attempt in s.preempted()[:1]:
-            stopped[attempt.job.key] += 1
-            assert stopped[attempt.job.key] <= 4, attempt.job
+            stopped[attempt.job.key, attempt.node] += 1
+            assert stopped[attempt.job.key, attempt.node] <= 4, attempt.job
             s.finish([attempt], "cancelled", None)
         s.wait("2s" if calm < 2 else random.choice(["2s", "20m", "5h"]))
 
 
 def decisions(seed):
     random, made = Random(seed), []
-    s = Scenario(starvation_age="3h", max_reserved=random.choice([0, 0.25, 0.25, 0.25]))
+    s = Scenario(
+        starvation_age="3h",
+        max_reserved=random.choice([0, 0.25, 0.25, 0.25]),
+        resources={"licence": 3},
+    )
     for name, parent in (("institute", None), ("lab", "institute"), ("team", "lab")):
         s.add_project(name, parent=parent)
     # With small windows, the search of a line goes to the store, and is cut short.
@@ -174,6 +200,7 @@ def decisions(seed):
             assert not any(is_past_a_cap(s, attempt) for attempt in s.started)
             assert not any(meets_maintenance(s, attempt.job) for attempt in s.started)
             assert all(attempt.line.traits.preemptible for attempt in s.preempted())
+            assert sum(bool(attempt.line.traits.named) for attempt in s.running()) <= 3
             assert len(s.pool.reservations) <= max(1, len(s.cluster.instances) // 4)
             made.append([(a.job.key, a.instance.name) for a in s.started + s.preempted()])
         assert sum(s.fair_cores().values()) <= s.pool.fleet.total["cpu"] / 1000 + 0.01

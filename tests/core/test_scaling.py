@@ -1,53 +1,17 @@
 """The autoscaler and private pools, on the core alone."""
 
-import itertools
 from collections import Counter
 
 import msgspec
 import pytest
 
-from fairq.core.autoscaling import private, scaling
-from fairq.core.instances import lifecycle
+from fairq.core.autoscaling import scaling
 from fairq.core.jobs import cancel
 from fairq.driver.view import ClusterView
-from fairq.model.messages import Hello
 from fairq.model.records import Freeze
-from fairq.model.settings import merge
 from fairq.model.states import ADMINS, BY_REQUEST
 
-from ..support.scenario import Scenario, offer
-
-
-class Elastic(Scenario):
-    def __init__(self, **pool):
-        super().__init__()
-        self._names = map("{:04}".format, itertools.count())
-        self.change(**{"provider": {"kind": "local"}, "instance": {"cpu": 4}} | pool)
-        self.wait("1d")
-
-    def change(self, **patch):
-        self.cluster.put_pool("default", merge(self.pool.settings, patch))
-
-    def scale(self):
-        """How many instances it asks for."""
-        changes = self.cluster.begin_turn(self.cluster.now)
-        scaling.scale(self.cluster, self.pool, self._names.__next__)
-        private.tend(self.cluster, self.pool)
-        if self.pool.settings.private:
-            self.read_for(private.create(self.cluster, self.pool, self._names.__next__))
-        return len(changes.asked_for)
-
-    def boot(self, time_left=None, **more):
-        for instance in self.pool.supply.booting:
-            offered = offer(instance.offer.cpu / 1000, **more)
-            lifecycle.connect(
-                self.cluster, "default", Hello(instance.name, "i", offered, [], False, time_left)
-            )
-        self.schedule()
-
-    @property
-    def states(self):
-        return Counter(instance.state for instance in self.cluster.instances.values())
+from ..support.scenario import Elastic
 
 
 def test_a_chain_makes_one_instance_and_a_flood_the_most():

@@ -75,6 +75,7 @@ def test_everything_works_over_tls(tmp_path, monkeypatch, how):
         batch = client.submit(PIPELINE)
         assert b"".join(client.follow_log(batch, 2)) == b"99999\n"
         assert client.log(batch, tail=1) == b"99999\n"
+        assert deployment.cli("run", "--stdin", "wc -c", input="a session").stdout == "9\n"
 
 
 def start_nginx(deployment, port):

@@ -14,6 +14,7 @@ import pytest
 from fairq import Client
 
 from ..support.processes import ADMIN_TOKEN, FAIRQ, Api, Deployment
+from ..support.terminals import Terminal
 from ..support.waiting import read_pids, until
 
 LEASE = ("--lease", "2s")
@@ -84,6 +85,20 @@ def test_another_takes_over_and_nothing_runs_twice(cluster, tmp_path, fault):
             until(lambda: not first.leads and first.api.send("GET", "/me").status == 200)
     assert sorted(read_pids(runs)) == list(range(1, 201))
     cluster.assert_consistent()
+
+
+def test_a_gang_and_a_shell_outlast_a_failover(cluster, tmp_path):
+    urls, api = f"{cluster.second.url},{cluster.first.url}", cluster.second.api
+    for _ in range(2):
+        cluster.start_worker("--address", "127.0.0.1", urls=urls)
+    gang = api.submit({"command": f"until [ -e {tmp_path}/end ]; do sleep 0.1; done", "nodes": 2})
+    with Terminal(cluster, cluster.client_env(), "run", "--pty", "sh") as terminal:
+        terminal.type("kept=yes\n")
+        assert terminal.ask("echo through a follower") == "through a follower"
+        cluster.first.process.kill()
+        until(lambda: not terminal.is_raw)
+        assert terminal.ask(f"touch {tmp_path}/end; echo $kept") == "yes"
+    assert (api.wait(gang)["state"], api.job(gang)["n_attempts"]) == ("Success", 1)
 
 
 def test_a_worker_takes_no_orders_from_a_leader_of_an_earlier_term(tmp_path):

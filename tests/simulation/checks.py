@@ -18,9 +18,14 @@ from fairq.model.states import FINISHED, RUNNING, SUCCESS
 from .amendments import Amendments
 from .graphs import ancestors
 
+LICENCES = 4
+
 _JOBS = """SELECT j.id, j.state, j.attempts FROM jobs j JOIN job_lines l ON l.id = j.line
     JOIN batches b ON b.id = l.batch_id WHERE l.live = 1 AND b.stage IN (1, 2) ORDER BY j.id"""
 _ATTEMPTS = "SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts"
+_MEMBERS = (
+    "SELECT job, attempt, instance, finished_at, reason, exit_code FROM members ORDER BY node"
+)
 _ENDED = "SELECT id, state FROM batches WHERE stage = 2"
 _ANSWERS = "SELECT id, answer_status, batch_id FROM requests WHERE answer IS NOT NULL ORDER BY seq"
 
@@ -32,19 +37,25 @@ class Observer:
         self.asked = {}
         self.batches, self.jobs = {}, {}
         self.frozen, self._barred = False, set()
-        # When each attempt began, by the steady clock.
-        self._began = {}
+        # When each attempt began, by the steady clock; and where each gang was told to meet.
+        self._began, self._ports = {}, {}
         self.amendments = Amendments(rig, self.batches)
 
     async def check(self):
         async with self._rig.database.transaction() as store:
             assert await self._rig.driver.check() + await stored_problems(store) == []
-            queries = (_ANSWERS, _JOBS, _ATTEMPTS, _ENDED)
-            answers, jobs, attempts, ended = [await store.run_ddl(query) for query in queries]
+            queries = (_ANSWERS, _JOBS, _ATTEMPTS, _MEMBERS, _ENDED)
+            answers, jobs, attempts, members, ended = [
+                await store.run_ddl(query) for query in queries
+            ]
         self._take_answers(answers)
         self.amendments.note_ended(ended)
         self._check_jobs({key: (state, count) for key, state, count in jobs})
-        self._check_attempts(attempts)
+        gangs = defaultdict(list)
+        for key, number, *member in members:
+            gangs[key, number].append(member)
+        self._check_gangs(attempts, gangs)
+        self._check_attempts(attempts, gangs)
 
     def _take_answers(self, answers):
         for request, status, batch in answers:
@@ -92,20 +103,44 @@ class Observer:
         self.amendments.check_running(k for k, (state, _) in stored.items() if state == RUNNING)
         self.jobs = stored
 
-    def _check_attempts(self, attempts):
-        held, endings = Counter(), defaultdict(lambda: (None, None))
-        for key, number, instance, started_at, finished_at, reason, exit_code in attempts:
-            endings[key, number] = reason, exit_code
+    def _entry(self, key):
+        batch, number = split_key(key)
+        return self.batches[batch][number - 1][1]
+
+    def _check_gangs(self, attempts, gangs):
+        for key, number, _, _, finished_at, reason, exit_code in attempts:
+            members, nodes = gangs.get((key, number), ()), self._entry(key)["nodes"]
+            instances = {instance for instance, *_ in members}
+            assert len(instances) == len(members) == nodes * (nodes > 1), "a gang is partly placed"
+            if members:
+                has_ended = all(ended is not None for _, ended, *_ in members)
+                assert has_ended == (finished_at is not None), "a gang ended before its members"
+                all_succeeded = all(member[2:] == ["exited", 0] for member in members)
+                assert all_succeeded == ((reason, exit_code) == ("exited", 0)), "a false Success"
+        for worker in self._workers:
+            for attempt, peers in worker.peers.items():
+                hosts = [instance for instance, *_ in gangs[attempt]]
+                assert (peers.hosts, hosts[peers.node]) == (",".join(hosts), worker.name)
+                assert self._ports.setdefault(attempt, peers.port) == peers.port, "they cannot meet"
+            worker.peers.clear()
+
+    def _check_attempts(self, attempts, gangs):
+        held, licences, endings = Counter(), 0, defaultdict(lambda: (None, None))
+        for key, number, first, started_at, *ending in attempts:
             longest = self._rig.now - self._began.setdefault((key, number), self._rig.now)
-            if finished_at is None:
-                held[instance] += self.amendments.cpu_of(key, number)
-            else:
-                assert 0 <= finished_at - started_at <= longest, "a wrong clock was believed"
+            for instance, finished_at, *result in gangs.get((key, number), [(first, *ending)]):
+                endings[key, number, instance] = result
+                if finished_at is None:
+                    held[instance] += self.amendments.cpu_of(key, number)
+                    licences += bool(self._entry(key)["resources"])
+                else:
+                    assert 0 <= finished_at - started_at <= longest, "a wrong clock was believed"
+        assert licences <= LICENCES, "too many licences are in use"
         for worker in self._workers:
             assert held[worker.name] <= worker.cores * 1000, "an instance is over-committed"
             while worker.given:
                 self.amendments.check_given(*worker.given.popitem())
             for result in worker.acknowledged:
-                reason, exit_code = endings[result.job, result.attempt]
+                reason, exit_code = endings[result.job, result.attempt, worker.name]
                 kept = reason == "lost" or (reason and exit_code == result.exit_code)
                 assert kept, "an acknowledged result is lost"

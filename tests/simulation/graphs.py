@@ -24,6 +24,9 @@ def random_batch(random, earlier=()):
             "max_running": random.choice([None, None, 1, 2]),
             "max_attempts": random.choice([1, 3]),
         }
+        entry["nodes"] = random.choice([1, 1, 1, 1, 2, 3])
+        entry["gpus"] = random.choice([0, 0, 0, 0, 0.4, 0.5, 1])
+        entry["resources"] = random.choice([None, None, None, {"licence": 1}])
         if entry["max_attempts"] > 1 and random.random() < 0.3:
             entry |= random.choice([{"memory": ["1Gi", "300Gi", "500Gi"]}, {"timeout": [1, 100]}])
         arrays = [

@@ -1,15 +1,17 @@
 """Workers that run nothing, on connections that lose, repeat and reorder."""
 
 import asyncio
+from collections import Counter
 
 import msgspec
 
 from fairq.model.messages import Hello, Orders, Result, Results
 from fairq.model.quantities import parse_cpu
+from fairq.model.specs import FEATURES
 
 from ..support.scenario import offer
 
-SLOTS = 4
+SLOTS, GPUS = 4, 2
 
 
 class Wire:
@@ -30,13 +32,14 @@ class Wire:
 
 
 class Worker:
-    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go."""
+    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go.
+    The smallest is of the first release."""
 
     def __init__(self, name, cores, random, ran):
         self.name, self.cores, self._random, self._ran = name, cores, random, ran
         self.wire, self.acknowledged, self._lives = None, [], 0
         # The millicores, memory and rank that each attempt was given.
-        self.given = {}
+        self.given, self.peers, self._gpus = {}, {}, {}
         self.restart()
 
     def restart(self):
@@ -55,7 +58,9 @@ class Worker:
         self.hang_up()
         self.wire, held = Wire(links), [*self.running, *self._results]
         self._over.clear()
-        hello = Hello(self.name, f"life{self._lives}", offer(self.cores, slots=SLOTS), held)
+        newer = {"gpus": GPUS, "features": FEATURES, "address": self.name} if self.cores > 2 else {}
+        offered = offer(self.cores, slots=SLOTS, **newer)
+        hello = Hello(self.name, f"life{self._lives}", offered, held)
         links.inbox.put_nowait((self.wire, hello))
         self.wire.up += [Results([result]) for result in self._results.values()]
 
@@ -85,18 +90,31 @@ class Worker:
                 self.end(attempt, 0)
         for start in orders.start:
             if not self._knows(attempt := (start.job, start.attempt)):
-                assert attempt not in self._ran, "an attempt ran twice"
-                self._ran.add(attempt)
+                if peers := start.grants and start.grants.peers:
+                    self.peers[attempt] = peers
+                member = (*attempt, peers.node if peers else 0)
+                assert member not in self._ran, "an attempt ran twice"
+                self._ran.add(member)
                 spec = msgspec.json.decode(orders.specs[start.spec_key])
                 self.running[attempt] = parse_cpu(spec.get("cpu", 1))
                 rank = spec.get("first_rank", 0) + start.job - start.spec_key
                 self.given[attempt] = self.running[attempt], start.memory, rank
                 assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
                 assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
+                self._gpus[attempt] = spec.get("gpus", 0), start.grants and start.grants.device
+                self._check_devices()
         for attempt in orders.acknowledged:
             if result := self._results.pop(attempt, None):
                 self._over.add(attempt)
                 self.acknowledged.append(result)
+
+    def _check_devices(self):
+        held = Counter()
+        for gpus, device in map(self._gpus.get, self.running):
+            assert (device is not None) == (0 < gpus < 1), "a part of a GPU has no device"
+            held[device] += gpus
+        assert held.pop(None, 0) + len(held) <= GPUS, "too many GPUs are in use"
+        assert max(held.values(), default=0) <= 1, "a GPU is over-committed"
 
     def _knows(self, attempt):
         return attempt in self.running or attempt in self._results or attempt in self._over

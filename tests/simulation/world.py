@@ -26,7 +26,7 @@ from fairq.submission import graph
 
 from ..support.scenario import plan_of
 from ..support.turns import ScriptedWorker, fail_next_commit, open_rig
-from .checks import Observer
+from .checks import LICENCES, Observer
 from .graphs import random_batch
 from .workers import Worker
 
@@ -74,13 +74,14 @@ async def live(seed, url):
 class World:
     def __init__(self, rig, random, waits):
         self.rig, self.random, self._waits, ran = rig, random, waits, set()
-        self.workers = [Worker(f"w{cores}", cores, random, ran) for cores in (2, 3, 4)]
+        self.workers = [Worker(f"w{cores}", cores, random, ran) for cores in (2, 3, 4, 5)]
         self.seen = Observer(rig, self.workers)
 
     async def storm(self):
         for user in "ab":
             await self.rig.ask(PutUser(user, {}))
-        await self.rig.ask(PutPool("default", {"starvation_age": "1m", "rates": {"core_hour": 60}}))
+        policy = {"starvation_age": "1m", "resources": {"licence": LICENCES}}
+        await self.rig.ask(PutPool("default", policy | {"rates": {"core_hour": 60}}))
         for project in ("institute", "lab"):
             await self.rig.ask(PutProject(project, {"on_budget": "hold"}))
         for worker in self.workers:
@@ -91,7 +92,7 @@ class World:
 
     async def calm(self):
         await self._ask(SetFreeze(False, None))
-        await self._ask(PutProject("institute", {"budget": None}))
+        await self._ask(PutProject("institute", {"budget": None, "max_running": None}))
         await self._ask(PutPool("default", {"maintenance": None}))
         await self._step(faulty=False)
         for batch in self.seen.batches:

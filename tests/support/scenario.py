@@ -1,10 +1,12 @@
 """The core alone, for tests that read as scenarios: no database, socket or clock."""
 
+import itertools
 from collections import Counter
 
 import msgspec
 
 from fairq.core.accounting import allocation
+from fairq.core.autoscaling import private, scaling
 from fairq.core.instances import lifecycle
 from fairq.core.scheduling import cycle
 from fairq.core.scheduling.estimates import Estimates
@@ -17,7 +19,7 @@ from fairq.model.messages import Hello, Offer, Result
 from fairq.model.quantities import parse_duration, parse_size
 from fairq.model.records import BatchRecord, Job
 from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings, merge
-from fairq.model.specs import BatchSpec
+from fairq.model.specs import FEATURES, BatchSpec
 from fairq.model.states import EVERYONE, READY
 from fairq.submission.plan import Plan
 from fairq.submission.requirements import PoolFacts
@@ -31,8 +33,8 @@ def plan_of(*jobs, sizes=(), **batch):
     return plan
 
 
-def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE, slots=256):
-    return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots)
+def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE, slots=256, **more):
+    return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots, **more)
 
 
 class Scenario:
@@ -47,7 +49,7 @@ class Scenario:
 
     def add_worker(self, cores, name=None, lifetime=None, **more):
         name = name or f"w{len(self.cluster.instances) + 1}"
-        hello = Hello(name, "first", offer(cores, **more), [])
+        hello = Hello(name, "first", offer(cores, **{"features": FEATURES} | more), [])
         hello.time_left = lifetime and parse_duration(lifetime)
         lifecycle.connect(self.cluster, "default", hello)
         return self.cluster.instances[name]
@@ -130,6 +132,38 @@ class Scenario:
         return [a for a in attempts if user in (None, a.line.batch.user.name)]
 
     def finish(self, attempts, reason="exited", exit_code=0):
-        for attempt in list(attempts):
+        for attempt in [part for each in attempts for part in each.parts]:
             result = Result(attempt.job.key, attempt.job.attempts, reason, exit_code)
             lifecycle.report(self.cluster, attempt.instance, [result])
+
+
+class Elastic(Scenario):
+    def __init__(self, **pool):
+        super().__init__()
+        self._names = map("{:04}".format, itertools.count())
+        self.change(**{"provider": {"kind": "local"}, "instance": {"cpu": 4}} | pool)
+        self.wait("1d")
+
+    def change(self, **patch):
+        self.cluster.put_pool("default", merge(self.pool.settings, patch))
+
+    def scale(self):
+        """How many instances it asks for."""
+        changes = self.cluster.begin_turn(self.cluster.now)
+        scaling.scale(self.cluster, self.pool, self._names.__next__)
+        private.tend(self.cluster, self.pool)
+        if self.pool.settings.private:
+            self.read_for(private.create(self.cluster, self.pool, self._names.__next__))
+        return len(changes.asked_for)
+
+    def boot(self, time_left=None, only=None, **more):
+        for instance in self.pool.supply.booting[:only]:
+            offered = offer(instance.offer.cpu / 1000, features=FEATURES, **more)
+            lifecycle.connect(
+                self.cluster, "default", Hello(instance.name, "i", offered, [], False, time_left)
+            )
+        self.schedule()
+
+    @property
+    def states(self):
+        return Counter(instance.state for instance in self.cluster.instances.values())

@@ -36,6 +36,7 @@ from ...storage.logs import LogStore
 from ...submission.plan import Plan
 from .admission_hook import Hook
 from .directory import Caller, Directory
+from .meetings import Meeting
 from .quotas import Quotas
 
 T = TypeVar("T")
@@ -71,6 +72,8 @@ class Services:
     sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
     # What was last drawn of each pool and span, and as of when.
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
+    # By ticket.
+    meetings: dict[str, Meeting] = field(default_factory=dict)
     # Those of users.
     open_calls: set["Call"] = field(default_factory=set)
     # For large batches that are being written; for those that are read whole from the database.

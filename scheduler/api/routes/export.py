@@ -54,7 +54,8 @@ async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str
                     lines.append(f"; Note: {kind.lower()} {numbers[kind][name]} is {name}")
             count += 1
             previous = max(previous, created)  # The format wants submit times in order.
-            width = -(-msgspec.json.decode(traits, type=Traits).cpu // 1000)
+            asked = msgspec.json.decode(traits, type=Traits)
+            width = -(-asked.cpu * asked.nodes // 1000)
             times = ((previous - began) // 1000, max(0, started - previous) // 1000)
             limit = -(-timeout // 1000) if timeout else -1
             ran = (-(-max(1, ended - started) // 1000), width, -1, -1, width, limit, -1)

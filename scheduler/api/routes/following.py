@@ -1,4 +1,4 @@
-"""A log as it grows. It is read once, however many follow it."""
+"""A log as it grows. It is read once, however many follow it. Its `log_number` names it."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from aiohttp import web
 
 from ...db.search import read_job
 from ...model import AttemptId, Problem
+from ...model.keys import attempt_of_log
 from ...model.states import FINISHED, RUNNING
 from ...storage.store import Seekable
 from ..http import Services, streaming
@@ -53,12 +54,13 @@ class _Feed:
         if self._waiting:
             asyncio.get_running_loop().call_soon(self._end, reading)
 
-    async def _read(self, services: Services, key: int, attempt: int) -> None:
+    async def _read(self, services: Services, key: int, number: int) -> None:
         """Until the attempt has ended, or the job has without it."""
+        attempt = attempt_of_log(number)
         with services.driver.changed_jobs.watch(key) as watch:
             while True:
                 job = await read_job(services.database, key, attributes_up_to=0)
-                with await open_log(services, key, attempt) as log:
+                with await open_log(services, key, number) as log:
                     size, known = log.seek(0, os.SEEK_END), self.start + len(self.newest)
                     if size > known:
                         start = max(known, size - NEWEST_BYTES)

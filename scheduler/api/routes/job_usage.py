@@ -8,6 +8,7 @@ from ...db import records
 from ...db.database import Row
 from ...db.search import Where
 from ...model import make_key
+from ...model.details import Details, GpuUse
 from ...model.quantities import cores
 from ...model.views import JobUsage, StepUsage
 from ..http import Call, Routes, streaming
@@ -22,17 +23,27 @@ async def _read(call: Call, where: Where) -> list[tuple[Row, JobUsage]]:
     database, view, found = call.services.database, call.services.driver.view, []
     rows = await where.read(database, "usage_of_jobs")
     lines = await records.read_traits(database, {row.line for row in rows})
+    with_gpus = [row.id for row in rows if lines[row.line][1].gpus and row.finished_at]
+    details = dict(await database.read("details_of_jobs", ids=with_gpus) if with_gpus else ())
     for row in rows:
-        usage = JobUsage(cores(lines[row.line][1].cpu), row.memory or None, _seconds(row.timeout))
-        ms, cpu_ms, usage.peak_memory = None, row.cpu_ms, row.peak_memory
+        traits = lines[row.line][1]
+        usage = JobUsage(cores(traits.cpu), row.memory or None, _seconds(row.timeout))
+        usage.nodes, usage.gpus = traits.nodes, traits.gpus
+        ms, cpu_ms, usage.peak_memory, gpu = None, row.cpu_ms, row.peak_memory, None
         if row.finished_at is not None:
             ms = row.finished_at - row.started_at
+            gpu = Details.decode(details[row.id]).gpu if row.id in details else None
         elif row.started_at is not None and (so_far := view.running_use(row.id)):
-            ms, reading = so_far
-            if reading:
-                cpu_ms, usage.peak_memory = reading.cpu_ms, reading.peak_memory
+            ms, readings = so_far
+            if readings:
+                cpu_ms = sum(reading.cpu_ms for reading in readings)
+                usage.peak_memory = max(reading.peak_memory for reading in readings)
+                gpu = GpuUse.of_all(reading.gpu for reading in readings)
         usage.seconds, usage.cpu_seconds = _seconds(ms), _seconds(cpu_ms)
-        usage.cores_used = None if cpu_ms is None or not ms else round(cpu_ms / ms, 2)
+        if cpu_ms is not None and ms:
+            usage.cores_used = round(cpu_ms / ms / traits.nodes, 2)
+        if gpu:
+            usage.gpu_memory, usage.gpu_utilization = gpu.peak_memory, gpu.utilization
         found.append((row, usage))
     return found
 
@@ -50,19 +61,32 @@ async def usage_by_job(call: Call, keys: Iterable[int]) -> dict[int, JobUsage]:
 class _Total:
     def __init__(self, name: str | None) -> None:
         self.usage = StepUsage(0, None, None, name=name, n_jobs=0, n_started=0)
-        self._measured_seconds = 0.0
+        self._measured_seconds = self._gpu_seconds = self._busy_gpu_seconds = 0.0
 
     def add(self, job: JobUsage) -> None:
         total = self.usage
         total.n_jobs += 1
         total.n_started += job.seconds is not None
-        for name in ("cpu", "memory", "timeout", "seconds", "peak_memory"):
+        for name in (
+            "cpu",
+            "memory",
+            "timeout",
+            "seconds",
+            "peak_memory",
+            "nodes",
+            "gpus",
+            "gpu_memory",
+        ):
             if (value := getattr(job, name)) is not None:
                 setattr(total, name, max(value, getattr(total, name) or 0))
         if job.cpu_seconds is not None and job.seconds:
-            self._measured_seconds += job.seconds
+            self._measured_seconds += job.seconds * job.nodes
             total.cpu_seconds = round((total.cpu_seconds or 0) + job.cpu_seconds, 3)
             total.cores_used = round(total.cpu_seconds / self._measured_seconds, 2)
+        if job.gpu_utilization is not None and job.seconds:
+            self._gpu_seconds += job.seconds
+            self._busy_gpu_seconds += job.seconds * job.gpu_utilization
+            total.gpu_utilization = round(self._busy_gpu_seconds / self._gpu_seconds, 1)
 
 
 class BatchUsage(Struct):

@@ -1,6 +1,7 @@
 """Reading and cancelling jobs."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -15,8 +16,8 @@ from ...model.records import Job
 from ...model.requests import CancelJob
 from ...model.specs import BatchId, Group, JobSpec
 from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
-from ...model.views import FIRST_REASONS, JobState, JobView, Waiting
-from ..http import Call, Owner, Response, Routes, select_fields, streaming
+from ...model.views import FIRST_REASONS, JobState, JobView, NodeView, Waiting
+from ..http import Call, Owner, Query, Response, Routes, Seconds, select_fields, streaming
 from .batches import CancelQuery
 from .job_usage import usage_by_job
 from .listing import ListQuery, Page
@@ -25,6 +26,8 @@ routes = Routes()
 
 # Up to this many bytes, a job's attributes are read with its row.
 SMALL_ATTRIBUTES = 1_024
+# In all, of a gang's latest attempts.
+NODES_SHOWN = 4_096
 _EXITED = (
     f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
     "(SELECT exit_code FROM attempts WHERE job = j.id AND number = j.attempts)"
@@ -71,12 +74,22 @@ def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
     )
 
 
+class _WaitQuery(Query, forbid_unknown_fields=False):
+    wait_for_start: Seconds = 0
+
+
+def _has_begun(row: Row) -> bool:
+    return bool(row.attempts or row.state in FINISHED)
+
+
 @routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
-async def get_job(call: Call) -> JobView:
+async def get_job(call: Call, query: _WaitQuery) -> JobView:
     """A job, with its spec, its attempts, why it waits, and when it may start and end."""
     database = call.services.database
     owner, key = await call.job()
-    row = await job_row(call, key, attributes_up_to=2**30)
+    with call.services.driver.changed_jobs.watch(key) as watch:
+        read = partial(job_row, call, key, attributes_up_to=2**30)
+        row = await call.hold(watch, read, _has_begun, query.wait_for_start)
     [view] = _views(call, [(owner, row)])
     estimate = call.services.driver.view.estimate(_job(row))
     view.estimated_start, view.estimated_end = map(format_time, estimate)
@@ -96,6 +109,13 @@ async def get_job(call: Call) -> JobView:
     if not spec.hail:
         del view.spec["hail"]
     view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
+    if traits.nodes > 1:
+        after = max(0, len(view.attempts) - max(1, NODES_SHOWN // traits.nodes))
+        for m in await database.read("members_of_job", id=key, after=after):
+            if m.attempt <= len(view.attempts):  # It has not started since those were read.
+                ending = (format_time(m.finished_at), m.reason, m.exit_code, m.error)
+                node = NodeView(m.node, m.instance, m.address, *ending)
+                view.attempts[m.attempt - 1].nodes.append(node)
     return view
 
 

@@ -6,7 +6,9 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta
 
+from ...db.records import read_traits
 from ...model import Problem, not_found
+from ...model.keys import MOST_NODES, log_number
 from ...model.states import WAITING
 from ...storage.logs import start_of_tail
 from ..http import RAW_BYTES, Call, Query, Response, Routes
@@ -20,15 +22,22 @@ class _LogQuery(Query):
     follow: bool = False
     tail: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     attempt: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    node: Annotated[int, Meta(ge=0, lt=MOST_NODES)] = 0
     offset: Annotated[int, Meta(gt=-(2**62), lt=2**62)] = 0
     length: Annotated[int, Meta(ge=0, lt=2**62)] = 2**62 - 1
 
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
 async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
-    """What one attempt wrote, by default the last. It also takes a Range header."""
+    """What one attempt wrote, by default the last, or one node of it. It also takes a Range
+    header."""
     _, key = await call.job()
-    state, attempts = await _progress(call, key)
+    row = await job_row(call, key)
+    state, attempts = row.state, row.attempts
+    if query.node:
+        [(_, traits)] = (await read_traits(call.services.database, [row.line])).values()
+        if query.node >= traits.nodes:
+            raise Problem(404, "not_found", f"this job's nodes go from 0 to {traits.nodes - 1}")
     attempt = query.attempt or attempts
     if query.follow and not query.attempt and state in WAITING:
         attempt += 1  # The job waits, so the attempt to follow is the next.
@@ -36,8 +45,8 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
         raise not_found(f"attempt {attempt} of this job")
 
     response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
-    services = call.services
-    with await open_log(services, key, attempt) as log:
+    services, number = call.services, log_number(attempt, query.node)
+    with await open_log(services, key, number) as log:
         stop = log.seek(0, os.SEEK_END)
         start = max(0, stop + query.offset) if query.offset < 0 else query.offset
         if query.tail is not None:
@@ -45,21 +54,15 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     response.headers.update({"Fairq-Size": str(stop), "Fairq-Offset": str(start)})
     if query.follow:
         await response.prepare(call.request)
-        await follow(services, key, attempt, start, response)
+        await follow(services, key, number, start, response)
         return response
     if query.tail is None and "Range" in call.request.headers:
         start, stop = _apply_range(call.request, response, stop)
     span = range(start, min(stop, start + query.length))
     response.content_length = len(span)
     await response.prepare(call.request)
-    await send_log(services, key, attempt, span, response)
+    await send_log(services, key, number, span, response)
     return response
-
-
-async def _progress(call: Call, key: int) -> tuple[int, int]:
-    """A job's state, and how many attempts it has had."""
-    row = await job_row(call, key)
-    return row.state, row.attempts
 
 
 def _apply_range(request: web.Request, response: web.StreamResponse, size: int) -> tuple[int, int]:

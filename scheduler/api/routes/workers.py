@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from ...driver.links import UNSENT_BYTES, Link
 from ...model import STRIDE, Problem
+from ...model.keys import log_number
 from ...model.limits import LIMITS
 from ...model.messages import INLINE_LOG_BYTES, LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
 from ...runtime.fairness import on_behalf_of
@@ -47,8 +48,12 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
     piece, driver = query, call.services.driver
     if driver.stale:
         raise Problem(503, "unavailable", "the driver is loading")
-    if not driver.view.is_running_on(piece.job, piece.attempt, call.caller.name, piece.incarnation):
+    node = driver.view.node_running_on(
+        piece.job, piece.attempt, call.caller.name, piece.incarnation
+    )
+    if node is None:
         raise Problem(409, "not_running", "that attempt is not running on this worker")
+    piece.attempt = log_number(piece.attempt, node)
     owner = driver.view.owner_of(piece.job // STRIDE) or ""
     with on_behalf_of(owner):
         size = await _store(call.services, owner, piece, body)

@@ -9,6 +9,7 @@ from typer import Option, Typer
 from ...client.connection import Connection, Json
 from ...model import FairqError
 from ..arguments import BatchOrJob, Target
+from ..merged_logs import merged
 from ..output import AsJson, print_json, say
 from ..patience import connect
 
@@ -21,23 +22,38 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
     tail: Annotated[int | None, Option(min=0, help="Only the last lines.")] = None,
     attempt: Annotated[int | None, Option(min=1, help="An earlier attempt's.")] = None,
+    node: Annotated[int | None, Option(min=0, help="Only this one's, with no prefix.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a job wrote. A batch of one job needs no job id."""
-    server, (batch_id, job_id) = connect(), Target.parse(target)
-    if job_id is None:
-        if (n_jobs := server.get(f"/batches/{batch_id}")["n_jobs"]) != 1:
-            raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
-        job_id = 1
-    blocks = server.log(batch_id, job_id, follow=follow, tail=tail, attempt=attempt)
+    """Print what a job wrote. A batch of one job needs no job id.
+
+    The logs of a job with several nodes are merged, each line with its node in front.
+    """
+    batch_id, job_id = parsed = one_job(server := connect(), target)
+    assert job_id is not None
+    is_live = follow and not (attempt or as_json)
+    job = announce_wait(server, parsed) if is_live else server.get(parsed.path)
+
+    def read(each: int) -> Iterable[bytes]:
+        which = each if node is None else node
+        if is_live:
+            return connect().follow(batch_id, job_id, max(1, job["n_attempts"]), tail, which)
+        query = {"follow": follow, "tail": tail, "attempt": attempt, "node": which or None}
+        return connect().log(batch_id, job_id, **query)
+
+    blocks = merged(job["spec"].get("nodes", 1) if node is None else 1, read, as_they_come=follow)
     if as_json:
         text = b"".join(blocks).decode(errors="replace")
         print_json({"batch_id": batch_id, "job_id": job_id, "log": text})
-        return
-    if follow and not attempt:
-        current = max(1, announce_wait(server, batch_id, job_id)["n_attempts"])
-        blocks = server.follow(batch_id, job_id, current, tail)
-    copy(blocks, sys.stdout.buffer)
+    else:
+        copy(blocks, sys.stdout.buffer)
+
+
+def one_job(server: Connection, target: str) -> Target:
+    batch_id, job_id = Target.parse(target)
+    if job_id is None and (n_jobs := server.get(f"/batches/{batch_id}")["n_jobs"]) != 1:
+        raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
+    return Target(batch_id, 1 if job_id is None else job_id)
 
 
 def copy(blocks: Iterable[bytes], out: BinaryIO) -> None:
@@ -46,8 +62,8 @@ def copy(blocks: Iterable[bytes], out: BinaryIO) -> None:
         out.flush()
 
 
-def announce_wait(server: Connection, batch_id: int, job_id: int) -> Json:
-    job = server.get(Target(batch_id, job_id).path)
+def announce_wait(server: Connection, target: Target) -> Json:
+    job = server.get(target.path)
     if job["waiting"]:
-        say(f"job {batch_id}.{job_id} waits: {job['waiting']['detail']}")
+        say(f"job {target.batch}.{target.job} waits: {job['waiting']['detail']}")
     return job

@@ -9,7 +9,16 @@ from typer import Argument, Option
 
 from ...model import FairqError
 from .. import completion
-from ..arguments import PoolName, Text, Texts, given, parse_pairs, parse_time, with_flags
+from ..arguments import (
+    PoolName,
+    Text,
+    Texts,
+    given,
+    parse_counts,
+    parse_pairs,
+    parse_time,
+    with_flags,
+)
 from ..output import AsJson, local_time, print_rows, report, say
 from ..patience import connect
 from ..settings import Clear, Projects, Users, add_tokens, change, new_group, path_of, put
@@ -45,6 +54,9 @@ def set_pool(
         Texts,
         Option(metavar="NAME=COST", help="core_hour, gib_hour or gpu_hour; replaces all rates."),
     ] = None,
+    resource: Annotated[
+        Texts, Option(metavar="NAME=COUNT", help="For the whole pool; replaces all of them.")
+    ] = None,
     user: Users = None,
     project: Projects = None,
     clear: Clear = None,
@@ -53,6 +65,7 @@ def set_pool(
 ) -> None:
     """Create a pool, or change one."""
     rates = {k: _cost(v) for k, v in parse_pairs("--rate", rate).items()}
+    flags["resources"] = parse_counts("--resource", resource)
     put("pool", name, clear, as_json, rates=rates, users=user, projects=project, **flags)
 
 

@@ -1,16 +1,20 @@
 """`fairq run`."""
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, BinaryIO
 
 import typer
 from typer import Option
 
 from ...client.connection import Connection, Json
 from ...client.login import current_login
-from ..arguments import with_flags
+from ...model import Problem
+from ...model.sessions import SessionSpec
+from ..arguments import Target, given, with_flags
+from ..merged_logs import interleaved, merged
 from ..output import print_json, say
-from ..patience import PatientConnection
+from ..patience import PatientConnection, connect
 from ..signals import Signalled, Signals
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy
@@ -36,13 +40,16 @@ def run(
     as_json: Annotated[
         bool, Option("--json", help="Print the job; the log goes to stderr.")
     ] = False,
+    pty: Annotated[bool, Option("--pty", help="Give it a terminal, as for a shell.")] = False,
+    stdin: Annotated[bool, Option("--stdin", help="Give it this standard input.")] = False,
     **flags: Any,
 ) -> None:
     """Run one command, show its log, and exit with its code. Ending this cancels it.
 
     For example: fairq run --memory 4Gi -- python3 train.py
     """
-    batch = {"jobs": [with_command(job_from(flags))]} | batch_fields(flags)
+    reads = given(stdin="terminal" if pty else "pipe" if stdin else None)
+    batch = {"jobs": [with_command(job_from(flags)) | reads]} | batch_fields(flags)
     server = _Server(signals := Signals())
     try:
         job = _run(server, signals, batch, flags, as_json)
@@ -60,8 +67,8 @@ def _run(server: Connection, signals: Signals, batch: Json, flags: Json, as_json
     try:
         batch_id = send(server, batch, flags, while_sending=signals.held)["id"]
         signals.raise_held()
-        announce_wait(server, batch_id, 1)
-        copy(server.follow(batch_id, 1), sys.stderr.buffer if as_json else sys.stdout.buffer)
+        spec = announce_wait(server, Target(batch_id, 1))["spec"]
+        _show(server, batch_id, spec, sys.stderr.buffer if as_json else sys.stdout.buffer)
     except BaseException as ending:
         if batch_id:
             _cancel(server, batch_id)
@@ -69,6 +76,46 @@ def _run(server: Connection, signals: Signals, batch: Json, flags: Json, as_json
             say("ended before the server answered: `fairq list` shows whether it has the job")
         raise
     return server.get(f"/batches/{batch_id}/jobs/1")
+
+
+def _show(server: Connection, batch_id: int, spec: Json, out: BinaryIO) -> None:
+    """Until the job has ended."""
+    nodes, reads = spec.get("nodes", 1), spec.get("stdin")
+    if reads == "terminal":
+        _attach(batch_id, on_terminal=True)
+
+    def read(node: int) -> Iterable[bytes]:
+        return (connect() if reads or nodes > 1 else server).follow(batch_id, 1, node=node)
+
+    def feed() -> Iterator[bytes]:
+        _attach(batch_id, on_terminal=False)
+        yield b""
+
+    log = merged(nodes, read, as_they_come=True)
+    copy(interleaved([log, feed()]) if reads == "pipe" else log, out)
+
+
+def _attach(batch_id: int, on_terminal: bool) -> None:
+    """If the job ends first, or its input is cut short, it tells of that itself."""
+    import asyncio  # Importing these would slow every other command.
+
+    from ...client.sessions import BrokenOff
+    from .. import console
+
+    job = Target(batch_id, 1).path
+    with connect() as server:
+        server.wait_for_start(batch_id, 1)
+    try:
+        if on_terminal:
+            asyncio.run(console.attach_terminal(connect, job))
+        else:
+            asyncio.run(console.join(connect, job, SessionSpec("attach")))
+    except Problem as refusal:
+        if refusal.status != 409:
+            raise
+    except BrokenOff as error:
+        if not error.was_open:
+            raise
 
 
 def _cancel(server: Connection, batch_id: int) -> None:

@@ -54,6 +54,12 @@ def _print_attempts(attempts: list[Json]) -> None:
         for a in attempts
     ]
     print_table(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
+    if nodes := [
+        (n["node"], n["instance"], n["address"], n["reason"], n["exit_code"], n["error"])
+        for n in attempts[-1].get("nodes", ())
+    ]:
+        print()
+        print_table(("NODE", "INSTANCE", "ADDRESS", "REASON", "EXIT", "ERROR"), nodes)
     if copies := [
         (step["name"], s["source"], s["files"], format_size(s["bytes"]), s["n_errors"])
         for step in attempts[-1]["steps"]
@@ -72,12 +78,20 @@ def _asked_and_used(spec: Json, attempts: list[Json], usage: Json) -> Json:
         began, ended = (datetime.fromisoformat(last[f"{at}_at"]) for at in ("started", "finished"))
         spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
         seconds = max(0.001, sum(spans) or (ended - began).total_seconds())
+        seconds *= spec.get("nodes", 1)
         cores += f", {last['cpu_seconds'] / seconds:.2f} used ({last['cpu_seconds']:g} s of CPU)"
     elif usage.get("cores_used") is not None:
         cores += f", {usage['cores_used']:.2f} used so far"
     if usage.get("cpu_seconds") is not None:
         memory = f"{memory or 'none asked'}, {format_size(usage['peak_memory'] or 0)} at the peak"
     return {"cores": cores, "memory": memory}
+
+
+def _gpus(asked: float, usage: Json) -> str:
+    memory, busy = usage.get("gpu_memory"), usage.get("gpu_utilization")
+    parts = [f"{asked:.3g}" + " (booked, and not enforced)" * (asked < 1)]
+    parts += [] if busy is None else [f"{busy:.0f}% busy"]
+    return ", ".join(parts + ([] if memory is None else [f"{format_size(memory)} at the peak"]))
 
 
 def _soon(moment: str | None) -> str | None:
@@ -131,7 +145,10 @@ def _job_fields(job: Json) -> Json:
         "image": spec["image"],
         **{name: spec[name] or None for name in ("volumes", "secrets")},
         **_asked_and_used(spec, job["attempts"], job.get("usage", {})),
-        "gpus": spec["gpus"] or None,
+        "gpus": _gpus(spec["gpus"], job.get("usage", {})) if spec["gpus"] else None,
+        "nodes": spec["nodes"] if spec.get("nodes", 1) > 1 else None,
+        "resources": [f"{name}={n}" for name, n in (spec.get("resources") or {}).items()] or None,
+        "signal": spec.get("signal") and "{name}, {before} before".format(**spec["signal"]),
         "timeout": spec["timeout"] and f"{spec['timeout']:g} s",
         "after": ", ".join(map(str, spec["after"])) or None,
         "after each": spec.get("after_each") or None,

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +42,9 @@ def simulate(
     starvation_age: Annotated[Text, Option(help="1d by default.")] = None,
     weight: Annotated[Texts, Option(metavar="USER=WEIGHT", help="May repeat.")] = None,
     cores: Annotated[int | None, Option(min=1, help="Instead of the log's MaxProcs.")] = None,
+    instance_cores: Annotated[
+        int | None, Option(min=1, help="Many instances of this size; wider jobs are gangs.")
+    ] = None,
     plot: Annotated[Path | None, Option(help="Draw the waits by user into this SVG.")] = None,
     against: Annotated[Policy | None, Option(help="Compare with this policy.")] = None,
     as_json: AsJson = False,
@@ -61,15 +65,23 @@ def simulate(
         for user, text in parse_pairs("--weight", weight).items()
     }
     log = swf.read_trace(trace, cores)
+    if instance_cores and "fifo" in (policy, against):
+        raise FairqError("the policy fifo is simulated only on one instance")
+    if log.cores % (instance_cores or 1):
+        fitting = -(-log.cores // (instance_cores or 1)) * (instance_cores or 1)
+        raise FairqError(
+            f"--instance-cores does not divide {log.cores} cores: add --cores {fitting}"
+        )
     if strangers := weights.keys() - {job.user for job in log.jobs}:
         raise FairqError(f"--weight: {trace} has no job of user {min(strangers)} (field 12)")
 
     length = len(log.jobs) * (1 + bool(against))
     estimates: replay.Estimates = {}
     with typer.progressbar(length=length, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
-        waits = {policy: replay.replay(log, policy.value, settings, weights, bar.update, estimates)}
+        run = partial(replay.replay, log, instance_cores=instance_cores)
+        waits = {policy: run(policy.value, settings, weights, bar.update, estimates)}
         if against and against != policy:
-            waits[against] = replay.replay(log, against.value, settings, weights, bar.update)
+            waits[against] = run(against.value, settings, weights, bar.update)
     if plot:
         by_user = {str(name): replay.waits_by_user(log, each) for name, each in waits.items()}
         plot.write_text(plot_waits(by_user), "utf-8")

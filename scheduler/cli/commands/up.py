@@ -98,7 +98,11 @@ def _worker_flags(
         int | None, _flag("gpus", "GPUs to offer; the NVIDIA ones by default.", min=0, max=1024)
     ] = None,
     label: Annotated[Texts, _flag("label", "May repeat.", metavar="NAME=VALUE")] = None,
+    resource: Annotated[
+        Texts, _flag("resource", "One that jobs may ask for; may repeat.", metavar="NAME=COUNT")
+    ] = None,
     name: Annotated[Text, _flag("name", "The instance's name.")] = None,
+    address: Annotated[Text, _flag("address", "How the other nodes of a job reach it.")] = None,
     runtime: Annotated[str, _flag("runtime", "process, or sandbox for every job.")] = "process",
     kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
     linger: Annotated[str, _flag("linger", "For what a command leaves running to finish.")] = "5s",

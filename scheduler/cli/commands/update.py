@@ -8,7 +8,17 @@ from typer import Argument, Option
 from ...client.connection import Json
 from ...model import FairqError
 from .. import completion
-from ..arguments import Async, PoolName, Target, Text, as_list, given, parse_time, with_flags
+from ..arguments import (
+    Async,
+    PoolName,
+    Target,
+    Text,
+    as_list,
+    given,
+    gpu_count,
+    parse_time,
+    with_flags,
+)
 from ..output import AsJson, report_change
 from ..patience import connect
 
@@ -23,7 +33,7 @@ Targets = Annotated[
 def resource_flags(
     cpu: Annotated[Text, Option(help="Cores for each job.")] = None,
     memory: Annotated[Text, Option(help="For each job, such as 8Gi; or a list: 8Gi,16Gi.")] = None,
-    gpus: Annotated[int | None, Option(help="GPUs for each job.")] = None,
+    gpus: Annotated[Text, gpu_count(help="GPUs for each job.")] = None,
     timeout: Annotated[Text, Option(help="How long a job may run; or a list: 1h,4h.")] = None,
     pool: PoolName = None,
 ) -> None: ...

@@ -45,6 +45,8 @@ class LocalWorker:
             f"--max-processes={config.max_processes}",
             f"--log-cap={config.log_cap}B",
             *(f"--label={name}={value}" for name, value in config.labels.items()),
+            *(f"--resource={name}={count}" for name, count in config.resources.items()),
+            *([f"--address={config.address}"] if config.address else []),
             *(["--trust-users"] if config.trust_users else []),
         ]
 

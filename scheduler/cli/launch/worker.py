@@ -12,13 +12,13 @@ from ...model import FairqError, convert, parse_field
 from ...model.files import config_directory, state_directory
 from ...model.places import is_url
 from ...model.quantities import parse_cpu, parse_duration, parse_size
-from ...model.specs import Labels, check_name
+from ...model.specs import Counts, Labels, check_name
 from ...model.variables import names_in
 from ...runtime.logs import set_up_logs
 from ...runtime.process import run_service
 from ...worker.config import WorkerConfig
 from ...worker.service import run_worker
-from ..arguments import parse_pairs
+from ..arguments import parse_counts, parse_pairs
 
 Flags = dict[str, Any]
 
@@ -57,6 +57,10 @@ def join(flags: Flags) -> None:
 def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
     if flags["runtime"] not in ("process", "sandbox"):
         raise FairqError(f"--runtime: expected process or sandbox, not {flags['runtime']!r}")
+    if not re.fullmatch(r"[\w.:%-]{0,255}", address := flags["address"] or "", re.ASCII):
+        raise FairqError(f"--address takes an IP address or a host's name, not {address[:40]!r}")
+    if re.fullmatch(r"[^:]*:\d*", address):
+        raise FairqError(f"--address takes no port: write {address.partition(':')[0]}")
     private = (state_directory(), config_directory(), "/etc/fairq", flags["config"])
     all_memory = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}B"
     host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
@@ -71,6 +75,8 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
         gpus=flags["gpus"],
         labels=convert(labels, Labels, "--label"),
+        resources=convert(parse_counts("--resource", flags["resource"]), Counts, "--resource"),
+        address=flags["address"],
         kill_grace=parse_field("--kill-grace", any_duration, flags["kill_grace"]) / 1000,
         linger=parse_field("--linger", any_duration, flags["linger"]) / 1000,
         log_cap=parse_field("--log-cap", parse_size, flags["log_cap"]),

@@ -51,6 +51,7 @@ class Fields(Resources, total=False):
     env: Mapping[str, str]
     secrets: Sequence[str]
     volumes: Sequence[str]
+    resources: Mapping[str, int]
     inputs: Sequence[Mapping[str, Any]]
     labels: Mapping[str, str]
     regions: Sequence[str]

@@ -7,14 +7,14 @@ import msgspec
 
 from ...model import STRIDE
 from ...model.records import AllowanceRecord
-from ...model.resources import CPU, GPUS, MEMORY, SLOTS
+from ...model.resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS
 from ..state import Cluster
 from ..state.allowance import Allowance
 
 # A change that is not stored came within this time of one that is, which bounds the error.
 SAVE_EVERY_MS = 1_000
-# The resources that `recent_usage` has a column for.
-_STORED = (CPU, MEMORY, GPUS, SLOTS)
+# The resources that `recent_usage` has a column for, each with the column's unit.
+_STORED = {CPU: 1, MEMORY: 1, GPUS: ONE_GPU, SLOTS: 1}
 
 
 def collect(cluster: Cluster) -> list[tuple[Any, ...]]:
@@ -24,7 +24,7 @@ def collect(cluster: Cluster) -> list[tuple[Any, ...]]:
         for a in pool.unsaved if pool.shares.half_life else ():
             if not a.held[CPU] or cluster.now - a.saved_at >= SAVE_EVERY_MS:
                 a.saved_at = cluster.now
-                amounts = [float(a.recent.get(name, 0)) for name in _STORED]
+                amounts = [a.recent.get(name, 0) / unit for name, unit in _STORED.items()]
                 due.append((pool.name, a.project.name, a.user.name, *amounts, a.decayed_at))
         pool.unsaved.clear()
     return due
@@ -34,7 +34,7 @@ def restore(cluster: Cluster, rows: Iterable[tuple[Any, ...]]) -> None:
     """Call once the running attempts are loaded."""
     for pool, project, user, *amounts, as_of in rows:
         tree = cluster.pools[pool].shares
-        recent = {name: amount for name, amount in zip(_STORED, amounts, strict=True) if amount}
+        recent = {name: n * _STORED[name] for name, n in zip(_STORED, amounts, strict=True) if n}
         tree.restore(tree.account(cluster.users[user], cluster.projects[project]), recent, as_of)
 
 

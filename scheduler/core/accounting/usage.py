@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from ...model import DAY_MS, HOUR_MS
 from ...model.records import DayUsage
-from ...model.resources import CPU, GPUS, MEMORY, Resources
+from ...model.resources import CPU, GPUS, MEMORY, ONE_GPU, Resources
 from ..shares import Account
-from ..state import Attempt, Cluster
+from ..state import Attempt, Cluster, Gang
 from . import budgets
 
 
@@ -23,7 +24,11 @@ def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUs
             start += elapsed
     rows = []
     for (pool, account, day), used in sums.items():
-        hours = (used[CPU] / 1000 / HOUR_MS, used[MEMORY] / 2**30 / HOUR_MS, used[GPUS] / HOUR_MS)
+        hours = (
+            used[CPU] / 1000 / HOUR_MS,
+            used[MEMORY] / 2**30 / HOUR_MS,
+            used[GPUS] / ONE_GPU / HOUR_MS,
+        )
         cost = cluster.pools[pool].settings.rates.for_an_hour(used) / HOUR_MS
         rows.append(DayUsage(day, pool, account.project.name, account.user.name, *hours, cost))
     return rows
@@ -31,7 +36,8 @@ def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUs
 
 def charge_ended(cluster: Cluster) -> list[DayUsage]:
     """What to add to the store for the attempts that ended in this turn."""
-    rows = _total(cluster, ((attempt, at) for attempt, _, at in cluster.changes.ended))
+    ended = chain(cluster.changes.ended, cluster.changes.ended_members)
+    rows = _total(cluster, ((a, at) for a, _, at in ended if not isinstance(a, Gang)))
     budgets.add_costs(cluster, rows)
     return rows
 

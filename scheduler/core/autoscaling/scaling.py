@@ -116,7 +116,10 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
     packing = Packing(pool, 0 if cluster.freeze.frozen else CREATIONS_PER_PASS)
     for instance in packing.wanted if not cluster.freeze.frozen else ():
         instance.needed_at = now
-    idle = [i for i in counted if not i.attempts and i not in packing.wanted]
+    supply.note_incomplete_gang(packing.incomplete, now)
+    idle = [
+        i for i in counted if not (i.attempts or i in packing.wanted or i in pool.fleet.reserved)
+    ]
     expired = [i for i in _least_busy(idle) if now - i.needed_at >= supply.idle_timeout]
     _wind_down(cluster, expired[: max(0, len(counted) - least)], "it was idle")
     if packing.new and room <= 0:  # As when too little is left of an allocation.
@@ -130,6 +133,8 @@ def fail(cluster: Cluster, instance: Instance, why: str) -> None:
     supply, origin = cluster.pools[instance.pool].supply, instance.origin
     if origin and instance.state == "Pending" and origin.generation == supply.generation:
         supply.note_failure(cluster.now, origin.asked_at, f"{instance.name}: {why}")
+        if instance.booking and instance.booking.instances[1:]:
+            supply.give_up_gang(cluster.now, origin.asked_at)
     lifecycle.retire(cluster, instance, why)
 
 

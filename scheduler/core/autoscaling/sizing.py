@@ -1,7 +1,7 @@
 """How many more instances a pool could use: the fair-share head of its demand, packed on paper."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from ...model.resources import CPU, NOTHING, Resources
 from ...model.states import READY
@@ -9,16 +9,19 @@ from ..shares import Account, Grants, Projection
 from ..state import Instance, Line, Pool, Requirements
 from ..state.fit import could_run, why_not
 from ..state.lookahead import known_sizes
+from ..state.ready import rank
 
 STEPS_PER_PASS = 20_000
 
 
 class Packing:
-    """Counts up to `most` `new` instances. `wanted` are the present ones that would get a job."""
+    """Counts up to `most` `new` instances. `wanted` are the present ones that would get a job.
+    `incomplete` is the job of the first gang that holds some of them, and waits for new ones."""
 
     def __init__(self, pool: Pool, most: int) -> None:
         self.new = 0
         self.wanted: set[Instance] = set()
+        self.incomplete: int | None = None
         self._pool, self._most, self._steps = pool, most, STEPS_PER_PASS
         self._granted = Grants()
         self._next = next_instance = pool.supply.next_instance(pool.now)
@@ -46,6 +49,9 @@ class Packing:
             )
             skipped, wanted = next(runnable, (0, next(known_sizes(line))))
             left = min(line.startable, line.counts[READY] - min(skipped, len(line.window)))
+            if line.traits.nodes > 1:
+                yield from self._pack_gangs(line, wanted, left)
+                continue
             for instance, like, room in chain(self._bins, self._more_bins(wanted)):
                 self._steps -= 1
                 below_caps = self._granted.how_many(account, wanted.resources, left)
@@ -61,10 +67,50 @@ class Packing:
                     if not (left := left - count):
                         break
 
+    def _pack_gangs(self, line: Line, wanted: Requirements, count: int) -> Iterator[Resources]:
+        """Each whole, or not at all."""
+        pool, nodes, own = self._pool, line.traits.nodes, self._pool.reservations.get(line.account)
+        reserved = own.instances if own and own.line is line else []
+        usable = [(i, i, Resources(i.free)) for i in reserved]
+        is_possible_now = pool.fleet.could_run(wanted)
+        for _ in range(self._granted.how_many(line.account, wanted.total, count)):
+            self._steps -= len(self._bins) + 1
+            fitting = (
+                b for b in chain(usable, self._bins) if not why_not(wanted, *b[1:], pool.now)
+            )
+            bins = list(islice(fitting, nodes))
+            if self._steps <= 0 or not self._may_add(wanted, nodes - len(bins), is_possible_now):
+                return
+            if not is_possible_now and any(instance.connected for instance, _, _ in bins):
+                self.incomplete = self.incomplete or rank(line)[1]
+            while len(bins) < nodes:
+                bins.append(self._new_bin())
+            for instance, like, room in bins:
+                self.new += instance is self._next and room == like.capacity
+                room.add(wanted.resources, -1)
+                self.wanted.add(instance)
+            self._granted.add(line.account, wanted.total)
+            yield wanted.total
+
+    def _may_add(self, gang: Requirements, lacking: int, is_possible_now: bool) -> bool:
+        """A part of what it lacks would only stand idle, unless the gang can never do without."""
+        pool = self._pool
+        if not lacking:
+            return True
+        if pool.now < pool.supply.gangs_rest_until or self.new >= self._most:
+            return False
+        room = pool.settings.max_instances - len(pool.supply.instances) - self.new
+        is_needed = not (is_possible_now or self.new or self.wanted) and pool.could_grow_for(gang)
+        return self._fits_new(gang) and (lacking <= room or is_needed)
+
+    def _new_bin(self) -> tuple[Instance, Instance, Resources]:
+        assert self._next
+        self._bins.append((self._next, self._next, Resources(self._next.capacity)))
+        return self._bins[-1]
+
     def _fits_new(self, wanted: Requirements) -> bool:
         return bool(self._next and could_run(wanted, self._next, self._pool.now))
 
     def _more_bins(self, wanted: Requirements) -> Iterator[tuple[Instance, Instance, Resources]]:
-        while self.new < self._most and self._next and self._fits_new(wanted):
-            self._bins.append((self._next, self._next, Resources(self._next.capacity)))
-            yield self._bins[-1]
+        while self.new < self._most and self._fits_new(wanted):
+            yield self._new_bin()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ...model.messages import Hello, Result
 from ...model.records import Job
+from ...model.resources import ONE_GPU
 from ...model.states import EndReason
 from ..jobs import transitions
 from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
@@ -23,16 +24,16 @@ def add(cluster: Cluster, instance: Instance) -> None:
         pool.join(instance)
 
 
-def resume_booking(cluster: Cluster, job: Job, instance: Instance) -> None:
-    cluster.pools[instance.pool].book(Booking(job, cluster.lines[job.line], instance))
+def resume_booking(cluster: Cluster, job: Job, instances: list[Instance]) -> None:
+    line = cluster.lines[job.line]
+    cluster.pools[line.pool].book(Booking(job, line, instances))
 
 
-def resume_attempt(cluster: Cluster, job: Job, instance_name: str, started_at: int) -> None:
-    """Take in an attempt that the store says is running."""
-    line, instance = cluster.lines[job.line], cluster.instances[instance_name]
-    (pool := cluster.pools[line.pool]).occupy(Attempt.of(job, line, instance, started_at))
-    backlog = pool.ready.backlogs[line.account]
-    backlog.waiting_since = max(backlog.waiting_since, started_at)
+def resume_attempt(cluster: Cluster, attempt: Attempt) -> None:
+    """Take in one that the store says is running."""
+    (pool := cluster.pools[attempt.line.pool]).occupy(attempt)
+    backlog = pool.ready.backlogs[attempt.line.account]
+    backlog.waiting_since = max(backlog.waiting_since, attempt.started_at)
 
 
 def token_refusal(cluster: Cluster, name: str, hello: Hello) -> str | None:
@@ -75,8 +76,8 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
 
     unexplained = set(hello.attempts)
     for attempt in instance.attempts.values():
-        job = attempt.job
-        if attempt.preempted or job.cause or attempt.line.cancel_cause:
+        job, has_lost_a_peer = attempt.job, attempt.gang and attempt.gang.is_ending
+        if has_lost_a_peer or attempt.preempted or job.cause or attempt.line.cancel_cause:
             cluster.attempts_to_stop.add(attempt.line.batch.user.name, attempt)
         elif (job.key, job.attempts) not in unexplained:
             cluster.changes.resent.append(attempt)
@@ -84,7 +85,7 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     instance.orphans = unexplained
     if unexplained:
         cluster.instances_with_orphans[instance.name] = instance
-    instance.pause = hello.pause
+    pause(cluster, instance, hello.pause, hello.gpus_held)
     set_connected(cluster, instance, True)
     if hello.leaving:
         leave(cluster, instance)
@@ -92,7 +93,7 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
 
 def _boot(cluster: Cluster, instance: Instance, hello: Hello, ends_at: int | None) -> None:
     pool = cluster.pools[instance.pool]
-    instance.take_offer(hello.offer)
+    instance.offer = hello.offer
     instance.incarnation, instance.ends_at = hello.incarnation, ends_at
     instance.needed_at = cluster.now
     if instance.state == "Pending":
@@ -107,10 +108,20 @@ def set_connected(cluster: Cluster, instance: Instance, connected: bool) -> None
     cluster.pools[instance.pool].fleet.changed(instance)
 
 
-def pause(cluster: Cluster, instance: Instance, why: str | None) -> None:
+def pause(cluster: Cluster, instance: Instance, why: str | None, gpus_held: int = 0) -> None:
     """With no reason, it goes on."""
-    instance.pause = why
+    instance.pause, instance.gpus_held = why, gpus_held
     cluster.pools[instance.pool].fleet.changed(instance)
+    _withhold_gpus(cluster, instance)
+
+
+def _withhold_gpus(cluster: Cluster, instance: Instance) -> None:
+    """A worker tells of a device before it tells that the job which had it has ended."""
+    count = min(instance.gpus_held, instance.withheld + instance.free.whole_gpus // ONE_GPU)
+    if count != instance.withheld:
+        (pool := cluster.pools[instance.pool]).leave(instance)
+        instance.withheld = count
+        pool.join(instance)
 
 
 def drain(cluster: Cluster, instance: Instance, why: str) -> None:
@@ -156,6 +167,8 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
         elif (result.job, result.attempt) in instance.orphans:
             instance.orphans.remove((result.job, result.attempt))
             cluster.pools[instance.pool].fleet.changed(instance)
+    if instance.gpus_held:
+        _withhold_gpus(cluster, instance)
 
 
 def _has_met_many_stops(job: Job) -> bool:
@@ -164,12 +177,16 @@ def _has_met_many_stops(job: Job) -> bool:
 
 
 def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "lost") -> None:
+    if instance.state == "Gone":  # With another of its gang.
+        return
     pool, error = cluster.pools[instance.pool], f"instance {instance.name} was lost: {why}"
     for attempt in list(instance.attempts.values()):
         result = Result(attempt.job.key, attempt.job.attempts, ending, error=error)
         transitions.end_attempt(cluster, attempt, result)
-    if instance.booking:
-        transitions.requeue_booked(cluster, instance.booking)
+    if booking := instance.booking:
+        transitions.requeue_booked(cluster, booking)
+        for other in (other for other in booking.instances if other is not instance):
+            retire(cluster, other, f"its gang lost {instance.name}: {why}")
     instance.state, instance.reason, instance.connected = "Gone", why, False
     del cluster.instances[instance.name]
     cluster.instances_with_orphans.pop(instance.name, None)

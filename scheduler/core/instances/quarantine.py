@@ -42,7 +42,8 @@ def forgive(instance: Instance) -> None:
 
 
 def _fares_better(pool: Pool, line: Line) -> bool:
-    if any(a.line is line and not a.instance.errors for a in line.batch.running.values()):
+    running = (a for a in line.batch.running.values() if a.line is line)
+    if any(not part.instance.errors for attempt in running for part in attempt.parts):
         return True
     has_exits = count_in((SUCCESS, FAILED), line.counts) > 0
     return has_exits and any(not other.errors for other in pool.fleet.large_enough(line.floor))

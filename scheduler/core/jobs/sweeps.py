@@ -55,12 +55,12 @@ def cancel_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
 
 
 def stop_cancelled(cluster: Cluster, budget: int) -> None:
-    while budget and cluster.attempts_to_stop:
-        budget -= 1
+    while budget > 0 and cluster.attempts_to_stop:
         attempt = cluster.attempts_to_stop.take()
-        job, instance = attempt.job, attempt.instance
-        if instance.attempts.get(job.key) is attempt:
-            cluster.changes.kills[instance.name].append((job.key, job.attempts))
+        job, budget = attempt.job, budget - (len(attempt.parts) or 1)
+        for part in attempt.parts:
+            if part.instance.attempts.get(job.key) is part:
+                cluster.changes.kills[part.instance.name].append((job.key, job.attempts))
 
 
 def stop_orphans(cluster: Cluster, budget: int) -> None:

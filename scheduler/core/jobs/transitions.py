@@ -9,7 +9,7 @@ from ...model.messages import Result
 from ...model.records import Group, Job, memory_class
 from ..state import Attempt, Batch, Booking, Cluster, Line, run_times
 from ..state.entities import Size
-from . import lines
+from . import gangs, lines
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)
@@ -29,6 +29,8 @@ def start(cluster: Cluster, attempt: Attempt) -> None:
     pool.occupy(attempt)
     cluster.changes.started.append(attempt)
     cluster.changes.bulk += line.traits.bulk
+    if line.traits.nodes > 1:
+        pool.supply.gangs_given_up = 0
 
 
 def book(cluster: Cluster, booking: Booking) -> None:
@@ -53,19 +55,27 @@ def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
 
 
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
-    job, line = attempt.job, attempt.line
+    """Or one member of it."""
+    line = attempt.line
     (pool := cluster.pools[line.pool]).vacate(attempt)
     ended_at = cluster.now
     # A result can be late, and a worker's clock wrong; the duration that it measured holds.
     if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
         ended_at = attempt.started_at + result.duration_ms
-    line.busy_ms += ended_at - attempt.started_at
     if pool.has_rates:
         hours = (ended_at - attempt.started_at) / HOUR_MS
         attempt.cost = hours * pool.settings.rates.for_an_hour(attempt.resources)
         line.cost += attempt.cost
-    cluster.changes.ended.append((attempt, result, ended_at))
+    if (gang := attempt.gang) is None:
+        _conclude(cluster, attempt, result, ended_at)
+    elif whole := gangs.end_member(cluster, attempt, result, ended_at):
+        _conclude(cluster, gang, whole, gang.ended_at)
 
+
+def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int) -> None:
+    job, line = attempt.job, attempt.line
+    line.busy_ms += ended_at - attempt.started_at
+    cluster.changes.ended.append((attempt, result, ended_at))
     reason, cancel_cause = result.reason, job.cause or line.cancel_cause
     if reason == "cancelled" and not cancel_cause:
         result.reason = "preempted"  # The only other cause of an order to stop.

@@ -1,11 +1,12 @@
-"""Reserves an instance for a job that fits nowhere, so that smaller ones cannot starve it."""
+"""Reserves instances for a job that fits nowhere, so that smaller ones cannot starve it."""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from ...model.records import Job
+from ...model.resources import CPU
 from ..shares import Account, precedes
-from ..state import Attempt, Cluster, Line, Pool, Requirements, Reservation, prefetch
+from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run
 from ..state.ready import rank
 from . import forecast, search
@@ -26,12 +27,19 @@ class Backfill:
         self.limit = max(1, int(fraction * len(pool.fleet.instances))) if fraction else 0
         self._considered: set[Account] = set()
         self._may_reserve = True
+        # A gang is next, and needs instances that are reserved for others.
+        self._gang_waits = False
+
+    @property
+    def is_at_limit(self) -> bool:
+        """A gang's instances may take it past."""
+        return self._pool.n_reserved >= self.limit
 
     def start_or_renew_reserved(self) -> Iterator[Attempt]:
         """The rest are dropped, to be decided afresh by the order of this pass."""
         pool = self._pool
-        for reservation in list(pool.fleet.reserved.values()):
-            if pool.fleet.reserved.get(reservation.instance) is not reservation:
+        for reservation in dict.fromkeys(pool.fleet.reserved.values()):
+            if pool.fleet.reserved.get(reservation.instances[0]) is not reservation:
                 continue  # Its job has just started on the room of another.
             pool.release(reservation)
             if not (reservation.firm or reservation.overdue) or self._is_moot(reservation):
@@ -46,32 +54,35 @@ class Backfill:
                 pool.reserve(reservation)
 
     def _is_moot(self, reservation: Reservation) -> bool:
-        line, job, instance = reservation.line, reservation.job, reservation.instance
+        line, job, now = reservation.line, reservation.job, self._pool.now
         reservation.wanted = line.requirements(job.memory, job.timeout)  # Settings may change it.
         return not (
             job in line.window
             and line in self._pool.ready.queue_of
-            and instance.healthy
-            and could_run(reservation.wanted, instance, self._pool.now)
-            and not line.account.cap_against(line.floor.resources)
+            and all(
+                i.healthy and could_run(reservation.wanted, i, now) for i in reservation.instances
+            )
+            and not line.account.cap_against(line.floor.total)
         )
 
     def _is_kept(self, reservation: Reservation) -> bool:
         pool = self._pool
         if reservation.for_preemption:
-            return any(attempt.preempted for attempt in reservation.instance.attempts.values())
+            return reservation.is_clearing
         forecast.update(pool, reservation)
         if (stalls_at := self._stalls_at(reservation)) is not None and pool.now >= stalls_at:
             # It moves to another instance, or rests for longer than it was held.
             backlog = pool.ready.backlogs[reservation.line.account]
             backlog.stalls += 1
             rest = int(pool.patience.delay(backlog.stalls))
-            backlog.avoid_until[reservation.instance.name] = pool.now + rest
+            for instance in reservation.instances:
+                if instance.free.lacks(reservation.wanted.resources):
+                    backlog.avoid_until[instance.name] = pool.now + rest
             return False
         # With a known start, short jobs fill the gap, and the order can be decided afresh. Without,
         # letting anyone in would only keep the cores idle for longer.
         is_needed = reservation.overdue or reservation.shadow_time is None or not reservation.lends
-        return is_needed and len(pool.reservations) < self.limit
+        return is_needed and not self.is_at_limit
 
     def _stalls_at(self, reservation: Reservation) -> int | None:
         """Each stall doubles the patience, so that jobs which are only long do drain in the end."""
@@ -87,7 +98,7 @@ class Backfill:
     def overtaken_by(self, line: Line) -> Account | None:
         """Someone whose job fits nowhere, and would go before this line's if it did."""
         account, ready = line.account, self._pool.ready
-        self._may_reserve &= len(self._pool.reservations) < self.limit
+        self._may_reserve &= not self.is_at_limit
         for other in ready.blocked if self._may_reserve else ():
             if other is account:
                 own = ready.backlogs[account].blocked.lowest()
@@ -104,7 +115,7 @@ class Backfill:
         pool = self._pool
         if self._may_reserve and not pool.reservations and (first := pool.ready.most_deserving()):
             job = search.next_job(pool, first)
-            if job and (job.line.traits.cpu > 1000 or job.line.traits.gpus):
+            if job and (job.wanted.total[CPU] > 1000 or job.line.traits.gpus):
                 yield from self.reserve_for(first)
 
     def reserve_for(self, account: Account) -> Iterator[Step]:
@@ -118,33 +129,41 @@ class Backfill:
             if attempt := search.place(pool, first.line, first.job):
                 yield attempt
                 self._considered.discard(account)
-            elif len(pool.reservations) < self.limit:
+            elif not (self.is_at_limit or self._gang_waits):
                 self._reserve(first.line, first.job, first.wanted)
 
     def _reserve(self, line: Line, job: Job, wanted: Requirements) -> None:
-        """The instance that will have room soonest."""
-        pool = self._pool
+        """The instances that will have room soonest."""
+        pool, nodes = self._pool, wanted.constraints.nodes
         avoided = pool.ready.backlogs[line.account].avoid_until
-        unreserved = (i for i in pool.fleet.large_enough(wanted) if i not in pool.fleet.reserved)
-        able = (i for i in unreserved if avoided.get(i.name, 0) <= pool.now)
-        if candidates := list(islice(able, CANDIDATES)):
-            instance = forecast.soonest(candidates, wanted, pool.now)
-            reservation = Reservation(line, job, wanted, instance, pool.now)
+
+        def able() -> Iterator[Instance]:
+            return (
+                i for i in pool.fleet.large_enough(wanted) if avoided.get(i.name, 0) <= pool.now
+            )
+
+        unreserved = (instance for instance in able() if instance not in pool.fleet.reserved)
+        if len(candidates := list(islice(unreserved, CANDIDATES + 2 * (nodes - 1)))) >= nodes:
+            instances = forecast.soonest(candidates, wanted, pool.now)
+            reservation = Reservation(line, job, wanted, instances, pool.now)
             forecast.update(pool, reservation)
             pool.reserve(reservation)
+        elif nodes > 1 and any(islice(able(), nodes - 1, None)):
+            self._gang_waits = True  # Or later jobs would hold some instance for ever.
 
     def note_start(self, attempt: Attempt) -> None:
         pool = self._pool
         if (own := pool.reservations.get(attempt.line.account)) and own.job is attempt.job:
             pool.release(own)
             search.unblock(pool)
-        reservation = pool.fleet.reserved.get(attempt.instance)
-        if reservation is None or reservation.ends_in_time(attempt.job.timeout):
-            return
-        if reservation.extra.lacks(attempt.resources):
-            attempt.borrowed = reservation.firm = True
-        else:
-            reservation.extra.add(attempt.resources, -1)
+        for part in attempt.parts:
+            reservation = pool.fleet.reserved.get(part.instance)
+            if reservation is None or reservation.ends_in_time(part.job.timeout):
+                continue
+            if reservation.can_spare(part.instance, part.resources):
+                reservation.extra[part.instance].add(part.resources.with_whole_gpus(), -1)
+            else:
+                part.borrowed = reservation.firm = True
 
     def reclaim_borrowed(self) -> None:
         for reservation in self._pool.reservations.values():

@@ -59,8 +59,10 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
     ):
         line = queue.first
-        if principal := queue.account.cap_against(queue.floor.resources):
+        if principal := queue.account.cap_against(queue.floor.total):
             ready.hold_for_cap(queue, principal)
+            if principal is pool.limits:
+                search.claim_pooled(pool, queue)
         elif queue.job_class in ready.blocked_classes:
             ready.set_status(queue, "blocked")
         elif ready.blocked.top and (overtaken := backfill.overtaken_by(line)):
@@ -81,6 +83,9 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
 def _refresh_order(pool: Pool) -> None:
     ready = pool.ready
     ready.lift_caps()
+    if pool.limits.claimed:  # Decided afresh, by the order of this pass.
+        pool.limits.claimed.clear()
+        ready.lift_cap(pool.limits)
     if pool.fleet.reshaped:
         pool.fleet.reshaped, pool.next_review = False, 0
         for job_class in ready.classes.values():

@@ -11,7 +11,7 @@ from ...model.settings import CAP_NAMES
 from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
 from ...model.views import Waiting
 from ..shares import Principal, Project, rivals
-from ..state import Batch, Cluster, Instance, Line, Pool, Requirements, fit
+from ..state import Batch, Booking, Cluster, Instance, Line, Pool, Requirements, fit
 from ..state.fit import why_not
 
 RIVALS = 8
@@ -32,7 +32,7 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
-        return Waiting("booting", f"its instance, {booking.instance.name}, has not connected yet")
+        return Waiting("booting", _why_booked(booking))
     if line.successor:
         return Waiting("capacity", "it is about to be queued with its new resources")
     if (throttle := line.throttle) and line in throttle.waiting:
@@ -42,15 +42,31 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return None  # It has been placed since it was read.
     wanted = line.requirements(job.memory, job.timeout)
     needs = f"needs {_describe(wanted)}"
-    if capped := line.account.cap_against(wanted.resources):
+    if capped := line.account.cap_against(wanted.total):
+        if capped is pool.limits:
+            return _why_pool_is_short(pool, wanted, needs)
         return _why_capped(cluster, capped, wanted, needs)
     if maintenance := _why_closed(pool, wanted):
         return maintenance
+    able, nodes = list(pool.fleet.large_enough(wanted)), wanted.constraints.nodes
+    if nodes > 1:
+        free = sum(not instance.free.lacks(wanted.resources) for instance in able)
+        needs += f", and {free} {'is' if free == 1 else 'are'} free"
     if supply := _why_no_supply(pool, wanted, needs):
         return supply
-    if able := list(pool.fleet.large_enough(wanted)):
+    if able and nodes > 1:
+        return _why_no_nodes(pool, line, job, able, needs)
+    if able:
         return _why_no_room(pool, line, job, able, needs)
     return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+
+
+def _why_booked(booking: Booking) -> str:
+    first, *others = booking.instances
+    if not others:
+        return f"its instance, {first.name}, has not connected yet"
+    connected = sum(instance.connected for instance in booking.instances)
+    return f"{connected} of its {len(booking.instances)} instances have connected"
 
 
 def _held(batch: Batch, job_id: int = 0) -> Waiting:
@@ -118,12 +134,22 @@ def _why_capped(cluster: Cluster, capped: Principal, wanted: Requirements, needs
         renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * capped.is_monthly
         return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
-    name = capped.exceeds(wanted.resources) or CPU
+    name = capped.exceeds(wanted.total) or CPU
     held, most = capped.held[name], capped.caps[name]
     has = f"runs {held} job{'s' * (held != 1)}"
     has = has if name == SLOTS else f"holds {format_amount(name, held)}"
-    cap = f"{CAP_NAMES[name]} is {cores(most) if name == CPU else most}"
+    cap = f"{CAP_NAMES[name]} is {most if name == SLOTS else cores(most)}"
     return Waiting("limit", f"{needs}; {whose} {has}, and {cap}")
+
+
+def _why_pool_is_short(pool: Pool, wanted: Requirements, needs: str) -> Waiting:
+    limits = pool.limits
+    name = limits.exceeds(wanted.total) or ""
+    free, most = max(0, limits.caps[name] - limits.held[name]), limits.caps[name]
+    has = f"{needs}; pool {pool.name} has {free} of its {most} {name} free"
+    if free < wanted.total[name]:
+        return Waiting("capacity", has)
+    return Waiting("reserved", f"{has}, kept for a job of {limits.claimed[name]} that needs more")
 
 
 def _why_closed(pool: Pool, wanted: Requirements) -> Waiting | None:
@@ -166,11 +192,20 @@ def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | No
         remedies = {fit.TRUST: "need --runtime=sandbox or --trust-users in worker_args"}
         lack = remedies.get(lacking, "lack that, or the time")
         return Waiting("no_instances", f"{needs}; the instances of pool {pool.name} {lack}")
+    if wanted.constraints.nodes > 1 and not pool.fleet.could_run(wanted):
+        if not pool.could_grow_for(wanted):
+            limit = f"pool {pool.name} has a max_instances of {settings.max_instances}"
+            return Waiting("no_instances", f"{needs}; {limit}")
+        if (rest := supply.gangs_rest_until - pool.now) > 0:
+            trouble = f"pool {pool.name} could not get all of a gang's instances"
+            again = f"and tries again in {rest // 1000} s"
+            return Waiting("backoff", f"{trouble}, {again}. {supply.last_error}".strip())
     if supply.failures:
         wait = max(0, supply.retry_at - pool.now) // 1000
         trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
         return Waiting("backoff", f"{trouble}. {supply.last_error}")
-    is_full = len(supply.instances) >= (most := settings.max_instances)
+    most, nodes = settings.max_instances, wanted.constraints.nodes
+    is_full = len(supply.instances) + (nodes if settings.private else 1) > most
     if not most or (settings.private and is_full):
         return Waiting("capacity", f"pool {pool.name} is at its max_instances, {most}")
     if supply.booting or not is_full:
@@ -188,6 +223,10 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
         able = f"the instances of pool {pool.name} that have that"
         trouble = "are away or leaving" if None in lacks else "would end before its timeout"
         return f"{needs}; {able} {trouble}"
+    if fit.VERSION in lacks:
+        needs += (
+            f", a worker whose fairq is new enough for {' and '.join(wanted.constraints.features)}"
+        )
     if lacks == {fit.TRUST}:
         return (
             f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "
@@ -196,8 +235,24 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
     return f"{needs}; no instance in pool {pool.name} has that"
 
 
+def _why_no_nodes(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
+    wanted, reserved = line.requirements(job.memory, job.timeout), pool.fleet.reserved
+    if len(able) < (nodes := wanted.constraints.nodes):
+        have = f"{len(able)} instance{'s' * (len(able) > 1)}"
+        return Waiting(
+            "no_instances", f"{needs}; pool {pool.name} has only {have} that could run it"
+        )
+    if _reserved_for(pool, job):
+        return Waiting("capacity", f"{needs}; {nodes} are reserved for it")
+    free = [instance for instance in able if not instance.free.lacks(wanted.resources)]
+    if others := [reserved[instance] for instance in free if instance in reserved]:
+        whose = f"{len(others)} of those for a job of {others[0].line.batch.user.name}"
+        return Waiting("reserved", f"{needs}; there is a reservation on {whose}")
+    return _behind_another(pool, line, needs)
+
+
 def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
-    account, wanted = line.account, line.requirements(job.memory, job.timeout).resources
+    wanted = line.requirements(job.memory, job.timeout).resources
     if not (short := shortage((instance.free for instance in able), wanted)):
         for instance in able:
             if (other := pool.fleet.reserved.get(instance)) and not instance.free.lacks(wanted):
@@ -213,8 +268,12 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     detail = f"{needs}; the most free on {where} is {most}"
     if own := _reserved_for(pool, job):
         return Waiting("capacity", f"{detail}; {own.name} is reserved for it")
+    return _behind_another(pool, line, detail)
+
+
+def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
     for ahead in chain(islice(pool.ready.runnable, RIVALS), islice(pool.ready.blocked, RIVALS)):
-        theirs, ours = rivals(ahead, account)
+        theirs, ours = rivals(ahead, line.account)
         if theirs.share < ours.share and pool.could_start_next(ahead):
             shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.principal.name}"
             first = f"{theirs.principal.name} goes first, with a share of {shares}"
@@ -227,8 +286,7 @@ def _describe(wanted: Requirements) -> str:
     parts = [format_amount(n, a) + " of memory" * (n == MEMORY) for n, a in amounts if n != SLOTS]
     if must.runs:
         parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")
-    if must.features:
-        parts.append(f"a worker whose fairq is new enough for {' and '.join(must.features)}")
     if must.regions:
         parts.append(f"region {' or '.join(region or 'none' for region in must.regions)}")
-    return ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])
+    each = ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])
+    return each if must.nodes == 1 else f"{must.nodes} nodes, each with {each}"

@@ -7,7 +7,7 @@ would get meanwhile. No later arrival is foreseen, and no new instance.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import reduce
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, starmap, takewhile
 from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
@@ -92,7 +92,7 @@ class Outlook:
         self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
         for account, theirs in self._queued.items() if self._usual else ():
             # Beyond a cap that holds it back, its work is in no one's way.
-            work, capped = self._add_up(theirs), account.cap_against(theirs[0].line.floor.resources)
+            work, capped = self._add_up(theirs), account.cap_against(theirs[0].line.floor.total)
             for node in _beneath(capped, account) if work.amount[SLOTS] else ():
                 self._children[node.parent][node] = None
                 self._work[node].add(work)
@@ -102,7 +102,7 @@ class Outlook:
     def _add_up(self, lines: Iterable[_Queued]) -> Work:
         work = Work()
         for each in lines:
-            work.add_jobs(each.line.floor.resources, each.length or self._usual, each.jobs)
+            work.add_jobs(each.line.floor.total, each.length or self._usual, each.jobs)
         return work
 
     def of_job(self, job: Job, line: Line) -> Estimate:
@@ -126,14 +126,14 @@ class Outlook:
         self, line: Line, place: int, wanted: Requirements, key: int, length: int | None
     ) -> list[Limit]:
         """The instances, and each cap. None at all if the job cannot start as things are."""
-        account, ours, needs = line.account, rank(line), wanted.resources
+        account, ours, needs = line.account, rank(line), wanted.total
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         own = self._add_up(each for each in earlier if each.line is not line)
         place = max(0, place + _unreserved(self._pool, line) - line.counts[READY])
         own.add_jobs(needs, length or self._usual, place)
         if (reserved := self._pool.reservations.get(account)) and reserved.job.key == key:
-            instance = reserved.instance
-            releases, ahead = self._release(instance.free, instance.attempts.values()), Work()
+            ready_at = max(self._room_at(reserved, instance) for instance in reserved.instances)
+            releases, ahead = [(ready_at, needs)], Work()
         else:
             releases, part_of_pool = self._for_size(wanted)
             ahead = self._ahead(_beneath(None, account), own, part_of_pool)
@@ -178,23 +178,27 @@ class Outlook:
             if len(self._releases) >= ANSWERS_KEPT:
                 self._releases.clear()
             instances, free = self._pool.fleet.instances.values(), Resources()
-            if not (able := list(filter(is_able, instances))):
+            if len(able := list(filter(is_able, instances))) < wanted.constraints.nodes:
                 return [], 0
-            reservations = filter(None, map(self._pool.fleet.reserved.get, able))
-            barring = {r.instance: r for r in reservations if not r.admits(wanted)}
+            reserved = ((i, self._pool.fleet.reserved.get(i)) for i in able)
+            barring = {i: r for i, r in reserved if r and not r.admits(wanted, i)}
             barring = dict(islice(barring.items(), RESERVATIONS_IN_VIEW))
             for instance in (rest := [instance for instance in able if instance not in barring]):
                 free.add(instance.free)
             sample = rest[:: 1 + sum(len(instance.attempts) for instance in rest) // IN_VIEW]
             attempts = (attempt for instance in sample for attempt in instance.attempts.values())
             releases = self._release(free, attempts, len(rest) / (len(sample) or 1))
-            releases += waves.condense(chain(*map(self._after, barring.values())), 1)
+            releases += waves.condense(chain(*starmap(self._after, barring.items())), 1)
             self._releases[key] = sorted(releases, key=itemgetter(0)), len(able) / len(instances)
         return self._releases[key]
 
-    def _after(self, reservation: Reservation) -> Releases:
-        """What its instance has for others, once its job has started."""
-        instance, taken = reservation.instance, reservation.wanted.resources
+    def _room_at(self, reservation: Reservation, instance: Instance) -> int:
+        releases = self._release(instance.free, instance.attempts.values())
+        return waves.start_after(Work(), reservation.wanted.resources, releases)
+
+    def _after(self, instance: Instance, reservation: Reservation) -> Releases:
+        """What it has for others, once the job that it is reserved for has started."""
+        taken = reservation.wanted.resources
         releases = self._release(instance.free, instance.attempts.values())
         start = waves.start_after(Work(), taken, releases)
         by_then = reduce(Resources.plus, (room for at, room in releases if at <= start))

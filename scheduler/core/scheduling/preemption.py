@@ -6,7 +6,7 @@ the victims' next jobs would take each core as it came free.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ...model.resources import CPU, NOTHING, Resources
@@ -26,8 +26,11 @@ STOPPING_MS = 30_000
 
 
 def preempt(cluster: Cluster, attempt: Attempt) -> None:
-    attempt.preempted = True
-    cluster.changes.kills[attempt.instance.name].append((attempt.job.key, attempt.job.attempts))
+    """With the rest of its gang."""
+    attempt.whole.preempted = True
+    for part in attempt.whole.parts:
+        part.preempted = True
+        cluster.changes.kills[part.instance.name].append((part.job.key, part.job.attempts))
 
 
 def rebalance(cluster: Cluster, pool: Pool) -> Iterator[Reads]:
@@ -81,31 +84,37 @@ class _Plan:
         for job in self.waiting[account]:
             if failed and job.wanted.at_least(failed):
                 continue
-            if instance := self._make_room(account, job):
-                self.rooms[instance].add(job.wanted.resources, -1)
-                self.shares.serve(account, job.wanted.resources)
-                self.granted.add(account, job.wanted.resources)
-                self._reserve(instance, job)
+            if instances := self._make_room(account, job):
+                for instance in instances:
+                    room, size = self._room_on(instance), job.wanted.resources
+                    self.rooms[instance] = room.plus(size.on_device(room.device_for(size)), -1)
+                self.shares.serve(account, job.wanted.total)
+                self.granted.add(account, job.wanted.total)
+                self._reserve(instances, job)
                 return True
             failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
             if is_reserved or all(queue.floor.at_least(failed) for queue in queues):
                 break
         return False
 
-    def _reserve(self, instance: Instance, first: search.Candidate) -> None:
-        if first.job and instance not in self.reserved:
-            self.reserved.add(instance)
-            if earlier := self.pool.fleet.reserved.get(instance):
-                self.pool.release(earlier)
-            reservation = Reservation(first.line, first.job, first.wanted, instance, self.pool.now)
+    def _reserve(self, instances: list[Instance], first: search.Candidate) -> None:
+        if first.job and self.reserved.isdisjoint(instances):
+            self.reserved.update(instances)
+            for instance in instances:
+                if earlier := self.pool.fleet.reserved.get(instance):
+                    self.pool.release(earlier)
+            reservation = Reservation(first.line, first.job, first.wanted, instances, self.pool.now)
             reservation.firm = reservation.for_preemption = True
             self.pool.reserve(reservation)
 
+    def _room_on(self, instance: Instance) -> Resources:
+        return self.rooms.get(instance, instance.free)
+
     def _stop(self, attempt: Attempt) -> None:
-        self.shares.charge(attempt.line.account, attempt.resources, -1)
-        self.granted.add(attempt.line.account, attempt.resources, -1)
-        room = self.rooms.get(attempt.instance, attempt.instance.free)
-        self.rooms[attempt.instance] = room.plus(attempt.resources)
+        for part in attempt.parts:
+            self.shares.charge(part.line.account, part.resources, -1)
+            self.granted.add(part.line.account, part.resources, -1)
+            self.rooms[part.instance] = self._room_on(part.instance).plus(part.footprint)
 
     def _is_open_to(self, account: Account, instance: Instance) -> bool:
         reservation = self.pool.fleet.reserved.get(instance)
@@ -115,29 +124,57 @@ class _Plan:
             return instance.healthy and not reservation.overdue and precedes(account, holder)
         return instance.healthy
 
-    def _make_room(self, account: Account, job: search.Candidate) -> Instance | None:
-        if not self.granted.how_many(account, (wanted := job.wanted).resources, 1):
-            return None
-        for instance, room in self.rooms.items():
-            fits = not why_not(wanted, instance, room, self.pool.now)
-            if fits and self._is_open_to(account, instance):
-                return instance
-        victims = min(self._options(account, wanted), key=self._lost_work, default=None)
-        if victims and job.job is None and len(job.line.window) < prefetch.LARGEST_READ:
-            self.unread.append(job.line)
-        if victims is None or job.job is None:
-            return None
-        for attempt in victims:
+    def _make_room(self, account: Account, job: search.Candidate) -> list[Instance]:
+        if not self.granted.how_many(account, (wanted := job.wanted).total, 1):
+            return []
+        if wanted.constraints.nodes > 1:
+            instances, victims = self._room_for_gang(account, wanted)
+        elif instances := list(islice(self._with_room(account, wanted, self.rooms), 1)):
+            victims = []
+        else:
+            victims = min(self._options(account, wanted), key=self._lost_work, default=[])
+            instances = [victim.instance for victim in victims[:1]]
+        if not victims:
+            return instances
+        if job.job is None:
+            if len(job.line.window) < prefetch.LARGEST_READ:
+                self.unread.append(job.line)
+            return []
+        for attempt in dict.fromkeys(victim.whole for victim in victims):
             self.victims[attempt.line.account].remove(attempt)
             self._stop(attempt)
             preempt(self.cluster, attempt)
         self.pool.ready.backlogs[account].preempts = True  # Or the victims could come first again.
         self.pool.ready.weigh(account)
-        return victims[0].instance
+        return instances
+
+    def _with_room(
+        self, account: Account, wanted: Requirements, some: Iterable[Instance]
+    ) -> Iterator[Instance]:
+        fitting = (i for i in some if not why_not(wanted, i, self._room_on(i), self.pool.now))
+        return (instance for instance in fitting if self._is_open_to(account, instance))
+
+    def _room_for_gang(
+        self, account: Account, wanted: Requirements
+    ) -> tuple[list[Instance], list[Attempt]]:
+        """Its instances and their victims. No one is stopped unless that makes room for all."""
+        nodes, fleet = wanted.constraints.nodes, self.pool.fleet
+        unplanned = (i for i in fleet.large_enough(wanted) if i not in self.reserved)
+        instances = list(islice(self._with_room(account, wanted, unplanned), nodes))
+        order, victims = self._richer_than(account, wanted), list[Attempt]()
+        others = (i for theirs in self._instances_of(order, account, wanted) for i in theirs)
+        for instance in (i for i in others if i not in instances and i not in self.reserved):
+            if len(instances) == nodes:
+                break
+            if (more := self._victims_on(instance, account, wanted, order, victims)) is not None:
+                instances.append(instance)
+                victims += more
+        is_of_use = victims or not self.rooms.keys().isdisjoint(instances)
+        return (instances, victims) if len(instances) == nodes and is_of_use else ([], [])
 
     def _lost_work(self, victims: list[Attempt]) -> tuple[int, int]:
-        ran = sum(a.resources[CPU] * (self.cluster.now - a.started_at) for a in victims)
-        return ran, sum(a.resources[CPU] for a in victims)
+        cores = [(a.whole.resources[CPU], self.cluster.now - a.started_at) for a in victims]
+        return sum(cpu * ran for cpu, ran in cores), sum(cpu for cpu, _ in cores)
 
     def _may_take(self, taker: Account, gain: Resources, victim: Account, loss: Resources) -> bool:
         """Only if the victim's share stays at least the taker's. That must hold with history, or
@@ -151,41 +188,63 @@ class _Plan:
             for history in (True, False)
         )
 
-    def _options(self, account: Account, wanted: Requirements) -> Iterator[list[Attempt]]:
-        """Sets of victims that would make room, on the instances of the richest's youngest jobs."""
-        rich = [v for v in self.victims if self._may_take(account, wanted.resources, v, NOTHING)]
+    def _richer_than(self, account: Account, wanted: Requirements) -> dict[Account, int]:
+        """Those from whom it may take, each with its place, the richest first."""
+        rich = [v for v in self.victims if self._may_take(account, wanted.total, v, NOTHING)]
         rich.sort(key=lambda victim: [*map(self.shares.rank, victim.path)], reverse=True)
-        order = {victim: place for place, victim in enumerate(rich)}
+        return {victim: place for place, victim in enumerate(rich)}
+
+    def _instances_of(
+        self, rich: Iterable[Account], account: Account, wanted: Requirements
+    ) -> Iterator[Iterator[Instance]]:
+        """For each of them, those of its youngest jobs that could run this one."""
         tried: set[Instance] = set()
         for victim in rich:
-            theirs = {a.instance: None for a in self.victims[victim] if a.instance not in tried}
+            parts = (part for attempt in self.victims[victim] for part in attempt.parts)
+            theirs = {part.instance: None for part in parts if part.instance not in tried}
             tried.update(theirs)
             open_to_us = (i for i in theirs if self._is_open_to(account, i))
-            usable = (i for i in open_to_us if could_run(wanted, i, self.pool.now + STOPPING_MS))
-            options = (self._victims_on(i, account, wanted.resources, order) for i in usable)
+            yield (i for i in open_to_us if could_run(wanted, i, self.pool.now + STOPPING_MS))
+
+    def _options(self, account: Account, wanted: Requirements) -> list[list[Attempt]]:
+        """Sets of victims that would make room, on the instances of the richest that has any."""
+        order = self._richer_than(account, wanted)
+        for usable in self._instances_of(order, account, wanted):
+            options = (self._victims_on(i, account, wanted, order, []) for i in usable)
             if found := list(islice(filter(None, options), CANDIDATES)):
-                yield from found
-                return
+                return found
+        return []
 
     def _victims_on(
-        self, instance: Instance, account: Account, wanted: Resources, order: dict[Account, int]
-    ) -> list[Attempt]:
+        self,
+        instance: Instance,
+        account: Account,
+        job: Requirements,
+        order: dict[Account, int],
+        elsewhere: list[Attempt],
+    ) -> list[Attempt] | None:
+        """Who must stop here, besides those `elsewhere`. None if that would not be enough."""
+        room, wanted, gain = self._room_on(instance), job.resources, job.total
+        losses: defaultdict[ShareNode, Resources] = defaultdict(Resources)
+        for attempt in (doomed := {victim.whole for victim in elsewhere}):
+            losses[rivals(account, attempt.line.account)[1]].add(attempt.held)
+            if part := instance.attempts.get(attempt.job.key):
+                room = room.plus(part.footprint)
         running = (a for a in reversed(instance.attempts.values()) if not a.preempted)
         candidates = [a for a in running if a.line.traits.preemptible and a.line.account in order]
         candidates.sort(key=lambda a: (order[a.line.account], self._lost_work([a])))
-        room, victims = self.rooms.get(instance, instance.free), []
-        losses: dict[ShareNode, Resources] = {}
-        for attempt in candidates:
-            victim, freed = attempt.line.account, attempt.resources
-            _, loser = rivals(account, victim)
-            loss = losses.get(loser, NOTHING).plus(freed)
-            if room.is_helped_by(freed, wanted) and self._may_take(account, wanted, victim, loss):
-                room, losses[loser] = room.plus(freed), loss
+        victims = []
+        for attempt in (a for a in candidates if a.whole not in doomed):
+            _, loser = rivals(account, victim := attempt.line.account)
+            loss = losses[loser].plus(attempt.whole.held)
+            helps = room.is_helped_by(attempt.resources, wanted)
+            if helps and self._may_take(account, gain, victim, loss):
+                room, losses[loser] = room.plus(attempt.footprint), loss
                 victims.append(attempt)
         if room.lacks(wanted):
-            return []
+            return None
         for attempt in victims[::-1]:  # A large late choice may make earlier ones needless.
-            if not (without := room.plus(attempt.resources, -1)).lacks(wanted):
+            if not (without := room.plus(attempt.footprint, -1)).lacks(wanted):
                 room = without
                 victims.remove(attempt)
         return victims

@@ -1,6 +1,6 @@
 """How a pass looks for room, and for the job to put there."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from functools import reduce
 from heapq import merge
 from itertools import chain, islice, repeat
@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ...model.records import Job
+from ..jobs.gangs import attempt_on
 from ..shares import Account
 from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
 from ..state.lookahead import Lookahead
@@ -37,19 +38,31 @@ class Candidate(NamedTuple):
         return cls((priority, job.key), line, job, line.requirements(job.memory, job.timeout))
 
 
-def find_room(pool: Pool, wanted: Requirements) -> Instance | None:
+def find_room(pool: Pool, wanted: Requirements) -> Sequence[Instance]:
     """The best fit, for a job whose turn it is. The search itself changes nothing, but here the
     pass notes its result: a reservation that kept the job out has cost something, and is firm."""
-    instance, kept_out_by = pool.fleet.best_fit(wanted)
+    instances, kept_out_by = pool.fleet.best_fit(wanted)
     for reservation in kept_out_by:
         reservation.firm = True
-    return instance
+    return instances
 
 
 def place(pool: Pool, line: Line, job: Job) -> Attempt | None:
     wanted = line.requirements(job.memory, job.timeout)
-    instance = None if line.account.cap_against(wanted.resources) else find_room(pool, wanted)
-    return Attempt(job, line, instance, wanted.resources, pool.now) if instance else None
+    if line.account.capped and line.account.cap_against(wanted.total):
+        return None
+    instances = find_room(pool, wanted)
+    return attempt_on(instances, job, line, wanted, pool.now) if instances else None
+
+
+def claim_pooled(pool: Pool, queue: Queue) -> None:
+    """Jobs that need one licence each would starve a job that needs several."""
+    limits, wanted = pool.limits, queue.floor.total
+    is_possible = all(wanted[name] <= most for name, most in limits.caps.items())
+    name = limits.exceeds(wanted)
+    is_partly_free = name and limits.held[name] < limits.caps[name]
+    if name and is_partly_free and is_possible and pool.fleet.could_run(queue.floor):
+        limits.claimed.setdefault(name, queue.account.user.name)
 
 
 def block_what_fits_nowhere(pool: Pool) -> None:
@@ -72,7 +85,7 @@ def first_that_fits(
     pool: Pool, queue: Queue, lookahead: Lookahead
 ) -> Generator[Reads, None, Candidate | None]:
     """The account's first job that can start, unless this queue has none."""
-    fits = pruned(lambda w: not queue.account.cap_against(w.resources) and find_room(pool, w))
+    fits = pruned(lambda w: not queue.account.cap_against(w.total) and find_room(pool, w))
 
     def first_in(queue: Queue) -> Generator[Reads, None, Candidate | None]:
         if not fits(queue.floor):
@@ -108,7 +121,7 @@ def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
     backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
     in_order = merge(*map(jobs, (*backlog.runnable, *backlog.blocked)), key=_by_rank)
     for job in islice(in_order, JOBS_IN_VIEW):
-        if not account.cap_against(job.wanted.resources) and could_run(job.wanted):
+        if not account.cap_against(job.wanted.total) and could_run(job.wanted):
             yield job
 
 
@@ -116,6 +129,6 @@ def next_job(pool: Pool, account: Account) -> Candidate | None:
     """The first of `next_jobs`, which is nearly always its very first."""
     if line := pool.ready.backlogs[account].first:
         first = Candidate.of(line, line.window[0] if line.window else None)
-        if not account.cap_against(first.wanted.resources) and pool.fleet.could_run(first.wanted):
+        if not account.cap_against(first.wanted.total) and pool.fleet.could_run(first.wanted):
             return first
     return next(next_jobs(pool, account), None)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from ...model.resources import CPU, NOTHING, Resources
 from ..shares import Account, ShareNode
-from ..state import Attempt, Pool
+from ..state import Attempt, Pool, Reservation
 from ..state.allowance import HALF
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
@@ -36,7 +36,7 @@ def _overdue_since(pool: Pool, account: Account) -> int | None:
     job = search.next_job(pool, account)
     if job is None or pool.now - job.line.ready_since < pool.starvation_age:
         return None
-    size, core = map(pool.shares.fraction, (job.wanted.resources, _ONE_CORE))
+    size, core = map(pool.shares.fraction, (job.wanted.total, _ONE_CORE))
     is_stuck = pool.now - pool.ready.backlogs[account].waiting_since >= pool.starvation_age
     return job.line.ready_since if is_stuck or (size >= WIDE and size > core) else None
 
@@ -46,7 +46,7 @@ def _backlogs(pool: Pool) -> dict[Account, float]:
     sizes: defaultdict[Account, float] = defaultdict(float)
     for line, queue in pool.ready.queue_of.items():
         if queue.status in ("runnable", "blocked"):
-            size = min(MOST_OF_A_FLOOD, pool.shares.fraction(line.floor.resources))
+            size = min(MOST_OF_A_FLOOD, pool.shares.fraction(line.floor.total))
             sizes[line.account] += size * line.startable
     return sizes
 
@@ -86,7 +86,7 @@ def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
     for account in pool.overdue:
         line = pool.ready.backlogs[account].first
         assert line
-        times = 2 + FOR_DRAINING * pool.shares.fraction(line.floor.resources)
+        times = 2 + FOR_DRAINING * pool.shares.fraction(line.floor.total)
         for node in (node for node in account.path if node not in of_others):
             history = pool.shares.share_of(node, NOTHING.plus(node.held, 0))
             node.handicap = times * history or 1e-12  # It loses a tie.
@@ -100,7 +100,7 @@ def _charged(pool: Pool) -> Resources:
     for account in old:
         held.add(account.held)
     for key, attempt in list(pool.allowance.attempts.items()):
-        if attempt.instance.attempts.get(key) is not attempt:
+        if attempt.line.batch.running.get(key) is not attempt:
             del pool.allowance.attempts[key]
         elif attempt.line.account not in old:
             held.add(attempt.resources)
@@ -116,7 +116,8 @@ def charge(pool: Pool) -> None:
     held, debt = _charged(pool), allowance.debt_at(pool.now)
     for reservation in pool.reservations.values() if pool.is_crowded else ():
         reservation.overdue |= reservation.firm and reservation.line.account in pool.overdue
-        held[CPU] += reservation.instance.free[CPU] * (reservation.overdue and reservation.firm)
+        if reservation.overdue and reservation.firm:
+            held[CPU] += sum(instance.free[CPU] for instance in reservation.instances)
     rate = pool.shares.fraction(held)
     if pool.is_crowded and debt < 0:
         allowance.change(pool.now, 0, rate)
@@ -129,8 +130,20 @@ def _has_allowance(pool: Pool) -> bool:
         return False
     held = _charged(pool)
     for reservation in pool.reservations.values():
-        held.add(reservation.wanted.resources, reservation.overdue)
+        held.add(reservation.wanted.total, reservation.overdue)
     return pool.shares.fraction(held) < HALF - 1e-9
+
+
+def _make_way(pool: Pool, account: Account, limit: int) -> list[Reservation] | None:
+    """Releases reservations that are not overdue, until this account may have one."""
+    displaced, excess = [], 0 if account in pool.reservations else pool.n_reserved - limit + 1
+    for reservation in (each for each in pool.reservations.values() if not each.overdue):
+        if excess > 0:
+            displaced.append(reservation)
+            excess -= len(reservation.instances)
+    for reservation in displaced if excess <= 0 else ():
+        pool.release(reservation)
+    return displaced if excess <= 0 else None
 
 
 def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
@@ -143,22 +156,19 @@ def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
         if not ages:
             return
         del ages[account := min(ages, key=ages.__getitem__)]
-        displaced = None
-        if account not in pool.reservations and len(pool.reservations) >= max(1, backfill.limit):
-            displaced = next((r for r in pool.reservations.values() if not r.overdue), None)
-            if displaced is None:
-                return
-            pool.release(displaced)
+        if (displaced := _make_way(pool, account, max(1, backfill.limit))) is None:
+            return
         for step in () if account in pool.reservations else backfill.reserve_for(account):
             yield step
             if isinstance(step, Attempt):
                 pool.allowance.note(step)
-                displaced = None
+                displaced = []
                 if (since := _overdue_since(pool, account)) is not None:
                     ages[account] = since
         if account in pool.reservations:
             pool.reservations[account].overdue = True
-        elif displaced:
-            pool.reserve(displaced)  # It had no use for the reservation.
+        else:  # It had no use for a reservation.
+            for reservation in displaced:
+                pool.reserve(reservation)
         if not _has_allowance(pool):
             return

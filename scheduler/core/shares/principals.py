@@ -29,6 +29,18 @@ class Principal:
 
 
 @dataclass(slots=True, eq=False)
+class PoolLimits(Principal):
+    """Its caps are what a pool has as a whole, such as licences. One that is `claimed` is kept for
+    the named user, whose job is next and needs more than is free."""
+
+    claimed: dict[str, str] = field(default_factory=dict)
+
+    def exceeds(self, wanted: Resources) -> str | None:
+        claimed = (name for name in self.claimed if wanted[name])
+        return Principal.exceeds(self, wanted) or next(claimed, None)
+
+
+@dataclass(slots=True, eq=False)
 class User(Principal):
     """state/run_times.py keeps `run_times`. `generation` counts the earlier users of its name."""
 

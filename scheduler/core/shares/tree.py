@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...model.resources import CPU, NOTHING, Resources
-from .principals import Principal, Project, User
+from ...model.resources import CPU, GPUS, NOTHING, ONE_GPU, Resources
+from .principals import PoolLimits, Principal, Project, User
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +35,7 @@ class Account(ShareNode):
 
     user: User
     project: Project
+    limits: PoolLimits
     capped: tuple[Principal, ...] = ()
     saved_at: int = 0
 
@@ -42,7 +43,8 @@ class Account(ShareNode):
         return principal is self.user or principal in self.project.lineage
 
     def find_caps(self) -> None:
-        self.capped = tuple(each for each in (self.user, *self.project.lineage) if each.caps)
+        principals = (self.user, *self.project.lineage, self.limits)
+        self.capped = tuple(each for each in principals if each.caps)
 
     def cap_against(self, wanted: Resources) -> Principal | None:
         """Whose cap a job of this size would pass."""
@@ -59,17 +61,18 @@ class ShareTree:
         self.now = self.half_life = 0
         self.accounts: dict[tuple[Project, User], Account] = {}
         self._projects: dict[Principal, ShareNode] = {}
-        self.turns = 0
+        self.turns, self.limits = 0, PoolLimits("the pool")
         self.resize(NOTHING)
 
     def resize(self, total: Resources) -> None:
         """Note what the pool has in all."""
-        parts = {name: 1 / (amount or 1) for name, amount in total.items()}
+        parts = {GPUS: 1 / ONE_GPU} | {name: 1 / amount for name, amount in total.items() if amount}
         self._part_of_pool = defaultdict(lambda: 1.0, parts)
 
     def account(self, user: User, project: Project) -> Account:
         if (project, user) not in self.accounts:
-            made = Account(user, self._node(project), self._arrival, user=user, project=project)
+            place = (self._node(project), self._arrival)
+            made = Account(user, *place, user=user, project=project, limits=self.limits)
             made.find_caps()
             self.accounts[project, user] = made
         return self.accounts[project, user]

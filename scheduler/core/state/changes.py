@@ -33,6 +33,7 @@ class Changes:
     instances: dict[str, Instance] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+    ended_members: list[tuple[Attempt, Result, int]] = field(default_factory=list)
     run_times: dict[str, User] = field(default_factory=dict)
 
     bulk: int = 0

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from ...model import AttemptId
-from ...model.messages import Offer
+from ...model.messages import Offer, Result
 from ...model.provisioning import Elastic, Origin
 from ...model.records import BatchRecord, Group, Job, Traits, enclosing
-from ...model.resources import MEMORY, Resources
+from ...model.resources import GPUS, MEMORY, NOTHING, ONE_GPU, Resources
 from ...model.states import READY, STATES, InstanceState
 from ..shares import Account, User
 from ..shares.heap import IndexedHeap
@@ -140,7 +140,8 @@ class Instance:
     """`orphans` are attempts that it still runs but that no longer count. `reason` is why it drains
     or has gone, and `leaving` that its worker will exit. `needed_at` is when it last had or was
     about to have a job; from `listed_by` on, its provider's list must have it. `closes_at` is when
-    its pool's next maintenance begins, or the present one began."""
+    its pool's next maintenance begins, or the present one began. `pooled` are the resources of its
+    pool as a whole. Of the `gpus_held` by stray processes, those that no job has are `withheld`."""
 
     name: str
     pool: str
@@ -163,16 +164,25 @@ class Instance:
     erring_users: set[str] = field(default_factory=set)
     # Why its worker can start no job for now.
     pause: str | None = None
+    pooled: Collection[str] = ()
+    gpus_held: int = 0
+    withheld: int = 0
     capacity: Resources = field(init=False)
     free: Resources = field(init=False)
     attempts: dict[int, Attempt] = field(default_factory=dict)
     orphans: set[AttemptId] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.take_offer(self.offer)
+        self.recount()
 
-    def take_offer(self, offer: Offer) -> None:
-        self.offer, self.capacity, self.free = offer, offer.resources(), offer.resources()
+    def recount(self) -> None:
+        """What is pooled never runs out here: it is the pool's cap that counts it."""
+        self.capacity = Resources(self.offer.resources() | dict.fromkeys(self.pooled, 2**40))
+        if self.withheld:
+            self.capacity[GPUS] -= self.withheld * ONE_GPU
+        self.free = Resources(self.capacity)
+        for attempt in self.attempts.values():
+            self.free.add(attempt.footprint, -1)
 
     @property
     def is_private(self) -> bool:
@@ -187,15 +197,15 @@ class Instance:
 
 
 class Booking(NamedTuple):
-    """A job that is Creating, and the instance that is made for it."""
+    """A job that is Creating, and the instances that are made for it: one for each node."""
 
     job: Job
     line: Line
-    instance: Instance
+    instances: list[Instance]
 
     @property
     def resources(self) -> Resources:
-        return self.line.traits.resources(self.job.memory)
+        return self.line.requirements(self.job.memory, self.job.timeout).total
 
 
 class Undeleted(NamedTuple):
@@ -206,9 +216,10 @@ class Undeleted(NamedTuple):
 
 
 class Attempt(Struct, eq=False):
-    """A job's current try. Its number is `job.attempts`.
+    """A job's current try, or with a `gang` one node of that. Its number is `job.attempts`.
 
-    It has `borrowed` its room if only being preemptible let it onto a reserved instance.
+    It has `borrowed` its room if only being preemptible let it onto a reserved instance. `device`
+    numbers the GPU that it has a part of.
     """
 
     job: Job
@@ -219,8 +230,46 @@ class Attempt(Struct, eq=False):
     borrowed: bool = False
     preempted: bool = False
     cost: float = 0
+    device: int | None = None
+    gang: Gang | None = None
+    node: int = 0
 
-    @classmethod
-    def of(cls, job: Job, line: Line, instance: Instance, started_at: int) -> Attempt:
-        resources = line.requirements(job.memory, job.timeout).resources
-        return cls(job, line, instance, resources, started_at)
+    @property
+    def parts(self) -> Collection[Attempt]:
+        """What of it runs, each on one instance."""
+        return (self,)
+
+    @property
+    def whole(self) -> Attempt:
+        return self.gang or self
+
+    @property
+    def footprint(self) -> Resources:
+        return self.resources.on_device(self.device)
+
+    @property
+    def held(self) -> Resources:
+        """By all its parts."""
+        return NOTHING.plus(next(iter(self.parts)).resources, len(self.parts))
+
+
+class Gang(Attempt, eq=False):
+    """An attempt on several instances. `members` are those that still run and `results` those of
+    the others, both by node. It `is_ending` once one has not succeeded. `hosts` and `port` are
+    where they meet."""
+
+    members: dict[int, Attempt] = {}
+    results: dict[int, Result] = {}
+    is_ending: bool = False
+    ended_at: int = 0
+    hosts: str = ""
+    port: int = 0
+
+    @property
+    def parts(self) -> Collection[Attempt]:
+        return self.members.values()
+
+    def add(self, node: int, instance: Instance, resources: Resources) -> Attempt:
+        member = Attempt(self.job, self.line, instance, resources, self.started_at)
+        member.gang, member.node, self.members[node] = self, node, member
+        return member

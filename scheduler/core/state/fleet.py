@@ -1,11 +1,11 @@
 """The instances of one pool, and the searches among them. A search changes only its own index."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from sortedcontainers import SortedKeyList
 
-from ...model.resources import CPU, GPUS, SLOTS, Resources
+from ...model.resources import CPU, GPUS, ONE_GPU, SLOTS, Resources
 from .entities import Instance
 from .fit import could_run, why_not
 from .requirements import Requirements
@@ -29,6 +29,8 @@ class Fleet:
         self._stale: dict[Instance, None] = {}
         self._most_free_cpu = 0
         self._last_found: tuple[Requirements, Instance] | None = None
+        # Those with room on a GPU that is shared already, and the most that is left of one.
+        self._sharing: dict[Instance, int] = {}
 
     def changed(self, instance: Instance) -> None:
         """Call when an instance's health changes, or it gains room."""
@@ -40,11 +42,13 @@ class Fleet:
         self._stale[instance] = None
 
     def reserve(self, reservation: Reservation) -> None:
-        self.reserved[reservation.instance], self._last_found = reservation, None
+        self.reserved |= dict.fromkeys(reservation.instances, reservation)
+        self._last_found = None
 
     def could_run(self, wanted: Requirements) -> bool:
-        """Whether some instance could, even if it is full or away."""
-        return any(could_run(wanted, i, self.now) for i in self.instances.values())
+        """Whether enough instances could, even if they are full or away."""
+        able = (i for i in self.instances.values() if could_run(wanted, i, self.now))
+        return any(islice(able, wanted.constraints.nodes - 1, None))
 
     def large_enough(self, wanted: Requirements) -> Iterator[Instance]:
         """The healthy instances that could run the job, by free cores downwards."""
@@ -54,38 +58,58 @@ class Fleet:
         full = (i for i in self.instances.values() if i not in self._indexed and i.healthy)
         return (i for i in chain(*with_room, full) if could_run(wanted, i, self.now))
 
-    def best_fit(self, wanted: Requirements) -> tuple[Instance | None, Sequence[Reservation]]:
-        """The healthy instance with the fewest free cores that has room, and the reservations that
-        kept the job out. Instances with GPUs come after those without, and reserved ones last."""
+    def best_fit(self, wanted: Requirements) -> tuple[Sequence[Instance], Sequence[Reservation]]:
+        """A healthy instance with room for each of the job's nodes, or none; and the reservations
+        that kept the job out. Reserved instances come last."""
         if self._last_found:
             # Filling an instance leaves it the best fit for the same job, or for a larger one.
             last, instance = self._last_found
             if (wanted == last or wanted.at_least(last)) and not why_not(
                 wanted, instance, instance.free, self.now
             ):
-                return instance, ()
+                return (instance,), ()
         if self._stale:
             self._reindex()
-        if (cpu := wanted.resources[CPU]) > self._most_free_cpu:
-            return None, ()
-        reservations = []
-        for index in self._by_free_cpu[GPUS in wanted.resources :]:
-            for instance in index.irange_key((cpu, "")):
-                if not why_not(wanted, instance, instance.free, self.now):
-                    if instance not in self.reserved:
+        if wanted.resources[CPU] > self._most_free_cpu:
+            return (), ()
+        nodes, part_of_gpu = wanted.constraints.nodes, wanted.resources[GPUS] % ONE_GPU
+        found, reserved, kept_out_by = list[Instance](), list[Instance](), []
+        for instance in self._best_first(wanted, part_of_gpu):
+            if not why_not(wanted, instance, instance.free, self.now):
+                (reserved if instance in self.reserved else found).append(instance)
+                if len(found) == nodes:
+                    if nodes == 1 and not part_of_gpu:
                         self._last_found = wanted, instance
-                        return instance, ()
-                    reservations.append(self.reserved[instance])
-        for place, reservation in enumerate(reservations):
-            if reservation.admits(wanted):
-                return reservation.instance, reservations[:place]
-        return None, reservations
+                    return found, ()
+        for instance in reserved if len(found) + len(reserved) >= nodes else ():
+            if not self.reserved[instance].admits(wanted, instance):
+                kept_out_by.append(self.reserved[instance])
+                continue
+            found.append(instance)
+            if len(found) == nodes:
+                return found, kept_out_by
+        return (), kept_out_by
+
+    def _best_first(self, wanted: Requirements, part_of_gpu: int) -> Iterable[Instance]:
+        """The fewest free cores first, and instances with GPUs after those without. But a part of
+        a GPU goes to a device that is shared already, so that whole ones stay free."""
+        indexes, least = self._by_free_cpu[GPUS in wanted.resources :], (wanted.resources[CPU], "")
+        by_cores = chain.from_iterable(index.irange_key(least) for index in indexes)
+        if not part_of_gpu:
+            return by_cores
+        sharing = {i: left for i, left in self._sharing.items() if left >= part_of_gpu}
+        rest = (instance for instance in by_cores if instance not in sharing)
+        return chain(sorted(sharing, key=sharing.__getitem__), rest)
 
     def _reindex(self) -> None:
         for instance in self._stale:
             index, cpu = self._by_free_cpu[GPUS in instance.capacity], instance.free[CPU]
             has_room = cpu and instance.free[SLOTS] and instance.healthy
             place = (cpu, instance.name) if has_room else None
+            if GPUS in instance.capacity:
+                self._sharing[instance] = max(instance.free.leftovers.values(), default=0)
+                if not (has_room and self._sharing[instance]):
+                    del self._sharing[instance]
             if place == self._indexed.get(instance):
                 continue
             if instance in self._indexed:

@@ -13,9 +13,11 @@ from ...model.states import STATES
 from ..shares import Account, ShareNode, ShareTree
 from .allowance import Allowance
 from .entities import Attempt, Booking, Instance
+from .fit import could_run
 from .fleet import Fleet
 from .meters import Meters
 from .ready import ReadyQueue
+from .requirements import Requirements
 from .reservations import Reservation
 from .supply import Supply
 
@@ -28,6 +30,8 @@ class Pool:
         self.ready = ReadyQueue(self.shares)
         # Without those for preemption, which no limit counts. The fleet has all.
         self.reservations: dict[Account, Reservation] = {}
+        self.n_reserved = 0
+        self.limits = self.shares.limits
         # See scheduling/starvation.py. The first four are as of the last review.
         self.old: list[Account] = []
         self.overdue: list[Account] = []
@@ -51,6 +55,8 @@ class Pool:
         self.disk = parse_size(settings.disk) if settings.disk else 0
         self.has_rates = settings.rates != Rates()
         self.reset_meters()
+        if settings.resources != self.limits.caps:
+            self._take_limits()
         self._plan_maintenance()
         self.supply.configure(settings)
         self.shares.set_half_life(half_life := parse_duration(settings.half_life, allow_zero=True))
@@ -60,6 +66,16 @@ class Pool:
         # How stale the order may grow, as history fades and jobs age.
         self.review_period = max(100, min(half_life // 1000 or 2**62, self.starvation_age // 100))
         self.next_review = 0
+
+    def _take_limits(self) -> None:
+        self.limits.caps, self.limits.held = self.settings.resources, Resources()
+        self.ready.lift_cap(self.limits)
+        for account, held in self.holdings():
+            self.limits.held.add(held)
+            account.find_caps()
+        self.fleet.total = Resources(self.limits.caps)
+        for instance in list(self.fleet.instances.values()):
+            self.join(instance)
 
     def set_time(self, now: int) -> None:
         self.now = self.fleet.now = self.shares.now = now
@@ -89,7 +105,9 @@ class Pool:
             self.meters.add(attempt, 1)
 
     def join(self, instance: Instance) -> None:
-        instance.closes_at = self.supply.closes_at
+        """Or, after `leave`, join again with another size."""
+        instance.closes_at, instance.pooled = self.supply.closes_at, self.limits.caps
+        instance.recount()
         self.fleet.instances[instance.name] = instance
         self._resize(instance, 1)
 
@@ -99,6 +117,7 @@ class Pool:
 
     def _resize(self, instance: Instance, sign: int) -> None:
         self.fleet.total.add(instance.capacity, sign)
+        self.fleet.total.update(self.limits.caps)
         self.shares.resize(self.fleet.total)
         self.fleet.reshaped = True
         self.fleet.changed(instance)
@@ -108,64 +127,89 @@ class Pool:
         backlog = self.ready.backlogs[account]
         return any(self.fleet.could_run(q.floor) for q in chain(backlog.runnable, backlog.blocked))
 
+    def could_grow_for(self, gang: Requirements) -> bool:
+        """Whether its own instances, with those that were started by hand, could be enough."""
+        by_hand = (
+            i for i in self.fleet.instances.values() if not (i.origin or self.settings.private)
+        )
+        able = sum(could_run(gang, instance, self.now) for instance in by_hand)
+        return able + self.settings.max_instances >= gang.constraints.nodes
+
     def reserve(self, reservation: Reservation) -> None:
         if not reservation.for_preemption:
             self.reservations[reservation.line.account] = reservation
+            self.n_reserved += len(reservation.instances)
         self.fleet.reserve(reservation)
 
     def release(self, reservation: Reservation) -> None:
         if not reservation.for_preemption:
             del self.reservations[reservation.line.account]
-        del self.fleet.reserved[reservation.instance]
-        self.fleet.changed(reservation.instance)
+            self.n_reserved -= len(reservation.instances)
+        for instance in reservation.instances:
+            del self.fleet.reserved[instance]
+            self.fleet.changed(instance)
 
     def occupy(self, attempt: Attempt) -> None:
-        key, line, instance = attempt.job.key, attempt.line, attempt.instance
-        instance.attempts[key] = line.batch.running[key] = attempt
-        self._charge(attempt, 1)
+        key, line = attempt.job.key, attempt.line
+        line.batch.running[key] = attempt
         if line.traits.preemptible:
             self.preemptible[key] = attempt
-        self.fleet.filled(instance)
+        for part in attempt.parts:
+            instance = part.instance
+            if line.traits.gpus and part.device is None:
+                part.device = instance.free.device_for(part.resources)
+            instance.attempts[key] = part
+            self._charge(part, 1)
+            self.fleet.filled(instance)
         self.shares.note_served(line.account)
         self.ready.rerank(line.account.path)
 
-    def vacate(self, attempt: Attempt) -> None:
-        key, line, instance = attempt.job.key, attempt.line, attempt.instance
-        del instance.attempts[key], line.batch.running[key]
-        self._charge(attempt, -1)
-        if line.traits.preemptible:
-            del self.preemptible[key]
+    def vacate(self, part: Attempt) -> None:
+        """The members of a gang go one by one."""
+        key, line, instance, gang = part.job.key, part.line, part.instance, part.gang
+        del instance.attempts[key]
+        self._charge(part, -1)
+        if gang:
+            del gang.members[part.node]
+        if not (gang and gang.members):
+            del line.batch.running[key]
+            if line.traits.preemptible:
+                del self.preemptible[key]
         instance.needed_at = self.now
         self.fleet.changed(instance)
         self.to_rerank[line.account] = None
 
-    def _charge(self, attempt: Attempt, sign: int) -> None:
-        account = attempt.line.account
+    def _charge(self, part: Attempt, sign: int) -> None:
+        account, resources = part.line.account, part.resources
         for principal in account.capped:
-            principal.held.add(attempt.resources, sign)
-        attempt.instance.free.add(attempt.resources, -sign)
-        self.shares.charge(account, attempt.resources, sign)
+            principal.held.add(resources, sign)
+        part.instance.free.add(resources if part.device is None else part.footprint, -sign)
+        self.shares.charge(account, resources, sign)
         self.unsaved[account] = None
         if self.has_rates:
-            self.meters.add(attempt, sign)
+            self.meters.add(part, sign)
 
     def book(self, booking: Booking) -> None:
         """It counts against caps from now on."""
-        job, line, instance = booking
-        instance.booking = line.batch.creating[job.key] = booking
+        job, line, instances = booking
+        line.batch.creating[job.key] = booking
+        for instance in instances:
+            instance.booking = booking
         self.shares.note_served(line.account)
         for principal in line.account.capped:
             principal.held.add(booking.resources)
 
     def unbook(self, booking: Booking) -> None:
-        job, line, instance = booking
-        instance.booking = None
+        job, line, instances = booking
         del line.batch.creating[job.key]
+        for instance in instances:
+            instance.booking = None
         for principal in line.account.capped:
             principal.held.add(booking.resources, -1)
 
     def holdings(self) -> Iterator[tuple[Account, Resources]]:
         """All that counts against caps."""
         yield from ((account, account.held) for account in self.shares.accounts.values())
-        bookings = filter(None, (instance.booking for instance in self.supply.instances.values()))
-        yield from ((booking.line.account, booking.resources) for booking in bookings)
+        for instance in self.supply.instances.values():
+            if (booking := instance.booking) and instance is booking.instances[0]:
+                yield booking.line.account, booking.resources

@@ -189,7 +189,7 @@ class ReadyQueue:
         if length is None or length < SHORT_JOB_MS:
             return 0
         left = max(0, 1 - (self._shares.now - line.ready_since) / self.handicap_lasts)
-        work = self._shares.fraction(line.floor.resources) * length / HOUR_MS
+        work = self._shares.fraction(line.floor.total) * length / HOUR_MS
         return min(LARGEST_HANDICAP, work * left) / account.user.weight
 
     def weigh(self, account: Account) -> None:

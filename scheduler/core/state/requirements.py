@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from ...model.records import Traits
-from ...model.resources import Resources
+from ...model.resources import NOTHING, Resources
 from ...model.settings import UserSettings
 from ...model.states import ADMINS
 
@@ -13,26 +13,35 @@ Fits = Callable[["Requirements"], object]
 
 
 class Constraints(Struct, frozen=True):
-    """What an instance must be, apart from large enough."""
+    """What an instance must be, apart from large enough; and how many such a job needs."""
 
     trust: int
     runs: int
     labels: tuple[tuple[str, str], ...]
     regions: tuple[str, ...]
     features: tuple[str, ...]
+    nodes: int
 
     @classmethod
     def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
         # A job that must have a sandbox is kept apart on whichever worker can run it.
         trust = ADMINS if traits.runs else owner.trust_needed
-        return cls(trust, traits.runs, traits.labels, traits.regions, traits.features)
+        return cls(trust, traits.runs, traits.labels, traits.regions, traits.features, traits.nodes)
 
 
 class Requirements(Struct, frozen=True):
+    """Of each of its instances."""
+
     resources: Resources
     timeout: int | None
     constraints: Constraints
     preemptible: bool
+
+    @property
+    def total(self) -> Resources:
+        """What counts towards shares and caps."""
+        nodes = self.constraints.nodes
+        return self.resources if nodes == 1 else NOTHING.plus(self.resources, nodes)
 
     def at_least(self, other: "Requirements") -> bool:
         """Whether this asks as much in every way, and so fits nowhere that `other` does not."""

@@ -10,7 +10,7 @@ _ANY = ""
 
 def _kind(line: Line) -> str:
     traits = line.traits
-    return f"{traits.cpu} {traits.gpus} {traits.memory_class} {line.floor.timeout}"
+    return f"{traits.cpu * traits.nodes} {traits.gpus} {traits.memory_class} {line.floor.timeout}"
 
 
 def _own_mean(line: Line) -> int | None:

@@ -14,6 +14,7 @@ from ...model.settings import PoolSettings
 from .entities import Instance
 
 RETRY_MS = Backoff(1_000, 300_000)
+GANG_REST_MS = Backoff(10_000, 3_600_000)
 MINUTE_MS = 60_000
 OBSERVED_OFFER_MS = 3_600_000
 _LEVELS = ("memory", "trust", "runs")
@@ -33,6 +34,10 @@ class Supply:
         self.last_error = ""
         self.retry_at = 0
         self._created_at: deque[int] = deque()
+        # The job of a gang that has some of its instances, and since when. After one has been
+        # given up, none is asked for until `gangs_rest_until`.
+        self._incomplete: tuple[int | None, int] = (None, 0)
+        self.gangs_given_up = self.gangs_rest_until = 0
 
     def configure(self, settings: PoolSettings) -> None:
         self._settings = settings
@@ -42,6 +47,7 @@ class Supply:
         generation = hashlib.sha256(msgspec.json.encode(made_from, order="sorted")).hexdigest()[:12]
         if generation != self.generation:
             self.generation, self.failures, self.retry_at = generation, 0, 0
+            self.gangs_given_up = self.gangs_rest_until = 0
             self._guess()
 
     def _guess(self) -> None:
@@ -60,7 +66,9 @@ class Supply:
         ends_at = self._longest_timeout and now + self._longest_timeout
         if self.expected is None:
             return None
-        return Instance("", "", "", self.expected, ends_at=ends_at, closes_at=self.closes_at)
+        new = Instance("", "", "", self.expected, pooled=self._settings.resources)
+        new.ends_at, new.closes_at = ends_at, self.closes_at
+        return new
 
     @property
     def booting(self) -> list[Instance]:
@@ -85,6 +93,19 @@ class Supply:
         if asked_at >= self.retry_at:
             self.retry_at = now + int(RETRY_MS.delay(self.failures))
             self.failures += 1
+
+    def note_incomplete_gang(self, job: int | None, now: int) -> None:
+        known, since = self._incomplete
+        if job != known:
+            self._incomplete = job, now
+        elif job and now - since > self.boot_timeout:
+            self.give_up_gang(now, since)
+
+    def give_up_gang(self, now: int, since: int) -> None:
+        """The rest is at least as long as instances were held for nothing."""
+        self.gangs_rest_until = now + max(now - since, int(GANG_REST_MS.delay(self.gangs_given_up)))
+        self.gangs_given_up += 1
+        self._incomplete = None, now
 
     def note_boot(self, instance: Instance, now: int) -> None:
         if not (

@@ -2,21 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
-from ...model.resources import Resources
+from ...model import split_key
+from ...model.resources import BUILT_IN, Resources
 from ...model.states import CREATING, PLACED, READY, RUNNING, UNFINISHED, count_in
 from ..shares import Principal
 from .cluster import Cluster
-from .entities import Attempt, Batch, Line
+from .entities import Attempt, Batch, Gang, Instance, Line
 from .pool import Pool
 
 
 def problems(cluster: Cluster) -> Iterator[str]:
     for instance in cluster.instances.values():
-        if not _adds_up(instance.capacity.plus(instance.free, -1), instance.attempts.values()):
-            yield f"instance {instance.name} miscounts its free resources"
-        if min(instance.free.values()) < 0:
-            yield f"instance {instance.name} is over-committed"
+        yield from _instance_problems(instance)
     for pool in cluster.pools.values():
         yield from _pool_problems(pool, [n for n in cluster.lines.values() if n.pool == pool.name])
     yield from _cap_problems(cluster)
@@ -28,7 +27,25 @@ def problems(cluster: Cluster) -> Iterator[str]:
             yield f"batch {batch_id} has {len(batch.creating)} instances for its Creating jobs"
         if len(batch.running) != counts[RUNNING]:
             yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
+        for attempt in batch.running.values():
+            yield from _gang_problems(attempt) if isinstance(attempt, Gang) else ()
         yield from _throttle_problems(batch) if batch.throttles else ()
+
+
+def _instance_problems(instance: Instance) -> Iterator[str]:
+    free, footprints = instance.free, (part.footprint for part in instance.attempts.values())
+    if any(reduce(Resources.plus, footprints, free).plus(instance.capacity, -1).values()):
+        yield f"instance {instance.name} miscounts its free resources"
+    offered = (free[name] for name in (*BUILT_IN, *instance.capacity))
+    if min(*offered, free.whole_gpus, *free.leftovers.values()) < 0:
+        yield f"instance {instance.name} is over-committed"
+
+
+def _gang_problems(gang: Gang) -> Iterator[str]:
+    key, placed = gang.job.key, {member.instance for member in gang.parts}
+    is_whole = len(placed) + len(gang.results) == gang.line.traits.nodes
+    if not (is_whole and all(m.instance.attempts.get(key) is m for m in gang.parts)):
+        yield "job {}.{} is partly placed".format(*split_key(key))
 
 
 def _throttle_problems(batch: Batch) -> Iterator[str]:
@@ -45,7 +62,7 @@ def _cap_problems(cluster: Cluster) -> Iterator[str]:
     counted: defaultdict[Principal, Resources] = defaultdict(Resources)
     for pool in cluster.pools.values():
         for account, held in pool.holdings():
-            for principal in (account.user, *account.project.lineage):
+            for principal in (account.user, *account.project.lineage, pool.limits):
                 counted[principal].add(held)
     for principal, held in counted.items():
         if principal.caps and (held.lacks(principal.held) or principal.held.lacks(held)):

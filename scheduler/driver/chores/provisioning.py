@@ -123,7 +123,8 @@ class Provisioner:
         settings = self._driver.cluster.pools[instance.pool].settings.provider
         token = self._driver.keyring.instance_token(instance.name)
         assert not isinstance(settings, Static)
-        return Blueprint(instance.name, token, instance.origin, instance.offer.labels, settings)
+        offer = instance.offer
+        return Blueprint(instance.name, token, instance.origin, offer.labels, settings, offer.named)
 
     async def _create(self, blueprint: Blueprint[Any]) -> None:
         cluster, name = self._driver.cluster, blueprint.name

@@ -161,6 +161,10 @@ async def cancel_job(turn: Turn, user: str, change: requests.CancelJob) -> Answe
     return Answer.of(JobState(batch_id, job_id, STATE_NAMES[job.state]))
 
 
+async def enter_job(turn: Turn, user: str, change: requests.EnterJob) -> Answer:
+    return Answer.of({"batch_id": change.batch_id, "job_id": change.job_id})
+
+
 async def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
     """Decided here, so that it covers every submission that was recorded before it."""
     cluster, which = turn.cluster, change.which

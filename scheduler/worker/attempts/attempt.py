@@ -8,12 +8,14 @@ from typing import Any, cast
 import msgspec
 
 from ...model import STRIDE, AttemptId
-from ...model.details import Details, Step
+from ...model.details import Details, GpuUse, Step
 from ...model.messages import ERROR_LENGTH, Result, Start
 from ...model.quantities import format_size
 from ...model.states import EndReason
 from .. import runners
+from ..host.gpus import Device
 from ..runner.protocol import STOP, Outcome
+from .console import Console
 from .metering import Meter
 
 # What a shell gives for SIGKILL.
@@ -24,7 +26,8 @@ KILLED_CODE = 137
 class Attempt:
     """`runner` is set while a command runs, and `metered` if that is the job's own. `over_memory`
     and `over_processes` say why the worker killed it.
-    `log_sent` is how much of its log the server has."""
+    `failure` is why it stopped it for another cause. It `is_evicted` once it has been warned of its
+    instance's end. `log_sent` is how much of its log the server has."""
 
     id: AttemptId
     log_path: str
@@ -33,7 +36,10 @@ class Attempt:
     disk: int = 0
     # Its order, until it has been tried a second time.
     order: tuple[Start, bytes] | None = None
-    devices: list[str] = field(default_factory=list)
+    devices: list[Device] = field(default_factory=list)
+    shares_device: bool = False
+    console: Console | None = None
+    ended: asyncio.Future[int | None] | None = None
     runner: runners.Step | None = None
     pulling: asyncio.Task[Any] | None = None
     metered: bool = True
@@ -42,6 +48,8 @@ class Attempt:
     over_processes: int = 0
     steps: list[Step] = field(default_factory=list)
     stop_reason: EndReason | None = None
+    failure: str | None = None
+    is_evicted: bool = False
     result: Result | None = None
     log_sent: int = 0
     log_due: float = 0
@@ -56,6 +64,16 @@ class Attempt:
     def ids(self) -> dict[str, int]:
         """For the worker's log."""
         return {"batch": self.batch}
+
+    @property
+    def command(self) -> runners.RunnerHandle | None:
+        """The runner of the job's own command, while that runs."""
+        return self.runner.handle if self.runner and self.metered else None
+
+    def fail(self, why: str) -> None:
+        if not (self.stop_reason or self.result):
+            self.failure = why
+            self.stop("error")
 
     def stop(self, reason: EndReason) -> None:
         self.stop_reason = reason
@@ -83,11 +101,13 @@ class Attempt:
             error = f"it passed the worker's --max-processes, {self.over_processes}"
             reason, exit_code = "exited", KILLED_CODE
         elif reason == "cancelled":
-            reason = self.stop_reason or reason
+            reason, error = self.stop_reason or reason, self.failure or error
+        elif reason == "exited" and exit_code and self.is_evicted:
+            reason, error = "interrupted", "it was warned of its instance's end, and did not finish"
         samples = self.meter.samples if self.meter else []
-        details = None
-        if out_of_memory or samples or self.steps:
-            details = msgspec.json.encode(Details(out_of_memory, samples, self.steps))
+        details, gpu = None, GpuUse.of_all([self.meter.gpu if self.meter else None])
+        if out_of_memory or samples or self.steps or gpu:
+            details = msgspec.json.encode(Details(out_of_memory, samples, self.steps, gpu))
         duration = int((time.monotonic() - self.began) * 1000)
         error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
         return Result(

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ...model.details import Sample
+from ...model.details import GpuUse, Sample
+from ..host.gpus import Device
 from ..runner.tree import descendants, processes
 
 MOST_SAMPLES = 200
@@ -35,6 +36,16 @@ def read_trees(limits: Mapping[int, int]) -> dict[int, Reading]:
     return readings
 
 
+def read_gpus(jobs: Mapping[int, tuple[list[Device], bool]]) -> dict[int, GpuUse | None]:
+    """By runner, which comes with its job's devices and whether it shares them."""
+    children, readings = processes(), {}
+    for runner, (devices, is_shared) in jobs.items():
+        pids = {process.pid for process in descendants(children, runner)}
+        monitors = (device.monitor for device in devices if device.monitor)
+        readings[runner] = GpuUse.of_all(m.use_by(pids) if is_shared else m.use() for m in monitors)
+    return readings
+
+
 def _own_share(pid: int, pages: int) -> int:
     try:
         summary = Path(f"/proc/{pid}/smaps_rollup").read_text()
@@ -56,6 +67,17 @@ class Meter:
     _at: float = 0
     _cpu_seconds: float = 0
     _most: int = 0
+    gpu: GpuUse | None = None
+    _gpu_readings: int = 0
+
+    def note_gpu(self, now: GpuUse) -> None:
+        so_far = self.gpu = self.gpu or GpuUse()
+        if now.peak_memory is not None:
+            so_far.peak_memory = max(now.peak_memory, so_far.peak_memory or 0)
+        if now.utilization is not None:
+            self._gpu_readings += 1
+            mean = so_far.utilization or 0
+            so_far.utilization = mean + (now.utilization - mean) / self._gpu_readings
 
     def note(self, at: float, reading: Reading) -> None:
         self.peak = max(self.peak, reading.memory)

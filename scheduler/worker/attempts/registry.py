@@ -8,14 +8,17 @@ from collections import OrderedDict
 from functools import partial
 
 from ...model import STRIDE, AttemptId, describe_error
-from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Reading, Result, Start
+from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Paused, Reading, Result, Start
 from ...model.states import IMAGES
+from ...runtime.process import Stop
+from ..host import network
 from ..host.launch import Launch, Refused, gpus_asked
 from ..host.machine import Machine
 from ..runner.protocol import KILL, Outcome
 from .attempt import Attempt
+from .console import Console
 from .journal import Entry, Journal
-from .metering import Meter, read_trees
+from .metering import Meter, read_gpus, read_trees
 from .steps import Steps
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,7 @@ UNWATCHED_SECONDS = 1.0
 
 
 class Attempts:
-    def __init__(self, machine: Machine, stop: asyncio.Event, journal: Journal | None) -> None:
+    def __init__(self, machine: Machine, stop: Stop, journal: Journal | None) -> None:
         self.unacknowledged: dict[AttemptId, Attempt] = {}
         self.running: dict[AttemptId, Attempt] = {}
         # Ended, but the log has to be uploaded before the result may go.
@@ -99,9 +102,30 @@ class Attempts:
 
     async def tend(self) -> bool:
         self._machine.runners.retire_idle()
+        if self._machine.gpus.held:
+            self._machine.gpus.review_held()
+            self.has_news.set()
+        if self._machine.gpus.count:
+            await self._meter_gpus()
         if self.pause:
             self._set_pause(await asyncio.to_thread(self._machine.trouble))
         return False
+
+    @property
+    def hindrance(self) -> Paused:
+        return Paused(self.pause, len(self._machine.gpus.held))
+
+    async def _meter_gpus(self) -> None:
+        jobs = {
+            runner.process.pid: attempt
+            for attempt in self.running.values()
+            if (runner := attempt.command) and any(device.monitor for device in attempt.devices)
+        }
+        devices = {pid: (attempt.devices, attempt.shares_device) for pid, attempt in jobs.items()}
+        for pid, use in (await asyncio.to_thread(read_gpus, devices)).items() if jobs else ():
+            if use and (attempt := jobs[pid]).command:
+                attempt.meter = attempt.meter or Meter()
+                attempt.meter.note_gpu(use)
 
     def _set_pause(self, pause: str | None) -> None:
         if (pause := pause and pause[:ERROR_LENGTH]) != self.pause:
@@ -126,12 +150,9 @@ class Attempts:
         """A pass over the jobs that have run for a moment, with one look at all processes."""
         now, watching = time.monotonic(), self._machine.watches_memory
         jobs = {
-            attempt.runner.handle.process.pid: attempt
+            runner.process.pid: attempt
             for attempt in self.running.values()
-            if attempt.runner
-            and attempt.runner.handle
-            and attempt.metered
-            and now - attempt.began > METER_SECONDS
+            if (runner := attempt.command) and now - attempt.began > METER_SECONDS
         }
         limits = {pid: attempt.memory * watching for pid, attempt in jobs.items()}
         if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
@@ -152,7 +173,7 @@ class Attempts:
 
     def readings(self) -> list[Reading]:
         return [
-            Reading(*attempt.id, int(meter.cpu_seconds * 1000), meter.peak)
+            Reading(*attempt.id, int(meter.cpu_seconds * 1000), meter.peak, meter.gpu)
             for attempt in self.running.values()
             if (meter := attempt.meter)
         ]
@@ -175,12 +196,17 @@ class Attempts:
         if self.leaving:
             self._ended(attempt, Outcome("interrupted"))
             return
+        peers = start.grants and start.grants.peers
+        if peers and not peers.node and not network.is_free(peers.port):
+            self._ended(attempt, Outcome("interrupted", error=f"port {peers.port} was taken"))
+            return
         try:
-            free, wanted = self._machine.free_gpus, gpus_asked(spec)
-            if wanted > len(free):
-                raise Refused("this worker's GPUs are all in use")
-            attempt.memory, attempt.devices, free[:wanted] = start.memory, free[:wanted], []
+            if wanted := gpus_asked(spec):
+                self._take_gpus(attempt, wanted, start.grants.device if start.grants else None)
+            attempt.memory = start.memory
             launch = self._launcher.prepare(start, spec, attempt.devices)
+            if launch.spec.stdin:
+                attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
             attempt.disk = launch.order.disk[1] if launch.order.disk else 0
             if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
@@ -202,9 +228,14 @@ class Attempts:
             return
         self.running[attempt.id] = attempt
 
+    def _take_gpus(self, attempt: Attempt, count: int, shared_as: int | None) -> None:
+        if (devices := self._machine.gpus.take(count, shared_as)) is None:
+            raise Refused("this worker's GPUs are all in use")
+        attempt.devices, attempt.shares_device = devices, shared_as is not None
+
     async def _run_steps(self, attempt: Attempt, launch: Launch) -> None:
         try:
-            outcome = await Steps(self._machine, attempt, launch).run()
+            outcome = await Steps(self._machine, attempt, launch, self._stop).run()
         except Exception as error:  # The attempt must end, whatever happened.
             log.exception("an attempt failed", extra=attempt.ids)
             outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
@@ -220,8 +251,12 @@ class Attempts:
     def _ended(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.runner = None
         self.running.pop(attempt.id, None)
-        self._machine.free_gpus += attempt.devices
+        if attempt.devices:
+            self._machine.gpus.give_back(attempt.devices)
         order, attempt.order, attempt.devices = attempt.order, None, []
+        if attempt.console:
+            attempt.console.close()
+            order = None  # Whoever is attached has lost it.
         if outcome.reason == "broken":
             self._set_pause(self._machine.trouble())
             if order and not (self.pause or attempt.stop_reason):
@@ -229,6 +264,8 @@ class Attempts:
                 return
             outcome = outcome._replace(reason="interrupted")
         attempt.result = attempt.result_of(outcome)
+        if attempt.ended:
+            attempt.ended.set_result(None)
         if log.isEnabledFor(logging.DEBUG):
             log.debug(
                 "job %d ended: %s", attempt.id[0] % STRIDE, attempt.result.reason, extra=attempt.ids

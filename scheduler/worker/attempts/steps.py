@@ -13,6 +13,7 @@ import msgspec
 from ...model import describe_error
 from ...model.details import SourceReport, Step
 from ...model.specs import Transfer
+from ...runtime.process import Stop
 from ..host.images import Image, ImageError
 from ..host.launch import Launch
 from ..host.machine import Machine
@@ -20,6 +21,7 @@ from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
 from .attempt import Attempt
+from .warning import warn
 
 ERRORS_NAMED = 3
 _NOT_ITS_FAULT = ("cancelled", "lost", "out_of_disk")
@@ -32,8 +34,8 @@ def _take(report: Path) -> bytes:
 
 
 class Steps:
-    def __init__(self, machine: Machine, attempt: Attempt, launch: Launch) -> None:
-        self._machine, self._attempt, self._launch = machine, attempt, launch
+    def __init__(self, machine: Machine, attempt: Attempt, launch: Launch, stop: Stop) -> None:
+        self._machine, self._attempt, self._launch, self._stop = machine, attempt, launch, stop
 
     async def run(self) -> Outcome:
         attempt, launch = self._attempt, self._launch
@@ -63,7 +65,11 @@ class Steps:
                     path = (venv := await stack.enter_async_context(using_venv)).path
                     if failure := await self._have_built(venv, image, owner):
                         return failure
-                return await self._run_all(self._machine.launcher.main(launch, image, path))
+                if (console := attempt.console) and not attempt.stop_reason:
+                    attempt.pulling = asyncio.create_task(console.has_been_attached.wait())
+                    await asyncio.wait([attempt.pulling])
+                term = console.term if console else ""
+                return await self._run_all(self._machine.launcher.main(launch, image, path, term))
             except (ImageError, OSError) as error:
                 return Outcome("error", error=describe_error(error))
 
@@ -102,7 +108,11 @@ class Steps:
 
     async def _run_all(self, main: Order) -> Outcome:
         spec = self._launch.spec
+        ends = (main.timeout, self._machine.ends_at, self._stop.gently)
+        warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._step("main", main)
+        if warning:
+            warning.cancel()
         ran = (
             outcome.reason not in ("cancelled", "lost", "broken", "out_of_disk")
             or self._attempt.over_memory
@@ -110,7 +120,7 @@ class Steps:
         succeeded = ran and outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
             failure = await self._stage(
-                "output", spec.outputs, spec.hail.remove if spec.hail else ()
+                "output", self._launch.outputs, spec.hail.remove if spec.hail else ()
             )
             if failure and succeeded:
                 return outcome._replace(
@@ -124,10 +134,9 @@ class Steps:
             return Outcome("cancelled")
         began = time.monotonic() - attempt.began
         ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        attempt.runner, attempt.metered = (
-            self._machine.runners.run(order, ended.set_result, attempt.batch),
-            name == "main",
-        )
+        attempt.metered = name == "main"
+        console = attempt.console.theirs if attempt.console and attempt.metered else None
+        attempt.runner = self._machine.runners.run(order, ended.set_result, attempt.batch, console)
         outcome = await asyncio.shield(ended)
         attempt.runner = None
         times = round(began, 3), round(time.monotonic() - attempt.began, 3)

@@ -21,7 +21,7 @@ def _of_this_process(*names: str) -> Variables:
 
 def of_the_worker() -> Variables:
     """Jobs get these from it, and nothing else: its environment may hold a token."""
-    passed_on = _of_this_process("PATH", "LANG", "HOME", "USER", "LOGNAME", "TZ")
+    passed_on = _of_this_process("PATH", "LANG", "HOME", "USER", "LOGNAME", "TZ", "LD_LIBRARY_PATH")
     return {"PATH": os.defpath, "LANG": "C.UTF-8"} | passed_on
 
 

@@ -6,58 +6,141 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from ...model import FairqError
+
+if TYPE_CHECKING:
+    from .nvml import Monitor
 
 log = logging.getLogger(__name__)
 
 ASK_SECONDS = 60
+COMMON_FILES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+# Not libcudart: an image has its own CUDA runtime.
+_OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*")
+_LISTED = re.compile(r"(?m)^(?:GPU (\d+): .+|\s+MIG (\S+) .+) \(UUID: (\S+)\)")
 
 
-class Devices(NamedTuple):
-    """`names` are as CUDA_VISIBLE_DEVICES takes them."""
+@dataclass(eq=False)
+class Device:
+    """`name` is as CUDA_VISIBLE_DEVICES takes it. `residents` are the processes that had it before
+    this worker started, such as a desktop's."""
 
-    names: list[str]
-    kind: str | None
+    name: str
+    kind: str | None = None
+    uuid: str | None = None
+    files: list[str] = field(default_factory=list)
+    monitor: "Monitor | None" = None
+    residents: set[int] = field(default_factory=set)
+
+    def strays(self) -> set[int]:
+        return self.monitor.holders() - self.residents if self.monitor else set()
 
 
-def detect(count: int | None) -> Devices:
+class Gpus:
+    """`held` are the devices that no job has, but that some process still does."""
+
+    def __init__(self, devices: list[Device]) -> None:
+        self.count, self.held = len(devices), list[Device]()
+        self.kind = "+".join(sorted({device.kind for device in devices if device.kind}))[:255]
+        self._free = devices
+        # By the driver's numbers for them.
+        self._shared: dict[int, Device] = {}
+        self._jobs = Counter[Device]()
+
+    def take(self, count: int, shared_as: int | None) -> list[Device] | None:
+        if shared_as in self._shared:
+            devices = [self._shared[shared_as]]
+        elif count > len(self._free):
+            return None
+        else:
+            devices, self._free = self._free[:count], self._free[count:]
+            if shared_as is not None:
+                self._shared[shared_as] = devices[0]
+        self._jobs.update(devices)
+        return devices
+
+    def give_back(self, devices: list[Device]) -> None:
+        self._jobs.subtract(devices)
+        for device in (device for device in devices if not self._jobs[device]):
+            self._shared = {number: d for number, d in self._shared.items() if d is not device}
+            if strays := device.strays():
+                log.warning(
+                    "GPU %s is kept back until process %d lets go", device.name, min(strays)
+                )
+            (self.held if strays else self._free).append(device)
+
+    def review_held(self) -> None:
+        for device in [device for device in self.held if not device.strays()]:
+            self.held.remove(device)
+            self._free.append(device)
+
+
+def detect(count: int | None) -> Gpus:
     """Those that this process was itself given, as by Slurm, or else all. `count` overrides."""
-    kinds = _ask_driver()
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if given is None:
-        names = list(kinds) if count is None else [str(number) for number in range(count)]
-    else:
+    devices, given = _ask_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if given is not None:
         names = re.findall(r"(?:^|,)\s*(\d+|(?:GPU|MIG)-[^,\s]+)", given)[:count]
         if len(names) < (count or 0):
             raise FairqError(f"--gpus is {count}, but CUDA_VISIBLE_DEVICES names {len(names)}")
-    found = {kinds[name] for name in names if name in kinds} or {*kinds.values()}
-    return Devices(names, "+".join(sorted(found)) if names and found else None)
+        devices = [_named(name, devices) for name in names]
+    elif count is not None:
+        more = (Device(str(n), files=[f"/dev/nvidia{n}"]) for n in range(len(devices), count))
+        devices = [*devices[:count], *more]
+    for device in devices:
+        if device.uuid:
+            from .nvml import Monitor  # Workers without a GPU are spared the import.
+
+            if monitor := Monitor.open(device.uuid):
+                device.monitor, device.residents = monitor, monitor.holders()
+                device.files = monitor.files() or device.files
+    return Gpus(devices)
 
 
-def _ask_driver() -> dict[str, str]:
-    """Each device's kind, by its number."""
+def _named(name: str, known: list[Device]) -> Device:
+    """The start of a UUID is enough."""
+    for device in known:
+        if name == device.name or (device.uuid or "").startswith(name):
+            return Device(name, device.kind, device.uuid, device.files)
+    return Device(name, known[0].kind if known else None, files=[f"/dev/nvidia{name}"])
+
+
+def _ask_driver() -> list[Device]:
+    """A GPU that is divided by MIG stands as its parts."""
     if not shutil.which("nvidia-smi"):
-        return {}
-    command = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
+        return []
     try:
-        listed = subprocess.check_output(command, text=True, timeout=ASK_SECONDS)
+        table, listed = (
+            subprocess.check_output(["nvidia-smi", *flags], text=True, timeout=ASK_SECONDS)
+            for flags in (["--query-gpu=index,name", "--format=csv,noheader"], ["-L"])
+        )
     except subprocess.SubprocessError as error:
         log.warning("no GPU is detected: %s", error)
-        return {}
-    rows = re.findall(r"(?m)^(\d+), *(?:NVIDIA )?(.+)$", listed)
-    return {number: kind.strip().replace(" ", "-") for number, kind in rows}
-
-
-def device_files() -> list[str]:
-    return glob.glob("/dev/nvidia*")
+        return []
+    whole = {
+        index: Device(index, kind.strip().replace(" ", "-"), files=[f"/dev/nvidia{index}"])
+        for index, kind in re.findall(r"(?m)^(\d+), *(?:NVIDIA )?(.+)$", table)
+    }
+    parts: dict[Device, list[Device]] = {device: [] for device in whole.values()}
+    for index, profile, uuid in _LISTED.findall(listed):
+        if index:
+            (parent := whole[index]).uuid = uuid
+        else:
+            parts[parent].append(Device(uuid, f"{parent.kind}-MIG-{profile}", uuid, parent.files))
+    return [device for gpu, divided in parts.items() for device in divided or [gpu]]
 
 
 @cache
-def driver_libraries() -> list[str]:
-    """They must match the host's driver, so an image cannot bring its own."""
+def driver_libraries() -> dict[str, str]:
+    """By name. They must match the host's driver, so an image cannot bring its own."""
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin")
     listed = subprocess.check_output([ldconfig, "-p"], text=True) if ldconfig else ""
-    return re.findall(r"(?m)64.*=> (\S*/lib(?:cuda|nvidia-|nvcuvid)\S*)$", listed)
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    paths = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/lib*.so*")]
+    paths += re.findall(r"(?m)\(.*64.*\) => (\S+)$", listed)
+    found = {os.path.basename(path): path for path in reversed(paths) if os.path.exists(path)}
+    return {name: path for name, path in found.items() if _OF_THE_DRIVER.fullmatch(name)}

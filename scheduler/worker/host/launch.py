@@ -1,5 +1,6 @@
 """From a job's spec to the orders that run it."""
 
+import math
 import os
 import pwd
 import shlex
@@ -14,15 +15,18 @@ import msgspec
 
 from ...model import split_key
 from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
-from ...model.messages import Grants, Mount, Start
+from ...model.messages import Grants, Mount, Peers, Start
+from ...model.places import is_for_each_node
 from ...model.quantities import parse_cpu, parse_size
 from ...model.specs import HOST, HailJob, JobSpec, Transfer
 from ...model.variables import expand_path
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order
 from ..stager import Task
+from . import network
 from . import python_environments as python
 from .environment import Environment, Variables, of_the_worker
+from .gpus import Device
 from .images import Image, resolve_alias
 from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
 
@@ -62,7 +66,17 @@ class Launch:
 
     @property
     def has_steps(self) -> bool:
-        return bool(self.image or self.spec.stages_files or self.spec.requirements)
+        spec = self.spec
+        return bool(
+            self.image or spec.stages_files or spec.requirements or spec.signal or spec.stdin
+        )
+
+    @property
+    def outputs(self) -> tuple[Transfer, ...]:
+        """Those that all the members of a gang would write to one place are the first's to copy."""
+        if not (self.grants.peers and self.grants.peers.node):
+            return self.spec.outputs
+        return tuple(each for each in self.spec.outputs if is_for_each_node(each))
 
 
 class Launcher:
@@ -76,7 +90,7 @@ class Launcher:
     def log_path(self, job: int, attempt: int) -> str:
         return f"{self._directory}/{job}.{attempt}.log"
 
-    def prepare(self, start: Start, encoded: bytes, devices: list[str]) -> Launch:
+    def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded)
         grants, config = start.grants or _NO_GRANTS, self._config
         if grants.refusal:
@@ -88,14 +102,18 @@ class Launcher:
         view = None
         if image or grants.mounts or config.runtime == "sandbox":
             is_open = bool(trusted) and image == HOST and not grants.mounts
-            view = View(scratch, grants.mounts, gpus=bool(devices), open=is_open)
+            view = View(scratch, grants.mounts, devices=devices, open=is_open)
             if not is_open:
                 identity = identity or (NOBODY if self._is_root else None)
                 account_env = account_env | {"HOME": "/tmp"}
         elif not trusted:
             raise Refused("this worker cannot keep the job apart, and has no --trust-users")
         io, is_closed = IO if view else scratch, bool(view and not view.open)
-        fixed = self._fixed_variables(start, spec, io, devices)
+        # Where the other devices are hidden, CUDA counts from 0 again.
+        names = [(is_closed and device.uuid) or device.name for device in devices]
+        fixed = self._fixed_variables(start, spec, io, names)
+        if grants.peers:
+            fixed |= _gang_variables(grants.peers, spec)
         env = environment.of_attempt(self._base_env | account_env, fixed, is_closed)
         if is_closed:
             _check_outputs_last(spec, grants, env)
@@ -113,9 +131,14 @@ class Launcher:
         pulled = None if image == HOST else image
         return Launch(spec, order, environment, fixed, scratch, pulled, view, grants)
 
-    def main(self, launch: Launch, image: Image | None = None, venv: str | None = None) -> Order:
-        """`venv` is the place of the environment for its `requirements`."""
+    def main(
+        self, launch: Launch, image: Image | None = None, venv: str | None = None, term: str = ""
+    ) -> Order:
+        """`venv` is the place of the environment for its `requirements`, and `term` the kind of
+        the terminal that it runs on."""
         order, view = self._unwrapped(launch, image)
+        if term:
+            order = order._replace(env=order.env | {"TERM": term}, on_terminal=True)
         if venv:
             view = view and view._replace(mounts=[*view.mounts, Mount(venv, python.MOUNT, True)])
             place = python.MOUNT if view else venv
@@ -194,7 +217,7 @@ class Launcher:
             disk=main.disk,
             stdin=msgspec.json.encode(task),
         )
-        return self._sandbox.wrap(order, view._replace(gpus=False)) if view else order
+        return self._sandbox.wrap(order, view._replace(devices=())) if view else order
 
     def _fixed_variables(self, start: Start, spec: JobSpec, io: str, gpus: list[str]) -> Variables:
         batch_id, job_id = split_key(start.job)
@@ -243,6 +266,17 @@ class Launcher:
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
 
 
+def _gang_variables(peers: Peers, spec: JobSpec) -> Variables:
+    hosts = peers.hosts.split(",")
+    usual = {"MASTER_ADDR": hosts[0], "MASTER_PORT": str(peers.port)}
+    # Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback.
+    if interface := network.interface_of(hosts[peers.node]):
+        usual["GLOO_SOCKET_IFNAME"] = interface
+    own = {"FAIRQ_NODES": str(len(hosts)), "FAIRQ_NODE_RANK": str(peers.node)}
+    unset = {name: value for name, value in usual.items() if name not in (spec.env or ())}
+    return own | {"FAIRQ_HOSTS": peers.hosts} | unset
+
+
 def _with_script(
     invocation: Invocation, path: str, view: View | None, n_variables: int
 ) -> tuple[list[str], tuple[str, bytes] | None]:
@@ -273,7 +307,7 @@ def _expand(transfer: Transfer, env: Variables) -> Transfer:
 
 
 def gpus_asked(encoded: bytes) -> int:
-    return _template(encoded).spec.gpus
+    return math.ceil(_template(encoded).spec.gpus)
 
 
 @lru_cache(maxsize=32)

@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,9 @@ from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX
 from ..config import WorkerConfig
 from ..runner.protocol import Settings
 from ..runners import Runners
-from . import gpus
 from .cgroups import control_groups
 from .directories import OwnDirectory, is_open_to_jobs
+from .gpus import Gpus, detect
 from .images import ImageCache, missing_tool
 from .launch import Launcher
 from .python_environments import PythonEnvironments
@@ -33,17 +34,19 @@ WARM_RUNNERS = 16
 @dataclass
 class Machine:
     """The first of `directories` has scratch and logs. The worker itself watches memory, and counts
-    up to `most_processes`, where no control group does."""
+    up to `most_processes`, where no control group does. It is taken away at `ends_at`, by the
+    monotonic clock."""
 
     offer: Offer
     launcher: Launcher
     runners: Runners
     images: ImageCache
     python_environments: PythonEnvironments
-    free_gpus: list[str]
+    gpus: Gpus
     directories: list[OwnDirectory]
     watches_memory: bool
     most_processes: int
+    ends_at: float | None
 
     def trouble(self) -> str | None:
         """Why a job could have no scratch, after mending what can be."""
@@ -74,7 +77,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             images = stack.enter_context(_claimed(kept / "images")) or images
         images.mkdir(exist_ok=True)
         images.chmod(0o700)
-        devices = gpus.detect(config.gpus)
+        devices = detect(config.gpus)
 
         groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         whole_cores = -(-config.cpu // 1000)
@@ -89,17 +92,18 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         trust = EVERYONE if apart else ADMINS if os.geteuid() else UNIX_USERS
         labels = ({"gpu": devices.kind} if devices.kind else {}) | config.labels
         slots = max(FEWEST_SLOTS, config.cpu // 250)
-        amounts = (config.cpu, config.memory, len(devices.names))
+        amounts = (config.cpu, config.memory, devices.count)
         yield Machine(
-            Offer(*amounts, labels, trust, slots, runs, FEATURES, VERSION),
+            Offer(*amounts, labels, trust, slots, runs, FEATURES, VERSION, config.resources),
             Launcher(directory, config, sandbox),
             runners,
             ImageCache(images, config.image_cache),
             PythonEnvironments(directory),
-            devices.names,
+            devices,
             own,
             watches_memory=not groups.memory,
             most_processes=0 if groups.pids else config.max_processes,
+            ends_at=config.lifetime and time.monotonic() + config.lifetime / 1000,
         )
 
 

@@ -18,12 +18,16 @@ NOBODY: Identity = (65534, 65534, [])
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys")
 NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
 # Where CUDA's own images look for the driver.
-GPU_LIBRARIES = "/usr/local/nvidia/lib64"
+DRIVER_IN_IMAGE = "/usr/local/nvidia"
+# The host's /usr cannot be added to.
+DRIVER_ON_HOST = "/run/nvidia"
 SCRIPT = "/fairq-script"
 # Bubblewrap takes 9,000, with its own options.
 MOST_WORDS = 8_000
 # Not --die-with-parent: that kills what the command leaves running the moment that it exits.
 _APART = ("--unshare-pid", "--unshare-ipc", "--new-session")
+# Only from inside, or Ctrl-C would also end bubblewrap.
+_TAKE_TERMINAL = ("setsid", "-c")
 
 
 class View(NamedTuple):
@@ -33,7 +37,7 @@ class View(NamedTuple):
     scratch: str
     mounts: Sequence[Mount] = ()
     root: str | None = None
-    gpus: bool = False
+    devices: Sequence[gpus.Device] = ()
     open: bool = False
 
 
@@ -85,15 +89,16 @@ class Sandbox:
             options += [*_APART, "--proc", "/proc"]
         elif view.root:
             options = ["--unshare-user", "--uid", "0", "--gid", "0", *_APART]
-            libraries = gpus.driver_libraries() if view.gpus else ()
             added = [("--ro-bind-try", path, path) for path in (*NETWORK_FILES, "/sys")]
-            added += [("--ro-bind", p, f"{GPU_LIBRARIES}/{os.path.basename(p)}") for p in libraries]
             binds = [("--overlay-src", view.root, ""), *added, *binds]
         else:
             options = ["--unshare-user", *_APART, *self._links]
             options += ["--perms", "1777", "--tmpfs", "/tmp"]
             binds = [("--ro-bind", path, path) for path in (*self._system, *self._own)] + binds
 
+        env = order.env
+        if view.devices and not view.open:
+            env = _add_driver(binds, env, DRIVER_IN_IMAGE if view.root else DRIVER_ON_HOST)
         doors = [path for _, path, _ in binds if order.identity and _needs_door(path, view)]
         for flag, path, place in sorted(binds, key=lambda bind: bind[2]):
             source = f"{DOORWAY}/{doors.index(path)}" if path in doors else path
@@ -101,14 +106,25 @@ class Sandbox:
             if not (view.open or place == SCRIPT or path in (view.scratch, view.root)):
                 options += self._masks(path, place)
         if not view.open:
-            options += ["--proc", "/proc", "--dev", "/dev"]
-            for device in gpus.device_files() if view.gpus else ():
-                options += ["--dev-bind", device, device]
+            options += [
+                "--proc",
+                "/proc",
+                "--dev",
+                "/dev",
+                "--perms",
+                "1777",
+                "--tmpfs",
+                "/dev/shm",
+            ]
+            own = dict.fromkeys(path for device in view.devices for path in device.files)
+            for path in (*gpus.COMMON_FILES, *own) if own else ():
+                options += ["--dev-bind-try", path, path]
         options += ["--dir", "/tmp"] if view.root else ["--remount-ro", "/"]
         options += ["--chdir", order.cwd, "--json-status-fd", str(STATUS_FD)]
-        for name, value in order.env.items():
+        for name, value in env.items():
             options += ["--setenv", name, value]
-        argv = [self._program, "--args", str(ARGUMENTS_FD), "--", *order.argv]
+        argv = [self._program, "--args", str(ARGUMENTS_FD), "--"]
+        argv += [*_TAKE_TERMINAL * order.on_terminal, *order.argv]
         return order._replace(
             argv=argv,
             env={},
@@ -116,6 +132,7 @@ class Sandbox:
             sandbox=options,
             doors=tuple(doors),
             inner_cwd=order.cwd,
+            inner_env=env,
             shown=tuple(sorted(shown, reverse=True)),
         )
 
@@ -130,6 +147,16 @@ class Sandbox:
                 elif os.path.exists(path):
                     options += ["--ro-bind", os.devnull, there]
         return options
+
+
+def _add_driver(binds: list[tuple[str, str, str]], env: dict[str, str], at: str) -> dict[str, str]:
+    """Gives the variables by which the job finds it."""
+    libraries = gpus.driver_libraries()
+    binds += [("--ro-bind", path, f"{at}/lib64/{name}") for name, path in libraries.items()]
+    if program := shutil.which("nvidia-smi"):
+        binds.append(("--ro-bind", program, f"{at}/bin/nvidia-smi"))
+    searched = ":".join(filter(None, (f"{at}/lib64", env.get("LD_LIBRARY_PATH"))))
+    return env | {"LD_LIBRARY_PATH": searched, "PATH": f"{env.get('PATH', os.defpath)}:{at}/bin"}
 
 
 @lru_cache(maxsize=1024)

@@ -90,6 +90,11 @@ class Limits:
             write(group, swap, most_swap)
         self._move_self(group)
 
+    def join(self) -> None:
+        """Move this process into the groups of the job that runs."""
+        for group in filter(None, (self.memory_group, self._cpu_group)):
+            self._move_self(group)
+
     def leave(self) -> None:
         if self.memory_group:
             self._move_self((self._v2 and self._own_group) or self._groups.outside)

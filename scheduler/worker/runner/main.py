@@ -10,15 +10,15 @@ import time
 
 from . import diagnosis
 from .disk import DiskWatch
+from .inbox import WORKER, Inbox, close_all
 from .limits import Limits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, Groups, Order, Outcome, Settings
+from .protocol import KILL, Groups, Message, Order, Outcome, Settings, Visit
 from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, spawn
-from .tree import Reaper, become_subreaper
+from .tree import Reaper, become_subreaper, warn_descendants
 
-WORKER = 0
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
 # Whatever signals all processes of a machine may reach a job a moment before its runner.
@@ -30,7 +30,8 @@ Ending = tuple[str, int | None, str | None]
 class Runner:
     def __init__(self, settings: Settings, groups: Groups) -> None:
         self._settings = settings
-        self._worker_alive = True
+        self._inbox = Inbox()
+        self._console: int | None = None
         self._scratch, self._temporary = Scratch(), Temporary(settings.temporary)
         # These take descriptors 3 and 4, so that none that a sandbox is given has those numbers.
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -50,9 +51,13 @@ class Runner:
     def serve(self) -> None:
         with contextlib.suppress(OSError):  # Its worker has gone, as the next read will show.
             os.write(WORKER, b".")
-        while self._worker_alive:
-            if isinstance(order := self._receive(), Order):  # Not a stop that came too late.
-                outcome = self._run(order)
+        while self._inbox.is_open:
+            order, passed = self._inbox.receive(), self._inbox.passed
+            self._console = passed[0] if passed else None
+            # Anything else was for a job that has ended.
+            outcome = self._run(order) if isinstance(order, Order) else None
+            close_all(passed)
+            if outcome and isinstance(order, Order):
                 try:
                     os.write(WORKER, marshal.dumps(tuple(outcome)))
                 except OSError:
@@ -62,22 +67,6 @@ class Runner:
         self._scratch.close()
         self._temporary.close()
         self._limits.close()
-
-    def _receive(self) -> Order | str:
-        size = int.from_bytes(self._read(4))
-        data = self._read(size)
-        message = marshal.loads(data) if self._worker_alive else KILL
-        return message if isinstance(message, str) else Order(*message)
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and self._worker_alive:
-            try:
-                data += (piece := os.read(WORKER, size - len(data)))
-            except ConnectionResetError:
-                piece = b""
-            self._worker_alive = bool(piece)
-        return data
 
     def _run(self, order: Order) -> Outcome:
         try:
@@ -93,8 +82,7 @@ class Runner:
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         ending, used = self._execute(order, pipes, log)
-        for descriptor in pipes:
-            os.close(descriptor)
+        close_all(pipes)
         log.close()
         self._remove_files(order)
         error = (ending[2] or log.error or "")[:1000] or None
@@ -153,7 +141,7 @@ class Runner:
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
         try:
             self._limits.enter(order.memory)
-            return Reaper(spawn(order, output, status))
+            return Reaper(spawn(order, self._console, output, status))
         finally:
             self._limits.leave()
 
@@ -171,6 +159,9 @@ class Runner:
                 output,
                 log,
             )
+            if told and not isinstance(told, str):
+                self._attend(told, order, reaper, log, is_over=bool(shutdown.reason))
+                told = None
             if (now := time.monotonic()) >= limits_due:
                 limits_due = now + (LIMITS_SECONDS if limits.memory_group else NEVER)
                 limits.limit_cpu(order.cpu)
@@ -183,7 +174,26 @@ class Runner:
         self._poll.unregister(output)
         return shutdown
 
-    def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Order | str | None:
+    def _attend(self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool) -> None:
+        """To a warning, or to a visit."""
+        if not is_over and reaper.status is None:
+            if isinstance(told, Visit):
+                from . import visits  # Most runners never need it.
+
+                try:
+                    watcher = visits.start(
+                        told, self._inbox.passed, order, reaper.pid, self._limits
+                    )
+                    reaper.visitors.add(watcher)
+                except OSError as error:
+                    os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
+            elif isinstance(told, int):
+                skipped = frozenset(reaper.visitors | ({reaper.pid} if order.sandbox else set()))
+                handled = "" if warn_descendants(told, skipped) else ", which none of it handles"
+                log.say(f"warned the job with {signal.Signals(told).name}{handled}")
+        close_all(self._inbox.passed)
+
+    def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Message | None:
         """For output, the end of a process, or a word from the worker, which it gives."""
         ready = dict(self._poll.poll(min(max(0, seconds), 3600) * 1000))
         if output in ready:
@@ -191,8 +201,8 @@ class Runner:
         if self._child_ended in ready:
             os.read(self._child_ended, 4096)
             reaper.reap()
-        told = self._receive() if WORKER in ready else None
-        if told and not self._worker_alive:
+        told = self._inbox.receive() if WORKER in ready else None
+        if told and not self._inbox.is_open:
             self._poll.unregister(WORKER)
         return told
 

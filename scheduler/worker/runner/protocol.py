@@ -14,7 +14,8 @@ ARGUMENTS_FD, STATUS_FD = 3, 4
 class Order(NamedTuple):
     """`scratch` is a directory to make, and to remove afterwards. With `sandbox`, the options of
     bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY.
-    `script` is a path and its content, to write for the time that the command runs."""
+    `script` is a path and its content, to write for the time that the command runs. A descriptor
+    that comes with the order is its standard input, or with `on_terminal` all three streams."""
 
     argv: list[str]
     env: dict[str, str]
@@ -38,6 +39,21 @@ class Order(NamedTuple):
     # To find a sandbox's program from outside: its directory, and each mount with its path here.
     inner_cwd: str = ""
     shown: tuple[tuple[str, str], ...] = ()
+    inner_env: dict[str, str] | None = None
+    on_terminal: bool = False
+
+
+class Visit(NamedTuple):
+    """A command to run inside the job that runs, with these variables besides. Four descriptors
+    come with it: its three streams, and a socket for its exit code, whose closing hangs it up."""
+
+    argv: list[str]
+    env: dict[str, str]
+    on_terminal: bool
+
+
+Message = Order | Visit | str | int
+"""A number is a signal to warn the job with."""
 
 
 class Outcome(NamedTuple):
@@ -75,6 +91,13 @@ class Groups(NamedTuple):
     pids: str = ""
 
 
-def frame(message: Order | str) -> bytes:
-    data = marshal.dumps(message if isinstance(message, str) else tuple(message))
+def frame(message: Message) -> bytes:
+    data = marshal.dumps(tuple(message) if isinstance(message, tuple) else message)
     return len(data).to_bytes(4) + data
+
+
+def unframe(data: bytes) -> Message:
+    message = marshal.loads(data)
+    if not isinstance(message, tuple):
+        return message  # type: ignore[no-any-return]
+    return Visit(*message) if len(message) == len(Visit._fields) else Order(*message)

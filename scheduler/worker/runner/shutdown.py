@@ -4,7 +4,7 @@ import os
 import signal
 
 from .protocol import KILL, Order, Settings
-from .tree import Reaper, descendants, name_of, processes, signal_descendants
+from .tree import Reaper, descendants, name_of, processes, send_to, signal_descendants
 
 NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
@@ -21,6 +21,7 @@ class Shutdown:
         self.note: str | None = None
         self._in_sandbox, self._reaper, self._settings = bool(order.sandbox), reaper, settings
         self._exited_at: float | None = None
+        self._on_terminal = order.on_terminal
 
     def advance(self, told: object, now: float) -> None:
         reaper = self._reaper
@@ -37,6 +38,7 @@ class Shutdown:
                 self._terminate("timeout", now, self._settings.grace)
         elif self._exited_at is None:
             self._exited_at, self.deadline = now, min(self.deadline, now + self._settings.linger)
+            self._end_visits()
         elif now >= self.deadline:
             self.note = _note_on_leftovers(now - self._exited_at, self._in_sandbox)
             self._terminate("exited", now, self._settings.grace)
@@ -46,7 +48,15 @@ class Shutdown:
             grace = min(grace, self._settings.linger)
         self.reason, self.deadline = reason, now + grace
         # Bubblewrap would end at once, and the command's exit code be lost.
-        signal_descendants(signal.SIGTERM, skipped=self._reaper.pid if self._in_sandbox else None)
+        skipped = self._reaper.pid if self._in_sandbox else None
+        signal_descendants(signal.SIGTERM, skipped=skipped)
+        if self._on_terminal:  # An interactive shell ignores SIGTERM.
+            signal_descendants(signal.SIGHUP, skipped=skipped)
+        self._end_visits()
+
+    def _end_visits(self) -> None:
+        for visitor in self._reaper.visitors:
+            send_to([process.pid for process in descendants(processes(), visitor)], signal.SIGKILL)
 
 
 def _note_on_leftovers(seconds: float, in_sandbox: bool) -> str | None:

@@ -43,14 +43,19 @@ class AsUser:
             os.setgroups(self._own_groups)
 
 
-def spawn(order: Order, output: int, status: int | None) -> int:
+def spawn(order: Order, console: int | None, output: int, status: int | None) -> int:
     """`status` is where bubblewrap says whether the command began."""
+    if console is not None and order.on_terminal:
+        output = console
     given = {1: output, 2: output} | ({} if status is None else {STATUS_FD: status})
+    if console is not None:
+        given[0] = console
     opened, namespace = [], None
     own_umask = None
     try:
         if order.identity:  # Or it could not open /dev/stdout and /dev/stderr.
-            os.fchown(output, *order.identity[:2])
+            for stream in (output,) if console is None else (output, console):
+                os.fchown(stream, *order.identity[:2])
         # In memory, and not in arguments, since they may hold secrets.
         options = order.sandbox and os.fsencode("\0".join(order.sandbox) + "\0")
         for number, content in ((0, order.stdin), (ARGUMENTS_FD, options)):
@@ -84,6 +89,11 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
     if 0 not in given:
         actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
     try:
+        if order.on_terminal and not order.sandbox:  # A session's leader gets the one it opens.
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(given[0]), os.O_RDWR, 0))
+            return os.posix_spawnp(
+                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=IGNORED
+            )
         return os.posix_spawnp(
             argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=IGNORED
         )

@@ -67,21 +67,46 @@ def signal_descendants(
     The `spared` are left alone with all beneath them; the `skipped` one only itself."""
     found = descendants(processes(), os.getpid(), spared)
     own_group = os.getpgrp()
-    for target in {p.pid if p.group == own_group else -p.group for p in found if p.pid != skipped}:
+    send_to(
+        {p.pid if p.group == own_group else -p.group for p in found if p.pid != skipped}, number
+    )
+    return [process.pid for process in found]
+
+
+def warn_descendants(number: int, skipped: frozenset[int]) -> bool:
+    """Only those that handle the signal get it, so that it does not kill a shell around them. If
+    none does, they all get it, and this gives False."""
+    found = [p.pid for p in descendants(processes(), os.getpid()) if p.pid not in skipped]
+    handling = [pid for pid in found if _handled_by(pid) >> (number - 1) & 1]
+    send_to(handling or found, number)
+    return bool(handling)
+
+
+def _handled_by(pid: int) -> int:
+    try:
+        with open(f"/proc/{pid}/status", "rb") as status:
+            return int(status.read().rpartition(b"\nSigCgt:")[2].split()[0], 16)
+    except (OSError, IndexError):  # It has just ended.
+        return 0
+
+
+def send_to(targets: "list[int] | set[int]", number: int) -> None:
+    for target in targets:
         try:  # noqa: SIM105
             os.kill(target, number)
         except (ProcessLookupError, PermissionError):  # Gone, or set-uid: wait for it.
             pass
-    return [process.pid for process in found]
 
 
 class Reaper:
-    """Collects what ends. `status` is that of the process `pid`, once it has."""
+    """Collects what ends. `status` is that of the process `pid`, once it has. `visitors` watch the
+    commands that were started inside its job."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.status: int | None = None
         self.children_left = True
+        self.visitors: set[int] = set()
         self.cpu_seconds = 0.0
         self.largest_process = 0
 
@@ -91,6 +116,7 @@ class Reaper:
                 pid, status, used = ended
                 self.cpu_seconds += used.ru_utime + used.ru_stime
                 self.largest_process = max(self.largest_process, used.ru_maxrss * 1024)
+                self.visitors.discard(pid)
                 if pid == self.pid:
                     self.status = status
         except ChildProcessError:

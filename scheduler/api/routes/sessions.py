@@ -1,0 +1,110 @@
+"""Terminals, further commands and ports. A client asks for a session, the job's worker dials in
+for it, and then the client does."""
+
+import asyncio
+import os
+from typing import Annotated
+
+from aiohttp import WSMsgType, web
+from msgspec import Struct
+
+from ...model import STRIDE, Problem, invalid, not_found, sessions
+from ...model.messages import Dial
+from ...model.requests import EnterJob
+from ...model.sessions import Opened, SessionSpec
+from ...runtime.loops import wait_for_event
+from ...runtime.relay import relay
+from ..http import Call, Response, Routes, Services
+from ..http.meetings import Meeting
+from .jobs import job_row
+
+routes = Routes()
+
+# For each side to come.
+MEETING_SECONDS = 20
+MEETINGS_PER_USER = 256
+
+
+class Ticket(Struct):
+    ticket: str
+
+
+def _check(wanted: SessionSpec) -> None:
+    if bool(wanted.command) != (wanted.kind == "exec") or "\0" in "".join(wanted.command):
+        raise invalid("command", "is for `exec`, which needs one, and cannot contain a NUL")
+    if bool(wanted.port) != (wanted.kind == "forward"):
+        raise invalid("port", "is for `forward`, which needs one")
+
+
+@routes.add("POST", "/batches/{batch}/jobs/{job}/sessions", "user")
+async def open_session(call: Call, body: SessionSpec) -> Ticket:
+    """Have a running job's worker open a session. Take it up at /sessions/{ticket}."""
+    (owner, key), services = await call.job(), call.services
+    _check(body)
+    await job_row(call, key)
+    attempt, link = services.driver.view.way_to(key, body.node)
+    if owner.user != call.caller.name:
+        await call.perform(EnterJob(owner.batch_id, key % STRIDE, body), owner.batch_id)
+    if sum(m.user == call.caller.name for m in services.meetings.values()) >= MEETINGS_PER_USER:
+        raise Problem(429, "too_many_requests", "too many of your sessions are being opened")
+    meeting = services.meetings[ticket := os.urandom(16).hex()] = Meeting(
+        call.caller.name, link.pool, key
+    )
+    asyncio.get_running_loop().call_later(2 * MEETING_SECONDS, services.meetings.pop, ticket, None)
+    await link.send(Dial(ticket, attempt, body))
+    has_come = await wait_for_event(meeting.answered, MEETING_SECONDS)
+    if meeting.worker is None:
+        services.meetings.pop(ticket, None)
+        if not has_come:
+            raise Problem(503, "unavailable", "the job's worker does not answer")
+        raise Problem(409, "refused", f"job {owner.batch_id}.{key % STRIDE}: {meeting.refusal}")
+    return Ticket(ticket)
+
+
+async def _accept(request: web.Request) -> web.WebSocketResponse:
+    socket = web.WebSocketResponse(max_msg_size=2 * sessions.BLOCK_BYTES, compress=False, timeout=1)
+    await socket.prepare(request)
+    return socket
+
+
+@routes.add("GET", "/worker/sessions/{ticket}", "worker")
+async def worker_dials(call: Call) -> web.WebSocketResponse:
+    meeting = call.services.meetings.get(call.request.match_info["ticket"])
+    if meeting is None or meeting.pool != call.caller.name or meeting.answered.is_set():
+        raise not_found("that session")
+    socket = await _accept(call.request)
+    first = await socket.receive(MEETING_SECONDS)
+    opened = sessions.decode(first.data) if first.type is WSMsgType.BINARY else None
+    meeting.refusal = opened.refusal if isinstance(opened, Opened) else "its worker broke off"
+    meeting.worker = None if meeting.refusal else socket
+    meeting.answered.set()
+    if meeting.worker and await wait_for_event(meeting.taken_up, MEETING_SECONDS):
+        await meeting.over.wait()
+    return socket
+
+
+@routes.add("GET", "/sessions/{ticket}", "user")
+async def take_up_session(call: Call) -> Annotated[Response, "application/msgpack"]:
+    """A WebSocket, for whoever was given the ticket, once."""
+    services, ticket = call.services, call.request.match_info["ticket"]
+    meeting = services.meetings.get(ticket)
+    if not (meeting and meeting.worker and meeting.user == call.caller.name):
+        raise not_found("that session")
+    del services.meetings[ticket]
+    meeting.taken_up.set()
+    parts = [asyncio.create_task(_until_stopped(services, meeting.job))]
+    try:
+        socket = await _accept(call.request)
+        parts.append(asyncio.create_task(relay(socket, meeting.worker)))
+        await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for part in parts:
+            part.cancel()
+        meeting.over.set()
+    return socket
+
+
+async def _until_stopped(services: Services, key: int) -> None:
+    with services.driver.changed_jobs.watch(key) as watch:
+        while not services.stopping:
+            await watch.wait(None)

@@ -1,0 +1,117 @@
+"""Joins this process's own streams, or its terminal, to a command in a job."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import termios
+import tty
+from collections.abc import Iterator
+from threading import Semaphore, Thread
+
+from ..client.sessions import BrokenOff, Connect, Session, open_session
+from ..model import sessions
+from ..model.sessions import Data, Resize, SessionSpec, Terminal
+
+END_OF_INPUT = b"\x04"
+RETRY_SECONDS, MOST_FAILURES = 0.5, 10
+
+
+def own_terminal() -> Terminal:
+    term = os.environ.get("TERM", "")
+    terminal = Terminal(term=term) if re.fullmatch(r"[\w.+-]{1,64}", term, re.ASCII) else Terminal()
+    for stream in filter(os.isatty, (2, 1, 0)):
+        if all(size := os.get_terminal_size(stream)):
+            terminal.columns, terminal.rows = size
+    return terminal
+
+
+@contextlib.contextmanager
+def _raw(wanted: SessionSpec) -> Iterator[None]:
+    """Every key goes to the job's terminal, Ctrl-C too."""
+    saved = termios.tcgetattr(0) if wanted.terminal and os.isatty(0) else None
+    try:
+        if saved:
+            tty.setraw(0, termios.TCSANOW)
+        yield
+    finally:
+        if saved:
+            with contextlib.suppress(termios.error):  # The terminal has gone.
+                termios.tcsetattr(0, termios.TCSADRAIN, saved)
+
+
+class _Input:
+    """Read by a thread, since it may be a plain file, and only as fast as the job takes it."""
+
+    def __init__(self) -> None:
+        self._blocks, self._room = asyncio.Queue[bytes | OSError](), Semaphore(4)
+        Thread(target=self._fill, args=[asyncio.get_running_loop()], daemon=True).start()
+
+    def _fill(self, loop: asyncio.AbstractEventLoop) -> None:
+        block: bytes | OSError = b"."
+        while block and isinstance(block, bytes) and self._room.acquire():
+            try:
+                block = os.read(0, sessions.BLOCK_BYTES)
+            except OSError as error:
+                block = OSError(error.errno, error.strerror, "standard input")
+            with contextlib.suppress(RuntimeError):  # The session is over.
+                loop.call_soon_threadsafe(self._blocks.put_nowait, block)
+
+    async def read(self) -> bytes:
+        block = await self._blocks.get()
+        self._room.release()
+        if isinstance(block, OSError):
+            raise block
+        return block
+
+
+def _write(data: Data) -> None:
+    content = data.content
+    while content:
+        content = content[os.write(1 + data.is_stderr, content) :]
+
+
+async def _type(session: Session, keys: _Input) -> None:
+    resized = asyncio.Event()
+
+    async def follow_size() -> None:
+        while await resized.wait():
+            resized.clear()
+            await session.send(Resize((now := own_terminal()).rows, now.columns))
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, resized.set)
+    following = asyncio.create_task(follow_size())
+    try:
+        while block := await keys.read():
+            await session.send(Data(block))
+        await session.send(Data(END_OF_INPUT))
+        await following
+    finally:
+        following.cancel()
+
+
+async def _join(connect: Connect, job: str, wanted: SessionSpec, keys: _Input) -> int | None:
+    async with open_session(connect, job, wanted) as session:
+        with _raw(wanted):
+            sending = _type(session, keys) if wanted.terminal else session.send_all(keys.read)
+            return await session.converse(sending, _write)
+
+
+async def join(connect: Connect, job: str, wanted: SessionSpec) -> int | None:
+    """Gives the exit code of a command that was run by `exec`."""
+    return await _join(connect, job, wanted, _Input())
+
+
+async def attach_terminal(connect: Connect, job: str) -> None:
+    """Until the job has ended. A broken connection is made again."""
+    keys, failures = _Input(), 0
+    while True:
+        try:
+            await _join(connect, job, SessionSpec("attach", terminal=own_terminal()), keys)
+            return
+        except BrokenOff as error:
+            failures = 0 if error.was_open else failures + 1
+            if failures == MOST_FAILURES:
+                raise
+            await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,197 @@
+"""The client's end of a session with a running job: a command's streams, or a port."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from threading import Thread
+from typing import Any, Protocol, TypeVar
+
+import aiohttp
+
+from ..model import FairqError, cause_of, sessions
+from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
+from .connection import CONNECT_SECONDS, Connection
+
+T = TypeVar("T")
+Connect = Callable[[], Connection]
+
+# Each closes its port when its loop ends.
+_SERVING: set[asyncio.Task[None]] = set()
+
+
+class BrokenOff(FairqError):
+    def __init__(self, message: str, was_open: bool) -> None:
+        super().__init__(message)
+        self.was_open = was_open
+
+
+class Session:
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        self._socket = socket
+
+    async def send(self, frame: Frame) -> None:
+        with contextlib.suppress(ConnectionError):  # Receiving is about to say so.
+            await self._socket.send_bytes(sessions.encode(frame))
+        await asyncio.sleep(0)
+
+    async def send_all(self, read: Callable[[], Awaitable[bytes]]) -> None:
+        """Up to the empty block that ends a stream, and that too."""
+        while block := await read():
+            await self.send(Data(block))
+        await self.send(Data(b""))
+
+    async def receive(self) -> Data | Exit:
+        with contextlib.suppress(TimeoutError):
+            while True:
+                message = await self._socket.receive(sessions.SILENCE_SECONDS)
+                if message.type is not aiohttp.WSMsgType.BINARY:
+                    break
+                if isinstance(frame := sessions.decode(message.data), Data | Exit):
+                    return frame
+        raise BrokenOff("the connection to the job broke", was_open=True)
+
+    async def converse(
+        self, sending: Awaitable[None], write: Callable[[Data], object]
+    ) -> int | None:
+        """Until the command ends. Gives its exit code."""
+
+        async def listen() -> int | None:
+            while isinstance(frame := await self.receive(), Data):
+                write(frame)
+            return frame.code
+
+        tasks = [listening := asyncio.create_task(listen()), asyncio.ensure_future(sending)]
+        try:
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                task.result()
+            return await listening
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(sessions.BEAT_SECONDS)
+            await self.send(Beat())
+
+
+@contextlib.asynccontextmanager
+async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> AsyncIterator[Session]:
+    """`job` is its path in the API."""
+
+    def ask() -> tuple[str, str]:
+        with connect() as server:
+            ticket = server.change("POST", f"{job}/sessions", wanted)["ticket"]
+            return f"{server.server}/api/v1/sessions/{ticket}", server.token
+
+    url, token = await asyncio.to_thread(ask)
+    timeout, closing = aiohttp.ClientTimeout(CONNECT_SECONDS), aiohttp.ClientWSTimeout(ws_close=1)
+    headers = {"Authorization": f"Bearer {token}"}
+    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as http:
+        try:
+            socket = await http.ws_connect(url, timeout=closing)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            remedy = "a proxy in front of the server must pass WebSockets on"
+            message = f"cannot open a session ({cause_of(error)}): {remedy}"
+            raise BrokenOff(message, was_open=False) from None
+        async with socket:
+            beating = asyncio.create_task((session := Session(socket)).beat())
+            try:
+                yield session
+            finally:
+                beating.cancel()
+
+
+async def execute(
+    connect: Connect, job: str, wanted: SessionSpec, given: bytes
+) -> tuple[int, bytes, bytes]:
+    """Its exit code, and all that it wrote to its two streams."""
+    size, written = sessions.BLOCK_BYTES, (bytearray(), bytearray())
+    blocks = (given[at : at + size] for at in range(0, len(given), size))
+
+    async def read() -> bytes:
+        return next(blocks, b"")
+
+    async with open_session(connect, job, wanted) as session:
+        code = await session.converse(
+            session.send_all(read), lambda data: written[data.is_stderr].extend(data.content)
+        )
+    return checked(code), bytes(written[0]), bytes(written[1])
+
+
+def checked(code: int | None) -> int:
+    if code is None:
+        raise FairqError("the job ended, and the command with it")
+    return code
+
+
+async def forward(
+    connect: Connect,
+    job: str,
+    wanted: SessionSpec,
+    local_port: int,
+    complain: Callable[[str], object],
+) -> asyncio.Server:
+    """Each connection to this port of our loopback becomes a session."""
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            async with open_session(connect, job, wanted) as session:
+                await _pass_on(session, reader, writer)
+        except FairqError as error:
+            complain(str(error))
+            writer.transport.abort()
+        except ConnectionError:  # The local program has gone, as browsers do.
+            writer.transport.abort()
+        finally:
+            writer.close()
+
+    server = await asyncio.start_server(serve, "127.0.0.1", local_port)
+    _SERVING.add(serving := asyncio.create_task(server.serve_forever()))
+    serving.add_done_callback(_SERVING.discard)
+    return server
+
+
+async def check_way(connect: Connect, job: str, wanted: SessionSpec) -> None:
+    """Raises what would refuse a connection now."""
+    async with open_session(connect, job, wanted):
+        pass
+
+
+async def _pass_on(
+    session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    sending = asyncio.create_task(session.send_all(lambda: reader.read(sessions.BLOCK_BYTES)))
+    try:
+        while isinstance(frame := await session.receive(), Data) and frame.content:
+            writer.write(frame.content)
+            await writer.drain()
+        writer.write_eof()
+        await sending
+    finally:
+        sending.cancel()
+
+
+class _Run(Protocol):
+    def __call__(self, work: Coroutine[Any, Any, T], /) -> T: ...
+
+
+@contextlib.contextmanager
+def own_loop() -> Iterator[_Run]:
+    """In a thread, since the caller's may have a loop already, as a notebook's does."""
+    started, done = Future[asyncio.AbstractEventLoop](), asyncio.Event()
+
+    async def stay() -> None:
+        started.set_result(asyncio.get_running_loop())
+        await done.wait()
+
+    def run(work: Coroutine[Any, Any, T], /) -> T:
+        return asyncio.run_coroutine_threadsafe(work, started.result()).result()
+
+    (thread := Thread(target=asyncio.run, args=[stay()], daemon=True)).start()
+    try:
+        yield run
+    finally:
+        started.result().call_soon_threadsafe(done.set)
+        thread.join()

@@ -1,0 +1,72 @@
+"""A session joins a client to a running job. Both dial the server, which passes their frames on."""
+
+from typing import Annotated, Final, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .keys import MOST_NODES
+
+BLOCK_BYTES: Final = 2**16
+# Proxies close a connection that is silent for a minute.
+BEAT_SECONDS: Final = 15
+SILENCE_SECONDS: Final = 4 * BEAT_SECONDS
+
+_Length = Annotated[int, Meta(ge=0, lt=2**16)]
+
+
+class Terminal(Struct, forbid_unknown_fields=True):
+    """The client's. `term` is its TERM."""
+
+    rows: _Length = 24
+    columns: _Length = 80
+    term: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.+-]*$", max_length=64)] = "xterm"
+
+
+class SessionSpec(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """To `attach` to the standard input of a job that has `stdin`; to `exec` a `command` in a job,
+    on a `terminal` or on pipes; or to `forward` to a `port` of it."""
+
+    kind: Literal["attach", "exec", "forward"]
+    command: Annotated[list[str], Meta(max_length=4096)] = []
+    terminal: Terminal | None = None
+    port: Annotated[int, Meta(ge=1, lt=2**16)] | None = None
+    node: Annotated[int, Meta(ge=0, lt=MOST_NODES)] = 0
+
+
+class _Frame(Struct, array_like=True, tag=True):
+    pass
+
+
+class Opened(_Frame):
+    """The worker's first frame, which only the server reads."""
+
+    refusal: str | None = None
+
+
+class Data(_Frame):
+    """Empty at the end of its stream."""
+
+    content: bytes
+    is_stderr: bool = False
+
+
+class Resize(_Frame):
+    rows: _Length
+    columns: _Length
+
+
+class Exit(_Frame):
+    """The worker's last frame. It has a code only for a command that ended by itself."""
+
+    code: int | None = None
+
+
+class Beat(_Frame):
+    pass
+
+
+Frame = Opened | Data | Resize | Exit | Beat
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(Frame).decode

@@ -1,0 +1,33 @@
+"""Sends a job its `signal`, once, before its time or its instance ends."""
+
+import asyncio
+import signal
+import time
+
+from ...model.quantities import parse_duration
+from ...model.specs import Signal
+from ...runtime.loops import wait_for_event
+from .attempt import Attempt
+
+LOOK_SECONDS = 0.05
+
+
+async def warn(
+    attempt: Attempt,
+    wanted: Signal,
+    timeout: float | None,
+    machine_ends_at: float | None,
+    worker_leaves: asyncio.Event,
+) -> None:
+    """Run it beside the job's command."""
+    while not attempt.command:
+        await asyncio.sleep(LOOK_SECONDS)
+    machine_left = machine_ends_at and machine_ends_at - time.monotonic()
+    left = min(filter(None, (timeout, machine_left)), default=None)
+    before = parse_duration(wanted.before) / 1000
+    # At its very start, a job would not handle the signal yet.
+    delay = left and (left - before if left > before else max(0, left / 2))
+    is_leaving = await wait_for_event(worker_leaves, delay)
+    if runner := attempt.command:
+        attempt.is_evicted = is_leaving or left != timeout
+        runner.send(int(signal.Signals[f"SIG{wanted.name.removeprefix('SIG')}"]))

@@ -1,0 +1,162 @@
+"""Each session has a connection of its own, so that a busy terminal delays no order."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections import Counter
+from contextlib import AsyncExitStack, ExitStack
+from functools import partial
+
+import aiohttp
+import msgspec
+
+from ...model import AttemptId, describe_error, sessions
+from ...model.messages import SESSION_PATH, Dial
+from ...model.sessions import Opened, SessionSpec, Terminal
+from ..attempts import console
+from ..attempts.attempt import Attempt
+from ..attempts.registry import Attempts
+from ..host import network
+from ..host.launch import Refused
+from ..runner.protocol import Visit
+from ..runners import RunnerHandle
+from .relay import Ending, Ends, finish, read, relay
+
+log = logging.getLogger(__name__)
+
+SESSIONS_PER_ATTEMPT = 128
+# A session may be asked for a moment before its job has come, or has started its command.
+START_SECONDS, LOOK_SECONDS = 5, 0.02
+
+
+class Sessions:
+    def __init__(self, attempts: Attempts, http: aiohttp.ClientSession) -> None:
+        self._attempts, self._http = attempts, http
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._counts = Counter[AttemptId]()
+
+    def dial(self, url: str, order: Dial) -> None:
+        self._tasks.add(task := asyncio.create_task(self._serve(url, order)))
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _serve(self, url: str, order: Dial) -> None:
+        self._counts[order.attempt] += 1
+        try:
+            dialling = self._http.ws_connect(f"{url}{SESSION_PATH}/{order.ticket}")
+            async with dialling as connection, AsyncExitStack() as stack:
+                try:
+                    ends = await self._open(order, stack)
+                except (Refused, OSError) as error:
+                    await connection.send_bytes(sessions.encode(Opened(describe_error(error))))
+                    return
+                await connection.send_bytes(sessions.encode(Opened()))
+                await relay(connection, ends)
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            log.info("a session broke off: %r", error)
+        finally:
+            self._counts -= Counter([order.attempt])
+
+    async def _open(self, order: Dial, stack: AsyncExitStack) -> Ends:
+        if self._counts[order.attempt] > SESSIONS_PER_ATTEMPT:
+            raise Refused(f"it has {SESSIONS_PER_ATTEMPT} sessions already")
+        wanted = order.wanted
+        attempt = await self._find(order.attempt, with_command=wanted.kind != "attach")
+        ended = attempt.ended = attempt.ended or asyncio.get_running_loop().create_future()
+        if wanted.kind == "attach":
+            return _attach(attempt, wanted.terminal, ended, stack)
+        assert attempt.command
+        if wanted.kind == "exec":
+            return _execute(attempt.command, wanted, ended, stack)
+        return await _connect(attempt.command, wanted.port or 0, ended, stack)
+
+    async def _find(self, attempt_id: AttemptId, with_command: bool) -> Attempt:
+        for _ in range(int(START_SECONDS / LOOK_SECONDS)):
+            attempt = self._attempts.unacknowledged.get(attempt_id)
+            if attempt and attempt.result:
+                break
+            if attempt and (attempt.command or not with_command):
+                return attempt
+            await asyncio.sleep(LOOK_SECONDS)
+        if attempt and not attempt.result:
+            raise Refused("its command is not running: its image or files are being copied")
+        raise Refused("it has just ended")
+
+
+def _attach(
+    attempt: Attempt, terminal: Terminal | None, ended: Ending, stack: AsyncExitStack
+) -> Ends:
+    own = attempt.console
+    if own is None or own.is_terminal != bool(terminal):
+        raise Refused(f"its `stdin` is not {'a terminal' if terminal else 'a pipe'}")
+    if own.has_been_attached.is_set() and not own.is_terminal:
+        raise Refused("it has been given its input already")
+    (ours := stack.enter_context(ExitStack())).callback(os.close, descriptor := own.attach())
+    stack.callback(own.detach)
+    if terminal:
+        own.term = terminal.term or "dumb"
+        console.resize(descriptor, terminal.rows, terminal.columns)
+        return Ends(descriptor, [descriptor], ended, is_terminal=True)
+    delivered: Ending = asyncio.get_running_loop().create_future()
+    ended.add_done_callback(partial(finish, delivered))
+
+    def end_input() -> None:
+        finish(delivered)
+        own.end_input()
+        ours.close()
+
+    return Ends(descriptor, [], delivered, end_input)
+
+
+def _execute(
+    runner: RunnerHandle, wanted: SessionSpec, ended: Ending, stack: AsyncExitStack
+) -> Ends:
+    input_end = stack.enter_context(ExitStack())
+    with ExitStack() as given:
+
+        def opened(pair: tuple[int, int], owner: ExitStack | AsyncExitStack) -> tuple[int, int]:
+            owner.callback(os.close, pair[0])
+            given.callback(os.close, pair[1])
+            return pair
+
+        if terminal := wanted.terminal:
+            streams = [opened(console.open_terminal(), stack)] * 3
+            console.resize(streams[0][0], terminal.rows, terminal.columns)
+        else:
+            streams = [opened(console.open_pipe(is_input=True), input_end)]
+            streams += [opened(console.open_pipe(is_input=False), stack) for _ in range(2)]
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        status = opened((ours.detach(), theirs.detach()), stack)
+        visit = Visit(wanted.command, {"TERM": terminal.term} if terminal else {}, bool(terminal))
+        runner.send(visit, [end for _, end in (*streams, status)])
+
+    async def exit_code() -> int | None:
+        return next(iter(await read(status[0], ended)), None)
+
+    exited = asyncio.create_task(exit_code())
+    stack.push_async_callback(asyncio.wait, [exited])  # Before its descriptor is closed.
+    stack.callback(exited.cancel)
+    sink, *sources = (end for end, _ in streams)
+    return Ends(sink, sources[: 1 if terminal else 2], exited, input_end.close, bool(terminal))
+
+
+async def _connect(runner: RunnerHandle, port: int, ended: Ending, stack: AsyncExitStack) -> Ends:
+    address = await asyncio.to_thread(network.listening_address, runner.process.pid, port)
+    if address is None:
+        raise Refused(f"none of its processes listens on port {port}")
+    peer = await asyncio.to_thread(socket.create_connection, (address, port), START_SECONDS)
+    stack.enter_context(peer).setblocking(False)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def end_input() -> None:
+        with contextlib.suppress(OSError):  # The job has closed it already.
+            peer.shutdown(socket.SHUT_WR)
+
+    return Ends(peer.fileno(), [peer.fileno()], ended, end_input)
