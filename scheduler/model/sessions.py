@@ -13,6 +13,10 @@ BEAT_SECONDS: Final = 15
 SILENCE_SECONDS: Final = 4 * BEAT_SECONDS
 
 _Length = Annotated[int, Meta(ge=0, lt=2**16)]
+_Term = Annotated[
+    str,
+    Meta(pattern=r"^[A-Za-z0-9_.+-]*$", max_length=64, description="a name such as xterm-256color"),
+]
 
 
 class Terminal(Struct, forbid_unknown_fields=True):
@@ -20,7 +24,7 @@ class Terminal(Struct, forbid_unknown_fields=True):
 
     rows: _Length = 24
     columns: _Length = 80
-    term: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.+-]*$", max_length=64)] = "xterm"
+    term: _Term = "xterm"
 
 
 class SessionSpec(Struct, forbid_unknown_fields=True, omit_defaults=True):

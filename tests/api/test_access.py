@@ -32,13 +32,14 @@ TABLE = {
     "open": """GET //openapi.json //readyz //session //api/v1alpha/cloud;
         POST //session; DELETE //session""",
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
-        /pools/{name} /volumes /secrets /instances /me /shares /usage /overview;
+        /pools/{name} /volumes /secrets /instances /me /shares /usage /overview
+        /sessions/{ticket};
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name}; DELETE /secrets/{name}""",
     "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage
         {J} {J}/log {B}/files/{{path}} {U}
         /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
-    "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel
+    "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel {J}/sessions
         {B}/groups/{{group}}/cancel {J}/cancel {B}/hold {B}/release {J}/hold {J}/release
         {B}/groups/{{group}}/hold {B}/groups/{{group}}/release; PATCH {B} {J} {B}/groups/{{group}};
         PUT {U}/chunks/{{chunk}} {B}/files/{{path}}; DELETE {B} {B}/files/{{path}}""",
@@ -49,7 +50,7 @@ TABLE = {
         /instances/{name}/drain /instances/{name}/undrain /pools/{name}/maintenance;
         DELETE /users/{name} /projects/{name} /pools/{name} /volumes/{name} /instances/{name}
         /users/{name}/tokens/{token} /pools/{name}/tokens/{token} /pools/{name}/maintenance""",
-    "workers": "GET /worker/socket; PUT /worker/logs",
+    "workers": "GET /worker/socket /worker/sessions/{ticket}; PUT /worker/logs",
     "attempts": "; ".join(
         f"{m} /attempt/files/{{path}} /attempt/shared/{{path}}" for m in ("GET", "PUT", "DELETE")
     ),
@@ -104,6 +105,8 @@ def test_every_route_checks_its_caller(shared):
         target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
         if rule == "owner" and (method == "PATCH" or path.endswith("/retry")):
             body = {"cpu": 1}
+        if path.endswith("/sessions"):
+            body = {"kind": "attach"}
         got = tuple(outcome(caller.send(method, target, body)) for caller in callers)
         assert got == RULES[rule], (method, path)
 

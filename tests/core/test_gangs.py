@@ -40,11 +40,11 @@ def test_it_starts_whole_on_different_instances_or_not_at_all():
 
 
 def test_it_counts_in_full_towards_caps_and_shares():
-    s = machines(4, half_life=0)
+    s = machines(16, cores=2, half_life=0)
     s.add_user("capped", max_cores=7)
     capped = s.submit("capped", nodes=4, cpu=2)
-    s.submit("wide", 9, nodes=4)
-    s.submit("narrow", 99)
+    s.submit("wide", 9, nodes=4, cpu=2)
+    s.submit("narrow", 99, cpu=2)
     s.schedule()
     assert s.holdings() == {"wide": 8, "narrow": 8}
     assert s.why(capped).reason == "limit"
@@ -170,6 +170,7 @@ def test_it_preempts_only_if_that_makes_room_for_all_and_is_fair(nodes, stopped)
     s = machines(4, half_life=0)
     s.submit("flood", 99, preemptible=True)
     s.schedule()
+    s.wait("1m")
     s.submit("a", nodes=nodes, cpu=4)
     s.schedule()
     assert len(s.preempted()) == stopped

@@ -88,7 +88,8 @@ def test_named_resources_of_a_worker_and_of_the_pool(cluster, tmp_path):
     assert "asks for 3 matlab in all, and pool default has 2" in refusal.json["detail"]
 
 
-SAVES = "cd . && sh -c 'trap \"echo saved; exit $0\" USR1; echo up; while sleep 0.05; do :; done' {}; exit $?"
+SAVES = """cd . && sh -c 'trap "echo saved; exit $0" USR1; echo up
+    while sleep 0.05; do :; done' {}; exit $?"""
 
 
 def test_a_warning_reaches_the_process_that_handles_it_and_not_its_shell(cluster):

@@ -84,7 +84,8 @@ def test_an_image_finds_the_driver_and_not_the_hosts_runtime(cluster, tmp_path):
 def test_use_is_recorded_for_each_and_a_held_device_is_kept_back(cluster):
     ann, state = cluster.ann, cluster.driver
     device = "$(echo $CUDA_VISIBLE_DEVICES | tr 01 10 | tail -c 2)"
-    work = f"echo $$ $0 $1 >> {state}/{device}; echo {device}; until [ -e {state}/end ]; do sleep .1; done"
+    work = f"""echo $$ $0 $1 >> {state}/{device}; echo {device}
+        until [ -e {state}/end ]; do sleep .1; done"""
     blocker = ann.submit({"command": "sleep 600", "gpus": 2})
     jobs = [
         {"command": ["sh", "-c", work, *use], "gpus": 0.5} for use in (("1000", "60"), ("24", "0"))

@@ -90,7 +90,8 @@ def test_a_pipe_arrives_whole_or_the_job_is_an_error(cluster):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_exec_sees_what_the_job_sees_and_no_more(cluster, start, runtime):
-    look = """id; umask; pwd; echo $MINE $TMPDIR; ls / /proc/self/fd; grep ^Cap[EP] /proc/self/status
+    look = """id; umask; pwd; echo $MINE $TMPDIR; ls / /proc/self/fd
+        grep ^Cap[EP] /proc/self/status
         cd /proc/self/ns; readlink mnt pid ipc user; grep memory /proc/self/cgroup"""
     job = {"env": {"MINE": "x"}, "umask": "027", "memory": "99Mi"}
     batch = start(runtime, f"{look}; echo end; sleep 600", **job)

@@ -73,6 +73,8 @@ class Packing:
         reserved = own.instances if own and own.line is line else []
         usable = [(i, i, Resources(i.free)) for i in reserved]
         is_possible_now = pool.fleet.could_run(wanted)
+        if not is_possible_now and pool.now < pool.supply.gangs_rest_until:
+            return  # Or one more that is on its way would keep the rest waiting again.
         for _ in range(self._granted.how_many(line.account, wanted.total, count)):
             self._steps -= len(self._bins) + 1
             fitting = (

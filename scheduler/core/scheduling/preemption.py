@@ -5,11 +5,11 @@ needs room, the least work is marked to be stopped. The instance is reserved whi
 the victims' next jobs would take each core as it came free.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from ...model.resources import CPU, NOTHING, Resources
+from ...model.resources import CPU, GPUS, NOTHING, Resources
 from ..shares import Account, Grants, Projection, ShareNode, precedes, rivals
 from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run, why_not
@@ -45,6 +45,15 @@ def rebalance(cluster: Cluster, pool: Pool) -> Iterator[Reads]:
                 break
             yield from prefetch.fill_windows(pool.ready, *plan.unread)
     cluster.wake_by(pool.next_preemption)
+
+
+def _device_by_device(instance: Instance, candidates: list[Attempt]) -> list[Attempt]:
+    """Parts of different GPUs add up to nothing. Those that can be emptied furthest go first."""
+    stays, goes, may_go = Counter[int | None](), Counter[int | None](), set(candidates)
+    for attempt in instance.attempts.values():
+        if attempt.device is not None and not attempt.preempted:
+            (goes if attempt in may_go else stays)[attempt.device] += attempt.resources[GPUS]
+    return sorted(candidates, key=lambda a: (stays[a.device], goes[a.device], a.device or 0))
 
 
 class _Plan:
@@ -233,6 +242,8 @@ class _Plan:
         running = (a for a in reversed(instance.attempts.values()) if not a.preempted)
         candidates = [a for a in running if a.line.traits.preemptible and a.line.account in order]
         candidates.sort(key=lambda a: (order[a.line.account], self._lost_work([a])))
+        if GPUS in wanted:
+            candidates = _device_by_device(instance, candidates)
         victims = []
         for attempt in (a for a in candidates if a.whole not in doomed):
             _, loser = rivals(account, victim := attempt.line.account)
