@@ -23,11 +23,15 @@ async def served(tmp_path, db_url):
         yield made
 
 
+async def most_have_arrived(served, calls):
+    await eventually(lambda: len(served.services.open_calls) + sum(c.done() for c in calls) > 40)
+
+
 async def test_a_read_does_not_wait_behind_anothers_searches(served):
     await served.submit("heavy", {"count": 20_000, "name": "a"})
     batch = await served.submit("light", {})
     searches = [asyncio.create_task(served.call("heavy", "GET", "/jobs?name=b")) for _ in range(60)]
-    await eventually(lambda: len(served.services.open_calls) > 40)
+    await most_have_arrived(served, searches)
     before = served.statements.count("job_page")
     await served.call("light", "GET", f"/batches/{batch}")
     assert served.statements.count("job_page") - before < 20
@@ -36,7 +40,7 @@ async def test_a_read_does_not_wait_behind_anothers_searches(served):
 
 async def test_a_small_submission_does_not_wait_behind_anothers_large_ones(served):
     flood = [asyncio.create_task(served.submit("heavy", {"count": 900})) for _ in range(60)]
-    await eventually(lambda: len(served.services.open_calls) > 40)
+    await most_have_arrived(served, flood)
     before = served.statements.count("add_requests")
     await served.submit("light", {})
     assert served.statements.count("add_requests") - before < 20

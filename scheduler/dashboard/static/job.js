@@ -53,7 +53,7 @@ function Resources({ spec, attempt }) {
   const main = attempt?.steps.find((step) => step.name === "main");
   const seconds = measured && Math.max(0.001, main ? main.ended_s - main.began_s : between(attempt.started_at, attempt.finished_at));
   const rows = [
-    { name: "Cores", asked: spec.cpu, used: measured ? attempt.cpu_seconds / seconds : null, show: count },
+    { name: "Cores", asked: spec.cpu, used: measured ? attempt.cpu_seconds / seconds / (spec.nodes ?? 1) : null, show: count },
     { name: "Memory, at its peak", asked: spec.memory, used: attempt?.peak_memory, show: size },
     ...(spec.gpus ? [{ name: "GPUs", asked: spec.gpus, show: count }] : []),
   ];
