@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ..client.connection import Connection, Json, encode
 from ..client.surroundings import Surroundings
+from ..model.decoding import parse_field
+from ..model.indices import Indices
 from ..model.limits import LIMITS
 from .output import name_of, print_json, print_table, say, say_left_out
 
@@ -43,6 +45,8 @@ def _entries(jobs: list[Json], to_run: list[list[int]] | None) -> Iterator[tuple
     first, starts = 1, [start for start, _ in to_run or ()]
     for job in (job for job in jobs if isinstance(job, dict)):
         count = size = job["count"] if isinstance(job.get("count"), int) else 1
+        if "count" not in job and isinstance(job.get("indices"), str):
+            count = size = len(parse_field("indices", Indices.parse, job["indices"]))
         if to_run is not None:
             ours = to_run[bisect_right(starts, first - 1) : bisect_right(starts, first + size - 1)]
             count = sum(last - start + 1 for start, last in ours)

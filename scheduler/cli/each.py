@@ -18,7 +18,7 @@ from .sheets import check_is_no_sheet
 from .templates import Template, texts
 
 # By these the line reaches the job, so that its command need not take it.
-_WAYS_IN = ("cwd", "inputs", "env")
+_WAYS_IN = ("cwd", "inputs", "env", "stdin_file")
 # `${#}` is the shell's own.
 _OURS = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
 # GNU parallel's others. After a word, `{2}` is more likely of a regular expression.

@@ -34,7 +34,8 @@ from .output import say, show_progress
 COMMAND_LAST = {"allow_interspersed_args": False}
 
 _AS_TYPED = """name cpu gpus nodes pool retries cwd count group image shell umask disk workdir
-    max_running"""
+    max_running indices stdin_file stdout stderr open_mode run_on"""
+DEPENDENCY = "BATCH[.JOB][:failure|:any|:start|:each]"
 pair = partial(Option, metavar="NAME=VALUE")
 _place = partial(Option, metavar="NAME=PLACE")
 
@@ -52,6 +53,9 @@ def job_flags(
     disk: Annotated[Text, Option(help="The most that it may keep in $FAIRQ_IO.")] = None,
     gpus: Annotated[Text, gpu_count(help="GPUs for each job, or a part of one: 0.25.")] = None,
     nodes: Annotated[Text, number(help="Run it on this many instances at once.")] = None,
+    run_on: Annotated[Text, Option(help="With first, the other nodes are only held.")] = None,
+    instance: Annotated[Texts, Option(help="Run only there; may repeat.")] = None,
+    avoid_instance: Annotated[Texts, Option(help="Never run there; may repeat.")] = None,
     resource: Annotated[
         Texts, Option(metavar="NAME=COUNT", help="Such as a licence; may repeat.")
     ] = None,
@@ -64,6 +68,10 @@ def job_flags(
     ] = None,
     retries: Annotated[Text, number(help="Extra tries after a non-zero exit.")] = None,
     cwd: Annotated[Text, Option(help="The directory to run in.")] = None,
+    stdin_file: Annotated[Text, Option(help="A file for it to read.")] = None,
+    stdout: Annotated[Text, Option(help="A file to write to, in place of the log.")] = None,
+    stderr: Annotated[Text, Option(help="Another for its errors.")] = None,
+    open_mode: Annotated[Text, Option(help="For those two: truncate, or append.")] = None,
     workdir: Annotated[Text, Option(help="A folder of yours to send, and to run in.")] = None,
     requirements: Annotated[
         Texts, Option(help="A Python package to have, or a .txt file of them; may repeat.")
@@ -80,8 +88,14 @@ def job_flags(
     hold: Annotated[bool, Option("--hold", help="Start nothing until `fairq release`.")] = False,
     begin: Annotated[Text, Option(metavar="TIME", help="Not before then, such as +2h.")] = None,
     after_batch: Annotated[
-        Texts, Option(metavar="BATCH[:failure|:any]", help="Once that has succeeded; may repeat.")
+        Texts, Option(metavar=DEPENDENCY, help="Once that has succeeded; may repeat.")
     ] = None,
+    singleton: Annotated[
+        bool, Option("--singleton", help="After your earlier batches of this name.")
+    ] = False,
+    api_access: Annotated[
+        bool, Option("--api-access", help="Let it submit and steer jobs, as you.")
+    ] = False,
     preemptible: Annotated[
         bool, Option("--preemptible", help="It may be stopped and queued again.")
     ] = False,
@@ -99,14 +113,18 @@ def batch_fields(options: dict[str, Any]) -> Json:
         **{name: options[name] for name in ("name", "priority", "project")},
         held=options["hold"] or None,
         not_before=options["begin"] and parse_time("--begin", options["begin"]),
-        depends_on=[_dependency(text) for text in options["after_batch"] or ()] or None,
+        depends_on=[parse_dependency(text) for text in options["after_batch"] or ()] or None,
+        singleton=options["singleton"] or None,
     )
 
 
-def _dependency(text: str) -> Json:
-    if not (match := re.fullmatch(r"([0-9]{1,18})(?::(success|failure|any))?", text.strip())):
-        raise FairqError(f"--after-batch takes 7, 7:failure or 7:any, not {text[:40]!r}")
-    return {"batch": int(match[1]), "on": match[2] or "success"}
+def parse_dependency(text: str) -> Json:
+    form = r"([0-9]{1,18})(?:\.([0-9]{1,18}))?(?::(success|failure|any|start))?(:each)?"
+    if not (match := re.fullmatch(form, text.strip())):
+        forms = "7, 7.3, 7:failure, 7:any, 7:start or 7:each"
+        raise FairqError(f"--after-batch takes {forms}, not {text[:40]!r}")
+    rare = given(job=match[2] and int(match[2]), each=match[4] and True)
+    return {"batch": int(match[1]), "on": match[3] or "success"} | rare
 
 
 def job_from(options: dict[str, Any]) -> Json:
@@ -117,6 +135,9 @@ def job_from(options: dict[str, Any]) -> Json:
         requirements=options["requirements"] or None,
         command=command[0] if command and len(command) == 1 else command,
         preemptible=options["preemptible"] or None,
+        api_access=options["api_access"] or None,
+        instances=options["instance"] or None,
+        avoid_instances=options["avoid_instance"] or None,
         env=parse_pairs("--env", options["env"]),
         labels=parse_pairs("--label", options["label"]),
         resources=parse_counts("--resource", options["resource"]),

@@ -8,7 +8,7 @@ from ..client.connection import Json
 from ..model import variables
 from .placeholders import Placeholder, Placeholders
 
-_PATHS = ("cwd", "inputs", "outputs")
+_PATHS = ("cwd", "inputs", "outputs", "stdin_file", "stdout", "stderr")
 _NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running", "nodes", "resources")
 
 _is_plain = re.compile(r"[\w.,/:+%=@ -]*").fullmatch

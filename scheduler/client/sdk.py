@@ -19,7 +19,7 @@ from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import msgspec
@@ -60,6 +60,9 @@ class BatchFields(TypedDict, total=False):
     not_before: datetime | str
     depends_on: Sequence[Mapping[str, Any]]
     resume: int
+    needs: Literal["all", "any"]
+    if_unmet: Literal["cancel", "wait"]
+    singleton: bool
 
 
 Amount = str | float
@@ -76,6 +79,12 @@ class Resources(TypedDict, total=False):
 class Changes(Resources, total=False):
     priority: int
     not_before: datetime | str
+    name: str
+    attributes: Mapping[str, str]
+    depends_on: Sequence[Mapping[str, Any]]
+    needs: Literal["all", "any"]
+    singleton: bool
+    max_running: int
 
 
 class Filters(TypedDict, total=False):
@@ -251,6 +260,22 @@ class Client:
         """Change the jobs that have not started."""
         self._change("PATCH", _path(batch, job, group), _with_zone(changes))
 
+    def signal(
+        self,
+        batch: BatchRef,
+        job: int | None = None,
+        *,
+        name: str,
+        to: Literal["handlers", "command", "all"] = "handlers",
+        group: str | None = None,
+    ) -> None:
+        """Send a signal, such as USR1, to the jobs that run."""
+        self._change("POST", f"{_path(batch, job, group)}/signal", {"name": name, "to": to})
+
+    def requeue(self, batch: BatchRef, job: int = 1, *, hold: bool = False) -> None:
+        """Queue a job again, under the same id. One that runs is stopped first."""
+        self._change("POST", f"{_path(batch, job)}/requeue", {"hold": hold})
+
     def retry(self, batch: BatchRef, **resources: Unpack[Resources]) -> BatchView:
         """A new batch of the jobs that did not succeed. It warns if there has been one before."""
         if later := self.batch(batch).retried_as:
@@ -343,6 +368,8 @@ class AsyncClient:
     hold = _awaited(Client.hold)
     release = _awaited(Client.release)
     update = _awaited(Client.update)
+    signal = _awaited(Client.signal)
+    requeue = _awaited(Client.requeue)
     retry = _awaited(Client.retry)
     usage = _awaited(Client.usage)
     upload = _awaited(Client.upload)

@@ -155,6 +155,8 @@ class Ledger:
             for a, r, at in ended
         ]  # fmt: skip
         await self.write_rows("end_attempts", rows)
+        for job, number in self._changes.requeued:
+            await self.write("note_requeue", job=job, number=number)
         await self.write_rows("add_logs", [(r.job, r.attempt, r.log) for _, r, _ in ended if r.log])
         await self.write_rows(
             "start_attempts",
@@ -222,9 +224,8 @@ class Ledger:
         while self._changes.amended_batches:
             batch_id, record = self._changes.amended_batches.popitem()
             conditions = record.conditions and _encode(record.conditions)
-            await self.write(
-                "amend_batch", id=batch_id, priority=record.priority, conditions=conditions
-            )
+            values = {"name": record.name, "priority": record.priority, "conditions": conditions}
+            await self.write("amend_batch", id=batch_id, **values)
 
     async def _write_instances(self, now: int) -> None:
         changed, encode = self._changes.instances.values(), _encode

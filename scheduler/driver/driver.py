@@ -84,6 +84,7 @@ class Driver:
             "open_barriers": self._schedule,
             "updated_lines": self._schedule,
             "delays_to_review": self._schedule,
+            "followers_to_review": self._schedule,
             "cancelled_lines": loop("cancel_ready", self.cancel_ready),
             "attempts_to_stop": loop("cancel_running", self.cancel_running),
             "instances_with_orphans": loop("cancel_orphans", self.cancel_orphans),

@@ -11,6 +11,7 @@ from ..core.shares import User
 from ..core.state import Attempt, Cluster
 from ..model import AttemptId, FairqError
 from ..model.messages import Grants, Mount, Peers
+from ..model.tokens import job_subject
 
 NONCE_BYTES = 12
 
@@ -75,5 +76,8 @@ class Keyring:
         grants = Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
         if gang := attempt.gang:
             grants.peers = Peers(attempt.node, gang.hosts, gang.port)
+        if "api_access" in traits.features:
+            subject = job_subject(attempt.job.key, attempt.job.attempts, batch.user.name)
+            grants.api_token = self.token("job", subject)
         grants.device = attempt.device
         return grants

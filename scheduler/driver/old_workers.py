@@ -14,7 +14,7 @@ from ..model.variables import OF_EVERY_JOB, expand_value
 
 _MAY_DIFFER = re.compile(
     rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd|after_until|after_each'
-    rb'|max_running|resources)":|#!|&>'
+    rb'|max_running|resources|instances|avoid_instances)":|#!|&>'
 )
 _SCRIPT_TO_DESCRIPTOR = 'f=$(mktemp) && printf %s "$1" > "$f" && exec 9< "$f" && rm "$f" && shift'
 _decode = msgspec.json.Decoder(JobSpec).decode
@@ -39,6 +39,7 @@ def for_old_worker(encoded: bytes) -> bytes:
     spec.timeout = spec.timeout_seconds
     spec.shell, spec.arguments, spec.umask, spec.exported = None, (), None, None
     spec.after_until, spec.after_each, spec.max_running, spec.resources = None, (), None, None
+    spec.instances = spec.avoid_instances = ()
     return msgspec.json.encode(spec)
 
 

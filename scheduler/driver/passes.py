@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ..core.autoscaling import private
 from ..core.instances import lifecycle
-from ..core.jobs import delays, dependencies, sweeps, transitions
+from ..core.jobs import delays, dependencies, following, sweeps, transitions
 from ..core.scheduling import cycle
 from ..core.state import Cluster, Line
 from ..core.state.prefetch import Reads
@@ -85,11 +85,17 @@ async def review_delays(turn: Turn) -> None:
     cluster = turn.cluster
     if cluster.delays_to_review or cluster.not_before:
         batches = delays.take(cluster, REVIEWS_PER_TURN)
-        ids = delays.ended_parents(cluster, batches)
+        ids, keys = delays.to_read(cluster, batches)
         rows = await turn.ledger.transaction.read("ended_batch_states", ids=ids) if ids else ()
         states: dict[int, str] = dict(rows)
+        jobs = await turn.ledger.jobs_by_key(keys)
         for batch in batches:
-            delays.review(cluster, batch, states)
+            delays.review(cluster, batch, states, jobs)
+    if keys := following.take(cluster, RELEASES_PER_TURN):
+        parents = [parent for key in keys for parent, _ in following.parents_of(cluster, key)]
+        jobs = await turn.ledger.jobs_by_key(keys + parents)
+        for job in filter(None, map(jobs.get, keys)):
+            following.review(cluster, job, jobs)
 
 
 async def release_children(turn: Turn) -> None:

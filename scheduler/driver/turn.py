@@ -43,7 +43,7 @@ def _as_placed(encoded: bytes, attempt: Attempt) -> bytes:
     spec.first_rank += job.key - job.spec_key
     spec.array_size, spec.count = spec.size, 1
     spec.cpu, spec.gpus, spec.memory = f"{traits.cpu}m", traits.gpus, None
-    spec.timeout = job.timeout and f"{job.timeout}ms"
+    spec.timeout, spec.pool = job.timeout and f"{job.timeout}ms", attempt.line.pool
     return msgspec.json.encode(spec)
 
 

@@ -1,4 +1,4 @@
-"""What a worker and the driver say to each other, in MessagePack. All of it is safe to repeat.
+"""What a worker and the driver say to each other, in MessagePack. All but a signal may be repeated.
 
 Class names are tags on the wire. Older workers stay, so a new field goes last and has a default.
 """
@@ -12,7 +12,7 @@ from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
 from .resources import BUILT_IN, CPU, GPUS, MEMORY, ONE_GPU, Resources
 from .sessions import SessionSpec
-from .specs import FEATURES, Counts, Label, Labels, Name
+from .specs import FEATURES, Counts, Label, Labels, Name, SignalChoice
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 from .version import VERSION
 
@@ -160,7 +160,7 @@ class Peers(Struct):
 class Grants(Struct):
     """What one attempt is given beside its spec, or in `refusal` why it cannot be. `owner` tells
     its user from every other, and from a deleted one of the same name. Attempts with the same
-    `device` share a GPU."""
+    `device` share a GPU. With `api_token` it acts as its owner."""
 
     secrets: dict[str, str] = {}
     mounts: list[Mount] = []
@@ -169,6 +169,7 @@ class Grants(Struct):
     owner: str = ""
     peers: Peers | None = None
     device: int | None = None
+    api_token: str = ""
 
     def __repr__(self) -> str:
         return "Grants(...)"
@@ -194,6 +195,7 @@ class Orders(Struct, tag=True):
     kill: list[AttemptId] = []
     start: list[Start] = []
     specs: dict[int, bytes] = {}
+    signals: list[tuple[AttemptId, SignalChoice]] = []
 
 
 class Dial(Struct, tag=True):

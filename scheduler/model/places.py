@@ -47,9 +47,11 @@ def is_spelled_as_directory(transfer: Transfer) -> bool:
 def is_for_each_node(transfer: Transfer) -> bool:
     """Whether the members of a gang each have a place of their own for it."""
     places = (transfer.to, *(transfer.sources if is_spelled_as_directory(transfer) else ()))
-    return any(
-        name.strip("{}") == NODE_RANK for each in places for name in variables.names_in(each)
-    )
+    return any(map(has_node_rank, places))
+
+
+def has_node_rank(place: str) -> bool:
+    return NODE_RANK in map(variables.bare_name, variables.names_in(place))
 
 
 def _ends(job: JobSpec) -> Iterator[tuple[str, str, bool]]:
@@ -75,6 +77,12 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
     # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
     for part in (part for part in (job.cwd or "").split("/") if part.startswith("$")):
         _check_variables(f"{path}.cwd", part, job, has_memory)
+    for field, place in job.stream_files.items():
+        if is_url(place) or place.startswith((BATCH, SHARED)):
+            raise invalid(f"{path}.{field}", "must be a file as the job sees it, and not a store's")
+        _check_variables(f"{path}.{field}", place, job, has_memory)
+    if job.run_on == "first" and any(map(is_for_each_node, job.outputs)):
+        raise invalid(f"{path}.outputs", f"with run_on: first, no other node copies ${NODE_RANK}")
     for field, place, is_jobs_side in _ends(job):
         if "$" in place and not job.hail:
             _check_variables(f"{path}.{field}", place, job, has_memory)
@@ -85,13 +93,15 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
 def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> None:
     known = (
         variables.OF_EVERY_JOB,
+        ["FAIRQ_NODE"],
+        ["FAIRQ_INDEX"] * bool(job.indices),
         ["FAIRQ_MEMORY"] * has_memory,
         ["FAIRQ_NODES", NODE_RANK] * (job.nodes > 1),
         job.env or (),
         job.exported or (),
     )
     for written in variables.names_in(place):
-        name = written.strip("{}")
+        name = variables.bare_name(written)
         if not (name.startswith("FAIRQ_") and any(name in names for names in known)):
             cause = (
                 f"${written[:64]} has no value here: a path takes only a leading ~ or $HOME, and "
@@ -113,7 +123,7 @@ def needs_expansion(job: JobSpec) -> bool:
     """More of it than 0.1.0 did: that replaced `${FAIRQ_NAME}` and five others, in transfers."""
 
     def changes(place: str) -> bool:
-        done_before = rf"(?<!\$)\$(?:\{{FAIRQ_\w+\}}|{'|'.join(variables.FIRST_FIVE)})"
+        done_before = rf"(?<!\$)\$(?:\{{FAIRQ_(?!HOST\}})\w+\}}|{'|'.join(variables.FIRST_FIVE)})"
         place = re.sub(done_before, "0", place)
         return variables.expand_path(place, lambda _: "0") != place
 

@@ -12,12 +12,23 @@ from .states import PROCESSES, EndReason
 
 
 class Conditions(Struct, omit_defaults=True):
-    """What all the jobs of a batch wait for. While it is `held`, so are the jobs that are added."""
+    """What all the jobs of a batch wait for. While it is `held`, so are the jobs that are added.
+    `unmet` has no dependency with `each`. `singleton` ends when its wait does, and it `is_stuck`
+    on dependencies that can no longer be met. `max_running` replaces that of its arrays."""
 
     held: bool = False
     not_before: int | None = None
     depends_on: tuple[Dependency, ...] = ()
     unmet: tuple[Dependency, ...] = ()
+    needs_any: bool = False
+    waits_if_unmet: bool = False
+    is_stuck: bool = False
+    singleton: bool = False
+    max_running: int = 0
+
+    @property
+    def followed(self) -> list[Dependency]:
+        return [dependency for dependency in self.depends_on if dependency.each]
 
 
 class BatchRecord(Struct):
@@ -142,6 +153,12 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     # Each of a gang's nodes takes all the resources.
     nodes: int = 1
     named: tuple[tuple[str, int], ...] = ()
+    runs_on_first: bool = False
+    instances: tuple[str, ...] = ()
+    avoided: tuple[str, ...] = ()
+    # Its Pending jobs wait for another batch's, which for those that are `stuck` ended wrongly.
+    follows: bool = False
+    stuck: bool = False
 
     @property
     def overrides_spec(self) -> bool:

@@ -9,7 +9,7 @@ from .errors import Problem
 from .maintenance import Window
 from .records import Resize
 from .sessions import SessionSpec
-from .specs import CancelChoice
+from .specs import CancelChoice, Dependency, SignalChoice
 from .views import ProblemView
 
 
@@ -59,6 +59,22 @@ class Update(OfJobs, tag="update"):
     resize: Resize
     priority: int | None = None
     not_before: int | None = None
+    name: str | None = None
+    attributes: dict[str, str] | None = None
+    depends_on: tuple[Dependency, ...] | None = None
+    needs_any: bool | None = None
+    singleton: bool | None = None
+    max_running: int | None = None
+
+
+class SendSignal(OfJobs, tag="signal"):
+    signal: SignalChoice
+
+
+class Requeue(Change, tag="requeue"):
+    batch_id: int
+    job_id: int
+    hold: bool
 
 
 class DeleteBatch(Change, tag="delete_batch"):

@@ -93,14 +93,26 @@ class HailJob(Struct, forbid_unknown_fields=True, omit_defaults=True):
     shown: dict[str, Any] = {}
 
 
-_SIGNALS = "HUP|INT|QUIT|USR1|USR2|ALRM|TERM|CONT|URG|XCPU"
+_SIGNALS = "HUP|INT|QUIT|ABRT|KILL|USR1|USR2|PIPE|ALRM|TERM|CONT|STOP|TSTP|TTIN|TTOU|URG|XCPU|WINCH"
 
 
-class Signal(Struct, forbid_unknown_fields=True, frozen=True):
+class SignalChoice(Struct, forbid_unknown_fields=True, frozen=True):
+    """It goes `to` the processes that handle it, or if none does to all; to the command alone; or
+    to all. With `having`, only to those among them that have this variable."""
+
+    name: Annotated[str, _form(f"(SIG)?({_SIGNALS})", 8, f"one of {_SIGNALS.replace('|', ', ')}")]
+    to: Literal["handlers", "command", "all"] = "handlers"
+    having: Variable | None = None
+
+
+class Signal(SignalChoice, frozen=True):
     """A warning, this long before a job's timeout or its instance's end."""
 
-    name: Annotated[str, _form(f"(SIG)?({_SIGNALS})", 7, f"one of {_SIGNALS.replace('|', ', ')}")]
     before: Quantity = "1m"
+
+
+Instances = Annotated[tuple[Label, ...], Meta(max_length=4096)]
+"""Each is a name, an address, or a machine's own name."""
 
 
 class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -153,6 +165,25 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     signal: Signal | None = None
     # Its command waits for its owner to attach, and reads from them.
     stdin: Literal["terminal", "pipe"] | None = None
+    # Files on the job's side. Without `stderr`, errors go where the output does.
+    stdin_file: Place | None = None
+    stdout: Place | None = None
+    stderr: Place | None = None
+    open_mode: Literal["truncate", "append"] | None = None
+    # The FAIRQ_INDEX of each rank, such as "1-7:2,20". They give the `count`.
+    indices: Annotated[str, Meta(min_length=1, max_length=65_536)] | None = None
+    # With "first", the other nodes are only held for the command, which reaches them by `exec`.
+    run_on: Literal["all", "first"] = "all"
+    instances: Instances = ()
+    avoid_instances: Instances = ()
+    # Whether it may call the API as its owner; whether it gets Slurm's variables.
+    api_access: bool = False
+    slurm: bool = False
+
+    @property
+    def stream_files(self) -> dict[str, str]:
+        named = {"stdin_file": self.stdin_file, "stdout": self.stdout, "stderr": self.stderr}
+        return {name: path for name, path in named.items() if path}
 
     @property
     def size(self) -> int:
@@ -181,6 +212,7 @@ _ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_E
 REWRITTEN = (
     *("shell", "arguments", "umask", "exported"),
     *("after_until", "after_each", "max_running", "resources"),
+    *("instances", "avoid_instances"),
 )
 """The added fields that driver/old_workers.py can do without."""
 NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
@@ -188,15 +220,23 @@ NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
 EXPANSION = "variables in paths"
 FRACTIONS = "a part of a GPU"
 SESSIONS = "exec and forward"
-FEATURES = (*_ADDED, EXPANSION, FRACTIONS, SESSIONS)
+SIGNALS = "signals on request"
+FEATURES = (*_ADDED, EXPANSION, FRACTIONS, SESSIONS, SIGNALS)
 """What a worker of this version offers."""
 
 
 class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
-    """Any end of a batch but Success is a `failure`."""
+    """On a batch, or on one `job` of it. Any end but Success is a `failure`, and `start` is met
+    once none of it waits. With `each`, job N waits only for that batch's job N + `offset`."""
 
     batch: BatchId
-    on: Literal["success", "failure", "any"] = "success"
+    on: Literal["success", "failure", "any", "start"] = "success"
+    job: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    each: bool = False
+    offset: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0
+
+
+Dependencies = Annotated[tuple[Dependency, ...], Meta(max_length=2000)]
 
 
 class BatchSpec(Struct, forbid_unknown_fields=True):
@@ -210,8 +250,13 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     jobs: list[Raw] = []
     held: bool = False
     not_before: Moment | None = None
-    depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=100)] = ()
+    depends_on: Dependencies = ()
     resume: BatchId | None = None
+    # How many of `depends_on` must be met, and what it does when they never can be.
+    needs: Literal["all", "any"] = "all"
+    if_unmet: Literal["cancel", "wait"] = "cancel"
+    # It waits for its owner's earlier batches of the same name.
+    singleton: bool = False
 
 
 class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -225,8 +270,20 @@ class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class BatchChanges(NewResources):
+    """`attributes` are added to those that it has. `max_running` is then of all its jobs."""
+
     priority: Priority | None = None
     not_before: Moment | None = None
+    name: Label | None = None
+    attributes: Attributes | None = None
+    depends_on: Dependencies | None = None
+    needs: Literal["all", "any"] | None = None
+    singleton: bool | None = None
+    max_running: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+
+
+class RequeueChoice(Struct, forbid_unknown_fields=True):
+    hold: bool = False
 
 
 class JobList(Struct, forbid_unknown_fields=True):

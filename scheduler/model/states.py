@@ -17,15 +17,16 @@ class State(NamedTuple):
 
 
 # By number. The numbers are stored, so a new state goes at the end, and they imply no order.
+# A job that has ended becomes Ready only when its owner requeues it.
 STATES: Final = (
     State("Pending", "n_pending", "waiting", (READY, CANCELLED)),
     State("Ready", "n_ready", "waiting", (RUNNING, CREATING, CANCELLED)),
     State("Ready", "n_backoff", "waiting", (READY, CANCELLED)),
     State("Creating", "n_creating", "waiting", (RUNNING, READY, CANCELLED)),
     State("Running", "n_running", "running", (SUCCESS, FAILED, ERROR, CANCELLED, READY, BACKOFF)),
-    State("Success", "n_success", "ended"),
-    State("Failed", "n_failed", "failed"),
-    State("Error", "n_error", "failed"),
+    State("Success", "n_success", "ended", (READY,)),
+    State("Failed", "n_failed", "failed", (READY,)),
+    State("Error", "n_error", "failed", (READY,)),
     State("Cancelled", "n_cancelled", "ended"),
 )
 
@@ -50,6 +51,9 @@ TOO_MANY_FAILURES: Final = 3
 OUT_OF_ATTEMPTS: Final = 4
 BUDGET_SPENT: Final = 5
 DEPENDENCY_UNMET: Final = 6
+# Of a job that is stopped only to be queued again, and then perhaps held.
+REQUEUED: Final = 7
+REQUEUED_HELD: Final = 8
 # Added to the cause of a job that was cancelled while Pending, until its barrier opens.
 UNRELEASED: Final = 16
 
@@ -61,6 +65,8 @@ CAUSE_TEXTS: Final = (
     "it was interrupted, and max_attempts allows no other try",
     "its project has spent its budget",
     "a batch that it depends on ended otherwise than it needed",
+    None,
+    None,
 )
 
 # How far a batch has come. Clients see only LIVE and COMPLETE ones.
@@ -81,7 +87,9 @@ SANDBOXES: Final = 1
 IMAGES: Final = 2
 
 InstanceState = Literal["Pending", "Active", "Draining", "Gone"]
-EndReason = Literal["exited", "error", "timeout", "cancelled", "interrupted", "lost", "preempted"]
+EndReason = Literal[
+    "exited", "error", "timeout", "cancelled", "interrupted", "lost", "preempted", "requeued"
+]
 
 
 def count_in(states: Iterable[int], counts: Sequence[int]) -> int:

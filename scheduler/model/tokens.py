@@ -4,6 +4,7 @@ import hashlib
 import secrets
 
 TOKEN_PREFIX = "fq_"
+JOB_PREFIX = "job-"
 
 
 def new_token() -> str:
@@ -17,3 +18,8 @@ def digest_of(token: str) -> str:
 def token_id(digest: str) -> str:
     """The public name by which a token is listed and revoked."""
     return digest[:12]
+
+
+def job_subject(job: int, attempt: int, user: str) -> str:
+    """What a job's token says. With the name, since a restored backup gives ids out again."""
+    return f"{JOB_PREFIX}{job}-{attempt}-{user.encode().hex()}"

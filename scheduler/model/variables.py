@@ -10,6 +10,7 @@ Lookup = Callable[[str], str | None]
 # These need no braces, whatever follows them.
 FIRST_FIVE = ("FAIRQ_RANK", "FAIRQ_COUNT", "FAIRQ_JOB_ID", "FAIRQ_BATCH_ID", "FAIRQ_ATTEMPT")
 OF_EVERY_JOB = (*FIRST_FIVE, "FAIRQ_CPU", "FAIRQ_IO")
+_PADDED = re.compile(r"\{?(.*?)(?::0(\d\d?))?\}?", re.DOTALL)
 PROXIES = tuple(
     spell(f"{scheme}_proxy")
     for scheme in ("http", "https", "ftp", "all", "no")
@@ -40,12 +41,24 @@ def names_in(path: str) -> Iterator[str]:
     return (match["name"] for match in found if match["dollars"] == "$")
 
 
+def bare_name(written: str) -> str:
+    return _name_and_width(written)[0]
+
+
+def _name_and_width(written: str) -> tuple[str, int]:
+    """`${NAME:03}` has zeros in front, up to three digits."""
+    match = _PADDED.fullmatch(written)
+    assert match
+    return match[1], int(match[2] or 0)
+
+
 def expand_path(path: str, lookup: Lookup) -> str:
     def replace(match: re.Match[str]) -> str:
-        name = match["name"].strip("{}")
         if match["dollars"] != "$":
             return match[0][1:]
-        return value if name.startswith("FAIRQ_") and (value := lookup(name)) else match[0]
+        name, width = _name_and_width(match["name"])
+        value = lookup(name) if name.startswith("FAIRQ_") else None
+        return value.zfill(width) if value else match[0]
 
     if (rest := after_home(path)) is not None and (home := lookup("HOME")):
         return home + _IN_PATH.sub(replace, rest)

@@ -25,6 +25,7 @@ WaitingReason = Literal[
     "maintenance",
     "held",
     "not_before",
+    "unmet",
 ]
 # The SDK of 0.1.0 refuses a reason that it does not know, and is given the nearest.
 FIRST_REASONS: dict[str, WaitingReason] = {
@@ -32,6 +33,7 @@ FIRST_REASONS: dict[str, WaitingReason] = {
     "maintenance": "no_instances",
     "held": "frozen",
     "not_before": "backoff",
+    "unmet": "dependencies",
 }
 
 
@@ -45,7 +47,8 @@ class Waiting(Struct):
 class BatchView(Struct):
     """`waiting` says why none of its jobs runs. Lists give no `estimated_finish`. `retried_as` is
     the latest batch that retried or resumed it. `left_out` counts by name the jobs that it did not
-    need to run, as it resumes another; the empty name has the rest."""
+    need to run, as it resumes another; the empty name has the rest. `unmet` and `singleton` are
+    what it still waits for."""
 
     id: int
     name: str | None
@@ -70,6 +73,10 @@ class BatchView(Struct):
     depends_on: tuple[Dependency, ...] = ()
     retried_as: int | None = None
     left_out: dict[str, int] | None = None
+    unmet: tuple[Dependency, ...] = ()
+    needs: str = "all"
+    singleton: bool = False
+    max_running: int | None = None
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
@@ -95,6 +102,8 @@ class BatchView(Struct):
         if conditions := batch.conditions:
             view.held, view.depends_on = conditions.held, conditions.depends_on
             view.not_before = format_time(conditions.not_before)
+            view.unmet, view.needs = conditions.unmet, "any" if conditions.needs_any else "all"
+            view.singleton, view.max_running = conditions.singleton, conditions.max_running or None
         return view
 
 
@@ -265,6 +274,10 @@ class JobState(Struct):
     batch_id: int
     job_id: int
     state: str
+
+
+class Signalled(Struct):
+    n_jobs: int
 
 
 class Cancelled(Struct):

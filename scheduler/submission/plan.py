@@ -7,10 +7,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from ..model import decode, invalid
+from ..model import decode, invalid, parse_field
 from ..model.attributes import encode_attributes
 from ..model.clock import checked_ms
+from ..model.indices import Indices
 from ..model.limits import LIMITS
 from ..model.places import check_places
 from ..model.records import Conditions, LineRecord, Traits
@@ -26,6 +28,7 @@ BYTES_PER_STEP = 64 * 2**10
 
 _decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
+_NO_CONDITIONS = Conditions()
 
 
 class Entry(Part):
@@ -66,6 +69,7 @@ class Plan:
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()
         self.conditions = _conditions_of(spec)
+        self._follows = any(dependency.each for dependency in spec.depends_on)
         self.spec, self.project = spec, spec.project or "default"
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
@@ -81,7 +85,7 @@ class Plan:
         raw_jobs = self.spec.jobs
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
         dependencies = 0
-        _refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
+        refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
         previous, pause_at, array, most = None, BYTES_PER_STEP, 0, 0
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
         for index in range(len(raw_jobs)):
@@ -91,6 +95,8 @@ class Plan:
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 LIMITS.check("job_spec_bytes", len(raw), f"jobs[{index}]: a job's spec")
                 job = decode(_decoder, raw, f"jobs[{index}]")
+            if job.indices:
+                _count_indices(f"jobs[{index}]", job)
             encoded = _encode(job)
             has_text: object = job.env or job.shell or job.requirements
             if names := job.exported:  # Every row of a sheet has some.
@@ -106,9 +112,11 @@ class Plan:
             if bulk or asked != previous:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk, array)
                 previous = None if bulk else asked
-                if job.stages_files or job.cwd:
+                if job.stages_files or job.cwd or job.stream_files:
                     yield from _paced(check_places(f"jobs[{index}]", job, has_memory=bool(memory)))
-            state = PENDING if job.after or job.after_each else READY
+            state = PENDING if (has_parents := job.after or job.after_each) else READY
+            if self._follows:
+                state = _following(f"jobs[{index}]", job)
             line.counts[state] += count
             self.n_jobs += count
             self.spec_bytes += len(encoded)
@@ -128,9 +136,9 @@ class Plan:
                     encoded,
                 )
             )
-            if job.outputs and not job.hail:
+            if (job.outputs or job.stdout or job.stderr) and not job.hail:
                 yield from _paced(self._outputs.add(index, job))
-            if state == PENDING:
+            if has_parents:
                 after = self.parents.afters[index] = parents_of(job)
                 dependencies += len(after) * (count if job.after_each else 1)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
@@ -156,6 +164,7 @@ class Plan:
         traits, memory, timeout = requirements_of(
             path, job, pool, 1 << bulk.bit_length() >> 1, array
         )
+        traits = replace(traits, follows=True) if self._follows else traits
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
@@ -177,10 +186,39 @@ def _paced(steps: Iterator[None]) -> Iterator[None]:
 
 
 def _conditions_of(spec: BatchSpec) -> Conditions | None:
-    if not (spec.held or spec.not_before or spec.depends_on):
+    conditions = Conditions(spec.held, None, spec.depends_on, singleton=spec.singleton)
+    conditions.needs_any, conditions.waits_if_unmet = spec.needs == "any", spec.if_unmet == "wait"
+    if conditions == _NO_CONDITIONS and not spec.not_before:
         return None
-    not_before = checked_ms("not_before", spec.not_before) if spec.not_before else None
-    return Conditions(spec.held, not_before, spec.depends_on, spec.depends_on)
+    conditions.not_before = checked_ms("not_before", spec.not_before) if spec.not_before else None
+    conditions.unmet = tuple(dependency for dependency in spec.depends_on if not dependency.each)
+    if spec.singleton and not spec.name:
+        raise invalid("singleton", "needs a name, by which it knows the batches to wait for")
+    for dependency in spec.depends_on:
+        if dependency.job if dependency.each else dependency.offset:
+            raise invalid("depends_on", "takes a job, or else each with perhaps an offset")
+    if conditions.followed and (conditions.needs_any or spec.resume or not spec.jobs):
+        cause = (
+            "needs the batch's jobs in the same request, and cannot go with resume or needs: any"
+        )
+        raise invalid("depends_on", f"each {cause}")
+    return conditions
+
+
+def _following(path: str, job: JobSpec) -> int:
+    """The state of a job that waits for one of another batch."""
+    if job.after or job.after_each:
+        raise invalid(f"{path}.after", "cannot go with a dependency of the batch that has each")
+    return PENDING
+
+
+def _count_indices(path: str, job: JobSpec) -> None:
+    size = len(parse_field(f"{path}.indices", Indices.parse, job.indices or ""))
+    LIMITS.check("jobs_per_batch", size, f"{path}.indices: the jobs of a batch")
+    if job.count == 1 and not job.array_size:
+        job.count = size
+    if job.size != size or job.first_rank + job.count > size:
+        raise invalid(f"{path}.indices", f"has {size:,} numbers for {job.size:,} jobs")
 
 
 def _goes_on(before: Part, job: JobSpec) -> bool:
@@ -200,7 +238,7 @@ def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
     if job.shell:
         _check_shell(f"{path}.shell", job.shell, job.command)
     if b"\\u0000" in encoded:
-        _refuse_nul(f"{path}.", msgspec.to_builtins(job))
+        refuse_nul(f"{path}.", msgspec.to_builtins(job))
 
 
 def _check_shell(field: str, shell: str, command: str | list[str]) -> None:
@@ -214,7 +252,7 @@ def _check_shell(field: str, shell: str, command: str | list[str]) -> None:
         raise invalid(field, "must name a program, such as bash or 'bash -eo pipefail'")
 
 
-def _refuse_nul(prefix: str, fields: Mapping[str, object]) -> None:
+def refuse_nul(prefix: str, fields: Mapping[str, object]) -> None:
     for field, value in fields.items():
         if value and _has_nul(value):
             raise invalid(prefix + field, "contains a NUL character")

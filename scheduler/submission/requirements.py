@@ -90,6 +90,9 @@ def requirements_of(
         named=tuple(sorted(pair for pair in job.resources.items() if pair[1]))
         if job.resources
         else (),
+        runs_on_first=job.run_on == "first",
+        instances=job.instances,
+        avoided=job.avoid_instances,
     )
     timeout = timeouts[0] if timeouts else None
     check_fits(f"{path}.", job.pool, pool, traits, memory, timeout)
@@ -107,7 +110,9 @@ def _check_signal_and_stdin(path: str, job: JobSpec, timeouts: tuple[int, ...]) 
         if timeouts and before >= timeouts[0]:
             cause = f"must be less than the timeout, and is {before / 1000:g} s"
             raise invalid(f"{path}.signal.before", cause)
-    for name in ("nodes", "retries") if job.stdin else ():
+    if job.stdin and job.stream_files:
+        raise invalid(f"{path}.stdin", f"cannot go with {min(job.stream_files)}")
+    for name in ("nodes", "retries")[job.run_on == "first" :] if job.stdin else ():
         if getattr(job, name) != getattr(_PLAIN, name):
             raise invalid(f"{path}.{name}", "a job that reads your input runs once, on one node")
 

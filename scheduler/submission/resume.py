@@ -29,7 +29,7 @@ _OWN, _WHOLE, _SIZE = slice(1, 17), slice(17, 33), 33
 # These say where and when a job runs, or how it is shown. Any other field is of its work.
 _NOT_WORK = """attributes group count first_rank array_size after after_each after_until always_run
     cpu memory gpus disk timeout pool labels regions max_attempts retries preemptible max_running
-    umask exported always_copy_outputs hail resources signal""".split()  # noqa: SIM905
+    umask exported always_copy_outputs hail resources signal instances avoid_instances""".split()  # noqa: SIM905
 _work_of = attrgetter(*(name for name in JobSpec.__struct_fields__ if name not in _NOT_WORK))
 _OF_A_LOGIN = re.compile(
     r"PATH|DISPLAY|XAUTHORITY|WINDOW\w*|STY|LS_COLORS|LINES|COLUMNS"

@@ -148,6 +148,7 @@ class Agent:
             held, hindrance = list(attempts.unacknowledged), attempts.hindrance
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._offer.address = config.address or network.own_address(self._launcher.address)
+            self._launcher.host = self._offer.address
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
             hello.pause, hello.gpus_held = hindrance.reason, hindrance.gpus_held
             if config.lifetime:

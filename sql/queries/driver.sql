@@ -83,7 +83,16 @@ INSERT INTO job_lines (id, successor, ${count_columns}) VALUES :rows
 ON CONFLICT (id) DO UPDATE SET successor = excluded.successor;
 
 -- name: amend_batch
-UPDATE batches SET priority = :priority, conditions = :conditions WHERE id = :id;
+UPDATE batches SET name = :name, priority = :priority, conditions = :conditions WHERE id = :id;
+
+-- name: set_batch_attributes
+UPDATE batches SET attributes = :attributes WHERE id = :id;
+
+-- name: keep_logs
+UPDATE batches SET logs_removed = 0 WHERE id = :id;
+
+-- name: note_requeue
+UPDATE attempts SET reason = 'requeued' WHERE job = :job AND number = :number;
 
 -- name: ended_batch_states
 SELECT id, state FROM batches WHERE id IN :ids AND finished_at IS NOT NULL;

@@ -26,6 +26,11 @@ DELETE FROM instance_sizes WHERE pool = :pool;
 SELECT t.kind, t.owner, t.revoked_at, s.body
 FROM tokens t JOIN settings s ON s.kind = t.kind AND s.name = t.owner WHERE t.digest = :digest;
 
+-- name: owner_of_attempt
+SELECT b.user_name, b.project, s.body FROM attempts a
+JOIN batches b ON b.id = :batch JOIN settings s ON s.kind = 'user' AND s.name = b.user_name
+WHERE a.job = :job AND a.number = :attempt AND a.finished_at IS NULL;
+
 -- name: tokens_of
 SELECT id, created_at FROM tokens
 WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL ORDER BY created_at, id;

@@ -33,7 +33,7 @@ TABLE = {
         POST //session; DELETE //session""",
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
         /pools/{name} /volumes /secrets /instances /me /shares /usage /overview
-        /sessions/{ticket};
+        /sessions/{ticket} /queue;
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name}; DELETE /secrets/{name}""",
     "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage
@@ -41,6 +41,7 @@ TABLE = {
         /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
     "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel {J}/sessions
         {B}/groups/{{group}}/cancel {J}/cancel {B}/hold {B}/release {J}/hold {J}/release
+        {B}/signal {J}/signal {B}/groups/{{group}}/signal {J}/requeue
         {B}/groups/{{group}}/hold {B}/groups/{{group}}/release; PATCH {B} {J} {B}/groups/{{group}};
         PUT {U}/chunks/{{chunk}} {B}/files/{{path}}; DELETE {B} {B}/files/{{path}}""",
     "admins": """GET /users /users/{name} /users/{name}/tokens /pools/{name}/tokens /admin/check
@@ -105,8 +106,8 @@ def test_every_route_checks_its_caller(shared):
         target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
         if rule == "owner" and (method == "PATCH" or path.endswith("/retry")):
             body = {"cpu": 1}
-        if path.endswith("/sessions"):
-            body = {"kind": "attach"}
+        bodies = {"sessions": {"kind": "attach"}, "signal": {"name": "USR1"}, "requeue": {}}
+        body = bodies.get(path.rpartition("/")[2], body)
         got = tuple(outcome(caller.send(method, target, body)) for caller in callers)
         assert got == RULES[rule], (method, path)
 

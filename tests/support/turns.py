@@ -166,6 +166,7 @@ class Rig:
                 c.open_barriers,
                 c.updated_lines,
                 c.delays_to_review,
+                c.followers_to_review,
                 c.cancelled_lines,
                 c.attempts_to_stop,
                 c.instances_with_orphans,

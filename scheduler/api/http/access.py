@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ...db import records
 from ...model import Problem, WrongToken
-from ...model.tokens import digest_of
+from ...model.tokens import JOB_PREFIX, digest_of
 from .call import Services
 from .directory import Caller
 from .routing import Access
@@ -27,6 +27,8 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
         return await _running_attempt(token, services)
     elif access == "worker" and (name := services.driver.keyring.instance_of(token)):
         return await _live_instance(name, services)
+    elif token.startswith(JOB_PREFIX) and (job := services.driver.keyring.subject("job", token)):
+        caller, cause = await services.directory.caller(job), "this token ended with its job"
     else:
         caller = await services.directory.caller(digest_of(token.strip()))
         cause = "the token is unknown, or was revoked"

@@ -7,10 +7,11 @@ import msgspec
 
 from ...db.database import Database
 from ...db.records import read_settings
+from ...model import STRIDE
 from ...model.requests import TokenKind
 from ...model.resources import Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings
-from ...model.tokens import token_id
+from ...model.tokens import JOB_PREFIX, job_subject, token_id
 from ...submission.requirements import PoolFacts
 
 
@@ -59,20 +60,37 @@ class Directory:
             is_over = caller is None or await self._database.read("ended_session", digest=session)
             return None if caller is None or is_over else caller._replace(session=session)
         known = self._current()
+        if digest.startswith(JOB_PREFIX):
+            return await self._owner_of_job(known, digest)
         if digest not in known.callers:
             row = await self._database.read_one("token", digest=digest)
             if row is None or row.revoked_at is not None:
                 return None
             kind, owner, _, settings = row
-            user = msgspec.json.decode(settings if kind == "user" else b"{}", type=UserSettings)
-            if known.projects is None:
-                known.projects = await read_settings(self._database, "project", ProjectSettings)
-            teams = frozenset(name for name, p in known.projects.items() if owner in p.members)
-            known.callers[digest] = Caller(
-                *(kind, owner, user.admin, token_id(digest), teams, digest),
-                default_project=user.default_project or "default",
-            )
+            settings = settings if kind == "user" else b"{}"
+            known.callers[digest] = await self._holder(known, kind, owner, settings, digest)
         return known.callers[digest]
+
+    async def _holder(
+        self, known: _Known, kind: TokenKind, name: str, settings: bytes, digest: str
+    ) -> Caller:
+        user = msgspec.json.decode(settings, type=UserSettings)
+        if known.projects is None:
+            known.projects = await read_settings(self._database, "project", ProjectSettings)
+        teams = frozenset(team for team, p in known.projects.items() if name in p.members)
+        caller = Caller(kind, name, user.admin, token_id(digest), teams, digest)
+        return caller._replace(default_project=user.default_project or "default")
+
+    async def _owner_of_job(self, known: _Known, subject: str) -> Caller | None:
+        """While the attempt runs, and never as an admin."""
+        job, attempt = map(int, subject.split("-")[1:3])
+        ids = {"batch": job // STRIDE, "job": job, "attempt": attempt}
+        row = await self._database.read_one("owner_of_attempt", **ids)
+        if row is None or subject != job_subject(job, attempt, row.user_name):
+            return None
+        owner = await self._holder(known, "user", row.user_name, row.body, subject)
+        joined = {row.project} - {"default"} if owner.admin else set()  # An admin needed not to.
+        return owner._replace(admin=False, projects=owner.projects | joined)
 
     async def pools(self) -> dict[str, PoolFacts]:
         known = self._current()

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-_SUBJECTS = """submitting retrying amending batches jobs job_usage logs files requests
+_SUBJECTS = """submitting retrying amending batches jobs queue job_usage logs files requests
     sessions secrets administration instances status usage export workers"""
 NATIVE_ROUTES = [
     r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes

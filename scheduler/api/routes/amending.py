@@ -1,4 +1,4 @@
-"""Holding, releasing and changing the jobs that wait: those of a batch or of a group, or one."""
+"""Steering jobs: those of a batch or of a group, or one."""
 
 from typing import Any
 
@@ -6,14 +6,16 @@ from ...db import records
 from ...model import STRIDE, invalid, make_key
 from ...model.clock import checked_ms
 from ...model.records import LineRecord
-from ...model.requests import Hold, OfJobs, Release, Update
-from ...model.specs import BatchChanges, NewResources, in_group
+from ...model.requests import Hold, OfJobs, Release, Requeue, SendSignal, Update
+from ...model.specs import BatchChanges, NewResources, RequeueChoice, SignalChoice, in_group
 from ...model.states import WAITING, count_in
-from ...model.views import BatchView, JobState
+from ...model.views import BatchView, JobState, Signalled
+from ...submission.plan import refuse_nul
 from ...submission.requirements import check_fits, resize_of
 from ..http import Call, Response, Routes, streaming
 from .batches import GROUP, group_of
 from .jobs import job_row
+from .submitting import check_parents
 
 routes = Routes()
 
@@ -53,17 +55,27 @@ async def _check_sizes(call: Call, change: Update) -> None:
             check_fits("", pool, pools[pool], traits, memory, timeout)
 
 
+async def _add_batch_changes(call: Call, change: Update, body: BatchChanges) -> None:
+    refuse_nul("", {"name": body.name, "attributes": body.attributes})
+    for name in ("priority", "name", "attributes", "depends_on", "singleton", "max_running"):
+        setattr(change, name, getattr(body, name))
+    change.needs_any = body.needs and body.needs == "any"
+    if body.not_before:
+        change.not_before = checked_ms("not_before", body.not_before)
+    if any(dependency.each or dependency.offset for dependency in body.depends_on or ()):
+        raise invalid("depends_on", "can have each only when the batch is submitted")
+    await check_parents(call, body.depends_on or ())
+
+
 async def _update(call: Call, body: NewResources) -> Response:
     change = Update(resize_of(body), **await _scope(call))
     if answer := await call.repeated():
         return answer
     if isinstance(body, BatchChanges):
-        change.priority = body.priority
-        if body.not_before:
-            change.not_before = checked_ms("not_before", body.not_before)
+        await _add_batch_changes(call, change, body)
     if change.resize.fields:
         await _check_sizes(call, change)
-    elif change.priority is None and change.not_before is None:
+    elif body == type(body)():
         raise invalid("body", f"give at least one of {', '.join(body.__struct_fields__)}")
     return await call.ask(change, change.batch_id, body.pool)
 
@@ -81,6 +93,12 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
         change = Release(**await _scope(call))
         return await call.ask(change, change.batch_id)
 
+    @routes.add("POST", f"{path}/signal", "user", gives=Signalled)
+    async def signal(call: Call, body: SignalChoice) -> Response:
+        """Send a signal to the jobs that run."""
+        change = SendSignal(body, **await _scope(call))
+        return await call.ask(change, change.batch_id)
+
     @routes.add("PATCH", path, "user", body=takes, gives=gives)
     async def update(call: Call, body: NewResources) -> Response:
         """Change what the jobs that have not started ask for."""
@@ -90,3 +108,10 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 _add_routes("/batches/{batch}", BatchChanges, BatchView)
 _add_routes(GROUP, NewResources, BatchView)
 _add_routes("/batches/{batch}/jobs/{job}", NewResources, JobState)
+
+
+@routes.add("POST", "/batches/{batch}/jobs/{job}/requeue", "user", gives=JobState)
+async def requeue(call: Call, body: RequeueChoice | None) -> Response:
+    """Queue a job again, under the same id. One that runs is stopped first."""
+    change = Requeue(**await _scope(call), hold=bool(body and body.hold))
+    return await call.ask(change, change.batch_id)

@@ -11,6 +11,17 @@ from ...model.specs import Label, Name, PastName
 from ..http import Call, PageSize, Query, fields_named
 
 
+def scope_of(call: Call, with_others: bool) -> Where:
+    """The caller's own batches, or all those that they may see."""
+    caller = call.caller
+    if not with_others:
+        return Where().add("b.user_name = :me", me=caller.name)
+    if caller.admin:
+        return Where()
+    visible = "(b.user_name = :me OR b.project IN :teams)"
+    return Where().add(visible, me=caller.name, teams=[*caller.projects] or [""])
+
+
 class ListQuery(Query):
     user: PastName | None = None
     project: PastName | None = None
@@ -46,14 +57,7 @@ class ListQuery(Query):
         return names
 
     def scope(self, call: Call, names_batches: bool = False) -> Where:
-        """The caller's own batches, unless the query asks for others; then those they may see."""
-        caller = call.caller
-        if not (self.all_users or self.user or self.project or names_batches):
-            return Where().add("b.user_name = :me", me=caller.name)
-        if caller.admin:
-            return Where()
-        visible = "(b.user_name = :me OR b.project IN :teams)"
-        return Where().add(visible, me=caller.name, teams=[*caller.projects] or [""])
+        return scope_of(call, self.all_users or bool(self.user or self.project) or names_batches)
 
     def gives(self, shape: type[Struct], field: str) -> bool:
         return field in (fields_named(shape, self.fields) or [field])

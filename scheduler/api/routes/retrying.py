@@ -41,17 +41,22 @@ async def retry(call: Call, body: NewResources | None) -> Submitted:
             old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs
         )
         if waits := old.conditions:
-            spec.depends_on = tuple([await _as_retried(database, each) for each in waits.unmet])
+            awaited = (*waits.unmet, *waits.followed)
+            spec.depends_on = tuple([await _as_retried(database, each) for each in awaited])
+            spec.needs, spec.singleton = "any" if waits.needs_any else "all", waits.singleton
             if waits.not_before:
                 spec.not_before = datetime.fromtimestamp(waits.not_before / 1000, UTC)
         return await submit_batch(call, spec, retry_of=owner)
 
 
 async def _as_retried(database: Database, dependency: Dependency) -> Dependency:
-    """It still needs the other batch's work, which that one's latest retry may have done."""
+    """It still needs the other batch's work, which that one's latest retry may have done.
+    Jobs have other ids in a retry, so it then waits for the whole."""
     batch_id = dependency.batch
     while (found := await read_batch_views(database, [batch_id], bare=True)) and found[
         0
     ].retried_as:
         batch_id = found[0].retried_as
-    return Dependency(batch_id, dependency.on)
+    return Dependency(
+        batch_id, dependency.on, dependency.job if batch_id == dependency.batch else None
+    )

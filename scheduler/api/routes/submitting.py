@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Annotated
@@ -14,10 +14,11 @@ from msgspec import Meta, Raw, Struct
 from ...db import discarding, records
 from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
+from ...db.search import read_job
 from ...model import STRIDE, Problem, invalid, limits, make_key, not_found, now_ms
 from ...model.limits import LIMITS
 from ...model.requests import AddJobs, Answer
-from ...model.specs import BatchSpec, JobList, JobSpec
+from ...model.specs import BatchSpec, Dependency, JobList, JobSpec
 from ...model.views import BatchView
 from ...runtime.fairness import holding_many_objects, in_steps
 from ...submission.parents import Part, is_each
@@ -80,15 +81,25 @@ async def _resumed(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Select
     return plan, rest.chosen
 
 
+async def check_parents(call: Call, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
+    """`n_jobs` is how many are to follow those that have `each`."""
+    for batch_id in dict.fromkeys(dependency.batch for dependency in depends_on):
+        await call.owner_of(batch_id, only_looks=True)
+    for dependency in depends_on:
+        last = n_jobs + dependency.offset if dependency.each else dependency.job
+        if last and not await read_job(call.services.database, make_key(dependency.batch, last), 0):
+            cause = f"batch {dependency.batch} has no job {last}"
+            raise invalid("depends_on", cause, "unknown_dependency")
+
+
 async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
     spec.project = project = spec.project or call.caller.default_project
     spec = await _admitted(call, spec, user)
     spec.project = spec.project or project
     if spec.callback is not None:
         call.services.callbacks.check(spec.callback)
-    for dependency in spec.depends_on:
-        await call.owner_of(dependency.batch, only_looks=True)
     plan = await _plan(call, spec)
+    await check_parents(call, spec.depends_on, plan.n_jobs)
     plan.owner = user
     await _link(plan, {})
     return plan

@@ -106,6 +106,11 @@ def _estimates(job: Json) -> Json:
     return {f"estimated {what}": _soon(job.get(f"estimated_{what}")) for what in ("start", "end")}
 
 
+def _dependency(of: Json) -> str:
+    job = f".{of['job']}" if of.get("job") else ""
+    return f"{of['batch']}{job} ({of['on']}{', job by job' * bool(of.get('each'))})"
+
+
 def _batch_fields(batch: Json) -> Json:
     left = batch.get("left_out")
     return {
@@ -119,7 +124,8 @@ def _batch_fields(batch: Json) -> Json:
         "retried as": batch.get("retried_as"),
         "held": "yes" if batch.get("held") else None,
         "not before": local_time(batch.get("not_before")),
-        "depends on": ["{batch} ({on})".format(**d) for d in batch.get("depends_on", ())] or None,
+        "depends on": [*map(_dependency, batch.get("depends_on", ()))] or None,
+        "max running": batch.get("max_running"),
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
         "estimated finish": _soon(batch.get("estimated_finish")),
@@ -140,6 +146,7 @@ def _job_fields(job: Json) -> Json:
         "arguments": shlex.join(spec.get("arguments", ())) or None,
         "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
         **{name: spec.get(name) for name in ("shell", "umask", "disk", "workdir", "max_running")},
+        **{name: spec.get(name) for name in ("indices", "stdin_file", "stdout", "stderr")},
         "requirements": spec.get("requirements") or None,
         "directory": spec["cwd"],
         "image": spec["image"],

@@ -46,6 +46,9 @@ def submit(
     attribute: Annotated[Texts, pair(help="Of the batch.")] = None,
     no_wait: Async = False,
     count: Annotated[Text, number(help="That many jobs, with FAIRQ_RANK from 0.")] = None,
+    indices: Annotated[
+        Text, Option(help="A job for each of these, as in 1-7:2,20, with FAIRQ_INDEX.")
+    ] = None,
     max_running: Annotated[int | None, Option(help="At most this many of them at once.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
     as_json: AsJson = False,
@@ -63,7 +66,8 @@ def submit(
         raise FairqError("give --wait or --async, not both")
     if each and sheet:
         raise FairqError("give --each or --sheet, not both")
-    job = job_from(flags | {"count": count, "group": group, "max_running": max_running})
+    array = {"count": count, "indices": indices, "max_running": max_running}
+    job = job_from(flags | array | {"group": group})
     parents = [int(parent) if parent.isdecimal() else parent for parent in after or ()]
     job |= given(after=parents or None, after_each=after_each or None)
     fields = batch_fields(flags) | given(

@@ -1,4 +1,4 @@
-"""`fairq hold`, `release` and `update`."""
+"""`fairq hold`, `release`, `update`, `signal` and `requeue`."""
 
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from ..arguments import (
     PoolName,
     Target,
     Text,
+    Texts,
     as_list,
     given,
     gpu_count,
@@ -21,6 +22,7 @@ from ..arguments import (
 )
 from ..output import AsJson, report_change
 from ..patience import connect
+from ..submitting import DEPENDENCY, parse_dependency
 
 commands = typer.Typer()
 
@@ -60,7 +62,7 @@ def _change(flags: Json, done: str, method: str, action: str, body: Json | None 
         answer = server.change(method, path + action, body, wait=not no_wait)
         message = f"{done} {f'group {group} of ' if group else ''}{text}"
         if (
-            done != "released"
+            done in ("held", "updated")
             and not group
             and (running := answer.get("counts", {}).get("Running"))
         ):
@@ -87,6 +89,11 @@ def release(**flags: Any) -> None:
 def update(
     priority: Annotated[int | None, Option(help="Orders your own batches, higher first.")] = None,
     begin: Annotated[Text, Option(metavar="TIME", help="Not before then: +2h, or now.")] = None,
+    name: Annotated[Text, Option(help="Of the batch.")] = None,
+    max_running: Annotated[int | None, Option(help="Of all the batch's jobs.")] = None,
+    after_batch: Annotated[
+        Texts, Option(metavar=DEPENDENCY, help="In place of what it waits for; or none.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Change the jobs that have not started.
@@ -94,8 +101,40 @@ def update(
     For example: fairq update 12 --memory 16Gi --priority 5
     """
     of_batch = given(priority=priority, not_before=begin and parse_time("--begin", begin))
+    of_batch |= given(name=name, max_running=max_running)
+    if after_batch:
+        of_batch["depends_on"] = [parse_dependency(text) for text in after_batch if text != "none"]
     if of_batch and (flags["group"] or any("." in text for text in flags["targets"])):
-        raise FairqError("--priority and --begin are of a whole batch")
+        named = "--priority, --begin, --name, --max-running and --after-batch"
+        raise FairqError(f"{named} are of a whole batch")
     if not (body := new_resources(flags) | of_batch):
         raise FairqError("say what to change, as in: fairq update 12 --memory 16Gi")
     _change(flags, "updated", "PATCH", "", body)
+
+
+@commands.command()
+@with_flags(_scope)
+def signal(
+    name: Annotated[str, Argument(metavar="SIGNAL", show_default=False)],
+    to: Annotated[str, Option(help="Its processes: handlers, command or all.")] = "handlers",
+    **flags: Any,
+) -> None:
+    """Send a signal to jobs that run.
+
+    For example: fairq signal USR1 12.7
+    """
+    _change(flags, "signalled", "POST", "/signal", {"name": name.upper(), "to": to})
+
+
+@commands.command()
+def requeue(
+    targets: Annotated[list[str], Argument(metavar="BATCH.JOB...", show_default=False)],
+    hold: Annotated[bool, Option("--hold", help="And keep it from starting.")] = False,
+    no_wait: Async = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue jobs again, under the same ids. Those that run are stopped first."""
+    if any(Target.parse(text).job is None for text in targets):
+        raise FairqError("give jobs, such as 12.1; for a batch's failures, there is `fairq retry`")
+    flags = {"targets": targets, "group": None, "no_wait": no_wait, "as_json": as_json}
+    _change(flags, "requeued", "POST", "/requeue", {"hold": hold})

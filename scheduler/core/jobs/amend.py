@@ -43,6 +43,23 @@ def set_priority(cluster: Cluster, batch: Batch, priority: int) -> None:
             ready.reorder(line)
 
 
+def set_name(cluster: Cluster, batch: Batch, name: str) -> None:
+    batch.record.name = name
+    cluster.changes.amended_batches[batch.record.id] = batch.record
+    for batch_id in sorted(batch.dependents or ()):  # A singleton may have waited for the old one.
+        cluster.delays_to_review.add(batch.user.name, batch_id)
+
+
+def set_max_running(cluster: Cluster, batch: Batch, most: int) -> None:
+    """Those that run go on."""
+    conditions_to_change(cluster, batch).max_running, batch.throttles = most, {}
+    for line in batch.lines:
+        cluster.pools[line.pool].ready.withdraw(line)
+        cluster.throttle(line)
+    for line in batch.lines:
+        cluster.refile(line)
+
+
 def to_resize(cluster: Cluster, some: Iterable[Line], resize: Resize) -> list[Line]:
     """The lines that it would change."""
     latest = dict.fromkeys(cluster.latest(n) for n in some if count_in(UNFINISHED, n.counts))

@@ -59,7 +59,7 @@ def _has_succeeded(result: Result) -> bool:
 
 def _note(gang: Gang, node: int, result: Result, at: int, cost: float) -> None:
     gang.results[node], gang.ended_at = result, max(gang.ended_at, at)
-    gang.is_ending |= not _has_succeeded(result)
+    gang.is_ending |= not _has_succeeded(result) or (gang.line.traits.runs_on_first and not node)
     gang.cost += cost
 
 
@@ -67,6 +67,8 @@ def end_member(cluster: Cluster, member: Attempt, result: Result, at: int) -> Re
     """Gives the result of the whole, once no member is left."""
     gang, is_cancelled = member.gang, member.job.cause or member.line.cancel_cause
     assert gang
+    if member.node and gang.line.traits.runs_on_first and result.reason in ("cancelled", "timeout"):
+        result.reason, result.exit_code, result.error = "exited", 0, None  # It was only held.
     if result.reason in ("exited", "cancelled") and not _has_succeeded(result):
         if is_cancelled or gang.preempted:
             result.reason = "cancelled" if is_cancelled else "preempted"

@@ -9,7 +9,7 @@ from ...model.messages import Result
 from ...model.records import Group, Job, memory_class
 from ..state import Attempt, Batch, Booking, Cluster, Line, run_times
 from ..state.entities import Size
-from . import gangs, lines
+from . import amend, gangs, lines
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)
@@ -77,6 +77,10 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
     line.busy_ms += ended_at - attempt.started_at
     cluster.changes.ended.append((attempt, result, ended_at))
     reason, cancel_cause = result.reason, job.cause or line.cancel_cause
+    if job.cause in (states.REQUEUED, states.REQUEUED_HELD):
+        result.reason = "requeued"
+        _queue_again(cluster, job, held=job.cause == states.REQUEUED_HELD)
+        return
     if reason == "cancelled" and not cancel_cause:
         result.reason = "preempted"  # The only other cause of an order to stop.
     if reason == "exited" and result.exit_code == 0:
@@ -101,6 +105,37 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
             _finish(cluster, line, job, states.ERROR, states.OUT_OF_ATTEMPTS)
     if not (line.counts[states.RUNNING] or line.counts[states.READY]) and run_times.learn(line):
         cluster.changes.run_times[line.batch.user.name] = line.batch.user
+
+
+def requeue(cluster: Cluster, job: Job, held: bool) -> None:
+    """One that runs is stopped first, and is then queued however it ended."""
+    line = cluster.lines[job.line]
+    if job.state == states.RUNNING:
+        cancel_job(cluster, job, states.REQUEUED_HELD if held else states.REQUEUED)
+        return
+    batch, has_failed = line.batch, job.state in states.FAILURES
+    cluster.pools[line.pool].counts[job.state] += 1  # Of ended jobs, these only ever rise.
+    batch.unfinished += 1
+    batch.user.unfinished += 1
+    batch.failures -= has_failed
+    for group in batch.groups_around(line):
+        group.unfinished, group.finished_at = group.unfinished + 1, None
+        group.failures -= has_failed
+        cluster.changes.groups[group.key] = group
+    _move(cluster, line, job, states.READY)
+    lines.enter_window(cluster, line, job, cluster.now)
+    job.cause = job.losses = 0
+    if line.successor:
+        cluster.updated_lines.add(batch.user.name, line)
+    if held:
+        amend.set_job_held(cluster, job, True)
+
+
+def _queue_again(cluster: Cluster, job: Job, held: bool) -> None:
+    job.cause = job.losses = 0
+    make_ready(cluster, cluster.lines[job.line], job)
+    if held and job.state == states.READY:
+        amend.set_job_held(cluster, job, True)
 
 
 def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size | None:
@@ -172,7 +207,7 @@ def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> N
 def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
     # A job cancelled while Pending tells its children only when its own barrier opens,
     # so that a clean-up job never overtakes work that still runs.
-    if job.state == states.PENDING:
+    if job.state == states.PENDING and not line.traits.follows:
         cause += states.UNRELEASED
     elif job.feeds:
         notify_barriers(cluster, job.key, job.feeds, state != states.SUCCESS)
@@ -212,6 +247,8 @@ def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     was, job.state = job.state, state
     changes.jobs[job.key] = job
     changes.lines[line.key] = line
+    if watchers := line.batch.watchers:
+        cluster.tell_watchers(watchers, job.key % STRIDE)
     if throttle := line.throttle:
         throttle.placed += (state in states.PLACED) - (was in states.PLACED)
         if was in states.PLACED:

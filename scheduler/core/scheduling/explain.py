@@ -25,6 +25,8 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return _held(line.batch, job.key % STRIDE)
     if delayed := _why_delayed(line.batch):
         return delayed
+    if job.state == PENDING and line.traits.stuck:
+        return _stuck(line.batch, "the job that it follows has not ended as it needs")
     if job.state == PENDING:
         return Waiting("dependencies", "a job that it depends on has not ended")
     if frozen := why_frozen(cluster):
@@ -75,13 +77,24 @@ def _held(batch: Batch, job_id: int = 0) -> Waiting:
     return Waiting("held", f"it is held until `fairq release {target}`")
 
 
+def _stuck(batch: Batch, cause: str) -> Waiting:
+    remedy = f"cancel it, or let it start with `fairq update {batch.record.id} --after-batch none`"
+    return Waiting("unmet", f"{cause}: {remedy}")
+
+
 def _why_delayed(batch: Batch) -> Waiting | None:
     if not (batch.is_delayed and (conditions := batch.record.conditions)):
         return None
     for first in conditions.unmet:
-        what = {"success": "succeed", "failure": "fail", "any": "end"}[first.on]
-        others = f", and for {len(conditions.unmet) - 1} more" * (len(conditions.unmet) > 1)
-        return Waiting("dependencies", f"it waits for batch {first.batch} to {what}{others}")
+        what = {"success": "succeed", "failure": "fail", "any": "end", "start": "start"}[first.on]
+        parent = f"job {first.batch}.{first.job}" if first.job else f"batch {first.batch}"
+        if conditions.is_stuck:
+            return _stuck(batch, f"{parent} was to {what}, and did not")
+        more, word = len(conditions.unmet) - 1, "or" if conditions.needs_any else "and"
+        others = f", {word} for {more} more" * (more > 0)
+        return Waiting("dependencies", f"it waits for {parent} to {what}{others}")
+    if conditions.singleton:
+        return Waiting("dependencies", "it waits for its owner's earlier batches of the same name")
     start = format_time(conditions.not_before)
     return Waiting("not_before", f"it may not start before {start}") if start else None
 
@@ -109,7 +122,8 @@ def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
     for line in (line for line in batch.lines if not line.cancel_cause):
         if line.window:
             return why_waiting(cluster, line.window[0])
-        for state in (state for state in (READY, BACKOFF) if line.counts[state]):
+        states = (READY, BACKOFF, *[PENDING] * line.traits.follows)
+        for state in (state for state in states if line.counts[state]):
             least = (line.floor.resources[MEMORY], line.floor.timeout)
             return why_waiting(cluster, Job(0, line.key, state, 0, *least, None))
     return next((why_waiting(cluster, booking.job) for booking in batch.creating.values()), None)
@@ -286,6 +300,10 @@ def _describe(wanted: Requirements) -> str:
     parts = [format_amount(n, a) + " of memory" * (n == MEMORY) for n, a in amounts if n != SLOTS]
     if must.runs:
         parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")
+    for words, names in (("one of", must.instances), ("none of", must.avoided)):
+        parts += [f"{words} {', '.join(sorted(names)[:5])}{', ...' * (len(names) > 5)}"] * bool(
+            names
+        )
     if must.regions:
         parts.append(f"region {' or '.join(region or 'none' for region in must.regions)}")
     each = ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])

@@ -25,7 +25,7 @@ class Changes:
     new_lines: list[tuple[Line, Size]] = field(default_factory=list)
     holds: dict[int, bool] = field(default_factory=dict)
     successors: dict[int, int] = field(default_factory=dict)
-    # Those with another priority, or other conditions.
+    # Those with another name or priority, or other conditions.
     amended_batches: dict[int, BatchRecord] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)
     spent_barriers: list[int] = field(default_factory=list)
@@ -34,6 +34,8 @@ class Changes:
     started: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
     ended_members: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+    # Attempts that had ended their jobs, until those were requeued.
+    requeued: list[AttemptId] = field(default_factory=list)
     run_times: dict[str, User] = field(default_factory=dict)
 
     bulk: int = 0

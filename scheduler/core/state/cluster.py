@@ -11,10 +11,10 @@ from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
 from ...model.resources import Resources
 from ...model.round_robin import RoundRobin
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
+from ...model.states import FAILURES, PENDING, PLACED, READY, UNFINISHED, count_in
 from ..shares import Principal, Project, User
 from .changes import Changes
-from .entities import Attempt, Batch, Instance, Line, Throttle, Undeleted
+from .entities import Attempt, Batch, Instance, Line, Throttle, Undeleted, Watchers
 from .pool import Pool
 from .requirements import Constraints, Requirements
 
@@ -49,6 +49,8 @@ class Cluster:
         # The ids of delayed batches whose wait may be over; and of others, each after its time.
         self.delays_to_review: RoundRobin[int] = RoundRobin()
         self.not_before: SortedSet[tuple[int, int]] = SortedSet()
+        # The keys of jobs that wait for one of another batch.
+        self.followers_to_review: RoundRobin[range] = RoundRobin()
         self.attempts_to_stop: RoundRobin[Attempt] = RoundRobin()
         self.instances_with_orphans: dict[str, Instance] = {}
         self.suspended: dict[Instance, int] = {}
@@ -151,7 +153,8 @@ class Cluster:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
         batch.groups = {group.path: group for group in declared}
-        if (waits := record.conditions) and (waits.unmet or (waits.not_before or 0) > self.now):
+        waits = record.conditions
+        if waits and (waits.unmet or waits.singleton or (waits.not_before or 0) > self.now):
             batch.is_delayed = True
             self.delays_to_review.add(record.user, record.id)
         self.add_lines(batch, lines)
@@ -161,6 +164,7 @@ class Cluster:
         user, project = batch.user, self.projects[batch.record.project]
         waits = batch.record.conditions
         not_before = min(self.now, waits.not_before or 0) if waits else 0
+        is_following = False
         for stored in lines:
             pool, traits, counts = self.pools[stored.pool], stored.traits, stored.counts
             size = (traits.resources(stored.min_memory), stored.min_timeout)
@@ -182,10 +186,9 @@ class Cluster:
             user.unfinished += unfinished
             for state in UNFINISHED:
                 pool.counts[state] += counts[state]
-            if traits.max_running:
-                throttle = Throttle(traits.max_running)
-                line.throttle = batch.throttles.setdefault(traits.array, throttle)
-                line.throttle.placed += count_in(PLACED, counts)
+            if traits.max_running or (waits and waits.max_running):
+                self.throttle(line)
+            is_following |= traits.follows and counts[PENDING] > 0
             if line.cancel_cause:
                 self.cancelled_lines.add(user.name, line)
             elif line.successor:
@@ -193,6 +196,30 @@ class Cluster:
             self.refile(line)
         if not batch.unfinished:
             self.maybe_complete[batch.record.id] = batch
+        if is_following:
+            self.review_followers(batch)
+
+    def throttle(self, line: Line) -> None:
+        """Count it towards the `max_running` of its batch, or else of its array."""
+        waits, traits = line.batch.record.conditions, line.traits
+        is_whole = waits and waits.max_running
+        key, most = (0, is_whole) if is_whole else (traits.array, traits.max_running)
+        line.throttle = line.batch.throttles.setdefault(key, Throttle(most))
+        line.throttle.placed += count_in(PLACED, line.counts)
+
+    def review_followers(self, batch: Batch) -> None:
+        first = make_key(batch.record.id, 1)
+        self.followers_to_review.add(batch.user.name, range(first, first + sum(batch.counts)))
+
+    def tell_watchers(self, watchers: Watchers, job_id: int) -> None:
+        """That a job has started or ended."""
+        waiting = watchers.batches.pop(job_id, set()) | watchers.batches.pop(0, set())
+        for batch in filter(None, map(self.batches.get, sorted(waiting))):
+            self.delays_to_review.add(batch.user.name, batch.record.id)
+        for batch_id, offset in sorted(watchers.followers):
+            if job_id > offset and (follower := self.batches.get(batch_id)):
+                key = make_key(batch_id, job_id - offset)
+                self.followers_to_review.add(follower.user.name, range(key, key + 1))
 
     def latest(self, line: Line) -> Line:
         """Where its waiting jobs belong, after all updates."""

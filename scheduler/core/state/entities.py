@@ -26,7 +26,7 @@ LISTING_LAG_MS = 30_000
 @dataclass(slots=True, eq=False)
 class Batch:
     """It `is_delayed` by its `not_before`, or by other batches. `dependents` are those that wait
-    for it, and `throttles` are by array."""
+    for it, and `throttles` are by array, or under 0 of the whole."""
 
     record: BatchRecord
     user: User
@@ -41,6 +41,11 @@ class Batch:
     is_delayed: bool = False
     dependents: set[int] | None = None
     throttles: dict[int, Throttle] = field(default_factory=dict)
+    watchers: Watchers | None = None
+
+    def watched(self) -> Watchers:
+        self.watchers = self.watchers or Watchers()
+        return self.watchers
 
     @property
     def counts(self) -> list[int]:
@@ -50,6 +55,15 @@ class Batch:
     def groups_around(self, line: Line) -> list[Group]:
         """The declared ones, from the innermost."""
         return [self.groups[path] for path in enclosing(line.group) if path in self.groups]
+
+
+@dataclass(slots=True, eq=False)
+class Watchers:
+    """Those that wait for single jobs of a batch. `batches` are by the id of the job, or under 0
+    wait for all to start. `followers` wait job by job, each with its offset."""
+
+    batches: dict[int, set[int]] = field(default_factory=dict)
+    followers: set[tuple[int, int]] = field(default_factory=set)
 
 
 @dataclass(slots=True, eq=False)
@@ -183,6 +197,12 @@ class Instance:
         self.free = Resources(self.capacity)
         for attempt in self.attempts.values():
             self.free.add(attempt.footprint, -1)
+
+    def is_among(self, names: Collection[str]) -> bool:
+        """A worker that is given no name takes its machine's, and adds its process id."""
+        machine, _, number = self.name.rpartition("-")
+        is_known = self.name in names or self.offer.address in names
+        return is_known or (machine in names and number.isdigit())
 
     @property
     def is_private(self) -> bool:

@@ -10,6 +10,7 @@ from .requirements import Requirements
 TRUST: Final = "its trust"
 RUNTIME: Final = "its runtime"
 LABELS: Final = "its labels"
+NAME: Final = "its name"
 VERSION: Final = "its version"
 TIME: Final = "its time"
 MAINTENANCE: Final = "its time before maintenance"
@@ -27,6 +28,10 @@ def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int)
         return LABELS
     if constraints.regions and offer.labels.get("region", "") not in constraints.regions:
         return LABELS
+    if constraints.instances and not instance.is_among(constraints.instances):
+        return NAME
+    if constraints.avoided and instance.is_among(constraints.avoided):
+        return NAME
     if constraints.features and not set(constraints.features).issubset(offer.features):
         return VERSION
     if lacking := room.lacks(wanted.resources):

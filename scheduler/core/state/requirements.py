@@ -1,6 +1,7 @@
 """What a job asks of an instance. `fit` says whether an instance has it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -8,6 +9,8 @@ from ...model.records import Traits
 from ...model.resources import NOTHING, Resources
 from ...model.settings import UserSettings
 from ...model.states import ADMINS
+
+_names = lru_cache(maxsize=64)(frozenset[str])
 
 Fits = Callable[["Requirements"], object]
 
@@ -21,12 +24,15 @@ class Constraints(Struct, frozen=True):
     regions: tuple[str, ...]
     features: tuple[str, ...]
     nodes: int
+    instances: frozenset[str]
+    avoided: frozenset[str]
 
     @classmethod
     def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
         # A job that must have a sandbox is kept apart on whichever worker can run it.
         trust = ADMINS if traits.runs else owner.trust_needed
-        return cls(trust, traits.runs, traits.labels, traits.regions, traits.features, traits.nodes)
+        kind = (trust, traits.runs, traits.labels, traits.regions, traits.features, traits.nodes)
+        return cls(*kind, _names(traits.instances), _names(traits.avoided))
 
 
 class Requirements(Struct, frozen=True):

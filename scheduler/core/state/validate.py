@@ -51,9 +51,10 @@ def _gang_problems(gang: Gang) -> Iterator[str]:
 def _throttle_problems(batch: Batch) -> Iterator[str]:
     placed = Counter[int]()
     for line in batch.lines:
-        placed[line.traits.array] += count_in(PLACED, line.counts)
+        placed[line.traits.array * (0 not in batch.throttles)] += count_in(PLACED, line.counts)
     for array, throttle in batch.throttles.items():
-        lines = min(throttle.most - placed[array], len(throttle.queued) + len(throttle.waiting))
+        room = max(0, throttle.most - placed[array])  # An update may have lowered it.
+        lines = min(room, len(throttle.queued) + len(throttle.waiting))
         if (throttle.placed, len(throttle.queued)) != (placed[array], lines):
             yield f"the array of job {batch.record.id}.{array} does not keep to its max_running"
 

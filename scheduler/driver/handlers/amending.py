@@ -5,17 +5,18 @@ from collections.abc import AsyncIterator
 
 from ...core import admission
 from ...core.jobs import amend, delays
-from ...core.state import Batch, Line
+from ...core.state import Batch, Cluster, Line
 from ...db import records
-from ...model import Problem, invalid, make_key, not_found, requests
+from ...model import Problem, convert, invalid, requests
+from ...model.attributes import encode_attributes
 from ...model.records import Job, Resize
 from ...model.requests import Answer
-from ...model.specs import in_group
+from ...model.specs import Attributes, in_group
 from ...model.states import STATE_NAMES, UNPLACED, WAITING, count_in
 from ...model.views import JobState
 from ..turn import Turn
 from .batches import LINES_PER_STEP
-from .viewing import view_of
+from .viewing import attributes_of, job_of, view_of
 
 # Each update leaves lines behind. They are bounded by the jobs, which have their own limits.
 LINES_PER_JOB, SPARE_LINES = 10, 1_000
@@ -38,20 +39,13 @@ def _lines(batch: Batch, change: requests.OfJobs) -> list[Line]:
     return [n for n in batch.lines if change.group is None or in_group(n.group, change.group)]
 
 
-async def _job(turn: Turn, batch_id: int, job_id: int) -> Job:
-    key = make_key(batch_id, job_id)
-    if (job := (await turn.ledger.jobs_by_key([key])).get(key)) is None:
-        raise not_found(f"job {batch_id}.{job_id}")
-    return job
-
-
 def _waits(turn: Turn, job: Job) -> bool:
     cluster = turn.cluster
     return job.state in UNPLACED and not cluster.latest(cluster.lines[job.line]).cancel_cause
 
 
 async def _waiting_job(turn: Turn, batch_id: int, job_id: int) -> Job:
-    if not _waits(turn, job := await _job(turn, batch_id, job_id)):
+    if not _waits(turn, job := await job_of(turn, batch_id, job_id)):
         state = "being cancelled" if job.state in UNPLACED else STATE_NAMES[job.state]
         raise Problem(409, "too_late", f"job {batch_id}.{job_id} no longer waits: it is {state}")
     return job
@@ -91,7 +85,7 @@ async def release(turn: Turn, user: str, change: requests.Release) -> Answer:
     """What has started or ended is left as it is."""
     job = None
     if change.job_id is not None:
-        if _waits(turn, job := await _job(turn, change.batch_id, change.job_id)):
+        if _waits(turn, job := await job_of(turn, change.batch_id, change.job_id)):
             _check_room(_batch(turn, change), 1)
             amend.set_job_held(turn.cluster, job, False)
     elif batch := turn.cluster.batches.get(change.batch_id):
@@ -126,6 +120,13 @@ async def update(turn: Turn, user: str, change: requests.Update) -> Answer:
         amend.resize_job(cluster, job, resize)
         return await _answer(turn, change, job)
     _check_pool(turn, batch := _batch(turn, change), resize)
+    if change.depends_on and delays.leads_to(cluster, change.depends_on, change.batch_id):
+        raise invalid("depends_on", "it would wait for itself", "dependency_cycle")
+    if change.singleton and not (change.name or batch.record.name):
+        raise invalid("singleton", "needs a name, by which it knows the batches to wait for")
+    if attributes := change.attributes:
+        merged = await attributes_of(turn, change.batch_id) | attributes
+        attributes = convert(merged, Attributes, "attributes")
     if resize.fields:
         lines = _lines(batch, change)
         if not any(count_in(WAITING, line.counts) and not line.cancel_cause for line in lines):
@@ -134,8 +135,21 @@ async def update(turn: Turn, user: str, change: requests.Update) -> Answer:
         _check_room(batch, len(lines := amend.to_resize(cluster, lines, resize)))
         async for line in _paced(lines):
             amend.resize_line(cluster, line, resize)
+    if attributes:
+        stored = encode_attributes(attributes)
+        await turn.ledger.write("set_batch_attributes", id=change.batch_id, attributes=stored)
+    _update_batch(cluster, batch, change)
+    return await _answer(turn, change)
+
+
+def _update_batch(cluster: Cluster, batch: Batch, change: requests.Update) -> None:
+    if change.name:
+        amend.set_name(cluster, batch, change.name)
     if change.priority is not None:
         amend.set_priority(cluster, batch, change.priority)
+    if change.max_running:
+        amend.set_max_running(cluster, batch, change.max_running)
     if change.not_before is not None:
         delays.set_not_before(cluster, batch, change.not_before)
-    return await _answer(turn, change)
+    if (waits := (change.depends_on, change.needs_any, change.singleton)) != (None, None, None):
+        delays.set_dependencies(cluster, batch, *waits)

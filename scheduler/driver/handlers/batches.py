@@ -18,13 +18,13 @@ from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
 from ..turn import Turn
-from .viewing import attributes_of, view_of
+from .viewing import attributes_of, job_of, view_of
 
 CANDIDATES_NAMED = 20
 LINES_PER_STEP = 1_000
 
 
-def _admit(
+def admit(
     turn: Turn, record: BatchRecord, lines: list[LineRecord], earlier: Sequence[LineRecord] = ()
 ) -> None:
     cluster = turn.cluster
@@ -68,7 +68,7 @@ def _accepted(turn: Turn, batch: Batch, attributes: dict[str, str]) -> Answer:
 async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     record, lines = turn.staged[change.batch_id]
     try:
-        _admit(turn, record, lines)
+        admit(turn, record, lines)
     except Problem:
         turn.abandoned_batches.append(record.id)
         raise
@@ -94,7 +94,7 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
         raise not_found(f"batch {batch_id}")
     if record.cancel_cause:
         raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
-    _admit(turn, record, staged, earlier)
+    admit(turn, record, staged, earlier)
     stored = {} if batch else await records.read_groups(reader, [batch_id])
     declared = [*batch.groups.values()] if batch else stored[batch_id]
     new_groups = []
@@ -153,11 +153,8 @@ async def cancel_group(turn: Turn, user: str, change: requests.CancelGroup) -> A
 
 
 async def cancel_job(turn: Turn, user: str, change: requests.CancelJob) -> Answer:
-    batch_id, job_id = split_key(key := change.job)
-    job = (await turn.ledger.jobs_by_key([key])).get(key)
-    if job is None:
-        raise not_found(f"job {batch_id}.{job_id}")
-    transitions.cancel_job(turn.cluster, job, BY_REQUEST)
+    batch_id, job_id = split_key(change.job)
+    transitions.cancel_job(turn.cluster, job := await job_of(turn, batch_id, job_id), BY_REQUEST)
     return Answer.of(JobState(batch_id, job_id, STATE_NAMES[job.state]))
 
 

@@ -12,14 +12,14 @@ from ...db.database import Row
 from ...model import Problem, requests
 from ...model.requests import Answer, Change
 from ..turn import Turn
-from . import administration, amending, batches, principals
+from . import administration, amending, batches, principals, steering
 
 REQUESTS_PER_TURN = 500
 
 # Each public function of these modules handles the kind of change that it is annotated with.
 _HANDLERS = {
     function.__annotations__["change"]: function
-    for module in (administration, amending, batches, principals)
+    for module in (administration, amending, batches, principals, steering)
     for name, function in vars(module).items()
     if iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
 }

@@ -1,8 +1,9 @@
-"""A batch as a turn has left it, for the answer to a request."""
+"""A batch or a job as a turn has left it."""
 
 from ...db import records
-from ...model import not_found
+from ...model import make_key, not_found
 from ...model.attributes import decode_attributes
+from ...model.records import Job
 from ...model.views import BatchView
 from ..turn import Turn
 
@@ -20,3 +21,10 @@ async def view_of(turn: Turn, batch_id: int) -> BatchView:
     for view in await records.read_batch_views(turn.ledger.transaction, [batch_id]):
         return view
     raise not_found(f"batch {batch_id}")
+
+
+async def job_of(turn: Turn, batch_id: int, job_id: int) -> Job:
+    key = make_key(batch_id, job_id)
+    if (job := (await turn.ledger.jobs_by_key([key])).get(key)) is None:
+        raise not_found(f"job {batch_id}.{job_id}")
+    return job

@@ -14,11 +14,12 @@ from ...runtime.process import Stop
 from ..host import network
 from ..host.launch import Launch, Refused, gpus_asked
 from ..host.machine import Machine
-from ..runner.protocol import KILL, Outcome
+from ..runner.protocol import KILL, OVER_MEMORY, Outcome
 from .attempt import Attempt
 from .console import Console
 from .journal import Entry, Journal
 from .metering import Meter, read_gpus, read_trees
+from .signals import send_signal
 from .steps import Steps
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,9 @@ class Attempts:
                 attempt = self._register(attempt_id)
                 attempt.order = start, orders.specs[start.spec_key]
                 self._start(attempt, *attempt.order)
+        for attempt_id, wanted in orders.signals:
+            if not send_signal(self.running.get(attempt_id), wanted):
+                log.info("a signal came while no command of job %d ran", attempt_id[0])
         for attempt_id in orders.acknowledged:
             if self.unacknowledged.pop(attempt_id, None):
                 self._tombstones[attempt_id] = None
@@ -165,7 +169,7 @@ class Attempts:
                 attempt.meter.note(now - attempt.began, reading)
                 if 0 < limits[pid] < reading.memory:
                     attempt.over_memory = True
-                    attempt.runner.send(KILL)
+                    attempt.runner.send(OVER_MEMORY)
                 elif 0 < self._machine.most_processes < reading.processes:
                     attempt.over_processes = self._machine.most_processes
                     attempt.runner.send(KILL)

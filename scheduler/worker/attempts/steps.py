@@ -21,7 +21,7 @@ from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
 from .attempt import Attempt
-from .warning import warn
+from .signals import warn
 
 ERRORS_NAMED = 3
 _NOT_ITS_FAULT = ("cancelled", "lost", "out_of_disk")
@@ -108,7 +108,7 @@ class Steps:
 
     async def _run_all(self, main: Order) -> Outcome:
         spec = self._launch.spec
-        ends = (main.timeout, self._machine.ends_at, self._stop.gently)
+        ends = (spec.timeout_seconds, self._machine.ends_at, self._stop.gently)
         warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._step("main", main)
         if warning:

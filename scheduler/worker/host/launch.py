@@ -12,18 +12,20 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ...model import split_key
 from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
+from ...model.indices import Indices
 from ...model.messages import Grants, Mount, Peers, Start
-from ...model.places import is_for_each_node
+from ...model.places import has_node_rank, is_for_each_node
 from ...model.quantities import parse_cpu, parse_size
-from ...model.specs import HOST, HailJob, JobSpec, Transfer
+from ...model.specs import HOST, JobSpec, Transfer
 from ...model.variables import expand_path
 from ..config import WorkerConfig
-from ..runner.protocol import Identity, Order
+from ..runner.protocol import Identity, Order, Streams
 from ..stager import Task
-from . import network
+from . import fronts, network
 from . import python_environments as python
 from .environment import Environment, Variables, of_the_worker
 from .gpus import Device
@@ -31,9 +33,12 @@ from .images import Image, resolve_alias
 from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
+_parse_indices = lru_cache(maxsize=32)(Indices.parse)
 _NO_GRANTS = Grants()
 # Python started for staging needs these, if it does at all.
 _STAGER_ENV = ("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
+# For a node that is only held. It outlasts the first node's timeout, so that this is heard first.
+_STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
 
 
 class Refused(Exception):
@@ -81,8 +86,9 @@ class Launch:
 
 class Launcher:
     def __init__(self, directory: str, config: WorkerConfig, sandbox: Sandbox) -> None:
-        # That of the server which this worker has joined, and its own address on the way there.
-        self.url = self.address = ""
+        # That of the server which this worker has joined; its own address on the way there; and
+        # the one that it offers.
+        self.url = self.address = self.host = ""
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self._is_root = os.geteuid() == 0
         self._base_env = of_the_worker()
@@ -93,6 +99,10 @@ class Launcher:
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded)
         grants, config = start.grants or _NO_GRANTS, self._config
+        node = grants.peers.node if grants.peers else 0
+        if stands_by := bool(node and spec.run_on == "first"):
+            spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
+            timeout = timeout and timeout + _STAND_BY_SECONDS
         if grants.refusal:
             raise Refused(grants.refusal)
         scratch = f"{self._directory}/{start.job}.{start.attempt}"
@@ -112,8 +122,6 @@ class Launcher:
         # Where the other devices are hidden, CUDA counts from 0 again.
         names = [(is_closed and device.uuid) or device.name for device in devices]
         fixed = self._fixed_variables(start, spec, io, names)
-        if grants.peers:
-            fixed |= _gang_variables(grants.peers, spec)
         env = environment.of_attempt(self._base_env | account_env, fixed, is_closed)
         if is_closed:
             _check_outputs_last(spec, grants, env)
@@ -127,6 +135,8 @@ class Launcher:
             script=script,
             temporary=not (view or environment.sets("TMPDIR")),
             starts_empty=cwd == io and not spec.workdir,
+            streams=None if stands_by else _streams(spec, env, node),
+            stands_by=stands_by,
         )
         pulled = None if image == HOST else image
         return Launch(spec, order, environment, fixed, scratch, pulled, view, grants)
@@ -144,6 +154,8 @@ class Launcher:
             place = python.MOUNT if view else venv
             path = f"{place}/bin:{order.env.get('PATH', os.defpath)}"
             order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
+        if view and order.streams:
+            order = order._replace(argv=_redirected(order.argv, order.streams), streams=None)
         return self._sandbox.wrap(order, view) if view else order
 
     def _unwrapped(self, launch: Launch, image: Image | None) -> tuple[Order, View | None]:
@@ -186,6 +198,7 @@ class Launcher:
             memory=0,
             timeout=python.BUILD_SECONDS,
             script=None,
+            streams=None,
             stdin="\n".join(launch.spec.requirements).encode(),
         )
         return self._sandbox.wrap(order, view) if view else order
@@ -220,39 +233,34 @@ class Launcher:
         return self._sandbox.wrap(order, view._replace(devices=())) if view else order
 
     def _fixed_variables(self, start: Start, spec: JobSpec, io: str, gpus: list[str]) -> Variables:
-        batch_id, job_id = split_key(start.job)
+        (batch_id, job_id), grants = split_key(start.job), start.grants or _NO_GRANTS
+        rank = spec.first_rank + start.job - start.spec_key
         fixed = {
-            **(start.grants or _NO_GRANTS).secrets,
+            **grants.secrets,
             "FAIRQ_BATCH_ID": str(batch_id),
             "FAIRQ_JOB_ID": str(job_id),
             "FAIRQ_ATTEMPT": str(start.attempt),
-            "FAIRQ_RANK": str(spec.first_rank + start.job - start.spec_key),
+            "FAIRQ_RANK": str(rank),
             "FAIRQ_IO": io,
+            "FAIRQ_NODE": self.host,
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         }
         if start.memory:
             fixed["FAIRQ_MEMORY"] = str(start.memory)
-        if spec.hail:
-            fixed |= self._hail_variables(spec.hail, batch_id, start.attempt)
         if gpus:  # The order in which nvidia-smi numbers them.
             fixed["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        if spec.indices:
+            fixed["FAIRQ_INDEX"] = str(_parse_indices(spec.indices)[rank])
+        if grants.peers:
+            fixed |= _gang_variables(grants.peers, spec)
+        if grants.api_token:
+            fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN": grants.api_token}
+        if hail := spec.hail:
+            region = self._config.labels.get("region", hail.default_region)
+            fixed |= fronts.hail_variables(hail, fixed, region, self.address)
+        if spec.slurm:
+            fixed |= fronts.slurm_variables(spec, start.job, fixed)
         return fixed
-
-    def _hail_variables(self, hail: HailJob, batch_id: int, attempt: int) -> dict[str, str]:
-        ids = {
-            "BATCH": batch_id,
-            "JOB": hail.job_id,
-            "JOB_GROUP": hail.group_id,
-            "ATTEMPT": attempt,
-        }
-        variables = {f"HAIL_{name}_ID": str(number) for name, number in ids.items()}
-        variables["HAIL_REGION"] = self._config.labels.get("region", hail.default_region)
-        if hail.port is not None:
-            variables |= {
-                "HAIL_BATCH_WORKER_IP": self.address,
-                "HAIL_BATCH_WORKER_PORT": str(hail.port),
-            }
-        return variables
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
         name = start.unix_user
@@ -273,8 +281,32 @@ def _gang_variables(peers: Peers, spec: JobSpec) -> Variables:
     if interface := network.interface_of(hosts[peers.node]):
         usual["GLOO_SOCKET_IFNAME"] = interface
     own = {"FAIRQ_NODES": str(len(hosts)), "FAIRQ_NODE_RANK": str(peers.node)}
-    unset = {name: value for name, value in usual.items() if name not in (spec.env or ())}
+    # A script for Slurm chooses these itself, or leaves them to a library that does.
+    unset = {n: v for n, v in usual.items() if n not in (spec.env or ()) and not spec.slurm}
     return own | {"FAIRQ_HOSTS": peers.hosts} | unset
+
+
+def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
+    """Of a gang, only the first node writes a file that they would all share."""
+    if not (spec.stdin_file or spec.stdout or spec.stderr):
+        return None
+    written = (spec.stdout, spec.stderr or spec.stdout)
+    own = (None if path and node and not has_node_rank(path) else path for path in written)
+    stdin, stdout, stderr = (
+        path and expand_path(path, env.get) for path in (spec.stdin_file, *own)
+    )
+    job = env["SLURM_JOB_ID"] if spec.slurm else f"{env['FAIRQ_BATCH_ID']}.{env['FAIRQ_JOB_ID']}"
+    return stdin, stdout, stderr, spec.open_mode == "append", f"JOB {job} ON {env['FAIRQ_NODE']}"
+
+
+def _redirected(argv: list[str], streams: Streams) -> list[str]:
+    """A sandbox's files must be opened from inside, where no link leads out of it."""
+    stdin, stdout, stderr, appends, _ = streams
+    to = ">>" if appends else ">"
+    steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (to, stdout)) if p]
+    if stderr:
+        steps.append("2>&1" if stderr == stdout else f"2{to}{shlex.quote(stderr)}")
+    return [DEFAULT_SHELL, "-c", f'exec "$@" {" ".join(steps)}', "sh", *argv]
 
 
 def _with_script(

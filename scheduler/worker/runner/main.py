@@ -8,16 +8,17 @@ import signal
 import sys
 import time
 
-from . import diagnosis
+from . import alerts, diagnosis
 from .disk import DiskWatch
 from .inbox import WORKER, Inbox, close_all
 from .limits import Limits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, Groups, Message, Order, Outcome, Settings, Visit
+from .protocol import KILL, OVER_MEMORY, Alert, Groups, Message, Order, Outcome, Settings, Visit
 from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, spawn
-from .tree import Reaper, become_subreaper, warn_descendants
+from .streams import CannotOpen, StreamFiles
+from .tree import Reaper, become_subreaper
 
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
@@ -32,6 +33,7 @@ class Runner:
         self._settings = settings
         self._inbox = Inbox()
         self._console: int | None = None
+        self._files: StreamFiles | None = None
         self._scratch, self._temporary = Scratch(), Temporary(settings.temporary)
         # These take descriptors 3 and 4, so that none that a sandbox is given has those numbers.
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -81,7 +83,14 @@ class Runner:
         log = Log(order.log_path, self._settings.log_cap)
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
+        self._files = StreamFiles(order.streams) if order.streams else None
         ending, used = self._execute(order, pipes, log)
+        if self._files:
+            if ending[0] == "out_of_memory":
+                self._files.say_stopped("OUT OF MEMORY")
+            elif ending[0] == "exited" and ending[1] in (126, 127) and used[0] is None:
+                self._files.say(str(ending[2]))
+            self._files.close()
         close_all(pipes)
         log.close()
         self._remove_files(order)
@@ -116,6 +125,8 @@ class Runner:
         except CannotExecute as failure:
             log.say(failure.args[1])
             return ("exited", failure.args[0], failure.args[1]), (None, None)
+        except CannotOpen as failure:
+            return ("error", None, str(failure)), (None, None)
         except OSError as failure:
             error = f"cannot start: {failure.strerror}"
             if failure.filename == order.cwd:
@@ -141,7 +152,7 @@ class Runner:
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
         try:
             self._limits.enter(order.memory)
-            return Reaper(spawn(order, self._console, output, status))
+            return Reaper(spawn(order, self._console, self._files, output, status))
         finally:
             self._limits.leave()
 
@@ -168,14 +179,16 @@ class Runner:
                 told = KILL if limits.ran_out_of_memory() else told
             if disk and now >= disk.due and disk.look():
                 told = KILL
-            shutdown.advance(told, now)
+            if self._files and (cause := shutdown.cause_at(told, now)) is not None:
+                self._files.say_stopped(cause)
+            shutdown.advance(KILL if told == OVER_MEMORY else told, now)
         if output in dict(self._poll.poll(0)):
             log.add(os.read(output, 2**20))  # All that a pipe can hold.
         self._poll.unregister(output)
         return shutdown
 
     def _attend(self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool) -> None:
-        """To a warning, or to a visit."""
+        """To a signal, or to a visit."""
         if not is_over and reaper.status is None:
             if isinstance(told, Visit):
                 from . import visits  # Most runners never need it.
@@ -187,10 +200,8 @@ class Runner:
                     reaper.visitors.add(watcher)
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
-            elif isinstance(told, int):
-                skipped = frozenset(reaper.visitors | ({reaper.pid} if order.sandbox else set()))
-                handled = "" if warn_descendants(told, skipped) else ", which none of it handles"
-                log.say(f"warned the job with {signal.Signals(told).name}{handled}")
+            elif isinstance(told, Alert):
+                log.say(alerts.deliver(told, order, reaper))
         close_all(self._inbox.passed)
 
     def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Message | None:

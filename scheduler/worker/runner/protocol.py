@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 # The uid, the gid and the further groups.
 Identity = tuple[int, int, list[int]]
-# Ends the job after the grace; ends it at once.
-STOP, KILL = "stop", "kill"
+# The files for its input, output and errors; whether to append; and what to call the job there.
+Streams = tuple[str | None, str | None, str | None, bool, str]
+# Ends the job after the grace; ends it at once; and so, for its memory.
+STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
 DOORWAY = "/tmp"
 ARGUMENTS_FD, STATUS_FD = 3, 4
 
@@ -41,6 +43,9 @@ class Order(NamedTuple):
     shown: tuple[tuple[str, str], ...] = ()
     inner_env: dict[str, str] | None = None
     on_terminal: bool = False
+    streams: Streams | None = None
+    # Its command only holds a node of a gang.
+    stands_by: bool = False
 
 
 class Visit(NamedTuple):
@@ -52,8 +57,17 @@ class Visit(NamedTuple):
     on_terminal: bool
 
 
-Message = Order | Visit | str | int
-"""A number is a signal to warn the job with."""
+class Alert(NamedTuple):
+    """A signal for the job that runs: see `SignalChoice` in model/specs.py."""
+
+    number: int
+    to: str
+    having: str | None
+    is_warning: bool
+
+
+Message = Order | Visit | Alert | str
+_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Visit, Alert)}
 
 
 class Outcome(NamedTuple):
@@ -100,4 +114,4 @@ def unframe(data: bytes) -> Message:
     message = marshal.loads(data)
     if not isinstance(message, tuple):
         return message  # type: ignore[no-any-return]
-    return Visit(*message) if len(message) == len(Visit._fields) else Order(*message)
+    return _BY_LENGTH[len(message)](*message)

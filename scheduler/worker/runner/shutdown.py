@@ -3,7 +3,7 @@
 import os
 import signal
 
-from .protocol import KILL, Order, Settings
+from .protocol import KILL, OVER_MEMORY, Order, Settings
 from .tree import Reaper, descendants, name_of, processes, send_to, signal_descendants
 
 NEVER = 1e12
@@ -22,6 +22,14 @@ class Shutdown:
         self._in_sandbox, self._reaper, self._settings = bool(order.sandbox), reaper, settings
         self._exited_at: float | None = None
         self._on_terminal = order.on_terminal
+
+    def cause_at(self, told: object, now: float) -> str | None:
+        """Why `advance` is about to stop a command that still runs. It is empty for a cancel."""
+        if self.reason or self._reaper.status is not None or told == KILL:
+            return None
+        if told:
+            return "OUT OF MEMORY" if told == OVER_MEMORY else ""
+        return "TIME LIMIT" if now >= self.deadline else None
 
     def advance(self, told: object, now: float) -> None:
         reaper = self._reaper

@@ -10,6 +10,7 @@ import signal
 
 from . import diagnosis
 from .protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Identity, Order
+from .streams import StreamFiles
 from .tree import system_call
 
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
@@ -43,7 +44,9 @@ class AsUser:
             os.setgroups(self._own_groups)
 
 
-def spawn(order: Order, console: int | None, output: int, status: int | None) -> int:
+def spawn(
+    order: Order, console: int | None, files: StreamFiles | None, output: int, status: int | None
+) -> int:
     """`status` is where bubblewrap says whether the command began."""
     if console is not None and order.on_terminal:
         output = console
@@ -70,6 +73,9 @@ def spawn(order: Order, console: int | None, output: int, status: int | None) ->
             own_umask = os.umask(order.umask)
         with AsUser(order.identity):
             os.chdir(order.cwd)
+            if files:
+                files.open()
+                given |= files.descriptors
             return _execute(order, order.argv, given)
     finally:
         if own_umask is not None:

@@ -73,23 +73,6 @@ def signal_descendants(
     return [process.pid for process in found]
 
 
-def warn_descendants(number: int, skipped: frozenset[int]) -> bool:
-    """Only those that handle the signal get it, so that it does not kill a shell around them. If
-    none does, they all get it, and this gives False."""
-    found = [p.pid for p in descendants(processes(), os.getpid()) if p.pid not in skipped]
-    handling = [pid for pid in found if _handled_by(pid) >> (number - 1) & 1]
-    send_to(handling or found, number)
-    return bool(handling)
-
-
-def _handled_by(pid: int) -> int:
-    try:
-        with open(f"/proc/{pid}/status", "rb") as status:
-            return int(status.read().rpartition(b"\nSigCgt:")[2].split()[0], 16)
-    except (OSError, IndexError):  # It has just ended.
-        return 0
-
-
 def send_to(targets: "list[int] | set[int]", number: int) -> None:
     for target in targets:
         try:  # noqa: SIM105

@@ -1,15 +1,24 @@
-"""Sends a job its `signal`, once, before its time or its instance ends."""
+"""Signals for a job: on request, or as a warning before its time or its instance ends."""
 
 import asyncio
 import signal
 import time
 
 from ...model.quantities import parse_duration
-from ...model.specs import Signal
+from ...model.specs import Signal, SignalChoice
 from ...runtime.loops import wait_for_event
+from ..runner.protocol import Alert
 from .attempt import Attempt
 
 LOOK_SECONDS = 0.05
+
+
+def send_signal(attempt: Attempt | None, wanted: SignalChoice) -> bool:
+    """False if its command is not running."""
+    if runner := attempt and attempt.command:
+        number = int(signal.Signals[f"SIG{wanted.name.removeprefix('SIG')}"])
+        runner.send(Alert(number, wanted.to, wanted.having, isinstance(wanted, Signal)))
+    return bool(runner)
 
 
 async def warn(
@@ -28,6 +37,5 @@ async def warn(
     # At its very start, a job would not handle the signal yet.
     delay = left and (left - before if left > before else max(0, left / 2))
     is_leaving = await wait_for_event(worker_leaves, delay)
-    if runner := attempt.command:
+    if send_signal(attempt, wanted):
         attempt.is_evicted = is_leaving or left != timeout
-        runner.send(int(signal.Signals[f"SIG{wanted.name.removeprefix('SIG')}"]))

@@ -1,0 +1,257 @@
+"""The queue in brief: batches with their jobs, of which neighbours that wait alike stand as one."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ...db import records
+from ...db.database import Database, Row
+from ...model import STRIDE, format_time, make_key
+from ...model.clock import checked_ms
+from ...model.details import Details
+from ...model.maintenance import Moment
+from ...model.messages import Offer
+from ...model.quantities import cores
+from ...model.records import Job, Traits
+from ...model.specs import BatchId, Label, PastName
+from ...model.states import CAUSE_TEXTS, FINISHED, LIVE, RUNNING, STATE_NAMES, UNRELEASED, WAITING
+from ...model.views import BatchView, Waiting
+from ...runtime.fairness import give_way
+from ..http import Call, Query, Response, Routes, streaming
+from .listing import scope_of
+
+routes = Routes()
+
+BATCHES_PER_PAGE = 500
+# Such a batch's jobs are read in one statement, so that none is missed as it moves.
+SMALL_BATCH = 8
+JOBS_PER_READ = 2_000
+_RECENT = (
+    f"b.id IN (SELECT id FROM (SELECT id FROM batches WHERE stage = {LIVE} UNION "
+    "SELECT id FROM batches WHERE logs_removed IN (0, 1) AND finished_at >= :since) recent)"
+)
+
+
+class LastAttempt(Struct):
+    """`hosts` are the addresses of its nodes."""
+
+    number: int
+    hosts: list[str]
+    started_at: str | None
+    finished_at: str | None
+    reason: str | None
+    exit_code: int | None
+    error: str | None
+    out_of_memory: bool
+    cpu_seconds: float | None
+    peak_memory: int | None
+
+
+class Stretch(Struct):
+    """The jobs from `first` to `last`. One that runs, or ended after running, stands alone. A job
+    that moves as it is read may be in two, of which the later holds."""
+
+    first: int
+    last: int
+    state: str
+    pool: str
+    cpu: float
+    memory: int | None
+    timeout: float | None
+    gpus: int | float
+    nodes: int
+    cancel_reason: str | None = None
+    waiting: Waiting | None = None
+    attempt: LastAttempt | None = None
+
+
+class QueuePart(Struct):
+    """A large batch comes in several parts. The first has the `batch`."""
+
+    batch_id: int
+    batch: BatchView | None
+    jobs: list[Stretch]
+
+
+class QueuePage(Struct):
+    next_cursor: str | None
+    parts: list[QueuePart]
+
+
+class _QueueQuery(Query):
+    batch: Annotated[list[BatchId], Meta(max_length=1000)] = []
+    user: PastName | None = None
+    name: Label | None = None
+    all_users: bool = False
+    ended_since: Moment | None = None
+    cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
+
+
+@routes.add("GET", "/queue", "user")
+async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, QueuePage]:
+    """The jobs that wait or run, and those that `ended_since` then; newest batch first."""
+    since = checked_ms("ended_since", query.ended_since) if query.ended_since else None
+    where = (
+        scope_of(call, query.all_users or bool(query.user or query.batch))
+        .add("b.id IN :batches", batches=query.batch)
+        .add("b.user_name = :user", user=query.user)
+        .add("INSTR(b.name, :name) > 0", name=query.name)
+        .add("b.id <= :cursor", cursor=query.cursor)
+    )
+    if since is None:
+        where.add("b.stage = :live", live=LIVE)
+    else:
+        has_not_ended = "COALESCE(b.finished_at, :since) >= :since"
+        where.add(has_not_ended if query.batch else _RECENT, since=since)
+    async with streaming.lists:
+        limit = BATCHES_PER_PAGE
+        rows = await where.read(call.services.database, "find_batches", limit=limit + 1, skip=0)
+        rest = {"next_cursor": str(rows[-1].id) if rows[limit:] else None}
+        parts = _Reader(call, since).parts(rows[:limit])
+        return await streaming.send_list(call.request, "parts", parts, rest)
+
+
+class _Reader:
+    def __init__(self, call: Call, since: int | None) -> None:
+        self._call, self._since = call, since
+        self._database: Database = call.services.database
+        self._states = [*WAITING, RUNNING, *FINISHED * (since is not None)]
+
+    async def parts(self, found: Sequence[Row]) -> AsyncIterator[list[QueuePart]]:
+        for piece in streaming.pieces(found, lambda row: row.size):
+            batches = await records.read_batch_views(self._database, [row.id for row in piece])
+            small = [b for b in batches if b.n_jobs <= SMALL_BATCH]
+            keys = [make_key(b.id, job_id) for b in small for job_id in range(1, b.n_jobs + 1)]
+            whole = await self._read(keys)
+            known, scattered = await self._waiting(
+                [b.id for b in batches if b.n_jobs > SMALL_BATCH]
+            )
+            for batch_id, stretches in known.items():
+                whole[batch_id] += stretches
+            yield [QueuePart(batch.id, batch, whole[batch.id]) for batch in batches]
+            for line, state in scattered:
+                async for keys in self._keys(line, state):
+                    yield [QueuePart(b, None, jobs) for b, jobs in (await self._read(keys)).items()]
+            # Only now, as jobs move from waiting to running to their end.
+            large = [batch.id for batch in batches if batch.n_jobs > SMALL_BATCH]
+            for states in ([RUNNING], FINISHED * (self._since is not None)):
+                async for parts in self._started(large, states):
+                    yield parts
+
+    async def _waiting(
+        self, batch_ids: list[int]
+    ) -> tuple[dict[int, list[Stretch]], list[tuple[int, int]]]:
+        """A line's jobs of one state are mostly neighbours, and then its first and last tell all.
+        Those that are not are given as the line and the state."""
+        lasts, scattered = {}, []
+        for row in await self._database.read("waiting_ends", ids=batch_ids) if batch_ids else ():
+            if row.first and row.last - row.first + 1 == row.count and row.is_one_entry:
+                lasts[row.first] = row.last
+            elif row.first:
+                scattered.append((row.line, row.state))
+        rows = await self._database.read("queue_jobs", ids=[*lasts]) if lasts else ()
+        found = defaultdict(list)
+        for row, stretch in zip(rows, await self._stretches(rows), strict=True):
+            rest = lasts[row.id] % STRIDE
+            if row.state in WAITING and not row.attempts:
+                stretch.last = rest
+                found[row.id // STRIDE].append(stretch)
+            else:  # It has moved since, or has a past that its neighbours lack.
+                scattered += [(row.line, state) for state in WAITING]
+        return found, list(dict.fromkeys(scattered))
+
+    async def _started(
+        self, batch_ids: list[int], states: Sequence[int]
+    ) -> AsyncIterator[list[QueuePart]]:
+        rows = (
+            await self._database.read("lines_of_batches", ids=batch_ids)
+            if states and batch_ids
+            else ()
+        )
+        for line in map(records.line_record, rows):
+            for state in (state for state in states if line.counts[state]):
+                async for keys in self._keys(line.key, state):
+                    yield [QueuePart(b, None, jobs) for b, jobs in (await self._read(keys)).items()]
+
+    async def _keys(self, line: int, state: int) -> AsyncIterator[list[int]]:
+        after, place = 0, {"line": line, "state": state, "limit": JOBS_PER_READ}
+        while keys := [
+            k for (k,) in await self._database.read("keys_of_line", **place, after=after)
+        ]:
+            yield keys
+            after = keys[-1]
+            if len(keys) < JOBS_PER_READ:
+                return
+            await give_way()
+
+    async def _read(self, keys: list[int]) -> defaultdict[int, list[Stretch]]:
+        """By batch."""
+        rows = await self._database.read("queue_jobs", ids=keys) if keys else ()
+        firsts, lasts = list[Row](), list[int]()
+        for row in filter(self._is_wanted, rows):
+            if firsts and lasts[-1] + 1 == row.id and _alike(firsts[-1]) == _alike(row):
+                lasts[-1] = row.id
+            else:
+                firsts.append(row)
+                lasts.append(row.id)
+        found = defaultdict(list)
+        for stretch, last in zip(await self._stretches(firsts), lasts, strict=True):
+            stretch.last = last % STRIDE
+            found[last // STRIDE].append(stretch)
+        return found
+
+    def _is_wanted(self, row: Row) -> bool:
+        is_old = row.state in FINISHED and (row.finished_at or 2**62) < (self._since or 0)
+        return row.state in self._states and not (is_old and not row.cause)
+
+    async def _stretches(self, rows: Sequence[Row]) -> list[Stretch]:
+        """One for each."""
+        lines = await records.read_traits(self._database, {row.line for row in rows})
+        hosts = await self._hosts([row for row in rows if row.attempts], lines)
+        jobs = (Job(row.id, row.line, row.state, 0, row.memory, row.timeout, None) for row in rows)
+        reasons = self._call.services.driver.view.why_waiting(jobs)
+        return [
+            _stretch(row, *lines[row.line], waiting, hosts.get(row.id, []))
+            for row, waiting in zip(rows, reasons, strict=True)
+        ]
+
+    async def _hosts(
+        self, rows: Iterable[Row], lines: dict[int, tuple[str, Traits]]
+    ) -> dict[int, list[str]]:
+        single = {row.id: row.instance for row in rows if lines[row.line][1].nodes == 1}
+        gangs, hosts = [row.id for row in rows if row.id not in single], defaultdict(list)
+        for member in sorted(
+            await self._database.read("current_members", ids=gangs) if gangs else ()
+        ):
+            hosts[member.job].append(member.address)
+        names = list(set(single.values()))
+        offers = await self._database.read("offers_of_instances", names=names) if names else ()
+        addresses = {name: Offer(**msgspec.json.decode(offer)).address for name, offer in offers}
+        return hosts | {key: [addresses.get(name) or name] for key, name in single.items()}
+
+
+def _alike(row: Row) -> tuple[object, ...]:
+    own = row.id if row.attempts else None
+    return row.line, row.state, row.cause % UNRELEASED, row.memory, row.timeout, own
+
+
+def _stretch(
+    row: Row, pool: str, traits: Traits, waiting: Waiting | None, hosts: list[str]
+) -> Stretch:
+    job_id, timeout = row.id % STRIDE, row.timeout and row.timeout / 1000
+    asked = (cores(traits.cpu), row.memory or None, timeout, traits.gpus, traits.nodes)
+    stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], pool, *asked)
+    stretch.cancel_reason = CAUSE_TEXTS[
+        row.cause % UNRELEASED or row.line_cause * (row.state not in FINISHED)
+    ]
+    stretch.waiting = waiting
+    if row.attempts:
+        stretch.attempt = LastAttempt(
+            *(row.attempts, hosts, format_time(row.started_at), format_time(row.finished_at)),
+            *(row.reason, row.exit_code, row.error, Details.decode(row.details).out_of_memory),
+            *(row.cpu_ms and row.cpu_ms / 1000, row.peak_memory),
+        )
+    return stretch
