@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from typer import Argument, BadParameter, Option
 
-from ..model import FairqError, parse_field
+from ..model import FairqError
+from ..model.decoding import parse_field
 from ..model.quantities import parse_duration
 from . import completion
 

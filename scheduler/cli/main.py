@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from ..client.surroundings import current_directory
+from ..client.own_process import current_directory
+from ..client.transport import PATIENCE_VARIABLE
 from ..model import VERSION, FairqError, Problem, describe_error
 from .output import print_json, say
-from .patience import VARIABLE
 
 # Those of `commands`, in the order of --help.
 _MODULES = """up submit run list show logs exec wait cancel retry update request cp shares login
-    freeze user project pool instance volume secret admin hail_env simulate"""
+    freeze user project pool instance volume secret admin hail_env slurm simulate"""
 
 app = typer.Typer(
     name="fairq",
@@ -38,11 +38,13 @@ def _options(
     ] = False,
     patience: Annotated[
         str | None,
-        typer.Option(envvar=VARIABLE, help="How long to wait for a server that is away; 60s."),
+        typer.Option(
+            envvar=PATIENCE_VARIABLE, help="How long to wait for a server that is away; 60s."
+        ),
     ] = None,
 ) -> None:
     if patience:
-        os.environ[VARIABLE] = patience
+        os.environ[PATIENCE_VARIABLE] = patience
 
 
 for _name in _MODULES.split():

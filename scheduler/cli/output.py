@@ -12,24 +12,21 @@ import typer
 
 from ..client.connection import Json
 from ..model.specs import ROW
+from ..model.terminal import visible
 
 BAR_WIDTH = 30
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-# Control characters, and the marks that reverse the direction of text.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 
 def plain(value: object) -> str:
-    """Text that a terminal will show, and never obey."""
     if value is None:
         return "-"
     if isinstance(value, dict):
         value = value.get("kind", value)
     if isinstance(value, list):
         value = ", ".join(value) or "-"
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+    return visible(str(value))
 
 
 def say(message: str) -> None:

@@ -3,16 +3,13 @@
 import hashlib
 import os
 from contextlib import suppress
-from functools import partial
 
-from ..client.connection import PATIENCE_SECONDS, Connection
+from ..client.connection import Connection
 from ..client.login import Login, current_login, saved_url
-from ..model import parse_field
-from ..model.files import cache_directory
-from ..model.quantities import parse_duration
+from ..client.transport import PATIENCE_SECONDS, given_patience
+from ..model.directories import cache_directory
 from .output import say
 
-VARIABLE = "FAIRQ_PATIENCE"
 # A server that has never answered is more likely absent than restarting.
 FIRST_CONTACT_SECONDS = 2
 
@@ -24,9 +21,8 @@ class PatientConnection(Connection):
         digest = hashlib.sha256(login.url.encode(errors="replace")).hexdigest()[:16]
         self._mark = cache_directory() / "answered" / digest
         self._is_marked, self._has_said = os.path.exists(self._mark), False
-        if given := os.environ.get(VARIABLE):
-            parse = partial(parse_duration, allow_zero=True)
-            super().__init__(login, parse_field(VARIABLE, parse, given) / 1000)
+        if (given := given_patience()) is not None:
+            super().__init__(login, given)
         else:
             is_known = self._is_marked or login.url == saved_url()
             super().__init__(login, PATIENCE_SECONDS, None if is_known else FIRST_CONTACT_SECONDS)

@@ -1,16 +1,16 @@
 """Which server the client talks to, and as whom."""
 
+import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import msgspec
-
 from ..model import FairqError
-from ..model.files import config_directory, write_secret
+from ..model.directories import config_directory
 
 
-class Login(msgspec.Struct):
+class Login(NamedTuple):
     url: str = ""
     token: str = ""
 
@@ -41,7 +41,9 @@ def check_token(token: str) -> str:
 
 
 def save_login(login: Login) -> None:
-    write_secret(_path(), msgspec.json.encode(login))
+    from ..model.files import write_secret  # Commands that only read are spared its imports.
+
+    write_secret(_path(), json.dumps(login._asdict()).encode())
 
 
 def saved_url() -> str | None:
@@ -54,16 +56,19 @@ def saved_url() -> str | None:
 
 def _saved() -> Login:
     try:
-        return msgspec.json.decode(_path().read_bytes(), type=Login)
+        saved = json.loads(_path().read_bytes())
+        return Login(*(str(saved.get(name, "")) for name in Login._fields))
     except FileNotFoundError:
         return Login()
-    except msgspec.DecodeError:
+    except (ValueError, AttributeError):
         raise FairqError(f"{_path()} is damaged: run `fairq login`") from None
 
 
 def current_login(url: str | None = None, token: str | None = None) -> Login:
     """What is given, else the variables, else what was saved, whose token goes nowhere else."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
+    if not token and (file := os.environ.get("FAIRQ_TOKEN_FILE")):
+        token = Path(file).read_text("ascii", errors="replace")
     saved = Login() if url and token else _saved()
     if not (url or saved.url):
         raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")

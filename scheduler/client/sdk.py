@@ -33,7 +33,8 @@ from ..model.views import BatchView, JobView, StepUsage
 from .connection import Connection, Json
 from .files import batch_store
 from .login import current_login
-from .surroundings import Surroundings, current_directory
+from .own_process import current_directory
+from .surroundings import Surroundings
 from .upload import send_jobs
 
 if TYPE_CHECKING:

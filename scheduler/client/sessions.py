@@ -8,13 +8,14 @@ from threading import Thread
 from typing import Any, Protocol, TypeVar
 
 import aiohttp
+import msgspec
 
 from ..model import FairqError, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
-from .connection import CONNECT_SECONDS, Connection
+from .transport import CONNECT_SECONDS, Transport
 
 T = TypeVar("T")
-Connect = Callable[[], Connection]
+Connect = Callable[[], Transport]
 
 # Each closes its port when its loop ends.
 _SERVING: set[asyncio.Task[None]] = set()
@@ -82,7 +83,7 @@ async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> Async
 
     def ask() -> tuple[str, str]:
         with connect() as server:
-            ticket = server.change("POST", f"{job}/sessions", wanted)["ticket"]
+            ticket = server.change("POST", f"{job}/sessions", msgspec.to_builtins(wanted))["ticket"]
             return f"{server.server}/api/v1/sessions/{ticket}", server.token
 
     url, token = await asyncio.to_thread(ask)

@@ -11,13 +11,11 @@ from ..model import FairqError, variables
 from ..model.places import BATCH, SHARED, is_relative, is_url
 from ..model.specs import HOST
 from .connection import Connection, Json
+from .own_process import current_directory, exportable, own_umask, value_of
 from .reading import read_text
 
-# These describe this login, or this job, and not the work.
-_OF_THIS_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "CUDA_VISIBLE_DEVICES")
 _OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test.
-_TOKEN = re.compile(r"fq_[\w-]{43}")
 _OUTER_ENDS = (("inputs", "from"), ("outputs", "to"))
 
 
@@ -37,9 +35,10 @@ class Surroundings:
         self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
         listed = [export] if isinstance(export, str) else export or ()
         names = {name.strip() for item in listed for name in item.split(",")} - {"NONE", ""}
-        self._named = {name: _value_of(name, server.token) for name in sorted(names - {"ALL"})}
-        self._all = _whole_environment(server.token) if "ALL" in names else {}
-        self._umask = f"{_umask():03o}" if self._shared else None
+        self._named = {name: value_of(name, server.token) for name in sorted(names - {"ALL"})}
+        whole = exportable(os.environ, server.token) if "ALL" in names else []
+        self._all = {name: value_of(name, server.token) for name in whole}
+        self._umask = own_umask() if self._shared else None
 
     def add_to(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> Iterator[Any]:
         """With `in_scratch`, a job that copies files stays in $FAIRQ_IO, unless it names one of
@@ -143,43 +142,8 @@ class Surroundings:
         return variables.as_data(current_directory())
 
 
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise FairqError("the current directory has been deleted: cd to one that exists") from None
-
-
 def _outer_places(job: Json) -> Iterator[str]:
     for field, end in _OUTER_ENDS:
         for transfer in job[field] if isinstance(job.get(field), list | tuple) else ():
             place = transfer.get(end, ()) if isinstance(transfer, Mapping) else ()
             yield from map(str, place if isinstance(place, list | tuple) else [place])
-
-
-def _umask() -> int:
-    """It can be read only by setting it, so for a moment it is the strictest."""
-    os.umask(umask := os.umask(0o077))
-    return umask
-
-
-def _holds_a_token(name: str, token: str) -> bool:
-    value = os.environ[name]
-    return bool(token in value or _TOKEN.search(value) or re.fullmatch("FAIRQ_.*TOKEN", name))
-
-
-def _whole_environment(token: str) -> dict[str, str]:
-    """Our other variables stay behind too: FAIRQ_DB has a password."""
-    names = (n for n in os.environ if n and n not in _OF_THIS_SHELL and not n.startswith("FAIRQ_"))
-    return {name: _value_of(name, token) for name in names if not _holds_a_token(name, token)}
-
-
-def _value_of(name: str, token: str) -> str:
-    if name not in os.environ:
-        remedy = "to give it a value, use --env" if "=" in name else "export it in your shell first"
-        raise FairqError(f"--export: {name.partition('=')[0]} is not set here: {remedy}")
-    if _holds_a_token(name, token):
-        raise FairqError(f"--export: {name} holds a token of fairq's: give a job one as a --secret")
-    if os.environ[name].encode(errors="ignore").decode() != os.environ[name]:
-        raise FairqError(f"--export: the value of {name} is not UTF-8: unset it")
-    return os.environ[name]

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ..model import convert, decode, limits
+from ..model import limits
+from ..model.decoding import convert, decode
 from ..model.specs import Attributes
 from .conventions import bad
 

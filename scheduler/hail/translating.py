@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..api.http import Services
-from ..model import decode
 from ..model import specs as native
+from ..model.decoding import decode
 from ..model.places import SHARED, is_relative
 from .conventions import bad
 from .ids import Update

@@ -1,7 +1,7 @@
 """The errors that are meant for people, and so are shown without a traceback."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
+from os import PathLike
 
 DISK_IS_FULL = "the disk of the server's database is nearly full: batches or files must be deleted"
 
@@ -38,7 +38,7 @@ def cause_of(error: BaseException | None) -> str:
 def describe_error(error: BaseException) -> str:
     """With the file that it is about."""
     name = getattr(error, "filename", None)
-    return f"{name}: {cause_of(error)}" if isinstance(name, str | PurePath) else cause_of(error)
+    return f"{name}: {cause_of(error)}" if isinstance(name, str | PathLike) else cause_of(error)
 
 
 def invalid(field: str, cause: str, code: str = "invalid") -> Problem:

@@ -1,4 +1,4 @@
-"""Where fairq keeps things on a person's machine."""
+"""Files that are private, and the room for them."""
 
 import os
 import tempfile
@@ -6,18 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from .limits import LIMITS
-
-
-def state_directory() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fairq"
-
-
-def config_directory() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "fairq"
-
-
-def cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairq"
 
 
 def room_at(directory: str | Path) -> tuple[int, int]:

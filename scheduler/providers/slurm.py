@@ -6,7 +6,8 @@ import shlex
 from pathlib import Path
 
 from ..model.provisioning import Slurm, lifetime_of
-from ..runtime.tools import run_tool
+from ..runtime.shims import real_program
+from ..runtime.tools import ToolError, run_tool
 from .provider import WORKER_MEMORY, Blueprint, Provider, at_home, plain_environment, read_end
 
 COMMAND_SECONDS = 50
@@ -28,7 +29,10 @@ class SlurmProvider(Provider[Slurm]):
         return Path(directory).absolute() / f"{self._prefix}{name}.log"
 
     async def _run(self, *command: str, stdin: bytes = b"") -> str:
-        output = await run_tool(command, COMMAND_SECONDS, stdin=stdin, env=plain_environment())
+        env = plain_environment()
+        if (program := real_program(command[0], env.get("PATH", os.defpath))) is None:
+            raise ToolError(f"cannot run {command[0]}: Slurm's own is not on the server's PATH")
+        output = await run_tool((program, *command[1:]), COMMAND_SECONDS, stdin=stdin, env=env)
         return output.decode(errors="replace")
 
     async def create(self, blueprint: Blueprint[Slurm]) -> None:

@@ -23,7 +23,8 @@ from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, missing_page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
-from ..model import STRIDE, Problem, convert, decode
+from ..model import STRIDE, Problem
+from ..model.decoding import convert, decode
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 from ..runtime.fairness import SERVER, FairSemaphore, give_way, on_behalf_of

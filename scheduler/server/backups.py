@@ -12,7 +12,7 @@ from ..db.database import Database
 from ..db.opening import connect, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
-from ..model.files import state_directory
+from ..model.directories import state_directory
 from ..model.keys import attempt_of_log
 from ..model.specs import Transfer
 from ..storage.copier import copy

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ..model import decode, invalid, parse_field
+from ..model import invalid
 from ..model.attributes import encode_attributes
 from ..model.clock import checked_ms
+from ..model.decoding import decode, parse_field
 from ..model.indices import Indices
 from ..model.limits import LIMITS
 from ..model.places import check_places

@@ -5,7 +5,8 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from ..model import invalid, parse_field
+from ..model import invalid
+from ..model.decoding import parse_field
 from ..model.places import needs_expansion
 from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Resize, Traits, memory_class

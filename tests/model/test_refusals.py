@@ -7,7 +7,8 @@ import pytest
 from msgspec import inspect as types
 
 from fairq.api.routes.secrets import SecretValue
-from fairq.model import Problem, convert, decode, schema, settings
+from fairq.model import Problem, schema, settings
+from fairq.model.decoding import convert, decode
 from fairq.model.specs import JobSpec
 from fairq.server.app import ROUTES
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ...model import FairqError, Problem, decode
+from ...model import FairqError, Problem
+from ...model.decoding import decode
 from ...model.specs import BatchSpec
 from ...storage.threads import Threads
 

@@ -13,7 +13,8 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from ...model import STRIDE, Problem, invalid, not_found, parse_field
+from ...model import STRIDE, Problem, invalid, not_found
+from ...model.decoding import parse_field
 from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
 from ...model.places import inner_path
 from ...model.specs import Mode

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from ...model import convert, format_time, limits
+from ...model import format_time, limits
+from ...model.decoding import convert
 from ...model.requests import DeleteSecret, PutSecret
 from ...model.specs import Variable
 from ...model.views import SecretView

@@ -44,8 +44,8 @@ def execute(
     """
     import asyncio  # Importing these would slow every other command.
 
+    from ...client import console
     from ...client.sessions import checked
-    from .. import console
 
     words = words_of(command if command and command[1:] else (command or [_A_SHELL])[0])
     on_terminal = os.isatty(0) and os.isatty(1) if pty is None else pty

@@ -99,8 +99,8 @@ def _attach(batch_id: int, on_terminal: bool) -> None:
     """If the job ends first, or its input is cut short, it tells of that itself."""
     import asyncio  # Importing these would slow every other command.
 
+    from ...client import console
     from ...client.sessions import BrokenOff
-    from .. import console
 
     job = Target(batch_id, 1).path
     with connect() as server:

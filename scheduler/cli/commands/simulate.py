@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ...model import FairqError, parse_field
+from ...model import FairqError
+from ...model.decoding import parse_field
 from ...model.settings import PoolSettings, UserSettings, merge
 from ..arguments import Text, Texts, given, parse_pairs
 from ..output import AsJson, print_rows

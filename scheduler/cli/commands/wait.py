@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option, Typer
 
 from ...client.connection import Connection, Json
-from ...model import FairqError, parse_field
+from ...model import FairqError
+from ...model.decoding import parse_field
 from ...model.quantities import parse_duration
 from ...model.states import FINISHED, STATE_NAMES
 from .. import completion

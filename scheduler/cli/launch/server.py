@@ -12,8 +12,9 @@ from ...client.login import Login, check_token, check_url, save_login
 from ...dashboard.sessions import one_time_link
 from ...db.staging import NewRequest
 from ...driver.chores.retention import Ages
-from ...model import FairqError, parse_field
-from ...model.files import state_directory
+from ...model import FairqError
+from ...model.decoding import parse_field
+from ...model.directories import state_directory
 from ...model.limits import LIMITS
 from ...model.quantities import parse_duration
 from ...model.requests import PutPool

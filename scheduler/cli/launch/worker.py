@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ...client.login import check_token, check_url
-from ...model import FairqError, convert, parse_field
-from ...model.files import config_directory, state_directory
+from ...model import FairqError
+from ...model.decoding import convert, parse_field
+from ...model.directories import config_directory, state_directory
 from ...model.places import is_url
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Counts, Labels, check_name

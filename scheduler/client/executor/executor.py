@@ -14,7 +14,8 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 import msgspec
 
-from ...model import FairqError, parse_field
+from ...model import FairqError
+from ...model.decoding import parse_field
 from ...model.quantities import parse_cpu, parse_duration
 from ...model.resources import CPU
 from ...model.settings import PoolSettings

@@ -7,8 +7,9 @@ from ...core import admission
 from ...core.jobs import amend, delays
 from ...core.state import Batch, Cluster, Line
 from ...db import records
-from ...model import Problem, convert, invalid, requests
+from ...model import Problem, invalid, requests
 from ...model.attributes import encode_attributes
+from ...model.decoding import convert
 from ...model.records import Job, Resize
 from ...model.requests import Answer
 from ...model.specs import Attributes, in_group

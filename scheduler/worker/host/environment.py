@@ -5,14 +5,9 @@ import os
 
 from ...model.quantities import cores
 from ...model.specs import JobSpec
-from ...model.variables import PROXIES, expand_value, may_expand
+from ...model.variables import OPENMP, OTHER_THREADS, PROXIES, expand_value, may_expand
 
 Variables = dict[str, str]
-
-# Libraries would otherwise start a thread for each core of the machine. These follow the first...
-_OPENMP = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS")
-# ...and these do not.
-_OTHER_THREADS = ("GOMAXPROCS", "JULIA_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
 def _of_this_process(*names: str) -> Variables:
@@ -31,7 +26,11 @@ class Environment:
     def __init__(self, spec: JobSpec, cpu: int) -> None:
         self._exported, self._own = spec.exported or {}, spec.env or {}
         self._to_expand = [n for n, v in self._own.items() if not spec.hail and may_expand(n, v)]
-        counted = (*_OPENMP * (not self.sets(_OPENMP[0])), *_OTHER_THREADS)
+        # A script for Slurm may set the first itself, and the others must then follow.
+        counted = (
+            *(OPENMP[:1] if spec.slurm else OPENMP) * (not self.sets(OPENMP[0])),
+            *OTHER_THREADS,
+        )
         self._defaults = dict.fromkeys(counted, str(-(-cpu // 1000)))
         self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _SITE
         self._sizes = {"FAIRQ_COUNT": str(spec.size), "FAIRQ_CPU": str(cores(cpu))}

@@ -1,6 +1,7 @@
 """The variables that programs written for Hail Batch or for Slurm look for."""
 
-from ...model import split_key
+from ...model import hostlist, split_key
+from ...model.quantities import parse_cpu
 from ...model.specs import HailJob, JobSpec
 from .environment import Variables
 
@@ -19,12 +20,27 @@ def slurm_variables(spec: JobSpec, key: int, own: Variables) -> Variables:
     batch_id, hosts = str(split_key(key)[0]), own.get("FAIRQ_HOSTS", own["FAIRQ_NODE"])
     job_id = str(key) if spec.indices else batch_id
     variables = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_id)
-    variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts)
+    variables |= dict.fromkeys(
+        ("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hostlist.compress(hosts.split(","))
+    )
     variables |= {"SLURMD_NODENAME": own["FAIRQ_NODE"], "SLURM_JOB_PARTITION": spec.pool}
     if spec.indices:
         variables |= {"SLURM_ARRAY_JOB_ID": batch_id, "SLURM_ARRAY_TASK_ID": own["FAIRQ_INDEX"]}
     if restarts := int(own["FAIRQ_ATTEMPT"]) - 1:
         variables["SLURM_RESTART_COUNT"] = str(restarts)
+    variables |= _as_updated(spec, own)
     if gpus := own["CUDA_VISIBLE_DEVICES"]:
         variables |= {"SLURM_JOB_GPUS": gpus, "SLURM_GPUS_ON_NODE": str(gpus.count(",") + 1)}
     return variables
+
+
+def _as_updated(spec: JobSpec, own: Variables) -> Variables:
+    """What sbatch told the job of its size may have been changed since."""
+    told, now = spec.exported or {}, {}
+    if "FAIRQ_MEMORY" in own:
+        now["SLURM_MEM_PER_NODE"] = str(int(own["FAIRQ_MEMORY"]) >> 20)
+    if told.get("SLURM_TASKS_PER_NODE") == "1":
+        names = ("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_PER_TASK")
+        if (cpus := str(-(-parse_cpu(spec.cpu) // 1000))) != told.get(names[0]):
+            now |= dict.fromkeys(names, cpus)
+    return {name: value for name, value in now.items() if name in told}

@@ -47,7 +47,7 @@ class Gpus:
     def __init__(self, devices: list[Device]) -> None:
         self.count, self.held = len(devices), list[Device]()
         self.kind = "+".join(sorted({device.kind for device in devices if device.kind}))[:255]
-        self._free = devices
+        self._all, self._free = devices, [*devices]
         # By the driver's numbers for them.
         self._shared: dict[int, Device] = {}
         self._jobs = Counter[Device]()
@@ -58,6 +58,7 @@ class Gpus:
         elif count > len(self._free):
             return None
         else:
+            self._free.sort(key=self._all.index)
             devices, self._free = self._free[:count], self._free[count:]
             if shared_as is not None:
                 self._shared[shared_as] = devices[0]

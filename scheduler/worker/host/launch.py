@@ -37,6 +37,8 @@ _parse_indices = lru_cache(maxsize=32)(Indices.parse)
 _NO_GRANTS = Grants()
 # Python started for staging needs these, if it does at all.
 _STAGER_ENV = ("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
+# Not a variable, since scripts print those into files that others can read.
+_TOKEN_FILE = ".fairq-token"
 # For a node that is only held. It outlasts the first node's timeout, so that this is heard first.
 _STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
 
@@ -137,6 +139,9 @@ class Launcher:
             starts_empty=cwd == io and not spec.workdir,
             streams=None if stands_by else _streams(spec, env, node),
             stands_by=stands_by,
+            token=(f"{scratch}/{_TOKEN_FILE}", grants.api_token.encode())
+            if grants.api_token
+            else None,
         )
         pulled = None if image == HOST else image
         return Launch(spec, order, environment, fixed, scratch, pulled, view, grants)
@@ -199,6 +204,7 @@ class Launcher:
             timeout=python.BUILD_SECONDS,
             script=None,
             streams=None,
+            token=None,
             stdin="\n".join(launch.spec.requirements).encode(),
         )
         return self._sandbox.wrap(order, view) if view else order
@@ -254,7 +260,7 @@ class Launcher:
         if grants.peers:
             fixed |= _gang_variables(grants.peers, spec)
         if grants.api_token:
-            fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN": grants.api_token}
+            fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN_FILE": f"{io}/{_TOKEN_FILE}"}
         if hail := spec.hail:
             region = self._config.labels.get("region", hail.default_region)
             fixed |= fronts.hail_variables(hail, fixed, region, self.address)

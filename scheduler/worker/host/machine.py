@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...model import VERSION, FairqError
-from ...model.files import cache_directory
+from ...model.directories import cache_directory
 from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS

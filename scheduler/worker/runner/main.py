@@ -106,9 +106,14 @@ class Runner:
         if order.temporary:
             order.env["TMPDIR"] = self._temporary.make(owner)
         if order.script:
-            _write_script(*order.script, order)
+            _write_private(*order.script, order)
+        if order.token:
+            discard(order.token[0])  # It may have come with the job's inputs.
+            _write_private(*order.token, order)
 
     def _remove_files(self, order: Order) -> None:
+        if order.token:
+            discard(order.token[0])
         if order.scratch:
             self._scratch.remove(order.scratch)
         if order.temporary:
@@ -234,11 +239,11 @@ class Runner:
         return reason, code, None
 
 
-def _write_script(path: str, content: bytes, order: Order) -> None:
+def _write_private(path: str, content: bytes, order: Order) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400), "wb") as file:
         file.write(content)
-    if order.identity:
-        os.chown(path, *order.identity[:2])
+        if order.identity:
+            os.fchown(file.fileno(), *order.identity[:2])
 
 
 def _command_began(status: int) -> bool:

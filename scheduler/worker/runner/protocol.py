@@ -16,8 +16,9 @@ ARGUMENTS_FD, STATUS_FD = 3, 4
 class Order(NamedTuple):
     """`scratch` is a directory to make, and to remove afterwards. With `sandbox`, the options of
     bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY.
-    `script` is a path and its content, to write for the time that the command runs. A descriptor
-    that comes with the order is its standard input, or with `on_terminal` all three streams."""
+    `script` and `token` are each a path and its content, to write for the time that the command
+    runs. A descriptor that comes with the order is its standard input, or with `on_terminal` all
+    three streams."""
 
     argv: list[str]
     env: dict[str, str]
@@ -46,6 +47,7 @@ class Order(NamedTuple):
     streams: Streams | None = None
     # Its command only holds a node of a gang.
     stands_by: bool = False
+    token: tuple[str, bytes] | None = None
 
 
 class Visit(NamedTuple):

@@ -10,9 +10,9 @@ import tty
 from collections.abc import Iterator
 from threading import Semaphore, Thread
 
-from ..client.sessions import BrokenOff, Connect, Session, open_session
 from ..model import sessions
 from ..model.sessions import Data, Resize, SessionSpec, Terminal
+from .sessions import BrokenOff, Connect, Session, open_session
 
 END_OF_INPUT = b"\x04"
 RETRY_SECONDS, MOST_FAILURES = 0.5, 10

@@ -1,0 +1,188 @@
+"""From the options of sbatch, srun or salloc to a batch, and sending it."""
+
+import grp
+import os
+import re
+import sys
+from contextlib import suppress
+
+from ..client.own_process import current_directory, own_umask
+from ..client.transport import Json, Transport
+from ..model import Problem
+from ..model.indices import Indices
+from . import dependencies, environment, units
+from .finding import own_login
+from .job_options import invalid, number
+from .jobs import split_fact
+from .nodes import Cluster, Rejection, invalid_partition
+from .options import Options, listed
+from .shape import UNAVAILABLE, Shape
+from .talking import CLUSTER, Refusal
+
+# Only the tasks that srun starts have it.
+OF_A_STEP = "SLURM_STEP_ID"
+LONGEST_FACT = 1_000
+_ECHOED = """cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-per-gpu
+    ntasks-per-node distribution"""
+_REJECTIONS = (
+    ("project", "Invalid account or account/partition combination specified"),
+    ("depends_on|there is no batch", dependencies.PROBLEM),
+    (r"jobs\[0\]\.timeout", "Requested time limit is invalid (missing or exceeds some limit)"),
+    (r"jobs\[0\]\.indices", "Invalid job array specification"),
+    (r"jobs\[0\]\.(cpu|memory|gpus|nodes|resources)", UNAVAILABLE),
+)
+
+
+class Allocation:
+    """`batch` has one entry, `job`, which still needs its command. `variables` describe it."""
+
+    def __init__(
+        self, options: Options, server: Transport, name: str, indices: Indices | None = None
+    ) -> None:
+        self._options, self._server = options, server
+        self.name = options.get("job-name") or name
+        self.directory = (
+            os.path.join(current_directory(), options.get("chdir", "")).removesuffix("/") or "/"
+        )
+        self.shape = shape = _shape_in_any(options, Cluster(server))
+        self.job: Json = shape.fields | {"name": self.name[:255], "slurm": True, "api_access": True}
+        self.job |= {"cwd": literal(self.directory), "umask": own_umask()}
+        self._add_time()
+        self.batch: Json = {"name": self.name[:255], "jobs": [self.job], "attributes": {}}
+        self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
+        self._add_conditions(indices)
+        self.variables = self._variables()
+        self.job["exported"] = environment.taken_along(options, server.token) | self.variables
+        self.note(
+            owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
+            line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_FACT],
+            directory=self.directory,
+            host=os.uname().nodename.partition(".")[0],
+            cpus=units.format_counts(shape.cpus),
+            tasks=str(sum(shape.tasks)),
+            **{name.replace("-", "_"): options.get(name, "") for name in _NOTED.split()},
+        )
+
+    def note(self, **facts: str) -> None:
+        for name, value in facts.items():
+            self.batch["attributes"] |= split_fact(name, value.encode(errors="replace").decode())
+
+    def _add_time(self) -> None:
+        options = self._options
+        try:
+            limit = self.job["timeout"] = units.parse_limit(options.get("time", "0"))
+        except ValueError:
+            raise invalid("time") from None
+        if "signal" not in options:
+            return
+        match = re.fullmatch(r"(?:([RB]{1,2}):)?(\w+)(?:@(\d{1,5}))?", options["signal"].upper())
+        try:
+            name = units.parse_signal(match[2] if match else "")
+        except ValueError:
+            raise invalid("signal") from None
+        assert match
+        before = max(1, int(match[3] or 60))
+        self.job["signal"] = {
+            "name": name,
+            "before": before if before < (limit or 2**60) else (limit or 0) / 2,
+        }
+        self.job["signal"] |= signal_targets(to_script="B" in (match[1] or ""))
+
+    def _add_conditions(self, indices: Indices | None) -> None:
+        options, batch = self._options, self.batch
+        batch["held"] = "hold" in options
+        if "nice" in options:
+            batch["priority"] = (
+                -(number(options, "nice", -(10**9)) or 0) if options["nice"] else -100
+            )
+        if "begin" in options:
+            try:
+                batch["not_before"] = units.for_the_api(units.parse_moment(options["begin"]))
+            except ValueError:
+                raise invalid("begin") from None
+        if options.get("dependency"):
+            batch |= dependencies.fields_for(options["dependency"], self._server, indices)
+        if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
+            raise invalid("kill-on-invalid-dep")
+        if options.get("dependency") and options.get("kill-on-invalid-dep", "").lower() != "yes":
+            batch["if_unmet"] = "wait"
+
+    def _variables(self) -> environment.Variables:
+        options, shape = self._options, self.shape
+        room = [max(1, cpus // shape.cpus_per_task) for cpus in shape.cpus]
+        variables: Json = {
+            "CLUSTER_NAME": CLUSTER,
+            "JOB_NAME": self.name,
+            "JOB_QOS": options.get("qos", "normal"),
+            "JOB_ACCOUNT": self.batch["project"],
+            "JOB_USER": own_login(),
+            "JOB_UID": os.getuid(),
+            "JOB_GID": os.getgid(),
+            "NODE_ALIASES": "(null)",
+            "SUBMIT_DIR": current_directory(),
+            "SUBMIT_HOST": os.uname().nodename.partition(".")[0],
+            **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), len(shape.tasks)),
+            "CPUS_ON_NODE": shape.cpus[0],
+            "JOB_CPUS_PER_NODE": units.format_counts(shape.cpus),
+            "TASKS_PER_NODE": units.format_counts(shape.tasks if shape.n_tasks else room),
+            **dict.fromkeys(("NTASKS", "NPROCS") if shape.n_tasks else (), shape.n_tasks),
+            **{n.upper().replace("-", "_"): options[n] for n in _ECHOED.split() if n in options},
+        }
+        for name, variable in (("mem", "NODE"), ("mem-per-cpu", "CPU"), ("mem-per-gpu", "GPU")):
+            if name in options:
+                size = shape.memory if name == "mem" else units.parse_size(options[name])
+                variables[f"MEM_PER_{variable}"] = size // units.MIB
+        for name, variable in (("dependency", "DEPENDENCY"), ("licenses", "LICENSES")):
+            variables |= {f"JOB_{variable}": options[name]} if options.get(name) else {}
+        variables |= {"OVERCOMMIT": 1} if "overcommit" in options else {}
+        return {f"SLURM_{name}": str(value) for name, value in variables.items()}
+
+    def send(self, path: str = "/batches") -> Json:
+        try:
+            return self._server.change("POST", path, self.batch)
+        except Problem as problem:
+            if problem.detail.startswith("jobs[0].pool"):
+                raise invalid_partition(self.job["pool"]) from None
+            for start, reason in _REJECTIONS:
+                if re.match(start, problem.detail):
+                    raise Rejection(reason, problem.detail.removeprefix("jobs[0].")) from None
+            raise Rejection(problem.detail) from None
+
+
+_NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
+
+
+def literal(path: str) -> str:
+    """So that a worker expands nothing in it."""
+    if "$" not in path:
+        return path
+    from ..model import variables
+
+    return variables.escaped(variables.as_data(path))
+
+
+def signal_targets(to_script: bool) -> Json:
+    """Slurm signals the script alone, or else only what srun has started."""
+    return {"to": "command"} if to_script else {"to": "all", "having": OF_A_STEP}
+
+
+def failure(rejection: Rejection, what: str) -> Refusal:
+    return Refusal(*rejection.details, f"{what}: {rejection.reason}")
+
+
+def _shape_in_any(options: Options, cluster: Cluster) -> Shape:
+    """Of several partitions, in the first that has a node for it."""
+    *earlier, last = listed(options, "partition") or ["default"]
+    for pool in earlier:
+        cluster.pool(pool)
+        with suppress(Rejection):
+            if (shape := Shape(options, cluster, pool)).large_enough():
+                return shape
+    return Shape(options, cluster, last)
+
+
+def _own_group() -> str:
+    try:
+        return grp.getgrgid(os.getgid()).gr_name
+    except KeyError:
+        return str(os.getgid())

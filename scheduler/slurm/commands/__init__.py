@@ -1,0 +1,1 @@
+"""A file for each command. Its `main` takes the arguments, and gives the exit code."""

@@ -1,0 +1,249 @@
+"""sacct."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from .. import tables, units
+from ..finding import find, narrowed, own_login
+from ..jobs import UNFINISHED, Job, JobId, parse_states, split_ids
+from ..options import Options, Table, listed
+from ..talking import CLUSTER, Refusal, Server, check_clusters
+from ..units import format_length, format_moment
+
+OPTIONS = Table(
+    """A:accounts= account= L:allclusters X:allocations a:allusers b:brief M:clusters= cluster=
+    delimiter= E:endtime= o:format= fields= h:help e:helpformat j:jobs= local l:long name= noconvert
+    N:nodelist= n:noheader p:parsable P:parsable2 r:partition= q:qos= S:starttime= s:state= u:user=
+    uid= units=""",
+    ignored="D:duplicates federation T:truncate use-local-uid whole-hetjob[=]",
+    refused="""x:associations= B:batch-script c:completion C:constraints= env-vars f:file= F:flags=
+    g:gid= group= json I:ncpus= i:nnodes= R:reason= K:timelimit-max= k:timelimit-min=
+    W:wckeys= yaml""",
+)
+USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
+BRIEF = "JobID,State,ExitCode"
+LONG = """JobID JobIDRaw JobName Partition MaxVMSize MaxVMSizeNode MaxVMSizeTask AveVMSize MaxRSS
+    MaxRSSNode MaxRSSTask AveRSS MaxPages MaxPagesNode MaxPagesTask AvePages MinCPU MinCPUNode
+    MinCPUTask AveCPU NTasks AllocCPUS Elapsed State ExitCode ReqMem ReqTRES AllocTRES"""
+TRES = ("billing", "cpu", "gres/gpu", "mem", "node")
+# We keep no record of these. Each has its width.
+_UNKNOWN = """AdminComment:15 AssocID:7 AveCPU:10 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14
+    AvePages:10 AveRSS:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17
+    Container:19 DBIndex:10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
+    MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
+    MaxPagesTask:14 MaxRSSNode:10 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14
+    McsLabel:12 MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13
+    ReqCPUFreqMax:13 ReqCPUFreqMin:13 Reservation:20 ReservationId:8 SystemComment:15 SystemCPU:10
+    TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInTot:14 TRESUsageOutAve:15 TRESUsageOutMax:15
+    TRESUsageOutTot:15 UserCPU:10 WCKey:10 WCKeyID:10"""
+_NOT_ELIGIBLE = ("JobHeldUser", "Dependency", "DependencyNeverSatisfied", "BeginTime")
+_STOPPED = ("CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
+
+
+class Row:
+    """A job, or its one `step`: the script, or what a lone srun ran. `unit` is that of sizes."""
+
+    def __init__(self, job: Job, step: str | None, unit: str | None) -> None:
+        self.job, self.step, self.unit = job, step, unit
+
+    def with_step(self, job_id: object) -> str:
+        return f"{job_id}.{self.step}" if self.step else str(job_id)
+
+    @property
+    def name(self) -> str:
+        return "batch" if self.step == "batch" else self.job.name
+
+    @property
+    def hosts(self) -> str:
+        return self.job.hosts[0] if self.step == "batch" else self.job.node_list or "None assigned"
+
+    @property
+    def n_nodes(self) -> int:
+        return 1 if self.step == "batch" else self.job.n_nodes
+
+    @property
+    def cpus(self) -> int:
+        return sum(self.job.cpus[: self.n_nodes])
+
+    @property
+    def state(self) -> str:
+        job = self.job
+        if self.step and (job.state in _STOPPED or (job.state == "FAILED" and job.status[1])):
+            return "CANCELLED"
+        if job.state == "CANCELLED" and job.owner[1] and not job.is_unmet:
+            return f"CANCELLED by {job.owner[1]}"
+        return "RUNNING" if job.state == "COMPLETING" else job.state
+
+    @property
+    def exit_code(self) -> str:
+        is_blank = self.job.state in _STOPPED and not self.step
+        return "0:0" if is_blank else "{}:{}".format(*self.job.status)
+
+    def size(self, size: int | None, smallest: str) -> str:
+        if self.unit == "":  # With --noconvert.
+            return str(size or 0) if smallest == "K" else f"{(size or 0) >> 20}M"
+        return units.format_size(size or 0, self.unit, smallest)
+
+    @property
+    def cpu_time(self) -> str:
+        seconds = self.job.attempt.get("cpu_seconds") or 0
+        if not 0 < seconds < 3600:
+            return format_length(seconds, is_full=True)
+        return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
+
+
+def _of_job(value_of: Callable[[Job], object]) -> tables.Getter:
+    return lambda row: "" if row.step else value_of(row.job)
+
+
+def _length(seconds: float) -> str:
+    return format_length(seconds, is_full=True)
+
+
+def _eligible(job: Job) -> float | None:
+    return job.not_before or (None if job.reason in _NOT_ELIGIBLE else job.submitted)
+
+
+def _waited(job: Job) -> str:
+    return _length(max(0, (job.started or job.ended or time.time()) - (_eligible(job) or 2**62)))
+
+
+def _peak(row: Row) -> str:
+    peak = row.job.attempt.get("peak_memory")
+    return row.size(peak, "K") if row.step and peak else ""
+
+
+FIELDS: list[tuple[str, int, tables.Getter]] = [
+    ("Account", 10, lambda row: row.job.batch["project"]),
+    ("AllocCPUS", 10, lambda row: row.cpus),
+    ("AllocNodes", 10, lambda row: row.n_nodes * bool(row.job.started)),
+    ("AllocTRES", 10, lambda row: row.job.tres(TRES) * bool(row.job.started)),
+    ("Cluster", 10, lambda row: CLUSTER),
+    ("Comment", 14, _of_job(lambda job: job.fact("comment"))),
+    ("Constraints", 19, _of_job(lambda job: job.fact("constraint"))),
+    ("CPUTime", 10, lambda row: _length(row.job.elapsed * row.cpus)),
+    ("CPUTimeRAW", 10, lambda row: row.job.elapsed * row.cpus),
+    ("DerivedExitCode", 15, _of_job(lambda job: "0:0")),
+    ("Elapsed", 10, lambda row: _length(row.job.elapsed)),
+    ("ElapsedRaw", 10, lambda row: row.job.elapsed),
+    ("Eligible", 19, lambda row: format_moment(_eligible(row.job), "Unknown")),
+    ("End", 19, lambda row: format_moment(row.job.ended, "Unknown")),
+    ("ExitCode", 8, lambda row: row.exit_code),
+    ("GID", 6, _of_job(lambda job: job.owner[3])),
+    ("Group", 9, _of_job(lambda job: job.owner[2])),
+    ("JobID", -12, lambda row: row.with_step(row.job.id)),
+    ("JobIDRaw", -12, lambda row: row.with_step(row.job.raw_id)),
+    ("JobName", 10, lambda row: row.name),
+    ("MaxRSS", 10, _peak),
+    ("NCPUS", 10, lambda row: row.cpus),
+    ("NNodes", 8, lambda row: row.n_nodes),
+    ("NodeList", 15, lambda row: row.hosts),
+    ("NTasks", 8, lambda row: 1 if row.step == "batch" else row.job.n_tasks if row.step else ""),
+    ("Partition", 10, _of_job(lambda job: job.stretch["pool"])),
+    ("Priority", 10, _of_job(lambda job: job.priority)),
+    ("QOS", 10, _of_job(lambda job: "normal")),
+    ("Reason", 22, _of_job(lambda job: job.reason if job.state == "PENDING" else "None")),
+    ("ReqCPUS", 8, lambda row: row.cpus),
+    ("ReqMem", 10, lambda row: "" if row.step else row.size(row.job.memory * row.n_nodes, "M")),
+    ("ReqNodes", 8, lambda row: row.n_nodes),
+    ("ReqTRES", 10, _of_job(lambda job: job.tres(TRES))),
+    ("Reserved", 10, _of_job(_waited)),
+    ("Planned", 10, _of_job(_waited)),
+    ("Start", 19, lambda r: format_moment(r.job.started, "None" if r.job.ended else "Unknown")),
+    ("State", 10, lambda row: row.state),
+    (
+        "Submit",
+        19,
+        lambda row: format_moment((row.step and row.job.started) or row.job.submitted, ""),
+    ),
+    ("SubmitLine", 20, _of_job(lambda job: job.fact("line"))),
+    ("Suspended", 10, lambda row: _length(0)),
+    ("Timelimit", 10, _of_job(lambda job: _length(job.limit) if job.limit else "UNLIMITED")),
+    ("TimelimitRaw", 10, _of_job(lambda job: int(job.limit // 60) if job.limit else "UNLIMITED")),
+    ("TotalCPU", 10, lambda row: row.cpu_time),
+    ("UID", 6, _of_job(lambda job: job.owner[1])),
+    ("User", 9, _of_job(lambda job: job.owner[0])),
+    ("WorkDir", 20, _of_job(lambda job: job.fact("directory"))),
+    *(
+        (n, int(width), lambda row: "")
+        for n, width in (item.split(":") for item in _UNKNOWN.split())
+    ),
+]
+
+
+def _moment(options: Options, name: str) -> float | None:
+    try:
+        return units.parse_moment(options[name], is_past=True) if name in options else None
+    except ValueError:
+        raise Refusal(f"Invalid time specification: {options[name]}") from None
+
+
+def _jobs(options: Options, ids: list[JobId]) -> list[Job]:
+    """Those of a span of time, which by default is today, or with ids or states any or now."""
+    states = parse_states(listed(options, "state"))
+    start, end = _moment(options, "starttime"), _moment(options, "endtime")
+    if start is None:
+        start = (
+            0 if ids else time.time() if states else units.parse_moment("midnight", is_past=True)
+        )
+    is_everyones = ids or "allusers" in options or not os.getuid()
+    users = listed(options, "user", "uid") or ([] if is_everyones else [own_login()])
+    jobs = find(Server(), ids, start, users, listed(options, "name"))
+    jobs = narrowed(jobs, options, states + ["COMPLETING"] * ("RUNNING" in states))
+    is_named = ids or "PENDING" in states
+    return [
+        job
+        for job in jobs
+        if (is_named or job.state != "PENDING" or job.reason not in _NOT_ELIGIBLE)
+        and job.submitted <= (end or 2**62) + 1
+        and (job.state in UNFINISHED or (job.ended or 0) >= start)
+    ]
+
+
+def _rows(jobs: list[Job], options: Options, ids: list[JobId]) -> Iterator[Row]:
+    unit = (
+        options["units"].upper()[:1]
+        if "units" in options
+        else ""
+        if "noconvert" in options
+        else None
+    )
+    if "units" in options and unit not in ("K", "M", "G", "T", "P"):
+        raise Refusal(f"Invalid unit type '{options['units']}'. Possible options are 'KMGTP'")
+    whole, of_steps = (
+        {each.batch for each in ids if not each.step},
+        {(i.batch, i.step) for i in ids},
+    )
+    for job in jobs:
+        step = {"step": "0", "allocation": None}.get(job.fact("kind"), "batch")
+        if is_whole := not ids or job.batch["id"] in whole:
+            yield Row(job, None, unit)
+        is_wanted = (
+            "allocations" not in options if is_whole else (job.batch["id"], step) in of_steps
+        )
+        if step and job.started and is_wanted:
+            yield Row(job, step, unit)
+
+
+def main(words: list[str]) -> int:
+    options, words = OPTIONS.parse(words)
+    if "helpformat" in options:
+        print(*sorted(name for name, _, _ in FIELDS), sep="\n")
+        return 0
+    if words:
+        raise Refusal("Unknown arguments:", *words)
+    check_clusters(options.get("clusters") or options.get("cluster"))
+    try:
+        ids = [*map(JobId.parse, split_ids(options.get("jobs", "")))]
+    except ValueError as error:
+        raise Refusal(f"Bad job/step specified: {error}") from None
+    forms = [
+        BRIEF * ("brief" in options),
+        LONG * ("long" in options),
+        *listed(options, "format", "fields"),
+    ]
+    form = ",".join(filter(None, forms)) or os.environ.get("SACCT_FORMAT") or USUAL
+    columns = tables.report_columns(form, FIELDS)
+    tables.print_report(columns, list(_rows(_jobs(options, ids), options, ids)), options)
+    return 0

@@ -1,0 +1,73 @@
+"""salloc."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+from ...client.transport import Json
+from ...model import hostlist
+from .. import holding
+from ..allocation import Allocation, failure
+from ..environment import own_variables
+from ..job_options import SALLOC, from_variables, merged
+from ..nodes import Rejection
+from ..talking import Server, say
+
+FAILED = "Job submit/allocate failed"
+
+
+def _variables(allocation: Allocation, job: Json, server: Server) -> dict[str, str]:
+    [part] = server.get("/queue", batch=job["batch_id"])["parts"]
+    hosts = hostlist.compress(part["jobs"][0]["attempt"]["hosts"])
+    variables = own_variables() | allocation.variables | {"SLURM_JOB_PARTITION": job["pool"]}
+    variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), str(job["batch_id"]))
+    variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts)
+    # The command runs here, and not on a node.
+    return {
+        n: v for n, v in variables.items() if n not in ("SLURMD_NODENAME", "SLURM_CPUS_ON_NODE")
+    }
+
+
+async def _run(command: list[str], variables: dict[str, str]) -> int:
+    try:
+        process = await asyncio.create_subprocess_exec(*command, env=variables)
+    except OSError as error:
+        say(f'error: Unable to exec command "{command[0]}": {error.strerror}')
+        return 1
+    signal.signal(signal.SIGINT, lambda *_: None)  # It is the command's.
+    try:
+        code = await process.wait()
+    finally:
+        with suppress(ProcessLookupError):
+            process.send_signal(signal.SIGHUP)
+    return code if code >= 0 else 128 - code
+
+
+def main(words: list[str]) -> int:
+    given, command = SALLOC.read(words, stops=True)
+    SALLOC.answer_help(given)
+    options, server = merged(SALLOC, from_variables("SALLOC_", SALLOC), given), Server()
+    is_left, tell = "no-shell" in options, say if "quiet" not in options else lambda _: None
+    try:
+        allocation = Allocation(options, server, "no-shell" if is_left else "interactive")
+    except Rejection as rejection:
+        raise failure(rejection, FAILED) from None
+    allocation.note(kind="allocation", once="1")
+    allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
+    if is_left:
+        allocation.job |= {
+            "command": "while :; do sleep 3600; done",
+            "stdin": None,
+            "max_attempts": 1,
+        }
+    job = holding.acquire(allocation, server, options, FAILED)
+    tell(f"Granted job allocation {job['batch_id']}")
+    if is_left:
+        return 0
+    variables = _variables(allocation, job, server)
+    code = holding.hold_for(
+        job, lambda: _run(command or [os.environ.get("SHELL", "/bin/sh")], variables)
+    )
+    tell(f"Relinquishing job allocation {job['batch_id']}")
+    return code

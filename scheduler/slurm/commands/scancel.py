@@ -1,0 +1,94 @@
+"""scancel."""
+
+import os
+from collections import Counter
+
+from ...client.transport import Json
+from ...model import Problem
+from .. import units
+from ..allocation import signal_targets
+from ..finding import find, narrowed, own_login
+from ..jobs import Job, JobId, parse_states, split_ids
+from ..options import Options, Table, listed, unsupported
+from ..talking import Refusal, Server, check_clusters, say
+
+OPTIONS = Table(
+    """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=
+    p:partition= q:qos= Q:quiet s:signal= t:state= u:user=""",
+    refused="i:interactive R:reservation= sibling= wckey=",
+)
+_FILTERS = {"account", "name", "jobname", "me", "nodelist", "partition", "qos", "state", "user"}
+_VARIABLES = ("account", "batch", "full", "name", "partition", "qos", "state", "user")
+
+
+def _signal(options: Options, step: str | None) -> Json | None:
+    """None is a cancel."""
+    if "signal" not in options:
+        return None
+    try:
+        name = units.parse_signal(options["signal"])
+    except ValueError:
+        raise Refusal(f"Unknown job signal: {options['signal']}", is_bare=True) from None
+    if "full" in options:
+        return {"name": name, "to": "all"}
+    to_script = "batch" in options or step == "batch"
+    return None if name == "KILL" and not to_script else {"name": name} | signal_targets(to_script)
+
+
+def _sizes(jobs: list[Job]) -> Counter[int]:
+    sizes = Counter[int]()
+    for job in jobs:
+        sizes[job.batch["id"]] += sum(map(len, job.ids))
+    return sizes
+
+
+def _paths(chosen: list[Job], named: list[Job], ids: list[JobId]) -> list[str]:
+    """Of a whole batch, where that was named and no filter has left any of it out."""
+    partial = {each.batch for each in ids} - {each.batch for each in ids if each.is_whole}
+    sizes = _sizes(named)
+    whole = {batch for batch, size in _sizes(chosen).items() if size == sizes[batch]} - partial
+    tasks = (task for job in chosen if job.batch["id"] not in whole for task in job.each())
+    return [f"/batches/{batch}" for batch in sorted(whole)] + [task.path for task in tasks]
+
+
+def _send(server: Server, paths: list[str], signal: Json | None) -> int:
+    code = 0
+    for path in paths:
+        try:
+            server.change("POST", f"{path}/{'signal' if signal else 'cancel'}", signal)
+        except Problem as problem:
+            if problem.status != 404 and problem.code != "not_running":
+                cause = "Access/permission denied" if problem.status == 403 else problem.detail
+                say(f"error: Kill job error on job id {path.split('/')[2]}: {cause}")
+                code = 1
+    return code
+
+
+def main(words: list[str]) -> int:
+    found = {name: os.environ.get(f"SCANCEL_{name.upper()}") for name in _VARIABLES}
+    options, words = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
+    check_clusters(options.get("clusters") or options.get("cluster"))
+    try:
+        ids = [*map(JobId.parse, split_ids(" ".join(words)))]
+    except ValueError as error:
+        raise Refusal(f"Invalid job id {error}") from None
+    states = parse_states(listed(options, "state"))
+    if not (ids or _FILTERS & options.keys()):
+        raise Refusal("No job identification provided")
+    if any(each.step not in (None, "batch") for each in ids):
+        raise unsupported("a cancel of one step: end its srun")
+    signal, server = _signal(options, ids[0].step if ids else None), Server()
+    users = [own_login()] if "me" in options else listed(options, "user")
+    jobs = find(server, ids, None, users, listed(options, "name", "jobname"))
+    if not (ids or users) and not (me := server.get("/me"))["admin"]:
+        jobs = [job for job in jobs if job.batch["user"] == me["name"]]
+    code, live = 0, {job.batch["id"] for job in jobs}
+    for each in (each for each in ids if each.batch not in live and "quiet" not in options):
+        if signal or "verbose" in options:
+            cause = (
+                "Invalid job id specified" if signal else "Job/step already completing or completed"
+            )
+            say(f"error: Kill job error on job id {each.batch}: {cause}")
+            code = int(bool(signal))
+    chosen = [job for job in narrowed(jobs, options, states) if job.started or not signal]
+    return max(code, _send(server, _paths(chosen, jobs, ids), signal))

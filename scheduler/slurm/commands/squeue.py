@@ -1,0 +1,188 @@
+"""squeue."""
+
+import os
+import time
+
+from .. import tables
+from ..finding import find, narrowed, own_login
+from ..jobs import CODES, MIN_JOB_AGE, UNFINISHED, Job, JobId, parse_states, split_ids
+from ..options import Options, Table, listed
+from ..talking import CLUSTER, Refusal, Server, check_clusters
+from ..units import format_length, format_moment
+
+OPTIONS = Table(
+    """A:account= a:all r:array array-unique M:clusters= o:format= O:Format= hide i:iterate=
+    j:jobs[=] job[=] local l:long me n:name= noconvert h:noheader w:nodelist= p:partition= q:qos=
+    S:sort= start t:states= u:user= users=""",
+    ignored="federation P:priority sibling",
+    refused="json L:licenses= R:reservation= s:steps[=] yaml",
+)
+NULL = "(null)"
+USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+STARTS = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
+_VARIABLES = {
+    "account": "ACCOUNT",
+    "array": "ARRAY",
+    "format": "FORMAT",
+    "Format": "FORMAT2",
+    "name": "NAMES",
+    "partition": "PARTITION",
+    "sort": "SORT",
+    "states": "STATES",
+    "user": "USERS",
+}
+TRES = ("cpu", "mem", "node", "billing", "gres/gpu")
+
+
+def _where_or_why(job: Job) -> str:
+    has_reason = job.state in ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
+    return f"({job.reason})" if has_reason else job.node_list
+
+
+def _time_left(job: Job) -> str:
+    return format_length(max(0, job.limit - job.elapsed)) if job.limit else "UNLIMITED"
+
+
+def _start(job: Job) -> float | None:
+    return job.started or job.ended or job.not_before
+
+
+FIELDS: tables.Fields = {
+    "a account": ("ACCOUNT", lambda job: job.batch["project"]),
+    "b tres-per-node gres": ("TRES_PER_NODE", lambda job: job.gres or "N/A"),
+    "c mincpus": ("MIN_CPUS", lambda job: job.cpus_per_task),
+    "d mintmpdisk": ("MIN_TMP_DISK", lambda job: 0),
+    "e endtime": (
+        "END_TIME",
+        lambda j: format_moment(j.expected_end, "NONE" if j.started else "N/A"),
+    ),
+    "f feature": ("FEATURES", lambda job: job.fact("constraint") or NULL),
+    "g groupname": ("GROUP", lambda job: job.owner[2] or NULL),
+    "h oversubscribe": ("OVER_SUBSCRIBE", lambda job: "OK"),
+    "i jobarrayid": ("JOBID", lambda job: job.id),
+    "j name": ("NAME", lambda job: job.name),
+    "k comment": ("COMMENT", lambda job: job.fact("comment") or NULL),
+    "l timelimit": (
+        "TIME_LIMIT",
+        lambda job: format_length(job.limit) if job.limit else "UNLIMITED",
+    ),
+    "m minmemory": ("MIN_MEMORY", lambda job: job.least_memory),
+    "n reqnodes": ("REQ_NODES", lambda job: job.fact("nodelist")),
+    "o command": ("COMMAND", lambda job: job.fact("command") or NULL),
+    "p priority": ("PRIORITY", lambda job: f"{job.priority / 2**32:.14f}"),
+    "q qos": ("QOS", lambda job: "normal"),
+    "r reason": ("REASON", lambda job: job.reason),
+    "t statecompact": ("ST", lambda job: CODES[job.state]),
+    "u username": ("USER", lambda job: job.owner[0]),
+    "v reservation": ("RESERVATION", lambda job: NULL),
+    "w wckey": ("WCKEY", lambda job: NULL),
+    "x excnodes": ("EXC_NODES", lambda job: job.fact("exclude")),
+    "y nice": ("NICE", lambda job: -job.batch["priority"]),
+    "z sct": ("S:C:T", lambda job: "*:*:*"),
+    "A jobid": ("JOBID", lambda job: job.raw_id),
+    "B batchhost": ("EXEC_HOST", lambda job: [*job.hosts, "n/a"][0]),
+    "C numcpus": ("CPUS", lambda job: sum(job.cpus)),
+    "D numnodes": ("NODES", lambda job: job.n_nodes),
+    "E dependency": ("DEPENDENCY", lambda job: job.dependency or NULL),
+    "F arrayjobid": ("ARRAY_JOB_ID", lambda job: job.batch["id"]),
+    "G groupid": ("GROUP", lambda job: job.owner[3]),
+    "H sockets": ("SOCKETS_PER_NODE", lambda job: "*"),
+    "I cores": ("CORES_PER_SOCKET", lambda job: "*"),
+    "J threads": ("THREADS_PER_CORE", lambda job: "*"),
+    "K arraytaskid": ("ARRAY_TASK_ID", lambda job: job.task_text or "N/A"),
+    "L timeleft": ("TIME_LEFT", _time_left),
+    "M timeused": ("TIME", lambda job: format_length(job.elapsed)),
+    "N nodelist": ("NODELIST", lambda job: job.node_list),
+    "O contiguous": ("CONTIGUOUS", lambda job: 0),
+    "P partition": ("PARTITION", lambda job: job.stretch["pool"]),
+    "Q prioritylong": ("PRIORITY", lambda job: job.priority),
+    "R reasonlist": ("NODELIST(REASON)", _where_or_why),
+    "S starttime": ("START_TIME", lambda job: format_moment(_start(job), "N/A")),
+    "T state": ("STATE", lambda job: job.state),
+    "U userid": ("UID", lambda job: job.owner[1]),
+    "V submittime": ("SUBMIT_TIME", lambda job: format_moment(job.submitted, "")),
+    "W licenses": ("LICENSES", lambda job: job.fact("licenses") or NULL),
+    "X corespec": ("CORE_SPEC", lambda job: "N/A"),
+    "Y schednodes": ("SCHEDNODES", lambda job: NULL),
+    "Z workdir": ("WORK_DIR", lambda job: job.fact("directory") or NULL),
+    "batchflag": ("BATCH_FLAG", lambda job: int(job.fact("kind") in ("batch", ""))),
+    "cluster": ("CLUSTER", lambda job: CLUSTER),
+    "cpus-per-task cpuspertask": ("CPUS_PER_TASK", lambda job: job.cpus_per_task),
+    "eligibletime": (
+        "ELIGIBLE_TIME",
+        lambda job: format_moment(job.not_before or job.submitted, ""),
+    ),
+    "exit_code": ("EXIT_CODE", lambda job: job.status[0] << 8 | job.status[1]),
+    "maxcpus": ("MAX_CPUS", lambda job: sum(job.cpus)),
+    "maxnodes": ("MAX_NODES", lambda job: job.n_nodes),
+    "numtasks": ("TASKS", lambda job: job.n_tasks),
+    "pendingtime": ("PENDING_TIME", lambda job: int((job.started or time.time()) - job.submitted)),
+    "requeue": ("REQUEUE", lambda job: int(not job.fact("once"))),
+    "restartcnt": ("RESTART_COUNT", lambda job: job.restarts),
+    "stderr": ("STDERR", lambda job: job.file("stderr")),
+    "stdin": ("STDIN", lambda job: job.file("stdin_file")),
+    "stdout": ("STDOUT", lambda job: job.file("stdout")),
+    "tres-alloc tres": ("TRES_ALLOC", lambda job: job.tres(TRES)),
+    "tres-per-job": ("TRES_PER_JOB", lambda job: "N/A"),
+    "tres-per-task": ("TRES_PER_TASK", lambda job: "N/A"),
+}
+
+
+def _ids(options: Options, words: list[str]) -> list[JobId]:
+    """-j takes its ids as an optional value, or as the next word."""
+    if words[1:] or (words and not options.keys() & {"jobs", "job"}):
+        raise Refusal(f"Unrecognized option: {words[-1]}")
+    try:
+        return [
+            *map(
+                JobId.parse,
+                split_ids(",".join([*words, options.get("jobs", ""), options.get("job", "")])),
+            )
+        ]
+    except ValueError as error:
+        raise Refusal(f"Invalid job id: {error}") from None
+
+
+def _columns(options: Options) -> list[tables.Column]:
+    chosen = next((name for name in reversed(options) if name in ("format", "Format", "long")), "")
+    if chosen == "Format":
+        return tables.long_columns(options[chosen], FIELDS)
+    usual = STARTS if "start" in options else LONG if chosen == "long" else USUAL
+    return tables.short_columns(options[chosen] if chosen == "format" else usual, FIELDS)
+
+
+def _jobs(server: Server, options: Options, ids: list[JobId]) -> list[Job]:
+    states = parse_states(
+        listed(options, "states") or (["PD"] if "start" in options else UNFINISHED)
+    )
+    has_ended = len(ids) == 1 or set(states).difference(UNFINISHED)
+    users = [own_login()] if "me" in options else listed(options, "user", "users")
+    since = time.time() - MIN_JOB_AGE if has_ended else None
+    jobs = find(server, ids, since, users, listed(options, "name"))
+    if len(ids) == 1 and not (jobs or find(server, [JobId(ids[0].batch)], since)):
+        raise Refusal("slurm_load_jobs error: Invalid job id specified", is_bare=True)
+    jobs = narrowed(jobs, options, states)
+    if options.keys() & {"array", "array-unique"}:
+        jobs = [task for job in jobs for task in job.each()]
+    if order := options.get("sort", "S" * ("start" in options)):
+        tables.sort_rows(jobs, order, FIELDS)
+    else:
+        jobs.sort(key=lambda job: (job.stretch["pool"], CODES[job.state], -job.priority))
+    return jobs
+
+
+def main(words: list[str]) -> int:
+    found = {name: os.environ.get(f"SQUEUE_{variable}") for name, variable in _VARIABLES.items()}
+    options, words = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
+    check_clusters(options.get("clusters"))
+    ids, columns, server = _ids(options, words), _columns(options), Server()
+    while True:
+        jobs, has_header = _jobs(server, options, ids), "noheader" not in options
+        if has_header and options.keys() & {"long", "iterate"}:
+            print(time.ctime())
+        if "clusters" in options:
+            print(f"CLUSTER: {CLUSTER}")
+        tables.print_columns(columns, jobs, has_header)
+        if not tables.iterates(options):
+            return 0

@@ -1,0 +1,133 @@
+"""srun."""
+
+import json
+import os
+
+from ..environment import HANDED_OVER
+from ..job_options import SRUN, from_variables, merged
+from ..jobs import JobId
+from ..options import Options, unsupported
+from ..talking import CLUSTER, Refusal, Server, say
+
+NO_ALLOCATION = "Unable to allocate resources"
+# In a job that a lone srun has made.
+_WHOLE = "FAIRQ_STEP_IS_WHOLE"
+_OF_THE_JOB = (
+    "nodes",
+    "ntasks-per-node",
+    "nodelist",
+    "nodefile",
+    "exclude",
+    "exclusive",
+    "time",
+    "immediate",
+    "gres",
+    "gpus",
+    "gpus-per-node",
+)
+
+
+def _options(given: Options, is_step: bool, is_quiet: bool = False) -> Options:
+    env = os.environ
+    variables = from_variables("SLURM_", SRUN, for_step=True)
+    if not is_step:
+        variables = from_variables("SLURM_", SRUN) | variables
+    for name, text in (
+        ("export", env.get("SRUN_EXPORT_ENV") or env.get("SLURM_EXPORT_ENV")),
+        ("cpus-per-task", env.get("SRUN_CPUS_PER_TASK")),
+    ):
+        variables |= {name: text} if text else {}
+    return merged(SRUN, variables, given, is_quiet=is_quiet)
+
+
+def _take_over(name: str) -> None:
+    """The surroundings of the srun that is outside."""
+    with open(path := os.path.join(os.environ["FAIRQ_IO"], name), encoding="utf-8") as file:
+        surroundings = json.load(file)
+    os.unlink(path)
+    os.environ.update(
+        {n: v for n, v in surroundings["env"].items() if n != "TERM" or not os.isatty(0)}
+    )
+    os.chdir(surroundings["directory"])
+    os.umask(int(surroundings["umask"], 8))
+
+
+def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> int:
+    from .. import holding
+    from ..allocation import Allocation, failure
+    from ..nodes import Rejection
+    from ..steps.plans import check_mpi
+
+    options, server = _options(given, is_step=False), Server()
+    try:
+        allocation = Allocation(options, server, os.path.basename(command[0]))
+        check_mpi(options, command, sum(allocation.shape.tasks))
+        allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
+        allocation.job["exported"] |= {_WHOLE: "1"}
+        allocation.note(kind="step", once="1", command=" ".join(command)[:4096])
+        if "test-only" in options:
+            allocation.send("/batches/check")
+            say(f"Job 0 would use {sum(allocation.shape.cpus)} processors")
+            return 0
+    except Rejection as rejection:
+        raise failure(rejection, NO_ALLOCATION) from None
+    job = holding.acquire(allocation, server, options, NO_ALLOCATION)
+    path = f"/batches/{job['batch_id']}/jobs/1"
+    return holding.hold_for(job, lambda: holding.step_in(path, words, "pty" in options))
+
+
+def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
+    import asyncio
+
+    from .. import holding
+    from ..finding import find
+    from ..shape import named_nodes
+
+    options = _options(given, is_step=True)
+    try:
+        jobs = find(Server(), [JobId.parse(job_id)])
+    except ValueError:
+        jobs = []
+    if len(jobs) != 1 or jobs[0].state != "RUNNING" or not jobs[0].fact("kind"):
+        cause = (
+            "Job is pending execution"
+            if jobs and jobs[0].state == "PENDING"
+            else "Invalid job id specified"
+        )
+        raise Refusal(f"Unable to confirm allocation for job {job_id}: {cause}")
+    # A terminal is on the node at which we enter.
+    wanted = named_nodes(options, "nodelist") if "pty" in options else []
+    node = next((rank for rank, host in enumerate(jobs[0].hosts) if host in wanted), 0)
+    if (code := asyncio.run(holding.step_in(jobs[0].path, words, "pty" in options, node))) is None:
+        raise Refusal(f"job {job_id} has ended", code=143)
+    return code
+
+
+def main(words: list[str]) -> int:
+    if is_handed_over := bool(words and words[0].startswith(HANDED_OVER)):
+        _take_over(words.pop(0).removeprefix(HANDED_OVER))
+    given, command = SRUN.read(words, stops=True)
+    SRUN.answer_help(given)
+    if given.get("mpi") == "list":
+        print("MPI plugin types are...\n\tnone")
+        return 0
+    if not command:
+        raise Refusal("srun: fatal: No command given to execute.", is_bare=True)
+    if ":" in command and any(
+        word.startswith("-") for word in command[command.index(":") + 1 :][:1]
+    ):
+        raise unsupported("heterogeneous jobs")
+    env = os.environ
+    own = env.get("SLURM_JOB_ID") if env.get("SLURM_CLUSTER_NAME") == CLUSTER else None
+    if not (job_id := given.get("jobid", own)):
+        return _in_new_allocation(given, command, words)
+    if not (is_handed_over or (job_id == own and "FAIRQ_IO" in env and "SLURMD_NODENAME" in env)):
+        return _from_outside(job_id, given, words)
+    from ..steps.running import run_step
+
+    options = _options(given, is_step=True, is_quiet=is_handed_over)
+    if env.pop(_WHOLE, None):  # These were for the allocation, and all of it is the step's.
+        options = {name: value for name, value in options.items() if name not in _OF_THE_JOB}
+    elif "dependency" in given or "begin" in given or "signal" in given:
+        raise unsupported("--dependency, --begin and --signal for a step")
+    return run_step(options, command)

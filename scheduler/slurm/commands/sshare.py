@@ -1,0 +1,41 @@
+"""sshare. Usage is the recent mean of cores held, in thousandths."""
+
+from ...client.transport import Json
+from .. import tables
+from ..finding import own_login
+from ..options import Table, listed
+from ..talking import CLUSTER, Server, check_clusters
+
+OPTIONS = Table(
+    """A:accounts= a:all M:clusters= o:format= h:noheader n:noheader p:parsable P:parsable2 u:users=
+    U:Users""",
+    ignored="l:long m:partition",
+)
+USUAL = "Account,User,RawShares,RawUsage,EffectvUsage"
+FIELDS: list[tuple[str, int, tables.Getter]] = [
+    ("Account", -20, lambda row: row["project"]),
+    ("Cluster", 10, lambda row: CLUSTER),
+    ("User", 10, lambda row: row["user"]),
+    ("RawShares", 10, lambda row: f"{row['weight']:g}"),
+    ("RawUsage", 11, lambda row: round(row["recent_cores"] * 1000)),
+    ("EffectvUsage", 13, lambda row: f"{row['part']:.6f}"),
+    *((name, 11, lambda row: "") for name in ("NormShares", "NormUsage", "FairShare", "LevelFS")),
+]
+
+
+def main(words: list[str]) -> int:
+    options, _ = OPTIONS.parse(words)
+    check_clusters(options.get("clusters"))
+    me, shares = (server := Server()).get("/me"), server.get("/shares")["users"]
+    idle = {"user": me["name"], "weight": 1, "recent_cores": 0}
+    own: list[Json] = [idle | {"project": project} for project in ("default", *me["projects"])]
+    rows = [*{(row["project"], row["user"]): row for row in (*own, *shares)}.values()]
+    total = sum(row["recent_cores"] for row in rows) or 1
+    for row in rows:
+        row["part"] = row["recent_cores"] / total
+        row["user"] = own_login() if row["user"] == me["name"] else row["user"]
+    users = listed(options, "users") or ([] if "all" in options else [own_login()])
+    for key, wanted in (("user", users), ("project", listed(options, "accounts"))):
+        rows = [row for row in rows if row[key] in wanted or not wanted]
+    tables.print_report(tables.report_columns(options.get("format", USUAL), FIELDS), rows, options)
+    return 0

@@ -1,0 +1,114 @@
+"""An allocation that is held for a command here, as by salloc or a lone srun; and steps that are
+started in one from outside.
+
+The job's command only reads an exit code from us. So it ends as our command did, and if we go, it
+is an Error and its nodes are free again.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+from ..client import console
+from ..client.login import current_login
+from ..client.own_process import current_directory, own_umask
+from ..client.sessions import BrokenOff, execute, open_session
+from ..client.transport import WAIT_SECONDS, Json
+from ..model import Problem
+from ..model.sessions import Data, SessionSpec
+from .allocation import Allocation, failure
+from .environment import HANDED_OVER, taken_along
+from .job_options import number
+from .nodes import Rejection
+from .options import Options
+from .talking import Refusal, Server, say
+
+HOLDER = 'read code; exit "${code:-1}"'
+# Before it says that it waits.
+MOMENT_SECONDS = 1
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def acquire(allocation: Allocation, server: Server, options: Options, what: str) -> Json:
+    """Gives the job once it runs. `what` is the start of a refusal."""
+    try:
+        batch_id = allocation.send()["id"]
+    except Rejection as rejection:
+        raise failure(rejection, what) from None
+    for each in _ENDING:
+        signal.signal(each, signal.default_int_handler)
+    try:
+        return _wait(server, batch_id, options)
+    except BaseException as ending:
+        server.reconnect()
+        server.change("POST", f"/batches/{batch_id}/cancel")
+        if isinstance(ending, KeyboardInterrupt):
+            say(f"Job allocation {batch_id} has been revoked")
+        raise
+
+
+def _wait(server: Server, batch_id: int, options: Options) -> Json:
+    path, is_quiet = f"/batches/{batch_id}/jobs/1", "quiet" in options
+    patience = float("inf")
+    if "immediate" in options:
+        patience = (options["immediate"] and number(options, "immediate", 0)) or 0
+    deadline, job = time.monotonic() + patience, server.get(path, wait_for_start=MOMENT_SECONDS)
+    if is_late := bool(job["waiting"] and not is_quiet and patience):
+        say(f"job {batch_id} queued and waiting for resources")
+    while job["state"] in ("Pending", "Ready", "Creating"):
+        if (left := deadline - time.monotonic()) <= 0:
+            raise Refusal("Unable to allocate resources: Requested nodes are busy")
+        job = server.get(path, wait_for_start=min(left, WAIT_SECONDS))
+    if job["state"] != "Running":
+        raise Refusal(f"Job allocation {batch_id} has been revoked: {job['error']}")
+    if is_late:
+        say(f"job {batch_id} has been allocated resources")
+    return job
+
+
+def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
+    """`work` gives an exit code. If the job ends first it gives None, or is cancelled."""
+    path, code = f"/batches/{job['batch_id']}/jobs/1", None
+
+    async def hold() -> None:
+        async with open_session(Server, path, SessionSpec("attach")) as session:
+
+            async def report() -> None:
+                nonlocal code
+                if (code := await work()) is not None:
+                    await session.send(Data(b"%d\n" % code))
+                    await session.send(Data(b""))
+
+            await session.converse(report(), lambda _: None)
+
+    trouble = None
+    try:
+        asyncio.run(hold())
+    except KeyboardInterrupt:
+        Server().change("POST", f"/batches/{job['batch_id']}/cancel")
+        raise
+    except (BrokenOff, Problem) as error:
+        trouble = str(error)
+    # So that sacct has it by the time that we exit.
+    (server := Server()).wait(job["batch_id"], WAIT_SECONDS)
+    if code is None:
+        raise Refusal(
+            f"job {job['batch_id']} has ended: {server.get(path)['error'] or trouble}", code=143
+        )
+    return code
+
+
+async def step_in(path: str, words: list[str], on_terminal: bool, node: int = 0) -> int | None:
+    """Runs srun inside the job at this path, with our variables, directory and streams."""
+    name = f".step-{os.urandom(8).hex()}"
+    variables = taken_along({}, current_login().token)
+    surroundings = {"env": variables, "directory": current_directory(), "umask": own_umask()}
+    keep = SessionSpec("exec", ["/bin/sh", "-c", f'umask 077; cat > "$FAIRQ_IO/{name}"'], node=node)
+    await execute(Server, path, keep, json.dumps(surroundings).encode())
+    command = [os.path.abspath(sys.argv[0]), HANDED_OVER + name, *words]
+    terminal = console.own_terminal() if on_terminal and os.isatty(0) else None
+    return await console.join(Server, path, SessionSpec("exec", command, terminal, node=node))

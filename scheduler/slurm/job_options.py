@@ -1,0 +1,117 @@
+"""The options of sbatch, srun and salloc, and the variables that stand for them."""
+
+import os
+
+from .options import Options, Table, unsupported
+from .talking import Refusal, check_clusters, command_name
+
+_HONOURED = """h:help A:account= b:begin= D:chdir= M:clusters= comment= C:constraint= cpus-per-gpu=
+    c:cpus-per-task= d:dependency= m:distribution= x:exclude= exclusive[=] G:gpus= gpus-per-node=
+    gpus-per-task= gres= H:hold J:job-name= L:licenses= mem= mem-per-cpu= mem-per-gpu= mincpus=
+    nice[=] F:nodefile= w:nodelist= N:nodes= n:ntasks= tasks= ntasks-per-gpu= ntasks-per-node=
+    tasks-per-node= O:overcommit p:partition= Q:quiet signal= t:time="""
+_IGNORED = """acctg-freq= contiguous S:core-spec= cores-per-socket= cpu-freq= delay-boot=
+    B:extra-node-info= gpu-bind= gpu-freq= gres-flags= hint= mail-type= mail-user= mcs-label=
+    mem-bind= network= k:no-kill[=] ntasks-per-core= ntasks-per-socket= s:oversubscribe power=
+    prefer= priority= profile= propagate[=] q:qos= reboot reservation= sockets-per-node= spread-job
+    switches= thread-spec= threads-per-core= time-min= tmp= use-min-nodes wckey="""
+_REFUSED = "bb= bbf= cluster-constraint= container= deadline= gid= gpus-per-socket= uid="
+_STREAMS = "e:error= i:input= o:output= open-mode= export= test-only"
+
+SBATCH = Table(
+    f"""{_HONOURED} {_STREAMS} a:array= export-file= get-user-env[=] ignore-pbs kill-on-invalid-dep=
+    no-requeue parsable requeue W:wait wait-all-nodes= wrap=""",
+    _IGNORED,
+    f"{_REFUSED} batch=",
+)
+SRUN = Table(
+    f"""{_HONOURED} {_STREAMS} X:disable-status exact I:immediate[=] jobid= K:kill-on-bad-exit[=]
+    l:label mpi= overlap E:preserve-env pty quit-on-interrupt r:relative= u:unbuffered W:wait=""",
+    f"{_IGNORED} accel-bind= cpu-bind= cpu_bind= msg-timeout= slurmd-debug= T:threads=",
+    f"""{_REFUSED} bcast[=] epilog= het-group= multi-prog Z:no-allocate prolog= resv-ports[=]
+    task-epilog= task-prolog= x11[=]""",
+)
+SALLOC = Table(
+    f"{_HONOURED} I:immediate[=] no-bell no-shell wait-all-nodes=",
+    f"{_IGNORED} bell K:kill-command[=]",
+    f"{_REFUSED} x11[=]",
+)
+
+_ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}
+# The variables that are not named after their options.
+_VARIABLES = {
+    "array": "ARRAY_INX",
+    "mem": "MEM_PER_NODE",
+    "time": "TIMELIMIT",
+    "label": "LABELIO",
+    "kill-on-bad-exit": "KILL_BAD_EXIT",
+    "mpi": "MPI_TYPE",
+    "unbuffered": "UNBUFFEREDIO",
+}
+_FROM_VARIABLES = """account array clusters constraint container cpus-per-gpu distribution error
+    exclusive export get-user-env gpu-bind gpus gpus-per-node gpus-per-task gres hint ignore-pbs
+    input job-name mem mem-per-cpu mem-per-gpu no-requeue open-mode output overcommit partition qos
+    requeue reservation signal time wait"""
+_FOR_STEPS = """cpu-bind distribution exact gpus-per-task kill-on-bad-exit label mpi ntasks
+    ntasks-per-node overcommit overlap unbuffered"""
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_RIVALS = (MEMORY, ("requeue", "no-requeue"), ("cpus-per-task", "cpus-per-gpu"))
+# With these values, an option asks for what fairq does anyway.
+_NO_MATTER = {"none", "no", "q", "quiet", "quiet,none"}
+
+
+def from_variables(prefix: str, table: Table, for_step: bool = False) -> Options:
+    """Such as SBATCH_PARTITION."""
+    known, options = {*table.honoured, *table.ignored, *table.refused}, Options()
+    for name in known.intersection((_FOR_STEPS if for_step else _FROM_VARIABLES).split()):
+        variable = prefix + _VARIABLES.get(name, name.upper().replace("-", "_"))
+        if (value := os.environ.get(variable)) is not None:
+            if table.takes_value(name) and value:
+                options[name] = value
+            elif not table.takes_value(name) and value.lower() not in ("0", "no"):
+                options[name] = ""
+    return options
+
+
+def merged(table: Table, *layers: Options, is_quiet: bool = False) -> Options:
+    """Each layer overrides those before it. It refuses, or warns of, what is not honoured."""
+    options = Options()
+    for layer in layers:
+        if sum(name in layer for name in MEMORY) > 1:
+            cause = "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."
+            raise Refusal(f"{command_name()}: fatal: {cause}", is_bare=True)
+        for name, value in layer.items():
+            for rival in (rival for rivals in _RIVALS if name in rivals for rival in rivals):
+                options.pop(rival, None)
+            options[_ALIASES.get(name, name)] = value
+    for name in ("cpu-bind", "gpu-bind", "mem-bind", "mail-type"):
+        if options.get(name, "").lower() in _NO_MATTER:
+            del options[name]
+    _check_values(options)
+    if not is_quiet:
+        table.check(options)
+    return options
+
+
+def _check_values(options: Options) -> None:
+    check_clusters(options.get("clusters"))
+    if (binding := options.get("gpu-bind", "closest")).removeprefix("verbose,") != "closest":
+        raise unsupported(f"--gpu-bind={binding}")
+    layout = options.get("distribution", "*")
+    if layout.replace(",", ":").partition(":")[0].lower() not in ("*", "block", "cyclic"):
+        raise unsupported(f"--distribution={layout}")
+    if options.get("open-mode", "a")[:1].lower() not in ("a", "t"):
+        raise invalid("open-mode")
+
+
+def invalid(name: str) -> Refusal:
+    return Refusal(f"Invalid --{name} specification", code=255)
+
+
+def number(options: Options, name: str, least: int = 1) -> int | None:
+    if (text := options.get(name)) is None:
+        return None
+    digits = text.strip().removeprefix("-").removeprefix("+")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10 and int(text) >= least):
+        raise Refusal(f'Invalid numeric value "{text}" for --{name}.')
+    return int(text)

@@ -1,0 +1,400 @@
+"""Batches and their jobs, as Slurm's jobs and the tasks of its arrays."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import count, takewhile
+from typing import NamedTuple
+
+from ..client.transport import Json
+from ..model import MAX_BATCH_ID, STRIDE, hostlist, make_key
+from ..model.indices import Indices, format_runs, joined, parse_runs
+from . import patterns, units
+from .talking import Refusal
+
+# How long squeue and scontrol still show a job that has ended.
+MIN_JOB_AGE = 300
+CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETING": "CG",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    "SUSPENDED": "S",
+    "CONFIGURING": "CF",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "RESIZING": "RS",
+    "REQUEUED": "RQ",
+    "REQUEUE_HOLD": "RH",
+    "REQUEUE_FED": "RF",
+    "RESV_DEL_HOLD": "RD",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+    "STOPPED": "ST",
+}
+UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
+_ERRORS = {
+    "timeout": "TIMEOUT",
+    "lost": "NODE_FAIL",
+    "interrupted": "NODE_FAIL",
+    "preempted": "PREEMPTED",
+}
+_REASONS = {
+    "held": "JobHeldUser",
+    "not_before": "BeginTime",
+    "dependencies": "Dependency",
+    "unmet": "DependencyNeverSatisfied",
+    "capacity": "Resources",
+    "booting": "Resources",
+    "fair_share": "Priority",
+    "reserved": "Priority",
+    "frozen": "PartitionDown",
+    "no_instances": "ReqNodeNotAvail",
+    "maintenance": "Reservation",
+    "backoff": "BeginTime",
+    "limit": "AssociationResourceLimit",
+    "budget": "AssocGrpBillingMinutes",
+}
+_ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
+_TOP_PRIORITY = 2**32 - 2**16
+_LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
+
+
+def parse_states(names: Sequence[str]) -> list[str]:
+    known = {name: state for state, code in CODES.items() for name in (state, code)}
+    for name in (name for name in names if name.upper() not in (*known, "ALL")):
+        valid = f"Valid job states include: {','.join(CODES)}"
+        raise Refusal(f"Invalid job state specified: {name}", valid)
+    return [*CODES] if "ALL" in map(str.upper, names) else [known[name.upper()] for name in names]
+
+
+def split_fact(name: str, value: str, longest: int = 4096) -> dict[str, str]:
+    """A long one takes several attributes."""
+    pieces = [value[at : at + longest] for at in range(0, len(value), longest)]
+    return {f"slurm_{name}{number or ''}": piece for number, piece in enumerate(pieces)}
+
+
+def fact(batch: Json, name: str) -> str:
+    """What only Slurm's commands know of a batch is in its attributes."""
+    pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
+    return "".join(takewhile(bool, pieces))
+
+
+def indices_of(batch: Json) -> Indices | None:
+    """A batch that did not come from sbatch is an array of its jobs' ids. The jobs of a retry have
+    lost their places in theirs, and so stand alone."""
+    if (array := fact(batch, "array")) and not batch["retry_of"]:
+        indices = Indices.parse(array)
+        if (added := batch["n_jobs"] - len(indices)) <= 0:
+            return indices
+        return Indices([*indices.runs, range(after := indices.runs[-1][-1] + 1, after + added)])
+    return Indices([range(1, batch["n_jobs"] + 1)]) if batch["n_jobs"] > 1 and not array else None
+
+
+class JobId(NamedTuple):
+    """A whole batch; or its tasks with these `indices`; or the one `job`."""
+
+    batch: int
+    indices: list[range] | None = None
+    job: int | None = None
+    step: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "JobId":
+        form = r"(\d{1,18})(?:_(?:\*|(\d+)|\[([^]%]*)(?:%\d+)?\]))?(?:\.(\w+))?"
+        if not (match := re.fullmatch(form, text.strip(), re.ASCII)) or not int(match[1]):
+            raise ValueError(text)
+        number, tasks = int(match[1]), match[2] or match[3]
+        own = [os.environ.get(f"SLURM_{name}_ID") for name in ("ARRAY_JOB", "ARRAY_TASK", "JOB")]
+        if own[:2] == [match[1], tasks] and (own[2] or "").isdigit() and int(own[2] or 0) > STRIDE:
+            number, tasks = int(own[2] or 0), None
+        if number > STRIDE and not tasks:  # The id that a task has for itself.
+            return cls(number // STRIDE, None, number % STRIDE, match[4])
+        if number > MAX_BATCH_ID:
+            raise ValueError(text)
+        return cls(number, parse_runs(tasks) if tasks else None, None, match[4])
+
+    @property
+    def is_whole(self) -> bool:
+        return self.indices is None and self.job is None
+
+    def job_ids(self, batch: Json) -> list[int]:
+        """Those that it names, unless it is whole."""
+        if self.job is not None:
+            return [self.job] * (0 < self.job <= batch["n_jobs"])
+        if (indices := indices_of(batch)) is None:
+            return []
+        last = indices.runs[-1][-1]
+        runs = (range(run.start, min(run.stop, last + 1), run.step) for run in self.indices or ())
+        ranks = (indices.rank_of(index) for run in runs for index in run)
+        return [rank + 1 for rank in ranks if rank is not None]
+
+
+def split_ids(text: str) -> list[str]:
+    return re.findall(r"(?:[^\s,\[]|\[[^\]]*\]?)+", text)
+
+
+class Job:
+    """A row: one job, or the tasks of an array that wait alike. `ids` are ours."""
+
+    def __init__(
+        self, batch: Json, indices: Indices | None, stretch: Json, ids: list[range]
+    ) -> None:
+        self.batch, self.indices, self.stretch, self.ids = batch, indices, stretch, ids
+        self.state = _state_of(stretch)
+        self.attempt: Json = (self.state != "PENDING" and stretch["attempt"]) or {}
+        if (
+            self.attempt.get("reason")
+            and self.state == "CANCELLED" != self.attempt["reason"].upper()
+        ):
+            self.attempt = {}  # It was cancelled while it waited for another.
+
+    def alone(self, job_id: int) -> "Job":
+        return Job(self.batch, self.indices, self.stretch, [range(job_id, job_id + 1)])
+
+    def each(self) -> Iterator["Job"]:
+        return (self.alone(job_id) for run in self.ids for job_id in run)
+
+    def fact(self, name: str) -> str:
+        return fact(self.batch, name)
+
+    @property
+    def is_several(self) -> bool:
+        return len(self.ids) > 1 or len(self.ids[0]) > 1
+
+    @property
+    def is_task(self) -> bool:
+        return self.indices is not None or bool(self.fact("array"))
+
+    @property
+    def throttle(self) -> int:
+        most = self.batch["max_running"] or int(self.fact("throttle") or 0)
+        return 0 if self.fact("throttle") == "0" else most
+
+    @property
+    def task_text(self) -> str | None:
+        if self.indices is None:
+            return None
+        runs = [r for ids in self.ids for r in self.indices.at(range(ids.start - 1, ids.stop - 1))]
+        if not self.is_several:
+            return str(runs[0][0])
+        if len(runs) > 1 or len(runs[0]) < 8:
+            runs = [
+                one for r in runs for one in ([r] if r.step == 1 else [range(i, i + 1) for i in r])
+            ]
+        return format_runs(joined(runs)) + f"%{self.throttle}" * bool(self.throttle)
+
+    @property
+    def id(self) -> str:
+        if (tasks := self.task_text) is None:
+            return str(self.raw_id)
+        return f"{self.batch['id']}_{f'[{tasks}]' if self.is_several else tasks}"
+
+    @property
+    def raw_id(self) -> int:
+        """As a job has it in SLURM_JOB_ID."""
+        is_key = self.is_task and not self.is_several
+        return make_key(self.batch["id"], self.ids[0].start) if is_key else int(self.batch["id"])
+
+    @property
+    def path(self) -> str:
+        return f"/batches/{self.batch['id']}/jobs/{self.ids[0].start}"
+
+    @property
+    def name(self) -> str:
+        return self.batch["name"] or "batch"
+
+    @cached_property
+    def owner(self) -> tuple[str, str, str, str]:
+        """The login, uid, group and gid of whoever submitted it."""
+        user, uid, group, gid = [*self.fact("owner").split(":"), "", "", ""][:4]
+        return user or self.batch["user"], uid, group, gid
+
+    @property
+    def reason(self) -> str:
+        if waiting := self.state == "PENDING" and self.stretch["waiting"]:
+            is_throttled = waiting["reason"] == "limit" and waiting["detail"].startswith(
+                "its array"
+            )
+            return (
+                "JobArrayTaskLimit"
+                if is_throttled
+                else _REASONS.get(waiting["reason"], "Resources")
+            )
+        if self.state == "FAILED":
+            return "NonZeroExitCode" if self.status[0] else "JobLaunchFailure"
+        return "Dependency" if self.is_unmet else _ENDINGS.get(self.state, "None")
+
+    @property
+    def is_unmet(self) -> bool:
+        return "depends on" in (self.stretch["cancel_reason"] or "")
+
+    @property
+    def status(self) -> tuple[int, int]:
+        """Its script's exit code, and the signal that killed it."""
+        attempt = self.attempt
+        if self.state in UNFINISHED or not attempt:
+            return 0, 0
+        if self.state == "OUT_OF_MEMORY":
+            return 0, _OUT_OF_MEMORY
+        if killed := re.search(r"killed by signal (\d+)", attempt["error"] or ""):
+            return 0, int(killed[1])
+        if attempt["exit_code"] is not None:
+            return attempt["exit_code"], 0
+        return 0, _LAUNCH_FAILURE if self.state == "FAILED" else _SIGTERM
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(self.attempt.get("hosts", ()))
+
+    @property
+    def node_list(self) -> str:
+        return hostlist.compress(self.hosts)
+
+    @property
+    def n_nodes(self) -> int:
+        return int(self.stretch["nodes"])
+
+    @property
+    def cpus(self) -> list[int]:
+        """For each node."""
+        most = max(1, int(self.stretch["cpu"]))
+        told = units.parse_counts(self.fact("cpus"))
+        return told if told[:1] == [most] else [most] * self.n_nodes
+
+    @property
+    def n_tasks(self) -> int:
+        return int(self.fact("tasks") or self.n_nodes)
+
+    @property
+    def cpus_per_task(self) -> int:
+        return int(self.fact("cpus_per_task") or 1) if self.n_tasks > 1 else self.cpus[0]
+
+    @property
+    def memory(self) -> int:
+        """Of each node."""
+        return int(self.stretch["memory"] or 0)
+
+    @property
+    def gres(self) -> str:
+        return f"gres:gpu:{self.stretch['gpus']:g}" if self.stretch["gpus"] else ""
+
+    def tres(self, order: Iterable[str]) -> str:
+        amounts: Json = {"cpu": sum(self.cpus), "billing": sum(self.cpus), "node": self.n_nodes}
+        amounts |= {"mem": self.memory and units.format_size(self.memory * self.n_nodes)}
+        amounts |= {"gres/gpu": self.stretch["gpus"] * self.n_nodes}
+        return ",".join(f"{name}={amounts[name]}" for name in order if amounts[name])
+
+    def file(self, field: str) -> str:
+        """Of `stdin_file`, `stdout` or `stderr`. Only a job that has run knows all of its name."""
+        if not (pattern := self.fact(field) or (field == "stderr" and self.fact("stdout"))):
+            return os.devnull if field == "stdin_file" else ""
+        task = patterns.NO_TASK if self.is_several else self.task_text or patterns.NO_TASK
+        values = {
+            "A": self.batch["id"],
+            "a": task,
+            "j": self.raw_id,
+            "J": self.raw_id,
+            "s": "batch",
+        }
+        values |= {"u": self.owner[0], "x": self.name, "n": 0, "t": 0, "N": [*self.hosts, "%N"][0]}
+        return os.path.join(self.fact("directory"), patterns.with_values(pattern, values))
+
+    @property
+    def least_memory(self) -> str:
+        per_cpu = self.fact("mem_per_cpu")
+        return units.format_size(units.parse_size(per_cpu) if per_cpu else self.memory)
+
+    @property
+    def restarts(self) -> int:
+        attempt = self.stretch["attempt"]
+        return int(attempt["number"]) - bool(self.attempt) if attempt else 0
+
+    @property
+    def priority(self) -> int:
+        is_held = self.reason == "JobHeldUser"
+        return (
+            0
+            if is_held
+            else max(1, _TOP_PRIORITY - self.batch["id"] + 10_000 * self.batch["priority"])
+        )
+
+    @property
+    def limit(self) -> float | None:
+        return self.stretch["timeout"] and float(self.stretch["timeout"])
+
+    @property
+    def submitted(self) -> float:
+        return units.seconds_of(self.batch["created_at"]) or 0
+
+    @property
+    def not_before(self) -> float | None:
+        return units.seconds_of(self.batch["not_before"])
+
+    @property
+    def started(self) -> float | None:
+        return units.seconds_of(self.attempt.get("started_at"))
+
+    @property
+    def ended(self) -> float | None:
+        if self.state in UNFINISHED:
+            return None
+        return (
+            units.seconds_of(self.attempt.get("finished_at") or self.batch["finished_at"])
+            or time.time()
+        )
+
+    @property
+    def expected_end(self) -> float | None:
+        return self.ended or (self.started and self.limit and self.started + self.limit)
+
+    @property
+    def elapsed(self) -> int:
+        return max(0, int((self.ended or time.time()) - self.started)) if self.started else 0
+
+    @property
+    def dependency(self) -> str:
+        batch, is_stuck = self.batch, self.reason == "DependencyNeverSatisfied"
+        followed = [each for each in batch["depends_on"] if each["each"]]
+        items = [_dependency_text(each) for each in (*batch["unmet"], *followed)]
+        items = [
+            f"{item}({'failed' if is_stuck and not n else 'unfulfilled'})"
+            for n, item in enumerate([*items, *["singleton"] * batch["singleton"]])
+        ]
+        return ("?" if batch["needs"] == "any" else ",").join(items) * (self.state == "PENDING")
+
+
+DEPENDENCIES = {"after": "start", "afterok": "success", "afternotok": "failure", "afterany": "any"}
+
+
+def _dependency_text(dependency: Json) -> str:
+    kind = next(kind for kind, on in DEPENDENCIES.items() if on == dependency["on"])
+    other = (
+        make_key(dependency["batch"], dependency["job"])
+        if dependency["job"]
+        else dependency["batch"]
+    )
+    return f"aftercorr:{other}_*" if dependency["each"] else f"{kind}:{other}"
+
+
+def _state_of(stretch: Json) -> str:
+    state, attempt = stretch["state"], stretch["attempt"] or {}
+    if state == "Running":
+        return "COMPLETING" if stretch["cancel_reason"] else "RUNNING"
+    if state == "Failed":
+        return "OUT_OF_MEMORY" if attempt["out_of_memory"] else "FAILED"
+    if state == "Error":
+        return _ERRORS.get(attempt.get("reason", ""), "FAILED")
+    if state == "Success":
+        return "COMPLETED"
+    return "CANCELLED" if state == "Cancelled" or stretch["cancel_reason"] else "PENDING"

@@ -1,0 +1,33 @@
+"""Runs one of the commands."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from ..model import FairqError, describe_error
+from ..model.terminal import visible
+from .talking import Refusal, say
+
+
+def main(name: str) -> NoReturn:
+    try:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        code = import_module(f".commands.{name}", __package__).main(sys.argv[1:])
+        sys.stdout.flush()
+    except Refusal as refusal:
+        for line in refusal.lines:
+            print(visible(line), file=sys.stderr) if refusal.is_bare else say(f"error: {line}")
+        code = refusal.code
+    except BrokenPipeError:  # As under `head`.
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except UnicodeEncodeError as error:
+        say(f"error: {error.object[max(0, error.start - 30) : error.end + 30]!r} is not UTF-8")
+        code = 1
+    except (FairqError, OSError) as error:
+        say(f"error: {describe_error(error)}")
+        code = 1
+    sys.exit(code)

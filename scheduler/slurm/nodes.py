@@ -1,0 +1,145 @@
+"""Instances as Slurm's nodes, and which of them a job could have."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from ..client.transport import Json, Transport
+from .talking import Refusal
+
+_FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
+
+
+def name_of(instance: Json) -> str:
+    """Its address, since scripts hand a node's name to programs that connect to it."""
+    return str(instance["address"] or instance["name"])
+
+
+def names_of(instance: Json) -> set[str]:
+    machine = re.sub(r"-\d+$", "", instance["name"])
+    return {instance["name"], machine, name_of(instance)}
+
+
+def features_of(instance: Json) -> list[str]:
+    labels = instance["labels"].items()
+    return [name if value.lower() in _TRUE else f"{name}={value}" for name, value in labels]
+
+
+def state_of(instance: Json) -> str:
+    is_busy = instance["running_jobs"]
+    if instance["state"] == "Pending":
+        return "idle#"
+    if not instance["connected"]:
+        return "down*"
+    if instance["state"] == "Draining":
+        return "draining" if is_busy else "drained"
+    return "idle" if not is_busy else "mixed" if instance["free_cores"] else "allocated"
+
+
+def used_cores(instance: Json) -> int:
+    return math.ceil(float(instance["cores"] - instance["free_cores"]))
+
+
+def gres_of(instance: Json, is_in_use: bool = False) -> str:
+    counts = {"gpu": instance["gpus"]} | instance["resources"]
+    free = {"gpu": instance["free_gpus"]} | instance["free_resources"] if is_in_use else {}
+    return (
+        ",".join(f"{name}:{n - free.get(name, 0)}" for name, n in counts.items() if n) or "(null)"
+    )
+
+
+def label_for(feature: str, instance: Json) -> tuple[str, str] | None:
+    """A feature is a whole label, the name of one, or the value of one."""
+    for name, value in instance["labels"].items():
+        is_named = feature == name and value.lower() not in _FALSE
+        if is_named or feature in (value, f"{name}={value}"):
+            return name, value
+    return None
+
+
+def gpu_label_for(kind: str, instance: Json) -> tuple[str, str] | None:
+    """`a100` finds A100-SXM4-80GB, and `a10` does not."""
+    label = instance["labels"].get("gpu", "")
+    words = (re.findall(r"[a-z0-9]+", text.lower()) for text in (kind, label))
+    wanted, had = (f" {' '.join(some)} " for some in words)
+    return ("gpu", label) if wanted in had else None
+
+
+def matches(constraint: str, has: Callable[[str], bool]) -> bool:
+    """Of features with `&`, `|` and parentheses, which bind from left to right."""
+    results, operators = [True], ["&"]
+    for token in re.findall(r"[&|,()]|[^&|,()]+", constraint):
+        if token in "&|,":
+            operators[-1] = token
+        elif token == "(":
+            results.append(True)
+            operators.append("&")
+        else:
+            if token == ")" and not results[1:]:
+                raise ValueError(constraint)
+            value = results.pop() if token == ")" else has(token.strip())
+            del operators[len(results) :]
+            results[-1] = results[-1] or value if operators[-1] == "|" else results[-1] and value
+    if results[1:]:
+        raise ValueError(constraint)
+    return results[0]
+
+
+class Cluster:
+    """Each thing is asked of the server only once, and only if it is needed."""
+
+    def __init__(self, server: Transport) -> None:
+        self._server = server
+
+    @cached_property
+    def pools(self) -> dict[str, Json]:
+        return {pool["name"]: pool for pool in self._server.get("/pools")["pools"]}
+
+    @cached_property
+    def instances(self) -> list[Json]:
+        return [
+            each for each in self._server.get("/instances")["instances"] if each["state"] != "Gone"
+        ]
+
+    def pool(self, name: str) -> Json:
+        if name not in self.pools:
+            raise invalid_partition(name)
+        return self.pools[name]
+
+    def is_elastic(self, pool: str) -> bool:
+        return bool(self.pool(pool)["provider"]["kind"] != "static")
+
+    def kinds_in(self, pool: str) -> list[Json]:
+        """Its instances, or else the one that it would create."""
+        found = [each for each in self.instances if each["pool"] == pool]
+        if found or not self.is_elastic(pool):
+            return found
+        from ..model.quantities import MAX_CPU, cores, parse_cpu, parse_size
+
+        settings = self.pool(pool)
+        size, is_open = settings["instance"], settings["private"]
+        cpu = parse_cpu(size["cpu"]) if size.get("cpu") else MAX_CPU if is_open else 1000
+        return [
+            {
+                "name": "",
+                "address": "",
+                "cores": cores(cpu),
+                "gpus": size.get("gpus") or 0,
+                "memory": parse_size(size["memory"]) if size.get("memory") else 0,
+                "labels": size.get("labels", {}),
+                "resources": size.get("resources", {}),
+            }
+        ]
+
+
+class Rejection(Refusal):
+    """Of a job. `reason` is Slurm's, and `details` come before it."""
+
+    def __init__(self, reason: str, *details: str) -> None:
+        super().__init__(*details, reason)
+        self.reason, self.details = reason, details
+
+
+def invalid_partition(name: str) -> Rejection:
+    return Rejection("Invalid partition name specified", f"invalid partition specified: {name}")

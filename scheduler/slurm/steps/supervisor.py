@@ -1,0 +1,183 @@
+"""Runs a step's tasks on one node. On srun's own it is a fork, and on another a command that `exec`
+starts. That one leaves its session and dials srun, so that it outlasts a restart of the server."""
+
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import IO, Any
+
+from . import frames
+from .frames import Link
+
+Plan = dict[str, Any]
+
+DIAL_SECONDS = 30
+# srun passes on a SIGTERM. If one came here as well, every process of the job has had it.
+SAME_SIGNAL_SECONDS = 0.2
+# Those of srun's would be wrong on another node.
+_OF_A_NODE = (
+    "FAIRQ_IO",
+    "FAIRQ_NODE",
+    "FAIRQ_NODE_RANK",
+    "FAIRQ_URL",
+    "FAIRQ_TOKEN_FILE",
+    "SLURM_JOB_GPUS",
+)
+_FOR_SRUN = (
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+)
+
+
+def _variables(plan: Plan, task: Plan) -> dict[str, str]:
+    env = plan["env"] | {name: os.environ[name] for name in _OF_A_NODE if name in os.environ}
+    if not os.path.isdir(env.get("TMPDIR", "")):
+        env["TMPDIR"] = os.environ.get("TMPDIR", "/tmp")
+    # The job's, of this node. A script's own CUDA_VISIBLE_DEVICES does not reach its steps.
+    devices = os.environ.get("SLURM_JOB_GPUS", "").split(",")
+    env["CUDA_VISIBLE_DEVICES"] = ",".join(devices[at] for at in task["gpus"] if at < len(devices))
+    if task["gpus"]:
+        env["SLURM_STEP_GPUS"] = env["CUDA_VISIBLE_DEVICES"]
+    return dict(env | task["env"])
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, link: Link) -> None:
+        self._plan, self._link = plan, link
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
+        self._groups, self._inputs = list[int](), list[IO[bytes]]()
+        self._selector, self._blocks = selectors.DefaultSelector(), SimpleQueue[bytes]()
+        self._was_terminated = False
+
+    def run(self) -> None:
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, *_FOR_SRUN):
+            signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_was_terminated", True))
+        self._selector.register(woken, selectors.EVENT_READ)
+        os.umask(self._plan["umask"])
+        for task in self._plan["tasks"]:
+            self._start(task)
+        for work in (self._listen, self._feed):
+            Thread(target=work, daemon=True).start()
+        while self._running:
+            ended = [rank for rank, process in self._running.items() if process.poll() is not None]
+            self._copy_output(0 if ended else None)
+            for rank in ended:
+                self._link.send(frames.STATUS, rank, b"%d" % self._running.pop(rank).returncode)
+        self._signal(signal.SIGKILL)
+
+    def _start(self, task: Plan) -> None:
+        plan, rank = self._plan, task["rank"]
+        try:
+            with ExitStack() as files:
+                opened: dict[str, Any] = {"": subprocess.PIPE, "terminal": None}
+                for path, mode in zip(task["streams"], ("rb", *[plan["mode"]] * 2), strict=True):
+                    opened[path] = (
+                        opened[path] if path in opened else files.enter_context(open(path, mode))
+                    )
+                stdin, stdout, stderr = (opened[path] for path in task["streams"])
+                process = self._running[rank] = subprocess.Popen(
+                    plan["command"],
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=plan["directory"],
+                    env=_variables(plan, task),
+                    process_group=None if stdin is None else 0,
+                    bufsize=0,
+                )
+        except OSError as error:
+            what = "execve()" if error.filename == plan["command"][0] else "cannot open"
+            said = f"slurmstepd: error: {what}: {error.filename}: {error.strerror}\n"
+            self._link.send(frames.ERRORS, rank, os.fsencode(said))
+            self._link.send(frames.STATUS, rank, b"%d" % (error.errno or 1))
+            return
+        self._groups.append(process.pid if stdin is None else -process.pid)
+        self._inputs += filter(None, [process.stdin])
+        for kind, pipe in ((frames.OUTPUT, process.stdout), (frames.ERRORS, process.stderr)):
+            if pipe:
+                self._selector.register(pipe, selectors.EVENT_READ, (kind, rank))
+
+    def _copy_output(self, seconds: float | None) -> None:
+        """One read takes all that a pipe can hold."""
+        for key, _ in self._selector.select(seconds):
+            if (block := os.read(key.fd, 2**20)) and key.data:
+                self._link.send(key.data[0], key.data[1], block)
+            elif not block:
+                self._selector.unregister(key.fileobj)
+
+    def _signal(self, number: int) -> None:
+        for target in self._groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, number)
+
+    def _listen(self) -> None:
+        for kind, number, content in self._link.frames():
+            if kind == frames.INPUT:
+                self._blocks.put(content)
+                continue
+            time.sleep(SAME_SIGNAL_SECONDS * (number == signal.SIGTERM))
+            if not (number == signal.SIGTERM and self._was_terminated):
+                self._signal(number)
+        self._signal(signal.SIGKILL)
+
+    def _feed(self) -> None:
+        while block := self._blocks.get():
+            for pipe in self._inputs:
+                with suppress(BrokenPipeError):
+                    rest = memoryview(block)
+                    while rest:
+                        rest = rest[pipe.write(rest) :]
+            self._link.send(frames.TAKEN)
+        for pipe in self._inputs:
+            pipe.close()
+
+
+def serve(plan: Plan, connection: socket.socket) -> None:
+    """In a process of its own, which it ends."""
+    try:
+        Supervisor(plan, Link(connection)).run()
+        # Closing with input unread would reset the connection, and lose what was last sent.
+        connection.shutdown(socket.SHUT_WR)
+        connection.settimeout(DIAL_SECONDS)
+        with suppress(OSError):
+            while connection.recv(frames.BLOCK_BYTES):
+                pass
+    except BaseException:  # noqa: BLE001 (a fork must not return into srun's own code)
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(0)
+
+
+def _dial() -> None:
+    plan = json.load(sys.stdin)
+    try:
+        connection = socket.create_connection(tuple(plan["srun"]), DIAL_SECONDS)
+    except OSError as error:
+        sys.exit("it cannot reach srun at {}:{}: {}".format(*plan["srun"], error))
+    connection.settimeout(None)
+    connection.sendall(plan["secret"].encode())
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    for number in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), number)
+    serve(plan, connection)
+
+
+if __name__ == "__main__":
+    _dial()

@@ -1,0 +1,142 @@
+"""Tables, in the two manners that Slurm has."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..model.terminal import visible
+from .options import Options
+from .talking import Refusal
+
+Getter = Callable[[Any], object]
+Fields = Mapping[str, tuple[str, Getter]]
+"""Headings and values, under their letters and long names, which have spaces between."""
+WIDEST = 10_000
+
+
+class Column(NamedTuple):
+    """A `width` of 0 is as wide as the value."""
+
+    heading: str
+    value_of: Getter
+    width: int = 0
+    is_right: bool = False
+    suffix: str = ""
+
+    def fitted(self, value: object, mark: str = "") -> str:
+        """`mark` ends a value that was cut."""
+        text, width = visible(str(value)), self.width
+        text = text[: width - len(mark)] + mark if 0 < width < len(text) else text
+        return (text.rjust(width) if self.is_right else text.ljust(width)) + self.suffix
+
+
+def by_name(fields: Fields) -> dict[str, tuple[str, Getter]]:
+    return {name: field for names, field in fields.items() for name in names.split()}
+
+
+def _unknown(name: str) -> Refusal:
+    return Refusal(f"Invalid format specification, or one that fairq does not have: {name}")
+
+
+def short_columns(form: str, fields: Fields) -> list[Column]:
+    """Of -o, as in `%.10i %j`."""
+    known = by_name(fields)
+    if form == "%all":
+        form = "|".join(f"%{name}" for name in known if len(name) == 1)
+    prefix, *items = form.split("%")
+    columns = [Column("", lambda _: "", suffix=prefix)] if prefix else []
+    for item in filter(None, items):
+        match = re.fullmatch(r"(\.?)(\d{0,9}|#)(.?)(.*)", item, re.DOTALL)
+        if not match or match[3] not in known:
+            raise _unknown(f"%{item[:20]}")
+        width = -1 if match[2] == "#" else min(int(match[2] or 0), WIDEST)
+        columns.append(Column(*known[match[3]], width, bool(match[1]), match[4]))
+    return columns
+
+
+def long_columns(form: str, fields: Fields) -> list[Column]:
+    """Of -O, as in `jobid:.10,name`."""
+    known, columns = by_name(fields), []
+    for item in filter(None, form.split(",")):
+        match = re.fullmatch(r"([^:]*)(:(\.?)(\d{0,9})(.*))?", item, re.DOTALL)
+        if not match or len(match[1]) < 2 or match[1].lower() not in known:
+            raise _unknown(item[:40])
+        width = min(int(match[4] or 0), WIDEST) if match[2] else 20
+        columns.append(Column(*known[match[1].lower()], width, bool(match[3]), match[5] or ""))
+    return columns
+
+
+def print_columns(columns: list[Column], rows: Sequence[object], has_header: bool) -> None:
+    """A width of -1 is that of the widest value."""
+    for at, column in enumerate(columns):
+        if column.width < 0:
+            widest = max((len(str(column.value_of(row))) for row in rows), default=0)
+            columns[at] = column._replace(width=max(widest, len(column.heading)))
+    if has_header:
+        print("".join(column.fitted(column.heading) for column in columns))
+    sys.stdout.writelines(
+        "".join([c.fitted(c.value_of(row)) for c in columns]) + "\n" for row in rows
+    )
+
+
+def sort_rows(rows: list[Any], order: str, fields: Fields) -> None:
+    """By letters, as in `P,-p`. Numbers within a text sort as numbers."""
+    known = by_name(fields)
+    for sign, letter in reversed(re.findall(r"([+-]?)([A-Za-z])", order)):
+        if letter not in known:
+            raise _unknown(letter)
+        rows.sort(key=_natural(known[letter][1]), reverse=sign == "-")
+
+
+def _natural(value_of: Getter) -> Callable[[object], list[Any]]:
+    def key(row: object) -> list[Any]:
+        pieces: list[Any] = re.split(r"([0-9]{1,20})", str(value_of(row)))
+        pieces[1::2] = map(int, pieces[1::2])
+        return pieces
+
+    return key
+
+
+def report_columns(form: str, known: Iterable[tuple[str, int, Getter]]) -> list[Column]:
+    """Of sacct and its kin, as in `JobID%20,State`. The start of a name is enough, and a negative
+    width sets the text to the left."""
+    fields, columns = list(known), []
+    for item in re.findall(r"[^\s,]+", form):
+        name, _, width = item.lower().partition("%")
+        found = [field for field in fields if field[0].lower().replace(" ", "") == name]
+        found += [field for field in fields if name == "all" or field[0].lower().startswith(name)]
+        if not (found and name and re.fullmatch(r"(-?\d{1,4})?", width, re.ASCII)):
+            raise Refusal(f'Invalid field requested: "{item}"')
+        for heading, usual, value_of in found if name == "all" else found[:1]:
+            size = int(width or usual)
+            columns.append(Column(heading, value_of, abs(size), size > 0, " "))
+    return columns
+
+
+def print_report(columns: list[Column], rows: Iterable[object], options: Options) -> None:
+    has_header = "noheader" not in options
+    if style := next((name for name in reversed(options) if name.startswith("parsable")), None):
+        between = options.get("delimiter", "|")
+        end = between * (style == "parsable") + "\n"
+        sys.stdout.write((between.join(column.heading for column in columns) + end) * has_header)
+        for row in rows:
+            sys.stdout.write(between.join([visible(str(c.value_of(row))) for c in columns]) + end)
+        return
+    if has_header:
+        print("".join(column.fitted(column.heading) for column in columns))
+        print("".join(column.fitted("-" * column.width) for column in columns))
+    for row in rows:
+        sys.stdout.write("".join([c.fitted(c.value_of(row), "+") for c in columns]) + "\n")
+
+
+def iterates(options: Options) -> bool:
+    """With --iterate, it waits until the next table is due."""
+    if "iterate" not in options:
+        return False
+    if not re.fullmatch(r"[1-9]\d{0,8}", options["iterate"], re.ASCII):
+        raise Refusal(f"--iterate={options['iterate']}")
+    print(flush=True)
+    time.sleep(int(options["iterate"]))
+    return True

@@ -1,0 +1,52 @@
+"""The server, and what the commands say for themselves."""
+
+import os
+import sys
+
+from ..client.login import current_login
+from ..client.transport import PATIENCE_SECONDS, Transport, given_patience
+from ..model import FairqError
+from ..model.terminal import visible
+
+CLUSTER = "fairq"
+# Of the Slurm that these commands were compared with. Tools choose their flags by it.
+VERSION = "22.05.8"
+PATIENT_SECONDS = 5
+
+
+class Refusal(FairqError):
+    """Each line is printed after the command's name and `error:`, unless it `is_bare`."""
+
+    def __init__(self, *lines: str, code: int = 1, is_bare: bool = False) -> None:
+        super().__init__(": ".join(lines))
+        self.lines, self.code, self.is_bare = lines, code, is_bare
+
+
+def command_name() -> str:
+    return os.path.basename(sys.argv[0])
+
+
+def say(message: str) -> None:
+    print(f"{command_name()}: {visible(message)}", file=sys.stderr, flush=True)
+
+
+def warn_ignored(names: list[str]) -> None:
+    if names := list(dict.fromkeys(names)):
+        say(f"warning: fairq ignores {', '.join(names)}")
+
+
+def check_clusters(names: str | None) -> None:
+    if names and not {CLUSTER, "all"}.intersection(names.split(",")):
+        raise Refusal(f"No cluster '{names}' known by database.", f"This one is '{CLUSTER}'.")
+
+
+class Server(Transport):
+    def __init__(self) -> None:
+        given, self._has_said = given_patience(), False
+        super().__init__(current_login(), PATIENCE_SECONDS if given is None else given)
+
+    def on_absence(self, seconds: float, patience: float, cause: str) -> None:
+        """Only to a person: some tools take any word on standard error for a failure."""
+        if seconds > PATIENT_SECONDS and not self._has_said and os.isatty(2):
+            self._has_said = True
+            say(f"waiting up to {patience:g} s for {self.url} ({cause})")

@@ -1,0 +1,121 @@
+"""Slurm's ways to write lengths of time, moments, sizes and signals."""
+
+import os
+import re
+import signal
+import time
+from datetime import datetime, timedelta
+
+MIB = 2**20
+_NO_LIMIT = ("infinite", "unlimited", "-1")
+_SIZES = {"K": 2**10, "M": MIB, "G": 2**30, "T": 2**40, "P": 2**50}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+
+
+def parse_limit(text: str) -> int | None:
+    """Seconds, rounded up to minutes. None is no limit."""
+    if text.lower() in _NO_LIMIT:
+        return None
+    if not (match := re.fullmatch(r"(?:(\d{1,5})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)):
+        raise ValueError(text)
+    parts = [*map(int, match[2].split(":"))]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    seconds = int(match[1] or 0) * 86_400 + sum(map(int.__mul__, parts, units))
+    return -(-seconds // 60) * 60 or None
+
+
+def format_length(seconds: float, is_full: bool = False) -> str:
+    """If it `is_full` it always has its hours."""
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days or is_full:
+        return f"{days}-" * bool(days) + f"{hour:02}:{minute:02}:{second:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def parse_size(text: str) -> int:
+    """Bytes, rounded up to MiB, which is the unit if there is none."""
+    if not (match := re.fullmatch(r"(\d{1,12})(?:([KMGT])B?)?", text.upper(), re.ASCII)):
+        raise ValueError(text)
+    return -(-int(match[1]) * _SIZES[match[2] or "M"] // MIB) * MIB
+
+
+def format_size(size: float, unit: str | None = None, smallest: str = "M") -> str:
+    """In the largest unit of which it has whole halves, unless one is given."""
+    if not size:
+        return "0"
+    fitting = (u for u in "PTGM" if size >= _SIZES[u] and not size % (_SIZES[u] // 2))
+    unit = unit or next(fitting, smallest)
+    amount = size / _SIZES[unit] if unit != smallest else size // _SIZES[unit]
+    return f"{amount:.0f}{unit}" if amount == int(amount) else f"{amount:.2f}{unit}"
+
+
+def parse_moment(text: str, is_past: bool = False) -> float:
+    """A time of day alone is the next such, or if it `is_past` today's."""
+    now, text = datetime.now().replace(microsecond=0), text.strip().lower()
+    if shift := re.fullmatch(
+        r"now(?:([+-]\d{1,9}) ?(?:(s|m|h|d|w)(?:econd|inute|our|ay|eek)?s?)?)?", text
+    ):
+        return time.time() + int(shift[1] or 0) * _SECONDS[shift[2] or "s"]
+    day, text = _take_day(text, now)
+    clock = re.fullmatch(r"(\d\d?)(?::(\d\d)(?::(\d\d))?|(?= ?[ap]m)) ?([ap]m)?", text)
+    if not (clock or text in _HOURS or (day and not text)):
+        raise ValueError(text)
+    hour, minute, second = map(int, clock.groups("0")[:3]) if clock else (_HOURS.get(text, 0), 0, 0)
+    if clock and clock[4]:
+        hour = hour % 12 + 12 * (clock[4] == "pm")
+    moment = (day or now).replace(hour=hour, minute=minute, second=second)
+    return (moment + timedelta(days=not (day or is_past) and moment < now)).timestamp()
+
+
+def _take_day(text: str, now: datetime) -> tuple[datetime | None, str]:
+    """With the rest of the text."""
+    if named := re.search(r"today|tomorrow", text):
+        return now + timedelta(days=named[0] == "tomorrow"), text.replace(named[0], "").strip()
+    if iso := re.match(r"(\d{4})-(\d\d?)-(\d\d?)[t ]?", text):
+        return datetime(int(iso[1]), int(iso[2]), int(iso[3])), text[iso.end() :]
+    if short := re.match(r"(\d\d)[/.]?(\d\d)(?:[/.]?(\d\d))?(?:-|$)", text):
+        year = 2000 + int(short[3]) if short[3] else now.year
+        return datetime(year, int(short[1]), int(short[2])), text[short.end() :]
+    return None, text
+
+
+def seconds_of(moment: str | None) -> float | None:
+    """Of a time as the API gives it."""
+    return datetime.fromisoformat(moment).timestamp() if moment else None
+
+
+def for_the_api(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(max(0, moment)))
+
+
+def format_moment(moment: float | None, otherwise: str) -> str:
+    form = os.environ.get("SLURM_TIME_FORMAT", "")
+    form = form if "%" in form else "%Y-%m-%dT%H:%M:%S"
+    return otherwise if moment is None else time.strftime(form, time.localtime(moment))
+
+
+def parse_signal(text: str) -> str:
+    """Its name, without SIG."""
+    name = text.strip().upper().removeprefix("SIG")
+    try:
+        return (signal.Signals(int(name)) if name.isdigit() else signal.Signals[f"SIG{name}"]).name[
+            3:
+        ]
+    except KeyError:
+        raise ValueError(text) from None
+
+
+def format_counts(counts: list[int]) -> str:
+    """For each node, as in `2(x3),1`."""
+    runs: list[list[int]] = []
+    for count in counts:
+        runs[-1].append(count) if runs and runs[-1][0] == count else runs.append([count])
+    return ",".join(f"{run[0]}(x{len(run)})" if run[1:] else str(run[0]) for run in runs)
+
+
+def parse_counts(text: str) -> list[int]:
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [int(count) for count, times in runs for _ in range(int(times or 1))]

@@ -1,0 +1,79 @@
+## tasks across nodes
+script <<'E'
+#SBATCH -N 2 --ntasks-per-node 2 -o out
+srun sh -c 'echo $SLURM_PROCID $SLURM_NODEID $SLURM_LOCALID $SLURM_NTASKS $SLURM_GTIDS $SLURM_STEP_ID' | sort
+srun sh -c 'echo $SLURMD_NODENAME' | sort -u | wc -l
+E
+w job.sh
+## steps of other sizes
+script <<'E'
+#SBATCH -N 2 --ntasks-per-node 2 -o out
+for flags in '-N1 -n1' -n1 -n2 -n3 -N1 '-n4 -m cyclic' '-N1 -n1 -r1' '-n5' -N3 '-N1 -n1 -c2' \
+    '-N1 -n1 --exact' '-N1 -n1 -J other' '-N2 --ntasks-per-node=1' --ntasks-per-node=1; do
+    echo "$flags:"
+    srun $flags sh -c 'echo $SLURM_PROCID $SLURM_NODEID $SLURM_NNODES $SLURM_TASKS_PER_NODE \
+        $SLURM_CPUS_ON_NODE $SLURM_JOB_NUM_NODES $SLURM_JOB_NAME' 2>&1 | sort
+done
+E
+w job.sh
+## a step has the script's variables and directory
+script <<'E'
+#SBATCH -N 2 -o out
+mkdir inner; cd inner; export LATE='set in the script'; umask 027
+srun sh -c 'echo "$LATE" $(pwd) $(umask)'
+srun --export=ALL,MORE=1 sh -c 'echo $MORE'; srun --export=NONE /bin/sh -c 'echo ${LATE-none}'
+E
+w job.sh
+## exit codes of tasks
+script <<'E'
+#SBATCH -p small -n 3 -o out
+srun sh -c 'exit 3'; echo $?
+srun sh -c 'exit $((SLURM_PROCID == 1))'; echo $?
+srun -n1 sh -c 'kill -9 $$' 2>&1 | head -1; echo ${PIPESTATUS[0]}
+srun -n1 nothing 2>&1 | sort; echo ${PIPESTATUS[0]}
+E
+w job.sh
+## --kill-on-bad-exit
+w -N 2 -o out --wrap 'srun -K sh -c "[ \$SLURM_PROCID = 1 ] && exit 3; exec sleep 1000" 2> /dev/null; echo $?'
+## labels, and input for every task
+w -N 2 -o out --wrap 'printf "a\nb" | srun -l cat | sort; echo x | srun -l -i 1 cat'
+## a file for each task
+w -N 2 -o /dev/null --wrap 'srun -o "t-%j-%s-%2t-%n" -e errors sh -c "echo \$SLURM_PROCID; echo e >&2"'
+## much output and input
+w -N 2 -o out --wrap 'seq 200000 | srun sh -c "cat; seq 5" | sort -n | md5sum'
+## steps take turns at the cores
+script <<'E'
+#SBATCH -p small -n 2 -o out
+for n in 1 2 3 4 5; do
+    srun -Q -n1 --exclusive sh -c "mkdir busy-$n; ls -d busy-* | wc -l >> seen; sleep 1; rmdir busy-$n" &
+done
+wait; wc -l < seen; sort -n seen | tail -1; rm seen
+E
+w job.sh
+## steps share out the GPUs
+script <<'E'
+#SBATCH -N 1 -n 2 --gres gpu:2 -o out
+for n in 1 2; do
+    srun -Q -n1 --exact --gres gpu:1 sh -c 'touch gpu-$CUDA_VISIBLE_DEVICES; until [ -e gpu-0 -a -e gpu-1 ]; do sleep 0.1; done' &
+done
+wait; srun --gpus-per-task 1 sh -c 'echo $SLURM_PROCID $CUDA_VISIBLE_DEVICES' | sort
+E
+w job.sh
+## srun by itself
+echo in | t srun -Q -p small -J alone sh -c 'cat; echo err >&2; echo $SLURM_JOB_NAME $SLURM_JOB_ID | tee id' 2> errors
+j=$(cut -d' ' -f2 id); ended $j; sacct -nP -j $j -o jobid,jobname,state
+## srun by itself, on two nodes
+srun -Q -N 2 -n 4 sh -c 'echo $SLURM_PROCID $SLURM_NNODES' | sort
+## srun by itself fails
+t srun -Q -p small sh -c 'echo $SLURM_JOB_ID > id; exit 4'; ended $(cat id); sacct -nPX -j $(cat id) -o state,exitcode
+t srun; t srun -p nope true
+## srun with a terminal
+python3 -c 'import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) >> 8)' \
+    srun -Q -p small --pty sh -c 'test -t 0 -a -t 1 && echo on a terminal' < /dev/null | tr -d '\r'
+## srun into a job
+j=$(q -p small -o /dev/null --wrap "$gate"); running $j
+t srun --jobid $j --overlap sh -c 'echo $SLURM_JOB_ID; touch go'; outcome $j
+## salloc
+export A=1; salloc -Q -p small -n 2 sh -c 'echo $SLURM_NTASKS $SLURM_JOB_NAME $SLURM_JOB_NODELIST
+    A=2 srun sh -c "echo \$A"; echo $SLURM_JOB_ID > id; exit 3' 2> /dev/null; echo $?
+ended $(cat id); sacct -nPX -j $(cat id) -o jobname,state,exitcode
