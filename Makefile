@@ -4,7 +4,7 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo compiled test test-services lint check soak chaos bench bench-quick
+.PHONY: install demo compiled test test-services test-workflow-tools lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
@@ -16,10 +16,13 @@ compiled: .venv/installed-dev
 	$(BIN)/python -m compileall -q scheduler tests
 
 test: compiled
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services'
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services and not slow_to_install'
 
-test-services: compiled .venv-hail/installed .venv-torch/installed .venv/wheels
+test-services: compiled .venv-hail/installed .venv-torch/installed .venv-slurm/installed .venv/wheels
 	$(BIN)/pytest -n 3 --dist loadfile -m services
+
+test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
+	$(BIN)/pytest -m slow_to_install
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -64,6 +67,21 @@ bench-quick: .venv/installed-dev
 .venv-torch/installed:
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0
+	touch $@
+
+# Tools that speak Slurm.
+.venv-slurm/installed:
+	$(PYTHON) -m venv .venv-slurm
+	.venv-slurm/bin/pip install --quiet --disable-pip-version-check submitit==1.5.4 dask-jobqueue==0.9.0
+	touch $@
+
+.venv-slurm/snakemake: .venv-slurm/installed
+	.venv-slurm/bin/pip install --quiet --disable-pip-version-check \
+		snakemake==9.27.2 snakemake-executor-plugin-slurm==2.8.0
+	touch $@
+
+.tools/cromwell/installed: .tools/installed
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/cromwell --channel conda-forge cromwell
 	touch $@
 
 .venv-peers/installed: bench/peers.txt

@@ -18,7 +18,7 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, gangs, hail, neighbours, pipelines, reading, workloads
+from . import copying, gangs, hail, neighbours, pipelines, reading, slurm_commands, workloads
 from .harness import (
     HERE,
     add_users,
@@ -284,6 +284,8 @@ MEASUREMENTS = {
     "chain": chain,
     "sandbox": sandboxed_jobs,
     "slurm": slurm_pool,
+    "slurm-array": slurm_commands.array,
+    "slurm-commands": slurm_commands.starts,
     "hail": partial(hail.against_native, real=True),
     "hail-simulated": partial(hail.against_native, real=False),
     "executor": pipelines.executor,

@@ -23,6 +23,10 @@ def show(
     as_json: bool,
 ) -> None:
     batch["jobs"] = list(Surroundings(server, flags["export"], own_files).add_to(batch["jobs"]))
+    show_checked(server, batch, to, as_json)
+
+
+def show_checked(server: Connection, batch: Json, to: int | None, as_json: bool) -> None:
     checked: Json = {}
     if to or len(encode(batch)) > LIMITS.body_bytes:
         say("the server has not checked these: it checks only a new batch that fits one request")

@@ -12,10 +12,6 @@ _PIECE = re.compile(r"""(\s+)|(#.*)|\\(.)|"([^"]*)"|'([^']*)'|([^\s"'\\#]+)|(.)"
 _MISTYPED = re.compile(r"(?:\s+#SBATCH|#sbatch)\s+-")
 
 
-def has_directives(script: str) -> bool:
-    return bool(re.search(r"(?m)^#SBATCH", script))
-
-
 def _words(text: str, where: str) -> Iterator[str]:
     word, start = None, 0
     for match in _PIECE.finditer(text):
@@ -50,7 +46,7 @@ def options_in(script: str, name: str, ignores_pbs: bool) -> Options:
         raise Refusal(f"Invalid directive found in batch script: {others[0]}", code=255)
     if foreign and not (ignores_pbs or "ignore-pbs" in options):
         if not options:
-            raise unsupported("#PBS and #BSUB lines: write them as #SBATCH")
+            raise Refusal("fairq does not read #PBS and #BSUB lines: write them as #SBATCH")
         say("warning: fairq ignores the script's #PBS and #BSUB lines")
     if unread:
         say(f"warning: line {unread[0]} is only a comment: a directive begins with #SBATCH")

@@ -51,7 +51,9 @@ def taken_along(options: Options, token: str) -> Variables:
     if "FAIRQ_CPU" in own:  # They were the defaults for this job's size.
         threads = (name for name in (*OPENMP, *OTHER_THREADS) if own.get(name) == own["FAIRQ_CPU"])
         variables = _without(variables, set(threads))
-    is_bare = export.upper() == "NIL" or "export-file" in options or command_name() != "sbatch"
+    is_bare = (
+        export.upper() == "NIL" or "export-file" in options or command_name() in ("srun", "salloc")
+    )
     if "get-user-env" in options or not (has_all or is_bare):
         variables = _of_a_login(own) | variables
     kept = exportable(variables, token) + ["TMPDIR"] * (

@@ -207,6 +207,10 @@ class Job:
         return make_key(self.batch["id"], self.ids[0].start) if is_key else int(self.batch["id"])
 
     @property
+    def is_this_one(self) -> bool:
+        return str(self.raw_id) == os.environ.get("SLURM_JOB_ID")
+
+    @property
     def path(self) -> str:
         return f"/batches/{self.batch['id']}/jobs/{self.ids[0].start}"
 

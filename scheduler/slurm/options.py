@@ -13,9 +13,12 @@ _OF_EVERY_COMMAND = "V:version help usage v:verbose"
 
 class Table:
     """Each option is written `x:name`, `name=` if it takes a value, or `name[=]` if it may. Those
-    that are `ignored` get a warning."""
+    that are `ignored` get a warning. The values of those that are `gathered` add up if repeated."""
 
-    def __init__(self, honoured: str, ignored: str = "", refused: str = "") -> None:
+    def __init__(
+        self, honoured: str, ignored: str = "", refused: str = "", gathered: str = ""
+    ) -> None:
+        self._gathered = gathered.split()
         self._takes: dict[str, str] = {}
         self._letters: dict[str, str] = {}
         self._add(_OF_EVERY_COMMAND)
@@ -60,7 +63,7 @@ class Table:
             raise _misuse(f"option '--{found[0]}' doesn't allow an argument")
         if not has_value and self._takes[found[0]] == "=":
             value = _next(unread, f"option '--{found[0]}' requires an argument")
-        _put(options, found[0], value)
+        self._put(options, found[0], value)
 
     def _read_letters(self, letters: str, unread: list[str], options: Options) -> None:
         for at, letter in enumerate(letters, start=1):
@@ -69,9 +72,14 @@ class Table:
             value = letters[at:] if self._takes[name] else ""
             if not value and self._takes[name] == "=":
                 value = _next(unread, f"option requires an argument -- '{letter}'")
-            _put(options, name, value)
+            self._put(options, name, value)
             if self._takes[name]:
                 return
+
+    def _put(self, options: Options, name: str, value: str) -> None:
+        """The last stands last, so that it wins over those that contradict it."""
+        before = options.pop(name, None)
+        options[name] = f"{before},{value}" if before and name in self._gathered else value
 
     def answer_help(self, options: Options) -> None:
         """Exits if it has."""
@@ -104,12 +112,6 @@ class Table:
 
 def unsupported(what: str) -> Refusal:
     return Refusal(f"fairq does not support {what}, and without it the result would differ")
-
-
-def _put(options: Options, name: str, value: str) -> None:
-    """The last stands last, so that it wins over those that contradict it."""
-    options.pop(name, None)
-    options[name] = value
 
 
 def _next(unread: list[str], complaint: str) -> str:

@@ -72,9 +72,14 @@ def _file(pattern: str, allocation: Allocation, is_array: bool) -> str:
 
 
 def allocation_for(
-    script: str, path: str | None, arguments: list[str], options: Options, server: Transport
+    script: str,
+    path: str | None,
+    arguments: list[str],
+    options: Options,
+    server: Transport,
+    has_log: bool = False,
 ) -> Allocation:
-    """`path` is where the script was read, if from a file."""
+    """`path` is where the script was read, if from a file. If it `has_log`, it needs no file."""
     indices, most = _array_of(options["array"]) if options.get("array") else (None, 0)
     name = "wrap" if "wrap" in options else os.path.basename(path or "sbatch")
     allocation = Allocation(options, server, name, indices)
@@ -89,7 +94,10 @@ def allocation_for(
         job["indices"] = format_runs(indices.runs)
         job["exported"] |= _array_variables(indices)
         allocation.note(array=job["indices"], throttle=str(most or ""))
-    files = {"stdin_file": options.get("input"), "stdout": options.get("output") or output}
+    files = {
+        "stdin_file": options.get("input"),
+        "stdout": options.get("output") or output * (not has_log),
+    }
     for field, pattern in (files | {"stderr": options.get("error")}).items():
         if pattern:
             job[field] = _file(pattern, allocation, indices is not None)

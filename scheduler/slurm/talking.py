@@ -1,6 +1,7 @@
 """The server, and what the commands say for themselves."""
 
 import os
+import signal
 import sys
 
 from ..client.login import current_login
@@ -38,6 +39,12 @@ def warn_ignored(names: list[str]) -> None:
 def check_clusters(names: str | None) -> None:
     if names and not {CLUSTER, "all"}.intersection(names.split(",")):
         raise Refusal(f"No cluster '{names}' known by database.", f"This one is '{CLUSTER}'.")
+
+
+def outlast_own_job() -> None:
+    """A job that requeues or cancels itself is stopped at once. We must not fail for that."""
+    if "FAIRQ_IO" in os.environ:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 class Server(Transport):

@@ -11,9 +11,10 @@ from fairq.model.requests import (
     OfJobs,
     PutPool,
     PutProject,
+    Requeue,
     SetFreeze,
 )
-from fairq.model.states import FINISHED, RUNNING, SUCCESS
+from fairq.model.states import FINISHED, RUNNING
 
 from .amendments import Amendments
 from .graphs import ancestors
@@ -27,7 +28,8 @@ _MEMBERS = (
     "SELECT job, attempt, instance, finished_at, reason, exit_code FROM members ORDER BY node"
 )
 _ENDED = "SELECT id, state FROM batches WHERE stage = 2"
-_ANSWERS = "SELECT id, answer_status, batch_id FROM requests WHERE answer IS NOT NULL ORDER BY seq"
+_ANSWERS = """SELECT id, answer_status, batch_id, user_name FROM requests
+    WHERE answer IS NOT NULL ORDER BY seq"""
 
 
 class Observer:
@@ -36,7 +38,7 @@ class Observer:
         # By id: the change, the jobs that its batch would then have, and the client's wait.
         self.asked = {}
         self.batches, self.jobs = {}, {}
-        self.frozen, self._barred = False, set()
+        self.frozen, self._barred, self._requeued = False, set(), set()
         # When each attempt began, by the steady clock; and where each gang was told to meet.
         self._began, self._ports = {}, {}
         self.amendments = Amendments(rig, self.batches)
@@ -49,7 +51,7 @@ class Observer:
                 await store.run_ddl(query) for query in queries
             ]
         self._take_answers(answers)
-        self.amendments.note_ended(ended)
+        self.amendments.note_states(ended, jobs, attempts)
         self._check_jobs({key: (state, count) for key, state, count in jobs})
         gangs = defaultdict(list)
         for key, number, *member in members:
@@ -58,7 +60,7 @@ class Observer:
         self._check_attempts(attempts, gangs)
 
     def _take_answers(self, answers):
-        for request, status, batch in answers:
+        for request, status, batch, user in answers:
             change, jobs, _ = self.asked.pop(request, (None, None, None))
             if change is None or status >= 300 or isinstance(change, PutPool | PutProject):
                 continue
@@ -66,6 +68,11 @@ class Observer:
                 self.frozen = change.frozen
             elif isinstance(change, OfJobs):
                 self.amendments.take(change)
+            elif isinstance(change, Requeue):
+                self.amendments.take_requeue(
+                    change, key := make_key(change.batch_id, change.job_id)
+                )
+                self._requeued.add(key)
             elif isinstance(change, CancelJob):
                 self._barred.add(change.job)
             elif isinstance(change, CancelBatch):
@@ -74,7 +81,7 @@ class Observer:
                         self._barred.add(make_key(change.batch_id, n))
             else:
                 self.batches[change.batch_id if isinstance(change, AddJobs) else batch] = jobs
-                self.amendments.take_jobs(change, batch)
+                self.amendments.take_jobs(change, batch, user)
         assert not any(wait.value for *_, wait in self.asked.values()), "an answer is not stored"
 
     def _check_jobs(self, stored):
@@ -84,9 +91,8 @@ class Observer:
         assert list(stored) == sorted(expected), "the jobs are not those that were acknowledged"
         for key, (state, attempts) in stored.items():
             was, attempts_before = self.jobs.get(key, (None, 0))
-            assert was not in FINISHED or (state, attempts) == (was, attempts_before), (
-                "it ended twice"
-            )
+            is_over = was in FINISHED and key not in self._requeued
+            assert not is_over or (state, attempts) == (was, attempts_before), "it ended twice"
             if attempts > attempts_before:
                 batch, number = split_key(key)
                 parents, entry = self.batches[batch][number - 1]
@@ -95,13 +101,12 @@ class Observer:
                 self.amendments.check_start(key, attempts)
                 assert attempts == 1 or entry["max_attempts"] > 1, "a job was placed twice"
                 for other in ancestors(self.batches[batch], number):
-                    must_succeed = other in parents and not entry["always_run"]
-                    allowed = [SUCCESS] if must_succeed else FINISHED
-                    assert stored[make_key(batch, other)][0] in allowed, (
-                        "a child overtook its parent"
-                    )
+                    on = "success" if other in parents and not entry["always_run"] else "any"
+                    has_ended = self.amendments.has_met(make_key(batch, other), on)
+                    assert has_ended, "a child overtook its parent"
         self.amendments.check_running(k for k, (state, _) in stored.items() if state == RUNNING)
         self.jobs = stored
+        self._requeued.clear()
 
     def _entry(self, key):
         batch, number = split_key(key)
@@ -116,7 +121,8 @@ class Observer:
                 has_ended = all(ended is not None for _, ended, *_ in members)
                 assert has_ended == (finished_at is not None), "a gang ended before its members"
                 all_succeeded = all(member[2:] == ["exited", 0] for member in members)
-                assert all_succeeded == ((reason, exit_code) == ("exited", 0)), "a false Success"
+                is_success = (reason, exit_code) == ("exited", 0)
+                assert all_succeeded == is_success or reason == "requeued", "a false Success"
         for worker in self._workers:
             for attempt, peers in worker.peers.items():
                 hosts = [instance for instance, *_ in gangs[attempt]]
@@ -130,6 +136,7 @@ class Observer:
             longest = self._rig.now - self._began.setdefault((key, number), self._rig.now)
             for instance, finished_at, *result in gangs.get((key, number), [(first, *ending)]):
                 endings[key, number, instance] = result
+                assert instance not in self._entry(key)["avoid_instances"], "it was to avoid that"
                 if finished_at is None:
                     held[instance] += self.amendments.cpu_of(key, number)
                     licences += bool(self._entry(key)["resources"])
@@ -142,5 +149,6 @@ class Observer:
                 self.amendments.check_given(*worker.given.popitem())
             for result in worker.acknowledged:
                 reason, exit_code = endings[result.job, result.attempt, worker.name]
-                kept = reason == "lost" or (reason and exit_code == result.exit_code)
+                was_held = self._entry(result.job)["run_on"] == "first" and result.exit_code is None
+                kept = reason == "lost" or (reason and (was_held or exit_code == result.exit_code))
                 assert kept, "an acknowledged result is lost"

@@ -25,6 +25,8 @@ def random_batch(random, earlier=()):
             "max_attempts": random.choice([1, 3]),
         }
         entry["nodes"] = random.choice([1, 1, 1, 1, 2, 3])
+        entry["run_on"] = random.choice(["all", "all", "first"])
+        entry["avoid_instances"] = random.choice([[], [], [], ["w2"]])
         entry["gpus"] = random.choice([0, 0, 0, 0, 0.4, 0.5, 1])
         entry["resources"] = random.choice([None, None, None, {"licence": 1}])
         if entry["max_attempts"] > 1 and random.random() < 0.3:

@@ -8,7 +8,7 @@ from fairq.core.state import prefetch
 from fairq.db.database import StoreError
 from fairq.driver import passes
 from fairq.model import format_time
-from fairq.model.keys import make_key
+from fairq.model.keys import make_key, split_key
 from fairq.model.records import Resize
 from fairq.model.requests import (
     CancelBatch,
@@ -18,10 +18,11 @@ from fairq.model.requests import (
     PutProject,
     PutUser,
     Release,
+    Requeue,
     SetFreeze,
     Update,
 )
-from fairq.model.states import FINISHED
+from fairq.model.states import FINISHED, PENDING, RUNNING
 from fairq.submission import graph
 
 from ..support.scenario import plan_of
@@ -40,6 +41,7 @@ EVENTS = {
     "hold": 1.5,
     "release": 2,
     "update": 2,
+    "requeue": 1.5,
     "freeze": 1,
     "reorganise": 1,
     "maintenance": 0.3,
@@ -75,7 +77,7 @@ class World:
     def __init__(self, rig, random, waits):
         self.rig, self.random, self._waits, ran = rig, random, waits, set()
         self.workers = [Worker(f"w{cores}", cores, random, ran) for cores in (2, 3, 4, 5)]
-        self.seen = Observer(rig, self.workers)
+        self.seen, self._updated = Observer(rig, self.workers), set()
 
     async def storm(self):
         for user in "ab":
@@ -96,12 +98,12 @@ class World:
         await self._ask(PutPool("default", {"maintenance": None}))
         await self._step(faulty=False)
         for batch in self.seen.batches:
-            await self._ask(Release(batch_id=batch))
             await self._ask(Update(Resize(), not_before=1, batch_id=batch))
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
         for _ in range(CALM_STEPS):
             self.rig.now += 2_000
+            await self._free_what_is_stopped()
             for worker in self.workers:
                 for attempt in list(worker.running):
                     worker.end(attempt, 0)
@@ -110,6 +112,17 @@ class World:
                 assert all(state in FINISHED for state, _ in self.seen.jobs.values())
                 return
         raise AssertionError("the work never ended")
+
+    async def _free_what_is_stopped(self):
+        """Only what is held, or says that it waits in vain. Any other wait must end by itself."""
+        for number, batch in [] if self.seen.asked else [*self.rig.driver.cluster.batches.items()]:
+            waits = batch.record.conditions
+            if any(line.held for line in batch.lines):
+                await self._ask(Release(batch_id=number))
+            if (waits and waits.is_stuck) or any(
+                n.traits.stuck and n.counts[PENDING] for n in batch.lines
+            ):
+                await self._ask(Update(Resize(), depends_on=(), batch_id=number))
 
     async def _step(self, faulty):
         """Some messages, the sweeps, and at most one turn that can place."""
@@ -147,12 +160,44 @@ class World:
             batch["held"] = True
         elif way < 0.2:
             batch["not_before"] = format_time(self.rig.driver.clock() + 30_000)
-        elif way < 0.4 and (other := self._batch()):
-            on = self.random.choice(["success", "failure", "any", "any"])
-            batch["depends_on"] = [{"batch": other, "on": on}]
+        elif way < 0.3:
+            batch |= {"name": "only", "singleton": True}
+        elif way < 0.55 and self._batch():
+            batch |= {
+                "depends_on": self._dependencies(),
+                "needs": self.random.choice(["all", "any"]),
+            }
+            batch["if_unmet"] = self.random.choice(["cancel", "wait"])
+        elif way < 0.7 and (other := self._batch()):
+            offset = self.random.randrange(size := len(self.seen.batches[other]))
+            entry = entries[0] | {"count": self.random.randint(1, size - offset)}
+            entries, jobs = [entry], [(set(), entry)] * entry["count"]
+            batch["depends_on"] = [{"batch": other, "each": True, "offset": offset}]
+            batch["if_unmet"] = self.random.choice(["cancel", "wait"])
         entries = ({"command": "x", **entry} for entry in entries)
         plan = plan_of(*entries, cancel_after_n_failures=limit, **batch)
         await self._ask(plan, jobs, self.random.choice("ab"))
+
+    def _dependencies(self):
+        pick, others = self.random.choice, {self._batch(), self._batch()}
+        return [
+            {
+                "batch": other,
+                "on": pick(["success", "failure", "any", "any", "start"]),
+                "job": pick([None, self.random.randint(1, len(self.seen.batches[other]))]),
+            }
+            for other in sorted(others)
+        ]
+
+    async def requeue(self, _):
+        started = [key for key, (_, attempts) in self.seen.jobs.items() if attempts]
+        running = [key for key in started if self.seen.jobs[key][0] == RUNNING]
+        # One that had ended before an update may keep what it had.
+        started = [key for key in started if split_key(key)[0] not in self._updated]
+        if keys := self.random.choice([started, running]):
+            await self._ask(
+                Requeue(*split_key(self.random.choice(keys)), self.random.random() < 0.3)
+            )
 
     async def add(self, _):
         if (batch := self._batch()) and not self.seen.asked:
@@ -185,6 +230,7 @@ class World:
 
     async def update(self, _):
         if scope := self._scope():
+            self._updated.add(scope["batch_id"])
             pick = self.random.choice
             memory = pick([None, (2**20,), (2**38,)])
             change = Update(
@@ -193,6 +239,7 @@ class World:
             if len(scope) == 1:
                 change.priority = pick([None, -1, 1])
                 change.not_before = pick([None, None, self.rig.driver.clock() + 30_000])
+                change.max_running = pick([None, None, 1, 3])
             await self._ask(change)
 
     async def freeze(self, _):

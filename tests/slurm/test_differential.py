@@ -44,6 +44,7 @@ ASIDE = {
     r"20[2-3]\d-\d\d-\d\dT\d\d:\d\d:\d\d": "TIME",
     "general": "default",
     r"(slurmstepd(-[\d.]+)?|fairq): error:": "NODE: error:",
+    r"srun: (Job ID step creation temporarily|Step created).*\n": "",  # Slurm ends steps slowly.
     r"AllocNode:Sid=\S+": "",
 }
 ANY_NODE = {r"127\.0\.0\.\[[12][-,][12]\]": "NODES", r"127\.0\.0\.[12]": "NODE"}

@@ -28,6 +28,11 @@ class Lab:
         self.env = {"PATH": path, "HOME": str(deployment.directory), "USER": "root"}
         self.env |= {"FAIRQ_URL": deployment.url, "FAIRQ_TOKEN": self.api.token}
 
+    def restart_server(self):
+        self.deployment.server.kill()
+        self.deployment.server.wait()
+        self.deployment.start_server()
+
     def run(self, script, directory, **options):
         options = {"capture_output": True, "text": True, "timeout": 150, "env": self.env} | options
         return subprocess.run(["bash", "-c", script], cwd=directory, **options)

@@ -16,6 +16,7 @@ from ..merged_logs import interleaved, merged
 from ..output import print_json, say
 from ..patience import PatientConnection, connect
 from ..signals import Signalled, Signals
+from ..slurm_scripts import script_in
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy
 
@@ -49,7 +50,8 @@ def run(
     For example: fairq run --memory 4Gi -- python3 train.py
     """
     reads = given(stdin="terminal" if pty else "pipe" if stdin else None)
-    batch = {"jobs": [with_command(job_from(flags)) | reads]} | batch_fields(flags)
+    script_in(wanted := with_command(job_from(flags)), None, is_alone=False)
+    batch = {"jobs": [wanted | reads]} | batch_fields(flags)
     server = _Server(signals := Signals())
     try:
         job = _run(server, signals, batch, flags, as_json)

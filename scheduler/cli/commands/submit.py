@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from ...client.connection import Json
+from ...client.connection import Connection, Json
 from ...model import FairqError
+from .. import slurm_scripts
 from ..arguments import Async, Text, Texts, given, number, parse_pairs, parse_time, with_flags
 from ..output import AsJson, print_json, say, say_left_out
 from ..patience import connect
@@ -60,6 +61,8 @@ def submit(
 
     Or, for each line of a file: fairq submit --each samples.txt -- gzip -9 {}
 
+    Or a script for Slurm: fairq submit job.sbatch
+
     Or, for each row of a sheet: fairq submit --sheet samples.csv -f pipeline.yaml
     """
     if wait and no_wait:
@@ -73,7 +76,18 @@ def submit(
     fields = batch_fields(flags) | given(
         resume=resume, attributes=parse_pairs("--attribute", attribute)
     )
-    batch: Json = _from_file(file, job, each) if file else {"jobs": [with_command(job)]}
+    is_alone = not (each or sheet or to or resume or flags["upload"] or flags["export"])
+    if script := slurm_scripts.script_in(job, file, is_alone):
+        batch = slurm_scripts.batch_for(script, job, fields, server := connect())
+        if dry_run:
+            from ..dry_run import show_checked
+
+            show_checked(server, batch, None, as_json)
+        else:
+            submitted = server.change("POST", "/batches", batch, wait=not no_wait)
+            _follow(server, submitted, None, wait, no_wait, as_json)
+        return
+    batch = _from_file(file, job, each) if file else {"jobs": [with_command(job)]}
     if each or sheet:
         _expand(batch, fields, each, sheet, is_command=not file)
     elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
@@ -92,6 +106,17 @@ def submit(
         show(server, batch, flags, to, own_files, as_json)
         return
     submitted = send(server, batch, flags, to, not no_wait, own_files)
+    _follow(server, submitted, resumed, wait, no_wait, as_json)
+
+
+def _follow(
+    server: Connection,
+    submitted: Json,
+    resumed: int | None,
+    wait: bool,
+    no_wait: bool,
+    as_json: bool,
+) -> None:
     if not as_json:
         print(submitted["id"], flush=True)
     if resumed and not no_wait:

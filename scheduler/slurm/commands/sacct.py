@@ -20,6 +20,7 @@ OPTIONS = Table(
     refused="""x:associations= B:batch-script c:completion C:constraints= env-vars f:file= F:flags=
     g:gid= group= json I:ncpus= i:nnodes= R:reason= K:timelimit-max= k:timelimit-min=
     W:wckeys= yaml""",
+    gathered="accounts account fields format jobs name partition qos state uid user",
 )
 USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 BRIEF = "JobID,State,ExitCode"

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from .. import tables
 from ..finding import own_login
-from ..options import Table, unsupported
-from ..talking import CLUSTER, Server
+from ..options import Table
+from ..talking import CLUSTER, Refusal, Server
 
 OPTIONS = Table(
     "s:associations h:help i:immediate n:noheader p:parsable P:parsable2 Q:quiet r:readonly"
@@ -49,7 +49,7 @@ def main(words: list[str]) -> int:
     verb, entity = (word.lower() for word in [*words, "", ""][:2])
     kind = next((kind for kind in _USUAL if entity and kind.startswith(entity)), None)
     if verb not in ("show", "list") or kind is None:
-        raise unsupported(f"more of sacctmgr than `show` of {', '.join(_USUAL)}")
+        raise Refusal(f"fairq's sacctmgr only shows {', '.join(_USUAL)}: see `fairq project`")
     given, has_all = {}, "associations" in options or kind in ("associations", "accounts")
     for word in words[2:]:
         name, has_value, value = word.partition("=")

@@ -9,8 +9,8 @@ from .. import units
 from ..allocation import signal_targets
 from ..finding import find, narrowed, own_login
 from ..jobs import Job, JobId, parse_states, split_ids
-from ..options import Options, Table, listed, unsupported
-from ..talking import Refusal, Server, check_clusters, say
+from ..options import Options, Table, listed
+from ..talking import Refusal, Server, check_clusters, outlast_own_job, say
 
 OPTIONS = Table(
     """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=
@@ -52,8 +52,9 @@ def _paths(chosen: list[Job], named: list[Job], ids: list[JobId]) -> list[str]:
 
 
 def _send(server: Server, paths: list[str], signal: Json | None) -> int:
-    code = 0
-    for path in paths:
+    code, own = 0, os.environ.get("FAIRQ_BATCH_ID")
+    outlast_own_job()
+    for path in sorted(paths, key=lambda path: path.split("/")[2] == own):
         try:
             server.change("POST", f"{path}/{'signal' if signal else 'cancel'}", signal)
         except Problem as problem:
@@ -76,7 +77,7 @@ def main(words: list[str]) -> int:
     if not (ids or _FILTERS & options.keys()):
         raise Refusal("No job identification provided")
     if any(each.step not in (None, "batch") for each in ids):
-        raise unsupported("a cancel of one step: end its srun")
+        raise Refusal("fairq cannot cancel one step: end its srun")
     signal, server = _signal(options, ids[0].step if ids else None), Server()
     users = [own_login()] if "me" in options else listed(options, "user")
     jobs = find(server, ids, None, users, listed(options, "name", "jobname"))

@@ -13,8 +13,8 @@ from .. import nodes, showing, updating
 from ..finding import find, own_login
 from ..jobs import MIN_JOB_AGE, UNFINISHED, Job, JobId, split_ids
 from ..nodes import Cluster
-from ..options import Options, Table, unsupported
-from ..talking import VERSION, Refusal, Server, check_clusters, say
+from ..options import Options, Table
+from ..talking import VERSION, Refusal, Server, check_clusters, outlast_own_job, say
 from ..units import format_moment
 
 OPTIONS = Table(
@@ -186,10 +186,8 @@ def _requeue(words: list[str], hold: bool) -> int:
             raise Problem(409, "refused", "Job is pending execution")
         if started[0].fact("once"):
             raise Problem(409, "refused", "Requested operation is presently disabled")
-        # The caller may be one of them, and be stopped.
-        for job in sorted(
-            started, key=lambda job: str(job.raw_id) == os.environ.get("SLURM_JOB_ID")
-        ):
+        outlast_own_job()
+        for job in sorted(started, key=lambda job: job.is_this_one):
             server.change("POST", f"{job.path}/requeue", {"hold": hold})
 
     return _for_each(words, act)
@@ -201,7 +199,7 @@ def _update_jobs(target: str, settings: list[str]) -> int:
         if updating.RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
             raise Problem(409, "too_late", "Job is no longer pending execution")
         if not wanted.is_whole and body.keys() - updating.RESOURCES and jobs[0].batch["n_jobs"] > 1:
-            raise unsupported("this change of one task: make it to the whole array")
+            raise Refusal("fairq makes this change only to a whole array")
         for path in paths if body.keys() <= updating.RESOURCES else [f"/batches/{wanted.batch}"]:
             server.change("PATCH", path, body)
 
@@ -212,7 +210,7 @@ def _update_nodes(names: str, settings: list[str]) -> int:
     given = {name.lower(): value.lower() for name, _, value in (s.partition("=") for s in settings)}
     action = {"drain": "drain", "resume": "undrain", "undrain": "undrain", "idle": "undrain"}
     if given.keys() - {"state", "reason"} or given.get("state") not in action:
-        raise unsupported("any change of a node but State=DRAIN and State=RESUME")
+        raise Refusal("fairq changes a node only to State=DRAIN or State=RESUME")
     for node in _nodes_named(Cluster(server := Server()).instances, hostlist.expand(names)):
         server.change("POST", f"/instances/{quote(node['name'])}/{action[given['state']]}")
     return 0
@@ -235,7 +233,7 @@ def _update(words: list[str], options: Options) -> int:
 
 def _write(words: list[str], options: Options) -> int:
     if not (words[1:] and _known(words[0], ["batch_script"])):
-        raise unsupported("writing anything but `batch_script JOB`")
+        raise Refusal("fairq writes only `batch_script JOB`")
 
     def act(server: Server, wanted: JobId, jobs: list[Job]) -> None:
         script, name = (

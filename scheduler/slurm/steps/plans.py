@@ -7,7 +7,7 @@ from itertools import count, zip_longest
 from ...client.own_process import current_directory, own_umask
 from ...model import hostlist
 from .. import environment, patterns, units
-from ..options import Options, unsupported
+from ..options import Options
 from ..talking import Refusal
 from .placing import Node, Step
 from .supervisor import Plan
@@ -24,7 +24,7 @@ def check_mpi(options: Options, command: list[str], n_tasks: int) -> None:
     """Without PMI, the tasks of an MPI program would not find each other, and still succeed."""
     remedy = "start it with mpirun or mpiexec"
     if options.get("mpi", "none") != "none":
-        raise unsupported(f"--mpi={options['mpi']}: {remedy}")
+        raise Refusal(f"fairq's srun has no --mpi={options['mpi']}: {remedy}")
     if (
         n_tasks > 1
         and "mpi" not in options

@@ -11,8 +11,8 @@ from ...model import describe_error
 from ...model.indices import format_runs, joined
 from .. import units
 from ..job_options import invalid, number
-from ..options import Options, unsupported
-from ..talking import say
+from ..options import Options
+from ..talking import Refusal, say
 from . import frames, plans, reaching
 from .frames import Link
 from .output import Output
@@ -37,7 +37,7 @@ def run_step(options: Options, command: list[str]) -> int:
     step_id, nodes = step.place()
     of_nodes, streams = plans.plans_for(options, command, step, step_id, nodes)
     if "pty" in options and not reaching.is_here(of_nodes[0]):
-        raise unsupported("--pty on another node from within a job: use `fairq exec --node`")
+        raise Refusal("within a job, --pty works only on this node: use `fairq exec --node`")
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (of_nodes[0]["mode"] == "wb")
     files = {number: number for number in range(3)} | {
         number: os.open(path, flags if number else os.O_RDONLY, 0o666)

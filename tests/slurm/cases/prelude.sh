@@ -8,6 +8,7 @@ shows() { await "[[ \$(squeue -h -t all -j $1 -o '%T %r' | sort -u | xargs) == '
 running() { shows "$1" 'RUNNING None'; }
 ended() {
     await "[[ -z \$(squeue -h -j $1) ]] && sacct -nPX -j $1 -o partition | grep -q . &&
+        (( \$(sacct -nX -j $1 | wc -l) >= \$(squeue -hr -t CD,F -j $1 | wc -l) )) &&
         ! sacct -nP -j $1 -o state,jobname | grep -qE 'PENDING|RUNNING|REQUEUED|allocation'"
 }
 outcome() { ended "$1"; sacct -nP -j "$1" -o jobid,state,exitcode | grep -v '\.[0-9]*|' | sort; }

@@ -30,7 +30,7 @@ sacct -j $j -X -o jobid%-8,jobname%30,user,timelimit,reqmem,ncpus,nnodes,nodelis
 ## sacct's filters
 a=$(q -J by_name -o /dev/null --wrap true); b=$(q -J by_name -o /dev/null --wrap false); ended $a; ended $b
 sacct -nPX --name by_name -o state; sacct -nPX --name by_name -s F -S now-1hour -E now -o state
-sacct -nP -j $a.batch -o jobid; sacct -j 49999; t sacct -o foo; t sacct -nPX --name by_name -E 2020-01-01 -S 2019-01-01
+sacct -nPX -j $a -j $b -o jobid -o state; sacct -nP -j $a.batch -o jobid; sacct -j 49999; t sacct -o foo; t sacct -nPX --name by_name -E 2020-01-01 -S 2019-01-01
 ## sacct's arrays
 j=$(q -a 1-3 -o /dev/null --wrap 'exit $((SLURM_ARRAY_TASK_ID == 2))'); outcome $j; sacct -nPX -j ${j}_2 -o jobid
 ## scancel of a job that runs

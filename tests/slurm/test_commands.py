@@ -1,0 +1,171 @@
+"""What Slurm's commands do that a real Slurm cannot tell us."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from fairq.runtime.shims import real_program
+from fairq.slurm import job_options
+from fairq.slurm.install import COMMANDS, write_commands
+
+from ..support.lab import Lab
+from ..support.networks import private_network
+from ..support.processes import FAIRQ, Deployment
+from ..support.programs import ROOT, require
+from ..support.waiting import is_alive, read_pids, until
+
+services = pytest.mark.services
+GATE = "until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("lab")
+    with private_network(), Deployment(directory, f"sqlite://{directory}/fairq.db") as deployment:
+        yield Lab(deployment)
+        deployment.assert_consistent()
+
+
+def test_installing_replaces_nothing_but_our_own(tmp_path):
+    (tmp_path / "squeue").write_text("Slurm's")
+    refused = subprocess.run([FAIRQ, "slurm", "install", tmp_path], capture_output=True, text=True)
+    assert (refused.returncode, os.listdir(tmp_path)) == (1, ["squeue"])
+    for _ in range(2):
+        subprocess.run([FAIRQ, "slurm", "install", tmp_path / "a b"], check=True)
+    assert sorted(os.listdir(tmp_path / "a b")) == sorted(COMMANDS)
+    assert not any(os.path.exists(f"{os.path.dirname(FAIRQ)}/{name}") for name in COMMANDS)
+
+
+def test_the_provider_passes_over_our_commands(tmp_path):
+    write_commands(tmp_path / "ours")
+    (tmp_path / "sbatch").touch(mode=0o755)
+    assert real_program("sbatch", f"{tmp_path}/ours:{tmp_path}") == f"{tmp_path}/sbatch"
+    assert real_program("squeue", f"{tmp_path}/ours:{tmp_path}") is None
+
+
+def test_the_commonest_commands_import_nothing_heavy():
+    commands = ", ".join(f"fairq.slurm.commands.{name}" for name in ("sbatch", "squeue", "sacct"))
+    script = f"import sys, fairq.slurm.main, {commands}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"msgspec", "asyncio", "dataclasses", "subprocess", "typer"}.intersection(loaded)
+
+
+def test_the_manual_lists_every_option():
+    text = (ROOT / "docs/slurm.md").read_text()
+    rows = {
+        kind: text.partition(f"\n| {kind.title()} |")[2].partition("\n")[0]
+        for kind in ("honoured", "ignored", "refused")
+    }
+    for table in (job_options.SBATCH, job_options.SRUN, job_options.SALLOC):
+        for kind, row in rows.items():
+            assert [name for name in getattr(table, kind) if f"`--{name}`" not in row] == []
+
+
+@services
+def test_nothing_is_left_out_in_silence(lab, tmp_path):
+    (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH --qos a --mail-type ALL\n#SBATCH --qos b\n")
+    assert (
+        lab.run("sbatch -H --qos=c job", tmp_path).stderr
+        == "sbatch: warning: fairq ignores --mail-type, --qos\n"
+    )
+    before = lab.api.get("/batches")["batches"]
+    for flags in (
+        "--container=x",
+        "--gres=mps:5",
+        "-d after:1+5",
+        "-C '[a|b]'",
+        "-N2 -w 127.0.0.1",
+        "-c 99",
+        "-A other",
+    ):
+        result = lab.run(f"sbatch {flags} --wrap true", tmp_path)
+        assert (result.returncode, result.stdout, "error: " in result.stderr) == (1, "", True)
+    assert lab.api.get("/batches")["batches"] == before
+
+
+@services
+def test_fairq_submit_honours_the_directives(lab, tmp_path):
+    script = "\ufeff#!/bin/sh\r\n#SBATCH -a 3,5 -c 2\r\necho $SLURM_ARRAY_TASK_ID $FAIRQ_CPU $1\r\n"
+    (tmp_path / "job.sbatch").write_text(script, newline="")
+    assert "2 jobs would be" in lab.run("fairq submit --dry-run job.sbatch", tmp_path).stderr
+    batch = int(
+        lab.run("fairq submit --wait --name mine job.sbatch x", tmp_path, check=True).stdout
+    )
+    assert (lab.api.log(batch, 2), lab.api.job(batch)["name"]) == (b"5 2 x\n", "mine")
+    assert "#SBATCH lines are not read" in lab.run("fairq submit -- sh job.sbatch", tmp_path).stderr
+
+
+@services
+def test_other_batches_show_as_arrays_and_names_stay_text(lab, tmp_path):
+    batch = lab.api.submit({"command": "true", "count": 3}, name="a\x1b[2J\nb", held=True)
+    assert (
+        lab.run(f"squeue -h -j {batch} -o '%i %j %u'", tmp_path).stdout
+        == f"{batch}_[1-3] a\\x1b[2J\\nb ann\n"
+    )
+    lab.run(f"scancel {batch}_2", tmp_path, check=True)
+    assert lab.api.states(batch) == ["Ready", "Cancelled", "Ready"]
+
+
+@services
+def test_a_job_that_runs_out_of_memory_says_so(lab, tmp_path):
+    hog = f"{sys.executable} -c 'import time; kept = b\\\"x\\\" * 2**29; time.sleep(60)'"
+    job = lab.run(f'sbatch -W --parsable --mem 50M -o out --wrap "{hog}"', tmp_path).stdout.strip()
+    assert (
+        lab.run(f"sacct -nPX -j {job} -o state,exitcode", tmp_path).stdout
+        == "OUT_OF_MEMORY|0:125\n"
+    )
+    assert "DUE TO OUT OF MEMORY" in (tmp_path / "out").read_text()
+
+
+@services
+def test_a_step_on_two_nodes_outlasts_the_server(lab, tmp_path):
+    step = f"srun sh -c 'echo $$ >> pids; {GATE}; echo $SLURMD_NODENAME' | sort"
+    (tmp_path / "job").write_text(f"#!/bin/sh\n{step}\nsrun true && echo again\n")
+    job = int(lab.run("sbatch --parsable -N 2 -o out job", tmp_path).stdout)
+    read_pids(tmp_path / "pids", 2)
+    lab.restart_server()
+    (tmp_path / "go").touch()
+    assert lab.api.wait(job)["state"] == "Success"
+    assert (tmp_path / "out").read_text() == "127.0.0.1\n127.0.0.2\nagain\n"
+
+
+@services
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_lone_srun_that_is_ended_leaves_nothing_and_is_no_success(lab, tmp_path, number):
+    command = ("srun", "-N2", "sh", "-c", "echo $$ >> pids; exec sleep 600")
+    srun = lab.deployment.spawn(*command, env=lab.env, cwd=tmp_path, stdin=subprocess.DEVNULL)
+    pids = read_pids(tmp_path / "pids", 2)
+    srun.send_signal(number)
+    assert srun.wait() != 0
+    assert lab.api.wait(lab.api.get("/batches")["batches"][0]["id"])["state"] != "Success"
+    until(lambda: not any(map(is_alive, pids)))
+
+
+MPI_PROGRAM = """#include <mpi.h>
+#include <stdio.h>
+int main(void) {
+    int size;
+    MPI_Init(0, 0);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    printf("one of %d\\n", size);
+    return MPI_Finalize();
+}"""
+
+
+@services
+def test_mpi_runs_under_its_own_launcher_and_never_as_lone_ranks(lab, tmp_path):
+    require("mpicc.mpich")
+    subprocess.run(
+        ["mpicc.mpich", "-xc", "-", "-o", tmp_path / "mpi"],
+        input=MPI_PROGRAM,
+        text=True,
+        check=True,
+    )
+    steps = (
+        "mpiexec.mpich -iface lo ./mpi; srun ./mpi || echo refused; srun env ./mpi || echo failed"
+    )
+    lab.run(f"sbatch -W -N 2 -o out -e errors --wrap '{steps}'", tmp_path, check=True)
+    assert (tmp_path / "out").read_text() == "one of 2\n" * 2 + "refused\nfailed\n"
