@@ -3,14 +3,12 @@
 import os
 import statistics
 import subprocess
-import sys
-import sysconfig
 import tempfile
 import time
-import venv
 from pathlib import Path
 
-from tests.support.programs import ROOT, program
+from tests.support.installations import Installation
+from tests.support.programs import program
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import until
 
@@ -18,17 +16,12 @@ CORES, REPEATS = 16, 21
 
 
 def installed(directory):
-    """A Python with only our package, as pip leaves it. An editable install would slow the
-    baseline too, and so flatter the commands."""
-    venv.create(home := directory / "venv", symlinks=True)
-    site = Path(sysconfig.get_path("purelib", vars={"base": home}))
-    (site / "fairq").symlink_to(ROOT / "scheduler")
-    subprocess.run([sys.executable, "-m", "compileall", "-q", ROOT / "scheduler"], check=True)
-    write = (
-        "import sys, pathlib, fairq.slurm.install as i; i.write_commands(pathlib.Path(sys.argv[1]))"
+    """As by pip. An editable install would slow the baseline too, and so flatter the commands."""
+    copy = Installation(directory / "venv")
+    subprocess.run(
+        [copy.fairq, "slurm", "install", copy.python.parent], check=True, capture_output=True
     )
-    subprocess.run([home / "bin/python", "-c", write, home / "bin"], check=True)
-    return home / "bin"
+    return copy.python.parent
 
 
 def _array_rate(sbatch, directory, tasks, env):

@@ -1,5 +1,6 @@
 """Runs one of the commands."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,8 +15,13 @@ from .talking import Refusal, say
 def main(name: str) -> NoReturn:
     try:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        code = import_module(f".commands.{name}", __package__).main(sys.argv[1:])
+        gc.disable()  # Imports make no garbage, and looking for it is a twentieth of our time.
+        command = import_module(f".commands.{name}", __package__)
+        gc.freeze()
+        gc.enable()
+        code = command.main(sys.argv[1:])
         sys.stdout.flush()
+        os._exit(code)  # Python's own clean-up would be a tenth.
     except Refusal as refusal:
         for line in refusal.lines:
             print(visible(line), file=sys.stderr) if refusal.is_bare else say(f"error: {line}")

@@ -62,6 +62,10 @@ def test_the_examples_with_files_run(run, tmp_path):
     assert (tmp_path / "all").read_text() == "3\n5\n"
 
 
+def test_the_example_of_slurms_commands_runs(run):
+    assert "task 1\ntask 2\ntask 3\n" in run("bash", "-ec", examples("slurm.md", "sh")[0])
+
+
 @pytest.mark.services
 def test_the_examples_of_pipelines_and_of_the_executor_run(run, tmp_path):
     (tmp_path / "pipeline.yaml").write_text(examples("pipelines.md", "yaml")[0])
