@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import re
 import signal
 import termios
+import time
 import tty
 from collections.abc import Iterator
 from threading import Semaphore, Thread
@@ -41,6 +43,17 @@ def _raw(wanted: SessionSpec) -> Iterator[None]:
                 termios.tcsetattr(0, termios.TCSADRAIN, saved)
 
 
+def _read_in_foreground() -> bytes:
+    """In the background of a terminal a read fails, where it would else stop the whole process."""
+    while True:
+        try:
+            return os.read(0, sessions.BLOCK_BYTES)
+        except OSError as error:
+            if error.errno != errno.EIO or not os.isatty(0) or os.tcgetpgrp(0) == os.getpgrp():
+                raise
+            time.sleep(RETRY_SECONDS)
+
+
 class _Input:
     """Read by a thread, since it may be a plain file, and only as fast as the job takes it."""
 
@@ -50,9 +63,10 @@ class _Input:
 
     def _fill(self, loop: asyncio.AbstractEventLoop) -> None:
         block: bytes | OSError = b"."
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
         while block and isinstance(block, bytes) and self._room.acquire():
             try:
-                block = os.read(0, sessions.BLOCK_BYTES)
+                block = _read_in_foreground()
             except OSError as error:
                 block = OSError(error.errno, error.strerror, "standard input")
             with contextlib.suppress(RuntimeError):  # The session is over.

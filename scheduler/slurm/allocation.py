@@ -52,7 +52,8 @@ class Allocation:
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
         self.variables = self._variables()
-        self.job["exported"] = environment.taken_along(options, server.token) | self.variables
+        taken_along = environment.taken_along(options, server.token)
+        self.job["exported"] = self._thread_counts() | taken_along | self.variables
         self.note(
             owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
             line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_FACT],
@@ -104,8 +105,16 @@ class Allocation:
             batch |= dependencies.fields_for(options["dependency"], self._server, indices)
         if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
-        if options.get("dependency") and options.get("kill-on-invalid-dep", "").lower() != "yes":
-            batch["if_unmet"] = "wait"
+        if options.get("kill-on-invalid-dep", "").lower() != "yes":
+            batch["if_unmet"] = "wait"  # Also for a dependency that it is given later.
+
+    def _thread_counts(self) -> environment.Variables:
+        """A worker's own would let each task of a node start a thread for all its cores."""
+        if (tasks := self.shape.tasks[0]) == 1:
+            return {}
+        from ..model.variables import OPENMP, OTHER_THREADS
+
+        return dict.fromkeys((OPENMP[0], *OTHER_THREADS), str(max(1, self.shape.cpus[0] // tasks)))
 
     def _variables(self) -> environment.Variables:
         options, shape = self._options, self.shape
@@ -134,6 +143,7 @@ class Allocation:
                 variables[f"MEM_PER_{variable}"] = size // units.MIB
         for name, variable in (("dependency", "DEPENDENCY"), ("licenses", "LICENSES")):
             variables |= {f"JOB_{variable}": options[name]} if options.get(name) else {}
+        variables |= {"OPEN_MODE": options["open-mode"][0]} if options.get("open-mode") else {}
         variables |= {"OVERCOMMIT": 1} if "overcommit" in options else {}
         return {f"SLURM_{name}": str(value) for name, value in variables.items()}
 

@@ -53,7 +53,7 @@ _FROM_VARIABLES = """account array clusters constraint container cpus-per-gpu di
     input job-name mem mem-per-cpu mem-per-gpu no-requeue open-mode output overcommit partition qos
     requeue reservation signal time wait"""
 _FOR_STEPS = """cpu-bind distribution exact gpus-per-task kill-on-bad-exit label mpi ntasks
-    ntasks-per-node overcommit overlap unbuffered"""
+    ntasks-per-node open-mode overcommit overlap unbuffered"""
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _RIVALS = (MEMORY, ("requeue", "no-requeue"), ("cpus-per-task", "cpus-per-gpu"))
 # With these values, an option asks for what fairq does anyway.

@@ -153,10 +153,8 @@ class Job:
         self.batch, self.indices, self.stretch, self.ids = batch, indices, stretch, ids
         self.state = _state_of(stretch)
         self.attempt: Json = (self.state != "PENDING" and stretch["attempt"]) or {}
-        if (
-            self.attempt.get("reason")
-            and self.state == "CANCELLED" != self.attempt["reason"].upper()
-        ):
+        ending = self.attempt.get("reason") or "cancelled"
+        if self.state == "CANCELLED" and stretch["state"] != "Error" and ending != "cancelled":
             self.attempt = {}  # It was cancelled while it waited for another.
 
     def alone(self, job_id: int) -> "Job":
@@ -397,6 +395,8 @@ def _state_of(stretch: Json) -> str:
         return "COMPLETING" if stretch["cancel_reason"] else "RUNNING"
     if state == "Failed":
         return "OUT_OF_MEMORY" if attempt["out_of_memory"] else "FAILED"
+    if state == "Error" and "the connection broke before" in (attempt.get("error") or ""):
+        return "CANCELLED"  # Its srun or salloc was ended.
     if state == "Error":
         return _ERRORS.get(attempt.get("reason", ""), "FAILED")
     if state == "Success":

@@ -113,6 +113,7 @@ class Shape:
             self.memory = min(
                 (node["memory"] >> 20 << 20 for node in self.large_enough()), default=0
             )
+        self._check_there_are_nodes()
         self.fields |= {"gpus": self.gpus, "nodes": len(self.tasks)}
         self.fields |= {"memory": f"{self.memory}B" if self.memory else None}
         self.fields |= {"run_on": "first"} if self.tasks[1:] else {}
@@ -231,6 +232,16 @@ class Shape:
     def large_enough(self) -> list[Json]:
         able = [n for n in self._able if n["cores"] >= self.cpus[0] and n["gpus"] >= self.gpus]
         return [node for node in able if not 0 < node["memory"] < self.memory]
+
+    def _check_there_are_nodes(self) -> None:
+        """The server would let it wait for more workers. Slurm's users expect a refusal."""
+        if not (self.tasks[1:] or "instances" in self.fields or "avoid_instances" in self.fields):
+            return  # The server sees to these, and the nodes need not be listed.
+        is_fixed = "instances" in self.fields or not self._cluster.is_elastic(self._pool)
+        able, needed = len(self.large_enough()), len(self.tasks)
+        if is_fixed and self._cluster.kinds_in(self._pool) and able < needed:
+            has = f"{able} of partition {self._pool} would do: see `sinfo -N -o '%N %c %m %G %f'`"
+            raise Rejection(UNAVAILABLE, f"it needs {needed} node{'s' * (needed > 1)}, and {has}")
 
     def _take_whole_nodes(self) -> None:
         """All the cores and GPUs of the commonest size of node, which leaves no room for others."""

@@ -79,6 +79,8 @@ def test_nothing_is_left_out_in_silence(lab, tmp_path):
         "-C '[a|b]'",
         "-N2 -w 127.0.0.1",
         "-c 99",
+        "-N 9",
+        "-w 127.0.0.1 -n 99",
         "-A other",
     ):
         result = lab.run(f"sbatch {flags} --wrap true", tmp_path)
@@ -140,7 +142,8 @@ def test_a_lone_srun_that_is_ended_leaves_nothing_and_is_no_success(lab, tmp_pat
     pids = read_pids(tmp_path / "pids", 2)
     srun.send_signal(number)
     assert srun.wait() != 0
-    assert lab.api.wait(lab.api.get("/batches")["batches"][0]["id"])["state"] != "Success"
+    assert lab.api.wait(job := lab.api.get("/batches")["batches"][0]["id"])["state"] != "Success"
+    assert lab.run(f"sacct -nPX -j {job} -o state", tmp_path).stdout.startswith("CANCELLED")
     until(lambda: not any(map(is_alive, pids)))
 
 
@@ -169,3 +172,40 @@ def test_mpi_runs_under_its_own_launcher_and_never_as_lone_ranks(lab, tmp_path):
     )
     lab.run(f"sbatch -W -N 2 -o out -e errors --wrap '{steps}'", tmp_path, check=True)
     assert (tmp_path / "out").read_text() == "one of 2\n" * 2 + "refused\nfailed\n"
+
+
+@services
+def test_a_job_that_cancels_itself_last_of_all_is_no_success(lab, tmp_path):
+    said = lab.run("sbatch --parsable -a 1-12 -o out --wrap 'scancel $SLURM_JOB_ID'", tmp_path)
+    assert lab.api.wait(int(said.stdout))["counts"]["Cancelled"] == 12
+
+
+@services
+def test_a_signal_to_sruns_group_reaches_its_tasks(lab, tmp_path):
+    task = "trap 'echo told; exit' TERM; touch up; while :; do sleep 0.1; done"
+    script = "set -m; srun sh task & until [ -e up ]; do sleep 0.05; done; kill -- -$!; wait"
+    (tmp_path / "task").write_text(task)
+    (tmp_path / "job").write_text(f"#!/bin/bash\n{script}\n")
+    lab.run("sbatch -W -o out job", tmp_path, check=True)
+    assert "told" in (tmp_path / "out").read_text()
+
+
+@services
+def test_tasks_share_out_the_threads(lab, tmp_path):
+    lab.run("sbatch -W -N1 -n2 -o out --wrap 'srun printenv OMP_NUM_THREADS'", tmp_path, check=True)
+    assert (tmp_path / "out").read_text() == "1\n1\n"
+
+
+@services
+def test_a_login_shell_that_loses_the_commands_is_warned_of(lab, tmp_path):
+    (tmp_path / "job").write_text("#!/bin/bash -l\nsrun true\n")
+    for path, is_warned in (("/usr/bin:/bin", True), (lab.env["PATH"], False)):
+        (tmp_path / ".bash_profile").write_text(f"PATH='{path}'\n")
+        said = lab.run(f"HOME={tmp_path} sbatch -H job", tmp_path, check=True).stderr
+        assert ("login shell" in said) == is_warned
+
+
+@services
+def test_a_here_document_in_another_encoding_is_not_changed(lab, tmp_path):
+    (tmp_path / "job").write_bytes(b"#!/bin/sh\n# caf\xe9\ncat <<E\n# caf\xe9\nE\n")
+    assert "line 4 of the script is not UTF-8" in lab.run("sbatch job", tmp_path).stderr

@@ -106,3 +106,14 @@ def test_a_jobs_token_is_its_owners_but_no_admins_and_ends_with_it(shared, tmp_p
     assert shared.cli("requeue", f"{batch}.1", "--hold").returncode == 0
     until(lambda: shared.admin.states(batch) == ["Ready"])
     assert as_job.send("GET", "/me").status == 401
+
+
+def test_the_standard_streams_by_name_are_the_jobs_and_never_the_workers(shared, tmp_path):
+    both = {"command": "echo out; echo error >&2", "cwd": str(tmp_path)}
+    job = shared.admin.run(**both, stdout="/dev/stdout", stderr="/dev/stderr")
+    assert shared.admin.log(job["batch_id"]) == b"out\nerror\n"
+    shared.admin.run(**both, stdout="file", stderr="/dev/stdout")
+    assert (tmp_path / "file").read_text() == "out\nerror\n"
+    (tmp_path / "link").symlink_to("/proc/self/fd/2")
+    for field in ("stdin_file", "stdout"):
+        assert "a file of the worker's" in shared.admin.run(**both, **{field: "link"})["error"]

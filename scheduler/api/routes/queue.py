@@ -126,20 +126,26 @@ class _Reader:
             small = [b for b in batches if b.n_jobs <= SMALL_BATCH]
             keys = [make_key(b.id, job_id) for b in small for job_id in range(1, b.n_jobs + 1)]
             whole = await self._read(keys)
-            known, scattered = await self._waiting(
-                [b.id for b in batches if b.n_jobs > SMALL_BATCH]
-            )
+            large = [batch.id for batch in batches if batch.n_jobs > SMALL_BATCH]
+            # One of these may be queued again after those that wait have been read.
+            unseen = {key async for keys in self._keys_in(large, [RUNNING]) for key in keys}
+            known, scattered = await self._waiting(large)
             for batch_id, stretches in known.items():
                 whole[batch_id] += stretches
             yield [QueuePart(batch.id, batch, whole[batch.id]) for batch in batches]
             for line, state in scattered:
                 async for keys in self._keys(line, state):
-                    yield [QueuePart(b, None, jobs) for b, jobs in (await self._read(keys)).items()]
+                    yield await self._further(keys)
             # Only now, as jobs move from waiting to running to their end.
-            large = [batch.id for batch in batches if batch.n_jobs > SMALL_BATCH]
             for states in ([RUNNING], FINISHED * (self._since is not None)):
-                async for parts in self._started(large, states):
-                    yield parts
+                async for keys in self._keys_in(large, states):
+                    unseen.difference_update(keys)
+                    yield await self._further(keys)
+            for start in range(0, len(rest := sorted(unseen)), JOBS_PER_READ):
+                yield await self._further(rest[start : start + JOBS_PER_READ])
+
+    async def _further(self, keys: list[int]) -> list[QueuePart]:
+        return [QueuePart(batch, None, jobs) for batch, jobs in (await self._read(keys)).items()]
 
     async def _waiting(
         self, batch_ids: list[int]
@@ -163,9 +169,9 @@ class _Reader:
                 scattered += [(row.line, state) for state in WAITING]
         return found, list(dict.fromkeys(scattered))
 
-    async def _started(
+    async def _keys_in(
         self, batch_ids: list[int], states: Sequence[int]
-    ) -> AsyncIterator[list[QueuePart]]:
+    ) -> AsyncIterator[list[int]]:
         rows = (
             await self._database.read("lines_of_batches", ids=batch_ids)
             if states and batch_ids
@@ -174,7 +180,7 @@ class _Reader:
         for line in map(records.line_record, rows):
             for state in (state for state in states if line.counts[state]):
                 async for keys in self._keys(line.key, state):
-                    yield [QueuePart(b, None, jobs) for b, jobs in (await self._read(keys)).items()]
+                    yield keys
 
     async def _keys(self, line: int, state: int) -> AsyncIterator[list[int]]:
         after, place = 0, {"line": line, "state": state, "limit": JOBS_PER_READ}

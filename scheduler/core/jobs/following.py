@@ -26,7 +26,7 @@ def take(cluster: Cluster, budget: int) -> list[int]:
         some, budget = cluster.followers_to_review.take(), budget - 1
         if batch := cluster.batches.get(some.start // STRIDE):
             keys += (taken := some[: min(budget + 1, JOBS_PER_SLICE)])
-            budget -= len(taken) * len(_followed(cluster, some.start))
+            budget -= len(taken) * max(1, len(_followed(cluster, some.start)))
             if rest := some[len(taken) :]:
                 cluster.followers_to_review.add(batch.user.name, rest)
     return list(dict.fromkeys(keys))

@@ -62,15 +62,42 @@ def _as_script(content: bytes) -> str:
             "Batch script contains DOS line breaks (\\r\\n)",
             "instead of expected UNIX line breaks (\\n).",
         )
-    # A comment in an older encoding changes nothing.
-    content = re.sub(
-        rb"(?m)^\s*#[^!].*[\x80-\xff].*", lambda m: m[0].decode(errors="replace").encode(), content
-    )
+    # A comment in an older encoding changes nothing. In a here-document it may be data.
+    code, *rest = content.partition(b"<<")
+    comment = rb"(?m)^[ \t]*#[^!\n].*"
+    code = re.sub(comment, lambda found: found[0].decode(errors="replace").encode(), code)
+    content = b"".join((code, *rest))
     try:
         return content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Refusal(f"line {line} of the script is not UTF-8: save it as that") from None
+
+
+def _warn_of_login_shell(script: str) -> None:
+    """Debian's /etc/profile sets a new PATH, on which `srun` is missing or is Slurm's own."""
+    shell = re.match(r"#!\s*(/\S*sh)\s+(?:--login|-[a-z]*l[a-z]*)\s", script)
+    used = re.search(r"(?m)^[^#\n]*\b(srun|sbatch|scontrol|scancel|mpirun|mpiexec)\b", script)
+    if shell and used and os.access(shell[1], os.X_OK):
+        import shutil
+        import subprocess
+
+        from ...runtime.shims import is_shim
+
+        asked = subprocess.run(
+            [shell[1], "-lc", "printf '\\n%s' \"$PATH\""], input=b"", capture_output=True
+        )
+        path, own = os.fsdecode(asked.stdout.rpartition(b"\n")[2]), os.path.dirname(sys.argv[0])
+        if (found := shutil.which("srun", path=path)) is None or not is_shim(found):
+            say(f"warning: a login shell has not fairq's srun on its PATH: add {own} in ~/.profile")
+
+
+def _warn_of_missing_directories(allocation: Allocation) -> None:
+    """Only a person is told: a tool may be about to make them."""
+    files = (allocation.job.get(name, "") for name in ("stdout", "stderr"))
+    for directory in {allocation.directory, *map(os.path.dirname, filter(None, files))}:
+        if os.isatty(2) and "$" not in directory and not os.path.isdir(directory):
+            say(f"warning: the job will fail unless {directory} exists when it starts")
 
 
 def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Transport]:
@@ -86,6 +113,7 @@ def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Tra
         if "wrap" in directives:
             raise unsupported("--wrap as a directive")
     options = merged(SBATCH, directives, variables, given)
+    _warn_of_login_shell(script)
     return options, allocation_for(script, path, words[1:], options, server := Server()), server
 
 
@@ -108,6 +136,7 @@ def main(words: list[str]) -> int:
             say(f"Job 0 to start at {format_moment(time.time(), '')} at the earliest, using {size}")
             return 0
         batch_id = allocation.send()["id"]
+        _warn_of_missing_directories(allocation)
     except Rejection as rejection:
         raise failure(rejection, "Batch job submission failed") from None
     if "parsable" in options:

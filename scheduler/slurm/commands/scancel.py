@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from signal import SIG_BLOCK, SIGTERM, pthread_sigmask, sigtimedwait
 
 from ...client.transport import Json
 from ...model import Problem
@@ -17,6 +18,7 @@ OPTIONS = Table(
     p:partition= q:qos= Q:quiet s:signal= t:state= u:user=""",
     refused="i:interactive R:reservation= sibling= wckey=",
 )
+STOP_SECONDS = 60
 _FILTERS = {"account", "name", "jobname", "me", "nodelist", "partition", "qos", "state", "user"}
 _VARIABLES = ("account", "batch", "full", "name", "partition", "qos", "state", "user")
 
@@ -54,6 +56,16 @@ def _paths(chosen: list[Job], named: list[Job], ids: list[JobId]) -> list[str]:
 def _send(server: Server, paths: list[str], signal: Json | None) -> int:
     code, own = 0, os.environ.get("FAIRQ_BATCH_ID")
     outlast_own_job()
+    is_own_end = (
+        not signal
+        and os.environ.get("FAIRQ_IO")
+        and {
+            f"/batches/{own}",
+            f"/batches/{own}/jobs/{os.environ.get('FAIRQ_JOB_ID')}",
+        }.intersection(paths)
+    )
+    if is_own_end:
+        pthread_sigmask(SIG_BLOCK, [SIGTERM])
     for path in sorted(paths, key=lambda path: path.split("/")[2] == own):
         try:
             server.change("POST", f"{path}/{'signal' if signal else 'cancel'}", signal)
@@ -62,6 +74,8 @@ def _send(server: Server, paths: list[str], signal: Json | None) -> int:
                 cause = "Access/permission denied" if problem.status == 403 else problem.detail
                 say(f"error: Kill job error on job id {path.split('/')[2]}: {cause}")
                 code = 1
+    if is_own_end and not code:  # Or the script might end first, and be COMPLETED.
+        sigtimedwait([SIGTERM], STOP_SECONDS)
     return code
 
 

@@ -187,8 +187,16 @@ def _requeue(words: list[str], hold: bool) -> int:
         if started[0].fact("once"):
             raise Problem(409, "refused", "Requested operation is presently disabled")
         outlast_own_job()
-        for job in sorted(started, key=lambda job: job.is_this_one):
-            server.change("POST", f"{job.path}/requeue", {"hold": hold})
+        refusal = None
+        for job in sorted(
+            (t for some in started for t in some.each()), key=lambda t: t.is_this_one
+        ):
+            try:
+                server.change("POST", f"{job.path}/requeue", {"hold": hold})
+            except Problem as problem:
+                refusal = problem
+        if refusal:
+            raise refusal
 
     return _for_each(words, act)
 

@@ -8,12 +8,10 @@ from ...client.own_process import current_directory, own_umask
 from ...model import hostlist
 from .. import environment, patterns, units
 from ..options import Options
-from ..talking import Refusal
+from ..talking import Refusal, warn_ignored
 from .placing import Node, Step
-from .supervisor import Plan
+from .supervisor import RELAYED, TERMINAL, Plan
 
-# As a task's stream: one that srun carries; and its own terminal.
-RELAYED, TERMINAL = "", "terminal"
 _OF_EACH = set("tnN")
 # A descriptor that is not open. With it, MPICH and its kin fail where each task would be rank 0.
 _NO_PMI = {"PMI_FD": "1023"}
@@ -97,6 +95,8 @@ class Streams:
             for number, pattern in enumerate(self._patterns)
             if _is_file(pattern) and not _OF_EACH & patterns.letters_in(pattern)
         }
+        if "label" in options and _is_file(self._patterns[1]) and 1 not in self.shared:
+            warn_ignored(["--label, in a file for each task or node"])
 
     def _path(self, pattern: str, own: dict[str, object]) -> str:
         return os.path.join(self._directory, patterns.with_values(pattern, self._values | own))
@@ -126,7 +126,7 @@ def plans_for(
     directory = os.path.join(current_directory(), options.get("chdir", ""))
     streams, per_task = Streams(options, step_id, directory), step.gpus.per_task
     common = {"command": command, "directory": directory, "umask": int(own_umask(), 8)}
-    common["mode"] = "ab" if options.get("open-mode", "").lower().startswith("a") else "wb"
+    common["appends"] = options.get("open-mode", "").lower().startswith("a")
     env, plans = _variables(options, step, step_id, nodes), []
     for node_id, (node, ranks) in enumerate(zip(nodes, _ranks(nodes, options), strict=True)):
         of_node = {"SLURMD_NODENAME": node.name, "SLURM_NODEID": str(node_id)}

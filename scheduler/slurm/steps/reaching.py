@@ -35,6 +35,8 @@ def _fork(plan: Plan) -> socket.socket:
     ours, theirs = socket.socketpair()
     if not os.fork():
         ours.close()
+        if all(supervisor.TERMINAL not in task["streams"] for task in plan["tasks"]):
+            os.setpgid(0, 0)  # What signals srun's group, as `timeout` does, must miss it.
         supervisor.serve(plan, theirs) if theirs.recv(1) else os._exit(0)
     theirs.close()
     return ours

@@ -17,7 +17,7 @@ from . import frames, plans, reaching
 from .frames import Link
 from .output import Output
 from .placing import Step
-from .supervisor import Plan
+from .supervisor import RELAYED, Plan
 
 # From SIGTERM to SIGKILL; and for which failures are gathered, to be told in one line.
 GRACE_SECONDS, GATHER_SECONDS = 30, 0.2
@@ -38,7 +38,7 @@ def run_step(options: Options, command: list[str]) -> int:
     of_nodes, streams = plans.plans_for(options, command, step, step_id, nodes)
     if "pty" in options and not reaching.is_here(of_nodes[0]):
         raise Refusal("within a job, --pty works only on this node: use `fairq exec --node`")
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (of_nodes[0]["mode"] == "wb")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not of_nodes[0]["appends"])
     files = {number: number for number in range(3)} | {
         number: os.open(path, flags if number else os.O_RDONLY, 0o666)
         for number, path in streams.shared.items()
@@ -71,11 +71,7 @@ class _Run:
             signal.signal(each, lambda number, _: self._events.put(number))
         for node in self._nodes:
             Thread(target=self._read, args=node, daemon=True).start()
-        if any(
-            task["streams"][0] == plans.RELAYED
-            for plan, *_ in self._nodes
-            for task in plan["tasks"]
-        ):
+        if any(task["streams"][0] == RELAYED for plan, *_ in self._nodes for task in plan["tasks"]):
             Thread(target=self._feed, args=[stdin], daemon=True).start()
         self._stop_at = time.monotonic() + (limit or NEVER)
         while self._node_of:

@@ -19,6 +19,8 @@ from .frames import Link
 
 Plan = dict[str, Any]
 
+# As a task's stream: one that srun carries; and its own terminal.
+RELAYED, TERMINAL = "", "terminal"
 DIAL_SECONDS = 30
 # srun passes on a SIGTERM. If one came here as well, every process of the job has had it.
 SAME_SIGNAL_SECONDS = 0.2
@@ -59,7 +61,7 @@ class Supervisor:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._groups, self._inputs = list[int](), list[IO[bytes]]()
         self._selector, self._blocks = selectors.DefaultSelector(), SimpleQueue[bytes]()
-        self._was_terminated = False
+        self._was_terminated, self._written = False, set[str]()
 
     def run(self) -> None:
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -84,12 +86,10 @@ class Supervisor:
         plan, rank = self._plan, task["rank"]
         try:
             with ExitStack() as files:
-                opened: dict[str, Any] = {"": subprocess.PIPE, "terminal": None}
-                for path, mode in zip(task["streams"], ("rb", *[plan["mode"]] * 2), strict=True):
-                    opened[path] = (
-                        opened[path] if path in opened else files.enter_context(open(path, mode))
-                    )
-                stdin, stdout, stderr = (opened[path] for path in task["streams"])
+                stdin, stdout, stderr = (
+                    self._open(path, is_written=number > 0, files=files)
+                    for number, path in enumerate(task["streams"])
+                )
                 process = self._running[rank] = subprocess.Popen(
                     plan["command"],
                     stdin=stdin,
@@ -112,6 +112,15 @@ class Supervisor:
             if pipe:
                 self._selector.register(pipe, selectors.EVENT_READ, (kind, rank))
 
+    def _open(self, path: str, is_written: bool, files: ExitStack) -> Any:
+        """Tasks may share a file: only the first empties it, and all add to its end."""
+        if path in (RELAYED, TERMINAL):
+            return subprocess.PIPE if path == RELAYED else None
+        if is_written and path not in self._written and not self._plan["appends"]:
+            open(path, "wb").close()
+        self._written.update([path] * is_written)
+        return files.enter_context(open(path, "ab" if is_written else "rb"))
+
     def _copy_output(self, seconds: float | None) -> None:
         """One read takes all that a pipe can hold."""
         for key, _ in self._selector.select(seconds):
@@ -133,6 +142,7 @@ class Supervisor:
             time.sleep(SAME_SIGNAL_SECONDS * (number == signal.SIGTERM))
             if not (number == signal.SIGTERM and self._was_terminated):
                 self._signal(number)
+            self._was_terminated &= number != signal.SIGTERM
         self._signal(signal.SIGKILL)
 
     def _feed(self) -> None:

@@ -39,6 +39,8 @@ _NO_GRANTS = Grants()
 _STAGER_ENV = ("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
 # Not a variable, since scripts print those into files that others can read.
 _TOKEN_FILE = ".fairq-token"
+# Opened by a runner, these would be its own.
+_OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 # For a node that is only held. It outlasts the first node's timeout, so that this is heard first.
 _STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
 
@@ -301,6 +303,9 @@ def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
     stdin, stdout, stderr = (
         path and expand_path(path, env.get) for path in (spec.stdin_file, *own)
     )
+    stdout = stderr if stdout == "/dev/stderr" else stdout
+    stderr = stdout if stderr == "/dev/stdout" else stderr
+    stdin, stdout, stderr = (None if p in _OWN_STREAMS else p for p in (stdin, stdout, stderr))
     job = env["SLURM_JOB_ID"] if spec.slurm else f"{env['FAIRQ_BATCH_ID']}.{env['FAIRQ_JOB_ID']}"
     return stdin, stdout, stderr, spec.open_mode == "append", f"JOB {job} ON {env['FAIRQ_NODE']}"
 
@@ -308,11 +313,12 @@ def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
 def _redirected(argv: list[str], streams: Streams) -> list[str]:
     """A sandbox's files must be opened from inside, where no link leads out of it."""
     stdin, stdout, stderr, appends, _ = streams
-    to = ">>" if appends else ">"
-    steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (to, stdout)) if p]
+    # Others may write the same file, so even one that is emptied first is only added to.
+    emptied = "".join(f": > {shlex.quote(p)}; " for p in (stdout, stderr) if p and not appends)
+    steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (">>", stdout)) if p]
     if stderr:
-        steps.append("2>&1" if stderr == stdout else f"2{to}{shlex.quote(stderr)}")
-    return [DEFAULT_SHELL, "-c", f'exec "$@" {" ".join(steps)}', "sh", *argv]
+        steps.append("2>&1" if stderr == stdout else f"2>>{shlex.quote(stderr)}")
+    return [DEFAULT_SHELL, "-c", f'{emptied}exec "$@" {" ".join(steps)}', "sh", *argv]
 
 
 def _with_script(

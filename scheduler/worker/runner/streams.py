@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import time
 
 from .protocol import Streams
@@ -11,6 +12,13 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 class CannotOpen(Exception):
     pass
+
+
+def _is_the_runners(descriptor: int) -> bool:
+    """A link into /proc/self/fd reaches the worker's log, past the directories that guard it."""
+    found = os.fstat(descriptor)
+    is_null = stat.S_ISCHR(found.st_mode) and found.st_rdev == os.stat(os.devnull).st_rdev
+    return not is_null and any(os.path.samestat(found, os.fstat(own)) for own in (1, 2))
 
 
 class StreamFiles:
@@ -24,12 +32,21 @@ class StreamFiles:
             if number == 2 and path and path == self._paths[1]:
                 self.descriptors[2] = os.dup(self.descriptors[1])
             elif path:
-                flags = _WRITING | os.O_TRUNC * (not self._appends) if number else os.O_RDONLY
-                try:  # A named pipe must not hold the runner up.
-                    self.descriptors[number] = os.open(path, flags | os.O_NONBLOCK, 0o666)
+                try:
+                    self._open(number, path)
                 except OSError as error:
                     raise CannotOpen(f"cannot open {path}: {error.strerror}") from None
-                os.set_blocking(self.descriptors[number], True)
+
+    def _open(self, number: int, path: str) -> None:
+        # A named pipe must not hold the runner up.
+        flags = (_WRITING if number else os.O_RDONLY) | os.O_NONBLOCK | os.O_NOCTTY
+        self.descriptors[number] = descriptor = os.open(path, flags, 0o666)
+        if _is_the_runners(descriptor):
+            os.close(self.descriptors.pop(number))
+            raise CannotOpen(f"cannot open {path}: it leads to a file of the worker's")
+        if number and not self._appends and stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.ftruncate(descriptor, 0)
+        os.set_blocking(descriptor, True)
 
     def say(self, message: str) -> None:
         """To whoever reads the job's errors, and never its log."""

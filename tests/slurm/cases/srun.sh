@@ -77,3 +77,6 @@ t srun --jobid $j --overlap sh -c 'echo $SLURM_JOB_ID; touch go'; outcome $j
 export A=1; salloc -Q -p small -n 2 sh -c 'echo $SLURM_NTASKS $SLURM_JOB_NAME $SLURM_JOB_NODELIST
     A=2 srun sh -c "echo \$A"; echo $SLURM_JOB_ID > id; exit 3' 2> /dev/null; echo $?
 ended $(cat id); sacct -nPX -j $(cat id) -o jobname,state,exitcode
+## tasks share the file of their node, and a step appends if its job does
+w -p small -n 3 -o /dev/null --wrap 'srun -o node-%n sh -c "sleep 0.\$SLURM_PROCID; echo \$SLURM_PROCID"; sort -o node-0 node-0'
+echo old > kept; w -o /dev/null --open-mode=append --wrap 'srun -o kept echo new'
