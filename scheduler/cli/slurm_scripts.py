@@ -19,7 +19,7 @@ _AS_FIELDS = {"cpu", "memory", "gpus", "timeout", "env", "labels", "secrets", "r
 
 def _has_directives(start: bytes) -> bool:
     return not start.startswith(b"\x7fELF") and bool(
-        re.search(rb"(?m)^#SBATCH", start.replace(b"\0", b""))
+        re.search(rb"(?m)(^|\r)#SBATCH", start.replace(b"\0", b""))
     )
 
 

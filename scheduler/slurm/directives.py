@@ -30,6 +30,8 @@ def _words(text: str, where: str) -> Iterator[str]:
 
 def options_in(script: str, name: str, ignores_pbs: bool) -> Options:
     """They end at the first line that is neither blank nor a comment."""
+    if "\r#SBATCH" in script:
+        raise Refusal(f"the lines of {name} end in \\r alone: convert it with mac2unix")
     words, is_over, unread, foreign = list[str](), False, list[int](), False
     for number, line in enumerate(script.split("\n"), start=1):
         is_ours = line.startswith(("#SBATCH", "#SLURM "))

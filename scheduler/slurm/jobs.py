@@ -43,6 +43,8 @@ CODES = {
     "STOPPED": "ST",
 }
 UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
+NULL = "(null)"
+TRES = ("cpu", "mem", "node", "billing", "gres/gpu")
 _ERRORS = {
     "timeout": "TIMEOUT",
     "lost": "NODE_FAIL",

@@ -5,12 +5,10 @@ import re
 from ..client.transport import Json
 from ..model import hostlist
 from . import nodes
-from .jobs import MIN_JOB_AGE, Job
+from .jobs import MIN_JOB_AGE, NULL, TRES, Job
 from .talking import CLUSTER, VERSION
 from .units import format_length, format_moment, format_size
 
-NULL = "(null)"
-TRES = ("cpu", "mem", "node", "billing", "gres/gpu")
 CONFIGURATION = {
     "AccountingStorageType": "accounting_storage/slurmdbd",
     "ClusterName": CLUSTER,

@@ -151,4 +151,4 @@ class Observer:
                 reason, exit_code = endings[result.job, result.attempt, worker.name]
                 was_held = self._entry(result.job)["run_on"] == "first" and result.exit_code is None
                 kept = reason == "lost" or (reason and (was_held or exit_code == result.exit_code))
-                assert kept, "an acknowledged result is lost"
+                assert kept, f"an acknowledged result is lost: {result}, but {reason} {exit_code}"

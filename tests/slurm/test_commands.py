@@ -209,3 +209,10 @@ def test_a_login_shell_that_loses_the_commands_is_warned_of(lab, tmp_path):
 def test_a_here_document_in_another_encoding_is_not_changed(lab, tmp_path):
     (tmp_path / "job").write_bytes(b"#!/bin/sh\n# caf\xe9\ncat <<E\n# caf\xe9\nE\n")
     assert "line 4 of the script is not UTF-8" in lab.run("sbatch job", tmp_path).stderr
+
+
+@services
+def test_a_script_whose_lines_end_in_a_bare_return_is_refused(lab, tmp_path):
+    (tmp_path / "job").write_bytes(b"#!/bin/sh\r#SBATCH -a 1-3\rtrue\r")
+    for command in ("sbatch job", "fairq submit ./job"):
+        assert "mac2unix" in lab.run(command, tmp_path).stderr

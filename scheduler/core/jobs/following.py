@@ -43,7 +43,8 @@ def parents_of(cluster: Cluster, key: int) -> Iterator[tuple[int, Dependency]]:
 
 
 def review(cluster: Cluster, job: Job, parents: Mapping[int, Job]) -> None:
-    if job.state != PENDING or not (line := cluster.lines[job.line]).traits.follows:
+    line = cluster.lines.get(job.line)  # None for a job of an update that is only staged.
+    if job.state != PENDING or not (line and line.traits.follows):
         return
     verdicts, conditions = [], line.batch.record.conditions
     assert conditions

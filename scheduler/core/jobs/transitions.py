@@ -78,7 +78,7 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
     cluster.changes.ended.append((attempt, result, ended_at))
     reason, cancel_cause = result.reason, job.cause or line.cancel_cause
     if job.cause in (states.REQUEUED, states.REQUEUED_HELD):
-        result.reason = "requeued"
+        result.reason = "lost" if reason == "lost" else "requeued"
         _queue_again(cluster, job, held=job.cause == states.REQUEUED_HELD)
         return
     if reason == "cancelled" and not cancel_cause:

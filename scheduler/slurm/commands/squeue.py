@@ -5,7 +5,7 @@ import time
 
 from .. import tables
 from ..finding import find, narrowed, own_login
-from ..jobs import CODES, MIN_JOB_AGE, UNFINISHED, Job, JobId, parse_states, split_ids
+from ..jobs import CODES, MIN_JOB_AGE, NULL, TRES, UNFINISHED, Job, JobId, parse_states, split_ids
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Refusal, Server, check_clusters
 from ..units import format_length, format_moment
@@ -17,7 +17,6 @@ OPTIONS = Table(
     ignored="federation P:priority sibling",
     refused="json L:licenses= R:reservation= s:steps[=] yaml",
 )
-NULL = "(null)"
 USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 STARTS = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
@@ -32,7 +31,6 @@ _VARIABLES = {
     "states": "STATES",
     "user": "USERS",
 }
-TRES = ("cpu", "mem", "node", "billing", "gres/gpu")
 
 
 def _where_or_why(job: Job) -> str:
