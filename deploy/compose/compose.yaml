@@ -3,7 +3,7 @@ name: fairq
 
 x-fairq: &fairq
   image: fairq
-  build: {context: ../.., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   restart: unless-stopped
 
 x-server: &server
@@ -36,6 +36,8 @@ services:
 
   server-1:
     <<: *server
+    # Only one service may build a tag.
+    build: {context: ../.., dockerfile: deploy/Dockerfile}
     environment: {<<: *server-environment, FAIRQ_ADVERTISE_URL: "http://server-1:7420"}
     ports: ["127.0.0.1:7420:7420"]
 

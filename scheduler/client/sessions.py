@@ -77,21 +77,33 @@ class Session:
             await self.send(Beat())
 
 
+async def _dial(
+    http: aiohttp.ClientSession, url: str, proxy: str | None
+) -> aiohttp.ClientWebSocketResponse:
+    """A proxy may pass requests on, and no WebSocket."""
+    try:
+        return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=1), proxy=proxy)
+    except aiohttp.ClientError:
+        if not proxy:
+            raise
+    return await _dial(http, url, None)
+
+
 @contextlib.asynccontextmanager
 async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> AsyncIterator[Session]:
     """`job` is its path in the API."""
 
-    def ask() -> tuple[str, str]:
+    def ask() -> tuple[str, str, str | None]:
         with connect() as server:
             ticket = server.change("POST", f"{job}/sessions", msgspec.to_builtins(wanted))["ticket"]
-            return f"{server.server}/api/v1/sessions/{ticket}", server.token
+            return f"{server.server}/api/v1/sessions/{ticket}", server.token, server.proxy
 
-    url, token = await asyncio.to_thread(ask)
-    timeout, closing = aiohttp.ClientTimeout(CONNECT_SECONDS), aiohttp.ClientWSTimeout(ws_close=1)
+    url, token, proxy = await asyncio.to_thread(ask)
+    timeout = aiohttp.ClientTimeout(CONNECT_SECONDS)
     headers = {"Authorization": f"Bearer {token}"}
     async with aiohttp.ClientSession(headers=headers, timeout=timeout) as http:
         try:
-            socket = await http.ws_connect(url, timeout=closing)
+            socket = await _dial(http, url, proxy)
         except (aiohttp.ClientError, TimeoutError) as error:
             remedy = "a proxy in front of the server must pass WebSockets on"
             message = f"cannot open a session ({cause_of(error)}): {remedy}"

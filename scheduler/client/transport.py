@@ -6,14 +6,17 @@ It imports little, since Slurm's commands are run by the thousand.
 import json
 import os
 import time
+from binascii import b2a_base64
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import cycle
 from typing import Any, Self
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ..model import VERSION, FairqError, Problem, cause_of, invalid
+from ..model.errors import PROBLEM
+from ..model.proxies import ways_to
 from .login import Login
 
 PATIENCE_SECONDS = 60
@@ -45,15 +48,15 @@ class Transport:
     ) -> None:
         """`at_first` is the patience with a server that has not answered yet."""
         self.url, self.token = login.url, login.token
-        self._servers = cycle(login.url.split(","))
+        self._servers = cycle(ways_to(login.url.split(",")))
         self._turn_to_next()
         self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": f"fairq/{VERSION}"}
         self._full_patience = patience
         self._patience = patience if at_first is None else at_first
 
     def _turn_to_next(self) -> None:
-        self._server = next(self._servers)
-        self._http, self._root = _dial(self._server, CONNECT_SECONDS)
+        self._server, self.proxy = next(self._servers)
+        self._http, self._root, self._for_proxy = _dial(self._server, self.proxy, CONNECT_SECONDS)
 
     @property
     def server(self) -> str:
@@ -150,14 +153,17 @@ class Transport:
         target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         if self._http.sock is None:
             self._connect()
-        self._http.request(method, target, data, self._headers | (headers or {}))
+        self._http.request(method, target, data, self._headers | self._for_proxy | (headers or {}))
         response = self._http.getresponse()
+        is_a_strangers = response.status >= 300 and response.headers.get_content_type() != PROBLEM
+        if is_a_strangers and self.proxy:
+            raise ConnectionError(f"the proxy answered {response.status}")
         self._patience = self._full_patience
         if response.status < 300:
             self.on_answer()
             return response
         body = response.read()
-        if response.headers.get_content_type() != "application/problem+json":
+        if is_a_strangers:
             raise Problem(response.status, "unknown", f"{self.url} answered {response.status}")
         problem = self.decode(body)
         raise Problem(
@@ -167,7 +173,7 @@ class Transport:
     def _connect(self) -> None:
         self._http.connect()
         self._http.sock.settimeout(SILENCE_SECONDS)
-        if "," in self.url:
+        if "," in self.url and not self.proxy:
             from . import watchdog
 
             watchdog.watch(self._http.sock, self._server, _answers)
@@ -177,8 +183,11 @@ class Transport:
         while True:
             yield trouble
             self._http.close()
+            was_by_proxy = bool(self.proxy)
             self._turn_to_next()
             assert trouble.began
+            if was_by_proxy:
+                continue
             if (seconds := time.monotonic() - trouble.began) > self._patience:
                 raise self._given_up(trouble)
             self.on_absence(seconds, self._patience, cause_of(trouble.error))
@@ -193,16 +202,28 @@ class Transport:
         )
 
 
-def _dial(url: str, timeout: float) -> tuple[HTTPConnection, str]:
-    """With the path under which the server lies."""
+def _dial(
+    url: str, proxy: str | None, timeout: float
+) -> tuple[HTTPConnection, str, dict[str, str]]:
+    """With what a request's target begins with, and the headers that it needs for the proxy."""
     parts = urlsplit(url)
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-    return kind(parts.hostname or "", parts.port, timeout=timeout), parts.path
+    if not proxy:
+        return kind(parts.hostname or "", parts.port, timeout=timeout), parts.path, {}
+    via, headers = urlsplit(proxy), {}
+    connection = kind(via.hostname or "", via.port or 80, timeout=timeout)
+    if via.username:
+        credentials = unquote(f"{via.username}:{via.password or ''}").encode()
+        headers["Proxy-Authorization"] = f"Basic {b2a_base64(credentials, newline=False).decode()}"
+    if parts.scheme == "http":
+        return connection, url, headers
+    connection.set_tunnel(parts.hostname or "", parts.port, headers)
+    return connection, parts.path, {}
 
 
 def _answers(url: str) -> bool:
     """A refusal counts: a server that is stopping still finishes what is under way."""
-    probe, root = _dial(url, PROBE_SECONDS)
+    probe, root, _ = _dial(url, None, PROBE_SECONDS)
     with closing(probe):
         try:
             probe.request("GET", f"{root}/healthz")

@@ -5,6 +5,7 @@ from pathlib import Path
 from aiohttp import web
 
 STATIC = Path(__file__).parent / "static"
+_DOCUMENT = (STATIC / "index.html").read_text()
 PAGES = (
     *("/", "/batches", "/batches/{batch}", "/batches/{batch}/jobs/{job}", "/jobs"),
     *("/pools", "/instances/{name}", "/users", "/usage", "/requests"),
@@ -20,14 +21,18 @@ HEADERS = {
 
 
 def add_pages(app: web.Application) -> None:
-    files = {f"/static/{file.relative_to(STATIC)}": file for file in STATIC.rglob("*.*")}
-    for path, file in (dict.fromkeys(PAGES, STATIC / "index.html") | files).items():
+    for path in PAGES:
+        app.router.add_get(path, page)
+    for file in STATIC.rglob("*.*"):
 
         async def send(_: web.Request, file: Path = file) -> web.FileResponse:
             return web.FileResponse(file, headers=HEADERS)
 
-        app.router.add_get(path, send)
+        app.router.add_get(f"/static/{file.relative_to(STATIC)}", send)
 
 
-def missing_page() -> web.FileResponse:
-    return web.FileResponse(STATIC / "index.html", status=404, headers=HEADERS)
+async def page(request: web.Request, status: int = 200) -> web.Response:
+    """Its links are relative, since a proxy may serve it under any path."""
+    upwards = "../" * (request.rel_url.raw_path.count("/") - 1)
+    text = _DOCUMENT.replace('"./', f'"./{upwards}')
+    return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)

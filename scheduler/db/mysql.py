@@ -7,13 +7,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, unquote_to_bytes, urlsplit
 
 import aiomysql
 import pymysql
 from pymysql.constants import CLIENT, ER
 from pymysql.converters import escape_str
 
+from ..model import cause_of
 from ..runtime.fairness import FairSemaphore
 from .database import (
     ROWS_PER_DUMP,
@@ -74,15 +75,18 @@ def _sql(query: str, params: Params) -> str:
 
 def _tls(query: str) -> ssl.SSLContext | None:
     options = dict(parse_qsl(query, keep_blank_values=True))
-    if (
-        options.keys() - {"ssl", "ssl_ca", "ssl_cert", "ssl_key"}
-        or options.get("ssl", "true") != "true"
-    ):
-        raise StoreError("--db: after ? may come only ssl=true, ssl_ca, ssl_cert and ssl_key")
+    mode = options.get("ssl", "true")
+    if options.keys() - {"ssl", "ssl_ca", "ssl_cert", "ssl_key"} or mode not in ("true", "ca"):
+        raise StoreError("--db: after ? may come only ssl=true or ca, ssl_ca, ssl_cert and ssl_key")
+    if mode == "ca" and not options.get("ssl_ca"):
+        raise StoreError("--db: ssl=ca needs ssl_ca, or anyone's public certificate would do")
     if not options:
         return None
     try:
         context = ssl.create_default_context(cafile=options.get("ssl_ca"))
+        if mode == "ca":  # The certificate that MySQL makes for itself names no host.
+            context.check_hostname = False
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if "ssl_cert" in options:
             context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
     except OSError as error:
@@ -108,11 +112,11 @@ class MySQL(Database):
     driver_errors = (pymysql.MySQLError, OSError)
 
     def __init__(self, url: str, lease: float) -> None:
-        parts = urlsplit(url)
-        try:
+        try:  # Brackets before the @ would be taken for an address.
+            parts = urlsplit(re.sub(r"[\[\]](?=[^/]*@)", lambda found: quote(found[0]), url))
             port = parts.port or 3306
         except ValueError:
-            port = 0
+            parts, port = urlsplit(""), 0
         if not (parts.hostname and port and parts.path[1:]) or parts.fragment:
             raise StoreError(
                 "--db must look like mysql://user:password@host:port/name, "
@@ -184,6 +188,12 @@ class MySQL(Database):
             raise StoreError(
                 f"database {self.name} did not answer in {CONNECT_SECONDS} seconds"
             ) from None
+        except pymysql.OperationalError as error:  # Its own words are only "Can't connect".
+            if not isinstance(cause := error.__cause__, OSError):
+                raise
+            said = getattr(cause, "verify_message", None) or cause_of(cause)
+            remedy = "; to check only its authority, add ssl=ca" * ("mismatch" in said)
+            raise StoreError(f"database {self.name}: connecting failed: {said}{remedy}") from None
         # aiomysql goes on in the clear with a server that offers no TLS.
         if self._address["ssl"] and not connection._secure:
             connection.close()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from os import PathLike
 
+# The media type of a refusal, by which it is told from a proxy's.
+PROBLEM = "application/problem+json"
 DISK_IS_FULL = "the disk of the server's database is nearly full: batches or files must be deleted"
 
 

@@ -16,6 +16,8 @@ Word = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=1024, description=_
 Words = Annotated[tuple[Word, ...], Meta(max_length=64)]
 
 LONGEST_DRAIN_MS = 600_000
+# What a machine needs for the worker itself, beside what it offers to jobs.
+WORKER_MEMORY = 256 * 2**20
 
 
 class _Provider(Struct, tag_field="kind", forbid_unknown_fields=True, omit_defaults=True):
@@ -71,7 +73,15 @@ class Slurm(_Elastic, tag="slurm"):
 
     @property
     def scope(self) -> "Slurm":
-        return Slurm(log_directory=self.log_directory)
+        cluster = self.given("-M", "--clusters", "--cluster")
+        flags = (f"--clusters={cluster}",) if cluster else ()
+        return Slurm(log_directory=self.log_directory, sbatch_args=flags)
+
+    def given(self, *spellings: str) -> str | None:
+        """The value of an option among `sbatch_args`."""
+        names = "|".join(f"{s}[=\0]" if s.startswith("--") else f"{s}\0?" for s in spellings)
+        values = re.findall(f"\0(?:{names})([^\0]+)", "\0".join(("", *self.sbatch_args)))
+        return values[-1] if values else None
 
 
 class _Container(Struct):

@@ -11,12 +11,14 @@ from typing import Any
 
 from kubernetes import client, config
 
-from ..model.provisioning import Kubernetes
-from .provider import OUTPUT_BYTES, WORKER_MEMORY, Blueprint, Provider, ProviderError, Site, at_home
+from ..model.provisioning import WORKER_MEMORY, Kubernetes, Origin
+from .provider import OUTPUT_BYTES, Blueprint, Provider, ProviderError, Site, at_home
 
 CLUSTER_LABEL = "fairq/cluster"
 CALL_SECONDS = 25
 LOG_LINES = 500
+# One job's copy to or from S3 has been seen to take 329Mi.
+COPIER_MEMORY = 384 * 2**20
 
 Json = dict[str, Any]
 
@@ -41,15 +43,24 @@ def pod_for(blueprint: Blueprint[Kubernetes], site: Site) -> Json:
     worker["command"], worker["args"] = command + ["--trust-users"] * bool(origin.job), []
     token = {"secretKeyRef": {"name": blueprint.name, "key": "token"}}
     worker.setdefault("env", []).append({"name": "FAIRQ_TOKEN", "valueFrom": token})
-    limits = {
-        "memory": origin.memory and origin.memory + WORKER_MEMORY,
-        "nvidia.com/gpu": origin.gpus,
-    }
-    limits = {name: amount for name, amount in limits.items() if amount}
-    resources = worker.setdefault("resources", {})
-    for kind, amounts in (("limits", limits), ("requests", limits | {"cpu": origin.cpu / 1000})):
-        resources[kind] = {name: str(n) for name, n in amounts.items()} | resources.get(kind, {})
+    _add_resources(worker.setdefault("resources", {}), origin)
+    mounts = worker.setdefault("volumeMounts", [])
+    if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):  # Or it would be 64Mi.
+        mounts.append({"name": "fairq-shm", "mountPath": "/dev/shm"})
+        shared_memory = {"name": "fairq-shm", "emptyDir": {"medium": "Memory"}}
+        spec.setdefault("volumes", []).append(shared_memory)
     return pod
+
+
+def _add_resources(resources: Json, origin: Origin) -> None:
+    """Past its limit a container is killed whole, so that leaves room for copying files."""
+    limits, requests = (resources.setdefault(kind, {}) for kind in ("limits", "requests"))
+    if origin.gpus and not any(name.startswith("nvidia.com/") for name in (*limits, *requests)):
+        limits["nvidia.com/gpu"] = str(origin.gpus)
+    if origin.memory and "memory" not in (*limits, *requests):
+        requests["memory"] = str(needed := origin.memory + WORKER_MEMORY)
+        limits["memory"] = str(needed + COPIER_MEMORY * -(-origin.cpu // 1000))
+    requests.setdefault("cpu", str(origin.cpu / 1000))
 
 
 class KubernetesProvider(Provider[Kubernetes]):
@@ -101,7 +112,9 @@ class KubernetesProvider(Provider[Kubernetes]):
     async def list(self) -> dict[str, str | None]:
         ours = f"{CLUSTER_LABEL}={self.site.cluster_id}"
         pods = await self._call("list_namespaced_pod", label_selector=ours)
-        return {pod["metadata"]["name"]: _ending(pod) for pod in pods["items"]}
+        by_name = {pod["metadata"]["name"]: pod for pod in pods["items"]}
+        self.delays = {name: said for name, pod in by_name.items() if (said := _troubles(pod))}
+        return {name: _ending(pod) for name, pod in by_name.items()}
 
     async def _own_pod(self, name: str) -> Json | None:
         pod: Json | None = await self._call("read_namespaced_pod", name=name)
@@ -117,9 +130,7 @@ class KubernetesProvider(Provider[Kubernetes]):
         if (pod := await self._own_pod(name)) is None:
             return b""
         status = pod["status"]
-        waits = [c["state"].get("waiting", {}) for c in status.get("containerStatuses", ())]
-        notes = [item.get("message") for item in (status, *status.get("conditions", ()), *waits)]
-        head = "\n".join([f"The pod is {status['phase']}", *filter(None, notes), ""]).encode()
+        head = f"The pod is {status['phase']}. {_troubles(pod)}\n".encode()
         if status["phase"] == "Pending":
             return head
         container = pod["spec"]["containers"][0]["name"]
@@ -129,8 +140,18 @@ class KubernetesProvider(Provider[Kubernetes]):
         return head + (log or b"")[-OUTPUT_BYTES:]
 
 
+def _troubles(pod: Json) -> str:
+    """Such as Unschedulable, ImagePullBackOff or OOMKilled, each with its message."""
+    status = pod["status"]
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    states = [state for container in containers for state in container["state"].values()]
+    placing = [each for each in status.get("conditions", ()) if each["type"] == "PodScheduled"]
+    told = ((each.get("reason"), each.get("message")) for each in (status, *placing, *states))
+    return "; ".join(": ".join(filter(None, words)) for words in told if any(words))
+
+
 def _ending(pod: Json) -> str | None:
     phase = pod["status"].get("phase")
     if phase in ("Succeeded", "Failed"):
-        return f"its pod has {phase.lower()}"
+        return f"its pod has {phase.lower()}: {_troubles(pod)}".removesuffix(": ")
     return "its pod was deleted" if "deletionTimestamp" in pod["metadata"] else None

@@ -15,10 +15,8 @@ S = TypeVar("S", bound=Elastic)
 OUTPUT_BYTES = 64 * 2**10
 # A worker that has no jobs, and cannot reach its server for this long, frees its machine.
 GIVE_UP_AFTER = "15m"
-# What a machine needs for the worker itself, beside what it offers to jobs.
-WORKER_MEMORY = 256 * 2**20
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "PYTHONPATH", *PROXIES)
-_PASSED_PREFIXES = ("XDG_", "SSL_CERT_", "SLURM_CONF", "LD_LIBRARY_PATH")
+_PASSED_PREFIXES = ("XDG_", "SSL_CERT_", "SLURM_CONF", "LD_LIBRARY_PATH", "REGISTRY_AUTH_FILE")
 
 
 class ProviderError(Exception):
@@ -71,6 +69,8 @@ class Provider(ABC, Generic[S]):
 
     def __init__(self, site: Site, scope: S) -> None:
         self.site, self.scope = site, scope
+        # As of the last list: why an instance has not started, in the engine's words.
+        self.delays: dict[str, str] = {}
 
     @abstractmethod
     async def create(self, blueprint: Blueprint[S]) -> None: ...

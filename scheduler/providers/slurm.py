@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import re
 import shlex
 from pathlib import Path
 
-from ..model.provisioning import Slurm, lifetime_of
+from ..model.provisioning import WORKER_MEMORY, Slurm, lifetime_of
 from ..runtime.shims import real_program
 from ..runtime.tools import ToolError, run_tool
-from .provider import WORKER_MEMORY, Blueprint, Provider, at_home, plain_environment, read_end
+from .provider import Blueprint, Provider, at_home, plain_environment, read_end
 
 COMMAND_SECONDS = 50
 _ENDED = {
@@ -17,12 +18,33 @@ _ENDED = {
 }
 
 
+# Reasons that waiting does not mend.
+_HOPELESS = re.compile(
+    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|(QOS|Assoc)M(ax|in)\w+Per(Job|Node)(Limit)?"
+)
+
+
+def _gres(settings: Slurm, gpus: int) -> str | None:
+    """The operator's, with our count for its kind of GPU."""
+    if not gpus or settings.given("-G", "--gpus", "--gpus-per-node", "--gpus-per-task"):
+        return None
+    items = [item for item in (settings.given("--gres") or "").split(",") if item]
+    kinds = [re.sub(r":\d+$", "", item) for item in items if item.split(":")[0] == "gpu"]
+    others = [item for item in items if item.split(":")[0] != "gpu"]
+    return ",".join([*others, f"{[*kinds, 'gpu'][0]}:{gpus}"])
+
+
 class SlurmProvider(Provider[Slurm]):
     forgets_ended = True
 
     @property
     def _prefix(self) -> str:
         return f"fairq-{self.site.cluster_id}-"
+
+    @property
+    def _ours(self) -> tuple[str, ...]:
+        return f"--user={os.getuid()}", *self.scope.sbatch_args
 
     def _log(self, name: str) -> Path:
         directory = at_home(self.scope.log_directory or "") or self.site.directory / "instances"
@@ -47,11 +69,13 @@ class SlurmProvider(Provider[Slurm]):
             "ntasks": 1,
             "cpus-per-task": -(-origin.cpu // 1000),
             "mem": origin.memory and f"{(origin.memory + WORKER_MEMORY) >> 20}M",
-            "gres": origin.gpus and f"gpu:{origin.gpus}",
+            "gres": _gres(settings, origin.gpus),
             "time": -(-(lifetime_of(settings) or 0) // 60_000),
             "partition": settings.partition,
             "account": settings.account,
         }
+        if settings.given("--mem-per-cpu", "--mem-per-gpu"):  # Slurm refuses both.
+            del options["mem"]
         # Only the allocation's owner and Slurm's admins can read its script.
         script = (
             f"#!/bin/sh\nexport FAIRQ_TOKEN={shlex.quote(blueprint.token)}\n"
@@ -64,19 +88,24 @@ class SlurmProvider(Provider[Slurm]):
 
     async def _allocations(self, *flags: str) -> dict[str, list[str]]:
         """Each one's id, state and reason, by the instance's name."""
-        mine = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
+        mine = ("--noheader", "--all", "--states=all", *self._ours)
         listed = await self._run("squeue", *mine, "--format=%j|%i|%T|%r", *flags)
         rows = (line.split("|") for line in listed.splitlines() if line.startswith(self._prefix))
         return {name.removeprefix(self._prefix): rest for name, *rest in rows}
 
     async def list(self) -> dict[str, str | None]:
-        return {
-            name: f"its allocation {job} is {state}" if state in _ENDED else None
-            for name, (job, state, _) in (await self._allocations()).items()
-        }
+        listed: dict[str, str | None] = {}
+        allocations, self.delays = await self._allocations(), {}
+        for name, (job, state, reason) in allocations.items():
+            listed[name] = f"its allocation {job} is {state}" if state in _ENDED else None
+            if state == "PENDING" and _HOPELESS.fullmatch(reason):
+                listed[name] = f"Slurm would never start its allocation {job}: {reason}"
+            elif state == "PENDING" and reason != "None":
+                self.delays[name] = f"Slurm job {job} is pending: {reason}"
+        return listed
 
     async def delete(self, name: str) -> None:
-        await self._run("scancel", f"--user={os.getuid()}", f"--name={self._prefix}{name}")
+        await self._run("scancel", *self._ours, f"--name={self._prefix}{name}")
         self._log(name).unlink(missing_ok=True)
 
     async def output(self, name: str) -> bytes:

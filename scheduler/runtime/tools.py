@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE
@@ -21,7 +22,7 @@ async def run_tool(
 ) -> bytes:
     try:
         # A file, since writing to a pipe would race with a program that ends at once.
-        with open(os.memfd_create("stdin"), "wb") as given:
+        with tempfile.TemporaryFile() as given:
             os.pwrite(given.fileno(), stdin, 0)
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=given, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env

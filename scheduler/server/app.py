@@ -20,7 +20,7 @@ from ..api.http.directory import Directory
 from ..api.http.routing import Route
 from ..api.routes import NATIVE_ROUTES, status
 from ..dashboard import overview, sessions
-from ..dashboard.pages import add_pages, missing_page
+from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
 from ..model import STRIDE, Problem
@@ -186,7 +186,7 @@ async def _no_such_route(request: web.Request) -> web.StreamResponse:
     for resource in request.app.router.resources():
         allowed |= (await resource.resolve(request))[1] - {"*"}
     if not allowed and "text/html" in request.headers.get("Accept", ""):
-        return missing_page()
+        return await page(request, 404)
     if not allowed:
         return respond(Answer.refusing(Problem(404, "not_found", "there is no such route")))
     methods = ", ".join(sorted(allowed))

@@ -18,7 +18,7 @@ from ..model.specs import Transfer
 from ..runtime.pool import BoundedPool, PoolView
 from .local import LocalStore, copy_directory_attributes
 from .locating import locate
-from .store import Store, join
+from .store import Kinds, Store, join
 
 T = TypeVar("T")
 
@@ -29,7 +29,8 @@ QUICK_FILES_PER_CALL = 256
 ERRORS_KEPT = 20
 RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0)
 # s3fs gives EBUSY for "slow down", and EREMOTEIO for a server's own error.
-_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
+_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.ESTALE}
+_PASSING.add(getattr(errno, "EREMOTEIO", errno.EIO))  # Only Linux has it.
 _CODES: dict[type, tuple[CopyErrorCode, str]] = {
     FileNotFoundError: ("not_found", "there is no such file or directory"),
     PermissionError: ("denied", "permission is denied"),
@@ -126,7 +127,7 @@ class _Copier:
     def _check_target(
         self, source: Store, path: str, is_directory: bool, target: Store, to: str
     ) -> None:
-        there = _retrying(target.kinds, to)
+        there = _what_is_at(target, to)
         real, real_to = source.resolve(path), target.resolve(to)
         if source is target and (_is_within(real_to, real) if is_directory else real_to == real):
             raise _Refused("into_itself", "a source cannot be copied onto or into itself")
@@ -247,16 +248,24 @@ def _is_directory(store: Store, path: str, must_be: bool) -> bool:
     return kinds.directory
 
 
+def _what_is_at(target: Store, to: str) -> Kinds:
+    """A key to S3 may be allowed to write, and not to look."""
+    try:
+        return _retrying(target.kinds, to)
+    except PermissionError:
+        return Kinds(False, False)
+
+
 def _target_of(transfer: Transfer, store: Store, to: str, source: str) -> str:
     several = len(transfer.sources) > 1
-    if several and (transfer.to_is == "target" or _retrying(store.kinds, to).file):
+    if several and (transfer.to_is == "target" or _what_is_at(store, to).file):
         raise _onto_one()
     if transfer.to_is == "target":
         return to
     into = (
         is_spelled_as_directory(transfer)
         or not to
-        or (transfer.to_is == "infer" and _retrying(store.kinds, to).directory)
+        or (transfer.to_is == "infer" and _what_is_at(store, to).directory)
     )
     name = source.rpartition("/")[2]
     return join(to, name) if into and name not in ("", ".", "..") else to

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,8 @@ PARTIAL = ".fairq-partial-"
 
 Fill = Callable[[int], int]
 
+# The client runs on Windows too, which would translate line ends, and has no pipe to block on.
+_PLAINLY = getattr(os, "O_BINARY", 0) or os.O_NONBLOCK
 _OUR_PARTIAL = f"{PARTIAL}{os.urandom(6).hex()}-"
 _unique = map(_OUR_PARTIAL.__add__, map(str, itertools.count()))
 _unfinished: set[str] = set()
@@ -77,7 +80,7 @@ class LocalStore(KeptStore):
         return self._put(path, content.attributes, fill)
 
     def send(self, path: str, store: Store, target: str) -> int:
-        if not isinstance(store, LocalStore):
+        if not isinstance(store, LocalStore) or sys.platform != "linux":  # For sendfile.
             return super().send(path, store, target)
         source, status = _open_regular(path)
         try:
@@ -90,7 +93,7 @@ class LocalStore(KeptStore):
         self, path: str, attributes: Attributes, fill: Fill, source: os.stat_result | None = None
     ) -> int:
         """Like cp, it writes through a link, and spares a file that was made read-only."""
-        if self._durable or not os.access(path, os.F_OK, follow_symlinks=False):
+        if self._durable or not os.path.lexists(path):
             return self._replace(path, attributes, fill)
         try:
             there = os.stat(path)
@@ -115,17 +118,17 @@ class LocalStore(KeptStore):
         if self._durable and attributes.mode is not None:  # The server has to read it again.
             attributes = attributes._replace(mode=attributes.mode | stat.S_IRUSR)
         mode = attributes.mode or (0o777 if attributes.executable else 0o666)
-        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAINLY, mode)
         _unfinished.add(unfinished)
         try:
             try:
                 size = fill(descriptor)
-                _apply(descriptor, attributes)
+                _apply(descriptor if os.utime in os.supports_fd else unfinished, attributes)
                 if self._durable:
                     os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-            os.rename(unfinished, path)
+            os.replace(unfinished, path)
         except BaseException:
             os.unlink(unfinished)
             raise
@@ -204,6 +207,8 @@ def copy_directory_attributes(source: str, target: str) -> None:
 
 def _is_replaceable(path: str, status: os.stat_result) -> bool:
     """Whether a new file can take its name, and lose neither its owner nor its other names."""
+    if sys.platform == "win32":
+        return True
     is_only_mine = status.st_nlink == 1 and status.st_uid == os.geteuid()
     return (
         stat.S_ISREG(status.st_mode)
@@ -244,7 +249,7 @@ def _some_names(directory: str) -> list[str]:
 
 
 def _open_regular(path: str) -> tuple[int, os.stat_result]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe would block.
+    descriptor = os.open(path, os.O_RDONLY | _PLAINLY)  # A pipe would block.
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)

@@ -21,6 +21,9 @@ def locate(place: str, served: Mapping[str, Store]) -> tuple[Store, str]:
                 raise OSError(errno.EINVAL, str(error)) from None
     if place.startswith(BATCH):
         raise OSError(errno.EINVAL, "say which batch, with --batch")
+    protocol, _, path = place.partition("://")
+    if path and protocol in ("http", "https", "ftp"):
+        return _download_store(protocol), path.rstrip("/")
     return locate_outside(place, _LOCAL)
 
 
@@ -39,3 +42,10 @@ def _object_store(protocol: str) -> KeptStore:
     from .objects import ObjectStore  # Importing fsspec takes longer than most local copies.
 
     return ObjectStore(protocol)
+
+
+@cache
+def _download_store(protocol: str) -> Store:
+    from .downloads import FtpStore, WebStore
+
+    return (FtpStore if protocol == "ftp" else WebStore)(protocol)

@@ -49,9 +49,8 @@ class ObjectStore(KeptStore):
                 is_file = self._fs.info(url)["type"] == "file"
             except FileNotFoundError:
                 return Kinds(False, False)
-            # A web page is a file, though fsspec would list its links.
-            if not is_file or url.startswith("http"):
-                return Kinds(is_file, not is_file)
+            if not is_file:
+                return Kinds(False, True)
             try:
                 return Kinds(True, any(self.entries(path)))
             except (PermissionError, FileNotFoundError):  # Reading needs no leave to list.

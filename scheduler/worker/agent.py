@@ -7,13 +7,16 @@ import logging
 import os
 import random
 import time
+from collections import deque
 
 import aiohttp
 import msgspec
 
 from ..model import Backoff, FairqError, cause_of, messages
+from ..model.errors import PROBLEM
 from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
+from ..model.proxies import ways_to
 from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
 from ..runtime.process import Stop
@@ -36,7 +39,6 @@ LIFETIME_MARGIN_MS = 2_000
 _decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
 _encode = msgspec.msgpack.Encoder().encode
 _REFUSALS = {
-    400: "it runs another version of fairq",
     401: "the token is unknown, or was revoked",
     403: "this is a user's token; make a worker's with `fairq pool token POOL`",
 }
@@ -53,7 +55,7 @@ class Agent:
         self._config = config
         self._attempts = attempts
         self._incarnation = incarnation
-        self._trouble, self._term = "", 0
+        self._troubles, self._term = deque[str](maxlen=8), 0
         # With a server that is silent. It follows the heartbeat that the last one asked for.
         self._patience: float = CONNECT_SECONDS
         self._began = self._heard_at = time.monotonic()
@@ -107,12 +109,17 @@ class Agent:
     async def _keep_connected(self) -> None:
         headers = {"Authorization": f"Bearer {self._config.token}"}
         timeout = aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS)
-        unlimited = aiohttp.TCPConnector(limit=0)  # Each session keeps a connection.
         async with contextlib.AsyncExitStack() as stack:
-            session = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=unlimited)
-            self._sessions = Sessions(self._attempts, await stack.enter_async_context(session))
+            ways = []
+            for url, proxy in ways_to(self._config.urls):
+                unlimited = aiohttp.TCPConnector(limit=0)  # Each session keeps a connection.
+                session = aiohttp.ClientSession(
+                    headers=headers, timeout=timeout, connector=unlimited, proxy=proxy
+                )
+                ways.append((url, await stack.enter_async_context(session)))
+            self._sessions = Sessions(self._attempts)
             stack.push_async_callback(self._sessions.close)
-            for url in itertools.cycle(self._config.urls):
+            for url, session in itertools.cycle(ways):
                 try:
                     await self._converse(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
@@ -121,10 +128,7 @@ class Agent:
                         self._attempts.unacknowledged.clear()
                     return
                 except aiohttp.WSServerHandshakeError as error:
-                    if error.status in _REFUSALS:
-                        cause = _REFUSALS[error.status]
-                        raise FairqError(f"{url} refused this worker: {cause}") from None
-                    self._note(f"{url} answered {error.status}")
+                    self._note(await _refusal(session, url.rstrip("/"), error))
                 except (aiohttp.ClientError, OSError) as error:
                     cause = cause_of(error) if str(error) else "it is silent"
                     self._note(f"no connection to {url}: {cause}")
@@ -135,9 +139,9 @@ class Agent:
                 self._redials += 1
 
     def _note(self, trouble: str) -> None:
-        if trouble != self._trouble:
+        if trouble not in self._troubles:
             log.warning("%s; trying again", trouble)
-        self._trouble = trouble
+            self._troubles.append(trouble)
 
     async def _converse(self, session: aiohttp.ClientSession, url: str) -> None:
         attempts, config = self._attempts, self._config
@@ -169,12 +173,13 @@ class Agent:
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             if not attempts.is_inherited:
                 log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
-            self._trouble, self._redials = "", 0
+            self._troubles.clear()
+            self._redials = 0
             self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
             self._no_job_coming.clear()
             attempts.resend_all()
             parts = (
-                self._listen(socket, url),
+                self._listen(socket, session, url),
                 self._report(socket, hindrance),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
@@ -190,12 +195,14 @@ class Agent:
                 for task in tasks:
                     task.cancel()
 
-    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, url: str) -> None:
+    async def _listen(
+        self, socket: aiohttp.ClientWebSocketResponse, http: aiohttp.ClientSession, url: str
+    ) -> None:
         while True:
             if isinstance(message := await _receive(socket, self._patience), Orders):
                 self._attempts.obey(message)
             elif isinstance(message, Dial):
-                self._sessions.dial(url, message)
+                self._sessions.dial(http, url, message)
             elif isinstance(message, Leaving):
                 self._no_job_coming.set()
 
@@ -221,6 +228,24 @@ class Agent:
                 results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
                 del attempts.unsent[: len(results)]
                 await socket.send_bytes(_encode(messages.Results(results)))
+
+
+async def _refusal(
+    session: aiohttp.ClientSession, url: str, error: aiohttp.WSServerHandshakeError
+) -> str:
+    """Raises if it is the server's own, and will not pass. A proxy's must not stop the jobs."""
+    if not (error.headers and error.headers.get("Content-Type", "").startswith(PROBLEM)):
+        return f"something in front of {url} answered {error.status}"
+    if error.status in _REFUSALS:
+        raise FairqError(f"{url} refused this worker: {_REFUSALS[error.status]}") from None
+    if error.status != 400:
+        return f"{url} answered {error.status}"
+    # A failed handshake keeps no body.
+    with contextlib.suppress(aiohttp.ClientError, OSError):
+        async with session.get(url + messages.SOCKET_PATH) as answer:
+            if b'"wrong_protocol"' in await answer.content.read(2**12):
+                raise FairqError(f"{url} refused this worker: it runs another version of fairq")
+    return f"a proxy in front of {url} must pass on the headers Upgrade and Connection"
 
 
 async def _receive(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> messages.ToWorker:

@@ -28,7 +28,7 @@ _MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main;
 
 
 class RunnerHandle:
-    def __init__(self, settings: str) -> None:
+    def __init__(self, settings: str, env: dict[str, str]) -> None:
         self.step: Step | None = None
         self.idle_since = 0.0
         self.socket, theirs = socket.socketpair()
@@ -38,7 +38,7 @@ class RunnerHandle:
             self.process = subprocess.Popen(
                 [sys.executable, "-ISX", "utf8", "-c", _MAIN, os.path.dirname(__file__), settings],
                 stdin=theirs.fileno(),
-                env={},
+                env=env,
                 cwd="/",
                 start_new_session=True,
             )
@@ -98,7 +98,10 @@ class Runners:
     """Starting one takes as long as a hundred short jobs. So only a few start at once, and batches
     take turns at those that come free."""
 
-    def __init__(self, settings: Settings, groups: Groups, kept_idle: int) -> None:
+    def __init__(
+        self, settings: Settings, groups: Groups, env: dict[str, str], kept_idle: int
+    ) -> None:
+        self._env = env
         self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
         self._kept_idle, self._most_starting = kept_idle, len(os.sched_getaffinity(0))
         self._all: set[RunnerHandle] = set()
@@ -155,7 +158,7 @@ class Runners:
             asyncio.get_running_loop().call_soon(step.on_end, Outcome("error", error=why))
 
     def _new(self) -> None:
-        handle = RunnerHandle(self._settings)
+        handle = RunnerHandle(self._settings, self._env)
         self._all.add(handle)
         self._starting.add(handle)
         asyncio.get_running_loop().add_reader(handle.socket, self._read, handle)

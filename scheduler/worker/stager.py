@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -49,8 +50,7 @@ def main() -> None:
     task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
     if task.identity:
         _become(task.identity, task)
-    # A cloud machine's own role is the worker's key, and not the job's.
-    os.environ.update({"AWS_EC2_METADATA_DISABLED": "true"} | task.env)
+    os.environ.update(_without_machine_role(task.env))
     leave_nothing_when_signalled()
     connect = partial(Connection, Login(task.url, task.token), PATIENCE_SECONDS)
     served = {
@@ -61,6 +61,14 @@ def main() -> None:
     reports += copy(task.transfers, served) if task.transfers else ()
     reports += [remove(place, served) for place in task.remove]
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
+
+
+def _without_machine_role(env: dict[str, str]) -> dict[str, str]:
+    """A cloud machine's own role is the worker's key, and not the job's."""
+    switches = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+    if not any(name.startswith("AZURE_") for name in env.keys() - {"AZURE_STORAGE_ACCOUNT_NAME"}):
+        switches["AZURE_STORAGE_ANON"] = "true"
+    return switches | env
 
 
 def _unpack(place: str, served: Mapping[str, Store]) -> list[SourceReport]:
@@ -92,8 +100,12 @@ def _become(identity: Identity, task: Task) -> None:
         import tarfile  # noqa: F401
     places = (task.workdir or "", *(p for t in task.transfers for p in (*t.sources, t.to)))
     for place in filter(is_url, places):
+        if place.startswith(("http", "ftp:")):
+            import_module("..storage.downloads", __package__)
+            continue
         import fsspec
 
+        import_module("..storage.objects", __package__)
         if place.startswith("s3://"):
             fsspec.get_filesystem_class("s3")
     uid, gid, groups = identity

@@ -14,7 +14,7 @@ from fairq.model.requests import (
     Requeue,
     SetFreeze,
 )
-from fairq.model.states import FINISHED, RUNNING
+from fairq.model.states import CANCELLED, FINISHED, RUNNING
 
 from .amendments import Amendments
 from .graphs import ancestors
@@ -73,6 +73,8 @@ class Observer:
                     change, key := make_key(change.batch_id, change.job_id)
                 )
                 self._requeued.add(key)
+                if self.jobs[key][0] in set(FINISHED) - {CANCELLED}:  # The cancel came too late.
+                    self._barred.discard(key)
             elif isinstance(change, CancelJob):
                 self._barred.add(change.job)
             elif isinstance(change, CancelBatch):

@@ -23,7 +23,7 @@ from ...driver.chores.callbacks import Callbacks
 from ...driver.chores.provisioning import Provisioner
 from ...driver.driver import Driver
 from ...model import Problem, invalid, limits, not_found
-from ...model.errors import DISK_IS_FULL
+from ...model.errors import DISK_IS_FULL, PROBLEM
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.quantities import format_size
@@ -273,7 +273,7 @@ async def _long_digest(text: str, body: bytes) -> str:
 
 
 def respond(answer: Answer) -> web.Response:
-    kind = "application/json" if answer.status < 400 else "application/problem+json"
+    kind = "application/json" if answer.status < 400 else PROBLEM
     response = web.Response(body=answer.body, status=answer.status, content_type=kind)
     if answer.status in (429, 503):
         response.headers["Retry-After"] = "1"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from ...model import VERSION
+from ...model.errors import PROBLEM
 from ...model.specs import JobSpec, Name
 from ...model.views import ProblemView, RequestView
 from .routing import Route, Upload
@@ -55,7 +56,7 @@ def describe(routes: list[Route]) -> Schema:
 
 
 def _operation(route: Route, path: str, schemas: _Schemas) -> Schema:
-    problem = {"application/problem+json": {"schema": schemas.of(ProblemView)}}
+    problem = {PROBLEM: {"schema": schemas.of(ProblemView)}}
     responses = {
         "2XX": {"description": "Done.", "content": _content(route, schemas)},
         "default": {"description": "Refused.", "content": problem},

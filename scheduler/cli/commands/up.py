@@ -1,6 +1,7 @@
 """`fairq up`, `fairq server` and `fairq worker`: their flags. `launch` does the work, and is
 imported only then, so that the other commands stay quick."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -17,6 +18,11 @@ commands = typer.Typer()
 def _flag(name: str, description: str, **more: Any) -> Any:
     variable = "FAIRQ_" + name.upper().replace("-", "_")
     return Option(f"--{name}", envvar=variable, help=description, **more)
+
+
+def need_linux() -> None:
+    if sys.platform != "linux":
+        raise FairqError("servers and workers run on Linux: here, `fairq login` to one of those")
 
 
 def _load(context: typer.Context, path: Path | None) -> Path | None:
@@ -139,6 +145,7 @@ def _common_flags(
 @with_flags(_server_flags, _worker_flags, _common_flags)
 def up(**flags: Any) -> None:
     """Start a server and one worker on this machine, and log in to it."""
+    need_linux()
     from ..launch.server import run_up
 
     run_up(flags)
@@ -148,6 +155,7 @@ def up(**flags: Any) -> None:
 @with_flags(_server_flags, _common_flags)
 def server(**flags: Any) -> None:
     """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
+    need_linux()
     from ..launch.server import run_alone
 
     run_alone(flags)
@@ -157,6 +165,7 @@ def server(**flags: Any) -> None:
 @with_flags(_joining_flags, _worker_flags, _common_flags)
 def worker(**flags: Any) -> None:
     """Join the pool that a token belongs to, and run its jobs."""
+    need_linux()
     from ..launch.worker import join
 
     join(flags)

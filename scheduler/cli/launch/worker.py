@@ -18,6 +18,7 @@ from ...model.variables import names_in
 from ...runtime.logs import set_up_logs
 from ...runtime.process import run_service
 from ...worker.config import WorkerConfig
+from ...worker.host import capacity
 from ...worker.service import run_worker
 from ..arguments import parse_counts, parse_pairs
 
@@ -63,7 +64,6 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
     if re.fullmatch(r"[^:]*:\d*", address):
         raise FairqError(f"--address takes no port: write {address.partition(':')[0]}")
     private = (state_directory(), config_directory(), "/etc/fairq", flags["config"])
-    all_memory = f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}B"
     host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
     labels = parse_pairs("--label", flags["label"])
     any_duration = partial(parse_duration, allow_zero=True)
@@ -72,8 +72,8 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         token="",
         name=check_name("--name", flags["name"] or f"{host or 'worker'}-{os.getpid()}"),
         directory=flags["dir"] and Path(flags["dir"]),
-        cpu=parse_field("--cores", parse_cpu, flags["cores"] or len(os.sched_getaffinity(0))),
-        memory=parse_field("--memory", parse_size, flags["memory"] or all_memory),
+        cpu=parse_field("--cores", parse_cpu, flags["cores"] or f"{capacity.cores()}m"),
+        memory=parse_field("--memory", parse_size, flags["memory"] or f"{capacity.memory()}B"),
         gpus=flags["gpus"],
         labels=convert(labels, Labels, "--label"),
         resources=convert(parse_counts("--resource", flags["resource"]), Counts, "--resource"),

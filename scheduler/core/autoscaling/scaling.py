@@ -13,6 +13,7 @@ from ..state import Cluster, Instance, Pool
 from .sizing import Packing
 
 CREATIONS_PER_PASS = 50
+LONGEST_DELAY = 500
 
 Unique = Callable[[], str]
 """Gives a few letters and digits that no instance has had."""
@@ -52,7 +53,8 @@ def scale(cluster: Cluster, pool: Pool, unique: Unique) -> None:
     for instance in supply.booting:
         assert instance.origin
         if cluster.now - instance.origin.asked_at > supply.boot_timeout:
-            fail(cluster, instance, f"it did not connect within {settings.boot_timeout}")
+            late = f"it did not connect within {settings.boot_timeout}"
+            fail(cluster, instance, f"{late}: {instance.delay}".removesuffix(": "))
     shared = [i for i in supply.instances.values() if not i.is_private]
     current = [i for i in shared if i.origin and i.origin.generation == supply.generation]
     outdated = [i for i in shared if i.origin and i.origin.generation != supply.generation]
@@ -136,6 +138,12 @@ def fail(cluster: Cluster, instance: Instance, why: str) -> None:
         if instance.booking and instance.booking.instances[1:]:
             supply.give_up_gang(cluster.now, origin.asked_at)
     lifecycle.retire(cluster, instance, why)
+
+
+def note_delays(cluster: Cluster, scope: Elastic, delays: Mapping[str, str]) -> None:
+    for instance in (i for pool in cluster.elastic_pools for i in pool.supply.booting):
+        if instance.origin and instance.origin.scope == scope:
+            instance.delay = delays.get(instance.name, "")[:LONGEST_DELAY]
 
 
 def reconcile(

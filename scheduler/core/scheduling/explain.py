@@ -66,9 +66,14 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
 def _why_booked(booking: Booking) -> str:
     first, *others = booking.instances
     if not others:
-        return f"its instance, {first.name}, has not connected yet"
+        return f"its instance, {first.name}, has not connected yet{_delay([first])}"
     connected = sum(instance.connected for instance in booking.instances)
-    return f"{connected} of its {len(booking.instances)} instances have connected"
+    delay = _delay(booking.instances)
+    return f"{connected} of its {len(booking.instances)} instances have connected{delay}"
+
+
+def _delay(instances: list[Instance]) -> str:
+    return next((f" ({i.delay})" for i in instances if i.delay and not i.connected), "")
 
 
 def _held(batch: Batch, job_id: int = 0) -> Waiting:
@@ -223,7 +228,9 @@ def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | No
     if not most or (settings.private and is_full):
         return Waiting("capacity", f"pool {pool.name} is at its max_instances, {most}")
     if supply.booting or not is_full:
-        return Waiting("booting", f"{needs}; pool {pool.name} is starting instances")
+        return Waiting(
+            "booting", f"{needs}; pool {pool.name} is starting instances{_delay(supply.booting)}"
+        )
     return None
 
 

@@ -178,6 +178,8 @@ class Instance:
     erring_users: set[str] = field(default_factory=set)
     # Why its worker can start no job for now.
     pause: str | None = None
+    # Why it has not come yet, as its provider says.
+    delay: str = ""
     pooled: Collection[str] = ()
     gpus_held: int = 0
     withheld: int = 0

@@ -1,7 +1,7 @@
 // Signing in, the frame of every page, and which page an address is.
 import { Batch, Batches, Jobs } from "./batches.js";
 import { Instance, Pools, Requests, Usage, Users } from "./cluster.js";
-import { announce, change, go, request, session, useData, useEvent } from "./data.js";
+import { announce, change, go, request, root, session, useData, useEvent } from "./data.js";
 import { moment } from "./format.js";
 import { Job } from "./job.js";
 import { Overview } from "./overview.js";
@@ -19,11 +19,11 @@ const PAGES = [
   [/^\/users$/, () => (session.admin ? html`<${Users} />` : html`<${Empty} says="This page is for admins." />`)],
   [/^\/usage$/, Usage],
   [/^\/requests$/, Requests],
-  [/^/, () => html`<${Empty} says="There is no such page."><a href="/">Go to the overview.</a><//>`],
+  [/^/, () => html`<${Empty} says="There is no such page."><a href="${root}/">Go to the overview.</a><//>`],
 ];
 
 const askSession = async (method, body) => (await request(method, "/session", body)).json();
-const Brand = () => html`<a class="brand" href="/"><img src="/static/icon.svg" alt="" />fairq</a>`;
+const Brand = () => html`<a class="brand" href="${root}/"><img src="${root}/static/icon.svg" alt="" />fairq</a>`;
 
 function SignIn({ trouble: atFirst }) {
   const [trouble, setTrouble] = useState(atFirst);
@@ -61,12 +61,12 @@ function Frame() {
   const [refusal, setRefusal] = useState();
   useEvent("refused", (event) => setRefusal(event.detail));
   useEvent("changed", () => setRefusal());
-  const path = location.pathname;
+  const path = location.pathname.slice(root.length);
   const [pattern, Page] = PAGES.find(([candidate]) => candidate.test(path));
   const sections = ["Overview", "Batches", "Jobs", "Pools", ...(session.admin ? ["Users"] : []), "Usage", "Requests"];
   const link = (name, n) => {
     const href = n ? `/${name.toLowerCase()}` : "/";
-    return html`<a href=${href} aria-current=${path.split("/")[1] === href.slice(1) && "page"}>${name}</a>`;
+    return html`<a href=${root + href} aria-current=${path.split("/")[1] === href.slice(1) && "page"}>${name}</a>`;
   };
   return html`<a class="skip" href="#page">Skip to the page</a>
     <header class="top">

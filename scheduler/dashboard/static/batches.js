@@ -1,5 +1,5 @@
 // The lists of batches and of jobs, and one batch.
-import { change, go, here, query, session, useData, withQuery } from "./data.js";
+import { change, go, here, query, root, session, useData, withQuery } from "./data.js";
 import { between, count, duration, moment } from "./format.js";
 import { Card, Confirmed, Empty, Ended, Facts, Heading, JOB_STATES, Loaded, PAGE_SIZE, Pager, Progress, Search, State, Table, Tabs, timeline } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
@@ -10,11 +10,11 @@ const GROUPS_SHOWN = 200;
 const SEARCH_MS = 15000;
 
 export const mayChange = (owned) => session.admin || owned.user === session.user;
-export const jobLink = (batch, job) => html`<a href="/batches/${batch}/jobs/${job}">${batch}.${job}</a>`;
+export const jobLink = (batch, job) => html`<a href="${root}/batches/${batch}/jobs/${job}">${batch}.${job}</a>`;
 
 // With its row of a sample sheet, unless the name has that.
 const nameOf = ({ name, attributes: { row } }) => (name && row && !name.includes(row) ? `${name} (${row})` : (name ?? row));
-const batchLink = (id) => id && html`<a href="/batches/${id}">batch ${id}</a>`;
+const batchLink = (id) => id && html`<a href="${root}/batches/${id}">batch ${id}</a>`;
 
 function useList(path, more) {
   const { name, user, project, attribute, state, group, page } = query();
@@ -31,7 +31,7 @@ const NoneFound = ({ page, noun }) => page.total_unfiltered
 
 export function Batches() {
   const columns = [
-    ["Batch", (b) => html`<a href="/batches/${b.id}">${b.id}${b.name && ` · ${b.name}`}</a>`, "name"],
+    ["Batch", (b) => html`<a href="${root}/batches/${b.id}">${b.id}${b.name && ` · ${b.name}`}</a>`, "name"],
     ["State", (b) => html`<${State} of=${b.state} />`],
     ["Progress", (b) => html`<${Progress} counts=${b.counts} />`, "wide"],
     ["Jobs ended", (b) => html`<${Ended} of=${b} />`],
@@ -51,7 +51,7 @@ export function Batches() {
 function JobList({ batch, states, fields }) {
   const list = useList("/jobs", { batch });
   const job = batch && list.data?.jobs.filter((j) => j.n_attempts).map((j) => j.job_id);
-  const attempts = useData(job?.length ? withQuery(`/batches/${batch}/attempts`, { job }) : null).data?.attempts ?? [];
+  const attempts = useData(job?.length ? withQuery(`${root}/batches/${batch}/attempts`, { job }) : null).data?.attempts ?? [];
   const [heading, draw] = timeline(attempts);
   const columns = [
     ["Job", (j) => jobLink(j.batch_id, j.job_id)],
@@ -78,7 +78,7 @@ function BatchPage({ batch }) {
   const retry = async () => {
     if (batch.retried_as && !confirm(`Batch ${id} was already retried as ${batch.retried_as}. Retry it again?`)) return;
     const next = await change("POST", `/batches/${id}/retry`);
-    if (next) go(`/batches/${next.id}`);
+    if (next) go(`${root}/batches/${next.id}`);
   };
   const states = JOB_STATES.filter((s) => counts[s]).map((s) => [s, html`<i class="dot is-${s}" />${s} ${count(counts[s])}`]);
   const facts = [
@@ -95,7 +95,7 @@ function BatchPage({ batch }) {
     ["Retried as", batchLink(batch.retried_as)],
     ...Object.entries(batch.attributes),
   ];
-  return html`<${Heading} title=${`Batch ${id}${batch.name ? ` · ${batch.name}` : ""}`} above=${html`<a href="/batches">Batches</a>`}>
+  return html`<${Heading} title=${`Batch ${id}${batch.name ? ` · ${batch.name}` : ""}`} above=${html`<a href="${root}/batches">Batches</a>`}>
       ${mayChange(batch) && !batch.complete && html`<${Confirmed} asks="Cancel batch ${id}?" then=${() => change("POST", `/batches/${id}/cancel`)}>Cancel batch<//>`}
       ${mayChange(batch) && batch.complete && counts.Success < batch.n_jobs && html`<button onClick=${retry}>Retry what did not succeed</button>`}
     <//>

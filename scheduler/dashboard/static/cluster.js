@@ -1,5 +1,5 @@
 // Pools, instances, users, projects, usage and requests.
-import { change, here, query, request, session, useData, usePolling, withQuery } from "./data.js";
+import { change, here, query, request, root, session, useData, usePolling, withQuery } from "./data.js";
 import { count, moment, plural, size } from "./format.js";
 import { terminal } from "./log.js";
 import { Card, Confirmed, Empty, Heading, Loaded, PAGE_SIZE, Search, State, Table, Tabs, submitted } from "./parts.js";
@@ -26,7 +26,7 @@ function Pool({ pool, instances }) {
   </span>`;
   const busy = (i) => (i.state === "Gone" ? 0 : i.cores - i.free_cores);
   const columns = [
-    ["Instance", (i) => (session.admin && i.provider !== "static" ? html`<a href="/instances/${i.name}">${i.name}</a>` : i.name)],
+    ["Instance", (i) => (session.admin && i.provider !== "static" ? html`<a href="${root}/instances/${i.name}">${i.name}</a>` : i.name)],
     ["State", (i) => html`<${State} of=${i.state} />${i.state === "Active" && !i.connected && " away"}`],
     ["Load", (i) => html`<div class="bullet"><i style=${{ width: `${(100 * busy(i)) / i.cores}%` }} /></div>`, "wide"],
     ["Cores", (i) => `${count(busy(i))} of ${count(i.cores)}`, "number"],
@@ -39,7 +39,7 @@ function Pool({ pool, instances }) {
   const notes = [kind === "static" ? "workers join by hand" : `${kind}, ${pool.min_instances} to ${plural(pool.max_instances, "instance")}`, pool.private && "private", pool.drained && "drained"];
   const aside = html`<span class="links">${notes.filter(Boolean).join(" · ")}<${Drain} path="/pools/${pool.name}" isDrained=${pool.drained} what="pool ${pool.name}" /></span>`;
   const hint = kind === "static"
-    ? html`<${Empty} says="It has no instances." command=${`fairq worker --url ${location.origin} --token "$(fairq pool token ${pool.name})"`}>Start a worker:<//>`
+    ? html`<${Empty} says="It has no instances." command=${`fairq worker --url ${location.origin}${root} --token "$(fairq pool token ${pool.name})"`}>Start a worker:<//>`
     : html`<${Empty} says="It has no instances.">They are created when jobs are submitted to it.<//>`;
   return html`<${Card} title=${pool.name} aside=${aside}>
     ${pool.maintenance.filter((w) => Date.parse(w.until) > Date.now()).map((w) => html`<p class="notice"><strong>Maintenance</strong> from ${moment(w.from)} until ${moment(w.until)}${w.reason && `: ${w.reason}`}</p>`)}
@@ -50,7 +50,7 @@ function Pool({ pool, instances }) {
 
 export function Instance({ name }) {
   const read = async () => ({ text: await (await request("GET", `/api/v1/instances/${name}/log`)).text() });
-  return html`<${Heading} title="Instance ${name}" above=${html`<a href="/pools">Pools</a>`} />
+  return html`<${Heading} title="Instance ${name}" above=${html`<a href="${root}/pools">Pools</a>`} />
     <${Card} title="Its provider's output"><${Loaded} from=${usePolling(read, [name], SLOW_MS)}>
       ${({ text }) => (text ? html`<pre class="log" tabindex="0">${terminal(text)}</pre>` : html`<${Empty} says="There is none yet." />`)}
     <//><//>`;
@@ -78,7 +78,7 @@ export function Users() {
     ["Role", (user) => (user.admin ? "admin" : "user")],
     ["Default project", (user) => user.default_project, "wide"],
     ["Unix user", (user) => user.unix_user, "wide"],
-    ["Actions", (user) => html`<span class="links"><a href=${withQuery("/batches", { user: user.name })}>Batches</a><button aria-label="New token for ${user.name}" onClick=${() => mint(user.name)}>New token</button></span>`],
+    ["Actions", (user) => html`<span class="links"><a href=${withQuery(`${root}/batches`, { user: user.name })}>Batches</a><button aria-label="New token for ${user.name}" onClick=${() => mint(user.name)}>New token</button></span>`],
   ];
   const ofProjects = [
     ...shared,
@@ -115,7 +115,7 @@ export function Usage() {
     ];
     return html`<${Table} columns=${columns} rows=${["day", "month"].includes(by) ? usage : usage.toSorted((a, b) => b.core_hours - a.core_hours)} />`;
   };
-  return html`<${Heading} title="Usage"><a class="button" download="usage.csv" href="/api/v1${path}&format=csv">Download CSV</a><//>
+  return html`<${Heading} title="Usage"><a class="button" download="usage.csv" href="${root}/api/v1${path}&format=csv">Download CSV</a><//>
     <${Card}>
       <div class="row apart">
         <${Tabs} name="by" choices=${[["", "By user"], ["project", "By project"], ["pool", "By pool"], ["month", "By month"], ["day", "By day"]]} />
@@ -133,14 +133,14 @@ export function Requests() {
     ["User", (r) => r.user],
     ["Change", (r) => r.name.replaceAll("_", " ")],
     ["Status", (r) => html`<${State} of=${r.status} />`],
-    ["Of", (r) => (r.batch_id ? html`<a href="/batches/${r.batch_id}">batch ${r.batch_id}</a>` : r.parameters.name ?? r.parameters.owner)],
+    ["Of", (r) => (r.batch_id ? html`<a href="${root}/batches/${r.batch_id}">batch ${r.batch_id}</a>` : r.parameters.name ?? r.parameters.owner)],
     ["Message", (r) => (r.status === "Pending" ? html`<button onClick=${() => change("POST", `/requests/${r.id}/cancel`)}>Cancel</button>` : r.message), "wide wraps"],
   ];
   const table = (page) => page.requests.length
     ? html`<${Table} columns=${columns} rows=${page.requests} keyOf=${(r) => r.id} /><nav class="pager" aria-label="Pages"><span />
         ${cursor && html`<a class="button" href=${here({ cursor: "" })}>Newest</a>`}
         ${page.next_cursor && html`<a class="button" href=${here({ cursor: page.next_cursor })}>Older</a>`}</nav>`
-    : html`<${Empty} says="No requests match.">Every change that anyone asks for is listed here. <a href="/requests">Show all.</a><//>`;
+    : html`<${Empty} says="No requests match.">Every change that anyone asks for is listed here. <a href="${root}/requests">Show all.</a><//>`;
   return html`<${Heading} title="Requests" /><${Card}>
     <div class="row apart"><${Tabs} name="status" choices=${[["", "All"], ["Pending", "Pending"], ["Failed", "Failed"]]} /><${Search} fields=${[["user", "User"]]} /></div>
     <${Loaded} from=${useData(withQuery("/requests", { status, user, cursor, limit: PAGE_SIZE }))}>${table}<//>

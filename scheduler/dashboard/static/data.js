@@ -3,6 +3,8 @@ import { useEffect, useState } from "./vendor/htm-preact.js";
 
 const POLL_MS = 2000;
 
+// The path that a proxy serves fairq under, if any.
+export const root = new URL("..", import.meta.url).pathname.slice(0, -1);
 export const session = { user: null, admin: false, csrf: null };
 export const announce = (name, detail) => dispatchEvent(new CustomEvent(name, { detail }));
 
@@ -21,7 +23,7 @@ export function withQuery(path, query) {
 
 export async function request(method, url, body) {
   const headers = { "Content-Type": "application/json", "Fairq-Csrf": session.csrf ?? "" };
-  const response = await fetch(url, { method, headers, body: body && JSON.stringify(body) });
+  const response = await fetch(root + url, { method, headers, body: body && JSON.stringify(body) });
   if (response.ok) return response;
   if (response.status === 401 && session.user) announce("session", { user: null });
   const problem = await response.json().catch(() => ({}));

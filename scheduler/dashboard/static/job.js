@@ -1,7 +1,7 @@
 // One job.
 import { jobLink, mayChange } from "./batches.js";
 import { Chart } from "./chart.js";
-import { change, here, query, useData, withQuery } from "./data.js";
+import { change, here, query, root, useData, withQuery } from "./data.js";
 import { between, command, count, duration, moment, size } from "./format.js";
 import { Log } from "./log.js";
 import { Card, Confirmed, Facts, Heading, Loaded, State, Table, timeline } from "./parts.js";
@@ -20,7 +20,7 @@ function JobPage({ job, path }) {
   const attempt = attempts[query().attempt - 1] ?? attempts.at(-1);
   const parent = (named) => typeof named === "number"
     ? jobLink(batch, named)
-    : html`<a href=${withQuery(`/batches/${batch}`, { name: named })}>${named}</a>`;
+    : html`<a href=${withQuery(`${root}/batches/${batch}`, { name: named })}>${named}</a>`;
   const facts = [
     ["State", html`<${State} of=${job.state} />`],
     ["Exit code", job.exit_code],
@@ -34,7 +34,7 @@ function JobPage({ job, path }) {
   ];
   const given = Object.entries(spec).filter(([, value]) => value && value.length !== 0);
   const title = `Job ${batch}.${job.job_id}${job.name ? ` · ${job.name}` : ""}`;
-  return html`<${Heading} title=${title} above=${html`<a href="/batches/${batch}">Batch ${batch}</a>`}>
+  return html`<${Heading} title=${title} above=${html`<a href="${root}/batches/${batch}">Batch ${batch}</a>`}>
       ${mayChange(job) && UNFINISHED.includes(job.state) && html`<${Confirmed} asks="Cancel this job?" then=${() => change("POST", `${path}/cancel`)}>Cancel job<//>`}
     <//>
     ${job.waiting && html`<p class="notice"><strong>Waiting (${job.waiting.reason.replace("_", " ")}):</strong> ${job.waiting.detail}</p>`}

@@ -1,5 +1,5 @@
 // A window onto a log of any size, which follows its end unless the reader moves it.
-import { here, query, request, usePolling, withQuery } from "./data.js";
+import { here, query, request, root, usePolling, withQuery } from "./data.js";
 import { size } from "./format.js";
 import { Card, Empty } from "./parts.js";
 import { html, useLayoutEffect, useMemo, useRef } from "./vendor/htm-preact.js";
@@ -67,7 +67,7 @@ export function Log({ path, attempt, isLive }) {
     <span>${total > WINDOW_BYTES && `from ${size(start)} of `}${size(total)}${isLive && following && " · live"}</span>
     ${start > 0 && [move("Start", 0), move("Earlier", start - WINDOW_BYTES)]}
     ${start + WINDOW_BYTES < total && move("Later", start + WINDOW_BYTES)} ${!following && move("End", null)}
-    <a href=${withQuery(url, { attempt })} download="${path.match(/\d+/g).join(".")}.log">Download</a>
+    <a href=${withQuery(root + url, { attempt })} download="${path.match(/\d+/g).join(".")}.log">Download</a>
   </span>`;
   return html`<${Card} title="Log of attempt ${attempt}" aside=${aside}>
     ${total === 0

@@ -1,6 +1,6 @@
 // Who holds what of each pool, now and over time.
 import { Chart } from "./chart.js";
-import { here, query, useData, withQuery } from "./data.js";
+import { here, query, root, useData, withQuery } from "./data.js";
 import { count, plural } from "./format.js";
 import { Card, Empty, Heading, Loaded, Tabs } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
@@ -23,7 +23,7 @@ function Pool({ pool }) {
   if (!wasUsed) {
     const hint = cores
       ? html`<${Empty} says="Nothing has run here lately." command=${`fairq submit --pool ${pool.pool} --count 20 -- sleep 30`}>Try:<//>`
-      : html`<${Empty} says="It has no instances, and no work." command=${`fairq worker --url ${location.origin} --token "$(fairq pool token ${pool.pool})"`}>Unless it has a provider, start a worker:<//>`;
+      : html`<${Empty} says="It has no instances, and no work." command=${`fairq worker --url ${location.origin}${root} --token "$(fairq pool token ${pool.pool})"`}>Unless it has a provider, start a worker:<//>`;
     return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${hint}<//>`;
   }
   const colours = new Map(pool.series.map(({ user }, n) => [user, `c${n}`]));
@@ -36,7 +36,7 @@ function Pool({ pool }) {
   const trend = (label, unit, values, more) =>
     html`<${Chart} label=${label} times=${pool.times} lines=${[{ label: unit, values, colour: "accent", filled: true }]} ...${more} />`;
   return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>
-    ${!cores && ready > 0 && html`<p class="trouble">Jobs wait, but no instance has connected. <a href="/pools">See the pools.</a></p>`}
+    ${!cores && ready > 0 && html`<p class="trouble">Jobs wait, but no instance has connected. <a href="${root}/pools">See the pools.</a></p>`}
     <div class="split">
       <${Shares} users=${pool.users} colours=${colours} />
       <${Chart} label="Cores over time (fair share dashed)" height=${250} times=${pool.times} lines=${shares} />

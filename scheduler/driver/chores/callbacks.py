@@ -15,6 +15,7 @@ from yarl import URL
 from ...db.namesakes import generation_of
 from ...db.records import batch_record, read_batch_views
 from ...model import Backoff, Problem, invalid, split_key
+from ...model.proxies import ways_to
 from ...model.records import BatchRecord
 from ...runtime.pool import BoundedPool
 from ..driver import Driver
@@ -103,6 +104,13 @@ class Callbacks:
             "Content-Type": "application/json",
             "Fairq-Signature": f"t={sent_at},v1={signed.hexdigest()}",
         }
-        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
-            if response.status >= 300:
-                raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
+        post = partial(session.post, url, data=body, headers=headers, allow_redirects=False)
+        for _, proxy in ways_to([str(url)]):
+            try:
+                async with post(proxy=proxy) as answer:
+                    if answer.status < 300:
+                        return
+                    raise aiohttp.ClientResponseError(answer.request_info, (), status=answer.status)
+            except (aiohttp.ClientError, OSError):
+                if not proxy:
+                    raise

@@ -190,6 +190,7 @@ class Provisioner:
         async with self._driver.turn() as turn:
             for name in creating & turn.cluster.instances.keys():
                 turn.cluster.instances[str(name)].listed_by = began + LISTING_LAG_MS
+            scaling.note_delays(turn.cluster, scope.settings, scope.provider.delays)
             unknown = scaling.reconcile(turn.cluster, scope.settings, listed, began)
             turn.events += [("lost_instances", i.pool) for i in turn.changes.instances.values()]
             if unknown:  # To a leader that was replaced, all that is new is unknown.

@@ -22,7 +22,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
     """`parent` is the server that started this worker, and shares its group."""
     groups, obstacle = Groups(), "--no-cgroups was given"
     if wanted:
-        places = _own_places()
+        places = own_places()
         try:
             groups = _version_1(places) if "memory" in places else _version_2(places[""], parent)
             obstacle = "this worker has no leave to use that controller"
@@ -42,7 +42,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
             remove_group(group)
 
 
-def _own_places() -> dict[str, str]:
+def own_places() -> dict[str, str]:
     """This process's group, as a directory, by controller. That of version 2 is under ""."""
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     paths = {name: path for _, names, path in lines for name in names.split(",")}

@@ -20,6 +20,11 @@ def of_the_worker() -> Variables:
     return {"PATH": os.defpath, "LANG": "C.UTF-8"} | passed_on
 
 
+def of_python() -> Variables:
+    """Another process of fairq's own Python needs these, if this one does."""
+    return _of_this_process("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
+
+
 class Environment:
     """What the jobs of one spec share."""
 

@@ -27,7 +27,7 @@ from ..runner.protocol import Identity, Order, Streams
 from ..stager import Task
 from . import fronts, network
 from . import python_environments as python
-from .environment import Environment, Variables, of_the_worker
+from .environment import Environment, Variables, of_python, of_the_worker
 from .gpus import Device
 from .images import Image, resolve_alias
 from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
@@ -35,8 +35,6 @@ from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _parse_indices = lru_cache(maxsize=32)(Indices.parse)
 _NO_GRANTS = Grants()
-# Python started for staging needs these, if it does at all.
-_STAGER_ENV = ("SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
 # Not a variable, since scripts print those into files that others can read.
 _TOKEN_FILE = ".fairq-token"
 # Opened by a runner, these would be its own.
@@ -228,7 +226,7 @@ class Launcher:
             task.identity = main.identity
         order = Order(
             argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
-            env={name: os.environ[name] for name in _STAGER_ENV if name in os.environ},
+            env=of_python(),
             cwd=launch.fixed["FAIRQ_IO"],
             log_path=report,
             scratch=None,

@@ -20,6 +20,7 @@ from ..runner.protocol import Settings
 from ..runners import Runners
 from .cgroups import control_groups
 from .directories import OwnDirectory, is_open_to_jobs
+from .environment import of_python
 from .gpus import Gpus, detect
 from .images import ImageCache, missing_tool
 from .launch import Launcher
@@ -84,7 +85,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         settings = Settings(
             config.kill_grace, config.linger, config.log_cap, config.max_processes, temporary
         )
-        runners = Runners(settings, groups, kept_idle=4 * whole_cores)
+        runners = Runners(settings, groups, of_python(), kept_idle=4 * whole_cores)
         stack.callback(runners.close)
         runners.warm_up(min(whole_cores, WARM_RUNNERS))
 

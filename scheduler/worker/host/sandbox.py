@@ -54,6 +54,9 @@ class Sandbox:
         own |= {
             os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ
         }
+        mapped = Path("/proc/self/maps").read_text(errors="replace")
+        searched = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        own |= {path for path in searched if f" {os.path.realpath(path)}/lib" in mapped}
         own = set(filter(os.path.exists, map(os.path.abspath, own)))
         own |= {os.path.realpath(path) for path in (*own, *NETWORK_FILES) if os.path.exists(path)}
         self._own: list[str] = []

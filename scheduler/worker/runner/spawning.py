@@ -15,7 +15,7 @@ from .tree import system_call
 
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
 IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-CLONE_NEWNS = 0x20000
+CLONE_NEWNS, MFD_CLOEXEC = 0x20000, 1
 MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 
 
@@ -63,7 +63,7 @@ def spawn(
         options = order.sandbox and os.fsencode("\0".join(order.sandbox) + "\0")
         for number, content in ((0, order.stdin), (ARGUMENTS_FD, options)):
             if content:
-                opened.append(descriptor := os.memfd_create("fairq"))
+                opened.append(descriptor := system_call("memfd_create", b"fairq", MFD_CLOEXEC))
                 os.pwrite(descriptor, content, 0)
                 given[number] = descriptor
         if order.doors:

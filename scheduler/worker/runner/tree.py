@@ -9,9 +9,11 @@ PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def system_call(name: str, *arguments: object) -> None:
-    if getattr(_libc, name)(*arguments):
+def system_call(name: str, *arguments: object) -> int:
+    """Also for what `os` lacks in a Python that was built for an older C library, as conda's is."""
+    if (result := getattr(_libc, name)(*arguments)) < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return int(result)
 
 
 def become_subreaper() -> None:

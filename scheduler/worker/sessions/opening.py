@@ -32,13 +32,13 @@ START_SECONDS, LOOK_SECONDS = 5, 0.02
 
 
 class Sessions:
-    def __init__(self, attempts: Attempts, http: aiohttp.ClientSession) -> None:
-        self._attempts, self._http = attempts, http
+    def __init__(self, attempts: Attempts) -> None:
+        self._attempts = attempts
         self._tasks: set[asyncio.Task[None]] = set()
         self._counts = Counter[AttemptId]()
 
-    def dial(self, url: str, order: Dial) -> None:
-        self._tasks.add(task := asyncio.create_task(self._serve(url, order)))
+    def dial(self, http: aiohttp.ClientSession, url: str, order: Dial) -> None:
+        self._tasks.add(task := asyncio.create_task(self._serve(http, url, order)))
         task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
@@ -46,10 +46,10 @@ class Sessions:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _serve(self, url: str, order: Dial) -> None:
+    async def _serve(self, http: aiohttp.ClientSession, url: str, order: Dial) -> None:
         self._counts[order.attempt] += 1
         try:
-            dialling = self._http.ws_connect(f"{url}{SESSION_PATH}/{order.ticket}")
+            dialling = http.ws_connect(f"{url}{SESSION_PATH}/{order.ticket}")
             async with dialling as connection, AsyncExitStack() as stack:
                 try:
                     ends = await self._open(order, stack)

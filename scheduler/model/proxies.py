@@ -1,0 +1,27 @@
+"""The ways to a server, given `http_proxy`, `https_proxy` and `no_proxy`."""
+
+import os
+from urllib.parse import urlsplit
+
+
+def is_loopback(host: str | None) -> bool:
+    return host in ("localhost", "::1") or (host or "").startswith("127.")
+
+
+def ways_to(urls: list[str]) -> list[tuple[str, str | None]]:
+    """Each with its proxy, to try in turn. The direct way follows, since a site's proxy is often
+    set for the internet alone, with no thought of `no_proxy`."""
+    return [(url, proxy) for url in urls for proxy in dict.fromkeys((_proxy_for(url), None))]
+
+
+def _proxy_for(url: str) -> str | None:
+    parts = urlsplit(url)
+    name = f"{parts.scheme}_proxy"
+    proxy = os.environ.get(name) or os.environ.get(name.upper())
+    if not proxy or is_loopback(parts.hostname):
+        return None
+    from urllib.request import proxy_bypass  # Slow to import.
+
+    if proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,127 @@
+"""Files on web and FTP servers, to read. Each comes as it was sent, in one request."""
+
+import base64
+import errno
+import ftplib
+import string
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPException
+from typing import NoReturn
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+from ..model import VERSION
+from ..model.proxies import is_loopback
+from .store import Content, Entry, Kinds, Store, Stream
+
+SILENCE_SECONDS = 120
+_ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_ERRNOS |= dict.fromkeys((408, 429, 500, 502, 503, 504), errno.EAGAIN)
+
+
+class _ReadOnly(Store):
+    def __init__(self, protocol: str) -> None:
+        self.prefix = f"{protocol}://"
+
+    def make_directory(self, path: str) -> NoReturn:
+        raise OSError(errno.EROFS, f"{self.prefix} can only be read")
+
+    def write(self, path: str, content: Content) -> int:
+        self.make_directory(path)
+
+    def remove_some(self, path: str) -> bool:
+        self.make_directory(path)
+
+
+class WebStore(_ReadOnly):
+    """A page is a file, whatever it links to."""
+
+    def kinds(self, path: str) -> Kinds:
+        return Kinds(True, False)
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        raise NotADirectoryError
+
+    @contextmanager
+    def read(self, path: str) -> Iterator[Content]:
+        try:
+            url = urlsplit(quote(self.prefix + path, safe=string.punctuation))
+            credentials, _, host = url.netloc.rpartition("@")
+            request = Request(url._replace(netloc=host).geturl())
+            request.add_header("User-Agent", f"fairq/{VERSION}")
+            if credentials:
+                encoded = base64.b64encode(unquote(credentials).encode()).decode()
+                request.add_unredirected_header("Authorization", f"Basic {encoded}")
+            opener = build_opener(ProxyHandler({} if is_loopback(url.hostname) else None))
+            with opener.open(request, timeout=SILENCE_SECONDS) as response:
+                yield Content(response, response.length)
+        except HTTPError as error:
+            said = f"the server answered {error.code} {error.reason}"
+            raise OSError(_ERRNOS.get(error.code, errno.EINVAL), said) from None
+        except URLError as error:
+            raise error.reason if isinstance(error.reason, OSError) else error from None
+        except ValueError as error:
+            raise OSError(errno.EINVAL, f"it is not a URL: {error}") from None
+        except HTTPException as error:
+            raise ConnectionResetError(f"the answer broke off: {error!r}") from None
+
+
+class FtpStore(_ReadOnly):
+    @contextmanager
+    def _session(self, path: str) -> Iterator[tuple[ftplib.FTP, str]]:
+        """With the path on that server."""
+        try:
+            url = urlsplit(self.prefix + path, allow_fragments=False)
+            with closing(ftplib.FTP(timeout=SILENCE_SECONDS)) as server:
+                server.connect(url.hostname or "", url.port or 21)
+                server.login(unquote(url.username or ""), unquote(url.password or ""))
+                server.voidcmd("TYPE I")
+                yield server, unquote(url.path.removeprefix("/")) or "."
+        except (ftplib.error_temp, EOFError) as error:
+            raise OSError(errno.EAGAIN, str(error) or "the server hung up") from None
+        except (ftplib.Error, ValueError) as error:
+            code = {"530": errno.EACCES, "550": errno.ENOENT}.get(str(error)[:3], errno.EINVAL)
+            raise OSError(code, str(error)) from None
+
+    def kinds(self, path: str) -> Kinds:
+        with self._session(path) as (server, there):
+            is_directory = _is_directory(server, there)
+        return Kinds(not is_directory, is_directory)
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        with self._session(path) as (server, there):
+            server.cwd(there)
+            names = [name for name in server.nlst() if name not in (".", "..")]
+            yield from [Entry(name, _is_directory(server, name)) for name in names]
+
+    @contextmanager
+    def read(self, path: str) -> Iterator[Content]:
+        with self._session(path) as (server, there):
+            data = server.transfercmd(f"RETR {there}")
+            with data, data.makefile("rb") as stream:
+                yield Content(_Confirmed(stream, server), None)
+
+
+class _Confirmed:
+    """Only the server's last word tells a whole file from one that broke off."""
+
+    def __init__(self, stream: Stream, server: ftplib.FTP) -> None:
+        self._stream, self._server = stream, server
+
+    def read(self, size: int, /) -> bytes:
+        if not (block := self._stream.read(size)):
+            self._server.voidresp()
+        return block
+
+
+def _is_directory(server: ftplib.FTP, path: str) -> bool:
+    """Not every server has a list that says so."""
+    here = server.pwd()
+    try:
+        server.cwd(path)
+    except ftplib.error_perm:
+        return False
+    server.cwd(here)
+    return True
