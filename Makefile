@@ -50,6 +50,8 @@ bench-quick: .venv/installed-dev
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		docker-compose etcd kubernetes-client kubernetes-server seaweedfs
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/mysql --channel conda-forge mysql-server
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/apptainer --channel conda-forge apptainer
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python --channel conda-forge python=3.14 pip
 	touch $@
 
 # What the example of a sweep installs on its worker.

@@ -14,7 +14,7 @@ from .output import print_json, say
 
 # Those of `commands`, in the order of --help.
 _MODULES = """up submit run list show logs exec wait cancel retry update request cp shares login
-    freeze user project pool instance volume secret admin hail_env slurm simulate"""
+    freeze user project pool instance volume secret admin doctor hail_env slurm simulate"""
 
 app = typer.Typer(
     name="fairq",
@@ -64,7 +64,7 @@ def main() -> None:
             print_json(
                 {"code": error.code if isinstance(error, Problem) else "error", "detail": detail}
             )
-        sys.exit(1)
+        sys.exit(getattr(error, "exit_code", 1))
 
 
 def _describe(error: Exception) -> str:

@@ -34,7 +34,7 @@ from .output import say, show_progress
 COMMAND_LAST = {"allow_interspersed_args": False}
 
 _AS_TYPED = """name cpu gpus nodes pool retries cwd count group image shell umask disk workdir
-    max_running indices stdin_file stdout stderr open_mode run_on"""
+    max_running indices stdin_file stdout stderr open_mode run_on network"""
 DEPENDENCY = "BATCH[.JOB][:failure|:any|:start|:each]"
 pair = partial(Option, metavar="NAME=VALUE")
 _place = partial(Option, metavar="NAME=PLACE")
@@ -51,6 +51,7 @@ def job_flags(
         Text, Option(help="For each job, such as 4Gi; 4Gi,8Gi tries each in turn.")
     ] = None,
     disk: Annotated[Text, Option(help="The most that it may keep in $FAIRQ_IO.")] = None,
+    network: Annotated[Text, Option(help="In a sandbox: host, private or none.")] = None,
     gpus: Annotated[Text, gpu_count(help="GPUs for each job, or a part of one: 0.25.")] = None,
     nodes: Annotated[Text, number(help="Run it on this many instances at once.")] = None,
     run_on: Annotated[Text, Option(help="With first, the other nodes are only held.")] = None,

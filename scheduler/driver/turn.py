@@ -102,7 +102,8 @@ class Turn:
             job, line, order = attempt.job, attempt.line, orders[attempt.instance.name]
             key, owner, traits = job.spec_key, line.batch.user.settings, line.traits
             start = Start(job.key, job.attempts, key, owner.admin, owner.unix_user, job.memory)
-            start.disk = self.cluster.pools[line.pool].disk
+            start.disk = (pool := self.cluster.pools[line.pool]).disk
+            start.network = pool.settings.network
             if traits.secrets or traits.volumes or traits.stages_files or traits.features:
                 start.grants = keyring.grants(self.cluster, attempt)
             spec = specs[key]

@@ -11,6 +11,14 @@ DISK_IS_FULL = "the disk of the server's database is nearly full: batches or fil
 class FairqError(Exception):
     """Its message is one line that names the cause."""
 
+    exit_code = 1
+
+
+class UnfitMachine(FairqError):
+    """Starting again would not help, and the shipped systemd unit knows that by its code."""
+
+    exit_code = 78
+
 
 class Problem(FairqError):
     """A refusal, as the API sends it and as the client raises it."""

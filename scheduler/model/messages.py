@@ -12,7 +12,7 @@ from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
 from .resources import BUILT_IN, CPU, GPUS, MEMORY, ONE_GPU, Resources
 from .sessions import SessionSpec
-from .specs import FEATURES, Counts, Label, Labels, Name, SignalChoice
+from .specs import FEATURES, OF_SOME_MACHINES, Counts, Label, Labels, Name, SignalChoice
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 from .version import VERSION
 
@@ -55,7 +55,8 @@ class Offer(Struct):
         """The best that a provider's instance of this size might offer."""
         amounts = (size[CPU], size[MEMORY], size.with_whole_gpus()[GPUS] // ONE_GPU)
         named = {name: count for name, count in size.items() if name not in BUILT_IN}
-        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, FEATURES, VERSION, named)
+        features = (*FEATURES, *OF_SOME_MACHINES)
+        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, features, VERSION, named)
 
 
 class Hello(Struct, tag=True):
@@ -176,7 +177,8 @@ class Grants(Struct):
 
 
 class Start(Struct, array_like=True, gc=False):
-    """`spec_key` finds its spec among those of the `Orders`. `disk` is its pool's default."""
+    """`spec_key` finds its spec among those of the `Orders`. `disk` and `network` are its pool's
+    defaults."""
 
     job: int
     attempt: int
@@ -186,6 +188,7 @@ class Start(Struct, array_like=True, gc=False):
     memory: int
     grants: Grants | None = None
     disk: int = 0
+    network: str | None = None
 
 
 class Orders(Struct, tag=True):

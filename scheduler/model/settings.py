@@ -12,7 +12,7 @@ from .maintenance import MOST_WINDOWS, Window
 from .provisioning import Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS, Resources
-from .specs import Counts, Name, Quantity
+from .specs import Counts, Name, Network, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
@@ -116,6 +116,7 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     max_reserved: Annotated[float, Meta(ge=0, le=1)] = 0.25
     maintenance: Annotated[list[Window], Meta(max_length=MOST_WINDOWS)] = []
     resources: Counts = {}
+    network: Network | None = None
 
     def __post_init__(self) -> None:
         parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)

@@ -49,8 +49,9 @@ Counts = Annotated[
 """Of named resources."""
 _VARIABLE = "a variable's name: up to 64 letters, digits and _, with no digit first"
 Variable = Annotated[str, _form("[A-Za-z_][A-Za-z0-9_]*", 64, _VARIABLE)]
-_IMAGE = "the name of an image in a registry, such as python:3.12 (push a local file there first)"
-Image = Annotated[str, _form("[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 512, _IMAGE)]
+_IMAGE = "an image in a registry, such as python:3.12, or the whole path of a .sif on the workers"
+Image = Annotated[str, _form(r"([A-Za-z0-9][A-Za-z0-9_.:/@-]*|/[^\x00\n]*\.sif)", 512, _IMAGE)]
+Network = Literal["host", "private", "none"]
 Mode = Annotated[str, _form("0?[0-7]{1,3}", 4, 'octal digits as text, such as "027"')]
 Requirement = Annotated[str, Meta(min_length=1, max_length=65_536)]
 """A line of a requirements file."""
@@ -179,6 +180,7 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     # Whether it may call the API as its owner; whether it gets Slurm's variables.
     api_access: bool = False
     slurm: bool = False
+    network: Network | None = None
 
     @property
     def stream_files(self) -> dict[str, str]:
@@ -223,6 +225,13 @@ SESSIONS = "exec and forward"
 SIGNALS = "signals on request"
 FEATURES = (*_ADDED, EXPANSION, FRACTIONS, SESSIONS, SIGNALS)
 """What a worker of this version offers."""
+SIF_FILES, PRIVATE_NETWORK = "Apptainer", "a private network"
+OF_SOME_MACHINES = (SIF_FILES, PRIVATE_NETWORK)
+"""And what it offers if its machine can."""
+
+
+def is_sif(image: str | None) -> bool:
+    return bool(image and image.startswith("/"))
 
 
 class Dependency(Struct, forbid_unknown_fields=True, frozen=True):

@@ -17,9 +17,12 @@ from ..model.specs import (
     FRACTIONS,
     HOST,
     NEEDING_A_NEW_WORKER,
+    PRIVATE_NETWORK,
+    SIF_FILES,
     JobSpec,
     NewResources,
     Quantities,
+    is_sif,
 )
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
@@ -61,6 +64,8 @@ def requirements_of(
     if isinstance(job.gpus, float):
         _check_gpus(f"{path}.gpus", job.gpus)
         features.append(FRACTIONS)
+    if job.network or job.image:
+        features += _needs_of_sandbox(path, job)
     if job.signal or job.stdin:
         _check_signal_and_stdin(path, job, timeouts)
     # What was typed or piped cannot be given a second time.
@@ -98,6 +103,16 @@ def requirements_of(
     timeout = timeouts[0] if timeouts else None
     check_fits(f"{path}.", job.pool, pool, traits, memory, timeout)
     return traits, memory, timeout
+
+
+def _needs_of_sandbox(path: str, job: JobSpec) -> list[str]:
+    if job.network in ("private", "none") and job.nodes > 1:
+        raise invalid(f"{path}.network", "the nodes of a job reach each other only with `host`")
+    if job.network == "private" and is_sif(job.image):
+        raise invalid(f"{path}.network", "Apptainer has no private network: use none, or host")
+    if job.network == "none" and job.api_access:
+        raise invalid(f"{path}.network", "with none, `api_access` could not reach the server")
+    return [SIF_FILES] * is_sif(job.image) + [PRIVATE_NETWORK] * (job.network == "private")
 
 
 def _check_gpus(field: str, gpus: float | None) -> None:
@@ -164,7 +179,8 @@ def check_fits(
 def _runtime(job: JobSpec) -> int:
     if job.image not in (None, HOST):
         return IMAGES
-    return SANDBOXES if job.image or job.volumes else PROCESSES
+    is_cut_off = job.network in ("private", "none")
+    return SANDBOXES if job.image or job.volumes or is_cut_off else PROCESSES
 
 
 def _check_size(prefix: str, pool: str, sizes: list[Resources], asked: Resources) -> None:

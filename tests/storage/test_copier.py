@@ -10,7 +10,7 @@ from fairq.model.specs import Transfer
 from fairq.storage import copier
 from fairq.storage.local import LocalStore
 from fairq.storage.store import Content, Entry, Kinds, Store
-from fairq.worker.host.sandbox import NOBODY
+from fairq.worker.host.views import NOBODY
 from fairq.worker.runner.spawning import AsUser
 
 from ..support.trees import AWKWARD_FILES, read_tree, write_tree

@@ -15,27 +15,46 @@ class Registry(Deployment):
         self.address = f"127.0.0.1:{(port := free_port())}"
         storage = {"filesystem": {"rootdirectory": str(self.directory / "blobs")}}
         config = {"version": 0.1, "storage": storage, "http": {"addr": self.address}}
-        (file := self.directory / "registry.yml").write_text(json.dumps(config))
+        config["compatibility"] = {"schema1": {"enabled": True}}
+        (self.directory / "registry.yml").write_text(json.dumps(config))
+        self.port = port
+        return self.start()
+
+    def start(self):
+        file = self.directory / "registry.yml"
         self.process = self.spawn(program("docker-registry"), "serve", file)
-        until(lambda: listens(port))
+        until(lambda: listens(self.port))
         return self
 
-    def push(self, name, marker):
-        """BusyBox, with `marker` in /work/marker. Gives the image's full name."""
+    def push(self, name, marker, *flags, directory="/work"):
+        """BusyBox, with `marker` in /work/marker. Gives its full name. `flags` are for skopeo."""
         root = self.directory / f"root-{marker}"
-        for directory in ("bin", "work", "tmp"):
-            (root / directory).mkdir(parents=True)
+        for part in ("bin", "work", "tmp"):
+            (root / part).mkdir(parents=True)
         (root / "work/marker").write_text(marker)
         shutil.copy(program("busybox"), root / "bin")
-        for applet in ("sh", "cat", "ls", "id", "sleep", "mkdir"):
+        for applet in ("sh", "cat", "ls", "id", "sleep", "mkdir", "dd", "grep"):
             (root / "bin" / applet).symlink_to("busybox")
         image = ["--image", f"oci:{marker}"]
         for command in (
             ["umoci", "init", "--layout", "oci"] * (not (self.directory / "oci").exists()),
             ["umoci", "new", *image],
             ["umoci", "insert", "--rootless", *image, root, "/"],
-            ["umoci", "config", *image, "--config.workingdir=/work", "--config.env=OWN=image"],
-            ["skopeo", "copy", "--dest-tls-verify=false", f"oci:oci:{marker}", self.url_of(name)],
+            [
+                "umoci",
+                "config",
+                *image,
+                f"--config.workingdir={directory}",
+                "--config.env=OWN=image",
+            ],
+            [
+                "skopeo",
+                "copy",
+                "--dest-tls-verify=false",
+                *flags,
+                f"oci:oci:{marker}",
+                self.url_of(name),
+            ],
         ):
             if command:
                 subprocess.run(command, cwd=self.directory, check=True, capture_output=True)

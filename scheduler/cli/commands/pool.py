@@ -33,6 +33,7 @@ Pool = Annotated[str, Argument(autocompletion=completion.pools, show_default=Fal
 def _settings(
     memory_per_core: Annotated[Text, Option(help="For jobs that name no memory.")] = None,
     disk: Annotated[Text, Option(help="For sandboxed jobs that name none.")] = None,
+    network: Annotated[Text, Option(help="For those too: host, private or none.")] = None,
     shared_filesystem: Annotated[
         bool | None, Option(help="Whether its workers see users' directories.", show_default=False)
     ] = None,

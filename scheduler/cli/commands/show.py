@@ -145,7 +145,10 @@ def _job_fields(job: Json) -> Json:
         "command": command if isinstance(command, str) else shlex.join(command),
         "arguments": shlex.join(spec.get("arguments", ())) or None,
         "line": (spec.get("exported") or {}).get("FAIRQ_LINE"),
-        **{name: spec.get(name) for name in ("shell", "umask", "disk", "workdir", "max_running")},
+        **{
+            name: spec.get(name)
+            for name in ("shell", "umask", "disk", "network", "workdir", "max_running")
+        },
         **{name: spec.get(name) for name in ("indices", "stdin_file", "stdout", "stderr")},
         "requirements": spec.get("requirements") or None,
         "directory": spec["cwd"],

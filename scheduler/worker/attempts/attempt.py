@@ -34,6 +34,7 @@ class Attempt:
     began: float
     memory: int = 0
     disk: int = 0
+    in_memory: tuple[str, ...] = ()
     # Its order, until it has been tried a second time.
     order: tuple[Start, bytes] | None = None
     devices: list[Device] = field(default_factory=list)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...model.details import GpuUse, Sample
 from ..host.gpus import Device
-from ..runner.tree import descendants, processes
+from ..runner.tree import Process, descendants, init_beneath, processes
 
 MOST_SAMPLES = 200
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -22,18 +22,32 @@ class Reading(NamedTuple):
     processes: int
 
 
-def read_trees(limits: Mapping[int, int]) -> dict[int, Reading]:
-    """What is beneath each of these runners, which come with their job's limit, or 0."""
+def read_trees(jobs: Mapping[int, tuple[int, tuple[str, ...]]]) -> dict[int, Reading]:
+    """What is beneath each of these runners. Each comes with its job's limit, or 0, and the
+    directories of its sandbox that are in memory."""
     children, readings = processes(), {}
-    for runner, limit in limits.items():
+    for runner, (limit, directories) in jobs.items():
         tree = descendants(children, runner)
-        memory = sum(process.pages for process in tree) * PAGE_BYTES
+        init = init_beneath(children, runner) if directories else None
+        files = (
+            sum(_used_at(f"/proc/{init}/root{d}") for d in directories) if init in children else 0
+        )
+        memory = sum(process.pages for process in tree) * PAGE_BYTES + files
         if 0 < limit < memory:  # That counted shared pages many times. This is exact, but slow.
-            memory = sum(_own_share(process.pid, process.pages) for process in tree)
+            private, shared = map(sum, zip((0, 0), *map(_own_share, tree), strict=True))
+            memory = private + max(shared, files)
         readings[runner] = Reading(
             sum(process.ticks for process in tree) / TICKS, memory, len(tree)
         )
     return readings
+
+
+def _used_at(directory: str) -> int:
+    try:
+        usage = os.statvfs(directory)
+    except OSError:  # It has just ended.
+        return 0
+    return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
 
 def read_gpus(jobs: Mapping[int, tuple[list[Device], bool]]) -> dict[int, GpuUse | None]:
@@ -46,14 +60,16 @@ def read_gpus(jobs: Mapping[int, tuple[list[Device], bool]]) -> dict[int, GpuUse
     return readings
 
 
-def _own_share(pid: int, pages: int) -> int:
+def _own_share(process: Process) -> tuple[int, int]:
+    """Of anonymous memory, and of shared."""
     try:
-        summary = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
     except PermissionError:
-        return pages * PAGE_BYTES
+        return process.pages * PAGE_BYTES, 0
     except OSError:  # It has just ended.
-        return 0
-    return 1024 * sum(map(int, re.findall(r"(?m)^Pss_(?:Anon|Shmem): *(\d+)", summary)))
+        return 0, 0
+    sizes = dict(re.findall(r"(?m)^Pss_(\w+): *(\d+)", summary))
+    return 1024 * int(sizes.get("Anon", 0)), 1024 * int(sizes.get("Shmem", 0))
 
 
 @dataclass(slots=True)

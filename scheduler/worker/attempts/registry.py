@@ -162,7 +162,8 @@ class Attempts:
         if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
             return False
         self._metered_at = now
-        for pid, reading in (await asyncio.to_thread(read_trees, limits)).items():
+        watched = {pid: (limits[pid], attempt.in_memory) for pid, attempt in jobs.items()}
+        for pid, reading in (await asyncio.to_thread(read_trees, watched)).items():
             attempt = jobs[pid]
             if attempt.runner and attempt.metered:  # It has not ended meanwhile.
                 attempt.meter = attempt.meter or Meter()
@@ -212,6 +213,7 @@ class Attempts:
             if launch.spec.stdin:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
             attempt.disk = launch.order.disk[1] if launch.order.disk else 0
+            attempt.in_memory = launch.in_memory
             if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:

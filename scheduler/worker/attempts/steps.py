@@ -50,12 +50,13 @@ class Steps:
                     if attempt.pulling.cancelled():
                         return Outcome("cancelled")
                     image = attempt.pulling.result()
-                try:
-                    os.mkdir(launch.scratch, 0o700)
-                except OSError as error:
-                    return Outcome("broken", error=f"cannot make {describe_error(error)}")
-                stack.push_async_callback(asyncio.to_thread, discard, launch.scratch)
-                os.chown(launch.scratch, *owner)
+                for directory in launch.directories:
+                    try:
+                        os.mkdir(directory, 0o700)
+                    except OSError as error:
+                        return Outcome("broken", error=f"cannot make {describe_error(error)}")
+                    stack.push_async_callback(asyncio.to_thread, discard, directory)
+                    os.chown(directory, *owner)
                 if failure := await self._stage("input", launch.spec.inputs):
                     return failure
                 path = None

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # Under version 2 a group that has limited groups beneath it may hold no process itself.
 OWN_LEAF = "fairq-self"
+CONTROLLERS = {"cpu", "memory", "pids"}
 
 
 @contextlib.contextmanager
@@ -28,6 +29,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
             obstacle = "this worker has no leave to use that controller"
         except (OSError, KeyError) as error:
             obstacle = f"this worker may not use control groups ({describe_error(error)})"
+        obstacle += "; see `fairq doctor`"
     by_groups = f"by control groups (v{groups.version})"
     log.info(
         "memory is enforced %s; cpu is %s%s",
@@ -40,6 +42,27 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
     finally:
         for group in {groups.cpu, groups.memory, groups.pids} - {""}:
             remove_group(group)
+
+
+def usable_controllers() -> set[str]:
+    """Those that a worker could use if it were started in place of this process. It changes
+    nothing."""
+    places = own_places()
+    if "memory" in places:
+        return {n for n in CONTROLLERS if os.access(f"{places.get(n, '/none')}/tasks", os.W_OK)}
+    place = places.get("", "/none").removesuffix(f"/{OWN_LEAF}")
+    if not os.access(f"{place}/cgroup.subtree_control", os.W_OK) or _is_shared(place, None):
+        return set()
+    return CONTROLLERS.intersection(read(place, "cgroup.controllers").split())
+
+
+def _residents(place: str) -> set[int]:
+    return set(map(int, read(place, "cgroup.procs").split()))
+
+
+def _is_shared(place: str, parent: int | None) -> bool:
+    is_root = not os.path.exists(f"{place}/cgroup.type")
+    return not is_root and bool(_residents(place) - {os.getpid(), parent})
 
 
 def own_places() -> dict[str, str]:
@@ -75,15 +98,13 @@ def _version_1(places: dict[str, str]) -> Groups:
 
 def _version_2(place: str, parent: int | None) -> Groups:
     place = place.removesuffix(f"/{OWN_LEAF}")
-    usable = {"cpu", "memory", "pids"}.intersection(read(place, "cgroup.controllers").split())
+    usable = CONTROLLERS.intersection(read(place, "cgroup.controllers").split())
     if not usable:
         return Groups()
-    residents = set(map(int, read(place, "cgroup.procs").split()))
-    ours, is_root = residents & {os.getpid(), parent}, not os.path.exists(f"{place}/cgroup.type")
-    if residents - ours and not is_root:
+    if _is_shared(place, parent):
         raise OSError(f"other processes share {place}; start it with Delegate=yes")
     os.makedirs(leaf := f"{place}/{OWN_LEAF}", exist_ok=True)
-    for pid in ours:
+    for pid in _residents(place) & {os.getpid(), parent}:
         write(leaf, "cgroup.procs", pid)
     group = _make_beneath(place)
     for directory in (place, group):

@@ -1,4 +1,5 @@
-"""OCI images: pulled once with skopeo, unpacked with umoci, and kept by digest within a limit."""
+"""Images: pulled once, and kept by digest within a limit. skopeo and umoci make a tree of each, or
+else Apptainer a SIF file."""
 
 import asyncio
 import contextlib
@@ -9,17 +10,19 @@ import re
 import shutil
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from ...model.specs import HOST
+from ...model.specs import HOST, is_sif
 from ...runtime.single_flight import SingleFlight
 from ...runtime.tools import ToolError, run_tool
 from ..runner.scratch import remove_tree
+from .apptainer import OWN_PATH
+from .views import IO
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +32,18 @@ TAGS_KEPT = 1_000
 PULL_SECONDS = 3_600
 ASK_SECONDS = 60
 TOOLS_AT_ONCE = 4
+OUTAGE_DELAYS = (1, 2, 4, 8, 15, *[30] * 9)
+# A sandbox has one account, and tar as root would fail to give files to any other.
+_AS_THE_ONLY_USER = {"TAR_OPTIONS": "--no-same-owner"}
 
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?/")
 _ABSENT = re.compile("manifest unknown|name unknown|not found|requested access .* is denied")
+_PASSING = re.compile(
+    r"connection re(fused|set)|timeout|EOF|took more than|toomanyrequests|server misbehaving"
+    r"|unreachable|no route to host|(?:status|code)\D{0,24}(429|5\d\d)\b"
+)
+
+T = TypeVar("T")
 
 
 class ImageError(Exception):
@@ -44,8 +56,14 @@ class Image(NamedTuple):
     cwd: str
 
 
-def missing_tool() -> str | None:
-    return next((f"{n} is not installed" for n in ("skopeo", "umoci") if not shutil.which(n)), None)
+class _Outage(ImageError):
+    """One that may pass."""
+
+
+def _sif(path: str) -> Image:
+    if not os.path.isfile(path):  # Apptainer would take any directory for an image.
+        raise ImageError(f"the image {path} was not found: it must be a file on the worker")
+    return Image(path, {"PATH": OWN_PATH}, IO)
 
 
 def resolve_alias(aliases: dict[str, str], name: str) -> str:
@@ -58,8 +76,9 @@ class ImageCache:
     """A digest's directory has the image as pulled, and a tree for each account that has run it,
     since a job can only change files that are its own."""
 
-    def __init__(self, directory: Path, limit: int) -> None:
-        self._directory, self._limit = directory, limit
+    def __init__(self, directory: Path, limit: int, by_apptainer: bool) -> None:
+        self._directory, self._limit, self._by_apptainer = directory, limit, by_apptainer
+        self._began = time.time()
         self._tags: dict[str, tuple[str, float]] = {}
         self._in_use: Counter[str] = Counter()
         self._resolving: SingleFlight[str, str] = SingleFlight()
@@ -73,35 +92,52 @@ class ImageCache:
 
     @contextlib.asynccontextmanager
     async def use(self, name: str, owner: tuple[int, int]) -> AsyncIterator[Image]:
-        digest = await self._resolving.run(name, lambda: self._resolve(name))
+        if is_sif(name):
+            yield _sif(name)
+            return
+        name = name.removeprefix("docker://")
+        digest = await _patiently(lambda: self._resolving.run(name, lambda: self._resolve(name)))
         home = self._directory / digest
-        tree = home / "{}.{}".format(*owner)
         self._in_use[digest] += 1
         try:
-            if not (home / "oci").exists():
-                await self._making.run(home, lambda: self._pull(name, home))
-            if not tree.exists():
-                await self._making.run(tree, lambda: self._unpack(name, tree, owner))
+            image = await _patiently(lambda: self._have(name, home, owner))
             os.utime(home)
             self._sizes[digest] = self._sizes.pop(digest, 0)
             await self._evict()
-            process = msgspec.json.decode((tree / "config.json").read_bytes())["process"]
-            env = dict(pair.partition("=")[::2] for pair in process.get("env", ()))
-            yield Image(str(tree / "rootfs"), env, process.get("cwd") or "/")
+            yield image
         finally:
             self._in_use -= Counter([digest])
             await self._evict()
 
+    async def _have(self, name: str, home: Path, owner: tuple[int, int]) -> Image:
+        if self._by_apptainer:
+            if not (home / "sif").exists():
+                await self._making.run(home, lambda: self._pull_sif(name, home))
+            return _sif(str(home / "sif/image.sif"))
+        if not (home / "oci").exists():
+            await self._making.run(home, lambda: self._pull(name, home))
+        if not (tree := home / "{}.{}".format(*owner)).exists():
+            await self._making.run(tree, lambda: self._unpack(name, tree, owner))
+        process = msgspec.json.decode((tree / "config.json").read_bytes())["process"]
+        env = dict(pair.partition("=")[::2] for pair in process.get("env", ()))
+        return Image(str(tree / "rootfs"), _AS_THE_ONLY_USER | env, process.get("cwd") or "/")
+
     async def _resolve(self, name: str) -> str:
         if pinned := re.search(r"@sha256:([0-9a-f]{64})$", name):
             return pinned[1]
+        if not shutil.which("skopeo"):  # No one can say what a tag means, so it holds for our life.
+            return hashlib.sha256(f"{name} {self._began}".encode()).hexdigest()
         known, asked_at = self._tags.get(name, ("", -TAG_SECONDS))
         if time.monotonic() - asked_at < TAG_SECONDS:
             return known
         try:
             insecure = ["--tls-verify=false"] * bool(_LOOPBACK.match(name))
             command = ["skopeo", "inspect", "--raw", *insecure, f"docker://{name}"]
-            known = hashlib.sha256(await self._run(name, command, ASK_SECONDS)).hexdigest()
+            manifest = await self._run(name, command, ASK_SECONDS)
+            # That of a signed one of schema 1 is not simply its hash.
+            command = ["skopeo", "manifest-digest", "/dev/stdin"]
+            digest = await self._run(name, command, ASK_SECONDS, stdin=manifest)
+            known = digest.decode().strip().removeprefix("sha256:")
         except ImageError as error:
             if known not in self._sizes:
                 raise
@@ -116,9 +152,35 @@ class ImageCache:
         repository = re.sub(r"(:[^:/@]*)?(@.*)?$", "", name)
         insecure = ["--src-tls-verify=false"] * bool(_LOOPBACK.match(name))
         async with self._building(home / "oci") as layout:
-            places = [f"docker://{repository}@sha256:{home.name}", f"oci:{layout.name}:image"]
-            command = ["skopeo", "copy", "--quiet", "--retry-times=3", *insecure, *places]
-            await self._run(name, command, PULL_SECONDS, home)
+            source, target = f"docker://{repository}@sha256:{home.name}", f"oci:{layout.name}:image"
+            copy = ["skopeo", "copy", "--quiet", "--remove-signatures"]
+            await self._run(
+                name, [*copy, "--retry-times=3", *insecure, source, target], PULL_SECONDS, home
+            )
+            if _has_zstd(layout):  # Most versions of umoci cannot read that.
+                plain = f"dir:{layout.name}/plain"
+                for step in (["--dest-decompress", target, plain], [plain, target]):
+                    await self._run(name, [*copy, *step], PULL_SECONDS, home)
+                await asyncio.to_thread(remove_tree, str(layout / "plain"))
+
+    async def _pull_sif(self, name: str, home: Path) -> None:
+        log.info("pulling %s", name)
+        source = name if "://" in name else f"docker://{name}"
+        async with self._building(home / "sif") as place:
+            place.mkdir()
+            flags = [
+                "--disable-cache",
+                "--tmpdir",
+                str(place),
+                *["--no-https"] * bool(_LOOPBACK.match(name)),
+            ]
+            await self._run(
+                name,
+                ["apptainer", "--silent", "pull", *flags, "image.sif", source],
+                PULL_SECONDS,
+                place,
+            )
+            (place / "image.sif").chmod(0o644)
 
     async def _unpack(self, name: str, tree: Path, owner: tuple[int, int]) -> None:
         async with self._building(tree) as bundle:
@@ -153,15 +215,36 @@ class ImageCache:
             await asyncio.to_thread(remove_tree, str(unused))
 
     async def _run(
-        self, name: str, command: list[str], seconds: float, cwd: Path | None = None
+        self,
+        name: str,
+        command: list[str],
+        seconds: float,
+        cwd: Path | None = None,
+        stdin: bytes = b"",
     ) -> bytes:
         async with self._tools:
             try:
-                return await run_tool(command, seconds, cwd=cwd)
+                return await run_tool(command, seconds, cwd=cwd, stdin=stdin)
             except ToolError as error:
                 said = re.sub(r'(?s).*msg="|\\|"$', "", str(error))
                 what = "was not found" if _ABSENT.search(said) else "cannot be pulled"
-                raise ImageError(f"the image {name} {what}: {said}") from None
+                kind = _Outage if _PASSING.search(said) else ImageError
+                raise kind(f"the image {name} {what}: {said}") from None
+
+
+async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+    for seconds in OUTAGE_DELAYS:
+        try:
+            return await call()
+        except _Outage as outage:
+            log.warning("%s; trying again", outage)
+            await asyncio.sleep(seconds)
+    return await call()
+
+
+def _has_zstd(layout: Path) -> bool:
+    [listed] = msgspec.json.decode((layout / "index.json").read_bytes())["manifests"]
+    return b"+zstd" in layout.joinpath("blobs", *listed["digest"].split(":")).read_bytes()
 
 
 def _size_of(directory: Path) -> int:

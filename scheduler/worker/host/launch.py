@@ -20,17 +20,20 @@ from ...model.indices import Indices
 from ...model.messages import Grants, Mount, Peers, Start
 from ...model.places import has_node_rank, is_for_each_node
 from ...model.quantities import parse_cpu, parse_size
-from ...model.specs import HOST, JobSpec, Transfer
+from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order, Streams
 from ..stager import Task
 from . import fronts, network
 from . import python_environments as python
+from .apptainer import temporary_of
+from .bubblewrap import MOST_WORDS
 from .environment import Environment, Variables, of_python, of_the_worker
 from .gpus import Device
 from .images import Image, resolve_alias
-from .sandbox import IO, MOST_WORDS, NOBODY, SCRIPT, Sandbox, View
+from .sandbox import Sandbox
+from .views import IO, NOBODY, SCRIPT, View
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _parse_indices = lru_cache(maxsize=32)(Indices.parse)
@@ -70,13 +73,28 @@ class Launch:
     image: str | None
     view: View | None
     grants: Grants
+    may_use_apptainer: bool
 
     @property
     def has_steps(self) -> bool:
-        spec = self.spec
+        spec, is_prepared = self.spec, self.image or self.may_use_apptainer
         return bool(
-            self.image or spec.stages_files or spec.requirements or spec.signal or spec.stdin
+            is_prepared or spec.stages_files or spec.requirements or spec.signal or spec.stdin
         )
+
+    @property
+    def directories(self) -> list[str]:
+        """Those to make for its steps."""
+        if self.view and self.may_use_apptainer:
+            return [self.scratch, temporary_of(self.view)]
+        return [self.scratch]
+
+    @property
+    def in_memory(self) -> tuple[str, ...]:
+        """Its directories whose files take memory."""
+        if not self.view or self.view.open or self.may_use_apptainer:
+            return ()
+        return "/" if self.image else "/tmp", "/dev/shm"
 
     @property
     def outputs(self) -> tuple[Transfer, ...]:
@@ -112,9 +130,13 @@ class Launcher:
         trusted = config.runtime == "process" and (identity or start.admin or config.trust_users)
         image = spec.image and resolve_alias(config.image_aliases, spec.image)
         view = None
-        if image or grants.mounts or config.runtime == "sandbox":
-            is_open = bool(trusted) and image == HOST and not grants.mounts
-            view = View(scratch, grants.mounts, devices=devices, open=is_open)
+        is_apart = bool(grants.mounts) or spec.network in ("private", "none")
+        if image or is_apart or config.runtime == "sandbox":
+            is_open = (
+                bool(trusted) and image == HOST and not (is_apart or self._sandbox.bubblewrap_gap)
+            )
+            reach = "host" if is_open else self._network(spec, start, image)
+            view = View(scratch, grants.mounts, devices=devices, open=is_open, network=reach)
             if not is_open:
                 identity = identity or (NOBODY if self._is_root else None)
                 account_env = account_env | {"HOME": "/tmp"}
@@ -144,7 +166,21 @@ class Launcher:
             else None,
         )
         pulled = None if image == HOST else image
-        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants)
+        by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
+        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants, by_apptainer)
+
+    def _is_sif(self, image: str | None) -> bool:
+        """Or will be, once it is pulled."""
+        return is_sif(image) or bool(image and image != HOST and self._sandbox.tree_gap)
+
+    def _network(self, spec: JobSpec, start: Start, image: str | None) -> str:
+        """A gang's members must reach each other, whatever their pool's default is."""
+        wanted = spec.network or (spec.nodes == 1 and start.network) or "host"
+        if wanted == "private" and self._is_sif(image):
+            raise Refused("this worker runs that image by Apptainer, which has no private network")
+        if wanted == "private" and (gap := self._sandbox.private_network_gap):
+            raise Refused(f"this worker can make no private network: {gap}")
+        return wanted
 
     def main(
         self, launch: Launch, image: Image | None = None, venv: str | None = None, term: str = ""
@@ -172,7 +208,8 @@ class Launcher:
             start = IO if launch.spec.workdir else image.cwd
             cwd = os.path.join(start, expand_path(launch.spec.cwd or ".", env.get))
             order = order._replace(env=env, cwd=os.path.normpath(cwd), starts_empty=False)
-            view = view._replace(root=image.root)
+            is_there = os.path.lexists(image.root + image.cwd)
+            view = view._replace(root=image.root, made=None if is_there else image.cwd)
         return order, view
 
     def environment_key(self, launch: Launch, image: Image | None) -> Hashable:
@@ -190,11 +227,9 @@ class Launcher:
         order, view = self._unwrapped(launch, image)
         if view:
             mounts = [Mount(uv, python.UV_MOUNT, True), Mount(venv, python.MOUNT, False)]
-            view, uv, venv = (
-                view._replace(mounts=[*view.mounts, *mounts]),
-                python.UV_MOUNT,
-                python.MOUNT,
-            )
+            reach = "host" if view.network == "none" else view.network  # For the packages' index.
+            view = view._replace(mounts=[*view.mounts, *mounts], network=reach)
+            uv, venv = python.UV_MOUNT, python.MOUNT
         order = order._replace(
             argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
             env=python.site_settings() | order.env,
@@ -236,7 +271,9 @@ class Launcher:
             disk=main.disk,
             stdin=msgspec.json.encode(task),
         )
-        return self._sandbox.wrap(order, view._replace(devices=())) if view else order
+        return (
+            self._sandbox.wrap(order, view._replace(devices=(), network="host")) if view else order
+        )
 
     def _fixed_variables(self, start: Start, spec: JobSpec, io: str, gpus: list[str]) -> Variables:
         (batch_id, job_id), grants = split_key(start.job), start.grants or _NO_GRANTS

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...model import VERSION, FairqError
+from ...model import VERSION
 from ...model.directories import cache_directory
+from ...model.errors import UnfitMachine
 from ...model.messages import FEWEST_SLOTS, Offer
-from ...model.specs import FEATURES, HOST
+from ...model.specs import FEATURES, HOST, PRIVATE_NETWORK, SIF_FILES
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
 from ..runner.protocol import Settings
@@ -22,7 +23,7 @@ from .cgroups import control_groups
 from .directories import OwnDirectory, is_open_to_jobs
 from .environment import of_python
 from .gpus import Gpus, detect
-from .images import ImageCache, missing_tool
+from .images import ImageCache
 from .launch import Launcher
 from .python_environments import PythonEnvironments
 from .sandbox import Sandbox
@@ -71,7 +72,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         ]
         directory, temporary = own[0].path, own[-1].path
         kept = parent or cache_directory()
-        sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)])
+        sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)], directory)
         runs = _what_runs(config, sandbox)
         images = Path(directory, "images")
         if runs == IMAGES:
@@ -94,11 +95,13 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         labels = ({"gpu": devices.kind} if devices.kind else {}) | config.labels
         slots = max(FEWEST_SLOTS, config.cpu // 250)
         amounts = (config.cpu, config.memory, devices.count)
+        gaps = {SIF_FILES: sandbox.apptainer_gap, PRIVATE_NETWORK: sandbox.private_network_gap}
+        features = (*FEATURES, *(name for name, gap in gaps.items() if not gap))
         yield Machine(
-            Offer(*amounts, labels, trust, slots, runs, FEATURES, VERSION, config.resources),
+            Offer(*amounts, labels, trust, slots, runs, features, VERSION, config.resources),
             Launcher(directory, config, sandbox),
             runners,
-            ImageCache(images, config.image_cache),
+            ImageCache(images, config.image_cache, by_apptainer=bool(sandbox.tree_gap)),
             PythonEnvironments(directory),
             devices,
             own,
@@ -109,14 +112,12 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
 
 
 def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:
-    if obstacle := sandbox.obstacle():
+    if obstacle := sandbox.gap:
         if config.runtime == "sandbox":
-            raise FairqError(f"--runtime sandbox: {obstacle}")
+            raise UnfitMachine(f"--runtime sandbox: {obstacle}")
         log.info("this worker takes no job with an image or a volume: %s", obstacle)
         return PROCESSES
-    if config.image_aliases.get("*") != HOST and (
-        obstacle := missing_tool() or sandbox.obstacle(image_root="/usr")
-    ):
+    if config.image_aliases.get("*") != HOST and (obstacle := sandbox.image_gap):
         log.info("this worker takes no job with an image: %s", obstacle)
         return SANDBOXES
     return IMAGES
@@ -128,8 +129,10 @@ def _claimed(directory: Path) -> Iterator[Path | None]:
     with contextlib.ExitStack() as stack:
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.callback(os.close, lock := os.open(directory, os.O_RDONLY))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Only a file's lock reaches other machines over NFS. 0.1.0 locks the directory.
+            for path, flags in ((f"{directory}.lock", os.O_CREAT | os.O_RDWR), (directory, 0)):
+                stack.callback(os.close, lock := os.open(path, flags, 0o600))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             claimed = directory
         except OSError as error:
             log.info(

@@ -9,7 +9,7 @@ import struct
 from functools import cache
 from pathlib import Path
 
-from ..runner.tree import descendants, processes
+from ..runner.tree import descendants, init_beneath, processes
 
 SIOCGIFADDR = 0x8915
 _LISTENING = "0A"
@@ -41,6 +41,14 @@ def is_free(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def is_its_own(runner: int) -> bool:
+    """Whether the job beneath this runner has a network to itself."""
+    if init := init_beneath(processes(), runner):
+        with contextlib.suppress(OSError):  # It has just ended.
+            return not os.path.samefile(f"/proc/{init}/ns/net", "/proc/self/ns/net")
+    return False
 
 
 def listening_address(runner: int, port: int) -> str | None:

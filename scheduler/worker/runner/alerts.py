@@ -4,18 +4,20 @@ import os
 import signal
 
 from .protocol import Alert, Order
-from .tree import Reaper, descendants, processes, send_to
+from .tree import Reaper, descendants, in_sandbox, processes, send_to
 
 
 def deliver(alert: Alert, order: Order, reaper: Reaper) -> str:
     """Gives a line for the job's log."""
     children, command, spared = processes(), reaper.pid, set(reaper.visitors)
-    for _ in range(2 * bool(order.sandbox)):  # Bubblewrap, and then its init.
-        spared.add(command)
-        command = min((child.pid for child in children.get(command, ())), default=0)
+    everyone = descendants(children, os.getpid())
+    if order.is_contained:
+        everyone = in_sandbox(children, os.getpid())
+        command = min((process.pid for process in everyone), default=0)
+        everyone += [p for visitor in reaper.visitors for p in descendants(children, visitor)]
     if order.stands_by:
         spared.add(command)
-    found = [p.pid for p in descendants(children, os.getpid()) if p.pid not in spared]
+    found = [p.pid for p in everyone if p.pid not in spared]
     if alert.having:
         found = [pid for pid in found if f"\0{alert.having}=".encode() in _environment_of(pid)]
     remark = ""

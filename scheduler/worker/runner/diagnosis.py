@@ -89,7 +89,7 @@ def first_line(path: str) -> bytes:
 
 def find(order: Order, program: str) -> str | None:
     """Its path on this machine, if it is there."""
-    if order.sandbox is None:
+    if not order.is_contained:
         searched = [""] if "/" in program else order.env.get("PATH", os.defpath).split(":")
         paths = (os.path.join(order.cwd, directory, program) for directory in searched)
         return next(filter(os.path.exists, paths), None)

@@ -142,6 +142,8 @@ class Runner:
         reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
         if order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
             reason, code, cause = _sandbox_failure(order, log.last_output)
+        elif order.by_apptainer and code == 255 and b"FATAL: " in log.last_output:
+            reason, code, cause = _apptainer_failure(log.last_output)
         if code in (126, 127):
             with AsUser(order.identity):
                 cause = diagnosis.of_output(order, log.last_output) or cause
@@ -261,6 +263,13 @@ def _sandbox_failure(order: Order, output: bytes) -> Ending:
     if said.startswith("execvp "):
         return "exited", 127 if cause.startswith("No such") else 126, said.removeprefix("execvp ")
     return "error", None, f"the sandbox could not be set up: {said}"
+
+
+def _apptainer_failure(output: bytes) -> Ending:
+    said = output.decode(errors="replace").rpartition("FATAL: ")[2].strip()
+    if "executable file not found" in said or said.startswith("stat "):
+        return "exited", 127, said
+    return "error", None, f"Apptainer could not start it: {said}"
 
 
 def main() -> None:

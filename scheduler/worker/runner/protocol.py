@@ -48,6 +48,11 @@ class Order(NamedTuple):
     # Its command only holds a node of a gang.
     stands_by: bool = False
     token: tuple[str, bytes] | None = None
+    by_apptainer: bool = False
+
+    @property
+    def is_contained(self) -> bool:
+        return bool(self.sandbox) or self.by_apptainer
 
 
 class Visit(NamedTuple):

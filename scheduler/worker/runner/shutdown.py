@@ -4,10 +4,21 @@ import os
 import signal
 
 from .protocol import KILL, OVER_MEMORY, Order, Settings
-from .tree import Reaper, descendants, name_of, processes, send_to, signal_descendants
+from .tree import (
+    Process,
+    Reaper,
+    descendants,
+    in_sandbox,
+    name_of,
+    processes,
+    send_to,
+    signal_all,
+    signal_descendants,
+)
 
 NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
+SETTLE_SECONDS = 0.5
 NAMES_SHOWN = 5
 
 
@@ -19,7 +30,7 @@ class Shutdown:
     def __init__(self, order: Order, reaper: Reaper, settings: Settings, now: float) -> None:
         self.reason, self.deadline = "", now + (order.timeout or NEVER)
         self.note: str | None = None
-        self._in_sandbox, self._reaper, self._settings = bool(order.sandbox), reaper, settings
+        self._in_sandbox, self._reaper, self._settings = order.is_contained, reaper, settings
         self._exited_at: float | None = None
         self._on_terminal = order.on_terminal
 
@@ -48,28 +59,32 @@ class Shutdown:
             self._exited_at, self.deadline = now, min(self.deadline, now + self._settings.linger)
             self._end_visits()
         elif now >= self.deadline:
-            self.note = _note_on_leftovers(now - self._exited_at, self._in_sandbox)
+            self.note = _note_on_leftovers(now - self._exited_at, self._processes())
             self._terminate("exited", now, self._settings.grace)
 
     def _terminate(self, reason: str, now: float, grace: float) -> None:
         if self._in_sandbox and reason == "exited":
             grace = min(grace, self._settings.linger)
         self.reason, self.deadline = reason, now + grace
-        # Bubblewrap would end at once, and the command's exit code be lost.
-        skipped = self._reaper.pid if self._in_sandbox else None
-        signal_descendants(signal.SIGTERM, skipped=skipped)
+        spared = self._reaper.pid if self._in_sandbox else os.getpgrp()
+        signal_all(found := self._processes(), signal.SIGTERM, spared)
         if self._on_terminal:  # An interactive shell ignores SIGTERM.
-            signal_descendants(signal.SIGHUP, skipped=skipped)
+            signal_all(found, signal.SIGHUP, spared)
+        if self._in_sandbox and not found and self._reaper.status is None:  # Nothing has begun.
+            self.deadline = min(self.deadline, now + SETTLE_SECONDS)
         self._end_visits()
+
+    def _processes(self) -> list[Process]:
+        """Not those that make a sandbox: they would end at once, and the exit code be lost."""
+        return (in_sandbox if self._in_sandbox else descendants)(processes(), os.getpid())
 
     def _end_visits(self) -> None:
         for visitor in self._reaper.visitors:
             send_to([process.pid for process in descendants(processes(), visitor)], signal.SIGKILL)
 
 
-def _note_on_leftovers(seconds: float, in_sandbox: bool) -> str | None:
-    found = (name_of(process.pid) for process in descendants(processes(), os.getpid()))
-    if not (names := [name for name in found if name and not (in_sandbox and name == "bwrap")]):
+def _note_on_leftovers(seconds: float, left: list[Process]) -> str | None:
+    if not (names := [name for process in left if (name := name_of(process.pid))]):
         return None
     shown = ", ".join(list(dict.fromkeys(names))[:NAMES_SHOWN])
     return (

@@ -62,16 +62,38 @@ def descendants(
     return found
 
 
-def signal_descendants(
-    number: int, spared: frozenset[int] = frozenset(), skipped: int | None = None
-) -> list[int]:
-    """Signal whole groups, since that cannot miss a process that is forking. Gives the pids.
-    The `spared` are left alone with all beneath them; the `skipped` one only itself."""
-    found = descendants(processes(), os.getpid(), spared)
-    own_group = os.getpgrp()
-    send_to(
-        {p.pid if p.group == own_group else -p.group for p in found if p.pid != skipped}, number
-    )
+def _ids_of(pid: int) -> list[bytes]:
+    """One for each namespace of process ids that it is in."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            return file.read().rpartition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+    except OSError:  # It has just ended.
+        return []
+
+
+def init_beneath(children: dict[int, list[Process]], pid: int) -> int | None:
+    """The first process of a sandbox. All that is the job's own lies beneath it, and the programs
+    that make the sandbox and carry its network do not."""
+    for process in descendants(children, pid):
+        if len(ids := _ids_of(process.pid)) > 1 and ids[-1] == b"1":
+            return process.pid
+    return None
+
+
+def in_sandbox(children: dict[int, list[Process]], pid: int) -> list[Process]:
+    """The job's own processes, of the sandbox beneath this one."""
+    init = init_beneath(children, pid)
+    return descendants(children, init) if init else []
+
+
+def signal_all(found: list[Process], number: int, spared_group: int) -> None:
+    """By whole groups, since that cannot miss a process that is forking."""
+    send_to({p.pid if p.group == spared_group else -p.group for p in found}, number)
+
+
+def signal_descendants(number: int, spared: frozenset[int] = frozenset()) -> list[int]:
+    """Gives the pids. The `spared` are left alone, with all beneath them."""
+    signal_all(found := descendants(processes(), os.getpid(), spared), number, os.getpgrp())
     return [process.pid for process in found]
 
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from .limits import Limits
 from .protocol import Order, Visit
 from .spawning import IGNORED
-from .tree import processes, system_call
+from .tree import init_beneath, processes, system_call
 
 # For a sandbox that is still being set up; for a command that is hung up on.
 SETUP_SECONDS, HANG_UP_SECONDS = 5, 2
@@ -46,7 +46,7 @@ def start(visit: Visit, descriptors: list[int], job: Order, job_pid: int, limits
 
 def _enter(job: Order, job_pid: int) -> None:
     """What is forked afterwards is inside."""
-    namespaces, root = _open_sandbox(job_pid) if job.sandbox else ([], None)
+    namespaces, root = _open_sandbox(job_pid) if job.is_contained else ([], None)
     if job.identity:
         uid, gid, groups = job.identity
         for stream in range(3):  # Or it could not open /dev/stdout and its like.
@@ -67,23 +67,26 @@ def _enter(job: Order, job_pid: int) -> None:
     system_call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def _open_sandbox(bubblewrap: int) -> tuple[list[int], int]:
+def _open_sandbox(maker: int) -> tuple[list[int], int]:
     """Its namespaces in the order to join them, and its root. Until its command has started, the
     host's files are still mounted there."""
     deadline = time.monotonic() + SETUP_SECONDS
-    while not ((first := (children := processes()).get(bubblewrap)) and first[0].pid in children):
+    while (init := init_beneath(children := processes(), maker)) not in children:
         if time.monotonic() > deadline:
             raise OSError(0, "its command is not running")
         time.sleep(0.02)
-    user, *others, root = (
-        os.open(f"/proc/{first[0].pid}/{name}", os.O_RDONLY)
-        for name in ("ns/user", "ns/mnt", "ns/pid", "ns/ipc", "root")
-    )
-    # The mounts may belong to a user namespace above the job's own.
-    owner, namespaces = fcntl.ioctl(others[0], NS_GET_USERNS), others
-    if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
-        namespaces.insert(0, owner)
-    return namespaces + [user] * (not os.path.sameopenfile(owner, user)), root
+    namespaces, within = [], os.stat("/proc/self/ns/user")
+    for name in ("net", "mnt", "pid", "ipc", "user"):
+        namespace = os.open(f"/proc/{init}/ns/{name}", os.O_RDONLY)
+        if os.path.samestat(os.fstat(namespace), os.stat(f"/proc/self/ns/{name}")):
+            continue
+        # Each may belong to a user namespace above the job's own, and can be joined only from that.
+        owner = namespace if name == "user" else fcntl.ioctl(namespace, NS_GET_USERNS)
+        if not os.path.samestat(os.fstat(owner), within):
+            namespaces.append(owner)
+            within = os.fstat(owner)
+        namespaces += [namespace] * (name != "user")
+    return namespaces, os.open(f"/proc/{init}/root", os.O_RDONLY)
 
 
 def _execute(visit: Visit, job: Order) -> NoReturn:

@@ -148,6 +148,8 @@ def _execute(
 
 
 async def _connect(runner: RunnerHandle, port: int, ended: Ending, stack: AsyncExitStack) -> Ends:
+    if await asyncio.to_thread(network.is_its_own, runner.process.pid):
+        raise Refused("its network is its own: a port can be forwarded only with `network: host`")
     address = await asyncio.to_thread(network.listening_address, runner.process.pid, port)
     if address is None:
         raise Refused(f"none of its processes listens on port {port}")

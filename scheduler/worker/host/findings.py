@@ -1,0 +1,85 @@
+"""What a worker that was started here could enforce and run, for `fairq doctor`."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...model.quantities import format_cores, format_size
+from . import capacity, gpus
+from .cgroups import own_places, usable_controllers
+from .remedies import Gap
+from .sandbox import Sandbox
+
+_NETWORKED = ("nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "fuse")
+_WITHOUT_GROUPS = {
+    "memory": ("memory limits", "only by watching, so a job can pass its limit for a moment"),
+    "cpu": ("core limits", "cores are booked, but not enforced"),
+    "pids": ("process limits", "only by watching"),
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+    remedy: str | None = None
+
+
+def _of(check: str, gap: Gap | None, how: str) -> Finding:
+    return Finding(check, False, *gap) if gap else Finding(check, True, how)
+
+
+def examine(server_directory: Path) -> Iterator[Finding]:
+    size = f"{format_cores(capacity.cores())} and {format_size(capacity.memory())}"
+    yield Finding("jobs", True, size)
+    usable = usable_controllers()
+    for name, (check, lack) in _WITHOUT_GROUPS.items():
+        yield _of(check, None if name in usable else Gap(lack, _for_groups()), "by control groups")
+    with tempfile.TemporaryDirectory() as directory:
+        sandbox = Sandbox((), directory)
+    yield _of(
+        "sandboxes", sandbox.gap, f"by {'Apptainer' if sandbox.bubblewrap_gap else 'bubblewrap'}"
+    )
+    yield _of(
+        "images", sandbox.image_gap, f"by {'Apptainer' if sandbox.tree_gap else 'bubblewrap'}"
+    )
+    yield _of(".sif files", sandbox.apptainer_gap, "by Apptainer")
+    yield _of("private networks", sandbox.private_network_gap, "by slirp4netns")
+    yield _gpus()
+    yield _database(server_directory)
+
+
+def _for_groups() -> str:
+    if "memory" in own_places():
+        return "run the worker as root, or boot with systemd.unified_cgroup_hierarchy=1"
+    if not os.path.isdir("/run/systemd/system"):
+        return "give the worker a control group of its own that it may write to"
+    user = " --user" * bool(os.geteuid())
+    return f"use deploy/systemd, or systemd-run{user} --scope -p Delegate=yes fairq worker ..."
+
+
+def _gpus() -> Finding:
+    if count := (found := gpus.detect(None)).count:
+        return Finding("GPUs", True, f"{count} of {found.kind or 'an unknown kind'}")
+    cards = Path("/sys/bus/pci/devices").glob("*")
+    is_a_gpu = ("0x10de", "0x03")  # NVIDIA's, and a display or 3D controller.
+    if any(
+        ((c / "vendor").read_text()[:6], (c / "class").read_text()[:4]) == is_a_gpu for c in cards
+    ):
+        remedy = "install NVIDIA's driver, until nvidia-smi lists it; or unset CUDA_VISIBLE_DEVICES"
+        return Finding("GPUs", False, "there is an NVIDIA card, but no GPU is offered", remedy)
+    return Finding("GPUs", True, "there are none")
+
+
+def _database(directory: Path) -> Finding:
+    there = next(path for path in (directory, *directory.parents) if path.exists())
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", there], text=True).strip()
+    if kind.startswith(_NETWORKED):
+        detail = f"{directory} is on {kind}, where SQLite can be corrupted"
+        return Finding(
+            "a server's database", False, detail, "use --db sqlite:///PATH on a local disk"
+        )
+    return Finding("a server's database", True, f"{directory} is on a local disk")
