@@ -4,7 +4,7 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo compiled test test-services test-workflow-tools lint check soak chaos bench bench-quick
+.PHONY: install demo compiled test test-services test-workflow-tools test-machines lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
@@ -16,13 +16,22 @@ compiled: .venv/installed-dev
 	$(BIN)/python -m compileall -q scheduler tests
 
 test: compiled
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services and not slow_to_install'
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services and not slow_to_install and not machines'
 
-test-services: compiled .venv-hail/installed .venv-torch/installed .venv-slurm/installed .venv/wheels
+test-services: compiled .venv-hail/installed .venv-torch/installed .venv-slurm/installed .venv/wheels \
+		.venv-moto/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
 	$(BIN)/pytest -m slow_to_install
+
+# As root, with Debian's mmdebstrap, nbdkit, openssh-client and qemu-system-x86.
+test-machines: compiled .machines/built .venv-moto/installed .tools/installed
+	CI=true $(BIN)/pytest -m machines tests/machines
+
+.machines/built: tests/machines/build.sh setup.cfg | .venv/installed-dev
+	$< $(@D)
+	touch $@
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -69,6 +78,12 @@ bench-quick: .venv/installed-dev
 .venv-torch/installed:
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0
+	touch $@
+
+# A stand-in for EC2. Apart, since it and s3fs pin botocore differently.
+.venv-moto/installed:
+	$(PYTHON) -m venv .venv-moto
+	.venv-moto/bin/pip install --quiet --disable-pip-version-check --no-compile 'moto[ec2]>=5' flask flask-cors
 	touch $@
 
 # Tools that speak Slurm.

@@ -12,6 +12,7 @@ import msgspec
 
 from ..model import FairqError, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
+from ..runtime.tunnels import connector_by
 from .transport import CONNECT_SECONDS, Transport
 
 T = TypeVar("T")
@@ -78,15 +79,18 @@ class Session:
 
 
 async def _dial(
-    http: aiohttp.ClientSession, url: str, proxy: str | None
+    stack: contextlib.AsyncExitStack, url: str, token: str, proxy: str | None
 ) -> aiohttp.ClientWebSocketResponse:
     """A proxy may pass requests on, and no WebSocket."""
+    headers, timeout = {"Authorization": f"Bearer {token}"}, aiohttp.ClientTimeout(CONNECT_SECONDS)
+    http = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=connector_by(proxy))
+    await stack.enter_async_context(http)
     try:
-        return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=1), proxy=proxy)
-    except aiohttp.ClientError:
+        return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=1))
+    except (aiohttp.ClientError, OSError):
         if not proxy:
             raise
-    return await _dial(http, url, None)
+    return await _dial(stack, url, token, None)
 
 
 @contextlib.asynccontextmanager
@@ -99,11 +103,9 @@ async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> Async
             return f"{server.server}/api/v1/sessions/{ticket}", server.token, server.proxy
 
     url, token, proxy = await asyncio.to_thread(ask)
-    timeout = aiohttp.ClientTimeout(CONNECT_SECONDS)
-    headers = {"Authorization": f"Bearer {token}"}
-    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as http:
+    async with contextlib.AsyncExitStack() as stack:
         try:
-            socket = await _dial(http, url, proxy)
+            socket = await _dial(stack, url, token, proxy)
         except (aiohttp.ClientError, TimeoutError) as error:
             remedy = "a proxy in front of the server must pass WebSockets on"
             message = f"cannot open a session ({cause_of(error)}): {remedy}"

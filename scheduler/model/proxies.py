@@ -1,6 +1,7 @@
 """The ways to a server, given `http_proxy`, `https_proxy` and `no_proxy`."""
 
 import os
+import re
 from urllib.parse import urlsplit
 
 
@@ -24,4 +25,7 @@ def _proxy_for(url: str) -> str | None:
 
     if proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    if via.scheme != "http" or not via.hostname:  # We speak no other kind.
+        return None
+    return f"http://{via.netloc}" + ":80" * (not re.search(r":\d+$", via.netloc))

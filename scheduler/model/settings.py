@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from .decoding import convert, parse_field
 from .errors import invalid
 from .maintenance import MOST_WINDOWS, Window
-from .provisioning import Elastic, InstanceSettings, Static, lifetime_of, working_life
+from .provisioning import Ec2, Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS, Resources
 from .specs import Counts, Name, Network, Quantity
@@ -133,12 +133,30 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
         if isinstance(self.provider, Static):
             return None
         size = self.instance
+        if isinstance(self.provider, Ec2) and not self.private:
+            # The least that an instance has: what the cheapest type has, where nothing is said.
+            for kind in self.provider.types_for(*size.least)[:1]:
+                amounts = (
+                    asked or has for asked, has in zip(size.least, kind.amounts, strict=True)
+                )
+                return Resources(Resources.of(*amounts) | size.resources)
         largest = Resources.of(
             parse_cpu(size.cpu) if size.cpu else MAX_CPU if self.private else 1000,
             parse_size(size.memory) if size.memory else MAX_SIZE,
             MOST_GPUS if self.private and size.gpus is None else size.gpus or 0,
         )
         return Resources(largest | size.resources)
+
+    @property
+    def instance_sizes(self) -> list[Resources]:
+        """A job must fit one of these for the pool to create an instance for it."""
+        if (largest := self.largest_instance) is None:
+            return []
+        if not (isinstance(self.provider, Ec2) and self.private):
+            return [largest]
+        most = (largest[CPU], largest[MEMORY], largest[GPUS] // ONE_GPU)
+        sizes = (map(min, most, kind.amounts) for kind in self.provider.instance_types)
+        return [Resources(Resources.of(*size) | self.instance.resources) for size in sizes]
 
     @property
     def longest_timeout(self) -> int | None:
@@ -153,6 +171,9 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
             raise invalid("private", "needs a provider that can create instances")
         if provider_is_new and not isinstance(self.provider, Static):
             self.provider.check()
+        provider, least = self.provider, self.instance.least
+        if isinstance(provider, Ec2) and not (self.private or provider.types_for(*least)):
+            raise invalid("instance", "none of the provider's instance_types is that large")
 
 
 _ABSOLUTE = "a path of up to 1,024 characters that begins with /, with no ~ or variable for that"

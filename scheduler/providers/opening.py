@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..model.provisioning import Elastic, Local, Slurm
+from ..model.provisioning import Command, Ec2, Elastic, Local, Slurm
+from .command import CommandProvider
 from .local import LocalProvider
 from .provider import Provider, ProviderError, Site
 from .slurm import SlurmProvider
@@ -13,8 +14,15 @@ def open_provider(site: Site, scope: Elastic) -> Provider[Any]:
         return LocalProvider(site, scope)
     if isinstance(scope, Slurm):
         return SlurmProvider(site, scope)
+    if isinstance(scope, Command):
+        return CommandProvider(site, scope)
     try:
+        if isinstance(scope, Ec2):
+            from .ec2 import Ec2Provider
+
+            return Ec2Provider(site, scope)
         from .kubernetes import KubernetesProvider
     except ModuleNotFoundError:
-        raise ProviderError("the server lacks the extra: pip install '.[kubernetes]'") from None
+        extra = scope.__struct_config__.tag
+        raise ProviderError(f"the server lacks the extra: pip install '.[{extra}]'") from None
     return KubernetesProvider(site, scope)

@@ -1,6 +1,7 @@
 """What every provider does."""
 
 import os
+import shlex
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -42,6 +43,11 @@ class Blueprint(Generic[S]):
     settings: S
     resources: dict[str, int] = field(default_factory=dict)
 
+    def preamble(self) -> str:
+        """For a script that starts the worker. The server's own fairq will do, if it is there."""
+        own = shlex.quote(os.path.dirname(sys.executable))
+        return f'export FAIRQ_TOKEN={shlex.quote(self.token)}\nPATH="$PATH":{own}'
+
     def worker_command(self, site: Site, program: tuple[str, ...] = ()) -> list[str]:
         """It has no token: that goes in the variable FAIRQ_TOKEN."""
         origin, lifetime = self.origin, lifetime_of(self.settings)
@@ -66,6 +72,7 @@ class Provider(ABC, Generic[S]):
 
     # Whether an instance that has ended leaves the list by itself, and cannot be deleted from it.
     forgets_ended = False
+    call_seconds = 60
 
     def __init__(self, site: Site, scope: S) -> None:
         self.site, self.scope = site, scope

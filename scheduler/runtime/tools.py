@@ -4,6 +4,7 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from subprocess import PIPE
 
@@ -19,13 +20,21 @@ async def run_tool(
     stdin: bytes = b"",
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    log: Path | None = None,
 ) -> bytes:
+    """With a `log`, it writes there, and may leave something running."""
     try:
         # A file, since writing to a pipe would race with a program that ends at once.
-        with tempfile.TemporaryFile() as given:
+        with tempfile.TemporaryFile() as given, log.open("ab") if log else nullcontext(PIPE) as to:
             os.pwrite(given.fileno(), stdin, 0)
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=given, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env
+                *command,
+                stdin=given,
+                stdout=to,
+                stderr=to,
+                cwd=cwd,
+                env=env,
+                start_new_session=bool(log),
             )
     except OSError as error:
         raise ToolError(f"cannot run {command[0]}: {error.strerror}") from None
@@ -37,6 +46,6 @@ async def run_tool(
         if process.returncode is None:
             process.kill()
     if process.returncode:
-        message = said.decode(errors="replace").strip()[-600:]
+        message = (log.read_bytes() if log else said).decode(errors="replace").strip()[-600:]
         raise ToolError(message or f"{command[0]} exited with {process.returncode}")
-    return output
+    return output or b""

@@ -20,12 +20,14 @@ from ..model.proxies import ways_to
 from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
 from ..runtime.process import Stop
+from ..runtime.tunnels import connector_by
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import METER_SECONDS, Attempts
 from .config import WorkerConfig
 from .host import network
 from .host.machine import Machine
 from .sessions.opening import Sessions
+from .spot import leave_at_notice
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,11 @@ class Agent:
         dialling.add_done_callback(lambda _: stop.set())
         metering = asyncio.create_task(Loop("meter", self._attempts.meter, METER_SECONDS).run())
         checking = asyncio.create_task(Loop("tend", self._attempts.tend, 1).run())
-        draining = asyncio.create_task(self._drain(stop))
+        tasks = [metering, checking, asyncio.create_task(self._drain(stop))]
+        if url := self._config.spot_notice:
+            tasks.append(asyncio.create_task(leave_at_notice(url, self._config.kill_grace, stop)))
         await stop.wait()
-        for task in (metering, checking, draining):
+        for task in tasks:
             task.cancel()
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
@@ -112,10 +116,8 @@ class Agent:
         async with contextlib.AsyncExitStack() as stack:
             ways = []
             for url, proxy in ways_to(self._config.urls):
-                unlimited = aiohttp.TCPConnector(limit=0)  # Each session keeps a connection.
-                session = aiohttp.ClientSession(
-                    headers=headers, timeout=timeout, connector=unlimited, proxy=proxy
-                )
+                way = connector_by(proxy)
+                session = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=way)
                 ways.append((url, await stack.enter_async_context(session)))
             self._sessions = Sessions(self._attempts)
             stack.push_async_callback(self._sessions.close)

@@ -28,5 +28,6 @@ class WorkerConfig:
     address: str | None
     lifetime: int | None = None
     give_up_after: int | None = None
+    spot_notice: str | None = None
     # The server that started it. Without that, and with no attempt held, it stops.
     parent: int | None = None

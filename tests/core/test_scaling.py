@@ -222,3 +222,14 @@ def test_each_creating_job_names_its_own_instance():
         s.jobs[batch.lines[0].key]
     )
     assert [reason.detail.split(", ")[1] for reason in reasons] == list(s.cluster.instances)
+
+
+def test_running_attempts_count_against_a_budget_at_their_part_of_the_price():
+    types = [{"name": "a", "cpu": 4, "memory": "16Gi", "price": 8}]
+    s = Elastic(provider={"kind": "ec2", "instance_types": types}, max_instances=1)
+    s.submit("a", 3)
+    s.scale(), s.boot(), s.wait("30m")
+    project = s.cluster.projects["default"]
+    assert s.pool.meters.cost(project, s.cluster.now) == pytest.approx(3 / 4 * 8 / 2)
+    s.finish(s.running())
+    assert s.pool.meters.cost(project, s.cluster.now) == 0

@@ -8,7 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from ..support.processes import ADMIN_TOKEN, Api, Deployment
 from ..support.programs import program, require
-from ..support.waiting import until
+from ..support.proxies import start_nginx, without_tls
+from ..support.waiting import free_port, until
 
 pytestmark = pytest.mark.services
 
@@ -121,7 +122,7 @@ def test_searching_keeps_the_focus_and_follows_the_address(page, cluster):
     page.go_back()
     expect(box).to_have_value("")
     missing = page.request.get("/nope", headers={"Accept": "text/html"})
-    assert (missing.status, missing.headers["content-type"]) == (404, "text/html")
+    assert (missing.status, missing.headers["content-type"]) == (404, "text/html; charset=utf-8")
 
 
 def test_a_log_of_100_megabytes_is_read_a_window_at_a_time(page, cluster):
@@ -212,3 +213,26 @@ def test_a_batch_shows_which_sample_failed_and_what_it_was_retried_as(page, clus
     expect(page.get_by_role("row", name="align (007) Failed")).to_be_visible()
     page.get_by_role("link", name=f"batch {again}").click()
     expect(page.get_by_role("heading", name=f"Batch {again}")).to_be_visible()
+
+
+def test_it_works_under_a_proxys_path(browser, cluster):
+    def under_a_path(text):
+        text = without_tls(text).replace("location / {", "location /lab/fairq/ {")
+        return text.replace("http://fairq;", "http://fairq/;")
+
+    start_nginx(cluster, port := free_port(), under_a_path)
+    batch, root = (
+        cluster.admin.run(command="echo prefixed")["batch_id"],
+        f"http://127.0.0.1:{port}/lab/fairq",
+    )
+    with browser.new_context() as context:
+        page, strays = context.new_page(), []
+        page.on("response", lambda answer: answer.ok or strays.append(answer.url))
+        sign_in(page, f"{root}/batches/{batch}/jobs/1")
+        expect(page.locator("main")).to_contain_text("prefixed")
+        for section in ("Batches", "Jobs", "Pools", "Users", "Usage", "Requests", "Overview"):
+            links = page.eval_on_selector_all("a", "all => all.map((link) => link.href)")
+            assert [link for link in links if not link.startswith(f"{root}/")] == []
+            (link := page.locator("nav").get_by_role("link", name=section)).click()
+            expect(link).to_have_attribute("aria-current", "page")
+        assert strays == []

@@ -44,6 +44,36 @@ class TestKubernetes(EveryProvider):
         alice.call("POST", f"/batches/{batch}/cancel")
         until(lambda: name not in kubernetes.items("pods") | kubernetes.items("secrets"))
 
+    def test_a_template_keeps_its_gpus_and_a_pods_trouble_shows_in_why(
+        self, kubernetes, engine, cluster
+    ):
+        never = {"name": "NEVER", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "k"}}}
+        limits = {"nvidia.com/mig-1g.5gb": "1"}
+        template = {"spec": {"containers": [{"env": [never], "resources": {"limits": limits}}]}}
+        size = {"cpu": 2, "memory": "1Gi", "gpus": 1}
+        cluster.admin.call(
+            "PUT",
+            "/pools/p",
+            {"provider": engine.provider | {"template": template}, "instance": size},
+        )
+        batch = cluster.admin.submit({"command": "true", "pool": "p"})
+        [name] = until(lambda: cluster.admin.live("p"))
+        spec = until(lambda: kubernetes.items("pods").get(name))["spec"]
+        assert spec["containers"][0]["resources"]["limits"] == limits | {"memory": str(2 << 30)}
+        assert spec["volumes"] == [{"name": "fairq-shm", "emptyDir": {"medium": "Memory"}}]
+        trouble = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "Unschedulable",
+            "message": "0/3 nodes",
+        }
+        kubernetes.call(
+            "PATCH", f"{WORKERS}/pods/{name}/status", {"status": {"conditions": [trouble]}}
+        )
+        until(lambda: "Unschedulable: 0/3 nodes" in cluster.cli("why", batch).stdout)
+        cluster.admin.call("POST", f"/batches/{batch}/cancel")
+        until(lambda: name not in kubernetes.items("pods"))
+
 
 def test_the_manifests_are_valid_and_the_role_allows_no_more_than_it_must(kubernetes):
     kubernetes.kubectl("label", "namespace", "fairq", "pod-security.kubernetes.io/warn=restricted")

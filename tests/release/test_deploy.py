@@ -8,10 +8,12 @@ import pytest
 from fairq import Client
 
 from ..support.certificates import self_signed
-from ..support.mariadb import MariaDB
+from ..support.ec2 import KEYS
+from ..support.mariadb import MariaDB, MySQL
 from ..support.networks import add_hosts, private_network
 from ..support.processes import ADMIN_TOKEN, FAIRQ, Deployment
 from ..support.programs import ROOT, program, require
+from ..support.proxies import start_nginx
 from ..support.waiting import free_port, listens, until
 
 pytestmark = pytest.mark.services
@@ -45,10 +47,12 @@ def test_the_compose_file_resolves():
     options = {"cwd": DEPLOY / "compose", "env": dict.fromkeys(names, "x") | {"HOME": "/"}}
     services = run("docker-compose", "--profile=workers", "config", "--services", **options)
     assert len(services.split()) == 6
+    assert run("docker-compose", "--profile=workers", "config", **options).count("dockerfile:") == 1
 
 
 def test_the_example_pools_apply(tmp_path):
-    with Deployment(tmp_path) as deployment:
+    with private_network(), Deployment(tmp_path) as deployment:
+        deployment.env |= KEYS | {"PATH": str(tmp_path)}  # No engine is to be asked.
         deployment.start_server().admin.freeze()
         for file in (DEPLOY / "pools").iterdir():
             assert deployment.cli("pool", "apply", "-f", file).stderr.startswith("applied")
@@ -78,34 +82,32 @@ def test_everything_works_over_tls(tmp_path, monkeypatch, how):
         assert deployment.cli("run", "--stdin", "wc -c", input="a session").stdout == "9\n"
 
 
-def start_nginx(deployment, port):
-    require("nginx")
-    directory = deployment.directory
-    shipped = (DEPLOY / "nginx.conf").read_text().replace("/etc/fairq/tls", str(directory))
-    shipped = shipped.replace("443", f"127.0.0.1:{port}").replace("7420", str(deployment.port))
-    paths = "".join(
-        f"{kind}_temp_path {directory};"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (file := directory / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {directory}/pid; events {{}}\n"
-        f"http {{ access_log off; {paths}\n{shipped} }}"
-    )
-    deployment.spawn(program("nginx"), "-e", "stderr", "-c", file)
-
-
 def test_tls_to_mysql(tmp_path, mariadb_server):
     cert, key = self_signed(tmp_path)
     with MariaDB(f"--ssl-cert={cert}", f"--ssl-key={key}") as database, Deployment(tmp_path) as d:
         for url, cause in (
             (f"{mariadb_server.new_database()}?ssl_ca={cert}", "does not offer TLS"),
-            (f"{database.new_database()}?ssl=true", "CERTIFICATE_VERIFY_FAILED|Can't connect"),
+            (f"{database.new_database()}?ssl=true", "self.signed certificate"),
         ):
             assert re.search(cause, d.cli("server", "--port", 0, "--db", url).stderr)
         d.db = f"{database.new_database()}?ssl_ca={cert}"
         database.execute("SET GLOBAL require_secure_transport = ON")
         d.start_server().start_worker()
         assert d.admin.run(command="echo safe")["log"] == b"safe\n"
+
+
+def test_mysqls_own_certificate_and_an_awkward_password(tmp_path):
+    require(MySQL._SERVER)
+    with MySQL() as database, Deployment(tmp_path) as d:
+        url = database.new_database().replace("root@", "u:a[b]@")
+        database.execute("CREATE USER u IDENTIFIED BY 'a[b]' REQUIRE SSL")
+        database.execute("GRANT ALL ON *.* TO u")
+        url += f"?ssl_ca={database._directory}/data/ca.pem"
+        assert "add ssl=ca" in d.cli("server", "--port", 0, "--db", url).stderr
+        other = f"{url.partition('?')[0]}?ssl=ca&ssl_ca={self_signed(tmp_path)[0]}"
+        assert "certificate" in d.cli("server", "--port", 0, "--db", other).stderr
+        d.db = f"{url}&ssl=ca"
+        assert d.start_server().admin.get("/batches")["batches"] == []
 
 
 def test_workers_in_separate_network_namespaces(tmp_path):

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
+from uv import find_uv_bin
 
 from ..support.processes import Deployment
-from ..support.programs import ROOT
+from ..support.programs import ROOT, require
 from ..support.waiting import until
 
 pytestmark = pytest.mark.services  # It needs a package index.
@@ -21,6 +23,7 @@ def run(*command, cwd=None):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
+    """From git, it is on the newest Python that we support, as conda-forge builds it."""
     home = tmp_path_factory.mktemp("install")
     source = home / "source"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
@@ -36,7 +39,9 @@ def installed(request, tmp_path_factory):
         for step in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
             run("git", *step, cwd=source)
         what = f"git+file://{source}"
-    run(sys.executable, "-m", "venv", "--without-pip", home / "venv")
+    python = sys.executable if request.param == "wheel" else str(ROOT / ".tools/python/bin/python")
+    require(python)
+    run(python, "-m", "venv", "--without-pip", home / "venv")
     run(*pip, "--python", home / "venv/bin/python", "install", "--no-compile", what)
     shutil.rmtree(source)
     return home / "venv/bin/fairq"
@@ -51,3 +56,49 @@ def test_up_and_run_work_when_installed(installed, tmp_path, db_url):
         assert deployment.cli("run", "--", "echo", "hi", **here).stdout == "hi\n"
         assert deployment.cli("run", "--", "pwd", **here).stdout == f"{tmp_path}\n"
         assert (tmp_path / "state/fairq/admin-token").stat().st_mode & 0o777 == 0o600
+        staged = ("run", "--image", "host", "--output", "n=batch:n", "echo hi | tee $FAIRQ_IO/n")
+        assert (done := deployment.cli(*staged, **here)).returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("platform", ["windows", "aarch64-apple-darwin"])
+def test_other_systems_have_a_wheel_of_every_dependency(platform):
+    needs = [line for line in requires("fairq") if "extra ==" not in line]
+    command = [
+        find_uv_bin(),
+        "pip",
+        "compile",
+        "--only-binary=:all:",
+        f"--python-platform={platform}",
+        "-",
+    ]
+    done = subprocess.run(command, input="\n".join(needs), capture_output=True, text=True)
+    assert (done.returncode, "aiohttp==" in done.stdout, "uvloop" in done.stdout) == (
+        0,
+        True,
+        False,
+    )
+
+
+WITHOUT_LINUX = """
+import asyncio, errno, os, signal, subprocess, sys, typer, zoneinfo
+for name in "fcntl grp pwd resource termios tty uvloop".split():
+    sys.modules[name] = None
+del errno.EREMOTEIO, signal.SIGHUP, signal.SIGKILL, signal.SIGUSR1
+del os.memfd_create, os.geteuid, os.sendfile, os.sched_getaffinity, os.statvfs, os.uname
+sys.platform = "darwin"
+from fairq import Client, Executor
+from fairq.cli.main import main
+main()
+"""
+
+
+def test_the_client_needs_nothing_that_only_linux_has(tmp_path):
+    (tmp_path / "a").write_text("text")
+    with Deployment(tmp_path) as deployment:
+        deployment.start_server().start_worker()
+        client = {"program": sys.executable, "cwd": tmp_path}
+        for words in (("cp", "a", "b"), ("run", "--upload", "b", "--input", "b=batch:b", "cat b"), ("list",)):
+            assert (
+                done := deployment.cli("-c", WITHOUT_LINUX, *words, **client)
+            ).returncode == 0, done.stderr
+        assert "run on Linux" in deployment.cli("-c", WITHOUT_LINUX, "up", **client).stderr

@@ -87,3 +87,10 @@ def test_the_server_keeps_logs_and_files_in_s3(cluster, s3):
     for done in (batch, again):
         admin.call("DELETE", f"/batches/{done}")
     until(lambda: s3[1].find("data/fairq") == ["data/fairq/cluster-id"])
+
+
+def test_a_key_that_may_only_write(cluster, s3, tmp_path):
+    (tmp_path / "result").write_text("kept")
+    cluster.env["AWS_ACCESS_KEY_ID"] = "blind"
+    done = cluster.cli("cp", tmp_path / "result", "s3://data/blind/result")
+    assert (done.returncode, s3[1].cat("data/blind/result")) == (0, b"kept"), done.stderr

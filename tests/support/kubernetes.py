@@ -19,6 +19,10 @@ WORKERS = "/api/v1/namespaces/fairq-workers"
 
 
 class Kubernetes(Deployment):
+    def __init__(self, directory, plays_kubelet=True):
+        super().__init__(directory)
+        self._plays_kubelet = plays_kubelet
+
     def __enter__(self):
         require("kube-apiserver", "etcd", "kubectl")
         self._stopping, self.pods, self._kubelet = threading.Event(), {}, None
@@ -50,7 +54,7 @@ class Kubernetes(Deployment):
             *("--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"),
         )
         until(lambda: listens(port) and self.call("GET", "/readyz", parse=bytes), 120)
-        self._root_config = self._kubeconfig("root", "root-token")
+        self.root_config = self._kubeconfig("root", "root-token")
         self.kubectl("apply", "-f", ROOT / "deploy/kubernetes/rbac.yaml")
         token = self.kubectl("create", "token", "-n", "fairq", "fairq-server")
         self.kubeconfig = self._kubeconfig("server", token.strip())
@@ -74,7 +78,7 @@ class Kubernetes(Deployment):
         return str(file)
 
     def kubectl(self, *arguments):
-        command = [program("kubectl"), f"--kubeconfig={self._root_config}", *arguments]
+        command = [program("kubectl"), f"--kubeconfig={self.root_config}", *arguments]
         command.append(f"--cache-dir={self.directory}/cache")
         done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
@@ -96,7 +100,7 @@ class Kubernetes(Deployment):
         return {i["metadata"]["name"]: i for i in self.call("GET", f"{WORKERS}/{kind}")["items"]}
 
     def _play_kubelet(self):
-        while not self._stopping.wait(0.2):
+        while self._plays_kubelet and not self._stopping.wait(0.2):
             pods = self.items("pods")
             for name in pods.keys() - self.pods.keys():
                 self._run(name, pods[name]["spec"]["containers"][0])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +18,9 @@ from fairq.providers.provider import Blueprint, Site
 from .processes import Deployment
 from .waiting import until
 
+NUMBER = "0123456789"
+OURS, THEIRS = f"ours-{NUMBER}", f"theirs-{NUMBER}"
+
 
 class Engine(NamedTuple):
     """`take_away` ends an instance from outside; `on_show` is what others see of them."""
@@ -29,6 +33,13 @@ class Engine(NamedTuple):
 def provider_for(engine, site, **more):
     settings = msgspec.convert(engine.provider | more, Elastic)
     return open_provider(site, settings.scope), settings
+
+
+def blueprint(name, settings):
+    origin = Origin(
+        settings.scope, "g", 500, 0, 0, 0, types=getattr(settings, "instance_types", ())
+    )
+    return Blueprint(name, "token", origin, {}, settings)
 
 
 async def eventually(call, condition):
@@ -56,20 +67,17 @@ class EveryProvider:
             provider, settings = provider_for(
                 engine, site, command=["sh", "-c", f"echo hi; {ending}"]
             )
-            origin = Origin(settings.scope, "g", 500, 0, 0, 0)
-            await provider.create(Blueprint(f"{site.cluster_id}-1", "token", origin, {}, settings))
+            await provider.create(blueprint(f"{site.cluster_id}-{NUMBER}", settings))
             providers.append(provider)
         ours, theirs = providers
-        assert await ours.list() == {"ours-1": None}
-        await eventually(theirs.list, lambda listed: listed["theirs-1"])
-        await eventually(
-            lambda: ours.output("ours-1"), lambda said: b"hi" in said or b"pod" in said
-        )
-        await theirs.delete("ours-1")
-        assert await ours.list() == {"ours-1": None}
+        assert await ours.list() == {OURS: None}
+        await eventually(theirs.list, lambda listed: listed.get(THEIRS, "gone"))
+        await eventually(lambda: ours.output(OURS), lambda said: re.search(b"hi|pod|VM", said))
+        await theirs.delete(OURS)
+        assert await ours.list() == {OURS: None}
         for _ in range(2):
-            await ours.delete("ours-1")
-            await theirs.delete("theirs-1")
+            await ours.delete(OURS)
+            await theirs.delete(THEIRS)
         await eventually(ours.list, lambda listed: None not in listed.values())
 
     def test_a_pool_grows_runs_a_batch_and_empties(self, engine, cluster, tmp_path):
@@ -97,6 +105,17 @@ class EveryProvider:
         assert admin.wait(batch)["state"] == "Success"
         assert [attempt["reason"] for attempt in admin.job(batch)["attempts"]] == ["lost", "exited"]
         admin.call("DELETE", "/pools/p")
+
+    async def test_what_the_server_does_not_know_is_deleted(self, engine, cluster):
+        """As when a creation takes effect long after it seemed to fail."""
+        site = Site(cluster_id(cluster), cluster.url, cluster.directory / "state/fairq")
+        provider, settings = provider_for(engine, site, command=["sh", "-c", "exec sleep 600"])
+        cluster.server.kill()
+        cluster.server.wait()
+        await provider.create(blueprint(OURS, settings))
+        assert await provider.list() == {OURS: None}
+        cluster.start_server("--instance-timeout", "6s")
+        await eventually(provider.list, lambda listed: None not in listed.values())
 
 
 def cluster_id(deployment):

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback: SeaweedFS, with one key."""
+"""A real S3 server on loopback: SeaweedFS, with a key for everything, and `blind` only to write."""
 
 import json
 from contextlib import contextmanager
@@ -19,7 +19,9 @@ def s3_server(directory):
     with Deployment(directory) as processes:
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
-        (config := directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        blind = {"name": "blind", "actions": ["Write"]}
+        blind["credentials"] = [{"accessKey": "blind", "secretKey": SECRET}]
+        (config := directory / "s3.json").write_text(json.dumps({"identities": [identity, blind]}))
         ports = {
             f"{part}.port{kind}": free_port()
             for part in ("master", "volume", "filer", "s3")

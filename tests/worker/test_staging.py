@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -167,3 +168,18 @@ def test_a_secret_is_of_no_use_without_the_key(deployment, tmp_path):
     admin = deployment.start_server("--secret-key-file", tmp_path / "other").admin
     deployment.start_worker()
     assert "stored under another key" in admin.run(command="true", secrets=["KEY"])["error"]
+
+
+def test_a_python_that_needs_its_library_path(deployment, tmp_path):
+    """As one from `module load` does. Here it is a wrapper that insists."""
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /needed ] && exec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    start = f"import sys; sys.executable = '{python}'; from fairq.cli.main import main; main()"
+    env = deployment.start_server().client_env(deployment.worker_token())
+    deployment.spawn(
+        sys.executable, "-c", start, "worker", env=env | {"LD_LIBRARY_PATH": "/needed"}
+    )
+    job = deployment.admin.run(command="touch a", outputs=[{"from": "a", "to": "batch:a"}])
+    assert job["state"] == "Success", job

@@ -100,5 +100,5 @@ class Directory:
             known.pools = {name: PoolFacts(pool, []) for name, pool in settings.items()}
             for name, facts in known.pools.items():
                 facts.sizes.extend(Resources.of(*size) for pool, *size in sizes if pool == name)
-                facts.sizes.extend(filter(None, [facts.settings.largest_instance]))
+                facts.sizes.extend(facts.settings.instance_sizes)
         return known.pools

@@ -93,6 +93,9 @@ def _joining_flags(
     dir: Annotated[Path | None, _flag("dir", "For scratch files and images.")] = None,
     lifetime: Annotated[Text, _flag("lifetime", "Until the machine is taken away.")] = None,
     give_up_after: Annotated[Text, _flag("give-up-after", "Exit, if idle and cut off.")] = None,
+    spot_notice: Annotated[
+        Text, _flag("spot-notice", "EC2's metadata address, to leave in time.")
+    ] = None,
     child_of: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None: ...
 

@@ -51,6 +51,7 @@ def join(flags: Flags) -> None:
         flags[name] and parse_field(f"--{name}".replace("_", "-"), parse_duration, flags[name])
         for name in ("lifetime", "give_up_after")
     )
+    config.spot_notice = flags["spot_notice"] and check_url(flags["spot_notice"])
     config.parent = flags["child_of"]
     set_up_logs(flags["log_json"], flags["log_debug"])
     run_service(partial(run_worker, config))

@@ -15,12 +15,16 @@ from . import budgets
 def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUsage]:
     """Of attempts, each from its start until the given time."""
     sums: defaultdict[tuple[str, Account, int], Resources] = defaultdict(Resources)
+    costs: defaultdict[tuple[str, Account, int], float] = defaultdict(float)
     for attempt, end in spans:
         start, line = attempt.started_at, attempt.line
+        hourly = cluster.pools[line.pool].hourly_cost(attempt)
         while start < end:
             day = start // DAY_MS
             elapsed = min(end, (day + 1) * DAY_MS) - start
             sums[line.pool, line.account, day].add(attempt.resources, elapsed)
+            if hourly:
+                costs[line.pool, line.account, day] += hourly * elapsed
             start += elapsed
     rows = []
     for (pool, account, day), used in sums.items():
@@ -29,7 +33,7 @@ def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUs
             used[MEMORY] / 2**30 / HOUR_MS,
             used[GPUS] / ONE_GPU / HOUR_MS,
         )
-        cost = cluster.pools[pool].settings.rates.for_an_hour(used) / HOUR_MS
+        cost = costs[pool, account, day] / HOUR_MS
         rows.append(DayUsage(day, pool, account.project.name, account.user.name, *hours, cost))
     return rows
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from ...model.resources import MEMORY, SLOTS, Resources
+from ...model.provisioning import Ec2
+from ...model.quantities import MAX_SIZE
+from ...model.resources import CPU, GPUS, MEMORY, SLOTS, Resources
 from ..instances import lifecycle
 from ..jobs import gangs, transitions
 from ..shares import Projection
 from ..state import Booking, Cluster, Pool, prefetch, pruned
-from ..state.fit import could_run
+from ..state.fit import could_run, why_not
 from ..state.lookahead import Lookahead
 from ..state.prefetch import Reads
 from ..state.ready import rank
@@ -31,7 +33,11 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     has_instance = {instance.job for instance in cluster.undeleted.values()}
     has_instance |= {i.origin.job for i in supply.instances.values() if i.origin}
     new, lookahead = supply.next_instance(pool.now), Lookahead()
-    fits = pruned(lambda wanted: new and could_run(wanted, new, pool.now))
+    sizes = ({name: size[name] for name in (CPU, MEMORY, GPUS)} for size in settings.instance_sizes)
+    rooms = [Resources(new.capacity | size) for size in sizes] if new else []
+    fits = pruned(lambda wanted: new and any(not why_not(wanted, new, r, pool.now) for r in rooms))
+    # A job that names no memory has all of its type's.
+    by_default = MAX_SIZE if isinstance(settings.provider, Ec2) else most[MEMORY]
     most_nodes = settings.max_instances if pool.now >= supply.gangs_rest_until else 1
     while allowed > 0 and (account := order.lowest()):
         for line in sorted(filter(pool.ready.queue_of.get, waiting[account]), key=rank):
@@ -43,7 +49,7 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
             if (job := (yield from lookahead.first(line, fits))) and job.key not in has_instance:
                 if len(supply.instances) + nodes > settings.max_instances:
                     return  # A gang keeps its turn, or single jobs would take each place.
-                size = line.traits.resources(job.memory or most[MEMORY])
+                size = line.traits.resources(job.memory or by_default)
                 size = Resources(
                     {name: n for name, n in size.items() if name not in pool.limits.caps}
                 )

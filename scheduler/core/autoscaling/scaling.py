@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from ...model.messages import Offer
-from ...model.provisioning import Elastic, Origin, Static
+from ...model.provisioning import Ec2, Elastic, Origin, Static
 from ...model.quantities import MAX_SIZE
 from ...model.resources import Resources
 from ...model.states import ADMINS, PROCESSES
@@ -32,6 +32,9 @@ def ask_for(
     origin = Origin(
         provider.scope, pool.supply.generation, offer.cpu, offer.memory, offer.gpus, now, job
     )
+    if isinstance(provider, Ec2):
+        origin.types = provider.types_for(offer.cpu, offer.memory, offer.gpus)
+        origin.is_spot = provider.spot
     instance = Instance(f"{stem}-{unique()}", pool.name, "", offer, "Pending", origin)
     lifecycle.add(cluster, instance)
     pool.supply.note_creation(now)

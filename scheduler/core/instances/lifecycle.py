@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ...model.messages import Hello, Result
+from ...model.provisioning import INSTANCE_TYPE
 from ...model.records import Job
 from ...model.resources import ONE_GPU
 from ...model.states import EndReason
@@ -10,7 +11,7 @@ from ..jobs import transitions
 from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
 from . import quarantine
 
-FREE_RESTARTS = 3
+FREE_RESTARTS, FREE_ON_SPOT = 3, 100
 
 
 def add(cluster: Cluster, instance: Instance) -> None:
@@ -94,6 +95,9 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
 def _boot(cluster: Cluster, instance: Instance, hello: Hello, ends_at: int | None) -> None:
     pool = cluster.pools[instance.pool]
     instance.offer = hello.offer
+    if (origin := instance.origin) and origin.types:
+        prices = {kind.name: kind.price for kind in origin.types}
+        origin.price = prices.get(hello.offer.labels.get(INSTANCE_TYPE, ""), max(prices.values()))
     instance.incarnation, instance.ends_at = hello.incarnation, ends_at
     instance.needed_at = cluster.now
     if instance.state == "Pending":
@@ -154,7 +158,7 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
     for result in results:
         attempt = instance.attempts.get(result.job)
         if attempt and attempt.job.attempts == result.attempt:
-            if result.reason == "interrupted" and _has_met_many_stops(attempt.job):
+            if result.reason == "interrupted" and _has_met_many_stops(attempt.job, instance):
                 result.reason, result.error = (
                     "lost",
                     result.error or "one more of its workers was stopped",
@@ -171,9 +175,10 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
         _withhold_gpus(cluster, instance)
 
 
-def _has_met_many_stops(job: Job) -> bool:
+def _has_met_many_stops(job: Job, instance: Instance) -> bool:
     """It may be what stops them, and would go from worker to worker for ever."""
-    return job.attempts - job.retries - job.losses > FREE_RESTARTS
+    is_spot = instance.origin and instance.origin.is_spot
+    return job.attempts - job.retries - job.losses > (FREE_ON_SPOT if is_spot else FREE_RESTARTS)
 
 
 def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "lost") -> None:

@@ -62,9 +62,9 @@ def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     # A result can be late, and a worker's clock wrong; the duration that it measured holds.
     if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
         ended_at = attempt.started_at + result.duration_ms
-    if pool.has_rates:
+    if pool.has_rates or attempt.instance.origin:
         hours = (ended_at - attempt.started_at) / HOUR_MS
-        attempt.cost = hours * pool.settings.rates.for_an_hour(attempt.resources)
+        attempt.cost = hours * pool.hourly_cost(attempt)
         line.cost += attempt.cost
     if (gang := attempt.gang) is None:
         _conclude(cluster, attempt, result, ended_at)

@@ -7,7 +7,7 @@ from ...model import Backoff
 from ...model.clock import month_of
 from ...model.maintenance import upcoming
 from ...model.quantities import parse_duration, parse_size
-from ...model.resources import Resources
+from ...model.resources import CPU, GPUS, MEMORY, Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
 from ..shares import Account, ShareNode, ShareTree
@@ -100,9 +100,20 @@ class Pool:
 
     def reset_meters(self) -> None:
         """After a change of rates, of month, or of a project's parent or period."""
-        self.meters = Meters(self.settings.rates, month_of(self.now).start)
-        for attempt in self.attempts() if self.has_rates else ():
-            self.meters.add(attempt, 1)
+        self.meters = Meters(month_of(self.now).start)
+        for attempt in self.attempts():
+            if hourly := self.hourly_cost(attempt):
+                self.meters.add(attempt, hourly, 1)
+
+    def hourly_cost(self, part: Attempt) -> float:
+        """By the pool's rates; or else the part of its instance's price that it takes most of."""
+        if self.has_rates:
+            return self.settings.rates.for_an_hour(part.resources)
+        if not ((origin := part.instance.origin) and origin.price):
+            return 0
+        whole = part.instance.offer.resources()
+        shares = (part.resources[name] / whole[name] for name in (CPU, MEMORY, GPUS) if whole[name])
+        return origin.price * (1 if origin.job else max(shares))
 
     def join(self, instance: Instance) -> None:
         """Or, after `leave`, join again with another size."""
@@ -186,8 +197,8 @@ class Pool:
         part.instance.free.add(resources if part.device is None else part.footprint, -sign)
         self.shares.charge(account, resources, sign)
         self.unsaved[account] = None
-        if self.has_rates:
-            self.meters.add(part, sign)
+        if self.has_rates or part.instance.origin:
+            self.meters.add(part, self.hourly_cost(part), sign)
 
     def book(self, booking: Booking) -> None:
         """It counts against caps from now on."""

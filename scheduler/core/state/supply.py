@@ -113,7 +113,7 @@ class Supply:
         ):
             return
         offer, time_left = instance.offer, instance.ends_at and instance.ends_at - now
-        if instance.is_private:  # Its size was its job's.
+        if instance.is_private or instance.origin.types:  # The next may be of another size.
             offer = replace(
                 self.expected, trust=offer.trust, runs=offer.runs, features=offer.features
             )

@@ -91,6 +91,8 @@ function draw(trouble) {
   render(session.user ? html`<${Frame} />` : html`<${SignIn} trouble=${trouble} />`, document.body);
 }
 
+// Its relative address would be looked up again from each page.
+document.querySelector("link[rel=icon]").href = `${root}/static/icon.svg`;
 addEventListener("popstate", () => draw());
 addEventListener("session", ({ detail }) => draw(void Object.assign(session, detail)));
 addEventListener("click", (event) => {

@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 CALLS_AT_ONCE = 16
 CALLS_WAITING = 500
-CALL_SECONDS = 60
 DELETE_AGAIN_MS = 5_000
 # After this many, only the provider's list brings an instance up again.
 DELETE_TRIES = 20
@@ -67,8 +66,8 @@ class Provisioner:
         self, scope: _Scope, what: str, call: Callable[[Provider[Any]], Awaitable[Any]]
     ) -> Any:
         try:
-            async with asyncio.timeout(CALL_SECONDS):
-                scope.provider = scope.provider or open_provider(self._site, scope.settings)
+            scope.provider = scope.provider or open_provider(self._site, scope.settings)
+            async with asyncio.timeout(scope.provider.call_seconds):
                 return await call(scope.provider)
         except Exception as error:  # The engines' libraries may raise anything.
             kind = str(scope.settings.__struct_config__.tag)
@@ -203,4 +202,4 @@ class Provisioner:
 
 
 def _unique() -> str:
-    return os.urandom(5).hex()
+    return os.urandom(5).hex()  # As INSTANCE_NAME has it.

@@ -1,0 +1,192 @@
+"""A worker on each VM, which starts it from its user data."""
+
+import asyncio
+import hashlib
+import shlex
+import time
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from ..model.provisioning import INSTANCE_TYPE, Ec2, InstanceType
+from .provider import OUTPUT_BYTES, Blueprint, Provider, ProviderError, Site
+
+CLUSTER_TAG, NAME_TAG = "fairq:cluster", "fairq:instance"
+PAGE_SIZE = 500
+# For how long a type that a zone had none of is tried last.
+SOLD_OUT_SECONDS = 300
+_CONFIG = Config(
+    connect_timeout=10, read_timeout=30, retries={"mode": "standard", "max_attempts": 5}
+)
+# With these nothing was made, and another type or zone may do.
+_NO_CAPACITY = {
+    *("InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientHostCapacity"),
+    *("InsufficientFreeAddressesInSubnet", "UnfulfillableCapacity", "Unsupported"),
+    *("SpotMaxPriceTooLow", "MaxSpotInstanceCountExceeded"),
+    *("VcpuLimitExceeded", "InstanceLimitExceeded"),
+}
+_ENDED = ("shutting-down", "terminated")
+# Only under cloud-init, so that someone who tries the script by hand keeps their machine.
+_ON_A_VM = """case $0 in /var/lib/cloud/*)
+    trap 'systemctl poweroff' EXIT
+    within='systemd-run --quiet --scope --property=Delegate=yes'
+esac"""
+
+Json = dict[str, Any]
+
+
+def user_data(blueprint: Blueprint[Ec2], site: Site, kind: InstanceType) -> str:
+    """The worker offers all of its type, and tells which that is."""
+    settings, (cpu, memory, gpus) = blueprint.settings, kind.amounts
+    sized = replace(
+        blueprint,
+        origin=blueprint.origin.with_size(cpu, memory, gpus),
+        labels=blueprint.labels | {INSTANCE_TYPE: kind.name},
+    )
+    command = sized.worker_command(replace(site, hidden=("/var/lib/cloud",)), ("fairq",))
+    command += [f"--spot-notice={settings.notice_url}"] * settings.spot
+    lines = (
+        "#!/bin/sh",
+        "within=",
+        _ON_A_VM,
+        "set -e",
+        'export HOME="${HOME:-/root}"',
+        settings.setup,
+    )
+    return "\n".join((*lines, blueprint.preamble(), f"$within {shlex.join(command)}", ""))
+
+
+def _code_of(answer: Json) -> str:
+    return str(answer.get("Error", {}).get("Code"))
+
+
+def _not_when_sold_out(response: tuple[object, Json] | None, **_: object) -> bool | None:
+    """It comes as a server's error, which botocore would try again and again."""
+    return False if response and _code_of(response[1]) in _NO_CAPACITY else None
+
+
+class Ec2Provider(Provider[Ec2]):
+    forgets_ended = True
+    call_seconds = 300
+
+    def __init__(self, site: Site, scope: Ec2) -> None:
+        super().__init__(site, scope)
+        self._sold_out_at: dict[tuple[str, str | None], float] = {}
+        # Of those that were made here and have not been listed yet.
+        self._unlisted: dict[str, str] = {}
+        self._has_client = asyncio.Lock()
+
+    @cached_property
+    def _client(self) -> Any:
+        session = botocore.session.Session(profile=self.scope.profile)
+        client = session.create_client("ec2", self.scope.region, config=_CONFIG)
+        client.meta.events.register_first("needs-retry.ec2.RunInstances", _not_when_sold_out)
+        return client
+
+    async def _call(self, method: str, **arguments: Any) -> Any:
+        async with self._has_client:  # Making one takes long, and is not safe for threads.
+            client = await asyncio.to_thread(getattr, self, "_client")
+        return await asyncio.to_thread(getattr(client, method), **arguments)
+
+    async def create(self, blueprint: Blueprint[Ec2]) -> None:
+        settings, long_ago = blueprint.settings, time.monotonic() - SOLD_OUT_SECONDS
+        places = settings.subnets or settings.zones or (None,)
+        choices = [(kind, place) for kind in blueprint.origin.types for place in places]
+        choices.sort(key=lambda c: self._sold_out_at.get((c[0].name, c[1]), long_ago) > long_ago)
+        refusals: dict[str, list[str]] = {}
+        for kind, place in choices:
+            try:
+                made = await self._call("run_instances", **self._request(blueprint, kind, place))
+            except ClientError as error:
+                if (code := _code_of(error.response)) not in _NO_CAPACITY:
+                    raise
+                self._sold_out_at[kind.name, place] = time.monotonic()
+                refusals.setdefault(code, []).append(f"{kind.name} in {place or settings.region}")
+            else:
+                self._unlisted[blueprint.name] = made["Instances"][0]["InstanceId"]
+                return
+        said = "; ".join(f"{code} for {', '.join(tried)}" for code, tried in refusals.items())
+        raise ProviderError(said or "none of its instance_types is large enough")
+
+    def _request(self, blueprint: Blueprint[Ec2], kind: InstanceType, place: str | None) -> Json:
+        settings, name, cluster = blueprint.settings, blueprint.name, self.site.cluster_id
+        request: Json = {"MetadataOptions": {"HttpTokens": "required"}} | settings.launch
+        tags = {"Name": name} | settings.tags | {CLUSTER_TAG: cluster, NAME_TAG: name}
+        listed = [{"Key": key, "Value": value} for key, value in tags.items()]
+        request |= {
+            "ImageId": settings.image,
+            "InstanceType": kind.name,
+            "MinCount": 1,
+            "MaxCount": 1,
+            "UserData": user_data(blueprint, self.site, kind),
+            "InstanceInitiatedShutdownBehavior": "terminate",
+            "TagSpecifications": [
+                {"ResourceType": r, "Tags": listed} for r in ("instance", "volume")
+            ],
+            # So that a request which is sent again makes no second VM.
+            "ClientToken": hashlib.sha256(
+                f"{cluster} {name} {kind.name} {place}".encode()
+            ).hexdigest(),
+        }
+        if settings.spot:
+            request["InstanceMarketOptions"] = {"MarketType": "spot"} | settings.launch.get(
+                "InstanceMarketOptions", {}
+            )
+        if settings.subnets:
+            request["SubnetId"] = place
+        elif place:
+            request["Placement"] = request.get("Placement", {}) | {"AvailabilityZone": place}
+        return request
+
+    async def _described(self, name: str = "*") -> list[tuple[str, Json]]:
+        """Ours, each with its name."""
+        tags = {CLUSTER_TAG: self.site.cluster_id, NAME_TAG: name}
+        filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in tags.items()]
+        found, asked = [], {"Filters": filters, "MaxResults": PAGE_SIZE}
+        while asked.get("NextToken", True):
+            page = await self._call("describe_instances", **asked)
+            found += [vm for reservation in page["Reservations"] for vm in reservation["Instances"]]
+            asked["NextToken"] = page.get("NextToken")
+        return [(next(t["Value"] for t in vm["Tags"] if t["Key"] == NAME_TAG), vm) for vm in found]
+
+    async def list(self) -> dict[str, str | None]:
+        listed: dict[str, str | None] = {}
+        delays = {}
+        for name, vm in await self._described():
+            self._unlisted.pop(name, None)
+            state, why = vm["State"]["Name"], vm.get("StateReason", {}).get("Message")
+            if state in _ENDED:
+                listed.setdefault(
+                    name, f"its VM {vm['InstanceId']} is {state}: {why or 'for no given reason'}"
+                )
+            else:
+                listed[name], delays[name] = None, f"its VM {vm['InstanceId']} is {state}"
+        self.delays = delays
+        return listed
+
+    async def delete(self, name: str) -> None:
+        """One that EC2 does not know yet comes up in a later list, and is deleted then."""
+        ids = {
+            vm["InstanceId"]
+            for _, vm in await self._described(name)
+            if vm["State"]["Name"] not in _ENDED
+        }
+        for vm_id in ids.union(filter(None, [self._unlisted.pop(name, None)])):
+            try:
+                await self._call("terminate_instances", InstanceIds=[vm_id])
+            except ClientError as error:
+                if _code_of(error.response) != "InvalidInstanceID.NotFound":
+                    raise
+
+    async def output(self, name: str) -> bytes:
+        said = ""
+        for _, vm in await self._described(name):
+            console = await self._call("get_console_output", InstanceId=vm["InstanceId"])
+            what = f"{vm['InstanceType']} in {vm['Placement']['AvailabilityZone']}"
+            said += f"VM {vm['InstanceId']}, {what}, is {vm['State']['Name']}\n"
+            said += console.get("Output", "")[-OUTPUT_BYTES:]
+        return said.encode(errors="replace")

@@ -1,0 +1,65 @@
+import contextlib
+import os
+import signal
+
+import pytest
+
+from ..support.providers import Engine, EveryProvider
+from ..support.waiting import until
+
+pytestmark = pytest.mark.services
+
+# An engine whose machines are processes, each with a file that holds its id.
+CREATE = """mkdir -p "$FAIRQ_CLUSTER"; cd "$FAIRQ_CLUSTER"; cat > ".$FAIRQ_INSTANCE"
+echo "$FAIRQ_INSTANCE_CORES cores, $FAIRQ_INSTANCE_MIB MiB, token ${FAIRQ_ADMIN_TOKEN-none}"
+TMPDIR=$PWD/.. sh ".$FAIRQ_INSTANCE" & echo $! > "$FAIRQ_INSTANCE\""""
+LIST = """echo someone-elses; cd "$FAIRQ_CLUSTER" 2> /dev/null || exit 0
+for name in *; do grep -qs '^State:.[RSD]' "/proc/$(cat $name)/status" && echo $name; done; true"""
+DELETE = """cd "$FAIRQ_CLUSTER" && kill -9 "$(cat "$FAIRQ_INSTANCE")" && rm "$FAIRQ_INSTANCE\""""
+
+
+@pytest.fixture
+def engine(tmp_path):
+    (machines := tmp_path / "machines").mkdir()
+    scripts = {
+        "create": CREATE,
+        "list": LIST,
+        "delete": f"echo $FAIRQ_INSTANCE >> deleted; {DELETE}",
+    }
+    commands = {name: ["sh", "-c", f"cd {machines}; {text}"] for name, text in scripts.items()}
+
+    def kill(_, name):
+        for file in machines.glob(f"*/{name}"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(file.read_text()), signal.SIGKILL)
+
+    yield Engine({"kind": "command"} | commands, kill)
+    kill(None, "[a-z]*-" + "[0-9a-f]" * 10)
+    assert "someone-elses" not in "".join(file.read_text() for file in machines.glob("deleted"))
+
+
+class TestCommand(EveryProvider):
+    def test_what_the_commands_are_told_and_what_they_say(self, engine, cluster):
+        admin = cluster.admin
+        admin.call(
+            "PUT",
+            "/pools/p",
+            {"provider": engine.provider | {"create": ["sh", "-c", "echo over quota; exit 1"]}},
+        )
+        batch = admin.submit({"command": "true", "pool": "p"})
+        until(lambda: "command could not create: over quota" in cluster.cli("why", batch).stdout)
+        admin.call("PUT", "/pools/p", {"provider": engine.provider})
+        admin.wait(batch)
+        name = admin.job(batch)["attempts"][0]["instance"]
+        assert "2 cores, 1024 MiB, token none" in cluster.cli("instance", "logs", name).stdout
+
+    @pytest.mark.parametrize(
+        ("change", "said"),
+        [
+            ({"list": []}, "provider.list: is needed"),
+            ({"delete": ["rm", "$FAIRQ_INSTANCE"]}, "no shell"),
+        ],
+    )
+    def test_refusals(self, engine, cluster, change, said):
+        refused = cluster.admin.send("PUT", "/pools/p", {"provider": engine.provider | change})
+        assert said in refused.json["detail"]
