@@ -18,7 +18,7 @@ Word = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=1024, description=_
 Words = Annotated[tuple[Word, ...], Meta(max_length=64)]
 
 # The form of the names that fairq gives; and the label by which a VM's worker tells its type.
-INSTANCE_NAME = re.compile(r"[a-z0-9-]{1,30}-[0-9a-f]{10}")
+INSTANCE_NAME = re.compile(r"[a-z0-9-]{1,30}-(?!\d+$)[0-9a-f]{10}")
 INSTANCE_TYPE = "instance_type"
 LONGEST_DRAIN_MS = 600_000
 # What a machine needs for the worker itself, beside what it offers to jobs.
@@ -181,9 +181,10 @@ class Ec2(_Elastic, tag="ec2"):
             raise invalid(f"provider.launch.{name}", f"use `{_SET_BY_US[name]}` for that")
 
     def types_for(self, cpu: int, memory: int, gpus: int) -> tuple[InstanceType, ...]:
-        """Those that are large enough, the cheapest first."""
-        enough = (t for t in self.instance_types if all(map(ge, t.amounts, (cpu, memory, gpus))))
-        return tuple(sorted(enough, key=lambda kind: kind.price))
+        """Those that are large enough, the cheapest first. GPUs are not rented for nothing."""
+        enough = [t for t in self.instance_types if all(map(ge, t.amounts, (cpu, memory, gpus)))]
+        plain = [kind for kind in enough if not kind.gpus]
+        return tuple(sorted(plain or enough, key=lambda kind: kind.price))
 
     @property
     def scope(self) -> "Ec2":

@@ -25,7 +25,8 @@ def _proxy_for(url: str) -> str | None:
 
     if proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
-    via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    if via.scheme != "http" or not via.hostname:  # We speak no other kind.
+    # We speak no other kind, and a password's special characters must be percent-encoded.
+    form = r"(?:http://)?((?:[^@/?#\[\]]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\]))(?::(\d{1,5}))?/?"
+    if not (via := re.fullmatch(form, proxy)) or int(via[2] or 80) > 65535:
         return None
-    return f"http://{via.netloc}" + ":80" * (not re.search(r":\d+$", via.netloc))
+    return f"http://{via[1]}:{via[2] or 80}"

@@ -133,13 +133,10 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
         if isinstance(self.provider, Static):
             return None
         size = self.instance
-        if isinstance(self.provider, Ec2) and not self.private:
-            # The least that an instance has: what the cheapest type has, where nothing is said.
-            for kind in self.provider.types_for(*size.least)[:1]:
-                amounts = (
-                    asked or has for asked, has in zip(size.least, kind.amounts, strict=True)
-                )
-                return Resources(Resources.of(*amounts) | size.resources)
+        types = self.provider.types_for(*size.least) if isinstance(self.provider, Ec2) else ()
+        if types and not self.private:  # What each has for certain, whichever type it comes to be.
+            amounts = map(min, zip(*(kind.amounts for kind in types), strict=True))
+            return Resources(Resources.of(*amounts) | size.resources)
         largest = Resources.of(
             parse_cpu(size.cpu) if size.cpu else MAX_CPU if self.private else 1000,
             parse_size(size.memory) if size.memory else MAX_SIZE,

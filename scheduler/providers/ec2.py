@@ -64,9 +64,10 @@ def _code_of(answer: Json) -> str:
     return str(answer.get("Error", {}).get("Code"))
 
 
-def _not_when_sold_out(response: tuple[object, Json] | None, **_: object) -> bool | None:
+def _not_when_sold_out(response: tuple[object, Json] | None, **_: object) -> None:
     """It comes as a server's error, which botocore would try again and again."""
-    return False if response and _code_of(response[1]) in _NO_CAPACITY else None
+    if response and _code_of(response[1]) in _NO_CAPACITY:
+        raise ClientError(response[1], "RunInstances")
 
 
 class Ec2Provider(Provider[Ec2]):

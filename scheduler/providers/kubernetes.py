@@ -57,8 +57,8 @@ def _add_resources(resources: Json, origin: Origin) -> None:
     limits, requests = (resources.setdefault(kind, {}) for kind in ("limits", "requests"))
     if origin.gpus and not any(name.startswith("nvidia.com/") for name in (*limits, *requests)):
         limits["nvidia.com/gpu"] = str(origin.gpus)
-    if origin.memory and "memory" not in (*limits, *requests):
-        requests["memory"] = str(needed := origin.memory + WORKER_MEMORY)
+    if origin.memory and "memory" not in limits:
+        requests.setdefault("memory", str(needed := origin.memory + WORKER_MEMORY))
         limits["memory"] = str(needed + COPIER_MEMORY * -(-origin.cpu // 1000))
     requests.setdefault("cpu", str(origin.cpu / 1000))
 

@@ -18,13 +18,6 @@ _ENDED = {
 }
 
 
-# Reasons that waiting does not mend.
-_HOPELESS = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)"
-    r"|(Account|QOS)NotAllowed|(QOS|Assoc)M(ax|in)\w+Per(Job|Node)(Limit)?"
-)
-
-
 def _gres(settings: Slurm, gpus: int) -> str | None:
     """The operator's, with our count for its kind of GPU."""
     if not gpus or settings.given("-G", "--gpus", "--gpus-per-node", "--gpus-per-task"):
@@ -98,9 +91,7 @@ class SlurmProvider(Provider[Slurm]):
         allocations, self.delays = await self._allocations(), {}
         for name, (job, state, reason) in allocations.items():
             listed[name] = f"its allocation {job} is {state}" if state in _ENDED else None
-            if state == "PENDING" and _HOPELESS.fullmatch(reason):
-                listed[name] = f"Slurm would never start its allocation {job}: {reason}"
-            elif state == "PENDING" and reason != "None":
+            if state == "PENDING" and reason != "None":
                 self.delays[name] = f"Slurm job {job} is pending: {reason}"
         return listed
 

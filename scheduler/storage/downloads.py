@@ -6,7 +6,7 @@ import ftplib
 import string
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 from typing import NoReturn
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlsplit
@@ -18,7 +18,7 @@ from .store import Content, Entry, Kinds, Store, Stream
 
 SILENCE_SECONDS = 120
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
-_ERRNOS |= dict.fromkeys((408, 429, 500, 502, 503, 504), errno.EAGAIN)
+_ERRNOS |= dict.fromkeys((202, 408, 429, 500, 502, 503, 504), errno.EAGAIN)
 
 
 class _ReadOnly(Store):
@@ -56,6 +56,10 @@ class WebStore(_ReadOnly):
                 request.add_unredirected_header("Authorization", f"Basic {encoded}")
             opener = build_opener(ProxyHandler({} if is_loopback(url.hostname) else None))
             with opener.open(request, timeout=SILENCE_SECONDS) as response:
+                if not isinstance(response, HTTPResponse):
+                    raise OSError(errno.EINVAL, f"it has moved to {response.url}: give that")
+                if response.status not in (200, 203):  # As 202, for a file that is not ready.
+                    raise HTTPError(path, response.status, response.reason, response.headers, None)
                 yield Content(response, response.length)
         except HTTPError as error:
             said = f"the server answered {error.code} {error.reason}"
@@ -71,14 +75,15 @@ class WebStore(_ReadOnly):
 class FtpStore(_ReadOnly):
     @contextmanager
     def _session(self, path: str) -> Iterator[tuple[ftplib.FTP, str]]:
-        """With the path on that server."""
+        """With the path on that server. Only the address is still in a URL's spelling."""
+        address, _, there = path.partition("/")
         try:
-            url = urlsplit(self.prefix + path, allow_fragments=False)
+            url = urlsplit(self.prefix + address)
             with closing(ftplib.FTP(timeout=SILENCE_SECONDS)) as server:
                 server.connect(url.hostname or "", url.port or 21)
                 server.login(unquote(url.username or ""), unquote(url.password or ""))
                 server.voidcmd("TYPE I")
-                yield server, unquote(url.path.removeprefix("/")) or "."
+                yield server, there or "."
         except (ftplib.error_temp, EOFError) as error:
             raise OSError(errno.EAGAIN, str(error) or "the server hung up") from None
         except (ftplib.Error, ValueError) as error:
@@ -93,7 +98,17 @@ class FtpStore(_ReadOnly):
     def entries(self, path: str) -> Iterator[Entry]:
         with self._session(path) as (server, there):
             server.cwd(there)
-            names = [name for name in server.nlst() if name not in (".", "..")]
+            try:
+                listed = [
+                    name
+                    for name, facts in server.mlsd()
+                    if facts.get("type") not in ("cdir", "pdir")
+                ]
+            except ftplib.error_perm:  # An older server, which hides names that begin with a dot.
+                listed = server.nlst("-a")
+            names = [name for name in listed if name not in (".", "..")]
+            for name in (name for name in names if "/" in name or "\\" in name):
+                raise OSError(errno.EINVAL, f"the server lists {name!r}, which is no file's name")
             yield from [Entry(name, _is_directory(server, name)) for name in names]
 
     @contextmanager

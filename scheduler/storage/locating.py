@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Mapping
 from functools import cache
+from urllib.parse import unquote
 
 from ..model.places import BATCH, inner_path, is_url
 from .local import LocalStore
@@ -23,6 +24,9 @@ def locate(place: str, served: Mapping[str, Store]) -> tuple[Store, str]:
         raise OSError(errno.EINVAL, "say which batch, with --batch")
     protocol, _, path = place.partition("://")
     if path and protocol in ("http", "https", "ftp"):
+        if protocol == "ftp":
+            address, slash, there = path.partition("/")
+            path = address + slash + unquote(there)
         return _download_store(protocol), path.rstrip("/")
     return locate_outside(place, _LOCAL)
 

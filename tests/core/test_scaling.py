@@ -233,3 +233,10 @@ def test_running_attempts_count_against_a_budget_at_their_part_of_the_price():
     assert s.pool.meters.cost(project, s.cluster.now) == pytest.approx(3 / 4 * 8 / 2)
     s.finish(s.running())
     assert s.pool.meters.cost(project, s.cluster.now) == 0
+
+
+def test_a_pool_plans_on_the_types_that_it_would_rent():
+    types = [{"name": "a", "cpu": 8, "memory": "16Gi", "price": 1}]
+    s = Elastic(provider={"kind": "ec2", "instance_types": types}, instance={"cpu": 2})
+    s.submit("a", 16)
+    assert s.scale() == 2

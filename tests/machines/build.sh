@@ -31,5 +31,6 @@ install -D -m 600 "$out/key.pub" "$out/root/root/.ssh/authorized_keys"
 cp -r "$out/root/wheels" "$out/base/"
 printf '[global]\nno-index = true\nfind-links = /wheels\n' > "$out/base/etc/pip.conf"
 : > "$out/base/etc/apt/sources.list"
+rm -rf "$out"/base/usr/share/{doc,locale,man}
 tar -C "$out/base" -cf "$out/root/base.tar" .
 rm -rf "$out/base"

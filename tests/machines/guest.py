@@ -11,8 +11,9 @@ from ..support.waiting import free_port, listens, until
 
 BUILT = ROOT / ".machines"
 HOST = "10.0.2.2"
-# Without KVM everything takes ten times as long.
-PATIENCE = 120 if os.path.exists("/dev/kvm") else 1200
+# Emulation is slow, but works where KVM does not, as inside many virtual machines.
+ACCELERATOR = os.environ.get("QEMU_ACCEL", "tcg")
+PATIENCE = 400
 
 
 def run(*command, **options):
@@ -29,7 +30,7 @@ def make_disk(path):
         git ls-files -co --exclude-standard | tar -c --ignore-failed-read -T - | tar -xC {root}/src
         chroot {root} {install} /src
         cp -u .tools/bin/docker-compose .tools/bin/kubelet {root}/usr/local/bin
-        mkdir -p {root}"$PWD/.tools"; cp -au .tools/apptainer {root}"$PWD/.tools"
+        cp -au .tools/apptainer {root}/opt
         {program("mke2fs")} -q -t ext4 -d {root} {shlex.quote(str(path))} 12G"""
     run("sh", "-ec", script, cwd=ROOT)
 
@@ -59,9 +60,9 @@ class Guest(Deployment):
             BUILT.glob(f"root/boot/{name}-*") for name in ("vmlinuz", "initrd.img")
         )
         self.qemu = self.spawn(
-            *("qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "max", "-smp", 2),
+            *("qemu-system-x86_64", "-accel", ACCELERATOR, "-cpu", "Nehalem", "-smp", 2),
             *("-m", "4G", "-nographic", "-no-reboot", "-kernel", kernel, "-initrd", initrd),
-            *("-append", "root=/dev/vda rw console=ttyS0 quiet"),
+            *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"),
             *("-drive", f"file=nbd://127.0.0.1:{port},format=raw,if=virtio"),
             *("-nic", f"user,model=virtio,{','.join(forwards)}"),
             stdin=subprocess.DEVNULL,

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from ..support.programs import ROOT
 from ..support.registry import Registry
 from ..support.waiting import free_port, listens, until
 from .guest import HOST, PATIENCE
@@ -15,7 +14,7 @@ pytestmark = [pytest.mark.machines, pytest.mark.timeout(3600)]
 HOG = "python3 -c 'import time; kept = b\"x\" * 2**29; time.sleep(600)'"
 SPIN = "timeout 6 sh -c 'while :; do :; done'; true"
 FORK = "for n in $(seq 200); do sleep 600 & done; wait"
-APPTAINER = ROOT / ".tools/apptainer/bin"
+APPTAINER = "/opt/apptainer/bin"
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +72,11 @@ def test_limits_without_delegation_and_the_doctors_remedy(machine, alice):
     assert "--max-processes, 50" in alice.run(command=FORK, pool="bare")["error"]
 
     machine.sh("loginctl enable-linger ann")
-    as_ann = "runuser -u ann -- env XDG_RUNTIME_DIR=/run/user/$(id -u ann)"
+    as_ann = "runuser -u ann -- env -i HOME=/home/ann XDG_RUNTIME_DIR=/run/user/$(id -u ann)"
     until(lambda: machine.succeeds(f"{as_ann} systemctl --user is-active default.target"), PATIENCE)
     lacking = doctor(machine, as_ann)["core limits"]
     remedy = lacking["remedy"].partition(", or ")[2].partition(" fairq worker")[0]
-    mended = doctor(machine, f"{as_ann} {remedy.replace('--scope', '--pipe')} --quiet")
+    mended = doctor(machine, f"{as_ann} {remedy} --quiet")
     limits = [mended[f"{kind} limits"]["ok"] for kind in ("memory", "core", "process")]
     assert (lacking["ok"], limits) == (False, [True] * 3)
 

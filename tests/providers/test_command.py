@@ -13,7 +13,7 @@ pytestmark = pytest.mark.services
 CREATE = """mkdir -p "$FAIRQ_CLUSTER"; cd "$FAIRQ_CLUSTER"; cat > ".$FAIRQ_INSTANCE"
 echo "$FAIRQ_INSTANCE_CORES cores, $FAIRQ_INSTANCE_MIB MiB, token ${FAIRQ_ADMIN_TOKEN-none}"
 TMPDIR=$PWD/.. sh ".$FAIRQ_INSTANCE" & echo $! > "$FAIRQ_INSTANCE\""""
-LIST = """echo someone-elses; cd "$FAIRQ_CLUSTER" 2> /dev/null || exit 0
+LIST = """echo someone-elses-1718000000; cd "$FAIRQ_CLUSTER" 2> /dev/null || exit 0
 for name in *; do grep -qs '^State:.[RSD]' "/proc/$(cat $name)/status" && echo $name; done; true"""
 DELETE = """cd "$FAIRQ_CLUSTER" && kill -9 "$(cat "$FAIRQ_INSTANCE")" && rm "$FAIRQ_INSTANCE\""""
 

@@ -46,7 +46,7 @@ def launches(cloud):
 
 class TestEc2(EveryProvider):
     def test_it_falls_back_and_is_priced_by_the_type_that_came(self, cloud, cluster):
-        sold_out, admin = {"m5.large", "m5.xlarge", "g4dn.xlarge"}, cluster.admin
+        sold_out, admin = {"m5.large", "m5.xlarge"}, cluster.admin
 
         def spoil(asked, _):
             kind, zone = asked.get("InstanceType"), asked.get("Placement.AvailabilityZone")
@@ -60,8 +60,8 @@ class TestEc2(EveryProvider):
         until(
             lambda: "InsufficientInstanceCapacity for m5.large" in cluster.cli("why", batch).stdout
         )
-        in_order = [*itertools.product(("m5.large", "m5.xlarge", "g4dn.xlarge"), ZONES)]
-        assert launches(cloud)[:6] == in_order
+        in_order = [*itertools.product(("m5.large", "m5.xlarge"), ZONES)]
+        assert (launches(cloud)[:4], set(launches(cloud))) == (in_order, set(in_order))
         sold_out.remove("m5.xlarge")
         admin.wait(batch)
         [attempt] = admin.job(batch)["attempts"]

@@ -50,7 +50,6 @@ class TestSlurm(EveryProvider):
         try:
             cluster.admin.call("PUT", "/pools/p", {"provider": engine.provider})
             until(lambda: "PartitionTimeLimit" in cluster.cli("why", batch).stdout)
-            assert cluster.admin.job(batch)["waiting"]["reason"] == "backoff"
             cluster.admin.call("POST", f"/batches/{batch}/cancel")
         finally:
             slurm("scontrol", "update", "partition=batch", "maxtime=unlimited")

@@ -97,7 +97,11 @@ def test_the_client_needs_nothing_that_only_linux_has(tmp_path):
     with Deployment(tmp_path) as deployment:
         deployment.start_server().start_worker()
         client = {"program": sys.executable, "cwd": tmp_path}
-        for words in (("cp", "a", "b"), ("run", "--upload", "b", "--input", "b=batch:b", "cat b"), ("list",)):
+        for words in (
+            ("cp", "a", "b"),
+            ("run", "--upload", "b", "--input", "b=batch:b", "cat b"),
+            ("list",),
+        ):
             assert (
                 done := deployment.cli("-c", WITHOUT_LINUX, *words, **client)
             ).returncode == 0, done.stderr

@@ -74,6 +74,7 @@ def test_a_password_in_the_url_is_sent(site, tmp_path):
         ("404", "not_found", "no such file", 1),
         ("403", "denied", "403 Forbidden", 1),
         ("503", "failed", "503 Service Unavailable", 3),
+        ("202", "failed", "202 Accepted", 3),
         ("cut", "failed", "after 1000 of", 3),
     ],
 )
@@ -92,7 +93,16 @@ def test_a_server_that_is_not_there(site, tmp_path):
 
 
 def test_ftp(tmp_path):
-    write_tree(tmp_path / "served/genome", files := {"chr 1.fa": LARGE, "more/empty": b""})
+    write_tree(
+        tmp_path / "served/genome",
+        files := {
+            "chr 1.fa": LARGE,
+            "more/empty": b"",
+            ".a": b"1",
+            ".a?v=2": b"2",
+            "chr%201.fa": b"3",
+        },
+    )
     with Deployment(tmp_path) as processes:
         flags = ("-i", "127.0.0.1", "-p", port := free_port(), "-d", tmp_path / "served")
         processes.spawn(sys.executable, "-m", "pyftpdlib", *flags)

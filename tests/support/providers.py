@@ -18,7 +18,7 @@ from fairq.providers.provider import Blueprint, Site
 from .processes import Deployment
 from .waiting import until
 
-NUMBER = "0123456789"
+NUMBER = "a123456789"
 OURS, THEIRS = f"ours-{NUMBER}", f"theirs-{NUMBER}"
 
 

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from fairq.model.messages import Mount
+from fairq.worker.host.apptainer import _read_only_beneath
+
 from ..support.processes import Deployment
 from ..support.programs import ROOT, require
 from ..support.registry import Registry
@@ -176,6 +179,17 @@ def test_apptainer_alone(cluster, tmp_path, programs):
         cluster.start_worker("--runtime", "sandbox", "--kill-grace", "20", trust=False)
         assert cluster.admin.wait(waiting)["state"] == "Success", cluster.admin.job(waiting)
         assert_it_is_contained_and_can_be_steered(cluster, image)
+    (tmp_path / "closed.sif").write_bytes(sif.read_bytes())
+    assert (
+        "cannot read" in cluster.admin.run(command="true", image=f"{tmp_path}/closed.sif")["error"]
+    )
+    filling = {
+        "command": "dd if=/dev/zero of=/tmp/f bs=1M count=9",
+        "disk": "1Mi",
+        "image": str(sif),
+    }
+    assert "out of disk" in cluster.admin.run(**filling)["error"]
+    assert cluster.admin.run(command="ls /sys/fs/cgroup", image=str(sif))["log"] == b""
     assert "must be a file" in cluster.admin.run(command="true", image="/no.sif")["error"]
     assert cluster.admin.run(command=f"pwd; ls {tmp_path}")["log"].startswith(b"/io\nls: cannot")
 
@@ -211,3 +225,10 @@ def test_a_pool_gives_the_default_network(cluster):
         "only with `host`"
         in cluster.admin.send("POST", "/batches", {"jobs": [gang]}).json["detail"]
     )
+
+
+def test_under_apptainer_a_volume_is_read_only_in_its_mounts_too():
+    mounts = [Mount("/dev", "/data", True), Mount("/proc", "/writable", False)]
+    found = {(each.path, each.mount, each.read_only) for each in _read_only_beneath(mounts)}
+    assert ("/dev/shm", "/data/shm", True) in found
+    assert not any(path.startswith("/proc") for path, *_ in found)

@@ -27,6 +27,8 @@ TIMEOUT_SECONDS = 10
 RETRY_MS = Backoff(1_000)
 # With delays that double, the last try comes about a day and a half after the first.
 MOST_TRIES = 18
+# What one answers for a host that it will not or cannot reach.
+_OF_A_PROXY = (403, 407, 500, 502, 503, 504)
 
 HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
 """That of a batch's group with this number, as Hail shows it."""
@@ -111,6 +113,6 @@ class Callbacks:
                     if answer.status < 300:
                         return
                     raise aiohttp.ClientResponseError(answer.request_info, (), status=answer.status)
-            except (aiohttp.ClientError, OSError):
-                if not proxy:
+            except (aiohttp.ClientError, OSError) as error:
+                if not proxy or getattr(error, "status", 502) not in _OF_A_PROXY:
                     raise

@@ -7,6 +7,7 @@ live can be deleted, however it came to be there.
 import asyncio
 import logging
 import os
+import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -202,4 +203,5 @@ class Provisioner:
 
 
 def _unique() -> str:
-    return os.urandom(5).hex()  # As INSTANCE_NAME has it.
+    """As INSTANCE_NAME has it: never only digits, which could be a date in a stranger's name."""
+    return f"{random.choice('abcdef')}{os.urandom(5).hex()[1:]}"

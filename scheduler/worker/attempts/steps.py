@@ -39,12 +39,13 @@ class Steps:
 
     async def run(self) -> Outcome:
         attempt, launch = self._attempt, self._launch
-        owner = (launch.order.identity or (os.geteuid(), os.getegid()))[:2]
+        account = launch.order.identity or (os.geteuid(), os.getegid(), [])
+        owner = account[:2]
         async with contextlib.AsyncExitStack() as stack:
             image = None
             try:
                 if launch.image:
-                    using = self._machine.images.use(launch.image, owner)
+                    using = self._machine.images.use(launch.image, account, launch.has_our_rights)
                     attempt.pulling = asyncio.create_task(stack.enter_async_context(using))
                     await asyncio.wait([attempt.pulling])
                     if attempt.pulling.cancelled():

@@ -6,11 +6,12 @@ import stat
 from pathlib import Path
 
 from ...model.messages import Mount
-from ..runner.protocol import Order
+from ..runner.protocol import TEMPORARY, Order
 from .views import SCRIPT, Doors, HostFiles, View, mounts_of
 
 # Stands for the image's own PATH, which only Apptainer knows.
 OWN_PATH = "\x01"
+CGROUPS = "/sys/fs/cgroup"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # A site's own binds would show every job its file systems.
 _APART = ("--containall", "--no-eval", "--no-mount", "home,cwd,hostfs,bind-paths")
@@ -18,7 +19,7 @@ _APART = ("--containall", "--no-eval", "--no-mount", "home,cwd,hostfs,bind-paths
 
 def temporary_of(view: View) -> str:
     """Its /tmp, for the caller to make. Apptainer's own holds only 64 MB."""
-    return f"{view.scratch}.tmp"
+    return view.scratch + TEMPORARY
 
 
 class Apptainer:
@@ -37,9 +38,12 @@ class Apptainer:
         else:
             shown = (*self._host.system, *self._host.own)
             mounts += [Mount(path, path, True) for path in shown if path != "/sys"]
+        mounts += [m for m in _read_only_beneath(mounts) if not self._host.is_hidden(m.path)]
+        if os.path.isdir(CGROUPS):  # It would be writable, and may belong to the job's account.
+            mounts.append(Mount(f"{self._made_skeleton()}/empty", CGROUPS, True))
         for each in sorted(mounts, key=lambda each: each.mount):
             options += _bind(doors.to(each.path), each.mount, each.read_only)
-            if each.mount != SCRIPT and not each.path.startswith(view.scratch):
+            if each.mount not in (SCRIPT, CGROUPS) and not each.path.startswith(view.scratch):
                 for there, is_directory in self._host.hidden_in(each.path, each.mount):
                     empty = f"{self._made_skeleton()}/{'empty' if is_directory else 'nothing'}"
                     options += _bind(doors.to(empty), there, read_only=True)
@@ -62,6 +66,23 @@ class Apptainer:
                 Path(f"{self._skeleton}{path}").symlink_to(target)
             nothing.touch()
         return str(self._skeleton)
+
+
+def _read_only_beneath(mounts: list[Mount]) -> list[Mount]:
+    """It makes only the top of a bind read-only, and not what is mounted within."""
+    lines = Path("/proc/self/mounts").read_bytes().splitlines()
+    points = {
+        os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1")) for line in lines
+    }
+    taken = {each.mount for each in mounts}
+    return [
+        Mount(point, place, True)
+        for each in mounts
+        for point in points
+        if each.read_only and point.startswith(top := f"{os.path.realpath(each.path)}/")
+        if (place := f"{each.mount}/{point.removeprefix(top)}") not in taken
+        and os.path.exists(point)
+    ]
 
 
 def _bind(source: str, place: str, read_only: bool) -> list[str]:

@@ -12,8 +12,11 @@ from .cgroups import own_places
 def cores() -> int:
     """In thousandths."""
     quotas = [1000 * len(os.sched_getaffinity(0))]
-    for quota, period in (text.split() for text in _limits("", "cpu.max")):
-        quotas += [1000 * int(quota) // int(period)] if quota != "max" else []
+    older = zip(
+        *(_limits("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=True
+    )
+    for quota, period in (*(text.split() for text in _limits("", "cpu.max")), *older):
+        quotas += [1000 * int(quota) // int(period)] if quota.isdigit() else []
     return max(1, min(quotas))
 
 

@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import shutil
+import subprocess
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,6 +21,7 @@ import msgspec
 from ...model.specs import HOST, is_sif
 from ...runtime.single_flight import SingleFlight
 from ...runtime.tools import ToolError, run_tool
+from ..runner.protocol import Identity
 from ..runner.scratch import remove_tree
 from .apptainer import OWN_PATH
 from .views import IO
@@ -91,16 +93,24 @@ class ImageCache:
         self._sizes = {entry.name: _size_of(entry) for entry in kept}
 
     @contextlib.asynccontextmanager
-    async def use(self, name: str, owner: tuple[int, int]) -> AsyncIterator[Image]:
+    async def use(self, name: str, account: Identity, in_place: bool) -> AsyncIterator[Image]:
+        """Unless a SIF file may be used `in_place`, it is copied with the account's rights. Its
+        path could otherwise be turned to a directory before the job starts."""
         if is_sif(name):
-            yield _sif(name)
-            return
-        name = name.removeprefix("docker://")
-        digest = await _patiently(lambda: self._resolving.run(name, lambda: self._resolve(name)))
+            image, status = _sif(name), os.stat(name)
+            if in_place:
+                yield image
+                return
+            digest = _key_of(name, status.st_ino, status.st_mtime_ns, status.st_size, account)
+        else:
+            name = name.removeprefix("docker://")
+            digest = await _patiently(
+                lambda: self._resolving.run(name, lambda: self._resolve(name))
+            )
         home = self._directory / digest
         self._in_use[digest] += 1
         try:
-            image = await _patiently(lambda: self._have(name, home, owner))
+            image = await _patiently(lambda: self._have(name, home, account))
             os.utime(home)
             self._sizes[digest] = self._sizes.pop(digest, 0)
             await self._evict()
@@ -109,11 +119,12 @@ class ImageCache:
             self._in_use -= Counter([digest])
             await self._evict()
 
-    async def _have(self, name: str, home: Path, owner: tuple[int, int]) -> Image:
-        if self._by_apptainer:
+    async def _have(self, name: str, home: Path, account: Identity) -> Image:
+        if is_sif(name) or self._by_apptainer:
             if not (home / "sif").exists():
-                await self._making.run(home, lambda: self._pull_sif(name, home))
+                await self._making.run(home, lambda: self._make_sif(name, home, account))
             return _sif(str(home / "sif/image.sif"))
+        owner = account[:2]
         if not (home / "oci").exists():
             await self._making.run(home, lambda: self._pull(name, home))
         if not (tree := home / "{}.{}".format(*owner)).exists():
@@ -126,7 +137,7 @@ class ImageCache:
         if pinned := re.search(r"@sha256:([0-9a-f]{64})$", name):
             return pinned[1]
         if not shutil.which("skopeo"):  # No one can say what a tag means, so it holds for our life.
-            return hashlib.sha256(f"{name} {self._began}".encode()).hexdigest()
+            return _key_of(name, self._began)
         known, asked_at = self._tags.get(name, ("", -TAG_SECONDS))
         if time.monotonic() - asked_at < TAG_SECONDS:
             return known
@@ -149,10 +160,9 @@ class ImageCache:
 
     async def _pull(self, name: str, home: Path) -> None:
         log.info("pulling %s", name)
-        repository = re.sub(r"(:[^:/@]*)?(@.*)?$", "", name)
         insecure = ["--src-tls-verify=false"] * bool(_LOOPBACK.match(name))
         async with self._building(home / "oci") as layout:
-            source, target = f"docker://{repository}@sha256:{home.name}", f"oci:{layout.name}:image"
+            source, target = _by_digest(name, home), f"oci:{layout.name}:image"
             copy = ["skopeo", "copy", "--quiet", "--remove-signatures"]
             await self._run(
                 name, [*copy, "--retry-times=3", *insecure, source, target], PULL_SECONDS, home
@@ -163,23 +173,17 @@ class ImageCache:
                     await self._run(name, [*copy, *step], PULL_SECONDS, home)
                 await asyncio.to_thread(remove_tree, str(layout / "plain"))
 
-    async def _pull_sif(self, name: str, home: Path) -> None:
+    async def _make_sif(self, name: str, home: Path, account: Identity) -> None:
         log.info("pulling %s", name)
-        source = name if "://" in name else f"docker://{name}"
         async with self._building(home / "sif") as place:
             place.mkdir()
-            flags = [
-                "--disable-cache",
-                "--tmpdir",
-                str(place),
-                *["--no-https"] * bool(_LOOPBACK.match(name)),
-            ]
-            await self._run(
-                name,
-                ["apptainer", "--silent", "pull", *flags, "image.sif", source],
-                PULL_SECONDS,
-                place,
-            )
+            if is_sif(name):
+                await asyncio.to_thread(_copy_as, account, name, place / "image.sif")
+            else:
+                source = _by_digest(name, home) if shutil.which("skopeo") else f"docker://{name}"
+                pull = ["apptainer", "--silent", "pull", "--disable-cache", "--tmpdir", str(place)]
+                pull += ["--no-https"] * bool(_LOOPBACK.match(name))
+                await self._run(name, [*pull, "image.sif", source], PULL_SECONDS, place)
             (place / "image.sif").chmod(0o644)
 
     async def _unpack(self, name: str, tree: Path, owner: tuple[int, int]) -> None:
@@ -230,6 +234,31 @@ class ImageCache:
                 what = "was not found" if _ABSENT.search(said) else "cannot be pulled"
                 kind = _Outage if _PASSING.search(said) else ImageError
                 raise kind(f"the image {name} {what}: {said}") from None
+
+
+def _key_of(*facts: object) -> str:
+    """For what has no digest. No name can give one of these."""
+    return "own-" + hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _by_digest(name: str, home: Path) -> str:
+    return f"docker://{re.sub(r'(:[^:/@]*)?(@.*)?$', '', name)}@sha256:{home.name}"
+
+
+def _copy_as(account: Identity, path: str, target: Path) -> None:
+    rights = (
+        dict(zip(("user", "group", "extra_groups"), account, strict=True))
+        if os.geteuid() == 0
+        else {}
+    )
+    with target.open("wb") as copy:
+        reading = ["head", "-c", str(os.path.getsize(path)), path]
+        done = subprocess.run(
+            reading, stdout=copy, stderr=subprocess.PIPE, timeout=PULL_SECONDS, **rights
+        )  # type: ignore[call-overload]
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition(": ")[2]
+        raise ImageError(f"the job's account cannot read the image {path}: {cause}")
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:

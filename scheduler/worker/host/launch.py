@@ -74,6 +74,8 @@ class Launch:
     view: View | None
     grants: Grants
     may_use_apptainer: bool
+    # Its owner might as well have run a plain process as this worker.
+    has_our_rights: bool
 
     @property
     def has_steps(self) -> bool:
@@ -128,7 +130,10 @@ class Launcher:
         scratch = f"{self._directory}/{start.job}.{start.attempt}"
         identity, account_env = self._identity(start)
         trusted = config.runtime == "process" and (identity or start.admin or config.trust_users)
+        has_our_rights = bool(trusted and not identity)
         image = spec.image and resolve_alias(config.image_aliases, spec.image)
+        if image and is_sif(image) and not has_our_rights and self._sandbox.host.is_hidden(image):
+            raise Refused(f"the image {image} is in a place that this worker hides")
         view = None
         is_apart = bool(grants.mounts) or spec.network in ("private", "none")
         if image or is_apart or config.runtime == "sandbox":
@@ -167,7 +172,18 @@ class Launcher:
         )
         pulled = None if image == HOST else image
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
-        return Launch(spec, order, environment, fixed, scratch, pulled, view, grants, by_apptainer)
+        return Launch(
+            spec,
+            order,
+            environment,
+            fixed,
+            scratch,
+            pulled,
+            view,
+            grants,
+            by_apptainer,
+            has_our_rights,
+        )
 
     def _is_sif(self, image: str | None) -> bool:
         """Or will be, once it is pulled."""

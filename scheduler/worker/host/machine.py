@@ -72,6 +72,8 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         ]
         directory, temporary = own[0].path, own[-1].path
         kept = parent or cache_directory()
+        # First, while this process is alone in its group: the trials leave others for a moment.
+        groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)], directory)
         runs = _what_runs(config, sandbox)
         images = Path(directory, "images")
@@ -81,7 +83,6 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         images.chmod(0o700)
         devices = detect(config.gpus)
 
-        groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         whole_cores = -(-config.cpu // 1000)
         settings = Settings(
             config.kill_grace, config.linger, config.log_cap, config.max_processes, temporary

@@ -22,7 +22,7 @@ class Sandbox:
     """Each gap is None if there is none."""
 
     def __init__(self, hidden: Iterable[str], directory: str) -> None:
-        host = HostFiles(hidden)
+        self.host = host = HostFiles(hidden)
         self._bubblewrap, self._apptainer = Bubblewrap(host), Apptainer(host, directory)
         self.bubblewrap_gap = self._try_bubblewrap()
         self.apptainer_gap = self._try_apptainer()
@@ -32,11 +32,16 @@ class Sandbox:
     @property
     def gap(self) -> Gap | None:
         """Against any sandbox at all."""
-        return self.apptainer_gap and self.bubblewrap_gap
+        return self._unless_by_apptainer(self.bubblewrap_gap)
 
     @property
     def image_gap(self) -> Gap | None:
-        return self.apptainer_gap and self.tree_gap
+        return self._unless_by_apptainer(self.tree_gap)
+
+    def _unless_by_apptainer(self, gap: Gap | None) -> Gap | None:
+        if gap and self.apptainer_gap and self._apptainer.program:
+            return gap._replace(cause=f"{gap.cause}; and Apptainer: {self.apptainer_gap.cause}")
+        return self.apptainer_gap and gap
 
     def needs_apptainer(self, is_sif: bool) -> bool:
         return is_sif or bool(self.bubblewrap_gap)

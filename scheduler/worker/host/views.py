@@ -60,6 +60,9 @@ class HostFiles:
             if not any(Path(path).is_relative_to(shown) for shown in (*SYSTEM, *self.own)):
                 self.own.append(path)
 
+    def is_hidden(self, path: str) -> bool:
+        return any(map(Path(path).resolve().is_relative_to, self._hidden))
+
     def hidden_in(self, shown: str, place: str) -> Iterator[tuple[str, bool]]:
         """Where each would be seen, and whether it is a directory."""
         real, covered = _real_path(shown), "\0"

@@ -4,7 +4,7 @@ import os
 import signal
 
 from .protocol import Alert, Order
-from .tree import Reaper, descendants, in_sandbox, processes, send_to
+from .tree import Reaper, command_beneath, descendants, in_sandbox, processes, send_to
 
 
 def deliver(alert: Alert, order: Order, reaper: Reaper) -> str:
@@ -13,7 +13,7 @@ def deliver(alert: Alert, order: Order, reaper: Reaper) -> str:
     everyone = descendants(children, os.getpid())
     if order.is_contained:
         everyone = in_sandbox(children, os.getpid())
-        command = min((process.pid for process in everyone), default=0)
+        command = command_beneath(children, os.getpid())
         everyone += [p for visitor in reaper.visitors for p in descendants(children, visitor)]
     if order.stands_by:
         spared.add(command)

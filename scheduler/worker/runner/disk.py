@@ -5,6 +5,8 @@ import os
 import stat
 import time
 
+from .protocol import TEMPORARY
+
 LOOK_SECONDS = 0.1
 # Measuring takes at most this part of a core.
 BUSY_PART = 0.1
@@ -25,7 +27,7 @@ class DiskWatch:
         return self.is_over
 
     def _exceeds(self) -> bool:
-        room, unvisited, linked = self._limit, [self._directory], set()
+        room, unvisited, linked = self._limit, [self._directory + TEMPORARY, self._directory], set()
         while unvisited and room >= 0:
             try:
                 with os.scandir(directory := unvisited.pop()) as entries:

@@ -10,6 +10,8 @@ Streams = tuple[str | None, str | None, str | None, bool, str]
 # Ends the job after the grace; ends it at once; and so, for its memory.
 STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
 DOORWAY = "/tmp"
+# After the name of a scratch directory: that of the job's /tmp, where that is on the disk.
+TEMPORARY = ".tmp"
 ARGUMENTS_FD, STATUS_FD = 3, 4
 
 

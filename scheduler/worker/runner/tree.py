@@ -80,6 +80,12 @@ def init_beneath(children: dict[int, list[Process]], pid: int) -> int | None:
     return None
 
 
+def command_beneath(children: dict[int, list[Process]], pid: int) -> int:
+    """The eldest child of its sandbox's init, or 0."""
+    found = children.get(init_beneath(children, pid) or -1, ())
+    return min(((int(ids[-1]), p.pid) for p in found if (ids := _ids_of(p.pid))), default=(0, 0))[1]
+
+
 def in_sandbox(children: dict[int, list[Process]], pid: int) -> list[Process]:
     """The job's own processes, of the sandbox beneath this one."""
     init = init_beneath(children, pid)
