@@ -6,15 +6,19 @@ import errno
 import os
 import re
 import signal
-import termios
 import time
-import tty
 from collections.abc import Iterator
 from threading import Semaphore, Thread
 
-from ..model import sessions
+from ..model import FairqError, sessions
 from ..model.sessions import Data, Resize, SessionSpec, Terminal
 from .sessions import BrokenOff, Connect, Session, open_session
+
+try:
+    import termios
+    import tty
+except ModuleNotFoundError:
+    raise FairqError("terminals and standard input need Linux or macOS: use WSL") from None
 
 END_OF_INPUT = b"\x04"
 RETRY_SECONDS, MOST_FAILURES = 0.5, 10

@@ -31,7 +31,8 @@ class Surroundings:
         self._own_files = {path.expanduser().resolve() for path in own_files}
         self._workdirs: dict[str, str] = {}
         self._read: dict[str, list[str]] = {}
-        pools = server.get("/pools")["pools"]
+        # No path of Windows' is a worker's too.
+        pools = server.get("/pools")["pools"] if os.name == "posix" else []
         self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
         listed = [export] if isinstance(export, str) else export or ()
         names = {name.strip() for item in listed for name in item.split(",")} - {"NONE", ""}

@@ -1,6 +1,7 @@
 """From a place, as people write it, to its store and its path there."""
 
 import errno
+import os
 from collections.abc import Mapping
 from functools import cache
 from urllib.parse import unquote
@@ -34,7 +35,7 @@ def locate(place: str, served: Mapping[str, Store]) -> tuple[Store, str]:
 def locate_outside(place: str, local: LocalStore) -> tuple[KeptStore, str]:
     place = place.removeprefix("file://")
     if not is_url(place):
-        return local, place.rstrip("/") or "/"
+        return local, place.replace(os.sep, "/").rstrip("/") or "/"
     protocol, _, path = place.partition("://")
     if protocol in ("local", "memory"):  # These of fsspec's would get round our own rules.
         raise OSError(errno.EINVAL, f"{protocol}:// is not an object store")
