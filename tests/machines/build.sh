@@ -20,7 +20,7 @@ chroot "$out/root" sh -ec '
     /opt/fairq/bin/pip install --quiet --no-index --no-deps /wheels/*.whl
     systemctl --quiet enable systemd-networkd
     systemctl --quiet disable docker docker.socket containerd'
-printf '[Match]\nType=ether\n[Network]\nDHCP=ipv4\n' > "$out/root/etc/systemd/network/all.network"
+printf '[Match]\nDriver=virtio_net\n[Network]\nDHCP=ipv4\n' > "$out/root/etc/systemd/network/all.network"
 echo guest > "$out/root/etc/hostname"
 echo '127.0.0.1 localhost guest' > "$out/root/etc/hosts"
 echo '/dev/vda / ext4 defaults 0 0' > "$out/root/etc/fstab"

@@ -23,7 +23,7 @@ def test_a_vm_boots_runs_a_job_and_turns_itself_off(disk, tmp_path):
         provider |= {"setup": "echo set up > /etc/proof", "worker_args": ["--runtime=sandbox"]}
         admin.call("PUT", "/pools/p", {"provider": provider, "instance": {"cpu": 2}})
         alice = cluster.user("alice")
-        batch = alice.submit({"command": "cat /etc/proof; ls /var/lib/cloud", "pool": "p"})
+        batch = alice.submit({"command": "cat /etc/proof; test ! -e /var/lib/cloud", "pool": "p"})
         [vm] = until(cloud.vms).values()
 
         # From the disk, so that it looks for no metadata service.
