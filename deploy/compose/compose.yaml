@@ -14,6 +14,7 @@ x-server: &server
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:7420/readyz')"]
     interval: 10s
+    start_period: 10m  # It may have a database to migrate.
 
 x-server-environment: &server-environment
   FAIRQ_DB: mysql://fairq:${DATABASE_PASSWORD:?}@database/fairq
@@ -33,6 +34,7 @@ services:
     healthcheck:
       test: [CMD, healthcheck.sh, --connect, --innodb_initialized]
       interval: 5s
+      start_period: 10m
 
   server-1:
     <<: *server

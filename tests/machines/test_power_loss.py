@@ -14,6 +14,7 @@ from .guest import PATIENCE, Guest, run
 pytestmark = [pytest.mark.machines, pytest.mark.timeout(4 * 3600)]
 
 CUTS = 20
+MISSES_BATCHES = "journalctl -u fairq-server | grep -q 'this database knows nothing of'"
 NO_SYNC = "int fsync(int file) { return 0; } int fdatasync(int file) { return 0; }"
 
 
@@ -50,7 +51,10 @@ def broken_promises(guest, cuts):
         guest.cut_power()
         for client in clients:
             client.join()
-        until(guest.boot().serves, PATIENCE)
+        guest.boot()
+        until(lambda: guest.serves() or guest.succeeds(MISSES_BATCHES), PATIENCE)
+        if not guest.serves():
+            return ["the database has lost batches whose files are there"]
         if broken := [p for p, part in promises if part not in guest.admin.send("GET", p).body]:
             return broken
         guest.assert_consistent()
