@@ -19,7 +19,7 @@ test: compiled
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services and not slow_to_install and not machines'
 
 test-services: compiled .venv-hail/installed .venv-torch/installed .venv-slurm/installed .venv/wheels \
-		.venv-moto/installed
+		.venv-moto/installed .tools/oidc/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m services
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
@@ -61,6 +61,11 @@ bench-quick: .venv/installed-dev
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/mysql --channel conda-forge mysql-server
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/apptainer --channel conda-forge apptainer
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python --channel conda-forge python=3.14 pip
+	touch $@
+
+# An OpenID provider to sign on against.
+.tools/oidc/installed: .tools/installed
+	npm install --silent --no-audit --no-fund --prefix $(@D) oidc-provider@8
 	touch $@
 
 # What the example of a sweep installs on its worker.

@@ -3,7 +3,7 @@ FROM python:3.12-slim AS build
 COPY pyproject.toml setup.cfg README.md /src/
 COPY scheduler /src/scheduler
 COPY sql /src/sql
-RUN python -m venv /opt/fairq && /opt/fairq/bin/pip install --no-cache-dir '/src[ec2,kubernetes,s3]'
+RUN python -m venv /opt/fairq && /opt/fairq/bin/pip install --no-cache-dir '/src[ec2,kubernetes,notify,s3,sso]'
 
 FROM python:3.12-slim
 RUN apt-get update \

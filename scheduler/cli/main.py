@@ -13,8 +13,9 @@ from ..model import VERSION, FairqError, Problem, describe_error
 from .output import print_json, say
 
 # Those of `commands`, in the order of --help.
-_MODULES = """up submit run list show logs exec wait cancel retry update request cp shares login
-    freeze user project pool instance volume secret admin doctor hail_env slurm simulate"""
+_MODULES = """up submit run list show logs exec wait cancel retry update schedule request cp shares
+    login token freeze user project pool instance volume secret admin doctor hail_env slurm
+    simulate"""
 
 app = typer.Typer(
     name="fairq",

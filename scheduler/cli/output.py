@@ -11,7 +11,7 @@ import msgspec
 import typer
 
 from ..client.connection import Json
-from ..model.specs import ROW
+from ..model.specs import ROW, with_row
 from ..model.terminal import visible
 
 BAR_WIDTH = 30
@@ -118,9 +118,7 @@ def some_lines(numbers: list[int]) -> str:
 
 
 def name_of(job: Json) -> str | None:
-    """With its row of a sheet, unless the name has that."""
-    name, row = job.get("name"), (job.get("attributes") or {}).get(ROW)
-    return f"{name} ({row})" if name and row and row not in name else name or row
+    return with_row(job.get("name"), (job.get("attributes") or {}).get(ROW))
 
 
 def say_left_out(batch: Json, resumed: int) -> None:

@@ -35,6 +35,9 @@ class PatientConnection(Connection):
                 self._mark.parent.mkdir(parents=True, exist_ok=True)
                 self._mark.touch()
 
+    def on_log_removed(self) -> None:
+        say("fairq: this batch's logs have been removed, as they were older than --keep-logs")
+
     def on_absence(self, seconds: float, patience: float, cause: str) -> None:
         if seconds >= FIRST_CONTACT_SECONDS and not self._has_said:
             self._has_said = True

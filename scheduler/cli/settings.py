@@ -12,7 +12,7 @@ from ..client.connection import Json
 from ..model import FairqError
 from . import completion
 from .arguments import Text, Texts, given
-from .output import AsJson, local_time, print_result, print_rows, report
+from .output import AsJson, print_rows, report
 from .patience import connect
 
 Name = Annotated[str, Argument(show_default=False)]
@@ -47,7 +47,7 @@ def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings
     return change("PUT", path_of(kind, name), f"set {kind} {name}", as_json, patch)
 
 
-def _named(kind: str) -> Any:
+def named(kind: str) -> Any:
     return Argument(autocompletion=getattr(completion, f"{kind}s"), show_default=False)
 
 
@@ -64,26 +64,7 @@ def new_group(
         print_rows(answer, as_json, columns.upper(), rows)
 
     @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
-    def delete(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
+    def delete(name: Annotated[str, named(kind)], as_json: AsJson = False) -> None:
         change("DELETE", path_of(kind, name), f"deleted {kind} {name}", as_json)
 
     return group
-
-
-def add_tokens(group: typer.Typer, kind: str) -> None:
-    @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
-    def token(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
-        answer = connect().change("POST", path_of(kind, name, "tokens"))
-        print_result(answer, as_json, answer["token"])
-
-    @group.command(help=f"List the ids of a {kind}'s tokens.")
-    def tokens(name: Annotated[str, _named(kind)], as_json: AsJson = False) -> None:
-        answer = connect().get(path_of(kind, name, "tokens"))
-        rows = [(token["id"], local_time(token["created_at"])) for token in answer["tokens"]]
-        print_rows(answer, as_json, "ID CREATED", rows)
-
-    @group.command(help="Revoke a token, by its id.")
-    def revoke(name: Annotated[str, _named(kind)], token_id: Name, as_json: AsJson = False) -> None:
-        change(
-            "DELETE", path_of(kind, name, "tokens", token_id), f"revoked token {token_id}", as_json
-        )

@@ -94,6 +94,12 @@ def job_flags(
     singleton: Annotated[
         bool, Option("--singleton", help="After your earlier batches of this name.")
     ] = False,
+    notify: Annotated[
+        Texts, Option(metavar="ADDRESS|URL", help="Tell them how it went; may repeat.")
+    ] = None,
+    notify_on: Annotated[
+        Text, Option(help="Of start, failure, success and end; failure,end by default.")
+    ] = None,
     api_access: Annotated[
         bool, Option("--api-access", help="Let it submit and steer jobs, as you.")
     ] = False,
@@ -116,7 +122,14 @@ def batch_fields(options: dict[str, Any]) -> Json:
         not_before=options["begin"] and parse_time("--begin", options["begin"]),
         depends_on=[parse_dependency(text) for text in options["after_batch"] or ()] or None,
         singleton=options["singleton"] or None,
+        notify=_notices(options["notify"] or [], options["notify_on"]) or None,
     )
+
+
+def _notices(addresses: list[str], on: str | None) -> list[Json]:
+    if on and not addresses:
+        raise FairqError("--notify-on needs --notify")
+    return [given(to=to, on=on and on.lower().replace(",", " ").split()) for to in addresses]
 
 
 def parse_dependency(text: str) -> Json:

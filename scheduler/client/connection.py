@@ -71,11 +71,16 @@ class Connection(Transport):
             if job["n_attempts"] or job["state"] in _ENDED:
                 return
 
+    def on_log_removed(self) -> None:
+        """Called when a log is empty because of its age."""
+
     def log(self, batch_id: int, job_id: int, **query: object) -> Iterator[bytes]:
         """One attempt's log. If the connection breaks, it goes on from where it was."""
         for trouble in self._tries():
             with trouble:
                 response = self.send("GET", f"/batches/{batch_id}/jobs/{job_id}/log", query)
+                if response.headers["Fairq-Log"] == "removed":
+                    self.on_log_removed()
                 offset = int(response.headers["Fairq-Offset"])
                 attempt = int(response.headers["Fairq-Attempt"]) or None
                 query |= {"tail": None, "attempt": attempt, "offset": offset}

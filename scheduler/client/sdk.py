@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-import threading
 import warnings
 from collections.abc import (
     AsyncIterator,
@@ -14,7 +13,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from functools import partial, wraps
@@ -27,9 +25,11 @@ import msgspec
 from ..model import FairqError
 from ..model.commands import words_of
 from ..model.places import BATCH
+from ..model.schedules import IfMissed, IfRunning
 from ..model.sessions import SessionSpec
 from ..model.specs import Transfer
-from ..model.views import BatchView, JobView, StepUsage
+from ..model.views import BatchView, JobView, ScheduleView, StepUsage
+from ..runtime.own_thread import in_own_thread
 from .connection import Connection, Json
 from .files import batch_store
 from .login import current_login
@@ -64,6 +64,7 @@ class BatchFields(TypedDict, total=False):
     needs: Literal["all", "any"]
     if_unmet: Literal["cancel", "wait"]
     singleton: bool
+    notify: Sequence[Mapping[str, Any]]
 
 
 Amount = str | float
@@ -114,6 +115,10 @@ def _path(batch: BatchRef, job: int | None, group: str | None = None) -> str:
         raise FairqError("give a job or a group, not both")
     within = "" if group is None else f"/groups/{quote(group, safe='')}"
     return f"/batches/{_id(batch)}" + (within if job is None else f"/jobs/{int(job)}")
+
+
+def _of_schedule(name: str) -> str:
+    return f"/schedules/{quote(name, safe='')}"
 
 
 def _with_zone(fields: Mapping[str, Any]) -> Json:
@@ -287,6 +292,36 @@ class Client:
         """What its jobs used and asked for, by name."""
         return msgspec.convert(self._get(f"/batches/{_id(batch)}/usage")["steps"], list[StepUsage])
 
+    def schedule(
+        self,
+        schedule: str,
+        jobs: Jobs | None = None,
+        *,
+        cron: str | None = None,
+        zone: str | None = None,
+        if_missed: IfMissed | None = None,
+        if_running: IfRunning | None = None,
+        paused: bool | None = None,
+        export: Export = None,
+        **fields: Unpack[BatchFields],
+    ) -> ScheduleView:
+        """Create a schedule, or change one. What is None stays; `jobs` replace its whole batch."""
+        body: Json = {"cron": cron, "zone": zone, "paused": paused}
+        body |= {"if_missed": if_missed, "if_running": if_running}
+        with self._connect() as server:
+            if jobs is not None:
+                whole = Surroundings(server, export).for_later(jobs, in_scratch=True)
+                body["batch"] = {**fields, "jobs": whole}
+            elif fields or export:
+                raise FairqError("the batch is replaced as a whole: give its jobs too")
+            return msgspec.convert(server.change("PUT", _of_schedule(schedule), body), ScheduleView)
+
+    def schedules(self) -> list[ScheduleView]:
+        return msgspec.convert(self._get("/schedules")["schedules"], list[ScheduleView])
+
+    def unschedule(self, schedule: str) -> None:
+        self._change("DELETE", _of_schedule(schedule))
+
     def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
         """Copy a file or a directory to `batch:PATH`."""
         self._copy(batch, _absolute(local), BATCH + path)
@@ -318,25 +353,8 @@ class Client:
             yield from server.pages(path, sys.maxsize, attribute=pairs, **filters)
 
 
-async def _in_thread(call: Callable[[], T]) -> T:
-    """In a thread of its own: calls may wait for hours, and would starve a pool of them."""
-    import asyncio  # Already loaded by whoever awaits this; the command line is spared it.
-
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:  # noqa: BLE001 (whoever awaits it gets it)
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
-
-
 async def _iterate(items: Iterator[T], per_hop: int) -> AsyncIterator[T]:
-    while some := await _in_thread(lambda: list(islice(items, per_hop))):
+    while some := await in_own_thread(lambda: list(islice(items, per_hop))):
         for item in some:
             yield item
 
@@ -345,7 +363,7 @@ def _awaited(
     method: Callable[Concatenate[Client, P], T],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _in_thread(lambda: method(self._client, *args, **kwargs))
+        return await in_own_thread(lambda: method(self._client, *args, **kwargs))
 
     return wraps(method)(call)
 
@@ -373,6 +391,9 @@ class AsyncClient:
     requeue = _awaited(Client.requeue)
     retry = _awaited(Client.retry)
     usage = _awaited(Client.usage)
+    schedule = _awaited(Client.schedule)
+    schedules = _awaited(Client.schedules)
+    unschedule = _awaited(Client.unschedule)
     upload = _awaited(Client.upload)
     download = _awaited(Client.download)
 
@@ -392,8 +413,8 @@ class AsyncClient:
         self, batch: BatchRef, job: int, port: int, *, local_port: int = 0, node: int = 0
     ) -> AsyncIterator[int]:
         way = self._client.forward(batch, job, port, local_port=local_port, node=node)
-        local = await _in_thread(way.__enter__)
+        local = await in_own_thread(way.__enter__)
         try:
             yield local
         finally:
-            await _in_thread(partial(way.__exit__, None, None, None))
+            await in_own_thread(partial(way.__exit__, None, None, None))

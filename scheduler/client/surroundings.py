@@ -51,6 +51,15 @@ class Surroundings:
             )
             yield self._one(dict(job), in_scratch) if is_ours else job
 
+    def for_later(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> list[Any]:
+        """For a schedule, which has no storage of its own."""
+        whole = list(self.add_to(jobs, in_scratch))
+        for archive in self.files.values():
+            archive.close()
+        if self.files:
+            raise FairqError("workdir: a schedule cannot keep a folder: name an archive in shared:")
+        return whole
+
     def _packed(self, workdir: str) -> str:
         """A place that is not a folder is left to be an archive."""
         if workdir.startswith((BATCH, SHARED)) or is_url(workdir):

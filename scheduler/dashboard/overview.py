@@ -1,15 +1,16 @@
 """What the dashboard draws: pools over time, a batch's failures, and its attempts."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from ..api.http import Call, Query, Routes
-from ..core.accounting.trends import Point, UserCores
+from ..core.accounting.trends import IDLE, SPANS, Trend
 from ..model import STRIDE, format_time, make_key
+from ..model.attributes import decode_attributes
+from ..model.specs import ROW, with_row
 from ..model.states import CAUSE_TEXTS, FAILURES, STATE_NAMES, UNRELEASED, count_in
 
 routes = Routes()
@@ -18,7 +19,6 @@ USERS_DRAWN = 5
 FAILURES_READ = 10_000
 KINDS_SHOWN = 50
 EXAMPLES = 5
-_IDLE = UserCores(0, 0, 0)
 
 
 class _OverviewQuery(Query):
@@ -40,7 +40,8 @@ class UserSeries(Struct):
 
 
 class PoolOverview(Struct):
-    """Its lists have a value for each of `times`, which are in seconds since the epoch."""
+    """Its lists have a mean for each of `times`, which are in seconds since the epoch. Those are
+    about `step` apart, but there are none for when no server ran."""
 
     pool: str
     users: list[UserNow]
@@ -50,6 +51,9 @@ class PoolOverview(Struct):
     ready_jobs: list[int]
     jobs_per_second: list[float]
     series: list[UserSeries]
+    step: int
+    cores_now: float
+    trouble: str | None = None
 
 
 class Overview(Struct):
@@ -59,53 +63,57 @@ class Overview(Struct):
 @routes.add("GET", "/overview", "user")
 async def overview(call: Call, query: _OverviewQuery) -> Overview:
     """Each pool now and over time, with the series of its busiest users, or of one `user`."""
-    trends, drawn = call.services.driver.trends, call.services.overviews
-    for name, spans in trends.points.items():
-        latest, key = spans["10m"][-1], (name, query.span)
-        if query.user or key not in drawn or drawn[key][0] != latest.at:
-            points = [*(point for point in spans[query.span] if point is not latest), latest]
-            drawn[key] = (0 if query.user else latest.at), _draw(name, points, query.user)
-    for gone in [kept for kept in drawn if kept[0] not in trends.points]:
+    trends, drawn = await call.services.trends.current(), call.services.overviews
+    for gone in [kept for kept in drawn if kept[0] not in trends]:
         del drawn[gone]
-    return Overview([drawn[name, query.span][1] for name in sorted(trends.points)])
+    pools, troubles = [], call.services.driver.view.troubles()
+    for name, trend in sorted(trends.items()):
+        assert trend.latest
+        key, at = (name, query.span), trend.latest.at
+        if query.user or key not in drawn or drawn[key][0] != at:
+            drawn[key] = (0 if query.user else at), _draw(name, trend, query.span, query.user)
+        pools.append(pool := drawn[key][1])
+        pool.trouble = troubles.get(name)
+    return Overview(pools)
 
 
-def _draw(pool: str, points: Sequence[Point], user: str | None) -> PoolOverview:
+def _draw(pool: str, trend: Trend, span: str, user: str | None) -> PoolOverview:
+    assert trend.latest
+    points, now = list(trend.points[span]), trend.latest.users
     weights: defaultdict[str, float] = defaultdict(float)
     for point in points[:: -max(1, len(points) // 20)]:
         for name, held in point.users.items():
             weights[name] += held.running + held.fair
     # Those who are busiest now, and then those who were.
-    busiest = dict.fromkeys([*points[-1].users, *sorted(weights, key=lambda name: -weights[name])])
+    busiest = dict.fromkeys([*now, *sorted(weights, key=lambda name: -weights[name])])
     names = [user] if user else sorted([*busiest][:USERS_DRAWN])
-    rates = [
-        round(max(0, after.finished_jobs - before.finished_jobs) * 1000 / (after.at - before.at), 2)
-        for before, after in pairwise(points)
-    ]
-    held_by = {name: [point.users.get(name, _IDLE) for point in points] for name in names}
+    held_by = {name: [point.users.get(name, IDLE) for point in points] for name in names}
     return PoolOverview(
         pool,
-        [UserNow(name, *held) for name, held in points[-1].users.items()],
+        [UserNow(name, *held) for name, held in now.items()],
         [point.at // 1000 for point in points],
         [point.cores for point in points],
         [point.running_cores for point in points],
-        [point.ready_jobs for point in points],
-        [0, *rates],
+        [math.ceil(point.ready_jobs) for point in points],
+        [point.jobs_per_second for point in points],
         [
             UserSeries(n, [h.running for h in held], [h.fair for h in held])
             for n, held in held_by.items()
         ],
+        SPANS[span] // 1000,
+        trend.latest.cores,
     )
 
 
 class FailureKind(Struct):
-    """`jobs` are the ids of the first few."""
+    """`jobs` are the ids of the first few, and `names` theirs."""
 
     state: str
     exit_code: int | None
     error: str | None
     count: int
     jobs: list[int]
+    names: list[str | None] = []
 
 
 class Failures(Struct):
@@ -133,6 +141,13 @@ async def failures(call: Call) -> Failures:
         FailureKind(STATE_NAMES[state], exit_code, error, len(jobs), sorted(jobs)[:EXAMPLES])
         for (state, exit_code, error), jobs in commonest
     ]
+    keys = [make_key(batch_id, job) for kind in shown for job in kind.jobs]
+    names = {
+        key % STRIDE: with_row(name, decode_attributes(stored).get(ROW))
+        for key, name, stored in (await database.read("names_of_jobs", ids=keys) if keys else ())
+    }
+    for kind in shown:
+        kind.names = [*map(names.get, kind.jobs)]
     return Failures(shown, max(0, sum(lines.values()) - sum(kind.count for kind in shown)))
 
 

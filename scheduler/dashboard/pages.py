@@ -9,6 +9,7 @@ _DOCUMENT = (STATIC / "index.html").read_text()
 PAGES = (
     *("/", "/batches", "/batches/{batch}", "/batches/{batch}/jobs/{job}", "/jobs"),
     *("/pools", "/instances/{name}", "/users", "/usage", "/requests"),
+    *("/shares", "/schedules", "/projects", "/tokens", "/terminal"),
 )
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

@@ -5,11 +5,13 @@ import secrets
 import time
 from typing import Annotated
 
+from aiohttp import web
 from msgspec import Meta, Struct
 
 from ..api.http import Call, Response, Routes, Services, respond
 from ..api.http.access import cookie_name, csrf_token, signed_in_caller
-from ..model import Problem, now_ms
+from ..api.http.directory import Caller
+from ..model import Problem, format_time, now_ms
 from ..model.requests import Answer
 from ..model.tokens import digest_of
 
@@ -27,9 +29,41 @@ class SignIn(Struct, forbid_unknown_fields=True):
 
 
 class Session(Struct):
+    """`now` is the server's time, for deadlines. `sign_on` is where single sign-on begins."""
+
     user: str | None = None
     admin: bool = False
     csrf: str | None = None
+    now: str | None = None
+    sign_on: str | None = None
+
+
+def _describe(call: Call, caller: Caller | None = None, cookie: str = "") -> Session:
+    services, session = call.services, Session(now=format_time(now_ms()))
+    if services.sign_on:
+        session.sign_on = f"{services.public_url or ''}/sso/start"
+    if caller:
+        session.user, session.admin = caller.name, caller.admin
+        session.csrf = csrf_token(services, cookie)
+    return session
+
+
+def is_secure(request: web.Request) -> bool:
+    return request.secure or request.headers.get("X-Forwarded-Proto") == "https"
+
+
+def begin_session(call: Call, response: web.Response, digest: str) -> str:
+    """Gives the cookie."""
+    subject = f"{digest}.{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
+    response.set_cookie(
+        cookie_name(call.request),
+        cookie := call.services.driver.keyring.token("session", subject),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="Strict",
+        secure=is_secure(call.request),
+    )
+    return cookie
 
 
 def one_time_link(services: Services, url: str, token: str) -> str:
@@ -41,10 +75,8 @@ def one_time_link(services: Services, url: str, token: str) -> str:
 @routes.add("GET", "/session", "anyone")
 async def current(call: Call) -> Session:
     """Who is signed in to the dashboard, if anyone."""
-    if (caller := await signed_in_caller(call.request, call.services)) is None:
-        return Session()
-    cookie = call.request.cookies[cookie_name(call.request)]
-    return Session(caller.name, caller.admin, csrf_token(call.services, cookie))
+    caller = await signed_in_caller(call.request, call.services)
+    return _describe(call, caller, call.request.cookies.get(cookie_name(call.request), ""))
 
 
 @routes.add("POST", "/session", "anyone")
@@ -58,15 +90,8 @@ async def sign_in(call: Call, body: SignIn) -> Annotated[Response, Session]:
     if caller is None or caller.kind != "user" or (until and until < time.monotonic()):
         cause = "that link has been used, or is too old" if body.code else "that is no user's token"
         raise Problem(401, "unauthenticated", cause)
-    cookie = services.driver.keyring.token(
-        "session", f"{digest}.{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
-    )
-    response = respond(Answer.of(Session(caller.name, caller.admin, csrf_token(services, cookie))))
-    secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
-    name = cookie_name(request)
-    response.set_cookie(
-        name, cookie, max_age=SESSION_SECONDS, httponly=True, samesite="Strict", secure=secure
-    )
+    response = web.Response(content_type="application/json")
+    response.body = Answer.of(_describe(call, caller, begin_session(call, response, digest))).body
     return response
 
 
@@ -78,6 +103,6 @@ async def sign_out(call: Call) -> Annotated[Response, Session]:
             ends_at = now_ms() + SESSION_SECONDS * 1000
             await transaction.write("end_session", digest=caller.session, ends_at=ends_at)
         call.services.driver.directory_version += 1
-    response = respond(Answer.of(Session()))
+    response = respond(Answer.of(_describe(call)))
     response.del_cookie(cookie_name(call.request))
     return response

@@ -2,7 +2,7 @@
 set-based statements."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any
@@ -12,7 +12,7 @@ import msgspec
 from ..core.state import Changes, Gang
 from ..model import make_key
 from ..model.keys import log_number
-from ..model.records import Barrier, Job
+from ..model.records import Barrier, Job, Notification
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
@@ -35,7 +35,7 @@ class Ledger:
         # The jobs whose changes have gone to the database so far.
         self.written_jobs: list[int] = []
         self._fence = fence
-        self.has_written = self.has_callbacks = False
+        self.has_written = self.has_deliveries = False
         self._changes = changes
 
     async def check_fence(self) -> None:
@@ -218,7 +218,16 @@ class Ledger:
             if group.callback and group.finished_at:
                 callbacks.append((group.key, group.callback, group.finished_at, 0))
         await self.write_rows("add_callbacks", callbacks)
-        self.has_callbacks |= bool(callbacks)
+        self.has_deliveries |= bool(callbacks)
+
+    async def write_notifications(self, owed: Iterable[Notification]) -> None:
+        """A batch may end again, but it starts and first fails only once."""
+        rows = defaultdict(list)
+        for each in owed:
+            rows[each.event in ("start", "failure")].append(each)
+        for is_first, alike in rows.items():
+            await self.write_rows(f"add_{'first_' * is_first}notifications", alike)
+            self.has_deliveries = True
 
     async def write_amended_batches(self) -> None:
         while self._changes.amended_batches:

@@ -17,7 +17,7 @@ COUNT_COLUMNS = [state.column for state in STATES]
 _BATCH_COLUMNS = (
     "b.id, b.user_name, b.project, b.name, {} AS attributes, b.priority, "
     "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.callback, "
-    "b.retry_of, b.hail_token, b.conditions, b.left_out"
+    "b.retry_of, b.hail_token, b.conditions, b.left_out, b.notify"
 )
 _FRAGMENTS = {
     "batch_columns": _BATCH_COLUMNS.format("b.attributes"),
@@ -32,6 +32,8 @@ _FRAGMENTS = {
     "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
     "group_columns": "id, path, attributes, callback, cancel_after_n_failures, created_at, "
     "finished_at, cancelled",
+    "schedule_columns": "s.user_name, s.name, s.cron, s.zone, s.if_missed, s.if_running, s.due, "
+    "s.last_firing, s.last_outcome, s.last_batch",
     "count_columns": ", ".join(COUNT_COLUMNS),
     "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
     "count_updates": ", ".join(f"{column} = excluded.{column}" for column in COUNT_COLUMNS),

@@ -13,7 +13,10 @@ from ..model.details import Details
 from ..model.messages import Offer
 from ..model.provisioning import Origin
 from ..model.records import BatchRecord, Conditions, Group, LineRecord, Traits
+from ..model.schedules import Schedule
+from ..model.specs import Notice
 from ..model.states import STATES
+from ..model.summaries import summarise
 from ..model.views import AttemptView, BatchView, ProblemView, RequestView
 from .database import Reader, Row
 from .search import Where
@@ -31,7 +34,18 @@ def batch_record(row: Row) -> BatchRecord:
         record.conditions = msgspec.json.decode(row.conditions, type=Conditions)
     if row.left_out:
         record.left_out = msgspec.json.decode(row.left_out)
+    record.notify = msgspec.json.decode(row.notify, type=tuple[Notice, ...]) if row.notify else ()
     return record
+
+
+def batch_view(row: Row) -> BatchView:
+    view = BatchView.of(batch_record(row), row[-len(STATES) :])
+    view.retried_as = row.retried_as
+    return view
+
+
+def schedule_record(row: Row) -> Schedule:
+    return Schedule(*row[: len(Schedule.__struct_fields__)])
 
 
 def line_record(row: Row) -> LineRecord:
@@ -98,10 +112,7 @@ async def read_batch_views(
     rows = sorted(
         await reader.read("bare_batch_status" if bare else "batch_status", ids=ids), reverse=True
     )
-    views = [BatchView.of(batch_record(row), row[-len(STATES) :]) for row in rows]
-    for view, row in zip(views, rows, strict=True):
-        view.retried_as = row.retried_as
-    return views
+    return list(map(batch_view, rows))
 
 
 async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, T]:
@@ -128,6 +139,8 @@ def _request_view(row: Row) -> RequestView:
     parameters = msgspec.json.decode(body or b"{}")
     for hidden in ("change", "digest", "sealed"):
         parameters.pop(hidden, None)
+    if "batch" in parameters.get("changes", ()):  # A schedule's. Its URLs may have secrets.
+        parameters["changes"]["batch"] = {}
     result, error, message = None, None, "waiting for the scheduler"
     if status == "Success":
         result, message = answer and msgspec.json.decode(answer), "applied"
@@ -135,6 +148,7 @@ def _request_view(row: Row) -> RequestView:
         error = msgspec.json.decode(answer, type=ProblemView)
         message = error.detail
     about = (batch_id, pool, parameters, result, error)
-    return RequestView(
-        request_id, name, user, status, message, *about, format_time(created), format_time(finished)
-    )
+    # The name that a person claims need not be their user's.
+    told = parameters | {"name": result["user"]} if name == "sign_on" and result else parameters
+    times, summary = (format_time(created), format_time(finished)), body and summarise(name, told)
+    return RequestView(request_id, name, user, status, message, *about, *times, summary or "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model import STRIDE, make_key
-from ..model.attributes import encode_pair
+from ..model.attributes import BEFORE_KEY, encode_key, encode_pair
 from ..model.states import STATE_NAMES
 from .database import Reader, Row
 from .queries import COUNT_COLUMNS
@@ -17,6 +17,15 @@ INDEXED_READS = 32
 # A search reads this many jobs at a time, so that others' reads come between.
 JOBS_PER_SCAN = 20_000
 ALL_STATES = range(len(STATE_NAMES))
+# SQLite nests calls only so deep.
+LETTERS_REPLACED = 20
+
+
+def attribute_of(table: str, key: str) -> str:
+    """Its value as text, or NULL."""
+    place = f"NULLIF(INSTR({table}.attributes, X'{encode_key(key).hex()}'), 0)"
+    rest = f"SUBSTR({table}.attributes, {place} + {len(encode_key(key))})"
+    return f"CAST(SUBSTR({rest}, 1, INSTR({rest}, X'{BEFORE_KEY.hex()}') - 1) AS CHAR)"
 
 
 @dataclass
@@ -36,6 +45,23 @@ class Where:
             name = f"{table}_pair{number}"
             self.add(f"INSTR({table}.attributes, :{name}) > 0", **{name: encode_pair(*pair)})
         return self
+
+    def add_name(self, column: str, name: str | None, any_case: bool) -> "Where":
+        """That of a user or a project, which is all ASCII."""
+        param = column.partition(".")[2]
+        test = f"LOWER({column}) = LOWER(:{param})" if any_case else f"{column} = :{param}"
+        return self.add(test, **{param: name})
+
+    def add_in_any_case(self, text: str, *columns: str) -> "Where":
+        """That one of them contains it. SQLite's LOWER knows only ASCII, so the text's other
+        letters are replaced one by one."""
+        letters = sorted({c for c in text.lower() if not c.isascii() and len(c.upper()) == 1})
+        lowered, params = "LOWER({})", {"text": text.lower()}
+        for n, letter in enumerate(letters[:LETTERS_REPLACED]):
+            lowered = f"REPLACE({lowered}, :upper{n}, :lower{n})"
+            params |= {f"upper{n}": letter.upper(), f"lower{n}": letter}
+        tests = (f"INSTR({lowered.format(column)}, :text) > 0" for column in columns)
+        return self.add(f"({' OR '.join(tests)})", **params)
 
     def __add__(self, other: "Where") -> "Where":
         return Where(self.conditions + other.conditions, self.params | other.params)

@@ -198,7 +198,7 @@ class _Transaction(Transaction):
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         with self._running(query):
-            cursor = self._execute(_sql(query), _bind(params))
+            cursor = self._execute(_sql(query, where=params.get("where", "")), _bind(params))
             return named(cursor, cursor.fetchall())
 
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:

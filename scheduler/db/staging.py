@@ -40,6 +40,7 @@ class NewRequest:
     fingerprint: str | None
     batch_id: int | None = None
     pool: str | None = None
+    deadline: int | None = None
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Recorder:
             await self.stage(plan, batch_id)
             if before_submit:
                 await before_submit(batch_id)
-            request_id = await self.record(request, Submit(batch_id))
+            request_id = await self.record(request, Submit(batch_id, plan.firing))
         except Exception:
             self.abandoned.append(batch_id)
             raise
@@ -213,12 +214,12 @@ async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> li
             last_batch += 1
             batch_rows.add_header(chunk, change, last_batch, request.user, now)
             deque(batch_rows.add_contents(chunk, change, last_batch), maxlen=0)
-            change = Submit(last_batch)
+            change = Submit(last_batch, change.firing)
         seq += 1
         what = (change.__struct_config__.tag, msgspec.json.encode(change))
         turn_order = 0 if isinstance(change, SetFreeze) else 1
         batch_id = change.batch_id if isinstance(change, Submit) else request.batch_id
-        about = (request.key, request.fingerprint, batch_id, request.pool)
+        about = (request.key, request.fingerprint, batch_id, request.pool, request.deadline)
         rows.append((seq, request.id, request.user, *what, now, *about, turn_order, "Pending"))
         outcomes.append(request.id)
     if chunk.batches:

@@ -65,6 +65,7 @@ async def _move_times(transaction: Transaction, step: int) -> None:
     for query in (
         "move_backoffs",
         "move_callbacks",
+        "move_notifications",
         "move_history",
         "move_uploads",
         "move_batches",

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
 from ..core.accounting import budgets
-from ..core.accounting.trends import SPANS, Trends
 from ..core.instances import lifecycle
 from ..core.jobs import sweeps
 from ..core.scheduling.estimates import Estimates
@@ -52,11 +51,11 @@ class Driver:
         # Memory may be ahead of the database, or behind it, until it is loaded again.
         self.stale = True
         self.metrics = metrics
-        self.trends = Trends()
         self.answers: Signals[str, Answer] = Signals()
         self.completed_batches: Signals[int, None] = Signals()
         self.changed_jobs: Signals[int, None] = Signals()
-        self.on_callbacks_due: Callable[[], None] = lambda: None
+        # The loops to wake when a turn leaves a callback or a notification owed.
+        self.deliverers: list[Loop] = []
         # Rises whenever users, tokens, pools or the sizes of their instances may have changed.
         self.directory_version = 0
 
@@ -93,7 +92,6 @@ class Driver:
             loop("monitor", self.monitor, self._monitor_period),
             loop("space", self.watch_space, 0.5),
             loop("budgets", self.enforce_budgets, 1.0),
-            loop("trends", self.sample_trends, SPANS["10m"] / 1000),
         )
         self.links = Links(on_report=self._schedule.wake)
         self.recorder = Recorder(database, self.look_for_requests, self.metrics.observe_pass)
@@ -191,11 +189,6 @@ class Driver:
             self._schedule.wake()
         return False
 
-    async def sample_trends(self) -> bool:
-        if not self.stale:
-            self.trends.sample(self.cluster, self.clock())
-        return False
-
     async def monitor(self) -> bool:
         """Give up silent instances. Silence is counted in passes, so that a pause of this
         server is not held against its workers."""
@@ -231,7 +224,7 @@ class Driver:
                 self.metrics.turn_began = time.monotonic()
                 if step := self.clock.step:
                     log.warning("the clock has stepped by %+d s", step // 1000)
-                    self.stale, self.trends = True, Trends()
+                    self.stale = True
                 if self.stale:
                     await self._load()
                 assert self._fence
@@ -295,8 +288,8 @@ class Driver:
             if batch.record.finished_at is not None:
                 log.debug("complete", extra={"batch": batch_id})
                 self.completed_batches.send(batch_id)
-        if turn.ledger.has_callbacks:
-            self.on_callbacks_due()
+        for loop in self.deliverers if turn.ledger.has_deliveries else ():
+            loop.wake()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
         self.changed_jobs.send_each([m.job.key for m, _, _ in turn.changes.ended_members])

@@ -8,7 +8,7 @@ from itertools import chain
 import msgspec
 
 from ..core.accounting import history, usage
-from ..core.jobs import dependencies
+from ..core.jobs import dependencies, notices
 from ..core.state import Attempt, Changes, Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
@@ -84,6 +84,7 @@ class Turn:
                 self.farewells[link] = Dismissed(instance.reason or "")
         await self._prepare_orders(cache, keyring)
         await self.ledger.write_changes(self.cluster.now)
+        await self.ledger.write_notifications(notices.owed(self.changes, self.cluster.now))
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
         await self.ledger.write_rows("put_settings", history.collect_settings(self.cluster))
         await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))

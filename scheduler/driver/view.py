@@ -70,6 +70,12 @@ class ClusterView:
             for instance in (each.fleet.instances | each.supply.instances).values()
         ]
 
+    def troubles(self) -> dict[str, str]:
+        found = (
+            (n, explain.trouble_of(pool, self._now)) for n, pool in self._cluster.pools.items()
+        )
+        return {name: trouble for name, trouble in found if trouble}
+
     def regions(self) -> set[str]:
         """Of the instances that there are, or could be. That of one with no label is empty."""
         offers = [instance.offer for instance in self._cluster.instances.values()]
@@ -95,6 +101,16 @@ class ClusterView:
     def _running(self, key: int) -> Attempt | None:
         batch = self._cluster.batches.get(key // STRIDE)
         return batch.running.get(key) if batch else None
+
+    def is_stopping(self, key: int) -> bool:
+        attempt = self._running(key)
+        return bool(attempt and (attempt.job.cause or attempt.line.cancel_cause))
+
+    def log_head(self, key: int, number: int, node: int) -> int | None:
+        """How far that log can grow for now, if it is still being written."""
+        attempt = self._running(key)
+        parts = attempt.parts if attempt and attempt.job.attempts == number else ()
+        return next((part.instance.offer.log_head for part in parts if part.node == node), None)
 
     def running_use(self, key: int) -> tuple[int, list[Reading]] | None:
         """How long a job has run, and what its workers last said of it."""

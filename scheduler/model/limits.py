@@ -37,6 +37,8 @@ class Limits:
     jobs_per_batch: int = 10_000_000
     queued_jobs_per_user: int = 50_000_000
     secrets_per_user: int = 256
+    tokens_per_user: int = 256
+    schedules_per_user: int = 100
     requests_per_second: int = 2_000
     open_requests_per_user: int = 2_000
     silence_seconds: int = 60

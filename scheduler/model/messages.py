@@ -33,7 +33,7 @@ Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
 
 class Offer(Struct):
     """What an instance has to give. `slots` bounds its jobs, however small they are. `address` is
-    how the other members of a gang reach it."""
+    how the other members of a gang reach it. A running job's log stops at `log_head` bytes."""
 
     cpu: Annotated[int, Meta(gt=0, le=MAX_CPU)]
     memory: Annotated[int, Meta(gt=0, le=MAX_SIZE)]
@@ -46,6 +46,7 @@ class Offer(Struct):
     version: Label = "0.1.0"
     named: Counts = {}
     address: Annotated[str, Meta(max_length=255)] = ""
+    log_head: Annotated[int, Meta(ge=0)] = 127 * 2**20
 
     def resources(self) -> Resources:
         return Resources(Resources.of(self.cpu, self.memory, self.gpus, self.slots) | self.named)

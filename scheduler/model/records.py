@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .resources import Resources
-from .specs import FRACTIONS, Dependency
+from .specs import FRACTIONS, Dependency, Notice
 from .states import PROCESSES, EndReason
 
 
@@ -49,6 +49,18 @@ class BatchRecord(Struct):
     hail_token: str | None = None
     conditions: Conditions | None = None
     left_out: dict[str, int] | None = None
+    notify: tuple[Notice, ...] = ()
+
+
+class Notification(NamedTuple):
+    """A row of `notifications`."""
+
+    about: str
+    number: int
+    event: str
+    user: str
+    to: str
+    due: int
 
 
 class Job(Struct, gc=False):

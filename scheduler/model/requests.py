@@ -8,6 +8,7 @@ from msgspec import Struct
 from .errors import Problem
 from .maintenance import Window
 from .records import Resize
+from .schedules import Firing, ScheduleChanges
 from .sessions import SessionSpec
 from .specs import CancelChoice, Dependency, SignalChoice
 from .views import ProblemView
@@ -17,8 +18,9 @@ class Change(Struct, tag_field="change"):
     """Tags are stored. driver/handlers has a function for each kind."""
 
 
-class Submit(Change, tag="submit"):
+class Submit(Change, tag="submit", omit_defaults=True):
     batch_id: int
+    firing: Firing | None = None
 
 
 class CancelBatch(Change, tag="cancel_batch"):
@@ -175,6 +177,17 @@ class DeleteSecret(Change, tag="delete_secret"):
     name: str
 
 
+class PutSchedule(Change, tag="put_schedule"):
+    owner: str
+    name: str
+    changes: ScheduleChanges
+
+
+class DeleteSchedule(Change, tag="delete_schedule"):
+    owner: str
+    name: str
+
+
 TokenKind = Literal["user", "pool"]
 
 
@@ -183,6 +196,20 @@ class AddToken(Change, tag="add_token"):
     owner: str
     token_id: str
     digest: str
+    label: str | None = None
+    expires_at: int | None = None
+
+
+class SignOn(Change, tag="sign_on"):
+    """`subject` is ISSUER#SUB. `projects` says of each whether they belong in it. The rest is of
+    the token that their session stands for."""
+
+    name: str
+    subject: str
+    may_join: bool
+    projects: dict[str, bool]
+    digest: str
+    expires_at: int
 
 
 class RevokeToken(Change, tag="revoke_token"):

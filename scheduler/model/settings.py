@@ -74,6 +74,8 @@ class UserSettings(_PrincipalSettings):
     unix_user: Name | None = None
     default_project: Name | None = None
     require_project: bool = False
+    # Who may sign on as this user: ISSUER#SUB.
+    subject: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
 
     @property
     def trust_needed(self) -> int:

@@ -63,6 +63,11 @@ def check_name(field: str, name: str) -> str:
     return str(convert(name, Name, field))
 
 
+def with_row(name: str | None, row: str | None) -> str | None:
+    """A job's name with its row of a sheet, unless the name has that."""
+    return f"{name} ({row})" if name and row and row not in name else name or row
+
+
 def in_group(path: str | None, group: str) -> bool:
     return f"{path or ''}/".startswith(f"{group}/")
 
@@ -248,6 +253,27 @@ class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
 Dependencies = Annotated[tuple[Dependency, ...], Meta(max_length=2000)]
 
 
+Event = Literal["start", "failure", "success", "end"]
+
+
+class Notice(Struct, forbid_unknown_fields=True, frozen=True):
+    """`to` is a mail address, or one of Apprise's URLs. `failure` is the first job that fails, or
+    any end but Success."""
+
+    to: Annotated[str, Meta(min_length=1, max_length=2048)]
+    on: Event | Annotated[tuple[Event, ...], Meta(min_length=1, max_length=4)] = ("failure", "end")
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return (self.on,) if isinstance(self.on, str) else self.on
+
+
+def without_secrets(to: str) -> str:
+    """Any part of a service's URL may be one."""
+    scheme, separator, _ = to.partition("://")
+    return f"{scheme}://..." if separator else to
+
+
 class BatchSpec(Struct, forbid_unknown_fields=True):
     name: Label | None = None
     project: Name | None = None
@@ -266,6 +292,7 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     if_unmet: Literal["cancel", "wait"] = "cancel"
     # It waits for its owner's earlier batches of the same name.
     singleton: bool = False
+    notify: Annotated[tuple[Notice, ...], Meta(max_length=16)] = ()
 
 
 class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -5,6 +5,8 @@ import secrets
 
 TOKEN_PREFIX = "fq_"
 JOB_PREFIX = "job-"
+# Of one that sign-on has made for the dashboard, and that no one holds.
+SESSION_ROLE = "session"
 
 
 def new_token() -> str:

@@ -9,6 +9,7 @@ from . import states
 from .clock import format_time
 from .details import GpuUse, Sample, Step
 from .records import BatchRecord, Freeze
+from .schedules import IfMissed, IfRunning, Schedule
 from .specs import Dependency
 
 WaitingReason = Literal[
@@ -174,7 +175,8 @@ class StepUsage(JobUsage, kw_only=True):
 
 
 class JobView(Struct):
-    """Lists leave out `spec` and `attempts`, give no estimates, and `usage` only on request."""
+    """Lists leave out `spec` and `attempts`, give no estimates, and `usage` only on request. One
+    that is `stopping` has been cancelled or requeued, and its processes have yet to end."""
 
     batch_id: int
     job_id: int
@@ -196,6 +198,7 @@ class JobView(Struct):
     estimated_start: str | None = None
     estimated_end: str | None = None
     usage: JobUsage | UnsetType = UNSET
+    stopping: bool = False
 
 
 class ShareView(Struct):
@@ -259,6 +262,31 @@ class SecretView(Struct):
     changed_at: str | None
 
 
+class ScheduleView(Struct):
+    """`last_outcome` is `submitted`, or begins with `skipped` or `refused` and says why.
+    `last_batch` is the latest that it submitted. Lists leave out the `batch`."""
+
+    name: str
+    user: str
+    cron: str
+    zone: str
+    if_missed: IfMissed
+    if_running: IfRunning
+    paused: bool
+    next_firing: str | None
+    last_firing: str | None
+    last_outcome: str | None
+    last_batch: int | None
+    batch: dict[str, Any] | UnsetType = UNSET
+
+    @classmethod
+    def of(cls, s: Schedule) -> "ScheduleView":
+        return cls(
+            *(s.name, s.user, s.cron, s.zone, s.if_missed, s.if_running, s.due is None),
+            *(format_time(s.due), format_time(s.last_firing), s.last_outcome, s.last_batch),
+        )
+
+
 class FreezeView(Struct):
     frozen: bool
     reason: str | None
@@ -307,6 +335,7 @@ class RequestView(Struct):
     error: ProblemView | None
     created_at: str | None
     finished_at: str | None
+    summary: str = ""
 
 
 def settings_view(name: str, settings: Struct) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..api.http.access import authorise
 from ..api.http.directory import Directory
 from ..api.http.routing import Route
 from ..api.routes import NATIVE_ROUTES, status
-from ..dashboard import overview, sessions
+from ..dashboard import overview, sessions, sign_on
 from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
@@ -51,7 +51,7 @@ def _description() -> dict[str, Any]:
     return openapi.describe(ROUTES)
 
 
-ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *_own]
+ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *sign_on.routes, *_own]
 
 
 def build_app(node: Node) -> web.Application:
@@ -93,7 +93,7 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
             if services is None:
                 return await node.forwarder.forward(request)
             with on_behalf_of(STRANGERS):
-                call = Call(request, services, await authorise(request, route.access, services))
+                call = Call(services, await authorise(request, route.access, services), request)
             with on_behalf_of(_whose(call, route)):
                 result = await _serve(node, call, route)
         return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
@@ -115,7 +115,7 @@ def _whose(call: Call, route: Route) -> str:
 
 
 async def _serve(node: Node, call: Call, route: Route) -> Any:
-    if route.access not in ("user", "admin"):
+    if route.access not in ("user", "self", "admin"):
         return await route.handler(call, **await _arguments(call, route))
     name, open_calls = call.caller.name, call.services.open_calls
     with node.allowances.admitted(name):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..api.http.call import HailSettings
+from ..api.http.identity import Provider
+from ..driver.chores.channels import Channels
 from ..driver.chores.retention import Ages
 from ..model.places import is_url
 
@@ -27,6 +29,9 @@ class ServerConfig:
     worker_urls: list[str] = field(default_factory=list)
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    public_url: str | None = None
+    sign_on: Provider | None = None
+    channels: Channels = field(default_factory=Channels)
     hail: HailSettings = field(default_factory=HailSettings)
     ages: Ages = field(default_factory=Ages)
 

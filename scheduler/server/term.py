@@ -16,12 +16,16 @@ from ..api.http.admission_hook import Hook
 from ..api.http.directory import Directory
 from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.quotas import Quotas
+from ..api.routes.schedules import plan_for
 from ..api.routes.submitting import clear_staged_updates
 from ..db.database import Database
 from ..db.records import read_settings
 from ..driver.chores.callbacks import Callbacks
+from ..driver.chores.notifications import Notifications
 from ..driver.chores.provisioning import Provisioner
 from ..driver.chores.retention import Retention
+from ..driver.chores.schedules import Schedules
+from ..driver.chores.trends import SAMPLE_SECONDS, TrendKeeper
 from ..driver.driver import Driver
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
@@ -71,14 +75,20 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     services = Services(
         *(database, driver, own.logs, own.files, known, callbacks, provisioner),
         Quotas(database, own.logs, own.files),
+        config.channels,
+        trends := TrendKeeper(driver),
+        config.sign_on,
+        config.public_url,
         admission_hook=own.hook,
         hail=config.hail,
     )
     loop = partial(Loop, observe=own.metrics.observe_pass)
-    calling = loop("callbacks", callbacks.step, CHORE_SECONDS)
-    driver.on_callbacks_due = calling.wake
+    notifications = Notifications(driver, config.channels, config.public_url or own.url)
+    errands = (callbacks, notifications, Schedules(driver, partial(plan_for, services)))
+    driver.deliverers = [callbacks.loop, notifications.loop]
     chores = (
-        calling,
+        *(each.loop for each in errands),
+        loop("trends", trends.step, SAMPLE_SECONDS),
         loop("retention", Retention(driver, own.logs, own.files, config.ages).step, CHORE_SECONDS),
         loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
         loop("reconcile", provisioner.reconcile, config.instance_timeout / 6),
@@ -87,7 +97,8 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     )
     try:
         await driver.start(own.url)
-        driving = asyncio.create_task(driver.run(*chores, callbacks.pool, provisioner.pool))
+        pools = (*(each.pool for each in errands), provisioner.pool)
+        driving = asyncio.create_task(driver.run(*chores, *pools))
         try:
             yield services, driving
         finally:
@@ -133,7 +144,9 @@ async def own_token(
     async with database.transaction() as transaction:
         known = await transaction.read_one("token", digest=digest_of(token))
         if not token or (
-            known and (known.kind, known.owner, known.revoked_at) != (kind, owner, None)
+            known
+            and (known.kind, known.owner, known.revoked_at or known.expires_at)
+            != (kind, owner, None)
         ):
             if given:
                 raise FairqError("FAIRQ_ADMIN_TOKEN was revoked, or is another's: choose a new one")
@@ -143,5 +156,12 @@ async def own_token(
         await transaction.write("delete_replaced_tokens", role=kind, digest=digest)
         if not known:
             ids = {"digest": digest, "id": token_id(digest), "kind": kind, "owner": owner}
-            await transaction.write("add_token", **ids, role=kind, now=now_ms())
+            await transaction.write(
+                "add_token",
+                **ids,
+                role=kind,
+                label="the server's own",
+                now=now_ms(),
+                expires_at=None,
+            )
     return token

@@ -10,7 +10,7 @@ from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
 from ..model.indices import Indices
-from . import dependencies, environment, units
+from . import dependencies, environment, mail, units
 from .finding import own_login
 from .job_options import invalid, number
 from .jobs import split_fact
@@ -51,6 +51,7 @@ class Allocation:
         self.batch: Json = {"name": self.name[:255], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
+        self.batch |= mail.fields_for(options, server)
         self.variables = self._variables()
         taken_along = environment.taken_along(options, server.token)
         self.job["exported"] = self._thread_counts() | taken_along | self.variables

@@ -17,6 +17,7 @@ from ..model.indices import Indices
 from ..model.limits import LIMITS
 from ..model.places import check_places
 from ..model.records import Conditions, LineRecord, Traits
+from ..model.schedules import Firing
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
 from .graph import Graph
@@ -66,6 +67,7 @@ class Plan:
         self.owner: str | None = None
         self.retry_of: int | None = None
         self.hail_token: str | None = None
+        self.firing: Firing | None = None
         # For one that resumes another: see resume.py.
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()

@@ -22,6 +22,9 @@ UPDATE backoffs SET due = due + :step;
 -- name: move_callbacks
 UPDATE callbacks SET due = due + :step;
 
+-- name: move_notifications
+UPDATE notifications SET due = due + :step WHERE due IS NOT NULL;
+
 -- name: move_history
 UPDATE recent_usage SET as_of = as_of + :step;
 

@@ -153,3 +153,24 @@ WHERE j.line IN :ids AND j.state IN ${failures} LIMIT :limit;
 -- name: attempts_of_jobs
 SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts
 WHERE job IN :ids ORDER BY job, number;
+
+-- name: entries_between
+SELECT id, name, CASE WHEN LENGTH(attributes) <= 8192 THEN attributes END,
+    CASE WHEN INSTR(spec, '"after"') > 0 THEN JSON_EXTRACT(CAST(spec AS CHAR), '$$.after') END,
+    CASE WHEN INSTR(spec, '"after_each"') > 0
+        THEN JSON_EXTRACT(CAST(spec AS CHAR), '$$.after_each') END
+FROM jobs /* by key */ WHERE id >= :low AND id < :high AND id = origin ORDER BY id;
+
+-- name: states_between
+SELECT origin, state, COUNT(*) FROM jobs /* by key */ WHERE id >= :low AND id < :high
+GROUP BY origin, state;
+
+-- name: update_of_job
+SELECT l.update_number FROM jobs j JOIN job_lines l ON l.id = j.line WHERE j.id = :id;
+
+-- name: logs_are_removed
+SELECT 1 FROM batches WHERE id = :id AND logs_removed = 1;
+
+-- name: names_of_jobs
+SELECT j.id, o.name, CASE WHEN LENGTH(o.attributes) <= 8192 THEN o.attributes END
+FROM jobs j /* by key */ CROSS JOIN jobs o /* by key */ ON o.id = j.origin WHERE j.id IN :ids;

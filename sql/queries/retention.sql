@@ -58,7 +58,12 @@ INSERT INTO callbacks (target, url, due, tries) VALUES :rows
 ON CONFLICT (target) DO UPDATE SET due = excluded.due, tries = 0;
 
 -- name: due_callbacks
-SELECT target, url, due, tries FROM callbacks WHERE due <= :now ORDER BY due LIMIT :limit;
+SELECT * FROM (
+    SELECT c.target, c.url, c.due, c.tries, b.user_name,
+        ROW_NUMBER() OVER (PARTITION BY b.user_name ORDER BY c.due) AS place
+    FROM callbacks c LEFT JOIN batches b ON b.id = (c.target - c.target % 100000000) / 100000000
+    WHERE c.due <= :now
+) c ORDER BY place, due LIMIT :limit;
 
 -- name: delay_callback
 -- Unless the batch has grown and ended again meanwhile, which sets another due time.
@@ -72,6 +77,12 @@ SELECT digest FROM ended_sessions WHERE ends_at < :before LIMIT :limit;
 
 -- name: delete_sessions
 DELETE FROM ended_sessions WHERE digest IN :ids;
+
+-- name: old_tokens
+SELECT digest FROM tokens INDEXED BY tokens_by_expiry WHERE expires_at < :before LIMIT :limit;
+
+-- name: delete_tokens
+DELETE FROM tokens WHERE digest IN :ids;
 
 -- name: unused_bytes
 -- Of an SQLite file, which does not shrink.

@@ -23,7 +23,7 @@ SELECT pool, cpu, memory, gpus FROM instance_sizes;
 DELETE FROM instance_sizes WHERE pool = :pool;
 
 -- name: token
-SELECT t.kind, t.owner, t.revoked_at, s.body
+SELECT t.kind, t.owner, t.revoked_at, t.expires_at, t.role, s.body
 FROM tokens t JOIN settings s ON s.kind = t.kind AND s.name = t.owner WHERE t.digest = :digest;
 
 -- name: owner_of_attempt
@@ -32,12 +32,20 @@ JOIN batches b ON b.id = :batch JOIN settings s ON s.kind = 'user' AND s.name = 
 WHERE a.job = :job AND a.number = :attempt AND a.finished_at IS NULL;
 
 -- name: tokens_of
-SELECT id, created_at FROM tokens
-WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL ORDER BY created_at, id;
+SELECT id, label, created_at, expires_at FROM tokens
+WHERE kind = :kind AND owner = :owner AND revoked_at IS NULL
+    AND (expires_at IS NULL OR expires_at > :now)
+ORDER BY created_at, id;
+
+-- name: token_exists
+SELECT 1 FROM tokens WHERE digest = :digest;
+
+-- name: settings_of
+SELECT body FROM settings WHERE kind = :kind AND name = :name;
 
 -- name: add_token
-INSERT INTO tokens (digest, id, kind, owner, role, created_at)
-VALUES (:digest, :id, :kind, :owner, :role, :now);
+INSERT INTO tokens (digest, id, kind, owner, role, label, created_at, expires_at)
+VALUES (:digest, :id, :kind, :owner, :role, :label, :now, :expires_at);
 
 -- name: revoke_tokens
 -- All of the owner's when no id is given.
@@ -71,3 +79,13 @@ INSERT OR IGNORE INTO ended_sessions (digest, ends_at) VALUES (:digest, :ends_at
 
 -- name: ended_session
 SELECT 1 FROM ended_sessions WHERE digest = :digest;
+
+-- name: trends
+SELECT body FROM trends WHERE pool = :pool AND span = :span;
+
+-- name: put_trends
+INSERT INTO trends (pool, span, slot, body) VALUES :rows
+ON CONFLICT (pool, span, slot) DO UPDATE SET body = excluded.body;
+
+-- name: delete_trends
+DELETE FROM trends WHERE pool = :pool;

@@ -15,7 +15,7 @@ SELECT idempotency_key, id, fingerprint FROM requests WHERE idempotency_key IN :
 -- name: add_requests
 INSERT INTO requests
     (seq, id, user_name, name, body, created_at, idempotency_key, fingerprint, batch_id, pool,
-    turn_order, status)
+    deadline, turn_order, status)
 VALUES :rows;
 
 -- name: request_answer
@@ -30,7 +30,7 @@ WHERE seq = :seq AND status = 'Pending';
 -- name: add_batches
 INSERT INTO batches (id, stage, user_name, project, name, attributes, priority,
     cancel_after_n_failures, callback, retry_of, hail_token, n_barriers, conditions, left_out,
-    created_at)
+    notify, created_at)
 VALUES :rows;
 
 -- name: add_lines

@@ -29,14 +29,16 @@ B, J = "/batches/{batch}", "/batches/{batch}/jobs/{job}"
 U, G = B + "/updates/{update}", B + "/job-groups/{group}"
 P = "/projects/{name}/files/{path}"
 TABLE = {
-    "open": """GET //openapi.json //readyz //session //api/v1alpha/cloud;
+    "open": """GET //openapi.json //readyz //session //api/v1alpha/cloud
+        /sign-on //sso/start //sso/callback;
         POST //session; DELETE //session""",
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
         /pools/{name} /volumes /secrets /instances /me /shares /usage /overview
-        /sessions/{ticket} /queue;
+        /sessions/{ticket} /queue /schedules /schedules/{name};
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
-        PUT /secrets/{name}; DELETE /secrets/{name}""",
-    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage
+        PUT /secrets/{name} /schedules/{name}; DELETE /secrets/{name} /schedules/{name}""",
+    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps
+        {B}/notifications {J}/parents {J}/log/search
         {J} {J}/log {B}/files/{{path}} {U}
         /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
     "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel {J}/sessions
@@ -106,6 +108,7 @@ def test_every_route_checks_its_caller(shared):
         target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
         if rule == "owner" and (method == "PATCH" or path.endswith("/retry")):
             body = {"cpu": 1}
+        target += "?text=x" * path.endswith("/search")
         bodies = {"sessions": {"kind": "attach"}, "signal": {"name": "USR1"}, "requeue": {}}
         body = bodies.get(path.rpartition("/")[2], body)
         got = tuple(outcome(caller.send(method, target, body)) for caller in callers)

@@ -13,7 +13,7 @@ cloud-init,procps,containernetworking-plugins" "$out/root"
 # For want of a registry, this stands in for Docker Hub's python and mariadb.
 bootstrap "$common,python-is-python3,tini,mariadb-server" "$out/base"
 
-.venv/bin/pip wheel --quiet --wheel-dir "$out/root/wheels" '.[ec2,kubernetes,s3]' setuptools wheel
+.venv/bin/pip wheel --quiet --wheel-dir "$out/root/wheels" '.[ec2,kubernetes,notify,s3,sso]' setuptools wheel
 rm "$out"/root/wheels/fairq-*.whl
 chroot "$out/root" sh -ec '
     python3 -m venv /opt/fairq

@@ -16,6 +16,7 @@ from fairq.model.requests import (
 )
 from fairq.model.states import CANCELLED, FINISHED, RUNNING
 
+from . import unattended
 from .amendments import Amendments
 from .graphs import ancestors
 
@@ -46,6 +47,7 @@ class Observer:
     async def check(self):
         async with self._rig.database.transaction() as store:
             assert await self._rig.driver.check() + await stored_problems(store) == []
+            await unattended.check(store)
             queries = (_ANSWERS, _JOBS, _ATTEMPTS, _MEMBERS, _ENDED)
             answers, jobs, attempts, members, ended = [
                 await store.run_ddl(query) for query in queries

@@ -4,6 +4,9 @@ import contextlib
 from random import Random
 from unittest.mock import patch
 
+from msgspec import Raw
+from msgspec.json import encode
+
 from fairq.core.state import prefetch
 from fairq.db.database import StoreError
 from fairq.driver import passes
@@ -16,12 +19,14 @@ from fairq.model.requests import (
     Hold,
     PutPool,
     PutProject,
+    PutSchedule,
     PutUser,
     Release,
     Requeue,
     SetFreeze,
     Update,
 )
+from fairq.model.schedules import ScheduleChanges
 from fairq.model.states import FINISHED, PENDING, RUNNING
 from fairq.submission import graph
 
@@ -29,6 +34,7 @@ from ..support.scenario import plan_of
 from ..support.turns import ScriptedWorker, fail_next_commit, open_rig
 from .checks import LICENCES, Observer
 from .graphs import random_batch
+from .unattended import NOTIFY
 from .workers import Worker
 
 STEPS = 80
@@ -45,6 +51,7 @@ EVENTS = {
     "freeze": 1,
     "reorganise": 1,
     "maintenance": 0.3,
+    "fire": 3,
     "end_job": 14,
     "tick": 3,
     "step_clock": 1,
@@ -86,11 +93,28 @@ class World:
         await self.rig.ask(PutPool("default", policy | {"rates": {"core_hour": 60}}))
         for project in ("institute", "lab"):
             await self.rig.ask(PutProject(project, {"on_budget": "hold"}))
+        await self._schedule()
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
         for event in ["submit", *self.random.choices([*EVENTS], [*EVENTS.values()], k=STEPS)]:
             await getattr(self, event)(self.random.choice(self.workers))
             await self._step(faulty=True)
+
+    async def _schedule(self):
+        pick, entry = self.random.choice, random_batch(self.random)[0][0]
+        self._scheduled = entry | {"count": 1}
+        batch = {"jobs": [{"command": "x", **self._scheduled}], "notify": NOTIFY}
+        changes = ScheduleChanges("* * * * *", batch=Raw(encode(batch)))
+        changes.if_missed = pick(["latest", "skip", "all"])
+        changes.if_running = pick(["skip", "wait", "submit"])
+        await self.rig.ask(PutSchedule("a", "s", changes))
+
+    async def fire(self, _):
+        """Perhaps again, before the driver has taken the first in."""
+        self.rig.now += self.random.choice([0, 60_000, 400_000])
+        for _ in range(self.random.randint(1, 2)):
+            for request, plan in await self.rig.fire_schedules():
+                self._expect(request, plan, [(set(), dict(self._scheduled))])
 
     async def calm(self):
         await self._ask(SetFreeze(False, None))
@@ -145,7 +169,9 @@ class World:
         await self.seen.check()
 
     async def _ask(self, change, jobs=None, user="admin"):
-        request = await self.rig.record(change, user)
+        self._expect(await self.rig.record(change, user), change, jobs)
+
+    def _expect(self, request, change, jobs):
         wait = self._waits.enter_context(self.rig.driver.answers.watch(request))
         self.seen.asked[request] = change, jobs, wait
 
@@ -156,6 +182,7 @@ class World:
         entries, jobs = random_batch(self.random)
         limit = self.random.choice([None, None, 2])
         batch = {"project": self.random.choice(["default", "institute", "lab"])}
+        batch["notify"] = self.random.choice([NOTIFY, []])
         if (way := self.random.random()) < 0.1:
             batch["held"] = True
         elif way < 0.2:

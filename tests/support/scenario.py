@@ -27,6 +27,10 @@ from fairq.submission.requirements import PoolFacts
 
 def plan_of(*jobs, sizes=(), **batch):
     spec = msgspec.json.decode(msgspec.json.encode({"jobs": jobs, **batch}), type=BatchSpec)
+    return planned(spec, sizes)
+
+
+def planned(spec, sizes=()):
     plan = Plan(spec, {"default": PoolFacts(PoolSettings(), list(sizes))})
     list(plan.build())
     list(plan.link({}))

@@ -15,6 +15,7 @@ from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.chores.retention import Ages, Retention
+from fairq.driver.chores.schedules import Schedules
 from fairq.driver.clock import Clock
 from fairq.driver.driver import Driver
 from fairq.driver.keyring import Keyring
@@ -29,7 +30,7 @@ from fairq.storage.opening import open_storage
 from fairq.submission.plan import Plan
 from fairq.submission.requirements import PoolFacts
 
-from .scenario import offer, plan_of
+from .scenario import offer, plan_of, planned
 
 
 class ScriptedLink:
@@ -154,6 +155,19 @@ class Rig:
         list(plan.link(await named_jobs(self.database, batch, plan)))
         await self.driver.recorder.stage(plan, batch)
         return AddJobs(batch, plan.graph.next_number, plan.graph.start_barrier, None)
+
+    async def fire_schedules(self):
+        """The requests that this records, each with its plan."""
+
+        async def plan(user, spec):
+            plans.append(planned(spec))
+            return plans[-1]
+
+        recorded, plans, schedules = [], [], Schedules(self.driver, plan)
+        for row in await self.database.read("due_schedules", now=self.driver.clock(), limit=9):
+            if await schedules.fire(row, request := uuid.uuid4().hex):
+                recorded.append((request, plans[-1]))
+        return recorded
 
     async def settle(self):
         """Run the loops' passes until none has anything to do."""

@@ -1,4 +1,4 @@
 """What every route needs: routing, access, limits and OpenAPI."""
 
-from .call import Call, Owner, Services, fields_named, respond, select_fields
+from .call import Actor, Call, Owner, Services, fields_named, respond, select_fields
 from .routing import RAW_BYTES, Access, PageSize, Query, Response, Routes, Seconds, Upload

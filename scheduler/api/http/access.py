@@ -31,14 +31,19 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
         caller, cause = await services.directory.caller(job), "this token ended with its job"
     else:
         caller = await services.directory.caller(digest_of(token.strip()))
-        cause = "the token is unknown, or was revoked"
+        cause = "the token is unknown, has expired, or was revoked"
     if caller is None:
         raise Problem(401, "unauthenticated", cause)
     if access == "worker" and caller.kind != "pool":
         raise WrongToken("this is a user's token; a worker needs a pool's")
     if access != "worker" and caller.kind != "user":
         raise WrongToken("this is a worker's token, which can only join its pool")
-    if access == "admin" and not caller.admin:
+    if access == "self" and caller.digest.startswith(JOB_PREFIX):
+        raise WrongToken("a job's token cannot do this")
+    is_for_admins = access == "admin" or (
+        access == "self" and request.match_info["name"] != caller.name
+    )
+    if is_for_admins and not caller.admin:
         raise WrongToken(f"only an admin may do this, and {caller.name} is none")
     return caller
 

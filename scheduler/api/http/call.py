@@ -20,12 +20,17 @@ from ...db.records import read_requests
 from ...db.search import Where
 from ...db.staging import NewRequest
 from ...driver.chores.callbacks import Callbacks
+from ...driver.chores.channels import Channels
 from ...driver.chores.provisioning import Provisioner
+from ...driver.chores.trends import TrendKeeper
 from ...driver.driver import Driver
 from ...model import Problem, invalid, limits, not_found
+from ...model.clock import checked_ms
+from ...model.decoding import convert
 from ...model.errors import DISK_IS_FULL, PROBLEM
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
+from ...model.maintenance import Moment
 from ...model.quantities import format_size
 from ...model.requests import Answer, Change
 from ...model.specs import check_name
@@ -36,6 +41,7 @@ from ...storage.logs import LogStore
 from ...submission.plan import Plan
 from .admission_hook import Hook
 from .directory import Caller, Directory
+from .identity import Provider
 from .meetings import Meeting
 from .quotas import Quotas
 
@@ -43,6 +49,7 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 ANSWER_SECONDS = 30
+DEADLINE_HEADER = "Fairq-Deadline"
 
 
 @dataclass
@@ -63,6 +70,10 @@ class Services:
     callbacks: Callbacks
     provisioner: Provisioner
     quotas: Quotas
+    channels: Channels
+    trends: TrendKeeper
+    sign_on: Provider | None = None
+    public_url: str | None = None
     admission_hook: Hook | None = None
     hail: HailSettings = field(default_factory=HailSettings)
     # Waits are cut short; and then, the driver runs no more.
@@ -86,6 +97,11 @@ class Services:
         default_factory=WeakValueDictionary
     )
 
+    def provider(self) -> Provider:
+        if self.sign_on is None:
+            raise not_found("single sign-on here: the server has no --oidc-issuer")
+        return self.sign_on
+
     def update_lock(self, batch_id: int) -> asyncio.Lock:
         """Updates of one batch are staged one at a time, so that its ids have no gaps."""
         return self._update_locks.setdefault(batch_id, asyncio.Lock())
@@ -98,10 +114,26 @@ class Owner(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Call:
-    request: web.Request
+class Actor:
+    """A caller, or a user for whom the server acts."""
+
     services: Services
     caller: Caller
+
+    def check_room(self) -> None:
+        if self.services.driver.is_short_of_space:
+            raise Problem(507, "storage_full", DISK_IS_FULL)
+
+    async def visible_batch(self, batch_id: int) -> Owner:
+        row = await self.services.database.read_one("batch_owner", id=batch_id)
+        if row is None or not self.caller.sees(row.user_name, row.project):
+            raise not_found(f"batch {batch_id}")
+        return Owner(*row)
+
+
+@dataclass(slots=True, eq=False)
+class Call(Actor):
+    request: web.Request
     task: asyncio.Task[Any] | None = None
     _key: str | None = None
     _fingerprint: str | None = None
@@ -136,10 +168,6 @@ class Call:
             raise Problem(408, "too_slow", "the body came too slowly") from None
         return b"".join(pieces)
 
-    def check_room(self) -> None:
-        if self.services.driver.is_short_of_space:
-            raise Problem(507, "storage_full", DISK_IS_FULL)
-
     @asynccontextmanager
     async def taking_name(self, kind: str, name: str) -> AsyncIterator[None]:
         """Around a change that may create a user or a project."""
@@ -165,12 +193,8 @@ class Call:
         """The batch in the path, if the caller may see it and, unless this is a GET, change it."""
         return await self.owner_of(self.number("batch", MAX_BATCH_ID))
 
-    async def owner_of(self, batch_id: int, only_looks: bool = False) -> Owner:
-        row = await self.services.database.read_one("batch_owner", id=batch_id)
-        if row is None or not self.caller.sees(row.user_name, row.project):
-            raise not_found(f"batch {batch_id}")
-        owner = Owner(*row)
-        only_looks |= self.request.method == "GET"
+    async def owner_of(self, batch_id: int) -> Owner:
+        owner, only_looks = await self.visible_batch(batch_id), self.request.method == "GET"
         if not (only_looks or self.caller.admin or owner.user == self.caller.name):
             raise Problem(403, "forbidden", f"only {owner.user} or an admin may change this batch")
         return owner
@@ -182,7 +206,12 @@ class Call:
 
     def new_request(self, batch_id: int | None = None, pool: str | None = None) -> NewRequest:
         repeats = (self._key, self._fingerprint)
-        return NewRequest(os.urandom(16).hex(), self.caller.name, *repeats, batch_id, pool)
+        request = NewRequest(os.urandom(16).hex(), self.caller.name, *repeats, batch_id, pool)
+        if deadline := self.request.headers.get(DEADLINE_HEADER):
+            request.deadline = checked_ms(
+                DEADLINE_HEADER, convert(deadline, Moment, DEADLINE_HEADER)
+            )
+        return request
 
     async def repeated(self) -> web.Response | None:
         """The answer to a repeat, for changes whose checks would not pass a second time."""

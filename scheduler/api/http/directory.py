@@ -7,11 +7,11 @@ import msgspec
 
 from ...db.database import Database
 from ...db.records import read_settings
-from ...model import STRIDE
+from ...model import STRIDE, now_ms
 from ...model.requests import TokenKind
 from ...model.resources import Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings
-from ...model.tokens import JOB_PREFIX, job_subject, token_id
+from ...model.tokens import JOB_PREFIX, SESSION_ROLE, job_subject, token_id
 from ...submission.requirements import PoolFacts
 
 
@@ -27,6 +27,12 @@ class Caller(NamedTuple):
     digest: str = ""
     session: str | None = None
     default_project: str = "default"
+    expires_at: int | None = None
+    signed_on: bool = False
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= now_ms()
 
     def sees(self, user: str, project: str) -> bool:
         """Whether what this user has in this project is visible."""
@@ -66,10 +72,16 @@ class Directory:
             row = await self._database.read_one("token", digest=digest)
             if row is None or row.revoked_at is not None:
                 return None
-            kind, owner, _, settings = row
-            settings = settings if kind == "user" else b"{}"
-            known.callers[digest] = await self._holder(known, kind, owner, settings, digest)
-        return known.callers[digest]
+            settings = row.body if row.kind == "user" else b"{}"
+            holder = await self._holder(known, row.kind, row.owner, settings, digest)
+            signed_on = row.role == SESSION_ROLE
+            known.callers[digest] = holder._replace(expires_at=row.expires_at, signed_on=signed_on)
+        return None if (found := known.callers[digest]).has_expired else found
+
+    async def user(self, name: str) -> Caller | None:
+        known = self._current()
+        row = await self._database.read_one("settings_of", kind="user", name=name)
+        return await self._holder(known, "user", name, row.body, "") if row else None
 
     async def _holder(
         self, known: _Known, kind: TokenKind, name: str, settings: bytes, digest: str

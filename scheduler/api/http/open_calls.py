@@ -12,8 +12,9 @@ class OpenCalls:
 
     async def step(self) -> bool:
         services = self._services
-        for call in [call for call in services.open_calls if not call.request.transport]:
-            _end(call)
+        for call in [*services.open_calls]:
+            if not call.request.transport or call.caller.has_expired:
+                _end(call)
         # A call that was authorised just before a change may arrive here just after it.
         version = services.driver.directory_version
         if self._checked != (version, version):

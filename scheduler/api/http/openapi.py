@@ -8,7 +8,7 @@ import msgspec
 
 from ...model import VERSION
 from ...model.errors import PROBLEM
-from ...model.specs import JobSpec, Name
+from ...model.specs import BatchSpec, JobSpec, Name
 from ...model.views import ProblemView, RequestView
 from .routing import Route, Upload
 
@@ -39,6 +39,7 @@ def describe(routes: list[Route]) -> Schema:
         if route.access not in ("worker", "attempt"):
             path = re.sub(r":[^}]*", "", route.path)
             paths.setdefault(path, {})[route.method.lower()] = _operation(route, path, schemas)
+    schemas.components["ScheduleChanges"]["properties"]["batch"] = schemas.of(BatchSpec)
     job = schemas.of(JobSpec)
     for name in ("BatchSpec", "JobList"):  # These leave their jobs to be decoded one by one.
         schemas.components[name]["properties"]["jobs"]["items"] = job
@@ -98,6 +99,8 @@ def _parameters(route: Route, path: str, schemas: _Schemas) -> list[Schema]:
     if route.method != "GET":
         key = {"type": "string", "minLength": 1, "maxLength": 255}
         found.append({"name": "Idempotency-Key", "in": "header", "schema": key})
+        moment = {"type": "string", "format": "date-time"}
+        found.append({"name": "Fairq-Deadline", "in": "header", "schema": moment})
         found.append({"name": "Prefer", "in": "header", "schema": {"enum": ["respond-async"]}})
     return found
 

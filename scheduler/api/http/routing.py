@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 
 from ...model import Problem, limits
 
-Access = Literal["anyone", "user", "admin", "worker", "attempt"]
+Access = Literal["anyone", "user", "self", "admin", "worker", "attempt"]
+"""`self` is the user in the path, or an admin; but never a job of theirs."""
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 

@@ -1,7 +1,5 @@
-"""The freeze, users, projects, pools, volumes and tokens."""
+"""The freeze, users, projects, pools and volumes."""
 
-import re
-import secrets
 from collections.abc import Awaitable, Callable, Container
 from contextlib import nullcontext
 from typing import Annotated, Any
@@ -11,11 +9,9 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from ...db.records import read_settings
-from ...db.staging import NewRequest
-from ...model import format_time, not_found, requests
+from ...model import not_found, requests
 from ...model.projects import lineage, with_descendants
 from ...model.records import Freeze
-from ...model.requests import Answer, TokenKind
 from ...model.settings import (
     PoolSettings,
     ProjectAsShown,
@@ -25,9 +21,8 @@ from ...model.settings import (
     VolumeSettings,
     merge,
 )
-from ...model.tokens import digest_of, new_token, token_id
 from ...model.views import FreezeView, freeze_view, settings_view
-from ..http import Access, Call, Response, Routes, respond
+from ..http import Access, Call, Response, Routes
 
 routes = Routes()
 
@@ -35,20 +30,6 @@ routes = Routes()
 class _FreezeBody(Struct, forbid_unknown_fields=True):
     frozen: bool
     reason: Annotated[str, Meta(max_length=1000)] | None = None
-
-
-class Token(Struct):
-    id: str
-    token: str
-
-
-class TokenView(Struct):
-    id: str
-    created_at: str | None
-
-
-class Tokens(Struct):
-    tokens: list[TokenView]
 
 
 @routes.add("GET", "/freeze", "user")
@@ -138,45 +119,9 @@ def _add_settings_routes(
         return response
 
 
-def _add_token_routes(kind: TokenKind) -> None:
-    path = f"/{kind}s/{{name}}/tokens"
-
-    @routes.add("POST", path, "admin")
-    async def mint(call: Call) -> Annotated[Response, Token]:
-        """Make a token. Only this answer has it, so it cannot be repeated or asynchronous."""
-        digest = digest_of(token := new_token())
-        request = NewRequest(secrets.token_hex(16), call.caller.name, None, None)
-        request.pool = call.name() if kind == "pool" else None
-        change = requests.AddToken(kind, call.name(), token_id(digest), digest)
-        answer = await call.outcome(await call.services.driver.recorder.record(request, change))
-        minted = Answer.of(Token(change.token_id, token), 201)
-        response = respond(minted if answer.status == 201 else answer)
-        response.headers["Fairq-Request-Id"] = request.id
-        return response
-
-    @routes.add("GET", path, "admin")
-    async def list_tokens(call: Call) -> Tokens:
-        """The ids of the tokens that are in force."""
-        if call.name() not in await read_settings(call.services.database, kind, dict):
-            raise not_found(f"{kind} {call.name()}")
-        rows = await call.services.database.read("tokens_of", kind=kind, owner=call.name())
-        return Tokens([TokenView(name, format_time(at)) for name, at in rows])
-
-    @routes.add("DELETE", f"{path}/{{token}}", "admin", gives=dict[str, Any])
-    async def revoke(call: Call) -> Response:
-        """Revoke a token, by its id."""
-        token = call.request.match_info["token"]
-        if not re.fullmatch("[0-9a-f]{12}", token):  # It may be a token, which no request may hold.
-            raise not_found("token with that id")
-        change = requests.RevokeToken(kind, call.name(), token)
-        return await call.ask(change, pool=call.name() if kind == "pool" else None)
-
-
 _add_settings_routes("user", UserSettings, "admin", requests.PutUser, requests.DeleteUser)
 _add_settings_routes(
     "project", ProjectSettings, "user", requests.PutProject, requests.DeleteProject
 )
 _add_settings_routes("pool", PoolSettings, "user", requests.PutPool, requests.DeletePool)
 _add_settings_routes("volume", VolumeSettings, "user", requests.PutVolume, requests.DeleteVolume)
-_add_token_routes("user")
-_add_token_routes("pool")

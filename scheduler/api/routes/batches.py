@@ -44,9 +44,8 @@ async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, Batc
     database, scope = call.services.database, query.scope(call)
     in_pool = "EXISTS (SELECT 1 FROM job_lines l WHERE l.batch_id = b.id AND l.pool = :pool)"
     where = (
-        (scope + query.owners())
+        (scope + query.owners() + query.named("b.name"))
         .add(in_pool, pool=query.pool)
-        .add("INSTR(b.name, :name) > 0", name=query.name)
         .add("b.state IN :states", states=query.state_names(BATCH_STATES))
         .add("b.stage = :live", live=LIVE if query.unfinished else None)
         .add_attributes("b", query.attributes)

@@ -21,7 +21,10 @@ GONE_INSTANCES_SHOWN = 100
 
 
 class Instances(Struct):
+    """`troubles` says of a pool what keeps it from starting jobs, or from growing."""
+
     instances: list[InstanceView]
+    troubles: dict[str, str]
 
 
 @routes.add("GET", "/instances", "user")
@@ -32,7 +35,7 @@ async def list_instances(call: Call, query: PoolQuery) -> Instances:
     )
     gone = map(instance_view, map(records.instance, rows))
     known = {i.name: i for i in (*gone, *call.services.driver.view.instances(query.pool))}
-    return Instances([known[name] for name in sorted(known)])
+    return Instances([known[name] for name in sorted(known)], call.services.driver.view.troubles())
 
 
 @routes.add("GET", "/instances/{name}/log", "admin")

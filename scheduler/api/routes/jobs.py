@@ -9,13 +9,21 @@ from msgspec import Meta
 
 from ...db.database import Row
 from ...db.records import attempt_view, read_traits
-from ...db.search import ALL_STATES, JobSearch, Where, read_job
+from ...db.search import ALL_STATES, JobSearch, Where, attribute_of, read_job
 from ...model import STRIDE, format_time, not_found, split_key
 from ...model.attributes import decode_attributes
 from ...model.records import Job
 from ...model.requests import CancelJob
-from ...model.specs import BatchId, Group, JobSpec
-from ...model.states import CAUSE_TEXTS, FINISHED, STATE_NAMES, UNFINISHED, UNRELEASED, name_counts
+from ...model.specs import ROW, BatchId, Group, JobSpec
+from ...model.states import (
+    CAUSE_TEXTS,
+    FINISHED,
+    RUNNING,
+    STATE_NAMES,
+    UNFINISHED,
+    UNRELEASED,
+    name_counts,
+)
 from ...model.views import FIRST_REASONS, JobState, JobView, NodeView, Waiting
 from ..http import Call, Owner, Query, Response, Routes, Seconds, select_fields, streaming
 from .batches import CancelQuery
@@ -31,6 +39,10 @@ NODES_SHOWN = 4_096
 _EXITED = (
     f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
     "(SELECT exit_code FROM attempts WHERE job = j.id AND number = j.attempts)"
+)
+_WITH_ERROR = (
+    f"j.state IN {FINISHED} AND (j.cause % {UNRELEASED} IN :causes OR j.cause = 0 AND 1 = "
+    "(SELECT INSTR(error, :error) FROM attempts WHERE job = j.id AND number = j.attempts))"
 )
 
 
@@ -50,7 +62,10 @@ def _views(call: Call, found: list[tuple[Owner, Row]], explained: bool = True) -
     if "User-Agent" not in call.request.headers:  # Then it may be the SDK of 0.1.0.
         for waiting in filter(None, reasons):
             waiting.reason = FIRST_REASONS.get(waiting.reason, waiting.reason)
-    return [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
+    views = [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
+    for view, (_, row) in zip(views, found, strict=True):
+        view.stopping = row.state == RUNNING and call.services.driver.view.is_stopping(row.id)
+    return views
 
 
 def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
@@ -132,20 +147,22 @@ class _JobQuery(ListQuery):
     job: Annotated[list[Annotated[int, Meta(ge=1, lt=STRIDE)]], Meta(max_length=1000)] = []
     group: Group | None = None
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    error: Annotated[str, Meta(min_length=1, max_length=1000)] | None = None
     usage: bool = False
 
     def search(self, scope: Where) -> JobSearch:
         names = self.state_names(STATE_NAMES)
         states = UNFINISHED if self.unfinished else ALL_STATES
+        causes = [n for n, text in enumerate(CAUSE_TEXTS) if text and text == self.error]
         beneath = "(HEX(l.group_path) = HEX(:group) OR INSTR(l.group_path, :beneath) = 1)"
         return JobSearch(
             batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch),
             lines=Where()
             .add("l.pool = :pool", pool=self.pool)
             .add(beneath, group=self.group, beneath=f"{self.group}/"),
-            jobs=Where()
+            jobs=self.named("o.name", attribute_of("o", ROW))
             .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job)
-            .add("INSTR(o.name, :name) > 0", name=self.name)
+            .add(_WITH_ERROR, error=self.error, causes=causes or [-1])
             .add(_EXITED, exit_code=self.exit_code)
             .add_attributes("o", self.attributes),
             states=[state for state in states if not names or STATE_NAMES[state] in names],

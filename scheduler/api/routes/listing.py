@@ -36,6 +36,7 @@ class ListQuery(Query):
     cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
     page: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     totals: bool = False
+    any_case: bool = False
 
     @property
     def attributes(self) -> list[list[str]]:
@@ -63,8 +64,14 @@ class ListQuery(Query):
         return field in (fields_named(shape, self.fields) or [field])
 
     def owners(self) -> Where:
-        where = Where().add("b.user_name = :user", user=self.user)
-        return where.add("b.project = :project", project=self.project)
+        where = Where().add_name("b.user_name", self.user, self.any_case)
+        return where.add_name("b.project", self.project, self.any_case)
+
+    def named(self, column: str, *others: str) -> Where:
+        """With `any_case`, the `name` may also be a part of one of the others."""
+        if self.any_case and self.name:
+            return Where().add_in_any_case(self.name, column, *others)
+        return Where().add(f"INSTR({column}, :name) > 0", name=self.name)
 
 
 class Page(Struct, kw_only=True):

@@ -4,33 +4,35 @@ import os
 from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from ...db.records import read_traits
-from ...model import Problem, not_found
+from ...model import STRIDE, Problem, not_found
 from ...model.keys import MOST_NODES, log_number
 from ...model.states import WAITING
+from ...storage.log_search import search
 from ...storage.logs import start_of_tail
-from ..http import RAW_BYTES, Call, Query, Response, Routes
+from ..http import RAW_BYTES, Call, Query, Response, Routes, streaming
 from .following import follow, open_log, send_log
 from .jobs import job_row
 
 routes = Routes()
 
 
-class _LogQuery(Query):
-    follow: bool = False
-    tail: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+class _Which(Query):
     attempt: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     node: Annotated[int, Meta(ge=0, lt=MOST_NODES)] = 0
+
+
+class _LogQuery(_Which):
+    follow: bool = False
+    tail: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     offset: Annotated[int, Meta(gt=-(2**62), lt=2**62)] = 0
     length: Annotated[int, Meta(ge=0, lt=2**62)] = 2**62 - 1
 
 
-@routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
-async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
-    """What one attempt wrote, by default the last, or one node of it. It also takes a Range
-    header."""
+async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int, int]:
+    """With the key of its job."""
     _, key = await call.job()
     row = await job_row(call, key)
     state, attempts = row.state, row.attempts
@@ -39,11 +41,20 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
         if query.node >= traits.nodes:
             raise Problem(404, "not_found", f"this job's nodes go from 0 to {traits.nodes - 1}")
     attempt = query.attempt or attempts
-    if query.follow and not query.attempt and state in WAITING:
+    if follow and not query.attempt and state in WAITING:
         attempt += 1  # The job waits, so the attempt to follow is the next.
-    if attempt > attempts + query.follow:
+    if attempt > attempts + follow:
         raise not_found(f"attempt {attempt} of this job")
+    return key, attempt
 
+
+@routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
+async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
+    """What one attempt wrote, by default the last, or one node of it. It also takes a Range
+    header."""
+    key, attempt = await _attempt(call, query, query.follow)
+    # Before the log is opened: one that has ended by now is whole.
+    head = call.services.driver.view.log_head(key, attempt, query.node)
     response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
     services, number = call.services, log_number(attempt, query.node)
     with await open_log(services, key, number) as log:
@@ -52,6 +63,10 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
         if query.tail is not None:
             start = max(start, await services.logs.do(start_of_tail, log, stop, query.tail))
     response.headers.update({"Fairq-Size": str(stop), "Fairq-Offset": str(start)})
+    if head is not None:
+        response.headers["Fairq-Log"] = "live" if stop < head else "capped"
+    elif not stop and await services.database.read("logs_are_removed", id=key // STRIDE):
+        response.headers["Fairq-Log"] = "removed"
     if query.follow:
         await response.prepare(call.request)
         await follow(services, key, number, start, response)
@@ -63,6 +78,29 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     await response.prepare(call.request)
     await send_log(services, key, number, span, response)
     return response
+
+
+class _SearchQuery(_Which, kw_only=True):
+    text: Annotated[str, Meta(min_length=1, max_length=256)]
+    offset: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+    backwards: bool = False
+
+
+class Found(Struct):
+    """`found` is where the line begins. If none is, but there is more, go on from `resume`."""
+
+    found: int | None
+    resume: int | None
+
+
+@routes.add("GET", "/batches/{batch}/jobs/{job}/log/search", "user")
+async def search_log(call: Call, query: _SearchQuery) -> Found:
+    """The next line from `offset` that has the text, in any letter case. It reads up to 16 MiB."""
+    (key, attempt), services = await _attempt(call, query), call.services
+    async with streaming.lists:
+        with await open_log(services, key, log_number(attempt, query.node)) as log:
+            where = (log.seek(0, os.SEEK_END), query.text, query.offset, query.backwards)
+            return Found(*await services.logs.do(search, log, *where))
 
 
 def _apply_range(request: web.Request, response: web.StreamResponse, size: int) -> tuple[int, int]:

@@ -33,11 +33,12 @@ class _Concerning(Query):
     user: PastName | None = None
     batch: BatchId | None = None
     pool: Name | None = None
+    any_case: bool = False
 
     def where(self, call: Call) -> Where:
         return (
             _visible(call)
-            .add("r.user_name = :user", user=self.user)
+            .add_name("r.user_name", self.user, self.any_case)
             .add("r.batch_id = :batch", batch=self.batch)
             .add("r.pool = :pool", pool=self.pool)
         )
@@ -75,7 +76,9 @@ async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response,
         .add("r.seq <= :cursor", cursor=query.cursor)
     )
     database, named = call.services.database, fields_named(RequestView, query.fields)
-    whole = not named or not {"parameters", "result", "error", "message"}.isdisjoint(named)
+    whole = not named or not {"parameters", "result", "error", "message", "summary"}.isdisjoint(
+        named
+    )
 
     async def views(rows: Sequence[Row]) -> AsyncIterator[list[RequestView]]:
         for piece in streaming.pieces(rows, lambda row: row.size * whole):

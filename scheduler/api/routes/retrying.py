@@ -40,6 +40,7 @@ async def retry(call: Call, body: NewResources | None) -> Submitted:
         spec = BatchSpec(
             old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs
         )
+        spec.notify = old.notify
         if waits := old.conditions:
             awaited = (*waits.unmet, *waits.followed)
             spec.depends_on = tuple([await _as_retried(database, each) for each in awaited])

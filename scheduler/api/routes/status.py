@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ...db.checks import stored_problems
 from ...db.records import read_mark
-from ...model import Problem
+from ...model import Problem, format_time
 from ...model.specs import Name
 from ...model.views import Shares
 from ..http import Call, Query, Routes
@@ -23,6 +23,13 @@ class Me(Struct):
     callback_secret: str
     server: str
     default_project: str
+    expires_at: str | None
+
+
+class SignOnView(Struct):
+    """`dashboard` is the server's --public-url."""
+
+    dashboard: str | None
 
 
 class Health(Struct):
@@ -46,7 +53,15 @@ async def who_am_i(call: Call) -> Me:
         secret,
         await read_mark(call.services.database),
         caller.default_project,
+        format_time(caller.expires_at),
     )
+
+
+@routes.add("GET", "/api/v1/sign-on", "anyone")
+async def describe_sign_on(call: Call) -> SignOnView:
+    """404, unless the server has single sign-on."""
+    call.services.provider()
+    return SignOnView(call.services.public_url)
 
 
 @routes.add("GET", "/api/v1/shares", "user")

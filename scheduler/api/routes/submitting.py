@@ -24,7 +24,7 @@ from ...runtime.fairness import holding_many_objects, in_steps
 from ...submission.parents import Part, is_each
 from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.retry import Selection
-from ..http import Call, Owner, Query, Response, Routes, Services, respond, streaming
+from ..http import Actor, Call, Owner, Query, Response, Routes, Services, respond, streaming
 from ..http.admission_hook import admit
 from ..http.routing import CONFIGURED
 from . import rereading
@@ -37,12 +37,12 @@ MANY_ENTRIES = 10_000
 Submitted = Annotated[Response, BatchView]
 
 
-async def _admitted(call: Call, spec: BatchSpec, user: str) -> BatchSpec:
+async def _admitted(call: Actor, spec: BatchSpec, user: str) -> BatchSpec:
     hook = call.services.admission_hook
     return await admit(hook, spec, user) if hook else spec
 
 
-def _check_membership(call: Call, project: str) -> None:
+def _check_membership(call: Actor, project: str) -> None:
     if project != "default" and project not in call.caller.projects:
         if project not in call.services.driver.view.projects():
             raise invalid("project", f"there is no project {project}")
@@ -51,7 +51,7 @@ def _check_membership(call: Call, project: str) -> None:
             raise Problem(403, "forbidden", f"project: you are not a member of {project}{which}")
 
 
-async def _plan(call: Call, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan:
+async def _plan(call: Actor, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Plan:
     plan = Plan(spec, await call.services.directory.pools(), extent)
     _check_membership(call, plan.project)
     call.check_room()
@@ -81,10 +81,10 @@ async def _resumed(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Select
     return plan, rest.chosen
 
 
-async def check_parents(call: Call, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
+async def check_parents(call: Actor, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
     """`n_jobs` is how many are to follow those that have `each`."""
     for batch_id in dict.fromkeys(dependency.batch for dependency in depends_on):
-        await call.owner_of(batch_id, only_looks=True)
+        await call.visible_batch(batch_id)
     for dependency in depends_on:
         last = n_jobs + dependency.offset if dependency.each else dependency.job
         if last and not await read_job(call.services.database, make_key(dependency.batch, last), 0):
@@ -92,12 +92,14 @@ async def check_parents(call: Call, depends_on: Sequence[Dependency], n_jobs: in
             raise invalid("depends_on", cause, "unknown_dependency")
 
 
-async def plan_batch(call: Call, spec: BatchSpec, user: str) -> Plan:
+async def plan_batch(call: Actor, spec: BatchSpec, user: str) -> Plan:
     spec.project = project = spec.project or call.caller.default_project
     spec = await _admitted(call, spec, user)
     spec.project = spec.project or project
     if spec.callback is not None:
         call.services.callbacks.check(spec.callback)
+    for notice in spec.notify:
+        call.services.channels.check(notice.to)
     plan = await _plan(call, spec)
     await check_parents(call, spec.depends_on, plan.n_jobs)
     plan.owner = user

@@ -1,24 +1,55 @@
 """`fairq login`."""
 
+import os
+import time
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, prompt
 
+from ...client.connection import Json
 from ...client.login import Login, check_token, check_url, save_login
-from ..output import AsJson, report
+from ...model import FairqError, Problem
+from ...model.tokens import digest_of, new_token, token_id
+from ..arguments import Text
+from ..output import AsJson, local_time, report, say
 from ..patience import connect
 
 commands = Typer()
+
+SIGN_ON_SECONDS = 600
 
 
 @commands.command()
 def login(
     url: Annotated[str, Argument(help="Such as http://head:7420.", show_default=False)],
-    token: Annotated[str, Option(prompt=True, hide_input=True, envvar="FAIRQ_TOKEN")],
+    token: Annotated[Text, Option(envvar="FAIRQ_TOKEN", help="Else it is asked for.")] = None,
+    sso: Annotated[bool, Option("--sso", help="Sign on in a browser, on any machine.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Save a server and a token for the other commands."""
-    saved = Login(check_url(url), check_token(token))
-    user = connect(saved).get("/me")
+    if token is None and not sso:
+        token = prompt("Token", hide_input=True)
+    saved = Login(check_url(url), new_token() if sso else check_token(token or ""))
+    user = _sign_on(saved) if sso else connect(saved).get("/me")
     save_login(saved)
-    report(user, as_json, f"logged in to {saved.url} as {user['name']}")
+    until = f", until {local_time(user['expires_at'])}" if user.get("expires_at") else ""
+    report(user, as_json, f"logged in to {saved.url} as {user['name']}{until}")
+    if sso and os.environ.get("FAIRQ_TOKEN"):
+        say("FAIRQ_TOKEN is set, and is used instead: unset it")
+
+
+def _sign_on(login: Login) -> Json:
+    """The token is made up here, and the browser has the server take its digest."""
+    server, digest = connect(login), digest_of(login.token)
+    root = server.get("/sign-on")["dashboard"] or server.server
+    say(f"Open this in a browser, and confirm the code {token_id(digest)}:")
+    say(f"  {root}/terminal#{digest}")
+    deadline = time.monotonic() + SIGN_ON_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            return server.get("/me")
+        except Problem as problem:
+            if problem.status != 401:
+                raise
+        time.sleep(1)
+    raise FairqError("no one has confirmed it in ten minutes")

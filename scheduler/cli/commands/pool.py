@@ -21,7 +21,8 @@ from ..arguments import (
 )
 from ..output import AsJson, local_time, print_rows, report, say
 from ..patience import connect
-from ..settings import Clear, Projects, Users, add_tokens, change, new_group, path_of, put
+from ..settings import Clear, Projects, Users, change, new_group, path_of, put
+from ..tokens import add_tokens
 
 _COLUMNS = "name provider min_instances max_instances private drained shared_filesystem"
 commands = new_group("pool", "Pools and their workers' tokens.", _COLUMNS)

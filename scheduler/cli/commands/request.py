@@ -7,6 +7,7 @@ import msgspec
 import typer
 from typer import Argument, Option, Typer
 
+from ...client.connection import Json
 from ...model import FairqError
 from .. import completion
 from ..arguments import Limit, PoolName, Text, Texts, UserName, given
@@ -41,8 +42,13 @@ def list_requests(
     filters |= given(status=[s.capitalize() for s in status or ()], finished_before=finished_before)
     found = list(connect().pages("/requests", limit, **filters))
     about = itemgetter("name", "user", "batch_id", "status")
-    rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), r["message"]) for r in found]
+    rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), _told(r)) for r in found]
     print_rows({"requests": found}, as_json, "REQUEST NAME USER BATCH STATUS MADE MESSAGE", rows)
+
+
+def _told(request: Json) -> str:
+    summary = request.get("summary")
+    return f"{request['message']} ({summary})" if summary else str(request["message"])
 
 
 @commands.command()

@@ -39,8 +39,21 @@ def show(target: BatchOrJob, as_json: AsJson = False) -> None:
         if any(step["n_started"] for step in steps):
             print()
             print_step_usage(steps)
+    if parsed.job is None:
+        _print_notifications(connect().get(f"{parsed.path}/notifications")["notify"])
     if found.get("attempts"):
         _print_attempts(found["attempts"])
+
+
+def _print_notifications(notices: list[Json]) -> None:
+    rows = [
+        (notice["to"], notice["on"], *map(message.get, ("event", "state", "error")))
+        for notice in notices
+        for message in notice["messages"] or [{}]
+    ]
+    if rows:
+        print()
+        print_table(("NOTIFY", "ON", "MESSAGE", "STATE", "ERROR"), rows)
 
 
 def _print_attempts(attempts: list[Json]) -> None:
@@ -186,6 +199,10 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
         print(f"no job of batch {parsed.batch} waits")
     elif job["waiting"]:
         print(plain("job {} waits ({reason}): {detail}".format(id_of(job), **job["waiting"])))
+        path = Target(parsed.batch, job["job_id"]).path
+        for parent in server.get(f"{path}/parents")["jobs"] if job["state"] == "Pending" else ():
+            name = f" ({parent['name']})" * bool(parent["name"])
+            print(plain(f"it waits for {id_of(parent)}{name}, which is {parent['state']}"))
     else:
         print(f"job {id_of(job)} does not wait: it is {job['state']}")
     if parsed.job is None:

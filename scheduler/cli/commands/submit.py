@@ -77,8 +77,8 @@ def submit(
         resume=resume, attributes=parse_pairs("--attribute", attribute)
     )
     is_alone = not (each or sheet or to or resume or flags["upload"] or flags["export"])
-    if script := slurm_scripts.script_in(job, file, is_alone):
-        batch = slurm_scripts.batch_for(script, job, fields, server := connect())
+    if batch := script_batch(job, fields, file, is_alone):
+        server = connect()
         if dry_run:
             from ..dry_run import show_checked
 
@@ -87,14 +87,14 @@ def submit(
             submitted = server.change("POST", "/batches", batch, wait=not no_wait)
             _follow(server, submitted, None, wait, no_wait, as_json)
         return
-    batch = _from_file(file, job, each) if file else {"jobs": [with_command(job)]}
+    batch = from_file(file, job, each) if file else {"jobs": [with_command(job)]}
     if each or sheet:
         _expand(batch, fields, each, sheet, is_command=not file)
     elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
         raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
     else:
         _say_if_sheet_is_missing(batch["jobs"])
-    batch |= given(**fields)
+    add_fields(batch, given(**fields))
     if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server, own_files = connect(), [path for path in (file, each, sheet) if path]
@@ -107,6 +107,18 @@ def submit(
         return
     submitted = send(server, batch, flags, to, not no_wait, own_files)
     _follow(server, submitted, resumed, wait, no_wait, as_json)
+
+
+def script_batch(job: Json, fields: Json, file: Path | None, is_alone: bool) -> Json | None:
+    script = slurm_scripts.script_in(job, file, is_alone)
+    return slurm_scripts.batch_for(script, job, fields, connect()) if script else None
+
+
+def add_fields(batch: Json, fields: Json) -> None:
+    """Flags override a file, but leave out no one whom it notifies."""
+    if "notify" in fields and isinstance(batch.get("notify"), list):
+        fields = fields | {"notify": batch["notify"] + fields["notify"]}
+    batch |= fields
 
 
 def _follow(
@@ -129,7 +141,7 @@ def _follow(
         print_json(submitted)
 
 
-def _from_file(file: Path, job: Json, each: Path | None) -> Json:
+def from_file(file: Path, job: Json, each: Path | None) -> Json:
     """`--workdir` and `--requirements` are for each of its jobs that has none."""
     from ..batch_file import read_batch
 
@@ -139,9 +151,20 @@ def _from_file(file: Path, job: Json, each: Path | None) -> Json:
     batch = read_batch(file)
     if shared:
         batch["jobs"] = [shared | own if isinstance(own, dict) else own for own in batch["jobs"]]
+    if batch.get("notify"):
+        batch["notify"] = _notices(batch["notify"])
     if isinstance(batch.get("not_before"), str):
         batch["not_before"] = parse_time("not_before", batch["not_before"])
     return batch
+
+
+def _notices(written: Any) -> list[Any]:
+    """An address may stand alone, and `to` may be a list."""
+    if isinstance(written, list):
+        return [notice for each in written for notice in _notices(each)]
+    if isinstance(written, dict) and isinstance(written.get("to"), list):
+        return [written | {"to": to} for to in written["to"]]
+    return [{"to": written} if isinstance(written, str) else written]
 
 
 def _expand(

@@ -73,6 +73,32 @@ def _server_flags(
         Text, _flag("admission-hook", "MODULE:FUNCTION that sees each submission.")
     ] = None,
     callback_host: Annotated[Texts, _flag("callback-host", "Allow callbacks to it.")] = None,
+    public_url: Annotated[Text, _flag("public-url", "How people's browsers reach it.")] = None,
+    mail_server: Annotated[Text, _flag("mail-server", "smtp://HOST:PORT, or smtps://.")] = None,
+    mail_from: Annotated[Text, _flag("mail-from", "The sender of its mail.")] = None,
+    mail_domain: Annotated[Texts, _flag("mail-domain", "Allow mail to it; may repeat.")] = None,
+    notify_allow: Annotated[
+        Texts, _flag("notify-allow", "Allow messages to it.", metavar="SCHEME://HOST")
+    ] = None,
+    oidc_issuer: Annotated[Text, _flag("oidc-issuer", "For single sign-on.")] = None,
+    oidc_client_id: Annotated[Text, _flag("oidc-client-id", "Ours, at that provider.")] = None,
+    oidc_client_secret: Annotated[
+        Text, _flag("oidc-client-secret", "Prefer the variable, or --config.")
+    ] = None,
+    oidc_scopes: Annotated[str, _flag("oidc-scopes", "To ask for.")] = "openid profile email",
+    oidc_name_claim: Annotated[
+        Text, _flag("oidc-name-claim", "Else preferred_username, email or sub.")
+    ] = None,
+    oidc_groups_claim: Annotated[str, _flag("oidc-groups-claim", "Lists the groups.")] = "groups",
+    oidc_group: Annotated[
+        Texts, _flag("oidc-group", "Admit only its members, and make them users; * is everyone.")
+    ] = None,
+    oidc_project: Annotated[
+        Texts, _flag("oidc-project", "Its members are the group's.", metavar="GROUP=PROJECT")
+    ] = None,
+    oidc_token_life: Annotated[
+        str, _flag("oidc-token-life", "Of the tokens that come from a sign-on.")
+    ] = "30d",
     secret_key_file: Annotated[
         Path | None, _flag("secret-key-file", "Encrypts secrets; in --dir by default.")
     ] = None,

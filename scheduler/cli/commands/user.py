@@ -8,7 +8,8 @@ from .. import completion
 from ..arguments import Text, with_flags
 from ..output import AsJson, say
 from ..patience import connect
-from ..settings import Clear, add_tokens, new_group, path_of, put, share_flags
+from ..settings import Clear, new_group, path_of, put, share_flags
+from ..tokens import add_tokens
 
 _COLUMNS = (
     "name weight max_cores admin unix_user max_gpus max_running default_project require_project"
@@ -31,12 +32,14 @@ def set_user(
     require_project: Annotated[
         bool | None, Option(help="Keep them out of the project default.", show_default=False)
     ] = None,
+    subject: Annotated[Text, Option(help="Who signs on as them: ISSUER#SUB.")] = None,
     clear: Clear = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Create a user, or change one."""
     flags |= {"default_project": default_project, "require_project": require_project}
+    flags["subject"] = subject
     user = put("user", name, clear, as_json, admin=admin, unix_user=unix_user, **flags)
     if default_project and default_project != "default" and not user["admin"]:
         members = connect().get(path_of("project", default_project))["members"]

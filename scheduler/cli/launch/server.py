@@ -8,9 +8,11 @@ from pathlib import Path
 
 from ...api.http import Services
 from ...api.http.call import HailSettings
+from ...api.http.identity import Provider, SignOnSettings
 from ...client.login import Login, check_token, check_url, save_login
 from ...dashboard.sessions import one_time_link
 from ...db.staging import NewRequest
+from ...driver.chores.channels import Channels
 from ...driver.chores.retention import Ages
 from ...model import FairqError
 from ...model.decoding import parse_field
@@ -18,6 +20,7 @@ from ...model.directories import state_directory
 from ...model.limits import LIMITS
 from ...model.quantities import parse_duration
 from ...model.requests import PutPool
+from ...model.specs import check_name
 from ...runtime.logs import set_up_logs
 from ...runtime.process import Stop, run_service
 from ...server.config import ServerConfig
@@ -57,11 +60,38 @@ def _server_config(flags: Flags) -> ServerConfig:
         advertise_url=flags["advertise_url"] and check_url(flags["advertise_url"]),
         tls_cert=flags["tls_cert"],
         tls_key=flags["tls_key"],
+        public_url=flags["public_url"] and check_url(flags["public_url"]),
+        sign_on=_provider(flags),
+        channels=Channels(
+            flags["mail_server"],
+            flags["mail_from"],
+            list(flags["mail_domain"] or ()),
+            list(flags["notify_allow"] or ()),
+        ),
         hail=HailSettings(
             parse_pairs("--hail-pool", flags["hail_pool"]), flags["hail_region"] or []
         ),
         ages=Ages(*(_age(flags, what) for what in ("requests", "batches", "logs", "uploads"))),
     )
+
+
+def _provider(flags: Flags) -> Provider | None:
+    if not any(flags[f"oidc_{name}"] for name in ("issuer", "client_id", "group", "project")):
+        return None
+    if not (flags["oidc_issuer"] and flags["oidc_client_id"]):
+        raise FairqError("single sign-on needs both --oidc-issuer and --oidc-client-id")
+    texts = ("issuer", "client_id", "client_secret", "scopes", "name_claim", "groups_claim")
+    settings = SignOnSettings(*(flags[f"oidc_{name}"] for name in texts))
+    settings.groups = list(flags["oidc_group"] or ())
+    settings.token_life = parse_field("--oidc-token-life", parse_duration, flags["oidc_token_life"])
+    for pair in flags["oidc_project"] or ():
+        group, _, project = pair.rpartition("=")  # A directory's groups have = in their names.
+        if not group or project == "default":
+            raise FairqError(
+                f"--oidc-project takes GROUP=PROJECT, other than default, not {pair!r}"
+            )
+        settings.projects.append((group, check_name("--oidc-project", project)))
+    return Provider(settings)
 
 
 def _age(flags: Flags, what: str) -> int | None:

@@ -1,18 +1,20 @@
-"""How each pool has stood over the last day, for the dashboard. It lives only in memory."""
+"""How each pool has stood over the last day, for the dashboard."""
 
 import heapq
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...model.quantities import cores
 from ...model.resources import CPU
-from ...model.states import FINISHED, READY, count_in
+from ...model.states import FAILURES, READY, SUCCESS, count_in
 from ..state import Cluster, Pool
 from . import allocation
 
 POINTS = 300
 # For each span that can be shown, the milliseconds from one point to the next.
 SPANS = {"10m": 2_000, "2h": 24_000, "24h": 288_000}
+SAMPLE_MS = SPANS["10m"]
 USERS_KEPT = 250
 
 
@@ -22,13 +24,39 @@ class UserCores(NamedTuple):
     fair: float
 
 
+IDLE = UserCores(0, 0, 0)
+
+
 class Point(NamedTuple):
+    """The means over the `ms` that end `at` that time. They are stored in this order."""
+
     at: int
-    cores: float
-    ready_jobs: int
-    finished_jobs: int
-    running_cores: float
+    ms: int
     users: dict[str, UserCores]
+    cores: float
+    running_cores: float
+    ready_jobs: float
+    jobs_per_second: float
+
+    def joined(self, later: "Point") -> "Point":
+        part = later.ms / (self.ms + later.ms)
+
+        def means(ours: Iterable[float], theirs: Iterable[float]) -> list[float]:
+            return [a + (b - a) * part for a, b in zip(ours, theirs, strict=True)]
+
+        users = {
+            name: UserCores(*means(self.users.get(name, IDLE), later.users.get(name, IDLE)))
+            for name in later.users | self.users
+        }
+        if len(users) > 2 * USERS_KEPT:
+            users = {name: users[name] for name in _busiest(users, USERS_KEPT)}
+        return Point(later.at, self.ms + later.ms, users, *means(self[3:], later[3:]))
+
+
+def _busiest(users: dict[str, UserCores], most: int) -> list[str]:
+    return heapq.nlargest(
+        most, users, key=lambda u: (users[u].running + users[u].fair, users[u].ready)
+    )
 
 
 def cores_by_user(pool: Pool, now: int, most: int) -> dict[str, UserCores]:
@@ -39,10 +67,7 @@ def cores_by_user(pool: Pool, now: int, most: int) -> dict[str, UserCores]:
         if share.running_cores or share.ready_cores:
             parts[share.user].append((share.running_cores, share.ready_cores, share.fair_cores))
     users = {user: _total(rows) for user, rows in parts.items()}
-    busiest = heapq.nlargest(
-        most, users, key=lambda u: (users[u].running + users[u].fair, users[u].ready)
-    )
-    kept = {user: users.pop(user) for user in busiest}
+    kept = {user: users.pop(user) for user in _busiest(users, most)}
     return kept | ({"(others)": _total(list(users.values()))} if users else {})
 
 
@@ -50,21 +75,44 @@ def _total(rows: list[tuple[float, float, float]]) -> UserCores:
     return UserCores(*(round(sum(column), 3) for column in zip(*rows, strict=True)))
 
 
-class Trends:
+class Trend:
+    """One pool's. `latest` is the last sample, and `unsaved` has points by span and slot."""
+
     def __init__(self) -> None:
-        self.points: dict[str, dict[str, deque[Point]]] = {}
+        self.points: dict[str, deque[Point]] = {span: deque() for span in SPANS}
+        self.unsaved: dict[tuple[str, int], Point] = {}
+        self.latest: Point | None = None
+        # A pool that is loaded again counts from nothing.
+        self._counted: tuple[Pool | None, int] = (None, 0)
 
+    def sample(self, pool: Pool, now: int) -> None:
+        ran = count_in((SUCCESS, *FAILURES), pool.counts)
+        (counted, before), self._counted = self._counted, (pool, ran)
+        ms = now - self.latest.at if self.latest and now > self.latest.at else SAMPLE_MS
+        running = sum(account.held[CPU] for account in pool.shares.accounts.values())
+        self.latest = Point(
+            *(now, ms, cores_by_user(pool, now, USERS_KEPT)),
+            *(cores(pool.fleet.total[CPU]), cores(running), pool.counts[READY]),
+            (ran - before * (counted is pool)) * 1000 / ms,
+        )
+        for span, step in SPANS.items():
+            self.unsaved[span, now // step % POINTS] = self.add(span, self.latest)
+
+    def add(self, span: str, point: Point) -> Point:
+        kept, step = self.points[span], SPANS[span]
+        while kept and kept[-1].at > point.at:  # The clock was set back.
+            kept.pop()
+        if kept and kept[-1].at // step == point.at // step:
+            point = kept.pop().joined(point)
+        kept.append(point)
+        while kept[0].at // step <= point.at // step - POINTS:
+            kept.popleft()
+        return point
+
+
+class Trends(dict[str, Trend]):
     def sample(self, cluster: Cluster, now: int) -> None:
-        self.points = {name: self.points.get(name) or _no_points() for name in cluster.pools}
+        for name in self.keys() - cluster.pools.keys():
+            del self[name]
         for name, pool in cluster.pools.items():
-            running = cores(sum(account.held[CPU] for account in pool.shares.accounts.values()))
-            jobs = (pool.counts[READY], count_in(FINISHED, pool.counts))
-            users = cores_by_user(pool, now, USERS_KEPT)
-            point = Point(now, cores(pool.fleet.total[CPU]), *jobs, running, users)
-            for span, kept in self.points[name].items():
-                if not kept or now // SPANS[span] > kept[-1].at // SPANS[span]:
-                    kept.append(point)
-
-
-def _no_points() -> dict[str, deque[Point]]:
-    return {span: deque(maxlen=POINTS) for span in SPANS}
+            self.setdefault(name, Trend()).sample(pool, now)

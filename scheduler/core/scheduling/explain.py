@@ -200,6 +200,24 @@ def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
     return {why_not(wanted, i, i.capacity, pool.now) for i in pool.fleet.instances.values()}
 
 
+def trouble_of(pool: Pool, now: int) -> str | None:
+    """What keeps the whole pool from starting jobs, or from growing."""
+    if pool.settings.drained:
+        return f"pool {pool.name} is drained, and starts no jobs"
+    if under_way := [window.span for window in pool.maintenance if now in window.span]:
+        return f"pool {pool.name} is under maintenance until {_minute(under_way[0].stop)}"
+    if pool.supply.failures:
+        return _cannot_create(pool, now)
+    delay = _delay(pool.supply.booting)
+    return f"pool {pool.name} waits for an instance{delay}" if delay else None
+
+
+def _cannot_create(pool: Pool, now: int) -> str:
+    wait = max(0, pool.supply.retry_at - now) // 1000
+    trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
+    return f"{trouble}. {pool.supply.last_error}"
+
+
 def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | None:
     supply, settings = pool.supply, pool.settings
     if settings.drained:
@@ -221,9 +239,7 @@ def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | No
             again = f"and tries again in {rest // 1000} s"
             return Waiting("backoff", f"{trouble}, {again}. {supply.last_error}".strip())
     if supply.failures:
-        wait = max(0, supply.retry_at - pool.now) // 1000
-        trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
-        return Waiting("backoff", f"{trouble}. {supply.last_error}")
+        return Waiting("backoff", _cannot_create(pool, pool.now))
     most, nodes = settings.max_instances, wanted.constraints.nodes
     is_full = len(supply.instances) + (nodes if settings.private else 1) > most
     if not most or (settings.private and is_full):

@@ -14,6 +14,7 @@ from ...model.messages import Offer, Result
 from ...model.provisioning import Elastic, Origin
 from ...model.records import BatchRecord, Group, Job, Traits, enclosing
 from ...model.resources import GPUS, MEMORY, NOTHING, ONE_GPU, Resources
+from ...model.specs import Event
 from ...model.states import READY, STATES, InstanceState
 from ..shares import Account, User
 from ..shares.heap import IndexedHeap
@@ -42,6 +43,8 @@ class Batch:
     dependents: set[int] | None = None
     throttles: dict[int, Throttle] = field(default_factory=dict)
     watchers: Watchers | None = None
+    # What its `notify` has been owed so far.
+    told: frozenset[Event] = frozenset()
 
     def watched(self) -> Watchers:
         self.watchers = self.watchers or Watchers()

@@ -12,21 +12,18 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from ...db.database import Row
 from ...db.namesakes import generation_of
 from ...db.records import batch_record, read_batch_views
-from ...model import Backoff, Problem, invalid, split_key
+from ...model import Problem, invalid, split_key
 from ...model.proxies import ways_to
 from ...model.records import BatchRecord
-from ...runtime.pool import BoundedPool
 from ..driver import Driver
+from .delivery import TIMEOUT_SECONDS, next_try
+from .errands import Errands
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 16
-TIMEOUT_SECONDS = 10
-RETRY_MS = Backoff(1_000)
-# With delays that double, the last try comes about a day and a half after the first.
-MOST_TRIES = 18
 # What one answers for a host that it will not or cannot reach.
 _OF_A_PROXY = (403, 407, 500, 502, 503, 504)
 
@@ -34,13 +31,11 @@ HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
 """That of a batch's group with this number, as Hail shows it."""
 
 
-class Callbacks:
+class Callbacks(Errands):
     def __init__(
         self, driver: Driver, allowed_hosts: Sequence[str], hail_status: HailStatus
     ) -> None:
-        # Its own, so that a slow receiver never delays an order to a worker.
-        self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
-        self._database, self._clock = driver.database, driver.clock
+        super().__init__("callbacks", driver)
         self._allowed = [host.lower() for host in allowed_hosts]
         self._hail_status = hail_status
         self._keyring = driver.keyring
@@ -64,41 +59,34 @@ class Callbacks:
             raise invalid("callback", cause, "callback_not_allowed")
         return url
 
-    async def step(self) -> bool:
-        rows = await self._database.read("due_callbacks", now=self._clock(), limit=AT_ONCE)
-        if rows:
-            timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-            async with aiohttp.ClientSession(timeout=timeout) as session, self.pool.view() as calls:
-                for row in rows:
-                    await calls.call(partial(self._deliver, session, *row))
-        return bool(rows)
+    def _identify(self, row: Row) -> tuple[int, str]:
+        return row.target, row.user_name
 
-    async def _deliver(
-        self, session: aiohttp.ClientSession, target: int, callback: str, due: int, tries: int
-    ) -> None:
-        next_due, most_tries, (batch_id, group) = None, MOST_TRIES, split_key(target)
+    async def _do(self, row: Row) -> None:
+        target, callback, due, tries, *_ = row
+        next_due, is_repeated, (batch_id, group) = None, True, split_key(target)
         try:
             for view in await read_batch_views(self._database, [batch_id]):
                 [row] = await self._database.read("batches_by_id", ids=[batch_id])
                 status = msgspec.to_builtins(view)
                 if group or batch_record(row).hail_token is not None:  # Hail tries only once.
-                    status, most_tries = await self._hail_status(batch_record(row), group), 1
+                    status, is_repeated = await self._hail_status(batch_record(row), group), False
                 if status["complete"]:  # Or it has grown since, and its next end will call.
                     body = msgspec.json.encode(status)
-                    await self._post(session, self.check(callback), view.user, body)
+                    await self._post(self.check(callback), view.user, body)
         except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
             # The error's own text may hold the URL, and so a secret of the user's.
             cause = getattr(error, "status", None) or type(error).__name__
             log.warning(
                 "try %d at a callback failed: %s", tries + 1, cause, extra={"batch": batch_id}
             )
-            if tries + 1 < most_tries and not isinstance(error, Problem):
-                next_due = self._clock() + int(RETRY_MS.delay(tries))
+            if is_repeated and not isinstance(error, Problem):
+                next_due = next_try(self._clock(), tries)
         async with self._database.transaction() as transaction:
             query = "delay_callback" if next_due else "delete_callback"
             await transaction.write(query, id=target, due=due, next_due=next_due)
 
-    async def _post(self, session: aiohttp.ClientSession, url: URL, user: str, body: bytes) -> None:
+    async def _post(self, url: URL, user: str, body: bytes) -> None:
         sent_at = self._clock() // 1000
         secret = await self.secret_of(user)
         signed = hmac.new(secret.encode(), b"%d.%b" % (sent_at, body), hashlib.sha256)
@@ -106,10 +94,11 @@ class Callbacks:
             "Content-Type": "application/json",
             "Fairq-Signature": f"t={sent_at},v1={signed.hexdigest()}",
         }
-        post = partial(session.post, url, data=body, headers=headers, allow_redirects=False)
+        post = partial(aiohttp.request, "POST", url, data=body, headers=headers)
+        timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         for _, proxy in ways_to([str(url)]):
             try:
-                async with post(proxy=proxy) as answer:
+                async with post(proxy=proxy, allow_redirects=False, timeout=timeout) as answer:
                     if answer.status < 300:
                         return
                     raise aiohttp.ClientResponseError(answer.request_info, (), status=answer.status)

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from ...db import discarding
 from ...db.discarding import ROWS_PER_SLICE
+from ...model import DAY_MS
 from ...model.states import DISCARDED
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
 from ..driver import Driver
 
-KEY_LIFE_MS = 86_400_000
-GONE_INSTANCE_MS = 7 * 86_400_000
+KEY_LIFE_MS = DAY_MS
+# How long each is kept after it has gone, or ended.
+FIXED_AGES = {"instances": 7 * DAY_MS, "sessions": DAY_MS, "tokens": 7 * DAY_MS}
 
 
 @dataclass
@@ -35,8 +37,9 @@ class Retention:
         had_abandoned = bool(abandoned)
         await discarding.mark_abandoned(self._database, abandoned)
         expiries = (self._expire_requests, self._expire_batches, self._expire_logs)
-        chores = (*expiries, self._expire_instances, self._expire_sessions, self._sweep_files)
-        return any([is_purging, had_abandoned, *[await chore() for chore in chores]])
+        more = [await chore() for chore in expiries]
+        more += [await self._expire(what, age) for what, age in FIXED_AGES.items()]
+        return any([is_purging, had_abandoned, *more, await self._sweep_files()])
 
     def _before(self, age: int | None) -> int:
         return 0 if age is None else self._driver.clock() - age
@@ -69,19 +72,11 @@ class Retention:
             await discarding.delete_small_logs_slice(self._database, row.id)
         return bool(row)
 
-    async def _expire_instances(self) -> bool:
-        before = self._before(GONE_INSTANCE_MS)
-        if rows := await self._database.read("old_instances", before=before, limit=ROWS_PER_SLICE):
+    async def _expire(self, what: str, age: int) -> bool:
+        before = self._before(age)
+        if rows := await self._database.read(f"old_{what}", before=before, limit=ROWS_PER_SLICE):
             async with self._database.transaction() as transaction:
-                await transaction.write("delete_instances", ids=[name for (name,) in rows])
-        return bool(rows)
-
-    async def _expire_sessions(self) -> bool:
-        if rows := await self._database.read(
-            "old_sessions", before=self._before(KEY_LIFE_MS), limit=ROWS_PER_SLICE
-        ):
-            async with self._database.transaction() as transaction:
-                await transaction.write("delete_sessions", ids=[digest for (digest,) in rows])
+                await transaction.write(f"delete_{what}", ids=[key for (key,) in rows])
         return bool(rows)
 
     async def _sweep_files(self) -> bool:

@@ -1,4 +1,4 @@
-"""The requests that admins make: the freeze, pools, volumes and tokens. And users' own secrets."""
+"""The requests that admins make: the freeze, pools and volumes. And users' own secrets."""
 
 import logging
 
@@ -63,6 +63,7 @@ async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Ans
         lifecycle.retire(turn.cluster, instance, "its pool was deleted")
     del turn.cluster.pools[name]
     await turn.ledger.write("delete_instance_sizes", pool=name)
+    await turn.ledger.write("delete_trends", pool=name)
     await turn.ledger.write("delete_setting", kind="allowance", name=name)
     return await storing.delete(turn, "pool", name)
 
@@ -124,18 +125,3 @@ async def delete_secret(turn: Turn, user: str, change: requests.DeleteSecret) ->
     del owner.sealed_secrets[name]
     await turn.ledger.write("delete_secrets", user=user, name=name)
     return Answer.of({"name": name, "deleted": True})
-
-
-async def add_token(turn: Turn, user: str, change: requests.AddToken) -> Answer:
-    if change.owner not in (turn.cluster.users if change.kind == "user" else turn.cluster.pools):
-        raise not_found(f"{change.kind} {change.owner}")
-    token = {"digest": change.digest, "id": change.token_id, "kind": change.kind, "role": None}
-    await turn.ledger.write("add_token", **token, owner=change.owner, now=turn.cluster.now)
-    return Answer.of({"id": change.token_id}, 201)
-
-
-async def revoke_token(turn: Turn, user: str, change: requests.RevokeToken) -> Answer:
-    if not await storing.revoke(turn, change.kind, change.owner, change.token_id):
-        raise not_found(f"token {change.token_id} of {change.kind} {change.owner}")
-    turn.revoked_tokens.add(change.token_id)
-    return Answer.of({"id": change.token_id, "revoked": True})

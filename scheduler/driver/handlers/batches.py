@@ -17,6 +17,7 @@ from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
+from ..firings import conclude
 from ..turn import Turn
 from .viewing import attributes_of, job_of, view_of
 
@@ -69,8 +70,12 @@ async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     record, lines = turn.staged[change.batch_id]
     try:
         admit(turn, record, lines)
-    except Problem:
+        if change.firing and not await conclude(turn, user, change.firing, record.id):
+            raise Problem(409, "too_late", "the schedule has fired already, or has been changed")
+    except Problem as problem:
         turn.abandoned_batches.append(record.id)
+        if change.firing:
+            await conclude(turn, user, change.firing, refusal=problem.detail)
         raise
     _hold_with_batch(turn, record, lines)
     batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines[:LINES_PER_STEP])

@@ -12,14 +12,14 @@ from ...db.database import Row
 from ...model import Problem, requests
 from ...model.requests import Answer, Change
 from ..turn import Turn
-from . import administration, amending, batches, principals, steering
+from . import administration, amending, batches, principals, schedules, steering, tokens
 
 REQUESTS_PER_TURN = 500
 
 # Each public function of these modules handles the kind of change that it is annotated with.
 _HANDLERS = {
     function.__annotations__["change"]: function
-    for module in (administration, amending, batches, principals, steering)
+    for module in (administration, amending, batches, principals, schedules, steering, tokens)
     for name, function in vars(module).items()
     if iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
 }
@@ -41,15 +41,22 @@ async def apply_pending(turn: Turn) -> bool:
     for row, change in zip(rows, changes, strict=True):
         request_id, user = row.id, row.user_name
         try:
+            _check_deadline(turn, row.deadline, change)
             answer, status = await _HANDLERS[type(change)](turn, user, change), "Success"
         except Problem as problem:  # Every handler refuses before it changes anything.
             answer, status = Answer.refusing(problem), "Failed"
         turn.answers[request_id] = answer
         about = {"request": request_id, "user": user, "batch": getattr(change, "batch_id", None)}
         turn.applied.append((f"{row.name}: {status}", about))
-        answered.append((*row, status, turn.cluster.now, answer.status, answer.body))
+        answered.append((*row[:-1], status, turn.cluster.now, answer.status, answer.body))
     await turn.ledger.write_rows("answer_requests", answered)
     return len(found) == REQUESTS_PER_TURN
+
+
+def _check_deadline(turn: Turn, deadline: int | None, change: Change) -> None:
+    if deadline and deadline < turn.cluster.now:
+        turn.abandoned_batches += [change.batch_id] if isinstance(change, requests.Submit) else []
+        raise Problem(408, "expired", "its deadline had passed, so it was not applied")
 
 
 async def _claim(turn: Turn, rows: Sequence[Row]) -> Sequence[Row]:

@@ -5,6 +5,7 @@ from typing import Literal
 from ...core.accounting import budgets
 from ...core.shares import Project
 from ...db import namesakes
+from ...db.search import Where
 from ...model import Problem, invalid, not_found, requests
 from ...model.projects import check_parent
 from ...model.requests import Answer
@@ -17,7 +18,7 @@ from ...model.settings import (
     merge,
 )
 from ..turn import Turn
-from . import storing
+from . import schedules, storing
 
 
 async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
@@ -27,6 +28,9 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
         raise invalid("admin", "the user admin is always an admin")
     chosen = filter(None, [settings.default_project])
     storing.check_known("default_project", "project", chosen, turn.cluster.projects)
+    for other in turn.cluster.users.values() if settings.subject else ():
+        if other is not known and other.settings.subject == settings.subject:
+            raise invalid("subject", f"is that of {other.name} already")
     if known is None:
         await _take_name(turn, "user", change.name)
     turn.cluster.put_user(change.name, settings)
@@ -122,6 +126,12 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
     if kind == "user":
         await turn.ledger.write("delete_setting", kind="run_times", name=name)
         await turn.ledger.write("delete_secrets", user=name, name=None)
+        for row in (
+            await Where()
+            .add("s.user_name = :user", user=name)
+            .read(turn.ledger.transaction, "find_schedules")
+        ):
+            await schedules.delete_schedule(turn, name, requests.DeleteSchedule(name, row.name))
     granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),

@@ -17,6 +17,7 @@ from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST, PRIVATE_NETWORK, SIF_FILES
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ..config import WorkerConfig
+from ..runner.log import head_of
 from ..runner.protocol import Settings
 from ..runners import Runners
 from .cgroups import control_groups
@@ -98,8 +99,10 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         amounts = (config.cpu, config.memory, devices.count)
         gaps = {SIF_FILES: sandbox.apptainer_gap, PRIVATE_NETWORK: sandbox.private_network_gap}
         features = (*FEATURES, *(name for name, gap in gaps.items() if not gap))
+        offer = Offer(*amounts, labels, trust, slots, runs, features, VERSION, config.resources)
+        offer.log_head = head_of(config.log_cap)
         yield Machine(
-            Offer(*amounts, labels, trust, slots, runs, features, VERSION, config.resources),
+            offer,
             Launcher(directory, config, sandbox),
             runners,
             ImageCache(images, config.image_cache, by_apptainer=bool(sandbox.tree_gap)),

@@ -5,6 +5,10 @@ import os
 LONGEST_TAIL = 2**20
 
 
+def head_of(cap: int) -> int:
+    return cap - min(cap // 2, LONGEST_TAIL)
+
+
 class Log:
     """Writes the head to a file as it comes, and keeps the tail for the end."""
 
@@ -14,8 +18,8 @@ class Log:
         self.last_output = b""
         self._path = path
         self._file = -1
-        self._tail_room = min(cap // 2, LONGEST_TAIL)
-        self._head_room = cap - self._tail_room
+        self._head_room = head_of(cap)
+        self._tail_room = cap - self._head_room
         self._tail = bytearray()
         self._dropped = 0
 

@@ -1,0 +1,88 @@
+"""Batches that are submitted at set times."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Struct
+
+from ...db.records import schedule_record
+from ...db.search import Where
+from ...model import Problem, not_found, now_ms
+from ...model.requests import DeleteSchedule, PutSchedule
+from ...model.schedules import Schedule, ScheduleChanges, batch_for, checked_batch
+from ...model.specs import BatchSpec, Name
+from ...model.views import ScheduleView
+from ...submission.plan import Plan
+from ..http import Actor, Call, Query, Response, Routes, Services, streaming
+from .submitting import plan_batch
+
+routes = Routes()
+
+
+class _Whose(Query):
+    user: Name | None = None
+
+    def owner(self, call: Call) -> str:
+        if self.user not in (None, call.caller.name) and not call.caller.admin:
+            raise Problem(403, "forbidden", "user: only an admin may reach another's schedules")
+        return self.user or call.caller.name
+
+
+class _ListQuery(_Whose):
+    all_users: bool = False
+
+
+class Schedules(Struct):
+    schedules: list[ScheduleView]
+
+
+@routes.add("GET", "/schedules", "user")
+async def list_schedules(call: Call, query: _ListQuery) -> Annotated[Response, Schedules]:
+    """Yours, or for an admin anyone's."""
+    is_of_all = query.all_users and call.caller.admin and not query.user
+    where = Where().add("s.user_name = :user", user=None if is_of_all else query.owner(call))
+    async with streaming.lists:
+        rows = await where.read(call.services.database, "find_schedules")
+        views = streaming.paced(ScheduleView.of(schedule_record(row)) for row in rows)
+        return await streaming.send_list(call.request, "schedules", views, {})
+
+
+@routes.add("GET", "/schedules/{name}", "user")
+async def get_schedule(call: Call, query: _Whose) -> ScheduleView:
+    """With its batch."""
+    row = await call.services.database.read_one(
+        "schedule", user=query.owner(call), name=call.name()
+    )
+    if row is None:
+        raise not_found(f"schedule {call.name()}")
+    view = ScheduleView.of(schedule_record(row))
+    view.batch = msgspec.json.decode(row.batch)
+    return view
+
+
+@routes.add("PUT", "/schedules/{name}", "user")
+async def put_schedule(
+    call: Call, query: _Whose, body: ScheduleChanges
+) -> Annotated[Response, ScheduleView]:
+    """Create or change a schedule. Its batch is checked now, and again at each firing."""
+    owner = query.owner(call)
+    if answer := await call.repeated():
+        return answer
+    # So that the zones are not first read in the driver's turn.
+    Schedule(owner, call.name(), body.cron or "@daily", body.zone or "UTC").next_after(now_ms())
+    if body.batch:
+        body.batch = checked_batch(body.batch)
+        await plan_for(call.services, owner, batch_for(body.batch, call.name(), now_ms()))
+    return await call.ask(PutSchedule(owner, call.name(), body))
+
+
+async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
+    if (caller := await services.directory.user(user)) is None:
+        raise not_found(f"user {user}")
+    return await plan_batch(Actor(services, caller), spec, user)
+
+
+@routes.add("DELETE", "/schedules/{name}", "user", gives=dict[str, Any])
+async def delete_schedule(call: Call, query: _Whose) -> Response:
+    """Its batches stay, and go on."""
+    return await call.ask(DeleteSchedule(query.owner(call), call.name()))

@@ -1,0 +1,108 @@
+"""The tokens of users and of pools."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from ...model import format_time, invalid, not_found, now_ms, requests
+from ...model.decoding import parse_field
+from ...model.quantities import parse_duration
+from ...model.requests import Answer, TokenKind
+from ...model.specs import Label, Quantity
+from ...model.tokens import TOKEN_PREFIX, digest_of, new_token, token_id
+from ...submission.plan import refuse_nul
+from ..http import Access, Call, Response, Routes, respond
+
+routes = Routes()
+
+
+class TokenWish(Struct, forbid_unknown_fields=True):
+    """With `digest`, the SHA-256 of a token that you have made up yourself, that one is taken."""
+
+    label: Label | None = None
+    expires_in: Quantity | None = None
+    digest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)] | None = None
+
+
+class Token(Struct):
+    id: str
+    token: str | None
+    expires_at: str | None
+
+
+class TokenView(Struct):
+    id: str
+    label: str | None
+    created_at: str | None
+    expires_at: str | None
+
+
+class Tokens(Struct):
+    tokens: list[TokenView]
+
+
+def _expiry(call: Call, kind: TokenKind, wish: TokenWish) -> int | None:
+    """No user's token outlives the one with which it was made."""
+    if kind == "pool":
+        if wish.expires_in is not None:
+            raise invalid("expires_in", "a pool's token lasts until it is revoked")
+        return None
+    latest = call.caller.expires_at
+    if call.caller.signed_on and call.services.sign_on:
+        latest = now_ms() + call.services.sign_on.settings.token_life
+    if wish.expires_in is None:
+        return latest
+    expires_at = now_ms() + parse_field("expires_in", parse_duration, wish.expires_in)
+    if latest and expires_at > latest + 1_000:
+        raise invalid("expires_in", f"a token that you make now must end by {format_time(latest)}")
+    return expires_at
+
+
+def _add_routes(kind: TokenKind, access: Access) -> None:
+    path = f"/{kind}s/{{name}}/tokens"
+
+    @routes.add("POST", path, access)
+    async def mint(call: Call, body: TokenWish | None) -> Annotated[Response, Token]:
+        """Make a token. Only this answer has it, so it cannot be repeated or asynchronous."""
+        wish, driver = body or TokenWish(), call.services.driver
+        refuse_nul("", {"label": wish.label})
+        request = call.new_request(pool=call.name() if kind == "pool" else None)
+        if call.caller.session and (key := call.request.headers.get("Idempotency-Key")):
+            # The dashboard's repeat gets the same token, which follows from two things not stored.
+            token = TOKEN_PREFIX + driver.keyring.sign(f"token {call.caller.session} {key}")
+        else:
+            token, request.key, request.fingerprint = new_token(), None, None
+        digest = wish.digest or digest_of(token)
+        change = requests.AddToken(kind, call.name(), token_id(digest), digest, wish.label)
+        change.expires_at = _expiry(call, kind, wish)
+        answer = await call.outcome(request_id := await driver.recorder.record(request, change))
+        if answer.status == 201:
+            made = answer.result()
+            shown = token if made["id"] == token_id(digest_of(token)) else None
+            answer = Answer.of(Token(made["id"], shown, made["expires_at"]), 201)
+        response = respond(answer)
+        response.headers["Fairq-Request-Id"] = request_id
+        return response
+
+    @routes.add("GET", path, access)
+    async def list_tokens(call: Call) -> Tokens:
+        """The tokens that are in force, without the tokens themselves."""
+        database = call.services.database
+        if not await database.read("setting_exists", kind=kind, name=call.name()):
+            raise not_found(f"{kind} {call.name()}")
+        rows = await database.read("tokens_of", kind=kind, owner=call.name(), now=now_ms())
+        return Tokens([TokenView(i, label, *map(format_time, times)) for i, label, *times in rows])
+
+    @routes.add("DELETE", f"{path}/{{token}}", access, gives=dict[str, Any])
+    async def revoke(call: Call) -> Response:
+        """Revoke a token, by its id."""
+        token = call.request.match_info["token"]
+        if not re.fullmatch("[0-9a-f]{12}", token):  # It may be a token, which no request may hold.
+            raise not_found("token with that id")
+        change = requests.RevokeToken(kind, call.name(), token)
+        return await call.ask(change, pool=call.name() if kind == "pool" else None)
+
+
+_add_routes("user", "self")
+_add_routes("pool", "admin")

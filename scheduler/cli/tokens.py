@@ -1,0 +1,53 @@
+"""Making, listing and revoking the tokens of a user or a pool."""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from .arguments import Text, given
+from .output import AsJson, local_time, print_result, print_rows, say
+from .patience import connect
+from .settings import Name, change, named, path_of
+
+TokenLabel = Annotated[Text, Option(help="What it is for.")]
+Expires = Annotated[Text, Option(help="After this long, such as 30d. Not for a pool's.")]
+
+
+def make_token(kind: str, name: str, label: Text, expires: Text, as_json: bool) -> None:
+    wish = given(label=label, expires_in=expires) or None
+    answer = connect().change("POST", path_of(kind, name, "tokens"), wish)
+    print_result(answer, as_json, answer["token"])
+    if answer.get("expires_at") and not as_json:
+        say(f"it expires at {local_time(answer['expires_at'])}")
+
+
+def list_tokens(kind: str, name: str, as_json: bool) -> None:
+    answer = connect().get(path_of(kind, name, "tokens"))
+    rows = [
+        (t["id"], local_time(t["created_at"]), local_time(t.get("expires_at")), t.get("label"))
+        for t in answer["tokens"]
+    ]
+    print_rows(answer, as_json, "ID CREATED EXPIRES LABEL", rows)
+
+
+def revoke_token(kind: str, name: str, token_id: str, as_json: bool) -> None:
+    change("DELETE", path_of(kind, name, "tokens", token_id), f"revoked token {token_id}", as_json)
+
+
+def add_tokens(group: Typer, kind: str) -> None:
+    @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
+    def token(
+        name: Annotated[str, named(kind)],
+        label: TokenLabel = None,
+        expires: Expires = None,
+        as_json: AsJson = False,
+    ) -> None:
+        make_token(kind, name, label, expires, as_json)
+
+    @group.command(help=f"List the ids of a {kind}'s tokens.")
+    def tokens(name: Annotated[str, named(kind)], as_json: AsJson = False) -> None:
+        list_tokens(kind, name, as_json)
+
+    @group.command(help="Revoke a token, by its id.")
+    def revoke(name: Annotated[str, named(kind)], token_id: Name, as_json: AsJson = False) -> None:
+        revoke_token(kind, name, token_id, as_json)
