@@ -16,12 +16,18 @@ from .harness import add_users, load, simulate_workers
 
 USERS = 10
 _LIST = "all_users=true&totals=true&limit=50"
+_FIRST_JOBS = "&".join(f"job={n}" for n in range(1, 51))
+# These read a batch's every job, so their cost grows with it.
+COSTLY = {"batch": ["/batches/1/steps", "/batches/1/usage"]}
 # What each page of the dashboard asks for, every two seconds, beside the freeze.
 PAGES = {
     "overview": ["/overview"],
     "batches": [f"/batches?{_LIST}"],
     "jobs": [f"/jobs?{_LIST}"],
-    "batch": ["/batches/1", "/batches/1/groups", "/batches/1/failures", f"/jobs?batch=1&{_LIST}"],
+    "batch": [f"/batches/1{part}" for part in ("", "/groups", "/failures", "/notifications")]
+    + [f"/jobs?batch=1&{_LIST}", f"/batches/1/attempts?{_FIRST_JOBS}"],
+    "shares": ["/shares", "/pools"],
+    "schedules": ["/schedules?all_users=true"],
     "job": ["/batches/1/jobs/1", "/batches/1/jobs/1/log?length=0"],
     "pools": ["/pools", "/instances"],
     "admin": ["/users", "/projects", "/usage?by=user", "/requests?limit=50"],
@@ -80,7 +86,9 @@ def dashboards(harness):
             simulate_workers(deployment, 200)
             deployment.admin.wait(deployment.admin.submit(workloads.job(0)))
             closed = threading.Event()
-            pages = islice(cycle(PAGES.values()), count)
+            pages = islice(
+                cycle(paths + COSTLY.get(page, []) for page, paths in PAGES.items()), count
+            )
             tabs = [
                 browsers.submit(_poll, deployment.admin, *page, closed) for page in enumerate(pages)
             ]

@@ -1,176 +1,167 @@
-"""The dashboard, in a real browser."""
+"""What the dashboard's pages show, and getting about in them."""
 
-import os
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from ..support.processes import ADMIN_TOKEN, Api, Deployment
-from ..support.programs import program, require
+from ..support.processes import Api
 from ..support.proxies import start_nginx, without_tls
 from ..support.waiting import free_port, until
+from .browsing import MARKUP
 
 pytestmark = pytest.mark.services
 
-QUIET = [
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-PAGES = ["/", "/batches", "/jobs", "/pools", "/users", "/usage", "/requests"]
-MARKUP = "<script>alert(1)</script><img src=x>"
-
-expect.set_options(timeout=30_000)
+SECTIONS = ("Batches", "Jobs", "Schedules", "Shares", "Pools", "Projects", "Users", "Usage")
+SECTIONS += ("Requests", "Overview")
+LONG = "W" * 60
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("dashboard")) as made:
-        made.start_server("--cores", 8, "--trust-users", command="up")
-        until(lambda: " joined " in made.server.output.read_text())
-        yield made
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-
-
-@pytest.fixture
-def page(browser, cluster):
-    """Any error in its console, or request to another host, fails the test."""
-    context = browser.new_context(base_url=cluster.url)
-    page, errors = context.new_page(), []
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on(
-        "request", lambda request: request.url.startswith(cluster.url) or errors.append(request)
-    )
-    page.on(
-        "dialog",
-        lambda dialog: dialog.accept() if dialog.type == "confirm" else errors.append(dialog),
-    )
-    yield page
-    context.close()
-    assert errors == []
-
-
-def sign_in(page, path="/", token=ADMIN_TOKEN):
-    page.goto(path)
-    page.get_by_label("Your token").fill(token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-
-
-def test_the_link_of_up_signs_in_once_and_empty_pages_say_what_to_do(page, cluster):
-    link = re.search(r"open (\S+)", cluster.server.output.read_text())[1]
+def test_the_link_of_up_signs_in_once_and_empty_pages_say_what_to_do(person, cluster):
+    page, link = person.page, re.search(r"open (\S+)", cluster.server.output.read_text())[1]
     page.goto(link)
-    expect(page.get_by_text("Nothing has run here lately.")).to_be_visible()
+    person.sees("Nothing has run here lately.")
     assert page.url == f"{cluster.url}/"
     [cookie] = page.context.cookies()
     assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Strict")
     assert page.request.post("/session", data={"code": link.partition("=")[2]}).status == 401
-    page.get_by_role("link", name="Batches").click()
-    expect(page.get_by_text("fairq submit --count")).to_be_visible()
-    page.get_by_role("button", name="Sign out").click()
+    person.press(person.link("Batches"))
+    person.sees("fairq submit --count")
+    person.press("Sign out")
+    expect(heading := page.get_by_role("heading", name="Sign in")).to_be_visible()
     page.reload()
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(heading).to_be_visible()
 
 
-def test_watching_a_batch_and_its_log_to_the_end(page, cluster, tmp_path):
-    os.mkfifo(gate := tmp_path / "gate")
-    talk = rf"printf '\033[31mred\033[0m \377 <b>x</b>\033]\n1%%\r99%%\n'; cat {gate}"
-    batch = cluster.admin.submit(
-        {"command": talk, "name": MARKUP, "group": "<i>", "attributes": {MARKUP: MARKUP}},
-        {"command": "exit $(( FAIRQ_RANK == 70 ? 3 : 0 ))", "count": 100},
-        name=MARKUP,
+@pytest.fixture(scope="module")
+def pipeline(cluster):
+    """Of a user with a long name, in a project within another. One job stays Pending."""
+    user, admin = cluster.user(LONG), cluster.admin
+    admin.call("PUT", "/pools/default", {"rates": {"core_hour": 3600}})
+    admin.call("PUT", "/projects/faculty", {"budget": 70_000, "budget_period": "month"})
+    admin.call("PUT", f"/projects/{LONG}", {"parent": "faculty", "members": [LONG]})
+
+    def step(name, command, **more):
+        rows = ({"attributes": {"row": f"Größe{n}"}, "first_rank": n} for n in range(30))
+        return [{"name": name, "command": command, "array_size": 30} | row | more for row in rows]
+
+    align = "exit $(( FAIRQ_RANK < 7 ? 3 : FAIRQ_RANK == 9 ))"
+    batch = user.submit(
+        *step("align", align),
+        *step("call", "[ $FAIRQ_RANK != 20 ] || sleep 600", after_each=["align"], memory="1Gi"),
+        {"name": LONG, "command": "true", "after": ["call"], "always_run": True, "group": LONG},
+        {"name": MARKUP, "command": "true", "cwd": "/absent", "attributes": {MARKUP: MARKUP}},
+        name=LONG,
+        project=LONG,
     )
-    sign_in(page, f"/batches/{batch}")
-    expect(page.get_by_role("heading", level=1)).to_have_text(f"Batch {batch} · {MARKUP}")
-    expect(page.get_by_text("100 of 101")).to_be_visible()
-    page.get_by_role(
-        "link", name=f"{batch}.72"
-    ).click()  # The one failure, from past the first page.
-    expect(page.get_by_role("cell", name="exit 3")).to_be_visible()
-    page.go_back()
-    page.get_by_role("link", name=f"{batch}.1", exact=True).click()
-    log = page.get_by_role("log")
-    expect(log).to_have_text("red \ufffd <b>x</b>\n99%\n")
-    expect(log.locator(".ansi1")).to_have_text("red")
-    gate.write_text("the end")
-    expect(log).to_contain_text("the end")
-    assert page.locator("main script, main img, main pre b").count() == 0
-    page.go_back()
-    expect(page.get_by_text("101 of 101")).to_be_visible()
-    page.get_by_role("link", name="Next").click()
-    expect(page.get_by_text("page 2 of 3")).to_be_visible()
-    page.get_by_role("button", name="Retry").click()
-    expect(page.get_by_role("link", name=f"batch {batch}")).to_be_visible()
+    until(
+        lambda: (
+            user.counts(batch).keys().isdisjoint({"Ready"})
+            and user.counts(batch)["Pending"] == user.counts(batch)["Running"] == 1
+        )
+    )
+    user.call(
+        "PUT", f"/schedules/{LONG}", {"cron": "@yearly", "batch": {"jobs": [{"command": "x"}]}}
+    )
+    return batch
 
 
-def test_searching_keeps_the_focus_and_follows_the_address(page, cluster):
-    cluster.admin.submit(name="needle")
-    sign_in(page, "/usage?by=")
-    expect(page.get_by_text("Loading…")).to_have_count(0)
-    page.get_by_role("link", name="Batches").click()
-    (box := page.get_by_label("Name")).fill("eedl")
-    box.press("Enter")
-    expect(page.locator("tbody tr")).to_have_count(1)
-    expect(box).to_be_focused()
+def test_a_pipeline_shows_its_steps_failures_and_what_a_job_waits_for(anyone, pipeline):
+    page = anyone.sign_in(f"/batches/{pipeline}")
+    steps = page.get_by_role("list", name="Steps").get_by_role("listitem")
+    expect(steps.nth(1)).to_have_attribute("aria-label", "call: 30 jobs, after align")
+    expect(steps.first).to_contain_text("30 of 30 · 8 failed")
+    expect(page.get_by_role("row").filter(has_text="of 1 GiB")).to_contain_text("call")
+    anyone.sees(f"{pipeline}.10 · align (Größe9)")
+    anyone.press(anyone.link("all 7"))
+    anyone.sees("7 in all")
+    expect(page.get_by_text("Only those with exit code 3")).to_be_in_viewport()
+    page.goto(f"/batches/{pipeline}")
+    anyone.type("Name or sample", " GRÖßE20 ")
+    page.keyboard.press("Enter")
+    anyone.sees("2 in all")
+    page.goto(f"/batches/{pipeline}/jobs/61")
+    anyone.press(anyone.link(f"{pipeline}.51 · call (Größe20)"))
+    expect(page.locator(".facts .state")).to_have_text("Running")
+
+
+def test_a_long_name_pushes_nothing_out_of_view(anyone, pipeline):
+    page = anyone.sign_in()
+    for section in SECTIONS:
+        anyone.press(link := page.get_by_label("Sections").get_by_role("link", name=section))
+        expect(link).to_have_attribute("aria-current", "page")
+        anyone.sees("local" if section == "Pools" else LONG)
+        anyone.assert_all_in_view()
+    for path in ("", "/jobs/61", "/jobs/62"):
+        page.goto(f"/batches/{pipeline}{path}")
+        anyone.sees("Used, of what was asked")
+        anyone.assert_all_in_view()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Job {pipeline}.62 · {MARKUP}")
+    assert page.locator("main script, main img").count() == 0
+
+
+def test_the_share_tree_budgets_usage_and_estimates(person, cluster, pipeline):
+    page = person.sign_in("/shares")
+    expect(page.locator(".branch")).to_contain_text(["faculty", f"└ {LONG}", f"└ {LONG}"])
+    page.goto("/projects")
+    person.sees(re.compile(r"[1-9][\d.]* of 70,000 a month"))
+    page.goto("/usage?until=2001-01-01")
+    person.sees("Nothing ran in this time.")
+    person.press(person.link("This week"))
+    expect(page.locator("tfoot")).to_contain_text("Total")
+    expect(page.get_by_label("From")).not_to_have_value("")
+    expect(page.get_by_label("To", exact=True)).to_have_value("")
+
+    cluster.cli("pool", "maintenance", "default", "--from=now", "--until=+1h", check=True)
+    batch = cluster.admin.submit({"command": "true", "timeout": "1m"})
+    for path, text in (("/jobs/1", "Estimated start"), ("", "Estimated finish")):
+        page.goto(f"/batches/{batch}{path}")
+        person.sees(text)
+    cluster.admin.call("DELETE", "/pools/default/maintenance")
+
+
+def test_a_gangs_members_each_have_their_log(person, cluster):
+    cluster.admin.call("PUT", "/pools/pair", {})
+    for name in ("left", "right"):
+        cluster.start_worker("--gpus", "2", name=name, pool="pair")
+    job = cluster.admin.run(command="echo I am $FAIRQ_NODE_RANK", nodes=2, gpus=1, pool="pair")
+    page = person.sign_in(f"/batches/{job['batch_id']}/jobs/1")
+    for text in ("left", "right", "GPUs busy"):
+        person.sees(text)
+    person.press(person.link("Log of node 1"))
+    expect(page.get_by_role("log")).to_have_text("I am 1")
+
+
+def test_searching_paging_and_going_back(person, cluster):
+    batches = [cluster.admin.submit(name=f"Needle {n}") for n in range(55)]
+    page = person.sign_in("/requests")
+    person.press(person.link("Older"))
+    person.type("User", "ADMIN ")
+    page.keyboard.press("Enter")
+    person.sees(f"Submit batch {batches[-1]}")
+    person.press(person.link("Batches"))
+    person.type("Name", "nEEDLE ")
+    page.keyboard.press("Enter")
+    person.sees("55 in all")
+    expect(page.get_by_label("Name")).to_be_focused()
+    (link := person.link(f"{batches[10]} · Needle 10")).scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    link.click()
+    person.sees(f"Batch {batches[10]}")
     page.go_back()
-    expect(box).to_have_value("")
+    until(lambda: page.evaluate("scrollY") == place > 0)
+    person.press(person.link("Next"))
+    person.sees("page 2 of 2")
     missing = page.request.get("/nope", headers={"Accept": "text/html"})
     assert (missing.status, missing.headers["content-type"]) == (404, "text/html; charset=utf-8")
 
 
-def test_a_log_of_100_megabytes_is_read_a_window_at_a_time(page, cluster):
-    batch = cluster.admin.submit({"command": "echo first; yes line | head -c 100M; echo last"})
-    cluster.admin.wait(batch)
-    sign_in(page, f"/batches/{batch}/jobs/1")
-    log = page.get_by_role("log")
-    expect(log).to_contain_text("last")
-    assert len(log.text_content()) < 200_000
-    page.get_by_role("link", name="Start", exact=True).click()
-    expect(log).to_contain_text("first")
-
-
-def test_cancel_freeze_unfreeze_and_drain(page, cluster):
-    batch = cluster.admin.submit({"command": "sleep 600"})
-    sign_in(page, f"/batches/{batch}")
-    page.get_by_role("button", name="Cancel batch").click()
-    expect(page.locator(".facts .state")).to_have_text("Cancelled")
-
-    page.get_by_role("button", name="Freeze…").press("Enter")
-    page.keyboard.type(f"{MARKUP}\n")
-    banner = page.get_by_role("status")
-    expect(banner).to_contain_text("Frozen by admin")
-    expect(page.locator("main")).to_be_focused()
-    held = cluster.admin.submit({"command": "true"})
-    page.set_viewport_size({"width": 375, "height": 700})
-    for path in (*PAGES, f"/batches/{held}", f"/batches/{held}/jobs/1"):
-        page.goto(path)
-        expect(banner).to_contain_text(MARKUP)
-        expect(page.get_by_text("Loading…")).to_have_count(0)
-        assert page.locator("html").bounding_box()["width"] == 375
-        assert page.evaluate("document.documentElement.scrollWidth") == 375, path
-    expect(page.get_by_text("Waiting (frozen)")).to_be_visible()
-    page.get_by_role("button", name="Unfreeze").click()
-    expect(page.locator(".facts .state")).to_have_text("Success")
-
-    page.goto("/pools")
-    for action, state in (("Drain", "Draining"), ("Undrain", "Active")):
-        page.get_by_role("button", name=f"{action} local", exact=True).click()
-        expect(page.locator(".state")).to_have_text(state)
-
-
-def test_a_session_has_its_users_rights_and_needs_the_csrf_token(page, cluster):
+def test_a_session_has_its_users_rights_and_needs_the_csrf_token(person, cluster):
     alice, theirs = cluster.user("alice"), cluster.admin.submit()
-    mine = alice.submit({"command": "sleep 600"})
-    sign_in(page, token=alice.token)
-    expect(page.get_by_role("link", name="alice")).to_be_visible()
-    expect(page.get_by_role("button", name="Freeze…")).to_have_count(0)
+    mine = alice.submit({"command": "true"}, held=True)
+    page = person.sign_in("/users", alice.token)
+    person.sees("Only an admin may do this")
+    expect(person.button("Freeze…")).to_have_count(0)
     assert page.request.get(f"/api/v1/batches/{theirs}").status == 404
     cancel, csrf = f"/api/v1/batches/{mine}/cancel", page.request.get("/session").json()["csrf"]
     assert [
@@ -179,60 +170,27 @@ def test_a_session_has_its_users_rights_and_needs_the_csrf_token(page, cluster):
     assert "default-src 'none'" in page.request.get("/").headers["content-security-policy"]
     assert Api(cluster.port, None).send("POST", "//session", {"token": alice.token}).status == 400
 
-    page.close()
     [token] = cluster.admin.get("/users/alice/tokens")["tokens"]
     cluster.admin.call("DELETE", f"/users/alice/tokens/{token['id']}")
-    assert page.context.request.get("/api/v1/me").status == 401
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
-def test_estimates_maintenance_and_a_projects_place_are_shown(page, cluster):
-    admin = cluster.admin
-    admin.call("PUT", "/projects/faculty", {"budget": 7, "budget_period": "month"})
-    admin.call("PUT", "/projects/group", {"parent": "faculty"})
-    window = ("--from=now", "--until=+1h", f"--reason={MARKUP}")
-    cluster.cli("pool", "maintenance", "default", *window, check=True)
-    batch = admin.submit({"command": "true", "timeout": "1m"})
-    sign_in(page, f"/batches/{batch}/jobs/1")
-    for path, text in (
-        (f"/batches/{batch}/jobs/1", "Estimated start"),
-        (f"/batches/{batch}", "Estimated finish"),
-        ("/pools", MARKUP),
-        ("/users", "7 a month"),
-    ):
-        page.goto(path)
-        expect(page.get_by_text(text)).to_be_visible()
-    admin.call("DELETE", "/pools/default/maintenance")
-    admin.wait(batch)
-
-
-def test_a_batch_shows_which_sample_failed_and_what_it_was_retried_as(page, cluster):
-    step = {"name": "align", "command": "false", "attributes": {"row": "007"}}
-    cluster.admin.wait(batch := cluster.admin.submit(step))
-    again = cluster.admin.call("POST", f"/batches/{batch}/retry")["id"]
-    sign_in(page, f"/batches/{batch}")
-    expect(page.get_by_role("row", name="align (007) Failed")).to_be_visible()
-    page.get_by_role("link", name=f"batch {again}").click()
-    expect(page.get_by_role("heading", name=f"Batch {again}")).to_be_visible()
-
-
-def test_it_works_under_a_proxys_path(browser, cluster):
+def test_it_works_under_a_proxys_path(person, cluster):
     def under_a_path(text):
         text = without_tls(text).replace("location / {", "location /lab/fairq/ {")
         return text.replace("http://fairq;", "http://fairq/;")
 
     start_nginx(cluster, port := free_port(), under_a_path)
-    batch, root = (
-        cluster.admin.run(command="echo prefixed")["batch_id"],
-        f"http://127.0.0.1:{port}/lab/fairq",
-    )
-    with browser.new_context() as context:
-        page, strays = context.new_page(), []
-        page.on("response", lambda answer: answer.ok or strays.append(answer.url))
-        sign_in(page, f"{root}/batches/{batch}/jobs/1")
-        expect(page.locator("main")).to_contain_text("prefixed")
-        for section in ("Batches", "Jobs", "Pools", "Users", "Usage", "Requests", "Overview"):
-            links = page.eval_on_selector_all("a", "all => all.map((link) => link.href)")
-            assert [link for link in links if not link.startswith(f"{root}/")] == []
-            (link := page.locator("nav").get_by_role("link", name=section)).click()
-            expect(link).to_have_attribute("aria-current", "page")
-        assert strays == []
+    batch = cluster.admin.run(command="echo prefixed")["batch_id"]
+    root, page, strays = f"http://127.0.0.1:{port}/lab/fairq", person.page, []
+    page.on("response", lambda got: (got.ok and got.url.startswith(root)) or strays.append(got.url))
+    person.sign_in(f"{root}/batches/{batch}/jobs/1")
+    expect(page.get_by_role("log")).to_have_text("prefixed")
+    person.press(person.link(f"Batch {batch}"))
+    for section in SECTIONS:
+        person.assert_all_in_view()
+        links = page.eval_on_selector_all("a", "all => all.map((link) => link.href)")
+        assert [link for link in links if not link.startswith(f"{root}/")] == []
+        person.press(link := page.get_by_label("Sections").get_by_role("link", name=section))
+        expect(link).to_have_attribute("aria-current", "page")
+    assert strays == []

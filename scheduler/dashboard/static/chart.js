@@ -6,12 +6,19 @@ const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
+// A line is broken where its times are far more than `step` apart.
+function withGaps(times, columns, step) {
+  const isAfterGap = (n) => times[n] - times[n - 1] > 2 * step + 3;
+  const broken = (values, filler) => values.flatMap((value, n) => (isAfterGap(n) ? [filler(n), value] : [value]));
+  return [broken(times, (n) => times[n] - step), ...columns.map((values) => broken(values, () => null))];
+}
+
 // Each of `lines` has a label, values, a colour's name, and may be dashed or filled.
-export function Chart({ label, times, lines, height = 130, show = count, tick = compact, isClock = true }) {
+export function Chart({ label, times, step, lines, height = 130, show = count, tick = compact, isClock = true }) {
   const [box, plot] = [useRef(), useRef()];
   const [dark, setDark] = useState(DARK.matches);
   const [at, setAt] = useState(null);
-  const data = [times, ...lines.map((line) => line.values)];
+  const data = withGaps(times, lines.map((line) => line.values), step);
 
   useEffect(() => {
     const axis = { stroke: colour("quiet"), font: "11px system-ui", ticks: { show: false } };
@@ -21,7 +28,7 @@ export function Chart({ label, times, lines, height = 130, show = count, tick = 
       fill: line.filled ? `${colour(line.colour)}22` : undefined,
       dash: line.dashed ? [5, 5] : undefined,
       width: line.dashed ? 1.25 : 2,
-      points: { show: false },
+      points: { show: (drawn) => drawn.data[0].length < 3 },
     }));
     const options = {
       width: box.current.clientWidth,
@@ -50,12 +57,13 @@ export function Chart({ label, times, lines, height = 130, show = count, tick = 
   }, [dark, lines.map((line) => line.label + line.colour).join()]);
   useEffect(() => plot.current.setData(data), [times]);
 
+  const shown = (value) => (value == null ? "–" : show(value));
   return html`<figure>
     <figcaption>
       <strong>${label}</strong>
-      ${lines.filter((line) => line.label).map((line) => html`<span class="key">
+      ${lines.map((line, n) => line.label && html`<span class="key">
         <i class=${line.dashed && "dashed"} style=${{ borderColor: `var(--${line.colour})` }} />
-        ${line.label} <b>${show(line.values[at ?? times.length - 1] ?? 0)}</b>
+        <span>${line.label}</span> <b>${shown(data[n + 1].at(at ?? -1))}</b>
       </span>`)}
     </figcaption>
     <div class="chart" ref=${box} role="img" aria-label=${label} />

@@ -1,77 +1,169 @@
-// A window onto a log of any size, which follows its end unless the reader moves it.
-import { here, query, request, root, usePolling, withQuery } from "./data.js";
+// The viewer of a log. It follows the end until the reader moves away, and then keeps their place.
+import { Answer, Button, useAction } from "./actions.js";
+import { link, query, remember } from "./address.js";
+import { linesOf } from "./ansi.js";
+import { get, withQuery } from "./api.js";
 import { size } from "./format.js";
-import { Card, Empty } from "./parts.js";
-import { html, useLayoutEffect, useMemo, useRef } from "./vendor/htm-preact.js";
+import { Loaded, SLOW_MS, useLoad } from "./loading.js";
+import { Reader } from "./log-blocks.js";
+import { Card, Empty, submitted } from "./parts.js";
+import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "./vendor/htm-preact.js";
 
-const WINDOW_BYTES = 128 * 1024;
 const FOLLOW_MS = 1000;
-const ESCAPE = /\x1b(?:\[([\d;:?]*)([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(.|.)?/;
+const NOTE_MS = 300;
+// More is read when an end of the window is this near.
+const NEAR_PX = 1500;
 
-function restyle(style, text) {
-  const codes = text.split(/[;:]/).map(Number);
-  while (codes.length) {
-    const code = codes.shift();
-    if (code === 0) style = {};
-    else if (code === 1 || code === 22) style.bold = code === 1;
-    else if (code === 39) style.colour = undefined;
-    else if (/^[39][0-7]$/.test(code)) style.colour = code % 10;
-    else if (code === 38 || code === 48) {
-      const [index] = codes.splice(0, codes.shift() === 5 ? 1 : 3).map((n, _, all) => (all.length === 1 && n < 16 ? n % 8 : undefined));
-      if (code === 38) style.colour = index;
-    }
-  }
-  return style;
+const isAtBottom = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+const lineAt = (box, offset) => box.querySelector(`[data-at="${offset}"]`);
+
+// The first line in view, and how far it is from the top.
+function placeIn(box) {
+  const line = [...box.querySelectorAll("[data-at]")].find((each) => each.offsetTop + each.offsetHeight > box.scrollTop + 1);
+  return line && { offset: +line.dataset.at, below: line.offsetTop - box.scrollTop };
 }
 
-// Colours are kept, other escapes dropped, and a line that was redrawn shows as it was left.
-export function terminal(text) {
-  const lines = text.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "");
-  const pieces = lines.join("\n").split(ESCAPE);
-  const nodes = [];
-  let style = {};
-  for (let at = 0; at < pieces.length; at += 3) {
-    const shown = pieces[at].replace(/[\x00-\x08\x0b-\x1f\x7f]/g, "\ufffd");
-    const classes = [style.bold && "bold", style.colour >= 0 && `ansi${style.colour}`].filter(Boolean).join(" ");
-    if (shown) nodes.push(classes ? html`<span class=${classes}>${shown}</span>` : shown);
-    if (pieces[at + 2] === "m") style = restyle(style, pieces[at + 1]);
-  }
-  return nodes;
-}
-
-export function Log({ path, attempt, isLive }) {
-  const pinned = query().at && +query().at;
-  const following = !(pinned >= 0);
-  const url = `/api/v1${path}/log`;
-  const last = useRef();
-  const read = async () => {
-    const known = last.current?.key === `${attempt} ${pinned}` && last.current;
-    if (known) {
-      const response = await request("GET", withQuery(url, { attempt, length: "0" }));
-      if (+response.headers.get("Fairq-Size") === known.total) return known;
-    }
-    const response = await request("GET", withQuery(url, { attempt, offset: following ? -WINDOW_BYTES : pinned, length: WINDOW_BYTES }));
-    const [start, total] = ["Offset", "Size"].map((name) => +response.headers.get(`Fairq-${name}`));
-    return (last.current = { key: `${attempt} ${pinned}`, start, total, text: await response.text() });
+export function Log({ path, attempt, node }) {
+  const which = { attempt, node };
+  // `wish` is the move that is being made: it is given a Reader, and the present window.
+  const reading = useRef(null);
+  reading.current ??= query().at ? { wish: (reader) => reader.around(+query().at || 0) } : { follows: true };
+  const own = reading.current;
+  const read = async (options) => {
+    const { wish, follows, shown } = own;
+    const reader = new Reader(`/api/v1${path}/log`, which, options);
+    const next = await (wish ? wish(reader, shown) : shown ? reader.refreshed(shown, follows) : reader.atEnd());
+    if (options.signal.aborted) return next;
+    own.wish = null;
+    // The reader may have scrolled away meanwhile.
+    return (own.shown = !wish && shown && !own.follows && next.size >= shown.size ? reader.window(shown.blocks) : next);
   };
-  const { start = 0, total, text = "" } = usePolling(read, [path, attempt, pinned, isLive], isLive ? FOLLOW_MS : 1e9).data ?? {};
-  const nodes = useMemo(() => terminal(text), [text]);
-
-  const [box, atEnd] = [useRef(), useRef(true)];
-  useLayoutEffect(() => {
-    if (box.current && following && atEnd.current) box.current.scrollTop = box.current.scrollHeight;
-  }, [text]);
-  const onScroll = ({ target }) => (atEnd.current = target.scrollHeight - target.scrollTop < target.clientHeight + 30);
-  const move = (label, at) => html`<a href=${here({ at: at === null ? "" : String(Math.max(0, at)) })}>${label}</a>`;
-  const aside = total > 0 && html`<span class="links">
-    <span>${total > WINDOW_BYTES && `from ${size(start)} of `}${size(total)}${isLive && following && " · live"}</span>
-    ${start > 0 && [move("Start", 0), move("Earlier", start - WINDOW_BYTES)]}
-    ${start + WINDOW_BYTES < total && move("Later", start + WINDOW_BYTES)} ${!following && move("End", null)}
-    <a href=${withQuery(root + url, { attempt })} download="${path.match(/\d+/g).join(".")}.log">Download</a>
-  </span>`;
-  return html`<${Card} title="Log of attempt ${attempt}" aside=${aside}>
-    ${total === 0
-      ? html`<${Empty} says=${isLive ? "It has written nothing yet." : "It wrote nothing."} />`
-      : html`<pre class="log" role="log" aria-live="off" tabindex="0" ref=${box} onScroll=${onScroll}>${nodes}</pre>`}
+  const loaded = useLoad(read, path, !own.shown || own.shown.state ? FOLLOW_MS : SLOW_MS);
+  const move = (wish, follows = false) => {
+    Object.assign(own, { wish, follows });
+    loaded.reload();
+  };
+  const download = loaded.data?.size > 0 && html`<a href=${link(`/api/v1${path}/log`, which)} download="${path.match(/\d+/g).join(".")}.log">Download</a>`;
+  return html`<${Card} title="Log of attempt ${attempt}${node >= 0 ? `, node ${node}` : ""}" aside=${download}>
+    <${Loaded} from=${loaded} what="the log">${(shown) => shown.size
+      ? html`<${Viewer} shown=${shown} attempt=${attempt} own=${own} move=${move} isStale=${loaded.error || loaded.isLate} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
+      : html`<${Empty} says=${{ removed: "This log has been removed, because of its age.", live: "It has written nothing yet." }[shown.state] ?? "It wrote nothing."} />`}<//>
   <//>`;
+}
+
+function Block({ block, search, redraws, found }) {
+  const isFound = found >= block.start && found < block.end;
+  return useMemo(() => {
+    const lines = linesOf(block.text, { search, redraws });
+    const marked = isFound && block.offsets.findLast((at) => at <= found);
+    return html`<div>${block.offsets.map((at, n) => html`<div data-at=${at} class=${at === marked ? "found" : undefined}>${lines[n]}</div>`)}</div>`;
+  }, [block, search, redraws, isFound && found]);
+}
+
+function Viewer({ shown, attempt, own, move, isStale, find }) {
+  const box = useRef();
+  const [[search, found], setFound] = useState(["", -1]);
+  const [redraws, setRedraws] = useState(false);
+  const [position, setPosition] = useState(0);
+  const [first, last] = [shown.blocks[0], shown.blocks.at(-1)];
+  const hasLater = last.end < shown.size;
+
+  // Measured before the lines change, and put back after.
+  const before = box.current && placeIn(box.current);
+  useLayoutEffect(() => {
+    const place = shown.top >= 0 ? { offset: shown.top, below: 0 } : before;
+    const line = place && lineAt(box.current, place.offset);
+    if (own.follows || shown.top === shown.size) box.current.scrollTop = box.current.scrollHeight;
+    else if (line && line.offsetTop - box.current.scrollTop !== place.below) box.current.scrollTop = line.offsetTop - place.below;
+    if (shown.top >= 0 && found >= 0) revealMatch(box.current);
+    own.scrollTop = box.current.scrollTop;
+    delete shown.top;
+    noteSoon();
+  }, [shown.blocks, redraws]);
+
+  const notePlace = () => {
+    const offset = placeIn(box.current)?.offset ?? 0;
+    setPosition(offset);
+    remember(own.follows ? { at: "" } : { at: offset, attempt });
+  };
+  const noteSoon = () => {
+    clearTimeout(own.noting);
+    own.noting = setTimeout(notePlace, NOTE_MS);
+  };
+  useEffect(() => () => clearTimeout(own.noting), []);
+  const [earlier, later] = [(reader, old) => reader.earlier(old), (reader, old) => reader.later(old)];
+  const onScroll = ({ target }) => {
+    noteSoon();
+    const isUpwards = target.scrollTop < own.scrollTop;
+    if (target.scrollTop === own.scrollTop) return; // That was our own doing.
+    own.scrollTop = target.scrollTop;
+    own.follows = isAtBottom(target) && (own.follows || !hasLater);
+    if (own.wish || own.follows) return;
+    if (isUpwards && target.scrollTop < NEAR_PX && first.start) move(earlier);
+    if (!isUpwards && target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_PX && hasLater) move(later);
+  };
+  const jump = (offset) => move((reader) => reader.around(offset));
+  const toEnd = () => move((reader) => reader.atEnd(), true);
+  const onKeyDown = (event) => {
+    if (!["Home", "End"].includes(event.key)) return;
+    event.preventDefault();
+    event.key === "Home" ? jump(0) : toEnd();
+  };
+
+  const next = async (text, backwards) => {
+    const offsets = shown.blocks.flatMap((block) => block.offsets);
+    const isFurther = text === search && offsets.includes(found);
+    const from = isFurther ? (backwards ? found : (offsets.find((at) => at > found) ?? last.end)) : own.follows && !backwards ? 0 : (placeIn(box.current)?.offset ?? 0);
+    const direct = await findFrom(find, text, own.follows && backwards && !isFurther ? shown.size : from, backwards);
+    const offset = direct ?? (await findFrom(find, text, backwards ? shown.size : 0, backwards));
+    setFound([text, offset ?? -1]);
+    if (offset === null) throw new Error("It is not in this log.");
+    jump(offset);
+    return direct === null ? `Went on from the ${backwards ? "end" : "start"}.` : "";
+  };
+  const status = isStale ? null : { live: own.follows ? "live, following" : "live", capped: "at its cap" }[shown.state];
+  return html`<div class="row apart">
+      <${Finder} next=${next} />
+      <span class="links">
+        <label class="check"><input type="checkbox" checked=${redraws} onChange=${() => setRedraws(!redraws)} />Redrawn lines</label>
+        <button onClick=${() => jump(0)}>Start</button>
+        <input type="range" aria-label="Place in the log" max=${shown.size} step=${Math.ceil(shown.size / 200)}
+          ref=${(slider) => slider && !slider.matches(":active") && (slider.value = own.follows ? shown.size : position)}
+          onChange=${({ target }) => (setPosition(+target.value), jump(+target.value))} />
+        <button onClick=${toEnd}>End</button>
+        <span class="quiet">${size(shown.size)}${status && ` · ${status}`}</span>
+      </span>
+    </div>
+    ${shown.state === "capped" && html`<p class="warning">This log has reached its cap, and shows nothing new. Its end is added when the job ends.</p>`}
+    <div class="log" role="log" aria-live="off" tabindex="0" ref=${box} onScroll=${onScroll} onKeyDown=${onKeyDown}>
+      ${first.start > 0 && html`<button key="earlier" class="repeats" onClick=${() => move(earlier)}>Earlier</button>`}
+      ${shown.blocks.map((block) => html`<${Block} key=${block.start} block=${block} search=${search} redraws=${redraws} found=${found} />`)}
+      ${hasLater && !own.follows && html`<button key="later" class="repeats" onClick=${() => move(later)}>Later</button>`}
+    </div>`;
+}
+
+// With some lines above it, and even if its own is very long.
+function revealMatch(box) {
+  const match = box.querySelector(".found mark") ?? box.querySelector(".found");
+  if (match) box.scrollTop = match.offsetTop - box.clientHeight / 3;
+}
+
+async function findFrom(find, text, offset, backwards) {
+  let answer = { resume: offset };
+  while (answer.resume !== null) answer = await find({ text, offset: answer.resume, backwards });
+  return answer.found;
+}
+
+function Finder({ next }) {
+  const form = useRef();
+  const action = useAction((_, backwards) => {
+    const text = form.current.elements.text.value.trim();
+    return text && next(text, backwards);
+  }, 0);
+  return html`<form class="row" role="search" ref=${form} onSubmit=${submitted(() => action.run(false))}>
+    <input name="text" type="search" maxlength="256" aria-label="Find in the log" placeholder="Find in the log" />
+    <${Button} action=${action} class="repeats">Next<//>
+    <${Button} action=${action} class="repeats" type="button" onClick=${() => action.run(true)}>Previous<//>
+    <${Answer} of=${action} />
+  </form>`;
 }

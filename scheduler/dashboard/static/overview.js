@@ -1,8 +1,11 @@
 // Who holds what of each pool, now and over time.
 import { Chart } from "./chart.js";
-import { here, query, root, useData, withQuery } from "./data.js";
+import { here, link, query } from "./address.js";
+import { withQuery } from "./api.js";
 import { count, plural } from "./format.js";
-import { Card, Empty, Heading, Loaded, Tabs } from "./parts.js";
+import { Loaded, useData } from "./loading.js";
+import { Bullet, Card, Empty, Heading, Tabs } from "./parts.js";
+import { PoolTrouble, joinCommand } from "./pools.js";
 import { html } from "./vendor/htm-preact.js";
 
 const USERS_AT_FIRST = 8;
@@ -11,20 +14,20 @@ const SPANS = [["", "10 min"], ["2h", "2 h"], ["24h", "24 h"]];
 export function Overview() {
   const { span, user } = query();
   return html`<${Heading} title="Overview"><${Tabs} name="span" choices=${SPANS} /><//>
-    <${Loaded} from=${useData(withQuery("/overview", { span, user }))}>
+    <${Loaded} from=${useData(withQuery("/overview", { span, user }))} what="the overview">
       ${({ pools }) => pools.map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
     <//>`;
 }
 
 function Pool({ pool }) {
-  const [cores, running, ready] = [pool.cores, pool.running_cores, pool.ready_jobs].map((values) => values.at(-1));
+  const cores = pool.cores_now;
   const aside = `${plural(cores, "core")} · ${plural(pool.users.length, "user")} with work`;
   const wasUsed = [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.some(Boolean));
   if (!wasUsed) {
     const hint = cores
       ? html`<${Empty} says="Nothing has run here lately." command=${`fairq submit --pool ${pool.pool} --count 20 -- sleep 30`}>Try:<//>`
-      : html`<${Empty} says="It has no instances, and no work." command=${`fairq worker --url ${location.origin}${root} --token "$(fairq pool token ${pool.pool})"`}>Unless it has a provider, start a worker:<//>`;
-    return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${hint}<//>`;
+      : html`<${Empty} says="It has no instances, and no work." command=${joinCommand(pool.pool)}>Unless it has a provider, start a worker:<//>`;
+    return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${pool.trouble ? html`<${PoolTrouble} of=${pool.trouble} />` : hint}<//>`;
   }
   const colours = new Map(pool.series.map(({ user }, n) => [user, `c${n}`]));
   const shares = pool.series.flatMap(({ user, running_cores, fair_cores }) => [
@@ -34,15 +37,16 @@ function Pool({ pool }) {
   const used = pool.running_cores.map((held, n) => (100 * held) / (pool.cores[n] || 1));
   const percent = (n) => `${Math.round(n)}%`;
   const trend = (label, unit, values, more) =>
-    html`<${Chart} label=${label} times=${pool.times} lines=${[{ label: unit, values, colour: "accent", filled: true }]} ...${more} />`;
+    html`<${Chart} label=${label} times=${pool.times} step=${pool.step} lines=${[{ label: unit, values, colour: "accent", filled: true }]} ...${more} />`;
   return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>
-    ${!cores && ready > 0 && html`<p class="trouble">Jobs wait, but no instance has connected. <a href="${root}/pools">See the pools.</a></p>`}
+    <${PoolTrouble} of=${pool.trouble} />
+    ${!cores && pool.users.length > 0 && !pool.trouble && html`<p class="trouble">Jobs wait, but no instance has connected. <a href=${link("/pools")}>See the pools.</a></p>`}
     <div class="split">
       <${Shares} users=${pool.users} colours=${colours} />
-      <${Chart} label="Cores over time (fair share dashed)" height=${250} times=${pool.times} lines=${shares} />
+      <${Chart} label="Cores over time (fair share dashed)" height=${250} times=${pool.times} step=${pool.step} lines=${shares} />
     </div>
     <div class="thirds">
-      ${trend("Queue", "ready jobs", pool.ready_jobs)} ${trend("Throughput", "jobs a second", pool.jobs_per_second)}
+      ${trend("Queue", "jobs, ready or held", pool.ready_jobs)} ${trend("Throughput", "jobs a second", pool.jobs_per_second)}
       ${trend("Utilisation", `of ${count(cores)} cores`, used, { show: percent, tick: percent })}
     </div>
   <//>`;
@@ -51,12 +55,9 @@ function Pool({ pool }) {
 function Shares({ users, colours }) {
   const { everyone, user: chosen } = query();
   const most = Math.max(0.001, ...users.flatMap((user) => [user.running_cores, user.fair_cores]));
-  const along = (cores) => `${(100 * cores) / most}%`;
   const row = ({ user, running_cores, fair_cores, ready_cores }) => html`<tr key=${user}>
-    <th scope="row"><a href=${here({ user: user === chosen ? "" : user })} aria-current=${user === chosen && "true"}>${user}</a></th>
-    <td class="wide"><div class="bullet">
-      <i style=${{ width: along(running_cores), background: `var(--${colours.get(user) ?? "faint"})` }} /><b style=${{ left: along(fair_cores) }} />
-    </div></td>
+    <th scope="row"><a href=${here({ user: user === chosen ? "" : user })} title=${user} aria-current=${user === chosen && "true"}>${user}</a></th>
+    <td class="wide"><${Bullet} value=${running_cores} mark=${fair_cores} of=${most} colour=${`var(--${colours.get(user) ?? "faint"})`} /></td>
     ${[running_cores, fair_cores, ready_cores].map((cores) => html`<td class="number">${count(cores)}</td>`)}
   </tr>`;
   return html`<figure>

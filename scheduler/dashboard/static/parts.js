@@ -1,9 +1,10 @@
 // What several pages are made of. Values only ever become text nodes, never markup.
-import { go, here, query } from "./data.js";
+import { go, here, query } from "./address.js";
 import { between, count, duration, plural } from "./format.js";
 import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 export const PAGE_SIZE = 50;
+const NAMES_SHOWN = 200;
 export const JOB_STATES = ["Success", "Failed", "Error", "Cancelled", "Running", "Creating", "Ready", "Pending"];
 
 export const State = ({ of }) => html`<span class="state is-${of}">${of}</span>`;
@@ -16,7 +17,7 @@ export function Heading({ title, above, children }) {
   </div>`;
 }
 
-export const Card = ({ title, aside, children }) => html`<section class="card">
+export const Card = ({ id, title, aside, children }) => html`<section class="card" id=${id}>
   ${title && html`<header><h2>${title}</h2><div class="aside">${aside}</div></header>`}${children}
 </section>`;
 
@@ -24,18 +25,35 @@ export const Empty = ({ says, command, children }) => html`<div class="empty">
   <p><strong>${says}</strong> ${children}</p>${command && html`<pre>${command}</pre>`}
 </div>`;
 
-// Old data stays in view while the server is away.
-export const Loaded = ({ from: { data, error }, children }) => html`
-  ${error && html`<p class="trouble" role="alert">${error instanceof TypeError ? "The server cannot be reached. Trying again…" : error.message}</p>`}
-  ${data ? children(data) : !error && html`<p class="quiet">Loading…</p>`}`;
+export const Waiting = ({ says, why }) => why && html`<p class="notice"><strong>${says} (${why.reason.replace("_", " ")}):</strong> ${why.detail}</p>`;
 
-// Each column is its heading, what a row shows in it, and its classes.
-export const Table = ({ columns, rows, keyOf }) => html`<div class="scrolls" tabindex="0"><table>
-  <thead><tr>${columns.map(([name, , kind]) => html`<th scope="col" class=${kind}>${name}</th>`)}</tr></thead>
-  <tbody>${rows.map((row) => html`<tr key=${keyOf?.(row)}>
-    ${columns.map(([, show, kind]) => html`<td class=${kind}>${show(row) ?? html`<span class="quiet">–</span>`}</td>`)}
-  </tr>`)}</tbody>
-</table></div>`;
+// Each column is its heading, what a row shows in it, and its classes. On a phone a row is a card.
+export function Table({ columns: given, rows, keyOf, total }) {
+  const columns = given.filter(Boolean);
+  const cell = (row, [name, show, kind = ""]) => {
+    const shown = show(row) ?? null;
+    return html`<td class="${kind} ${shown === null || shown === false ? "blank" : ""}" data-label=${name}>${shown ?? html`<span class="quiet">–</span>`}</td>`;
+  };
+  const line = (row) => html`<tr key=${keyOf?.(row)}>${columns.map((column) => cell(row, column))}</tr>`;
+  return html`<div class="scrolls"><table class="cards">
+    <thead><tr>${columns.map(([name, , kind]) => html`<th scope="col" class=${kind}>${name}</th>`)}</tr></thead>
+    <tbody>${rows.map(line)}</tbody>${total && html`<tfoot>${line(total)}</tfoot>`}
+  </table></div>`;
+}
+
+// Shows those of a list that the search for a name leaves, up to a limit.
+export function matching(all, show) {
+  const found = all.filter(({ name }) => name.toLowerCase().includes((query().name ?? "").toLowerCase()));
+  if (!found.length) return html`<${Empty} says="No name matches." />`;
+  return html`${show(found.slice(0, NAMES_SHOWN))}
+    ${found.length > NAMES_SHOWN && html`<p class="quiet">These are the first ${NAMES_SHOWN} of ${count(found.length)}: search for the others.</p>`}`;
+}
+
+// A bar of `value`, on a scale that ends at `of`.
+export function Bullet({ value, of, mark, kind, colour }) {
+  const along = (amount) => `${amount && 100 * Math.min(1, amount / of)}%`;
+  return html`<div class="bullet ${kind || ""}"><i style=${{ width: along(value), background: colour }} />${mark >= 0 && html`<b style=${{ left: along(mark) }} />`}</div>`;
+}
 
 export const Facts = ({ of }) => html`<dl class="facts">
   ${of.filter(([, value]) => value || value === 0).map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
@@ -62,16 +80,18 @@ export const Tabs = ({ name, choices }) => html`<nav class="tabs" aria-label=${n
 
 export const submitted = (use) => (event) => {
   event.preventDefault();
-  use(Object.fromEntries(new FormData(event.target)), event.target);
+  use(Object.fromEntries([...new FormData(event.target)].map(([name, text]) => [name, text.trim()])));
 };
 
-// Each field is a parameter and its label.
-export function Search({ fields }) {
+// Each field is a parameter, its label, and perhaps its type.
+export function Search({ fields, verb = "Search" }) {
   const form = useRef();
   useEffect(() => fields.forEach(([name]) => (form.current.elements[name].value = query()[name] ?? "")), [location.search]);
   return html`<form class="row" role="search" ref=${form} onSubmit=${submitted((values) => go(here(values)))}>
-    ${fields.map(([name, label, type = "search"]) => html`<input name=${name} type=${type} aria-label=${label} placeholder=${label} />`)}
-    <button>Search</button>
+    ${fields.map(([name, label, type]) => type === "date"
+      ? html`<label class="check">${label}<input name=${name} type="date" /></label>`
+      : html`<input name=${name} type="search" autocapitalize="none" aria-label=${label} placeholder=${label} />`)}
+    <button>${verb}</button>
   </form>`;
 }
 
@@ -83,9 +103,6 @@ export function Pager({ of: { total, next_cursor }, noun }) {
     ${next_cursor && html`<a class="button" href=${here({ page: page + 1 })}>Next</a>`}
   </nav>`;
 }
-
-export const Confirmed = ({ asks, then, children }) =>
-  html`<button class="danger" onClick=${() => confirm(asks) && then()}>${children}</button>`;
 
 function stateOf({ reason, exit_code }) {
   if (reason === "exited") return exit_code ? "Failed" : "Success";

@@ -1,0 +1,2 @@
+// Anser ends by assigning to this. Its class is then a global.
+var module = {};

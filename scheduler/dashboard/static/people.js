@@ -1,0 +1,96 @@
+// Users and projects.
+import { link } from "./address.js";
+import { session } from "./api.js";
+import { field } from "./fields.js";
+import { count, plural } from "./format.js";
+import { Loaded, useData } from "./loading.js";
+import { Bullet, Card, Heading, Search, Table, matching } from "./parts.js";
+import { Add, Delete, Edit } from "./settings.js";
+import { html } from "./vendor/htm-preact.js";
+
+const POLL_MS = 5000;
+const SHARE = [
+  field("weight", "Weight", "number"),
+  field("max_cores", "Most cores"),
+  field("max_gpus", "Most GPUs", "number"),
+  field("max_running", "Most running jobs", "number"),
+  field("max_storage", "Most storage", "text", { hint: "Such as 100Gi" }),
+];
+const OF_USERS = [
+  ...SHARE,
+  field("unix_user", "Unix user"),
+  field("default_project", "Default project"),
+  field("subject", "Signs on as", "text", { hint: "ISSUER#SUB" }),
+  field("require_project", "Must name a project", "check"),
+  field("admin", "Admin", "check"),
+];
+const OF_PROJECTS = [
+  field("members", "Members", "names", { hint: "With commas between" }),
+  field("parent", "Inside the project"),
+  ...SHARE,
+  field("budget", "Budget", "number"),
+  field("budget_period", "Budget period", "text", { choices: ["all", "month"] }),
+  field("on_budget", "When it is spent", "text", { choices: ["cancel", "hold"] }),
+  field("status", "Status", "text", { choices: ["open", "closed", "deleted"] }),
+];
+
+function caps({ max_cores, max_gpus, max_running, max_storage }) {
+  const all = [[max_cores, "cores"], [max_gpus, "GPUs"], [max_running, "jobs"], [max_storage, "stored"]];
+  return all.filter(([most]) => most !== null).map((cap) => cap.join(" ")).join(", ") || null;
+}
+
+export function Users() {
+  const columns = [
+    ["User", (user) => html`<a href=${link("/batches", { user: user.name })}>${user.name}</a>`, "name"],
+    ["Role", (user) => (user.admin ? "admin" : "user")],
+    ["Weight", (user) => user.weight, "number"],
+    ["At most", caps, "wraps wide"],
+    ["Default project", (user) => user.default_project, "name"],
+    ["Unix user", (user) => user.unix_user, "name"],
+    ["Actions", (user) => html`<span class="links">
+      <${Edit} kind="user" of=${user} fields=${OF_USERS} />
+      <a class="button" aria-label="Tokens of ${user.name}" href=${link("/tokens", { user: user.name })}>Tokens</a>
+      ${user.name !== "admin" && html`<${Delete} kind="user" name=${user.name}>Their tokens, secrets, schedules and shared files go too. Their batches stay.<//>`}
+    </span>`],
+  ];
+  return html`<${Heading} title="Users"><${Search} fields=${[["name", "Name"]]} /><${Add} kind="user" fields=${OF_USERS} /><//>
+    <${Card}><${Loaded} from=${useData("/users", POLL_MS)} what="the users">
+      ${({ users }) => matching(users, (some) => html`<${Table} columns=${columns} rows=${some} keyOf=${(user) => user.name} />`)}
+    <//><//>`;
+}
+
+// As steps, so that a member whom another has just added stays.
+function withMembersAsSteps({ members, ...rest }, { members: before }) {
+  if (members === undefined) return rest;
+  const after = members ?? [];
+  const onlyIn = (these, those) => these.filter((name) => !those.includes(name));
+  const steps = Object.entries({ add_members: onlyIn(after, before), remove_members: onlyIn(before, after) });
+  return { ...rest, ...Object.fromEntries(steps.filter(([, names]) => names.length)) };
+}
+
+function Budget({ of: { spent, budget, budget_period, on_budget } }) {
+  if (budget === null) return `${count(spent)} spent`;
+  const isSpent = spent >= budget;
+  return html`<div>${count(spent)} of ${count(budget)}${budget_period === "month" && " a month"}
+    ${isSpent && html` <span class="bad">· spent, so jobs are ${on_budget === "hold" ? "held" : "cancelled"}</span>`}
+    <${Bullet} value=${spent} of=${budget} kind=${isSpent && "is-Failed"} /></div>`;
+}
+
+export function Projects() {
+  const members = ({ name, members }) => (name === "default" ? "everyone" : members.length > 20 ? plural(members.length, "user") : members.join(", ") || null);
+  const columns = [
+    ["Project", (p) => html`<a href=${link("/batches", { project: p.name })}>${p.name}</a>${p.status !== "open" && ` (${p.status})`}`, "name"],
+    ["Inside", (p) => p.parent, "name"],
+    ["Weight", (p) => p.weight, "number"],
+    ["At most", caps, "wraps"],
+    ["Budget", (p) => html`<${Budget} of=${p} />`, "wraps"],
+    ["Members", members, "wide wraps"],
+    session.admin && ["Actions", (p) => html`<span class="links">
+      <${Edit} kind="project" of=${p} fields=${OF_PROJECTS} prepare=${withMembersAsSteps} />
+      ${p.name !== "default" && html`<${Delete} kind="project" name=${p.name}>Its shared files go too. Its batches stay.<//>`}
+    </span>`],
+  ];
+  const table = (some) => html`<${Table} columns=${columns} rows=${some} keyOf=${(p) => p.name} />`;
+  return html`<${Heading} title="Projects"><${Search} fields=${[["name", "Name"]]} />${session.admin && html`<${Add} kind="project" fields=${OF_PROJECTS} />`}<//>
+    <${Card}><${Loaded} from=${useData("/projects", POLL_MS)} what="the projects">${({ projects }) => matching(projects, table)}<//><//>`;
+}
