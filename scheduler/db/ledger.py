@@ -224,9 +224,10 @@ class Ledger:
         """A batch may end again, but it starts and first fails only once."""
         rows = defaultdict(list)
         for each in owed:
-            rows[each.event in ("start", "failure")].append(each)
-        for is_first, alike in rows.items():
-            await self.write_rows(f"add_{'first_' * is_first}notifications", alike)
+            is_first = each.event in ("start", "failure")
+            rows["add_first_notifications" if is_first else "add_notifications"].append(each)
+        for query, alike in rows.items():
+            await self.write_rows(query, alike)
             self.has_deliveries = True
 
     async def write_amended_batches(self) -> None:

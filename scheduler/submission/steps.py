@@ -10,7 +10,7 @@ from ..model.states import STATE_NAMES
 MOST_STEPS, MOST_ENTRIES = 40, 200_000
 
 
-class Step(Struct):
+class PipelineStep(Struct):
     """Jobs of no name are in the step whose name is empty."""
 
     name: str
@@ -22,10 +22,10 @@ class Steps:
     """Entries are added in the order of their ids."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, PipelineStep] = {}
         self._firsts: list[int] = []
-        self._of_entry: list[Step] = []
-        self._of_name: dict[str, Step] = {}
+        self._of_entry: list[PipelineStep] = []
+        self._of_name: dict[str, PipelineStep] = {}
         self._parents: dict[str, set[str | int]] = {}
 
     @property
@@ -37,7 +37,7 @@ class Steps:
         own = _without(row, name) if name and row and row in name else name or ""
         if own not in self._steps:
             self._steps[own], self._parents[own] = (
-                Step(own, dict.fromkeys(STATE_NAMES, 0), []),
+                PipelineStep(own, dict.fromkeys(STATE_NAMES, 0), []),
                 set(),
             )
         self._firsts.append(first)
@@ -45,13 +45,13 @@ class Steps:
         self._of_name[name or ""] = self._steps[own]
         self._parents[own].update(parents)
 
-    def _of_job(self, job_id: int) -> Step:
+    def _of_job(self, job_id: int) -> PipelineStep:
         return self._of_entry[bisect_right(self._firsts, job_id) - 1]
 
     def count(self, job_id: int, state: int, count: int) -> None:
         self._of_job(job_id).counts[STATE_NAMES[state]] += count
 
-    def linked(self) -> list[Step]:
+    def linked(self) -> list[PipelineStep]:
         for name, step in self._steps.items():
             parents = self._parents[name]
             found = (

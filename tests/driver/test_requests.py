@@ -29,7 +29,7 @@ async def api(rig, tmp_path):
     token = await own_token(rig.database, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
     node = Node(ServerResources(None, rig.database, "", None, rig.driver.metrics, None, None, None))
-    node.services = Services(rig.database, rig.driver, None, None, directory, None, None, None)
+    node.services = Services(rig.database, rig.driver, None, None, directory, *[None] * 5)
     app = build_app(node)
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:
 

@@ -43,7 +43,8 @@ def test_compose_runs_jobs_through_a_failover(docker):
     assert docker.sh("fairq run --output n=batch:n 'id -u | tee n'") == "7420\n"
     for server in ("server-1", "server-2"):
         docker.sh(f"{compose} kill {server}")
-        assert docker.sh("fairq cp --batch 1 batch:n n >&2; fairq run echo on; cat n") == "on\n7420\n"
+        printed = docker.sh("fairq cp --batch 1 batch:n n >&2; fairq run echo on; cat n")
+        assert printed == "on\n7420\n"
         docker.sh(f"{compose} up --no-build --wait {server}")
     assert "--security-opt" in docker.sh("docker run --rm fairq doctor")
     docker.sh(f"{compose} --profile workers kill")

@@ -112,7 +112,8 @@ def test_a_worker_takes_no_orders_from_a_leader_of_an_earlier_term(tmp_path):
         new.admin.run(command="true")
         old.admin.submit({"command": f"touch {tmp_path}/ran"})
         new.server.kill()
-        until(lambda: worker.output.read_text().count("was replaced as the leader") > 1)
+        until(lambda: f"{old.url} was replaced as the leader" in worker.output.read_text())
+        assert f"joined {old.url}" not in worker.output.read_text()
         assert not (tmp_path / "ran").exists()
 
 

@@ -125,7 +125,10 @@ def test_a_server_that_cannot_start_says_why_in_one_line(shared, tmp_path, clash
     flags, cause = {
         "port": (["--port", shared.port], "is already in use"),
         "database": (["--port", 0, "--db", shared.db, *same_key], "another fairq server"),
-        "unreachable": (["--db", f"mysql://u:hunter2@127.0.0.1:{free_port()}/x"], "Can't connect"),
+        "unreachable": (
+            ["--db", f"mysql://u:hunter2@127.0.0.1:{free_port()}/x"],
+            "Connection refused",
+        ),
     }[clash]
     result = shared.cli("up", "--dir", tmp_path / "second", *flags)
     [line] = [line for line in result.stderr.splitlines() if " INFO " not in line]

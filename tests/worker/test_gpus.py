@@ -59,11 +59,17 @@ def sandboxed(cluster, command, **job):
 
 
 def test_a_sandbox_has_only_its_own_device(cluster):
-    seen = {}
+    seen, holders = {}, []
     for _ in range(4):
         name, *files = sandboxed(cluster, "echo $CUDA_VISIBLE_DEVICES /dev/nvidia*", gpus=1)
         assert {"/dev/nvidiactl", "/dev/nvidia-uvm"} < set(files)
         [seen[name]] = (file for file in files if file[-1].isdigit())
+        # The first free device is given out, so each that has been seen is taken.
+        holders.append(holder := cluster.ann.submit({"command": "echo; sleep 600", "gpus": 1}))
+        until(lambda holder=holder: cluster.ann.log(holder))
+    for holder in holders:
+        cluster.ann.call("POST", f"/batches/{holder}/cancel")
+        cluster.ann.wait(holder)
     parts = dict.fromkeys(("MIG-a", "MIG-b"), "/dev/nvidia5")
     assert seen == {"GPU-0": "/dev/nvidia0", "GPU-1": "/dev/nvidia1"} | parts
     assert sandboxed(cluster, "echo /dev/nvidia*") == ["/dev/nvidia*"]

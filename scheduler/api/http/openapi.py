@@ -25,7 +25,9 @@ class _Schemas:
         (schema,), components = msgspec.json.schema_components(
             [shape], ref_template="#/components/schemas/{name}"
         )
-        self.components |= components
+        for name, component in components.items():
+            if self.components.setdefault(name, component) != component:
+                raise ValueError(f"two types of the API are called {name}")
         return schema
 
     def inline(self, shape: Any) -> Schema:

@@ -13,7 +13,7 @@ from ...model.attributes import decode_attributes
 from ...model.specs import ROW, JobSpec, with_row
 from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED
 from ...runtime.fairness import give_way
-from ...submission.steps import Step, Steps
+from ...submission.steps import PipelineStep, Steps
 from ..http import Call, Routes, streaming
 from .jobs import job_row
 from .rereading import JOBS_PER_READ
@@ -27,7 +27,7 @@ _RANK = "COALESCE(JSON_EXTRACT(CAST(o.spec AS CHAR), '$.first_rank'), 0) + j.id 
 class Pipeline(Struct):
     """It has no steps if no job waits for another, or if there are too many to draw."""
 
-    steps: list[Step]
+    steps: list[PipelineStep]
 
 
 @routes.add("GET", "/batches/{batch}/steps", "user")

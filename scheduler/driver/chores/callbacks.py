@@ -35,7 +35,7 @@ class Callbacks(Errands):
     def __init__(
         self, driver: Driver, allowed_hosts: Sequence[str], hail_status: HailStatus
     ) -> None:
-        super().__init__("callbacks", driver)
+        super().__init__("callbacks", "due_callbacks", driver)
         self._allowed = [host.lower() for host in allowed_hosts]
         self._hail_status = hail_status
         self._keyring = driver.keyring

@@ -20,9 +20,10 @@ REST_SECONDS = 5
 
 
 class Errands(ABC):
-    """Its query, `due_NAME`, gives each owner's first row before anyone's second."""
+    """The query `due` gives each owner's first row before anyone's second."""
 
-    def __init__(self, name: str, driver: Driver) -> None:
+    def __init__(self, name: str, due: str, driver: Driver) -> None:
+        self._due = due
         self.loop = Loop(name, self.step, LOOK_SECONDS, driver.metrics.observe_pass)
         # Its own, so that a slow receiver never delays an order to a worker.
         self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
@@ -39,9 +40,7 @@ class Errands(ABC):
 
     async def step(self) -> bool:
         begun = set(self._owners)  # One that ends during the read may still be in it.
-        rows = await self._database.read(
-            f"due_{self.loop.name}", now=self._clock(), limit=2 * AT_ONCE
-        )
+        rows = await self._database.read(self._due, now=self._clock(), limit=2 * AT_ONCE)
         busy = Counter(self._owners.values())
         for row in rows:
             key, owner = self._identify(row)

@@ -30,7 +30,7 @@ _ENDS = {"Success": "succeeded", "Failed": "failed", "Cancelled": "was cancelled
 
 class Notifications(Errands):
     def __init__(self, driver: Driver, channels: Channels, dashboard_url: str) -> None:
-        super().__init__("notifications", driver)
+        super().__init__("notifications", "due_notifications", driver)
         self._channels, self._url = channels, dashboard_url
 
     def _identify(self, row: Row) -> tuple[Row, str]:

@@ -11,8 +11,12 @@ from ...storage.logs import LogStore
 from ..driver import Driver
 
 KEY_LIFE_MS = DAY_MS
-# How long each is kept after it has gone, or ended.
-FIXED_AGES = {"instances": 7 * DAY_MS, "sessions": DAY_MS, "tokens": 7 * DAY_MS}
+# The queries that find and delete each kind, and how long it is kept after it has gone, or ended.
+FIXED_AGES = (
+    ("old_instances", "delete_instances", 7 * DAY_MS),
+    ("old_sessions", "delete_sessions", DAY_MS),
+    ("old_tokens", "delete_tokens", 7 * DAY_MS),
+)
 
 
 @dataclass
@@ -38,7 +42,7 @@ class Retention:
         await discarding.mark_abandoned(self._database, abandoned)
         expiries = (self._expire_requests, self._expire_batches, self._expire_logs)
         more = [await chore() for chore in expiries]
-        more += [await self._expire(what, age) for what, age in FIXED_AGES.items()]
+        more += [await self._expire(*kind) for kind in FIXED_AGES]
         return any([is_purging, had_abandoned, *more, await self._sweep_files()])
 
     def _before(self, age: int | None) -> int:
@@ -72,11 +76,11 @@ class Retention:
             await discarding.delete_small_logs_slice(self._database, row.id)
         return bool(row)
 
-    async def _expire(self, what: str, age: int) -> bool:
+    async def _expire(self, find: str, delete: str, age: int) -> bool:
         before = self._before(age)
-        if rows := await self._database.read(f"old_{what}", before=before, limit=ROWS_PER_SLICE):
+        if rows := await self._database.read(find, before=before, limit=ROWS_PER_SLICE):
             async with self._database.transaction() as transaction:
-                await transaction.write(f"delete_{what}", ids=[key for (key,) in rows])
+                await transaction.write(delete, ids=[key for (key,) in rows])
         return bool(rows)
 
     async def _sweep_files(self) -> bool:

@@ -29,7 +29,7 @@ class Schedules(Errands):
     """A firing may be asked for twice, as after a crash. The driver takes in only the first."""
 
     def __init__(self, driver: Driver, plan: Planner) -> None:
-        super().__init__("schedules", driver)
+        super().__init__("schedules", "due_schedules", driver)
         self._plan = plan
 
     def _identify(self, row: Row) -> tuple[Row, str]:
