@@ -1,5 +1,7 @@
 """The fairq command."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -12,18 +14,38 @@ from ..client.transport import PATIENCE_VARIABLE
 from ..model import VERSION, FairqError, Problem, describe_error
 from .output import print_json, say
 
-# Those of `commands`, in the order of --help.
-_MODULES = """up submit run list show logs exec wait cancel retry update schedule request cp shares
-    login token freeze user project pool instance volume secret admin doctor hail_env slurm
-    simulate"""
-
-app = typer.Typer(
-    name="fairq",
-    help="A fair-share batch job scheduler. Start with `fairq up`.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+# The modules of `commands`, in the order of --help, each with its commands of other names.
+MODULES = {
+    "up": "server worker",
+    "submit": "",
+    "run": "",
+    "list": "jobs",
+    "show": "why",
+    "logs": "",
+    "exec": "forward",
+    "wait": "",
+    "cancel": "delete",
+    "retry": "",
+    "update": "hold release signal requeue",
+    "schedule": "",
+    "request": "",
+    "cp": "files",
+    "shares": "top usage",
+    "login": "",
+    "token": "",
+    "freeze": "unfreeze",
+    "user": "",
+    "project": "",
+    "pool": "",
+    "instance": "",
+    "volume": "",
+    "secret": "",
+    "admin": "",
+    "doctor": "",
+    "hail_env": "hail-env",
+    "slurm": "",
+    "simulate": "",
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -32,7 +54,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -48,16 +69,31 @@ def _options(
         os.environ[PATIENCE_VARIABLE] = patience
 
 
-for _name in _MODULES.split():
-    app.add_typer(import_module(f".commands.{_name}", __package__).commands)
+def build_app(command: str | None = None) -> typer.Typer:
+    """If `command` is known, only its module is loaded, which takes a third of the time."""
+    app = typer.Typer(
+        name="fairq",
+        help="A fair-share batch job scheduler. Start with `fairq up`.",
+        callback=_options,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    needed = [name for name, others in MODULES.items() if command in (name, *others.split())]
+    for name in needed or MODULES:
+        app.add_typer(import_module(f".commands.{name}", __package__).commands)
+    return app
 
 
 def main() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    # Imports make no garbage, and looking for it would be a sixth of a command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
-        app(prog_name="fairq")
+        build_app(*sys.argv[1:2])(prog_name="fairq")
     except (FairqError, OSError, UnicodeEncodeError) as error:
         detail = _describe(error)
         say(f"fairq: {detail}")

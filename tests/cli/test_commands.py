@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+from fairq.cli.main import build_app
 
 from ..support.processes import FAIRQ, Api, Deployment
 from ..support.waiting import until
@@ -96,9 +99,15 @@ def test_flags_come_from_a_file_then_the_environment(tmp_path):
 
 
 def test_the_client_imports_none_of_the_server():
-    script = "import sys, fairq.cli.main; print(*sys.modules)"
+    script = "import sys, fairq.cli.main as m; m.build_app(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"aiohttp", "fairq.db", "fairq.core", "yaml"}.isdisjoint(modules)
+
+
+def test_a_command_loads_only_its_own_module():
+    for name in (every := get_command(build_app()).commands):
+        assert name in (loaded := get_command(build_app(name)).commands)
+        assert len(loaded) < len(every) / 4
 
 
 def test_the_example_pipeline_runs(shared, tmp_path):

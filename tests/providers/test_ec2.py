@@ -103,7 +103,7 @@ class TestEc2(EveryProvider):
                 "action": "terminate",
                 "time": str(datetime.now(UTC) + timedelta(seconds=seconds)),
             }
-            until(lambda name=name: admin.instance(name)["state"] != "Active")
+            until(lambda name=name: admin.instance(name).get("state") != "Active")
             cloud.notice = None
         assert admin.wait(batch)["state"] == "Success"
         assert [a["reason"] for a in admin.job(batch)["attempts"]] == [

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from fairq.cli.main import app
+from fairq.cli.main import build_app
 from fairq.model.specs import BatchSpec, JobSpec
 from fairq.server.app import ROUTES
 
@@ -87,12 +87,12 @@ def test_the_examples_of_pipelines_and_of_the_executor_run(run, tmp_path):
                 if r.access not in ("worker", "attempt")
             ],
         ),
-        ("cli.md", [f"`fairq {name}`" for name in get_command(app).commands]),
+        ("cli.md", [f"`fairq {name}`" for name in get_command(build_app()).commands]),
         (
             "batches.md",
             [f"`{name}`" for name in JobSpec.__struct_fields__ + BatchSpec.__struct_fields__],
         ),
-        ("operating.md", [f"`{p.opts[0]}" for p in get_command(app).commands["up"].params]),
+        ("operating.md", [f"`{p.opts[0]}" for p in get_command(build_app()).commands["up"].params]),
     ],
 )
 def test_the_references_are_complete(page, names):

@@ -28,7 +28,8 @@ def test_hails_client(tmp_path, db_kind):
         flags = ("--callback-host", "127.0.0.1", "--hail-pool", "highmem=large")
         admin = cluster.start_server(*flags).admin
         image = registry.push("tools:1", "from-the-registry")
-        aliases = ("--image-alias", "127.*=127.0.0.1:1/gone", "--image-alias", "*=host")
+        no_registry = f"127.0.0.1:{database.port}/any"  # One that is down would be waited for.
+        aliases = ("--image-alias", f"127.*={no_registry}", "--image-alias", "*=host")
         for name in (image, f"{registry.address}/ghost"):
             aliases += ("--image-alias", f"{name}={name}")
         cluster.start_worker("--memory", "64Gi", *aliases, cores=16, name="near")

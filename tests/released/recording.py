@@ -12,7 +12,7 @@ from typer.main import get_command
 
 import fairq
 from fairq.api.http import openapi
-from fairq.cli.main import app
+from fairq.cli.main import build_app
 from fairq.hail.routes import HAIL_ROUTES
 from fairq.server.app import ROUTES
 
@@ -114,7 +114,7 @@ def surface():
     for name, schema in described["components"]["schemas"].items():
         yield from (f"field {name}.{field}" for field in schema.get("properties", ()))
     yield from (f"hail {route.method} {route.path}" for route in HAIL_ROUTES)
-    yield from _commands("fairq", get_command(app))
+    yield from _commands("fairq", get_command(build_app()))
     for name in fairq.__all__:
         yield f"sdk {name}"
         for method, function in inspect.getmembers(getattr(fairq, name), inspect.isfunction):

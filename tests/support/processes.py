@@ -121,6 +121,7 @@ class Deployment:
         self.env = {name: value for name, value in os.environ.items() if "FAIRQ" not in name} | {
             "FAIRQ_ADMIN_TOKEN": ADMIN_TOKEN,
             "FAIRQ_LINGER": "0.3",
+            "SSL_CERT_FILE": os.devnull,  # Reading the world's authorities slows every start.
             "XDG_CONFIG_HOME": str(self.directory / "config"),
             "XDG_CACHE_HOME": str(self.directory / "cache"),
             "XDG_STATE_HOME": str(self.directory / "state"),
