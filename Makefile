@@ -4,7 +4,7 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo compiled test test-services test-workflow-tools test-machines lint check soak chaos bench bench-quick
+.PHONY: install demo compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
@@ -16,11 +16,16 @@ compiled: .venv/installed-dev
 	$(BIN)/python -m compileall -q scheduler tests
 
 test: compiled
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not services and not slow_to_install and not machines'
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not (services or thorough or slow_to_install or machines)'
 
-test-services: compiled .venv-hail/installed .venv-torch/installed .venv-slurm/installed .venv/wheels \
-		.venv-moto/installed .tools/oidc/installed
-	$(BIN)/pytest -n 3 --dist loadfile -m services
+services: compiled .tools/oidc/installed .venv-hail/installed .venv-torch/installed .venv-slurm/installed \
+		.venv/wheels .venv-moto/installed
+
+test-services: services
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'services and not thorough'
+
+test-thorough: services
+	$(BIN)/pytest -n 3 --dist loadfile -m 'thorough and not (slow_to_install or machines)'
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
 	$(BIN)/pytest -m slow_to_install
@@ -39,8 +44,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check: lint test test-services
+simulation: .venv/installed-dev
 	$(BIN)/python -m tests.simulation 300
+
+check: lint simulation test test-services
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.simulation 10000
@@ -69,7 +76,7 @@ bench-quick: .venv/installed-dev
 	touch $@
 
 # What the example of a sweep installs on its worker.
-.venv/wheels: | $(BIN)/python
+.venv/wheels: | .venv/installed-dev
 	$(BIN)/pip download --quiet --disable-pip-version-check --only-binary :all: --dest $@ numpy
 
 # Apart, since its pins conflict with ours.

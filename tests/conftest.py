@@ -16,7 +16,9 @@ settings.load_profile("fairq")
 
 def pytest_collection_modifyitems(items):
     """The slowest go first, so that no core is left with them at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("providers", "release", "server"))
+    first = ("slurm", "release", "server", "providers", "dashboard", "worker")
+    places = {folder: place for place, folder in enumerate(first)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(first)))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -56,17 +58,22 @@ def new_database(tmp_path_factory, request):
 
 def pytest_generate_tests(metafunc):
     """Whatever uses a database runs on each kind. `make test` takes MariaDB (`mysql`) only where
-    the database matters, and leaves the rest, and MySQL itself (`oracle`), to `test-services`."""
+    the database matters most. `test-services` has MySQL itself (`oracle`) and MariaDB for the rest
+    of the server, and `test-thorough` has MariaDB for workers, providers and clients."""
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
     if "db_kind" not in metafunc.fixturenames:
         return
-    later = pytest.mark.services
+    folder = metafunc.definition.path.parent.name
+    is_of_server = folder in ("api", "db", "driver", "release", "server")
+    later = pytest.mark.services if is_of_server else pytest.mark.thorough
     matters = "rig" in metafunc.fixturenames or marks & {"both_databases", "every_database"}
     kinds = ["sqlite"]
     if "sqlite_only" not in marks:
         kinds.append(pytest.param("mysql", marks=() if matters else later))
     if "every_database" in marks:
-        kinds.append(pytest.param("oracle", marks=later))
+        kinds.append(
+            pytest.param("oracle", marks=pytest.mark.thorough if folder == "release" else later)
+        )
     metafunc.parametrize("db_kind", kinds, scope="module")
 
 

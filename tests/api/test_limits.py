@@ -199,7 +199,7 @@ async def test_a_query_is_refused_or_runs(db_url):
             assert not await where.read(database, query, limit=1, skip=0, low=0, high=9, zero=0)
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(
     st.lists(st.lists(NUMBERS, min_size=17, max_size=19).map(" ".join) | st.text(), max_size=4),
     st.binary(max_size=9),

@@ -208,7 +208,9 @@ def decisions(seed):
     return made
 
 
-@pytest.mark.parametrize("first", range(0, 120, 30))
+@pytest.mark.parametrize(
+    "first", [0, 30, *(pytest.param(n, marks=pytest.mark.thorough) for n in (60, 90))]
+)
 def test_the_promises_hold(first):
     assert sum(any(decisions(seed)) for seed in range(first, first + 30)) > 25
 

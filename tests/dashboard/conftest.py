@@ -54,6 +54,7 @@ def person(visit, cluster):
     return visit(cluster.url)
 
 
-@pytest.fixture(params=SCREENS)
+# `person` is at a laptop too, so CI leaves that one out.
+@pytest.fixture(params=[pytest.param("laptop", marks=pytest.mark.thorough), "phone", "keyboard"])
 def anyone(request, visit, cluster):
     return visit(cluster.url, request.param)

@@ -141,9 +141,11 @@ class Deployment:
             (self.db or "").removeprefix("sqlite://"),
         ):
             Path(f"{file}.reserve").unlink(missing_ok=True)
-        for lock in self.directory.glob("state/fairq/instances/*/*.lock"):  # A local pool's.
+        of_local_pools = list(self.directory.glob("state/fairq/instances/*/*.lock"))
+        for lock in (*of_local_pools, *self.directory.glob("state/fairq/worker.lock")):
             if living := holder(lock):
                 os.kill(living[0], signal.SIGKILL)
+        for lock in of_local_pools:
             scratch = Path(tempfile.gettempdir(), f"fairq-{lock.parent.name}-{lock.stem}")
             shutil.rmtree(scratch, ignore_errors=True)
 

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Semaphore, Thread
+from threading import Thread
 
 from ...model import describe_error
 from ...model.indices import format_runs, joined
@@ -59,7 +59,8 @@ class _Run:
         self, options: Options, of_nodes: list[Plan], links: list[Link], output: Output, name: str
     ) -> None:
         self._options, self._output, self._name = options, output, name
-        self._nodes = list(zip(of_nodes, links, [Semaphore(0) for _ in links], strict=True))
+        # With each, its answers to blocks of input: True for one taken, False once it has ended.
+        self._nodes = list(zip(of_nodes, links, [SimpleQueue[bool]() for _ in links], strict=True))
         self._node_of = {task["rank"]: plan["name"] for plan in of_nodes for task in plan["tasks"]}
         self._events = SimpleQueue[int | tuple[int, int | None]]()
         self._untold: dict[tuple[str, int | None], list[int]] = {}
@@ -84,12 +85,12 @@ class _Run:
         self._tell_failures()
         return self._code
 
-    def _read(self, plan: Plan, link: Link, taken: Semaphore) -> None:
+    def _read(self, plan: Plan, link: Link, taken: SimpleQueue[bool]) -> None:
         left = {task["rank"] for task in plan["tasks"]}
         try:
             for kind, rank, content in link.frames():
                 if kind == frames.TAKEN:
-                    taken.release()
+                    taken.put(True)
                 elif kind == frames.STATUS:
                     self._output.end(rank)
                     left.remove(rank)
@@ -100,24 +101,22 @@ class _Run:
             if not isinstance(error, BrokenPipeError):
                 say(f"error: cannot write the tasks' output: {describe_error(error)}")
             link.send(frames.SIGNAL, signal.SIGKILL)
-        taken.release(2**30)
+        taken.put(False)
         for rank in left:
             self._events.put((rank, None))
 
     def _feed(self, stdin: int) -> None:
         """Every task gets all of it, as fast as the slowest takes it."""
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, [signal.SIGTTIN]
-        )  # In the background, it has none.
-        block = b"."
-        while block:
+        # In the background, it has none.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+        block, takers = b".", [(link, taken) for _, link, taken in self._nodes]
+        while block and takers:
             block = b""
             with suppress(OSError):
                 block = os.read(stdin, frames.BLOCK_BYTES)
-            for _, link, _ in self._nodes:
+            for link, _ in takers:
                 link.send(frames.INPUT, 0, block)
-            for *_, taken in self._nodes if block else ():
-                taken.acquire()
+            takers = [(link, taken) for link, taken in takers if block and taken.get()]
 
     def _send(self, number: int) -> None:
         for _, link, _ in self._nodes:

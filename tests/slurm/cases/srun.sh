@@ -37,6 +37,8 @@ w job.sh
 w -N 2 -o out --wrap 'srun -K sh -c "[ \$SLURM_PROCID = 1 ] && exit 3; exec sleep 1000" 2> /dev/null; echo $?'
 ## labels, and input for every task
 w -N 2 -o out --wrap 'printf "a\nb" | srun -l cat | sort; echo x | srun -l -i 1 cat'
+## input goes on after a node has ended
+w -N 2 -o out --wrap '(echo a; sleep 1; echo b; sleep 0.2; echo c) | srun -l -i 1 cat'
 ## a file for each task
 w -N 2 -o /dev/null --wrap 'srun -o "t-%j-%s-%2t-%n" -e errors sh -c "echo \$SLURM_PROCID; echo e >&2"'
 ## much output and input
