@@ -4,12 +4,15 @@ CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
 
-.PHONY: install demo compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos bench bench-quick
+.PHONY: install demo docs compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos bench bench-quick
 
 install: .venv/installed
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+docs: .venv/installed
+	$(BIN)/python docs/reference/generate.py
 
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 compiled: .venv/installed-dev

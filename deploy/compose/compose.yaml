@@ -1,4 +1,4 @@
-# See docs/deploy.md for the variables, which go in .env beside this file.
+# See docs/cluster/deploy.md for the variables, which go in .env beside this file.
 name: fairq
 
 x-fairq: &fairq

@@ -1,4 +1,4 @@
-# It needs the Secret `fairq`: see docs/deploy.md.
+# It needs the Secret `fairq`: see docs/cluster/deploy.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: fairq, namespace: fairq}

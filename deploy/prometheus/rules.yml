@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each alert.
+# docs/cluster/monitoring.md says what to do about each alert.
 groups:
   - name: fairq-recording
     rules:

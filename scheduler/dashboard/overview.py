@@ -125,7 +125,10 @@ class Failures(Struct):
 
 @routes.add("GET", "/batches/{batch}/failures", "user")
 async def failures(call: Call) -> Failures:
-    """Its Failed and Error jobs, gathered by exit code and error, the commonest first."""
+    """Its Failed and Error jobs, gathered by exit code and error, the commonest first.
+
+    It reads up to 10,000.
+    """
     database, batch_id = call.services.database, (await call.batch()).batch_id
     lines = {
         line: count

@@ -1,4 +1,4 @@
-"""Limits on what clients and workers may send. docs/limits.md lists them."""
+"""Limits on what clients and workers may send. docs/reference/limits.md lists them."""
 
 import re
 from collections.abc import Mapping

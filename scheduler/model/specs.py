@@ -125,67 +125,123 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One entry of a batch's `jobs`: a job, or an array of `count` of them."""
 
     command: Annotated[str, Meta(min_length=1)] | Annotated[list[str], Meta(min_length=1)]
+    """A string runs in its `shell`, or as a script if it begins with `#!`; a list runs as it is.
+    See docs/using/jobs.md#the-command."""
     name: Label | None = None
+    """A label, by which other jobs can follow it."""
     attributes: Attributes | None = None
+    """A map of strings, to find it by."""
     group: Group | None = None
+    """A path such as `qc/chr1`, by which jobs are counted, held and cancelled together."""
     count: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] = 1
+    """That many jobs, with `FAIRQ_RANK` from 0."""
     after: tuple[Label | int, ...] = ()
+    """Names or job ids in this batch. A name means every job that has it, in this submission or an
+    earlier one."""
     always_run: bool = False
+    """It runs once its parents end, however they end."""
     cpu: Quantity = 1
+    """Cores, as `2`, `0.25` or `"250m"`."""
     memory: Quantities | None = None
+    """`512M`, `4G` or `4GB` (powers of 1,000), or `4Gi` or `4GiB` (of 1,024); a bare number is
+    refused. It may be a rising list. Without it, the pool's `memory_per_core` holds."""
     gpus: Gpus = 0
+    """Whole devices, or a part of one. See docs/using/ml.md#gpus."""
     pool: Name = "default"
+    """Where it runs."""
     labels: Labels | None = None
+    """Names and values that its instance must have."""
     regions: Annotated[tuple[Annotated[str, Meta(max_length=255)], ...], Meta(max_length=64)] = ()
+    """Values that its instance's label `region` may have; `""` is none."""
     env: dict[str, str] | None = None
+    """Its own variables. See docs/using/jobs.md#variables."""
     cwd: str | None = None
+    """The directory to run in. Without it, that is `$FAIRQ_IO`, or the image's."""
     timeout: Quantities | None = None
+    """Seconds, or `90s`, `15min`, `1h30m`, `2 days`, `01:30:00` or `2-00:00:00`; `1:30` is refused
+    as ambiguous. Past it, the job is an Error. It may be a rising list."""
     max_attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
+    """Tries allowed when instances are lost. With 1 it is never started twice, even for
+    `retries`."""
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
+    """Extra tries after a non-zero exit. The delay doubles from 1 second to 5 minutes."""
     preemptible: bool = False
+    """It may be stopped and queued again, at no cost in attempts."""
     image: Image | None = None
+    """An OCI image or a `.sif` file. See docs/using/files.md#images."""
     volumes: Annotated[tuple[Name, ...], Meta(max_length=32)] = ()
+    """Names of volumes to mount."""
     secrets: Annotated[tuple[Variable, ...], Meta(max_length=32)] = ()
+    """Names of your secrets, to set as variables."""
     inputs: tuple[Transfer, ...] = ()
+    """`[{from, to}]`: files to copy before the command. See docs/using/files.md."""
     outputs: tuple[Transfer, ...] = ()
+    """`[{from, to}]`: files to copy after the command has succeeded."""
     always_copy_outputs: bool = False
+    """Copy the outputs even after the command failed or timed out."""
     hail: HailJob | None = None
-    # For a part of an array, as in a retry: the first FAIRQ_RANK, and FAIRQ_COUNT.
+    """Set on jobs that come by Hail's protocol."""
     first_rank: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0
+    """For a part of an array, as in a retry: the first `FAIRQ_RANK`."""
     array_size: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    """For a part of an array: `FAIRQ_COUNT`."""
     shell: Label | None = None
+    """A program with its options, in place of `/bin/sh`."""
     arguments: tuple[str, ...] = ()
+    """The command's `$1` and so on."""
     umask: Mode | None = None
-    # For a retry: the names in `after` mean only the jobs up to this id.
+    """Octal text, such as `"027"`, in place of the worker's."""
     after_until: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
+    """Set by a retry: the names in `after` mean only the jobs up to this id."""
     disk: Quantity | None = None
-    # The submitter's variables. They lie beneath `env`, and nothing in them is expanded.
+    """The most that it may keep in `$FAIRQ_IO`. In a sandbox, the pool's `disk` is the default. See
+    docs/using/files.md#memory-cores-and-disk."""
     exported: dict[str, str] | None = None
+    """The submitter's variables. They lie beneath `env`, and nothing in them is expanded."""
     after_each: Annotated[tuple[Label, ...], Meta(max_length=256)] = ()
+    """Arrays to follow job by job. See docs/using/pipelines.md#scatter-and-gather."""
     max_running: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
-    # A tar archive. The command line and the SDK make one of a folder.
+    """How many of this array may run at once."""
     workdir: Place | None = None
+    """A tar archive to run in. The command line and the SDK make one of a folder. See
+    docs/using/python.md#sending-your-code-and-packages."""
     requirements: Annotated[tuple[Requirement, ...], Meta(max_length=2000)] = ()
+    """Python packages to install for it."""
     nodes: Annotated[int, Meta(ge=1, le=MOST_NODES)] = 1
+    """It runs on that many instances at once, with its resources on each. See
+    docs/using/ml.md#several-nodes."""
     resources: Counts | None = None
+    """`{NAME: COUNT}`. See docs/using/ml.md#licences-and-other-resources."""
     signal: Signal | None = None
-    # Its command waits for its owner to attach, and reads from them.
+    """`{name: USR1, before: 2m}`: a warning, by default 1m before its end. See
+    docs/using/ml.md#a-warning-before-the-end."""
     stdin: Literal["terminal", "pipe"] | None = None
-    # Files on the job's side. Without `stderr`, errors go where the output does.
+    """`terminal` or `pipe`: it waits for its owner to attach, and reads from them."""
     stdin_file: Place | None = None
+    """A file on the job's side, to read its input from."""
     stdout: Place | None = None
+    """A file on the job's side, for its output. See docs/using/jobs.md#output-to-files."""
     stderr: Place | None = None
+    """A file for its errors. Without it, they go where the output does."""
     open_mode: Literal["truncate", "append"] | None = None
-    # The FAIRQ_INDEX of each rank, such as "1-7:2,20". They give the `count`.
+    """`truncate` or `append`, for `stdout` and `stderr`."""
     indices: Annotated[str, Meta(min_length=1, max_length=65_536)] | None = None
-    # With "first", the other nodes are only held for the command, which reaches them by `exec`.
+    """Rising numbers, such as `1-7:2,20`: a job for each, with its `FAIRQ_INDEX`."""
     run_on: Literal["all", "first"] = "all"
+    """With `first`, only node 0 runs the command. The others are held until it ends, for it to
+    reach by `exec`."""
     instances: Instances = ()
+    """Where it may run. Each is an instance's name, its address, or the machine's name in a
+    worker's default name."""
     avoid_instances: Instances = ()
-    # Whether it may call the API as its owner; whether it gets Slurm's variables.
+    """Where it may not run."""
     api_access: bool = False
+    """It may submit and steer jobs, as its owner. See docs/using/jobs.md#jobs-that-submit-jobs."""
     slurm: bool = False
+    """Set by Slurm's commands: it gets `SLURM_JOB_ID` and its kin."""
     network: Network | None = None
+    """`host`, `private` or `none`. In a sandbox, the pool's `network` is the default. See
+    docs/using/files.md#network."""
 
     @property
     def stream_files(self) -> dict[str, str]:
@@ -276,23 +332,38 @@ def without_secrets(to: str) -> str:
 
 class BatchSpec(Struct, forbid_unknown_fields=True):
     name: Label | None = None
+    """A label."""
     project: Name | None = None
+    """What it counts against, in place of your default project. You must be a member."""
     attributes: Attributes | None = None
+    """A map of strings, to find it by."""
     priority: Priority = 0
+    """Orders your own batches, higher first. It takes nothing from other users."""
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    """It is cancelled when that many jobs are Failed or Error."""
     callback: Annotated[str, Meta(max_length=2048)] | None = None
+    """A URL to tell when it is complete. See docs/using/batches.md#callbacks."""
     # Left encoded, so that a large batch can be read a slice at a time.
     jobs: list[Raw] = []
+    """Its jobs."""
     held: bool = False
+    """No job starts until it is released."""
     not_before: Moment | None = None
+    """No job starts before this time."""
     depends_on: Dependencies = ()
+    """`[{batch, on}]`: batches to wait for. See docs/using/pipelines.md#wait-for-other-batches."""
     resume: BatchId | None = None
-    # How many of `depends_on` must be met, and what it does when they never can be.
+    """A complete batch of yours. What that has done is left out. See
+    docs/using/pipelines.md#mend-and-resume."""
     needs: Literal["all", "any"] = "all"
+    """Whether `all` of `depends_on` must be met, or `any`."""
     if_unmet: Literal["cancel", "wait"] = "cancel"
-    # It waits for its owner's earlier batches of the same name.
+    """Whether to `cancel` or to `wait` when they never can be."""
     singleton: bool = False
+    """It waits for its owner's earlier batches of the same name."""
     notify: Annotated[tuple[Notice, ...], Meta(max_length=16)] = ()
+    """`[{to, on}]`: whom to tell, by mail or chat. See
+    docs/using/unattended.md#be-told-how-it-went."""
 
 
 class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -111,7 +111,7 @@ class Table:
 
 
 def unsupported(what: str) -> Refusal:
-    return Refusal(f"fairq does not support {what}: see what differs, in docs/slurm.md")
+    return Refusal(f"fairq does not support {what}: see what differs, in docs/using/slurm.md")
 
 
 def _next(unread: list[str], complaint: str) -> str:

@@ -51,7 +51,7 @@ def cluster(tmp_path_factory):
 
 
 def test_every_limit_is_documented():
-    manual = (ROOT / "docs/limits.md").read_text()
+    manual = (ROOT / "docs/reference/limits.md").read_text()
     assert [name for name in vars(Limits()) if f"`{name}`" not in manual] == []
 
 

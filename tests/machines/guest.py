@@ -114,7 +114,7 @@ class Guest(Deployment):
             return False
 
     def install_units(self, worker_settings=""):
-        """As docs/deploy.md says."""
+        """As docs/cluster/deploy.md says."""
         self.sh(f"""useradd --system fairq; useradd --system fairq-worker
             cp /src/deploy/systemd/*.service /etc/systemd/system/
             mkdir /etc/fairq /etc/systemd/system/fairq-server.service.d

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
+from docs.reference import generate
 from fairq.cli.main import build_app
-from fairq.model.specs import BatchSpec, JobSpec
-from fairq.server.app import ROUTES
+from fairq.model.states import STATES
 
 from ..support.processes import FAIRQ
 from ..support.programs import ROOT
@@ -40,61 +40,73 @@ def run(shared, tmp_path):
 
 
 def test_the_guide_runs(run):
-    output = run("bash", "-ec", "\n".join(examples("guide.md", "sh")))
+    output = run("bash", "-ec", "\n".join(examples("using/guide.md", "sh")))
     assert all(text in output for text in ("part 2\n", "(no_instances)", "core_hours"))
-    printed = [run(sys.executable, "-c", example) for example in examples("guide.md", "python")]
+    printed = [
+        run(sys.executable, "-c", example) for example in examples("using/guide.md", "python")
+    ]
     assert "3 Success b'2\\n'" in printed[0]
     assert printed[1] == "one\ntwo\n"
 
 
 def test_the_references_examples_run(run, tmp_path):
-    assert '"n_jobs":1' in run("bash", "-ec", examples("api.md", "sh")[0])
+    assert '"n_jobs":1' in run("bash", "-ec", examples("reference/api.md", "sh")[0])
     for script in ("index.sh", "align.sh", "report.py"):
         (tmp_path / script).write_text("#!/bin/sh\n")
         (tmp_path / script).chmod(0o755)
-    (tmp_path / "batch.yaml").write_text(examples("batches.md", "yaml")[0])
+    (tmp_path / "batch.yaml").write_text(examples("using/batches.md", "yaml")[0])
     run(FAIRQ, "submit", "--wait", "-f", "batch.yaml")
 
 
 def test_the_examples_with_files_run(run, tmp_path):
-    (tmp_path / "count.yaml").write_text(examples("files.md", "yaml")[0])
-    run("bash", "-ec", "\n".join(examples("files.md", "sh")))
+    (tmp_path / "count.yaml").write_text(examples("using/files.md", "yaml")[0])
+    run("bash", "-ec", "\n".join(examples("using/files.md", "sh")))
     assert (tmp_path / "all").read_text() == "3\n5\n"
 
 
 def test_the_example_of_slurms_commands_runs(run):
-    assert "task 1\ntask 2\ntask 3\n" in run("bash", "-ec", examples("slurm.md", "sh")[0])
+    assert "task 1\ntask 2\ntask 3\n" in run("bash", "-ec", examples("using/slurm.md", "sh")[0])
 
 
 @pytest.mark.services
 def test_the_examples_of_pipelines_and_of_the_executor_run(run, tmp_path):
-    (tmp_path / "pipeline.yaml").write_text(examples("pipelines.md", "yaml")[0])
-    output = run("bash", "-ec", "\n".join(examples("pipelines.md", "sh")))
+    (tmp_path / "pipeline.yaml").write_text(examples("using/pipelines.md", "yaml")[0])
+    output = run("bash", "-ec", "\n".join(examples("using/pipelines.md", "sh")))
     assert re.search(r"count \(008\) +admin +Failed", output)
     assert (tmp_path / "report").read_text() == "5\n5\n"
-    printed = run(sys.executable, "-c", examples("python.md", "python")[0]).splitlines()
+    printed = run(sys.executable, "-c", examples("using/python.md", "python")[0]).splitlines()
     assert (printed[0], printed[-1], "(3, 1)" in printed) == ("1498500", "2997", True)
 
 
-@pytest.mark.parametrize(
-    ("page", "names"),
-    [
-        (
-            "api.md",
-            [
-                f"{r.path.removeprefix('/api/v1')}`"
-                for r in ROUTES
-                if r.access not in ("worker", "attempt")
-            ],
-        ),
-        ("cli.md", [f"`fairq {name}`" for name in get_command(build_app()).commands]),
-        (
-            "batches.md",
-            [f"`{name}`" for name in JobSpec.__struct_fields__ + BatchSpec.__struct_fields__],
-        ),
-        ("operating.md", [f"`{p.opts[0]}" for p in get_command(build_app()).commands["up"].params]),
-    ],
-)
-def test_the_references_are_complete(page, names):
-    text = (DOCS / page).read_text()
-    assert [name for name in names if re.sub(r":[^}]*", "", name) not in text] == []
+def test_the_references_are_those_of_the_code():
+    stale = [page.name for page, text in generate.pages() if page.read_text() != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_every_flag_of_a_server_or_worker_is_explained():
+    text = (DOCS / "cluster/setup.md").read_text()
+    flags = [flag.opts[0] for flag in get_command(build_app()).commands["up"].params]
+    assert [flag for flag in flags if f"`{flag}" not in text] == []
+
+
+def test_the_diagram_of_states_has_every_move_and_no_other():
+    [diagram] = examples("using/batches.md", "mermaid")
+    moves = {(state.name, STATES[to].name) for state in STATES for to in state.may_become}
+    assert set(re.findall(r"(\w+) --> (\w+)", diagram)) == moves - {("Ready", "Ready")}
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_index():
+    pages, broken = [*DOCS.rglob("*.md")], []
+    for page in (*pages, *ROOT.glob("*.md"), *ROOT.glob("examples/**/*.md")):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+    index = (ROOT / "README.md").read_text()
+    assert [page for page in pages if f"({page.relative_to(ROOT)})" not in index] == []

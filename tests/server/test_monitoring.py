@@ -38,7 +38,7 @@ def test_the_rules_pass_their_tests_and_each_has_one_and_advice():
     promtool("check", "config", "prometheus.yml")
     promtool("test", "rules", "rules.test.yml")
     rules, cases = ((PROMETHEUS / name).read_text() for name in ("rules.yml", "rules.test.yml"))
-    advice = (ROOT / "docs/operations.md").read_text()
+    advice = (ROOT / "docs/cluster/monitoring.md").read_text()
     names = re.findall(r"(?:alert|record): (\S+)", rules)
     assert [name for name in names if name not in cases or name not in advice] == []
 
@@ -46,7 +46,7 @@ def test_the_rules_pass_their_tests_and_each_has_one_and_advice():
 def test_the_metrics_are_clean_documented_and_bounded(busy):
     metrics = busy.admin.send("GET", "//metrics").body
     promtool("check", "metrics", input=metrics)
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/cluster/monitoring.md").read_text()
     names = re.findall(r"# TYPE (fairq_\w+)", metrics.decode())
     assert [name for name in names if f"`{name}`" not in manual] == []
     users = set(re.findall(r'fairq_user_cores{.*user="(.*)"}', metrics.decode()))

@@ -54,7 +54,7 @@ def test_the_commonest_commands_import_nothing_heavy():
 
 
 def test_the_manual_lists_every_option():
-    text = (ROOT / "docs/slurm.md").read_text()
+    text = (ROOT / "docs/using/slurm.md").read_text()
     rows = {
         kind: text.partition(f"\n| {kind.title()} |")[2].partition("\n")[0]
         for kind in ("honoured", "ignored", "refused")

@@ -83,7 +83,10 @@ async def _update(call: Call, body: NewResources) -> Response:
 def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | JobState]) -> None:
     @routes.add("POST", f"{path}/hold", "user", gives=gives)
     async def hold(call: Call) -> Response:
-        """Keep jobs from starting until they are released. Those that run go on."""
+        """Keep jobs from starting until they are released. Those that run go on.
+
+        It is 409 for a batch that has ended, or a job that has started.
+        """
         change = Hold(**await _scope(call))
         return await call.ask(change, change.batch_id)
 
@@ -95,7 +98,10 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 
     @routes.add("POST", f"{path}/signal", "user", gives=Signalled)
     async def signal(call: Call, body: SignalChoice) -> Response:
-        """Send a signal to the jobs that run."""
+        """Send a signal to the jobs that run.
+
+        With `having`, only processes that have this variable get it.
+        """
         change = SendSignal(body, **await _scope(call))
         return await call.ask(change, change.batch_id)
 

@@ -82,7 +82,11 @@ class WaitQuery(Query):
 
 @routes.add("GET", "/batches/{batch}", "user")
 async def get_batch(call: Call, query: WaitQuery) -> BatchView:
-    """A batch. `wait` holds the answer until it is complete, or that many seconds are up."""
+    """A batch. `wait` holds the answer until it is complete, or that many seconds are up.
+
+    While none of its jobs runs, `waiting` has a `reason` and a `detail`. Only here is
+    `estimated_finish` given.
+    """
     batch_id = (await call.batch()).batch_id
 
     async def read() -> BatchView:
@@ -111,7 +115,10 @@ class Groups(Struct):
 
 @routes.add("GET", "/batches/{batch}/groups", "user")
 async def list_groups(call: Call) -> Annotated[Response, Groups]:
-    """The counts of each group."""
+    """The counts of each group.
+
+    Each includes the groups beneath it.
+    """
     batch_id = (await call.batch()).batch_id
     totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
     async with streaming.lists:
@@ -161,7 +168,11 @@ async def cancel_group(call: Call, query: CancelQuery) -> Changed:
 async def cancel_many(
     call: Call, query: CancelQuery, body: CancelChoice
 ) -> Annotated[Response, Cancelled]:
-    """Cancel by ids, name or pool, all of yours, or everyone's."""
+    """Cancel by ids, name or pool, all of yours, or everyone's.
+
+    Give exactly one. `pool` means your jobs in it, or for an admin everyone's. It covers every
+    submission that was acknowledged before it.
+    """
     chosen = (body.batches is not None, body.name, body.pool, body.all, body.all_users)
     if sum(map(bool, chosen)) != 1:
         raise invalid("body", "give exactly one of batches, name, pool, all and all_users")

@@ -71,7 +71,10 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
         "GET", pattern, access, gives="application/octet-stream", also_gives=("application/json",)
     )
     async def get_file(call: Call, query: _FileQuery) -> Response | dict[str, bool]:
-        """A file's bytes, or a directory's list. `stat` only says which of the two it is."""
+        """A file's bytes, or a directory's list. `stat` only says which of the two it is.
+
+        A project's files are its members' `shared:`; in `default`, each user has their own.
+        """
         files, (path, stored, _) = call.services.files, await located(call)
         with _storage_errors(path):
             kinds = await files.do(files.store.kinds, stored)
@@ -88,7 +91,12 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
 
     @routes.add("PUT", pattern, access)
     async def put_file(call: Call, query: _PutQuery, body: Upload) -> FileView:
-        """Store a file, whole or not at all. A path that ends in / makes a directory."""
+        """Store a file, whole or not at all. A path that ends in / makes a directory.
+
+        `mode` (such as 640), `modified` (nanoseconds since 1970) and `executable` are kept, and
+        come back in the headers `Fairq-Mode`, `Fairq-Modified` and `Fairq-Executable`. Changes to
+        files are not requests.
+        """
         files, (path, stored, holder) = call.services.files, await located(call)
         with _storage_errors(path):
             body_read = _Body(call, holder)

@@ -29,7 +29,10 @@ class Instances(Struct):
 
 @routes.add("GET", "/instances", "user")
 async def list_instances(call: Call, query: PoolQuery) -> Instances:
-    """The live instances, and the last ones that went."""
+    """The live instances, and the last ones that went.
+
+    Each has its worker's `version`. `troubles` says what keeps each pool from starting jobs.
+    """
     rows = await call.services.database.read(
         "gone_instances", pool=query.pool, limit=GONE_INSTANCES_SHOWN
     )

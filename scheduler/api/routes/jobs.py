@@ -99,7 +99,10 @@ def _has_begun(row: Row) -> bool:
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
 async def get_job(call: Call, query: _WaitQuery) -> JobView:
-    """A job, with its spec, its attempts, why it waits, and when it may start and end."""
+    """A job, with its spec, its attempts, why it waits, and when it may start and end.
+
+    `wait_for_start` holds the answer until it has started, or that many seconds are up.
+    """
     database = call.services.database
     owner, key = await call.job()
     with call.services.driver.changed_jobs.watch(key) as watch:

@@ -50,8 +50,11 @@ async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
 async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
-    """What one attempt wrote, by default the last, or one node of it. It also takes a Range
-    header."""
+    """What one attempt wrote, by default the last, or one node of it. It also takes a Range header.
+
+    A negative `offset` counts from the end. The header `Fairq-Log` is `live`, `capped` or
+    `removed`, unless the log is whole.
+    """
     key, attempt = await _attempt(call, query, query.follow)
     # Before the log is opened: one that has ended by now is whole.
     head = call.services.driver.view.log_head(key, attempt, query.node)
@@ -95,7 +98,10 @@ class Found(Struct):
 
 @routes.add("GET", "/batches/{batch}/jobs/{job}/log/search", "user")
 async def search_log(call: Call, query: _SearchQuery) -> Found:
-    """The next line from `offset` that has the text, in any letter case. It reads up to 16 MiB."""
+    """The next line from `offset` that has the text, in any letter case. It reads up to 16 MiB.
+
+    It says where the line was `found`, or else where to `resume`.
+    """
     (key, attempt), services = await _attempt(call, query), call.services
     async with streaming.lists:
         with await open_log(services, key, log_number(attempt, query.node)) as log:

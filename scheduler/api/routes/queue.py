@@ -92,7 +92,10 @@ class _QueueQuery(Query):
 
 @routes.add("GET", "/queue", "user")
 async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, QueuePage]:
-    """The jobs that wait or run, and those that `ended_since` then; newest batch first."""
+    """The jobs that wait or run, and those that `ended_since` then; newest batch first.
+
+    Neighbours that wait alike stand as one, so an array costs no more than a job.
+    """
     since = checked_ms("ended_since", query.ended_since) if query.ended_since else None
     where = (
         scope_of(call, query.all_users or bool(query.user or query.batch))

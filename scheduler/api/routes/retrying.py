@@ -20,7 +20,10 @@ routes = Routes()
 
 @routes.add("POST", "/batches/{batch}/retry", "user")
 async def retry(call: Call, body: NewResources | None) -> Submitted:
-    """A new batch of the jobs that did not succeed, and of the always_run jobs after them."""
+    """A new batch of the jobs that did not succeed, and of the always_run jobs after them.
+
+    The old one must be complete, and the new one names it in `retry_of`.
+    """
     owner, database = await call.batch(), call.services.database
     if answer := await call.repeated():
         return answer

@@ -64,7 +64,10 @@ async def get_schedule(call: Call, query: _Whose) -> ScheduleView:
 async def put_schedule(
     call: Call, query: _Whose, body: ScheduleChanges
 ) -> Annotated[Response, ScheduleView]:
-    """Create or change a schedule. Its batch is checked now, and again at each firing."""
+    """Create or change a schedule. Its batch is checked now, and again at each firing.
+
+    A field that is null changes nothing.
+    """
     owner = query.owner(call)
     if answer := await call.repeated():
         return answer

@@ -38,7 +38,11 @@ def _check(wanted: SessionSpec) -> None:
 
 @routes.add("POST", "/batches/{batch}/jobs/{job}/sessions", "user")
 async def open_session(call: Call, body: SessionSpec) -> Ticket:
-    """Have a running job's worker open a session. Take it up at /sessions/{ticket}."""
+    """Have a running job's worker open a session. Take it up at /sessions/{ticket}.
+
+    Its `kind` is to `attach` to the job's input, `exec` a `command`, or `forward` to a `port`. It
+    gives a `ticket`, or 409 `refused` with the cause.
+    """
     (owner, key), services = await call.job(), call.services
     _check(body)
     await job_row(call, key)
@@ -85,7 +89,12 @@ async def worker_dials(call: Call) -> web.WebSocketResponse:
 
 @routes.add("GET", "/sessions/{ticket}", "user")
 async def take_up_session(call: Call) -> Annotated[Response, "application/msgpack"]:
-    """A WebSocket, for whoever was given the ticket, once."""
+    """A WebSocket, for whoever was given the ticket, once.
+
+    A ticket lasts 20 seconds. Each frame is a MessagePack array: `["Data", bytes, is_stderr]`,
+    which is empty at the end of a stream; `["Resize", rows, columns]`; `["Exit", code]`; or
+    `["Beat"]`, to be sent every 15 seconds.
+    """
     services, ticket = call.services, call.request.match_info["ticket"]
     meeting = services.meetings.get(ticket)
     if not (meeting and meeting.worker and meeting.user == call.caller.name):

@@ -79,6 +79,7 @@ async def check(call: Call) -> Check:
 
 @routes.add("GET", "/readyz", "anyone")
 async def readiness(call: Call) -> Health:
+    """200 while this server can serve the API."""
     await call.services.database.read("leader")
     if call.services.driver.stale:
         raise Problem(503, "unavailable", "the driver is not running")

@@ -171,7 +171,11 @@ class Checked(Struct):
 
 @routes.add("POST", "/batches/check", "user", CONFIGURED)
 async def check(call: Call, body: BatchSpec) -> Checked:
-    """Check a batch as a submission would, and submit nothing."""
+    """Check a batch as a submission would, and submit nothing.
+
+    With `resume`, it gives `left_out` and the ids `to_run`. Grants, secrets and budgets are checked
+    only by a submission.
+    """
     if not body.resume:
         return Checked((await plan_batch(call, body, call.caller.name)).n_jobs, None, None)
     plan, chosen, _ = await _plan_to_resume(call, body, body.resume)
@@ -280,7 +284,12 @@ class Upload(Struct):
 
 @routes.add("POST", "/batches/{batch}/updates", "user")
 async def open_upload(call: Call) -> Annotated[Response, Upload]:
-    """Begin to add jobs in chunks. None is visible until the commit."""
+    """Begin to add jobs in chunks. None is visible until the commit.
+
+    For a new batch, create it with no jobs first; it reads as complete until the commit. With
+    `resume`, its first jobs are the ones that are compared. Cancelling the batch by its id ends the
+    upload.
+    """
     batch_id = (await call.batch()).batch_id
     key = (call.new_request().key or secrets.token_hex()).encode()
     async with call.services.database.transaction() as transaction:

@@ -64,7 +64,11 @@ def _add_routes(kind: TokenKind, access: Access) -> None:
 
     @routes.add("POST", path, access)
     async def mint(call: Call, body: TokenWish | None) -> Annotated[Response, Token]:
-        """Make a token. Only this answer has it, so it cannot be repeated or asynchronous."""
+        """Make a token. Only this answer has it, so it cannot be repeated or asynchronous.
+
+        With a `digest`, the SHA-256 of a token of your own making, that one is taken. Workers'
+        tokens do not expire.
+        """
         wish, driver = body or TokenWish(), call.services.driver
         refuse_nul("", {"label": wish.label})
         request = call.new_request(pool=call.name() if kind == "pool" else None)

@@ -32,7 +32,7 @@ def set_schedule(
     if_running: Annotated[
         Text, Option(help="If the last batch still runs: skip, wait, or submit.")
     ] = None,
-    paused: Annotated[bool | None, Option("--pause/--resume", show_default=False)] = None,
+    paused: Annotated[bool | None, Option("--pause/--resume", help="Whether it fires.")] = None,
     user: UserName = None,
     as_json: AsJson = False,
     **flags: Any,

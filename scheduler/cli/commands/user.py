@@ -24,7 +24,9 @@ User = Annotated[str, Argument(autocompletion=completion.users, show_default=Fal
 @with_flags(share_flags)
 def set_user(
     name: User,
-    admin: Annotated[bool | None, Option("--admin/--no-admin", show_default=False)] = None,
+    admin: Annotated[
+        bool | None, Option("--admin/--no-admin", help="Whether they are an admin.")
+    ] = None,
     unix_user: Annotated[Text, Option(help="Whom a root worker runs their jobs as.")] = None,
     default_project: Annotated[
         Text, Option(help="For their batches that name none.", autocompletion=completion.projects)

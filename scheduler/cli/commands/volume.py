@@ -17,7 +17,9 @@ def set_volume(
     name: Name,
     path: Annotated[Text, Option(help="The directory, on the workers' machines.")] = None,
     mount: Annotated[Text, Option(help="Where jobs see it; else at its path.")] = None,
-    read_only: Annotated[bool | None, Option("--read-only/--writable", show_default=False)] = None,
+    read_only: Annotated[
+        bool | None, Option("--read-only/--writable", help="How jobs see it.")
+    ] = None,
     user: Users = None,
     project: Projects = None,
     clear: Clear = None,
