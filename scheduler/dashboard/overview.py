@@ -63,7 +63,7 @@ class Overview(Struct):
 @routes.add("GET", "/overview", "user")
 async def overview(call: Call, query: _OverviewQuery) -> Overview:
     """Each pool now and over time, with the series of its busiest users, or of one `user`."""
-    trends, drawn = await call.services.trends.current(), call.services.overviews
+    trends, drawn = await call.services.leading.trends.current(), call.services.overviews
     for gone in [kept for kept in drawn if kept[0] not in trends]:
         del drawn[gone]
     pools, troubles = [], call.services.driver.view.troubles()

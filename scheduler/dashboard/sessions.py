@@ -57,7 +57,7 @@ def begin_session(call: Call, response: web.Response, digest: str) -> str:
     subject = f"{digest}.{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
     response.set_cookie(
         cookie_name(call.request),
-        cookie := call.services.driver.keyring.token("session", subject),
+        cookie := call.services.keyring.token("session", subject),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="Strict",

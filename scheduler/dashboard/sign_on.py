@@ -59,7 +59,7 @@ async def start(call: Call) -> Redirect:
     packed = json.dumps([begun, now_ms() + SIGN_ON_SECONDS * 1000]).encode().hex()
     response.set_cookie(
         _cookie(call),
-        call.services.driver.keyring.token("sign-on", packed),
+        call.services.keyring.token("sign-on", packed),
         max_age=SIGN_ON_SECONDS,
         httponly=True,
         samesite="Lax",  # It must come along from the provider's site.
@@ -93,7 +93,7 @@ async def callback(call: Call, query: _Return) -> Redirect:
 
 def _remembered(call: Call, state: str) -> dict[str, str]:
     cookie = call.request.cookies.get(_cookie(call), "")
-    if packed := call.services.driver.keyring.subject("sign-on", cookie):
+    if packed := call.services.keyring.subject("sign-on", cookie):
         begun, until = json.loads(bytes.fromhex(packed))
         if now_ms() < until and state.isascii() and hmac.compare_digest(state, begun["state"]):
             return dict(begun)

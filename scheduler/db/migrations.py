@@ -5,6 +5,7 @@ an index or one column is.
 """
 
 import re
+from functools import cache
 from string import Template
 
 from .database import Database, SchemaError
@@ -18,6 +19,7 @@ def _scripts() -> dict[int, str]:
     return {int(name[:4]): text for name, text in read_sql_files("migrations").items()}
 
 
+@cache
 def newest_version() -> int:
     return max(_scripts())
 

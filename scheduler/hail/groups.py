@@ -63,7 +63,7 @@ def declare(
     if path.count("/") >= DEEPEST:
         raise bad(f"job group exceeded the maximum level of nesting ({DEEPEST})")
     if spec.callback is not None:
-        services.callbacks.check(spec.callback)
+        services.leading.callbacks.check(spec.callback)
     attributes = checked_attributes(f"job group {number}", spec.attributes)
     fields = (
         *(make_key(batch_id, number), path, attributes and encode_attributes(attributes)),

@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ..api.http import Call, Query, Routes, Upload, openapi, respond
+from ..api.http import Call, NeedsLeader, Query, Routes, Services, Upload, openapi, respond
 from ..api.http.access import authorise
 from ..api.http.directory import Directory
 from ..api.http.routing import Route
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # Those who have shown no token yet take their turns as one user. No user has this name.
 STRANGERS = "?"
+_WHOSE = {"anyone": STRANGERS, "worker": SERVER, "server": SERVER}
 SMALL_BODY, LARGE_BODY = 16 * 2**10, 4 * 2**20
 
 _medium_bodies, _large_bodies = FairSemaphore(each=4), FairSemaphore(each=1)
@@ -85,18 +86,19 @@ async def _metrics(node: Node, request: web.Request) -> web.Response:
 
 
 async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamResponse:
-    began, label, services = time.perf_counter(), f"{route.method} {route.path}", node.services
+    began, label = time.perf_counter(), f"{route.method} {route.path}"
+    services = node.services or (node.reading if route.for_any_server else None)
     try:
         with node.connections.serving(request):
             if node.stopping:
                 raise Problem(503, "stopping", "the server is stopping")
-            if services is None:
-                return await node.forwarder.forward(request)
-            with on_behalf_of(STRANGERS):
-                call = Call(services, await authorise(request, route.access, services), request)
-            with on_behalf_of(_whose(call, route)):
-                result = await _serve(node, call, route)
-        return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
+            try:
+                return await _answer(node, services, route, request)
+            except NeedsLeader:
+                services = None
+            if request.writer.output_size:
+                raise Problem(503, "unavailable", "what was being sent has been removed")
+            return await node.forwarder.forward(request)
     except Exception as error:  # noqa: BLE001 (it is answered, and logged if it is ours)
         problem = _problem_for(error, label)
         if request.writer.output_size and request.transport:
@@ -107,11 +109,23 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
             node.own.metrics.observe_http(label, time.perf_counter() - began)
 
 
+async def _answer(
+    node: Node, services: Services | None, route: Route, request: web.Request
+) -> web.StreamResponse:
+    if services is None:
+        raise NeedsLeader
+    with on_behalf_of(STRANGERS):
+        call = Call(services, await authorise(request, route.access, services), request)
+    with on_behalf_of(_whose(call, route)):
+        result = await _serve(node, call, route)
+    return result if isinstance(result, web.StreamResponse) else respond(Answer.of(result))
+
+
 def _whose(call: Call, route: Route) -> str:
     """Whose turns it takes. A job's copies take its owner's."""
     if route.access == "attempt":
         return call.services.driver.view.owner_of(int(call.caller.name) // STRIDE) or STRANGERS
-    return {"anyone": STRANGERS, "worker": SERVER}.get(route.access, call.caller.name)
+    return _WHOSE.get(route.access, call.caller.name)
 
 
 async def _serve(node: Node, call: Call, route: Route) -> Any:

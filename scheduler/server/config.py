@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..api.http.call import HailSettings
 from ..api.http.identity import Provider
+from ..api.http.services import HailSettings
 from ..driver.chores.channels import Channels
 from ..driver.chores.retention import Ages
 from ..model.places import is_url

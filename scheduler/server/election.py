@@ -3,14 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from itertools import count
 
 from ..api.http import Services
+from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.rate_limits import Allowances, Connections
 from ..db.database import SchemaError, StoreError
 from ..db.migrations import migrate
+from ..runtime.loops import Loop
+from .inquirer import Inquirer
 from .proxy import Forwarder
 from .storage_mark import Storage, check_storage
-from .term import ServerResources, compare_with_last_leader, lead
+from .term import ServerResources, compare_with_last_leader, is_like_the_leader, lead
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +25,9 @@ FINISHING_SECONDS = 5
 class Node:
     def __init__(self, own: ServerResources) -> None:
         self.own = own
-        # Set while it leads.
+        # Set while it leads; and while it follows, and can answer reads itself.
         self.services: Services | None = None
+        self.reading: Services | None = None
         self.stopping = False
         self.forwarder, self.allowances, self.connections = Forwarder(), Allowances(), Connections()
         # Set once it first leads or follows.
@@ -31,24 +36,32 @@ class Node:
     async def run(self, on_leading: Callable[[], Awaitable[None]]) -> None:
         """Until cancelled. Only at the start is a database that fails a reason to give up."""
         database, trouble = self.own.database, ""
+        inquirer = Inquirer(self.forwarder, self.own.keyring.token("server", "follower"))
+        # No driver tells it of a change to tokens, so it keeps none.
+        reading = self.own.services(inquirer.ask, directory_version=count().__next__)
+        loops = (inquirer.loop, Loop("open calls", OpenCalls(reading).step, LOOK_SECONDS))
+        tasks = [asyncio.create_task(loop.run()) for loop in loops]
         try:
             while True:
                 try:
                     if await database.take_lead():
                         await self._lead(on_leading)
                     else:
-                        await self._follow()
+                        await self._follow(reading)
                     trouble = ""
                 except StoreError as error:
+                    self.reading = None
                     if isinstance(error, SchemaError) or not self.settled.is_set():
                         raise
                     if trouble != (trouble := str(error)):
                         log.warning("%s; trying again", error)
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
+            for task in tasks:
+                task.cancel()
             await self.forwarder.follow(None)
 
-    async def _follow(self) -> None:
+    async def _follow(self, reading: Services) -> None:
         try:
             async with asyncio.timeout(self.own.config.lease):
                 [(term, url)] = await self.own.database.read("leader_address")
@@ -56,7 +69,9 @@ class Node:
                     await compare_with_last_leader(self.own)
                     storage = Storage(self.own.config.directory, self.own.config.storage)
                     await check_storage(storage, self.own.database, leads=False)
+                can_read = await is_like_the_leader(self.own)
             await self.forwarder.follow(url, term)
+            self.reading = reading if can_read else None
         except TimeoutError:
             raise StoreError("the database is silent") from None
         finally:
@@ -78,6 +93,7 @@ class Node:
         log.warning("this server no longer leads")
 
     async def _serve_a_term(self, on_leading: Callable[[], Awaitable[None]]) -> None:
+        self.reading = None
         await self.forwarder.follow(None)
         await migrate(self.own.database)
         await compare_with_last_leader(self.own)

@@ -1,4 +1,4 @@
-"""A server that does not lead passes each request on to the one that does."""
+"""A server that does not lead passes requests on to the one that does."""
 
 import asyncio
 import contextlib
@@ -58,6 +58,23 @@ class Forwarder:
                 yield
             finally:
                 self._under_way.discard(deadline)
+
+    async def post(self, path: str, body: bytes, token: str) -> bytes:
+        """A call of this server's own."""
+        if self._leader is None:
+            raise Problem(503, "unavailable", "no server leads at the moment")
+        leader, session = self._leader
+        headers = {"Authorization": f"Bearer {token}", FORWARDED: "1"}
+        try:
+            async with (
+                self._while_it_leads(),
+                session.post(
+                    leader + path, data=body, headers=headers, raise_for_status=True
+                ) as answer,
+            ):
+                return await answer.read()
+        except (aiohttp.ClientError, OSError):
+            raise Problem(503, "unavailable", "the leader does not answer") from None
 
     async def forward(self, request: web.Request) -> web.StreamResponse:
         if self._leader is None or FORWARDED in request.headers:

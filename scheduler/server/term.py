@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +16,11 @@ from ..api.http.admission_hook import Hook
 from ..api.http.directory import Directory
 from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.quotas import Quotas
+from ..api.http.services import Leader, Leading
 from ..api.routes.schedules import plan_for
 from ..api.routes.submitting import clear_staged_updates
 from ..db.database import Database
+from ..db.migrations import newest_version
 from ..db.records import read_settings
 from ..driver.chores.callbacks import Callbacks
 from ..driver.chores.notifications import Notifications
@@ -61,6 +63,18 @@ class ServerResources:
     files: FileStore
     hook: Hook | None
 
+    def services(self, leader: Leader, directory_version: Callable[[], int]) -> Services:
+        return Services(
+            *(self.database, leader, self.keyring, self.logs, self.files),
+            Directory(self.database, directory_version),
+            Quotas(self.database, self.logs, self.files),
+            self.config.channels,
+            self.config.sign_on,
+            self.config.public_url,
+            admission_hook=self.hook,
+            hail=self.config.hail,
+        )
+
 
 @asynccontextmanager
 async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Task[None]]]:
@@ -71,16 +85,9 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     site = Site(await _sign_cluster(own), urls, config.directory, config.private_paths)
     provisioner = Provisioner(driver, site)
     callbacks = Callbacks(driver, config.callback_hosts, partial(group_status, database))
-    known = Directory(database, lambda: driver.directory_version)
-    services = Services(
-        *(database, driver, own.logs, own.files, known, callbacks, provisioner),
-        Quotas(database, own.logs, own.files),
-        config.channels,
-        trends := TrendKeeper(driver),
-        config.sign_on,
-        config.public_url,
-        admission_hook=own.hook,
-        hail=config.hail,
+    trends = TrendKeeper(driver)
+    services = own.services(
+        Leading(driver, callbacks, provisioner, trends), lambda: driver.directory_version
     )
     loop = partial(Loop, observe=own.metrics.observe_pass)
     notifications = Notifications(driver, config.channels, config.public_url or own.url)
@@ -126,6 +133,13 @@ async def _sign_cluster(own: ServerResources) -> str:
         for name, value in (shared | {"marked": shared["storage"]}).items():
             await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
         return (await read_settings(transaction, "cluster", str))["id"]
+
+
+async def is_like_the_leader(own: ServerResources) -> bool:
+    """Whether this server can read what that one stores, and be known to it."""
+    [(schema,)] = await own.database.read("schema_version")
+    key = (await read_settings(own.database, "cluster", str)).get("secret-key-file")
+    return (schema, key) == (newest_version(), _shared(own)["secret-key-file"])
 
 
 async def compare_with_last_leader(own: ServerResources) -> None:

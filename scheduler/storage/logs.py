@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from io import BytesIO
 from pathlib import Path
 
@@ -32,12 +32,15 @@ def attempt_named(batch_id: int, file_name: str) -> tuple[int, int] | None:
 
 class LogStore:
     """Logs grow in the directory `root`. An object store cannot append, so with an `archive` each
-    moves there when it is whole."""
+    moves there when it is whole. `is_shared` if every server has the same storage."""
 
-    def __init__(self, root: Path, archive: tuple[KeptStore, str] | None = None) -> None:
+    def __init__(
+        self, root: Path, archive: tuple[KeptStore, str] | None = None, is_shared: bool = False
+    ) -> None:
         self._root = root
         self._archive = archive
         self.places = [(_LOCAL, str(root)), *filter(None, [archive])]
+        self._shared_places = self.places[-1:] if is_shared else []
         self.removals = 0
         # Logs that the disk refused though it seemed to have room, as under a quota of its own.
         self._refused: deque[str] = deque(maxlen=10_000)
@@ -94,12 +97,20 @@ class LogStore:
         return False
 
     async def open(self, job: int, attempt: int) -> Seekable:
-        for store, root in self.places:
+        """Empty if the job has written nothing, or nothing yet."""
+        return await self._open_in(self.places, _name(job, attempt)) or BytesIO()
+
+    async def open_shared(self, job: int, attempt: int) -> Seekable | None:
+        """Not from this server's own directory, where an earlier term may have left a part."""
+        return await self._open_in(self._shared_places, _name(job, attempt))
+
+    async def _open_in(self, places: Sequence[tuple[KeptStore, str]], name: str) -> Seekable | None:
+        for store, root in places:
             try:
-                return await self.do(store.open, join(root, _name(job, attempt)))
-            except FileNotFoundError:  # The job has written nothing, or nothing yet.
+                return await self.do(store.open, join(root, name))
+            except FileNotFoundError:
                 continue
-        return BytesIO()
+        return None
 
     async def blocks(self, log: Seekable, start: int, stop: int) -> AsyncIterator[bytes]:
         log.seek(start)

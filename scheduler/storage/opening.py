@@ -20,10 +20,11 @@ def open_storage(directory: Path, url: str | None) -> tuple[LogStore, FileStore]
             # Stored files keep their modes, which must not open them to others here.
             for part in ("files", "logs"):
                 make_private(Path(root, part))
-            return LogStore(Path(root, "logs")), FileStore(store, join(root, "files"))
+            logs = LogStore(Path(root, "logs"), is_shared=bool(url))
+            return logs, FileStore(store, join(root, "files"))
         store.kinds(root)  # Missing keys should stop the server now, and not a job later.
     except OSError as error:
         raise FairqError(f"--storage: cannot use {url}: {error.strerror or error}") from None
     make_private(directory / "logs")
-    logs = LogStore(directory / "logs", archive=(store, join(root, "logs")))
+    logs = LogStore(directory / "logs", (store, join(root, "logs")), is_shared=True)
     return logs, FileStore(store, join(root, "files"))

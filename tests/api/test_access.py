@@ -19,6 +19,7 @@ RULES = {
     "admins": (401, 403, 403, 403, LET_IN),
     "workers": (401, LET_IN, 403, 403, 403),
     "attempts": (401,) * 5,
+    "servers": (401,) * 5,
     "hail users": (401, 401, LET_IN, LET_IN, LET_IN),
     "hail team": (401, 401, 404, LET_IN, 404),
     "hail owner": (401, 401, 404, 404, 404),
@@ -54,6 +55,7 @@ TABLE = {
         DELETE /users/{name} /projects/{name} /pools/{name} /volumes/{name} /instances/{name}
         /users/{name}/tokens/{token} /pools/{name}/tokens/{token} /pools/{name}/maintenance""",
     "workers": "GET /worker/socket /worker/sessions/{ticket}; PUT /worker/logs",
+    "servers": "POST /server/inquiries",
     "attempts": "; ".join(
         f"{m} /attempt/files/{{path}} /attempt/shared/{{path}}" for m in ("GET", "PUT", "DELETE")
     ),

@@ -9,6 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from fairq.api.http.call import Services
 from fairq.api.http.directory import Directory
+from fairq.api.http.services import Leading
 from fairq.driver import passes
 from fairq.driver.handlers import dispatch
 from fairq.model.requests import Change
@@ -29,7 +30,9 @@ async def api(rig, tmp_path):
     token = await own_token(rig.database, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
     node = Node(ServerResources(None, rig.database, "", None, rig.driver.metrics, None, None, None))
-    node.services = Services(rig.database, rig.driver, None, None, directory, *[None] * 5)
+    node.services = Services(
+        rig.database, Leading(rig.driver, *[None] * 3), *[None] * 3, directory, None, None
+    )
     app = build_app(node)
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:
 

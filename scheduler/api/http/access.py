@@ -8,9 +8,9 @@ from aiohttp import web
 from ...db import records
 from ...model import Problem, WrongToken
 from ...model.tokens import JOB_PREFIX, digest_of
-from .call import Services
 from .directory import Caller
 from .routing import Access
+from .services import Services
 
 CSRF_HEADER = "Fairq-Csrf"
 _NOBODY = Caller("user", "", admin=False, token_id="")
@@ -20,14 +20,18 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
     if access == "anyone":
         return _NOBODY
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if access == "server":
+        if not services.keyring.subject("server", token):
+            raise Problem(401, "unauthenticated", "only a server with the same secret key may ask")
+        return _NOBODY
     if scheme.lower() != "bearer":
         caller = await signed_in_caller(request, services) if access != "attempt" else None
         cause = "send a token, as `Authorization: Bearer TOKEN`"
     elif access == "attempt":
         return await _running_attempt(token, services)
-    elif access == "worker" and (name := services.driver.keyring.instance_of(token)):
+    elif access == "worker" and (name := services.keyring.instance_of(token)):
         return await _live_instance(name, services)
-    elif token.startswith(JOB_PREFIX) and (job := services.driver.keyring.subject("job", token)):
+    elif token.startswith(JOB_PREFIX) and (job := services.keyring.subject("job", token)):
         caller, cause = await services.directory.caller(job), "this token ended with its job"
     else:
         caller = await services.directory.caller(digest_of(token.strip()))
@@ -55,12 +59,12 @@ def cookie_name(request: web.Request) -> str:
 
 
 def csrf_token(services: Services, cookie: str) -> str:
-    return services.driver.keyring.sign(f"csrf {cookie}")
+    return services.keyring.sign(f"csrf {cookie}")
 
 
 async def signed_in_caller(request: web.Request, services: Services) -> Caller | None:
     cookie = request.cookies.get(cookie_name(request), "")
-    digest, *rest = services.driver.keyring.subject("session", cookie).split(".")
+    digest, *rest = services.keyring.subject("session", cookie).split(".")
     if not digest or int(rest[0]) < time.time():
         return None
     sent = request.headers.get(CSRF_HEADER, "").encode(errors="replace")
@@ -82,7 +86,7 @@ async def _live_instance(name: str, services: Services) -> Caller:
 
 async def _running_attempt(token: str, services: Services) -> Caller:
     """The caller's name is then the key of its job."""
-    job, attempt = services.driver.keyring.attempt_of(token) or (0, 0)
+    job, attempt = services.keyring.attempt_of(token) or (0, 0)
     if not await services.database.read("attempt_is_running", job=job, attempt=attempt):
         raise Problem(401, "unauthenticated", "this is not the token of a running attempt")
     return Caller("attempt", str(job), admin=False, token_id="")

@@ -5,25 +5,18 @@ import hashlib
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 import msgspec
 from aiohttp import web
 
 from ...db import namesakes
-from ...db.database import Database
 from ...db.records import read_requests
 from ...db.search import Where
 from ...db.staging import NewRequest
-from ...driver.chores.callbacks import Callbacks
-from ...driver.chores.channels import Channels
-from ...driver.chores.provisioning import Provisioner
-from ...driver.chores.trends import TrendKeeper
-from ...driver.driver import Driver
 from ...model import Problem, invalid, limits, not_found
 from ...model.clock import checked_ms
 from ...model.decoding import convert
@@ -34,77 +27,16 @@ from ...model.maintenance import Moment
 from ...model.quantities import format_size
 from ...model.requests import Answer, Change
 from ...model.specs import check_name
-from ...runtime.fairness import FairSemaphore
 from ...runtime.signals import Watch
-from ...storage.files import FileStore
-from ...storage.logs import LogStore
 from ...submission.plan import Plan
-from .admission_hook import Hook
-from .directory import Caller, Directory
-from .identity import Provider
-from .meetings import Meeting
-from .quotas import Quotas
+from .directory import Caller
+from .services import Services
 
 T = TypeVar("T")
 V = TypeVar("V")
 
 ANSWER_SECONDS = 30
 DEADLINE_HEADER = "Fairq-Deadline"
-
-
-@dataclass
-class HailSettings:
-    """`pools` maps Hail's names to ours. The first of `regions` is the default."""
-
-    pools: dict[str, str] = field(default_factory=dict)
-    regions: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Services:
-    database: Database
-    driver: Driver
-    logs: LogStore
-    files: FileStore
-    directory: Directory
-    callbacks: Callbacks
-    provisioner: Provisioner
-    quotas: Quotas
-    channels: Channels
-    trends: TrendKeeper
-    sign_on: Provider | None = None
-    public_url: str | None = None
-    admission_hook: Hook | None = None
-    hail: HailSettings = field(default_factory=HailSettings)
-    # Waits are cut short; and then, the driver runs no more.
-    stopping: bool = False
-    ended: bool = False
-    # Each with its token's digest, and until when it holds.
-    sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
-    # What was last drawn of each pool and span, and as of when.
-    overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
-    # By ticket.
-    meetings: dict[str, Meeting] = field(default_factory=dict)
-    # Those of users.
-    open_calls: set["Call"] = field(default_factory=set)
-    # For large batches that are being written; for those that are read whole from the database.
-    stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
-    rereadings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
-    resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
-    # Held while a new user or project takes its name.
-    naming: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
-        default_factory=WeakValueDictionary
-    )
-
-    def provider(self) -> Provider:
-        if self.sign_on is None:
-            raise not_found("single sign-on here: the server has no --oidc-issuer")
-        return self.sign_on
-
-    def update_lock(self, batch_id: int) -> asyncio.Lock:
-        """Updates of one batch are staged one at a time, so that its ids have no gaps."""
-        return self._update_locks.setdefault(batch_id, asyncio.Lock())
 
 
 class Owner(NamedTuple):
@@ -148,7 +80,7 @@ class Call(Actor):
             target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
             self._fingerprint = await _long_digest(f"{self.request.method} {target}", body)
             if "/secrets/" in self.request.path:  # The database must not confirm a guess.
-                self._fingerprint = self.services.driver.keyring.sign(f"body {self._fingerprint}")
+                self._fingerprint = self.services.keyring.sign(f"body {self._fingerprint}")
         return body
 
     async def _read_at_most(self, most: int) -> bytes:

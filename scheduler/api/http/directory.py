@@ -50,13 +50,13 @@ class _Known:
 class Directory:
     def __init__(self, database: Database, version: Callable[[], int]) -> None:
         self._database = database
-        self._version = version
+        self.version = version
         self._known = _Known(version())
 
     def _current(self) -> _Known:
         """Take it before reading: what is read during a change then lands in the old one."""
-        if self._known.version != self._version():
-            self._known = _Known(self._version())
+        if self._known.version != self.version():
+            self._known = _Known(self.version())
         return self._known
 
     async def caller(self, digest: str, session: str | None = None) -> Caller | None:

@@ -1,7 +1,7 @@
 """Ends the calls whose client has gone, or may no longer see what it asked for."""
 
-from .call import Call, Services
 from .directory import Caller
+from .services import OpenCall, Services
 
 LOOK_SECONDS = 0.25
 
@@ -16,7 +16,7 @@ class OpenCalls:
             if not call.request.transport or call.caller.has_expired:
                 _end(call)
         # A call that was authorised just before a change may arrive here just after it.
-        version = services.driver.directory_version
+        version = services.directory.version()
         if self._checked != (version, version):
             for caller in {call.caller for call in services.open_calls}:
                 if not await self._may_go_on(caller):
@@ -30,7 +30,7 @@ class OpenCalls:
         return now is not None and now.admin >= then.admin and now.projects >= then.projects
 
 
-def _end(call: Call) -> None:
+def _end(call: OpenCall) -> None:
     """A change that has arrived whole goes on: it may be the one that revoked its own token."""
     request = call.request
     if request.transport and (request.method == "GET" or not request.content.is_eof()):

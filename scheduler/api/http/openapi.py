@@ -38,7 +38,7 @@ def describe(routes: list[Route]) -> Schema:
     schemas = _Schemas()
     paths: dict[str, Schema] = {}
     for route in routes:
-        if route.access not in ("worker", "attempt"):
+        if route.access not in ("worker", "attempt", "server"):
             path = re.sub(r":[^}]*", "", route.path)
             paths.setdefault(path, {})[route.method.lower()] = _operation(route, path, schemas)
     schemas.components["ScheduleChanges"]["properties"]["batch"] = schemas.of(BatchSpec)

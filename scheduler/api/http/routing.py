@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from ...model import Problem, limits
 
-Access = Literal["anyone", "user", "self", "admin", "worker", "attempt"]
+Access = Literal["anyone", "user", "self", "admin", "worker", "attempt", "server"]
 """`self` is the user in the path, or an admin; but never a job of theirs."""
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
@@ -32,7 +32,8 @@ class Query(Struct, forbid_unknown_fields=True):
 
 class Route(NamedTuple):
     """`gives` is the type of the JSON that is sent. A handler that makes its own response names
-    that type, or a media type, as `Annotated[Response, ...]`."""
+    that type, or a media type, as `Annotated[Response, ...]`. A follower tries those that are
+    `for_any_server` itself; until it has what it needs, such a handler must send nothing."""
 
     method: str
     path: str
@@ -44,6 +45,7 @@ class Route(NamedTuple):
     body_limit: int
     also_gives: tuple[str, ...]
     refuse: Refuse | None
+    for_any_server: bool
 
 
 class Routes(list[Route]):
@@ -52,14 +54,21 @@ class Routes(list[Route]):
         self._prefix, self._refuse = prefix, refuse
 
     def add(
-        self, method: str, path: str, access: Access, body_limit: int = 2**20, **shapes: Any
+        self,
+        method: str,
+        path: str,
+        access: Access,
+        body_limit: int = 2**20,
+        for_any_server: bool = False,
+        **shapes: Any,
     ) -> Callable[[H], H]:
         def register(handler: H) -> H:
             hints = get_type_hints(handler, include_extras=True) | shapes
             takes = (hints.get("query"), hints.get("body"))
             gives, also_gives = hints.get("gives", hints["return"]), shapes.get("also_gives", ())
             where = (method, self._prefix + path, access, handler)
-            self.append(Route(*where, *takes, gives, body_limit, also_gives, self._refuse))
+            manner = (body_limit, also_gives, self._refuse, for_any_server)
+            self.append(Route(*where, *takes, gives, *manner))
             return handler
 
         return register

@@ -4,7 +4,7 @@ from importlib import import_module
 
 _SUBJECTS = """submitting retrying amending batches jobs queue job_usage logs files requests
     sessions secrets administration tokens instances status usage export workers schedules
-    notifications pipelines"""
+    notifications pipelines servers"""
 NATIVE_ROUTES = [
     r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes
 ]

@@ -10,6 +10,7 @@ from msgspec import Struct
 from ...db.database import Row
 from ...db.records import read_batch_views
 from ...db.search import Where
+from ...driver.inquiries import Inquiry
 from ...model import Problem, format_time, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
@@ -32,13 +33,11 @@ class BatchPage(Page):
     batches: list[BatchView]
 
 
-def _explain(call: Call, batch: BatchView) -> BatchView:
-    if not (batch.complete or batch.counts["Running"]):
-        batch.waiting = call.services.driver.view.why_nothing_runs(batch.id)
-    return batch
+def _idle(batches: list[BatchView]) -> list[int]:
+    return [batch.id for batch in batches if not (batch.complete or batch.counts["Running"])]
 
 
-@routes.add("GET", "/batches", "user")
+@routes.add("GET", "/batches", "user", for_any_server=True)
 async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, BatchPage]:
     """Your batches, or those that the filters ask for, newest first."""
     database, scope = call.services.database, query.scope(call)
@@ -59,8 +58,11 @@ async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, Batc
     async def views(rows: Sequence[Row]) -> AsyncIterator[list[BatchView]]:
         for piece in streaming.pieces(rows, lambda row: 0 if is_bare else row.size):
             batches = await read_batch_views(database, [row.id for row in piece], is_bare)
-            for batch in batches if is_explained else ():
-                _explain(call, batch)
+            found = await call.services.inquire(
+                Inquiry(batch_reasons=_idle(batches) * is_explained)
+            )
+            for batch in batches:
+                batch.waiting = found.batch_reasons.get(batch.id)
             yield select_fields(batches, BatchView, query.fields)
 
     async with streaming.lists:
@@ -80,7 +82,7 @@ class WaitQuery(Query):
     wait: Seconds = 0
 
 
-@routes.add("GET", "/batches/{batch}", "user")
+@routes.add("GET", "/batches/{batch}", "user", for_any_server=True)
 async def get_batch(call: Call, query: WaitQuery) -> BatchView:
     """A batch. `wait` holds the answer until it is complete, or that many seconds are up.
 
@@ -94,9 +96,13 @@ async def get_batch(call: Call, query: WaitQuery) -> BatchView:
             return batch
         raise not_found(f"batch {batch_id}")
 
-    with call.services.driver.completed_batches.watch(batch_id) as watch:
-        batch = _explain(call, await call.hold(watch, read, lambda b: b.complete, query.wait))
-    batch.estimated_finish = format_time(call.services.driver.view.estimated_finish(batch_id))
+    if not (batch := await read()).complete and query.wait:
+        with call.services.driver.completed_batches.watch(batch_id) as watch:
+            batch = await call.hold(watch, read, lambda b: b.complete, query.wait)
+    inquiry = Inquiry(batch_reasons=_idle([batch]), finishes=[] if batch.complete else [batch_id])
+    found = await call.services.inquire(inquiry)
+    batch.waiting = found.batch_reasons.get(batch_id)
+    batch.estimated_finish = format_time(found.finishes.get(batch_id))
     return batch
 
 
@@ -113,7 +119,7 @@ class Groups(Struct):
     groups: list[GroupView]
 
 
-@routes.add("GET", "/batches/{batch}/groups", "user")
+@routes.add("GET", "/batches/{batch}/groups", "user", for_any_server=True)
 async def list_groups(call: Call) -> Annotated[Response, Groups]:
     """The counts of each group.
 

@@ -13,7 +13,7 @@ from ...model import AttemptId, Problem
 from ...model.keys import attempt_of_log
 from ...model.states import FINISHED, RUNNING
 from ...storage.store import Seekable
-from ..http import Services, streaming
+from ..http import NeedsLeader, Services, streaming
 
 NEWEST_BYTES = 64 * 2**10
 WAKES_AT_ONCE = 20
@@ -25,9 +25,13 @@ _feeds: dict[tuple[int, AttemptId], "_Feed"] = {}
 
 async def open_log(services: Services, key: int, attempt: int) -> "contextlib.closing[Seekable]":
     row = await services.database.read_one("small_log", job=key, attempt=attempt)
-    return contextlib.closing(
-        BytesIO(row.content) if row else await services.logs.open(key, attempt)
-    )
+    if row:
+        return contextlib.closing(BytesIO(row.content))
+    if services.leads:
+        return contextlib.closing(await services.logs.open(key, attempt))
+    if (log := await services.logs.open_shared(key, attempt)) is None:
+        raise NeedsLeader
+    return contextlib.closing(log)
 
 
 class _Feed:

@@ -52,7 +52,9 @@ async def get_output(call: Call) -> Annotated[Response, "application/octet-strea
         raise Problem(409, "no_provider", f"{instance.name} was started by hand: see its terminal")
     if output is None:
         try:
-            output = await call.services.provisioner.output(instance.origin.scope, instance.name)
+            output = await call.services.leading.provisioner.output(
+                instance.origin.scope, instance.name
+            )
         except ProviderError as error:
             output = f"{error}\n".encode()
     ending = f"[fairq: {instance.state}: {instance.reason}]\n" if instance.reason else ""

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ...db import records
 from ...db.database import Row
 from ...db.search import Where
+from ...driver.inquiries import Inquiry
 from ...model import make_key
 from ...model.details import Details, GpuUse
 from ...model.quantities import cores
@@ -20,11 +21,13 @@ NAMES_KEPT = 20
 
 
 async def _read(call: Call, where: Where) -> list[tuple[Row, JobUsage]]:
-    database, view, found = call.services.database, call.services.driver.view, []
+    database, found = call.services.database, []
     rows = await where.read(database, "usage_of_jobs")
     lines = await records.read_traits(database, {row.line for row in rows})
     with_gpus = [row.id for row in rows if lines[row.line][1].gpus and row.finished_at]
     details = dict(await database.read("details_of_jobs", ids=with_gpus) if with_gpus else ())
+    running = [row.id for row in rows if row.started_at is not None and row.finished_at is None]
+    use = (await call.services.inquire(Inquiry(use=running))).use
     for row in rows:
         traits = lines[row.line][1]
         usage = JobUsage(cores(traits.cpu), row.memory or None, _seconds(row.timeout))
@@ -33,7 +36,7 @@ async def _read(call: Call, where: Where) -> list[tuple[Row, JobUsage]]:
         if row.finished_at is not None:
             ms = row.finished_at - row.started_at
             gpu = Details.decode(details[row.id]).gpu if row.id in details else None
-        elif row.started_at is not None and (so_far := view.running_use(row.id)):
+        elif so_far := use.get(row.id):
             ms, readings = so_far
             if readings:
                 cpu_ms = sum(reading.cpu_ms for reading in readings)
@@ -95,7 +98,7 @@ class BatchUsage(Struct):
     steps: list[StepUsage]
 
 
-@routes.add("GET", "/batches/{batch}/usage", "user")
+@routes.add("GET", "/batches/{batch}/usage", "user", for_any_server=True)
 async def batch_usage(call: Call) -> BatchUsage:
     """What a batch's jobs used and asked for, by name. It reads every job."""
     batch_id, totals = (await call.batch()).batch_id, dict[str | None, _Total]()

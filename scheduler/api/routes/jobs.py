@@ -1,6 +1,6 @@
 """Reading and cancelling jobs."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container, Iterable
 from functools import partial
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from msgspec import Meta
 from ...db.database import Row
 from ...db.records import attempt_view, read_traits
 from ...db.search import ALL_STATES, JobSearch, Where, attribute_of, read_job
+from ...driver.inquiries import Findings, Inquiry
 from ...model import STRIDE, format_time, not_found, split_key
 from ...model.attributes import decode_attributes
 from ...model.records import Job
@@ -22,6 +23,7 @@ from ...model.states import (
     STATE_NAMES,
     UNFINISHED,
     UNRELEASED,
+    WAITING,
     name_counts,
 )
 from ...model.views import FIRST_REASONS, JobState, JobView, NodeView, Waiting
@@ -52,23 +54,22 @@ async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
     raise not_found("job {}.{}".format(*split_key(key)))
 
 
-def _job(row: Row) -> Job:
-    return Job(row.id, row.line, row.state, 0, row.memory, row.timeout, None)
+def jobs_in(states: Container[int], rows: Iterable[Row]) -> list[Job]:
+    """As much of each as an inquiry needs."""
+    return [
+        Job(r.id, r.line, r.state, 0, r.memory, r.timeout, None) for r in rows if r.state in states
+    ]
 
 
-def _views(call: Call, found: list[tuple[Owner, Row]], explained: bool = True) -> list[JobView]:
-    jobs = (_job(row) for _, row in found)
-    reasons = call.services.driver.view.why_waiting(jobs) if explained else [None] * len(found)
-    if "User-Agent" not in call.request.headers:  # Then it may be the SDK of 0.1.0.
-        for waiting in filter(None, reasons):
-            waiting.reason = FIRST_REASONS.get(waiting.reason, waiting.reason)
-    views = [_view(*pair, waiting) for pair, waiting in zip(found, reasons, strict=True)]
-    for view, (_, row) in zip(views, found, strict=True):
-        view.stopping = row.state == RUNNING and call.services.driver.view.is_stopping(row.id)
-    return views
+def _inquiry(rows: list[Row], explained: bool = True) -> Inquiry:
+    running = [row.id for row in rows if row.state == RUNNING]
+    return Inquiry(job_reasons=jobs_in(WAITING if explained else (), rows), stopping=running)
 
 
-def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
+def _view(call: Call, owner: Owner, row: Row, found: Findings) -> JobView:
+    waiting = found.job_reasons.get(row.id)
+    if waiting and "User-Agent" not in call.request.headers:  # Then it may be the SDK of 0.1.0.
+        waiting = Waiting(FIRST_REASONS.get(waiting.reason, waiting.reason), waiting.detail)
     finished, errors = row.state in FINISHED, (CAUSE_TEXTS[row.cause % UNRELEASED], row.error)
     return JobView(
         batch_id=owner.batch_id,
@@ -86,6 +87,7 @@ def _view(owner: Owner, row: Row, waiting: Waiting | None) -> JobView:
         started_at=format_time(row.started_at),
         finished_at=format_time(row.finished_at) if finished else None,
         waiting=waiting,
+        stopping=row.id in found.stopping,
     )
 
 
@@ -97,7 +99,7 @@ def _has_begun(row: Row) -> bool:
     return bool(row.attempts or row.state in FINISHED)
 
 
-@routes.add("GET", "/batches/{batch}/jobs/{job}", "user")
+@routes.add("GET", "/batches/{batch}/jobs/{job}", "user", for_any_server=True)
 async def get_job(call: Call, query: _WaitQuery) -> JobView:
     """A job, with its spec, its attempts, why it waits, and when it may start and end.
 
@@ -105,12 +107,15 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
     """
     database = call.services.database
     owner, key = await call.job()
-    with call.services.driver.changed_jobs.watch(key) as watch:
-        read = partial(job_row, call, key, attributes_up_to=2**30)
-        row = await call.hold(watch, read, _has_begun, query.wait_for_start)
-    [view] = _views(call, [(owner, row)])
-    estimate = call.services.driver.view.estimate(_job(row))
-    view.estimated_start, view.estimated_end = map(format_time, estimate)
+    read = partial(job_row, call, key, attributes_up_to=2**30)
+    if not _has_begun(row := await read()) and query.wait_for_start:
+        with call.services.driver.changed_jobs.watch(key) as watch:
+            row = await call.hold(watch, read, _has_begun, query.wait_for_start)
+    (inquiry := _inquiry([row])).estimates = jobs_in(UNFINISHED, [row])
+    view = _view(call, owner, row, found := await call.services.inquire(inquiry))
+    view.estimated_start, view.estimated_end = map(
+        format_time, found.estimates.get(key, (None, None))
+    )
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
     usage = view.usage = (await usage_by_job(call, [key]))[key]
@@ -176,7 +181,7 @@ class JobPage(Page):
     jobs: list[JobView]
 
 
-@routes.add("GET", "/jobs", "user")
+@routes.add("GET", "/jobs", "user", for_any_server=True)
 async def list_jobs(call: Call, query: _JobQuery) -> Annotated[Response, JobPage]:
     """Your jobs, or those that the filters ask for: newest batch first, then by job id."""
     for batch_id in query.batch:
@@ -213,7 +218,9 @@ async def _in_pieces(
         if unread := list(origins - large.keys()):
             rows = await call.services.database.read("attributes_of_jobs", ids=unread)
             large |= {origin: decode_attributes(stored) for origin, stored in rows}
-        views = _views(call, piece, explained=query.gives(JobView, "waiting"))
+        inquiry = _inquiry([row for _, row in piece], explained=query.gives(JobView, "waiting"))
+        found = await call.services.inquire(inquiry)
+        views = [_view(call, owner, row, found) for owner, row in piece]
         for view, (_, row) in zip(views, piece, strict=True) if large else ():
             view.attributes = large.get(row.origin, view.attributes)
         if query.usage:

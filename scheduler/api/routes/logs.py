@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 from ...db.records import read_traits
 from ...model import STRIDE, Problem, not_found
 from ...model.keys import MOST_NODES, log_number
-from ...model.states import WAITING
+from ...model.states import RUNNING, WAITING
 from ...storage.log_search import search
 from ...storage.logs import start_of_tail
-from ..http import RAW_BYTES, Call, Query, Response, Routes, streaming
+from ..http import RAW_BYTES, Call, NeedsLeader, Query, Response, Routes, streaming
 from .following import follow, open_log, send_log
 from .jobs import job_row
 
@@ -32,7 +32,7 @@ class _LogQuery(_Which):
 
 
 async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int, int]:
-    """With the key of its job."""
+    """With the key of its job. Only the leader has a log that may still grow."""
     _, key = await call.job()
     row = await job_row(call, key)
     state, attempts = row.state, row.attempts
@@ -45,10 +45,12 @@ async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int
         attempt += 1  # The job waits, so the attempt to follow is the next.
     if attempt > attempts + follow:
         raise not_found(f"attempt {attempt} of this job")
+    if not call.services.leads and (follow or (state == RUNNING and attempt == attempts)):
+        raise NeedsLeader
     return key, attempt
 
 
-@routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user")
+@routes.add("GET", "/batches/{batch}/jobs/{job}/log", "user", for_any_server=True)
 async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "application/octet-stream"]:
     """What one attempt wrote, by default the last, or one node of it. It also takes a Range header.
 
@@ -56,10 +58,10 @@ async def get_log(call: Call, query: _LogQuery) -> Annotated[Response, "applicat
     `removed`, unless the log is whole.
     """
     key, attempt = await _attempt(call, query, query.follow)
-    # Before the log is opened: one that has ended by now is whole.
-    head = call.services.driver.view.log_head(key, attempt, query.node)
-    response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
     services, number = call.services, log_number(attempt, query.node)
+    # Before the log is opened: one that has ended by now is whole.
+    head = services.driver.view.log_head(key, attempt, query.node) if services.leads else None
+    response = web.StreamResponse(headers=RAW_BYTES | {"Fairq-Attempt": str(attempt)})
     with await open_log(services, key, number) as log:
         stop = log.seek(0, os.SEEK_END)
         start = max(0, stop + query.offset) if query.offset < 0 else query.offset
@@ -96,7 +98,7 @@ class Found(Struct):
     resume: int | None
 
 
-@routes.add("GET", "/batches/{batch}/jobs/{job}/log/search", "user")
+@routes.add("GET", "/batches/{batch}/jobs/{job}/log/search", "user", for_any_server=True)
 async def search_log(call: Call, query: _SearchQuery) -> Found:
     """The next line from `offset` that has the text, in any letter case. It reads up to 16 MiB.
 

@@ -9,18 +9,20 @@ from msgspec import Meta, Struct
 
 from ...db import records
 from ...db.database import Database, Row
+from ...driver.inquiries import Inquiry
 from ...model import STRIDE, format_time, make_key
 from ...model.clock import checked_ms
 from ...model.details import Details
 from ...model.maintenance import Moment
 from ...model.messages import Offer
 from ...model.quantities import cores
-from ...model.records import Job, Traits
+from ...model.records import Traits
 from ...model.specs import BatchId, Label, PastName
 from ...model.states import CAUSE_TEXTS, FINISHED, LIVE, RUNNING, STATE_NAMES, UNRELEASED, WAITING
 from ...model.views import BatchView, Waiting
 from ...runtime.fairness import give_way
 from ..http import Call, Query, Response, Routes, streaming
+from .jobs import jobs_in
 from .listing import scope_of
 
 routes = Routes()
@@ -90,7 +92,7 @@ class _QueueQuery(Query):
     cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
 
 
-@routes.add("GET", "/queue", "user")
+@routes.add("GET", "/queue", "user", for_any_server=True)
 async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, QueuePage]:
     """The jobs that wait or run, and those that `ended_since` then; newest batch first.
 
@@ -220,11 +222,10 @@ class _Reader:
         """One for each."""
         lines = await records.read_traits(self._database, {row.line for row in rows})
         hosts = await self._hosts([row for row in rows if row.attempts], lines)
-        jobs = (Job(row.id, row.line, row.state, 0, row.memory, row.timeout, None) for row in rows)
-        reasons = self._call.services.driver.view.why_waiting(jobs)
+        found = await self._call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, rows)))
         return [
-            _stretch(row, *lines[row.line], waiting, hosts.get(row.id, []))
-            for row, waiting in zip(rows, reasons, strict=True)
+            _stretch(row, *lines[row.line], found.job_reasons.get(row.id), hosts.get(row.id, []))
+            for row in rows
         ]
 
     async def _hosts(

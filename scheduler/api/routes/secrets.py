@@ -43,7 +43,7 @@ async def list_secrets(call: Call) -> Secrets:
 async def put_secret(call: Call, body: SecretValue) -> Annotated[Response, SecretView]:
     """Store a value, which your jobs that name it get as a variable."""
     name = _name(call)
-    sealed = call.services.driver.keyring.seal(call.caller.name, name, body.value)
+    sealed = call.services.keyring.seal(call.caller.name, name, body.value)
     return await call.ask(PutSecret(name, sealed))
 
 

@@ -45,7 +45,7 @@ async def who_am_i(call: Call) -> Me:
     """The caller, and the secret with which their callbacks are signed. `server` tells this
     server's database from any other, its own copies included."""
     caller = call.caller
-    secret = await call.services.callbacks.secret_of(caller.name)
+    secret = await call.services.leading.callbacks.secret_of(caller.name)
     return Me(
         caller.name,
         caller.admin,

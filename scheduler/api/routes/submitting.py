@@ -97,7 +97,7 @@ async def plan_batch(call: Actor, spec: BatchSpec, user: str) -> Plan:
     spec = await _admitted(call, spec, user)
     spec.project = spec.project or project
     if spec.callback is not None:
-        call.services.callbacks.check(spec.callback)
+        call.services.leading.callbacks.check(spec.callback)
     for notice in spec.notify:
         call.services.channels.check(notice.to)
     plan = await _plan(call, spec)

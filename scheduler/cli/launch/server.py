@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from ...api.http import Services
-from ...api.http.call import HailSettings
 from ...api.http.identity import Provider, SignOnSettings
+from ...api.http.services import HailSettings
 from ...client.login import Login, check_token, check_url, save_login
 from ...dashboard.sessions import one_time_link
 from ...db.staging import NewRequest

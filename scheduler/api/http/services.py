@@ -1,0 +1,124 @@
+"""What the routes have to work with."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+from aiohttp import web
+
+from ...db.database import Database
+from ...driver.chores.callbacks import Callbacks
+from ...driver.chores.channels import Channels
+from ...driver.chores.provisioning import Provisioner
+from ...driver.chores.trends import TrendKeeper
+from ...driver.driver import Driver
+from ...driver.inquiries import Findings, Inquiry, look_up
+from ...driver.keyring import Keyring
+from ...model import not_found
+from ...runtime.fairness import FairSemaphore
+from ...storage.files import FileStore
+from ...storage.logs import LogStore
+from .admission_hook import Hook
+from .directory import Caller, Directory
+from .identity import Provider
+from .meetings import Meeting
+from .quotas import Quotas
+
+
+class NeedsLeader(Exception):
+    """A follower that meets it passes the whole request on."""
+
+
+class Leading(NamedTuple):
+    """What only the leader has."""
+
+    driver: Driver
+    callbacks: Callbacks
+    provisioner: Provisioner
+    trends: TrendKeeper
+
+
+Leader = Leading | Callable[[Inquiry], Awaitable[Findings]]
+"""On a follower, it is the way to inquire of the server that leads."""
+
+
+class OpenCall(Protocol):
+    caller: Caller
+    request: web.Request
+    task: asyncio.Task[Any] | None
+
+
+@dataclass
+class HailSettings:
+    """`pools` maps Hail's names to ours. The first of `regions` is the default."""
+
+    pools: dict[str, str] = field(default_factory=dict)
+    regions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Services:
+    database: Database
+    leader: Leader
+    keyring: Keyring
+    logs: LogStore
+    files: FileStore
+    directory: Directory
+    quotas: Quotas
+    channels: Channels
+    sign_on: Provider | None = None
+    public_url: str | None = None
+    admission_hook: Hook | None = None
+    hail: HailSettings = field(default_factory=HailSettings)
+    # Waits are cut short; and then, the driver runs no more.
+    stopping: bool = False
+    ended: bool = False
+    # Each with its token's digest, and until when it holds.
+    sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # What was last drawn of each pool and span, and as of when.
+    overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
+    # By ticket.
+    meetings: dict[str, Meeting] = field(default_factory=dict)
+    # Those of users.
+    open_calls: set[OpenCall] = field(default_factory=set)
+    # For large batches that are being written; for those that are read whole from the database.
+    stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
+    rereadings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    # Held while a new user or project takes its name.
+    naming: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
+
+    @property
+    def leads(self) -> bool:
+        return isinstance(self.leader, Leading)
+
+    @property
+    def leading(self) -> Leading:
+        if not isinstance(self.leader, Leading):
+            raise NeedsLeader
+        return self.leader
+
+    @property
+    def driver(self) -> Driver:
+        return self.leading.driver
+
+    async def inquire(self, inquiry: Inquiry) -> Findings:
+        if not inquiry:
+            return Findings()
+        if isinstance(self.leader, Leading):
+            return look_up(self.leader.driver.view, inquiry)
+        return await self.leader(inquiry)
+
+    def provider(self) -> Provider:
+        if self.sign_on is None:
+            raise not_found("single sign-on here: the server has no --oidc-issuer")
+        return self.sign_on
+
+    def update_lock(self, batch_id: int) -> asyncio.Lock:
+        """Updates of one batch are staged one at a time, so that its ids have no gaps."""
+        return self._update_locks.setdefault(batch_id, asyncio.Lock())
