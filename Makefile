@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CEILING ?= $(wildcard ../shared/store_ceiling.py)
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
-BENCH = $(BIN)/python -m bench $(if $(CEILING),--ceiling $(CEILING)) $(ARGS)
+BENCH = $(BIN)/python -m bench $(ARGS)
 
 .PHONY: install demo docs compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos bench bench-quick
 

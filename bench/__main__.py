@@ -24,7 +24,6 @@ def parse_options():
         "--shapes", nargs="+", help="of the 200,000 jobs (base, users, ...), or of neighbours"
     )
     parser.add_argument("--peers", type=Path, help="a Python that has bench/peers.txt installed")
-    parser.add_argument("--ceiling", type=Path, help="the script that measures bare SQL")
     parser.add_argument("--trace", type=Path, help="a cluster's log, for `fairq simulate`")
     parser.add_argument("--out", type=Path, default=Path("bench/results"))
     options = parser.parse_args()
@@ -32,7 +31,7 @@ def parse_options():
     if not mariadb.is_installed():
         print("MariaDB is not installed: its figures are left out", file=sys.stderr)
         options.only = [name for name in options.only if "mariadb" not in name]
-    for baseline in ("peers", "ceiling", "trace"):
+    for baseline in ("peers", "trace"):
         if not getattr(options, baseline):
             print(f"no --{baseline}: the figures that need it are left out", file=sys.stderr)
     return options

@@ -1,7 +1,6 @@
 """Clusters to measure, and the clients that load them."""
 
 import asyncio
-import json
 import os
 import re
 import subprocess
@@ -9,7 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from pathlib import Path
 
@@ -20,8 +19,10 @@ from tests.support.mariadb import MariaDB
 from tests.support.processes import Deployment
 from tests.support.waiting import until
 
+from . import bare_sql, workloads
+
 HERE = Path(__file__).parent
-CLIENTS = 100
+CLIENTS, SLOTS = 100, 16
 
 
 class Harness(ExitStack):
@@ -50,10 +51,11 @@ class Harness(ExitStack):
         with self.database(db) as (directory, url), Deployment(directory, url) as deployment:
             yield deployment.start_server(*flags)
 
-    def ceiling(self, db):
+    def bare_sql(self, db):
         with self.database(db) as (directory, url):
-            command = [sys.executable, self.options.ceiling, url or f"{directory}/ceiling.db"]
-            return json.loads(subprocess.check_output(command))
+            return bare_sql.rates(
+                bare_sql.MySQL(url) if url else bare_sql.SQLite(f"{directory}/db")
+            )
 
     def peer(self, *arguments):
         with tempfile.TemporaryDirectory(prefix="fairq-peer-") as directory:
@@ -77,10 +79,10 @@ def add_users(deployment, count, depth=0):
     return tokens
 
 
-def simulate_workers(deployment, instances, token=None, count=0):
+def simulate_workers(deployment, instances, token=None, marks=()):
     joining = (deployment.url, token or deployment.worker_token(), instances)
     script = HERE / "simulated_workers.py"
-    fleet = deployment.spawn(sys.executable, script, *joining, "--count", count)
+    fleet = deployment.spawn(sys.executable, script, *joining, "--marks", *marks)
     said(fleet, "dialling" if token else "connected")
     return fleet
 
@@ -124,6 +126,24 @@ def load(deployment, tokens, batches, wait=True):
             return time.monotonic() - began
 
     return uvloop.run(run())
+
+
+def real_rate(deployment, jobs, *flags):
+    """Jobs a second, on one real worker whose runners have started."""
+    deployment.start_worker(*flags, cores=SLOTS)
+    run = partial(load, deployment, [deployment.admin.token])
+    run([(0, workloads.body([{"command": "sleep 0.5", "count": SLOTS}]))])
+    seconds = run([(0, workloads.body(jobs))])
+    assert_succeeded(deployment, SLOTS + len(jobs))
+    return len(jobs) / seconds
+
+
+def plain_rate(deployment, jobs, users=100, instances=200):
+    tokens, batches = add_users(deployment, users), workloads.batches(jobs, users)
+    simulate_workers(deployment, instances)
+    seconds = load(deployment, tokens, batches)
+    assert_succeeded(deployment, jobs)
+    return jobs / seconds
 
 
 def assert_succeeded(deployment, jobs):

@@ -18,20 +18,29 @@ from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
 from tests.support.waiting import until
 
-from . import copying, gangs, hail, neighbours, pipelines, reading, slurm_commands, workloads
+from . import (
+    copying,
+    gangs,
+    hail,
+    latency,
+    neighbours,
+    pipelines,
+    reading,
+    scale,
+    slurm_commands,
+    workloads,
+)
 from .harness import (
     HERE,
+    SLOTS,
     add_users,
     assert_succeeded,
     cpu_seconds,
     load,
-    peak_memory_mib,
-    said,
+    real_rate,
     simulate_workers,
 )
-
-SLOTS = 16
-TRUE = {"command": ["true"]}
+from .workloads import TRUE
 
 
 def seconds_of(command, **options):
@@ -42,18 +51,13 @@ def seconds_of(command, **options):
 
 def on_a_real_worker(harness, jobs, *flags):
     with harness.server() as deployment:
-        deployment.start_worker(*flags, cores=SLOTS)
-        run = partial(load, deployment, [deployment.admin.token])
-        run([(0, workloads.body([{"command": "sleep 0.5", "count": SLOTS}]))])
-        seconds = run([(0, workloads.body(jobs))])
-        assert_succeeded(deployment, SLOTS + len(jobs))
-    return seconds
+        return real_rate(deployment, jobs, *flags)
 
 
 def short_jobs(harness):
     jobs = 1000 if harness.options.quick else 3000
     xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", "true"], input=b"x\n" * jobs)
-    values = {"xargs": jobs / xargs, "fairq": jobs / on_a_real_worker(harness, [TRUE] * jobs)}
+    values = {"xargs": jobs / xargs, "fairq": on_a_real_worker(harness, [TRUE] * jobs)}
     for peer in ("hyperqueue", "dask") if harness.options.peers else ():
         values[peer] = jobs / harness.peer(peer, "flat", jobs, SLOTS)
     return values
@@ -66,8 +70,8 @@ def sandboxed_jobs(harness):
         *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true"),
     ]
     xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", *bare], input=b"x\n" * jobs)
-    seconds = on_a_real_worker(harness, [TRUE] * jobs, "--runtime", "sandbox")
-    return {"xargs": jobs / xargs, "fairq": jobs / seconds}
+    rate = on_a_real_worker(harness, [TRUE] * jobs, "--runtime", "sandbox")
+    return {"xargs": jobs / xargs, "fairq": rate}
 
 
 def slurm_pool(harness):
@@ -94,7 +98,7 @@ def slurm_pool(harness):
 def chain(harness):
     steps = 100
     jobs = [TRUE] + [TRUE | {"after": [parent]} for parent in range(1, steps)]
-    values = {"fairq": on_a_real_worker(harness, jobs) / steps * 1000}
+    values = {"fairq": 1000 / on_a_real_worker(harness, jobs)}
     if harness.options.peers:
         values["hyperqueue"] = harness.peer("hyperqueue", "chain", steps, SLOTS) / steps * 1000
     return values
@@ -112,7 +116,7 @@ def throughput(harness, db):
         "memory": (users, instances, partial(plain, users, fields=workloads.different_memory)),
         "graph": (users, instances, partial(workloads.layered, jobs, users, width=1000)),
     }
-    values = {"ceiling": harness.ceiling(db)["lifecycles_per_s"]} if harness.options.ceiling else {}
+    values = {"bare": harness.bare_sql(db)["run"]}
     for name, (n_users, n_instances, make) in shapes.items():
         if name in (harness.options.shapes or shapes):
             with harness.server(db) as deployment:
@@ -155,31 +159,11 @@ def chain_beside_sizes(harness):
 
 def submission(harness, db):
     jobs = 100_000
-    values = {"ceiling": harness.ceiling(db)["inserts_per_s"]} if harness.options.ceiling else {}
+    values = {"bare": harness.bare_sql(db)["submitted"]}
     with harness.server(db) as deployment:
         seconds = load(deployment, [deployment.admin.token], workloads.batches(jobs, 1), wait=False)
         assert deployment.admin.counts(1) == {"Ready": jobs}
     return values | {"fairq": jobs / seconds}
-
-
-def long_queue(harness):
-    """Queue the jobs, kill the server, and start it again with workers dialling."""
-    values, measured = {}, harness.scaled(100_000)
-    for size, jobs in (("short", measured), ("long", 10 * measured)):
-        with harness.server() as deployment:
-            tokens, worker_token = add_users(deployment, 100), deployment.worker_token()
-            load(deployment, tokens, workloads.batches(jobs, 100, count=jobs // 1000), wait=False)
-            memory = peak_memory_mib(deployment.server)
-            deployment.server.kill()
-            deployment.server.wait()
-            fleet = simulate_workers(deployment, 200, worker_token, count=measured)
-            restarted = time.monotonic()
-            deployment.start_server()
-            first = float(said(fleet, "first"))
-            values[f"{size}_restart"] = first - restarted
-            values[f"{size}_rate"] = measured / (float(said(fleet, "acknowledged")) - first)
-            values[f"{size}_memory"] = max(memory, peak_memory_mib(deployment.server))
-    return values
 
 
 def light_user(harness):
@@ -258,12 +242,16 @@ def idle(harness):
 def command_line(harness):
     with harness.server() as deployment:
         load(deployment, [deployment.admin.token], workloads.batches(500, 1, count=50), wait=False)
-        commands = {"fairq": [FAIRQ, "list"], "aiohttp": [sys.executable, "-c", "import aiohttp"]}
-        env = deployment.client_env()
-        return {
-            name: statistics.median(seconds_of(command, env=env) * 1000 for _ in range(5))
-            for name, command in commands.items()
+        commands = {
+            "list": [FAIRQ, "list"],
+            "submit": [FAIRQ, "submit", "true"],
+            "aiohttp": [sys.executable, "-c", "import aiohttp"],
         }
+        env = deployment.client_env()
+        rounds = [
+            {name: seconds_of(words, env=env) for name, words in commands.items()} for _ in range(9)
+        ]
+        return {name: statistics.median(each[name] for each in rounds) * 1000 for name in commands}
 
 
 def simulation(harness):
@@ -299,7 +287,10 @@ MEASUREMENTS = {
     "chain-beside-sizes": chain_beside_sizes,
     "submit-sqlite": partial(submission, db="sqlite"),
     "submit-mariadb": partial(submission, db="mariadb"),
-    "queue": long_queue,
+    "slow-disk": latency.slow_disk,
+    "distant-mariadb": latency.distant_database,
+    "queue": scale.long_queue,
+    "followers-mariadb": scale.followers,
     **{f"neighbours-{db}": partial(neighbours.measure, db=db) for db in ("sqlite", "mariadb")},
     "light": light_user,
     "failover-mariadb": failover,

@@ -1,7 +1,7 @@
 """Workers that speak the real protocol, one socket each, and only skip starting the process.
 
-Prints `connected`, `first TIME` at the first dispatch, and `acknowledged TIME` once the server has
-made --count results durable. Times are time.monotonic().
+Prints `connected`, `first TIME` at the first dispatch, and `acknowledged N: TIME` for each of
+--marks, once the server has made that many results durable. Times are time.monotonic().
 """
 
 import argparse
@@ -66,8 +66,9 @@ class Fleet:
             self.dispatched = True
             print("first", time.monotonic(), flush=True)
         before, self.acknowledged = self.acknowledged, self.acknowledged + len(orders.acknowledged)
-        if before < self.options.count <= self.acknowledged:
-            print("acknowledged", time.monotonic(), flush=True)
+        for mark in self.options.marks:
+            if before < mark <= self.acknowledged:
+                print(f"acknowledged {mark}:", time.monotonic(), flush=True)
 
 
 async def beat(socket, seconds):
@@ -81,5 +82,5 @@ if __name__ == "__main__":
     parser.add_argument("url")
     parser.add_argument("token")
     parser.add_argument("instances", type=int)
-    parser.add_argument("--count", type=int, default=0)
+    parser.add_argument("--marks", type=int, nargs="*", default=[])
     run_service(Fleet(parser.parse_args()).run)

@@ -20,10 +20,11 @@ class Target(NamedTuple):
 
 SIMULATED = " (simulated workers)"
 RATE = "jobs/s"
+LARGE = "10,000,000 queued and 10,000 instances"
 
 
 def _throughput(db, name, floor):
-    yield Target(f"200,000 jobs, {name}{SIMULATED}", db, "base", RATE, "bare SQL", "ceiling", floor)
+    yield Target(f"200,000 jobs, {name}{SIMULATED}", db, "base", RATE, "bare SQL", "bare", floor)
     for shape, what in {
         "users": "1,000 users",
         "instances": "2,000 instances",
@@ -31,14 +32,17 @@ def _throughput(db, name, floor):
         "memory": "every memory different",
         "graph": "1,000-wide graphs",
     }.items():
-        yield Target(f"{what}, {name}{SIMULATED}", db, shape, RATE, "the plain run", "base", 0.5)
+        least = 0.6 if shape == "small" else 0.5
+        yield Target(f"{what}, {name}{SIMULATED}", db, shape, RATE, "the plain run", "base", least)
     work = f"1,000 users in projects four deep, {name}{SIMULATED}"
     yield Target(work, db, "tree", RATE, "1,000 users", "users", 0.95)
 
 
 def _long_queue(what, value, unit, **bound):
-    work = f"1,000,000 queued: {what}{SIMULATED}"
-    return Target(work, "queue", f"long_{value}", unit, "100,000 queued", f"short_{value}", **bound)
+    work = f"{LARGE}: {what}{SIMULATED}"
+    return Target(
+        work, "queue", f"long_{value}", unit, "100,000 and 200", f"short_{value}", **bound
+    )
 
 
 def _neighbours(db, name):
@@ -83,11 +87,11 @@ def _reads(db, name):
 
 # fmt: off
 TARGETS = [
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "xargs -P16", "xargs", 0.7),
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "HyperQueue", "hyperqueue", 2),
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2),
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "xargs -P16", "xargs", 1),
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "HyperQueue", "hyperqueue", 2.5),
+    Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2.5),
     Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
-    Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.5),
+    Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.75),
     Target("500 `true` jobs on a Slurm pool, with its allocation", "slurm", "fairq", RATE, "a Slurm array", "array", 5),
     Target("An array of 1,000, from `sbatch` to the last file", "slurm-array", "fairq", RATE, "Slurm", "slurm", 20),
     Target("`sbatch`", "slurm-commands", "sbatch", "ms", "python -c pass", "python", at_most=6),
@@ -105,16 +109,21 @@ TARGETS = [
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),
     Target("A 2 GiB file: memory added to a local copy", "copy", "local_memory", "MiB", "the limit", 100, at_most=1),
     Target("A 2 GiB file: to the server and back, both ends", "copy", "served_memory", "MiB", "the limit", 100, at_most=1),
-    *_throughput("sqlite", "SQLite", 0.2),
-    *_throughput("mariadb", "MariaDB", 0.4),
+    *_throughput("sqlite", "SQLite", 0.4),
+    *_throughput("mariadb", "MariaDB", 0.6),
     Target(f"3,000 jobs, every cpu different{SIMULATED}", "sizes", "many", "s", "300 jobs", "few", at_most=15),
     Target("A step of a chain, while 20,000 sizes wait", "chain-beside-sizes", "many", "ms", "2,000 sizes", "few", at_most=1.25),
-    Target("Submitting 100,000, SQLite", "submit-sqlite", "fairq", RATE, "bare SQL", "ceiling", 0.25),
-    Target("Submitting 100,000, MariaDB", "submit-mariadb", "fairq", RATE, "bare SQL", "ceiling", 0.25),
+    Target("Submitting 100,000, SQLite", "submit-sqlite", "fairq", RATE, "bare SQL", "bare", 0.25),
+    Target("Submitting 100,000, MariaDB", "submit-mariadb", "fairq", RATE, "bare SQL", "bare", 0.25),
     _long_queue("rate", "rate", RATE, at_least=0.8),
-    _long_queue("restart", "restart", "s", at_most=2),
-    _long_queue("memory", "memory", "MiB", at_most=1.5),
-    Target(f"1,000,000 queued: memory{SIMULATED}", "queue", "long_memory", "MiB", "the limit", 300, at_most=1),
+    _long_queue("restart", "restart", "s", at_most=3),
+    Target(f"{LARGE}: memory{SIMULATED}", "queue", "long_memory", "MiB", "the limit", 1024, at_most=1),
+    *(
+        Target(f"{work}, {where}", measurement, f"slow_{kind}", RATE, usual, f"usual_{kind}", 0.5)
+        for measurement, where, usual in (("slow-disk", "5 ms for a sync", "this disk"), ("distant-mariadb", "MariaDB 1 ms away", "on this machine"))
+        for kind, work in (("real", "3,000 `true` jobs"), ("simulated", f"100,000 jobs{SIMULATED}"))
+    ),
+    Target(f"The leader's time for a job, with readers on a follower{SIMULATED}", "followers-mariadb", "follower", "µs", "no readers", "alone", at_most=1.1),
     Target("p99 start while 1,000,000 are submitted", "light", "submitting", "ms", "idle median", "idle", at_most=20),
     Target("p99 start while 1,000,000 are cancelled", "light", "cancelling", "ms", "idle median", "idle", at_most=20),
     *(
@@ -123,7 +132,7 @@ TARGETS = [
     ),
     Target(f"Round 20 of 20,000 jobs{SIMULATED}", "rounds", "last", RATE, "round 1", "first", 0.8),
     Target(f"Idle with 1,000 instances{SIMULATED}", "idle", "percent", "%", "one core", 100, at_most=0.05),
-    Target("`fairq list`", "cli", "fairq", "ms", "import aiohttp", "aiohttp", at_most=1.5),
+    *(Target(f"`fairq {name}`", "cli", name, "ms", "import aiohttp", "aiohttp", at_most=0.5) for name in ("list", "submit")),
     Target("`fairq simulate`", "simulate", "fair", "s", "a bare EASY on lists", "bare", at_most=10),
     *_neighbours("neighbours-sqlite", "SQLite"),
     *_neighbours("neighbours-mariadb", "MariaDB"),

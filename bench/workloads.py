@@ -3,6 +3,7 @@
 import msgspec
 
 MEBIBYTE = 2**20
+TRUE = {"command": ["true"]}
 
 
 def job(number, **more):

@@ -121,12 +121,13 @@ class Deployment:
         self.env = {name: value for name, value in os.environ.items() if "FAIRQ" not in name} | {
             "FAIRQ_ADMIN_TOKEN": ADMIN_TOKEN,
             "FAIRQ_LINGER": "0.3",
-            "SSL_CERT_FILE": os.devnull,  # Reading the world's authorities slows every start.
             "XDG_CONFIG_HOME": str(self.directory / "config"),
             "XDG_CACHE_HOME": str(self.directory / "cache"),
             "XDG_STATE_HOME": str(self.directory / "state"),
         }
-        self._processes = []
+        if "PYTEST_VERSION" in os.environ:  # Reading the world's authorities slows every start.
+            self.env["SSL_CERT_FILE"] = os.devnull
+        self.server_env, self._processes = {}, []
         self._numbers = itertools.count(1)
 
     def __enter__(self):
@@ -162,7 +163,8 @@ class Deployment:
     def start_server(self, *flags, command="server", program=(FAIRQ,)):
         """Started again, it takes the same port."""
         db = ["--db", self.db] if self.db else []
-        self.server = self.spawn(*program, command, "--port", self.port, *db, *flags)
+        words = (*program, command, "--port", self.port, *db, *flags)
+        self.server = self.spawn(*words, env=self.env | self.server_env)
 
         def announced():
             text = self.server.output.read_text()
