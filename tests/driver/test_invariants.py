@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..simulation.world import live
+from ..simulation.seeds import live
 
 pytestmark = pytest.mark.both_databases
 

@@ -7,7 +7,7 @@ import tempfile
 import traceback
 from multiprocessing import Pool
 
-from .world import live
+from .seeds import live
 
 
 def run(seed):

@@ -35,7 +35,8 @@ class Worker:
     """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go.
     The smallest is of the first release."""
 
-    def __init__(self, name, cores, random, ran):
+    def __init__(self, name, cores, random, ran, is_provided=False):
+        self._only_for = name if is_provided else None
         self.name, self.cores, self._random, self._ran = name, cores, random, ran
         self.wire, self.acknowledged, self._lives = None, [], 0
         # The millicores, memory and rank that each attempt was given.
@@ -57,6 +58,7 @@ class Worker:
     def dial(self, links):
         self.hang_up()
         self.wire, held = Wire(links), [*self.running, *self._results]
+        self.wire.only_for = self._only_for
         self._over.clear()
         newer = {"gpus": GPUS, "features": FEATURES, "address": self.name} if self.cores > 2 else {}
         offered = offer(self.cores, slots=SLOTS, **newer)

@@ -1,15 +1,12 @@
 """One seed's life: faults and work at random, and then none but work, until all has ended."""
 
 import contextlib
-from random import Random
-from unittest.mock import patch
+from functools import partial
 
 from msgspec import Raw
 from msgspec.json import encode
 
-from fairq.core.state import prefetch
 from fairq.db.database import StoreError
-from fairq.driver import passes
 from fairq.model import format_time
 from fairq.model.keys import make_key, split_key
 from fairq.model.records import Resize
@@ -28,10 +25,10 @@ from fairq.model.requests import (
 )
 from fairq.model.schedules import ScheduleChanges
 from fairq.model.states import FINISHED, PENDING, RUNNING
-from fairq.submission import graph
 
 from ..support.scenario import plan_of
-from ..support.turns import ScriptedWorker, fail_next_commit, open_rig
+from ..support.turns import ScriptedWorker, fail_next_commit
+from . import uploads
 from .checks import LICENCES, Observer
 from .graphs import random_batch
 from .unattended import NOTIFY
@@ -60,31 +57,24 @@ EVENTS = {
     "silence": 0.5,
     "bad_commit": 1.5,
     "crash": 0.5,
+    "tidy": 0.5,
     "nothing": 3,
 }
 
 
-async def live(seed, url):
-    """Gives how each job ended. Tiny bounds make small batches take the paths that huge ones do."""
-    with (
-        patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
-        patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
-        patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
-        patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
-        contextlib.ExitStack() as waits,
-    ):
-        async with open_rig(url) as rig:
-            world = World(rig, Random(seed), waits)
-            await world.storm()
-            await world.calm()
-            return world.seen.jobs
-
-
 class World:
-    def __init__(self, rig, random, waits):
-        self.rig, self.random, self._waits, ran = rig, random, waits, set()
-        self.workers = [Worker(f"w{cores}", cores, random, ran) for cores in (2, 3, 4, 5)]
-        self.seen, self._updated = Observer(rig, self.workers), set()
+    """`ever` are all the workers that there have been."""
+
+    events = EVENTS
+
+    def __init__(self, rig, random, stack):
+        self.rig, self.random, self._waits, self.ran = rig, random, stack, set()
+        self.ever = [Worker(f"w{cores}", cores, random, self.ran) for cores in (2, 3, 4, 5)]
+        self.seen, self._updated = Observer(rig, self.ever), set()
+
+    @property
+    def workers(self):
+        return self.ever
 
     async def storm(self):
         for user in "ab":
@@ -96,9 +86,10 @@ class World:
         await self._schedule()
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
-        for event in ["submit", *self.random.choices([*EVENTS], [*EVENTS.values()], k=STEPS)]:
-            await getattr(self, event)(self.random.choice(self.workers))
-            await self._step(faulty=True)
+        events = self.random.choices([*self.events], [*self.events.values()], k=STEPS)
+        for event in ["submit", *events]:
+            await getattr(self, event)(self.random.choice(self.workers or [None]))
+            await self.step(faulty=True)
 
     async def _schedule(self):
         pick, entry = self.random.choice, random_batch(self.random)[0][0]
@@ -114,15 +105,15 @@ class World:
         self.rig.now += self.random.choice([0, 60_000, 400_000])
         for _ in range(self.random.randint(1, 2)):
             for request, plan in await self.rig.fire_schedules():
-                self._expect(request, plan, [(set(), dict(self._scheduled))])
+                self.expect(request, plan, [(set(), dict(self._scheduled))])
 
     async def calm(self):
-        await self._ask(SetFreeze(False, None))
-        await self._ask(PutProject("institute", {"budget": None, "max_running": None}))
-        await self._ask(PutPool("default", {"maintenance": None}))
-        await self._step(faulty=False)
+        await self.ask(SetFreeze(False, None))
+        await self.ask(PutProject("institute", {"budget": None, "max_running": None}))
+        await self.ask(PutPool("default", {"maintenance": None}))
+        await self.step(faulty=False)
         for batch in self.seen.batches:
-            await self._ask(Update(Resize(), not_before=1, batch_id=batch))
+            await self.ask(Update(Resize(), not_before=1, batch_id=batch))
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
         for _ in range(CALM_STEPS):
@@ -131,9 +122,10 @@ class World:
             for worker in self.workers:
                 for attempt in list(worker.running):
                     worker.end(attempt, 0)
-            await self._step(faulty=False)
+            await self.step(faulty=False)
             if not (self.rig.driver.cluster.batches or self.seen.asked):
                 assert all(state in FINISHED for state, _ in self.seen.jobs.values())
+                await uploads.check_nothing_is_left(self.rig)
                 return
         raise AssertionError("the work never ended")
 
@@ -142,13 +134,13 @@ class World:
         for number, batch in [] if self.seen.asked else [*self.rig.driver.cluster.batches.items()]:
             waits = batch.record.conditions
             if any(line.held for line in batch.lines):
-                await self._ask(Release(batch_id=number))
+                await self.ask(Release(batch_id=number))
             if (waits and waits.is_stuck) or any(
                 n.traits.stuck and n.counts[PENDING] for n in batch.lines
             ):
-                await self._ask(Update(Resize(), depends_on=(), batch_id=number))
+                await self.ask(Update(Resize(), depends_on=(), batch_id=number))
 
-    async def _step(self, faulty):
+    async def step(self, faulty):
         """Some messages, the sweeps, and at most one turn that can place."""
         driver, random = self.rig.driver, self.random
         for worker in self.workers:
@@ -168,10 +160,10 @@ class World:
         vars(self.rig.database).pop("transaction", None)  # A planted fault that nothing met.
         await self.seen.check()
 
-    async def _ask(self, change, jobs=None, user="admin"):
-        self._expect(await self.rig.record(change, user), change, jobs)
+    async def ask(self, change, jobs=None, user="admin"):
+        self.expect(await self.rig.record(change, user), change, jobs)
 
-    def _expect(self, request, change, jobs):
+    def expect(self, request, change, jobs):
         wait = self._waits.enter_context(self.rig.driver.answers.watch(request))
         self.seen.asked[request] = change, jobs, wait
 
@@ -201,9 +193,9 @@ class World:
             entries, jobs = [entry], [(set(), entry)] * entry["count"]
             batch["depends_on"] = [{"batch": other, "each": True, "offset": offset}]
             batch["if_unmet"] = self.random.choice(["cancel", "wait"])
-        entries = ({"command": "x", **entry} for entry in entries)
-        plan = plan_of(*entries, cancel_after_n_failures=limit, **batch)
-        await self._ask(plan, jobs, self.random.choice("ab"))
+        entries = [{"command": "x", **entry} for entry in entries]
+        make_plan = partial(plan_of, *entries, cancel_after_n_failures=limit, **batch)
+        await uploads.submit(self, make_plan, jobs, self.random.choice("ab"))
 
     def _dependencies(self):
         pick, others = self.random.choice, {self._batch(), self._batch()}
@@ -222,25 +214,25 @@ class World:
         # One that had ended before an update may keep what it had.
         started = [key for key in started if split_key(key)[0] not in self._updated]
         if keys := self.random.choice([started, running]):
-            await self._ask(
+            await self.ask(
                 Requeue(*split_key(self.random.choice(keys)), self.random.random() < 0.3)
             )
 
     async def add(self, _):
         if (batch := self._batch()) and not self.seen.asked:
             entries, jobs = random_batch(self.random, self.seen.batches[batch])
-            staged = await self.rig.stage(batch, *entries)
-            await self._step(faulty=True)  # Parents may end while the update is staged.
-            await self._ask(staged, jobs)
+            staged = await uploads.with_faults(self, partial(self.rig.stage, batch, *entries))
+            await self.step(faulty=True)  # Parents may end while the update is staged.
+            await self.ask(staged, jobs)
 
     async def cancel(self, _):
         if batch := self._batch():
-            await self._ask(CancelBatch(batch, force=self.random.random() < 0.3))
+            await self.ask(CancelBatch(batch, force=self.random.random() < 0.3))
 
     async def cancel_job(self, _):
         if batch := self._batch():
             number = self.random.randint(1, len(self.seen.batches[batch]))
-            await self._ask(CancelJob(make_key(batch, number)))
+            await self.ask(CancelJob(make_key(batch, number)))
 
     def _scope(self):
         batch = self._batch()
@@ -249,11 +241,11 @@ class World:
 
     async def hold(self, _):
         if scope := self._scope():
-            await self._ask(Hold(**scope))
+            await self.ask(Hold(**scope))
 
     async def release(self, _):
         if scope := self._scope():
-            await self._ask(Release(**scope))
+            await self.ask(Release(**scope))
 
     async def update(self, _):
         if scope := self._scope():
@@ -267,25 +259,25 @@ class World:
                 change.priority = pick([None, -1, 1])
                 change.not_before = pick([None, None, self.rig.driver.clock() + 30_000])
                 change.max_running = pick([None, None, 1, 3])
-            await self._ask(change)
+            await self.ask(change)
 
     async def freeze(self, _):
-        await self._ask(SetFreeze(self.random.random() < 0.4, None))
+        await self.ask(SetFreeze(self.random.random() < 0.4, None))
 
     async def reorganise(self, _):
         pick = self.random.choice
-        await self._ask(PutProject("lab", {"parent": pick([None, "institute"])}))
+        await self.ask(PutProject("lab", {"parent": pick([None, "institute"])}))
         limits = {"max_running": pick([None, 1, 2]), "budget": pick([None, None, 1])}
         period = {"budget_period": pick(["all", "month"])}
-        await self._ask(PutProject("institute", limits | period))
+        await self.ask(PutProject("institute", limits | period))
 
     async def maintenance(self, _):
         """It is called off when the storm is over, as the clock may have stepped back a day."""
         start, until = (format_time(self.rig.driver.clock() + ms) for ms in (1_000, 30_000))
-        await self._ask(PutPool("default", {"maintenance": [{"from": start, "until": until}]}))
+        await self.ask(PutPool("default", {"maintenance": [{"from": start, "until": until}]}))
 
     async def end_job(self, worker):
-        if worker.running:
+        if worker and worker.running:
             worker.end(self.random.choice([*worker.running]), int(self.random.random() < 0.15))
 
     async def tick(self, _):
@@ -295,18 +287,20 @@ class World:
         self.rig.step += self.random.choice([-86_400_000, -3_600_000, 5_000, 86_400_000])
         if self.random.random() < 0.3:
             await self.bad_commit(worker)
-            await self._step(faulty=False)
-        await self._step(faulty=False)
+            await self.step(faulty=False)
+        await self.step(faulty=False)
 
     async def redial(self, worker):
-        worker.dial(self.rig.driver.links)
+        if worker:
+            worker.dial(self.rig.driver.links)
 
     async def restart_worker(self, worker):
         worker.restart()
 
     async def silence(self, worker):
         """It runs on, unheard, for longer than the instance timeout."""
-        worker.hang_up()
+        if worker:
+            worker.hang_up()
         for _ in range(11):
             for other in self.workers:
                 if other is not worker:
@@ -328,6 +322,12 @@ class World:
         except StoreError:
             return
         raise AssertionError("a driver that was replaced has committed")
+
+    async def tidy(self, _):
+        await self.rig.tidy()
+
+    async def go_on(self, _):
+        await self.step(faulty=True)
 
     async def nothing(self, _):
         pass

@@ -217,7 +217,8 @@ class Rig:
         assert await self.driver.check() + await stored_problems(self.database) == []
 
 
-def fail_next_commit(database, takes_effect):
+def fail_next_commit(database, takes_effect, after=0):
+    """Or a later one, `after` that many more."""
     real = database.transaction
 
     @asynccontextmanager
@@ -225,9 +226,11 @@ def fail_next_commit(database, takes_effect):
         del database.transaction
         async with real() as transaction:
             yield transaction
-            if not takes_effect:
+            if not (after or takes_effect):
                 raise StoreError("planted before the commit")
-        raise StoreError("planted after the commit")
+        if not after:
+            raise StoreError("planted after the commit")
+        fail_next_commit(database, takes_effect, after - 1)
 
     database.transaction = failing
 

@@ -1,0 +1,34 @@
+"""What a seed stands for."""
+
+import contextlib
+from random import Random
+from unittest.mock import patch
+
+from fairq.core.state import prefetch
+from fairq.db import batch_rows, staging
+from fairq.driver import passes
+from fairq.submission import graph
+
+from ..support.turns import open_rig
+from .cloud import CloudWorld
+from .world import World
+
+CHUNK_ROWS = 12
+
+
+async def live(seed, url):
+    """Gives how each job ended. Tiny bounds make small batches take the paths that huge ones do."""
+    with (
+        patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
+        patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
+        patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
+        patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
+        patch.object(batch_rows, "CHUNK_ROWS", CHUNK_ROWS),
+        patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
+        contextlib.ExitStack() as stack,
+    ):
+        async with open_rig(url) as rig:
+            world = (CloudWorld if seed % 4 == 2 else World)(rig, Random(seed), stack)
+            await world.storm()
+            await world.calm()
+            return world.seen.jobs
