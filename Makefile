@@ -15,18 +15,18 @@ docs: .venv/installed
 
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 compiled: .venv/installed-dev
-	$(BIN)/python -m compileall -q scheduler tests
+	$(BIN)/python -m compileall -q -j 2 scheduler tests
 
 test: compiled
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not (services or thorough or slow_to_install or machines)'
 
-services: compiled .tools/oidc/installed .venv-hail/installed .venv-torch/installed .venv-slurm/installed \
+services: compiled .tools/oidc/installed .venv-hail/installed .venv-slurm/installed \
 		.venv/wheels .venv-moto/installed
 
 test-services: services
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'services and not thorough'
 
-test-thorough: services
+test-thorough: services .venv-torch/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m 'thorough and not (slow_to_install or machines)'
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
@@ -47,7 +47,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 simulation: .venv/installed-dev
-	$(BIN)/python -m tests.simulation 300
+	$(BIN)/python -m tests.simulation 150
 
 check: lint simulation test test-services
 

@@ -58,22 +58,22 @@ def new_database(tmp_path_factory, request):
 
 def pytest_generate_tests(metafunc):
     """Whatever uses a database runs on each kind. `make test` takes MariaDB (`mysql`) only where
-    the database matters most. `test-services` has MySQL itself (`oracle`) and MariaDB for the rest
-    of the server, and `test-thorough` has MariaDB for workers, providers and clients."""
+    the database matters most. `test-services` has it, and MySQL itself (`oracle`), for the tests
+    whose SQL is their own; `test-thorough` has the rest."""
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
     if "db_kind" not in metafunc.fixturenames:
         return
-    folder = metafunc.definition.path.parent.name
-    is_of_server = folder in ("api", "db", "driver", "release", "server")
-    later = pytest.mark.services if is_of_server else pytest.mark.thorough
-    matters = "rig" in metafunc.fixturenames or marks & {"both_databases", "every_database"}
+    has_own_sql = metafunc.definition.path.parent.name in ("api", "db")
+    later = pytest.mark.services if has_own_sql else pytest.mark.thorough
+    on_every = "every_database" in marks
+    matters = (
+        "rig" in metafunc.fixturenames or "both_databases" in marks or (on_every and has_own_sql)
+    )
     kinds = ["sqlite"]
     if "sqlite_only" not in marks:
         kinds.append(pytest.param("mysql", marks=() if matters else later))
-    if "every_database" in marks:
-        kinds.append(
-            pytest.param("oracle", marks=pytest.mark.thorough if folder == "release" else later)
-        )
+    if on_every:
+        kinds.append(pytest.param("oracle", marks=later))
     metafunc.parametrize("db_kind", kinds, scope="module")
 
 

@@ -30,7 +30,7 @@ class Inquirer:
         self._next_at = 0.0
 
     async def ask(self, inquiry: Inquiry) -> Findings:
-        self._waiting.append((inquiry, answered := asyncio.get_running_loop().create_future()))
+        self._waiting.append((inquiry, answered := asyncio.Future[Findings | Problem]()))
         self.loop.wake()
         if isinstance(answer := await answered, Problem):
             raise Problem(answer.status, answer.code, answer.detail)

@@ -15,6 +15,8 @@ from ..support.programs import ROOT
 from ..support.providers import Engine, EveryProvider
 from ..support.waiting import until
 
+pytestmark = pytest.mark.services
+
 LOCAL = {"kind": "local"}
 
 

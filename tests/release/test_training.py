@@ -10,7 +10,7 @@ from ..support.processes import FAIRQ, Deployment
 from ..support.programs import ROOT, require
 from ..support.waiting import until
 
-pytestmark = [pytest.mark.services, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(400)]
 
 TORCH = ROOT / ".venv-torch/bin"
 

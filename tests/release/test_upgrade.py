@@ -14,6 +14,8 @@ from ..support.installations import RELEASE, Installation
 from ..support.processes import FAIRQ
 from ..support.waiting import read_pids, until
 
+pytestmark = pytest.mark.services
+
 OLD_PROGRAM = """
 import fairq
 client = fairq.Client()

@@ -17,6 +17,8 @@ from ..support.processes import ADMIN_TOKEN, FAIRQ, Api, Deployment
 from ..support.terminals import Terminal
 from ..support.waiting import read_pids, until
 
+pytestmark = pytest.mark.services
+
 LEASE = ("--lease", "2s")
 
 

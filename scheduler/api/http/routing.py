@@ -67,8 +67,10 @@ class Routes(list[Route]):
             takes = (hints.get("query"), hints.get("body"))
             gives, also_gives = hints.get("gives", hints["return"]), shapes.get("also_gives", ())
             where = (method, self._prefix + path, access, handler)
-            manner = (body_limit, also_gives, self._refuse, for_any_server)
-            self.append(Route(*where, *takes, gives, *manner))
+            route = Route(
+                *where, *takes, gives, body_limit, also_gives, self._refuse, for_any_server
+            )
+            self.append(route)
             return handler
 
         return register
