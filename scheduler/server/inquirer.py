@@ -13,9 +13,9 @@ from ..runtime.loops import Loop
 from .proxy import Forwarder
 
 # The part of the leader's time that one follower takes, though at first it may take more.
-SHARE, BURST_SECONDS = 0.03, 1
+SHARE, BURST_SECONDS = 0.02, 1
 # What an exchange costs the leader, besides looking things up.
-EXCHANGE_SECONDS = 0.0005
+EXCHANGE_SECONDS = 0.001
 LONGEST_PAUSE_SECONDS = 0.5
 ITEMS_PER_EXCHANGE = 2_000
 
