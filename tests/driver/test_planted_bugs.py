@@ -58,7 +58,7 @@ async def test_it_is_caught(bug, monkeypatch, new_database):
     for seed in range(2, MOST_SEEDS, 4) if is_of_providers else range(MOST_SEEDS):
         try:
             await live(seed, new_database("sqlite"))
-        except AssertionError as caught:
+        except (AssertionError, KeyError) as caught:
             print(f"seed {seed}: {caught}"[:200])
             return
     pytest.fail("no seed noticed")

@@ -141,7 +141,7 @@ class CloudWorld(World):
 
     async def reconfigure(self, _):
         """Every instance is then outdated."""
-        size = POOL["instance"] | {"labels": {"image": str(self.random.randrange(3))}}
+        size = POOL["instance"] | {"labels": {"image": str(self.random.randrange(9))}}
         await self.ask(PutPool("default", {"instance": size}))
 
     async def restart_worker(self, worker):
@@ -152,12 +152,15 @@ class CloudWorld(World):
             if self.random.random() < 0.5:
                 del self.cloud.machines[worker.name]
 
-    async def crash(self, worker):
+    async def take_over(self):
         """To the old provisioner, all that the new one makes is unknown."""
         old = self.provisioner
-        await super().crash(worker)
+        await super().take_over()
         self._start_provisioner()
-        await self.step(faulty=False)
+        if self.random.random() < 0.5:
+            await self.reconfigure(None)
+        for _ in range(3):
+            await self.step(faulty=False)
         for step in (old.reconcile, old.autoscale):
             with contextlib.suppress(StoreError):
                 await step()

@@ -310,12 +310,15 @@ class World:
     async def bad_commit(self, _):
         fail_next_commit(self.rig.database, takes_effect=self.random.random() < 0.5)
 
-    async def crash(self, _):
-        """Another driver takes over. The old one was only paused, and tries to go on."""
-        old = self.rig.driver
+    async def take_over(self):
         await self.rig.start_driver()
         for worker in self.workers:
             worker.hang_up()
+
+    async def crash(self, _):
+        """Another driver takes over. The old one was only paused, and tries to go on."""
+        old = self.rig.driver
+        await self.take_over()
         ScriptedWorker(old.links, "zombie", 1)
         try:
             await old.schedule()
