@@ -220,6 +220,7 @@ class Driver:
     async def turn(self) -> AsyncIterator[Turn]:
         """Change memory, write the changes, commit, and only then let anyone see them."""
         async with self.turn_lock:
+            abandoned: list[int] = []
             try:
                 self.metrics.turn_began = time.monotonic()
                 if step := self.clock.step:
@@ -231,7 +232,7 @@ class Driver:
                 async with self.database.transaction() as transaction:
                     changes = self.cluster.begin_turn(self.clock())
                     ledger = Ledger(transaction, self._fence, changes)
-                    turn = Turn(self.cluster, changes, ledger, self.links)
+                    turn = Turn(self.cluster, changes, ledger, self.links, abandoned)
                     yield turn
                     decided = time.perf_counter()
                     await turn.finish(self._specs, self.keyring)
@@ -242,6 +243,8 @@ class Driver:
                 raise
             finally:
                 self.metrics.turn_began = None
+                # Even a commit that failed may have refused them. If not, they are spared.
+                self.recorder.abandoned += abandoned
             took = time.perf_counter() - decided
             self._announce(turn)
             self._wake_for_leftovers()
@@ -279,7 +282,6 @@ class Driver:
 
     def _announce(self, turn: Turn) -> None:
         self.directory_version += turn.directory_changed
-        self.recorder.abandoned += turn.abandoned_batches
         for request_id, answer in turn.answers.items():
             self.answers.send(request_id, answer)
         for what, ids in turn.applied:

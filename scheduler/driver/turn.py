@@ -53,6 +53,7 @@ class Turn:
     changes: Changes
     ledger: Ledger
     links: Links
+    abandoned_batches: list[int]
     orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
     # Of jobs that each have a spec of their own, under a key that may be their array's too.
     single_orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
@@ -65,7 +66,6 @@ class Turn:
     events: list[tuple[str, str]] = field(default_factory=list)
     # The batches that this turn's requests submit.
     staged: dict[int, tuple[BatchRecord, list[LineRecord]]] = field(default_factory=dict)
-    abandoned_batches: list[int] = field(default_factory=list)
     deleted: set[int] = field(default_factory=set)
     revoked_tokens: set[str] = field(default_factory=set)
     directory_changed: bool = False

@@ -3,10 +3,12 @@
 import pytest
 
 from fairq.db.database import StoreError
+from fairq.db.discarding import staged_batches
 from fairq.driver import passes
 from fairq.model.keys import make_key
 from fairq.model.requests import CancelBatch, CancelJob, SetFreeze
 
+from ..support.scenario import plan_of
 from ..support.turns import fail_next_commit
 
 
@@ -153,6 +155,18 @@ async def test_after_a_failed_commit_nothing_is_sent_lost_or_run_twice(rig, take
     await step(rig, worker)
     assert worker.starts == [(make_key(batch, 1), 1), (make_key(batch, 2), 1)]
     assert (await rig.batch(batch)).state == "Success"
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+async def test_a_refused_batch_is_removed_though_its_commit_fails(rig, takes_effect):
+    await rig.record(plan_of({"command": "x"}), user="nobody")
+    fail_next_commit(rig.database, takes_effect)
+    with pytest.raises(StoreError, match="planted"):
+        await rig.driver.schedule()
+    await rig.tidy()
+    await rig.settle()
+    await rig.tidy()
+    assert await staged_batches(rig.database) == []
 
 
 async def test_a_driver_that_was_replaced_commits_nothing(rig):

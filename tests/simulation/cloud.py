@@ -13,7 +13,7 @@ from fairq.model.requests import PutPool
 from fairq.providers.provider import Provider, Site
 
 from .workers import Worker
-from .world import EVENTS, World
+from .world import EVENTS, REPLACED, World
 
 MOST_INSTANCES = 4
 POOL = {
@@ -162,6 +162,6 @@ class CloudWorld(World):
         for _ in range(3):
             await self.step(faulty=False)
         for step in (old.reconcile, old.autoscale):
-            with contextlib.suppress(StoreError):
+            with contextlib.suppress(*REPLACED):
                 await step()
             await old._calls.wait()

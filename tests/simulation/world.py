@@ -34,6 +34,8 @@ from .graphs import random_batch
 from .unattended import NOTIFY
 from .workers import Worker
 
+# How the turn of a driver that was replaced fails. What it reads may not fit its memory.
+REPLACED = (StoreError, KeyError, AssertionError)
 STEPS = 80
 CALM_STEPS = 1500
 EVENTS = {
@@ -322,7 +324,7 @@ class World:
         ScriptedWorker(old.links, "zombie", 1)
         try:
             await old.schedule()
-        except StoreError:
+        except REPLACED:
             return
         raise AssertionError("a driver that was replaced has committed")
 
