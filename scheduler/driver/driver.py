@@ -10,6 +10,7 @@ from functools import partial
 from ..core.accounting import budgets
 from ..core.instances import lifecycle
 from ..core.jobs import sweeps
+from ..core.scheduling import cycle
 from ..core.scheduling.estimates import Estimates
 from ..core.state import Cluster, validate
 from ..db import discarding
@@ -72,7 +73,7 @@ class Driver:
         self.turn_lock = asyncio.Lock()
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
-        self._requests_waiting = True
+        self._requests_waiting, self._turn_size = True, cycle.SHORT_TURN
         self._timer: asyncio.TimerHandle | None = None
         self._monitor_period = min(1.0, instance_timeout / 10)
 
@@ -138,7 +139,8 @@ class Driver:
 
     async def schedule(self) -> bool:
         async with self.turn() as turn:
-            passes.take_reports(turn, self._welcome)
+            self._turn_size = cycle.next_turn_size(self._turn_size, self._requests_waiting)
+            passes.take_reports(turn, self._welcome, self._turn_size)
             if self._requests_waiting:
                 self._requests_waiting = False
                 if await dispatch.apply_pending(turn):
@@ -147,7 +149,7 @@ class Driver:
             await passes.move_updated(turn)
             await passes.end_backoffs(turn)
             await passes.release_children(turn)
-            await passes.place(turn)
+            await passes.place(turn, self._turn_size)
         more_reports = not self.links.inbox.empty()
         return more_reports or self._requests_waiting or self.cluster.more_to_place
 

@@ -17,7 +17,6 @@ from .turn import Turn
 
 log = logging.getLogger(__name__)
 
-RESULTS_PER_TURN = 1_000
 RELEASES_PER_TURN = 1_000
 # A chain of cancelled jobs takes a round for each link.
 RELEASE_ROUNDS = 20
@@ -27,9 +26,9 @@ MOVES_PER_TURN = 1_000
 REVIEWS_PER_TURN = 500
 
 
-def take_reports(turn: Turn, welcome: Welcome) -> None:
+def take_reports(turn: Turn, welcome: Welcome, most_results: int) -> None:
     cluster, links = turn.cluster, turn.links
-    for link, message in links.take(RESULTS_PER_TURN):
+    for link, message in links.take(most_results):
         if isinstance(message, Hello):
             if not link.closed:
                 _greet(turn, link, message, welcome)
@@ -112,10 +111,10 @@ async def release_children(turn: Turn) -> None:
         budget -= max(len(keys), len(opened))
 
 
-async def place(turn: Turn) -> None:
+async def place(turn: Turn, most_starts: int) -> None:
     for pool in turn.cluster.elastic_pools:
         private.tend(turn.cluster, pool)
-    await read_for(turn, cycle.schedule(turn.cluster))
+    await read_for(turn, cycle.schedule(turn.cluster, most_starts))
 
 
 async def read_for(turn: Turn, deciding: Iterator[Reads]) -> None:

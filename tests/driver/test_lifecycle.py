@@ -2,11 +2,12 @@
 
 import pytest
 
+from fairq.core.scheduling import cycle
 from fairq.db.database import StoreError
 from fairq.db.discarding import staged_batches
 from fairq.driver import passes
 from fairq.model.keys import make_key
-from fairq.model.requests import CancelBatch, CancelJob, SetFreeze
+from fairq.model.requests import CancelBatch, CancelJob, PutUser, SetFreeze
 
 from ..support.scenario import plan_of
 from ..support.turns import fail_next_commit
@@ -209,3 +210,20 @@ async def test_history_survives_a_reload(rig):
     worker.dial()
     await rig.ask(SetFreeze(False, None))
     assert [(await rig.batch(batch)).counts["Running"] for batch in batches] == [1, 3]
+
+
+async def test_turns_grow_until_someone_asks_for_something(rig, monkeypatch):
+    monkeypatch.setattr(cycle, "SHORT_TURN", 9)
+    monkeypatch.setattr(cycle, "LONG_TURN", 39)
+    worker = rig.worker(cores=200)
+    await rig.settle()
+
+    async def started_by_a_turn():
+        before = len(worker.starts)
+        await rig.driver.schedule()
+        return len(worker.starts) - before
+
+    await rig.record(plan_of({"command": "x", "count": 200}))
+    assert [await started_by_a_turn() for _ in range(4)] == [10, 19, 37, 40]
+    await rig.record(PutUser("newcomer", {}))
+    assert await started_by_a_turn() == 10

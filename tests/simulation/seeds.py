@@ -4,6 +4,7 @@ import contextlib
 from random import Random
 from unittest.mock import patch
 
+from fairq.core.scheduling import cycle
 from fairq.core.state import prefetch
 from fairq.db import batch_rows, staging
 from fairq.driver import passes
@@ -23,6 +24,7 @@ async def live(seed, url):
         patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
         patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
         patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
+        patch.multiple(cycle, SHORT_TURN=2, LONG_TURN=8),
         patch.object(batch_rows, "CHUNK_ROWS", CHUNK_ROWS),
         patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
         contextlib.ExitStack() as stack,

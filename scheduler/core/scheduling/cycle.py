@@ -12,31 +12,37 @@ from . import preemption, search, starvation
 from .backfill import Backfill
 from .search import Step
 
-STARTS_PER_TURN = 1_000
+# The most jobs that a turn starts, and results that it takes in.
+SHORT_TURN, LONG_TURN = 1_000, 4_000
 # Of their specs together, in the units of `Traits.bulk`.
 BULK_PER_TURN = 256
 
 
-def schedule(cluster: Cluster) -> Iterator[Reads]:
+def next_turn_size(last: int, has_requests: bool) -> int:
+    """A long turn costs less for each job, but whoever has asked for something waits for it."""
+    return SHORT_TURN if has_requests else min(2 * last, LONG_TURN)
+
+
+def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]:
     """Start all that can start. Where the next job is not in memory, this yields what to read."""
     cluster.more_to_place, cluster.next_pass_due = False, None
     quarantine.resume(cluster)
     if cluster.not_before:
         cluster.wake_by(cluster.not_before[0][0])
     if not (cluster.freeze.frozen or cluster.is_short_of_space):
-        yield from _place(cluster)
+        yield from _place(cluster, most_starts)
     for pool in cluster.pools.values():
         starvation.charge(pool)
         if pool.maintenance:
             cluster.wake_by(pool.maintenance[0].span.stop)
 
 
-def _place(cluster: Cluster) -> Iterator[Reads]:
+def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     pools = [pool for pool in cluster.pools.values() if pool.shares.accounts and pool.is_scheduled]
     for pool in pools:
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = 0
-        for step in _decide(cluster, pool, backfill, STARTS_PER_TURN // len(pools) + 1):
+        for step in _decide(cluster, pool, backfill, most_starts // len(pools) + 1):
             if isinstance(step, Attempt):
                 transitions.start(cluster, step)
                 if pool.fleet.reserved:
