@@ -323,7 +323,8 @@ class World:
         await self.take_over()
         ScriptedWorker(old.links, "zombie", 1)
         try:
-            await old.schedule()
+            while await old.schedule():
+                pass
         except REPLACED:
             return
         raise AssertionError("a driver that was replaced has committed")
