@@ -1,13 +1,15 @@
 """What a seed stands for."""
 
 import contextlib
+from concurrent.futures import Executor, Future
 from random import Random
 from unittest.mock import patch
 
 from fairq.core.scheduling import cycle
 from fairq.core.state import prefetch
-from fairq.db import batch_rows, staging
+from fairq.db import batch_rows, sqlite, staging
 from fairq.driver import passes
+from fairq.driver.metrics import Metrics
 from fairq.submission import graph
 
 from ..support.turns import open_rig
@@ -15,6 +17,17 @@ from .cloud import CloudWorld
 from .world import World
 
 CHUNK_ROWS = 12
+
+
+class AtOnce(Executor):
+    """In place of SQLite's threads, to save the time of handing over to them."""
+
+    def __init__(self, *_):
+        pass
+
+    def submit(self, call):
+        (future := Future()).set_result(call())
+        return future
 
 
 async def live(seed, url):
@@ -25,6 +38,8 @@ async def live(seed, url):
         patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
         patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
         patch.multiple(cycle, SHORT_TURN=2, LONG_TURN=8),
+        patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
+        patch.object(Metrics, "observe_query", lambda *_: None),
         patch.object(batch_rows, "CHUNK_ROWS", CHUNK_ROWS),
         patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
         contextlib.ExitStack() as stack,
