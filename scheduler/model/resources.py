@@ -43,6 +43,9 @@ class Resources(dict[str, int]):
         (total := Resources(self)).add(other, times)
         return total
 
+    def times(self, factor: int) -> "Resources":
+        return Resources({name: amount * factor for name, amount in self.items()})
+
     def left_after(self, taken: "Resources") -> "Resources":
         return Resources({name: max(0, amount - taken[name]) for name, amount in self.items()})
 

@@ -7,7 +7,7 @@ from operator import add
 from typing import NamedTuple
 
 from ...model.quantities import cores
-from ...model.resources import CPU, NOTHING, Resources
+from ...model.resources import CPU, Resources
 from ...model.states import READY
 from ...model.views import ProjectShareView, ShareView
 from ..shares import Account, Project, ShareNode, ShareTree
@@ -59,7 +59,7 @@ def of_projects(users: list[ShareView], projects: Mapping[str, Project]) -> list
 
 def _allowed(node: ShareNode, asked: Resources) -> float:
     """The cores of as much of it as fits under the caps, beside what is held elsewhere."""
-    room = node.principal.room(asked, NOTHING.plus(node.held, -1)) if node.principal.caps else {}
+    room = node.principal.room(asked, node.held.times(-1)) if node.principal.caps else {}
     return max(
         node.held[CPU], asked[CPU] * min([1, *(n / asked[name] for name, n in room.items())])
     )

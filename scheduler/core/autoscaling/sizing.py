@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from ...model.resources import CPU, NOTHING, Resources
+from ...model.resources import CPU, Resources
 from ...model.states import READY
 from ..shares import Account, Grants, Projection
 from ..state import Instance, Line, Pool, Requirements
@@ -63,7 +63,7 @@ class Packing:
                     room.add(wanted.resources, -count)
                     self._granted.add(account, wanted.resources, count)
                     self.wanted.add(instance)
-                    yield NOTHING.plus(wanted.resources, count)
+                    yield wanted.resources.times(count)
                     if not (left := left - count):
                         break
 

@@ -29,10 +29,10 @@ def set_held(cluster: Cluster, line: Line, held: bool) -> None:
 def set_job_held(cluster: Cluster, job: Job, held: bool) -> None:
     line = cluster.lines[job.line]
     if (latest := cluster.latest(line)).held != held:
-        size = lines.size_under(latest.traits, line, (job.memory, job.timeout))
-        to = lines.twin(cluster, latest, latest.pool, latest.traits, held, size)
-        line.ready_since = cluster.now if line.held else line.ready_since
-        lines.transfer(cluster, job, to, size)
+        to = lines.twin_for(cluster, job, latest.pool, latest.traits, held)
+        if line.held:
+            line.ready_since = cluster.now
+        lines.transfer(cluster, job, to)
 
 
 def set_priority(cluster: Cluster, batch: Batch, priority: int) -> None:
@@ -74,7 +74,7 @@ def to_resize(cluster: Cluster, some: Iterable[Line], resize: Resize) -> list[Li
 def resize_line(cluster: Cluster, line: Line, resize: Resize) -> None:
     """It starts nothing more. Its jobs that run or have ended stay, and so keep what they had."""
     traits = resize.applied_to(line.traits)
-    size = lines.size_under(traits, line, lines.least_size(line))
+    size = lines.size_under(traits, line, line.least_size)
     new = lines.add_like(cluster, line, resize.pool or line.pool, traits, line.held, size)
     line.successor = cluster.changes.successors[line.key] = new.key
     cluster.refile(line)
@@ -82,8 +82,6 @@ def resize_line(cluster: Cluster, line: Line, resize: Resize) -> None:
 
 
 def resize_job(cluster: Cluster, job: Job, resize: Resize) -> None:
-    latest = cluster.latest(line := cluster.lines[job.line])
-    traits = resize.applied_to(latest.traits)
-    size = lines.size_under(traits, line, (job.memory, job.timeout))
-    to = lines.twin(cluster, latest, resize.pool or latest.pool, traits, latest.held, size)
-    lines.transfer(cluster, job, to, size)
+    latest = cluster.latest(cluster.lines[job.line])
+    pool, traits = resize.pool or latest.pool, resize.applied_to(latest.traits)
+    lines.transfer(cluster, job, lines.twin_for(cluster, job, pool, traits, latest.held))

@@ -14,7 +14,7 @@ def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> Non
 
 def _was_never_let_go(batch: Batch) -> bool:
     """Then its always_run jobs have nothing to clean up after, and would wait for ever."""
-    if not (batch.is_delayed or (batch.record.conditions and batch.record.conditions.held)):
+    if not (batch.is_delayed or batch.is_held):
         return False
     counts = batch.counts
     has_run = sum(counts) > count_in((*UNPLACED, CANCELLED), counts)

@@ -58,5 +58,4 @@ def review(cluster: Cluster, job: Job, parents: Mapping[int, Job]) -> None:
         transitions.make_ready(cluster, line, job)
     elif False in verdicts and not ((to := cluster.latest(line)).traits.stuck or to.cancel_cause):
         traits = replace(to.traits, stuck=True)
-        size = lines.size_under(traits, line, (job.memory, job.timeout))
-        lines.transfer(cluster, job, lines.twin(cluster, to, to.pool, traits, to.held, size), size)
+        lines.transfer(cluster, job, lines.twin_for(cluster, job, to.pool, traits, to.held))

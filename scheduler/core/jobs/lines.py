@@ -6,7 +6,6 @@ moves to a *twin*: a line that the driver makes, and that is otherwise like its 
 
 from ...model import STRIDE, make_key
 from ...model.records import Job, LineRecord, Traits
-from ...model.resources import MEMORY
 from ...model.states import READY, STATES
 from ..state import Cluster, Line, lookahead, prefetch
 from ..state.entities import Size
@@ -61,6 +60,13 @@ def twin(cluster: Cluster, line: Line, pool: str, traits: Traits, held: bool, si
     return new
 
 
+def twin_for(cluster: Cluster, job: Job, pool: str, traits: Traits, held: bool) -> Line:
+    """The line to which this one job must move, to have that pool, those traits and that hold."""
+    line = cluster.lines[job.line]
+    size = size_under(traits, line, (job.memory, job.timeout))
+    return twin(cluster, cluster.latest(line), pool, traits, held, size)
+
+
 def size_under(traits: Traits, line: Line, size: Size) -> Size:
     """That of one of the line's jobs, if it were to have these traits."""
     memory, timeout = size
@@ -68,10 +74,6 @@ def size_under(traits: Traits, line: Line, size: Size) -> Size:
         traits.memories[0] if traits.memories != line.traits.memories else memory,
         traits.timeouts[0] if traits.timeouts != line.traits.timeouts else timeout,
     )
-
-
-def least_size(line: Line) -> Size:
-    return line.floor.resources[MEMORY], line.floor.timeout
 
 
 def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> None:
@@ -88,7 +90,7 @@ def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> 
         changes.lines[each.key] = each
     if (floor := to.floor.floor_with(to.requirements(job.memory, job.timeout))) is not to.floor:
         to.floor = floor
-        changes.lowered_lines[to.key] = least_size(to)
+        changes.lowered_lines[to.key] = to.least_size
     if state == READY:
         enter_window(cluster, to, job, line.ready_since)
         cluster.refile(line)

@@ -39,7 +39,7 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if line.successor:
         return Waiting("capacity", "it is about to be queued with its new resources")
     if (throttle := line.throttle) and line in throttle.waiting:
-        runs = f"its array runs {throttle.placed} job{'s' * (throttle.placed != 1)}"
+        runs = f"its array runs {_counted(throttle.placed, 'job')}"
         return Waiting("limit", f"{runs}, and max_running is {throttle.most}")
     if line not in (pool := cluster.pools[line.pool]).ready.queue_of:
         return None  # It has been placed since it was read.
@@ -78,8 +78,7 @@ def _delay(instances: list[Instance]) -> str:
 
 
 def _held(batch: Batch, job_id: int = 0) -> Waiting:
-    is_whole = batch.record.conditions and batch.record.conditions.held
-    target = f"{batch.record.id}.{job_id}" if job_id and not is_whole else batch.record.id
+    target = f"{batch.record.id}.{job_id}" if job_id and not batch.is_held else batch.record.id
     return Waiting("held", f"it is held until `fairq release {target}`")
 
 
@@ -107,8 +106,7 @@ def _why_delayed(batch: Batch) -> Waiting | None:
 
 def why_stopped(cluster: Cluster, batch: Batch) -> Waiting | None:
     """The reasons that are sure before any of its jobs has been tried."""
-    is_held = batch.record.conditions and batch.record.conditions.held
-    return _held(batch) if is_held else _why_delayed(batch) or why_frozen(cluster)
+    return _held(batch) if batch.is_held else _why_delayed(batch) or why_frozen(cluster)
 
 
 def why_frozen(cluster: Cluster) -> Waiting | None:
@@ -130,8 +128,7 @@ def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
             return why_waiting(cluster, line.window[0])
         states = (READY, BACKOFF, *[PENDING] * line.traits.follows)
         for state in (state for state in states if line.counts[state]):
-            least = (line.floor.resources[MEMORY], line.floor.timeout)
-            return why_waiting(cluster, Job(0, line.key, state, 0, *least, None))
+            return why_waiting(cluster, Job(0, line.key, state, 0, *line.least_size, None))
     return next((why_waiting(cluster, booking.job) for booking in batch.creating.values()), None)
 
 
@@ -156,8 +153,7 @@ def _why_capped(cluster: Cluster, capped: Principal, wanted: Requirements, needs
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
     name = capped.exceeds(wanted.total) or CPU
     held, most = capped.held[name], capped.caps[name]
-    has = f"runs {held} job{'s' * (held != 1)}"
-    has = has if name == SLOTS else f"holds {format_amount(name, held)}"
+    has = f"runs {_counted(held, 'job')}" if name == SLOTS else f"holds {format_amount(name, held)}"
     cap = f"{CAP_NAMES[name]} is {most if name == SLOTS else cores(most)}"
     return Waiting("limit", f"{needs}; {whose} {has}, and {cap}")
 
@@ -189,6 +185,10 @@ def _why_closed(pool: Pool, wanted: Requirements) -> Waiting | None:
     cause = "its timeout would end too late" if wanted.timeout else "it has no timeout"
     remedy = f"a job whose timeout is under {(span.start - pool.now) // 1000} s could still start"
     return Waiting("maintenance", f"{plan}, and {cause}; {remedy}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _minute(ms: int) -> str:
@@ -278,7 +278,7 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
 def _why_no_nodes(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
     wanted, reserved = line.requirements(job.memory, job.timeout), pool.fleet.reserved
     if len(able) < (nodes := wanted.constraints.nodes):
-        have = f"{len(able)} instance{'s' * (len(able) > 1)}"
+        have = _counted(len(able), "instance")
         return Waiting(
             "no_instances", f"{needs}; pool {pool.name} has only {have} that could run it"
         )

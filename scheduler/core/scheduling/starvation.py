@@ -5,7 +5,7 @@ half of the pool. An account is *old* if its first job has waited for `starvatio
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from ...model.resources import CPU, NOTHING, Resources
+from ...model.resources import CPU, Resources
 from ..shares import Account, ShareNode
 from ..state import Attempt, Pool, Reservation
 from ..state.allowance import HALF
@@ -88,7 +88,7 @@ def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
         assert line
         times = 2 + FOR_DRAINING * pool.shares.fraction(line.floor.total)
         for node in (node for node in account.path if node not in of_others):
-            history = pool.shares.share_of(node, NOTHING.plus(node.held, 0))
+            history = pool.shares.share_of(node, node.held.times(0))
             node.handicap = times * history or 1e-12  # It loses a tie.
             nodes.append(node)
     return nodes

@@ -13,7 +13,7 @@ from ...model import AttemptId
 from ...model.messages import Offer, Result
 from ...model.provisioning import Elastic, Origin
 from ...model.records import BatchRecord, Group, Job, Traits, enclosing
-from ...model.resources import GPUS, MEMORY, NOTHING, ONE_GPU, Resources
+from ...model.resources import GPUS, MEMORY, ONE_GPU, Resources
 from ...model.specs import Event
 from ...model.states import READY, STATES, InstanceState
 from ..shares import Account, User
@@ -49,6 +49,11 @@ class Batch:
     def watched(self) -> Watchers:
         self.watchers = self.watchers or Watchers()
         return self.watchers
+
+    @property
+    def is_held(self) -> bool:
+        """As a whole, and not only some of its lines."""
+        return bool(self.record.conditions and self.record.conditions.held)
 
     @property
     def counts(self) -> list[int]:
@@ -128,6 +133,10 @@ class Line:
     @property
     def unread(self) -> int:
         return self.counts[READY] - len(self.window)
+
+    @property
+    def least_size(self) -> Size:
+        return self.floor.resources[MEMORY], self.floor.timeout
 
     @property
     def is_stopped(self) -> bool:
@@ -275,7 +284,7 @@ class Attempt(Struct, eq=False):
     @property
     def held(self) -> Resources:
         """By all its parts."""
-        return NOTHING.plus(next(iter(self.parts)).resources, len(self.parts))
+        return next(iter(self.parts)).resources.times(len(self.parts))
 
 
 class Gang(Attempt, eq=False):

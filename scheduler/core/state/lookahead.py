@@ -10,7 +10,6 @@ from functools import cache, reduce
 from operator import attrgetter
 
 from ...model.records import Job
-from ...model.resources import MEMORY
 from ...model.states import READY
 from . import prefetch
 from .entities import Line, Size, Stretch
@@ -47,7 +46,7 @@ def known_sizes(line: Line) -> Iterator[Requirements]:
 
 
 def _stretches(line: Line) -> list[Stretch]:
-    unexplored = Stretch(_END, [(line.floor.resources[MEMORY], line.floor.timeout)])
+    unexplored = Stretch(_END, [line.least_size])
     return [stretch for stretch in line.stretches if stretch.last_key > line.cursor] or [unexplored]
 
 

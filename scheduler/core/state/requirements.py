@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ...model.records import Traits
-from ...model.resources import NOTHING, Resources
+from ...model.resources import Resources
 from ...model.settings import UserSettings
 from ...model.states import ADMINS
 
@@ -47,7 +47,7 @@ class Requirements(Struct, frozen=True):
     def total(self) -> Resources:
         """What counts towards shares and caps."""
         nodes = self.constraints.nodes
-        return self.resources if nodes == 1 else NOTHING.plus(self.resources, nodes)
+        return self.resources if nodes == 1 else self.resources.times(nodes)
 
     def at_least(self, other: "Requirements") -> bool:
         """Whether this asks as much in every way, and so fits nowhere that `other` does not."""
