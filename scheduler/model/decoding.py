@@ -84,9 +84,8 @@ def _unreadable(error: Exception, data: bytes) -> Problem:
 
 def _refusal(error: Exception, value: Any, shape: Shape, path: str, strict: bool = True) -> Problem:
     """msgspec says where the fault is. The words are ours."""
-    said, is_key, place = re.findall(r"(?s)(.*?)(?: - at (`key` in )?`\$([^`]*)`)?\Z", str(error))[
-        0
-    ]
+    form = r"(?s)(.*?)(?: - at (`key` in )?`\$([^`]*)`)?\Z"
+    said, is_key, place = re.findall(form, str(error))[0]
     for field, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", place):
         key = field or (_name_of_worst(value, shape) if index == "..." else int(index))
         shape = schema.inside(shape, key, _at(value, "kind"))

@@ -13,9 +13,8 @@ def room_at(directory: str | Path) -> tuple[int, int]:
     disk = os.statvfs(directory)
     size = disk.f_blocks * disk.f_frsize
     is_out_of_files = disk.f_files and not disk.f_favail
-    return 0 if is_out_of_files else disk.f_bavail * disk.f_frsize, min(
-        LIMITS.reserved_bytes, size // 8
-    )
+    free = 0 if is_out_of_files else disk.f_bavail * disk.f_frsize
+    return free, min(LIMITS.reserved_bytes, size // 8)
 
 
 def make_private(directory: Path) -> None:

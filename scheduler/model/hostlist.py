@@ -12,7 +12,7 @@ def expand(text: str) -> list[str]:
     if re.sub(r"[\s,]", "", text) != "".join(items).replace(",", ""):
         raise ValueError(text)
     names = list(islice((name for item in items for name in _names(item)), MOST_NAMES + 1))
-    if names[MOST_NAMES:]:
+    if len(names) > MOST_NAMES:
         raise ValueError(text)
     return names
 

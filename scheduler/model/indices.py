@@ -21,10 +21,13 @@ def parse_runs(text: str) -> list[range]:
 
 
 def format_runs(runs: Iterable[range]) -> str:
-    return ",".join(
-        str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" + f":{run.step}" * (run.step > 1)
-        for run in runs
-    )
+    return ",".join(map(_format_run, runs))
+
+
+def _format_run(run: range) -> str:
+    if len(run) == 1:
+        return str(run[0])
+    return f"{run[0]}-{run[-1]}:{run.step}" if run.step > 1 else f"{run[0]}-{run[-1]}"
 
 
 def joined(runs: Iterable[range]) -> list[range]:

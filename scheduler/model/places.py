@@ -75,8 +75,9 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
         cause = "must be where a tar archive is, such as batch:code.tar.gz. To send a folder, use"
         raise invalid(f"{path}.workdir", f"{cause} the command line or the SDK")
     # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
-    for part in (part for part in (job.cwd or "").split("/") if part.startswith("$")):
-        _check_variables(f"{path}.cwd", part, job, has_memory)
+    for part in (job.cwd or "").split("/"):
+        if part.startswith("$"):
+            _check_variables(f"{path}.cwd", part, job, has_memory)
     for field, place in job.stream_files.items():
         if is_url(place) or place.startswith((BATCH, SHARED)):
             raise invalid(f"{path}.{field}", "must be a file as the job sees it, and not a store's")
@@ -94,9 +95,9 @@ def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> 
     known = (
         variables.OF_EVERY_JOB,
         ["FAIRQ_NODE"],
-        ["FAIRQ_INDEX"] * bool(job.indices),
-        ["FAIRQ_MEMORY"] * has_memory,
-        ["FAIRQ_NODES", NODE_RANK] * (job.nodes > 1),
+        ["FAIRQ_INDEX"] if job.indices else [],
+        ["FAIRQ_MEMORY"] if has_memory else [],
+        ["FAIRQ_NODES", NODE_RANK] if job.nodes > 1 else [],
         job.env or (),
         job.exported or (),
     )

@@ -218,8 +218,9 @@ class Command(_Elastic, tag="command"):
 
 
 def _need(provider: _Elastic, *names: str) -> None:
-    for name in (name for name in names if not getattr(provider, name)):
-        raise invalid(f"provider.{name}", "is needed")
+    for name in names:
+        if not getattr(provider, name):
+            raise invalid(f"provider.{name}", "is needed")
 
 
 Elastic = Local | Slurm | Kubernetes | Ec2 | Command

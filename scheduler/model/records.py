@@ -200,12 +200,14 @@ class Resize(Struct, omit_defaults=True):
 
     def applied_to(self, traits: Traits) -> Traits:
         gpus = traits.gpus if self.gpus is None else self.gpus
-        others = (feature for feature in traits.features if feature != FRACTIONS)
+        features = [feature for feature in traits.features if feature != FRACTIONS]
+        if isinstance(gpus, float):
+            features.append(FRACTIONS)
         return replace(
             traits,
             cpu=self.cpu or traits.cpu,
             gpus=gpus,
-            features=(*others, *[FRACTIONS] * isinstance(gpus, float)),
+            features=tuple(features),
             memory_class=memory_class(self.memory[0]) if self.memory else traits.memory_class,
             memories=self.memory or traits.memories,
             timed=bool(self.timeout) or traits.timed,

@@ -104,7 +104,7 @@ def format_amount(name: str, amount: int) -> str:
     if name in (CPU, MEMORY):
         return format_cores(amount) if name == CPU else format_size(amount)
     if name == GPUS:
-        return f"{cores(amount)} GPU{'s' * (not 0 < amount <= ONE_GPU)}"
+        return f"{cores(amount)} {'GPU' if 0 < amount <= ONE_GPU else 'GPUs'}"
     return f"{amount} {name}"
 
 
@@ -119,7 +119,9 @@ class Shortage(NamedTuple):
 def shortage(rooms: Iterable[Resources], wanted: Resources) -> Shortage | None:
     """Why none of these rooms is large enough, unless one is or there are none."""
     left, narrowed = list(rooms), False
-    for name, amount in wanted.items() if left else ():
+    if not left:
+        return None
+    for name, amount in wanted.items():
         if not (enough := [room for room in left if room.usable(name) >= amount]):
             return Shortage(name, max(room.usable(name) for room in left), narrowed)
         left, narrowed = enough, narrowed or len(enough) < len(left)

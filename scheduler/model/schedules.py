@@ -100,8 +100,9 @@ _batch, _job = msgspec.json.Decoder(BatchSpec), msgspec.json.Decoder(JobSpec)
 def checked_batch(sent: Raw) -> Raw:
     """Written anew, so that nothing is stored which was not read."""
     spec = decode(_batch, sent, "batch")
-    for field in (field for field in ("not_before", "resume") if getattr(spec, field)):
-        raise invalid(f"batch.{field}", "would be the same at each firing: leave it out")
+    for field in ("not_before", "resume"):
+        if getattr(spec, field):
+            raise invalid(f"batch.{field}", "would be the same at each firing: leave it out")
     if not spec.jobs:
         raise invalid("batch.jobs", "must have a job")
     spec.jobs = [_raw(decode(_job, job, f"jobs[{n}]")) for n, job in enumerate(spec.jobs)]

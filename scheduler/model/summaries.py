@@ -29,17 +29,15 @@ def summarise(kind: str, asked: dict[str, Any]) -> str:
     of = _jobs(asked)
     match kind, asked:
         case _ if kind in _SENTENCES:
-            return _SENTENCES[kind].format(of=of, **asked) + ", with force" * bool(
-                asked.get("force")
-            )
+            sentence = _SENTENCES[kind].format(of=of, **asked)
+            return f"{sentence}, with force" if asked.get("force") else sentence
         case "submit", {"firing": {"name": name}}:
             return f"Submit {of}, for the schedule {name}"
         case "submit", _:
             return f"Submit {of}"
         case "set_freeze", {"frozen": frozen, "reason": reason}:
-            return f"{'Freeze' if frozen else 'Unfreeze'} the scheduler" + f": {reason}" * bool(
-                reason
-            )
+            sentence = f"{'Freeze' if frozen else 'Unfreeze'} the scheduler"
+            return f"{sentence}: {reason}" if reason else sentence
         case "change_instance", {"action": action, "name": name}:
             return f"{action.capitalize()} the instance {name}"
         case "put_pool", {"patch": {"drained": bool(drained)} as patch, "name": name} if (
@@ -52,7 +50,7 @@ def summarise(kind: str, asked: dict[str, Any]) -> str:
             return f"Call off the maintenance of the pool {name}"
         case "put_schedule", {"name": name, "owner": owner, "changes": changes}:
             rest = {field: value for field, value in changes.items() if field != "batch"}
-            batch = ", with its batch" * ("batch" in changes)
+            batch = ", with its batch" if "batch" in changes else ""
             return f"Set the schedule {name} of {owner}{batch}{_settings(rest)}"
         case "amend_project", {"name": name, "step": step, "user": user, "budget": budget}:
             return f"Change the project {name}: {step} {user or budget or ''}".strip()
@@ -80,12 +78,12 @@ def _jobs(asked: dict[str, Any]) -> str:
 
 def _settings(patch: dict[str, Any]) -> str:
     def shown(value: object) -> str:
+        if value is None:
+            return "cleared"
         if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
             value = ", ".join(map(str, value)) or "none"
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        return (
-            "cleared" if value is None else text[:LONGEST_VALUE] + "…" * (len(text) > LONGEST_VALUE)
-        )
+        return f"{text[:LONGEST_VALUE]}…" if len(text) > LONGEST_VALUE else text
 
     listed = "; ".join(f"{name.replace('_', ' ')} {shown(value)}" for name, value in patch.items())
-    return f": {listed}" * bool(listed)
+    return f": {listed}" if listed else ""

@@ -77,7 +77,7 @@ def as_data(text: str) -> str:
 
 def escaped(path: str) -> str:
     def escape(match: re.Match[str]) -> str:
-        return "$" * (path[match.start()] == _DATA_DOLLAR) + match[0]
+        return "$" + match[0] if path[match.start()] == _DATA_DOLLAR else match[0]
 
     return _IN_PATH.sub(escape, path.replace(_DATA_DOLLAR, "$"))
 
@@ -98,8 +98,9 @@ def expand_value(name: str, value: str, lookup: Lookup) -> str:
         if match["dollars"] not in ("$", None):
             return match[0][1:]
         named = (match["name"] or "HOME").strip("{}")
-        found = lookup(named)
-        return found if found is not None else "" if named == name else match[0]
+        if (found := lookup(named)) is not None:
+            return found
+        return "" if named == name else match[0]
 
     return _in_value_of(name).sub(replace, value) if may_expand(name, value) else value
 

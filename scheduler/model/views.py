@@ -282,8 +282,17 @@ class ScheduleView(Struct):
     @classmethod
     def of(cls, s: Schedule) -> "ScheduleView":
         return cls(
-            *(s.name, s.user, s.cron, s.zone, s.if_missed, s.if_running, s.due is None),
-            *(format_time(s.due), format_time(s.last_firing), s.last_outcome, s.last_batch),
+            name=s.name,
+            user=s.user,
+            cron=s.cron,
+            zone=s.zone,
+            if_missed=s.if_missed,
+            if_running=s.if_running,
+            paused=s.due is None,
+            next_firing=format_time(s.due),
+            last_firing=format_time(s.last_firing),
+            last_outcome=s.last_outcome,
+            last_batch=s.last_batch,
         )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
+from math import ceil
 from statistics import fmean, median
 from typing import Literal
 
@@ -98,7 +99,7 @@ def _machines(cores: int, size: int, settings: PoolSettings) -> Cluster:
 
 def _submit(cluster: Cluster, batch_id: int, job: TraceJob, user: str, size: int) -> None:
     counts = [int(state == READY) for state in range(len(STATE_NAMES))]
-    nodes = -(-job.width // size)
+    nodes = ceil(job.width / size)
     key, traits = make_key(batch_id, 1), Traits(job.width * 1000 // nodes, timed=True, nodes=nodes)
     record = LineRecord(make_key(batch_id), "default", None, traits, 0, job.limit, counts)
     batch = BatchRecord(batch_id, user, "default", None, {}, 0, None, job.submitted)
@@ -122,8 +123,10 @@ def errors_of(trace: Trace, waits: list[int], estimates: Estimates) -> dict[str,
             job = trace.jobs[index]
             starts.append((start - job.submitted, waits[index]))
             ends.append((end - job.submitted, waits[index] + job.run_time))
-    errors: dict[str, float] = {"estimated_jobs": len(starts)} if starts else {}
-    for what, pairs in (("start", starts), ("end", ends)) if starts else ():
+    if not starts:
+        return {}
+    errors: dict[str, float] = {"estimated_jobs": len(starts)}
+    for what, pairs in (("start", starts), ("end", ends)):
         errors[f"median_{what}_error_s"] = median(abs(told - true) for told, true in pairs) / 1000
         errors[f"{what}s_within_twofold"] = fmean(max(pair) <= 2 * min(pair) for pair in pairs)
     return errors

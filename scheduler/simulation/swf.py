@@ -66,8 +66,8 @@ def _parse_row(row: str, where: str) -> list[TraceJob]:
     if run_time < 0 or width <= 0:
         return []
     limit = limit if limit > 0 else run_time
-    times = (math.ceil(seconds * 1000) for seconds in (submitted, min(run_time, limit), limit))
-    return [TraceJob(next(times), next(times), next(times), math.ceil(width), fields[11])]
+    submitted, run_time, limit = (math.ceil(s * 1000) for s in (submitted, run_time, limit))
+    return [TraceJob(submitted, min(run_time, limit), limit, math.ceil(width), fields[11])]
 
 
 def _number(fields: list[str], at: int, where: str) -> float:

@@ -60,14 +60,16 @@ class Graph:
         parents = self._parents
         yield from parents.index_names()
         for index, after in parents.afters.items():
-            yield from (self._gate_each if is_each(after[-1]) else self._gate_together)(
-                index, after
-            )
+            if is_each(after[-1]):
+                yield from self._gate_each(index, after)
+            else:
+                yield from self._gate_together(index, after)
         in_order = True
         for parent, waiters in self._waiters.items():
             members = parents.members(parent)
             in_order &= not members or members[-1] < self._first_child[parent]
-            yield from self._connect(parent, members, waiters) if waiters else ()
+            if waiters:
+                yield from self._connect(parent, members, waiters)
             yield None
         if self._attaching:
             self.start_barrier = self._add_hub(1, self._attaching)

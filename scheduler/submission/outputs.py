@@ -32,7 +32,8 @@ class Outputs:
                 ranks = range(job.first_rank, job.first_rank + job.count)
                 if not (is_by_rank := _RANK in target or _INDEX in target) and job.count > 1:
                     raise _refusal(index, field, f"all its {job.count:,} jobs", target)
-                target += f"\n{job.indices}" * (_INDEX in target)
+                if _INDEX in target:
+                    target += f"\n{job.indices}"
                 writer = (index, field, ranks if is_by_rank else _ONLY_ONE)
                 self._writers.setdefault(target, []).append(writer)
                 yield
@@ -65,8 +66,10 @@ class Outputs:
 
 def _stream_files(job: JobSpec) -> dict[str, Transfer]:
     """Those outside its scratch. An `open_mode` says that the user knows of any other writers."""
+    if job.open_mode:
+        return {}
     found = {}
-    for field, path in () if job.open_mode else job.stream_files.items():
+    for field, path in job.stream_files.items():
         path = posixpath.join(job.cwd or "", path) if is_relative(path) else path
         if field != "stdin_file" and not (is_relative(path) or path.startswith("/dev/")):
             found[field] = Transfer(field, path, "target")
@@ -90,8 +93,10 @@ def _files_of(transfer: Transfer, variables: dict[str, str]) -> Iterator[str]:
 
 def _refusal(index: int, field: str, who: str, target: str) -> Problem:
     shown = target.partition("\n")[0].replace("\0", "$")[:200]
-    other = "merge directories, end the source in /"
-    other = other if field.startswith("outputs") else "share the file, set open_mode to append"
+    if field.startswith("outputs"):
+        other = "merge directories, end the source in /"
+    else:
+        other = "share the file, set open_mode to append"
     cause = (
         f"{who} would write {shown}, and only the last one's would remain. Put $FAIRQ_RANK or "
         "$FAIRQ_JOB_ID in the name, or {} with --each, or a {column} with --sheet. "

@@ -31,6 +31,7 @@ BYTES_PER_STEP = 64 * 2**10
 _decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
 _NO_CONDITIONS = Conditions()
+_EDITABLE = re.compile(r"\s*(-e|--editable)")
 
 
 class Entry(Part):
@@ -164,10 +165,10 @@ class Plan:
         pool = self._pools.get(job.pool)
         if pool is None:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
-        traits, memory, timeout = requirements_of(
-            path, job, pool, 1 << bulk.bit_length() >> 1, array
-        )
-        traits = replace(traits, follows=True) if self._follows else traits
+        bulk = 1 << bulk.bit_length() >> 1  # Rounded down to a power of two, or 0.
+        traits, memory, timeout = requirements_of(path, job, pool, bulk, array)
+        if self._follows:
+            traits = replace(traits, follows=True)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
@@ -235,7 +236,7 @@ def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:
         for name in variables or ():
             if not name or "=" in name:
                 raise invalid(f"{path}.{field}", f"{name[:40]!r} cannot be the name of a variable")
-    for editable in (line for line in job.requirements if re.match(r"\s*(-e|--editable)", line)):
+    if editable := next(filter(_EDITABLE.match, job.requirements), None):
         cause = "an environment outlives its job's folder, so it takes nothing editable: remove -e"
         raise invalid(f"{path}.requirements", f"{cause} from {editable[:60]!r}")
     if job.shell:

@@ -112,7 +112,9 @@ def _needs_of_sandbox(path: str, job: JobSpec) -> list[str]:
         raise invalid(f"{path}.network", "Apptainer has no private network: use none, or host")
     if job.network == "none" and job.api_access:
         raise invalid(f"{path}.network", "with none, `api_access` could not reach the server")
-    return [SIF_FILES] * is_sif(job.image) + [PRIVATE_NETWORK] * (job.network == "private")
+    if is_sif(job.image):
+        return [SIF_FILES]
+    return [PRIVATE_NETWORK] if job.network == "private" else []
 
 
 def _check_gpus(field: str, gpus: float | None) -> None:
@@ -126,11 +128,15 @@ def _check_signal_and_stdin(path: str, job: JobSpec, timeouts: tuple[int, ...]) 
         if timeouts and before >= timeouts[0]:
             cause = f"must be less than the timeout, and is {before / 1000:g} s"
             raise invalid(f"{path}.signal.before", cause)
-    if job.stdin and job.stream_files:
+    if not job.stdin:
+        return
+    if job.stream_files:
         raise invalid(f"{path}.stdin", f"cannot go with {min(job.stream_files)}")
-    for name in ("nodes", "retries")[job.run_on == "first" :] if job.stdin else ():
-        if getattr(job, name) != getattr(_PLAIN, name):
-            raise invalid(f"{path}.{name}", "a job that reads your input runs once, on one node")
+    cause = "a job that reads your input runs once, on one node"
+    if job.nodes > 1 and job.run_on != "first":
+        raise invalid(f"{path}.nodes", cause)
+    if job.retries:
+        raise invalid(f"{path}.retries", cause)
 
 
 def _rising(
@@ -185,9 +191,10 @@ def _runtime(job: JobSpec) -> int:
 
 def _check_size(prefix: str, pool: str, sizes: list[Resources], asked: Resources) -> None:
     if sizes[0].lacks(asked) and (short := shortage(sizes, asked)):
+        which = " that is otherwise large enough" if short.narrowed else ""
         cause = (
             f"asks for {format_amount(short.name, asked[short.name])}, but the most that an "
-            f"instance of pool {pool}{' that is otherwise large enough' * short.narrowed} has had, "
+            f"instance of pool {pool}{which} has had, "
             f"or can have, is {format_amount(short.name, short.most)}"
         )
         raise invalid(prefix + short.name, cause, "job_too_large")

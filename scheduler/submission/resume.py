@@ -148,10 +148,8 @@ class Fingerprints:
             whole = _digest(b"%b %d" % (own, shared + total))
             alike[whole] += 1
             whole = _digest(b"%b %d" % (whole, alike[whole]))
-            at, is_done = (
-                (entry.id_of(rank) - 1) * _SIZE,
-                may_be_done and are_done and whole in done,
-            )
+            is_done = may_be_done and are_done and whole in done
+            at = (entry.id_of(rank) - 1) * _SIZE
             self.stored[at : at + _SIZE] = bytes([is_done]) + own + whole
             yield
 

@@ -61,8 +61,8 @@ def jobs_of(chosen: Selection) -> Iterator[JobSpec | None]:
         after: list[str | int] = []
         for parent in spec.after:
             if isinstance(parent, int):
-                new = ids.up_to(parent)
-                after += [new] * (new > ids.up_to(parent - 1))
+                if (new := ids.up_to(parent)) > ids.up_to(parent - 1):  # It was chosen too.
+                    after.append(new)
             elif parent in named and named[parent][0].first <= until:
                 after.append(parent)
             yield None
@@ -111,9 +111,11 @@ class Followers:
     def add(self) -> Generator[None, None, None]:
         chosen, paired = self._chosen, []
         for first, spec in chosen.entries.items():
-            for parent in spec.after if spec.always_run else ():
-                self._after[parent].append(first)
-            paired += [first] * bool(spec.always_run and spec.after_each)
+            if spec.always_run:
+                for parent in spec.after:
+                    self._after[parent].append(first)
+                if spec.after_each:
+                    paired.append(first)
             yield
         if not (self._after or paired):
             return
@@ -155,8 +157,10 @@ class Followers:
             yield
 
     def _follow_each(self, children: list[int]) -> Iterator[None]:
+        if not children:
+            return
         entries, named = self._chosen.entries, defaultdict(list)
-        for first, spec in entries.items() if children else ():
+        for first, spec in entries.items():
             named[spec.name].append(Part.of(first, spec))
             yield
         arrays: dict[tuple[str, int], Array] = {}

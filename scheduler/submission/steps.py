@@ -36,10 +36,8 @@ class Steps:
     def add(self, first: int, name: str | None, row: str | None, parents: list[str | int]) -> None:
         own = _without(row, name) if name and row and row in name else name or ""
         if own not in self._steps:
-            self._steps[own], self._parents[own] = (
-                PipelineStep(own, dict.fromkeys(STATE_NAMES, 0), []),
-                set(),
-            )
+            self._steps[own] = PipelineStep(own, dict.fromkeys(STATE_NAMES, 0), [])
+            self._parents[own] = set()
         self._firsts.append(first)
         self._of_entry.append(self._steps[own])
         self._of_name[name or ""] = self._steps[own]

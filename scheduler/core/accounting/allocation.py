@@ -47,7 +47,9 @@ def shares(pool: Pool, now: int) -> list[ShareView]:
 
 def of_projects(users: list[ShareView], projects: Mapping[str, Project]) -> list[ProjectShareView]:
     sums: defaultdict[Project, list[float]] = defaultdict(lambda: [0.0] * 4)
-    for user in (user for user in users if user.project != "default"):
+    for user in users:
+        if user.project == "default":
+            continue
         amounts = (user.running_cores, user.ready_cores, user.fair_cores, user.recent_cores)
         for project in projects[user.project].lineage:
             sums[project] = list(map(add, sums[project], amounts))
@@ -83,8 +85,10 @@ def _fill(
         claims[node] = Claim(held, max(0, most - held), weight)
     fair: _Cores = {}
     for node, part in water_fill(cpu, claims).items():
-        is_leaf = isinstance(node, Account)
-        fair |= {node: part} if is_leaf else _fill(tree, part, beneath[node], given, depth + 1)  # type: ignore[dict-item]
+        if isinstance(node, Account):
+            fair[node] = part
+        else:
+            fair |= _fill(tree, part, beneath[node], given, depth + 1)
     return fair
 
 

@@ -24,7 +24,7 @@ def add_costs(cluster: Cluster, rows: Iterable[DayUsage]) -> None:
     _turn_month(cluster)
     for row in rows:
         if row.cost and (project := cluster.projects.get(row.project)):
-            project.add_cost(row.cost, row.cost * (row.day * DAY_MS in cluster.month))
+            project.add_cost(row.cost, row.cost if row.day * DAY_MS in cluster.month else 0)
 
 
 def _running_cost(cluster: Cluster, project: Project, now: int) -> float:
@@ -51,7 +51,7 @@ def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
     for each in project.lineage:
         if _is_past(cluster, each, now, "cancel"):
             total, budget = spent(cluster, each, now), each.settings.budget
-            period = " for this month" * each.is_monthly
+            period = " for this month" if each.is_monthly else ""
             return f"project {each.name} has spent {total:.6g} of its budget of {budget:g}{period}"
     return None
 
@@ -68,7 +68,9 @@ def used_up_by_move(cluster: Cluster, project: Project, parent: Project) -> Proj
 
 def batches_to_cancel(cluster: Cluster, now: int) -> list[int]:
     over = {p for p in cluster.projects.values() if _is_past(cluster, p, now, "cancel")}
-    lines = (line for line in cluster.lines.values() if not line.cancel_cause) if over else ()
+    if not over:
+        return []
+    lines = (line for line in cluster.lines.values() if not line.cancel_cause)
     return sorted(
         {n.batch.record.id for n in lines if over.intersection(n.account.project.lineage)}
     )

@@ -21,7 +21,9 @@ def collect(cluster: Cluster) -> list[tuple[Any, ...]]:
     """The rows of `recent_usage` that this turn should store."""
     due = []
     for pool in cluster.pools.values():
-        for a in pool.unsaved if pool.shares.half_life else ():
+        if not pool.shares.half_life:  # It keeps no history.
+            pool.unsaved.clear()
+        for a in pool.unsaved:
             if not a.held[CPU] or cluster.now - a.saved_at >= SAVE_EVERY_MS:
                 a.saved_at = cluster.now
                 amounts = [a.recent.get(name, 0) / unit for name, unit in _STORED.items()]

@@ -87,13 +87,19 @@ class Trend:
 
     def sample(self, pool: Pool, now: int) -> None:
         ran = count_in((SUCCESS, *FAILURES), pool.counts)
-        (counted, before), self._counted = self._counted, (pool, ran)
+        counted, before = self._counted
+        newly_ran = ran - before if counted is pool else ran
+        self._counted = pool, ran
         ms = now - self.latest.at if self.latest and now > self.latest.at else SAMPLE_MS
         running = sum(account.held[CPU] for account in pool.shares.accounts.values())
         self.latest = Point(
-            *(now, ms, cores_by_user(pool, now, USERS_KEPT)),
-            *(cores(pool.fleet.total[CPU]), cores(running), pool.counts[READY]),
-            (ran - before * (counted is pool)) * 1000 / ms,
+            at=now,
+            ms=ms,
+            users=cores_by_user(pool, now, USERS_KEPT),
+            cores=cores(pool.fleet.total[CPU]),
+            running_cores=cores(running),
+            ready_jobs=pool.counts[READY],
+            jobs_per_second=newly_ran * 1000 / ms,
         )
         for span, step in SPANS.items():
             self.unsaved[span, now // step % POINTS] = self.add(span, self.latest)

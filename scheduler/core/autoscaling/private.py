@@ -80,8 +80,8 @@ def tend(cluster: Cluster, pool: Pool) -> None:
 def _start_if_all_have_come(cluster: Cluster, booking: Booking) -> None:
     job, line, instances = booking
     wanted = line.requirements(job.memory, job.timeout)
-    for instance in (instance for instance in instances if instance.connected):
-        if not could_run(wanted, instance, cluster.now):
+    for instance in instances:
+        if instance.connected and not could_run(wanted, instance, cluster.now):
             lifecycle.retire(cluster, instance, "its worker may not run its job")
             return
     if all(instance.connected for instance in instances) and not line.cancel_cause:

@@ -27,7 +27,8 @@ def ask_for(
     assert not isinstance(provider, Static)
     stem = re.sub("[^a-z0-9]+", "-", pool.name.lower())[:30].strip("-") or "pool"
     offer = Offer.expected(size, pool.settings.instance.labels)
-    offer.memory %= MAX_SIZE  # Left open.
+    if offer.memory == MAX_SIZE:  # The settings name none, and 0 leaves it to the provider.
+        offer.memory = 0
     offer.trust, offer.runs = ADMINS, PROCESSES  # Until its worker says.
     origin = Origin(
         provider.scope, pool.supply.generation, offer.cpu, offer.memory, offer.gpus, now, job
@@ -115,12 +116,13 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
     surplus = max(0, len(counted) - settings.max_instances)
     _wind_down(cluster, _least_busy(counted)[:surplus], "the pool is over max_instances")
     counted = _serving(counted)
-    least = max(settings.min_instances, min(len(old), settings.max_instances) * beside)
+    least = max(settings.min_instances, min(len(old), settings.max_instances) if beside else 0)
     room = settings.max_instances - (len(counted) if beside else len(supply.instances))
 
     packing = Packing(pool, 0 if cluster.freeze.frozen else CREATIONS_PER_PASS)
-    for instance in packing.wanted if not cluster.freeze.frozen else ():
-        instance.needed_at = now
+    if not cluster.freeze.frozen:
+        for instance in packing.wanted:
+            instance.needed_at = now
     supply.note_incomplete_gang(packing.incomplete, now)
     idle = [
         i for i in counted if not (i.attempts or i in packing.wanted or i in pool.fleet.reserved)
@@ -138,7 +140,7 @@ def fail(cluster: Cluster, instance: Instance, why: str) -> None:
     supply, origin = cluster.pools[instance.pool].supply, instance.origin
     if origin and instance.state == "Pending" and origin.generation == supply.generation:
         supply.note_failure(cluster.now, origin.asked_at, f"{instance.name}: {why}")
-        if instance.booking and instance.booking.instances[1:]:
+        if instance.booking and len(instance.booking.instances) > 1:
             supply.give_up_gang(cluster.now, origin.asked_at)
     lifecycle.retire(cluster, instance, why)
 

@@ -159,10 +159,8 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
         attempt = instance.attempts.get(result.job)
         if attempt and attempt.job.attempts == result.attempt:
             if result.reason == "interrupted" and _has_met_many_stops(attempt.job, instance):
-                result.reason, result.error = (
-                    "lost",
-                    result.error or "one more of its workers was stopped",
-                )
+                result.reason = "lost"
+                result.error = result.error or "one more of its workers was stopped"
             transitions.end_attempt(cluster, attempt, result)
             if result.reason == "exited" and instance.errors:
                 quarantine.forgive(instance)
@@ -190,8 +188,9 @@ def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "
         transitions.end_attempt(cluster, attempt, result)
     if booking := instance.booking:
         transitions.requeue_booked(cluster, booking)
-        for other in (other for other in booking.instances if other is not instance):
-            retire(cluster, other, f"its gang lost {instance.name}: {why}")
+        for other in booking.instances:
+            if other is not instance:
+                retire(cluster, other, f"its gang lost {instance.name}: {why}")
     instance.state, instance.reason, instance.connected = "Gone", why, False
     del cluster.instances[instance.name]
     cluster.instances_with_orphans.pop(instance.name, None)

@@ -16,7 +16,8 @@ def conditions_to_change(cluster: Cluster, batch: Batch) -> Conditions:
 
 def restart_age(cluster: Cluster, line: Line) -> None:
     """Of a line that was stopped: that time gives it no claim to go before others."""
-    line.ready_since, cluster.changes.lines[line.key] = cluster.now, line
+    line.ready_since = cluster.now
+    cluster.changes.lines[line.key] = line
     cluster.refile(line)
 
 
@@ -52,7 +53,8 @@ def set_name(cluster: Cluster, batch: Batch, name: str) -> None:
 
 def set_max_running(cluster: Cluster, batch: Batch, most: int) -> None:
     """Those that run go on."""
-    conditions_to_change(cluster, batch).max_running, batch.throttles = most, {}
+    conditions_to_change(cluster, batch).max_running = most
+    batch.throttles = {}
     for line in batch.lines:
         cluster.pools[line.pool].ready.withdraw(line)
         cluster.throttle(line)

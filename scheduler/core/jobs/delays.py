@@ -44,8 +44,10 @@ def set_dependencies(
         if conditions.followed:
             cluster.review_followers(batch)
         conditions.depends_on = conditions.unmet = depends_on
-    conditions.needs_any = conditions.needs_any if needs_any is None else needs_any
-    conditions.singleton = conditions.singleton if singleton is None else singleton
+    if needs_any is not None:
+        conditions.needs_any = needs_any
+    if singleton is not None:
+        conditions.singleton = singleton
     conditions.is_stuck = False
     _delay(cluster, batch)
 
@@ -72,7 +74,8 @@ def take(cluster: Cluster, budget: int) -> list[Batch]:
         if (batch := cluster.batches.get(cluster.delays_to_review.take())) and batch.is_delayed:
             taken[batch], conditions = None, _conditions(batch)
             budget -= len(batch.lines) + len(conditions.unmet)
-            budget -= conditions.singleton * len(cluster.batches) // BATCHES_PER_STEP
+            if conditions.singleton:
+                budget -= len(cluster.batches) // BATCHES_PER_STEP
     return list(taken)
 
 
@@ -84,9 +87,7 @@ def _conditions(batch: Batch) -> Conditions:
 def to_read(cluster: Cluster, batches: list[Batch]) -> tuple[list[int], list[int]]:
     """The ended batches, and the jobs, whose states `review` needs from the store."""
     unmet = [dependency for batch in batches for dependency in _conditions(batch).unmet]
-    ended = {
-        dependency.batch for dependency in unmet if not dependency.job
-    } - cluster.batches.keys()
+    ended = {each.batch for each in unmet if not each.job} - cluster.batches.keys()
     return list(ended), list({make_key(each.batch, each.job) for each in unmet if each.job})
 
 
@@ -139,8 +140,9 @@ def review(
         else:
             cancel_batch(cluster, batch, DEPENDENCY_UNMET, force=True)
     elif conditions.unmet:
-        for each in (each for each in conditions.unmet if verdicts[each] is None):
-            _wait_for(cluster.batches[each.batch], batch_id, each)
+        for each in conditions.unmet:
+            if verdicts[each] is None:
+                _wait_for(cluster.batches[each.batch], batch_id, each)
     elif conditions.singleton and (other := namesake_ahead(cluster, batch)):
         _wait_for(other, batch_id, Dependency(other.record.id))
     else:

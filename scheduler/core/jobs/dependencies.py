@@ -53,7 +53,10 @@ def release(cluster: Cluster, barrier: Barrier, jobs: Mapping[int, Job]) -> None
     for key in job_keys(barrier):
         # An earlier barrier of this round may have changed the job.
         job = cluster.changes.jobs.get(key) or jobs[key]
-        (_attach if barrier.attaches else _release_job)(cluster, barrier, job)
+        if barrier.attaches:
+            _attach(cluster, barrier, job)
+        else:
+            _release_job(cluster, barrier, job)
     if barrier.feeds and not barrier.attaches:
         transitions.notify_barriers(cluster, barrier.key, barrier.feeds, barrier.failed)
     cluster.changes.barriers.pop(barrier.key, None)

@@ -28,8 +28,10 @@ def enter_window(cluster: Cluster, line: Line, job: Job, since: int) -> None:
     """After a job has been counted as Ready."""
     line.ready_since += (since - line.ready_since) // line.counts[READY]
     ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
-    for each in filter(None, (job, displaced)) if line.stretches else ():
-        lookahead.note_ready(line, each)
+    if line.stretches:
+        lookahead.note_ready(line, job)
+        if displaced:
+            lookahead.note_ready(line, displaced)
     if line not in ready.queue_of or line.stretches or (line.window and line.window[0] is job):
         cluster.refile(line)
 

@@ -172,7 +172,8 @@ def end_backoff(cluster: Cluster, job: Job) -> None:
 
 def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
     if line.successor and not line.cancel_cause:
-        lines.transfer(cluster, job, line := cluster.latest(line))
+        line = cluster.latest(line)
+        lines.transfer(cluster, job, line)
     if line.cancel_cause:
         _finish(cluster, line, job, states.CANCELLED, line.cancel_cause)
         return
@@ -212,15 +213,18 @@ def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) 
     elif job.feeds:
         notify_barriers(cluster, job.key, job.feeds, state != states.SUCCESS)
     job.cause = cause
-    is_queued = job.state == states.READY and not line.cancel_cause
-    (_leave_ready if is_queued else _move)(cluster, line, job, state)
+    if job.state == states.READY and not line.cancel_cause:
+        _leave_ready(cluster, line, job, state)
+    else:
+        _move(cluster, line, job, state)
     batch, failed = line.batch, state in states.FAILURES
     batch.unfinished -= 1
     batch.user.unfinished -= 1
     if not batch.unfinished:
         cluster.maybe_complete[batch.record.id] = batch
-    for group in batch.groups_around(line) if batch.groups else ():
-        _count_in_group(cluster, batch, group, failed)
+    if batch.groups:
+        for group in batch.groups_around(line):
+            _count_in_group(cluster, batch, group, failed)
     if failed:
         batch.failures += 1
         if batch.failures == batch.record.cancel_after_n_failures:

@@ -99,7 +99,9 @@ class Backfill:
         """Someone whose job fits nowhere, and would go before this line's if it did."""
         account, ready = line.account, self._pool.ready
         self._may_reserve &= not self.is_at_limit
-        for other in ready.blocked if self._may_reserve else ():
+        if not self._may_reserve:
+            return None
+        for other in ready.blocked:
             if other is account:
                 own = ready.backlogs[account].blocked.lowest()
                 if own and rank(own.first) < rank(line) and self.may_reserve_for(account):
@@ -167,7 +169,8 @@ class Backfill:
 
     def reclaim_borrowed(self) -> None:
         for reservation in self._pool.reservations.values():
-            for attempt in forecast.to_reclaim(reservation) if self._pool.preemptible else ():
-                preempt(self._cluster, attempt)
+            if self._pool.preemptible:
+                for attempt in forecast.to_reclaim(reservation):
+                    preempt(self._cluster, attempt)
             if reservation.firm and (stalls_at := self._stalls_at(reservation)) is not None:
                 self._cluster.wake_by(stalls_at)

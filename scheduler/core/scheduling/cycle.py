@@ -59,7 +59,8 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
     changes, enough = cluster.changes, len(started) + most_starts
     _refresh_order(pool)
     yield from backfill.start_or_renew_reserved()
-    yield from starvation.serve_overdue(pool, backfill) if pool.overdue else ()
+    if pool.overdue:
+        yield from starvation.serve_overdue(pool, backfill)
     search.unblock(pool)
     while (
         (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
@@ -118,5 +119,5 @@ def _look_behind_head(
         yield from prefetch.fill_windows(pool.ready, found.line)
     elif backfill.may_reserve_for(queue.account):  # It would overtake the first.
         yield from backfill.reserve_for(queue.account)
-    else:
-        yield from filter(None, [search.place(pool, found.line, found.job)])
+    elif attempt := search.place(pool, found.line, found.job):
+        yield attempt

@@ -90,13 +90,14 @@ def _stuck(batch: Batch, cause: str) -> Waiting:
 def _why_delayed(batch: Batch) -> Waiting | None:
     if not (batch.is_delayed and (conditions := batch.record.conditions)):
         return None
-    for first in conditions.unmet:
+    if conditions.unmet:
+        first = conditions.unmet[0]
         what = {"success": "succeed", "failure": "fail", "any": "end", "start": "start"}[first.on]
         parent = f"job {first.batch}.{first.job}" if first.job else f"batch {first.batch}"
         if conditions.is_stuck:
             return _stuck(batch, f"{parent} was to {what}, and did not")
         more, word = len(conditions.unmet) - 1, "or" if conditions.needs_any else "and"
-        others = f", {word} for {more} more" * (more > 0)
+        others = f", {word} for {more} more" if more else ""
         return Waiting("dependencies", f"it waits for {parent} to {what}{others}")
     if conditions.singleton:
         return Waiting("dependencies", "it waits for its owner's earlier batches of the same name")
@@ -112,11 +113,10 @@ def why_stopped(cluster: Cluster, batch: Batch) -> Waiting | None:
 def why_frozen(cluster: Cluster) -> Waiting | None:
     if cluster.is_short_of_space:
         return Waiting("frozen", DISK_IS_FULL)
-    freeze = cluster.freeze
+    if not (freeze := cluster.freeze).frozen:
+        return None
     reason = f": {freeze.reason}" if freeze.reason else ""
-    return (
-        Waiting("frozen", f"{freeze.set_by} froze the scheduler{reason}") if freeze.frozen else None
-    )
+    return Waiting("frozen", f"{freeze.set_by} froze the scheduler{reason}")
 
 
 def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
@@ -126,9 +126,9 @@ def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
     for line in (line for line in batch.lines if not line.cancel_cause):
         if line.window:
             return why_waiting(cluster, line.window[0])
-        states = (READY, BACKOFF, *[PENDING] * line.traits.follows)
-        for state in (state for state in states if line.counts[state]):
-            return why_waiting(cluster, Job(0, line.key, state, 0, *line.least_size, None))
+        for state in (READY, BACKOFF, PENDING) if line.traits.follows else (READY, BACKOFF):
+            if line.counts[state]:
+                return why_waiting(cluster, Job(0, line.key, state, 0, *line.least_size, None))
     return next((why_waiting(cluster, booking.job) for booking in batch.creating.values()), None)
 
 
@@ -148,7 +148,9 @@ def _reserved_for(pool: Pool, job: Job) -> Instance | None:
 def _why_capped(cluster: Cluster, capped: Principal, wanted: Requirements, needs: str) -> Waiting:
     if isinstance(capped, Project) and capped.is_held:
         spent = f"project {capped.name} has spent its budget of {capped.settings.budget:g}"
-        renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * capped.is_monthly
+        renewal = (
+            f"it is renewed at {_minute(cluster.month.stop)}, or " if capped.is_monthly else ""
+        )
         return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
     name = capped.exceeds(wanted.total) or CPU
@@ -304,7 +306,7 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
         return Waiting("capacity", f"{needs}; it waits behind earlier jobs")
 
     most = cores(short.most) if short.name == CPU else format_amount(short.name, short.most)
-    where = "any instance" + " that otherwise has room" * short.narrowed
+    where = "any instance that otherwise has room" if short.narrowed else "any instance"
     detail = f"{needs}; the most free on {where} is {most}"
     if own := _reserved_for(pool, job):
         return Waiting("capacity", f"{detail}; {own.name} is reserved for it")
@@ -322,14 +324,18 @@ def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
 
 
 def _describe(wanted: Requirements) -> str:
-    amounts, must = wanted.resources.items(), wanted.constraints
-    parts = [format_amount(n, a) + " of memory" * (n == MEMORY) for n, a in amounts if n != SLOTS]
+    must = wanted.constraints
+    parts = [
+        format_amount(name, amount) + (" of memory" if name == MEMORY else "")
+        for name, amount in wanted.resources.items()
+        if name != SLOTS
+    ]
     if must.runs:
         parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")
     for words, names in (("one of", must.instances), ("none of", must.avoided)):
-        parts += [f"{words} {', '.join(sorted(names)[:5])}{', ...' * (len(names) > 5)}"] * bool(
-            names
-        )
+        if names:
+            more = ", ..." if len(names) > 5 else ""
+            parts.append(f"{words} {', '.join(sorted(names)[:5])}{more}")
     if must.regions:
         parts.append(f"region {' or '.join(region or 'none' for region in must.regions)}")
     each = ", ".join(parts + [f"label {name}={value}" for name, value in must.labels])

@@ -20,7 +20,7 @@ def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Ins
         return is_late, is_scarce, wait is None, distance
 
     nodes = job.constraints.nodes
-    if not candidates[nodes:]:
+    if len(candidates) <= nodes:
         return candidates
     promises = {instance: promise(instance) for instance in candidates}
     ranked = sorted(candidates, key=promises.__getitem__)

@@ -90,14 +90,18 @@ class Outlook:
 
         self._work: defaultdict[ShareNode, Work] = defaultdict(Work)
         self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
-        for account, theirs in self._queued.items() if self._usual else ():
-            # Beyond a cap that holds it back, its work is in no one's way.
-            work, capped = self._add_up(theirs), account.cap_against(theirs[0].line.floor.total)
-            for node in _beneath(capped, account) if work.amount[SLOTS] else ():
-                self._children[node.parent][node] = None
-                self._work[node].add(work)
         self._releases: dict[Hashable, tuple[Releases, float]] = {}
         self._of_caps: dict[Principal, Releases] = {}
+        if self._usual:
+            self._sum_work_by_node()
+
+    def _sum_work_by_node(self) -> None:
+        for account, theirs in self._queued.items():
+            if (work := self._add_up(theirs)).amount[SLOTS]:
+                # Above a cap that holds it back, its work is in no one's way.
+                for node in _beneath(account.cap_against(theirs[0].line.floor.total), account):
+                    self._children[node.parent][node] = None
+                    self._work[node].add(work)
 
     def _add_up(self, lines: Iterable[_Queued]) -> Work:
         work = Work()
@@ -160,9 +164,10 @@ class Outlook:
                 area = tree.fraction((work := self._work[sibling]).area)
                 catching_up = (share - sibling.share) * area / tree.fraction(work.amount)
                 part = (ours + catching_up) * sibling.principal.weight / area
-                least = (sibling.share < share) / work.amount[SLOTS]
+                least = 1 / work.amount[SLOTS] if sibling.share < share else 0
                 others.add(work, step * min(1, max(part, least)))
-        (ahead := Work()).add(others, part_of_pool)
+        ahead = Work()
+        ahead.add(others, part_of_pool)
         ahead.add(own)
         return ahead
 

@@ -63,7 +63,7 @@ def review(pool: Pool, waiting: Collection[Account]) -> None:
     for node in pool.restrained:
         node.handicap = 0
     for account, handicap in handicaps.items():
-        account.handicap = handicap * pool.ready.has_handicaps
+        account.handicap = handicap if pool.ready.has_handicaps else 0
     pool.restrained = _restrain(pool, waiting) if pool.is_crowded else []
 
 
@@ -114,10 +114,11 @@ def charge(pool: Pool) -> None:
     if not (pool.is_crowded or allowance.attempts or allowance.rate):
         return
     held, debt = _charged(pool), allowance.debt_at(pool.now)
-    for reservation in pool.reservations.values() if pool.is_crowded else ():
-        reservation.overdue |= reservation.firm and reservation.line.account in pool.overdue
-        if reservation.overdue and reservation.firm:
-            held[CPU] += sum(instance.free[CPU] for instance in reservation.instances)
+    if pool.is_crowded:
+        for reservation in pool.reservations.values():
+            reservation.overdue |= reservation.firm and reservation.line.account in pool.overdue
+            if reservation.overdue and reservation.firm:
+                held[CPU] += sum(instance.free[CPU] for instance in reservation.instances)
     rate = pool.shares.fraction(held)
     if pool.is_crowded and debt < 0:
         allowance.change(pool.now, 0, rate)
@@ -130,20 +131,25 @@ def _has_allowance(pool: Pool) -> bool:
         return False
     held = _charged(pool)
     for reservation in pool.reservations.values():
-        held.add(reservation.wanted.total, reservation.overdue)
+        if reservation.overdue:
+            held.add(reservation.wanted.total)
     return pool.shares.fraction(held) < HALF - 1e-9
 
 
 def _make_way(pool: Pool, account: Account, limit: int) -> list[Reservation] | None:
     """Releases reservations that are not overdue, until this account may have one."""
-    displaced, excess = [], 0 if account in pool.reservations else pool.n_reserved - limit + 1
-    for reservation in (each for each in pool.reservations.values() if not each.overdue):
-        if excess > 0:
+    if account in pool.reservations:
+        return []
+    displaced, excess = [], pool.n_reserved - limit + 1
+    for reservation in pool.reservations.values():
+        if excess > 0 and not reservation.overdue:
             displaced.append(reservation)
             excess -= len(reservation.instances)
-    for reservation in displaced if excess <= 0 else ():
+    if excess > 0:
+        return None
+    for reservation in displaced:
         pool.release(reservation)
-    return displaced if excess <= 0 else None
+    return displaced
 
 
 def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
@@ -155,16 +161,18 @@ def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
     for _ in range(CLAIMS_PER_PASS + int(HALF / WIDE)):
         if not ages:
             return
-        del ages[account := min(ages, key=ages.__getitem__)]
+        account = min(ages, key=ages.__getitem__)
+        del ages[account]
         if (displaced := _make_way(pool, account, max(1, backfill.limit))) is None:
             return
-        for step in () if account in pool.reservations else backfill.reserve_for(account):
-            yield step
-            if isinstance(step, Attempt):
-                pool.allowance.note(step)
-                displaced = []
-                if (since := _overdue_since(pool, account)) is not None:
-                    ages[account] = since
+        if account not in pool.reservations:
+            for step in backfill.reserve_for(account):
+                yield step
+                if isinstance(step, Attempt):
+                    pool.allowance.note(step)
+                    displaced = []
+                    if (since := _overdue_since(pool, account)) is not None:
+                        ages[account] = since
         if account in pool.reservations:
             pool.reservations[account].overdue = True
         else:  # It had no use for a reservation.

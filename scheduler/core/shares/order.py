@@ -48,7 +48,10 @@ class ShareOrder:
 
     def _beneath(self, parent: ShareNode | None, walk: Callable[[Any], Any]) -> Iterator[Account]:
         for node in walk(self._children[parent]):
-            yield from (node,) if isinstance(node, Account) else self._beneath(node, walk)
+            if isinstance(node, Account):
+                yield node
+            else:
+                yield from self._beneath(node, walk)
 
     def lowest(self) -> Account | None:
         node = self.top.lowest()

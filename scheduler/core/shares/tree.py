@@ -126,9 +126,11 @@ class ShareTree:
         for node in reversed(account.path):
             if node.decayed_at == self.now and node is not account:
                 break  # And so are those above it.
-            faded, recent, node.decayed_at = self._faded(node, self.now), node.recent, self.now
-            for name, amount in node.held.items() if faded else ():
-                recent[name] += (amount - recent[name]) * faded
+            if faded := self._faded(node, self.now):
+                recent = node.recent
+                for name, amount in node.held.items():
+                    recent[name] += (amount - recent[name]) * faded
+            node.decayed_at = self.now
 
     def _faded(self, node: ShareNode, now: int) -> float:
         """The weight, in the average, of the time since it was last brought up to date."""
@@ -142,8 +144,9 @@ class ShareTree:
     def set_half_life(self, half_life: int) -> None:
         for account in self.accounts.values():
             self.decay(account)  # The past fades at the old rate.
-            for node in () if half_life else account.path:
-                node.recent.clear()
+            if not half_life:
+                for node in account.path:
+                    node.recent.clear()
         self.half_life = half_life
 
     def restore(self, account: Account, recent: Mapping[str, float], as_of: int) -> None:

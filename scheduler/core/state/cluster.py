@@ -170,19 +170,31 @@ class Cluster:
             size = (traits.resources(stored.min_memory), stored.min_timeout)
             floor = Requirements(*size, Constraints.of(traits, user.settings), traits.preemptible)
             line = self.lines[stored.key] = Line(
-                *(stored.key, batch, pool.name, pool.shares.account(user, project), stored.group),
-                *(traits, floor, counts, make_key(batch.record.id)),
-                *(stored.cause, stored.busy_ms, stored.cost),
-                max(stored.ready_since or batch.record.created_at, not_before),
-                *(stored.update, stored.held, stored.successor),
+                stored.key,
+                batch,
+                pool.name,
+                pool.shares.account(user, project),
+                stored.group,
+                traits,
+                floor,
+                counts,
+                cursor=make_key(batch.record.id),
+                cancel_cause=stored.cause,
+                busy_ms=stored.busy_ms,
+                cost=stored.cost,
+                ready_since=max(stored.ready_since or batch.record.created_at, not_before),
+                update=stored.update,
+                held=stored.held,
+                successor=stored.successor,
             )
             batch.lines.append(line)
             unfinished, failures = count_in(UNFINISHED, counts), count_in(FAILURES, counts)
             batch.unfinished += unfinished
             batch.failures += failures
-            for group in batch.groups_around(line) if batch.groups else ():
-                group.unfinished += unfinished
-                group.failures += failures
+            if batch.groups:
+                for group in batch.groups_around(line):
+                    group.unfinished += unfinished
+                    group.failures += failures
             user.unfinished += unfinished
             for state in UNFINISHED:
                 pool.counts[state] += counts[state]
@@ -202,8 +214,8 @@ class Cluster:
     def throttle(self, line: Line) -> None:
         """Count it towards the `max_running` of its batch, or else of its array."""
         waits, traits = line.batch.record.conditions, line.traits
-        is_whole = waits and waits.max_running
-        key, most = (0, is_whole) if is_whole else (traits.array, traits.max_running)
+        of_batch = waits.max_running if waits else 0
+        key, most = (0, of_batch) if of_batch else (traits.array, traits.max_running)
         line.throttle = line.batch.throttles.setdefault(key, Throttle(most))
         line.throttle.placed += count_in(PLACED, line.counts)
 
@@ -266,7 +278,7 @@ class Cluster:
                 del self.lines[line.key]
             if batch.is_delayed and batch.record.conditions:
                 self.not_before.discard((batch.record.conditions.not_before or 0, batch.record.id))
-            for batch_id in sorted(batch.dependents) if batch.dependents else ():
+            for batch_id in sorted(batch.dependents or ()):
                 if dependent := self.batches.get(batch_id):
                     self.delays_to_review.add(dependent.user.name, batch_id)
         self.maybe_complete.clear()

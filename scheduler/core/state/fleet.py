@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import TypeAlias
 
 from sortedcontainers import SortedKeyList
 
@@ -10,6 +11,8 @@ from .entities import Instance
 from .fit import could_run, why_not
 from .requirements import Requirements
 from .reservations import Reservation
+
+_Index: TypeAlias = "SortedKeyList[Instance, tuple[int, str]]"
 
 
 class Fleet:
@@ -22,7 +25,7 @@ class Fleet:
         self.grown = self.reshaped = False
         # Healthy instances with room, by free cores: those without GPUs, then those with.
         self._indexed: dict[Instance, tuple[int, str]] = {}
-        self._by_free_cpu: tuple[SortedKeyList[Instance, tuple[int, str]], ...] = tuple(
+        self._by_free_cpu: tuple[_Index, ...] = tuple(
             SortedKeyList(key=self._indexed.__getitem__) for _ in range(2)
         )
         # A turn changes an instance many times, so it is indexed again only before a search.
@@ -54,7 +57,7 @@ class Fleet:
         """The healthy instances that could run the job, by free cores downwards."""
         if self._stale:
             self._reindex()
-        with_room = map(reversed, self._by_free_cpu[GPUS in wanted.resources :])
+        with_room = map(reversed, self._indexes_for(wanted))
         full = (i for i in self.instances.values() if i not in self._indexed and i.healthy)
         return (i for i in chain(*with_room, full) if could_run(wanted, i, self.now))
 
@@ -81,7 +84,9 @@ class Fleet:
                     if nodes == 1 and not part_of_gpu:
                         self._last_found = wanted, instance
                     return found, ()
-        for instance in reserved if len(found) + len(reserved) >= nodes else ():
+        if len(found) + len(reserved) < nodes:
+            return (), ()
+        for instance in reserved:
             if not self.reserved[instance].admits(wanted, instance):
                 kept_out_by.append(self.reserved[instance])
                 continue
@@ -90,10 +95,13 @@ class Fleet:
                 return found, kept_out_by
         return (), kept_out_by
 
+    def _indexes_for(self, wanted: Requirements) -> Sequence[_Index]:
+        return self._by_free_cpu[1:] if GPUS in wanted.resources else self._by_free_cpu
+
     def _best_first(self, wanted: Requirements, part_of_gpu: int) -> Iterable[Instance]:
         """The fewest free cores first, and instances with GPUs after those without. But a part of
         a GPU goes to a device that is shared already, so that whole ones stay free."""
-        indexes, least = self._by_free_cpu[GPUS in wanted.resources :], (wanted.resources[CPU], "")
+        indexes, least = self._indexes_for(wanted), (wanted.resources[CPU], "")
         by_cores = chain.from_iterable(index.irange_key(least) for index in indexes)
         if not part_of_gpu:
             return by_cores

@@ -41,8 +41,9 @@ def _smallest(sizes: Iterable[Size]) -> list[Size]:
 def known_sizes(line: Line) -> Iterator[Requirements]:
     """If any Ready job of the line fits somewhere, one of these does."""
     yield from (line.requirements(job.memory, job.timeout) for job in line.window)
-    for stretch in _stretches(line) if line.unread else ():
-        yield from (line.requirements(*size) for size in stretch.smallest)
+    if line.unread:
+        for stretch in _stretches(line):
+            yield from (line.requirements(*size) for size in stretch.smallest)
 
 
 def _stretches(line: Line) -> list[Stretch]:

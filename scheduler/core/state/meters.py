@@ -13,16 +13,17 @@ class Meters:
 
     def __init__(self, month_began: int) -> None:
         self._month_began = month_began
-        # The hourly cost in and beneath each project, and the sum of that times when each started.
+        # Over the attempts in and beneath each project, the sums of `rate` and of `rate * since`.
+        # The sum of `rate * (now - since)` follows from those.
         self._sums: dict[Project, tuple[int, int]] = {}
 
     def add(self, attempt: Attempt, hourly_cost: float, sign: int) -> None:
         rate = sign * round(hourly_cost * PARTS)
         for project in attempt.line.account.project.lineage:
-            held, began = self._sums.get(project, (0, 0))
-            since = max(attempt.started_at, self._month_began * project.is_monthly)
-            self._sums[project] = held + rate, began + rate * since
+            rates, weighted_starts = self._sums.get(project, (0, 0))
+            since = max(attempt.started_at, self._month_began if project.is_monthly else 0)
+            self._sums[project] = rates + rate, weighted_starts + rate * since
 
     def cost(self, project: Project, now: int) -> float:
-        held, began = self._sums.get(project, (0, 0))
-        return (held * now - began) / (PARTS * HOUR_MS)
+        rates, weighted_starts = self._sums.get(project, (0, 0))
+        return (rates * now - weighted_starts) / (PARTS * HOUR_MS)

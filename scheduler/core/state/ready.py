@@ -234,8 +234,9 @@ class ReadyQueue:
         del self.open_classes[job_class]
         if is_feasible:
             self.blocked_classes[job_class] = None
-        for queue in () if is_feasible else job_class.queues.values():
-            self.set_status(queue, "infeasible")
+        else:
+            for queue in job_class.queues.values():
+                self.set_status(queue, "infeasible")
 
     def unblock(self, job_class: JobClass) -> None:
         self.blocked_classes.pop(job_class, None)
@@ -274,8 +275,9 @@ class ReadyQueue:
 
     def lift_cap(self, principal: Principal) -> None:
         _, queues = self._capped.pop(principal, (None, {}))
-        for queue in (queue for queue in queues if queue.status == "capped"):
-            self.resume(queue)
+        for queue in queues:
+            if queue.status == "capped":
+                self.resume(queue)
 
     def _join(self, line: Line) -> Queue:
         key, account = _class_of(line), line.account

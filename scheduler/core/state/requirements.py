@@ -76,7 +76,9 @@ def pruned(fits: Fits) -> Fits:
         nonlocal failed
         if failed and wanted.at_least(failed):
             return False
-        failed = failed if (found := bool(fits(wanted))) else wanted
-        return found
+        if fits(wanted):
+            return True
+        failed = wanted
+        return False
 
     return test

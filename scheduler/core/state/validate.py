@@ -28,8 +28,10 @@ def problems(cluster: Cluster) -> Iterator[str]:
         if len(batch.running) != counts[RUNNING]:
             yield f"batch {batch_id} has {len(batch.running)} attempts for {counts[RUNNING]} jobs"
         for attempt in batch.running.values():
-            yield from _gang_problems(attempt) if isinstance(attempt, Gang) else ()
-        yield from _throttle_problems(batch) if batch.throttles else ()
+            if isinstance(attempt, Gang):
+                yield from _gang_problems(attempt)
+        if batch.throttles:
+            yield from _throttle_problems(batch)
 
 
 def _instance_problems(instance: Instance) -> Iterator[str]:
@@ -51,7 +53,7 @@ def _gang_problems(gang: Gang) -> Iterator[str]:
 def _throttle_problems(batch: Batch) -> Iterator[str]:
     placed = Counter[int]()
     for line in batch.lines:
-        placed[line.traits.array * (0 not in batch.throttles)] += count_in(PLACED, line.counts)
+        placed[0 if 0 in batch.throttles else line.traits.array] += count_in(PLACED, line.counts)
     for array, throttle in batch.throttles.items():
         room = max(0, throttle.most - placed[array])  # An update may have lowered it.
         lines = min(room, len(throttle.queued) + len(throttle.waiting))
