@@ -34,7 +34,7 @@ def check_pool(cluster: Cluster, batch: BatchRecord, pool: str) -> None:
 
 
 def check(cluster: Cluster, batch: BatchRecord, traits: Traits) -> None:
-    """At submission, and again at every start."""
+    """Refuse secrets and volumes that it may not have: at submission, and again at every start."""
     owner = cluster.users[batch.user]
     for name in traits.secrets:
         if name not in owner.sealed_secrets:

@@ -87,7 +87,7 @@ def _refusal(error: Exception, value: Any, shape: Shape, path: str, strict: bool
     form = r"(?s)(.*?)(?: - at (`key` in )?`\$([^`]*)`)?\Z"
     said, is_key, place = re.findall(form, str(error))[0]
     for field, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", place):
-        key = field or (_name_of_worst(value, shape) if index == "..." else int(index))
+        key = field or (_key_at_fault(value, shape) if index == "..." else int(index))
         shape = schema.inside(shape, key, _at(value, "kind"))
         value = _at(value, key)
         path += f"[{key}]" if isinstance(key, int) else f".{key[:QUOTED_CHARACTERS]}"
@@ -112,7 +112,7 @@ def _at(value: Any, key: str | int) -> Any:
     return value[key] if isinstance(value, list) and isinstance(key, int) else UNSET
 
 
-def _name_of_worst(mapping: Any, shape: Shape) -> str:
+def _key_at_fault(mapping: Any, shape: Shape) -> str:
     """msgspec does not name the entry at fault: it is of the wrong kind, or else too long."""
     kind = str if schema.takes(schema.inside(shape, ""), types.StrType) else dict
     if not isinstance(mapping, dict):

@@ -64,7 +64,7 @@ def _ends(job: JobSpec) -> Iterator[tuple[str, str, bool]]:
 
 
 def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
-    """It yields after each."""
+    """Refuse a job whose paths are wrong. It yields after each end of a transfer."""
     for kind, transfers in (("inputs", job.inputs), ("outputs", job.outputs)):
         for index, transfer in enumerate(transfers):
             if transfer.to_is == "target" and len(transfer.sources) > 1:
@@ -121,7 +121,8 @@ def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
 
 
 def needs_expansion(job: JobSpec) -> bool:
-    """More of it than 0.1.0 did: that replaced `${FAIRQ_NAME}` and five others, in transfers."""
+    """Whether its paths need a worker newer than 0.1.0. That expanded only transfers, and in them
+    only `${FAIRQ_NAME}` and `variables.FIRST_FIVE`."""
 
     def changes(place: str) -> bool:
         done_before = rf"(?<!\$)\$(?:\{{FAIRQ_(?!HOST\}})\w+\}}|{'|'.join(variables.FIRST_FIVE)})"

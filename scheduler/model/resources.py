@@ -14,7 +14,8 @@ GPUS: Final = "gpus"
 SLOTS: Final = "slots"
 BUILT_IN: Final = (CPU, MEMORY, GPUS, SLOTS)
 ONE_GPU: Final = 1000
-# With a number, a device that jobs share. In an instance's room it is minus what they hold of it.
+# "device N" stands for a GPU that jobs share. In what an instance has free, its amount is minus
+# what they hold of it.
 _SHARED: Final = "device "
 
 

@@ -17,7 +17,8 @@ PROXIES = tuple(
     for spell in (str.lower, str.upper)
 )
 
-# Libraries would otherwise start a thread for each core of the machine. These follow the first...
+# Libraries would otherwise start a thread for each core of the machine. These follow
+# OMP_NUM_THREADS...
 OPENMP = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS")
 # ...and these do not.
 OTHER_THREADS = ("GOMAXPROCS", "JULIA_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")

@@ -4,7 +4,8 @@ Neighbouring entries with the same `after` wait behind one barrier, and a name t
 gets one of its own, so N jobs after M cost N + M rows and never N x M. No barrier releases or
 feeds more than a bounded number of things: a longer list continues in a chain of further barriers,
 which is what lets the driver release a million children a slice at a time. With `after_each`, every
-job has a barrier of its own.
+job has a barrier of its own. A barrier that releases jobs is a *gate*, and one that only feeds
+others a *hub*.
 
 Parents from earlier updates may end while this one is staged. So they are counted by barriers that
 *attach*: these open when the update commits, and look at each such parent as it then is.

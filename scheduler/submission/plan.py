@@ -111,7 +111,7 @@ class Plan:
             asked, bulk = asked_by(job), len(encoded) >> 14
             if not job.max_running:
                 array = 0
-            elif not (array and most == job.max_running and _goes_on(self.entries[-1], job)):
+            elif not (array and most == job.max_running and _same_array(self.entries[-1], job)):
                 array, most, previous = first, job.max_running, None
             if bulk or asked != previous:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk, array)
@@ -225,8 +225,8 @@ def _count_indices(path: str, job: JobSpec) -> None:
         raise invalid(f"{path}.indices", f"has {size:,} numbers for {job.size:,} jobs")
 
 
-def _goes_on(before: Part, job: JobSpec) -> bool:
-    """Whether the two are parts of one array."""
+def _same_array(before: Part, job: JobSpec) -> bool:
+    """Whether the job is a later part of the array that `before` is of."""
     return job.array_size == before.size and job.first_rank >= before.ranks.stop
 
 

@@ -26,11 +26,11 @@ from ..model.specs import (
 )
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
-# Any other field, a new one too, may put a job in another line than its neighbour's.
-_NO_MATTER = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
-_NO_MATTER |= {"arguments", "exported", "after_until", "after_each"}
+# Fields that do not decide a job's line. Any other, a new one too, is taken to.
+_IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
+_IGNORED |= {"arguments", "exported", "after_until", "after_each"}
 asked_by = attrgetter(
-    *(field for field in JobSpec.__struct_fields__ if field not in _NO_MATTER),
+    *(field for field in JobSpec.__struct_fields__ if field not in _IGNORED),
     *("hail_pool", "stages_files"),
 )
 """Equal for two jobs only if `requirements_of` is."""
@@ -163,7 +163,7 @@ def resize_of(new: NewResources) -> Resize:
 def check_fits(
     prefix: str, name: str, pool: PoolFacts, traits: Traits, memory: int, timeout: int | None
 ) -> None:
-    """With the largest value of each list."""
+    """Refuse a job that the pool could never run, at its largest memory and timeout."""
     for field, values in (("memory", traits.memories), ("timeout", traits.timeouts)):
         if values[1:] and traits.max_attempts == 1:
             raise invalid(prefix + field, "a list needs a second try, and max_attempts is 1")

@@ -188,7 +188,7 @@ def _parents(batch: Selection) -> Steps[Parents]:
 
 
 def choose_the_rest(batch: Selection, known: Fingerprints) -> Steps[dict[str, int]]:
-    """Gives how many of each name are left out."""
+    """Choose the jobs that are not done, and return how many of each name are left out."""
     left_out = Counter[str]()
     for first, job in batch.entries.items():
         for job_id in range(first, first + job.count):

@@ -60,7 +60,8 @@ def of_projects(users: list[ShareView], projects: Mapping[str, Project]) -> list
 
 
 def _allowed(node: ShareNode, asked: Resources) -> float:
-    """The cores of as much of it as fits under the caps, beside what is held elsewhere."""
+    """The cores in the largest part of `asked` that its caps allow, given what it holds
+    elsewhere."""
     room = node.principal.room(asked, node.held.times(-1)) if node.principal.caps else {}
     return max(
         node.held[CPU], asked[CPU] * min([1, *(n / asked[name] for name, n in room.items())])

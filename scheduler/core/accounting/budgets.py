@@ -32,7 +32,7 @@ def _running_cost(cluster: Cluster, project: Project, now: int) -> float:
 
 
 def spent(cluster: Cluster, project: Project, now: int) -> float:
-    """In its budget's period."""
+    """What ended and running attempts have cost, within the period of its budget."""
     if project.is_monthly and now not in cluster.month:
         return 0  # The month has turned, and the next turn will notice.
     ended = project.spent_in_month if project.is_monthly else project.spent
@@ -57,7 +57,7 @@ def refusal(cluster: Cluster, project: Project, now: int) -> str | None:
 
 
 def used_up_by_move(cluster: Cluster, project: Project, parent: Project) -> Project | None:
-    """One whose batches would be cancelled, as this project brings its spending along."""
+    """The new ancestor, if any, whose budget the moved project's spending would use up."""
     running = _running_cost(cluster, project, cluster.now)
     for above in (above for above in parent.lineage if above not in project.lineage):
         brought = running + (project.spent_in_month if above.is_monthly else project.spent)

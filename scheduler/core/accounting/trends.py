@@ -60,8 +60,8 @@ def _busiest(users: dict[str, UserCores], most: int) -> list[str]:
 
 
 def cores_by_user(pool: Pool, now: int, most: int) -> dict[str, UserCores]:
-    """Of those who have work, over all their projects. Past the `most` busiest, the rest are summed
-    under a name that no user can have."""
+    """The users who have work, each summed over their projects. Past the `most` busiest, the rest
+    are summed under a name that no user can have."""
     parts = defaultdict(list)
     for share in allocation.shares(pool, now):
         if share.running_cores or share.ready_cores:
@@ -76,7 +76,7 @@ def _total(rows: list[tuple[float, float, float]]) -> UserCores:
 
 
 class Trend:
-    """One pool's. `latest` is the last sample, and `unsaved` has points by span and slot."""
+    """One pool's history. `unsaved` has the points to store, by span and by slot in its ring."""
 
     def __init__(self) -> None:
         self.points: dict[str, deque[Point]] = {span: deque() for span in SPANS}

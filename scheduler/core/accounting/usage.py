@@ -13,7 +13,7 @@ from . import budgets
 
 
 def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUsage]:
-    """Of attempts, each from its start until the given time."""
+    """Usage by day, of each attempt from its start until the time that comes with it."""
     sums: defaultdict[tuple[str, Account, int], Resources] = defaultdict(Resources)
     costs: defaultdict[tuple[str, Account, int], float] = defaultdict(float)
     for attempt, end in spans:

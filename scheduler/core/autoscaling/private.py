@@ -19,8 +19,8 @@ _ONE_INSTANCE = Resources({SLOTS: 1})
 
 
 def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Reads]:
-    """In the usual order, but a share is here the number of instances, whatever their size. Like
-    the scheduling pass, this yields what it needs to have read."""
+    """Ask for instances for waiting jobs, lowest share first. A share is here the number of
+    instances, whatever their size. Like the scheduling pass, this yields what it needs read."""
     supply, settings = pool.supply, pool.settings
     allowed = min(settings.max_instances - len(supply.instances), scaling.may_create(cluster, pool))
     if allowed <= 0 or (most := settings.largest_instance) is None:
@@ -36,7 +36,7 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     sizes = ({name: size[name] for name in (CPU, MEMORY, GPUS)} for size in settings.instance_sizes)
     rooms = [Resources(new.capacity | size) for size in sizes] if new else []
     fits = pruned(lambda wanted: new and any(not why_not(wanted, new, r, pool.now) for r in rooms))
-    # A job that names no memory has all of its type's.
+    # On EC2, a job that names no memory gets all that its instance type has.
     by_default = MAX_SIZE if isinstance(settings.provider, Ec2) else most[MEMORY]
     most_nodes = settings.max_instances if pool.now >= supply.gangs_rest_until else 1
     while allowed > 0 and (account := order.lowest()):

@@ -48,7 +48,7 @@ def may_create(cluster: Cluster, pool: Pool) -> int:
     is_closed = cluster.freeze.frozen or pool.settings.drained or pool.is_in_maintenance
     if is_closed or not pool.supply.expected:
         return 0
-    return min(CREATIONS_PER_PASS, pool.supply.allowance(cluster.now))
+    return min(CREATIONS_PER_PASS, pool.supply.creations_allowed(cluster.now))
 
 
 def scale(cluster: Cluster, pool: Pool, unique: Unique) -> None:
@@ -98,7 +98,7 @@ def _replace(cluster: Cluster, pool: Pool, current: list[Instance], old: list[In
     if settings.rollout == "blue-green":
         if len(_serving(current)) >= min(len(_serving(old)), settings.max_instances):
             _wind_down(cluster, old, why)
-    elif not pool.supply.failures and pool.supply.allowance(cluster.now):
+    elif not pool.supply.failures and pool.supply.creations_allowed(cluster.now):
         draining = sum(instance.state == "Draining" for instance in old)
         short = max(0, settings.min_instances - len(_serving(current + old)))
         at_once = max(0, settings.max_replacing - max(draining, short))
@@ -106,7 +106,7 @@ def _replace(cluster: Cluster, pool: Pool, current: list[Instance], old: list[In
 
 
 def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Instance]) -> int:
-    """Lets go of those that are too many, and gives how many are too few."""
+    """Drain the instances that are not needed, and return how many more to ask for."""
     settings, supply, now = pool.settings, pool.supply, cluster.now
     # In a blue-green change the new ones stand beside the old.
     beside = settings.rollout == "blue-green" and any(
@@ -136,7 +136,7 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
 
 
 def fail(cluster: Cluster, instance: Instance, why: str) -> None:
-    """One that never connected counts against the next creations."""
+    """Retire an instance. If it never connected, further creations back off."""
     supply, origin = cluster.pools[instance.pool].supply, instance.origin
     if origin and instance.state == "Pending" and origin.generation == supply.generation:
         supply.note_failure(cluster.now, origin.asked_at, f"{instance.name}: {why}")

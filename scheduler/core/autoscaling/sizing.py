@@ -43,7 +43,8 @@ class Packing:
     def _pack(self, account: Account, lines: list[Line]) -> Iterator[Resources]:
         """Yields what its jobs take of each bin."""
         for line in lines:
-            # Its jobs count as the first that a new instance could run, less those before that.
+            # Take all its jobs to be the size of the first that a new instance could run, and
+            # leave out those before that one.
             runnable = (
                 (n, size) for n, size in enumerate(known_sizes(line)) if self._fits_new(size)
             )
@@ -68,13 +69,13 @@ class Packing:
                         break
 
     def _pack_gangs(self, line: Line, wanted: Requirements, count: int) -> Iterator[Resources]:
-        """Each whole, or not at all."""
+        """A gang is packed whole, or not at all."""
         pool, nodes, own = self._pool, line.traits.nodes, self._pool.reservations.get(line.account)
         reserved = own.instances if own and own.line is line else []
         usable = [(i, i, Resources(i.free)) for i in reserved]
         is_possible_now = pool.fleet.could_run(wanted)
         if not is_possible_now and pool.now < pool.supply.gangs_rest_until:
-            return  # Or one more that is on its way would keep the rest waiting again.
+            return  # It was given up lately. Wanting its instances would keep them idle again.
         for _ in range(self._granted.how_many(line.account, wanted.total, count)):
             self._steps -= len(self._bins) + 1
             fitting = (
@@ -95,7 +96,8 @@ class Packing:
             yield wanted.total
 
     def _may_add(self, gang: Requirements, lacking: int, is_possible_now: bool) -> bool:
-        """A part of what it lacks would only stand idle, unless the gang can never do without."""
+        """Whether to ask for the `lacking` instances of a gang. If the pool has room for only some,
+        they would stand idle; that is accepted only for a gang that could not run otherwise."""
         pool = self._pool
         if not lacking:
             return True

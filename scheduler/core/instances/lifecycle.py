@@ -11,6 +11,7 @@ from ..jobs import transitions
 from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
 from . import quarantine
 
+# How often a job's worker may be stopped before that counts against its `max_attempts`.
 FREE_RESTARTS, FREE_ON_SPOT = 3, 100
 
 
@@ -113,14 +114,15 @@ def set_connected(cluster: Cluster, instance: Instance, connected: bool) -> None
 
 
 def pause(cluster: Cluster, instance: Instance, why: str | None, gpus_held: int = 0) -> None:
-    """With no reason, it goes on."""
+    """Keep new jobs off an instance at its worker's request. With no `why`, end the pause."""
     instance.pause, instance.gpus_held = why, gpus_held
     cluster.pools[instance.pool].fleet.changed(instance)
     _withhold_gpus(cluster, instance)
 
 
 def _withhold_gpus(cluster: Cluster, instance: Instance) -> None:
-    """A worker tells of a device before it tells that the job which had it has ended."""
+    """Take the GPUs that stray processes hold out of its capacity, but only free ones: a worker
+    reports such a device before the result of the job that had it."""
     count = min(instance.gpus_held, instance.withheld + instance.free.whole_gpus // ONE_GPU)
     if count != instance.withheld:
         (pool := cluster.pools[instance.pool]).leave(instance)
@@ -158,7 +160,7 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
     for result in results:
         attempt = instance.attempts.get(result.job)
         if attempt and attempt.job.attempts == result.attempt:
-            if result.reason == "interrupted" and _has_met_many_stops(attempt.job, instance):
+            if result.reason == "interrupted" and _is_often_interrupted(attempt.job, instance):
                 result.reason = "lost"
                 result.error = result.error or "one more of its workers was stopped"
             transitions.end_attempt(cluster, attempt, result)
@@ -173,14 +175,14 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
         _withhold_gpus(cluster, instance)
 
 
-def _has_met_many_stops(job: Job, instance: Instance) -> bool:
-    """It may be what stops them, and would go from worker to worker for ever."""
+def _is_often_interrupted(job: Job, instance: Instance) -> bool:
+    """The job may be what stops its workers, and would go from one to the next for ever."""
     is_spot = instance.origin and instance.origin.is_spot
     return job.attempts - job.retries - job.losses > (FREE_ON_SPOT if is_spot else FREE_RESTARTS)
 
 
 def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "lost") -> None:
-    if instance.state == "Gone":  # With another of its gang.
+    if instance.state == "Gone":  # It was retired along with another instance of its gang.
         return
     pool, error = cluster.pools[instance.pool], f"instance {instance.name} was lost: {why}"
     for attempt in list(instance.attempts.values()):

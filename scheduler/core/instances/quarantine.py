@@ -50,7 +50,7 @@ def _fares_better(pool: Pool, line: Line) -> bool:
 
 
 def _is_wanted_by_others(pool: Pool, instance: Instance) -> bool:
-    """Than the one user whose jobs have errored on it."""
+    """Whether only one user's jobs have errored on it, and another user has a job for it."""
     waiting = chain(pool.ready.runnable.members(), pool.ready.blocked.members())
     backlogs = (pool.ready.backlogs[a] for a in waiting if a.user.name not in instance.erring_users)
     queues = (queue for backlog in backlogs for queue in chain(backlog.runnable, backlog.blocked))

@@ -15,7 +15,7 @@ def conditions_to_change(cluster: Cluster, batch: Batch) -> Conditions:
 
 
 def restart_age(cluster: Cluster, line: Line) -> None:
-    """Of a line that was stopped: that time gives it no claim to go before others."""
+    """Time for which a line was held or delayed does not count as waiting."""
     line.ready_since = cluster.now
     cluster.changes.lines[line.key] = line
     cluster.refile(line)
@@ -52,7 +52,7 @@ def set_name(cluster: Cluster, batch: Batch, name: str) -> None:
 
 
 def set_max_running(cluster: Cluster, batch: Batch, most: int) -> None:
-    """Those that run go on."""
+    """Jobs that already run go on, even if they are now too many."""
     conditions_to_change(cluster, batch).max_running = most
     batch.throttles = {}
     for line in batch.lines:
@@ -63,7 +63,7 @@ def set_max_running(cluster: Cluster, batch: Batch, most: int) -> None:
 
 
 def to_resize(cluster: Cluster, some: Iterable[Line], resize: Resize) -> list[Line]:
-    """The lines that it would change."""
+    """The lines that the resize would change."""
     latest = dict.fromkeys(cluster.latest(n) for n in some if count_in(UNFINISHED, n.counts))
     return [
         line
@@ -74,7 +74,8 @@ def to_resize(cluster: Cluster, some: Iterable[Line], resize: Resize) -> list[Li
 
 
 def resize_line(cluster: Cluster, line: Line, resize: Resize) -> None:
-    """It starts nothing more. Its jobs that run or have ended stay, and so keep what they had."""
+    """Give it a successor, to which a sweep moves its waiting jobs. Those that run or have ended
+    stay, and so keep what they had."""
     traits = resize.applied_to(line.traits)
     size = lines.size_under(traits, line, line.least_size)
     new = lines.add_like(cluster, line, resize.pool or line.pool, traits, line.held, size)

@@ -9,10 +9,10 @@ def cancel_batch(cluster: Cluster, batch: Batch, cause: int, force: bool) -> Non
     record = batch.record
     record.cancel_cause = record.cancel_cause or cause
     cluster.changes.batches[record.id] = batch
-    cancel_lines(cluster, batch, batch.lines, cause, force or _was_never_let_go(batch))
+    cancel_lines(cluster, batch, batch.lines, cause, force or _was_never_released(batch))
 
 
-def _was_never_let_go(batch: Batch) -> bool:
+def _was_never_released(batch: Batch) -> bool:
     """Then its always_run jobs have nothing to clean up after, and would wait for ever."""
     if not (batch.is_delayed or batch.is_held):
         return False

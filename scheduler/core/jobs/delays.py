@@ -15,7 +15,7 @@ BATCHES_PER_STEP = 50
 
 
 def _delay(cluster: Cluster, batch: Batch) -> None:
-    """Until its review says otherwise."""
+    """Keep its jobs from starting until `review` finds that its wait is over."""
     if not batch.is_delayed:
         batch.is_delayed = True
         for line in batch.lines:
@@ -38,7 +38,7 @@ def set_dependencies(
     needs_any: bool | None,
     singleton: bool | None,
 ) -> None:
-    """What is None stays."""
+    """An argument that is None leaves its setting as it is."""
     conditions = amend.conditions_to_change(cluster, batch)
     if depends_on is not None:
         if conditions.followed:
@@ -92,12 +92,12 @@ def to_read(cluster: Cluster, batches: list[Batch]) -> tuple[list[int], list[int
 
 
 def _accepts(dependency: Dependency, is_success: bool | None) -> bool:
-    """Of what has ended. It is not known how what has been deleted did."""
+    """Whether a parent that has ended meets it. `is_success` is None for a deleted parent."""
     return dependency.on in ("any", "start") or is_success == (dependency.on == "success")
 
 
 def is_met_by(dependency: Dependency, job: Job | None) -> bool | None:
-    """None while it may yet be."""
+    """None while that is undecided."""
     if job is None or job.state in FINISHED:
         return _accepts(dependency, job.state == SUCCESS if job else None)
     return (dependency.on == "start" and job.state == RUNNING) or None
@@ -115,7 +115,8 @@ def _is_met(
 
 
 def namesake_ahead(cluster: Cluster, batch: Batch) -> Batch | None:
-    """The latest, so that each of a chain is reviewed once."""
+    """The batch that a singleton waits for: the latest of its name, so that in a chain of them
+    each is reviewed only once."""
     own = batch.record
     namesakes = (b for b in cluster.batches.values() if b.record.name == own.name)
     ahead = (b for b in namesakes if b.user is batch.user and (b.record.id < own.id or b.running))

@@ -13,7 +13,7 @@ GRACE_MS = 300_000
 
 
 def decide(schedule: Schedule, now: int, is_running: bool) -> tuple[Firing, str | None]:
-    """With the reason to skip it, if there is one."""
+    """The firing that is due, and the reason to skip it if there is one."""
     due = schedule.due or now
     at = due if schedule.if_missed == "all" else _latest(schedule, due, now)
     firing = Firing(schedule.name, due, at, schedule.next_after(at))
@@ -25,7 +25,8 @@ def decide(schedule: Schedule, now: int, is_running: bool) -> tuple[Firing, str 
 
 
 def _latest(schedule: Schedule, due: int, now: int) -> int:
-    """It looks back ever further, so that a long absence costs no more than a short one."""
+    """The last firing up to now. The search widens in steps, so that a long outage costs no more
+    than a short one."""
     for back in (HOUR_MS, DAY_MS, 32 * DAY_MS, now - due):
         times = schedule.firings_after(max(due, now - back))
         if last := deque(takewhile(lambda at: at <= now, times), maxlen=1):

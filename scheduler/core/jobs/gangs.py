@@ -68,7 +68,7 @@ def end_member(cluster: Cluster, member: Attempt, result: Result, at: int) -> Re
     gang, is_cancelled = member.gang, member.job.cause or member.line.cancel_cause
     assert gang
     if member.node and gang.line.traits.runs_on_first and result.reason in ("cancelled", "timeout"):
-        result.reason, result.exit_code, result.error = "exited", 0, None  # It was only held.
+        result.reason, result.exit_code, result.error = "exited", 0, None  # It only stood by.
     if result.reason in ("exited", "cancelled") and not _has_succeeded(result):
         if is_cancelled or gang.preempted:
             result.reason = "cancelled" if is_cancelled else "preempted"

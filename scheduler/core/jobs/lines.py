@@ -10,12 +10,12 @@ from ...model.states import READY, STATES
 from ..state import Cluster, Line, lookahead, prefetch
 from ..state.entities import Size
 
-# That are remembered, to be used again.
+# How many twins of one line are remembered, to be used again.
 MOST_TWINS = 32
 
 
 def leave_window(cluster: Cluster, line: Line, job: Job) -> None:
-    """Before a Ready job is counted otherwise."""
+    """Call before a job is counted out of its line's Ready jobs."""
     window = line.window
     if window and window[0].key == job.key:
         cluster.pools[line.pool].ready.head_leaves(line)
@@ -25,7 +25,7 @@ def leave_window(cluster: Cluster, line: Line, job: Job) -> None:
 
 
 def enter_window(cluster: Cluster, line: Line, job: Job, since: int) -> None:
-    """After a job has been counted as Ready."""
+    """Call after a job has been counted as Ready. `since` goes into the line's mean age."""
     line.ready_since += (since - line.ready_since) // line.counts[READY]
     ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
     if line.stretches:
@@ -39,7 +39,8 @@ def enter_window(cluster: Cluster, line: Line, job: Job, since: int) -> None:
 def add_like(
     cluster: Cluster, line: Line, pool: str, traits: Traits, held: bool, size: Size
 ) -> Line:
-    """Numbered from the top, as an update that is being staged has taken numbers from below."""
+    """Add an empty line of the same batch and group. Such lines are numbered downwards from the
+    highest key, since an update that is being staged may have taken the next low ones."""
     batch = line.batch
     key = make_key(batch.record.id, STRIDE - 1 - len(batch.lines))
     record = LineRecord(key, pool, line.group, traits, *size, [0] * len(STATES))
@@ -70,7 +71,7 @@ def twin_for(cluster: Cluster, job: Job, pool: str, traits: Traits, held: bool) 
 
 
 def size_under(traits: Traits, line: Line, size: Size) -> Size:
-    """That of one of the line's jobs, if it were to have these traits."""
+    """The memory and timeout that a job of this line and size would have under other traits."""
     memory, timeout = size
     return (
         traits.memories[0] if traits.memories != line.traits.memories else memory,
@@ -79,7 +80,7 @@ def size_under(traits: Traits, line: Line, size: Size) -> Size:
 
 
 def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> None:
-    """It keeps its state. One that is placed must have given up its instance."""
+    """Move a job to another line, in the same state. It must hold no instance."""
     line, changes, state = cluster.lines[job.line], cluster.changes, job.state
     if state == READY:
         leave_window(cluster, line, job)

@@ -10,11 +10,12 @@ from ..state import Batch, Changes
 
 
 def owed(changes: Changes, now: int) -> Iterator[Notification]:
-    """For what this turn has done. After a load it repeats itself, which the store ignores."""
+    """The notifications for what this turn has done. After a reload some come a second time, and
+    the store ignores those."""
     batches = chain(changes.batches.values(), (line.batch for line in changes.lines.values()))
     for batch in dict.fromkeys(batch for batch in batches if batch.record.notify):
-        events, record = _events(batch) - batch.told, batch.record
-        batch.told |= events
+        events, record = _events(batch) - batch.notified, batch.record
+        batch.notified |= events
         for number, notice in enumerate(record.notify):
             for event in sorted({_as_sent(event) for event in events.intersection(notice.events)}):
                 yield Notification(str(record.id), number, event, record.user, notice.to, now)
@@ -40,7 +41,7 @@ def _as_sent(event: Event) -> str:
 
 
 def is_superseded(owed: Notification, batch: BatchRecord) -> bool:
-    """By the message of the batch's end: the one that is on its way, or a later one."""
+    """Whether to drop it, since a message of the batch's end is on its way or will come later."""
     if batch.finished_at is None:
         return owed.event == "end"
     return owed.event == "failure" and "end" in batch.notify[owed.number].events

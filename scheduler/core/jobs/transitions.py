@@ -55,7 +55,7 @@ def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
 
 
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
-    """Or one member of it."""
+    """End an attempt, or one member of a gang. The job moves on once nothing of it runs."""
     line = attempt.line
     (pool := cluster.pools[line.pool]).vacate(attempt)
     ended_at = cluster.now
@@ -114,7 +114,7 @@ def requeue(cluster: Cluster, job: Job, held: bool) -> None:
         cancel_job(cluster, job, states.REQUEUED_HELD if held else states.REQUEUED)
         return
     batch, has_failed = line.batch, job.state in states.FAILURES
-    cluster.pools[line.pool].counts[job.state] += 1  # Of ended jobs, these only ever rise.
+    cluster.pools[line.pool].counts[job.state] += 1  # Offsets `_move`: ended counts never fall.
     batch.unfinished += 1
     batch.user.unfinished += 1
     batch.failures -= has_failed
@@ -139,7 +139,7 @@ def _queue_again(cluster: Cluster, job: Job, held: bool) -> None:
 
 
 def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size | None:
-    """The next of a list, for a job that ran out of memory or of time."""
+    """For a job that ran out of memory or of time, the next value in its list of those to try."""
     had, has = line.traits, cluster.latest(line).traits
     memory, timeout = lines.size_under(has, line, (job.memory, job.timeout))
     if had.timeouts[1:] and result.reason == "timeout":

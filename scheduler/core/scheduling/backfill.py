@@ -32,11 +32,12 @@ class Backfill:
 
     @property
     def is_at_limit(self) -> bool:
-        """A gang's instances may take it past."""
+        """Checked before reserving, so the several instances of a gang may exceed the limit."""
         return self._pool.n_reserved >= self.limit
 
     def start_or_renew_reserved(self) -> Iterator[Attempt]:
-        """The rest are dropped, to be decided afresh by the order of this pass."""
+        """Start the reserved jobs that now fit, and keep the reservations that are still needed.
+        The rest are dropped, to be decided afresh by the order of this pass."""
         pool = self._pool
         for reservation in dict.fromkeys(pool.fleet.reserved.values()):
             if pool.fleet.reserved.get(reservation.instances[0]) is not reservation:
@@ -121,7 +122,7 @@ class Backfill:
                 yield from self.reserve_for(first)
 
     def reserve_for(self, account: Account) -> Iterator[Step]:
-        """For its first job, unless that can start."""
+        """Start the account's first job, or else reserve instances for it."""
         pool = self._pool
         self._considered.add(account)
         self._may_reserve &= len(self._considered) < CLAIMS_PER_PASS + self.limit
@@ -135,7 +136,7 @@ class Backfill:
                 self._reserve(first.line, first.job, first.wanted)
 
     def _reserve(self, line: Line, job: Job, wanted: Requirements) -> None:
-        """The instances that will have room soonest."""
+        """Reserve the instances that will have room soonest."""
         pool, nodes = self._pool, wanted.constraints.nodes
         avoided = pool.ready.backlogs[line.account].avoid_until
 

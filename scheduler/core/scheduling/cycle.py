@@ -14,7 +14,7 @@ from .search import Step
 
 # The most jobs that a turn starts, and results that it takes in.
 SHORT_TURN, LONG_TURN = 1_000, 4_000
-# Of their specs together, in the units of `Traits.bulk`.
+# The most that the specs of those jobs may add up to, in the units of `Traits.bulk`.
 BULK_PER_TURN = 256
 
 

@@ -8,9 +8,9 @@ from ...model.states import PENDING, READY, UNPLACED, count_in
 from ..state import Batch, Cluster, Line
 from .outlook import Estimate, Outlook, end_of
 
-# An outlook of this size or more is kept, for a millisecond for each thing that it looked at.
+# An outlook of this `size` or more is cached, for as many milliseconds as its size.
 WORTH_KEEPING = 200
-# Of one batch: the last of each.
+# A batch's end is estimated from only this many of its last lines and youngest attempts.
 LINES_IN_VIEW, ATTEMPTS_IN_VIEW = 4, 200
 
 
@@ -23,7 +23,7 @@ def _goes_by_the_queue(line: Line) -> bool:
 
 
 def _from(now: int, estimate: Estimate) -> Estimate:
-    """A start that has been missed moves on."""
+    """Shift an estimate whose start is already past, so that it starts now."""
     start, end = estimate
     if start is None or start >= now:
         return estimate

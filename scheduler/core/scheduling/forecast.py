@@ -9,10 +9,11 @@ from ..state.fit import could_run
 
 
 def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Instance]:
-    """One for each node. A known time goes before a guess, and a job without GPUs keeps off those
-    that have some. Last come those that may be too near their end by then."""
+    """The instances to reserve, one for each node. A known time goes before a guess, and a job
+    without GPUs keeps off instances that have some. Last come those that may be too near their
+    end by then."""
 
-    def promise(instance: Instance) -> tuple[bool, bool, bool, float]:
+    def rank(instance: Instance) -> tuple[bool, bool, bool, float]:
         wait, _ = _shadow(instance, wanted := job.resources, now)
         is_late = not could_run(job, instance, now + (wait or 0))
         is_scarce = GPUS in instance.capacity and GPUS not in wanted
@@ -22,13 +23,13 @@ def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Ins
     nodes = job.constraints.nodes
     if len(candidates) <= nodes:
         return candidates
-    promises = {instance: promise(instance) for instance in candidates}
-    ranked = sorted(candidates, key=promises.__getitem__)
-    last = promises[ranked[nodes - 1]]
+    ranks = {instance: rank(instance) for instance in candidates}
+    ranked = sorted(candidates, key=ranks.__getitem__)
+    last = ranks[ranked[nodes - 1]]
     if nodes == 1 or any(last[:3]):
         return ranked[:nodes]
     # Of all that are ready by then, a gang takes the latest, and leaves the idle ones to others.
-    return [instance for instance in ranked if promises[instance] <= last][-nodes:]
+    return [instance for instance in ranked if ranks[instance] <= last][-nodes:]
 
 
 def update(pool: Pool, reservation: Reservation) -> None:

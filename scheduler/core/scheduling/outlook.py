@@ -21,7 +21,7 @@ from ..state.ready import rank
 from . import waves
 from .waves import Limit, Releases, Work
 
-# Of more lines or attempts, siblings or reservations, a sample is taken.
+# Beyond this many lines or attempts, siblings and reservations, only a sample is looked at.
 IN_VIEW, SIBLINGS_IN_VIEW, RESERVATIONS_IN_VIEW = 2_000, 32, 32
 ANSWERS_KEPT = 256
 
@@ -72,12 +72,13 @@ def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
 
 
 def _beneath(principal: Principal | None, account: Account) -> list[ShareNode]:
-    """The account's path, upwards, as far as this."""
+    """The account's path from the leaf upwards, stopping short of the principal's node."""
     return list(takewhile(lambda node: node.principal is not principal, reversed(account.path)))
 
 
 class Outlook:
-    """As the pool stands, at a cost that grows with `size`. It may be asked of later jobs."""
+    """A snapshot of a pool, whose cost grows with `size`. It also answers for jobs that came
+    after it was taken."""
 
     def __init__(self, pool: Pool, now: int) -> None:
         self._pool, self.made_at = pool, now
@@ -110,12 +111,12 @@ class Outlook:
         return work
 
     def of_job(self, job: Job, line: Line) -> Estimate:
-        """Of one that is Ready."""
+        """The job must be Ready."""
         place = max(0, min(job.key - rank(line)[1], line.counts[READY] - 1))
         return self.at_place(line, place, line.requirements(job.memory, job.timeout), job.key)
 
     def at_place(self, line: Line, place: int, wanted: Requirements, key: int = 0) -> Estimate:
-        """Of the job that has so many before it in its line."""
+        """For the job that has `place` others before it in its line."""
         length = _length(line, wanted.timeout)
         if not self._usual or not (limits := self._limits(line, place, wanted, key, length)):
             return Estimate()
@@ -129,7 +130,7 @@ class Outlook:
     def _limits(
         self, line: Line, place: int, wanted: Requirements, key: int, length: int | None
     ) -> list[Limit]:
-        """The instances, and each cap. None at all if the job cannot start as things are."""
+        """One for the instances, and one for each cap. Empty if the job cannot start at all."""
         account, ours, needs = line.account, rank(line), wanted.total
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         own = self._add_up(each for each in earlier if each.line is not line)
@@ -172,7 +173,8 @@ class Outlook:
         return ahead
 
     def _for_size(self, wanted: Requirements) -> tuple[Releases, float]:
-        """On the instances that could run the job, and the part of all that those are."""
+        """When room comes free on the instances that could run the job, and what fraction of the
+        pool's instances those are."""
 
         def is_able(instance: Instance) -> bool:
             lacking = fit.why_not(wanted, instance, instance.capacity, self.made_at)

@@ -26,7 +26,7 @@ STOPPING_MS = 30_000
 
 
 def preempt(cluster: Cluster, attempt: Attempt) -> None:
-    """With the rest of its gang."""
+    """Order it to stop, with the rest of its gang."""
     attempt.whole.preempted = True
     for part in attempt.whole.parts:
         part.preempted = True
@@ -87,7 +87,8 @@ class _Plan:
         return True
 
     def _serve(self, account: Account) -> bool:
-        """Its next job for which room can be made. One with a reservation is not overtaken."""
+        """Plan its first job for which room can be made, but never pass over one that has a
+        reservation. False if there is none."""
         backlog, is_reserved = self.pool.ready.backlogs[account], account in self.pool.reservations
         failed: Requirements | None = None
         for job in self.waiting[account]:
@@ -154,7 +155,7 @@ class _Plan:
             self._stop(attempt)
             preempt(self.cluster, attempt)
         self.pool.ready.backlogs[account].preempts = True  # Or the victims could come first again.
-        self.pool.ready.weigh(account)
+        self.pool.ready.update_handicap(account)
         return instances
 
     def _with_room(

@@ -56,7 +56,8 @@ def place(pool: Pool, line: Line, job: Job) -> Attempt | None:
 
 
 def claim_pooled(pool: Pool, queue: Queue) -> None:
-    """Jobs that need one licence each would starve a job that needs several."""
+    """Keep what is free of a pool-wide resource for this queue. Otherwise jobs that need one
+    licence each would starve a job that needs several."""
     limits, wanted = pool.limits, queue.floor.total
     is_possible = all(wanted[name] <= most for name, most in limits.caps.items())
     name = limits.exceeds(wanted)

@@ -1,6 +1,11 @@
 """Jobs that have waited too long go before every share, the oldest first, within an allowance of
 half of the pool. An account is *old* if its first job has waited for `starvation_age`, and
-*overdue* if that job also has a claim to go first."""
+*overdue* if that job also has a claim to go first.
+
+A *flood* is so many waiting jobs that they would fill the pool several times. The pool is *crowded*
+when overdue accounts and others both wait, and either side has a flood. The allowance is then
+counted more strictly, so that the others still get their half.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -18,7 +23,7 @@ WIDE = 0.03
 MOST_OF_A_FLOOD = 0.25
 # Waiting jobs are a flood if they would fill the pool this many times.
 FLOOD = 4
-# Old jobs count as one once they have waited `starvation_age` this many times.
+# Old jobs count as a flood only once they have waited `starvation_age` this many times.
 STALE = 6
 # In a crowd, how many more times history counts for a job as wide as the pool.
 FOR_DRAINING = 4
@@ -68,8 +73,8 @@ def review(pool: Pool, waiting: Collection[Account]) -> None:
 
 
 def _is_crowded(pool: Pool, sizes: dict[Account, float]) -> bool:
-    """Whether others wait beside the overdue, and either side has a flood. Old jobs that are only
-    days old are none: a full machine often has so many, and they do go in the end."""
+    """Overdue jobs count only once they are `STALE`: a full machine often has many that are a few
+    days old, and those do start in the end."""
     overdue = {account: sizes.get(account, 0) for account in pool.overdue}
     if not overdue or sizes.keys() <= overdue.keys():
         return False
@@ -95,7 +100,8 @@ def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
 
 
 def _charged(pool: Pool) -> Resources:
-    """What started by age. In a crowd, all that old accounts hold, however it started."""
+    """What counts against the allowance: the jobs that started by age, and in a crowd all that old
+    accounts hold."""
     held, old = Resources(), set(pool.old if pool.is_crowded else ())
     for account in old:
         held.add(account.held)
@@ -137,7 +143,8 @@ def _has_allowance(pool: Pool) -> bool:
 
 
 def _make_way(pool: Pool, account: Account, limit: int) -> list[Reservation] | None:
-    """Releases reservations that are not overdue, until this account may have one."""
+    """Release and return enough reservations that are not overdue for this account to have one.
+    None, with nothing released, if there are too few."""
     if account in pool.reservations:
         return []
     displaced, excess = [], pool.n_reserved - limit + 1

@@ -16,7 +16,7 @@ Releases = list[tuple[int, Resources]]
 
 @dataclass(slots=True)
 class Work:
-    """Of some jobs: what they ask for, and that times their lengths."""
+    """`amount` is what some jobs ask for in all, and `area` weights each by its length."""
 
     amount: Resources = field(default_factory=Resources)
     area: Resources = field(default_factory=Resources)
@@ -46,7 +46,7 @@ def all_at(time: int, limit: Limit) -> Limit:
 
 
 def condense(ends: Iterable[tuple[int, Resources]], scale: float) -> Releases:
-    """To a few moments. `scale` makes up for a sample."""
+    """Merge the ends of attempts into at most `MOMENTS` releases. `scale` makes up for sampling."""
     ordered, releases = sorted(ends, key=itemgetter(0)), []
     step = 1 + len(ordered) // MOMENTS
     for some in (ordered[first : first + step] for first in range(0, len(ordered), step)):

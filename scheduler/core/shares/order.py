@@ -64,7 +64,7 @@ class ShareOrder:
             self._children[node.parent].put(node, *self._rank(node))
 
     def update(self, nodes: Iterable[ShareNode]) -> None:
-        """After their ranks have changed. They need not be in this order."""
+        """Call after their ranks have changed. Nodes that are not members are skipped."""
         children, rank = self._children, self._rank
         for node in nodes:
             if node in (heap := children[node.parent]):
@@ -89,7 +89,7 @@ class Grants(defaultdict[Principal, Resources]):
             self[principal].add(resources, times)
 
     def how_many(self, account: Account, wanted: Resources, most: int) -> int:
-        """More jobs of this size that the caps allow."""
+        """How many more jobs of this size the caps allow, up to `most`."""
         rooms = (principal.room(wanted, self[principal]) for principal in account.capped)
         return min([most, *(n // wanted[name] for room in rooms for name, n in room.items())])
 

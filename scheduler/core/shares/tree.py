@@ -55,7 +55,8 @@ class Account(ShareNode):
 
 
 class ShareTree:
-    """Projects and the users of `default` are at the top, and in a project are its own of both."""
+    """Beneath a project are its subprojects and its users' accounts. At the top are the projects
+    without a parent, and the accounts of `default`."""
 
     def __init__(self) -> None:
         self.now = self.half_life = 0
@@ -89,8 +90,8 @@ class ShareTree:
             self._projects[project] = ShareNode(project, self._node(project.parent), self._arrival)
         return self._projects[project]
 
-    def regraft(self) -> None:
-        """After a project has got another parent. It takes its usage with it."""
+    def rebuild(self) -> None:
+        """Call after a project has got another parent. It takes its usage with it."""
         for account in self.accounts.values():
             self.decay(account)
         self._projects = {}
@@ -163,7 +164,7 @@ class ShareTree:
                 node.recent[name] += amount
 
     def fraction(self, resources: Resources) -> float:
-        """The largest that they are of any of the pool's."""
+        """The dominant share: the largest fraction that they are of any of the pool's resources."""
         part = self._part_of_pool
         return max([amount * part[name] for name, amount in resources.items()], default=0)
 

@@ -7,15 +7,15 @@ from ...model.records import AllowanceRecord
 from .entities import Attempt
 
 HALF = 0.5
-# As times for which the whole pool is held.
+# The bucket's bounds, as times for which the whole pool is held.
 MOST_SAVED = 12 * HOUR_MS
 MOST_OWED = 36 * HOUR_MS
 
 
 @dataclass(slots=True)
 class Allowance:
-    """Half of the pool comes in all the time, and since `as_of` the part `rate` goes out. `debt` is
-    what had then gone out too much. `attempts` are those that started by age."""
+    """A token bucket. It fills at `HALF` of the pool, and since `as_of` drains at the part `rate`.
+    `debt` is how far it was overdrawn then. `attempts` are those that started by age."""
 
     debt: float = -MOST_SAVED
     rate: float = 0

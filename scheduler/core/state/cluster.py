@@ -22,10 +22,10 @@ from .requirements import Constraints, Requirements
 class Cluster:
     def __init__(self, now: int = 0) -> None:
         self.now = now
-        # The one that projects' `spent_in_month` is of.
+        # The month that projects' `spent_in_month` counts.
         self.month = month_of(now)
         self.freeze = Freeze()
-        # The database's disk is, and so no job starts.
+        # While the database's disk is nearly full, no job starts.
         self.is_short_of_space = False
         self.users: dict[str, User] = {}
         self.projects: dict[str, Project] = {}
@@ -46,7 +46,8 @@ class Cluster:
         self.open_barriers: RoundRobin[Barrier] = RoundRobin()
         self.cancelled_lines: RoundRobin[Line] = RoundRobin()
         self.updated_lines: RoundRobin[Line] = RoundRobin()
-        # The ids of delayed batches whose wait may be over; and of others, each after its time.
+        # The ids of delayed batches whose wait may be over; and (time, id) of those that wait only
+        # for a time.
         self.delays_to_review: RoundRobin[int] = RoundRobin()
         self.not_before: SortedSet[tuple[int, int]] = SortedSet()
         # The keys of jobs that wait for one of another batch.
@@ -112,7 +113,7 @@ class Cluster:
             if project in each.lineage:
                 each.lineage = (*each.lineage[: each.lineage.index(project) + 1], *new)
         for pool in self.pools.values():
-            pool.ready.regraft()
+            pool.ready.rebuild_order()
         for each in {*old, *new}:
             if each.caps:
                 self.apply_settings(each)
@@ -224,7 +225,7 @@ class Cluster:
         self.followers_to_review.add(batch.user.name, range(first, first + sum(batch.counts)))
 
     def tell_watchers(self, watchers: Watchers, job_id: int) -> None:
-        """That a job has started or ended."""
+        """A job has changed its state: queue the batches and jobs that wait for it for review."""
         waiting = watchers.batches.pop(job_id, set()) | watchers.batches.pop(0, set())
         for batch in filter(None, map(self.batches.get, sorted(waiting))):
             self.delays_to_review.add(batch.user.name, batch.record.id)

@@ -27,7 +27,7 @@ LISTING_LAG_MS = 30_000
 @dataclass(slots=True, eq=False)
 class Batch:
     """It `is_delayed` by its `not_before`, or by other batches. `dependents` are those that wait
-    for it, and `throttles` are by array, or under 0 of the whole."""
+    for it. `throttles` are by array; the key 0 is for a limit on the whole batch."""
 
     record: BatchRecord
     user: User
@@ -43,8 +43,8 @@ class Batch:
     dependents: set[int] | None = None
     throttles: dict[int, Throttle] = field(default_factory=dict)
     watchers: Watchers | None = None
-    # What its `notify` has been owed so far.
-    told: frozenset[Event] = frozenset()
+    # The events for which notifications have been recorded.
+    notified: frozenset[Event] = frozenset()
 
     def watched(self) -> Watchers:
         self.watchers = self.watchers or Watchers()
@@ -67,8 +67,9 @@ class Batch:
 
 @dataclass(slots=True, eq=False)
 class Watchers:
-    """Those that wait for single jobs of a batch. `batches` are by the id of the job, or under 0
-    wait for all to start. `followers` wait job by job, each with its offset."""
+    """The batches that wait for single jobs of this one. `batches` are by the id of that job; the
+    key 0 is for those that wait for all to start. `followers` wait job by job, each with its
+    offset."""
 
     batches: dict[int, set[int]] = field(default_factory=dict)
     followers: set[tuple[int, int]] = field(default_factory=set)
@@ -152,7 +153,7 @@ class Line:
         return min(self.counts[READY], room // (len(throttle.queued) or 1))
 
     def requirements(self, memory: int, timeout: int | None) -> Requirements:
-        """Of one of its jobs."""
+        """What a job of this line asks, given its own memory and timeout."""
         floor, resources = self.floor, self.floor.resources
         if memory and memory != resources[MEMORY]:
             resources = Resources(resources, memory=memory)
@@ -163,11 +164,7 @@ class Line:
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    """`orphans` are attempts that it still runs but that no longer count. `reason` is why it drains
-    or has gone, and `leaving` that its worker will exit. `needed_at` is when it last had or was
-    about to have a job; from `listed_by` on, its provider's list must have it. `closes_at` is when
-    its pool's next maintenance begins, or the present one began. `pooled` are the resources of its
-    pool as a whole. Of the `gpus_held` by stray processes, those that no job has are `withheld`."""
+    """A worker, or a machine that has been asked for: that has no `incarnation` yet."""
 
     name: str
     pool: str
@@ -176,11 +173,16 @@ class Instance:
     state: InstanceState = "Active"
     origin: Origin | None = None
     ends_at: int | None = None
+    # Why it drains, or has gone.
     reason: str | None = None
+    # When its pool's next maintenance begins, or the present one began.
     closes_at: int | None = None
     connected: bool = False
+    # Its worker will exit.
     leaving: bool = False
+    # When it last had a job, or was about to.
     needed_at: int = 0
+    # From then on, its provider's list must have it.
     listed_by: int = 0
     booking: Booking | None = None
     # See instances/quarantine.py.
@@ -192,12 +194,15 @@ class Instance:
     pause: str | None = None
     # Why it has not come yet, as its provider says.
     delay: str = ""
+    # The names of the resources that its pool has as a whole, such as licences.
     pooled: Collection[str] = ()
+    # The GPUs that stray processes hold. Those that no job has are `withheld` from its capacity.
     gpus_held: int = 0
     withheld: int = 0
     capacity: Resources = field(init=False)
     free: Resources = field(init=False)
     attempts: dict[int, Attempt] = field(default_factory=dict)
+    # Attempts that it still runs, but that no longer count.
     orphans: set[AttemptId] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -243,7 +248,7 @@ class Booking(NamedTuple):
 
 
 class Undeleted(NamedTuple):
-    """Of an instance that is Gone, but that its provider may still have."""
+    """An instance that is Gone, but that its provider may still have."""
 
     scope: Elastic
     job: int | None = None
@@ -283,7 +288,7 @@ class Attempt(Struct, eq=False):
 
     @property
     def held(self) -> Resources:
-        """By all its parts."""
+        """What its running parts hold together."""
         return next(iter(self.parts)).resources.times(len(self.parts))
 
 

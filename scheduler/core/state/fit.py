@@ -48,5 +48,5 @@ def meets_maintenance(wanted: Requirements, closes_at: int | None, now: int) -> 
 
 
 def could_run(wanted: Requirements, instance: Instance, now: int) -> bool:
-    """If it were empty."""
+    """Whether the job would fit if the instance were empty."""
     return not why_not(wanted, instance, instance.capacity, now)

@@ -52,7 +52,7 @@ def _stretches(line: Line) -> list[Stretch]:
 
 
 def note_ready(line: Line, job: Job) -> None:
-    """Of a line that has been searched, when a job becomes Ready or drops out of the window."""
+    """Update a searched line's stretches, when a job becomes Ready or drops out of the window."""
     line.floor = line.floor.floor_with(line.requirements(job.memory, job.timeout))
     stretch = line.stretches[bisect_left(line.stretches, job.key, key=_last_key)]
     stretch.smallest[:] = _smallest([*stretch.smallest, _size(job)])

@@ -116,7 +116,7 @@ class Pool:
         return origin.price * (1 if origin.job else max(shares))
 
     def join(self, instance: Instance) -> None:
-        """Or, after `leave`, join again with another size."""
+        """Add an instance to the fleet. To change its capacity, `leave` and then join again."""
         instance.closes_at, instance.pooled = self.supply.closes_at, self.limits.caps
         instance.recount()
         self.fleet.instances[instance.name] = instance

@@ -36,7 +36,7 @@ Reads = list[Read]
 
 
 def fill_windows(ready: ReadyQueue, *needed: Line) -> Iterator[Reads]:
-    """And those of other lines that will be needed soon, to save round trips."""
+    """Read more jobs of these lines, and to save round trips of others that are served soon."""
     lines = dict.fromkeys((*needed, *islice(_served_soon(ready), LINES_PER_READ)))
     competitors = len(ready.runnable.top) or 1
     yield (reads := [Read(line, line.cursor, _next_size(line, competitors)) for line in lines])
@@ -59,8 +59,8 @@ def _served_soon(ready: ReadyQueue) -> Iterator[Line]:
 
 def _next_size(line: Line, competitors: int) -> int:
     """Reads double for a line that keeps being served, within its part of the budget."""
-    allowance = min(LARGEST_READ, max(SMALLEST_READ, POOL_BUDGET // competitors))
-    line.read_size = min(allowance, max(FIRST_READ, 2 * line.read_size))
+    most = min(LARGEST_READ, max(SMALLEST_READ, POOL_BUDGET // competitors))
+    line.read_size = min(most, max(FIRST_READ, 2 * line.read_size))
     return min(line.read_size, line.unread)
 
 

@@ -114,7 +114,7 @@ class ReadyQueue:
         return other if first is None or (other and precedes(other, first)) else first
 
     def lines_by_account(self) -> dict[Account, list[Line]]:
-        """Each one's in order."""
+        """Each account's lines, in the order in which they are served."""
         lines: dict[Account, list[Line]] = {}
         for line in sorted(self.queue_of, key=rank):
             lines.setdefault(line.account, []).append(line)
@@ -126,7 +126,7 @@ class ReadyQueue:
         queue = self._join(line) if is_new else self.queue_of[line]
         self.reorder(line)
         if is_new:
-            self.weigh(line.account)
+            self.update_handicap(line.account)
         if (floor := queue.floor.floor_with(line.floor)) is not queue.floor:
             queue.floor = floor
             if queue.status == "capped":
@@ -157,7 +157,7 @@ class ReadyQueue:
             self._enlist(queue)
         else:
             self._drop(queue)
-        self.weigh(line.account)
+        self.update_handicap(line.account)
 
     def _drop(self, queue: Queue) -> None:
         self._delist(queue)
@@ -192,17 +192,17 @@ class ReadyQueue:
         work = self._shares.fraction(line.floor.total) * length / HOUR_MS
         return min(LARGEST_HANDICAP, work * left) / account.user.weight
 
-    def weigh(self, account: Account) -> None:
-        """When its first line may be another."""
-        is_weighed = self.has_handicaps or self.backlogs[account].preempts
-        if is_weighed and (handicap := self.handicap_of(account)) != account.handicap:
+    def update_handicap(self, account: Account) -> None:
+        """Call when its first line may have changed."""
+        may_change = self.has_handicaps or self.backlogs[account].preempts
+        if may_change and (handicap := self.handicap_of(account)) != account.handicap:
             account.handicap = handicap
             self.rerank(account.path)
 
-    def regraft(self) -> None:
-        """After a project has got another parent."""
+    def rebuild_order(self) -> None:
+        """Call after a project has got another parent."""
         members = [list(order.members()) for order in (self.runnable, self.blocked)]
-        self._shares.regraft()
+        self._shares.rebuild()
         self.runnable, self.blocked = ShareOrder(), ShareOrder()
         for order, accounts in zip((self.runnable, self.blocked), members, strict=True):
             for account in accounts:
@@ -210,7 +210,7 @@ class ReadyQueue:
                 order.add(account)
 
     def rerank(self, nodes: Collection[ShareNode]) -> None:
-        """Give whole paths."""
+        """Measure their shares again. With each account must come all the nodes above it."""
         share_of = self._shares.share_of
         for node in nodes:
             share = share_of(node, node.held)

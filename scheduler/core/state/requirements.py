@@ -36,7 +36,7 @@ class Constraints(Struct, frozen=True):
 
 
 class Requirements(Struct, frozen=True):
-    """Of each of its instances."""
+    """What a job asks of each of its instances."""
 
     resources: Resources
     timeout: int | None

@@ -74,8 +74,8 @@ class Supply:
     def booting(self) -> list[Instance]:
         return [instance for instance in self.instances.values() if instance.state == "Pending"]
 
-    def allowance(self, now: int) -> int:
-        """How many may be created now. After a failure, one at a time finds out."""
+    def creations_allowed(self, now: int) -> int:
+        """After a failure only one at a time, to probe the provider."""
         while self._created_at and self._created_at[0] <= now - MINUTE_MS:
             self._created_at.popleft()
         allowed = self._settings.creations_per_minute - len(self._created_at)
@@ -102,7 +102,7 @@ class Supply:
             self.give_up_gang(now, since)
 
     def give_up_gang(self, now: int, since: int) -> None:
-        """The rest is at least as long as instances were held for nothing."""
+        """Back off, for at least as long as its instances were held for nothing."""
         self.gangs_rest_until = now + max(now - since, int(GANG_REST_MS.delay(self.gangs_given_up)))
         self.gangs_given_up += 1
         self._incomplete = None, now
