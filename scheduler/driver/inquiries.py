@@ -1,5 +1,5 @@
-"""What only the leader's memory knows of jobs and batches. A server that follows asks for it in
-the same words as the leader's own routes."""
+"""What only the leader's memory knows of jobs and batches. A route asks for it with an `Inquiry`,
+which the leader looks up itself and a follower sends to the leader."""
 
 from msgspec import Struct
 
@@ -31,7 +31,7 @@ class Inquiry(Struct, omit_defaults=True):
 
 
 class Findings(Struct, frozen=True, omit_defaults=True):
-    """By a job's key or a batch's id. Several requests may share them, so change none."""
+    """By a job's key or a batch's id. Several requests may share the values, so change none."""
 
     job_reasons: dict[int, Waiting | None] = {}
     estimates: dict[int, Estimate] = {}
@@ -40,8 +40,21 @@ class Findings(Struct, frozen=True, omit_defaults=True):
     batch_reasons: dict[int, Waiting | None] = {}
     finishes: dict[int, int | None] = {}
 
+    def only_for(self, asked: Inquiry) -> "Findings":
+        """One request's part. Another may have read as waiting a job that this read as running."""
+        return Findings(
+            {job.key: self.job_reasons[job.key] for job in asked.job_reasons},
+            {job.key: self.estimates[job.key] for job in asked.estimates},
+            self.stopping.intersection(asked.stopping),
+            {key: self.use[key] for key in asked.use},
+            {batch_id: self.batch_reasons[batch_id] for batch_id in asked.batch_reasons},
+            {batch_id: self.finishes[batch_id] for batch_id in asked.finishes},
+        )
+
 
 class TimedFindings(Struct):
+    """`seconds` is how long the leader took to look them up."""
+
     findings: Findings
     seconds: float
 

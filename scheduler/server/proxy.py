@@ -24,6 +24,10 @@ def _onward(headers: MultiMapping[str]) -> CIMultiDict[str]:
     return CIMultiDict((n, value) for n, value in headers.items() if n.lower() not in _FOR_ONE_HOP)
 
 
+def no_answer() -> Problem:
+    return Problem(503, "unavailable", "the leader does not answer")
+
+
 class Forwarder:
     def __init__(self) -> None:
         self._leader: tuple[str, aiohttp.ClientSession] | None = None
@@ -60,7 +64,7 @@ class Forwarder:
                 self._under_way.discard(deadline)
 
     async def post(self, path: str, body: bytes, token: str) -> bytes:
-        """A call of this server's own."""
+        """Call the leader on this server's own behalf."""
         if self._leader is None:
             raise Problem(503, "unavailable", "no server leads at the moment")
         leader, session = self._leader
@@ -74,7 +78,7 @@ class Forwarder:
             ):
                 return await answer.read()
         except (aiohttp.ClientError, OSError):
-            raise Problem(503, "unavailable", "the leader does not answer") from None
+            raise no_answer() from None
 
     async def forward(self, request: web.Request) -> web.StreamResponse:
         if self._leader is None or FORWARDED in request.headers:
@@ -87,14 +91,13 @@ class Forwarder:
             headers.popall("Content-Length", None)
         try:
             async with self._while_it_leads():
-                is_socket = request.headers.get("Upgrade", "").lower() == "websocket"
-                return await (_relay_socket if is_socket else _relay)(
-                    request, session, url, headers
-                )
+                if request.headers.get("Upgrade", "").lower() == "websocket":
+                    return await _relay_socket(request, session, url, headers)
+                return await _relay(request, session, url, headers)
         except aiohttp.WSServerHandshakeError as refusal:
             raise Problem(refusal.status, "refused", "the leader refused this socket") from None
         except (aiohttp.ClientError, OSError):
-            raise Problem(503, "unavailable", "the leader does not answer") from None
+            raise no_answer() from None
 
 
 async def _relay(
