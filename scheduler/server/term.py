@@ -136,10 +136,11 @@ async def _sign_cluster(own: ServerResources) -> str:
 
 
 async def is_like_the_leader(own: ServerResources) -> bool:
-    """Whether this server can read what that one stores, and be known to it."""
+    """Whether it has the leader's schema, key and storage. In another storage it might find the
+    first part of a log, from when it led, and take that for the whole."""
     [(schema,)] = await own.database.read("schema_version")
-    key = (await read_settings(own.database, "cluster", str)).get("secret-key-file")
-    return (schema, key) == (newest_version(), _shared(own)["secret-key-file"])
+    theirs = await read_settings(own.database, "cluster", str)
+    return schema == newest_version() and _shared(own).items() <= theirs.items()
 
 
 async def compare_with_last_leader(own: ServerResources) -> None:

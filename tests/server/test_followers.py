@@ -115,6 +115,18 @@ def test_one_with_another_key_passes_everything_on(cluster):
     cluster.port, cluster.admin = cluster.follower.port, cluster.follower
 
 
+def test_one_with_another_storage_does_not_take_a_part_of_a_log_for_the_whole(cluster):
+    cluster.leader.wait(batch := cluster.leader.submit({"command": "seq 99999"}))
+    storage = cluster.directory / "other-storage"
+    (part := storage / f"logs/{batch}/0/1.1.log").parent.mkdir(parents=True)
+    part.write_text("1\n")
+    cluster.port = 0
+    log = cluster.start_server("--storage", storage).admin.log(batch)
+    cluster.server.kill()
+    cluster.port, cluster.admin = cluster.follower.port, cluster.follower
+    assert log.endswith(b"\n99999\n")
+
+
 def test_a_silent_jobs_log_and_a_strangers_inquiry(cluster):
     cluster.leader.wait(batch := cluster.leader.submit({"command": "true"}))
     assert cluster.follower.log(batch) == b""
