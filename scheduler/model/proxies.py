@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 
 def is_loopback(host: str | None) -> bool:
-    return host in ("localhost", "::1") or (host or "").startswith("127.")
+    return host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.[0-9]+){1,3}", host or ""))
 
 
 def ways_to(urls: list[str]) -> list[tuple[str, str | None]]:
