@@ -22,7 +22,8 @@ from ..runtime.loops import Loop, wait_for_event
 from ..runtime.process import Stop
 from ..runtime.tunnels import connector_by
 from .attempts.log_shipping import LogShipper
-from .attempts.registry import METER_SECONDS, Attempts
+from .attempts.registry import Attempts
+from .attempts.sampling import SAMPLE_SECONDS
 from .config import WorkerConfig
 from .host import network
 from .host.machine import Machine
@@ -58,8 +59,8 @@ class Agent:
         self._attempts = attempts
         self._incarnation = incarnation
         self._troubles, self._term = deque[str](maxlen=8), 0
-        # With a server that is silent. It follows the heartbeat that the last one asked for.
-        self._patience: float = CONNECT_SECONDS
+        # How long a server may be silent: three heartbeats, once one has said how long those are.
+        self._silence_limit: float = CONNECT_SECONDS
         self._began = self._heard_at = time.monotonic()
         # Clear while the server may still send a job.
         self._no_job_coming = asyncio.Event()
@@ -70,9 +71,12 @@ class Agent:
     async def run(self, stop: Stop) -> None:
         dialling = asyncio.create_task(self._keep_connected())
         dialling.add_done_callback(lambda _: stop.set())
-        metering = asyncio.create_task(Loop("meter", self._attempts.meter, METER_SECONDS).run())
-        checking = asyncio.create_task(Loop("tend", self._attempts.tend, 1).run())
-        tasks = [metering, checking, asyncio.create_task(self._drain(stop))]
+        loops = (
+            Loop("sample", self._attempts.sampler.sample_processes, SAMPLE_SECONDS),
+            Loop("housekeeping", self._attempts.housekeep, 1),
+        )
+        tasks = [asyncio.create_task(loop.run()) for loop in loops]
+        tasks.append(asyncio.create_task(self._drain(stop)))
         if url := self._config.spot_notice:
             tasks.append(asyncio.create_task(leave_at_notice(url, self._config.kill_grace, stop)))
         await stop.wait()
@@ -123,7 +127,7 @@ class Agent:
             stack.push_async_callback(self._sessions.close)
             for url, session in itertools.cycle(ways):
                 try:
-                    await self._converse(session, url.rstrip("/"))
+                    await self._serve_connection(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
                     if not self._attempts.is_inherited:  # Those may be of another pool.
@@ -145,23 +149,23 @@ class Agent:
             log.warning("%s; trying again", trouble)
             self._troubles.append(trouble)
 
-    async def _converse(self, session: aiohttp.ClientSession, url: str) -> None:
+    async def _serve_connection(self, session: aiohttp.ClientSession, url: str) -> None:
         attempts, config = self._attempts, self._config
-        async with asyncio.timeout(min(self._patience, CONNECT_SECONDS)):
+        async with asyncio.timeout(min(self._silence_limit, CONNECT_SECONDS)):
             address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
             socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
-            held, hindrance = list(attempts.unacknowledged), attempts.hindrance
+            held, paused = list(attempts.unacknowledged), attempts.paused
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._offer.address = config.address or network.own_address(self._launcher.address)
             self._launcher.host = self._offer.address
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
-            hello.pause, hello.gpus_held = hindrance.reason, hindrance.gpus_held
+            hello.pause, hello.gpus_held = paused.reason, paused.gpus_held
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
             await socket.send_bytes(_encode(hello))
-            greeting = await _receive(socket, max(self._patience, CONNECT_SECONDS))
+            greeting = await _receive(socket, max(self._silence_limit, CONNECT_SECONDS))
             if isinstance(greeting, Rejected):
                 if attempts.is_inherited:
                     raise _Dismissal(greeting.reason)
@@ -171,7 +175,7 @@ class Agent:
             if greeting.term < self._term:
                 self._note(f"{url} was replaced as the leader")
                 return
-            self._term, self._patience = greeting.term, 3 * greeting.heartbeat_seconds
+            self._term, self._silence_limit = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             if not attempts.is_inherited:
                 log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
@@ -182,7 +186,7 @@ class Agent:
             attempts.resend_all()
             parts = (
                 self._listen(socket, session, url),
-                self._report(socket, hindrance),
+                self._report(socket, paused),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
@@ -201,7 +205,7 @@ class Agent:
         self, socket: aiohttp.ClientWebSocketResponse, http: aiohttp.ClientSession, url: str
     ) -> None:
         while True:
-            if isinstance(message := await _receive(socket, self._patience), Orders):
+            if isinstance(message := await _receive(socket, self._silence_limit), Orders):
                 self._attempts.obey(message)
             elif isinstance(message, Dial):
                 self._sessions.dial(http, url, message)
@@ -210,32 +214,35 @@ class Agent:
 
     async def _send_readings(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         while True:
-            if readings := self._attempts.readings():
+            if readings := self._attempts.sampler.readings():
                 await socket.send_bytes(_encode(messages.Readings(readings)))
             await asyncio.sleep(READINGS_SECONDS)
 
     async def _report(self, socket: aiohttp.ClientWebSocketResponse, told: messages.Paused) -> None:
+        """Send whatever is new. `told` is what the server last heard of a pause."""
         attempts, said_leaving = self._attempts, False
         while await attempts.has_news.wait():
             attempts.has_news.clear()
-            while attempts.unsent or attempts.draining > said_leaving or told != attempts.hindrance:
+            while True:
                 # Before any interrupted result, so that its job is not sent straight back.
-                if attempts.draining > said_leaving:
+                if attempts.draining and not said_leaving:
                     said_leaving = True
                     await socket.send_bytes(_encode(Leaving()))
-                    continue
-                if told != attempts.hindrance:
-                    await socket.send_bytes(_encode(told := attempts.hindrance))
-                    continue
-                results = attempts.unsent[: messages.RESULTS_PER_MESSAGE]
-                del attempts.unsent[: len(results)]
-                await socket.send_bytes(_encode(messages.Results(results)))
+                elif told != attempts.paused:
+                    told = attempts.paused
+                    await socket.send_bytes(_encode(told))
+                elif results := attempts.unsent[: messages.RESULTS_PER_MESSAGE]:
+                    del attempts.unsent[: len(results)]
+                    await socket.send_bytes(_encode(messages.Results(results)))
+                else:
+                    break
 
 
 async def _refusal(
     session: aiohttp.ClientSession, url: str, error: aiohttp.WSServerHandshakeError
 ) -> str:
-    """Raises if it is the server's own, and will not pass. A proxy's must not stop the jobs."""
+    """Why a handshake failed. It raises if the server itself refuses for good; a proxy's refusal
+    must not stop the jobs."""
     if not (error.headers and error.headers.get("Content-Type", "").startswith(PROBLEM)):
         return f"something in front of {url} answered {error.status}"
     if error.status in _REFUSALS:

@@ -24,34 +24,36 @@ KILLED_CODE = 137
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """`runner` is set while a command runs, and `metered` if that is the job's own. `over_memory`
-    and `over_processes` say why the worker killed it.
-    `failure` is why it stopped it for another cause. It `is_evicted` once it has been warned of its
-    instance's end. `log_sent` is how much of its log the server has."""
-
     id: AttemptId
     log_path: str
     began: float
     memory: int = 0
     disk: int = 0
     in_memory: tuple[str, ...] = ()
-    # Its order, until it has been tried a second time.
+    # Kept for one more try, in case its scratch cannot be made.
     order: tuple[Start, bytes] | None = None
     devices: list[Device] = field(default_factory=list)
     shares_device: bool = False
     console: Console | None = None
+    # Made by the first session that needs to know of its end.
     ended: asyncio.Future[int | None] | None = None
+    # The step that runs; or between steps, its wait for an image, a build or a client.
     runner: runners.Step | None = None
-    pulling: asyncio.Task[Any] | None = None
+    waiting: asyncio.Task[Any] | None = None
+    # Whether that step is the job's own command.
     metered: bool = True
     meter: Meter | None = None
+    # The worker killed it for its memory; or for having more processes than this.
     over_memory: bool = False
     over_processes: int = 0
     steps: list[Step] = field(default_factory=list)
     stop_reason: EndReason | None = None
+    # Why the worker itself stopped it, if for neither of those limits.
     failure: str | None = None
+    # It has been warned of its instance's end.
     is_evicted: bool = False
     result: Result | None = None
+    # How many bytes of its log the server has, and when to send more.
     log_sent: int = 0
     log_due: float = 0
     log_wanted: bool = True
@@ -80,14 +82,14 @@ class Attempt:
         self.stop_reason = reason
         if self.runner:
             self.runner.send(STOP)
-        elif self.pulling:
-            self.pulling.cancel()
+        elif self.waiting:
+            self.waiting.cancel()
 
     def result_of(self, outcome: Outcome) -> Result:
         reason, exit_code, error = cast(EndReason, outcome.reason), outcome.exit_code, outcome.error
-        peak = outcome.largest_process and max(
-            outcome.largest_process, self.meter.peak if self.meter else 0
-        )
+        peak = outcome.largest_process
+        if peak and self.meter:
+            peak = max(peak, self.meter.peak)
         if peak and outcome.group_peak:
             peak = min(peak, outcome.group_peak)
         out_of_memory = self.over_memory or outcome.reason == "out_of_memory"

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 
 import aiohttp
@@ -11,8 +10,9 @@ import msgspec
 from ...model import describe_error
 from ...model.messages import LOG_CHUNK_BYTES, LOG_PATH, LogReceipt
 from ...runtime.loops import wait_for_event
+from . import log_files
 from .attempt import Attempt
-from .registry import Attempts, read_log
+from .registry import Attempts
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class LogShipper:
                 for attempt in attempts.running.values()
                 if attempt.log_wanted
                 and now >= max(attempt.log_due, attempt.began + SHORTEST_PAUSE)
-                and _size(attempt) > attempt.log_sent
+                and log_files.size_of(attempt.log_path) > attempt.log_sent
             ]
             if due := [*attempts.uploading.values(), *due]:
                 if not all(await asyncio.gather(*map(self._send_piece, due))):
@@ -55,7 +55,8 @@ class LogShipper:
     async def _send_piece(self, attempt: Attempt) -> bool:
         """False if the server is in trouble. The log stays here until it has it."""
         async with self._slots:
-            ended, size = attempt.id in self._attempts.uploading, _size(attempt)
+            ended = attempt.id in self._attempts.uploading
+            size = log_files.size_of(attempt.log_path)
             if not ended and attempt.result:  # It has just gone with its result.
                 return True
             attempt.log_due = time.monotonic()
@@ -66,15 +67,14 @@ class LogShipper:
             except (aiohttp.ClientError, OSError) as error:
                 log.warning("cannot upload a log, and will try again: %s", error)
                 return False
-            if ended and (
-                not attempt.log_wanted or not size or (final and attempt.log_sent >= size)
-            ):
+            is_all_sent = not size or (final and attempt.log_sent >= size)
+            if ended and (is_all_sent or not attempt.log_wanted):
                 self._attempts.log_uploaded(attempt)
             return True
 
     async def _put(self, attempt: Attempt, final: bool) -> None:
         try:
-            data = read_log(attempt.log_path, LOG_CHUNK_BYTES, attempt.log_sent)
+            data = log_files.read(attempt.log_path, LOG_CHUNK_BYTES, attempt.log_sent)
         except OSError as error:  # Waiting would not mend it, and the result must go.
             log.warning("cannot read a log: %s", describe_error(error), extra=attempt.ids)
             attempt.log_wanted = False
@@ -99,10 +99,3 @@ class LogShipper:
             now = time.monotonic()
             pause = 0 if receipt.followed else min((now - attempt.began) / 10, LONGEST_PAUSE)
             attempt.log_due = now + max(pause, SHORTEST_PAUSE)
-
-
-def _size(attempt: Attempt) -> int:
-    try:
-        return os.stat(attempt.log_path).st_size
-    except OSError:  # The file is made by the first output, and a job may have hidden it.
-        return 0

@@ -1,4 +1,4 @@
-"""Samples what running jobs use, and finds those over their memory where no control group does."""
+"""Measures what a job's processes and GPUs use, and keeps a series of that."""
 
 import os
 import re
@@ -16,30 +16,30 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 TICKS = os.sysconf("SC_CLK_TCK")
 
 
-class Reading(NamedTuple):
+class Usage(NamedTuple):
     cpu_seconds: float
     memory: int
     processes: int
 
 
-def read_trees(jobs: Mapping[int, tuple[int, tuple[str, ...]]]) -> dict[int, Reading]:
-    """What is beneath each of these runners. Each comes with its job's limit, or 0, and the
-    directories of its sandbox that are in memory."""
-    children, readings = processes(), {}
+def read_trees(jobs: Mapping[int, tuple[int, tuple[str, ...]]]) -> dict[int, Usage]:
+    """What the job beneath each runner uses. `jobs` has, by the runner's pid, the job's memory
+    limit or 0, and those directories of its sandbox that are in memory."""
+    children, usages = processes(), {}
     for runner, (limit, directories) in jobs.items():
         tree = descendants(children, runner)
-        init = init_beneath(children, runner) if directories else None
-        files = (
-            sum(_used_at(f"/proc/{init}/root{d}") for d in directories) if init in children else 0
-        )
+        files = 0
+        # Until init has a child, the sandbox is still being set up, and shows the host's files.
+        if directories and (init := init_beneath(children, runner)) in children:
+            files = sum(_used_at(f"/proc/{init}/root{directory}") for directory in directories)
         memory = sum(process.pages for process in tree) * PAGE_BYTES + files
         if 0 < limit < memory:  # That counted shared pages many times. This is exact, but slow.
-            private, shared = map(sum, zip((0, 0), *map(_own_share, tree), strict=True))
-            memory = private + max(shared, files)
-        readings[runner] = Reading(
-            sum(process.ticks for process in tree) / TICKS, memory, len(tree)
-        )
-    return readings
+            sizes = [_proportional_sizes(process) for process in tree]
+            memory = sum(private for private, _ in sizes)
+            memory += max(files, sum(shared for _, shared in sizes))
+        cpu_seconds = sum(process.ticks for process in tree) / TICKS
+        usages[runner] = Usage(cpu_seconds, memory, len(tree))
+    return usages
 
 
 def _used_at(directory: str) -> int:
@@ -51,17 +51,17 @@ def _used_at(directory: str) -> int:
 
 
 def read_gpus(jobs: Mapping[int, tuple[list[Device], bool]]) -> dict[int, GpuUse | None]:
-    """By runner, which comes with its job's devices and whether it shares them."""
-    children, readings = processes(), {}
+    """`jobs` has, by the runner's pid, the job's devices and whether it shares them."""
+    children, usages = processes(), {}
     for runner, (devices, is_shared) in jobs.items():
         pids = {process.pid for process in descendants(children, runner)}
         monitors = (device.monitor for device in devices if device.monitor)
-        readings[runner] = GpuUse.of_all(m.use_by(pids) if is_shared else m.use() for m in monitors)
-    return readings
+        usages[runner] = GpuUse.of_all(m.use_by(pids) if is_shared else m.use() for m in monitors)
+    return usages
 
 
-def _own_share(process: Process) -> tuple[int, int]:
-    """Of anonymous memory, and of shared."""
+def _proportional_sizes(process: Process) -> tuple[int, int]:
+    """Its PSS of anonymous memory, and of shared memory."""
     try:
         summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
     except PermissionError:
@@ -79,6 +79,7 @@ class Meter:
     peak: int = 0
     cpu_seconds: float = 0
     samples: list[Sample] = field(default_factory=list)
+    # The seconds between samples; the time and CPU time of the last; the most memory since then.
     _every: float = 1.0
     _at: float = 0
     _cpu_seconds: float = 0
@@ -95,15 +96,15 @@ class Meter:
             mean = so_far.utilization or 0
             so_far.utilization = mean + (now.utilization - mean) / self._gpu_readings
 
-    def note(self, at: float, reading: Reading) -> None:
-        self.peak = max(self.peak, reading.memory)
-        self.cpu_seconds = max(self.cpu_seconds, reading.cpu_seconds)
-        self._most = max(self._most, reading.memory)
+    def note(self, at: float, usage: Usage) -> None:
+        self.peak = max(self.peak, usage.memory)
+        self.cpu_seconds = max(self.cpu_seconds, usage.cpu_seconds)
+        self._most = max(self._most, usage.memory)
         if at - self._at < self._every:
             return
-        cores = max(0, reading.cpu_seconds - self._cpu_seconds) / (at - self._at)
+        cores = max(0, usage.cpu_seconds - self._cpu_seconds) / (at - self._at)
         self.samples.append(Sample(round(at, 1), round(cores, 2), self._most))
-        self._at, self._cpu_seconds, self._most = at, reading.cpu_seconds, 0
+        self._at, self._cpu_seconds, self._most = at, usage.cpu_seconds, 0
         if len(self.samples) == MOST_SAMPLES:
             self._every *= 2
             self.samples = [

@@ -8,26 +8,25 @@ from collections import OrderedDict
 from functools import partial
 
 from ...model import STRIDE, AttemptId, describe_error
-from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Paused, Reading, Result, Start
-from ...model.states import IMAGES
+from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Paused, Result, Start
+from ...model.states import IMAGES, SANDBOXES
 from ...runtime.process import Stop
 from ..host import network
 from ..host.launch import Launch, Refused, gpus_asked
 from ..host.machine import Machine
-from ..runner.protocol import KILL, OVER_MEMORY, Outcome
+from ..host.orders import for_command
+from ..runner.protocol import Outcome
+from . import log_files
 from .attempt import Attempt
 from .console import Console
 from .journal import Entry, Journal
-from .metering import Meter, read_gpus, read_trees
+from .sampling import Sampler
 from .signals import send_signal
 from .steps import Steps
 
 log = logging.getLogger(__name__)
 
 TOMBSTONES = 20_000
-METER_SECONDS = 0.25
-# Where memory need not be watched, readings are only for the record.
-UNWATCHED_SECONDS = 1.0
 
 
 class Attempts:
@@ -37,17 +36,19 @@ class Attempts:
         # Ended, but the log has to be uploaded before the result may go.
         self.uploading: dict[AttemptId, Attempt] = {}
         self.unsent: list[Result] = []
-        # It wants no more jobs; it runs no more either.
+        # A worker that is draining asks for no more jobs. One that is leaving also starts none.
         self.draining = self.leaving = False
         # Why it can start no job for now.
         self.pause: str | None = None
-        self.is_inherited, self._journal = False, journal
+        # These are a dead worker's attempts, which are only to be reported.
+        self.is_inherited = False
+        self._journal = journal
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
         self.emptied = asyncio.Event()
         self._machine, self._launcher = machine, machine.launcher
         self._in_steps: set[asyncio.Task[None]] = set()
-        self._metered_at = 0.0
+        self.sampler = Sampler(machine, self.running)
         self._stop = stop
         # Attempts that are over, so that a late or repeated order does not start one again.
         self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
@@ -104,35 +105,24 @@ class Attempts:
             (a.result, a.id in self.uploading) for a in self.unacknowledged.values() if a.result
         ]
 
-    async def tend(self) -> bool:
+    async def housekeep(self) -> bool:
         self._machine.runners.retire_idle()
         if self._machine.gpus.held:
             self._machine.gpus.review_held()
             self.has_news.set()
         if self._machine.gpus.count:
-            await self._meter_gpus()
+            await self.sampler.sample_gpus()
         if self.pause:
             self._set_pause(await asyncio.to_thread(self._machine.trouble))
         return False
 
     @property
-    def hindrance(self) -> Paused:
+    def paused(self) -> Paused:
         return Paused(self.pause, len(self._machine.gpus.held))
 
-    async def _meter_gpus(self) -> None:
-        jobs = {
-            runner.process.pid: attempt
-            for attempt in self.running.values()
-            if (runner := attempt.command) and any(device.monitor for device in attempt.devices)
-        }
-        devices = {pid: (attempt.devices, attempt.shares_device) for pid, attempt in jobs.items()}
-        for pid, use in (await asyncio.to_thread(read_gpus, devices)).items() if jobs else ():
-            if use and (attempt := jobs[pid]).command:
-                attempt.meter = attempt.meter or Meter()
-                attempt.meter.note_gpu(use)
-
     def _set_pause(self, pause: str | None) -> None:
-        if (pause := pause and pause[:ERROR_LENGTH]) != self.pause:
+        pause = pause and pause[:ERROR_LENGTH]
+        if pause != self.pause:
             log.warning("%s", pause or "it can make scratch again, and goes on")
             self.pause = pause
             self.has_news.set()
@@ -150,42 +140,9 @@ class Attempts:
         for attempt in self.running.values():
             attempt.stop("interrupted")
 
-    async def meter(self) -> bool:
-        """A pass over the jobs that have run for a moment, with one look at all processes."""
-        now, watching = time.monotonic(), self._machine.watches_memory
-        jobs = {
-            runner.process.pid: attempt
-            for attempt in self.running.values()
-            if (runner := attempt.command) and now - attempt.began > METER_SECONDS
-        }
-        limits = {pid: attempt.memory * watching for pid, attempt in jobs.items()}
-        if not jobs or not (any(limits.values()) or now - self._metered_at > UNWATCHED_SECONDS):
-            return False
-        self._metered_at = now
-        watched = {pid: (limits[pid], attempt.in_memory) for pid, attempt in jobs.items()}
-        for pid, reading in (await asyncio.to_thread(read_trees, watched)).items():
-            attempt = jobs[pid]
-            if attempt.runner and attempt.metered:  # It has not ended meanwhile.
-                attempt.meter = attempt.meter or Meter()
-                attempt.meter.note(now - attempt.began, reading)
-                if 0 < limits[pid] < reading.memory:
-                    attempt.over_memory = True
-                    attempt.runner.send(OVER_MEMORY)
-                elif 0 < self._machine.most_processes < reading.processes:
-                    attempt.over_processes = self._machine.most_processes
-                    attempt.runner.send(KILL)
-        return False
-
-    def readings(self) -> list[Reading]:
-        return [
-            Reading(*attempt.id, int(meter.cpu_seconds * 1000), meter.peak, meter.gpu)
-            for attempt in self.running.values()
-            if (meter := attempt.meter)
-        ]
-
     def log_uploaded(self, attempt: Attempt) -> None:
         del self.uploading[attempt.id]
-        _remove(attempt.log_path)
+        log_files.remove(attempt.log_path)
         self._report(attempt)
 
     def _register(self, attempt_id: AttemptId) -> Attempt:
@@ -214,7 +171,7 @@ class Attempts:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
             attempt.disk = launch.order.disk[1] if launch.order.disk else 0
             attempt.in_memory = launch.in_memory
-            if self._machine.offer.runs < (IMAGES if launch.image else bool(launch.view)):
+            if launch.view and self._machine.offer.runs < (IMAGES if launch.image else SANDBOXES):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
                 self._in_steps.add(task := asyncio.create_task(self._run_steps(attempt, launch)))
@@ -222,7 +179,7 @@ class Attempts:
             else:
                 on_end = partial(self._ended, attempt)
                 attempt.runner = self._machine.runners.run(
-                    self._launcher.main(launch), on_end, attempt.batch
+                    for_command(self._machine.sandbox, launch), on_end, attempt.batch
                 )
         except (Refused, OSError, ValueError) as error:
             log.debug("cannot start: %s", error, extra=attempt.ids)
@@ -262,8 +219,8 @@ class Attempts:
         order, attempt.order, attempt.devices = attempt.order, None, []
         if attempt.console:
             attempt.console.close()
-            order = None  # Whoever is attached has lost it.
-        if outcome.reason == "broken":
+            order = None  # No second try: whoever was attached has lost the console.
+        if outcome.reason == "broken":  # It had no scratch. Mend that, and try once more.
             self._set_pause(self._machine.trouble())
             if order and not (self.pause or attempt.stop_reason):
                 self._start(attempt, *order)
@@ -276,45 +233,24 @@ class Attempts:
             log.debug(
                 "job %d ended: %s", attempt.id[0] % STRIDE, attempt.result.reason, extra=attempt.ids
             )
-        if outcome.log_size:
-            content = _read_start(attempt.log_path)
+        if outcome.log_size:  # A small log goes with its result, unless its upload has begun.
+            content = log_files.read_start(attempt.log_path)
             if len(content) > INLINE_LOG_BYTES or attempt.log_due:
                 self.uploading[attempt.id] = attempt
             else:
                 attempt.result.log = content
-                _remove(attempt.log_path)
+                log_files.remove(attempt.log_path)
         has_log = attempt.id in self.uploading
         if self._journal and self._journal.needs_rewriting:
             self._journal.rewrite(self._entries())
         elif self._journal:
             self._journal.add((attempt.result, has_log))
-        self.has_logs.set() if has_log else self._report(attempt)
+        if has_log:
+            self.has_logs.set()
+        else:
+            self._report(attempt)
 
     def _report(self, attempt: Attempt) -> None:
         assert attempt.result
         self.unsent.append(attempt.result)
         self.has_news.set()
-
-
-def _read_start(path: str) -> bytes:
-    try:
-        return read_log(path, INLINE_LOG_BYTES + 1, 0)
-    except OSError:  # Its runner was killed before it wrote any, or the job removed or replaced it.
-        return b""
-
-
-def read_log(path: str, size: int, offset: int) -> bytes:
-    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # It may have been replaced by a pipe.
-    try:
-        return os.pread(file, size, offset)
-    finally:
-        os.close(file)
-
-
-def _remove(path: str) -> None:
-    try:
-        os.unlink(path)
-    except FileNotFoundError:
-        pass
-    except OSError as error:  # A job of the worker's own account may have done anything to it.
-        log.warning("cannot remove a log: %s", describe_error(error))

@@ -5,8 +5,9 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -14,6 +15,7 @@ from ...model import describe_error
 from ...model.details import SourceReport, Step
 from ...model.specs import Transfer
 from ...runtime.process import Stop
+from ..host import orders
 from ..host.images import Image, ImageError
 from ..host.launch import Launch
 from ..host.machine import Machine
@@ -23,11 +25,20 @@ from ..runner.scratch import discard
 from .attempt import Attempt
 from .signals import warn
 
+T = TypeVar("T")
+
 ERRORS_NAMED = 3
-_NOT_ITS_FAULT = ("cancelled", "lost", "out_of_disk")
+# A step that ends so was stopped from outside, and has not failed by itself.
+_STOPPED = ("cancelled", "lost", "out_of_disk")
+# With which uv draws its errors.
+_BOX_DRAWING = re.compile("[\u00d7\u2500-\u25ff]")
 
 
-def _take(report: Path) -> bytes:
+class _Cancelled(Exception):
+    """The attempt was stopped while none of its steps ran."""
+
+
+def _take_report(report: Path) -> bytes:
     content = report.read_bytes().strip() if report.exists() else b""
     report.unlink(missing_ok=True)
     return content
@@ -38,19 +49,15 @@ class Steps:
         self._machine, self._attempt, self._launch, self._stop = machine, attempt, launch, stop
 
     async def run(self) -> Outcome:
-        attempt, launch = self._attempt, self._launch
+        machine, attempt, launch = self._machine, self._attempt, self._launch
         account = launch.order.identity or (os.geteuid(), os.getegid(), [])
         owner = account[:2]
         async with contextlib.AsyncExitStack() as stack:
             image = None
             try:
                 if launch.image:
-                    using = self._machine.images.use(launch.image, account, launch.has_our_rights)
-                    attempt.pulling = asyncio.create_task(stack.enter_async_context(using))
-                    await asyncio.wait([attempt.pulling])
-                    if attempt.pulling.cancelled():
-                        return Outcome("cancelled")
-                    image = attempt.pulling.result()
+                    using = machine.images.use(launch.image, account, launch.has_our_rights)
+                    image = await self._unless_stopped(stack.enter_async_context(using))
                 for directory in launch.directories:
                     try:
                         os.mkdir(directory, 0o700)
@@ -60,70 +67,73 @@ class Steps:
                     os.chown(directory, *owner)
                 if failure := await self._stage("input", launch.spec.inputs):
                     return failure
-                path = None
+                venv_path = None
                 if launch.spec.requirements:
-                    key = self._machine.launcher.environment_key(launch, image)
-                    using_venv = self._machine.python_environments.use(launch.grants.owner, key)
-                    path = (venv := await stack.enter_async_context(using_venv)).path
-                    if failure := await self._have_built(venv, image, owner):
+                    key = orders.venv_key(launch, image)
+                    using_venv = machine.python_environments.use(launch.grants.owner, key)
+                    venv = await stack.enter_async_context(using_venv)
+                    if failure := await self._build_once(venv, image, owner):
                         return failure
-                if (console := attempt.console) and not attempt.stop_reason:
-                    attempt.pulling = asyncio.create_task(console.has_been_attached.wait())
-                    await asyncio.wait([attempt.pulling])
+                    venv_path = venv.path
+                if console := attempt.console:
+                    await self._unless_stopped(console.has_been_attached.wait())
                 term = console.term if console else ""
-                return await self._run_all(self._machine.launcher.main(launch, image, path, term))
+                command = orders.for_command(machine.sandbox, launch, image, venv_path, term)
+                return await self._run_command_and_outputs(command)
+            except _Cancelled:
+                return Outcome("cancelled")
             except (ImageError, OSError) as error:
                 return Outcome("error", error=describe_error(error))
 
-    async def _have_built(
+    async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await what may take long, in a task that `Attempt.stop` cancels."""
+        task = self._attempt.waiting = asyncio.create_task(work)
+        if self._attempt.stop_reason:
+            task.cancel()
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise _Cancelled
+        return task.result()
+
+    async def _build_once(
         self, venv: PythonEnvironment, image: Image | None, owner: tuple[int, int]
     ) -> Outcome | None:
-        """How the attempt ends, if this fails."""
-        if self._attempt.stop_reason:
-            return Outcome("cancelled")
-        waiting = self._attempt.pulling = asyncio.create_task(venv.lock.acquire())
-        await asyncio.wait([waiting])
-        if waiting.cancelled():
-            return Outcome("cancelled")
+        """None once the environment is there, and otherwise how the attempt ends."""
+        machine, launch = self._machine, self._launch
+        await self._unless_stopped(venv.lock.acquire())
         try:
             if venv.is_built and os.path.exists(f"{venv.path}/pyvenv.cfg"):
                 return None
             await asyncio.to_thread(discard, venv.path)
             os.mkdir(venv.path, 0o700)
             os.chown(venv.path, *owner)
-            report, uv = (
-                f"{self._launch.scratch}.build",
-                await self._machine.python_environments.uv(),
-            )
-            order = self._machine.launcher.building(self._launch, image, uv, venv.path, report)
-            outcome, said = await self._step("input", order), _take(Path(report))
+            uv = await machine.python_environments.uv()
+            report = f"{launch.scratch}.build"
+            order = orders.for_venv(machine.sandbox, launch, image, uv, venv.path, report)
+            outcome = await self._step("input", order)
+            said = _take_report(Path(report)).decode(errors="replace")
             venv.is_built = outcome.exit_code == 0
         finally:
             venv.lock.release()
-        if venv.is_built or outcome.reason in _NOT_ITS_FAULT:
-            return None if venv.is_built else Outcome(outcome.reason, error=outcome.error)
-        cause = " ".join(re.sub("[\u00d7\u2500-\u25ff]", "", said.decode(errors="replace")).split())
-        return Outcome(
-            "error",
-            error=f"the requirements could not be installed: {cause[:900] or outcome.error}",
-        )
+        if venv.is_built:
+            return None
+        if outcome.reason in _STOPPED:
+            return Outcome(outcome.reason, error=outcome.error)
+        cause = " ".join(_BOX_DRAWING.sub("", said).split())[:900] or outcome.error
+        return Outcome("error", error=f"the requirements could not be installed: {cause}")
 
-    async def _run_all(self, main: Order) -> Outcome:
+    async def _run_command_and_outputs(self, main: Order) -> Outcome:
         spec = self._launch.spec
         ends = (spec.timeout_seconds, self._machine.ends_at, self._stop.gently)
         warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._step("main", main)
         if warning:
             warning.cancel()
-        ran = (
-            outcome.reason not in ("cancelled", "lost", "broken", "out_of_disk")
-            or self._attempt.over_memory
-        )
+        ran = outcome.reason not in (*_STOPPED, "broken") or self._attempt.over_memory
         succeeded = ran and outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
-            failure = await self._stage(
-                "output", self._launch.outputs, spec.hail.remove if spec.hail else ()
-            )
+            remove = spec.hail.remove if spec.hail else ()
+            failure = await self._stage("output", self._launch.outputs, remove)
             if failure and succeeded:
                 return outcome._replace(
                     reason=failure.reason, exit_code=failure.exit_code, error=failure.error
@@ -151,17 +161,18 @@ class Steps:
         transfers: tuple[Transfer, ...],
         remove: tuple[str, ...] = (),
     ) -> Outcome | None:
-        """How the attempt ends, if this fails."""
+        """None if all was copied, and otherwise how the attempt ends."""
         workdir = self._launch.spec.workdir if name == "input" else None
         if not (transfers or remove or workdir):
             return None
         report = Path(f"{self._launch.scratch}.{name}")
-        order = self._machine.launcher.staging(
-            self._launch, transfers, remove, workdir, str(report)
+        sandbox, url = self._machine.sandbox, self._machine.launcher.url
+        order = orders.for_staging(
+            sandbox, self._launch, url, transfers, remove, workdir, str(report)
         )
         outcome = await self._step(name, order)
-        last_line = _take(report).rpartition(b"\n")[2]
-        if outcome.reason in _NOT_ITS_FAULT:
+        last_line = _take_report(report).rpartition(b"\n")[2]
+        if outcome.reason in _STOPPED:
             return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:
             cause = outcome.error or last_line.decode(errors="replace")
@@ -173,10 +184,11 @@ class Steps:
             return None
         step.exit_code = 1
         errors = [str(error) for source in step.sources for error in source.errors][:ERRORS_NAMED]
-        more = [f"and {count - len(errors)} more"] * (count > len(errors))
-        said = f"an {name} failed: {'; '.join(errors + more)}"
+        if count > len(errors):
+            errors.append(f"and {count - len(errors)} more")
+        said = f"an {name} failed: {'; '.join(errors)}"
         if name == "output" and any(e.code == "not_found" for s in step.sources for e in s.errors):
             said += ". Outputs are taken from $FAIRQ_IO: have the command write them there"
-        return (
-            Outcome("exited", 1, said) if self._launch.spec.hail else Outcome("error", None, said)
-        )
+        if self._launch.spec.hail:  # In Hail, a failed copy is the job's own failure.
+            return Outcome("exited", 1, said)
+        return Outcome("error", None, said)

@@ -1,11 +1,10 @@
-"""From a job's spec to the orders that run it."""
+"""From a job's spec to its `Launch`: the account, sandbox and variables that it runs with.
+orders.py turns that into an order for each step."""
 
 import math
 import os
 import pwd
 import shlex
-import sys
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
@@ -17,21 +16,19 @@ from msgspec.structs import replace
 from ...model import split_key
 from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
 from ...model.indices import Indices
-from ...model.messages import Grants, Mount, Peers, Start
+from ...model.messages import Grants, Peers, Start
 from ...model.places import has_node_rank, is_for_each_node
 from ...model.quantities import parse_cpu, parse_size
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order, Streams
-from ..stager import Task
-from . import fronts, network
-from . import python_environments as python
+from . import compatibility, network
 from .apptainer import temporary_of
 from .bubblewrap import MOST_WORDS
-from .environment import Environment, Variables, of_python, of_the_worker
+from .environment import Environment, Variables, of_the_worker
 from .gpus import Device
-from .images import Image, resolve_alias
+from .images import resolve_alias
 from .sandbox import Sandbox
 from .views import IO, NOBODY, SCRIPT, View
 
@@ -42,7 +39,8 @@ _NO_GRANTS = Grants()
 _TOKEN_FILE = ".fairq-token"
 # Opened by a runner, these would be its own.
 _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
-# For a node that is only held. It outlasts the first node's timeout, so that this is heard first.
+# What the other nodes of a job with `run_on: first` run. Their timeout is this much longer than the
+# first node's, so that the driver hears of the first node's.
 _STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
 
 
@@ -51,6 +49,8 @@ class Refused(Exception):
 
 
 class _Template(NamedTuple):
+    """What is parsed once for all the jobs of a spec."""
+
     spec: JobSpec
     invocation: Invocation
     environment: Environment
@@ -62,8 +62,9 @@ class _Template(NamedTuple):
 
 @dataclass(slots=True)
 class Launch:
-    """One attempt. `image` is one to pull, and `view` is None for a plain process. `fixed` are
-    the variables that nothing overrides."""
+    """How one attempt will run. `order` is its command's, before any sandbox is put around it.
+    `image` is one to pull, and `view` is None for a plain process. `fixed` are the variables that
+    nothing overrides."""
 
     spec: JobSpec
     order: Order
@@ -74,11 +75,12 @@ class Launch:
     view: View | None
     grants: Grants
     may_use_apptainer: bool
-    # Its owner might as well have run a plain process as this worker.
+    # Its owner is trusted to run plain processes under the worker's own account.
     has_our_rights: bool
 
     @property
     def has_steps(self) -> bool:
+        """Whether anything must be done before, beside or after its command."""
         spec, is_prepared = self.spec, self.image or self.may_use_apptainer
         return bool(
             is_prepared or spec.stages_files or spec.requirements or spec.signal or spec.stdin
@@ -100,7 +102,7 @@ class Launch:
 
     @property
     def outputs(self) -> tuple[Transfer, ...]:
-        """Those that all the members of a gang would write to one place are the first's to copy."""
+        """Of a gang, only the first node copies an output that is not named for each node."""
         if not (self.grants.peers and self.grants.peers.node):
             return self.spec.outputs
         return tuple(each for each in self.spec.outputs if is_for_each_node(each))
@@ -108,9 +110,10 @@ class Launch:
 
 class Launcher:
     def __init__(self, directory: str, config: WorkerConfig, sandbox: Sandbox) -> None:
-        # That of the server which this worker has joined; its own address on the way there; and
-        # the one that it offers.
-        self.url = self.address = self.host = ""
+        # The agent sets these three each time that it connects.
+        self.url = ""  # The servers', with commas between, and the connected one first.
+        self.address = ""  # The worker's end of that connection.
+        self.host = ""  # The address at which other nodes reach the worker.
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self._is_root = os.geteuid() == 0
         self._base_env = of_the_worker()
@@ -121,13 +124,15 @@ class Launcher:
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded)
         grants, config = start.grants or _NO_GRANTS, self._config
-        node = grants.peers.node if grants.peers else 0
-        if stands_by := bool(node and spec.run_on == "first"):
-            spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
-            timeout = timeout and timeout + _STAND_BY_SECONDS
         if grants.refusal:
             raise Refused(grants.refusal)
+        node = grants.peers.node if grants.peers else 0
+        stands_by = node > 0 and spec.run_on == "first"
+        if stands_by:
+            spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
+            timeout = timeout and timeout + _STAND_BY_SECONDS
         scratch = f"{self._directory}/{start.job}.{start.attempt}"
+
         identity, account_env = self._identity(start)
         trusted = config.runtime == "process" and (identity or start.admin or config.trust_users)
         has_our_rights = bool(trusted and not identity)
@@ -135,11 +140,10 @@ class Launcher:
         if image and is_sif(image) and not has_our_rights and self._sandbox.host.is_hidden(image):
             raise Refused(f"the image {image} is in a place that this worker hides")
         view = None
-        is_apart = bool(grants.mounts) or spec.network in ("private", "none")
-        if image or is_apart or config.runtime == "sandbox":
-            is_open = (
-                bool(trusted) and image == HOST and not (is_apart or self._sandbox.bubblewrap_gap)
-            )
+        needs_isolation = bool(grants.mounts) or spec.network in ("private", "none")
+        if image or needs_isolation or config.runtime == "sandbox":
+            may_be_open = bool(trusted) and image == HOST and not needs_isolation
+            is_open = may_be_open and not self._sandbox.bubblewrap_gap
             reach = "host" if is_open else self._network(spec, start, image)
             view = View(scratch, grants.mounts, devices=devices, open=is_open, network=reach)
             if not is_open:
@@ -147,16 +151,19 @@ class Launcher:
                 account_env = account_env | {"HOME": "/tmp"}
         elif not trusted:
             raise Refused("this worker cannot keep the job apart, and has no --trust-users")
-        io, is_closed = IO if view else scratch, bool(view and not view.open)
+
+        io = IO if view else scratch
+        is_closed = bool(view and not view.open)
         # Where the other devices are hidden, CUDA counts from 0 again.
         names = [(is_closed and device.uuid) or device.name for device in devices]
         fixed = self._fixed_variables(start, spec, io, names)
         env = environment.of_attempt(self._base_env | account_env, fixed, is_closed)
         if is_closed:
-            _check_outputs_last(spec, grants, env)
+            _check_outputs_persist(spec, grants, env)
+            disk = disk or start.disk
         cwd = os.path.join(io, expand_path(spec.cwd, env.get)) if spec.cwd else io
-        disk = disk or start.disk * is_closed
         argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
+        token = grants.api_token
         order = Order(
             *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.memory, timeout),
             umask=umask,
@@ -166,9 +173,7 @@ class Launcher:
             starts_empty=cwd == io and not spec.workdir,
             streams=None if stands_by else _streams(spec, env, node),
             stands_by=stands_by,
-            token=(f"{scratch}/{_TOKEN_FILE}", grants.api_token.encode())
-            if grants.api_token
-            else None,
+            token=(f"{scratch}/{_TOKEN_FILE}", token.encode()) if token else None,
         )
         pulled = None if image == HOST else image
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
@@ -186,7 +191,7 @@ class Launcher:
         )
 
     def _is_sif(self, image: str | None) -> bool:
-        """Or will be, once it is pulled."""
+        """Whether it is a SIF file, or will be one once it is pulled."""
         return is_sif(image) or bool(image and image != HOST and self._sandbox.tree_gap)
 
     def _network(self, spec: JobSpec, start: Start, image: str | None) -> str:
@@ -197,99 +202,6 @@ class Launcher:
         if wanted == "private" and (gap := self._sandbox.private_network_gap):
             raise Refused(f"this worker can make no private network: {gap}")
         return wanted
-
-    def main(
-        self, launch: Launch, image: Image | None = None, venv: str | None = None, term: str = ""
-    ) -> Order:
-        """`venv` is the place of the environment for its `requirements`, and `term` the kind of
-        the terminal that it runs on."""
-        order, view = self._unwrapped(launch, image)
-        if term:
-            order = order._replace(env=order.env | {"TERM": term}, on_terminal=True)
-        if venv:
-            view = view and view._replace(mounts=[*view.mounts, Mount(venv, python.MOUNT, True)])
-            place = python.MOUNT if view else venv
-            path = f"{place}/bin:{order.env.get('PATH', os.defpath)}"
-            order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
-        if view and order.streams:
-            order = order._replace(argv=_redirected(order.argv, order.streams), streams=None)
-        return self._sandbox.wrap(order, view) if view else order
-
-    def _unwrapped(self, launch: Launch, image: Image | None) -> tuple[Order, View | None]:
-        order, view = launch.order, launch.view
-        if launch.has_steps:
-            order = order._replace(scratch=None)
-        if image and view:
-            env = launch.environment.of_attempt(image.env, launch.fixed, is_closed=True)
-            start = IO if launch.spec.workdir else image.cwd
-            cwd = os.path.join(start, expand_path(launch.spec.cwd or ".", env.get))
-            order = order._replace(env=env, cwd=os.path.normpath(cwd), starts_empty=False)
-            is_there = os.path.lexists(image.root + image.cwd)
-            view = view._replace(root=image.root, made=None if is_there else image.cwd)
-        return order, view
-
-    def environment_key(self, launch: Launch, image: Image | None) -> Hashable:
-        """All that its environment is built from."""
-        (order, view), spec = self._unwrapped(launch, image), launch.spec
-        settings = sorted((n, v) for n, v in order.env.items() if n == "PATH" or n[:3] == "UV_")
-        files = python.names_own_files("\n".join(spec.requirements)) and (spec.workdir, spec.cwd)
-        where = (view and (view.root, view.open), order.identity and order.identity[0])
-        return spec.requirements, *settings, files, where
-
-    def building(
-        self, launch: Launch, image: Image | None, uv: str, venv: str, report: str
-    ) -> Order:
-        """It runs where the job will, with its rights: a package may run code as it is built."""
-        order, view = self._unwrapped(launch, image)
-        if view:
-            mounts = [Mount(uv, python.UV_MOUNT, True), Mount(venv, python.MOUNT, False)]
-            reach = "host" if view.network == "none" else view.network  # For the packages' index.
-            view = view._replace(mounts=[*view.mounts, *mounts], network=reach)
-            uv, venv = python.UV_MOUNT, python.MOUNT
-        order = order._replace(
-            argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
-            env=python.site_settings() | order.env,
-            log_path=report,
-            cpu=max(order.cpu, 1000),
-            memory=0,
-            timeout=python.BUILD_SECONDS,
-            script=None,
-            streams=None,
-            token=None,
-            stdin="\n".join(launch.spec.requirements).encode(),
-        )
-        return self._sandbox.wrap(order, view) if view else order
-
-    def staging(
-        self,
-        launch: Launch,
-        transfers: tuple[Transfer, ...],
-        remove: tuple[str, ...],
-        workdir: str | None,
-        report: str,
-    ) -> Order:
-        main, view = launch.order, launch.view
-        task = Task([_expand(t, main.env) for t in transfers], main.env, self.url, "")
-        task.token, task.remove = launch.grants.files_token, remove
-        if workdir:
-            task.workdir = expand_path(workdir, main.env.get)
-        if view is None:
-            task.identity = main.identity
-        order = Order(
-            argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
-            env=of_python(),
-            cwd=launch.fixed["FAIRQ_IO"],
-            log_path=report,
-            scratch=None,
-            identity=view and main.identity,
-            cpu=max(main.cpu, 1000),
-            umask=main.umask,
-            disk=main.disk,
-            stdin=msgspec.json.encode(task),
-        )
-        return (
-            self._sandbox.wrap(order, view._replace(devices=(), network="host")) if view else order
-        )
 
     def _fixed_variables(self, start: Start, spec: JobSpec, io: str, gpus: list[str]) -> Variables:
         (batch_id, job_id), grants = split_key(start.job), start.grants or _NO_GRANTS
@@ -316,9 +228,9 @@ class Launcher:
             fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN_FILE": f"{io}/{_TOKEN_FILE}"}
         if hail := spec.hail:
             region = self._config.labels.get("region", hail.default_region)
-            fixed |= fronts.hail_variables(hail, fixed, region, self.address)
+            fixed |= compatibility.hail_variables(hail, fixed, region, self.address)
         if spec.slurm:
-            fixed |= fronts.slurm_variables(spec, start.job, fixed)
+            fixed |= compatibility.slurm_variables(spec, start.job, fixed)
         return fixed
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
@@ -335,14 +247,15 @@ class Launcher:
 
 def _gang_variables(peers: Peers, spec: JobSpec) -> Variables:
     hosts = peers.hosts.split(",")
-    usual = {"MASTER_ADDR": hosts[0], "MASTER_PORT": str(peers.port)}
+    for_torch = {"MASTER_ADDR": hosts[0], "MASTER_PORT": str(peers.port)}
     # Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback.
     if interface := network.interface_of(hosts[peers.node]):
-        usual["GLOO_SOCKET_IFNAME"] = interface
+        for_torch["GLOO_SOCKET_IFNAME"] = interface
     own = {"FAIRQ_NODES": str(len(hosts)), "FAIRQ_NODE_RANK": str(peers.node)}
-    # A script for Slurm chooses these itself, or leaves them to a library that does.
-    unset = {n: v for n, v in usual.items() if n not in (spec.env or ()) and not spec.slurm}
-    return own | {"FAIRQ_HOSTS": peers.hosts} | unset
+    own["FAIRQ_HOSTS"] = peers.hosts
+    if spec.slurm:  # Its script chooses the others itself, or leaves them to a library that does.
+        return own
+    return own | {name: value for name, value in for_torch.items() if name not in (spec.env or ())}
 
 
 def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
@@ -361,21 +274,10 @@ def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
     return stdin, stdout, stderr, spec.open_mode == "append", f"JOB {job} ON {env['FAIRQ_NODE']}"
 
 
-def _redirected(argv: list[str], streams: Streams) -> list[str]:
-    """A sandbox's files must be opened from inside, where no link leads out of it."""
-    stdin, stdout, stderr, appends, _ = streams
-    # Others may write the same file, so even one that is emptied first is only added to.
-    emptied = "".join(f": > {shlex.quote(p)}; " for p in (stdout, stderr) if p and not appends)
-    steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (">>", stdout)) if p]
-    if stderr:
-        steps.append("2>&1" if stderr == stdout else f"2>>{shlex.quote(stderr)}")
-    return [DEFAULT_SHELL, "-c", f'{emptied}exec "$@" {" ".join(steps)}', "sh", *argv]
-
-
 def _with_script(
     invocation: Invocation, path: str, view: View | None, n_variables: int
 ) -> tuple[list[str], tuple[str, bytes] | None]:
-    """The words to execute, and the file that they need."""
+    """The words to execute, and the path and content of the script that they need, if any."""
     program, script, arguments = invocation
     if script is None and view and len(program) + 3 * n_variables > MOST_WORDS:
         program, script = [DEFAULT_SHELL], f"exec {shlex.join(program)}"
@@ -384,21 +286,14 @@ def _with_script(
     return [*program, SCRIPT if view else path, *arguments], (path, script.encode())
 
 
-def _check_outputs_last(spec: JobSpec, grants: Grants, env: Variables) -> None:
-    """What is written anywhere else in a sandbox goes with it."""
+def _check_outputs_persist(spec: JobSpec, grants: Grants, env: Variables) -> None:
+    """What is written in a sandbox outside its writable volumes is lost when it ends."""
     lasting = [mount.mount for mount in grants.mounts if not mount.read_only]
     removed = spec.hail.remove if spec.hail else ()
     for place in (*(transfer.to for transfer in spec.outputs), *removed):
         path = PurePath(os.path.normpath(expand_path(place, env.get).removeprefix("file://")))
         if path.is_absolute() and not any(map(path.is_relative_to, lasting)):
             raise Refused(f"{place} is in no writable volume of this sandbox")
-
-
-def _expand(transfer: Transfer, env: Variables) -> Transfer:
-    """So that each job of an array can have files of its own."""
-    sources = [expand_path(source, env.get) for source in transfer.sources]
-    expanded = sources[0] if isinstance(transfer.source, str) else sources
-    return Transfer(expanded, expand_path(transfer.to, env.get), transfer.to_is)
 
 
 def gpus_asked(encoded: bytes) -> int:

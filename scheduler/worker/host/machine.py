@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import logging
+import math
 import os
 import tempfile
 import time
@@ -42,6 +43,7 @@ class Machine:
 
     offer: Offer
     launcher: Launcher
+    sandbox: Sandbox
     runners: Runners
     images: ImageCache
     python_environments: PythonEnvironments
@@ -63,10 +65,12 @@ class Machine:
 
 @contextlib.contextmanager
 def open_machine(config: WorkerConfig) -> Iterator[Machine]:
-    parent, site = config.directory and config.directory.resolve(), Path(tempfile.gettempdir())
-    places = [parent or site] + [site] * bool(
-        parent and "TMPDIR" in os.environ and is_open_to_jobs(site)
-    )
+    parent = config.directory and config.directory.resolve()
+    system_tmp = Path(tempfile.gettempdir())
+    # Scratch and logs go in the first, and jobs' TMPDIRs in the last.
+    places = [parent or system_tmp]
+    if parent and "TMPDIR" in os.environ and is_open_to_jobs(system_tmp):
+        places.append(system_tmp)
     with contextlib.ExitStack() as stack:
         own = [
             stack.enter_context(contextlib.closing(OwnDirectory.make(place))) for place in places
@@ -84,7 +88,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         images.chmod(0o700)
         devices = detect(config.gpus)
 
-        whole_cores = -(-config.cpu // 1000)
+        whole_cores = math.ceil(config.cpu / 1000)
         settings = Settings(
             config.kill_grace, config.linger, config.log_cap, config.max_processes, temporary
         )
@@ -92,8 +96,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         stack.callback(runners.close)
         runners.warm_up(min(whole_cores, WARM_RUNNERS))
 
-        apart = config.trust_users or config.runtime == "sandbox"
-        trust = EVERYONE if apart else ADMINS if os.geteuid() else UNIX_USERS
+        trust = _whose_jobs(config)
         labels = ({"gpu": devices.kind} if devices.kind else {}) | config.labels
         slots = max(FEWEST_SLOTS, config.cpu // 250)
         amounts = (config.cpu, config.memory, devices.count)
@@ -104,6 +107,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         yield Machine(
             offer,
             Launcher(directory, config, sandbox),
+            sandbox,
             runners,
             ImageCache(images, config.image_cache, by_apptainer=bool(sandbox.tree_gap)),
             PythonEnvironments(directory),
@@ -113,6 +117,12 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             most_processes=0 if groups.pids else config.max_processes,
             ends_at=config.lifetime and time.monotonic() + config.lifetime / 1000,
         )
+
+
+def _whose_jobs(config: WorkerConfig) -> int:
+    if config.trust_users or config.runtime == "sandbox":
+        return EVERYONE
+    return UNIX_USERS if os.geteuid() == 0 else ADMINS
 
 
 def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:

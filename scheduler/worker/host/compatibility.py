@@ -1,5 +1,7 @@
 """The variables that programs written for Hail Batch or for Slurm look for."""
 
+import math
+
 from ...model import hostlist, split_key
 from ...model.quantities import parse_cpu
 from ...model.specs import HailJob, JobSpec
@@ -35,12 +37,12 @@ def slurm_variables(spec: JobSpec, key: int, own: Variables) -> Variables:
 
 
 def _as_updated(spec: JobSpec, own: Variables) -> Variables:
-    """What sbatch told the job of its size may have been changed since."""
+    """The variables for its size that sbatch exported, corrected for any update of the job."""
     told, now = spec.exported or {}, {}
     if "FAIRQ_MEMORY" in own:
         now["SLURM_MEM_PER_NODE"] = str(int(own["FAIRQ_MEMORY"]) >> 20)
     if told.get("SLURM_TASKS_PER_NODE") == "1":
         names = ("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_PER_TASK")
-        if (cpus := str(-(-parse_cpu(spec.cpu) // 1000))) != told.get(names[0]):
+        if (cpus := str(math.ceil(parse_cpu(spec.cpu) / 1000))) != told.get(names[0]):
             now |= dict.fromkeys(names, cpus)
     return {name: value for name, value in now.items() if name in told}

@@ -1,0 +1,149 @@
+"""The order that a runner gets for each step of an attempt, with its sandbox around it."""
+
+import os
+import shlex
+import sys
+from collections.abc import Hashable
+
+import msgspec
+
+from ...model.commands import DEFAULT_SHELL
+from ...model.messages import Mount
+from ...model.specs import Transfer
+from ...model.variables import expand_path
+from ..runner.protocol import Order, Streams
+from ..stager import Task
+from . import python_environments as python
+from .environment import Variables, of_python
+from .images import Image
+from .launch import Launch
+from .sandbox import Sandbox
+from .views import IO, View
+
+# Copying and building get a whole core, however little the job asks for.
+LEAST_HELPER_CPU = 1000
+
+
+def for_command(
+    sandbox: Sandbox,
+    launch: Launch,
+    image: Image | None = None,
+    venv: str | None = None,
+    term: str = "",
+) -> Order:
+    """`venv` is the directory of the environment for its `requirements`, and `term` the TERM of
+    the terminal that it runs on."""
+    order, view = _unwrapped(launch, image)
+    if term:
+        order = order._replace(env=order.env | {"TERM": term}, on_terminal=True)
+    if venv:
+        view = view and view._replace(mounts=[*view.mounts, Mount(venv, python.MOUNT, True)])
+        place = python.MOUNT if view else venv
+        path = f"{place}/bin:{order.env.get('PATH', os.defpath)}"
+        order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
+    if view and order.streams:
+        order = order._replace(argv=_redirected(order.argv, order.streams), streams=None)
+    return sandbox.wrap(order, view) if view else order
+
+
+def for_venv(
+    sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, venv: str, report: str
+) -> Order:
+    """It runs where the job will, with its rights: a package may run code as it is built."""
+    order, view = _unwrapped(launch, image)
+    if view:
+        mounts = [Mount(uv, python.UV_MOUNT, True), Mount(venv, python.MOUNT, False)]
+        reach = "host" if view.network == "none" else view.network  # For the packages' index.
+        view = view._replace(mounts=[*view.mounts, *mounts], network=reach)
+        uv, venv = python.UV_MOUNT, python.MOUNT
+    order = order._replace(
+        argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
+        env=python.site_settings() | order.env,
+        log_path=report,
+        cpu=max(order.cpu, LEAST_HELPER_CPU),
+        memory=0,
+        timeout=python.BUILD_SECONDS,
+        script=None,
+        streams=None,
+        token=None,
+        stdin="\n".join(launch.spec.requirements).encode(),
+    )
+    return sandbox.wrap(order, view) if view else order
+
+
+def venv_key(launch: Launch, image: Image | None) -> Hashable:
+    """All that `for_venv` builds from. One user's jobs with the same key share an environment."""
+    order, view = _unwrapped(launch, image)
+    spec = launch.spec
+    settings = sorted((n, v) for n, v in order.env.items() if n == "PATH" or n.startswith("UV_"))
+    files = python.names_own_files("\n".join(spec.requirements)) and (spec.workdir, spec.cwd)
+    where = (view and (view.root, view.open), order.identity and order.identity[0])
+    return spec.requirements, *settings, files, where
+
+
+def for_staging(
+    sandbox: Sandbox,
+    launch: Launch,
+    url: str,
+    transfers: tuple[Transfer, ...],
+    remove: tuple[str, ...],
+    workdir: str | None,
+    report: str,
+) -> Order:
+    """Outside a sandbox the stager starts as the worker, and takes on the job's account itself."""
+    main, view = launch.order, launch.view
+    task = Task(
+        transfers=[_expand(transfer, main.env) for transfer in transfers],
+        env=main.env,
+        url=url,
+        token=launch.grants.files_token,
+        identity=None if view else main.identity,
+        remove=remove,
+        workdir=expand_path(workdir, main.env.get) if workdir else None,
+    )
+    order = Order(
+        argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
+        env=of_python(),
+        cwd=launch.fixed["FAIRQ_IO"],
+        log_path=report,
+        scratch=None,
+        identity=main.identity if view else None,
+        cpu=max(main.cpu, LEAST_HELPER_CPU),
+        umask=main.umask,
+        disk=main.disk,
+        stdin=msgspec.json.encode(task),
+    )
+    return sandbox.wrap(order, view._replace(devices=(), network="host")) if view else order
+
+
+def _unwrapped(launch: Launch, image: Image | None) -> tuple[Order, View | None]:
+    """The command's order and view, with what only the pulled image can tell."""
+    order, view = launch.order, launch.view
+    if launch.has_steps:  # Its scratch outlives each of them, so the runner must not make it.
+        order = order._replace(scratch=None)
+    if image and view:
+        env = launch.environment.of_attempt(image.env, launch.fixed, is_closed=True)
+        start = IO if launch.spec.workdir else image.cwd
+        cwd = os.path.join(start, expand_path(launch.spec.cwd or ".", env.get))
+        order = order._replace(env=env, cwd=os.path.normpath(cwd), starts_empty=False)
+        is_there = os.path.lexists(image.root + image.cwd)
+        view = view._replace(root=image.root, made=None if is_there else image.cwd)
+    return order, view
+
+
+def _redirected(argv: list[str], streams: Streams) -> list[str]:
+    """A sandbox's files must be opened from inside, where no link leads out of it."""
+    stdin, stdout, stderr, appends, _ = streams
+    # Others may write the same file, so even one that is emptied first is only added to.
+    emptied = "".join(f": > {shlex.quote(p)}; " for p in (stdout, stderr) if p and not appends)
+    steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (">>", stdout)) if p]
+    if stderr:
+        steps.append("2>&1" if stderr == stdout else f"2>>{shlex.quote(stderr)}")
+    return [DEFAULT_SHELL, "-c", f'{emptied}exec "$@" {" ".join(steps)}', "sh", *argv]
+
+
+def _expand(transfer: Transfer, env: Variables) -> Transfer:
+    """So that each job of an array can have files of its own."""
+    sources = [expand_path(source, env.get) for source in transfer.sources]
+    expanded = sources[0] if isinstance(transfer.source, str) else sources
+    return Transfer(expanded, expand_path(transfer.to, env.get), transfer.to_is)
