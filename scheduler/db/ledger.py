@@ -199,12 +199,12 @@ class Ledger:
     async def _write_batches(self) -> None:
         alike, callbacks = defaultdict(list), []
         for batch_id, batch in self._changes.batches.items():
-            record, stage, state = batch.record, DELETED if batch.deleted else LIVE, "Running"
-            if record.finished_at is not None:
-                stage, state = (
-                    DISCARDED if batch.deleted else COMPLETE,
-                    batch_state(record, batch.counts),
-                )
+            record = batch.record
+            if record.finished_at is None:
+                stage, state = DELETED if batch.deleted else LIVE, "Running"
+            else:
+                stage = DISCARDED if batch.deleted else COMPLETE
+                state = batch_state(record, batch.counts)
                 if record.callback and batch.lines:
                     callbacks.append((make_key(batch_id), record.callback, record.finished_at, 0))
             alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
@@ -238,14 +238,14 @@ class Ledger:
             await self.write("amend_batch", id=batch_id, **values)
 
     async def _write_instances(self, now: int) -> None:
-        changed, encode = self._changes.instances.values(), _encode
+        changed = self._changes.instances.values()
         await self.write_rows(
             "put_instances",
             [
                 (
-                    *(i.name, i.pool, i.incarnation, encode(i.offer), i.state),
-                    *(i.origin and encode(i.origin), i.ends_at, i.reason),
-                    *(i.origin and encode(i.origin.scope), now),
+                    *(i.name, i.pool, i.incarnation, _encode(i.offer), i.state),
+                    *(i.origin and _encode(i.origin), i.ends_at, i.reason),
+                    *(i.origin and _encode(i.origin.scope), now),
                 )
                 for i in changed
             ],

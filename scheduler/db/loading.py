@@ -51,9 +51,10 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     for instance in cluster.instances.values():
         if instance.origin and instance.origin.job:
             private[instance.origin.job].append(instance)
-    for row in await reader.read("jobs_by_key", ids=list(private)) if private else ():
-        if (job := Job(*row)).state == CREATING:
-            lifecycle.resume_booking(cluster, job, private[job.key])
+    if private:
+        for row in await reader.read("jobs_by_key", ids=list(private)):
+            if (job := Job(*row)).state == CREATING:
+                lifecycle.resume_booking(cluster, job, private[job.key])
     history.restore(cluster, await reader.read("recent_usage"))
     allowances = await records.read_settings(reader, "allowance", AllowanceRecord)
     history.restore_allowances(cluster, allowances)
@@ -82,8 +83,9 @@ async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], delete
     rows = await reader.read("running_attempts", ids=busy_lines)
     of_gangs = [row.id for row in rows if cluster.lines[row.line].traits.nodes > 1]
     members = defaultdict(list)
-    for row in sorted(await reader.read("current_members", ids=of_gangs)) if of_gangs else ():
-        members[row.job].append(MemberRecord(*row))
+    if of_gangs:
+        for row in sorted(await reader.read("current_members", ids=of_gangs)):
+            members[row.job].append(MemberRecord(*row))
     for name, started_at, device, *columns in rows:
         job = Job(*columns)
         line = cluster.lines[job.line]

@@ -192,7 +192,7 @@ class MySQL(Database):
             if not isinstance(cause := error.__cause__, OSError):
                 raise
             said = getattr(cause, "verify_message", None) or cause_of(cause)
-            remedy = "; to check only its authority, add ssl=ca" * ("mismatch" in said)
+            remedy = "; to check only its authority, add ssl=ca" if "mismatch" in said else ""
             raise StoreError(f"database {self.name}: connecting failed: {said}{remedy}") from None
         # aiomysql goes on in the clear with a server that offers no TLS.
         if self._address["ssl"] and not connection._secure:
@@ -285,9 +285,7 @@ class _Transaction(Transaction):
             return await self.fetch("migration", _translate(sql))
         except StoreError as error:
             # MySQL has no IF NOT EXISTS for an index or a column.
-            if error.__cause__ and error.__cause__.args[:1] in (
-                (ER.DUP_KEYNAME,),
-                (ER.DUP_FIELDNAME,),
-            ):
+            cause = error.__cause__
+            if cause and cause.args and cause.args[0] in (ER.DUP_KEYNAME, ER.DUP_FIELDNAME):
                 return ()
             raise

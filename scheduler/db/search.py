@@ -143,10 +143,8 @@ class JobSearch:
         high, found = make_key(batch_id + 1), list[Row]()
         stretch = high - low
         if (narrowed or self.jobs.conditions) and not skip and "keys" not in where.params:
-            high, stretch = (
-                1 + ((await reader.read("last_job", high=high))[0][0] or 0),
-                JOBS_PER_SCAN,
-            )
+            [(last_job,)] = await reader.read("last_job", high=high)
+            high, stretch = 1 + (last_job or 0), JOBS_PER_SCAN
         wanted = {
             "states": sum(1 << s for s in self.states),
             "attributes_up_to": self.attributes_up_to,

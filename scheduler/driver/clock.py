@@ -1,4 +1,4 @@
-"""The driver's time: the wall's, but without the steps that it has not dealt with."""
+"""The driver's clock, which a step of the wall clock does not disturb."""
 
 import time
 from collections.abc import Callable
@@ -14,8 +14,8 @@ STEP_MS = 1_000
 
 
 class Clock:
-    """It runs by a steady clock. When the wall's has stepped, all the stored times of what is under
-    way move by as much, and this with them. So no duration changes, and so no bill or delay.
+    """It runs by the monotonic clock. When the wall clock steps, this and the stored times of all
+    that is under way move by as much, together. So no duration changes, nor any bill or delay.
 
     Both sources are in nanoseconds.
     """
@@ -45,13 +45,15 @@ class Clock:
         """Before memory is loaded. The total is stored, as the commit's outcome may be unknown."""
         total = (await records.read_settings(transaction, "clock", int)).get("moved", 0)
         if self._moved_before is None:
-            # Forwards, a step while no server ran looks like time that has passed. Backwards not.
+            # Of the steps while no server ran, only one backwards can be told from passing time.
             [(latest,)] = await transaction.read("latest_time")
-            step = min(0, self() - (latest or 0))
-            step, self._moved_before = (step, total + step) if step < -STEP_MS else (0, total)
+            behind = self() - (latest or 0)
+            step = behind if behind < -STEP_MS else 0
+            self._moved_before = total + step
         else:
             self.moved = total - self._moved_before
-            self.moved += (step := self.step)
+            step = self.step
+            self.moved += step
         if step:
             await _move_times(transaction, step)
             body = msgspec.json.encode(total + step)

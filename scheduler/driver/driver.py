@@ -203,7 +203,7 @@ class Driver:
         silence, timeout = self.links.silence, self._instance_timeout
         for name in (name for name, i in self.cluster.instances.items() if i.incarnation):
             if (link := self.links.by_name.get(name)) and link.room.locked():
-                continue  # It is we who do not listen.
+                continue  # Its inbox is full, so we have stopped reading from it.
             silence[name] = silent_for = silence.get(name, 0) + self._monitor_period
             if silent_for > timeout * 2 / 3 and name in self.links.by_name:
                 self.links.by_name[name].abort()
@@ -245,7 +245,7 @@ class Driver:
                 raise
             finally:
                 self.metrics.turn_began = None
-                # Even a commit that failed may have refused them. If not, they are spared.
+                # A commit that seemed to fail may have refused them. `discarding` checks that.
                 self.recorder.abandoned += abandoned
             took = time.perf_counter() - decided
             self._announce(turn)
@@ -292,14 +292,16 @@ class Driver:
             if batch.record.finished_at is not None:
                 log.debug("complete", extra={"batch": batch_id})
                 self.completed_batches.send(batch_id)
-        for loop in self.deliverers if turn.ledger.has_deliveries else ():
-            loop.wake()
+        if turn.ledger.has_deliveries:
+            for loop in self.deliverers:
+                loop.wake()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
         self.changed_jobs.send_each([m.job.key for m, _, _ in turn.changes.ended_members])
-        for link in self.links.open if turn.revoked_tokens else ():
-            if link.token_id in turn.revoked_tokens:
-                link.abort()
+        if turn.revoked_tokens:
+            for link in self.links.open:
+                if link.token_id in turn.revoked_tokens:
+                    link.abort()
 
     def _wake_for_leftovers(self) -> None:
         cluster = self.cluster

@@ -1,6 +1,6 @@
 """All that the API may read of the driver's memory. Nothing here changes it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
@@ -102,14 +102,18 @@ class ClusterView:
         batch = self._cluster.batches.get(key // STRIDE)
         return batch.running.get(key) if batch else None
 
+    def _parts(self, key: int, number: int) -> Collection[Attempt]:
+        """Empty, unless the job's attempt with this number is running."""
+        attempt = self._running(key)
+        return attempt.parts if attempt and attempt.job.attempts == number else ()
+
     def is_stopping(self, key: int) -> bool:
         attempt = self._running(key)
         return bool(attempt and (attempt.job.cause or attempt.line.cancel_cause))
 
     def log_head(self, key: int, number: int, node: int) -> int | None:
         """How far that log can grow for now, if it is still being written."""
-        attempt = self._running(key)
-        parts = attempt.parts if attempt and attempt.job.attempts == number else ()
+        parts = self._parts(key, number)
         return next((part.instance.offer.log_head for part in parts if part.node == node), None)
 
     def running_use(self, key: int) -> tuple[int, list[Reading]] | None:
@@ -122,8 +126,7 @@ class ClusterView:
         return self._now - attempt.started_at, current
 
     def node_running_on(self, key: int, number: int, pool: str, incarnation: str) -> int | None:
-        attempt = self._running(key)
-        for part in attempt.parts if attempt and attempt.job.attempts == number else ():
+        for part in self._parts(key, number):
             if (part.instance.pool, part.instance.incarnation) == (pool, incarnation):
                 return part.node
         return None

@@ -32,7 +32,7 @@ from .election import Node
 
 log = logging.getLogger(__name__)
 
-# Those who have shown no token yet take their turns as one user. No user has this name.
+# Callers who have shown no token yet share the server as one user. No real user has this name.
 STRANGERS = "?"
 _WHOSE = {"anyone": STRANGERS, "worker": SERVER, "server": SERVER}
 SMALL_BODY, LARGE_BODY = 16 * 2**10, 4 * 2**20
@@ -76,7 +76,7 @@ async def _metrics(node: Node, request: web.Request) -> web.Response:
     if own.config.metrics_need_token:
         token = request.headers.get("Authorization", "").partition(" ")[2].strip()
         try:
-            caller = await Directory(own.database, int).caller(digest_of(token))
+            caller = await Directory(own.database, lambda: 0).caller(digest_of(token))
         except StoreError as error:
             return respond(Answer.refusing(_problem_for(error, "GET /metrics")))
         if caller is None or caller.kind != "user":
@@ -96,7 +96,7 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
                 return await _answer(node, services, route, request)
             except NeedsLeader:
                 services = None
-            if request.writer.output_size:
+            if request.writer.output_size:  # Too late to pass it on.
                 raise Problem(503, "unavailable", "what was being sent has been removed")
             return await node.forwarder.forward(request)
     except Exception as error:  # noqa: BLE001 (it is answered, and logged if it is ours)
@@ -122,7 +122,7 @@ async def _answer(
 
 
 def _whose(call: Call, route: Route) -> str:
-    """Whose turns it takes. A job's copies take its owner's."""
+    """The user whose share of the server it uses. A job's file transfers use its owner's."""
     if route.access == "attempt":
         return call.services.driver.view.owner_of(int(call.caller.name) // STRIDE) or STRANGERS
     return _WHOSE.get(route.access, call.caller.name)
@@ -167,9 +167,15 @@ async def _arguments(call: Call, route: Route) -> dict[str, Any]:
         if route.body is bytes:
             arguments["body"] = body
         elif route.body:
-            empty = b"{}" if route.method == "PUT" else b"null" * (NoneType in get_args(route.body))
-            arguments["body"] = decode(_decoder(route.body), body.removeprefix(BOM_UTF8) or empty)
+            body = body.removeprefix(BOM_UTF8) or _in_place_of_no_body(route)
+            arguments["body"] = decode(_decoder(route.body), body)
     return arguments
+
+
+def _in_place_of_no_body(route: Route) -> bytes:
+    if route.method == "PUT":
+        return b"{}"
+    return b"null" if NoneType in get_args(route.body) else b""
 
 
 _decoder = cache(msgspec.json.Decoder)

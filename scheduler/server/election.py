@@ -25,8 +25,9 @@ FINISHING_SECONDS = 5
 class Node:
     def __init__(self, own: ServerResources) -> None:
         self.own = own
-        # Set while it leads; and while it follows, and can answer reads itself.
+        # Set while it leads.
         self.services: Services | None = None
+        # Set while it follows, if it can answer reads itself.
         self.reading: Services | None = None
         self.stopping = False
         self.forwarder, self.allowances, self.connections = Forwarder(), Allowances(), Connections()
@@ -37,7 +38,7 @@ class Node:
         """Until cancelled. Only at the start is a database that fails a reason to give up."""
         database, trouble = self.own.database, ""
         inquirer = Inquirer(self.forwarder, self.own.keyring.token("server", "follower"))
-        # No driver tells it of a change to tokens, so it keeps none.
+        # No driver tells a follower of changed tokens: an ever new version turns the cache off.
         reading = self.own.services(inquirer.ask, directory_version=count().__next__)
         loops = (inquirer.loop, Loop("open calls", OpenCalls(reading).step, LOOK_SECONDS))
         tasks = [asyncio.create_task(loop.run()) for loop in loops]
@@ -53,7 +54,8 @@ class Node:
                     self.reading = None
                     if isinstance(error, SchemaError) or not self.settled.is_set():
                         raise
-                    if trouble != (trouble := str(error)):
+                    if str(error) != trouble:
+                        trouble = str(error)
                         log.warning("%s; trying again", error)
                     await asyncio.sleep(RETRY_SECONDS)
         finally:

@@ -106,14 +106,15 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
 
 
 def _addresses(listener: socket.socket, config: ServerConfig) -> tuple[str, str]:
-    """For this machine, and for others."""
+    """The server's URL for this machine, and for others."""
     host, port = listener.getsockname()[:2]
     near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    own, public = (
-        f"http{'s' * bool(config.tls_cert)}://{f'[{name}]' if ':' in name else name}:{port}"
-        for name in (near, host if near == host else socket.gethostname())
-    )
-    return own, config.advertise_url or public
+    scheme = "https" if config.tls_cert else "http"
+
+    def url(name: str) -> str:
+        return f"{scheme}://[{name}]:{port}" if ":" in name else f"{scheme}://{name}:{port}"
+
+    return url(near), config.advertise_url or url(host if near == host else socket.gethostname())
 
 
 def _tls(config: ServerConfig) -> ssl.SSLContext | None:

@@ -216,7 +216,7 @@ class Call(Actor):
 
 
 def _too_large(most: int) -> Problem:
-    which = " (the limit body_bytes)" * (most == LIMITS.body_bytes)
+    which = " (the limit body_bytes)" if most == LIMITS.body_bytes else ""
     return Problem(413, "too_large", f"the body may be at most {format_size(most)}{which}")
 
 

@@ -15,7 +15,7 @@ class OpenCalls:
         for call in [*services.open_calls]:
             if not call.request.transport or call.caller.has_expired:
                 _end(call)
-        # A call that was authorised just before a change may arrive here just after it.
+        # Each version is checked twice: a call authorised just before a change may open after it.
         version = services.directory.version()
         if self._checked != (version, version):
             for caller in {call.caller for call in services.open_calls}:

@@ -95,7 +95,8 @@ def _parameters(route: Route, path: str, schemas: _Schemas) -> list[Schema]:
     for name in re.findall(r"{(\w+)}", path):
         schema = schemas.of(int if name in _NUMBERED else Name if name == "name" else str)
         found.append({"name": name, "in": "path", "required": True, "schema": schema})
-    for name, schema in schemas.inline(route.query)["properties"].items() if route.query else ():
+    in_query = schemas.inline(route.query)["properties"] if route.query else {}
+    for name, schema in in_query.items():
         given = schema["anyOf"][0] if "anyOf" in schema else schema  # A URL has no null.
         found.append({"name": name, "in": "query", "schema": given})
     if route.method != "GET":

@@ -71,7 +71,9 @@ class Quotas:
         (kind, name), files, removals = holder, self._files, self._removals
         shared = files.shared(name, "default" if kind == "user" else name)
         total = await files.do(files.store.total_size, shared)
-        for store, root in (files.batches, *self._logs.places) if kind == "user" else ():
+        if kind != "user":  # A batch's logs and files count for its owner.
+            return _Use(total, time.monotonic(), removals)
+        for store, root in (files.batches, *self._logs.places):
             ids = await files.do(store.numbered, root)
             for start in range(0, len(ids), BATCHES_PER_READ):
                 some = ids[start : start + BATCHES_PER_READ]

@@ -28,7 +28,7 @@ from .quotas import Quotas
 
 
 class NeedsLeader(Exception):
-    """A follower that meets it passes the whole request on."""
+    """Raised on a follower by a handler that needs the leader. The whole request is passed on."""
 
 
 class Leading(NamedTuple):
@@ -72,7 +72,7 @@ class Services:
     public_url: str | None = None
     admission_hook: Hook | None = None
     hail: HailSettings = field(default_factory=HailSettings)
-    # Waits are cut short; and then, the driver runs no more.
+    # Once `stopping`, waits are cut short. Once `ended`, the driver runs no more.
     stopping: bool = False
     ended: bool = False
     # Each with its token's digest, and until when it holds.
@@ -81,7 +81,7 @@ class Services:
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
     # By ticket.
     meetings: dict[str, Meeting] = field(default_factory=dict)
-    # Those of users.
+    # Users' requests that are under way.
     open_calls: set[OpenCall] = field(default_factory=set)
     # For large batches that are being written; for those that are read whole from the database.
     stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))

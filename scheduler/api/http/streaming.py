@@ -73,9 +73,8 @@ async def send_parts(
     async for part in parts:
         if len(unsent := unsent + part) >= PIECE_BYTES:
             if response is None:
-                await (response := web.StreamResponse(headers={"Content-Type": kind})).prepare(
-                    request
-                )
+                response = web.StreamResponse(headers={"Content-Type": kind})
+                await response.prepare(request)
             await write(response, unsent)
             unsent = b""
             await give_way()

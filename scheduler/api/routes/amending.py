@@ -1,4 +1,4 @@
-"""Steering jobs: those of a batch or of a group, or one."""
+"""Hold, release, signal, update or requeue the jobs of a batch or of a group, or one job."""
 
 from typing import Any
 
@@ -48,10 +48,8 @@ async def _check_sizes(call: Call, change: Update) -> None:
     async for lines in streaming.paced(await _lines_in(call, change)):
         for line in (n for n in lines if count_in(WAITING, n.counts) and not n.cause):
             pool, traits = resize.pool or line.pool, resize.applied_to(line.traits)
-            memory, timeout = (
-                0 if resize.memory else line.min_memory,
-                None if resize.timeout else line.min_timeout,
-            )
+            memory = 0 if resize.memory else line.min_memory
+            timeout = None if resize.timeout else line.min_timeout
             check_fits("", pool, pools[pool], traits, memory, timeout)
 
 

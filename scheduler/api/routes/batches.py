@@ -50,19 +50,16 @@ async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, Batc
         .add_attributes("b", query.attributes)
     )
     from_cursor = where + Where().add("b.id <= :cursor", cursor=query.cursor)
-    is_bare, is_explained = (
-        not query.gives(BatchView, "attributes"),
-        query.gives(BatchView, "waiting"),
-    )
+    is_bare = not query.gives(BatchView, "attributes")
+    is_explained = query.gives(BatchView, "waiting")
 
     async def views(rows: Sequence[Row]) -> AsyncIterator[list[BatchView]]:
         for piece in streaming.pieces(rows, lambda row: 0 if is_bare else row.size):
             batches = await read_batch_views(database, [row.id for row in piece], is_bare)
-            found = await call.services.inquire(
-                Inquiry(batch_reasons=_idle(batches) * is_explained)
-            )
-            for batch in batches:
-                batch.waiting = found.batch_reasons.get(batch.id)
+            if is_explained:
+                found = await call.services.inquire(Inquiry(batch_reasons=_idle(batches)))
+                for batch in batches:
+                    batch.waiting = found.batch_reasons.get(batch.id)
             yield select_fields(batches, BatchView, query.fields)
 
     async with streaming.lists:

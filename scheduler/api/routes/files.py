@@ -19,6 +19,7 @@ from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
 from ...model.places import inner_path
 from ...model.specs import Mode
 from ...storage.files import FileStore
+from ...storage.logs import NO_ROOM
 from ...storage.store import BLOCK_BYTES, Attributes, Content, Entry, join
 from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
 from ..http.quotas import Holder
@@ -211,7 +212,7 @@ def _storage_errors(path: str) -> Iterator[None]:
         if error.errno == errno.ENAMETOOLONG:
             raise invalid("path", "a name in it is too long") from None
         log.warning("storage failed for %r: %s", path, error)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in NO_ROOM:
             raise Problem(507, "storage_full", "the server's storage is full") from None
         raise Problem(503, "unavailable", "the server's storage is not available") from None
 

@@ -1,4 +1,5 @@
-"""A log as it grows. It is read once, however many follow it. Its `log_number` names it."""
+"""Sends a log as it grows. It is read once, however many clients follow it. An `attempt` here is a
+`log_number`, which also tells the node."""
 
 import asyncio
 import contextlib
@@ -17,7 +18,7 @@ from ..http import NeedsLeader, Services, streaming
 
 NEWEST_BYTES = 64 * 2**10
 WAKES_AT_ONCE = 20
-# Many followers get larger pieces, less often: a thousand, one a second.
+# With more clients each is woken less often: with a thousand, once a second.
 SECONDS_PER_FOLLOWER = 0.001
 
 _feeds: dict[tuple[int, AttemptId], "_Feed"] = {}
@@ -53,6 +54,11 @@ class _Feed:
                 woken.set_result(None)
         del self._waiting[:count]
 
+    async def _wake_gradually(self) -> None:
+        for _ in range(0, len(self._waiting), WAKES_AT_ONCE):
+            self._wake(WAKES_AT_ONCE)
+            await asyncio.sleep(WAKES_AT_ONCE * SECONDS_PER_FOLLOWER if self._waiting else 0)
+
     def _end(self, reading: asyncio.Task[None]) -> None:
         self._wake(WAKES_AT_ONCE)
         if self._waiting:
@@ -69,7 +75,8 @@ class _Feed:
                     if size > known:
                         start = max(known, size - NEWEST_BYTES)
                         more = b"".join([b async for b in services.logs.blocks(log, start, size)])
-                        self.newest = (self.newest * (start == known) + more)[-NEWEST_BYTES:]
+                        kept = self.newest if start == known else b""
+                        self.newest = (kept + more)[-NEWEST_BYTES:]
                         self.start = size - len(self.newest)
                 if job is None or job.state in FINISHED or job.attempts > attempt:
                     return
@@ -77,11 +84,8 @@ class _Feed:
                     return
                 if services.stopping:  # A clean end would say that the log is whole.
                     raise Problem(503, "stopping", "the server is stopping")
-                for _ in range(0, len(self._waiting) if size > known else 0, WAKES_AT_ONCE):
-                    self._wake(WAKES_AT_ONCE)
-                    await asyncio.sleep(
-                        WAKES_AT_ONCE * SECONDS_PER_FOLLOWER if self._waiting else 0
-                    )
+                if size > known:
+                    await self._wake_gradually()
                 await watch.wait(None)
 
 

@@ -80,7 +80,8 @@ def _add_instance_route(
         return await call.ask(ChangeInstance(call.name(), action))
 
     change.__doc__ = description
-    routes.add(method, "/instances/{name}" + f"/{action}" * (method == "POST"), "admin")(change)
+    suffix = f"/{action}" if method == "POST" else ""
+    routes.add(method, "/instances/{name}" + suffix, "admin")(change)
 
 
 def _add_pool_route(action: str, description: str) -> None:

@@ -8,16 +8,17 @@ from ...db import records
 from ...db.database import Row
 from ...db.search import Where
 from ...driver.inquiries import Inquiry
-from ...model import make_key
 from ...model.details import Details, GpuUse
 from ...model.quantities import cores
 from ...model.views import JobUsage, StepUsage
 from ..http import Call, Routes, streaming
-from .rereading import JOBS_PER_READ, count_jobs
+from .rereading import count_jobs, key_spans
 
 routes = Routes()
 
 NAMES_KEPT = 20
+# The fields in which a step has the largest value of any of its jobs.
+_MAXIMA = ("cpu", "memory", "timeout", "seconds", "peak_memory", "nodes", "gpus", "gpu_memory")
 
 
 async def _read(call: Call, where: Where) -> list[tuple[Row, JobUsage]]:
@@ -70,16 +71,7 @@ class _Total:
         total = self.usage
         total.n_jobs += 1
         total.n_started += job.seconds is not None
-        for name in (
-            "cpu",
-            "memory",
-            "timeout",
-            "seconds",
-            "peak_memory",
-            "nodes",
-            "gpus",
-            "gpu_memory",
-        ):
+        for name in _MAXIMA:
             if (value := getattr(job, name)) is not None:
                 setattr(total, name, max(value, getattr(total, name) or 0))
         if job.cpu_seconds is not None and job.seconds:
@@ -103,14 +95,13 @@ async def batch_usage(call: Call) -> BatchUsage:
     """What a batch's jobs used and asked for, by name. It reads every job."""
     batch_id, totals = (await call.batch()).batch_id, dict[str | None, _Total]()
     async with streaming.lists:
-        end = make_key(batch_id, await count_jobs(call.services.database, batch_id) + 1)
-        for low in range(make_key(batch_id), end, JOBS_PER_READ):
-            span = {"low": low, "high": min(end, low + JOBS_PER_READ)}
-            for row, usage in await _read(
-                call, Where().add("j.id >= :low AND j.id < :high", **span)
-            ):
+        for span in key_spans(batch_id, await count_jobs(call.services.database, batch_id)):
+            where = Where().add("j.id >= :low AND j.id < :high", **span)
+            for row, usage in await _read(call, where):
                 name = row.name if row.name in totals or len(totals) < NAMES_KEPT else None
-                (totals.get(name) or totals.setdefault(name, _Total(name))).add(usage)
+                if name not in totals:
+                    totals[name] = _Total(name)
+                totals[name].add(usage)
     return BatchUsage(
         [totals[name].usage for name in sorted(totals, key=lambda name: name is None)]
     )

@@ -36,7 +36,7 @@ routes = Routes()
 
 # Up to this many bytes, a job's attributes are read with its row.
 SMALL_ATTRIBUTES = 1_024
-# In all, of a gang's latest attempts.
+# The most nodes that a gang's view lists, over its latest attempts.
 NODES_SHOWN = 4_096
 _EXITED = (
     f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
@@ -55,7 +55,7 @@ async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
 
 
 def jobs_in(states: Container[int], rows: Iterable[Row]) -> list[Job]:
-    """As much of each as an inquiry needs."""
+    """The rows in these states, with only the fields that an inquiry needs."""
     return [
         Job(r.id, r.line, r.state, 0, r.memory, r.timeout, None) for r in rows if r.state in states
     ]
@@ -63,7 +63,7 @@ def jobs_in(states: Container[int], rows: Iterable[Row]) -> list[Job]:
 
 def _inquiry(rows: list[Row], explained: bool = True) -> Inquiry:
     running = [row.id for row in rows if row.state == RUNNING]
-    return Inquiry(job_reasons=jobs_in(WAITING if explained else (), rows), stopping=running)
+    return Inquiry(job_reasons=jobs_in(WAITING, rows) if explained else [], stopping=running)
 
 
 def _view(call: Call, owner: Owner, row: Row, found: Findings) -> JobView:
@@ -111,8 +111,10 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
     if not _has_begun(row := await read()) and query.wait_for_start:
         with call.services.driver.changed_jobs.watch(key) as watch:
             row = await call.hold(watch, read, _has_begun, query.wait_for_start)
-    (inquiry := _inquiry([row])).estimates = jobs_in(UNFINISHED, [row])
-    view = _view(call, owner, row, found := await call.services.inquire(inquiry))
+    inquiry = _inquiry([row])
+    inquiry.estimates = jobs_in(UNFINISHED, [row])
+    found = await call.services.inquire(inquiry)
+    view = _view(call, owner, row, found)
     view.estimated_start, view.estimated_end = map(
         format_time, found.estimates.get(key, (None, None))
     )
@@ -188,7 +190,7 @@ async def list_jobs(call: Call, query: _JobQuery) -> Annotated[Response, JobPage
         await call.owner_of(batch_id)
     database, scope = call.services.database, query.scope(call, names_batches=bool(query.batch))
     search = query.search(scope)
-    search.attributes_up_to = SMALL_ATTRIBUTES * query.gives(JobView, "attributes")
+    search.attributes_up_to = SMALL_ATTRIBUTES if query.gives(JobView, "attributes") else 0
     async with streaming.lists:
         found = await search.page(database, query.cursor, query.skip, query.limit + 1)
         rest: dict[str, object] = {
@@ -212,7 +214,7 @@ async def _in_pieces(
 ) -> AsyncIterator[list[JobView]]:
     """Large attributes are read only as they are sent, and once for an array."""
     has_attributes, large = query.gives(JobView, "attributes"), dict[int, dict[str, str]]()
-    for piece in streaming.pieces(jobs, lambda job: job[1].size * has_attributes):
+    for piece in streaming.pieces(jobs, lambda job: job[1].size if has_attributes else 0):
         origins = {row.origin for _, row in piece if has_attributes and row.size > SMALL_ATTRIBUTES}
         large = {origin: large[origin] for origin in origins & large.keys()}
         if unread := list(origins - large.keys()):
@@ -221,8 +223,9 @@ async def _in_pieces(
         inquiry = _inquiry([row for _, row in piece], explained=query.gives(JobView, "waiting"))
         found = await call.services.inquire(inquiry)
         views = [_view(call, owner, row, found) for owner, row in piece]
-        for view, (_, row) in zip(views, piece, strict=True) if large else ():
-            view.attributes = large.get(row.origin, view.attributes)
+        if large:
+            for view, (_, row) in zip(views, piece, strict=True):
+                view.attributes = large.get(row.origin, view.attributes)
         if query.usage:
             used = await usage_by_job(call, (row.id for _, row in piece))
             for view, (_, row) in zip(views, piece, strict=True):

@@ -32,7 +32,7 @@ class _LogQuery(_Which):
 
 
 async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int, int]:
-    """With the key of its job. Only the leader has a log that may still grow."""
+    """The job's key, and the attempt's number. A log that may still grow needs the leader."""
     _, key = await call.job()
     row = await job_row(call, key)
     state, attempts = row.state, row.attempts
@@ -43,7 +43,7 @@ async def _attempt(call: Call, query: _Which, follow: bool = False) -> tuple[int
     attempt = query.attempt or attempts
     if follow and not query.attempt and state in WAITING:
         attempt += 1  # The job waits, so the attempt to follow is the next.
-    if attempt > attempts + follow:
+    if attempt > (attempts + 1 if follow else attempts):
         raise not_found(f"attempt {attempt} of this job")
     if not call.services.leads and (follow or (state == RUNNING and attempt == attempts)):
         raise NeedsLeader

@@ -39,7 +39,9 @@ async def list_notifications(call: Call) -> Notices:
         for row in await database.read("bare_batches_by_id", ids=[batch_id])
         for notice in batch_record(row).notify
     ]
-    for row in await database.read("notifications_about", about=str(batch_id)) if views else ():
+    if not views:
+        return Notices([])
+    for row in await database.read("notifications_about", about=str(batch_id)):
         delivery = Delivery(row.event, "due", row.tries, row.error, format_time(row.due))
         if row.due is None:
             delivery.state = (

@@ -16,7 +16,7 @@ from ...runtime.fairness import give_way
 from ...submission.steps import PipelineStep, Steps
 from ..http import Call, Routes, streaming
 from .jobs import job_row
-from .rereading import JOBS_PER_READ
+from .rereading import key_spans
 
 routes = Routes()
 
@@ -35,10 +35,10 @@ async def list_steps(call: Call) -> Pipeline:
     """Its jobs by name, with their states and the steps that they follow. It reads every job."""
     database, batch_id, steps = call.services.database, (await call.batch()).batch_id, Steps()
     extent = await database.read_one("batch_extent", id=batch_id)
-    end = make_key(batch_id, int(extent.n_jobs) + 1 if extent and extent.n_barriers else 0)
+    if not (extent and extent.n_barriers):
+        return Pipeline([])
     async with streaming.lists:
-        for low in range(make_key(batch_id), end, JOBS_PER_READ):
-            span = {"low": low, "high": min(end, low + JOBS_PER_READ)}
+        for span in key_spans(batch_id, int(extent.n_jobs)):
             for key, name, stored, *after in await database.read("entries_between", **span):
                 parents = [each for text in after if text for each in msgspec.json.decode(text)]
                 steps.add(key % STRIDE, name, decode_attributes(stored).get(ROW), parents)
@@ -70,9 +70,11 @@ async def list_parents(call: Call) -> Parents:
     async with streaming.lists:
         rows = await _in_own_batch(database, key)
         [batch] = map(batch_record, await database.read("bare_batches_by_id", ids=[owner.batch_id]))
-        for each in batch.conditions.followed[:PARENTS_NAMED] if batch.conditions else ():
+        followed = batch.conditions.followed if batch.conditions else ()
+        for each in followed[:PARENTS_NAMED]:
             row = await read_job(database, make_key(each.batch, key % STRIDE + each.offset), 0)
-            rows += [row] if row and row.state not in FINISHED else []
+            if row and row.state not in FINISHED:
+                rows.append(row)
     names = (with_row(row.name, decode_attributes(row.attributes).get(ROW)) for row in rows)
     named = zip(rows[:PARENTS_NAMED], names, strict=False)
     return Parents([Parent(*split_key(r.id), name, STATE_NAMES[r.state]) for r, name in named])

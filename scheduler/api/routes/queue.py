@@ -1,4 +1,4 @@
-"""The queue in brief: batches with their jobs, of which neighbours that wait alike stand as one."""
+"""The queue as `squeue` needs it: consecutive jobs that wait alike are given as one range."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -28,7 +28,7 @@ from .listing import scope_of
 routes = Routes()
 
 BATCHES_PER_PAGE = 500
-# Such a batch's jobs are read in one statement, so that none is missed as it moves.
+# A batch of up to this many jobs is read in one statement, so none is missed as it changes state.
 SMALL_BATCH = 8
 JOBS_PER_READ = 2_000
 _RECENT = (
@@ -123,7 +123,8 @@ class _Reader:
     def __init__(self, call: Call, since: int | None) -> None:
         self._call, self._since = call, since
         self._database: Database = call.services.database
-        self._states = [*WAITING, RUNNING, *FINISHED * (since is not None)]
+        self._ended_states = () if since is None else FINISHED
+        self._states = [*WAITING, RUNNING, *self._ended_states]
 
     async def parts(self, found: Sequence[Row]) -> AsyncIterator[list[QueuePart]]:
         for piece in streaming.pieces(found, lambda row: row.size):
@@ -132,7 +133,7 @@ class _Reader:
             keys = [make_key(b.id, job_id) for b in small for job_id in range(1, b.n_jobs + 1)]
             whole = await self._read(keys)
             large = [batch.id for batch in batches if batch.n_jobs > SMALL_BATCH]
-            # One of these may be queued again after those that wait have been read.
+            # A job that runs now may be requeued after the waiting ones are read, and be missed.
             unseen = {key async for keys in self._keys_in(large, [RUNNING]) for key in keys}
             known, scattered = await self._waiting(large)
             for batch_id, stretches in known.items():
@@ -141,8 +142,8 @@ class _Reader:
             for line, state in scattered:
                 async for keys in self._keys(line, state):
                     yield await self._further(keys)
-            # Only now, as jobs move from waiting to running to their end.
-            for states in ([RUNNING], FINISHED * (self._since is not None)):
+            # States are read in the order in which jobs pass through them, so none slips past.
+            for states in ([RUNNING], self._ended_states):
                 async for keys in self._keys_in(large, states):
                     unseen.difference_update(keys)
                     yield await self._further(keys)
@@ -155,10 +156,12 @@ class _Reader:
     async def _waiting(
         self, batch_ids: list[int]
     ) -> tuple[dict[int, list[Stretch]], list[tuple[int, int]]]:
-        """A line's jobs of one state are mostly neighbours, and then its first and last tell all.
-        Those that are not are given as the line and the state."""
+        """A line's jobs of one state mostly have consecutive ids, and then only the first is read.
+        Gives those stretches by batch, and each (line, state) that must be read job by job."""
+        if not batch_ids:
+            return {}, []
         lasts, scattered = {}, []
-        for row in await self._database.read("waiting_ends", ids=batch_ids) if batch_ids else ():
+        for row in await self._database.read("waiting_ends", ids=batch_ids):
             if row.first and row.last - row.first + 1 == row.count and row.is_one_entry:
                 lasts[row.first] = row.last
             elif row.first:
@@ -170,18 +173,16 @@ class _Reader:
             if row.state in WAITING and not row.attempts:
                 stretch.last = rest
                 found[row.id // STRIDE].append(stretch)
-            else:  # It has moved since, or has a past that its neighbours lack.
+            else:  # It has changed state since, or has attempts that its neighbours may lack.
                 scattered += [(row.line, state) for state in WAITING]
         return found, list(dict.fromkeys(scattered))
 
     async def _keys_in(
         self, batch_ids: list[int], states: Sequence[int]
     ) -> AsyncIterator[list[int]]:
-        rows = (
-            await self._database.read("lines_of_batches", ids=batch_ids)
-            if states and batch_ids
-            else ()
-        )
+        if not (states and batch_ids):
+            return
+        rows = await self._database.read("lines_of_batches", ids=batch_ids)
         for line in map(records.line_record, rows):
             for state in (state for state in states if line.counts[state]):
                 async for keys in self._keys(line.key, state):
@@ -219,7 +220,7 @@ class _Reader:
         return row.state in self._states and not (is_old and not row.cause)
 
     async def _stretches(self, rows: Sequence[Row]) -> list[Stretch]:
-        """One for each."""
+        """A stretch of one job for each row."""
         lines = await records.read_traits(self._database, {row.line for row in rows})
         hosts = await self._hosts([row for row in rows if row.attempts], lines)
         found = await self._call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, rows)))
@@ -254,9 +255,8 @@ def _stretch(
     job_id, timeout = row.id % STRIDE, row.timeout and row.timeout / 1000
     asked = (cores(traits.cpu), row.memory or None, timeout, traits.gpus, traits.nodes)
     stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], pool, *asked)
-    stretch.cancel_reason = CAUSE_TEXTS[
-        row.cause % UNRELEASED or row.line_cause * (row.state not in FINISHED)
-    ]
+    line_cause = 0 if row.state in FINISHED else row.line_cause
+    stretch.cancel_reason = CAUSE_TEXTS[row.cause % UNRELEASED or line_cause]
     stretch.waiting = waiting
     if row.attempts:
         stretch.attempt = LastAttempt(

@@ -1,6 +1,6 @@
 """Reads an earlier batch's jobs again, to retry or to resume it."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from ..http import streaming
 
 JOBS_PER_READ = 2_000
 ITEMS_PER_STEP = 500
-# In the specs that are wanted though their jobs succeeded.
+# Values of `also`: texts to look for in stored specs. Every spec has a command.
 ALWAYS_RUN, ANY_SPEC = b'"always_run":true', b'"command":'
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
@@ -39,6 +39,13 @@ async def count_jobs(database: Database, batch_id: int) -> int:
     return int((await database.read("batch_extent", id=batch_id))[0].n_jobs)
 
 
+def key_spans(batch_id: int, n_jobs: int) -> Iterator[dict[str, int]]:
+    """The `low` and `high` of each query that reads a part of a batch's jobs."""
+    end = make_key(batch_id, n_jobs + 1)
+    for low in range(make_key(batch_id), end, JOBS_PER_READ):
+        yield {"low": low, "high": min(end, low + JOBS_PER_READ)}
+
+
 def _updated_fields(pool: str, traits: Traits) -> dict[str, Any]:
     now = {
         "cpu": f"{traits.cpu}m",
@@ -53,13 +60,13 @@ def _updated_fields(pool: str, traits: Traits) -> dict[str, Any]:
 async def unsuccessful(
     database: Database, batch_id: int, also: bytes, new: Mapping[str, Any] | None = None
 ) -> Selection:
-    """With what updates gave them, and then the `new` resources. A job that was cancelled only for
-    its parent takes no more of those than the pool: it may well need another size."""
+    """The jobs that did not succeed, with the resources that updates gave them and then the `new`
+    ones. A job that was cancelled only because its parent failed takes just the new pool: the new
+    size is meant for the parent. Specs that contain `also` are read even if their jobs succeeded.
+    """
     chosen, size, new = Selection(), 0, new or {}
-    of_followers = {name: value for name, value in new.items() if name == "pool"}
-    end = make_key(batch_id, await count_jobs(database, batch_id) + 1)
-    for low in range(make_key(batch_id), end, JOBS_PER_READ):
-        span = {"low": low, "high": min(end, low + JOBS_PER_READ)}
+    of_children = {name: value for name, value in new.items() if name == "pool"}
+    for span in key_spans(batch_id, await count_jobs(database, batch_id)):
         rows, unread = await database.read("jobs_for_retry", **span, text=also), set()
         lines = await records.read_traits(database, {row.line for row in rows})
         updated = {key: _updated_fields(*line) for key, line in lines.items()}
@@ -68,7 +75,7 @@ async def unsuccessful(
                 chosen.updates[first] = update
                 unread.add(origin)
             if state != SUCCESS:
-                asked = of_followers if cause % UNRELEASED == PARENT_FAILED else new
+                asked = of_children if cause % UNRELEASED == PARENT_FAILED else new
                 chosen.choose(first, key % STRIDE, {**updated[line], **asked} or None)
         async for first, spec in read_specs(database, unread):
             LIMITS.check("upload_bytes", size := size + len(spec), "the jobs of the earlier batch")

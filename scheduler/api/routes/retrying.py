@@ -1,6 +1,7 @@
 """A new batch of what did not succeed."""
 
 from datetime import UTC, datetime
+from itertools import chain
 
 import msgspec
 
@@ -36,8 +37,8 @@ async def retry(call: Call, body: NewResources | None) -> Submitted:
         if not chosen.runs:
             raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
         await stepwise(Followers(chosen, await rereading.count_jobs(database, old.id)).add())
-        for runs in chosen.runs.values() if new.pool else ():
-            for run in runs:
+        if new.pool:
+            for run in chain.from_iterable(chosen.runs.values()):
                 chosen.changes.setdefault(run.start, {"pool": new.pool})
         limit, jobs = old.cancel_after_n_failures, await rereading.encoded_jobs(chosen)
         spec = BatchSpec(
@@ -54,12 +55,12 @@ async def retry(call: Call, body: NewResources | None) -> Submitted:
 
 
 async def _as_retried(database: Database, dependency: Dependency) -> Dependency:
-    """It still needs the other batch's work, which that one's latest retry may have done.
-    Jobs have other ids in a retry, so it then waits for the whole."""
+    """Point a dependency at the latest retry of its batch, which may have done the work. Jobs have
+    other ids in a retry, so one on a job becomes one on the whole batch."""
     batch_id = dependency.batch
-    while (found := await read_batch_views(database, [batch_id], bare=True)) and found[
-        0
-    ].retried_as:
+    while found := await read_batch_views(database, [batch_id], bare=True):
+        if not found[0].retried_as:
+            break
         batch_id = found[0].retried_as
     return Dependency(
         batch_id, dependency.on, dependency.job if batch_id == dependency.batch else None

@@ -1,6 +1,5 @@
-"""New batches, additions, and uploads in chunks."""
+"""New batches, and jobs that are added to a batch."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
@@ -9,29 +8,28 @@ from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
 from ...db import discarding, records
 from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
 from ...db.search import read_job
-from ...model import STRIDE, Problem, invalid, limits, make_key, not_found, now_ms
+from ...model import STRIDE, Problem, invalid, make_key, not_found
 from ...model.limits import LIMITS
-from ...model.requests import AddJobs, Answer
+from ...model.requests import AddJobs
 from ...model.specs import BatchSpec, Dependency, JobList, JobSpec
 from ...model.views import BatchView
 from ...runtime.fairness import holding_many_objects, in_steps
 from ...submission.parents import Part, is_each
 from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.retry import Selection
-from ..http import Actor, Call, Owner, Query, Response, Routes, Services, respond, streaming
+from ..http import Actor, Call, Owner, Response, Routes, Services, streaming
 from ..http.admission_hook import admit
 from ..http.routing import CONFIGURED
 from . import rereading
 
 routes = Routes()
 
-MOST_CHUNKS = 100_000
 MANY_ENTRIES = 10_000
 
 Submitted = Annotated[Response, BatchView]
@@ -47,7 +45,7 @@ def _check_membership(call: Actor, project: str) -> None:
         if project not in call.services.driver.view.projects():
             raise invalid("project", f"there is no project {project}")
         if not call.caller.admin:
-            which = ", your default project" * (project == call.caller.default_project)
+            which = ", your default project" if project == call.caller.default_project else ""
             raise Problem(403, "forbidden", f"project: you are not a member of {project}{which}")
 
 
@@ -66,18 +64,16 @@ async def _link(plan: Plan, earlier: dict[str, list[Part]]) -> None:
 
 
 async def _resumed(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Selection]:
-    """Without the jobs that the other batch has done. The whole was planned for its refusals."""
+    """The plan without the jobs that the other batch has done. The whole was planned first, so
+    that a mistake in any job is refused."""
     spec = whole.spec
     with holding_many_objects():
         entries = ((entry.first, entry.spec) for entry in whole.entries)
         rest = await rereading.rest_of(call.services.database, batch_id, entries)
         spec.jobs = await rereading.encoded_jobs(rest.chosen)
     await _link(plan := await _plan(call, spec, whole.extent), {})
-    plan.owner, plan.left_out, plan.fingerprints = (
-        whole.owner,
-        rest.left_out,
-        rest.fingerprints.stored,
-    )
+    plan.owner, plan.left_out = whole.owner, rest.left_out
+    plan.fingerprints = rest.fingerprints.stored
     return plan, rest.chosen
 
 
@@ -156,8 +152,11 @@ async def _record(call: Call, plan: Plan, retry_of: Owner | None) -> web.Respons
 @routes.add("POST", "/batches", "user", CONFIGURED)
 async def submit(call: Call, body: BatchSpec) -> Submitted:
     """Submit a batch, all or nothing."""
+    # With any of these, a repeat might not pass the checks that the first did.
     may_differ = call.services.admission_hook or body.resume or body.depends_on
-    return (await call.repeated() if may_differ else None) or await submit_batch(call, body)
+    if may_differ and (answer := await call.repeated()):
+        return answer
+    return await submit_batch(call, body)
 
 
 class Checked(Struct):
@@ -233,9 +232,12 @@ async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
 
 
 async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[Part]]:
-    """Their ranks are read only for the names in an `after_each`."""
+    """The batch's earlier jobs that the plan names as parents. Ranks are read only for the names
+    in an `after_each`."""
+    if not plan.extent.jobs:
+        return {}
     names, arrays = set(), set()
-    async for afters in streaming.paced(plan.parents.afters.values() if plan.extent.jobs else ()):
+    async for afters in streaming.paced(plan.parents.afters.values()):
         for parent in (p for after in afters for p in after if not isinstance(p, int)):
             names.add(name := parent if isinstance(parent, str) else parent.name)
             if is_each(parent):
@@ -272,84 +274,3 @@ async def clear_staged_updates(services: Services) -> bool:
             if not await database.read("pending_updates", id=batch_id):
                 await clear_staged_update(database, batch_id)
     return False
-
-
-class Upload(Struct):
-    """`chunks` are the numbers of those that have arrived."""
-
-    id: int
-    batch_id: int
-    chunks: list[int]
-
-
-@routes.add("POST", "/batches/{batch}/updates", "user")
-async def open_upload(call: Call) -> Annotated[Response, Upload]:
-    """Begin to add jobs in chunks. None is visible until the commit.
-
-    For a new batch, create it with no jobs first; it reads as complete until the commit. With
-    `resume`, its first jobs are the ones that are compared. Cancelling the batch by its id ends the
-    upload.
-    """
-    batch_id = (await call.batch()).batch_id
-    key = (call.new_request().key or secrets.token_hex()).encode()
-    async with call.services.database.transaction() as transaction:
-        await transaction.write("next_upload", batch=batch_id)
-        if not await transaction.read("uploads_with_key", batch=batch_id, key=key):
-            await transaction.write("open_upload", batch=batch_id, key=key, now=now_ms())
-        [(number,)] = await transaction.read("uploads_with_key", batch=batch_id, key=key)
-    return respond(Answer.of(Upload(number, batch_id, []), 201))
-
-
-async def _upload(call: Call, batch_id: int) -> tuple[Upload, dict[int, int]]:
-    """With the size of each chunk."""
-    number = call.number("update", 2**31 - 1)
-    rows = await call.services.database.read("chunks_of_upload", batch=batch_id, number=number)
-    if not rows or rows[0].chunk >= 0:
-        raise not_found(f"open update {number} of batch {batch_id}")
-    sizes = {row.chunk: row.size for row in rows if row.chunk >= 0}
-    return Upload(number, batch_id, list(sizes)), sizes
-
-
-@routes.add("GET", "/batches/{batch}/updates/{update}", "user")
-async def get_upload(call: Call) -> Upload:
-    """Which chunks have arrived, so that an upload can go on."""
-    return (await _upload(call, (await call.batch()).batch_id))[0]
-
-
-@routes.add("PUT", "/batches/{batch}/updates/{update}/chunks/{chunk}", "user", limits.CHUNK_BYTES)
-async def put_chunk(call: Call, body: JobList) -> Upload:
-    """Store a chunk, or replace it. Chunks are numbered from 0 or 1, and may come in any order."""
-    call.check_room()
-    upload, sizes = await _upload(call, (await call.batch()).batch_id)
-    chunk, content = call.number("chunk", MOST_CHUNKS), msgspec.json.encode(body)
-    sizes[chunk] = len(content)
-    LIMITS.check("upload_bytes", sum(sizes.values()), "an update")
-    place = {"batch": upload.batch_id, "number": upload.id, "chunk": chunk}
-    async with call.services.database.transaction() as transaction:
-        await transaction.write("put_chunk", **place, body=content, now=now_ms())
-    return Upload(upload.id, upload.batch_id, sorted(sizes))
-
-
-class _CommitQuery(Query):
-    chunks: Annotated[int, Meta(ge=0, le=MOST_CHUNKS)] | None = None
-
-
-@routes.add("POST", "/batches/{batch}/updates/{update}/commit", "user")
-async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
-    """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
-    owner, database = await call.batch(), call.services.database
-    async with call.services.rereadings, updating(call, owner.batch_id):
-        if answer := await call.repeated():
-            return answer
-        upload, _ = await _upload(call, owner.batch_id)
-        first, count = min([1, *upload.chunks]), max(query.chunks or 0, len(upload.chunks))
-        if missing := set(range(first, first + count)).difference(upload.chunks):
-            raise Problem(409, "incomplete", f"chunk {min(missing)} has not arrived")
-        jobs = []
-        for chunk in upload.chunks:
-            place = {"batch": owner.batch_id, "number": upload.id, "chunk": chunk}
-            [(content,)] = await database.read("chunk_body", **place)
-            jobs += msgspec.json.decode(content, type=JobList).jobs
-        change, _ = await stage_update(call, owner, jobs)
-        change.upload = upload.id
-        return await call.ask(change, owner.batch_id)

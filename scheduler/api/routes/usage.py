@@ -146,8 +146,9 @@ async def _totals(
                 key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:5])
                 used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
                 totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
-        async for table in streaming.paced(taken() if "day" in by else ()):
-            yield table
+        if "day" in by:  # These days' totals are complete.
+            async for table in streaming.paced(taken()):
+                yield table
     async for table in streaming.paced(taken()):
         yield table
 

@@ -24,7 +24,7 @@ from .errands import Errands
 
 log = logging.getLogger(__name__)
 
-# What one answers for a host that it will not or cannot reach.
+# What a proxy answers for a host that it will not or cannot reach.
 _OF_A_PROXY = (403, 407, 500, 502, 503, 504)
 
 HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
@@ -41,7 +41,7 @@ class Callbacks(Errands):
         self._keyring = driver.keyring
 
     async def secret_of(self, user: str) -> str:
-        """An earlier user of the name knows another."""
+        """It differs from that of any deleted user who had the same name."""
         generation = await generation_of(self._database, user)
         return self._keyring.sign(f"callback {user} {generation}".removesuffix(" 0"))
 

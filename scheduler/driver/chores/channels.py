@@ -17,9 +17,9 @@ from .delivery import TIMEOUT_SECONDS
 
 MOST_RECIPIENTS = 16
 _ADDRESS = re.compile(r"(?:mailto:)?([\w.+'-]{1,64})(?:@([a-z0-9.-]{1,255}))?", re.ASCII | re.I)
-# Others could read a file of the server's as a template, or lead to another host.
+# Those allowed in a URL. Others could read a server's file as a template, or name another host.
 _PARAMETERS = "channel from name pass priority smtp tags thread to token topic user"
-# A space of no width keeps chat services from reading a mention, a link or code in a name.
+# A zero-width space keeps chat services from reading a mention, a link or code in a name.
 _CHAT_MARKUP = re.compile(r"[@<`\]]|:(?=//)")
 
 
@@ -57,8 +57,8 @@ class Channels:
             raise FairqError("give all of --mail-server, --mail-from and --mail-domain, or none")
         if not re.fullmatch(r"smtps?://(.*@)?[\w.-]+(:\d{1,5})?/?", self.mail_server or "smtp://x"):
             raise FairqError("--mail-server: expected smtp://HOST:PORT, or smtps://")
-        for pattern in (pattern for pattern in self.allowed if "://" not in pattern):
-            raise FairqError(f"--notify-allow: expected SCHEME://HOST, as slack://*, not {pattern}")
+        if bad := [pattern for pattern in self.allowed if "://" not in pattern]:
+            raise FairqError(f"--notify-allow: expected SCHEME://HOST, as slack://*, not {bad[0]}")
         if self.allowed:
             try:
                 from apprise.plugins import url_to_dict
@@ -68,12 +68,18 @@ class Channels:
             url_to_dict("json://localhost")  # It loads its plugins, which takes a second.
 
     def check(self, to: str) -> None:
-        self._service(to) if "://" in to else self._address(to)
+        if "://" in to:
+            self._service(to)
+        else:
+            self._address(to)
 
     def send(self, to: str, message: Message) -> None:
         """It blocks. The operator may have withdrawn an address since it was checked."""
         try:
-            (self._send_to_service if "://" in to else self._send_mail)(to, message)
+            if "://" in to:
+                self._send_to_service(to, message)
+            else:
+                self._send_mail(to, message)
         except Problem as problem:
             raise Undelivered(problem.detail, is_final=True) from None
 
@@ -135,14 +141,15 @@ class Channels:
             raise invalid("notify", f"a URL may have at most {MOST_RECIPIENTS} recipients")
         # Mail may have a relay, and ntfy takes a host that has no path for a topic of its cloud.
         in_cloud = parts["schema"].startswith("ntfy") and vars(service)["mode"] == "cloud"
-        if other := getattr(service, "smtp_host", "ntfy.sh" * in_cloud):
+        if other := getattr(service, "smtp_host", "ntfy.sh" if in_cloud else None):
             self._check_place(parts["schema"], other, parts.get("port"))
         return service
 
     def _check_place(self, scheme: str, host: str, port: int | None) -> None:
-        places = [f"{scheme}://{host}".lower() + end for end in ("", f":{port}" * bool(port))]
+        place = f"{scheme}://{host}".lower()
+        places = [place, f"{place}:{port}"] if port else [place]
         if not any(fnmatchcase(p, allowed.lower()) for p in places for allowed in self.allowed):
-            raise _not_allowed(places[1][:100], "--notify-allow")
+            raise _not_allowed(places[-1][:100], "--notify-allow")
 
     def _send_to_service(self, url: str, message: Message) -> None:
         from apprise import Apprise, NotifyFormat

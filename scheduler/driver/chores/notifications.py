@@ -1,4 +1,4 @@
-"""Words the messages of `notify`, and sends each at least once."""
+"""Composes the messages of `notify`, and sends each at least once."""
 
 import logging
 from functools import partial
@@ -38,8 +38,8 @@ class Notifications(Errands):
 
     async def _do(self, row: Row) -> None:
         owed, next_due, error = Notification(*row[:6]), None, None
-        word = self._of_schedule if owed.event == REFUSED else self._of_batch
-        if message := await word(owed):
+        compose = self._of_schedule if owed.event == REFUSED else self._of_batch
+        if message := await compose(owed):
             try:
                 await in_own_thread(partial(self._channels.send, owed.to, message))
             except Undelivered as failure:
@@ -73,9 +73,10 @@ class Notifications(Errands):
             "has started" if owed.event == "start" else _ENDS.get(batch.state, "has a failed job")
         )
         counts = ", ".join(f"{count:,} {state}" for state, count in batch.counts.items() if count)
-        name = f" ({batch.name})" * bool(batch.name)
+        name = f" ({batch.name})" if batch.name else ""
         lines = [f"Batch {batch.id}{name} of {batch.user} {news}.", f"Its jobs: {counts}."]
-        lines += [f"Cancelled: {batch.cancel_reason}."] * batch.cancelled
+        if batch.cancelled:
+            lines.append(f"Cancelled: {batch.cancel_reason}.")
         lines += await self._what_failed(batch)
         link = f"{self._url}/batches/{batch.id}"
         return Message(f"fairq: batch {batch.id} {news}", [*map(visible, lines)], link)
@@ -92,4 +93,6 @@ class Notifications(Errands):
             cause = CAUSE_TEXTS[job.cause % UNRELEASED] or job.error or f"exit code {job.exit_code}"
             which = " ".join(filter(None, (f"{batch.id}.{job.id % STRIDE}", name)))
             lines.append(f"  {which}: {cause[:LONGEST_CAUSE]}")
-        return lines + [f"  and {failed - FAILURES_NAMED:,} more"] * (failed > FAILURES_NAMED)
+        if failed > FAILURES_NAMED:
+            lines.append(f"  and {failed - FAILURES_NAMED:,} more")
+        return lines

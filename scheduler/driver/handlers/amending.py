@@ -54,6 +54,7 @@ async def _waiting_job(turn: Turn, batch_id: int, job_id: int) -> Job:
 
 def _check_room(batch: Batch, more_lines: int) -> None:
     lines = len(batch.lines) + more_lines
+    # The first test spares most requests the sum over all lines.
     if lines > SPARE_LINES and lines > LINES_PER_JOB * sum(batch.counts) + SPARE_LINES:
         cause = "has been changed too often: cancel it, and retry it with the new values"
         raise Problem(413, "too_large", f"batch {batch.record.id} {cause}")

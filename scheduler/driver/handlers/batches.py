@@ -47,8 +47,9 @@ def admit(
 
 
 def _hold_with_batch(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
-    for line in lines if record.conditions and record.conditions.held else ():
-        line.held = turn.changes.holds[line.key] = True
+    if record.conditions and record.conditions.held:
+        for line in lines:
+            line.held = turn.changes.holds[line.key] = True
 
 
 async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:

@@ -55,7 +55,8 @@ async def apply_pending(turn: Turn) -> bool:
 
 def _check_deadline(turn: Turn, deadline: int | None, change: Change) -> None:
     if deadline and deadline < turn.cluster.now:
-        turn.abandoned_batches += [change.batch_id] if isinstance(change, requests.Submit) else []
+        if isinstance(change, requests.Submit):
+            turn.abandoned_batches.append(change.batch_id)
         raise Problem(408, "expired", "its deadline had passed, so it was not applied")
 
 

@@ -28,9 +28,10 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
         raise invalid("admin", "the user admin is always an admin")
     chosen = filter(None, [settings.default_project])
     storing.check_known("default_project", "project", chosen, turn.cluster.projects)
-    for other in turn.cluster.users.values() if settings.subject else ():
-        if other is not known and other.settings.subject == settings.subject:
-            raise invalid("subject", f"is that of {other.name} already")
+    if settings.subject:
+        for other in turn.cluster.users.values():
+            if other is not known and other.settings.subject == settings.subject:
+                raise invalid("subject", f"is that of {other.name} already")
     if known is None:
         await _take_name(turn, "user", change.name)
     turn.cluster.put_user(change.name, settings)
@@ -124,14 +125,7 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         raise Problem(409, "in_use", f"project {name} {use}")
     cluster.remove(principal)
     if kind == "user":
-        await turn.ledger.write("delete_setting", kind="run_times", name=name)
-        await turn.ledger.write("delete_secrets", user=name, name=None)
-        for row in (
-            await Where()
-            .add("s.user_name = :user", user=name)
-            .read(turn.ledger.transaction, "find_schedules")
-        ):
-            await schedules.delete_schedule(turn, name, requests.DeleteSchedule(name, row.name))
+        await _forget_user(turn, name)
     granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
@@ -140,11 +134,20 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         if name in (granted := getattr(settings, f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
             await storing.store(turn, what, its_name, settings)
-    for project in cluster.projects.values() if kind == "user" else ():
+    return await storing.delete(turn, kind, name)
+
+
+async def _forget_user(turn: Turn, name: str) -> None:
+    """Delete what only a user has: run times, secrets, schedules and memberships."""
+    await turn.ledger.write("delete_setting", kind="run_times", name=name)
+    await turn.ledger.write("delete_secrets", user=name, name=None)
+    own = Where().add("s.user_name = :user", user=name)
+    for row in await own.read(turn.ledger.transaction, "find_schedules"):
+        await schedules.delete_schedule(turn, name, requests.DeleteSchedule(name, row.name))
+    for project in turn.cluster.projects.values():
         if name in (members := project.settings.members):
             members[:] = [other for other in members if other != name]
             await storing.store(turn, "project", project.name, project.settings)
-    return await storing.delete(turn, kind, name)
 
 
 def _use_of(turn: Turn, project: Project) -> str | None:
