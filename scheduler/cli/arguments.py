@@ -63,10 +63,13 @@ class Target(NamedTuple):
         return self.path + (f"/groups/{quote(group, safe='')}" if group else "")
 
 
-def count_or_column(text: str) -> int | str:
-    if "{" not in text and not re.fullmatch(r"\s*[+-]?\d+\s*", text):
-        raise BadParameter(f"{text!r} is not a whole number")
-    return text if "{" in text else int(text)
+def count_or_column(text: str, expected: str = "a whole number") -> int | str:
+    """A placeholder, such as `{cores}`, stays text until a line or row fills it in."""
+    if "{" in text:
+        return text
+    if not re.fullmatch(r"\s*[+-]?\d+\s*", text):
+        raise BadParameter(f"{text!r} is not {expected}")
+    return int(text)
 
 
 def gpus_or_column(text: str) -> float | str:
@@ -74,9 +77,7 @@ def gpus_or_column(text: str) -> float | str:
     if part := re.fullmatch(r"\s*(?:(\d*\.\d+)|(\d{1,4})/([1-9]\d{0,3}))\s*", text, re.ASCII):
         amount = float(part[1]) if part[1] else int(part[2]) / int(part[3])
         return int(amount) if amount.is_integer() else amount
-    if "{" not in text and not re.fullmatch(r"\s*[+-]?\d+\s*", text):
-        raise BadParameter(f"{text!r} is not a whole number, or a part of one such as 0.25")
-    return count_or_column(text)
+    return count_or_column(text, "a whole number, or a part of one such as 0.25")
 
 
 gpu_count = partial(Option, parser=gpus_or_column, metavar="NUMBER")
@@ -84,7 +85,7 @@ number = partial(Option, parser=count_or_column, metavar="INTEGER")
 
 
 def as_list(amounts: str | None) -> str | list[str] | None:
-    """`4Gi,8Gi` is a list. `1,5h` may be one and a half, and is left for the server to refuse."""
+    """`4Gi,8Gi` is a list. `1,5h` may have a decimal comma, so the server refuses it."""
     items = [item.strip() for item in (amounts or "").strip("[] ").split(",")]
     return items if items[1:] and not any(map(str.isdecimal, items)) else amounts
 
@@ -121,4 +122,5 @@ def parse_time(option: str, text: str, since: datetime | None = None) -> datetim
 
 
 def given(**options: object) -> dict[str, Any]:
+    """The options that the user set: those that are neither None nor an empty mapping."""
     return {name: value for name, value in options.items() if value not in (None, {})}

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from ..client.reading import read_text
+from ..client.reading import error_in, read_text
 from ..model import FairqError
 from ..model.settings import PoolSettings
 from ..model.specs import BatchSpec, JobSpec
@@ -35,12 +35,15 @@ def read_batch(path: Path) -> dict[str, Any]:
 
 
 def _read(path: Path, kind: type[Struct]) -> Any:
-    """JSON is sent as it would be over HTTP, whatever the file is called."""
+    """JSON is tried first, whatever the file is called, so it means the same as over HTTP."""
     text = read_text(path)
     try:
         try:
             return json.loads(
-                text, object_pairs_hook=_once_each, parse_float=_as_written, parse_constant=str
+                text,
+                object_pairs_hook=_without_duplicate_keys,
+                parse_float=_as_written,
+                parse_constant=str,
             )
         except json.JSONDecodeError as error:
             if path.suffix.lower() == ".json":
@@ -53,16 +56,14 @@ def _read(path: Path, kind: type[Struct]) -> Any:
     except RecursionError:
         raise FairqError(f"{path}: it is nested too deeply, or contains itself") from None
     except ValueError as error:
-        raise FairqError(
-            f"{path}{',' if str(error).startswith('line ') else ':'} {error}"
-        ) from None
+        raise error_in(path, error) from None
 
 
 def _as_written(number: str) -> Raw:
     return Raw(number.encode())
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key} is given twice")

@@ -11,7 +11,8 @@ from ..client.surroundings import Surroundings
 from ..model.decoding import parse_field
 from ..model.indices import Indices
 from ..model.limits import LIMITS
-from .output import name_of, print_json, print_table, say, say_left_out
+from .descriptions import jobs_text, name_of, say_left_out
+from .output import print_json, print_table, say
 
 
 def show(
@@ -41,11 +42,12 @@ def show_checked(server: Connection, batch: Json, to: int | None, as_json: bool)
     if checked.get("left_out") is not None:
         say_left_out(checked, batch["resume"])
     total = sum(count for count, _ in entries)
-    say(f"{total:,} job{'s' * (total != 1)} would be submitted; nothing was")
+    say(f"{jobs_text(total)} would be submitted; nothing was")
 
 
 def _entries(jobs: list[Json], to_run: list[list[int]] | None) -> Iterator[tuple[int, Json]]:
-    """Those that would run, each with how many of its jobs. No stretch spans two entries."""
+    """The entries that would run, each with how many of its jobs would. In a resume, `to_run` has
+    the ranges of job ids that are left, and none spans two entries."""
     first, starts = 1, [start for start, _ in to_run or ()]
     for job in (job for job in jobs if isinstance(job, dict)):
         count = size = job["count"] if isinstance(job.get("count"), int) else 1
@@ -63,20 +65,21 @@ def _row(job: Json, count: int) -> tuple[object, ...]:
     after = [*job.get("after", ()), *(f"each {name}" for name in job.get("after_each", ()))]
     amounts = (job.get(name) for name in ("memory", "timeout"))
     shown = ([*map(str, amount)] if isinstance(amount, list) else amount for amount in amounts)
-    return count, name_of(job), job.get("cpu", 1), *shown, [*map(str, after)], command_text(job)
+    return count, name_of(job), job.get("cpu", 1), *shown, [*map(str, after)], _command_text(job)
 
 
-def command_text(job: Json) -> str:
+def _command_text(job: Json) -> str:
     """With the values of a line or a row in their places."""
     command, known = job.get("command") or "", job.get("exported") or {}
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2]
-        return (
-            match[0] if name not in known else shlex.quote(known[name]) if match[1] else known[name]
-        )
+        if name not in known:
+            return match[0]
+        return shlex.quote(known[name]) if match[1] else known[name]
 
-    ours = r"\$\{(FAIRQ_(?:ROW|LINE)\w*)\??\}"
+    reference = r"\$\{(FAIRQ_(?:ROW|LINE)\w*)\??\}"
+    quoted_or_bare = re.compile(f'"{reference}"|{reference}')
     if isinstance(command, str):
-        return re.sub(f'"{ours}"|{ours}', value, command.strip())
-    return shlex.join(re.sub(f'"{ours}"|{ours}', value, str(word)) for word in command)
+        return quoted_or_bare.sub(value, command.strip())
+    return shlex.join(quoted_or_bare.sub(value, str(word)) for word in command)

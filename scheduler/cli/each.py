@@ -11,18 +11,25 @@ from ..client.reading import read_text
 from ..model import FairqError
 from ..model.commands import interpreter_of
 from ..model.shell import is_shell
-from .each_command import Commands, is_for_a_shell, script_for_shell, uses_line, with_line_last
+from .each_command import (
+    CommandRewriter,
+    is_for_a_shell,
+    shell_script_index,
+    uses_line,
+    with_line_last,
+)
 from .output import say, some_lines
 from .placeholders import ESCAPE, Placeholder, Placeholders
 from .sheets import check_is_no_sheet
 from .templates import Template, texts
 
-# By these the line reaches the job, so that its command need not take it.
-_WAYS_IN = ("cwd", "inputs", "env", "stdin_file")
+# If one of these fields has a placeholder, the command need not use the line.
+_OTHER_USES = ("cwd", "inputs", "env", "stdin_file")
 # `${#}` is the shell's own.
-_OURS = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
-# GNU parallel's others. After a word, `{2}` is more likely of a regular expression.
-_THEIRS = r"(?<![^\s/=<>\\])\{[1-9]\}|(?<!\$)\{(?:[1-9](?:\.|/\.?|//)|%|/?\.\.\.?|=[^=]*=)\}"
+_SUPPORTED = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
+# GNU parallel's other placeholders, matched in order to refuse them. Straight after a word, `{2}`
+# is more likely part of a regular expression.
+_UNSUPPORTED = r"(?<![^\s/=<>\\])\{[1-9]\}|(?<!\$)\{(?:[1-9](?:\.|/\.?|//)|%|/?\.\.\.?|=[^=]*=)\}"
 
 
 def _stem(path: str) -> str:
@@ -32,8 +39,8 @@ def _stem(path: str) -> str:
 class Lines(Placeholders):
     """`{}` and its kin, as GNU parallel has them."""
 
-    pattern = re.compile(f"{ESCAPE}({_OURS}|{_THEIRS})")
-    noun, as_commands = "line", ". If each line is a command, end with: -- sh -c"
+    pattern = re.compile(f"{ESCAPE}({_SUPPORTED}|{_UNSUPPORTED})")
+    noun, shell_hint = "line", ". If each line is a command, end with: -- sh -c"
 
     def __init__(self, path: Path) -> None:
         numbered = _read_lines(path)
@@ -62,9 +69,10 @@ class Lines(Placeholders):
 
 
 def jobs_for_each(job: Json, lines: Lines) -> Iterator[Json]:
-    ways_in = (text for field in _WAYS_IN for text in texts(job.get(field)))
-    command, places, takes_line = _command_for(job, lines, not any(map(lines.found_in, ways_in)))
-    template = Template(job | {"command": command}, places, lines)
+    others = (text for field in _OTHER_USES for text in texts(job.get(field)))
+    must_take = not any(map(lines.found_in, others))
+    command, to_fill, takes_line = _command_for(job, lines, must_take)
+    template = Template(job | {"command": command}, to_fill, lines)
     template.variables = [
         it for p, it in lines.all.items() if p == "{}" or it.variable in template.text
     ]
@@ -81,11 +89,13 @@ def jobs_for_each(job: Json, lines: Lines) -> Iterator[Json]:
 
 
 def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int], bool]:
-    """The command, the places of its words that are to be filled, and whether the line follows."""
-    commands = Commands(lines)
+    """Returns the command, the indices of its words that are still to be filled, and whether the
+    line is appended as an argument. With `must_take`, a command that ignores the line is given it.
+    """
+    rewriter = CommandRewriter(lines)
 
     def script(text: str) -> str:
-        return commands.in_script(
+        return rewriter.in_script(
             with_line_last(text) if must_take and not uses_line(text, lines) else text
         )
 
@@ -98,24 +108,20 @@ def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int
                 "{} too: have it read its first argument, or the variable FAIRQ_LINE"
             )
         return words, set(), True
-    words, at = list(words), script_for_shell(words)
+    words, at = list(words), shell_script_index(words)
     others = (word for place, word in enumerate(words) if place != at)
     must_take &= not any(lines.found_in(word) or "FAIRQ_LINE" in word for word in others)
-    if (
-        at == len(words) - 1
-        and at
-        and any(map(is_shell, words[:at]))
-        and not re.search(r"\$\{?0", words[at])
-    ):
+    ends_in_script = at == len(words) - 1 and any(map(is_shell, words[:at]))
+    if at and ends_in_script and not re.search(r"\$\{?0", words[at]):
         # The word after a script is its $0, so "sh" makes the line its $1.
         if is_shell(words[0]):
-            return *commands.in_words([*words[:at], script(words[at]), "sh"], done=at), True
+            return *rewriter.in_words([*words[:at], script(words[at]), "sh"], done=at), True
         if must_take and not uses_line(words[at], lines):
             words[at] = with_line_last(words[at], "$1")
         words, must_take = [*words, "sh"], True
     elif at is not None:
         must_take &= not (lines.found_in(words[at]) or "FAIRQ_LINE" in words[at])
-    return *commands.in_words(words), must_take
+    return *rewriter.in_words(words), must_take
 
 
 def _read_lines(path: Path) -> dict[int, str]:

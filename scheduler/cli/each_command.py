@@ -1,4 +1,4 @@
-"""The command of `--each` or `--sheet`, made ready to take values as data."""
+"""Rewrites the command of `--each` or `--sheet`, so that values reach it as data, never as code."""
 
 import re
 import shlex
@@ -23,8 +23,8 @@ _SPECIAL_IN_SHELL = re.compile(r"[^\w.,/:+%=@-]")
 _ENDS_A_BLOCK = ("done", "fi", "esac", "}", "]]")
 
 
-def script_for_shell(words: Sequence[str]) -> int | None:
-    """The place of the word that a shell among them is to run, as after `bash -c`."""
+def shell_script_index(words: Sequence[str]) -> int | None:
+    """The index of the word that a shell will run as its script, as after `bash -c`."""
     if words and basename(words[0]) in ("flock", "su", "script") and "-c" in words[:-1]:
         return words.index("-c") + 1
     for start, program in enumerate(words):
@@ -32,9 +32,11 @@ def script_for_shell(words: Sequence[str]) -> int | None:
         while is_shell(program) and at < len(words):
             if not words[at].startswith(("-", "+")):
                 return at if has_c else None
-            is_short = not words[at].startswith("--")
-            has_c |= is_short and "c" in words[at]
-            at += 1 + (is_short and words[at][-1] in "oO")
+            if not words[at].startswith("--"):
+                has_c |= "c" in words[at]
+                if words[at][-1] in "oO":  # It takes a value, as in `-o pipefail`.
+                    at += 1
+            at += 1
     return None
 
 
@@ -47,48 +49,53 @@ def _is_code(words: Sequence[str], at: int) -> bool:
     )
 
 
-class Commands:
-    """A program may read its own argument as code. No variable can carry a value into that, so the
-    value stands there itself, if none could break out."""
+class CommandRewriter:
+    """In a shell's script, a placeholder becomes a reference to a variable. That cannot work in
+    code for another program, as with `python -c` or `ssh`. There the value itself is put in, and
+    the command is refused if any value has a character that could break out."""
 
     def __init__(self, placeholders: Placeholders) -> None:
         self._placeholders = placeholders
 
     def _first_special(self, text: str, special: re.Pattern[str]) -> tuple[str, str] | None:
-        """Its line and value, and its variable."""
-        known = self._placeholders
-        for variable, value in map(known.__getitem__, {m[2] for m in known.found_in(text)}):
-            for rank, number in enumerate(known.numbers):
+        """The first value for `text` that has a special character: its description and variable."""
+        placeholders = self._placeholders
+        for variable, value in map(
+            placeholders.__getitem__, {m[2] for m in placeholders.found_in(text)}
+        ):
+            for rank, number in enumerate(placeholders.numbers):
                 if special.search(value(rank)):
                     return f"line {number}, {value(rank)[:60]!r},", variable
         return None
 
     def _refuse_special(self, text: str, special: re.Pattern[str], reader: str) -> None:
         if found := self._first_special(text, special):
-            known = self._placeholders
+            placeholders = self._placeholders
             raise FairqError(
                 f"{reader} would read {found[0]} as a part of the code {text[:60]!r}. Give it the "
-                f"{known.noun} as an argument of its own, or have it read the variable "
-                f"{found[1]}{known.as_commands}"
+                f"{placeholders.noun} as an argument of its own, or have it read the variable "
+                f"{found[1]}{placeholders.shell_hint}"
             )
 
-    def check_words(self, words: Sequence[str]) -> int | None:
-        """Gives the place of a shell's script that needs references in place of its lines."""
+    def _check_words(self, words: Sequence[str]) -> int | None:
+        """Refuse values that would be read as code. Returns the index of an inner shell's script,
+        if some value is too special to be written into it."""
         found_in = self._placeholders.found_in
         for at, word in enumerate(words):
             if at and found_in(word) and basename(words[0]) in ("eval", "ssh"):
                 self._refuse_special(word, _SPECIAL_IN_SHELL, words[0])
             elif at and found_in(word) and _is_code(words, at):
                 self._refuse_special(word, _SPECIAL_IN_CODE, f"{words[0]} {words[at - 1]}")
-        script = script_for_shell(words)
+        script = shell_script_index(words)
         return script if script and self._first_special(words[script], _SPECIAL_IN_SHELL) else None
 
     def in_script(self, text: str, must_be_set: bool = False) -> str:
-        """With `must_be_set` it fails if the variables did not reach it, as through `sudo`."""
-        script, done, known = Script(text), [], self._placeholders
-        if known.as_commands and text.strip() == "{}":
+        """Rewrite a shell's script. With `must_be_set`, the script fails if the variables did not
+        reach it, as through `sudo`."""
+        script, done, placeholders = Script(text), [], self._placeholders
+        if placeholders.shell_hint and text.strip() == "{}":
             self._refuse_special(text, _SPECIAL_IN_SHELL, "a shell")
-        for match in known.found_in(text):
+        for match in placeholders.found_in(text):
             if re.search(r"\{\w*\.\.$", text[: match.start()]) or (
                 text[match.end() :].startswith("..") and text[: match.start()].endswith("{")
             ):
@@ -98,32 +105,33 @@ class Commands:
             if script.quoting[match.start()] == Quoting.ARITHMETIC:
                 self._refuse_special(match[2], _SPECIAL_IN_SHELL, "$(( ))")
         for words in script.commands():
-            if at := self.check_words([word.text for word in words]):
+            if at := self._check_words([word.text for word in words]):
                 inner = words[at]
                 if re.fullmatch(r"'[^']*'", inner.text):
                     new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
                 elif re.fullmatch(r'"(?:(?!\$\()[^"`\\])*"', inner.text):
                     second = Script(inner.text[1:-1])
-                    new = f'"{known.with_references(second, True, in_double_quotes=True)}"'
+                    new = f'"{placeholders.with_references(second, True, in_double_quotes=True)}"'
                 else:
                     self._refuse_special(inner.text, _SPECIAL_IN_SHELL, "a second shell")
                 done.append((inner.start, inner.end, new))
-        return known.with_references(script, must_be_set, done)
+        return placeholders.with_references(script, must_be_set, done)
 
     def in_words(self, words: list[str], done: int | None = None) -> tuple[list[str], set[int]]:
-        """With the places of the words that are still to be filled."""
+        """Rewrite a list of words, of which the one at `done` is rewritten already. Also returns
+        the indices of those whose placeholders are still to be filled."""
         for operator in {">", ">>", "<", "|", "&&"}.intersection(words):
             say(f"{operator} is passed on as an argument: for a shell, quote the command whole")
         words = list(words)
-        places = {at for at, word in enumerate(words) if "{" in word and at != done}
-        if done is None and (at := self.check_words(words)):
+        to_fill = {at for at, word in enumerate(words) if "{" in word and at != done}
+        if done is None and (at := self._check_words(words)):
             words[at] = self.in_script(words[at], must_be_set=True)
-            places.remove(at)
-        return words, places
+            to_fill.remove(at)
+        return words, to_fill
 
 
 def is_for_a_shell(job: Json) -> bool:
-    """Of a command that is a string."""
+    """Whether a shell runs this job's command, which is a string."""
     try:
         interpreter = interpreter_of(job["command"], job.get("shell"))
     except ValueError:  # The server says what is wrong with the shell.
@@ -132,7 +140,7 @@ def is_for_a_shell(job: Json) -> bool:
 
 
 def uses_line(text: str, lines: Placeholders) -> bool:
-    """Whether a script does. The `$1` of awk, or of a function, is another one."""
+    """Whether a script refers to the line. A `$1` in awk's program or in a function does not."""
     script = Script(text)
     named = (*lines.found_in(text), *re.finditer("FAIRQ_LINE", text))
     if any(script.quoting[match.start()] != Quoting.COMMENT for match in named):
@@ -159,7 +167,7 @@ def _function_bodies(tokens: list[Token]) -> list[range]:
 
 
 def with_line_last(text: str, line: str = "$FAIRQ_LINE") -> str:
-    """As an argument of its last command: before a comment, and never as a command itself."""
+    """Append the line as an argument of the script's last command, before any comment."""
     tokens = Script(text).levels[-1]
     while tokens and tokens[-1].text in ("\n", ";"):
         tokens.pop()
@@ -169,7 +177,8 @@ def with_line_last(text: str, line: str = "$FAIRQ_LINE") -> str:
     words = [t.text for b, t in pairs if t.kind == "word" and not (b and b.kind == "redirection")]
     programs = [word for word in words if not re.match(r"\w+=", word)]
     is_redirected = bool(last) and last[-1].kind == "redirection"
-    is_lost = script_for_shell(words) == len(words) - 1 and "$0" not in words[-1]
+    # After `sh -c SCRIPT`, the line would only become a $0 that nothing reads.
+    is_lost = shell_script_index(words) == len(words) - 1 and "$0" not in words[-1]
     if not is_redirected and (not programs or programs[0] in _ENDS_A_BLOCK or is_lost):
         raise FairqError("the line cannot be this command's last argument: write {} where it goes")
     return f'{text[: last[-1].end]} "{line}"{text[last[-1].end :]}'

@@ -14,7 +14,8 @@ from ..client.transport import PATIENCE_VARIABLE
 from ..model import VERSION, FairqError, Problem, describe_error
 from .output import print_json, say
 
-# The modules of `commands`, in the order of --help, each with its commands of other names.
+# The modules of `commands`, in the order of --help, each with the commands that it has
+# besides the one of its own name.
 MODULES = {
     "up": "server worker",
     "submit": "",
@@ -89,7 +90,7 @@ def main() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
-    # Imports make no garbage, and looking for it would be a sixth of a command's time.
+    # Imports make no garbage, yet searching for it would take a sixth of a command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:

@@ -22,14 +22,12 @@ def _prefixed(node: int, nodes: int, blocks: Iterable[bytes]) -> Iterator[bytes]
         yield prefix + rest + b"\n"
 
 
-def merged(
-    nodes: int, read: Callable[[int], Iterable[bytes]], as_they_come: bool
-) -> Iterator[bytes]:
+def merged(nodes: int, read: Callable[[int], Iterable[bytes]], interleave: bool) -> Iterator[bytes]:
     """`read` gives one node's log, and may be called from several threads."""
     if nodes == 1:
         return iter(read(0))
     logs = (_prefixed(node, nodes, read(node)) for node in range(nodes))
-    return interleaved(list(logs)) if as_they_come else chain.from_iterable(logs)
+    return interleaved(list(logs)) if interleave else chain.from_iterable(logs)
 
 
 def interleaved(logs: list[Iterator[bytes]]) -> Iterator[bytes]:

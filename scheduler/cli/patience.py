@@ -15,7 +15,8 @@ FIRST_CONTACT_SECONDS = 2
 
 
 class PatientConnection(Connection):
-    """An empty file in the cache stands for each server that has answered."""
+    """Waits long only for a server that has answered before, which an empty file in the cache
+    records."""
 
     def __init__(self, login: Login) -> None:
         digest = hashlib.sha256(login.url.encode(errors="replace")).hexdigest()[:16]

@@ -1,5 +1,7 @@
-"""What stands in a job for a line of `--each`, or a cell of `--sheet`. In a script each becomes a
-reference to a variable, so that no shell ever reads the value as its own text."""
+"""Placeholders, such as `{}` for a line of `--each` and `{sample}` for a cell of `--sheet`.
+
+In a script each becomes a reference to a variable, so that no shell parses the value as code.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,8 +11,9 @@ from typing import NamedTuple
 from ..model import FairqError
 from ..model.shell import Quoting, Script, edited
 
-# A backslash before one keeps it as text, unless it is itself escaped.
+# A backslash before a placeholder keeps it as text, unless it is itself escaped.
 ESCAPE = r"((?<!\\)\\|)"
+# How to write a variable's reference so that it is one word, by the quoting around it.
 _REFERENCES = {
     Quoting.NONE: '"{}"',
     Quoting.DOUBLE: "{}",
@@ -21,7 +24,7 @@ _REFERENCES = {
 
 
 class Placeholder(NamedTuple):
-    """`value` is given a job's rank."""
+    """The variable that carries it to a job, and its value as a function of the job's rank."""
 
     variable: str
     value: Callable[[int], str]
@@ -35,20 +38,22 @@ class Placeholders(ABC):
     numbers: Sequence[int]
     # For messages: what a value is called, and what else to try if a shell would run it.
     noun: str
-    as_commands = ""
+    shell_hint = ""
 
     @abstractmethod
     def __getitem__(self, placeholder: str) -> Placeholder:
-        """It refuses one that it does not know."""
+        """Raises FairqError for an unknown one."""
 
     def found_in(self, text: str) -> list[re.Match[str]]:
+        """Those that are not escaped. Looking each up raises for an unknown one."""
         return [match for match in self.pattern.finditer(text) if not match[1] and self[match[2]]]
 
     def fill(self, text: str, value_of: Callable[[str], str]) -> str:
         return self.pattern.sub(lambda match: match[2] if match[1] else value_of(match[2]), text)
 
     def reference(self, placeholder: str, must_be_set: bool = False) -> str:
-        return f"${{{self[placeholder].variable}{'?' * must_be_set}}}"
+        variable = self[placeholder].variable
+        return f"${{{variable}?}}" if must_be_set else f"${{{variable}}}"
 
     def with_references(
         self,
@@ -57,7 +62,8 @@ class Placeholders(ABC):
         done: list[tuple[int, int, str]] | None = None,
         in_double_quotes: bool = False,
     ) -> str:
-        """`done` are edits of whole words, whose placeholders have been dealt with."""
+        """The script with a reference for each placeholder. `done` are edits (start, end, text) to
+        make as well, whose spans are skipped."""
         edits = list(done or ())
         for match in self.pattern.finditer(script.text):
             quoting, new = Quoting(script.quoting[match.start(2)]), match[2]
@@ -71,7 +77,7 @@ class Placeholders(ABC):
                 )
             if not match[1]:
                 new = _REFERENCES[quoting].format(self.reference(new, must_be_set))
-            if in_double_quotes:  # They are for the second shell.
+            if in_double_quotes:  # Escaped, so that the inner shell expands it and not the outer.
                 new = re.sub(r'["$]', r"\\\g<0>", new)
             edits.append((*match.span(), new))
         return edited(script.text, edits)

@@ -11,14 +11,14 @@ from ..model import FairqError
 from ..model.commands import interpreter_of
 from ..model.shell import Quoting, Script, is_shell
 from ..model.specs import ROW
-from .each_command import Commands, is_for_a_shell, script_for_shell
+from .each_command import CommandRewriter, is_for_a_shell, shell_script_index
 from .output import say, some_lines
 from .placeholders import ESCAPE, Placeholder, Placeholders
 from .sheets import column_name, read_sheet
 from .templates import Template, texts
 
 PREFIX = "FAIRQ_ROW_"
-# Of a row, as a job's attributes.
+# Limits on the cells that are copied into a job's attributes.
 MOST_CELLS, LONGEST_CELL = 100, 1_000
 # The first of these that a sheet has says which row a job is for. Else its first column does.
 _LABELS = (ROW, "sample", "sample_id", "sample_name", "name", "id")
@@ -27,6 +27,8 @@ _LIKE_A_NAME = r"(?<![$%@])\{(?![^{}]*\.\.)[^\W\d][\w .-]{0,100}\}"
 
 
 class Columns(Placeholders):
+    """`{column}`, for each column of a sheet."""
+
     noun = "cell"
 
     def __init__(self, path: Path, jobs: list[Any]) -> None:
@@ -39,7 +41,8 @@ class Columns(Placeholders):
             for at, name in reversed([*enumerate(self.names)])
             if name
         }
-        # A number alone is more likely of a regular expression.
+        # Match a column however it is spelled, and near misses such as `{sample.}` or an unknown
+        # name, which `__getitem__` refuses. A number alone is more likely of a regular expression.
         spelled = (
             re.escape(n).replace("_", r"[^\w{}]*_*") for n in self.by_name if not n.isdigit()
         )
@@ -78,7 +81,7 @@ class Columns(Placeholders):
         return [self.by_name[by_variable[variable]] for variable in named]
 
     def attributes(self) -> list[dict[str, str]]:
-        """By rank."""
+        """Each row's cells, as the attributes of its jobs. `ROW` has the row's label."""
         label = self.names.index(next(n for n in (*_LABELS, *self.names) if n in self.by_name))
         kept = [(name[:255], at) for at, name in enumerate(self.names) if name][:MOST_CELLS]
         kept.insert(0, (ROW, label))
@@ -91,8 +94,8 @@ class Columns(Placeholders):
                 row[ROW] = f"line {number}"
         return rows
 
-    def say_doubts(self) -> None:
-        """Of the columns that the jobs use."""
+    def warn_of_odd_cells(self) -> None:
+        """Empty cells and decimal commas, in the columns that the jobs use."""
         for name in self._used:
             values = [*map(self.by_name[name].value, range(len(self.numbers)))]
             if empty := [n for n, value in zip(self.numbers, values, strict=True) if not value]:
@@ -114,24 +117,18 @@ def jobs_for_rows(jobs: list[Any], columns: Columns) -> Iterator[Any]:
             "every row would run the same job: write {column} where a cell goes. The columns are "
             + columns.listed
         )
-    followers: set[int] | None = None
-    while followers is None or followers:
-        names = [steps[at].get("name") for at in by_row]
-        followers = {
-            at
-            for at, job in steps.items()
-            if at not in by_row
-            and "count" not in job
-            and any(n in names for n in texts(job.get("after_each")))
-        }
+    while followers := _followers(steps, by_row):
         by_row |= followers
-    columns.say_doubts()
+    columns.warn_of_odd_cells()
     rows = columns.attributes()
 
     def of_rows(template: Template) -> Iterator[Json]:
         for rank, row in enumerate(rows):
-            own = (job := template.job(rank)).get("attributes")
-            job["attributes"] = row if not own else row | own if isinstance(own, dict) else own
+            job = template.job(rank)
+            if not (own := job.get("attributes")):
+                job["attributes"] = row
+            elif isinstance(own, dict):
+                job["attributes"] = row | own
             yield job
 
     def once(at: int) -> Iterable[Any]:
@@ -142,34 +139,46 @@ def jobs_for_rows(jobs: list[Any], columns: Columns) -> Iterator[Any]:
     )
 
 
+def _followers(steps: dict[int, Json], by_row: set[int]) -> set[int]:
+    """The other steps that are `after_each` one of `by_row`, and have no count of their own."""
+    names = [steps[at].get("name") for at in by_row]
+    return {
+        at
+        for at, job in steps.items()
+        if at not in by_row
+        and "count" not in job
+        and any(name in names for name in texts(job.get("after_each")))
+    }
+
+
 def _has_column(job: Json, columns: Columns) -> bool:
-    """Outside a command that is a string: in that, columns have become variables."""
+    """A command that is a string is skipped: its columns are in `Template.variables`."""
     fields = {n: v for n, v in job.items() if not (n == "command" and isinstance(v, str))}
     return any(map(columns.found_in, texts(fields)))
 
 
 def _template(job: Json, columns: Columns) -> Template:
-    command, commands, places = job["command"], Commands(columns), set[int]()
+    command, rewriter, to_fill = job["command"], CommandRewriter(columns), set[int]()
     if isinstance(command, str) and is_for_a_shell(job):
         _refuse_lookalikes(command, job, columns)
-        command = commands.in_script(command)
+        command = rewriter.in_script(command)
     elif isinstance(command, str):
         _refuse_in_other_language(command, job, columns)
     elif isinstance(command, list) and all(isinstance(word, str) for word in command):
-        if at := script_for_shell(command):
+        if at := shell_script_index(command):
             _refuse_lookalikes(command[at], job, columns)
         if at and is_shell(command[0]):
-            command = [*command[:at], commands.in_script(command[at]), *command[at + 1 :]]
-        command, places = commands.in_words(command, at if at and is_shell(command[0]) else None)
-    template = Template(job | {"command": command}, places, columns)
+            command = [*command[:at], rewriter.in_script(command[at]), *command[at + 1 :]]
+        command, to_fill = rewriter.in_words(command, at if at and is_shell(command[0]) else None)
+    template = Template(job | {"command": command}, to_fill, columns)
     template.variables = columns.read_by(template.text)
     if job["command"] != command and PREFIX not in str(job["command"]):
-        template.write_in_plain_values()
+        template.inline_plain_values()
     return template
 
 
 def _refuse_lookalikes(script: str, job: Json, columns: Columns) -> None:
-    """Other tools write a column so. Here it would be empty, or keep its braces."""
+    """Other tools write a column as `$name` or `{{name}}`, which here would be empty or literal."""
     quoting = Script(script).quoting
     for match in re.finditer(r"\$\{(\w+)\}|\$(\w+)|\{\{ ?(\w+) ?\}\}", script):
         name = match[1] or match[2] or match[3]

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..client.reading import read_text
+from ..client.reading import error_in, read_text
 from ..model import FairqError
 from .output import say
 
@@ -59,22 +59,24 @@ def _rows(text: str, delimiter: str, strict: bool) -> Iterator[Row]:
 
 
 def _find_header(text: str, wanted: Set[str]) -> tuple[str, int]:
-    """The delimiter, and the number of the header's line. That has the most of the `wanted` columns
-    and then the most cells, and is the first such."""
-    stated = re.match(r'"?sep=([\t;,|])', text)
+    """The delimiter, and the number of the header's line. The best candidate has the most of the
+    `wanted` columns, then no longer row beneath it, then the most cells, and then comes first."""
+    stated = re.match(r'"?sep=([\t;,|])', text)  # Excel's first line, which names the delimiter.
+    skipped = 1 if stated else 0
     candidates = []
     for delimiter in stated[1] if stated else DELIMITERS:
         rows: list[Row] = []
         with suppress(ValueError):  # If this is its delimiter, reading the whole says so.
-            rows += islice(_rows(text, delimiter, strict=False), bool(stated), ROWS_SEARCHED)
+            rows += islice(_rows(text, delimiter, strict=False), skipped, ROWS_SEARCHED)
         for at, (number, cells) in enumerate(rows):
             names = set(map(column_name, cells)) - {""}
             fits = all(len(row.cells) <= len(cells) for row in rows[at:])
             width = sum(map(bool, cells))
-            candidates.append((len(wanted & names), fits, width > 1 and width, -number, delimiter))
+            score = (len(wanted & names), fits, width if width > 1 else 0)
+            candidates.append((score, -number, delimiter))
     if not (candidates and re.search(r"\w", text)):
         raise ValueError("it is empty")
-    *_, number, delimiter = max(candidates)
+    _, number, delimiter = max(candidates)
     return delimiter, -number
 
 
@@ -93,8 +95,7 @@ def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
         columns = [column_name(cell) for cell in header.cells]
         _check(header, rows, columns, wanted, delimiter)
     except ValueError as error:
-        separator = "," if str(error).startswith("line ") else ":"
-        raise FairqError(f"{path}{separator} {error}") from None
+        raise error_in(path, error) from None
     for row in rows:
         row.cells.extend([""] * (len(columns) - len(row.cells)))
     return Sheet(columns, rows)

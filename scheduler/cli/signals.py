@@ -1,4 +1,4 @@
-"""For a command that has something to undo, however it is ended."""
+"""For a command that must clean up, however it is ended."""
 
 import signal
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ class Signalled(KeyboardInterrupt):
 
 
 class Signals:
-    """The first raises `Signalled`. After it only Ctrl-C does, so that the undoing can finish."""
+    """Turns the first fatal signal into `Signalled`. Later ones are ignored so that the clean-up
+    can finish, except for Ctrl-C."""
 
     def __init__(self) -> None:
         self._held, self._is_holding, self._has_raised = 0, False, False
@@ -31,7 +32,7 @@ class Signals:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """One that comes meanwhile waits for `raise_held`."""
+        """A signal that comes meanwhile is kept, for `raise_held` to raise."""
         self._is_holding = True
         try:
             yield

@@ -11,8 +11,8 @@ from ..model import FairqError
 from ..runtime.shims import is_shim
 from .output import say
 
-LOOKED_AT_BYTES = 2**16
-# The flags that can go with such a script, and override it. Those of the first kind are Slurm's.
+SCANNED_BYTES = 2**16
+# The flags that may override a script's directives: as options of sbatch, or as fields of the job.
 _AS_OPTIONS = {"name": "job-name", "pool": "partition", "nodes": "nodes"}
 _AS_FIELDS = {"cpu", "memory", "gpus", "timeout", "env", "labels", "secrets", "retries", "disk"}
 
@@ -27,21 +27,26 @@ def _is_script(word: str) -> bool:
     if not (os.path.isfile(word) and os.access(word, os.R_OK)):
         return False
     with open(word, "rb") as file:
-        return _has_directives(file.read(LOOKED_AT_BYTES))
+        return _has_directives(file.read(SCANNED_BYTES))
 
 
 def script_in(job: Json, file: Path | None, is_alone: bool) -> list[str] | None:
-    """Its path and arguments, if the job is such a script and nothing else. Otherwise it says that
-    the directives are not read."""
+    """The script's path and arguments, if the job is such a script and no flag rules that out.
+    `is_alone` is false if there are flags such as `--each`, which are not fields of the job."""
     command = str(file) if file else job.get("command", "")
     words = [command] if isinstance(command, str) else command
     extra = job.keys() - {"command", *_AS_OPTIONS, *_AS_FIELDS}
     if is_alone and not extra and not (file and job.get("command")) and _is_script(words[0]):
         return None if file and file.suffix in (".yaml", ".yml", ".json") else list(words)
-    text = " ".join(words)
+    warn_of_directives(command)
+    return None
+
+
+def warn_of_directives(command: str | list[str]) -> None:
+    """For an ordinary job whose command has `#SBATCH` lines, or calls such a script."""
+    text = command if isinstance(command, str) else " ".join(command)
     if _has_directives(text.encode(errors="replace")) or any(map(_is_script, text.split()[:3])):
         say("the script's #SBATCH lines are not read here: give it alone to `fairq submit`")
-    return None
 
 
 def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> Json:
@@ -52,10 +57,11 @@ def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> 
 
     script = read_text(Path(words[0])).replace("\r\n", "\n")
     given = {option: str(job[name]) for name, option in _AS_OPTIONS.items() if name in job}
-    given |= {"account": fields["project"]} if "project" in fields else {}
+    if "project" in fields:
+        given["account"] = fields["project"]
     options = merged(SBATCH, options_in(script, words[0], ignores_pbs=False), given)
-    for name in options.keys() & {"wait", "test-only", "wrap"}:
-        raise FairqError(f"#SBATCH --{name} is only for sbatch: see `fairq slurm install`")
+    if refused := options.keys() & {"wait", "test-only", "wrap"}:
+        raise FairqError(f"#SBATCH --{min(refused)} is only for sbatch: see `fairq slurm install`")
     srun = shutil.which("srun")
     if re.search(r"(?m)^[^#]*\bsrun\b", script) and not (srun and is_shim(srun)):
         say("the script calls srun, and fairq's is not on your PATH: see `fairq slurm install`")

@@ -14,10 +14,11 @@ _NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running", "nodes", 
 _is_plain = re.compile(r"[\w.,/:+%=@ -]*").fullmatch
 
 _Maker = Callable[[int], Any]
-"""Given a job's rank."""
+"""Makes a field's value for the job of this rank."""
 
 
 def texts(value: object) -> Iterator[str]:
+    """Every string in a JSON value, at any depth."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
@@ -26,7 +27,7 @@ def texts(value: object) -> Iterator[str]:
 
 
 def _as_number(cell: object) -> object:
-    """What is none is left for the server to refuse."""
+    """A cell that is not a number stays text, for the server to refuse."""
     if isinstance(cell, dict):
         return {name: _as_number(value) for name, value in cell.items() if value != ""}
     if isinstance(cell, str) and re.fullmatch(r"\d*\.?\d+", cell):
@@ -34,20 +35,28 @@ def _as_number(cell: object) -> object:
     return cell
 
 
-def take_attributes(of_batch: dict[str, str], known: Placeholders) -> dict[str, str]:
-    """Those that have a placeholder are the jobs'."""
-    return {name: of_batch.pop(name) for name, v in list(of_batch.items()) if known.found_in(v)}
+def take_attributes(of_batch: dict[str, str], placeholders: Placeholders) -> dict[str, str]:
+    """Remove and return the attributes that have a placeholder: they belong to each job."""
+    return {
+        name: of_batch.pop(name) for name, v in list(of_batch.items()) if placeholders.found_in(v)
+    }
 
 
 class Template:
-    """Its command has been through `Commands`, which leaves the words at `places` to be filled."""
+    """Each field is compiled once into a function of the rank, since there may be millions of jobs.
 
-    def __init__(self, job: Json, places: set[int], known: Placeholders) -> None:
-        self._known, self._job = known, dict(job)
+    The command has been through `CommandRewriter`. If it is a list, `to_fill` has the indices of
+    the words whose placeholders are still to be replaced by values.
+    """
+
+    def __init__(self, job: Json, to_fill: set[int], placeholders: Placeholders) -> None:
+        self._placeholders, self._job = placeholders, dict(job)
         if isinstance(env := job.get("env"), dict):
-            # Nothing is expanded twice, so by a reference the value stays as it is.
+            # A reference, not the value: expanding `env` would alter a `$` in the value itself.
             self._job["env"] = {
-                name: known.fill(value, known.reference) if isinstance(value, str) else value
+                name: placeholders.fill(value, placeholders.reference)
+                if isinstance(value, str)
+                else value
                 for name, value in env.items()
             }
         self.text = "\n".join(texts(self._job))
@@ -58,9 +67,9 @@ class Template:
             for name, value in job.items()
             if name not in ("command", "env") and "{" in "".join(texts(value))
         }
-        if places:
+        if to_fill:
             words = [
-                self._maker(w, False) if at in places else _always(w)
+                self._maker(w, False) if at in to_fill else _always(w)
                 for at, w in enumerate(job["command"])
             ]
             self._makers["command"] = lambda rank: [word(rank) for word in words]
@@ -74,20 +83,22 @@ class Template:
             return lambda rank: [item(rank) for item in items]
         if not isinstance(value, str):
             return _always(value)
-        values = [self._known[match[2]].value for match in self._known.found_in(value)]
-        # No text of a job has a NUL.
-        form = self._known.fill(value, lambda _: "\0").replace("%", "%%").replace("\0", "%s")
+        values = [
+            self._placeholders[match[2]].value for match in self._placeholders.found_in(value)
+        ]
+        # A format with %s for each placeholder. NUL marks them meanwhile, as no job's text has one.
+        form = self._placeholders.fill(value, lambda _: "\0").replace("%", "%%").replace("\0", "%s")
         if is_path:
             return lambda rank: variables.escaped(
                 form % tuple([variables.as_data(v(rank)) for v in values])
             )
         if form == "%s":
             return values[0]
-        return (
-            (lambda rank: form % tuple([v(rank) for v in values])) if values else _always(form % ())
-        )
+        if not values:
+            return _always(form % ())
+        return lambda rank: form % tuple([v(rank) for v in values])
 
-    def write_in_plain_values(self) -> None:
+    def inline_plain_values(self) -> None:
         """A shell reads `"${NAME}"` and `"value"` alike, if the value has nothing special. The
         second is shorter and easier to read, so a job whose values all allow it needs no variables.
         """
@@ -100,7 +111,7 @@ class Template:
             self._plain = form, [values[variable] for variable in pieces[1::2]]
 
     def without_values(self) -> Json:
-        """For one that has no placeholders, though it may have escaped ones."""
+        """The job of a template that has no placeholders. Escaped ones lose their backslash."""
         return self._job | {name: maker(0) for name, maker in self._makers.items()}
 
     def job(self, rank: int) -> Json:
@@ -116,7 +127,7 @@ class Template:
             own = {variable: value(rank) for variable, value in self.variables}
             job["exported"] = job["exported"] | own if job.get("exported") else own
         if "count" not in self._job:  # With a count, each is an array of its own.
-            job["first_rank"], job["array_size"] = rank, len(self._known.numbers)
+            job["first_rank"], job["array_size"] = rank, len(self._placeholders.numbers)
         return job
 
 

@@ -1,11 +1,12 @@
 """What jobs used, beside what they asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..client.connection import Json
 from ..model.quantities import format_size
 from ..model.specs import ROW
-from .output import id_of, name_of, print_csv, print_table
+from .descriptions import id_of, name_of
+from .output import print_csv, print_table
 
 _FIGURES = (
     *("seconds", "timeout", "cores_used", "cpu", "cpu_seconds", "peak_memory", "memory"),
@@ -15,8 +16,10 @@ _HEADINGS = ("TIMEOUT", "CORES USED", "ASKED", "PEAK MEMORY", "ASKED")
 
 
 def _duration(seconds: float | None) -> str | None:
-    if seconds is None or seconds < 60:
-        return None if seconds is None else f"{round(seconds, 1):g}s"
+    if seconds is None:
+        return None
+    if seconds < 60:
+        return f"{round(seconds, 1):g}s"
     hours, minutes = divmod(round(seconds) // 60, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{round(seconds) % 60:02}s"
 
@@ -27,11 +30,14 @@ def _cells(usage: Json) -> tuple[object, ...]:
     return *times, usage["cores_used"], usage["cpu"], *sizes
 
 
-def _print(headings: tuple[str, ...], rows: list[tuple[tuple[object, ...], Json]]) -> None:
+def _print(headings: tuple[str, ...], rows: Sequence[tuple[tuple[object, ...], Json]]) -> None:
     """Each row is its first cells, and its usage. GPUs have columns only if some job has any."""
-    has_gpus = any(usage.get("gpus") for _, usage in rows)
-    table = [(*first, *_cells(usage), *_gpu_cells(usage) * has_gpus) for first, usage in rows]
-    print_table((*headings, *_HEADINGS, *("GPUS", "GPU BUSY", "GPU MEMORY") * has_gpus), table)
+    headings += _HEADINGS
+    table = [(*first, *_cells(usage)) for first, usage in rows]
+    if any(usage.get("gpus") for _, usage in rows):
+        headings += ("GPUS", "GPU BUSY", "GPU MEMORY")
+        table = [(*first, *_cells(usage), *_gpu_cells(usage)) for first, usage in rows]
+    print_table(headings, table)
 
 
 def _gpu_cells(usage: Json) -> tuple[object, ...]:
@@ -45,17 +51,18 @@ def _gpu_cells(usage: Json) -> tuple[object, ...]:
 
 def print_job_usage(jobs: Iterable[Json]) -> None:
     rows = [((id_of(job), name_of(job), job["state"]), job["usage"]) for job in jobs]
-    _print(("JOB", "NAME", "STATE", "TIME"), [*rows])
+    _print(("JOB", "NAME", "STATE", "TIME"), rows)
 
 
 def print_step_usage(steps: list[Json]) -> None:
     rows = [((s["name"], f"{s['n_started']:,} of {s['n_jobs']:,}"), s) for s in steps]
-    _print(("NAME", "STARTED", "LONGEST"), [*rows])
+    _print(("NAME", "STARTED", "LONGEST"), rows)
 
 
 def print_jobs_csv(jobs: Iterable[Json], with_usage: bool) -> None:
     """Times are in seconds, and memory in bytes."""
-    own, figures = ("user", "state", "exit_code", "error"), _FIGURES * with_usage
+    own = ("user", "state", "exit_code", "error")
+    figures = _FIGURES if with_usage else ()
     print_csv(
         ("batch_id", "job_id", "name", ROW, *own, *figures),
         (

@@ -13,13 +13,16 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from ..model import schema
 from ..model.schema import Shape
 
+# In characters. Nested aliases can make a small file expand without bound.
 MOST_ALIASED = 100_000_000
 
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = re.compile(r"[+-]?[0-9][0-9_]{0,30}|0x[0-9a-fA-F]{1,16}")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
-_CUT = re.compile(r"[ \t]+#(?:\d|[^\s#][^\r\n]*[>|])")
-_HOMES = ("cwd", "from", "to", "log_directory")
+# A ` #` that is likely part of the command: a digit follows it, or a redirection or a pipe does.
+_UNINTENDED_COMMENT = re.compile(r"[ \t]+#(?:\d|[^\s#][^\r\n]*[>|])")
+# In these, `~` is the home directory and not null.
+_PATH_FIELDS = ("cwd", "from", "to", "log_directory")
 # Text even where a number would do. In a pod's template, Kubernetes needs that; and a pool whose
 # `instance` reads differently has its instances replaced.
 _TEXT = {"cpu", "memory", "timeout", "time_limit", "idle_timeout", "boot_timeout", "value", "name"}
@@ -46,7 +49,7 @@ def read_yaml(text: str, kind: type[Struct]) -> Any:
             f"line {line}: remove the control character U+{error.character:04X}"
         ) from None
     except yaml.MarkedYAMLError as error:
-        raise ValueError(_in_our_words(error, text)) from None
+        raise ValueError(_explain(error, text)) from None
     if isinstance(read, dict) and isinstance(read.get("jobs"), list):
         _refuse_ambiguous_parents([job for job in read["jobs"] if isinstance(job, dict)])
     return read
@@ -74,7 +77,7 @@ class _Loader(yaml.SafeLoader):
         """`command: ! grep error log` would lose its `!`."""
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if (tag := getattr(event, "tag", None)) and not tag.startswith(_TAG):
-            raise _at(event, "YAML takes a leading ! for a tag: put the text in quotes")
+            raise _error_at(event, "YAML takes a leading ! for a tag: put the text in quotes")
         return super().compose_node(parent, index)
 
     def read(self, node: Node, shape: Shape, field: str = "") -> Any:
@@ -83,7 +86,7 @@ class _Loader(yaml.SafeLoader):
         if (node, id(shape)) not in self._read:  # An alias is read once.
             kinds = schema.LISTS if isinstance(node, SequenceNode) else (types.DictType,)
             if schema.takes(shape, types.StrType) and not schema.takes(shape, *kinds):
-                raise _at(node, f"{field} takes text: put it in quotes")
+                raise _error_at(node, f"{field} takes text: put it in quotes")
             if isinstance(node, MappingNode):
                 read: Any = self._mapping(node, shape)
             else:
@@ -118,7 +121,7 @@ class _Loader(yaml.SafeLoader):
         takes_text = schema.takes(shape, types.StrType)
         if guess == "null":
             is_text = takes_text and not schema.takes(shape, types.NoneType)
-            return text if is_text or (text == "~" and field in _HOMES) else None
+            return text if is_text or (text == "~" and field in _PATH_FIELDS) else None
         if isinstance(shape, types.AnyType):  # As kubectl reads it: `defaultMode: 0644` is octal.
             is_value = guess in ("int", "float", "bool") and ":" not in text
             return self.construct_object(node) if is_value else text
@@ -134,7 +137,7 @@ class _Loader(yaml.SafeLoader):
         return float(text) if _DECIMAL.fullmatch(text) else text
 
 
-def _at(node: Node | yaml.Event, problem: str) -> ValueError:
+def _error_at(node: Node | yaml.Event, problem: str) -> ValueError:
     return ValueError(f"line {node.start_mark.line + 1 if node.start_mark else 1}: {problem}")
 
 
@@ -142,11 +145,13 @@ def _check_keys(node: MappingNode) -> None:
     seen = set()
     for key, _ in node.value:
         if not isinstance(key, ScalarNode):
-            raise _at(key, "YAML takes text that begins with { or [ for more than text: quote it")
+            raise _error_at(
+                key, "YAML takes text that begins with { or [ for more than text: quote it"
+            )
         if "\xa0" in key.value and not key.style:
-            raise _at(key, _LOOKALIKES["\xa0"])
+            raise _error_at(key, _LOOKALIKES["\xa0"])
         if key.value in seen:
-            raise _at(key, f"the key {key.value} is given twice")
+            raise _error_at(key, f"the key {key.value} is given twice")
         seen.add(key.value)
 
 
@@ -154,7 +159,7 @@ def _refuse_lost_text(text: str, key: Node, value: Node) -> None:
     """What YAML reads without complaint, though its author can hardly have meant that."""
     between = text[key.end_mark.index : value.start_mark.index + 1]
     if value.value == "" and ":" not in between and value.start_mark.index >= key.end_mark.index:
-        raise _at(
+        raise _error_at(
             key, f"{key.value} has no value: if it follows a comma in one, put that in quotes"
         )
     if key.value != "command":
@@ -165,20 +170,26 @@ def _refuse_lost_text(text: str, key: Node, value: Node) -> None:
             text[a.end_mark.index - 1 : b.start_mark.index + 1] for a, b in pairwise(value.value)
         )
         if ", " in written and any(re.fullmatch(r"\d,\d", gap) for gap in gaps):
-            raise _at(value, "a comma ends a word of the command: quote that word, or add a space")
+            raise _error_at(
+                value, "a comma ends a word of the command: quote that word, or add a space"
+            )
     elif re.match(r"\s*:[ \t]+#!", text[key.end_mark.index : key.end_mark.index + 80]):
-        raise _at(key, "YAML takes #! for a comment: write `command: |`, and the script beneath it")
+        raise _error_at(
+            key, "YAML takes #! for a comment: write `command: |`, and the script beneath it"
+        )
     elif isinstance(value, ScalarNode) and value.style == ">" and value.value.startswith("#"):
-        raise _at(value, "> joins the lines, so # would hide the rest: write `command: |`")
+        raise _error_at(value, "> joins the lines, so # would hide the rest: write `command: |`")
     elif (
-        isinstance(value, ScalarNode) and not value.style and _CUT.match(text, value.end_mark.index)
+        isinstance(value, ScalarNode)
+        and not value.style
+        and _UNINTENDED_COMMENT.match(text, value.end_mark.index)
     ):
-        raise _at(
+        raise _error_at(
             value, "YAML takes # for a comment: put the command in quotes, or a space after #"
         )
 
 
-def _in_our_words(error: yaml.MarkedYAMLError, text: str) -> str:
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     said, lines = f"{error.context} {error.problem}", text.splitlines() or [""]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]

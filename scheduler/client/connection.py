@@ -1,4 +1,4 @@
-"""A transport that also takes our own types, and that moves lists, files and logs."""
+"""`Transport` with msgspec for JSON, and with calls for paged lists, files and logs."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ BLOCK_BYTES = 2**20
 encode = msgspec.json.Encoder(enc_hook=os.fspath, decimal_format="number").encode
 """Paths go as text."""
 
-_ENDED = [STATE_NAMES[state] for state in FINISHED]
+ENDED_STATES = [STATE_NAMES[state] for state in FINISHED]
 
 
 class Connection(Transport):
@@ -38,13 +38,15 @@ class Connection(Transport):
         while limit:
             page = self.get(path, limit=min(limit, limits.PAGE_SIZE), cursor=cursor, **query)
             yield from (items := page[path.strip("/")])
-            limit = limit - len(items) if (cursor := page["next_cursor"]) else 0
+            if not (cursor := page["next_cursor"]):
+                return
+            limit -= len(items)
 
     def put_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
         """Into a batch's storage."""
         headers = {"Content-Length": str(file.seek(0, os.SEEK_END))}
-        for trouble in self._tries():
-            with trouble:
+        for retry in self._tries():
+            with retry:
                 file.seek(0)
                 blocks = iter(partial(file.read, BLOCK_BYTES), b"")
                 self.send(
@@ -53,8 +55,8 @@ class Connection(Transport):
                 return
 
     def get_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
-        for trouble in self._tries():
-            with trouble:
+        for retry in self._tries():
+            with retry:
                 file.seek(0)
                 response = self.send("GET", f"/batches/{batch_id}/files/{quote(path)}", {})
                 while block := response.read(BLOCK_BYTES):
@@ -65,10 +67,10 @@ class Connection(Transport):
                 return
 
     def wait_for_start(self, batch_id: int, job_id: int) -> None:
-        """Or for its end without one."""
+        """Also returns if the job ends without ever starting."""
         while True:
             job = self.get(f"/batches/{batch_id}/jobs/{job_id}", wait_for_start=WAIT_SECONDS)
-            if job["n_attempts"] or job["state"] in _ENDED:
+            if job["n_attempts"] or job["state"] in ENDED_STATES:
                 return
 
     def on_log_removed(self) -> None:
@@ -76,15 +78,15 @@ class Connection(Transport):
 
     def log(self, batch_id: int, job_id: int, **query: object) -> Iterator[bytes]:
         """One attempt's log. If the connection breaks, it goes on from where it was."""
-        for trouble in self._tries():
-            with trouble:
+        for retry in self._tries():
+            with retry:
                 response = self.send("GET", f"/batches/{batch_id}/jobs/{job_id}/log", query)
                 if response.headers["Fairq-Log"] == "removed":
                     self.on_log_removed()
                 offset = int(response.headers["Fairq-Offset"])
                 attempt = int(response.headers["Fairq-Attempt"]) or None
                 query |= {"tail": None, "attempt": attempt, "offset": offset}
-                trouble.began = None
+                retry.began = None  # The server answered, so the patience starts afresh.
                 while block := response.read1(2**16):
                     query["offset"] = offset = offset + len(block)
                     yield block
@@ -101,14 +103,14 @@ class Connection(Transport):
             which = {"attempt": attempt, "node": node or None}
             yield from self.log(batch_id, job_id, follow=True, tail=tail, **which)
             job = self.get(f"/batches/{batch_id}/jobs/{job_id}")
-            if job["state"] in _ENDED and job["n_attempts"] <= attempt:
+            if job["state"] in ENDED_STATES and job["n_attempts"] <= attempt:
                 return
             attempt, tail = attempt + 1, None
 
     def download(self, path: str, **query: object) -> Iterator[bytes]:
         """Line by line."""
-        for trouble in self._tries():
-            with trouble:
+        for retry in self._tries():
+            with retry:
                 response = self.send("GET", path, query)
                 break
         try:

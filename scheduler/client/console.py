@@ -48,7 +48,8 @@ def _raw(wanted: SessionSpec) -> Iterator[None]:
 
 
 def _read_in_foreground() -> bytes:
-    """In the background of a terminal a read fails, where it would else stop the whole process."""
+    """With SIGTTIN blocked, a background process that reads its terminal gets EIO instead of being
+    stopped. So this waits until it is in the foreground."""
     while True:
         try:
             return os.read(0, sessions.BLOCK_BYTES)
@@ -87,10 +88,10 @@ class _Input:
 def _write(data: Data) -> None:
     content = data.content
     while content:
-        content = content[os.write(1 + data.is_stderr, content) :]
+        content = content[os.write(2 if data.is_stderr else 1, content) :]
 
 
-async def _type(session: Session, keys: _Input) -> None:
+async def _send_keys(session: Session, keys: _Input) -> None:
     resized = asyncio.Event()
 
     async def follow_size() -> None:
@@ -112,7 +113,7 @@ async def _type(session: Session, keys: _Input) -> None:
 async def _join(connect: Connect, job: str, wanted: SessionSpec, keys: _Input) -> int | None:
     async with open_session(connect, job, wanted) as session:
         with _raw(wanted):
-            sending = _type(session, keys) if wanted.terminal else session.send_all(keys.read)
+            sending = _send_keys(session, keys) if wanted.terminal else session.send_all(keys.read)
             return await session.converse(sending, _write)
 
 

@@ -20,7 +20,7 @@ def _path() -> Path:
 
 
 def check_url(url: str) -> str:
-    """Several servers' are written with commas between."""
+    """One URL, or those of several servers with commas between."""
     return ",".join(_check_one(part.strip()) for part in url.split(","))
 
 
@@ -47,7 +47,7 @@ def save_login(login: Login) -> None:
 
 
 def saved_url() -> str | None:
-    """That server has answered, or it would not have been saved."""
+    """The server of the last `fairq login` or `fairq up`, if any."""
     try:
         return _saved().url
     except (FairqError, OSError):  # The variables are in use, and the file need not be sound.
@@ -65,7 +65,8 @@ def _saved() -> Login:
 
 
 def current_login(url: str | None = None, token: str | None = None) -> Login:
-    """What is given, else the variables, else what was saved, whose token goes nowhere else."""
+    """From the arguments, else the environment, else the saved login. The saved token is sent only
+    to the saved URL."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
     if not token and (file := os.environ.get("FAIRQ_TOKEN_FILE")):
         token = Path(file).read_text("ascii", errors="replace")

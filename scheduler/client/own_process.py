@@ -30,13 +30,14 @@ def _holds_a_token(name: str, value: str, token: str) -> bool:
 
 
 def exportable(environment: Mapping[str, str], token: str) -> list[str]:
-    """Our other variables stay behind too: FAIRQ_DB has a password."""
+    """The names that `--export ALL` passes on. It leaves out whatever holds a token, and every
+    FAIRQ_ variable, since some have secrets: FAIRQ_DB has a password."""
     names = (n for n in environment if n and n not in _OF_THIS_SHELL and not n.startswith("FAIRQ_"))
     return [name for name in names if not _holds_a_token(name, environment[name], token)]
 
 
 def is_text(value: str) -> bool:
-    """Python keeps other bytes as surrogates, which JSON cannot carry."""
+    """Whether it came from valid UTF-8. Other bytes become surrogates, which JSON cannot carry."""
     return value.encode(errors="ignore").decode() == value
 
 

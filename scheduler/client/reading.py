@@ -15,3 +15,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise FairqError(f"{path}, line {line}: this is not UTF-8: save the file as that") from None
+
+
+def error_in(path: Path, error: ValueError) -> FairqError:
+    """As `PATH, line 3: ...` if the error begins with a line number, or else as `PATH: ...`."""
+    separator = "," if str(error).startswith("line ") else ":"
+    return FairqError(f"{path}{separator} {error}")

@@ -47,7 +47,7 @@ Jobs = Iterable[Mapping[str, Any]]
 Export = str | Sequence[str] | None
 BatchRef = BatchView | int
 
-ITEMS_PER_HOP = 1_000
+ITEMS_PER_THREAD_CALL = 1_000
 
 
 class BatchFields(TypedDict, total=False):
@@ -117,7 +117,7 @@ def _path(batch: BatchRef, job: int | None, group: str | None = None) -> str:
     return f"/batches/{_id(batch)}" + (within if job is None else f"/jobs/{int(job)}")
 
 
-def _of_schedule(name: str) -> str:
+def _schedule_path(name: str) -> str:
     return f"/schedules/{quote(name, safe='')}"
 
 
@@ -166,8 +166,9 @@ class Client:
 
     def _send(self, jobs: Jobs, target: Json | int, export: Export, key: str | None) -> BatchView:
         with self._connect() as server:
-            jobs = (here := Surroundings(server, export)).add_to(jobs, in_scratch=True)
-            return _batch(send_jobs(server, jobs, target, key=key, files=here.files))
+            surroundings = Surroundings(server, export)
+            jobs = surroundings.add_to(jobs, in_scratch=True)
+            return _batch(send_jobs(server, jobs, target, key=key, files=surroundings.files))
 
     def batch(self, batch: BatchRef) -> BatchView:
         return _batch(self._get(f"/batches/{_id(batch)}"))
@@ -239,10 +240,11 @@ class Client:
         """Gives a port of 127.0.0.1 that leads to this one of a running job."""
         from . import sessions
 
-        way = (self._connect, _path(batch, job), SessionSpec("forward", port=port, node=node))
+        path, wanted = _path(batch, job), SessionSpec("forward", port=port, node=node)
         with sessions.own_loop() as run:
-            run(sessions.check_way(*way))
-            yield run(sessions.forward(*way, local_port, warnings.warn)).sockets[0].getsockname()[1]
+            run(sessions.check_access(self._connect, path, wanted))
+            listener = run(sessions.forward(self._connect, path, wanted, local_port, warnings.warn))
+            yield listener.sockets[0].getsockname()[1]
 
     def cancel(self, batch: BatchRef, job: int | None = None, *, force: bool = False) -> None:
         """Cancel a batch, or one job of it. `force` includes always_run jobs."""
@@ -314,13 +316,15 @@ class Client:
                 body["batch"] = {**fields, "jobs": whole}
             elif fields or export:
                 raise FairqError("the batch is replaced as a whole: give its jobs too")
-            return msgspec.convert(server.change("PUT", _of_schedule(schedule), body), ScheduleView)
+            return msgspec.convert(
+                server.change("PUT", _schedule_path(schedule), body), ScheduleView
+            )
 
     def schedules(self) -> list[ScheduleView]:
         return msgspec.convert(self._get("/schedules")["schedules"], list[ScheduleView])
 
     def unschedule(self, schedule: str) -> None:
-        self._change("DELETE", _of_schedule(schedule))
+        self._change("DELETE", _schedule_path(schedule))
 
     def upload(self, batch: BatchRef, local: str | os.PathLike[str], path: str) -> None:
         """Copy a file or a directory to `batch:PATH`."""
@@ -353,8 +357,8 @@ class Client:
             yield from server.pages(path, sys.maxsize, attribute=pairs, **filters)
 
 
-async def _iterate(items: Iterator[T], per_hop: int) -> AsyncIterator[T]:
-    while some := await in_own_thread(lambda: list(islice(items, per_hop))):
+async def _iterate(items: Iterator[T], at_a_time: int) -> AsyncIterator[T]:
+    while some := await in_own_thread(lambda: list(islice(items, at_a_time))):
         for item in some:
             yield item
 
@@ -398,23 +402,23 @@ class AsyncClient:
     download = _awaited(Client.download)
 
     def batches(self, **filters: Unpack[Filters]) -> AsyncIterator[BatchView]:
-        return _iterate(self._client.batches(**filters), ITEMS_PER_HOP)
+        return _iterate(self._client.batches(**filters), ITEMS_PER_THREAD_CALL)
 
     def jobs(
         self, batch: BatchRef | None = None, **filters: Unpack[JobFilters]
     ) -> AsyncIterator[JobView]:
-        return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_HOP)
+        return _iterate(self._client.jobs(batch, **filters), ITEMS_PER_THREAD_CALL)
 
     def follow_log(self, batch: BatchRef, job: int = 1, *, node: int = 0) -> AsyncIterator[bytes]:
-        return _iterate(self._client.follow_log(batch, job, node=node), per_hop=1)
+        return _iterate(self._client.follow_log(batch, job, node=node), at_a_time=1)
 
     @asynccontextmanager
     async def forward(
         self, batch: BatchRef, job: int, port: int, *, local_port: int = 0, node: int = 0
     ) -> AsyncIterator[int]:
-        way = self._client.forward(batch, job, port, local_port=local_port, node=node)
-        local = await in_own_thread(way.__enter__)
+        forwarding = self._client.forward(batch, job, port, local_port=local_port, node=node)
+        local = await in_own_thread(forwarding.__enter__)
         try:
             yield local
         finally:
-            await in_own_thread(partial(way.__exit__, None, None, None))
+            await in_own_thread(partial(forwarding.__exit__, None, None, None))

@@ -18,7 +18,7 @@ from .transport import CONNECT_SECONDS, Transport
 T = TypeVar("T")
 Connect = Callable[[], Transport]
 
-# Each closes its port when its loop ends.
+# asyncio holds tasks only weakly. Each must last until its loop ends, and then close its port.
 _SERVING: set[asyncio.Task[None]] = set()
 
 
@@ -33,12 +33,12 @@ class Session:
         self._socket = socket
 
     async def send(self, frame: Frame) -> None:
-        with contextlib.suppress(ConnectionError):  # Receiving is about to say so.
+        with contextlib.suppress(ConnectionError):  # `receive` reports the broken connection.
             await self._socket.send_bytes(sessions.encode(frame))
         await asyncio.sleep(0)
 
     async def send_all(self, read: Callable[[], Awaitable[bytes]]) -> None:
-        """Up to the empty block that ends a stream, and that too."""
+        """Send every block, and then the empty one that marks the end of the stream."""
         while block := await read():
             await self.send(Data(block))
         await self.send(Data(b""))
@@ -81,7 +81,7 @@ class Session:
 async def _dial(
     stack: contextlib.AsyncExitStack, url: str, token: str, proxy: str | None
 ) -> aiohttp.ClientWebSocketResponse:
-    """A proxy may pass requests on, and no WebSocket."""
+    """If it fails through the proxy, it dials directly: many proxies do not carry WebSockets."""
     headers, timeout = {"Authorization": f"Bearer {token}"}, aiohttp.ClientTimeout(CONNECT_SECONDS)
     http = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=connector_by(proxy))
     await stack.enter_async_context(http)
@@ -132,10 +132,10 @@ async def execute(
         code = await session.converse(
             session.send_all(read), lambda data: written[data.is_stderr].extend(data.content)
         )
-    return checked(code), bytes(written[0]), bytes(written[1])
+    return require_exit_code(code), bytes(written[0]), bytes(written[1])
 
 
-def checked(code: int | None) -> int:
+def require_exit_code(code: int | None) -> int:
     if code is None:
         raise FairqError("the job ended, and the command with it")
     return code
@@ -168,7 +168,7 @@ async def forward(
     return server
 
 
-async def check_way(connect: Connect, job: str, wanted: SessionSpec) -> None:
+async def check_access(connect: Connect, job: str, wanted: SessionSpec) -> None:
     """Raises what would refuse a connection now."""
     async with open_session(connect, job, wanted):
         pass
@@ -194,7 +194,8 @@ class _Run(Protocol):
 
 @contextlib.contextmanager
 def own_loop() -> Iterator[_Run]:
-    """In a thread, since the caller's may have a loop already, as a notebook's does."""
+    """Gives a function that runs a coroutine to its end. The event loop has a thread of its own,
+    since the caller's thread may be running one already, as in a notebook."""
     started, done = Future[asyncio.AbstractEventLoop](), asyncio.Event()
 
     async def stay() -> None:

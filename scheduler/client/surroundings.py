@@ -16,22 +16,24 @@ from .reading import read_text
 
 _OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test.
-_OUTER_ENDS = (("inputs", "from"), ("outputs", "to"))
+# For each field of transfers, the end that is outside the job's scratch directory.
+_EXTERNAL_ENDS = (("inputs", "from"), ("outputs", "to"))
 
 
 class Surroundings:
-    """A field of the wrong type is left for the server to name."""
+    """Adds them to jobs. A field of the wrong type is left as it is, for the server to refuse."""
 
     def __init__(
         self, server: Connection, export: str | Sequence[str] | None, own_files: Iterable[Path] = ()
     ) -> None:
-        """A change in `own_files`, from which the jobs are made, is none of a `workdir`."""
-        # By their paths in a batch's storage, where they must be before its jobs are.
+        """`own_files` are those that the jobs were made from, such as a sheet. To a resume, an edit
+        to one does not count as a change in the `workdir` that holds it."""
+        # Packed workdirs by their paths in the batch's storage. Upload them before the jobs.
         self.files: dict[str, IO[bytes]] = {}
         self._own_files = {path.expanduser().resolve() for path in own_files}
         self._workdirs: dict[str, str] = {}
         self._read: dict[str, list[str]] = {}
-        # No path of Windows' is a worker's too.
+        # A Windows client never shares its paths with workers.
         pools = server.get("/pools")["pools"] if os.name == "posix" else []
         self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
         listed = [export] if isinstance(export, str) else export or ()
@@ -42,14 +44,16 @@ class Surroundings:
         self._umask = own_umask() if self._shared else None
 
     def add_to(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> Iterator[Any]:
-        """With `in_scratch`, a job that copies files stays in $FAIRQ_IO, unless it names one of
-        ours by a relative path."""
+        """With `in_scratch`, a job that copies files starts in $FAIRQ_IO and not in the current
+        directory, unless it names a local file by a relative path."""
         has_any = self._shared or self._named or self._all
         for job in jobs:
-            is_ours = isinstance(job, _MAPPINGS) and (
+            if isinstance(job, _MAPPINGS) and (
                 has_any or "workdir" in job or "requirements" in job
-            )
-            yield self._one(dict(job), in_scratch) if is_ours else job
+            ):
+                yield self._add_to_job(dict(job), in_scratch)
+            else:
+                yield job
 
     def for_later(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> list[Any]:
         """For a schedule, which has no storage of its own."""
@@ -61,7 +65,7 @@ class Surroundings:
         return whole
 
     def _packed(self, workdir: str) -> str:
-        """A place that is not a folder is left to be an archive."""
+        """Pack a local folder, and return the archive's place. Other places must be archives."""
         if workdir.startswith((BATCH, SHARED)) or is_url(workdir):
             return workdir
         if not (folder := Path(workdir).expanduser().resolve()).is_dir():
@@ -78,8 +82,8 @@ class Surroundings:
         return BATCH + path
 
     def _requirements(self, item: object) -> list[Any]:
-        """The lines of a .txt file of ours."""
-        name = os.fspath(item) if isinstance(item, os.PathLike) else item
+        """The lines of a local .txt file; any other item stands for itself."""
+        name = _path_as_text(item)
         if not (isinstance(name, str) and re.fullmatch(r"[^-].*\.txt", name)):
             return [name]
         if name not in self._read:
@@ -88,7 +92,7 @@ class Surroundings:
             self._read[name] = [line for line in lines if line and not line.startswith("#")]
         return self._read[name]
 
-    def _one(self, job: Json, in_scratch: bool) -> Json:
+    def _add_to_job(self, job: Json, in_scratch: bool) -> Json:
         if isinstance(workdir := job.get("workdir"), str | os.PathLike) and workdir:
             if (name := os.fspath(workdir)) not in self._workdirs:
                 self._workdirs[name] = self._packed(name)
@@ -100,7 +104,8 @@ class Surroundings:
         if job.get("image") not in (None, HOST):
             exported = {name: v for name, v in exported.items() if name not in _OF_THIS_MACHINE}
         if job.get("pool", "default") in self._shared:
-            job["umask"] = self._umask if job.get("umask") is None else job["umask"]
+            if job.get("umask") is None:
+                job["umask"] = self._umask
             if not (job.get("image") or job.get("volumes")):  # A sandbox would not see our files.
                 exported["PATH"] = os.environ.get("PATH", os.defpath)
                 self._start_from_here(job, in_scratch)
@@ -109,30 +114,25 @@ class Surroundings:
         return job
 
     def _start_from_here(self, job: Json, in_scratch: bool) -> None:
-        places = list(_outer_places(job))
+        places = list(_external_places(job))
         in_scratch &= bool(places) and not any(map(is_relative, places))
-        for field, end in _OUTER_ENDS:
+        for field, end in _EXTERNAL_ENDS:
             if isinstance(transfers := job.get(field), list | tuple):
-                job[field] = [self._anchored(transfer, end) for transfer in transfers]
-        cwd = os.fspath(cwd) if isinstance(cwd := job.get("cwd") or "", os.PathLike) else cwd
+                job[field] = [self._with_absolute_end(transfer, end) for transfer in transfers]
+        cwd = _path_as_text(job.get("cwd") or "")
         in_scratch |= bool(job.get("workdir"))
         if isinstance(cwd, str) and not (in_scratch or re.match(r"\$\{?FAIRQ_IO\b", cwd)):
             job["cwd"] = self._absolute(cwd)
 
-    def _anchored(self, transfer: object, end: str) -> object:
+    def _with_absolute_end(self, transfer: object, end: str) -> object:
         if not (isinstance(transfer, Mapping) and end in transfer):
             return transfer
-        place = transfer[end]
-        is_list = isinstance(place, list | tuple)
-        return {
-            **transfer,
-            end: [*map(self._absolute, place)] if is_list else self._absolute(place),
-        }
+        if isinstance(place := transfer[end], list | tuple):
+            return {**transfer, end: [self._absolute(each) for each in place]}
+        return {**transfer, end: self._absolute(place)}
 
     def _absolute(self, place: object) -> object:
-        if not isinstance(
-            place := os.fspath(place) if isinstance(place, os.PathLike) else place, str
-        ):
+        if not isinstance(place := _path_as_text(place), str):
             return place
         if (rest := variables.after_home(place)) is not None:
             place = f"~{rest}"
@@ -152,8 +152,15 @@ class Surroundings:
         return variables.as_data(current_directory())
 
 
-def _outer_places(job: Json) -> Iterator[str]:
-    for field, end in _OUTER_ENDS:
-        for transfer in job[field] if isinstance(job.get(field), list | tuple) else ():
-            place = transfer.get(end, ()) if isinstance(transfer, Mapping) else ()
-            yield from map(str, place if isinstance(place, list | tuple) else [place])
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _external_places(job: Json) -> Iterator[str]:
+    for field, end in _EXTERNAL_ENDS:
+        if not isinstance(transfers := job.get(field), list | tuple):
+            continue
+        for transfer in transfers:
+            if isinstance(transfer, Mapping) and end in transfer:
+                place = transfer[end]
+                yield from map(str, place if isinstance(place, list | tuple) else [place])

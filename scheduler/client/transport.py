@@ -44,19 +44,22 @@ def given_patience() -> float | None:
 
 class Transport:
     def __init__(
-        self, login: Login, patience: float = PATIENCE_SECONDS, at_first: float | None = None
+        self, login: Login, patience: float = PATIENCE_SECONDS, first_patience: float | None = None
     ) -> None:
-        """`at_first` is the patience with a server that has not answered yet."""
+        """`patience` is how many seconds a call is retried for. If `first_patience` is given, it
+        applies instead until the server has answered once."""
         self.url, self.token = login.url, login.token
         self._servers = cycle(ways_to(login.url.split(",")))
-        self._turn_to_next()
+        self._use_next_server()
         self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": f"fairq/{VERSION}"}
         self._full_patience = patience
-        self._patience = patience if at_first is None else at_first
+        self._patience = patience if first_patience is None else first_patience
 
-    def _turn_to_next(self) -> None:
+    def _use_next_server(self) -> None:
         self._server, self.proxy = next(self._servers)
-        self._http, self._root, self._for_proxy = _dial(self._server, self.proxy, CONNECT_SECONDS)
+        self._http, self._root, self._proxy_headers = _dial(
+            self._server, self.proxy, CONNECT_SECONDS
+        )
 
     @property
     def server(self) -> str:
@@ -83,10 +86,10 @@ class Transport:
         return self._call("GET", path, query)
 
     def once(self, path: str) -> Json:
-        """A `get` that is not worth waiting for."""
-        with (trouble := _Trouble()):
+        """A `get` with no retries."""
+        with (retry := _Retry()):
             return self.decode(self.send("GET", path, {}).read())
-        raise self._given_up(trouble)
+        raise self._given_up(retry)
 
     def change(
         self,
@@ -113,8 +116,8 @@ class Transport:
         data: bytes | None = None,
         headers: dict[str, str] | None = None,
     ) -> Json:
-        for trouble in self._tries():
-            with trouble:
+        for retry in self._tries():
+            with retry:
                 answer = self.send(method, path, query, data, headers).read()
                 break
         return self.decode(answer)
@@ -153,17 +156,20 @@ class Transport:
         target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         if self._http.sock is None:
             self._connect()
-        self._http.request(method, target, data, self._headers | self._for_proxy | (headers or {}))
+        self._http.request(
+            method, target, data, self._headers | self._proxy_headers | (headers or {})
+        )
         response = self._http.getresponse()
-        is_a_strangers = response.status >= 300 and response.headers.get_content_type() != PROBLEM
-        if is_a_strangers and self.proxy:
+        # fairq's own errors are problem documents. Any other is from a proxy or another program.
+        is_foreign_error = response.status >= 300 and response.headers.get_content_type() != PROBLEM
+        if is_foreign_error and self.proxy:
             raise ConnectionError(f"the proxy answered {response.status}")
         self._patience = self._full_patience
         if response.status < 300:
             self.on_answer()
             return response
         body = response.read()
-        if is_a_strangers:
+        if is_foreign_error:
             raise Problem(response.status, "unknown", f"{self.url} answered {response.status}")
         problem = self.decode(body)
         raise Problem(
@@ -178,26 +184,28 @@ class Transport:
 
             watchdog.watch(self._http.sock, self._server, _answers)
 
-    def _tries(self) -> Iterator["_Trouble"]:
-        trouble = _Trouble()
+    def _tries(self) -> Iterator["_Retry"]:
+        """For `for retry in self._tries(): with retry: ...`, which must break out on success. Each
+        failure moves on to the next address; it raises once the patience has run out."""
+        retry = _Retry()
         while True:
-            yield trouble
+            yield retry
             self._http.close()
             was_by_proxy = bool(self.proxy)
-            self._turn_to_next()
-            assert trouble.began
-            if was_by_proxy:
+            self._use_next_server()
+            assert retry.began
+            if was_by_proxy:  # Try the same server directly, at once.
                 continue
-            if (seconds := time.monotonic() - trouble.began) > self._patience:
-                raise self._given_up(trouble)
-            self.on_absence(seconds, self._patience, cause_of(trouble.error))
+            if (seconds := time.monotonic() - retry.began) > self._patience:
+                raise self._given_up(retry)
+            self.on_absence(seconds, self._patience, cause_of(retry.error))
             time.sleep(RETRY_SECONDS)
 
-    def _given_up(self, trouble: "_Trouble") -> FairqError:
-        if isinstance(trouble.error, Problem):
-            return trouble.error
+    def _given_up(self, retry: "_Retry") -> FairqError:
+        if isinstance(retry.error, Problem):
+            return retry.error
         return FairqError(
-            f"cannot reach the server at {self.url}: {cause_of(trouble.error)}. "
+            f"cannot reach the server at {self.url}: {cause_of(retry.error)}. "
             "Check that it runs, and that this is its address"
         )
 
@@ -205,7 +213,7 @@ class Transport:
 def _dial(
     url: str, proxy: str | None, timeout: float
 ) -> tuple[HTTPConnection, str, dict[str, str]]:
-    """With what a request's target begins with, and the headers that it needs for the proxy."""
+    """Returns the connection, the prefix of its requests' targets, and headers for the proxy."""
     parts = urlsplit(url)
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     if not proxy:
@@ -222,7 +230,8 @@ def _dial(
 
 
 def _answers(url: str) -> bool:
-    """A refusal counts: a server that is stopping still finishes what is under way."""
+    """False only on a timeout: a server that is stopping refuses new connections, but still
+    finishes the calls that are under way."""
     probe, root, _ = _dial(url, None, PROBE_SECONDS)
     with closing(probe):
         try:
@@ -233,8 +242,8 @@ def _answers(url: str) -> bool:
     return True
 
 
-class _Trouble:
-    """Holds back the errors that are worth another try, and knows since when they have come."""
+class _Retry:
+    """Suppresses transient errors. It keeps the last one, and the time of the first in `began`."""
 
     began: float | None = None
     error: BaseException | None = None
@@ -243,8 +252,8 @@ class _Trouble:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        passing = isinstance(error, Problem) and error.status in (429, 502, 503, 504)
-        if not (passing or isinstance(error, OSError | HTTPException)):
+        is_transient = isinstance(error, Problem) and error.status in (429, 502, 503, 504)
+        if not (is_transient or isinstance(error, OSError | HTTPException)):
             return False
         self.began, self.error = self.began or time.monotonic(), error
         return True

@@ -53,21 +53,21 @@ def send_jobs(
 
     if isinstance(target, int):
         return add(target, key)
-    # A key stands for a URL and a body. This ties it to the jobs as well, which come later.
+    # An idempotency key covers a URL and a body. The jobs come later, so the URL has their digest.
     digest = hashlib.sha256(msgspec.json.encode(chunks)).hexdigest() if key else None
     batch_id = server.change("POST", "/batches", target, key=key, jobs_digest=digest)["id"]
-    if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:  # A repeat of the whole.
-        return batch
+    if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:
+        return batch  # An earlier call with this key has submitted everything.
     try:
         return add(batch_id, f"{key} jobs" if key and is_small else key)
     except (FairqError, KeyboardInterrupt):
-        if key is None:  # With a key, the caller can still go on with it.
+        if key is None:  # With a key, a repeated call can still fill the batch.
             delete_if_empty(server, batch_id)
         raise
 
 
 def delete_if_empty(server: Connection, batch_id: int) -> None:
-    """After a failure, which stays the error to report."""
+    """Clean up after a failed submission. Errors are ignored, so as not to hide that failure."""
     server.reconnect()
     with contextlib.suppress(FairqError):
         if not server.get(f"/batches/{batch_id}")["n_jobs"]:

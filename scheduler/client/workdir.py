@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from ..model import FairqError
 from ..model.quantities import format_size
 
-# Every job copies it.
+# Limits on a workdir, since every job copies it.
 MOST_BYTES = 2**30
 MOST_FILES = 100_000
 
@@ -32,7 +32,8 @@ def _rules_in(file: Path, folder: Path) -> _Rules:
 
 def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
     for folder, patterns in reversed(rules):
-        found = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder)
+        name = path.relative_to(folder).as_posix()
+        found = patterns.check_file(f"{name}/" if is_folder else name)
         if found.include is not None:
             return found.include
     return False
@@ -54,9 +55,13 @@ def _contents(folder: Path, rules: _Rules) -> Iterator[Path]:
         is_generated = path.name in (".git", "__pycache__") or (
             is_folder and (path / "pyvenv.cfg").exists()
         )
-        if not (is_generated or _is_ignored(path, is_folder, rules)):
-            yield from [path] if is_folder or path.is_symlink() or path.is_file() else ()
-            yield from _contents(path, rules) if is_folder else ()
+        if is_generated or _is_ignored(path, is_folder, rules):
+            continue
+        if is_folder:
+            yield path
+            yield from _contents(path, rules)
+        elif path.is_symlink() or path.is_file():  # Not a socket, a pipe or a device.
+            yield path
 
 
 def _listed(root: Path) -> list[Path]:
@@ -76,7 +81,8 @@ def _listed(root: Path) -> list[Path]:
 
 
 def pack(root: Path, into: IO[bytes], not_counted: Collection[Path] = ()) -> str:
-    """Gives a digest of its names and contents, so that a resume can tell whether they changed."""
+    """Write it as a .tar.gz. Returns a digest of its names and contents, by which a resume tells
+    whether they changed; the files `not_counted` are packed, but left out of the digest."""
     digest = hashlib.sha256()
     with tarfile.open(fileobj=into, mode="w:gz", compresslevel=1) as archive:
         for path in _listed(root):

@@ -101,7 +101,7 @@ def test_results_can_be_picked_up_after_the_process_has_gone(cluster):
 
 
 def test_a_python_of_another_version_is_named(cluster, monkeypatch):
-    monkeypatch.setattr(packing, "VERSION", "3.99")
+    monkeypatch.setattr(packing, "PYTHON_VERSION", "3.99")
     with fairq.Executor(**cluster.login) as pool:
         error = pool.submit(abs, 1).exception()
     assert "made in Python 3.99, and the worker's" in str(error)

@@ -48,16 +48,20 @@ def _site_flags(
 @with_flags(_site_flags)
 def backup(to: Backup, storage: Storage = None, **flags: Any) -> None:
     """Copy the database and the storage into a new directory, while the server runs."""
-    said = "backed up {batches} batches, and {files} files from {storage}; keep the secret key too"
-    _run("backup", to, storage, flags, said)
+    message = (
+        "backed up {batches} batches, and {files} files from {storage}; keep the secret key too"
+    )
+    _run("backup", to, storage, flags, message)
 
 
 @commands.command()
 @with_flags(_site_flags)
 def restore(backup: Backup, storage: Storage = None, **flags: Any) -> None:
     """Put a backup into an empty database, and its files into the storage."""
-    said = "restored {batches} batches, and {files} files to {storage}; put the secret key back too"
-    _run("restore", backup, storage, flags, said)
+    message = (
+        "restored {batches} batches, and {files} files to {storage}; put the secret key back too"
+    )
+    _run("restore", backup, storage, flags, message)
 
 
 @commands.command()
@@ -67,8 +71,9 @@ def copy_db(to: Database, **flags: Any) -> None:
     _run("copy_db", to, None, flags, "copied {batches} batches; start the server with --db")
 
 
-def _check_is_ours(db: str, mark: str, its_url: str | None) -> None:
-    """The default database may be an old one, while the work is on the server that we log in to."""
+def _check_is_ours(db: str, server_id: str, its_url: str | None) -> None:
+    """Refuse the default database if the user is logged in to another server: it may be a leftover
+    of `fairq up`, and a backup of it would miss the real work."""
     try:
         login = current_login()
     except FairqError:  # Then there is no other that could be meant.
@@ -77,19 +82,18 @@ def _check_is_ours(db: str, mark: str, its_url: str | None) -> None:
         theirs = Connection(login, patience=0).get("/me").get("server")
     except FairqError:  # It is stopped, as for copy-db.
         theirs = None
-    is_here = login.url == its_url or urlsplit(login.url).hostname in (
-        "localhost",
-        "127.0.0.1",
-        "::1",
-    )
-    if not (theirs == mark if theirs else is_here):
+    is_local = urlsplit(login.url).hostname in ("localhost", "127.0.0.1", "::1")
+    is_here = is_local or login.url == its_url
+    if not (theirs == server_id if theirs else is_here):
         raise FairqError(
             f"you are logged in to {login.url}, but {db} is not its database. Run this on the "
             "server's machine, with its --dir, --db or --config; they can also name this one"
         )
 
 
-def _run(action: str, other: Path | str, storage: Text, flags: dict[str, Any], said: str) -> None:
+def _run(
+    action: str, other: Path | str, storage: Text, flags: dict[str, Any], message: str
+) -> None:
     import asyncio
 
     from ...server import backups  # Importing the server would slow every other command.
@@ -98,4 +102,4 @@ def _run(action: str, other: Path | str, storage: Text, flags: dict[str, Any], s
     if action != "restore" and not (flags["dir"] or flags["db"]):
         _check_is_ours(site.db, *asyncio.run(backups.identify(site)))
     moved = asyncio.run(getattr(backups, action)(site, other))._asdict()
-    report(moved, flags["as_json"], said.format(batches=moved["rows"]["batches"], **moved))
+    report(moved, flags["as_json"], message.format(batches=moved["rows"]["batches"], **moved))

@@ -52,5 +52,8 @@ def files(
     """List the files that the server keeps for a batch."""
     entries = list(batch_store(connect, batch).entries(path.removeprefix(BATCH)))
     found = [{"name": e.name, "directory": e.is_directory, "size": e.size} for e in entries]
-    rows = [(e.name + "/" * e.is_directory, e.size and format_size(e.size)) for e in entries]
+    rows = [
+        (f"{e.name}/" if e.is_directory else e.name, e.size and format_size(e.size))
+        for e in entries
+    ]
     print_rows({"files": found}, as_json, "NAME SIZE", rows)

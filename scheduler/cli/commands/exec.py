@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ...client.connection import ENDED_STATES
 from ...model import FairqError, Problem
 from ...model.commands import words_of
 from ...model.sessions import SessionSpec
-from ...model.states import FINISHED, STATE_NAMES
 from ..arguments import BatchOrJob, Texts
 from ..output import say
 from ..patience import connect
@@ -19,9 +19,8 @@ from .logs import announce_wait, one_job
 
 commands = typer.Typer()
 
-LOOK_SECONDS = 2
+POLL_SECONDS = 2
 _A_SHELL = "command -v bash > /dev/null && exec bash; exec sh"
-_ENDED = [STATE_NAMES[state] for state in FINISHED]
 
 Node = Annotated[int, Option(min=0, help="Of a job that has several.")]
 
@@ -45,13 +44,14 @@ def execute(
     import asyncio  # Importing these would slow every other command.
 
     from ...client import console
-    from ...client.sessions import checked
+    from ...client.sessions import require_exit_code
 
-    words = words_of(command if command and command[1:] else (command or [_A_SHELL])[0])
+    command = command or [_A_SHELL]
+    words = words_of(command[0] if len(command) == 1 else command)
     on_terminal = os.isatty(0) and os.isatty(1) if pty is None else pty
     wanted = SessionSpec("exec", words, console.own_terminal() if on_terminal else None, node=node)
     job = one_job(connect(), target).path
-    raise typer.Exit(checked(asyncio.run(console.join(connect, job, wanted))))
+    raise typer.Exit(require_exit_code(asyncio.run(console.join(connect, job, wanted))))
 
 
 @commands.command()
@@ -75,9 +75,9 @@ def forward(
     state = announce_wait(server, job)["state"]
     with sessions.own_loop() as run:
         try:
-            run(sessions.check_way(connect, job.path, wanted))
+            run(sessions.check_access(connect, job.path, wanted))
         except Problem as refusal:
-            if refusal.status != 409 or state in _ENDED:
+            if refusal.status != 409 or state in ENDED_STATES:
                 raise
             say(f"{refusal} so far")
         try:
@@ -88,7 +88,7 @@ def forward(
             raise FairqError(f"cannot listen on port {local} ({cause}): {remedy}") from None
         local = listener.sockets[0].getsockname()[1]
         print(f"127.0.0.1:{local} leads to port {port} of job {name}", flush=True)
-        while state not in _ENDED:
-            time.sleep(LOOK_SECONDS)
+        while state not in ENDED_STATES:
+            time.sleep(POLL_SECONDS)
             state = server.get(job.path)["state"]
     say(f"job {name} has ended as {state}")

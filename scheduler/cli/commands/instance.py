@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
+from ...client.connection import Json
 from ...model.quantities import format_size
 from .. import completion
 from ..arguments import PoolName
@@ -21,17 +22,20 @@ Instance = Annotated[str, Argument(autocompletion=completion.instances, show_def
 def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
     """List the instances, and the last ones that went."""
     answer = connect().get("/instances", pool=pool)
-    rows = [
-        (
-            *(i["name"], i["pool"]),
-            i["state"] + " (away)" * (i["state"] in ("Active", "Draining") and not i["connected"]),
-            *(i["cores"], i["free_cores"], format_size(i["memory"]) if i["memory"] else None),
-            *(i["gpus"], i["running_jobs"], i.get("version")),
-            i["reason"] or (i["job"] and f"for job {i['job']}"),
-        )
-        for i in answer["instances"]
-    ]
+    rows = map(_row, answer["instances"])
     print_rows(answer, as_json, "NAME POOL STATE CORES FREE MEMORY GPUS JOBS FAIRQ NOTE", rows)
+
+
+def _row(instance: Json) -> tuple[object, ...]:
+    state, memory, job = instance["state"], instance["memory"], instance.get("job")
+    if state in ("Active", "Draining") and not instance["connected"]:
+        state += " (away)"
+    return (
+        *(instance["name"], instance["pool"], state),
+        *(instance["cores"], instance["free_cores"], format_size(memory) if memory else None),
+        *(instance["gpus"], instance["running_jobs"], instance.get("version")),
+        instance["reason"] or (job and f"for job {job}"),
+    )
 
 
 @commands.command()

@@ -10,7 +10,8 @@ from ...client.connection import Json
 from ...model import FairqError
 from .. import completion
 from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
-from ..output import AsJson, id_of, name_of, print_batches, print_json, print_table, say, trouble_of
+from ..descriptions import id_of, name_of, note_on, print_batches
+from ..output import AsJson, print_json, print_table, say
 from ..patience import connect
 from ..usage_tables import print_job_usage, print_jobs_csv, print_step_usage
 
@@ -70,12 +71,12 @@ def jobs(
             print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
     elif found:
         about = itemgetter("user", "state", "exit_code")
-        rows = [(id_of(job), name_of(job), *about(job), trouble_of(job)) for job in found]
+        rows = [(id_of(job), name_of(job), *about(job), note_on(job)) for job in found]
         print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
 
 
 def _listed(what: str, limit: int, as_json: bool, **filters: object) -> list[Json]:
-    """The items that are still to be printed as a table."""
+    """Returns the items for a table. With `as_json` it prints them itself, and returns none."""
     items = list(connect().pages(f"/{what}", limit + 1, **filters))
     if len(items) > limit:
         say(f"showing the first {limit} {what}; --limit shows more")

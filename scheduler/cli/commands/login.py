@@ -39,7 +39,8 @@ def login(
 
 
 def _sign_on(login: Login) -> Json:
-    """The token is made up here, and the browser has the server take its digest."""
+    """The token is generated here. The user confirms its digest in a browser, after which the
+    server accepts it, so the token itself never passes through the browser."""
     server, digest = connect(login), digest_of(login.token)
     root = server.get("/sign-on")["dashboard"] or server.server
     say(f"Open this in a browser, and confirm the code {token_id(digest)}:")

@@ -41,7 +41,7 @@ def logs(
         query = {"follow": follow, "tail": tail, "attempt": attempt, "node": which or None}
         return connect().log(batch_id, job_id, **query)
 
-    blocks = merged(job["spec"].get("nodes", 1) if node is None else 1, read, as_they_come=follow)
+    blocks = merged(job["spec"].get("nodes", 1) if node is None else 1, read, interleave=follow)
     if as_json:
         text = b"".join(blocks).decode(errors="replace")
         print_json({"batch_id": batch_id, "job_id": job_id, "log": text})

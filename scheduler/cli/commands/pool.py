@@ -156,6 +156,7 @@ def list_gpus(pool: PoolName = None, as_json: AsJson = False) -> None:
             key = where, kind = i["pool"], i["labels"].get("gpu", "unknown")
             row = kinds.setdefault(key, {"pool": where, "kind": kind, "total": 0, "free": 0})
             row["total"] += i["gpus"]
-            row["free"] += i["free_gpus"] * (i["connected"] and i["state"] == "Active")
+            if i["connected"] and i["state"] == "Active":
+                row["free"] += i["free_gpus"]
     rows = [kinds[key] for key in sorted(kinds)]
     print_rows({"gpus": rows}, as_json, "POOL KIND TOTAL FREE", ([*row.values()] for row in rows))

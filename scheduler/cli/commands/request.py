@@ -42,11 +42,11 @@ def list_requests(
     filters |= given(status=[s.capitalize() for s in status or ()], finished_before=finished_before)
     found = list(connect().pages("/requests", limit, **filters))
     about = itemgetter("name", "user", "batch_id", "status")
-    rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), _told(r)) for r in found]
+    rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), _message(r)) for r in found]
     print_rows({"requests": found}, as_json, "REQUEST NAME USER BATCH STATUS MADE MESSAGE", rows)
 
 
-def _told(request: Json) -> str:
+def _message(request: Json) -> str:
     summary = request.get("summary")
     return f"{request['message']} ({summary})" if summary else str(request["message"])
 

@@ -16,7 +16,7 @@ from ..merged_logs import interleaved, merged
 from ..output import print_json, say
 from ..patience import PatientConnection, connect
 from ..signals import Signalled, Signals
-from ..slurm_scripts import script_in
+from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy
 
@@ -24,7 +24,7 @@ commands = typer.Typer()
 
 
 class _Server(PatientConnection):
-    """A signal waits for the answer to a submission, but not for a server that is away."""
+    """Signals are held while a job is submitted. Raise them if the server turns out to be away."""
 
     def __init__(self, signals: Signals) -> None:
         super().__init__(current_login())
@@ -50,7 +50,8 @@ def run(
     For example: fairq run --memory 4Gi -- python3 train.py
     """
     reads = given(stdin="terminal" if pty else "pipe" if stdin else None)
-    script_in(wanted := with_command(job_from(flags)), None, is_alone=False)
+    wanted = with_command(job_from(flags))
+    warn_of_directives(wanted["command"])
     batch = {"jobs": [wanted | reads]} | batch_fields(flags)
     server = _Server(signals := Signals())
     try:
@@ -93,12 +94,13 @@ def _show(server: Connection, batch_id: int, spec: Json, out: BinaryIO) -> None:
         _attach(batch_id, on_terminal=False)
         yield b""
 
-    log = merged(nodes, read, as_they_come=True)
+    log = merged(nodes, read, interleave=True)
     copy(interleaved([log, feed()]) if reads == "pipe" else log, out)
 
 
 def _attach(batch_id: int, on_terminal: bool) -> None:
-    """If the job ends first, or its input is cut short, it tells of that itself."""
+    """Connect our input to the job. It is no error here if the job has already ended, or the
+    session breaks: the job's own result reports that."""
     import asyncio  # Importing these would slow every other command.
 
     from ...client import console

@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from ...client.own_process import is_text
 from ...model import FairqError
 from ..output import AsJson
 from ..settings import Name, new_group, put
@@ -20,6 +21,6 @@ def set_secret(name: Name, as_json: AsJson = False) -> None:
         value = typer.prompt("Value", hide_input=True, err=True)
     else:
         value = re.sub(r"\A\ufeff|\r?\n\Z", "", os.fsdecode(sys.stdin.buffer.read()))
-    if re.search("[\ud800-\udfff\0]", value):  # The usual message would show it.
+    if "\0" in value or not is_text(value):  # Checked here, as the usual error quotes the value.
         raise FairqError("a secret must be UTF-8 text, with no NUL")
     put("secret", name, None, as_json, value=value)

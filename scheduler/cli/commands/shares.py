@@ -11,7 +11,8 @@ from typer import Option
 
 from ...client.connection import Connection, Json
 from ..arguments import PoolName, ProjectName, Text, Texts, UserName, given
-from ..output import AsJson, plain, print_batches, print_json, print_table
+from ..descriptions import print_batches
+from ..output import AsJson, plain, print_json, print_table
 from ..patience import connect
 
 commands = typer.Typer()
@@ -24,11 +25,14 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 def shares(pool: PoolName = None, as_json: AsJson = False) -> None:
     """Show the cores that users and projects hold, ask for, deserve, and have recently held."""
     answer = connect().get("/shares", pool=pool)
-    (print_json if as_json else _print_shares)(answer)
+    if as_json:
+        print_json(answer)
+    else:
+        _print_shares(answer)
 
 
 def _print_shares(answer: Json) -> None:
-    """As a tree, but a script that reads the table of projects that do not nest gets the table."""
+    """A tree on a terminal, or if projects nest. Otherwise a flat table, which scripts can read."""
     users, projects = answer["users"], answer.get("projects", [])
     headings = ("WEIGHT", "RUNNING", "READY", "FAIR", "RECENT")
     if any(project["parent"] or sys.stdout.isatty() for project in projects):
@@ -51,7 +55,8 @@ def _tree(users: list[Json], projects: list[Json]) -> Iterator[list[object]]:
     def rows(project: str, indent: str) -> Iterator[list[object]]:
         for row in inside[project]:
             yield [indent + row.get("user", f"{row['project']}/"), *_figures(row)]
-            yield from () if "user" in row else rows(row["project"], f"{indent}  ")
+            if "user" not in row:
+                yield from rows(row["project"], f"{indent}  ")
 
     return rows("default", "")
 
@@ -68,7 +73,10 @@ def top(
         now = _snapshot(server, pool or "default")
         if live:
             print(CLEAR_SCREEN, end="")
-        (print_json if as_json else _print_top)(now)
+        if as_json:
+            print_json(now)
+        else:
+            _print_top(now)
         if not live:
             return
         time.sleep(interval)

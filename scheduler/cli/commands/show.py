@@ -1,6 +1,7 @@
 """`fairq show` and `fairq why`."""
 
 import shlex
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import typer
@@ -8,9 +9,9 @@ import typer
 from ...client.connection import Json
 from ...model.quantities import format_size
 from ...model.states import STATE_NAMES, WAITING
-from .. import output
 from ..arguments import BatchOrJob, Target
-from ..output import AsJson, counts_text, id_of, local_time, plain, print_json, print_table
+from ..descriptions import counts_text, id_of, left_out_text, note_on, progress_of, waiting_text
+from ..output import AsJson, local_time, plain, print_json, print_table
 from ..patience import connect
 from ..usage_tables import print_step_usage
 
@@ -31,18 +32,27 @@ def show(target: BatchOrJob, as_json: AsJson = False) -> None:
         return
     fields = _batch_fields(found) if parsed.job is None else _job_fields(found)
     print_table((), [(name, value) for name, value in fields.items() if value is not None])
-    if parsed.job is None and (groups := connect().get(f"{parsed.path}/groups")["groups"]):
+    if parsed.job is None:
+        _print_batch_sections(parsed.path, found["n_jobs"])
+    elif found["attempts"]:
+        _print_attempts(found["attempts"])
+
+
+def _print_section(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
         print()
-        print_table(("GROUP", "JOBS"), [(g["group"], counts_text(g["counts"])) for g in groups])
-    if parsed.job is None and found["n_jobs"] <= JOBS_SUMMED:
-        steps = connect().get(f"{parsed.path}/usage")["steps"]
+        print_table(headings, rows)
+
+
+def _print_batch_sections(path: str, n_jobs: int) -> None:
+    groups = connect().get(f"{path}/groups")["groups"]
+    _print_section(("GROUP", "JOBS"), [(g["group"], counts_text(g["counts"])) for g in groups])
+    if n_jobs <= JOBS_SUMMED:
+        steps = connect().get(f"{path}/usage")["steps"]
         if any(step["n_started"] for step in steps):
             print()
             print_step_usage(steps)
-    if parsed.job is None:
-        _print_notifications(connect().get(f"{parsed.path}/notifications")["notify"])
-    if found.get("attempts"):
-        _print_attempts(found["attempts"])
+    _print_notifications(connect().get(f"{path}/notifications")["notify"])
 
 
 def _print_notifications(notices: list[Json]) -> None:
@@ -51,13 +61,10 @@ def _print_notifications(notices: list[Json]) -> None:
         for notice in notices
         for message in notice["messages"] or [{}]
     ]
-    if rows:
-        print()
-        print_table(("NOTIFY", "ON", "MESSAGE", "STATE", "ERROR"), rows)
+    _print_section(("NOTIFY", "ON", "MESSAGE", "STATE", "ERROR"), rows)
 
 
 def _print_attempts(attempts: list[Json]) -> None:
-    print()
     rows = [
         (
             *(a["attempt"], a["instance"]),
@@ -66,27 +73,23 @@ def _print_attempts(attempts: list[Json]) -> None:
         )
         for a in attempts
     ]
-    print_table(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
-    if nodes := [
+    _print_section(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
+    nodes = [
         (n["node"], n["instance"], n["address"], n["reason"], n["exit_code"], n["error"])
         for n in attempts[-1].get("nodes", ())
-    ]:
-        print()
-        print_table(("NODE", "INSTANCE", "ADDRESS", "REASON", "EXIT", "ERROR"), nodes)
-    if copies := [
+    ]
+    _print_section(("NODE", "INSTANCE", "ADDRESS", "REASON", "EXIT", "ERROR"), nodes)
+    copies = [
         (step["name"], s["source"], s["files"], format_size(s["bytes"]), s["n_errors"])
         for step in attempts[-1]["steps"]
         for s in step["sources"]
-    ]:
-        print()
-        print_table(("STEP", "SOURCE", "FILES", "SIZE", "ERRORS"), copies)
+    ]
+    _print_section(("STEP", "SOURCE", "FILES", "SIZE", "ERRORS"), copies)
 
 
 def _asked_and_used(spec: Json, attempts: list[Json], usage: Json) -> Json:
-    cores, memory = (
-        f"{spec['cpu']} asked",
-        spec["memory"] and f"{format_size(spec['memory'])} asked",
-    )
+    cores = f"{spec['cpu']} asked"
+    memory = spec["memory"] and f"{format_size(spec['memory'])} asked"
     if attempts and (last := attempts[-1])["cpu_seconds"] is not None:
         began, ended = (datetime.fromisoformat(last[f"{at}_at"]) for at in ("started", "finished"))
         spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
@@ -101,13 +104,17 @@ def _asked_and_used(spec: Json, attempts: list[Json], usage: Json) -> Json:
 
 
 def _gpus(asked: float, usage: Json) -> str:
-    memory, busy = usage.get("gpu_memory"), usage.get("gpu_utilization")
-    parts = [f"{asked:.3g}" + " (booked, and not enforced)" * (asked < 1)]
-    parts += [] if busy is None else [f"{busy:.0f}% busy"]
-    return ", ".join(parts + ([] if memory is None else [f"{format_size(memory)} at the peak"]))
+    text = f"{asked:.3g}"
+    if asked < 1:
+        text += " (booked, and not enforced)"
+    if (busy := usage.get("gpu_utilization")) is not None:
+        text += f", {busy:.0f}% busy"
+    if (memory := usage.get("gpu_memory")) is not None:
+        text += f", {format_size(memory)} at the peak"
+    return text
 
 
-def _soon(moment: str | None) -> str | None:
+def _time_and_delay(moment: str | None) -> str | None:
     if moment is None:
         return None
     left = max(0, (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds())
@@ -116,12 +123,16 @@ def _soon(moment: str | None) -> str | None:
 
 
 def _estimates(job: Json) -> Json:
-    return {f"estimated {what}": _soon(job.get(f"estimated_{what}")) for what in ("start", "end")}
+    return {
+        f"estimated {what}": _time_and_delay(job.get(f"estimated_{what}"))
+        for what in ("start", "end")
+    }
 
 
 def _dependency(of: Json) -> str:
     job = f".{of['job']}" if of.get("job") else ""
-    return f"{of['batch']}{job} ({of['on']}{', job by job' * bool(of.get('each'))})"
+    each = ", job by job" if of.get("each") else ""
+    return f"{of['batch']}{job} ({of['on']}{each})"
 
 
 def _batch_fields(batch: Json) -> Json:
@@ -129,11 +140,11 @@ def _batch_fields(batch: Json) -> Json:
     return {
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
-        "jobs": output.progress_of(batch),
-        "waiting": batch.get("waiting") and "{reason}: {detail}".format(**batch["waiting"]),
+        "jobs": progress_of(batch),
+        "waiting": batch.get("waiting") and waiting_text(batch["waiting"]),
         "cancelled": batch["cancel_reason"],
         "retry of" if batch.get("left_out") is None else "resumes": batch["retry_of"],
-        "left out": f"{sum(left.values()):,}{output.left_out_text(left)}" if left else None,
+        "left out": f"{sum(left.values()):,}{left_out_text(left)}" if left else None,
         "retried as": batch.get("retried_as"),
         "held": "yes" if batch.get("held") else None,
         "not before": local_time(batch.get("not_before")),
@@ -141,7 +152,7 @@ def _batch_fields(batch: Json) -> Json:
         "max running": batch.get("max_running"),
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
-        "estimated finish": _soon(batch.get("estimated_finish")),
+        "estimated finish": _time_and_delay(batch.get("estimated_finish")),
         **{f"attribute {name}": value for name, value in batch["attributes"].items()},
     }
 
@@ -153,7 +164,7 @@ def _job_fields(job: Json) -> Json:
         "job": id_of(job),
         **{name: job[name] for name in ("name", "group", "user", "pool", "state")},
         "exit code": job["exit_code"],
-        "waiting" if job["waiting"] else "error": output.trouble_of(job),
+        "waiting" if job["waiting"] else "error": note_on(job),
         **_estimates(job),
         "command": command if isinstance(command, str) else shlex.join(command),
         "arguments": shlex.join(spec.get("arguments", ())) or None,
@@ -186,6 +197,7 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
     if parsed.job is not None:
         job = server.get(parsed.path)
     else:
+        # Pending jobs come last, since they only wait for the others.
         waiting = sorted({STATE_NAMES[n] for n in WAITING}, key=lambda s: (s == "Pending", s))
         pages = (server.pages("/jobs", 1, batch=parsed.batch, state=s) for s in waiting)
         job = next((job for page in pages for job in page), {})
@@ -199,16 +211,16 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
         print(f"no job of batch {parsed.batch} waits")
     elif job["waiting"]:
         print(plain("job {} waits ({reason}): {detail}".format(id_of(job), **job["waiting"])))
-        path = Target(parsed.batch, job["job_id"]).path
-        for parent in server.get(f"{path}/parents")["jobs"] if job["state"] == "Pending" else ():
-            name = f" ({parent['name']})" * bool(parent["name"])
-            print(plain(f"it waits for {id_of(parent)}{name}, which is {parent['state']}"))
+        if job["state"] == "Pending":
+            path = Target(parsed.batch, job["job_id"]).path
+            for parent in server.get(f"{path}/parents")["jobs"]:
+                name = f" ({parent['name']})" if parent["name"] else ""
+                print(plain(f"it waits for {id_of(parent)}{name}, which is {parent['state']}"))
     else:
         print(f"job {id_of(job)} does not wait: it is {job['state']}")
     if parsed.job is None:
-        times["estimated finish of the batch"] = _soon(
-            server.get(parsed.path).get("estimated_finish")
-        )
+        finish = server.get(parsed.path).get("estimated_finish")
+        times["estimated finish of the batch"] = _time_and_delay(finish)
     for what, when in times.items():
         if when:
             print(f"{what}: {when}")

@@ -68,15 +68,15 @@ def simulate(
     log = swf.read_trace(trace, cores)
     if instance_cores and "fifo" in (policy, against):
         raise FairqError("the policy fifo is simulated only on one instance")
-    if log.cores % (instance_cores or 1):
-        fitting = -(-log.cores // (instance_cores or 1)) * (instance_cores or 1)
+    if instance_cores and log.cores % instance_cores:
+        fitting = (log.cores // instance_cores + 1) * instance_cores
         raise FairqError(
             f"--instance-cores does not divide {log.cores} cores: add --cores {fitting}"
         )
-    if strangers := weights.keys() - {job.user for job in log.jobs}:
-        raise FairqError(f"--weight: {trace} has no job of user {min(strangers)} (field 12)")
+    if unknown := weights.keys() - {job.user for job in log.jobs}:
+        raise FairqError(f"--weight: {trace} has no job of user {min(unknown)} (field 12)")
 
-    length = len(log.jobs) * (1 + bool(against))
+    length = len(log.jobs) * (2 if against else 1)
     estimates: replay.Estimates = {}
     with typer.progressbar(length=length, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
         run = partial(replay.replay, log, instance_cores=instance_cores)

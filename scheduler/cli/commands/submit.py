@@ -12,7 +12,8 @@ from ...client.connection import Connection, Json
 from ...model import FairqError
 from .. import slurm_scripts
 from ..arguments import Async, Text, Texts, given, number, parse_pairs, parse_time, with_flags
-from ..output import AsJson, print_json, say, say_left_out
+from ..descriptions import say_left_out
+from ..output import AsJson, print_json, say
 from ..patience import connect
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, pair, send, with_command
 from .retry import say_if_retried
@@ -115,7 +116,7 @@ def script_batch(job: Json, fields: Json, file: Path | None, is_alone: bool) -> 
 
 
 def add_fields(batch: Json, fields: Json) -> None:
-    """Flags override a file, but leave out no one whom it notifies."""
+    """Flags override a file's fields, except that `--notify` adds to its list."""
     if "notify" in fields and isinstance(batch.get("notify"), list):
         fields = fields | {"notify": batch["notify"] + fields["notify"]}
     batch |= fields
@@ -146,7 +147,10 @@ def from_file(file: Path, job: Json, each: Path | None) -> Json:
     from ..batch_file import read_batch
 
     shared = {name: job[name] for name in ("workdir", "requirements") if name in job}
-    if extra := sorted(job.keys() - {"name", *shared}) + ["each"] * bool(each):
+    extra = sorted(job.keys() - {"name", *shared})
+    if each:
+        extra.append("each")
+    if extra:
         raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
     batch = read_batch(file)
     if shared:
@@ -170,25 +174,26 @@ def _notices(written: Any) -> list[Any]:
 def _expand(
     batch: Json, fields: Json, each: Path | None, sheet: Path | None, is_command: bool
 ) -> None:
+    """Replace the batch's jobs by those for each line or row."""
     from ..each import Lines, jobs_for_each
     from ..sheet_jobs import Columns, jobs_for_rows
     from ..templates import take_attributes
 
     gc.disable()  # A large sheet makes millions of objects, none of them in a cycle.
     jobs, attributes = batch["jobs"], fields.get("attributes", {})
-    known = Columns(sheet, [*jobs, attributes]) if sheet else Lines(each or Path())
+    placeholders = Columns(sheet, [*jobs, attributes]) if sheet else Lines(each or Path())
     if is_command:
-        jobs[0] |= given(attributes=take_attributes(attributes, known))
-    if isinstance(known, Lines):
-        batch["jobs"] = jobs_for_each(jobs[0], known)
+        jobs[0] |= given(attributes=take_attributes(attributes, placeholders))
+    if isinstance(placeholders, Lines):
+        batch["jobs"] = jobs_for_each(jobs[0], placeholders)
     else:
-        batch["jobs"] = jobs_for_rows(jobs, known)
-        if sheet and known.found_in(fields.get("name", "")):
+        batch["jobs"] = jobs_for_rows(jobs, placeholders)
+        if sheet and placeholders.found_in(fields.get("name", "")):
             fields["name"] = sheet.name
 
 
 def _say_if_sheet_is_missing(jobs: list[Any]) -> None:
-    """A shell has no use for a word in braces, outside quotes."""
+    """Outside quotes `{word}` means nothing to a shell, so it was probably meant as a column."""
     for job in (job for job in jobs[:100] if isinstance(job, dict)):
         text = " ".join(str(job.get(name, "")) for name in ("name", "inputs", "outputs"))
         command = re.sub(r"'[^']*'|\"[^\"]*\"", "", str(job.get("command")))

@@ -8,23 +8,23 @@ from typing import Annotated
 import typer
 from typer import Argument, Option, Typer
 
-from ...client.connection import Connection, Json
+from ...client.connection import ENDED_STATES, Connection, Json
 from ...model import FairqError
 from ...model.decoding import parse_field
 from ...model.quantities import parse_duration
-from ...model.states import FINISHED, STATE_NAMES
 from .. import completion
 from ..arguments import Text
-from ..output import AsJson, progress_of, report, say, show_progress
+from ..descriptions import progress_of
+from ..output import AsJson, report, say, show_progress
 from ..patience import connect
 
 commands = Typer()
 
 REDRAW_SECONDS = 1
-LOOK_SECONDS = 5
+POLL_SECONDS = 5
 NOTES_READ = 1_000
-# A new batch is in one of these for a moment, even on an idle cluster.
-_PASSING = ("capacity", "fair_share", "reserved", "booting", "dependencies")
+# A new batch waits for one of these for a moment, even on an idle cluster.
+_TRANSIENT_REASONS = ("capacity", "fair_share", "reserved", "booting", "dependencies")
 
 
 @commands.command()
@@ -45,13 +45,14 @@ def wait(
 
 
 def say_if_stuck(server: Connection, batch_id: int) -> Json | None:
-    """For a batch that has been accepted, so a server that has gone meanwhile is no failure."""
+    """Say why a new batch waits, unless that will pass by itself. The batch has been accepted, so
+    a failure to ask is only reported."""
     try:
         waiting: Json | None = server.once(f"/batches/{batch_id}").get("waiting")
     except FairqError as error:
         say(f"batch {batch_id} is accepted, but: {error}")
         return None
-    if waiting and waiting["reason"] not in _PASSING:
+    if waiting and waiting["reason"] not in _TRANSIENT_REASONS:
         _say_why(batch_id, waiting)
     return waiting
 
@@ -65,22 +66,22 @@ def _say_notes(server: Connection, batch_id: int) -> None:
     """A job that succeeded has an error only if something of it was killed or lost."""
     jobs = server.pages("/jobs", NOTES_READ, batch=batch_id, state="Success", fields="job_id,error")
     if noted := [job for job in jobs if job["error"]]:
-        more = f" (and at least {len(noted) - 1} more)" * (len(noted) > 1)
+        more = f" (and at least {len(noted) - 1} more)" if len(noted) > 1 else ""
         say("job {}.{job_id} succeeded{}, but: {error}".format(batch_id, more, **noted[0]))
 
 
 def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = inf) -> bool:
-    began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else LOOK_SECONDS
+    began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else POLL_SECONDS
     deadline, said = began + seconds, set[str]()
     batch = server.wait(batch_id, 0)
     while True:
         now, waiting = time.monotonic(), batch.get("waiting")
         over = batch["complete"] or now >= deadline
-        skipped = said if over or now - began >= LOOK_SECONDS else {*said, *_PASSING}
+        skipped = said if over or now - began >= POLL_SECONDS else {*said, *_TRANSIENT_REASONS}
         if waiting and waiting["reason"] not in skipped:
             said.add(waiting["reason"])
             _say_why(batch_id, waiting)
-        ended = sum(batch["counts"][STATE_NAMES[state]] for state in FINISHED)
+        ended = sum(batch["counts"][state] for state in ENDED_STATES)
         show_progress(f"batch {batch_id}", ended, batch["n_jobs"], last=over)
         if over:
             break

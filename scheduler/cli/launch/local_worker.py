@@ -52,18 +52,21 @@ class LocalWorker:
 
     async def __aenter__(self) -> None:
         if living := holder(self._lock):
-            if living[1] == self._url:
+            _, its_url = living
+            if its_url == self._url:
                 log.info("the worker of the last `fairq up` still runs, and goes on as it was")
             else:  # It dials an address that nothing serves any more.
                 await self._stop()
-        await self._revive()
-        self._watcher = asyncio.create_task(Loop("local worker", self._revive, CHECK_SECONDS).run())
+        await self._start_if_absent()
+        self._watcher = asyncio.create_task(
+            Loop("local worker", self._start_if_absent, CHECK_SECONDS).run()
+        )
 
     async def __aexit__(self, *_: object) -> None:
         self._watcher.cancel()
         await self._stop()
 
-    async def _revive(self) -> bool:
+    async def _start_if_absent(self) -> bool:
         if holder(self._lock):
             return False
         if self._child:
@@ -76,8 +79,9 @@ class LocalWorker:
 
     async def _stop(self) -> None:
         if living := holder(self._lock):
+            pid, _ = living
             with contextlib.suppress(ProcessLookupError):
-                os.kill(living[0], signal.SIGINT)
+                os.kill(pid, signal.SIGINT)
         while holder(self._lock):
             await asyncio.sleep(0.02)
         if self._child:

@@ -28,7 +28,7 @@ _PATHS = ("dir", "hide", "storage", "secret_key_file", "tls_cert", "tls_key")
 
 
 def with_paths_expanded(flags: Flags) -> Flags:
-    """No shell has read those that come from a config file, or from a pool's `worker_args`."""
+    """Expand `~` and `$`: no shell has seen paths from a config file or a pool's `worker_args`."""
 
     def expand(name: str, path: Any) -> Any:
         if isinstance(path, list | tuple):
@@ -36,8 +36,9 @@ def with_paths_expanded(flags: Flags) -> Flags:
         if not path or is_url(str(path)):
             return path
         expanded = os.path.expanduser(os.path.expandvars(path))
-        for variable in names_in(expanded) if not os.path.lexists(expanded) else ():
-            raise FairqError(f"--{name.replace('_', '-')}: ${variable} is not set")
+        unset = list(names_in(expanded))
+        if unset and not os.path.lexists(expanded):
+            raise FairqError(f"--{name.replace('_', '-')}: ${unset[0]} is not set")
         return type(path)(expanded)
 
     return flags | {name: expand(name, flags[name]) for name in _PATHS if name in flags}

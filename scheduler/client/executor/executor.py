@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import io
+import math
 import os
 import sys
 import threading
@@ -33,10 +34,10 @@ _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 # A sweep of hours should outlast a server's maintenance.
 WATCHING_PATIENCE = 3_600
-# There are more chunks than can run at once, so that a slow one does not hold up the end. Where
-# each has this many calls they differ less, and half as many will do.
+# `map` makes ROUNDS chunks for each job that can run at once, so that a slow chunk does not hold up
+# the end. Chunks of MANY_CALLS or more vary less in length, so half as many will do.
 ROUNDS, MANY_CALLS = 4, 50
-PLACES_IF_UNKNOWN = 64
+SLOTS_IF_UNKNOWN = 64
 
 
 class Fields(Resources, total=False):
@@ -88,16 +89,15 @@ class Executor(concurrent.futures.Executor):
         of_batch = self._fields.keys() & BatchFields.__optional_keys__
         self._batch = {name: self._fields.pop(name) for name in of_batch}
         if self._fields.get("requirements"):
-            self._fields["env"] = {"UV_PYTHON": python or packing.VERSION} | self._fields.get(
-                "env", {}
-            )
+            env = self._fields.get("env", {})
+            self._fields["env"] = {"UV_PYTHON": python or packing.PYTHON_VERSION} | env
         self._connect = partial(Connection, current_login(url, token))
         with self._connect() as server:
             self._pool = server.get(f"/pools/{self._fields.get('pool', 'default')}")
             self._surroundings = Surroundings(server, export)
-        is_apart = self._fields.get("image") or self._fields.get("volumes")
+        is_sandboxed = self._fields.get("image") or self._fields.get("volumes")
         self._setup = packing.setup_for(
-            self._fields, python, self._pool["shared_filesystem"] and not is_apart
+            self._fields, python, self._pool["shared_filesystem"] and not is_sandboxed
         )
         self._lock, self._is_shut = threading.Lock(), False
         self._functions: set[str] = set()
@@ -121,8 +121,7 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be >= 1")
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: list[_Call] = [(args, {}) for args in zip(*iterables, strict=False)]
-        size = chunksize or -(-len(calls) // (ROUNDS * self._places())) or 1
-        size *= 2 if size >= MANY_CALLS and not chunksize else 1
+        size = chunksize or self._default_chunksize(len(calls))
         futures = self._submit(fn, [calls[at : at + size] for at in range(0, len(calls), size)])
         return _results(futures[::-1], deadline)
 
@@ -130,9 +129,10 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             self._is_shut = True
         awaited = self._watcher.awaited() if self._watcher else []
-        for calls in reversed(awaited) if cancel_futures else ():
-            if not calls.futures[0].running():
-                calls.futures[0].cancel()
+        if cancel_futures:
+            for calls in reversed(awaited):
+                if not calls.futures[0].running():
+                    calls.futures[0].cancel()  # That cancels the job, and so its other calls.
         if wait:
             concurrent.futures.wait([future for calls in awaited for future in calls.futures])
 
@@ -174,21 +174,22 @@ class Executor(concurrent.futures.Executor):
         Watcher(partial(connect, WATCHING_PATIENCE), batch_id).add(found)
         return [future for calls in found for future in calls.futures]
 
-    def _places(self) -> int:
+    def _default_chunksize(self, n_calls: int) -> int:
+        size = max(1, math.ceil(n_calls / (ROUNDS * self._slots())))
+        return 2 * size if size >= MANY_CALLS else size
+
+    def _slots(self) -> int:
         """How many of its jobs the pool could run at once."""
         known = {n: v for n, v in self._pool.items() if n in PoolSettings.__struct_fields__}
-        settings, cpu = (
-            msgspec.convert(known, PoolSettings),
-            parse_field("cpu", parse_cpu, self._fields.get("cpu", 1)),
-        )
+        settings = msgspec.convert(known, PoolSettings)
+        cpu = parse_field("cpu", parse_cpu, self._fields.get("cpu", 1))
         with self._connect() as server:
             cores = server.get("/shares", pool=self._pool["name"])["cores"]
-        places = int(cores * 1000) // cpu
+        slots = int(cores * 1000) // cpu
         if largest := settings.largest_instance:
-            places = max(
-                places, settings.max_instances * (1 if settings.private else largest[CPU] // cpu)
-            )
-        return min(places or PLACES_IF_UNKNOWN, int(self._fields.get("max_running", sys.maxsize)))
+            per_instance = 1 if settings.private else largest[CPU] // cpu
+            slots = max(slots, settings.max_instances * per_instance)
+        return min(slots or SLOTS_IF_UNKNOWN, int(self._fields.get("max_running", sys.maxsize)))
 
     def _submit(self, function: Callable[..., Any], chunks: list[list[_Call]]) -> list[Future[Any]]:
         with self._lock, self._connect() as server:
@@ -196,32 +197,25 @@ class Executor(concurrent.futures.Executor):
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not chunks:
                 return []
+            function_name = packing.name_of(function)
             with packing.pickled(function) as file:
-                batch_id, watcher = self._open(server, packing.name_of(function))
+                batch_id, watcher = self._open(server, function_name)
                 if (path := packing.function_path(file)) not in self._functions:
                     server.put_file(batch_id, path, file)
                     self._functions.add(path)
             prefix, jobs = uuid.uuid4().hex[:16], []
+            names = [f"{prefix}-{rank}" for rank in range(len(chunks))]
             for rank, chunk in enumerate(chunks):
                 with packing.pickled(chunk) as file:
-                    server.put_file(batch_id, packing.calls_path(f"{prefix}-{rank}"), file)
-                job = packing.job_for(
-                    self._fields, self._setup, path, f"{prefix}-{rank}", len(chunk)
-                )
-                job |= {
-                    "name": packing.name_of(function),
-                    "first_rank": rank,
-                    "array_size": len(chunks),
-                }
+                    server.put_file(batch_id, packing.calls_path(names[rank]), file)
+                job = packing.job_for(self._fields, self._setup, path, names[rank], len(chunk))
+                job |= {"name": function_name, "first_rank": rank, "array_size": len(chunks)}
                 jobs.append(job | _timeout_of(job, len(chunk)))
-            here = self._surroundings
-            first = (
-                send_jobs(server, here.add_to(jobs), batch_id, files=here.files)["n_jobs"]
-                - len(jobs)
-                + 1
-            )
+            files = self._surroundings.files
+            batch = send_jobs(server, self._surroundings.add_to(jobs), batch_id, files=files)
+            first_id = batch["n_jobs"] - len(jobs) + 1
             added = [
-                Calls(self._connect, batch_id, first + rank, f"{prefix}-{rank}", len(chunk))
+                Calls(self._connect, batch_id, first_id + rank, names[rank], len(chunk))
                 for rank, chunk in enumerate(chunks)
             ]
             watcher.add(added)
@@ -237,7 +231,7 @@ class Executor(concurrent.futures.Executor):
 
 
 def _timeout_of(job: Json, calls: int) -> Json:
-    """It is given for one call."""
+    """The user's timeout is for one call, so a job of several gets a multiple."""
     if (given := job.get("timeout")) is None or calls == 1:
         return {}
     listed = given if isinstance(given, list) else [given]
@@ -252,5 +246,6 @@ def _results(last_first: list[Future[T]], deadline: float | None) -> Iterator[T]
             last_first[-1].exception(None if deadline is None else deadline - time.monotonic())
             yield last_first.pop().result()
     finally:
-        for future in () if sys.is_finalizing() else last_first:
-            future.cancel()
+        if not sys.is_finalizing():  # Calls go on when this process ends.
+            for future in last_first:
+                future.cancel()

@@ -1,4 +1,4 @@
-"""The futures of a batch's calls, and the thread that settles them."""
+"""The futures of a batch's calls, and the thread that resolves them."""
 
 import pickle
 import threading
@@ -9,16 +9,14 @@ from typing import IO, Any
 
 from ...model import Backoff, FairqError, Problem
 from ...model.limits import PAGE_SIZE
-from ...model.states import FINISHED, STATE_NAMES
-from ..connection import Connection, Json
+from ..connection import ENDED_STATES, Connection, Json
 from . import remote
 
 Connect = Callable[[], Connection]
 
-LOOK_SECONDS = Backoff(0.02, 2, factor=1.3)
+POLL_SECONDS = Backoff(0.02, 2, factor=1.3)
 IN_MEMORY_BYTES = 16 * 2**20
 LOG_LINES = 5
-_ENDED = [STATE_NAMES[state] for state in FINISHED]
 
 
 def outcomes_path(call: str) -> str:
@@ -33,47 +31,47 @@ class RemoteTraceback(Exception):
 
 
 class Calls:
-    """Those of one job. `name` finds their outcomes."""
+    """The calls that one job makes, and their futures. `name` names its files in the storage."""
 
     def __init__(self, connect: Connect, batch_id: int, job_id: int, name: str, count: int) -> None:
         self.job_id, self.name = job_id, name
         self.futures = [CallFuture(self) for _ in range(count)]
         self._connect, self._batch_id = connect, batch_id
         self._path = f"/batches/{batch_id}/jobs/{job_id}"
-        self._lock, self._is_settled = threading.Lock(), False
+        self._lock, self._is_resolved = threading.Lock(), False
 
     def is_running(self) -> bool:
         with self._connect() as server:
             return bool(server.get(self._path)["state"] == "Running")
 
-    def _claim(self) -> bool:
-        """True for whoever is the first to settle its futures."""
+    def _claim_futures(self) -> list["CallFuture"]:
+        """Only the first caller gets any, so that a cancel and a result cannot both resolve one."""
         with self._lock:
-            is_first, self._is_settled = not self._is_settled, True
-        return is_first
+            is_first, self._is_resolved = not self._is_resolved, True
+        return self.futures if is_first else []
 
     def cancel(self) -> None:
         with self._connect() as server:
             state = server.change("POST", f"{self._path}/cancel")["state"]
-        if state == "Cancelled" or state not in _ENDED:
+        if state == "Cancelled" or state not in ENDED_STATES:
             self._note_cancelled()
 
     def _note_cancelled(self) -> None:
-        for future in self.futures if self._claim() else ():
+        for future in self._claim_futures():
             Future.cancel(future)
             future.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
 
     def fail(self, error: BaseException) -> None:
-        for future in self.futures if self._claim() else ():
+        for future in self._claim_futures():
             future.set_exception(error)
 
-    def settle(self, server: Connection, job: Json) -> None:
+    def resolve(self, server: Connection, job: Json) -> None:
         """Once its job has ended."""
         if job["state"] == "Cancelled":
             self._note_cancelled()
         elif job["state"] != "Success" and (job["exit_code"] != remote.RAISED or job["error"]):
             self.fail(self._failure(server, job))
-        elif not self._is_settled:
+        elif not self._is_resolved:
             with SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
                 try:
                     server.get_file(self._batch_id, outcomes_path(self.name), file)
@@ -83,11 +81,11 @@ class Calls:
                     self.fail(problem if job["state"] == "Success" else self._failure(server, job))
                     return
                 file.seek(0)
-                for future in self.futures if self._claim() else ():
+                for future in self._claim_futures():
                     self._take_outcome(future, file)
 
     def _failure(self, server: Connection, job: Json) -> FairqError:
-        """The job ended in a way that Python had no say in."""
+        """For a job that left no outcomes, as when it was killed or timed out."""
         log = b"".join(server.log(self._batch_id, self.job_id, tail=LOG_LINES))
         said, cause = log.decode(errors="replace").strip()[-2000:], job["error"]
         if job["exit_code"] == remote.WRONG_PYTHON and "pickled code" in said:
@@ -148,7 +146,7 @@ class Watcher:
         self._connect, self._batch_id = connect, batch_id
         self._awaited: dict[int, Calls] = {}
         self._lock, self._is_watching = threading.Lock(), False
-        self._n_ended = self._looks = 0
+        self._n_ended = self._idle_polls = 0
 
     def awaited(self) -> list[Calls]:
         with self._lock:
@@ -157,7 +155,7 @@ class Watcher:
     def add(self, jobs: Iterable[Calls]) -> None:
         with self._lock:
             self._awaited |= {calls.job_id: calls for calls in jobs}
-            self._looks = 0
+            self._idle_polls = 0
             if not self._is_watching:
                 self._is_watching = True
                 threading.Thread(target=self._watch, name="fairq-executor", daemon=True).start()
@@ -170,7 +168,7 @@ class Watcher:
                         self._is_watching = False
                         return
                 try:
-                    self._look(server)
+                    self._poll(server)
                 except Exception as error:  # noqa: BLE001 (the futures have it)
                     error.add_note(
                         f"Its jobs may go on: see fairq.Executor.attach({self._batch_id})."
@@ -183,26 +181,23 @@ class Watcher:
         with self._lock:
             del self._awaited[calls.job_id]
 
-    def _look(self, server: Connection) -> None:
-        batch = server.wait(self._batch_id, LOOK_SECONDS.delay(self._looks))
-        n_ended, self._looks = sum(batch["counts"][state] for state in _ENDED), self._looks + 1
-        awaited = (
-            {c.job_id: c for c in self.awaited()}
-            if n_ended > self._n_ended or batch["complete"]
-            else {}
-        )
-        ids = list(awaited)
+    def _poll(self, server: Connection) -> None:
+        batch = server.wait(self._batch_id, POLL_SECONDS.delay(self._idle_polls))
+        self._idle_polls += 1
+        n_ended = sum(batch["counts"][state] for state in ENDED_STATES)
+        if n_ended <= self._n_ended and not batch["complete"]:
+            return
+        awaited = {calls.job_id: calls for calls in self.awaited()}
+        ids, fields = list(awaited), "job_id,state,exit_code,error"
         for start in range(0, len(ids), PAGE_SIZE):
-            which = {
-                "batch": self._batch_id,
-                "job": ids[start : start + PAGE_SIZE],
-                "state": _ENDED,
-            }
-            for job in list(
-                server.pages("/jobs", PAGE_SIZE, **which, fields="job_id,state,exit_code,error")
-            ):
-                awaited[job["job_id"]].settle(server, job)
+            which = {"batch": self._batch_id, "job": ids[start : start + PAGE_SIZE]}
+            ended = list(
+                server.pages("/jobs", PAGE_SIZE, **which, state=ENDED_STATES, fields=fields)
+            )
+            for job in ended:
+                awaited[job["job_id"]].resolve(server, job)
                 self._forget(awaited[job["job_id"]])
-                self._n_ended, self._looks = self._n_ended + 1, 0
+                self._n_ended += 1
+                self._idle_polls = 0
             if self._n_ended >= n_ended and not batch["complete"]:
                 break

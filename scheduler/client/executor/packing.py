@@ -1,4 +1,4 @@
-"""A call's files, and the job that makes it."""
+"""Pickles a function and its arguments into files, and builds the job that calls it."""
 
 import hashlib
 import io
@@ -22,10 +22,10 @@ from ..connection import Json
 from . import remote
 from .futures import IN_MEMORY_BYTES, outcomes_path
 
-VERSION = "{}.{}".format(*sys.version_info)
+PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 PROGRAM_PATH = ".fairq/program.pyz"
 
-# It is given the setup, the number of calls, and then each Python that may do.
+# Its arguments are the setup, the number of calls, and then the interpreters to try in order.
 _SCRIPT = f"""setup=$1 calls=$2; shift 2
 for python; do
     command -v "$python" > /dev/null || continue
@@ -36,6 +36,7 @@ echo "this worker has no $*: give the Executor a python, or an image"; exit 127"
 
 @cache
 def program() -> bytes:
+    """A zipapp of `remote.py` and cloudpickle."""
     with zipfile.ZipFile(made := io.BytesIO(), "w", strict_timestamps=False) as archive:
         archive.write(remote.__file__, "__main__.py")
         for path in Path(cloudpickle.__file__).parent.glob("*.py"):
@@ -74,9 +75,9 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple[str, list[str]]:
-    """What the program is told, and the Pythons to try."""
+    """Returns the JSON that `remote.main` reads, and the interpreters to try."""
     has_own = fields.get("requirements") or fields.get("image")
-    pythons = ["python3"] if fields.get("requirements") else [f"python{VERSION}", "python3"]
+    pythons = ["python3"] if fields.get("requirements") else [f"python{PYTHON_VERSION}", "python3"]
     ours = [Path(entry).resolve() for entry in sys.path]
     packages = [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
     code = [
@@ -90,7 +91,7 @@ def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple
         path = [*(os.path.relpath(p, root) for p in code if p.is_relative_to(root)), "."]
     if shares_our_files and not has_own:
         pythons.insert(0, sys.executable)
-    setup = json.dumps({"python": VERSION, "path": path})
+    setup = json.dumps({"python": PYTHON_VERSION, "path": path})
     return setup, [python] if python and not fields.get("requirements") else pythons
 
 
