@@ -80,8 +80,8 @@ _large_works, _thresholds = 0, gc.get_threshold()
 
 @contextmanager
 def holding_many_objects() -> Iterator[None]:
-    """Meanwhile the garbage collector looks only at the youngest: a look at all would be a long
-    pause, and find nothing."""
+    """Meanwhile there is no full garbage collection, which would be a long pause, and find
+    nothing."""
     global _large_works, _thresholds
     if not _large_works:
         _thresholds = gc.get_threshold()
@@ -99,13 +99,13 @@ _stepping = FairSemaphore(each=1)
 
 
 async def give_way() -> None:
-    """Let the event loop go round. Of one user's tasks that do this, one goes on each time."""
+    """Yield to the event loop. Only one of a user's tasks resumes in each of its iterations."""
     async with _stepping:
         await asyncio.sleep(0)
 
 
 async def stepwise(steps: Generator[None, None, T], at_once: int = 500) -> T:
-    """For work whose steps are tiny, and that has a result."""
+    """Run a generator to its result, and give way after every `at_once` of its steps."""
     while True:
         try:
             for _ in range(at_once):

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-NOTING_LOOKS = 2_000
+# A millisecond apart, while a child that has just started has not written its id yet.
+MOST_POLLS = 2_000
 
 
 def start_holding(
@@ -26,7 +27,7 @@ def holder(lock: Path) -> tuple[int, str] | None:
     """The process id and the note of the living child."""
     try:
         with lock.open() as file:
-            for _look in range(NOTING_LOOKS):
+            for _poll in range(MOST_POLLS):
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     return None

@@ -12,7 +12,8 @@ OPEN_FILES = 65_536
 
 
 class Stop(asyncio.Event):
-    """Set by SIGINT, or by a second SIGTERM. The first sets `gently`, as does any other."""
+    """Set by SIGINT, or by a second SIGTERM. The first SIGTERM sets only `gently`, which asks for a
+    drain. Setting this sets that too."""
 
     def __init__(self) -> None:
         super().__init__()

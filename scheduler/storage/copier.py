@@ -29,8 +29,8 @@ QUICK_FILES_PER_CALL = 256
 ERRORS_KEPT = 20
 RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0)
 # s3fs gives EBUSY for "slow down", and EREMOTEIO for a server's own error.
-_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.ESTALE}
-_PASSING.add(getattr(errno, "EREMOTEIO", errno.EIO))  # Only Linux has it.
+_TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EIO, errno.ESTALE}
+_TRANSIENT.add(getattr(errno, "EREMOTEIO", errno.EIO))  # Only Linux has it.
 _CODES: dict[type, tuple[CopyErrorCode, str]] = {
     FileNotFoundError: ("not_found", "there is no such file or directory"),
     PermissionError: ("denied", "permission is denied"),
@@ -69,7 +69,7 @@ def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
 class _Copier:
     def __init__(self, served: Mapping[str, Store]) -> None:
         self._served = served
-        # Those within directories too, if there is more than one source.
+        # The files that something goes to. Those of a directory count only with several sources.
         self._file_targets: set[tuple[Store, str]] = set()
         # Their modes and times are set last, since filling them would be refused or change those.
         self._new_directories: list[tuple[SourceReport, str, str]] = []
@@ -145,8 +145,8 @@ class _Copier:
     def _walk(self, route: _Route, top: str, to_top: str) -> Iterator[Callable[[], None]]:
         report, source, target = route
         # A link to the target, or to a directory above itself, would never end.
-        barred = (target.resolve(to_top),) if source is target else ()
-        stack: list[tuple[str, str, tuple[str, ...]]] = [(top, to_top, barred)]
+        forbidden = (target.resolve(to_top),) if source is target else ()
+        stack: list[tuple[str, str, tuple[str, ...]]] = [(top, to_top, forbidden)]
         while stack:
             path, to, above = stack.pop()
             about = target.prefix + to
@@ -164,8 +164,9 @@ class _Copier:
             except (OSError, _Refused) as error:
                 self._note(report, about, error)
                 continue
-            self._new_directories += [(report, path, to)] * is_new
-            for name in sorted(files & directories | (files | directories) & {".", ".."}):
+            if is_new:
+                self._new_directories.append((report, path, to))
+            for name in sorted((files & directories) | ((files | directories) & {".", ".."})):
                 self._note(report, join(about, name), _unusable(name))
                 files.discard(name)
                 directories.discard(name)
@@ -276,7 +277,7 @@ def _retrying(call: Callable[..., T], *arguments: object) -> T:
         try:
             return call(*arguments)
         except OSError as error:
-            if not (isinstance(error, ConnectionError | TimeoutError) or error.errno in _PASSING):
+            if not (isinstance(error, ConnectionError | TimeoutError) or error.errno in _TRANSIENT):
                 raise
             time.sleep(delay)
     return call(*arguments)

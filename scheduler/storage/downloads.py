@@ -107,8 +107,8 @@ class FtpStore(_ReadOnly):
             except ftplib.error_perm:  # An older server, which hides names that begin with a dot.
                 listed = server.nlst("-a")
             names = [name for name in listed if name not in (".", "..")]
-            for name in (name for name in names if "/" in name or "\\" in name):
-                raise OSError(errno.EINVAL, f"the server lists {name!r}, which is no file's name")
+            if bad := next((name for name in names if "/" in name or "\\" in name), None):
+                raise OSError(errno.EINVAL, f"the server lists {bad!r}, which is no file's name")
             yield from [Entry(name, _is_directory(server, name)) for name in names]
 
     @contextmanager
@@ -120,7 +120,7 @@ class FtpStore(_ReadOnly):
 
 
 class _Confirmed:
-    """Only the server's last word tells a whole file from one that broke off."""
+    """Only the server's final reply tells a whole file from one that broke off."""
 
     def __init__(self, stream: Stream, server: ftplib.FTP) -> None:
         self._stream, self._server = stream, server

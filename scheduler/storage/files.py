@@ -45,6 +45,8 @@ class FileStore:
 
     def sweep(self) -> Iterator[bool]:
         """Remove what uploads left when a server was killed. Each step blocks, and gives True."""
-        files = remove_partial_files(self.root) if isinstance(self.store, LocalStore) else iter(())
+        if not isinstance(self.store, LocalStore):
+            return
+        files = remove_partial_files(self.root)
         while list(islice(files, FILES_PER_SLICE)):
             yield True

@@ -21,9 +21,9 @@ PARTIAL = ".fairq-partial-"
 Fill = Callable[[int], int]
 
 # The client runs on Windows too, which would translate line ends, and has no pipe to block on.
-_PLAINLY = getattr(os, "O_BINARY", 0) or os.O_NONBLOCK
+_OPEN_FLAGS = getattr(os, "O_BINARY", 0) or os.O_NONBLOCK
 _OUR_PARTIAL = f"{PARTIAL}{os.urandom(6).hex()}-"
-_unique = map(_OUR_PARTIAL.__add__, map(str, itertools.count()))
+_partial_numbers = itertools.count()
 _unfinished: set[str] = set()
 
 
@@ -114,11 +114,11 @@ class LocalStore(KeptStore):
 
     def _replace(self, path: str, attributes: Attributes, fill: Fill) -> int:
         directory = path[: path.rfind("/") + 1]
-        unfinished = directory + next(_unique)
+        unfinished = f"{directory}{_OUR_PARTIAL}{next(_partial_numbers)}"
         if self._durable and attributes.mode is not None:  # The server has to read it again.
             attributes = attributes._replace(mode=attributes.mode | stat.S_IRUSR)
         mode = attributes.mode or (0o777 if attributes.executable else 0o666)
-        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAINLY, mode)
+        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _OPEN_FLAGS, mode)
         _unfinished.add(unfinished)
         try:
             try:
@@ -159,7 +159,8 @@ class LocalStore(KeptStore):
         total = 0
         for file in _files_beneath(path):
             with suppress(FileNotFoundError):
-                total += (status := os.lstat(file)).st_size // (status.st_nlink or 1)
+                status = os.lstat(file)
+                total += status.st_size // (status.st_nlink or 1)  # Clones share their files.
         return total
 
     def check_room(self, path: str) -> None:
@@ -249,7 +250,7 @@ def _some_names(directory: str) -> list[str]:
 
 
 def _open_regular(path: str) -> tuple[int, os.stat_result]:
-    descriptor = os.open(path, os.O_RDONLY | _PLAINLY)  # A pipe would block.
+    descriptor = os.open(path, os.O_RDONLY | _OPEN_FLAGS)  # A pipe would block.
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)

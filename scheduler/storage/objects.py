@@ -14,7 +14,7 @@ PART_BYTES = 8 * 2**20
 MOST_PARTS = 9_000
 FILES_PER_SLICE = 1_000
 # The stores' libraries share no base class for trouble on the way, only these words.
-_PASSING = ("Connect", "Timeout", "Payload", "Disconnected")
+_TRANSIENT = ("Connect", "Timeout", "Payload", "Disconnected")
 
 
 @contextmanager
@@ -24,8 +24,8 @@ def _as_os_errors() -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        passing = any(word in type(error).__name__ for word in _PASSING)
-        raise OSError(errno.ECONNRESET if passing else errno.EINVAL, str(error)) from error
+        is_transient = any(word in type(error).__name__ for word in _TRANSIENT)
+        raise OSError(errno.ECONNRESET if is_transient else errno.EINVAL, str(error)) from error
 
 
 def _attributes_in_s3(file: Any) -> Attributes:
@@ -53,7 +53,7 @@ class ObjectStore(KeptStore):
                 return Kinds(False, True)
             try:
                 return Kinds(True, any(self.entries(path)))
-            except (PermissionError, FileNotFoundError):  # Reading needs no leave to list.
+            except (PermissionError, FileNotFoundError):  # A key may read and not list.
                 return Kinds(True, False)
 
     def entries(self, path: str) -> Iterator[Entry]:

@@ -31,8 +31,8 @@ class Attributes(NamedTuple):
     @classmethod
     def from_text(cls, mode: str | None, modified: str | None) -> "Attributes":
         """Others write to object stores too, so what is not in our form is not known."""
-        bits = int(mode, 8) if re.fullmatch("[0-7]{3}", mode or "") and mode else None
-        time = int(modified) if re.fullmatch("-?[0-9]{1,19}", modified or "") and modified else None
+        bits = int(mode, 8) if mode and re.fullmatch("[0-7]{3}", mode) else None
+        time = int(modified) if modified and re.fullmatch("-?[0-9]{1,19}", modified) else None
         return cls(bits, time, bool((bits or 0) & stat.S_IXUSR))
 
 

@@ -21,7 +21,7 @@ from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
-# Past those that are always kept.
+# How long a runner may be idle, if there are more than `kept_idle`.
 IDLE_SECONDS = 30
 # Without `site`, and as a package of its own, so that it loads nothing else of fairq.
 _MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main; main()"
@@ -63,7 +63,10 @@ class RunnerHandle:
             except ConnectionError:  # The runner has died, and reading is about to say so.
                 sent = len(data)
             close_all(descriptors)
-            self._unsent[:1] = [(data[sent:], [])] if sent < len(data) else []
+            if sent < len(data):
+                self._unsent[0] = data[sent:], []
+            else:
+                del self._unsent[0]
         return True
 
     def _write_rest(self) -> None:
@@ -181,11 +184,11 @@ class Runners:
             if step:
                 step.on_end(Outcome(*marshal.loads(data)))
         else:
-            self._bury(handle, step, was_starting)
+            self._handle_death(handle, step, was_starting)
         if self._n_waiting:
             self._start_more()
 
-    def _bury(self, handle: RunnerHandle, step: Step | None, was_starting: bool) -> None:
+    def _handle_death(self, handle: RunnerHandle, step: Step | None, was_starting: bool) -> None:
         self._forget(handle)
         if was_starting:
             self._fail_next(

@@ -18,7 +18,7 @@ from .host.machine import Machine, open_machine
 
 log = logging.getLogger(__name__)
 
-# For a worker of another server to come for them.
+# How long a dead worker's results are kept, if no worker that starts here can deliver them.
 RESULTS_KEPT_SECONDS = 7 * 86_400
 
 
@@ -38,8 +38,8 @@ async def run_worker(config: WorkerConfig, stop: Stop) -> None:
 
 
 async def _deliver(left: OwnDirectory, config: WorkerConfig, machine: Machine, stop: Stop) -> None:
-    """It connects under the dead worker's name, as one that is leaving. A provider's token is for
-    one process alone, so its worker leaves them to another."""
+    """Report a dead worker's results, by connecting under its name as a worker that is leaving.
+    A worker that a provider started cannot: its token is good for its own process alone."""
     author, entries = read_journal(left.path)
     if not (author and entries):
         return
@@ -48,7 +48,8 @@ async def _deliver(left: OwnDirectory, config: WorkerConfig, machine: Machine, s
     if is_provided or stop.gently.is_set() or set(author.urls).isdisjoint(config.urls):
         return
     log.info("delivering the results that the worker %s left", author.name)
-    attempts = Attempts(machine, done := Stop(), journal=None)
+    done = Stop()
+    attempts = Attempts(machine, done, journal=None)
     attempts.inherit(left.path, entries)
     agent = Agent(replace(config, name=author.name), machine, attempts, author.incarnation)
     stopping = asyncio.create_task(stop.gently.wait())

@@ -58,7 +58,8 @@ def main() -> None:
         SHARED: ServedStore(connect, "/attempt/shared", SHARED),
     }
     reports = _unpack(task.workdir, served) if task.workdir else []
-    reports += copy(task.transfers, served) if task.transfers else ()
+    if task.transfers:
+        reports += copy(task.transfers, served)
     reports += [remove(place, served) for place in task.remove]
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
 
@@ -95,6 +96,7 @@ def _as_ours(member: "TarInfo", _: str) -> "TarInfo":
 
 
 def _become(identity: Identity, task: Task) -> None:
+    """It first imports all that the task needs: the job's account may be unable to read it."""
     if task.workdir:
         import gzip  # noqa: F401
         import tarfile  # noqa: F401
@@ -126,8 +128,13 @@ def _within_limit(reports: list[SourceReport]) -> list[SourceReport]:
         room -= len(msgspec.json.encode(report))
         (kept if room >= 0 or not kept else rest).append(report)
     if rest:
-        sums = (sum(getattr(r, name) for r in rest) for name in ("files", "bytes", "n_errors"))
-        kept.append(SourceReport(f"{len(rest)} more", *sums))  # type: ignore[arg-type]
+        summed = SourceReport(
+            f"{len(rest)} more",
+            files=sum(report.files for report in rest),
+            bytes=sum(report.bytes for report in rest),
+            n_errors=sum(report.n_errors for report in rest),
+        )
+        kept.append(summed)
     return kept
 
 

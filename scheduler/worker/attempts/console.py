@@ -20,7 +20,8 @@ def open_terminal() -> tuple[int, int]:
 
 def open_pipe(is_input: bool) -> tuple[int, int]:
     """Our end, and the command's."""
-    ours, theirs = os.pipe()[:: -1 if is_input else 1]
+    reading, writing = os.pipe()
+    ours, theirs = (writing, reading) if is_input else (reading, writing)
     os.set_blocking(ours, False)
     return ours, theirs
 

@@ -24,7 +24,7 @@ class Author(msgspec.Struct):
 
 
 Entry = tuple[Result, bool]
-"""With whether its log is still to be uploaded."""
+"""A result, and whether its log is still to be uploaded."""
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -51,7 +51,7 @@ class Journal:
             self._note(error)
 
     def rewrite(self, entries: Iterable[Entry]) -> None:
-        """With only these. Those that the server has taken do no harm, but for their room."""
+        """Compact it to these. Until then, results that the server has taken only use space."""
         data = _frame(self._author) + b"".join(map(_frame, entries))
         self.close()
         try:
@@ -75,12 +75,13 @@ class Journal:
 
 
 def read_journal(directory: str) -> tuple[Author | None, list[Entry]]:
-    """As far as it is whole."""
+    """Up to the first entry that was cut short."""
     author, entries, at = None, [], 0
     try:
         data = memoryview(Path(directory, NAME).read_bytes())
         while at < len(data):
-            frame = data[at + 4 : (at := at + 4 + int.from_bytes(data[at : at + 4]))]
+            end = at + 4 + int.from_bytes(data[at : at + 4])
+            frame, at = data[at + 4 : end], end
             if author is None:
                 author = msgspec.msgpack.decode(frame, type=Author)
             else:

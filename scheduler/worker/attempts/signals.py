@@ -7,7 +7,7 @@ import time
 from ...model.quantities import parse_duration
 from ...model.specs import Signal, SignalChoice
 from ...runtime.loops import wait_for_event
-from ..runner.protocol import Alert
+from ..runner.protocol import SendSignal
 from .attempt import Attempt
 
 LOOK_SECONDS = 0.05
@@ -17,7 +17,7 @@ def send_signal(attempt: Attempt | None, wanted: SignalChoice) -> bool:
     """False if its command is not running."""
     if runner := attempt and attempt.command:
         number = int(signal.Signals[f"SIG{wanted.name.removeprefix('SIG')}"])
-        runner.send(Alert(number, wanted.to, wanted.having, isinstance(wanted, Signal)))
+        runner.send(SendSignal(number, wanted.to, wanted.having, isinstance(wanted, Signal)))
     return bool(runner)
 
 
@@ -34,7 +34,7 @@ async def warn(
     machine_left = machine_ends_at and machine_ends_at - time.monotonic()
     left = min(filter(None, (timeout, machine_left)), default=None)
     before = parse_duration(wanted.before) / 1000
-    # At its very start, a job would not handle the signal yet.
+    # With too little time it comes halfway: at its very start, a job would not handle it yet.
     delay = left and (left - before if left > before else max(0, left / 2))
     is_leaving = await wait_for_event(worker_leaves, delay)
     if send_signal(attempt, wanted):

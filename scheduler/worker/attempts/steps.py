@@ -87,7 +87,8 @@ class Steps:
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         """Await what may take long, in a task that `Attempt.stop` cancels."""
-        task = self._attempt.waiting = asyncio.create_task(work)
+        task = asyncio.create_task(work)
+        self._attempt.waiting = task
         if self._attempt.stop_reason:
             task.cancel()
         await asyncio.wait([task])

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ...model.messages import Mount
 from ..runner.protocol import TEMPORARY, Order
-from .views import SCRIPT, Doors, HostFiles, View, mounts_of
+from .views import SCRIPT, HostFiles, Rebinds, View, mounts_of
 
 # Stands for the image's own PATH, which only Apptainer knows.
 OWN_PATH = "\x01"
 CGROUPS = "/sys/fs/cgroup"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # A site's own binds would show every job its file systems.
-_APART = ("--containall", "--no-eval", "--no-mount", "home,cwd,hostfs,bind-paths")
+_ISOLATION = ("--containall", "--no-eval", "--no-mount", "home,cwd,hostfs,bind-paths")
 
 
 def temporary_of(view: View) -> str:
@@ -28,13 +28,17 @@ class Apptainer:
         self._skeleton = Path(directory, "skeleton")
 
     def wrap(self, order: Order, view: View) -> Order:
-        (mounts, env), doors = mounts_of(order, view), Doors(order, view)
+        mounts, env = mounts_of(order, view)
+        rebinds = Rebinds(order, view)
         mounts.append(Mount(temporary_of(view), "/tmp", False))
         mounts += [Mount(path, path, False) for path in view.device_files if os.path.exists(path)]
-        options = ["--net", "--network", "none"] * (view.network == "none")
+        options = ["--net", "--network", "none"] if view.network == "none" else []
         if view.root:
-            options += ["--writable-tmpfs", *["--unsquash"] * (not _may_use_fuse(order))]
-            mounts += [Mount("/etc/hosts", "/etc/hosts", True)] * os.path.exists("/etc/hosts")
+            options.append("--writable-tmpfs")
+            if not _may_use_fuse(order):
+                options.append("--unsquash")
+            if os.path.exists("/etc/hosts"):
+                mounts.append(Mount("/etc/hosts", "/etc/hosts", True))
         else:
             shown = (*self._host.system, *self._host.own)
             mounts += [Mount(path, path, True) for path in shown if path != "/sys"]
@@ -42,17 +46,26 @@ class Apptainer:
         if os.path.isdir(CGROUPS):  # It would be writable, and may belong to the job's account.
             mounts.append(Mount(f"{self._made_skeleton()}/empty", CGROUPS, True))
         for each in sorted(mounts, key=lambda each: each.mount):
-            options += _bind(doors.to(each.path), each.mount, each.read_only)
+            options += _bind(rebinds.to(each.path), each.mount, each.read_only)
             if each.mount not in (SCRIPT, CGROUPS) and not each.path.startswith(view.scratch):
                 for there, is_directory in self._host.hidden_in(each.path, each.mount):
                     empty = f"{self._made_skeleton()}/{'empty' if is_directory else 'nothing'}"
-                    options += _bind(doors.to(empty), there, read_only=True)
-        image = doors.to(view.root or self._made_skeleton())
-        argv = [str(self.program), "--silent", "exec", *_APART, *options, "--pwd", order.cwd, image]
+                    options += _bind(rebinds.to(empty), there, read_only=True)
+        image = rebinds.to(view.root or self._made_skeleton())
+        argv = [
+            str(self.program),
+            "--silent",
+            "exec",
+            *_ISOLATION,
+            *options,
+            "--pwd",
+            order.cwd,
+            image,
+        ]
         own = {"PATH": f"{os.path.dirname(argv[0])}:{_USUAL_PATH}"}
-        own["APPTAINER_TMPDIR"] = doors.to(temporary_of(view))
+        own["APPTAINER_TMPDIR"] = rebinds.to(temporary_of(view))
         inner = {name: value.replace(OWN_PATH, _USUAL_PATH) for name, value in env.items()}
-        return doors.around(order, view, inner)._replace(
+        return rebinds.around(order, view, inner)._replace(
             argv=[*argv, *order.argv], env=own | _passed_in(env, inner), by_apptainer=True
         )
 
@@ -69,7 +82,7 @@ class Apptainer:
 
 
 def _read_only_beneath(mounts: list[Mount]) -> list[Mount]:
-    """It makes only the top of a bind read-only, and not what is mounted within."""
+    """Apptainer makes only the top of a bind read-only, and not what is mounted within."""
     lines = Path("/proc/self/mounts").read_bytes().splitlines()
     points = {
         os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1")) for line in lines
@@ -86,13 +99,15 @@ def _read_only_beneath(mounts: list[Mount]) -> list[Mount]:
 
 
 def _bind(source: str, place: str, read_only: bool) -> list[str]:
-    """It reads the option as a line of CSV."""
-    fields = ("type=bind", f"source={source}", f"destination={place}", *["ro"] * read_only)
+    """Apptainer reads the option as a line of CSV."""
+    fields = ["type=bind", f"source={source}", f"destination={place}"]
+    if read_only:
+        fields.append("ro")
     return ["--mount", ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)]
 
 
 def _passed_in(env: dict[str, str], inner: dict[str, str]) -> dict[str, str]:
-    """Not as arguments, since they may hold secrets. It lets no one set HOME."""
+    """Not as arguments, since they may hold secrets. Apptainer lets no one set HOME."""
     passed = {name: value for name, value in inner.items() if name != "HOME"}
     before, is_own, after = env.get("PATH", "").partition(OWN_PATH)
     if is_own:

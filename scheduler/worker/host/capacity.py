@@ -12,11 +12,13 @@ from .cgroups import own_places
 def cores() -> int:
     """In thousandths."""
     quotas = [1000 * len(os.sched_getaffinity(0))]
-    older = zip(
-        *(_limits("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=True
+    version_2 = (text.split() for text in _limits("", "cpu.max"))
+    version_1 = zip(
+        _limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=True
     )
-    for quota, period in (*(text.split() for text in _limits("", "cpu.max")), *older):
-        quotas += [1000 * int(quota) // int(period)] if quota.isdigit() else []
+    for quota, period in (*version_2, *version_1):
+        if quota.isdigit():  # No limit is "max" or -1.
+            quotas.append(1000 * int(quota) // int(period))
     return max(1, min(quotas))
 
 
@@ -29,7 +31,7 @@ def memory() -> int:
 
 
 def _allocated() -> int:
-    """Slurm need not enforce it."""
+    """The bytes that Slurm allocated, or 0. It need not have set a control group's limit."""
     node, per_cpu, cpus = (
         int(text) if (text := os.environ.get(f"SLURM_{name}", "")).isdecimal() else 0
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")

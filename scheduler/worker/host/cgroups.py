@@ -80,9 +80,8 @@ def own_places() -> dict[str, str]:
 
 def _make_beneath(place: str) -> str:
     for name in os.listdir(place):  # What workers that were killed have left.
-        if (match := re.fullmatch(r"fairq-(\d+)", name)) and not os.path.exists(
-            f"/proc/{match[1]}"
-        ):
+        match = re.fullmatch(r"fairq-(\d+)", name)
+        if match and not os.path.exists(f"/proc/{match[1]}"):
             remove_group(f"{place}/{name}")
     os.makedirs(group := f"{place}/fairq-{os.getpid()}", exist_ok=True)
     return group
@@ -109,6 +108,5 @@ def _version_2(place: str, parent: int | None) -> Groups:
     group = _make_beneath(place)
     for directory in (place, group):
         write(directory, "cgroup.subtree_control", " ".join(f"+{name}" for name in usable))
-    return Groups(
-        2, group * ("cpu" in usable), group * ("memory" in usable), leaf, group * ("pids" in usable)
-    )
+    cpu, memory, pids = (group if name in usable else "" for name in ("cpu", "memory", "pids"))
+    return Groups(2, cpu, memory, leaf, pids)

@@ -29,7 +29,8 @@ class OwnDirectory:
     @classmethod
     def make(cls, parent: Path) -> "OwnDirectory":
         _make_passable(parent)
-        (made := cls(tempfile.mkdtemp(prefix=PREFIX, dir=parent)))._claim()
+        made = cls(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+        made._claim()
         return made
 
     def _claim(self) -> None:
@@ -64,12 +65,11 @@ class OwnDirectory:
 
 
 def _make_passable(directory: Path) -> None:
-    """Whatever the umask is."""
-    for missing in reversed(
-        [path for path in (directory, *directory.parents) if not path.exists()]
-    ):
-        missing.mkdir(exist_ok=True)
-        missing.chmod(0o755)
+    """Make it and its parents so that any account can pass through, whatever the umask is."""
+    for path in (*reversed(directory.parents), directory):
+        if not path.exists():
+            path.mkdir(exist_ok=True)
+            path.chmod(0o755)
 
 
 def _is_ours(path: str | Path) -> bool:
@@ -83,7 +83,8 @@ def is_open_to_jobs(directory: Path) -> bool:
 
 
 def abandoned_beside(own: OwnDirectory) -> Iterator[OwnDirectory]:
-    """Each is ours until it is closed. One with no lock may be of a living worker of 0.1.0."""
+    """The directories of dead workers, each locked until it is closed. One with no lock file is
+    left alone: it may belong to a living worker of 0.1.0."""
     for path in sorted(Path(own.path).parent.glob(f"{PREFIX}*")):
         with contextlib.ExitStack() as stack:
             try:

@@ -1,6 +1,7 @@
 """A job's variables. From the bottom: defaults, the worker's or the image's, those exported by the
 submitter, the job's `env`, and last its secrets and what fairq tells it."""
 
+import math
 import os
 
 from ...model.quantities import cores
@@ -12,6 +13,9 @@ Variables = dict[str, str]
 
 def _of_this_process(*names: str) -> Variables:
     return {name: os.environ[name] for name in names if name in os.environ}
+
+
+_PROXY_SETTINGS = _of_this_process(*PROXIES)
 
 
 def of_the_worker() -> Variables:
@@ -31,13 +35,12 @@ class Environment:
     def __init__(self, spec: JobSpec, cpu: int) -> None:
         self._exported, self._own = spec.exported or {}, spec.env or {}
         self._to_expand = [n for n, v in self._own.items() if not spec.hail and may_expand(n, v)]
-        # A script for Slurm may set the first itself, and the others must then follow.
-        counted = (
-            *(OPENMP[:1] if spec.slurm else OPENMP) * (not self.sets(OPENMP[0])),
-            *OTHER_THREADS,
-        )
-        self._defaults = dict.fromkeys(counted, str(-(-cpu // 1000)))
-        self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _SITE
+        thread_counts: tuple[str, ...] = OTHER_THREADS
+        if not self.sets(OPENMP[0]):
+            # A script for Slurm may set OMP_NUM_THREADS itself, and the others must then follow it.
+            thread_counts = (*(OPENMP[:1] if spec.slurm else OPENMP), *OTHER_THREADS)
+        self._defaults = dict.fromkeys(thread_counts, str(math.ceil(cpu / 1000)))
+        self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _PROXY_SETTINGS
         self._sizes = {"FAIRQ_COUNT": str(spec.size), "FAIRQ_CPU": str(cores(cpu))}
 
     def sets(self, name: str) -> bool:
@@ -59,6 +62,3 @@ class Environment:
         env.update(self._sizes)
         env.update(fixed)
         return env
-
-
-_SITE = _of_this_process(*PROXIES)

@@ -57,21 +57,24 @@ def _for_groups() -> str:
         return "run the worker as root, or boot with systemd.unified_cgroup_hierarchy=1"
     if not os.path.isdir("/run/systemd/system"):
         return "give the worker a control group of its own that it may write to"
-    user = " --user" * bool(os.geteuid())
+    user = "" if os.geteuid() == 0 else " --user"
     return f"use deploy/systemd, or systemd-run{user} --scope -p Delegate=yes fairq worker ..."
 
 
 def _gpus() -> Finding:
-    if count := (found := gpus.detect(None)).count:
-        return Finding("GPUs", True, f"{count} of {found.kind or 'an unknown kind'}")
-    cards = Path("/sys/bus/pci/devices").glob("*")
-    is_a_gpu = ("0x10de", "0x03")  # NVIDIA's, and a display or 3D controller.
-    if any(
-        ((c / "vendor").read_text()[:6], (c / "class").read_text()[:4]) == is_a_gpu for c in cards
-    ):
+    found = gpus.detect(None)
+    if found.count:
+        return Finding("GPUs", True, f"{found.count} of {found.kind or 'an unknown kind'}")
+    if any(map(_is_nvidia_gpu, Path("/sys/bus/pci/devices").glob("*"))):
         remedy = "install NVIDIA's driver, until nvidia-smi lists it; or unset CUDA_VISIBLE_DEVICES"
         return Finding("GPUs", False, "there is an NVIDIA card, but no GPU is offered", remedy)
     return Finding("GPUs", True, "there are none")
+
+
+def _is_nvidia_gpu(card: Path) -> bool:
+    """By its PCI vendor, and the class of display and 3D controllers."""
+    vendor, kind = (card / "vendor").read_text(), (card / "class").read_text()
+    return vendor.startswith("0x10de") and kind.startswith("0x03")
 
 
 def _database(directory: Path) -> Finding:

@@ -48,7 +48,7 @@ class Gpus:
         self.count, self.held = len(devices), list[Device]()
         self.kind = "+".join(sorted({device.kind for device in devices if device.kind}))[:255]
         self._all, self._free = devices, [*devices]
-        # By the driver's numbers for them.
+        # Those that jobs share, by the number that the server gave each.
         self._shared: dict[int, Device] = {}
         self._jobs = Counter[Device]()
 
@@ -67,7 +67,9 @@ class Gpus:
 
     def give_back(self, devices: list[Device]) -> None:
         self._jobs.subtract(devices)
-        for device in (device for device in devices if not self._jobs[device]):
+        for device in devices:
+            if self._jobs[device]:
+                continue
             self._shared = {number: d for number, d in self._shared.items() if d is not device}
             if strays := device.strays():
                 log.warning(

@@ -40,7 +40,7 @@ _AS_THE_ONLY_USER = {"TAR_OPTIONS": "--no-same-owner"}
 
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?/")
 _ABSENT = re.compile("manifest unknown|name unknown|not found|requested access .* is denied")
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"connection re(fused|set)|timeout|EOF|took more than|toomanyrequests|server misbehaving"
     r"|unreachable|no route to host|(?:status|code)\D{0,24}(429|5\d\d)\b"
 )
@@ -59,7 +59,7 @@ class Image(NamedTuple):
 
 
 class _Outage(ImageError):
-    """One that may pass."""
+    """A failure that is worth retrying."""
 
 
 def _sif(path: str) -> Image:
@@ -104,13 +104,11 @@ class ImageCache:
             digest = _key_of(name, status.st_ino, status.st_mtime_ns, status.st_size, account)
         else:
             name = name.removeprefix("docker://")
-            digest = await _patiently(
-                lambda: self._resolving.run(name, lambda: self._resolve(name))
-            )
+            digest = await _retrying(lambda: self._resolving.run(name, lambda: self._resolve(name)))
         home = self._directory / digest
         self._in_use[digest] += 1
         try:
-            image = await _patiently(lambda: self._have(name, home, account))
+            image = await _retrying(lambda: self._have(name, home, account))
             os.utime(home)
             self._sizes[digest] = self._sizes.pop(digest, 0)
             await self._evict()
@@ -142,10 +140,10 @@ class ImageCache:
         if time.monotonic() - asked_at < TAG_SECONDS:
             return known
         try:
-            insecure = ["--tls-verify=false"] * bool(_LOOPBACK.match(name))
+            insecure = ["--tls-verify=false"] if _LOOPBACK.match(name) else []
             command = ["skopeo", "inspect", "--raw", *insecure, f"docker://{name}"]
             manifest = await self._run(name, command, ASK_SECONDS)
-            # That of a signed one of schema 1 is not simply its hash.
+            # The digest of a signed manifest of schema 1 is not simply its hash.
             command = ["skopeo", "manifest-digest", "/dev/stdin"]
             digest = await self._run(name, command, ASK_SECONDS, stdin=manifest)
             known = digest.decode().strip().removeprefix("sha256:")
@@ -160,7 +158,7 @@ class ImageCache:
 
     async def _pull(self, name: str, home: Path) -> None:
         log.info("pulling %s", name)
-        insecure = ["--src-tls-verify=false"] * bool(_LOOPBACK.match(name))
+        insecure = ["--src-tls-verify=false"] if _LOOPBACK.match(name) else []
         async with self._building(home / "oci") as layout:
             source, target = _by_digest(name, home), f"oci:{layout.name}:image"
             copy = ["skopeo", "copy", "--quiet", "--remove-signatures"]
@@ -182,7 +180,8 @@ class ImageCache:
             else:
                 source = _by_digest(name, home) if shutil.which("skopeo") else f"docker://{name}"
                 pull = ["apptainer", "--silent", "pull", "--disable-cache", "--tmpdir", str(place)]
-                pull += ["--no-https"] * bool(_LOOPBACK.match(name))
+                if _LOOPBACK.match(name):
+                    pull.append("--no-https")
                 await self._run(name, [*pull, "image.sif", source], PULL_SECONDS, place)
             (place / "image.sif").chmod(0o644)
 
@@ -232,7 +231,7 @@ class ImageCache:
             except ToolError as error:
                 said = re.sub(r'(?s).*msg="|\\|"$', "", str(error))
                 what = "was not found" if _ABSENT.search(said) else "cannot be pulled"
-                kind = _Outage if _PASSING.search(said) else ImageError
+                kind = _Outage if _TRANSIENT.search(said) else ImageError
                 raise kind(f"the image {name} {what}: {said}") from None
 
 
@@ -246,11 +245,8 @@ def _by_digest(name: str, home: Path) -> str:
 
 
 def _copy_as(account: Identity, path: str, target: Path) -> None:
-    rights = (
-        dict(zip(("user", "group", "extra_groups"), account, strict=True))
-        if os.geteuid() == 0
-        else {}
-    )
+    uid, gid, groups = account
+    rights = {"user": uid, "group": gid, "extra_groups": groups} if os.geteuid() == 0 else {}
     with target.open("wb") as copy:
         reading = ["head", "-c", str(os.path.getsize(path)), path]
         done = subprocess.run(
@@ -261,7 +257,7 @@ def _copy_as(account: Identity, path: str, target: Path) -> None:
         raise ImageError(f"the job's account cannot read the image {path}: {cause}")
 
 
-async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def _retrying(call: Callable[[], Awaitable[T]]) -> T:
     for seconds in OUTAGE_DELAYS:
         try:
             return await call()

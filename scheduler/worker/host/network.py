@@ -43,7 +43,7 @@ def is_free(port: int) -> bool:
     return True
 
 
-def is_its_own(runner: int) -> bool:
+def is_private(runner: int) -> bool:
     """Whether the job beneath this runner has a network to itself."""
     if init := init_beneath(processes(), runner):
         with contextlib.suppress(OSError):  # It has just ended.

@@ -75,7 +75,7 @@ class Monitor:
         return GpuUse(memory.used if memory else None, rates.gpu if rates else None)
 
     def use_by(self, pids: Container[int]) -> GpuUse:
-        """Of these processes alone. In a container the driver's numbers for them are not ours."""
+        """Of these processes alone. In a container, NVML's pids may not match ours."""
         processes = self._processes()
         if not (own := [process for process in processes if process.pid in pids]):
             return GpuUse() if processes else GpuUse(0, 0)

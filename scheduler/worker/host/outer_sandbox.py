@@ -23,10 +23,10 @@ _ALIVE_FD = 5
 _OVERLAY = f"""mount -n -t overlay overlay {_OWN}/root \
 -o userxattr,lowerdir={_OWN}/lower,upperdir={_OWN}/upper,workdir={_OWN}/work"""
 # slirp4netns starts once the pipe `alive` is opened, and ends when the sandbox closes it.
-_CARRY = f"""mkfifo {_OWN}/alive {_OWN}/ready
+_START_SLIRP = f"""mkfifo {_OWN}/alive {_OWN}/ready
 slirp4netns --configure --disable-host-loopback --mtu=65520 --cidr={_NETWORK} \
 --exit-fd=3 --ready-fd=4 $$ tap0 3< {_OWN}/alive 4> {_OWN}/ready > {_OWN}/log 2>&1 &"""
-_WITHIN = f"""exec {_ALIVE_FD}> {_OWN}/alive
+_AWAIT_SLIRP = f"""exec {_ALIVE_FD}> {_OWN}/alive
 [ "$(head -c 1 {_OWN}/ready)" ] || {{ cat {_OWN}/log; exit 1; }}
 ip route add prohibit 169.254.0.0/16 && exec "$@\""""
 
@@ -49,9 +49,8 @@ class Outer:
     def overlay(self, tree: str) -> str:
         """Gives where it is, with what is written to it kept in memory."""
         self._options += ["--ro-bind", tree, f"{_OWN}/lower"]
-        self._options += [
-            w for name in ("upper", "work", "root") for w in ("--dir", f"{_OWN}/{name}")
-        ]
+        for name in ("upper", "work", "root"):
+            self._options += ["--dir", f"{_OWN}/{name}"]
         self._script.append(_OVERLAY)
         return f"{_OWN}/root"
 
@@ -61,10 +60,15 @@ class Outer:
         with suppress(FileNotFoundError):
             ours = Path("/etc/resolv.conf").read_text(errors="replace")
             settings += re.findall(r"(?m)^(?:search|domain|options)\b.*", ours)
-        self._script += [f"printf '%s\\n' {shlex.join(settings)} > {_OWN}/resolv.conf", _CARRY]
-        self._last = f'exec unshare --net {DEFAULT_SHELL} -c {shlex.quote(_WITHIN)} sh "$@"'
-        resolver = ["--ro-bind", f"{_OWN}/resolv.conf", resolv_conf]
-        return ["--sync-fd", str(_ALIVE_FD), *resolver * os.path.exists("/etc/resolv.conf")]
+        self._script += [
+            f"printf '%s\\n' {shlex.join(settings)} > {_OWN}/resolv.conf",
+            _START_SLIRP,
+        ]
+        self._last = f'exec unshare --net {DEFAULT_SHELL} -c {shlex.quote(_AWAIT_SLIRP)} sh "$@"'
+        options = ["--sync-fd", str(_ALIVE_FD)]
+        if os.path.exists("/etc/resolv.conf"):
+            options += ["--ro-bind", f"{_OWN}/resolv.conf", resolv_conf]
+        return options
 
     def around(self, bubblewrap: list[str]) -> list[str]:
         if not self:
@@ -73,13 +77,5 @@ class Outer:
         as_root = ("--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL")
         files = (*whole_host(), "--tmpfs", _OWN, *self._options)
         shell = (DEFAULT_SHELL, "-c", f"export PATH={shlex.quote(PATH)}; {script}", "sh")
-        return [
-            bubblewrap[0],
-            *as_root,
-            *files,
-            "--",
-            *shell,
-            bubblewrap[0],
-            "--clearenv",
-            *bubblewrap[1:],
-        ]
+        program, *inner = bubblewrap
+        return [program, *as_root, *files, "--", *shell, program, "--clearenv", *inner]

@@ -19,7 +19,8 @@ _BASE = ("--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/p
 
 
 class Sandbox:
-    """Each gap is None if there is none."""
+    """A *gap* says why something cannot work here, and is None if it can. `tree_gap` is for images
+    that are unpacked into a tree, which bubblewrap needs."""
 
     def __init__(self, hidden: Iterable[str], directory: str) -> None:
         self.host = host = HostFiles(hidden)
@@ -31,7 +32,7 @@ class Sandbox:
 
     @property
     def gap(self) -> Gap | None:
-        """Against any sandbox at all."""
+        """Why no kind of sandbox works."""
         return self._unless_by_apptainer(self.bubblewrap_gap)
 
     @property
@@ -39,9 +40,11 @@ class Sandbox:
         return self._unless_by_apptainer(self.tree_gap)
 
     def _unless_by_apptainer(self, gap: Gap | None) -> Gap | None:
-        if gap and self.apptainer_gap and self._apptainer.program:
-            return gap._replace(cause=f"{gap.cause}; and Apptainer: {self.apptainer_gap.cause}")
-        return self.apptainer_gap and gap
+        if not (gap and self.apptainer_gap):
+            return None
+        if not self._apptainer.program:
+            return gap
+        return gap._replace(cause=f"{gap.cause}; and Apptainer: {self.apptainer_gap.cause}")
 
     def needs_apptainer(self, is_sif: bool) -> bool:
         return is_sif or bool(self.bubblewrap_gap)
@@ -63,7 +66,8 @@ class Sandbox:
         said = _trouble([*start, "--overlay-src", "/usr", "--tmp-overlay", "/tmp", "true"])
         if "--overlay-src" in said:
             self._bubblewrap.has_overlays = False
-            (outer := Outer()).overlay("/usr/share")
+            outer = Outer()
+            outer.overlay("/usr/share")
             said = _trouble(outer.around([*start, "true"]))
         cause = f"no overlay can be mounted, as before Linux 5.11 ({said})"
         return Gap(cause, remedies.install("apptainer")) if said else None
@@ -72,7 +76,8 @@ class Sandbox:
         for name in outer_sandbox.NETWORK_PROGRAMS:
             if not shutil.which(name, path=outer_sandbox.PATH):
                 return Gap(f"{name} is not installed", remedies.install(name))
-        (outer := Outer()).private_network("")
+        outer = Outer()
+        outer.private_network("")
         said = _trouble(outer.around([str(self._bubblewrap.program), *_BASE, "true"]))
         return Gap(said, remedies.for_tun(said)) if said else None
 
@@ -81,9 +86,11 @@ class Sandbox:
             return Gap("Apptainer is not installed", remedies.install("apptainer"))
         with tempfile.TemporaryDirectory() as place:
             os.chmod(place, 0o755)
-            os.mkdir(temporary_of(view := View(f"{place}/io")))
+            view = View(f"{place}/io")
+            os.mkdir(temporary_of(view))
             os.mkdir(view.scratch)
-            (host := HostFiles(())).own = []  # The job's account may have no way to them.
+            host = HostFiles(hidden=())
+            host.own = []  # The job's account may have no way to fairq's own files.
             order = Order(["true"], {"PATH": os.defpath}, "/", "", None, None, 0)
             order = Apptainer(host, place).wrap(order, view)
             said = _trouble(order.argv, {"PATH": order.env["PATH"]})
@@ -92,7 +99,7 @@ class Sandbox:
 
 def _trouble(command: list[str], env: dict[str, str] | None = None) -> str:
     """What it says if it fails. Under root it is tried as jobs will be run."""
-    user = None if os.geteuid() else NOBODY[0]
+    user = NOBODY[0] if os.geteuid() == 0 else None
     try:
         tried = subprocess.run(
             command,
@@ -107,5 +114,7 @@ def _trouble(command: list[str], env: dict[str, str] | None = None) -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
+    if tried.returncode == 0:
+        return ""
     said = " ".join((tried.stdout + tried.stderr).split())[-300:]
-    return said or f"{command[0]} failed" if tried.returncode else ""
+    return said or f"{command[0]} failed"

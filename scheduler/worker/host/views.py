@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model.messages import Mount
-from ..runner.protocol import DOORWAY, Identity, Order
+from ..runner.protocol import REBIND_ROOT, Identity, Order
 from . import gpus
 
 IO = "/io"
@@ -64,7 +64,8 @@ class HostFiles:
         return any(map(Path(path).resolve().is_relative_to, self._hidden))
 
     def hidden_in(self, shown: str, place: str) -> Iterator[tuple[str, bool]]:
-        """Where each would be seen, and whether it is a directory."""
+        """For each hidden path within `shown`: where it would be seen if that is mounted at
+        `place`, and whether it is a directory."""
         real, covered = _real_path(shown), "\0"
         for path in self._hidden:
             if f"{path}/".startswith(f"{real}/") and not path.startswith(covered):
@@ -74,7 +75,7 @@ class HostFiles:
 
 
 def _needed_by_python() -> set[str]:
-    """Staging runs on fairq's own, and so jobs are shown it too."""
+    """The stager runs on fairq's own Python inside the sandbox, so jobs are shown that too."""
     own = {sys.prefix, sys.base_prefix, str(Path(__file__).parents[2])}
     own |= {os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ}
     mapped = Path("/proc/self/maps").read_text(errors="replace")
@@ -85,7 +86,7 @@ def _needed_by_python() -> set[str]:
 
 
 def mounts_of(order: Order, view: View) -> tuple[list[Mount], dict[str, str]]:
-    """The job's own, and its variables with those by which it finds the GPUs' driver."""
+    """The job's own mounts, and its variables. With GPUs, both also give it their driver."""
     mounts, env = [Mount(view.scratch, IO, False), *view.mounts], order.env
     if order.script:
         mounts.append(Mount(order.script[0], SCRIPT, True))
@@ -100,9 +101,9 @@ def mounts_of(order: Order, view: View) -> tuple[list[Mount], dict[str, str]]:
     return mounts, env
 
 
-class Doors:
-    """Nearer paths for what the job's account may not reach: see runner/spawning.py. An open view
-    has none, as it shows the host's own /tmp, which the doorway would cover."""
+class Rebinds:
+    """Paths that the runner mounts again under REBIND_ROOT, since the job's account may not reach
+    them where they are. An open view has none: that would cover the host's /tmp, which it shows."""
 
     def __init__(self, order: Order, view: View) -> None:
         self._is_needed = bool(order.identity) and not view.open
@@ -111,17 +112,19 @@ class Doors:
     def to(self, path: str) -> str:
         if not self._is_needed or path in SYSTEM or path in NETWORK_FILES:
             return path
-        return f"{DOORWAY}/{self._numbers.setdefault(path, len(self._numbers))}"
+        return f"{REBIND_ROOT}/{self._numbers.setdefault(path, len(self._numbers))}"
 
     def around(self, order: Order, view: View, env: dict[str, str]) -> Order:
         """The order, with what its runner must know of the inside."""
         shown = [(IO, view.scratch), *((each.mount, each.path) for each in view.mounts)]
+        if view.open:  # Every other path is the same inside as outside.
+            shown.append(("", ""))
         return order._replace(
             cwd="/",
-            doors=tuple(self._numbers),
+            rebinds=tuple(self._numbers),
             inner_cwd=order.cwd,
             inner_env=env,
-            shown=tuple(sorted(shown + [("", "")] * view.open, reverse=True)),
+            shown=tuple(sorted(shown, reverse=True)),
         )
 
 

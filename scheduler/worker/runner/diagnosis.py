@@ -17,7 +17,7 @@ _SEND_IT = (
     "a job starts in an empty directory unless its pool has shared_filesystem. "
     "Send the file with --upload {0} --input {0}=batch:{0}, or use a path that the worker has"
 )
-# The last words of dash, bash, env or bubblewrap.
+# What dash, bash, env or bubblewrap prints when it cannot run a program.
 _COMPLAINT = (
     r"[^:]*: (?:(?:line )?\d+: )?(?:exec: |execvp )?(?P<program>.+?): (?:.*: )?(?P<cause>not found"
     r"|command not found|No such file|cannot execute|Permission denied|Argument list too long).*"
@@ -26,9 +26,8 @@ _COMPLAINT = (
 
 def of_output(order: Order, output: bytes) -> str | None:
     """For a command that exited with 126 or 127. Call it with the job's own rights."""
-    last_lines = (
-        output.decode(errors="replace").rstrip("\n").split("\n")[:-3:-1]
-    )  # env adds a hint.
+    lines = output.decode(errors="replace").rstrip("\n").split("\n")
+    last_lines = reversed(lines[-2:])  # env adds a hint after its complaint.
     complaint = next(filter(None, (re.fullmatch(_COMPLAINT, line) for line in last_lines)), None)
     if complaint is None:
         return None
@@ -93,8 +92,10 @@ def find(order: Order, program: str) -> str | None:
         searched = [""] if "/" in program else order.env.get("PATH", os.defpath).split(":")
         paths = (os.path.join(order.cwd, directory, program) for directory in searched)
         return next(filter(os.path.exists, paths), None)
+    if "/" not in program:
+        return None
     inner = os.path.normpath(os.path.join(order.inner_cwd, program))
-    for there, here in order.shown if "/" in program else ():
+    for there, here in order.shown:
         if f"{inner}/".startswith(f"{there}/"):
             # A link must not lead to what the sandbox hides.
             path = os.path.realpath(here + inner.removeprefix(there))

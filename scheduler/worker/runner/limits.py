@@ -33,6 +33,10 @@ def read(directory: str, name: str) -> str:
         return file.read()
 
 
+def _refused_forks(group: str) -> int:
+    return int(read(group, "pids.events").split()[1])
+
+
 class Limits:
     def __init__(self, groups: Groups, max_processes: int) -> None:
         self._groups = groups
@@ -64,13 +68,8 @@ class Limits:
         if not self._own_group:
             return False
         in_job = (self.memory_group or self._cpu_group) if self._v2 else ""
-        before, self._refusals = (
-            self._refusals,
-            int(read(self._own_group, "pids.events").split()[1]),
-        )
-        return self._refusals > before or bool(
-            in_job and int(read(in_job, "pids.events").split()[1])
-        )
+        before, self._refusals = self._refusals, _refused_forks(self._own_group)
+        return self._refusals > before or bool(in_job and _refused_forks(in_job))
 
     def _move_self(self, group: str) -> None:
         write(group, "cgroup.procs" if self._v2 else "tasks", 0)

@@ -8,12 +8,12 @@ import signal
 import sys
 import time
 
-from . import alerts, diagnosis
+from . import diagnosis, signalling
 from .disk import DiskWatch
 from .inbox import WORKER, Inbox, close_all
 from .limits import Limits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, OVER_MEMORY, Alert, Groups, Message, Order, Outcome, Settings, Visit
+from .protocol import KILL, OVER_MEMORY, Exec, Groups, Message, Order, Outcome, SendSignal, Settings
 from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, spawn
@@ -25,6 +25,7 @@ LIMITS_SECONDS = 0.5
 # Whatever signals all processes of a machine may reach a job a moment before its runner.
 SIGNAL_SECONDS = 0.25
 
+# The reason, the exit code and the error.
 Ending = tuple[str, int | None, str | None]
 
 
@@ -77,25 +78,24 @@ class Runner:
             self._remove_files(order)
             # Only a script is written to, and a failed write does not name its file.
             path = failure.filename or (order.script and order.script[0])
-            cause = f"cannot make {path}: {failure.strerror}"
-            return Outcome("broken", None, cause[:1000])
+            return Outcome("broken", None, f"cannot make {path}: {failure.strerror}"[:1000])
         self._terminated = False
         log = Log(order.log_path, self._settings.log_cap)
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         self._files = StreamFiles(order.streams) if order.streams else None
-        ending, used = self._execute(order, pipes, log)
+        (reason, code, cause), (cpu_ms, largest) = self._execute(order, pipes, log)
         if self._files:
-            if ending[0] == "out_of_memory":
+            if reason == "out_of_memory":
                 self._files.say_stopped("OUT OF MEMORY")
-            elif ending[0] == "exited" and ending[1] in (126, 127) and used[0] is None:
-                self._files.say(str(ending[2]))
+            elif reason == "exited" and code in (126, 127) and cpu_ms is None:  # It never began.
+                self._files.say(str(cause))
             self._files.close()
         close_all(pipes)
         log.close()
         self._remove_files(order)
-        error = (ending[2] or log.error or "")[:1000] or None
-        return Outcome(ending[0], ending[1], error, log.size, *used, self._limits.release())
+        error = (cause or log.error or "")[:1000] or None
+        return Outcome(reason, code, error, log.size, cpu_ms, largest, self._limits.release())
 
     def _make_files(self, order: Order) -> None:
         owner = order.identity and order.identity[:2]
@@ -124,12 +124,14 @@ class Runner:
     def _execute(
         self, order: Order, pipes: tuple[int, ...], log: Log
     ) -> tuple[Ending, tuple[int | None, int | None]]:
-        """With the milliseconds of CPU that it used, and the size of its largest process."""
+        """How it ended; the milliseconds of CPU that it used, and the size of its largest process.
+        `pipes` are both ends of its output's, and of bubblewrap's status."""
         try:
             reaper = self._start(order, pipes[1], pipes[3] if order.sandbox else None)
         except CannotExecute as failure:
-            log.say(failure.args[1])
-            return ("exited", failure.args[0], failure.args[1]), (None, None)
+            code, cause = failure.args
+            log.say(cause)
+            return ("exited", code, cause), (None, None)
         except CannotOpen as failure:
             return ("error", None, str(failure)), (None, None)
         except OSError as failure:
@@ -171,19 +173,16 @@ class Runner:
         shutdown, limits_due = Shutdown(order, reaper, self._settings, now), now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
         while reaper.children_left:
-            told = self._wait(
-                min(shutdown.deadline, limits_due, disk.due if disk else NEVER) - now,
-                reaper,
-                output,
-                log,
-            )
+            due = min(shutdown.deadline, limits_due, disk.due if disk else NEVER)
+            told = self._wait(due - now, reaper, output, log)
             if told and not isinstance(told, str):
-                self._attend(told, order, reaper, log, is_over=bool(shutdown.reason))
+                self._signal_or_exec(told, order, reaper, log, is_over=bool(shutdown.reason))
                 told = None
             if (now := time.monotonic()) >= limits_due:
                 limits_due = now + (LIMITS_SECONDS if limits.memory_group else NEVER)
                 limits.limit_cpu(order.cpu)
-                told = KILL if limits.ran_out_of_memory() else told
+                if limits.ran_out_of_memory():
+                    told = KILL
             if disk and now >= disk.due and disk.look():
                 told = KILL
             if self._files and (cause := shutdown.cause_at(told, now)) is not None:
@@ -194,25 +193,26 @@ class Runner:
         self._poll.unregister(output)
         return shutdown
 
-    def _attend(self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool) -> None:
-        """To a signal, or to a visit."""
+    def _signal_or_exec(
+        self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool
+    ) -> None:
         if not is_over and reaper.status is None:
-            if isinstance(told, Visit):
-                from . import visits  # Most runners never need it.
+            if isinstance(told, Exec):
+                from . import entering  # Most runners never need it.
 
                 try:
-                    watcher = visits.start(
+                    watcher = entering.start(
                         told, self._inbox.passed, order, reaper.pid, self._limits
                     )
-                    reaper.visitors.add(watcher)
+                    reaper.exec_watchers.add(watcher)
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
-            elif isinstance(told, Alert):
-                log.say(alerts.deliver(told, order, reaper))
+            elif isinstance(told, SendSignal):
+                log.say(signalling.deliver(told, order, reaper))
         close_all(self._inbox.passed)
 
     def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Message | None:
-        """For output, the end of a process, or a word from the worker, which it gives."""
+        """Wait for output, the end of a process, or the worker's message, which it gives."""
         ready = dict(self._poll.poll(min(max(0, seconds), 3600) * 1000))
         if output in ready:
             log.add(os.read(output, 2**16))

@@ -7,25 +7,25 @@ from typing import NamedTuple
 Identity = tuple[int, int, list[int]]
 # The files for its input, output and errors; whether to append; and what to call the job there.
 Streams = tuple[str | None, str | None, str | None, bool, str]
-# Ends the job after the grace; ends it at once; and so, for its memory.
+# STOP gives a job its grace period, and KILL does not. OVER_MEMORY is a KILL that says why.
 STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
-DOORWAY = "/tmp"
-# After the name of a scratch directory: that of the job's /tmp, where that is on the disk.
+# Where the runner mounts an order's `rebinds`, each under its index.
+REBIND_ROOT = "/tmp"
+# Added to the name of a scratch directory, it names the job's /tmp, where that is on the disk.
 TEMPORARY = ".tmp"
+# From which bubblewrap reads its options, and to which it writes its status.
 ARGUMENTS_FD, STATUS_FD = 3, 4
 
 
 class Order(NamedTuple):
-    """`scratch` is a directory to make, and to remove afterwards. With `sandbox`, the options of
-    bubblewrap, `argv` is bubblewrap's; it finds each of `doors` at its number in DOORWAY.
-    `script` and `token` are each a path and its content, to write for the time that the command
-    runs. A descriptor that comes with the order is its standard input, or with `on_terminal` all
-    three streams."""
+    """A command to run. A descriptor that comes with the order is its standard input, or with
+    `on_terminal` all three streams."""
 
     argv: list[str]
     env: dict[str, str]
     cwd: str
     log_path: str
+    # A directory to make, and to remove afterwards.
     scratch: str | None
     identity: Identity | None
     cpu: int
@@ -34,13 +34,16 @@ class Order(NamedTuple):
     umask: int | None = None
     # A directory, and the most bytes that it may hold.
     disk: tuple[str, int] | None = None
+    # This and `token` are each a path and its content: a file that lasts as long as the command.
     script: tuple[str, bytes] | None = None
     # Whether TMPDIR is to be the runner's, and whether `cwd` is the scratch directory.
     temporary: bool = False
     starts_empty: bool = False
     stdin: bytes | None = None
+    # The options for bubblewrap, if `argv` runs that.
     sandbox: list[str] | None = None
-    doors: tuple[str, ...] = ()
+    # Paths to mount that the job's account may not reach: see `_rebind` in spawning.py.
+    rebinds: tuple[str, ...] = ()
     # To find a sandbox's program from outside: its directory, and each mount with its path here.
     inner_cwd: str = ""
     shown: tuple[tuple[str, str], ...] = ()
@@ -57,7 +60,7 @@ class Order(NamedTuple):
         return bool(self.sandbox) or self.by_apptainer
 
 
-class Visit(NamedTuple):
+class Exec(NamedTuple):
     """A command to run inside the job that runs, with these variables besides. Four descriptors
     come with it: its three streams, and a socket for its exit code, whose closing hangs it up."""
 
@@ -66,7 +69,7 @@ class Visit(NamedTuple):
     on_terminal: bool
 
 
-class Alert(NamedTuple):
+class SendSignal(NamedTuple):
     """A signal for the job that runs: see `SignalChoice` in model/specs.py."""
 
     number: int
@@ -75,8 +78,9 @@ class Alert(NamedTuple):
     is_warning: bool
 
 
-Message = Order | Visit | Alert | str
-_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Visit, Alert)}
+Message = Order | Exec | SendSignal | str
+# A marshalled tuple has no type, so each kind must have a different number of fields.
+_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Exec, SendSignal)}
 
 
 class Outcome(NamedTuple):
@@ -93,8 +97,8 @@ class Outcome(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The seconds from SIGTERM to SIGKILL, and that what a command leaves behind has to finish.
-    `temporary` is where runners make their jobs' TMPDIR."""
+    """`grace` is the seconds from SIGTERM to SIGKILL, and `linger` those that a command's leftover
+    processes have to finish. `temporary` is where runners make their jobs' TMPDIR."""
 
     grace: float
     linger: float

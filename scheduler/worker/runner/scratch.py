@@ -113,7 +113,7 @@ def _remove_with_tools(path: str) -> None:
     import subprocess
 
     options = {"env": {"PATH": os.defpath}, "capture_output": True, "errors": "replace"}
-    if os.getuid() and not os.path.islink(path):  # Root needs no leave.
+    if os.getuid() and not os.path.islink(path):  # Root needs no permission.
         subprocess.run(["chmod", "-R", "u+rwx", path], **options)  # type: ignore[call-overload]
     if (done := subprocess.run(["rm", "-rf", path], **options)).returncode:  # type: ignore[call-overload]
         raise OSError(done.stderr[-300:].strip())

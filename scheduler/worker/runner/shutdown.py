@@ -18,7 +18,8 @@ from .tree import (
 
 NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
-SETTLE_SECONDS = 0.5
+# The whole grace of a job whose sandbox is still being set up.
+SETUP_SECONDS = 0.5
 NAMES_SHOWN = 5
 
 
@@ -57,7 +58,7 @@ class Shutdown:
                 self._terminate("timeout", now, self._settings.grace)
         elif self._exited_at is None:
             self._exited_at, self.deadline = now, min(self.deadline, now + self._settings.linger)
-            self._end_visits()
+            self._kill_execs()
         elif now >= self.deadline:
             self.note = _note_on_leftovers(now - self._exited_at, self._processes())
             self._terminate("exited", now, self._settings.grace)
@@ -71,16 +72,17 @@ class Shutdown:
         if self._on_terminal:  # An interactive shell ignores SIGTERM.
             signal_all(found, signal.SIGHUP, spared)
         if self._in_sandbox and not found and self._reaper.status is None:  # Nothing has begun.
-            self.deadline = min(self.deadline, now + SETTLE_SECONDS)
-        self._end_visits()
+            self.deadline = min(self.deadline, now + SETUP_SECONDS)
+        self._kill_execs()
 
     def _processes(self) -> list[Process]:
-        """Not those that make a sandbox: they would end at once, and the exit code be lost."""
+        """The job's, without those that make its sandbox: they would end at once, and the exit code
+        be lost."""
         return (in_sandbox if self._in_sandbox else descendants)(processes(), os.getpid())
 
-    def _end_visits(self) -> None:
-        for visitor in self._reaper.visitors:
-            send_to([process.pid for process in descendants(processes(), visitor)], signal.SIGKILL)
+    def _kill_execs(self) -> None:
+        for watcher in self._reaper.exec_watchers:
+            send_to([process.pid for process in descendants(processes(), watcher)], signal.SIGKILL)
 
 
 def _note_on_leftovers(seconds: float, left: list[Process]) -> str | None:

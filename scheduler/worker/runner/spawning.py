@@ -9,7 +9,7 @@ import os
 import signal
 
 from . import diagnosis
-from .protocol import ARGUMENTS_FD, DOORWAY, STATUS_FD, Identity, Order
+from .protocol import ARGUMENTS_FD, REBIND_ROOT, STATUS_FD, Identity, Order
 from .streams import StreamFiles
 from .tree import system_call
 
@@ -66,9 +66,9 @@ def spawn(
                 opened.append(descriptor := system_call("memfd_create", b"fairq", MFD_CLOEXEC))
                 os.pwrite(descriptor, content, 0)
                 given[number] = descriptor
-        if order.doors:
+        if order.rebinds:
             opened.append(namespace := os.open("/proc/self/ns/mnt", os.O_RDONLY))
-            _open_doors(order.doors)
+            _rebind(order.rebinds)
         if order.umask is not None:
             own_umask = os.umask(order.umask)
         with AsUser(order.identity):
@@ -111,10 +111,8 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
         failure = error
     program, is_missing = argv[0], failure.errno == errno.ENOENT
     if failure.errno == errno.ENOEXEC and (path := diagnosis.find(order, program)):
-        line = diagnosis.first_line(path)
-        if not (
-            diagnosis.flaw_of(path) or b"\0" in line
-        ):  # A script with no #!, as a shell runs it.
+        is_binary = b"\0" in diagnosis.first_line(path)
+        if not (is_binary or diagnosis.flaw_of(path)):  # A script with no #!, as a shell runs it.
             return _execute(order, ["/bin/sh", path, *argv[1:]], given)
     if failure.errno == errno.E2BIG:
         raise CannotExecute(126, diagnosis.TOO_LONG)
@@ -125,7 +123,7 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
     raise CannotExecute(126, f"{program}: {failure.strerror}")
 
 
-def _open_doors(paths: tuple[str, ...]) -> None:
+def _rebind(paths: tuple[str, ...]) -> None:
     """Bubblewrap runs as the job's user, who may not pass the directories above what it is to
     mount. So root mounts those things nearer, in a namespace that no one else sees."""
     system_call("unshare", CLONE_NEWNS)
@@ -134,11 +132,14 @@ def _open_doors(paths: tuple[str, ...]) -> None:
     try:
         for path in paths:
             sources.append(os.open(path, os.O_PATH))
-        system_call("mount", b"doors", DOORWAY.encode(), b"tmpfs", 0, b"mode=755")
+        system_call("mount", b"rebinds", REBIND_ROOT.encode(), b"tmpfs", 0, b"mode=755")
         for number, source in enumerate(sources):
-            link, door = f"/proc/self/fd/{source}".encode(), f"{DOORWAY}/{number}".encode()
-            os.mkdir(door) if os.path.isdir(link) else os.mknod(door)
-            system_call("mount", link, door, None, MS_BIND | MS_REC, None)
+            link, target = f"/proc/self/fd/{source}".encode(), f"{REBIND_ROOT}/{number}".encode()
+            if os.path.isdir(link):
+                os.mkdir(target)
+            else:
+                os.mknod(target)
+            system_call("mount", link, target, None, MS_BIND | MS_REC, None)
     finally:
         for source in sources:
             os.close(source)

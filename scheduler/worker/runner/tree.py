@@ -83,7 +83,8 @@ def init_beneath(children: dict[int, list[Process]], pid: int) -> int | None:
 def command_beneath(children: dict[int, list[Process]], pid: int) -> int:
     """The eldest child of its sandbox's init, or 0."""
     found = children.get(init_beneath(children, pid) or -1, ())
-    return min(((int(ids[-1]), p.pid) for p in found if (ids := _ids_of(p.pid))), default=(0, 0))[1]
+    by_inner_id = {int(ids[-1]): p.pid for p in found if (ids := _ids_of(p.pid))}
+    return by_inner_id[min(by_inner_id)] if by_inner_id else 0
 
 
 def in_sandbox(children: dict[int, list[Process]], pid: int) -> list[Process]:
@@ -112,14 +113,14 @@ def send_to(targets: "list[int] | set[int]", number: int) -> None:
 
 
 class Reaper:
-    """Collects what ends. `status` is that of the process `pid`, once it has. `visitors` watch the
-    commands that were started inside its job."""
+    """Collects what ends. `status` is that of the process `pid`, once it has. `exec_watchers` are
+    the parents of the commands that `fairq exec` started inside its job."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.status: int | None = None
         self.children_left = True
-        self.visitors: set[int] = set()
+        self.exec_watchers: set[int] = set()
         self.cpu_seconds = 0.0
         self.largest_process = 0
 
@@ -129,7 +130,7 @@ class Reaper:
                 pid, status, used = ended
                 self.cpu_seconds += used.ru_utime + used.ru_stime
                 self.largest_process = max(self.largest_process, used.ru_maxrss * 1024)
-                self.visitors.discard(pid)
+                self.exec_watchers.discard(pid)
                 if pid == self.pid:
                     self.status = status
         except ChildProcessError:

@@ -20,7 +20,7 @@ from ..attempts.attempt import Attempt
 from ..attempts.registry import Attempts
 from ..host import network
 from ..host.launch import Refused
-from ..runner.protocol import Visit
+from ..runner.protocol import Exec
 from ..runners import RunnerHandle
 from .relay import Ending, Ends, finish, read, relay
 
@@ -97,7 +97,9 @@ def _attach(
         raise Refused(f"its `stdin` is not {'a terminal' if terminal else 'a pipe'}")
     if own.has_been_attached.is_set() and not own.is_terminal:
         raise Refused("it has been given its input already")
-    (ours := stack.enter_context(ExitStack())).callback(os.close, descriptor := own.attach())
+    descriptor = own.attach()
+    ours = stack.enter_context(ExitStack())  # So that the end of the input can close it sooner.
+    ours.callback(os.close, descriptor)
     stack.callback(own.detach)
     if terminal:
         own.term = terminal.term or "dumb"
@@ -121,6 +123,7 @@ def _execute(
     with ExitStack() as given:
 
         def opened(pair: tuple[int, int], owner: ExitStack | AsyncExitStack) -> tuple[int, int]:
+            """`owner` closes our end. The runner's is closed here, once it has been sent."""
             owner.callback(os.close, pair[0])
             given.callback(os.close, pair[1])
             return pair
@@ -134,11 +137,12 @@ def _execute(
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         status = opened((ours.detach(), theirs.detach()), stack)
-        visit = Visit(wanted.command, {"TERM": terminal.term} if terminal else {}, bool(terminal))
-        runner.send(visit, [end for _, end in (*streams, status)])
+        command = Exec(wanted.command, {"TERM": terminal.term} if terminal else {}, bool(terminal))
+        runner.send(command, [end for _, end in (*streams, status)])
 
     async def exit_code() -> int | None:
-        return next(iter(await read(status[0], ended)), None)
+        data = await read(status[0], ended)
+        return data[0] if data else None
 
     exited = asyncio.create_task(exit_code())
     stack.push_async_callback(asyncio.wait, [exited])  # Before its descriptor is closed.
@@ -148,7 +152,7 @@ def _execute(
 
 
 async def _connect(runner: RunnerHandle, port: int, ended: Ending, stack: AsyncExitStack) -> Ends:
-    if await asyncio.to_thread(network.is_its_own, runner.process.pid):
+    if await asyncio.to_thread(network.is_private, runner.process.pid):
         raise Refused("its network is its own: a port can be forwarded only with `network: host`")
     address = await asyncio.to_thread(network.listening_address, runner.process.pid, port)
     if address is None:

@@ -89,7 +89,7 @@ async def read(source: int, until: Ending) -> bytes:
             if until.done():
                 return b""
             await _ready(source, until, to_write=False)
-        except OSError as error:  # A terminal whose other end is closed gives the first.
+        except OSError as error:  # A terminal whose other end is closed gives EIO.
             if error.errno not in (errno.EIO, errno.ECONNRESET):
                 raise
             return b""

@@ -11,19 +11,22 @@ import warnings  # noqa: F401 (os.execvpe imports it, and by then the files are 
 from typing import NoReturn
 
 from .limits import Limits
-from .protocol import Order, Visit
+from .protocol import Exec, Order
 from .spawning import IGNORED
 from .tree import init_beneath, processes, system_call
 
-# For a sandbox that is still being set up; for a command that is hung up on.
-SETUP_SECONDS, HANG_UP_SECONDS = 5, 2
+# To wait for a sandbox that is still being set up.
+SETUP_SECONDS = 5
+# From SIGHUP to SIGKILL, once the client has gone.
+HANG_UP_SECONDS = 2
 NS_GET_USERNS = 0xB701
 PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _STATUS = 3
 
 
-def start(visit: Visit, descriptors: list[int], job: Order, job_pid: int, limits: Limits) -> int:
-    """Gives the process that watches it."""
+def start(command: Exec, descriptors: list[int], job: Order, job_pid: int, limits: Limits) -> int:
+    """Forks a watcher, which enters the job, runs the command and reports its exit code. Gives the
+    watcher's pid."""
     if watcher := os.fork():
         return watcher
     try:
@@ -35,7 +38,9 @@ def start(visit: Visit, descriptors: list[int], job: Order, job_pid: int, limits
         try:
             limits.join()
             _enter(job, job_pid)
-            code = _watch(os.fork() or _execute(visit, job))
+            if (pid := os.fork()) == 0:
+                _execute(command, job)
+            code = _watch(pid)
         except OSError as error:
             os.write(2, f"fairq: cannot enter the job: {error.strerror}\n".encode())
             code = 126
@@ -85,26 +90,27 @@ def _open_sandbox(maker: int) -> tuple[list[int], int]:
         if not os.path.samestat(os.fstat(owner), within):
             namespaces.append(owner)
             within = os.fstat(owner)
-        namespaces += [namespace] * (name != "user")
+        if name != "user":
+            namespaces.append(namespace)
     return namespaces, os.open(f"/proc/{init}/root", os.O_RDONLY)
 
 
-def _execute(visit: Visit, job: Order) -> NoReturn:
+def _execute(command: Exec, job: Order) -> NoReturn:
     code = 126
     try:
         os.setsid()
-        if visit.on_terminal:
+        if command.on_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for number in IGNORED:
             signal.signal(number, signal.SIG_DFL)
         if job.umask is not None:
             os.umask(job.umask)
         os.chdir(job.inner_cwd or job.cwd)
-        os.execvpe(visit.argv[0], visit.argv, (job.inner_env or job.env) | visit.env)
+        os.execvpe(command.argv[0], command.argv, (job.inner_env or job.env) | command.env)
     except (OSError, ValueError) as error:
         code = 127 if isinstance(error, FileNotFoundError) else code
         cause = error.strerror if isinstance(error, OSError) else error
-        os.write(2, os.fsencode(f"fairq: {visit.argv[0]}: {cause}\n"))
+        os.write(2, os.fsencode(f"fairq: {command.argv[0]}: {cause}\n"))
     finally:
         os._exit(code)
 
