@@ -154,7 +154,7 @@ def test_sigterm_ends_waits_with_503_and_finishes_what_is_in_flight(cluster):
     batch = api.submit({"command": "true"})
     with ThreadPoolExecutor() as background, api.begin("POST", "/batches", length=2) as upload:
         waiting = background.submit(api.send, "GET", f"/batches/{batch}?wait=600")
-        until(lambda: re.search('name="batch_status"} 1', cluster.first.metrics))
+        until(lambda: re.search('name="batch_status"} [1-9]', cluster.first.metrics))
         cluster.first.process.terminate()
         for reply in (waiting.result(), api.send("GET", "/me")):
             assert (reply.status, reply.headers["Retry-After"]) == (503, "1")

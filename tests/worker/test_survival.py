@@ -36,7 +36,7 @@ def test_a_worker_outlives_deep_scratch_and_the_loss_of_its_folder(deployment):
     [
         "echo x; chmod 500 ..",
         "seq 9999; chmod 0 ..",
-        "seq 9999; chmod 0 ../*.log",
+        "seq 9999; until chmod 0 ../*.log; do :; done",  # The log is made with its first bytes.
         "chmod 0 ../lock",
     ],
 )
