@@ -4,6 +4,7 @@ import asyncio
 import gc
 import resource
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 
 import uvloop
@@ -32,6 +33,9 @@ def run_service(main: Callable[[Stop], Awaitable[None]]) -> None:
     # A turn makes thousands of short-lived objects and few cycles; collect less often.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    # A thread may demand the GIL only after this long without a release. A busy loop lets go and
+    # takes it back more often than the usual 5 ms, and would starve the database's threads.
+    sys.setswitchinterval(0.0002)
 
     async def until_signalled() -> None:
         stop, loop, terminated = Stop(), asyncio.get_running_loop(), False
