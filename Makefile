@@ -10,8 +10,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/python examples/demo.py
 
-docs: .venv/installed
+docs: .venv/installed-dev
 	$(BIN)/python docs/reference/generate.py
+	$(BIN)/python -m bench.pages
 
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 compiled: .venv/installed-dev
