@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
+from bench import pages as benchmark
 from docs.reference import generate
 from fairq.cli.main import build_app
 from fairq.model.states import STATES
@@ -78,8 +79,9 @@ def test_the_examples_of_pipelines_and_of_the_executor_run(run, tmp_path):
     assert (printed[0], printed[-1], "(3, 1)" in printed) == ("1498500", "2997", True)
 
 
-def test_the_references_are_those_of_the_code():
-    stale = [page.name for page, text in generate.pages() if page.read_text() != text]
+@pytest.mark.parametrize("pages", [generate.pages, benchmark.pages], ids=["code", "figures"])
+def test_the_generated_pages_are_current(pages):
+    stale = [page.name for page, text in pages() if page.read_text() != text]
     assert stale == [], "run `make docs`"
 
 
