@@ -3,6 +3,8 @@
 from statistics import median
 from typing import NamedTuple
 
+from docs.reference import generate
+
 from .targets import TARGETS, Target
 
 
@@ -57,5 +59,4 @@ def _cells(figure):
 
 def table(figures):
     headings = ("Work", "fairq", "Baseline", "Ratio", "Target", "Met")
-    rows = (headings, ["---"] * len(headings), *map(_cells, figures))
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return generate.table(headings, map(_cells, figures))
