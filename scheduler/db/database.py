@@ -68,7 +68,8 @@ class Reader(ABC):
 
 
 class Transaction(Reader):
-    """Every statement must be bounded: on SQLite they run on the event loop."""
+    """Every statement must be bounded: on SQLite they run on the event loop. A change that gives
+    no answer may run, and fail, as late as the next that does, or the transaction's end."""
 
     @abstractmethod
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
@@ -77,6 +78,10 @@ class Transaction(Reader):
     @abstractmethod
     async def write(self, query: str, /, **params: Any) -> int:
         """Gives the number of rows that matched."""
+
+    @abstractmethod
+    async def write_each(self, query: str, params: Sequence[Params]) -> None:
+        """One change for several sets of parameters."""
 
     @abstractmethod
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None: ...

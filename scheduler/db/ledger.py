@@ -15,7 +15,7 @@ from ..model.keys import log_number
 from ..model.records import Barrier, Job, Notification
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
-from .database import Row, StoreError, Transaction
+from .database import Params, Row, StoreError, Transaction
 
 _NO_JOBS = (0,) * len(STATES)
 _encode = msgspec.json.encode
@@ -27,6 +27,11 @@ class Fence:
 
     term: int
     commit_seq: int
+
+
+def _params_of(alike: dict[Any, list[int]], columns: tuple[str, ...]) -> list[Params]:
+    """`alike` has the ids of the rows that are to get each tuple of values."""
+    return [dict(zip(columns, values, strict=True), ids=ids) for values, ids in alike.items()]
 
 
 class Ledger:
@@ -50,6 +55,12 @@ class Ledger:
         if not self.has_written:
             await self.check_fence()
         return await self.transaction.write(query, **params)
+
+    async def _write_each(self, query: str, params: Sequence[Params]) -> None:
+        if params:
+            if not self.has_written:
+                await self.check_fence()
+            await self.transaction.write_each(query, params)
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -122,8 +133,7 @@ class Ledger:
         for key, value in values.items():
             alike[value].append(key)
         values.clear()
-        for value, keys in alike.items():
-            await self.write(query, **{column: value}, ids=keys)
+        await self._write_each(query, [{column: value, "ids": ids} for value, ids in alike.items()])
 
     async def _write_jobs(self) -> None:
         await self._write_alike("set_job_feeds", "feeds", self._changes.feeds)
@@ -135,17 +145,15 @@ class Ledger:
             alike[job.state, job.attempts, job.losses, job.retries, job.cause].append(key)
         self.written_jobs += jobs
         jobs.clear()
-        for values, keys in alike.items():
-            columns = zip(("state", "attempts", "losses", "retries", "cause"), values, strict=True)
-            await self.write("set_job_states", **dict(columns), ids=keys)
+        columns = ("state", "attempts", "losses", "retries", "cause")
+        await self._write_each("set_job_states", _params_of(alike, columns))
 
     async def _write_moves(self) -> None:
         alike = defaultdict(list)
         for key, job in self._changes.moved.items():
             alike[job.line, job.memory, job.timeout].append(key)
         self._changes.moved.clear()
-        for (line, memory, timeout), keys in alike.items():
-            await self.write("move_jobs", line=line, memory=memory, timeout=timeout, ids=keys)
+        await self._write_each("move_jobs", _params_of(alike, ("line", "memory", "timeout")))
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
@@ -191,8 +199,7 @@ class Ledger:
         alike = defaultdict(list)
         for key, barrier in self._changes.barriers.items():
             alike[barrier.remaining, barrier.failed].append(key)
-        for (remaining, failed), keys in alike.items():
-            await self.write("set_barrier_counts", remaining=remaining, failed=failed, ids=keys)
+        await self._write_each("set_barrier_counts", _params_of(alike, ("remaining", "failed")))
         if self._changes.spent_barriers:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
 
@@ -208,9 +215,8 @@ class Ledger:
                 if record.callback and batch.lines:
                     callbacks.append((make_key(batch_id), record.callback, record.finished_at, 0))
             alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
-        for values, ids in alike.items():
-            columns = dict(zip(("stage", "state", "finished_at", "cause"), values, strict=True))
-            await self.write("set_batch_states", **columns, ids=ids)
+        columns = ("stage", "state", "finished_at", "cause")
+        await self._write_each("set_batch_states", _params_of(alike, columns))
         await self.write_amended_batches()
         groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
         await self.write_rows("set_group_states", groups)

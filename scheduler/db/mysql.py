@@ -218,6 +218,7 @@ class MySQL(Database):
         async with self._cursor(*self._writers) as cursor:
             yield (transaction := _Transaction(self, cursor))
             if transaction.begun:
+                await transaction.send()
                 if not self._lease.is_safe:
                     raise StoreError(f"this server's lease on {self.name} has lapsed")
                 await self.in_time("commit", cursor.connection.commit())
@@ -239,20 +240,39 @@ class MySQL(Database):
 
 
 class _Transaction(Transaction):
-    """Begins at its first write: under READ COMMITTED, reads before that are no different."""
+    """Begins at its first write: under READ COMMITTED, reads before that are no different.
+    A statement that gives no answer waits for one that does, and they share a round trip."""
 
     def __init__(self, database: MySQL, cursor: Any) -> None:
         self._in_time, self._cursor, self.begun = database.in_time, cursor, False
+        self._unsent: list[tuple[str, str]] = []
+        self._unsent_characters = 0
+
+    async def _queue(self, query: str, sql: str) -> None:
+        if self._unsent_characters + len(sql) > STATEMENT_CHARACTERS:
+            await self.send()
+        self._unsent.append((query, sql))
+        self._unsent_characters += len(sql)
+
+    async def send(self) -> None:
+        """The database stops at the first that fails. The cursor is left at the last's answer."""
+        unsent, self._unsent, self._unsent_characters = self._unsent, [], 0
+        if unsent:
+            queries, texts = zip(*unsent, strict=True)
+            await self._in_time(queries[0], self._cursor.execute(";".join(texts)))
+            for query in queries[1:]:
+                await self._in_time(query, self._cursor.nextset())
 
     async def fetch(self, query: str, sql: str) -> Sequence[Row]:
-        await self._in_time(query, self._cursor.execute(sql))
+        await self._queue(query, sql)
+        await self.send()
         return list(await self._cursor.fetchall())
 
-    async def _change(self, query: str, sql: str) -> int:
+    async def _change(self, query: str, sql: str) -> None:
         if not self.begun:
-            await self._in_time("begin", self._cursor.connection.begin())
+            await self._queue("begin", "BEGIN")
             self.begun = True
-        return int(await self._in_time(query, self._cursor.execute(sql)))
+        await self._queue(query, sql)
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         return named(self._cursor, await self.fetch(query, _sql(query, params)))
@@ -262,7 +282,13 @@ class _Transaction(Transaction):
         return await self.fetch(query, sql) if params else ()
 
     async def write(self, query: str, /, **params: Any) -> int:
-        return await self._change(query, _sql(query, params))
+        await self._change(query, _sql(query, params))
+        await self.send()
+        return int(self._cursor.rowcount)
+
+    async def write_each(self, query: str, params: Sequence[Params]) -> None:
+        for each in params:
+            await self._change(query, _sql(query, each))
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         await self._insert(query, _template(query), rows)

@@ -212,6 +212,10 @@ class _Transaction(Transaction):
         with self._running(query):
             return self._execute(_sql(query), _bind(params)).rowcount
 
+    async def write_each(self, query: str, params: Sequence[Params]) -> None:
+        with self._running(query):
+            self._execute_many(_sql(query), map(_bind, params))
+
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if not rows:
             return

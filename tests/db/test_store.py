@@ -130,6 +130,26 @@ async def test_a_transaction_that_raises_leaves_nothing(rig):
     assert await rig.database.read_one("sequences") == (0, 0)
 
 
+async def test_changes_run_in_order_before_a_read_or_the_commit(rig):
+    async with rig.database.transaction() as transaction:
+        await transaction.write_each("set_last_batch", [{"last_batch": 8}, {"last_batch": 9}])
+        assert await transaction.read_one("sequences") == (9, 0)
+        await transaction.write_rows("add_backoffs", [(1, 5), (2, 6)])
+        assert await transaction.write("delete_backoffs", ids=[1, 3]) == 1
+        await transaction.write_each("delete_backoffs", [{"ids": [2]}])
+        await transaction.write_rows("add_backoffs", [(4, 7)])
+    assert await rig.database.read("earliest_backoffs", limit=9) == [(4, 7)]
+
+
+async def test_a_change_that_fails_among_others_is_named_and_leaves_nothing(rig):
+    with pytest.raises(StoreError, match="add_backoffs failed"):
+        async with rig.database.transaction() as transaction:
+            await transaction.write_each("set_last_batch", [{"last_batch": 8}])
+            await transaction.write_rows("add_backoffs", [(1, 5), (1, 5)])
+            await transaction.write_each("set_last_batch", [{"last_batch": 9}])
+    assert await rig.database.read_one("sequences") == (0, 0)
+
+
 async def test_text_is_stored_as_it_came(rig):
     name = "it's \\' \"%s\" :ids {x} ${y} \N{PILE OF POO}\n\x1a"
     batch = await rig.batch(await rig.submit({"name": name}, name=name, attributes={name: name}))
