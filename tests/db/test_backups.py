@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from ..released import recording
+from ..released import contents, recording
 from ..support.processes import Deployment
 from ..support.waiting import until
 
@@ -16,10 +16,8 @@ RELEASED = sorted(path.parent for path in recording.HERE.glob("*/backup.tar.gz")
 def test_a_backup_under_load_restores_into_the_other_database(
     deployment, db_kind, new_database, tmp_path
 ):
-    admin = deployment.start_server().admin
-    deployment.start_worker(name="w")
-    kept = recording.fill(deployment)
-    busy = admin.submit({"command": "true", "count": 1000})
+    kept = contents.fill(deployment)
+    busy = deployment.admin.submit({"command": "true", "count": 1000})
     deployment.cli("admin", "backup", tmp_path / "backup", check=True)
     assert "not empty" in deployment.cli("admin", "backup", tmp_path / "backup").stderr
 
@@ -29,7 +27,7 @@ def test_a_backup_under_load_restores_into_the_other_database(
         new.cli("admin", "restore", tmp_path / "backup", check=True)
         assert "has been used" in new.cli("admin", "restore", tmp_path / "backup").stderr
         shutil.copy(tmp_path / "state/fairq/secret-key", tmp_path / "new/state/fairq")
-        recording.assert_whole(new.start_server(), kept)
+        contents.assert_whole(new.start_server(), kept)
         assert new.admin.wait(busy)["counts"]["Success"] == 1000
 
 
@@ -82,7 +80,7 @@ def test_what_a_release_stored_opens_whole(release, deployment, tmp_path):
     deployment.cli("admin", "restore", tmp_path / "backup", check=True)
     for_ever = ("--keep-requests=-1", "--keep-uploads=-1")  # The recording only grows older.
     deployment.start_server("--secret-key-file", tmp_path / "backup/secret-key", *for_ever)
-    recording.assert_whole(deployment, json.loads((release / "answers.json").read_text()))
+    contents.assert_whole(deployment, json.loads((release / "answers.json").read_text()))
 
 
 def test_what_each_release_offered_is_still_there():
