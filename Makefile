@@ -53,10 +53,10 @@ simulation: .venv/installed-dev
 check: lint simulation test test-services
 
 soak: .venv/installed-dev
-	$(BIN)/python -m tests.simulation 10000
+	$(BIN)/python -m tests.simulation 50000
 
 chaos: .venv/installed-dev
-	$(BIN)/python -m tests.chaos 200
+	$(BIN)/python -m tests.chaos 500
 
 bench: .venv/installed-dev .venv-peers/installed .venv-hail/installed
 	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))

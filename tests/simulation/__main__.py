@@ -28,6 +28,8 @@ def main(count, first=0):
                     f"{failure}\nSeed {seed} fails. Again: python -m tests.simulation 1 {seed}"
                 )
             jobs += n_jobs
+            if (seed + 1) % 1000 == 0:
+                print(f"up to seed {seed:,}: {jobs:,} jobs", flush=True)
     print(f"{count:,} seeds, {jobs:,} jobs: every check held")
 
 
