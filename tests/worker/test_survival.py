@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -146,3 +147,23 @@ def test_finished_work_does_not_run_again_after_its_worker_restarts(deployment, 
         "lost" if ending == "kill" else "interrupted"
     )
     until(lambda: not left.exists())
+
+
+def test_attempts_that_die_with_their_worker_keep_the_time_that_they_ran(deployment, tmp_path):
+    admin = deployment.start_server("--instance-timeout=1h").admin
+    joining = ("--url", deployment.url, "--token", deployment.worker_token(), "--cores=2")
+    worker = deployment.spawn(*(command := (FAIRQ, "worker", *joining, "--dir", tmp_path / "w")))
+    admin.run(command="true")  # With a result on disk, the next worker reports for this one.
+    first_try = f"echo $$ >> {tmp_path}/pids; [ $FAIRQ_ATTEMPT = 2 ] || sleep 600"
+    batch = admin.submit({"command": first_try, "count": 2})
+    read_pids(tmp_path / "pids", 2)
+    died_at = datetime.now(UTC)
+    worker.kill()
+    worker.wait()
+    admin.call("POST", f"/batches/{batch}/jobs/2/cancel")
+
+    deployment.spawn(*command)
+    admin.wait(batch)
+    attempts = [admin.job(batch, number)["attempts"][0] for number in (1, 2)]
+    assert [attempt["reason"] for attempt in attempts] == ["lost", "cancelled"]
+    assert all(datetime.fromisoformat(attempt["finished_at"]) >= died_at for attempt in attempts)

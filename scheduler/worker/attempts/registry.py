@@ -227,6 +227,8 @@ class Attempts:
                 return
             outcome = outcome._replace(reason="interrupted")
         attempt.result = attempt.result_of(outcome)
+        if self.is_inherited:  # Only the dead worker knew how long it ran.
+            attempt.result.duration_ms = None
         if attempt.ended:
             attempt.ended.set_result(None)
         if log.isEnabledFor(logging.DEBUG):
