@@ -11,7 +11,7 @@ from fairq.core.state import Cluster, Line
 from fairq.db import discarding, staging
 from fairq.driver.chores.provisioning import Provisioner
 from fairq.driver.driver import Driver
-from fairq.driver.handlers import batches
+from fairq.driver.handlers import batches, steering
 from fairq.model.resources import Resources
 
 from ..simulation.seeds import live
@@ -31,6 +31,7 @@ BUGS = {
     "a gang succeeds if its first node does": (gangs._result_of, "min(failed, key=blame, default=0)", "0"),
     "parts of a GPU all go to one device": (Resources.device_for, "if left >= part", ""),
     "a held job starts": (Line.is_stopped.fget, "or self.held ", ""),
+    "a requeue undoes a cancel": (steering._check, " or job.cause == states.BY_REQUEST", ""),
     "an array passes max_running": (Cluster.apply_throttle, "throttle.most -", "1 + throttle.most -"),
     "a firing is taken in twice": (batches.submit, "record.id):", "record.id) and False:"),
     "no one is told of a failure": (notices._events, "batch.failures or ", ""),

@@ -75,7 +75,7 @@ class Observer:
                     change, key := make_key(change.batch_id, change.job_id)
                 )
                 self._requeued.add(key)
-                if self.jobs[key][0] in set(FINISHED) - {CANCELLED}:  # The cancel came too late.
+                if self._has_outrun_its_cancel(key):
                     self._barred.discard(key)
             elif isinstance(change, CancelJob):
                 self._barred.add(change.job)
@@ -87,6 +87,12 @@ class Observer:
                 self.batches[change.batch_id if isinstance(change, AddJobs) else batch] = jobs
                 self.amendments.take_jobs(change, batch, user)
         assert not any(wait.value for *_, wait in self.asked.values()), "an answer is not stored"
+
+    def _has_outrun_its_cancel(self, key):
+        state, attempt = self.jobs[key]
+        if state == RUNNING:  # It may have ended in this very step.
+            return any((key, attempt) in worker.ended_unstopped for worker in self._workers)
+        return state in FINISHED and state != CANCELLED
 
     def _check_jobs(self, stored):
         expected = [

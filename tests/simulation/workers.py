@@ -39,6 +39,7 @@ class Worker:
         self._only_for = name if is_provided else None
         self.name, self.cores, self._random, self._ran = name, cores, random, ran
         self.wire, self.acknowledged, self._lives = None, [], 0
+        self.ended_unstopped = set()
         # The millicores, memory and rank that each attempt was given.
         self.given, self.peers, self._gpus = {}, {}, {}
         self.restart()
@@ -124,6 +125,8 @@ class Worker:
     def end(self, attempt, exit_code):
         self.running.pop(attempt, None)
         ending = ("cancelled", None) if attempt in self._killed else ("exited", exit_code)
+        if attempt not in self._killed:
+            self.ended_unstopped.add(attempt)
         by_its_own_clock = self._random.choice([0, 5, 1000, 10**12])
         self._results[attempt] = result = Result(*attempt, *ending, None, by_its_own_clock)
         if result.exit_code and (way := self._random.random()) < 0.6:
