@@ -95,8 +95,12 @@ class Chaos:
             self.harm.append((f"w{host}", began, time.time() + INSTANCE_TIMEOUT))
 
     def was_harmed(self, attempt):
-        lost_at = datetime.fromisoformat(attempt.finished_at).timestamp()
-        return any(name == attempt.instance and a <= lost_at <= b for name, a, b in self.harm)
+        """A loss may be recorded long after it, if the next fault keeps the server away."""
+        times = attempt.started_at, attempt.finished_at
+        began, lost = (datetime.fromisoformat(moment).timestamp() for moment in times)
+        return any(
+            name == attempt.instance and began <= b and a <= lost for name, a, b in self.harm
+        )
 
     def audit(self, batches, probes):
         for batch in batches:
@@ -104,16 +108,16 @@ class Chaos:
         assert len(list(self.client.batches())) == len(batches) + probes, "a batch was made twice"
         runs = Counter(self.runs.read_text().split())
         assert set(runs.values()) == {1}, "an attempt ran twice"
-        jobs, reruns = [job for batch in batches for job in self.client.jobs(batch)], 0
+        jobs, reruns = [job for batch in batches for job in self.client.jobs(batch)], []
         for job in jobs:
             assert f"{job.batch_id}.{job.job_id}.{job.n_attempts}" in runs, "a success never ran"
             assert self.client.log(job.batch_id, job.job_id) == b"done\n", "a log is lost"
             if job.n_attempts > 1:
-                for attempt in self.client.job(job.batch_id, job.job_id).attempts[:-1]:
-                    assert self.was_harmed(attempt), f"run again from a healthy worker: {attempt}"
-                    reruns += 1
+                reruns += self.client.job(job.batch_id, job.job_id).attempts[:-1]
         assert self.api.get("/admin/check")["problems"] == []
-        return {"jobs": len(jobs), "reruns": reruns, "workers lost": len(self.harm)}
+        needless = [attempt for attempt in reruns if not self.was_harmed(attempt)]
+        assert not needless, f"run again from a healthy worker: {needless}"
+        return {"jobs": len(jobs), "reruns": len(reruns), "workers lost": len(self.harm)}
 
 
 def run(directory, rounds, seed):
