@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from fairq.core.scheduling import cycle
 from fairq.core.state import prefetch
-from fairq.db import batch_rows, sqlite, staging
+from fairq.db import batch_rows, reserve, sqlite, staging
 from fairq.driver import passes
 from fairq.driver.metrics import Metrics
 from fairq.submission import graph
@@ -39,6 +39,7 @@ async def live(seed, url):
         patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
         patch.multiple(cycle, SHORT_TURN=2, LONG_TURN=8),
         patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
+        patch.object(reserve, "MOST_BYTES", 4096),
         patch.object(Metrics, "observe_query", lambda *_: None),
         patch.object(batch_rows, "CHUNK_ROWS", CHUNK_ROWS),
         patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
