@@ -29,7 +29,7 @@ script <<'E'
 #SBATCH -p small -n 3 -o out
 srun sh -c 'exit 3'; echo $?
 srun sh -c 'exit $((SLURM_PROCID == 1))'; echo $?
-srun -n1 sh -c 'kill -9 $$' 2>&1 | head -1; echo ${PIPESTATUS[0]}
+srun -n1 sh -c 'kill -9 $$' 2>&1 | grep 'task 0'; echo ${PIPESTATUS[0]}
 srun -n1 nothing 2>&1 | sort; echo ${PIPESTATUS[0]}
 E
 w job.sh
