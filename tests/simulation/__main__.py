@@ -5,7 +5,7 @@ import logging
 import sys
 import tempfile
 import traceback
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 from .seeds import live
 
@@ -21,7 +21,7 @@ def run(seed):
 
 def main(count, first=0):
     jobs = 0
-    with Pool() as pool:
+    with get_context("fork").Pool() as pool:  # Other ways cannot find `run` in `__main__`.
         for seed, n_jobs, failure in pool.imap(run, range(first, first + count)):
             if failure:
                 sys.exit(
