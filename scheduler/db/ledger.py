@@ -15,7 +15,7 @@ from ..model.keys import log_number
 from ..model.records import Barrier, Job, Notification
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
-from .database import Params, Row, StoreError, Transaction
+from .database import Row, StoreError, Transaction
 
 _NO_JOBS = (0,) * len(STATES)
 _encode = msgspec.json.encode
@@ -27,11 +27,6 @@ class Fence:
 
     term: int
     commit_seq: int
-
-
-def _params_of(alike: dict[Any, list[int]], columns: tuple[str, ...]) -> list[Params]:
-    """`alike` has the ids of the rows that are to get each tuple of values."""
-    return [dict(zip(columns, values, strict=True), ids=ids) for values, ids in alike.items()]
 
 
 class Ledger:
@@ -51,22 +46,26 @@ class Ledger:
             raise StoreError("the database holds a commit that this server's memory does not")
         fence.commit_seq += 1
 
-    async def write(self, query: str, /, **params: Any) -> int:
+    async def _fenced(self) -> Transaction:
         if not self.has_written:
             await self.check_fence()
-        return await self.transaction.write(query, **params)
+        return self.transaction
 
-    async def _write_each(self, query: str, params: Sequence[Params]) -> None:
-        if params:
-            if not self.has_written:
-                await self.check_fence()
-            await self.transaction.write_each(query, params)
+    async def write(self, query: str, /, **params: Any) -> int:
+        transaction = await self._fenced()
+        return await transaction.write(query, **params)
 
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if rows:
-            if not self.has_written:
-                await self.check_fence()
-            await self.transaction.write_rows(query, rows)
+            transaction = await self._fenced()
+            await transaction.write_rows(query, rows)
+
+    async def _write_alike(self, query: str, alike: dict[Any, list[int]], *columns: str) -> None:
+        """`alike` has the ids of the rows that are to get each tuple of values."""
+        params = [dict(zip(columns, values, strict=True), ids=ids) for values, ids in alike.items()]
+        if params:
+            transaction = await self._fenced()
+            await transaction.write_each(query, params)
 
     async def jobs_by_key(self, keys: list[int]) -> dict[int, Job]:
         """Jobs as this turn has left them."""
@@ -112,7 +111,7 @@ class Ledger:
             for key, line in changes.lines.items()
         ]
         await self.write_rows("set_line_counts", lines)
-        await self._write_alike("set_line_causes", "cause", changes.cancelled_lines)
+        await self._write_column("set_line_causes", "cause", changes.cancelled_lines)
 
     async def _write_amended_lines(self) -> None:
         changes = self._changes
@@ -126,17 +125,17 @@ class Ledger:
         await self.write_rows("set_line_successors", successors)
         for key, (memory, timeout) in changes.lowered_lines.items():
             await self.write("lower_floor", id=key, memory=memory, timeout=timeout)
-        await self._write_alike("set_line_holds", "held", changes.holds)
+        await self._write_column("set_line_holds", "held", changes.holds)
 
-    async def _write_alike(self, query: str, column: str, values: dict[int, Any]) -> None:
+    async def _write_column(self, query: str, column: str, values: dict[int, Any]) -> None:
         alike = defaultdict(list)
         for key, value in values.items():
-            alike[value].append(key)
+            alike[(value,)].append(key)
         values.clear()
-        await self._write_each(query, [{column: value, "ids": ids} for value, ids in alike.items()])
+        await self._write_alike(query, alike, column)
 
     async def _write_jobs(self) -> None:
-        await self._write_alike("set_job_feeds", "feeds", self._changes.feeds)
+        await self._write_column("set_job_feeds", "feeds", self._changes.feeds)
         if self._changes.moved:
             await self._write_moves()
         jobs = self._changes.jobs
@@ -146,14 +145,14 @@ class Ledger:
         self.written_jobs += jobs
         jobs.clear()
         columns = ("state", "attempts", "losses", "retries", "cause")
-        await self._write_each("set_job_states", _params_of(alike, columns))
+        await self._write_alike("set_job_states", alike, *columns)
 
     async def _write_moves(self) -> None:
         alike = defaultdict(list)
         for key, job in self._changes.moved.items():
             alike[job.line, job.memory, job.timeout].append(key)
         self._changes.moved.clear()
-        await self._write_each("move_jobs", _params_of(alike, ("line", "memory", "timeout")))
+        await self._write_alike("move_jobs", alike, "line", "memory", "timeout")
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
@@ -199,7 +198,7 @@ class Ledger:
         alike = defaultdict(list)
         for key, barrier in self._changes.barriers.items():
             alike[barrier.remaining, barrier.failed].append(key)
-        await self._write_each("set_barrier_counts", _params_of(alike, ("remaining", "failed")))
+        await self._write_alike("set_barrier_counts", alike, "remaining", "failed")
         if self._changes.spent_barriers:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
 
@@ -216,7 +215,7 @@ class Ledger:
                     callbacks.append((make_key(batch_id), record.callback, record.finished_at, 0))
             alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
         columns = ("stage", "state", "finished_at", "cause")
-        await self._write_each("set_batch_states", _params_of(alike, columns))
+        await self._write_alike("set_batch_states", alike, *columns)
         await self.write_amended_batches()
         groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
         await self.write_rows("set_group_states", groups)

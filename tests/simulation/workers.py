@@ -124,8 +124,10 @@ class Worker:
 
     def end(self, attempt, exit_code):
         self.running.pop(attempt, None)
-        ending = ("cancelled", None) if attempt in self._killed else ("exited", exit_code)
-        if attempt not in self._killed:
+        if attempt in self._killed:
+            ending = "cancelled", None
+        else:
+            ending = "exited", exit_code
             self.ended_unstopped.add(attempt)
         by_its_own_clock = self._random.choice([0, 5, 1000, 10**12])
         self._results[attempt] = result = Result(*attempt, *ending, None, by_its_own_clock)
