@@ -1,4 +1,4 @@
-"""A step of the wall's clock changes no bill and no delay."""
+"""A step of the wall's clock changes no bill, delay or age."""
 
 import pytest
 
@@ -32,4 +32,14 @@ async def test_bills_and_back_offs_are_as_without_it(rig, step, restarts):
     await rig.settle()
     assert (await rig.batch(batch)).state == "Success"
     assert rig.driver.view.spent("lab") == pytest.approx(2 - 1 / 3600)
-    assert rig.driver.clock() == rig.now + step
+    assert rig.driver.clock() == rig.wall()
+
+
+@pytest.mark.parametrize("step", [0, DAY, -HOUR])
+async def test_a_batch_ages_from_its_submission(rig, step):
+    batch = await rig.submit({})
+    rig.now += 5_000
+    rig.step += step
+    await rig.settle()
+    [line] = rig.driver.cluster.batches[batch].lines
+    assert rig.driver.clock() == rig.wall() == line.ready_since + 5_000

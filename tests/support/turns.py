@@ -5,10 +5,12 @@ import tempfile
 import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 
 from fairq.api.routes.submitting import clear_staged_update, named_jobs
+from fairq.db import staging
 from fairq.db.checks import stored_problems
 from fairq.db.database import StoreError
 from fairq.db.opening import open_database
@@ -112,9 +114,12 @@ class Rig:
         self.database, self.now, self.step = database, 10**10, 0
         self._tasks = []
 
+    def wall(self):
+        return self.now + self.step
+
     async def start_driver(self):
         """A new one, as after a crash. The one before is left as it was."""
-        clock = Clock(lambda: (self.now + self.step) * 10**6, lambda: self.now * 10**6)
+        clock = Clock(lambda: self.wall() * 10**6, lambda: self.now * 10**6)
         self.driver = Driver(self.database, Keyring(b"key"), 10, Metrics(), clock)
         await self.driver.start()
         parts = (self.driver.sends, self.driver.recorder.loop)
@@ -241,7 +246,9 @@ async def open_rig(url):
         rig = Rig(database)
         await rig.start_driver()
         try:
-            yield rig
+            # A batch's age counts from when it was staged, so that must be by the same clock.
+            with patch.object(staging, "now_ms", rig.wall):
+                yield rig
             await rig.assert_consistent()
         finally:
             await rig.stop()
