@@ -4,8 +4,8 @@ from typing import Any
 
 from ..client.files import batch_store, shared_store
 from ..model.details import SourceReport
-from ..model.places import BATCH, SHARED
 from ..model.specs import Transfer
+from ..text.places import BATCH, SHARED
 from .patience import connect, default_project
 
 

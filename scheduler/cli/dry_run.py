@@ -9,8 +9,8 @@ from pathlib import Path
 from ..client.connection import Connection, Json, encode
 from ..client.surroundings import Surroundings
 from ..model.decoding import parse_field
-from ..model.indices import Indices
 from ..model.limits import LIMITS
+from ..text.indices import Indices
 from .descriptions import jobs_text, name_of, say_left_out
 from .output import print_json, print_table, say
 

@@ -10,7 +10,8 @@ import msgspec
 import typer
 
 from ..client.connection import Json
-from ..model.terminal import visible
+from ..text.terminal import say as say
+from ..text.terminal import visible
 
 BAR_WIDTH = 30
 
@@ -26,10 +27,6 @@ def plain(value: object) -> str:
     if isinstance(value, list):
         value = ", ".join(value) or "-"
     return visible(str(value))
-
-
-def say(message: str) -> None:
-    print(plain(message), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -100,9 +97,3 @@ def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def local_time(moment: str | None) -> str | None:
     return moment and datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def some_lines(numbers: list[int]) -> str:
-    """Such as `line 3 and 12 more`."""
-    more = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
-    return f"line {numbers[0]}{more}"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..client.connection import Connection
 from ..client.login import Login, current_login, saved_url
 from ..client.transport import PATIENCE_SECONDS, given_patience
-from ..model.directories import cache_directory
+from ..runtime.directories import cache_directory
 from .output import say
 
 # A server that has never answered is more likely absent than restarting.

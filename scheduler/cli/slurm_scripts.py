@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 from ..client.connection import Connection, Json
-from ..client.reading import read_text
 from ..model import FairqError
 from ..runtime.shims import is_shim
+from ..text.reading import read_text
 from .output import say
 
 SCANNED_BYTES = 2**16

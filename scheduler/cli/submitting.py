@@ -13,7 +13,7 @@ from ..client.connection import Connection, Json
 from ..client.surroundings import Surroundings
 from ..client.upload import delete_if_empty, send_jobs
 from ..model import FairqError
-from ..model.places import BATCH
+from ..text.places import BATCH
 from .arguments import (
     PoolName,
     ProjectName,

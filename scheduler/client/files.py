@@ -8,8 +8,8 @@ from http.client import HTTPException
 from urllib.parse import quote
 
 from ..model import FairqError, Problem
-from ..model.places import BATCH, SHARED
 from ..storage.store import Attributes, Content, Entry, Kinds, Store
+from ..text.places import BATCH, SHARED
 from .connection import Connection
 
 _ERRNOS = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..model import FairqError
-from ..model.directories import config_directory
+from ..runtime.directories import config_directory
 
 
 class Login(NamedTuple):
@@ -41,7 +41,7 @@ def check_token(token: str) -> str:
 
 
 def save_login(login: Login) -> None:
-    from ..model.files import write_secret  # Commands that only read are spared its imports.
+    from ..runtime.files import write_secret  # Commands that only read are spared its imports.
 
     write_secret(_path(), json.dumps(login._asdict()).encode())
 

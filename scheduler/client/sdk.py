@@ -23,13 +23,13 @@ from urllib.parse import quote
 import msgspec
 
 from ..model import FairqError
-from ..model.commands import words_of
-from ..model.places import BATCH
 from ..model.schedules import IfMissed, IfRunning
 from ..model.sessions import SessionSpec
 from ..model.specs import Transfer
 from ..model.views import BatchView, JobView, ScheduleView, StepUsage
 from ..runtime.own_thread import in_own_thread
+from ..text.commands import words_of
+from ..text.places import BATCH
 from .connection import Connection, Json
 from .files import batch_store
 from .login import current_login

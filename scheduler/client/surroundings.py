@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..model import FairqError, variables
-from ..model.places import BATCH, SHARED, is_relative, is_url
 from ..model.specs import HOST
+from ..text.places import BATCH, SHARED, is_relative, is_url
+from ..text.reading import read_text
 from .connection import Connection, Json
 from .own_process import current_directory, exportable, own_umask, value_of
-from .reading import read_text
 
 _OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test.

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ..model import VERSION, FairqError, Problem, cause_of, invalid
 from ..model.errors import PROBLEM
-from ..model.proxies import ways_to
+from ..runtime.proxies import ways_to
 from .login import Login
 
 PATIENCE_SECONDS = 60

@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from ..model.files import room_at
+from ..runtime.files import room_at
 
 log = logging.getLogger(__name__)
 

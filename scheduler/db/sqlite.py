@@ -22,8 +22,8 @@ from typing import Any
 
 import msgspec
 
-from ..model.files import room_at
 from ..runtime.fairness import FairSemaphore
+from ..runtime.files import room_at
 from .database import (
     ROWS_PER_DUMP,
     Database,

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ..core.round_robin import RoundRobin
 from ..model import Problem, now_ms
 from ..model.limits import LIMITS
 from ..model.requests import Change, SetFreeze, Submit
-from ..model.round_robin import RoundRobin
 from ..runtime.fairness import FairSemaphore
 from ..runtime.loops import Loop, Observer
 from ..submission.plan import Plan

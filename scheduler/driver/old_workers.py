@@ -6,11 +6,11 @@ import shlex
 
 import msgspec
 
-from ..model.commands import DEFAULT_SHELL, invocation_of
-from ..model.places import fixed_directory
 from ..model.quantities import parse_cpu
 from ..model.specs import JobSpec
 from ..model.variables import OF_EVERY_JOB, expand_value
+from ..text.commands import DEFAULT_SHELL, invocation_of
+from ..text.places import fixed_directory
 
 _MAY_DIFFER = re.compile(
     rb'"(?:shell|arguments|umask|exported|env|timeout|cpu|cwd|after_until|after_each'

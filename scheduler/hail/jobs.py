@@ -10,11 +10,11 @@ from ..db.database import Row
 from ..model import format_time
 from ..model.attributes import decode_attributes
 from ..model.details import Details, Sample, Step
-from ..model.places import SHARED
 from ..model.quantities import format_size
 from ..model.records import BatchRecord, Traits
 from ..model.specs import JobSpec, Transfer
 from ..model.states import FINISHED, STATE_NAMES
+from ..text.places import SHARED
 from .groups import number_of
 from .ids import Ids
 from .resources import resolve

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from ..api.http import Services
 from ..model import specs as native
 from ..model.decoding import decode
-from ..model.places import SHARED, is_relative
+from ..text.places import SHARED, is_relative
 from .conventions import bad
 from .ids import Update
 from .resources import Asked, BadResource, resolve

@@ -6,8 +6,8 @@ import re
 import shlex
 from pathlib import Path
 
-from ..model.files import make_private
 from ..model.provisioning import INSTANCE_NAME, Command
+from ..runtime.files import make_private
 from ..runtime.tools import ToolError, run_tool
 from .provider import Blueprint, Provider, at_home, read_end
 

@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ..model.files import make_private
 from ..model.provisioning import Local
+from ..runtime.files import make_private
 from ..runtime.held_lock import holder, start_holding
 from .provider import Blueprint, Provider, ProviderError, Site, plain_environment, read_end
 

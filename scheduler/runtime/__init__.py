@@ -1,1 +1,1 @@
-"""What long-running processes are built from: loops, pools, wake-ups, logs and children."""
+"""What processes are built from: loops, pools, logs, children, private files and proxies."""

@@ -12,9 +12,9 @@ from ..db.database import Database
 from ..db.opening import connect, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
-from ..model.directories import state_directory
 from ..model.keys import attempt_of_log
 from ..model.specs import Transfer
+from ..runtime.directories import state_directory
 from ..storage.copier import copy
 from ..storage.local import LocalStore
 from ..storage.locating import locate_outside

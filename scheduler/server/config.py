@@ -8,7 +8,7 @@ from ..api.http.identity import Provider
 from ..api.http.services import HailSettings
 from ..driver.chores.channels import Channels
 from ..driver.chores.retention import Ages
-from ..model.places import is_url
+from ..text.places import is_url
 
 
 @dataclass

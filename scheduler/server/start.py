@@ -18,9 +18,9 @@ from ..db.opening import connect
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
 from ..model import FairqError
-from ..model.files import write_secret
 from ..model.limits import LIMITS
 from ..model.tokens import new_token
+from ..runtime.files import write_secret
 from ..runtime.loops import Loop
 from ..storage.opening import open_storage
 from .app import build_app

@@ -33,14 +33,14 @@ from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
 from ..hail.status import group_status
 from ..model import FairqError, now_ms
-from ..model.files import write_secret
-from ..model.places import is_url
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
 from ..providers.provider import Site
+from ..runtime.files import write_secret
 from ..runtime.loops import Loop
 from ..storage.files import FileStore
 from ..storage.logs import LogStore
+from ..text.places import is_url
 from .config import ServerConfig
 from .storage_mark import Storage, check_storage
 

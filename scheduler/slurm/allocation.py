@@ -9,7 +9,7 @@ from contextlib import suppress
 from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
-from ..model.indices import Indices
+from ..text.indices import Indices
 from . import dependencies, environment, mail, units
 from .finding import own_login
 from .job_options import invalid, number

@@ -4,7 +4,7 @@ import re
 
 from ..client.transport import Json, Transport
 from ..model import Problem
-from ..model.indices import Indices
+from ..text.indices import Indices
 from .jobs import DEPENDENCIES, JobId, indices_of
 from .nodes import Rejection
 from .options import unsupported

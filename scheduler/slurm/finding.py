@@ -5,7 +5,7 @@ import pwd
 from collections.abc import Iterator, Sequence
 
 from ..client.transport import Json, Transport
-from ..model import hostlist
+from ..text import hostlist
 from . import units
 from .jobs import Job, JobId, indices_of
 from .options import Options, listed

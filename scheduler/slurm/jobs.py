@@ -9,8 +9,9 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from ..client.transport import Json
-from ..model import MAX_BATCH_ID, STRIDE, hostlist, make_key
-from ..model.indices import Indices, format_runs, joined, parse_runs
+from ..model import MAX_BATCH_ID, STRIDE, make_key
+from ..text import hostlist
+from ..text.indices import Indices, format_runs, joined, parse_runs
 from . import patterns, units
 from .talking import Refusal
 

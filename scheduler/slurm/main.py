@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..model import FairqError, describe_error
-from ..model.terminal import visible
+from ..text.terminal import visible
 from .talking import Refusal, say
 
 

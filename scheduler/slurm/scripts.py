@@ -5,7 +5,7 @@ import re
 
 from ..client.transport import Transport
 from ..model import variables
-from ..model.indices import Indices, format_runs, joined, parse_runs
+from ..text.indices import Indices, format_runs, joined, parse_runs
 from . import patterns
 from .allocation import Allocation
 from .finding import own_login

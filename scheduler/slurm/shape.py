@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from ..client.transport import Json
-from ..model import hostlist
+from ..text import hostlist
 from . import nodes, units
 from .job_options import MEMORY, invalid, number
 from .nodes import Cluster, Rejection

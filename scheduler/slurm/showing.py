@@ -3,7 +3,7 @@
 import re
 
 from ..client.transport import Json
-from ..model import hostlist
+from ..text import hostlist
 from . import nodes
 from .jobs import MIN_JOB_AGE, NULL, TRES, Job
 from .talking import CLUSTER, VERSION

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..model.terminal import visible
+from ..text.terminal import visible
 from .options import Options
 from .talking import Refusal
 

@@ -7,7 +7,7 @@ import sys
 from ..client.login import current_login
 from ..client.transport import PATIENCE_SECONDS, Transport, given_patience
 from ..model import FairqError
-from ..model.terminal import visible
+from ..text.terminal import visible
 
 CLUSTER = "fairq"
 # Of the Slurm that these commands were compared with. Tools choose their flags by it.

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeVar
 
 from ..model import cause_of
 from ..model.details import CopyError, CopyErrorCode, SourceReport
-from ..model.places import is_spelled_as_directory
 from ..model.specs import Transfer
 from ..runtime.pool import BoundedPool, PoolView
+from ..text.places import is_spelled_as_directory
 from .local import LocalStore, copy_directory_attributes
 from .locating import locate
 from .store import Kinds, Store, join

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from ..model import VERSION
-from ..model.proxies import is_loopback
+from ..runtime.proxies import is_loopback
 from .store import Content, Entry, Kinds, Store, Stream
 
 SILENCE_SECONDS = 120

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from ..model.files import room_at
+from ..runtime.files import room_at
 from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, Store
 
 FILES_PER_SLICE = 1_000

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from urllib.parse import unquote
 
-from ..model.places import BATCH, inner_path, is_url
+from ..text.places import BATCH, inner_path, is_url
 from .local import LocalStore
 from .store import KeptStore, Store
 

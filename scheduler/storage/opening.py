@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ..model import FairqError
-from ..model.files import make_private
+from ..runtime.files import make_private
 from .files import FileStore
 from .local import LocalStore
 from .locating import locate_outside

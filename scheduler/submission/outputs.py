@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from ..model import Problem, invalid
-from ..model.places import is_relative, is_spelled_as_directory
 from ..model.specs import JobSpec, Transfer
 from ..model.variables import expand_path
+from ..text.places import is_relative, is_spelled_as_directory
 from .graph import ITEMS_PER_STEP
 from .parents import Parents
 

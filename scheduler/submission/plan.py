@@ -13,13 +13,13 @@ from ..model import invalid
 from ..model.attributes import encode_attributes
 from ..model.clock import checked_ms
 from ..model.decoding import decode, parse_field
-from ..model.indices import Indices
 from ..model.limits import LIMITS
-from ..model.places import check_places
 from ..model.records import Conditions, LineRecord, Traits
 from ..model.schedules import Firing
 from ..model.specs import BatchSpec, JobSpec
 from ..model.states import PENDING, READY, STATE_NAMES
+from ..text.indices import Indices
+from ..text.places import check_places
 from .graph import Graph
 from .outputs import Outputs
 from .parents import Parents, Part, parents_of

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ..model import invalid
 from ..model.decoding import parse_field
-from ..model.places import needs_expansion
 from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
 from ..model.records import Resize, Traits, memory_class
 from ..model.resources import Resources, format_amount, shortage
@@ -25,6 +24,7 @@ from ..model.specs import (
     is_sif,
 )
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
+from ..text.places import needs_expansion
 
 # Fields that do not decide a job's line. Any other, a new one too, is taken to.
 _IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}

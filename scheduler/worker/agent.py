@@ -16,10 +16,10 @@ from ..model import Backoff, FairqError, cause_of, messages
 from ..model.errors import PROBLEM
 from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
-from ..model.proxies import ways_to
 from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
 from ..runtime.process import Stop
+from ..runtime.proxies import ways_to
 from ..runtime.tunnels import connector_by
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import Attempts

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..model.round_robin import RoundRobin
+from ..core.round_robin import RoundRobin
 from .runner import tree
 from .runner.inbox import close_all
 from .runner.protocol import Groups, Message, Order, Outcome, Settings, frame

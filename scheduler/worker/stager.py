@@ -18,11 +18,11 @@ from ..client.connection import Connection
 from ..client.files import ServedStore
 from ..client.login import Login
 from ..model.details import CopyError, SourceReport
-from ..model.places import BATCH, SHARED, is_url
 from ..model.specs import Transfer
 from ..storage.copier import copy, remove
 from ..storage.local import leave_nothing_when_signalled
 from ..storage.store import Store
+from ..text.places import BATCH, SHARED, is_url
 from .runner.protocol import Identity
 
 if TYPE_CHECKING:

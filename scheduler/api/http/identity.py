@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from ...model import DAY_MS, FairqError, Problem
 from ...model.decoding import convert
-from ...model.proxies import is_loopback
 from ...model.specs import Name
+from ...runtime.proxies import is_loopback
 from ...storage.threads import Threads
 
 log = logging.getLogger(__name__)

@@ -16,11 +16,11 @@ from msgspec import Meta, Struct
 from ...model import STRIDE, Problem, invalid, not_found
 from ...model.decoding import parse_field
 from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
-from ...model.places import inner_path
 from ...model.specs import Mode
 from ...storage.files import FileStore
 from ...storage.logs import NO_ROOM
 from ...storage.store import BLOCK_BYTES, Attributes, Content, Entry, join
+from ...text.places import inner_path
 from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
 from ..http.quotas import Holder
 

@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 from ...client.files import batch_store
 from ...model import FairqError
-from ...model.places import BATCH
 from ...model.quantities import format_size
 from ...storage.local import leave_nothing_when_signalled
+from ...text.places import BATCH
 from ..arguments import Batch, Text
 from ..copying import copy_files, describe_errors
 from ..output import AsJson, print_rows, say

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ...model.directories import state_directory
-from ...model.terminal import visible
+from ...runtime.directories import state_directory
+from ...text.terminal import visible
 from ..output import AsJson, print_json
 from .up import need_linux
 

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from ...client.connection import ENDED_STATES
 from ...model import FairqError, Problem
-from ...model.commands import words_of
 from ...model.sessions import SessionSpec
+from ...text.commands import words_of
 from ..arguments import BatchOrJob, Texts
 from ..output import say
 from ..patience import connect

@@ -8,8 +8,8 @@ import typer
 
 from ...client.login import current_login
 from ...model import FairqError
-from ...model.directories import config_directory
-from ...model.files import write_secret
+from ...runtime.directories import config_directory
+from ...runtime.files import write_secret
 from ..arguments import ProjectName
 from ..output import AsJson, print_result
 from ..patience import default_project

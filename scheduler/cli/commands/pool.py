@@ -86,7 +86,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Create, resize or change a pool while it runs. What the file leaves out stays."""
-    from ..batch_file import read_settings  # Importing YAML would slow every other command.
+    from ...text.batch_file import read_settings  # Importing YAML would slow every other command.
 
     patch = read_settings(file) if file else {}
     in_file = patch.pop("name", None)

@@ -144,7 +144,7 @@ def _follow(
 
 def from_file(file: Path, job: Json, each: Path | None) -> Json:
     """`--workdir` and `--requirements` are for each of its jobs that has none."""
-    from ..batch_file import read_batch
+    from ...text.batch_file import read_batch
 
     shared = {name: job[name] for name in ("workdir", "requirements") if name in job}
     extra = sorted(job.keys() - {"name", *shared})
@@ -175,9 +175,9 @@ def _expand(
     batch: Json, fields: Json, each: Path | None, sheet: Path | None, is_command: bool
 ) -> None:
     """Replace the batch's jobs by those for each line or row."""
-    from ..each import Lines, jobs_for_each
-    from ..sheet_jobs import Columns, jobs_for_rows
-    from ..templates import take_attributes
+    from ...text.each import Lines, jobs_for_each
+    from ...text.sheet_jobs import Columns, jobs_for_rows
+    from ...text.templates import take_attributes
 
     gc.disable()  # A large sheet makes millions of objects, none of them in a cycle.
     jobs, attributes = batch["jobs"], fields.get("attributes", {})

@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_args
 import typer
 from typer import Option
 
-from ...client.reading import read_text
 from ...model import FairqError
+from ...text.reading import read_text
 from ..arguments import Text, Texts, with_flags
 
 commands = typer.Typer()

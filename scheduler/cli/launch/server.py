@@ -16,11 +16,11 @@ from ...driver.chores.channels import Channels
 from ...driver.chores.retention import Ages
 from ...model import FairqError
 from ...model.decoding import parse_field
-from ...model.directories import state_directory
 from ...model.limits import LIMITS
 from ...model.quantities import parse_duration
 from ...model.requests import PutPool
 from ...model.specs import check_name
+from ...runtime.directories import state_directory
 from ...runtime.logs import set_up_logs
 from ...runtime.process import Stop, run_service
 from ...server.config import ServerConfig

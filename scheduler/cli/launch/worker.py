@@ -10,13 +10,13 @@ from typing import Any
 from ...client.login import check_token, check_url
 from ...model import FairqError
 from ...model.decoding import convert, parse_field
-from ...model.directories import config_directory, state_directory
-from ...model.places import is_url
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Counts, Labels, check_name
 from ...model.variables import names_in
+from ...runtime.directories import config_directory, state_directory
 from ...runtime.logs import set_up_logs
 from ...runtime.process import run_service
+from ...text.places import is_url
 from ...worker.config import WorkerConfig
 from ...worker.host import capacity
 from ...worker.service import run_worker

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from ...model.places import BATCH
+from ...text.places import BATCH
 from ..connection import Json
 from . import remote
 from .futures import IN_MEMORY_BYTES, outcomes_path

@@ -1,8 +1,8 @@
 """Finishing off cancels and updates, a fair slice for each user at a time."""
 
 from ...model.records import Job
-from ...model.round_robin import RoundRobin
 from ...model.states import BACKOFF, PENDING, READY, UNPLACED, WAITING, count_in
+from ..round_robin import RoundRobin
 from ..state import Cluster, Line
 from . import lines, transitions
 

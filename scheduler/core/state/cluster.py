@@ -9,9 +9,9 @@ from ...model import STRIDE, make_key
 from ...model.clock import month_of
 from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
 from ...model.resources import Resources
-from ...model.round_robin import RoundRobin
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ...model.states import FAILURES, PENDING, PLACED, READY, UNFINISHED, count_in
+from ..round_robin import RoundRobin
 from ..shares import Principal, Project, User
 from .changes import Changes
 from .entities import Attempt, Batch, Instance, Line, Throttle, Undeleted, Watchers

@@ -16,8 +16,8 @@ from ...db.database import Row
 from ...db.namesakes import generation_of
 from ...db.records import batch_record, read_batch_views
 from ...model import Problem, invalid, split_key
-from ...model.proxies import ways_to
 from ...model.records import BatchRecord
+from ...runtime.proxies import ways_to
 from ..driver import Driver
 from .delivery import TIMEOUT_SECONDS, next_try
 from .errands import Errands

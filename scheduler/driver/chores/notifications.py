@@ -12,9 +12,9 @@ from ...model.attributes import decode_attributes
 from ...model.records import Notification
 from ...model.specs import ROW, with_row
 from ...model.states import CAUSE_TEXTS, FAILURES, UNRELEASED
-from ...model.terminal import visible
 from ...model.views import BatchView
 from ...runtime.own_thread import in_own_thread
+from ...text.terminal import visible
 from ..driver import Driver
 from ..firings import REFUSED
 from .channels import Channels, Message, Undelivered

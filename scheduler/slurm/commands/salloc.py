@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 
 from ...client.transport import Json
-from ...model import hostlist
+from ...text import hostlist
 from .. import holding
 from ..allocation import Allocation, failure
 from ..environment import own_variables

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from urllib.parse import quote, urlsplit
 
 from ...client.transport import Json
-from ...model import Problem, hostlist
-from ...model.terminal import visible
+from ...model import Problem
+from ...text import hostlist
+from ...text.terminal import visible
 from .. import nodes, showing, updating
 from ..finding import find, own_login
 from ..jobs import MIN_JOB_AGE, UNFINISHED, Job, JobId, split_ids

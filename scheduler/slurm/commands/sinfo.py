@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ...client.transport import Json
-from ...model import hostlist
+from ...text import hostlist
 from .. import nodes, tables
 from ..nodes import Cluster, state_of
 from ..options import Options, Table, listed

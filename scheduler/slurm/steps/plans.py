@@ -5,7 +5,7 @@ import shutil
 from itertools import count, zip_longest
 
 from ...client.own_process import current_directory, own_umask
-from ...model import hostlist
+from ...text import hostlist
 from .. import environment, patterns, units
 from ..options import Options
 from ..talking import Refusal, warn_ignored

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 
 from ...model import describe_error
-from ...model.indices import format_runs, joined
+from ...text.indices import format_runs, joined
 from .. import units
 from ..job_options import invalid, number
 from ..options import Options

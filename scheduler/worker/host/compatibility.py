@@ -2,9 +2,10 @@
 
 import math
 
-from ...model import hostlist, split_key
+from ...model import split_key
 from ...model.quantities import parse_cpu
 from ...model.specs import HailJob, JobSpec
+from ...text import hostlist
 from .environment import Variables
 
 

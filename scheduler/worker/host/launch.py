@@ -14,13 +14,13 @@ import msgspec
 from msgspec.structs import replace
 
 from ...model import split_key
-from ...model.commands import DEFAULT_SHELL, Invocation, invocation_of
-from ...model.indices import Indices
 from ...model.messages import Grants, Peers, Start
-from ...model.places import has_node_rank, is_for_each_node
 from ...model.quantities import parse_cpu, parse_size
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
+from ...text.commands import DEFAULT_SHELL, Invocation, invocation_of
+from ...text.indices import Indices
+from ...text.places import has_node_rank, is_for_each_node
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order, Streams
 from . import compatibility, network

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...model import VERSION
-from ...model.directories import cache_directory
 from ...model.errors import UnfitMachine
 from ...model.messages import FEWEST_SLOTS, Offer
 from ...model.specs import FEATURES, HOST, PRIVATE_NETWORK, SIF_FILES
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
+from ...runtime.directories import cache_directory
 from ..config import WorkerConfig
 from ..runner.log import head_of
 from ..runner.protocol import Settings

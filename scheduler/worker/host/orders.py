@@ -7,10 +7,10 @@ from collections.abc import Hashable
 
 import msgspec
 
-from ...model.commands import DEFAULT_SHELL
 from ...model.messages import Mount
 from ...model.specs import Transfer
 from ...model.variables import expand_path
+from ...text.commands import DEFAULT_SHELL
 from ..runner.protocol import Order, Streams
 from ..stager import Task
 from . import python_environments as python

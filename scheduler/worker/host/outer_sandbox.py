@@ -11,7 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ...model.commands import DEFAULT_SHELL
+from ...text.commands import DEFAULT_SHELL
 
 NETWORK_PROGRAMS = ("slirp4netns", "ip", "unshare")
 PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"

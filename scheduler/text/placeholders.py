@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..model import FairqError
-from ..model.shell import Quoting, Script, edited
+from .shell import Quoting, Script, edited
 
 # A backslash before a placeholder keeps it as text, unless it is itself escaped.
 ESCAPE = r"((?<!\\)\\|)"

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..client.connection import Json
-from ..model import variables
+from ..model import Json, variables
 from .placeholders import Placeholder, Placeholders
 
 _PATHS = ("cwd", "inputs", "outputs", "stdin_file", "stdout", "stderr")

@@ -6,16 +6,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ..client.connection import Json
-from ..model import FairqError
-from ..model.commands import interpreter_of
-from ..model.shell import Quoting, Script, is_shell
+from ..model import FairqError, Json
 from ..model.specs import ROW
+from .commands import interpreter_of
 from .each_command import CommandRewriter, is_for_a_shell, shell_script_index
-from .output import say, some_lines
 from .placeholders import ESCAPE, Placeholder, Placeholders
 from .sheets import column_name, read_sheet
+from .shell import Quoting, Script, is_shell
 from .templates import Template, texts
+from .terminal import say, some_lines
 
 PREFIX = "FAIRQ_ROW_"
 # Limits on the cells that are copied into a job's attributes.

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 import fairq
-from fairq.cli.batch_file import read_batch, read_settings
-from fairq.cli.each import Lines, jobs_for_each
 from fairq.model.errors import FairqError
+from fairq.text.batch_file import read_batch, read_settings
+from fairq.text.each import Lines, jobs_for_each
 
 BATCH = """name: 2024
 priority: -010

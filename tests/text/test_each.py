@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from fairq.cli.each import Lines, jobs_for_each
-from fairq.model.commands import invocation_of
 from fairq.model.errors import FairqError
+from fairq.text.commands import invocation_of
+from fairq.text.each import Lines, jobs_for_each
 
 from ..support.programs import require
 from ..support.trees import read_tree

@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Sequence
 from posixpath import basename
 
-from ..client.connection import Json
-from ..model import FairqError
-from ..model.commands import interpreter_of, is_read_by_a_shell
-from ..model.shell import Quoting, Script, Token, is_shell
-from .output import say
+from ..model import FairqError, Json
+from .commands import interpreter_of, is_read_by_a_shell
 from .placeholders import Placeholders
+from .shell import Quoting, Script, Token, is_shell
+from .terminal import say
 
 _POSITIONAL = re.compile(r"\$\{?[1@*]")
 _INTERPRETERS = {

@@ -6,11 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..client.connection import Json
-from ..client.reading import read_text
-from ..model import FairqError
-from ..model.commands import interpreter_of
-from ..model.shell import is_shell
+from ..model import FairqError, Json
+from .commands import interpreter_of
 from .each_command import (
     CommandRewriter,
     is_for_a_shell,
@@ -18,10 +15,12 @@ from .each_command import (
     uses_line,
     with_line_last,
 )
-from .output import say, some_lines
 from .placeholders import ESCAPE, Placeholder, Placeholders
+from .reading import read_text
 from .sheets import check_is_no_sheet
+from .shell import is_shell
 from .templates import Template, texts
+from .terminal import say, some_lines
 
 # If one of these fields has a placeholder, the command need not use the line.
 _OTHER_USES = ("cwd", "inputs", "env", "stdin_file")

@@ -1,6 +1,6 @@
 import pytest
 
-from fairq.model.proxies import is_loopback
+from fairq.runtime.proxies import is_loopback
 
 
 @pytest.mark.parametrize("host", ["localhost", "::1", "127.0.0.1", "127.8.9.10", "127.1"])

@@ -1,6 +1,7 @@
 """Users' text on a terminal."""
 
 import re
+import sys
 
 # Control characters, and the marks that reverse the direction of text.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -11,3 +12,13 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return re.sub(_UNSAFE, lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(message: str) -> None:
+    print(visible(message), file=sys.stderr)
+
+
+def some_lines(numbers: list[int]) -> str:
+    """Such as `line 3 and 12 more`."""
+    more = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
+    return f"line {numbers[0]}{more}"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from . import variables
-from .decoding import parse_field
-from .errors import invalid
-from .specs import JobSpec, Transfer
+from ..model import variables
+from ..model.decoding import parse_field
+from ..model.errors import invalid
+from ..model.specs import JobSpec, Transfer
 
 BATCH = "batch:"
 # Kept for a project, or in `default` for each user.

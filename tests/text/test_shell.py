@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairq.model.shell import Script, with_portable_redirections
+from fairq.text.shell import Script, with_portable_redirections
 
 
 @pytest.mark.parametrize(

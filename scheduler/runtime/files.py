@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from .limits import LIMITS
+from ..model.limits import LIMITS
 
 
 def room_at(directory: str | Path) -> tuple[int, int]:

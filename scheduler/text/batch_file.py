@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from ..client.reading import error_in, read_text
 from ..model import FairqError
 from ..model.settings import PoolSettings
 from ..model.specs import BatchSpec, JobSpec
+from .reading import error_in, read_text
 
 
 class _BatchFile(BatchSpec):

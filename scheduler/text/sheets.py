@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..client.reading import error_in, read_text
 from ..model import FairqError
-from .output import say
+from .reading import error_in, read_text
+from .terminal import say
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas"}
 # How far down a header may be, beneath titles and notes.

@@ -1,0 +1,1 @@
+"""Reading what users write: files, scripts, lists and sheets."""
