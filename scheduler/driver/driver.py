@@ -67,7 +67,7 @@ class Driver:
         self.is_short_of_space = False
         # Workers must notice a leader that is paused about as soon as its lease ends.
         beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
-        self._welcome, self._url = Welcome(beat, takes_readings=True), ""
+        self._welcome, self._url = Welcome(beat), ""
         self._fence: Fence | None = None
         self._replaced = asyncio.Event()
         self.turn_lock = asyncio.Lock()

@@ -76,7 +76,7 @@ class Keyring:
         grants = Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
         if gang := attempt.gang:
             grants.peers = Peers(attempt.node, gang.hosts, gang.port)
-        if "api_access" in traits.features:
+        if traits.api_access:
             subject = job_subject(attempt.job.key, attempt.job.attempts, batch.user.name)
             grants.api_token = self.token("job", subject)
         grants.device = attempt.device

@@ -3,21 +3,16 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
-
-import msgspec
 
 from ..core.accounting import history, usage
 from ..core.jobs import dependencies, notices
-from ..core.state import Attempt, Changes, Cluster
+from ..core.state import Changes, Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
 from ..model.records import BatchRecord, LineRecord
 from ..model.requests import Answer
-from ..model.specs import JobSpec
 from .keyring import Keyring
 from .links import Link, Links
-from .old_workers import for_old_worker
 
 CACHED_SPEC_BYTES = 16 * 2**20
 CACHE_ENTRY_BYTES = 200
@@ -37,16 +32,6 @@ class SpecCache:
             self._bytes -= len(self.specs.popitem(last=False)[1]) + CACHE_ENTRY_BYTES
 
 
-def _as_placed(encoded: bytes, attempt: Attempt) -> bytes:
-    """A spec for this job alone, with what it has now. No worker need know of lists or updates."""
-    spec, job, traits = msgspec.json.decode(encoded, type=JobSpec), attempt.job, attempt.line.traits
-    spec.first_rank += job.key - job.spec_key
-    spec.array_size, spec.count = spec.size, 1
-    spec.cpu, spec.gpus, spec.memory = f"{traits.cpu}m", traits.gpus, None
-    spec.timeout, spec.pool = job.timeout and f"{job.timeout}ms", attempt.line.pool
-    return msgspec.json.encode(spec)
-
-
 @dataclass
 class Turn:
     cluster: Cluster
@@ -55,8 +40,6 @@ class Turn:
     links: Links
     abandoned_batches: list[int]
     orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
-    # Of jobs that each have a spec of their own, under a key that may be their array's too.
-    single_orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
     greetings: dict[Link, ToWorker] = field(default_factory=dict)
     # What is said after the orders.
     farewells: dict[Link, ToWorker] = field(default_factory=dict)
@@ -102,25 +85,21 @@ class Turn:
         for attempt in starting:
             job, line, order = attempt.job, attempt.line, orders[attempt.instance.name]
             key, owner, traits = job.spec_key, line.batch.user.settings, line.traits
-            start = Start(job.key, job.attempts, key, owner.admin, owner.unix_user, job.memory)
-            start.disk = (pool := self.cluster.pools[line.pool]).disk
-            start.network = pool.settings.network
-            if traits.secrets or traits.volumes or traits.stages_files or traits.features:
+            pool = self.cluster.pools[line.pool]
+            ask = traits.ask(line.pool, job.memory, job.timeout)
+            start = Start(job.key, job.attempts, key, owner.admin, owner.unix_user, ask)
+            start.disk, start.network = pool.disk, pool.settings.network
+            if traits.needs_grants:
                 start.grants = keyring.grants(self.cluster, attempt)
-            spec = specs[key]
             if key != job.key and key not in cache.specs:
-                cache.add(key, spec)
-            if traits.overrides_spec:
-                order, spec = self.single_orders[attempt.instance.name], _as_placed(spec, attempt)
-                start.spec_key = key = job.key
+                cache.add(key, specs[key])
             order.start.append(start)
-            if key not in order.specs:
-                order.specs[key] = spec if attempt.instance.offer.features else for_old_worker(spec)
+            order.specs[key] = specs[key]
 
     def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
         """What each connection is owed. A worker that is away catches up when it returns."""
         mail = defaultdict(list, {link: [greeting] for link, greeting in self.greetings.items()})
-        for name, orders in chain(self.orders.items(), self.single_orders.items()):
+        for name, orders in self.orders.items():
             if link := self.links.by_name.get(name):
                 mail[link].append(orders)
         for link, farewell in self.farewells.items():

@@ -14,7 +14,6 @@ from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job
 from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU
 from ..model.settings import PoolSettings, ProjectSettings
-from ..model.specs import SESSIONS
 from ..model.states import UNFINISHED, count_in
 from ..model.views import InstanceView, Shares, Waiting
 from .links import Link, Links
@@ -138,9 +137,6 @@ class ClusterView:
             raise Problem(409, "not_running", f"{job} is not running")
         if not (part := next((part for part in attempt.parts if part.node == node), None)):
             raise Problem(409, "not_running", f"{job} has no node {node} that runs")
-        if SESSIONS not in part.instance.offer.features:
-            cause = f"the fairq of {part.instance.name} is too old for {SESSIONS}"
-            raise Problem(409, "refused", f"{job}: {cause}")
         if not (link := self._links.by_name.get(part.instance.name)):
             raise Problem(503, "unavailable", f"the worker of {job} is away")
         return (key, attempt.job.attempts), link

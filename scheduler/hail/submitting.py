@@ -3,16 +3,15 @@
 A bunch is translated and kept as a chunk; a commit then adds the chunks as one native update.
 """
 
-import asyncio
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from msgspec import Raw
 
-from ..api.http import Call, Owner, Response, streaming
+from ..api.http import Call, Owner, Response
 from ..api.routes.submitting import plan_batch, stage_update, updating
 from ..db.database import Row
 from ..model import STRIDE, Problem, limits, not_found, now_ms
@@ -20,6 +19,7 @@ from ..model import specs as native
 from ..model.limits import LIMITS
 from ..model.records import BatchRecord, Group
 from ..model.requests import CancelBatch, CancelGroup, DeleteBatch
+from ..runtime.fairness import paced, stepwise
 from ..submission.plan import Plan
 from . import groups, specs
 from .conventions import BODY_BYTES, bad, batch_of, forbidden, hail_routes
@@ -143,8 +143,8 @@ async def _try_out(call: Call, first: specs.FastCreate) -> None:
     _check_counts(update, len(rows), len(jobs))
     trial = native.BatchSpec(jobs=[_with_parents(job, update, Ids([], 0)) for job in jobs])
     plan = Plan(trial, await call.services.directory.pools())
-    for _ in chain(plan.build(), plan.link({})):
-        await asyncio.sleep(0)
+    await stepwise(plan.build(), at_once=1)
+    await stepwise(plan.link({}), at_once=1)
 
 
 def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:
@@ -228,9 +228,7 @@ async def _translate(
     rows = [groups.declare(call.services, batch_id, update, group, known) for group in new_groups]
     paths = {number: groups.open_path(known, number) for number in homes}
     translator = Translator(call.services, update)
-    return rows, [
-        translator.translate(j, paths) async for some in streaming.paced(jobs) for j in some
-    ]
+    return rows, [translator.translate(job, paths) async for job in paced(jobs)]
 
 
 async def _keep(

@@ -10,13 +10,14 @@ from msgspec import Meta, Struct
 from .details import GpuUse
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
+from .records import Ask
 from .resources import BUILT_IN, CPU, GPUS, MEMORY, ONE_GPU, Resources
 from .sessions import SessionSpec
-from .specs import FEATURES, OF_SOME_MACHINES, Counts, Label, Labels, Name, SignalChoice
+from .specs import FEATURES, Counts, Label, Labels, Name, SignalChoice
 from .states import ADMINS, EVERYONE, IMAGES, PROCESSES, EndReason
 from .version import VERSION
 
-PROTOCOL_VERSION: Final = 1
+PROTOCOL_VERSION: Final = 2
 SOCKET_PATH: Final = f"/api/v1/worker/socket?protocol={PROTOCOL_VERSION}"
 LOG_PATH: Final = "/api/v1/worker/logs"
 SESSION_PATH: Final = "/api/v1/worker/sessions"
@@ -56,8 +57,7 @@ class Offer(Struct):
         """The best that a provider's instance of this size might offer."""
         amounts = (size[CPU], size[MEMORY], size.with_whole_gpus()[GPUS] // ONE_GPU)
         named = {name: count for name, count in size.items() if name not in BUILT_IN}
-        features = (*FEATURES, *OF_SOME_MACHINES)
-        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, features, VERSION, named)
+        return cls(*amounts, labels, EVERYONE, FEWEST_SLOTS, IMAGES, FEATURES, VERSION, named)
 
 
 class Hello(Struct, tag=True):
@@ -132,7 +132,6 @@ class Welcome(Struct, tag=True):
 
     heartbeat_seconds: float
     term: int = 0
-    takes_readings: bool = False
 
 
 class Rejected(Struct, tag=True):
@@ -178,15 +177,15 @@ class Grants(Struct):
 
 
 class Start(Struct, array_like=True, gc=False):
-    """`spec_key` finds its spec among those of the `Orders`. `disk` and `network` are its pool's
-    defaults."""
+    """`spec_key` finds its spec among those of the `Orders`, and `ask` overrides that spec's
+    resources. `disk` and `network` are its pool's defaults."""
 
     job: int
     attempt: int
     spec_key: int
     admin: bool
     unix_user: str | None
-    memory: int
+    ask: Ask
     grants: Grants | None = None
     disk: int = 0
     network: str | None = None

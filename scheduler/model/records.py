@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .resources import Resources
-from .specs import FRACTIONS, Dependency, Notice
+from .specs import Dependency, Notice
 from .states import PROCESSES, EndReason
 
 
@@ -132,6 +132,17 @@ class AllowanceRecord(Struct):
     jobs: list[int]
 
 
+class Ask(Struct, array_like=True, frozen=True, gc=False):
+    """What a job asks for now, in millicores, bytes and milliseconds. Its stored spec may say
+    otherwise: a spec never changes, though an update or a list of values to try changes this."""
+
+    pool: str
+    cpu: int
+    memory: int
+    gpus: int | float
+    timeout: int | None
+
+
 class Traits(Struct, frozen=True, omit_defaults=True):
     """What all the jobs of a line have in common. They may differ in memory, within a factor of
     four that `memory_class` numbers, and in the length of their timeouts."""
@@ -152,6 +163,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     regions: tuple[str, ...] = ()
     hail_pool: str = ""
     features: tuple[str, ...] = ()
+    api_access: bool = False
+    has_requirements: bool = False
     # The size of a spec in units of 16 KiB, rounded down to a power of two.
     bulk: int = 0
     # The values to try in turn, where a spec has a list or an update has given any.
@@ -173,8 +186,14 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     stuck: bool = False
 
     @property
-    def overrides_spec(self) -> bool:
-        return bool(self.memories or self.timeouts or self.updated)
+    def needs_grants(self) -> bool:
+        """Whether its attempts are sent more than a spec: secrets, tokens, peers or a device."""
+        has_access = self.secrets or self.volumes or self.stages_files or self.api_access
+        return bool(has_access or self.has_requirements or self.nodes > 1 or self.gpus)
+
+    def ask(self, pool: str, memory: int, timeout: int | None) -> Ask:
+        """Takes the line's pool, and the job's own memory and timeout."""
+        return Ask(pool, self.cpu, memory, self.gpus, timeout)
 
     def resources(self, memory: int) -> Resources:
         (resources := Resources.of(self.cpu, memory, self.gpus)).update(self.named)
@@ -199,15 +218,10 @@ class Resize(Struct, omit_defaults=True):
         return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
 
     def applied_to(self, traits: Traits) -> Traits:
-        gpus = traits.gpus if self.gpus is None else self.gpus
-        features = [feature for feature in traits.features if feature != FRACTIONS]
-        if isinstance(gpus, float):
-            features.append(FRACTIONS)
         return replace(
             traits,
             cpu=self.cpu or traits.cpu,
-            gpus=gpus,
-            features=tuple(features),
+            gpus=traits.gpus if self.gpus is None else self.gpus,
             memory_class=memory_class(self.memory[0]) if self.memory else traits.memory_class,
             memories=self.memory or traits.memories,
             timed=bool(self.timeout) or traits.timed,

@@ -268,27 +268,9 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
         return bool(self.inputs or self.outputs or self.workdir or (self.hail and self.hail.remove))
 
 
-_FIELDS_OF_EVERY_WORKER = """command name attributes group count after always_run cpu memory gpus
-    pool labels regions env cwd timeout max_attempts retries preemptible image volumes secrets
-    inputs outputs always_copy_outputs hail first_rank array_size""".split()  # noqa: SIM905
-_ADDED = [name for name in JobSpec.__struct_fields__ if name not in _FIELDS_OF_EVERY_WORKER]
-REWRITTEN = (
-    *("shell", "arguments", "umask", "exported"),
-    *("after_until", "after_each", "max_running", "resources"),
-    *("instances", "avoid_instances"),
-)
-"""The added fields that driver/old_workers.py can do without."""
-NEEDING_A_NEW_WORKER = tuple(name for name in _ADDED if name not in REWRITTEN)
-"""A job that sets one goes only to a worker that offers it."""
-EXPANSION = "variables in paths"
-FRACTIONS = "a part of a GPU"
-SESSIONS = "exec and forward"
-SIGNALS = "signals on request"
-FEATURES = (*_ADDED, EXPANSION, FRACTIONS, SESSIONS, SIGNALS)
-"""What a worker of this version offers."""
 SIF_FILES, PRIVATE_NETWORK = "Apptainer", "a private network"
-OF_SOME_MACHINES = (SIF_FILES, PRIVATE_NETWORK)
-"""And what it offers if its machine can."""
+FEATURES = (SIF_FILES, PRIVATE_NETWORK)
+"""What only some machines can do. A worker offers those that its own can."""
 
 
 def is_sif(image: str | None) -> bool:

@@ -1,3 +1,3 @@
 """Of this fairq. setup.cfg reads it from here."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

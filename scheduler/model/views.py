@@ -28,14 +28,6 @@ WaitingReason = Literal[
     "not_before",
     "unmet",
 ]
-# The SDK of 0.1.0 refuses a reason that it does not know, and is given the nearest.
-FIRST_REASONS: dict[str, WaitingReason] = {
-    "budget": "limit",
-    "maintenance": "no_instances",
-    "held": "frozen",
-    "not_before": "backoff",
-    "unmet": "dependencies",
-}
 
 
 class Waiting(Struct):

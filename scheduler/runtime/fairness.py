@@ -4,7 +4,7 @@ import asyncio
 import gc
 import math
 from collections import OrderedDict, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar, cast
@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 T = TypeVar("T")
 
 SERVER = ""
+ITEMS_AT_ONCE = 500
 _user = ContextVar("user", default=SERVER)
 
 
@@ -104,17 +105,21 @@ async def give_way() -> None:
         await asyncio.sleep(0)
 
 
-async def stepwise(steps: Generator[None, None, T], at_once: int = 500) -> T:
-    """Run a generator to its result, and give way after every `at_once` of its steps."""
+async def paced(items: Iterable[T], at_once: int = ITEMS_AT_ONCE) -> AsyncIterator[T]:
+    """The items, giving way after every `at_once` of them."""
+    for number, item in enumerate(items, start=1):
+        yield item
+        if not number % at_once:
+            await give_way()
+
+
+async def stepwise(steps: Generator[object, None, T], at_once: int = ITEMS_AT_ONCE) -> T:
+    """Run a generator to its result, giving way after every `at_once` of its steps. Code that does
+    no I/O yields between short steps, and is run by this."""
     while True:
         try:
             for _ in range(at_once):
                 next(steps)
         except StopIteration as end:
             return cast(T, end.value)
-        await give_way()
-
-
-async def in_steps(steps: Iterable[None]) -> None:
-    for _ in steps:
         await give_way()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ class Plan:
         self._pools = pools
         self._outputs = Outputs()
 
-    def build(self) -> Iterator[None]:
+    def build(self) -> Generator[None, None, None]:
         """Yields between short steps, so that a huge batch holds up no one. Then `link`."""
         raw_jobs = self.spec.jobs
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
@@ -151,7 +151,7 @@ class Plan:
                 yield
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
 
-    def link(self, earlier: Mapping[str, list[Part]]) -> Iterator[None]:
+    def link(self, earlier: Mapping[str, list[Part]]) -> Generator[None, None, None]:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
         self.parents.earlier = earlier
         if self.parents.afters:

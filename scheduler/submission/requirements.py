@@ -12,10 +12,7 @@ from ..model.records import Resize, Traits, memory_class
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
 from ..model.specs import (
-    EXPANSION,
-    FRACTIONS,
     HOST,
-    NEEDING_A_NEW_WORKER,
     PRIVATE_NETWORK,
     SIF_FILES,
     JobSpec,
@@ -24,7 +21,6 @@ from ..model.specs import (
     is_sif,
 )
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
-from ..text.places import needs_expansion
 
 # Fields that do not decide a job's line. Any other, a new one too, is taken to.
 _IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
@@ -34,7 +30,6 @@ asked_by = attrgetter(
     *("hail_pool", "stages_files"),
 )
 """Equal for two jobs only if `requirements_of` is."""
-_PLAIN = JobSpec("")
 
 
 class PoolFacts(NamedTuple):
@@ -58,14 +53,8 @@ def requirements_of(
         memory = min(parse_size(pool.settings.memory_per_core) * cpu // 1000, MAX_SIZE)
     if job.disk is not None:
         parse_field(f"{path}.disk", parse_size, job.disk)
-    features = [f for f in NEEDING_A_NEW_WORKER if getattr(job, f) != getattr(_PLAIN, f)]
-    if (job.stages_files or job.cwd) and needs_expansion(job):
-        features.append(EXPANSION)
-    if isinstance(job.gpus, float):
-        _check_gpus(f"{path}.gpus", job.gpus)
-        features.append(FRACTIONS)
-    if job.network or job.image:
-        features += _needs_of_sandbox(path, job)
+    _check_gpus(f"{path}.gpus", job.gpus)
+    features = _needs_of_sandbox(path, job) if job.network or job.image else []
     if job.signal or job.stdin:
         _check_signal_and_stdin(path, job, timeouts)
     # What was typed or piped cannot be given a second time.
@@ -87,6 +76,8 @@ def requirements_of(
         regions=tuple(sorted(set(job.regions))),
         hail_pool=job.hail_pool,
         features=tuple(features),
+        api_access=job.api_access,
+        has_requirements=bool(job.requirements),
         bulk=bulk,
         memories=memories if isinstance(job.memory, list) else (),
         timeouts=timeouts if isinstance(job.timeout, list) else (),

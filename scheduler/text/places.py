@@ -13,9 +13,6 @@ BATCH = "batch:"
 SHARED = "shared:"
 NODE_RANK = "FAIRQ_NODE_RANK"
 
-# With more places that have variables than this, a job is simply kept from the oldest workers.
-MOST_LOOKED_AT = 2_000
-
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
 
 
@@ -118,26 +115,3 @@ def _check_end(field: str, place: str, is_jobs_side: bool) -> None:
         raise invalid(field, f"must be {wanted}, not {place[:80]!r}")
     if is_jobs_side or place.startswith((BATCH, SHARED)):
         parse_field(field, inner_path, place if is_jobs_side else place.partition(":")[2])
-
-
-def needs_expansion(job: JobSpec) -> bool:
-    """Whether its paths need a worker newer than 0.1.0. That expanded only transfers, and in them
-    only `${FAIRQ_NAME}` and `variables.FIRST_FIVE`."""
-
-    def changes(place: str) -> bool:
-        done_before = rf"(?<!\$)\$(?:\{{FAIRQ_(?!HOST\}})\w+\}}|{'|'.join(variables.FIRST_FIVE)})"
-        place = re.sub(done_before, "0", place)
-        return variables.expand_path(place, lambda _: "0") != place
-
-    places = {place for each in (*job.inputs, *job.outputs) for place in (*each.sources, each.to)}
-    special = [place for place in places if "$" in place or place[0] == "~"]
-    if len(special) > MOST_LOOKED_AT:
-        return True
-    return fixed_directory(job) is None or any(map(changes, special))
-
-
-def fixed_directory(job: JobSpec) -> str | None:
-    """Its `cwd` with nothing to expand, unless only its worker knows that."""
-    cwd = re.sub(r"^\$(FAIRQ_IO|\{FAIRQ_IO\})(?![^/])", "/io" if job.image else ".", job.cwd or "")
-    fixed = variables.expand_path(cwd, lambda _: "\0")
-    return None if "\0" in fixed else fixed

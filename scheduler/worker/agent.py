@@ -187,12 +187,11 @@ class Agent:
             parts = (
                 self._listen(socket, session, url),
                 self._report(socket, paused),
+                self._send_readings(socket),
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
             tasks = [asyncio.create_task(part) for part in parts]
-            if greeting.takes_readings:
-                tasks.append(asyncio.create_task(self._send_readings(socket)))
             try:
                 await asyncio.gather(*tasks)
             finally:

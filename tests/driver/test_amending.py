@@ -1,7 +1,5 @@
 """Holds, delays, updates, `after_each`, `max_running` and lists of resources, a pass at a time."""
 
-import json
-
 import pytest
 
 from fairq.core.scheduling.explain import why_nothing_runs
@@ -9,7 +7,7 @@ from fairq.driver import passes
 from fairq.model import Problem, format_time
 from fairq.model.keys import make_key
 from fairq.model.messages import Result, Results
-from fairq.model.records import Resize
+from fairq.model.records import Ask, Resize
 from fairq.model.requests import CancelBatch, Hold, PutPool, Release, Update
 
 from ..support.scenario import Scenario, plan_of
@@ -169,13 +167,7 @@ async def test_an_update_changes_what_waits_and_leaves_what_runs(rig):
     assert worker.jobs == [1]
     await end(rig, worker, 1)
     assert [key for key, _ in worker.running] == [make_key(other, 1), make_key(batch, 3)]
-    spec = json.loads(worker.running[make_key(batch, 3), 1])
-    assert (spec["cpu"], spec["timeout"], spec["first_rank"], spec["array_size"]) == (
-        "500m",
-        7,
-        2,
-        4,
-    )
+    assert worker.running[make_key(batch, 3), 1].ask == Ask("default", 500, 0, 0, 7_000)
 
 
 async def test_each_value_of_a_list_is_tried_in_turn(rig):

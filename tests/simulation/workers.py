@@ -6,8 +6,6 @@ from collections import Counter
 import msgspec
 
 from fairq.model.messages import Hello, Orders, Result, Results
-from fairq.model.quantities import parse_cpu
-from fairq.model.specs import FEATURES
 
 from ..support.scenario import offer
 
@@ -32,8 +30,7 @@ class Wire:
 
 
 class Worker:
-    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go.
-    The smallest is of the first release."""
+    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go."""
 
     def __init__(self, name, cores, random, ran, is_provided=False):
         self._only_for = name if is_provided else None
@@ -61,8 +58,8 @@ class Worker:
         self.wire, held = Wire(links), [*self.running, *self._results]
         self.wire.only_for = self._only_for
         self._over.clear()
-        newer = {"gpus": GPUS, "features": FEATURES, "address": self.name} if self.cores > 2 else {}
-        offered = offer(self.cores, slots=SLOTS, **newer)
+        gpus = GPUS if self.cores > 2 else 0
+        offered = offer(self.cores, slots=SLOTS, gpus=gpus, address=self.name)
         hello = Hello(self.name, f"life{self._lives}", offered, held)
         links.inbox.put_nowait((self.wire, hello))
         self.wire.up += [Results([result]) for result in self._results.values()]
@@ -99,12 +96,12 @@ class Worker:
                 assert member not in self._ran, "an attempt ran twice"
                 self._ran.add(member)
                 spec = msgspec.json.decode(orders.specs[start.spec_key])
-                self.running[attempt] = parse_cpu(spec.get("cpu", 1))
+                self.running[attempt] = start.ask.cpu
                 rank = spec.get("first_rank", 0) + start.job - start.spec_key
-                self.given[attempt] = self.running[attempt], start.memory, rank
+                self.given[attempt] = self.running[attempt], start.ask.memory, rank
                 assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
                 assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
-                self._gpus[attempt] = spec.get("gpus", 0), start.grants and start.grants.device
+                self._gpus[attempt] = start.ask.gpus, start.grants and start.grants.device
                 self._check_devices()
         for attempt in orders.acknowledged:
             if result := self._results.pop(attempt, None):

@@ -53,8 +53,8 @@ class ScriptedLink:
 class ScriptedWorker:
     """Runs nothing: the test says when each of its attempts ends, and how."""
 
-    def __init__(self, links, name, cores):
-        self._links, self.name, self.cores = links, name, cores
+    def __init__(self, links, name, cores, **offered):
+        self._links, self.name, self.cores, self._offered = links, name, cores, offered
         self.restart()
 
     def restart(self):
@@ -68,7 +68,7 @@ class ScriptedWorker:
         self.link = ScriptedLink(self)
         self._links.open.add(self.link)
         held = [*self.running, *self.unacknowledged]
-        self._post(Hello(self.name, self.incarnation, offer(self.cores), held))
+        self._post(Hello(self.name, self.incarnation, offer(self.cores, **self._offered), held))
         self._post(Results(list(self.unacknowledged.values())))
 
     def hang_up(self):
@@ -80,7 +80,7 @@ class ScriptedWorker:
         for start in orders.start:
             assert (start.job, start.attempt) not in self.starts, "dispatched twice"
             self.starts.append((start.job, start.attempt))
-            self.running[start.job, start.attempt] = orders.specs[start.spec_key]
+            self.running[start.job, start.attempt] = start
         for attempt in orders.kill:
             self.killed.add(attempt)
             if attempt not in self.running and attempt not in self.unacknowledged:
@@ -130,8 +130,8 @@ class Rig:
             task.cancel()
         await asyncio.wait(self._tasks)
 
-    def worker(self, cores, name="w"):
-        return ScriptedWorker(self.driver.links, name, cores)
+    def worker(self, cores, name="w", **offered):
+        return ScriptedWorker(self.driver.links, name, cores, **offered)
 
     async def record(self, change, user="admin", key=None):
         return await self.driver.recorder.record(

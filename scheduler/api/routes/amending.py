@@ -10,9 +10,10 @@ from ...model.requests import Hold, OfJobs, Release, Requeue, SendSignal, Update
 from ...model.specs import BatchChanges, NewResources, RequeueChoice, SignalChoice, in_group
 from ...model.states import WAITING, count_in
 from ...model.views import BatchView, JobState, Signalled
+from ...runtime.fairness import paced
 from ...submission.plan import refuse_nul
 from ...submission.requirements import check_fits, resize_of
-from ..http import Call, Response, Routes, streaming
+from ..http import Call, Response, Routes
 from .batches import GROUP, group_of
 from .jobs import job_row
 from .submitting import check_parents
@@ -45,8 +46,8 @@ async def _check_sizes(call: Call, change: Update) -> None:
     pools, resize = await call.services.directory.pools(), change.resize
     if resize.pool and resize.pool not in pools:
         raise invalid("pool", f"there is no pool {resize.pool}")
-    async for lines in streaming.paced(await _lines_in(call, change)):
-        for line in (n for n in lines if count_in(WAITING, n.counts) and not n.cause):
+    async for line in paced(await _lines_in(call, change)):
+        if count_in(WAITING, line.counts) and not line.cause:
             pool, traits = resize.pool or line.pool, resize.applied_to(line.traits)
             memory = 0 if resize.memory else line.min_memory
             timeout = None if resize.timeout else line.min_timeout

@@ -26,7 +26,7 @@ from ...model.states import (
     WAITING,
     name_counts,
 )
-from ...model.views import FIRST_REASONS, JobState, JobView, NodeView, Waiting
+from ...model.views import JobState, JobView, NodeView
 from ..http import Call, Owner, Query, Response, Routes, Seconds, select_fields, streaming
 from .batches import CancelQuery
 from .job_usage import usage_by_job
@@ -66,10 +66,7 @@ def _inquiry(rows: list[Row], explained: bool = True) -> Inquiry:
     return Inquiry(job_reasons=jobs_in(WAITING, rows) if explained else [], stopping=running)
 
 
-def _view(call: Call, owner: Owner, row: Row, found: Findings) -> JobView:
-    waiting = found.job_reasons.get(row.id)
-    if waiting and "User-Agent" not in call.request.headers:  # Then it may be the SDK of 0.1.0.
-        waiting = Waiting(FIRST_REASONS.get(waiting.reason, waiting.reason), waiting.detail)
+def _view(owner: Owner, row: Row, found: Findings) -> JobView:
     finished, errors = row.state in FINISHED, (CAUSE_TEXTS[row.cause % UNRELEASED], row.error)
     return JobView(
         batch_id=owner.batch_id,
@@ -86,7 +83,7 @@ def _view(call: Call, owner: Owner, row: Row, found: Findings) -> JobView:
         n_attempts=row.attempts,
         started_at=format_time(row.started_at),
         finished_at=format_time(row.finished_at) if finished else None,
-        waiting=waiting,
+        waiting=found.job_reasons.get(row.id),
         stopping=row.id in found.stopping,
     )
 
@@ -114,7 +111,7 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
     inquiry = _inquiry([row])
     inquiry.estimates = jobs_in(UNFINISHED, [row])
     found = await call.services.inquire(inquiry)
-    view = _view(call, owner, row, found)
+    view = _view(owner, row, found)
     view.estimated_start, view.estimated_end = map(
         format_time, found.estimates.get(key, (None, None))
     )
@@ -222,7 +219,7 @@ async def _in_pieces(
             large |= {origin: decode_attributes(stored) for origin, stored in rows}
         inquiry = _inquiry([row for _, row in piece], explained=query.gives(JobView, "waiting"))
         found = await call.services.inquire(inquiry)
-        views = [_view(call, owner, row, found) for owner, row in piece]
+        views = [_view(owner, row, found) for owner, row in piece]
         if large:
             for view, (_, row) in zip(views, piece, strict=True):
                 view.attributes = large.get(row.origin, view.attributes)

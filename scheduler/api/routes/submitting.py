@@ -19,7 +19,7 @@ from ...model.limits import LIMITS
 from ...model.requests import AddJobs
 from ...model.specs import BatchSpec, Dependency, JobList, JobSpec
 from ...model.views import BatchView
-from ...runtime.fairness import holding_many_objects, in_steps
+from ...runtime.fairness import give_way, holding_many_objects, paced, stepwise
 from ...submission.parents import Part, is_each
 from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.retry import Selection
@@ -54,13 +54,13 @@ async def _plan(call: Actor, spec: BatchSpec, extent: Extent = NEW_BATCH) -> Pla
     _check_membership(call, plan.project)
     call.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
-        await in_steps(plan.build())
+        await stepwise(plan.build(), at_once=1)
     return plan
 
 
 async def _link(plan: Plan, earlier: dict[str, list[Part]]) -> None:
     with holding_many_objects() if len(plan.entries) > MANY_ENTRIES else nullcontext():
-        await in_steps(plan.link(earlier))
+        await stepwise(plan.link(earlier), at_once=1)
 
 
 async def _resumed(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Selection]:
@@ -237,15 +237,16 @@ async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str,
     if not plan.extent.jobs:
         return {}
     names, arrays = set(), set()
-    async for afters in streaming.paced(plan.parents.afters.values()):
-        for parent in (p for after in afters for p in after if not isinstance(p, int)):
+    async for after in paced(plan.parents.afters.values()):
+        for parent in (p for p in after if not isinstance(p, int)):
             names.add(name := parent if isinstance(parent, str) else parent.name)
             if is_each(parent):
                 arrays.add(name)
     span = {"low": make_key(batch_id), "high": make_key(batch_id, plan.extent.jobs + 1)}
     found = defaultdict(list)
     rows = await database.read("named_jobs", **span, names=[*names]) if names else ()
-    async for some in streaming.paced(rows):
+    for some in streaming.pieces(rows):
+        await give_way()
         for name, first, last in (row for row in some if row[0] not in arrays):
             found[name].append(Part(first % STRIDE, last - first + 1, name, 0, 0))
         async for first, spec in rereading.read_specs(

@@ -8,7 +8,6 @@ from ...model.quantities import cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
 from ...model.settings import CAP_NAMES
-from ...model.specs import OF_SOME_MACHINES
 from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
 from ...model.views import Waiting
 from ..shares import Principal, Project, rivals
@@ -263,12 +262,9 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
         able = f"the instances of pool {pool.name} that have that"
         trouble = "are away or leaving" if None in lacks else "would end before its timeout"
         return f"{needs}; {able} {trouble}"
-    if fit.VERSION in lacks:
-        features = wanted.constraints.features
-        if of_machine := [each for each in features if each in OF_SOME_MACHINES]:
-            needs += f", a worker with {' and '.join(of_machine)} (`fairq doctor` there tells how)"
-        else:
-            needs += f", a worker whose fairq is new enough for {' and '.join(features)}"
+    if fit.FEATURES in lacks:
+        features = " and ".join(wanted.constraints.features)
+        needs += f", a worker with {features} (`fairq doctor` there tells how)"
     if lacks == {fit.TRUST}:
         return (
             f"no worker in pool {pool.name} may run the jobs of {line.batch.user.name}: start one "

@@ -11,7 +11,7 @@ TRUST: Final = "its trust"
 RUNTIME: Final = "its runtime"
 LABELS: Final = "its labels"
 NAME: Final = "its name"
-VERSION: Final = "its version"
+FEATURES: Final = "its features"
 TIME: Final = "its time"
 MAINTENANCE: Final = "its time before maintenance"
 
@@ -33,7 +33,7 @@ def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int)
     if constraints.avoided and instance.is_among(constraints.avoided):
         return NAME
     if constraints.features and not set(constraints.features).issubset(offer.features):
-        return VERSION
+        return FEATURES
     if lacking := room.lacks(wanted.resources):
         return lacking
     if wanted.timeout and instance.ends_at and now + wanted.timeout > instance.ends_at:

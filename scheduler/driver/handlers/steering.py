@@ -6,7 +6,7 @@ from ...db import records
 from ...model import STRIDE, Problem, not_found, requests, states
 from ...model.records import Job
 from ...model.requests import Answer
-from ...model.specs import SIGNALS, in_group
+from ...model.specs import in_group
 from ...model.views import JobState, Signalled
 from ..turn import Turn
 from .batches import admit
@@ -25,8 +25,6 @@ async def signal(turn: Turn, user: str, change: requests.SendSignal) -> Answer:
         raise Problem(409, "not_running", "none of these jobs is running")
     parts = [part for attempt in attempts for part in attempt.parts]
     for instance in (part.instance for part in parts):
-        if SIGNALS not in instance.offer.features:
-            raise Problem(409, "refused", f"the fairq of {instance.name} is too old for {SIGNALS}")
         if not instance.connected:
             raise Problem(409, "refused", f"the worker {instance.name} is away: try again")
     for part in parts:

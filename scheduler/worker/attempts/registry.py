@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections import OrderedDict
@@ -12,7 +13,7 @@ from ...model.messages import ERROR_LENGTH, INLINE_LOG_BYTES, Orders, Paused, Re
 from ...model.states import IMAGES, SANDBOXES
 from ...runtime.process import Stop
 from ..host import network
-from ..host.launch import Launch, Refused, gpus_asked
+from ..host.launch import Launch, Refused
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
@@ -163,9 +164,9 @@ class Attempts:
             self._ended(attempt, Outcome("interrupted", error=f"port {peers.port} was taken"))
             return
         try:
-            if wanted := gpus_asked(spec):
+            if wanted := math.ceil(start.ask.gpus):
                 self._take_gpus(attempt, wanted, start.grants.device if start.grants else None)
-            attempt.memory = start.memory
+            attempt.memory = start.ask.memory
             launch = self._launcher.prepare(start, spec, attempt.devices)
             if launch.spec.stdin:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)

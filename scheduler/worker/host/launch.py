@@ -1,7 +1,6 @@
 """From a job's spec to its `Launch`: the account, sandbox and variables that it runs with.
 orders.py turns that into an order for each step."""
 
-import math
 import os
 import pwd
 import shlex
@@ -15,7 +14,8 @@ from msgspec.structs import replace
 
 from ...model import split_key
 from ...model.messages import Grants, Peers, Start
-from ...model.quantities import parse_cpu, parse_size
+from ...model.quantities import parse_size
+from ...model.records import Ask
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
 from ...text.commands import DEFAULT_SHELL, Invocation, invocation_of
@@ -122,7 +122,7 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
-        spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded)
+        spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded, start.ask)
         grants, config = start.grants or _NO_GRANTS, self._config
         if grants.refusal:
             raise Refused(grants.refusal)
@@ -165,7 +165,7 @@ class Launcher:
         argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
         token = grants.api_token
         order = Order(
-            *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.memory, timeout),
+            *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.ask.memory, timeout),
             umask=umask,
             disk=(scratch, disk) if disk else None,
             script=script,
@@ -216,8 +216,8 @@ class Launcher:
             "FAIRQ_NODE": self.host,
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         }
-        if start.memory:
-            fixed["FAIRQ_MEMORY"] = str(start.memory)
+        if start.ask.memory:
+            fixed["FAIRQ_MEMORY"] = str(start.ask.memory)
         if gpus:  # The order in which nvidia-smi numbers them.
             fixed["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         if spec.indices:
@@ -296,14 +296,12 @@ def _check_outputs_persist(spec: JobSpec, grants: Grants, env: Variables) -> Non
             raise Refused(f"{place} is in no writable volume of this sandbox")
 
 
-def gpus_asked(encoded: bytes) -> int:
-    return math.ceil(_template(encoded).spec.gpus)
-
-
 @lru_cache(maxsize=32)
-def _template(encoded: bytes) -> _Template:
-    spec = _decode_spec(encoded)
-    invocation, cpu = invocation_of(spec.command, spec.shell, spec.arguments), parse_cpu(spec.cpu)
+def _template(encoded: bytes, ask: Ask) -> _Template:
+    spec, cpu = _decode_spec(encoded), ask.cpu
+    spec.pool, spec.cpu, spec.gpus = ask.pool, f"{cpu}m", ask.gpus
+    spec.timeout = ask.timeout and f"{ask.timeout}ms"
+    invocation = invocation_of(spec.command, spec.shell, spec.arguments)
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
     return _Template(

@@ -14,7 +14,7 @@ from pathlib import Path
 from ...model import VERSION
 from ...model.errors import UnfitMachine
 from ...model.messages import FEWEST_SLOTS, Offer
-from ...model.specs import FEATURES, HOST, PRIVATE_NETWORK, SIF_FILES
+from ...model.specs import HOST, PRIVATE_NETWORK, SIF_FILES
 from ...model.states import ADMINS, EVERYONE, IMAGES, PROCESSES, SANDBOXES, UNIX_USERS
 from ...runtime.directories import cache_directory
 from ..config import WorkerConfig
@@ -101,7 +101,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         slots = max(FEWEST_SLOTS, config.cpu // 250)
         amounts = (config.cpu, config.memory, devices.count)
         gaps = {SIF_FILES: sandbox.apptainer_gap, PRIVATE_NETWORK: sandbox.private_network_gap}
-        features = (*FEATURES, *(name for name, gap in gaps.items() if not gap))
+        features = tuple(name for name, gap in gaps.items() if not gap)
         offer = Offer(*amounts, labels, trust, slots, runs, features, VERSION, config.resources)
         offer.log_head = head_of(config.log_cap)
         yield Machine(
