@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from ..model import FairqError
 from ..model.limits import LIMITS
 from ..runtime.fairness import FairSemaphore
+from .queries import long_queries
 
 # A tuple. One that was read also has its columns' names as attributes.
 Row: TypeAlias = Any
@@ -20,24 +21,13 @@ Params = Mapping[str, Any]
 Slice = tuple[str, list[str], Sequence[Row]]
 
 ROWS_PER_DUMP = 500
-# Those that read or change a whole table, or every job of a batch.
-_LONG = (
-    "check_",
-    "migration",
-    "dump",
-    "load",
-    "move_",
-    "count_",
-    "named_jobs",
-    "project_costs",
-    "open_barriers",
-)
 LONG_SECONDS = 3_600
 
 
 def deadline_of(query: str) -> float:
-    """In seconds."""
-    return LONG_SECONDS if query.startswith(_LONG) else LIMITS.database_seconds
+    """In seconds. Migrations, dumps and loads have no named query that could be marked as long."""
+    is_long = query in long_queries() or query in ("migration", "dump", "load")
+    return LONG_SECONDS if is_long else LIMITS.database_seconds
 
 
 def named(cursor: Any, rows: Sequence[Row]) -> list[Row]:

@@ -56,7 +56,7 @@ async def delete_batch_slice(database: Database, batch_id: int) -> None:
             )
             for delete in (*parts, "delete_batch_uploads", "delete_batch"):
                 await transaction.write(delete, id=batch_id)
-            await transaction.write("delete_notifications", about=str(batch_id))
+            await transaction.write("delete_from_outbox", about=str(batch_id))
 
 
 async def delete_staged_update(

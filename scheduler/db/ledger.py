@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from ..core.state import Changes, Gang
-from ..model import make_key
 from ..model.keys import log_number
 from ..model.records import Barrier, Job, Notification
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
@@ -203,7 +202,7 @@ class Ledger:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
 
     async def _write_batches(self) -> None:
-        alike, callbacks = defaultdict(list), []
+        alike = defaultdict(list)
         for batch_id, batch in self._changes.batches.items():
             record = batch.record
             if record.finished_at is None:
@@ -211,29 +210,17 @@ class Ledger:
             else:
                 stage = DISCARDED if batch.deleted else COMPLETE
                 state = batch_state(record, batch.counts)
-                if record.callback and batch.lines:
-                    callbacks.append((make_key(batch_id), record.callback, record.finished_at, 0))
             alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
         columns = ("stage", "state", "finished_at", "cause")
         await self._write_alike("set_batch_states", alike, *columns)
         await self.write_amended_batches()
         groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
         await self.write_rows("set_group_states", groups)
-        for group in self._changes.ended_groups.values():
-            if group.callback and group.finished_at:
-                callbacks.append((group.key, group.callback, group.finished_at, 0))
-        await self.write_rows("add_callbacks", callbacks)
-        self.has_deliveries |= bool(callbacks)
 
-    async def write_notifications(self, owed: Iterable[Notification]) -> None:
-        """A batch may end again, but it starts and first fails only once."""
-        rows = defaultdict(list)
-        for each in owed:
-            is_first = each.event in ("start", "failure")
-            rows["add_first_notifications" if is_first else "add_notifications"].append(each)
-        for query, alike in rows.items():
-            await self.write_rows(query, alike)
-            self.has_deliveries = True
+    async def write_outbox(self, owed: Iterable[Notification]) -> None:
+        rows = list(owed)
+        await self.write_rows("add_to_outbox", rows)
+        self.has_deliveries |= bool(rows)
 
     async def write_amended_batches(self) -> None:
         while self._changes.amended_batches:

@@ -3,6 +3,7 @@
 They are written for SQLite, and each database's module translates them. `:name` is a parameter,
 `IN :name` takes a list, `VALUES :rows` takes many rows, and `${name}` is a fragment from here.
 `/* by key */` after a table tells MySQL to use its primary key, however small the table is now.
+`(long)` after a name gives a long deadline to a query that goes through a whole table or batch.
 """
 
 import re
@@ -60,11 +61,17 @@ def without_comments(sql: str) -> str:
 def named_queries() -> dict[str, str]:
     queries = {}
     for text in read_sql_files("queries").values():
-        _, *parts = re.split(r"(?m)^-- name: (\w+)\n", text)
+        _, *parts = re.split(r"(?m)^-- name: (\w+)(?: \(long\))?\n", text)
         for name, body in zip(parts[::2], parts[1::2], strict=True):
             sql = Template(without_comments(body)).substitute(_FRAGMENTS)
             queries[name] = " ".join(sql.split()).removesuffix(";")
     return queries
+
+
+@cache
+def long_queries() -> frozenset[str]:
+    text = "".join(read_sql_files("queries").values())
+    return frozenset(re.findall(r"(?m)^-- name: (\w+) \(long\)$", text))
 
 
 def query_text(name: str, where: str = "") -> str:

@@ -66,8 +66,7 @@ async def _move_times(transaction: Transaction, step: int) -> None:
         await transaction.write(query, ids=running, step=step)
     for query in (
         "move_backoffs",
-        "move_callbacks",
-        "move_notifications",
+        "move_outbox",
         "move_history",
         "move_uploads",
         "move_batches",

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -14,7 +14,7 @@ from ..core.scheduling import cycle
 from ..core.scheduling.estimates import Estimates
 from ..core.state import Cluster, validate
 from ..db import discarding
-from ..db.database import Database, StoreError
+from ..db.database import Database, Row, StoreError
 from ..db.ledger import Fence, Ledger
 from ..db.loading import load_cluster
 from ..db.staging import Recorder
@@ -34,6 +34,7 @@ from .view import ClusterView
 
 log = logging.getLogger(__name__)
 
+REQUESTS_PER_TURN = 500
 KILLS_PER_TURN = 2_000
 HEARTBEATS_PER_TIMEOUT = 4
 
@@ -55,8 +56,8 @@ class Driver:
         self.answers: Signals[str, Answer] = Signals()
         self.completed_batches: Signals[int, None] = Signals()
         self.changed_jobs: Signals[int, None] = Signals()
-        # The loops to wake when a turn leaves a callback or a notification owed.
-        self.deliverers: list[Loop] = []
+        # Called when a turn has added to the outbox.
+        self.on_owed: Callable[[], None] = lambda: None
         # Rises whenever users, tokens, pools or the sizes of their instances may have changed.
         self.directory_version = 0
 
@@ -74,6 +75,8 @@ class Driver:
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting, self._turn_size = True, cycle.SHORT_TURN
+        # The requests of a turn that failed, in order. Each is to get a turn of its own.
+        self._suspects: list[dispatch.Suspect] = []
         self._timer: asyncio.TimerHandle | None = None
         self._monitor_period = min(1.0, instance_timeout / 10)
 
@@ -138,20 +141,46 @@ class Driver:
             return [] if self.stale else list(validate.problems(self.cluster))
 
     async def schedule(self) -> bool:
-        async with self.turn() as turn:
-            self._turn_size = cycle.next_turn_size(self._turn_size, self._requests_waiting)
-            passes.take_reports(turn, self._welcome, self._turn_size)
-            if self._requests_waiting:
-                self._requests_waiting = False
-                if await dispatch.apply_pending(turn):
-                    self._requests_waiting = True
-            await passes.review_delays(turn)
-            await passes.move_updated(turn)
-            await passes.end_backoffs(turn)
-            await passes.release_children(turn)
-            await passes.place(turn, self._turn_size)
+        while self._suspects:
+            await self._try_alone(self._suspects[0])
+        taken: Sequence[Row] = ()
+        try:
+            async with self.turn() as turn:
+                self._turn_size = cycle.next_turn_size(self._turn_size, self._requests_waiting)
+                passes.take_reports(turn, self._welcome, self._turn_size)
+                if self._requests_waiting:
+                    self._requests_waiting = False
+                    taken = await turn.ledger.transaction.read(
+                        "pending_requests", limit=REQUESTS_PER_TURN
+                    )
+                    self._requests_waiting |= len(taken) == REQUESTS_PER_TURN
+                    await dispatch.apply(turn, taken)
+                await passes.review_delays(turn)
+                await passes.move_updated(turn)
+                await passes.end_backoffs(turn)
+                await passes.release_children(turn)
+                await passes.place(turn, self._turn_size)
+        except Exception:
+            self._suspects += map(dispatch.Suspect, taken)
+            raise
         more_reports = not self.links.inbox.empty()
         return more_reports or self._requests_waiting or self.cluster.more_to_place
+
+    async def _try_alone(self, suspect: dispatch.Suspect) -> None:
+        """Nothing else runs in this turn, so if it fails, the request or the store is at fault."""
+        is_loaded = False
+        try:
+            async with self.turn() as turn:
+                is_loaded = True
+                await suspect.apply(turn)
+        except Exception as error:
+            # A failed load is no evidence against the request. The loop pauses after what is
+            # raised here, which gives an outage time to end.
+            if not (is_loaded and suspect.give_up_after(error)):
+                raise
+            log.exception("the request failed by itself", extra={"request": suspect.row.id})
+        else:
+            self._suspects.remove(suspect)
 
     async def cancel_ready(self) -> bool:
         if self.cluster.cancelled_lines:
@@ -251,8 +280,8 @@ class Driver:
             self._announce(turn)
             self._wake_for_leftovers()
         async with self.sends.view() as sends:
-            for link, messages in turn.mail():
-                await sends.call(partial(link.send, *messages))
+            for link, mail in turn.mailbox.items():
+                await sends.call(partial(link.send, *mail.messages))
             if ledger.has_written:
                 self.metrics.observe_commit(changes, len(ledger.written_jobs), took)
             self.metrics.events.update(turn.events)
@@ -293,8 +322,7 @@ class Driver:
                 log.debug("complete", extra={"batch": batch_id})
                 self.completed_batches.send(batch_id)
         if turn.ledger.has_deliveries:
-            for loop in self.deliverers:
-                loop.wake()
+            self.on_owed()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
         self.changed_jobs.send_each([m.job.key for m, _, _ in turn.changes.ended_members])

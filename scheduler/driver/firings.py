@@ -1,11 +1,9 @@
 """Moves a schedule past a firing."""
 
+from ..core.jobs.notices import REFUSED, owed_for_refusal
 from ..db.records import schedule_record
-from ..model.records import Notification
 from ..model.schedules import Firing, batch_for
 from .turn import Turn
-
-SUBMITTED, REFUSED = "submitted", "refused"
 
 
 async def conclude(
@@ -16,9 +14,9 @@ async def conclude(
     skipped: str | None = None,
     refusal: str | None = None,
 ) -> bool:
-    """False if that has been done already, or the schedule has changed since."""
+    """Gives False if the firing was concluded already, or the schedule has changed since."""
     outcome = (
-        f"{REFUSED}: {refusal}" if refusal else f"skipped: {skipped}" if skipped else SUBMITTED
+        f"{REFUSED}: {refusal}" if refusal else f"skipped: {skipped}" if skipped else "submitted"
     )
     which = {"user": user, "name": firing.name}
     before = await turn.ledger.transaction.read_one("schedule", **which) if refusal else None
@@ -28,12 +26,9 @@ async def conclude(
     ):
         return False
     turn.applied.append((f"schedule {firing.name}: {outcome}", {"user": user, "batch": batch_id}))
-    # Only the first of a row of refusals is told.
+    # When several firings in a row are refused, the owner is told only of the first.
     if before and not (before.last_outcome or "").startswith(REFUSED):
-        about, now = schedule_record(before).key, turn.cluster.now
-        await turn.ledger.write_notifications(
-            Notification(about, number, REFUSED, user, notice.to, now)
-            for number, notice in enumerate(batch_for(before.batch, firing.name, now).notify)
-            if {"failure", "end"}.intersection(notice.events)
-        )
+        key, now = schedule_record(before).key, turn.cluster.now
+        notify = batch_for(before.batch, firing.name, now).notify
+        await turn.ledger.write_outbox(owed_for_refusal(key, user, notify, now))
     return True

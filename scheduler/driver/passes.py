@@ -32,15 +32,15 @@ def take_reports(turn: Turn, welcome: Welcome, most_results: int) -> None:
         if isinstance(message, Hello):
             if not link.closed:
                 _greet(turn, link, message, welcome)
-        elif links.by_name.get(link.name) is link and (
-            instance := cluster.instances.get(link.name)
-        ):
+        elif links.by_name.get(link.name) is link and link.name in cluster.instances:
+            instance = cluster.instances[link.name]
             if isinstance(message, Results):
                 lifecycle.report(cluster, instance, message.results)
-                turn.orders[link.name].acknowledged += [(r.job, r.attempt) for r in message.results]
+                ended = [(result.job, result.attempt) for result in message.results]
+                turn.orders_for(link.name).acknowledged += ended
             elif isinstance(message, Leaving):
                 lifecycle.leave(cluster, instance)
-                turn.farewells[link] = message
+                turn.mailbox[link].farewell = message
             elif isinstance(message, Paused):
                 if message.reason != instance.pause:
                     news = message.reason or "no longer paused"
@@ -55,14 +55,14 @@ def take_reports(turn: Turn, welcome: Welcome, most_results: int) -> None:
 def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
     if link.only_for:
         if reason := lifecycle.token_refusal(turn.cluster, link.only_for, hello):
-            turn.greetings[link] = Dismissed(reason)
+            turn.mailbox[link].greeting = Dismissed(reason)
             return
     elif reason := lifecycle.refusal(turn.cluster, link.pool, hello):
-        turn.greetings[link] = Rejected(reason)
+        turn.mailbox[link].greeting = Rejected(reason)
         return
     log.info("connected to pool %s", link.pool, extra={"instance": hello.name})
     turn.links.attach(hello.name, link)
-    turn.greetings[link] = welcome
+    turn.mailbox[link].greeting = welcome
     lifecycle.connect(turn.cluster, link.pool, hello)
     turn.directory_changed |= hello.name in turn.changes.instances and not link.only_for
 

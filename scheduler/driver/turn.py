@@ -1,7 +1,6 @@
 """One transaction of the driver, and what is to be done once it has committed."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..core.accounting import history, usage
@@ -32,6 +31,19 @@ class SpecCache:
             self._bytes -= len(self.specs.popitem(last=False)[1]) + CACHE_ENTRY_BYTES
 
 
+@dataclass(slots=True)
+class Mail:
+    """What one connection is sent after the commit, in this order."""
+
+    greeting: ToWorker | None = None
+    orders: Orders | None = None
+    farewell: ToWorker | None = None
+
+    @property
+    def messages(self) -> list[ToWorker]:
+        return [each for each in (self.greeting, self.orders, self.farewell) if each is not None]
+
+
 @dataclass
 class Turn:
     cluster: Cluster
@@ -39,19 +51,27 @@ class Turn:
     ledger: Ledger
     links: Links
     abandoned_batches: list[int]
-    orders: defaultdict[str, Orders] = field(default_factory=lambda: defaultdict(Orders))
-    greetings: dict[Link, ToWorker] = field(default_factory=dict)
-    # What is said after the orders.
-    farewells: dict[Link, ToWorker] = field(default_factory=dict)
+    mailbox: defaultdict[Link, Mail] = field(default_factory=lambda: defaultdict(Mail))
     answers: dict[str, Answer] = field(default_factory=dict)
-    # For the log, each with its ids; and for the metrics, each with its pool.
+    # Lines for the log, each with the ids that it concerns.
     applied: list[tuple[str, dict[str, object]]] = field(default_factory=list)
+    # Events for the metrics to count, each with its pool.
     events: list[tuple[str, str]] = field(default_factory=list)
     # The batches that this turn's requests submit.
     staged: dict[int, tuple[BatchRecord, list[LineRecord]]] = field(default_factory=dict)
     deleted: set[int] = field(default_factory=set)
     revoked_tokens: set[str] = field(default_factory=set)
     directory_changed: bool = False
+
+    def orders_for(self, instance: str) -> Orders:
+        """Orders for a worker that is away are dropped, since it catches up when it returns."""
+        link = self.links.by_name.get(instance)
+        if link is None:
+            return Orders()
+        mail = self.mailbox[link]
+        if mail.orders is None:
+            mail.orders = Orders()
+        return mail.orders
 
     async def count_arrivals(self) -> None:
         """A job's end and its arrival at its barriers must share a commit."""
@@ -63,27 +83,30 @@ class Turn:
         await self.count_arrivals()
         self.cluster.complete_batches()
         for name, instance in self.changes.instances.items():
-            if instance.state == "Gone" and (link := self.links.by_name.pop(name, None)):
-                self.farewells[link] = Dismissed(instance.reason or "")
+            if instance.state == "Gone" and name in self.links.by_name:
+                link = self.links.by_name.pop(name)
+                self.mailbox[link].farewell = Dismissed(instance.reason or "")
         await self._prepare_orders(cache, keyring)
         await self.ledger.write_changes(self.cluster.now)
-        await self.ledger.write_notifications(notices.owed(self.changes, self.cluster.now))
+        await self.ledger.write_outbox(notices.owed(self.cluster))
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
         await self.ledger.write_rows("put_settings", history.collect_settings(self.cluster))
         await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))
 
     async def _prepare_orders(self, cache: SpecCache, keyring: Keyring) -> None:
-        changes, orders = self.changes, self.orders
+        changes = self.changes
         for name, kills in changes.kills.items():
-            orders[name].kill = kills
+            self.orders_for(name).kill = kills
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
         starting = still_due + [part for attempt in changes.started for part in attempt.parts]
 
         specs = {key: cache.specs.get(key, b"") for key in {a.job.spec_key for a in starting}}
         if unread := [key for key, spec in specs.items() if not spec]:
             specs.update(await self.ledger.transaction.read("specs_by_origin", ids=unread))
+        orders: dict[str, Orders] = {}
         for attempt in starting:
-            job, line, order = attempt.job, attempt.line, orders[attempt.instance.name]
+            job, line, name = attempt.job, attempt.line, attempt.instance.name
+            order = orders.get(name) or orders.setdefault(name, self.orders_for(name))
             key, owner, traits = job.spec_key, line.batch.user.settings, line.traits
             pool = self.cluster.pools[line.pool]
             ask = traits.ask(line.pool, job.memory, job.timeout)
@@ -95,13 +118,3 @@ class Turn:
                 cache.add(key, specs[key])
             order.start.append(start)
             order.specs[key] = specs[key]
-
-    def mail(self) -> Iterator[tuple[Link, list[ToWorker]]]:
-        """What each connection is owed. A worker that is away catches up when it returns."""
-        mail = defaultdict(list, {link: [greeting] for link, greeting in self.greetings.items()})
-        for name, orders in self.orders.items():
-            if link := self.links.by_name.get(name):
-                mail[link].append(orders)
-        for link, farewell in self.farewells.items():
-            mail[link].append(farewell)
-        return iter(mail.items())

@@ -23,7 +23,7 @@ from ..db.database import Database
 from ..db.migrations import newest_version
 from ..db.records import read_settings
 from ..driver.chores.callbacks import Callbacks
-from ..driver.chores.notifications import Notifications
+from ..driver.chores.outbox import Outbox
 from ..driver.chores.provisioning import Provisioner
 from ..driver.chores.retention import Retention
 from ..driver.chores.schedules import Schedules
@@ -90,11 +90,10 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
         Leading(driver, callbacks, provisioner, trends), lambda: driver.directory_version
     )
     loop = partial(Loop, observe=own.metrics.observe_pass)
-    notifications = Notifications(driver, config.channels, config.public_url or own.url)
-    errands = (callbacks, notifications, Schedules(driver, partial(plan_for, services)))
-    driver.deliverers = [callbacks.loop, notifications.loop]
+    outbox = Outbox(driver, callbacks, config.channels, config.public_url or own.url)
+    pollers = (outbox, Schedules(driver, partial(plan_for, services)))
     chores = (
-        *(each.loop for each in errands),
+        *(each.loop for each in pollers),
         loop("trends", trends.step, SAMPLE_SECONDS),
         loop("retention", Retention(driver, own.logs, own.files, config.ages).step, CHORE_SECONDS),
         loop("autoscale", provisioner.autoscale, AUTOSCALE_SECONDS),
@@ -104,7 +103,7 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     )
     try:
         await driver.start(own.url)
-        pools = (*(each.pool for each in errands), provisioner.pool)
+        pools = (*(each.pool for each in pollers), provisioner.pool)
         driving = asyncio.create_task(driver.run(*chores, *pools))
         try:
             yield services, driving

@@ -8,7 +8,7 @@ WHERE id = 1 AND term = :term AND commit_seq = :commit_seq;
 
 -- name: pending_requests
 -- By status and not by a cursor, since ids may commit out of order.
-SELECT seq, id, user_name, name, body, created_at, deadline
+SELECT seq, id, user_name, name, body, created_at, deadline, batch_id
 FROM requests INDEXED BY requests_pending
 WHERE turn_order >= 0 ORDER BY turn_order, seq LIMIT :limit;
 

@@ -38,13 +38,13 @@ SELECT m.job, m.attempt, m.node, m.instance, m.address, m.port, m.device, m.fini
 FROM jobs j /* by key */ JOIN members m ON m.job = j.id AND m.attempt = j.attempts
 WHERE j.id IN :ids;
 
--- name: open_barriers
+-- name: open_barriers (long)
 SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers
 WHERE remaining = 0 ORDER BY id;
 
 -- name: recent_usage
 SELECT pool, project, user_name, cpu, memory, gpus, slots, as_of FROM recent_usage;
 
--- name: project_costs
+-- name: project_costs (long)
 SELECT project, SUM(cost) AS in_all, SUM(CASE WHEN day >= :day THEN cost ELSE 0 END) AS since_day
 FROM daily_usage GROUP BY project;

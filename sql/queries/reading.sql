@@ -25,14 +25,14 @@ SELECT b.id, b.user_name, b.project, COALESCE(LENGTH(b.attributes), 0) AS size
 FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */
 ORDER BY b.id DESC LIMIT :limit OFFSET :skip;
 
--- name: count_batches
+-- name: count_batches (long)
 SELECT b.state, COUNT(*) FROM batches b WHERE b.stage + 0 IN (1, 2) /* where */ GROUP BY b.state;
 
 -- name: sum_lines
 SELECT ${count_sums} FROM batches b CROSS JOIN job_lines l ON l.batch_id = b.id
 WHERE b.stage + 0 IN (1, 2) AND l.live = 1 /* where */;
 
--- name: count_jobs
+-- name: count_jobs (long)
 SELECT j.state, COUNT(*) FROM batches b
 CROSS JOIN job_lines l ON l.batch_id = b.id
 CROSS JOIN jobs j INDEXED BY jobs_by_line ON j.line = l.id

@@ -1,4 +1,4 @@
--- Removing what is old, and the callbacks that are owed.
+-- Removing what is old.
 
 -- name: old_requests
 SELECT seq FROM requests INDEXED BY requests_by_age
@@ -52,25 +52,6 @@ DELETE FROM job_groups WHERE batch_id = :id;
 
 -- name: delete_reserved_updates
 DELETE FROM reserved_updates WHERE batch_id = :id;
-
--- name: add_callbacks
-INSERT INTO callbacks (target, url, due, tries) VALUES :rows
-ON CONFLICT (target) DO UPDATE SET due = excluded.due, tries = 0;
-
--- name: due_callbacks
-SELECT * FROM (
-    SELECT c.target, c.url, c.due, c.tries, b.user_name,
-        ROW_NUMBER() OVER (PARTITION BY b.user_name ORDER BY c.due) AS place
-    FROM callbacks c LEFT JOIN batches b ON b.id = (c.target - c.target % 100000000) / 100000000
-    WHERE c.due <= :now
-) c ORDER BY place, due LIMIT :limit;
-
--- name: delay_callback
--- Unless the batch has grown and ended again meanwhile, which sets another due time.
-UPDATE callbacks SET due = :next_due, tries = tries + 1 WHERE target = :id AND due = :due;
-
--- name: delete_callback
-DELETE FROM callbacks WHERE target = :id AND due = :due;
 
 -- name: old_sessions
 SELECT digest FROM ended_sessions WHERE ends_at < :before LIMIT :limit;

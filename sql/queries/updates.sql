@@ -11,7 +11,7 @@ GROUP BY b.n_updates, b.n_barriers;
 SELECT id FROM requests INDEXED BY requests_pending
 WHERE turn_order >= 0 AND name = 'add_jobs' AND batch_id = :id;
 
--- name: named_jobs
+-- name: named_jobs (long)
 -- The first and last job of each entry that has one of the names.
 SELECT o.name, MIN(j.id), MAX(j.id) FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin

@@ -6,11 +6,12 @@ import pytest
 
 from fairq.db import discarding, staging
 from fairq.db.checks import stored_problems
-from fairq.db.database import StoreError
+from fairq.db.database import LONG_SECONDS, StoreError, deadline_of
 from fairq.db.migrations import migrate
 from fairq.db.opening import connect, open_database
 from fairq.db.queries import named_queries
 from fairq.model.keys import make_key
+from fairq.model.limits import LIMITS
 
 from ..support.scenario import plan_of
 from ..support.turns import open_rig
@@ -71,6 +72,13 @@ async def test_no_hot_query_scans_or_sorts(rig):
 
     assert {query: await faults(query) for query in HOT} == {query: [] for query in HOT}
     assert await faults("check_job_attempts"), "the test must be able to see a scan"
+
+
+def test_only_a_query_that_is_marked_has_the_long_deadline():
+    long = ("move_lines", "check_line_counts", "count_jobs", "migration", "dump", "load")
+    short = ("move_jobs", "move_instance", "count_schedules", "commit")
+    assert {deadline_of(query) for query in long} == {LONG_SECONDS}
+    assert {deadline_of(query) for query in short} == {LIMITS.database_seconds}
 
 
 def test_every_named_query_is_used():

@@ -7,6 +7,7 @@ from fairq.db.database import StoreError
 from fairq.db.discarding import staged_batches
 from fairq.driver import passes
 from fairq.model.keys import make_key
+from fairq.model.messages import Leaving
 from fairq.model.requests import CancelBatch, CancelJob, PutUser, SetFreeze
 
 from ..support.scenario import plan_of
@@ -227,3 +228,20 @@ async def test_turns_grow_until_someone_asks_for_something(rig, monkeypatch):
     assert [await started_by_a_turn() for _ in range(4)] == [10, 19, 37, 40]
     await rig.record(PutUser("newcomer", {}))
     assert await started_by_a_turn() == 10
+
+
+async def test_a_worker_is_sent_its_greeting_then_orders_then_farewell(rig):
+    await rig.submit({})
+    worker, sent = rig.worker(1), []
+    await rig.settle()
+    worker.dial()
+    worker.end_all()
+    worker._post(Leaving())
+
+    async def send(*messages):
+        sent.extend(type(message).__name__ for message in messages)
+
+    worker.link.send = send
+    await rig.driver.schedule()
+    assert sent[:2] == ["Welcome", "Orders"]
+    assert sent[2:] in (["Leaving"], ["Dismissed"])

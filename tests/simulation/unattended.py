@@ -18,7 +18,7 @@ _SCHEDULES = "SELECT name, if_missed, if_running, due FROM schedules"
 
 
 async def check(store):
-    owed = {tuple(row) for row in await store.run_ddl("SELECT about, event FROM notifications")}
+    owed = {tuple(row) for row in await store.run_ddl("SELECT about, event FROM outbox")}
     fired = defaultdict(list)
     for batch, stored, stage, state, notify, failures, attempts in await store.run_ddl(_BATCHES):
         if name := (attributes := decode_attributes(stored)).get("schedule"):

@@ -1,17 +1,48 @@
-"""Who is to be told what of a batch."""
+"""Decides which callbacks and notifications are owed. The driver writes them to the outbox in the
+transaction that they tell of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from ...model import split_key
 from ...model.records import BatchRecord, Notification
-from ...model.specs import Event
+from ...model.specs import Event, Notice
 from ...model.views import batch_state
-from ..state import Batch, Changes
+from ..state import Batch, Changes, Cluster
+
+# The outbox's events, besides those that `notify` can name.
+CALLBACK, REFUSED = "callback", "refused"
 
 
-def owed(changes: Changes, now: int) -> Iterator[Notification]:
-    """The notifications for what this turn has done. After a reload some come a second time, and
-    the store ignores those."""
+def owed(cluster: Cluster) -> Iterator[Notification]:
+    """Everything that is owed for what this turn has done to batches and groups."""
+    return chain(_callbacks(cluster), _notifications(cluster.changes, cluster.now))
+
+
+def owed_for_refusal(
+    schedule_key: str, user: str, notify: Iterable[Notice], now: int
+) -> Iterator[Notification]:
+    """A schedule whose batch is refused tells those who would have heard of its failure."""
+    for number, notice in enumerate(notify):
+        if {"failure", "end"}.intersection(notice.events):
+            yield Notification(schedule_key, number, REFUSED, user, notice.to, now)
+
+
+def _callbacks(cluster: Cluster) -> Iterator[Notification]:
+    changed, now = cluster.changes.batches, cluster.now
+    for batch in changed.values():
+        record = batch.record
+        if record.callback and record.finished_at is not None and batch.lines:
+            yield Notification(str(record.id), 0, CALLBACK, record.user, record.callback, now)
+    for group in cluster.changes.ended_groups.values():
+        if group.callback and group.finished_at:
+            batch_id, number = split_key(group.key)
+            user = (changed.get(batch_id) or cluster.batches[batch_id]).record.user
+            yield Notification(str(batch_id), number, CALLBACK, user, group.callback, now)
+
+
+def _notifications(changes: Changes, now: int) -> Iterator[Notification]:
+    """After a reload a start or a failure may be given a second time, which the outbox ignores."""
     batches = chain(changes.batches.values(), (line.batch for line in changes.lines.values()))
     for batch in dict.fromkeys(batch for batch in batches if batch.record.notify):
         events, record = _events(batch) - batch.notified, batch.record
@@ -22,7 +53,7 @@ def owed(changes: Changes, now: int) -> Iterator[Notification]:
 
 
 def _events(batch: Batch) -> frozenset[Event]:
-    # One with no jobs is about to be given some, unless it resumes another and has none left.
+    # An empty batch is about to be given jobs, unless it is a resume that found nothing to run.
     has_ended = bool(
         batch.record.finished_at is not None and (batch.lines or batch.record.left_out)
     )

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -12,33 +11,28 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from ...db.database import Row
 from ...db.namesakes import generation_of
 from ...db.records import batch_record, read_batch_views
-from ...model import Problem, invalid, split_key
+from ...model import Problem, invalid
 from ...model.records import BatchRecord
 from ...runtime.proxies import ways_to
 from ..driver import Driver
-from .delivery import TIMEOUT_SECONDS, next_try
-from .errands import Errands
-
-log = logging.getLogger(__name__)
+from .channels import TIMEOUT_SECONDS, Undelivered
 
 # What a proxy answers for a host that it will not or cannot reach.
 _OF_A_PROXY = (403, 407, 500, 502, 503, 504)
 
 HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
-"""That of a batch's group with this number, as Hail shows it."""
+"""Gives the status of a batch's group with this number, as Hail shows it."""
 
 
-class Callbacks(Errands):
+class Callbacks:
     def __init__(
         self, driver: Driver, allowed_hosts: Sequence[str], hail_status: HailStatus
     ) -> None:
-        super().__init__("callbacks", "due_callbacks", driver)
         self._allowed = [host.lower() for host in allowed_hosts]
         self._hail_status = hail_status
-        self._keyring = driver.keyring
+        self._database, self._keyring, self._clock = driver.database, driver.keyring, driver.clock
 
     async def secret_of(self, user: str) -> str:
         """It differs from that of any deleted user who had the same name."""
@@ -59,32 +53,25 @@ class Callbacks(Errands):
             raise invalid("callback", cause, "callback_not_allowed")
         return url
 
-    def _identify(self, row: Row) -> tuple[int, str]:
-        return row.target, row.user_name
-
-    async def _do(self, row: Row) -> None:
-        target, callback, due, tries, *_ = row
-        next_due, is_repeated, (batch_id, group) = None, True, split_key(target)
+    async def send(self, callback: str, batch_id: int, group: int) -> bool:
+        """Gives False if the batch has been deleted, or has grown and will call at its next end."""
+        row = await self._database.read_one("batches_by_id", ids=[batch_id])
+        views = await read_batch_views(self._database, [batch_id])
+        if not (row and views):
+            return False
+        record, status = batch_record(row), msgspec.to_builtins(views[0])
+        is_hail = bool(group) or record.hail_token is not None
         try:
-            for view in await read_batch_views(self._database, [batch_id]):
-                [row] = await self._database.read("batches_by_id", ids=[batch_id])
-                status = msgspec.to_builtins(view)
-                if group or batch_record(row).hail_token is not None:  # Hail tries only once.
-                    status, is_repeated = await self._hail_status(batch_record(row), group), False
-                if status["complete"]:  # Or it has grown since, and its next end will call.
-                    body = msgspec.json.encode(status)
-                    await self._post(self.check(callback), view.user, body)
+            if is_hail:
+                status = await self._hail_status(record, group)
+            if status["complete"]:
+                await self._post(self.check(callback), record.user, msgspec.json.encode(status))
         except (aiohttp.ClientError, OSError, ValueError, Problem) as error:
             # The error's own text may hold the URL, and so a secret of the user's.
             cause = getattr(error, "status", None) or type(error).__name__
-            log.warning(
-                "try %d at a callback failed: %s", tries + 1, cause, extra={"batch": batch_id}
-            )
-            if is_repeated and not isinstance(error, Problem):
-                next_due = next_try(self._clock(), tries)
-        async with self._database.transaction() as transaction:
-            query = "delay_callback" if next_due else "delete_callback"
-            await transaction.write(query, id=target, due=due, next_due=next_due)
+            # Hail tries a callback only once, and its clients may rely on that.
+            raise Undelivered(str(cause), is_hail or isinstance(error, Problem)) from None
+        return bool(status["complete"])
 
     async def _post(self, url: URL, user: str, body: bytes) -> None:
         sent_at = self._clock() // 1000

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ...model import FairqError, Problem, cause_of, invalid
-from .delivery import TIMEOUT_SECONDS
 
+TIMEOUT_SECONDS = 10
 MOST_RECIPIENTS = 16
 _ADDRESS = re.compile(r"(?:mailto:)?([\w.+'-]{1,64})(?:@([a-z0-9.-]{1,255}))?", re.ASCII | re.I)
 # Those allowed in a URL. Others could read a server's file as a template, or name another host.

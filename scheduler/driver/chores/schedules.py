@@ -15,7 +15,7 @@ from ...runtime.fairness import on_behalf_of
 from ...submission.plan import Plan
 from ..driver import Driver
 from ..firings import conclude
-from .errands import Errands
+from .polling import Poller
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ Planner = Callable[[str, BatchSpec], Awaitable[Plan]]
 """As if that user had submitted it now."""
 
 
-class Schedules(Errands):
+class Schedules(Poller):
     """A firing may be asked for twice, as after a crash. The driver takes in only the first."""
 
     def __init__(self, driver: Driver, plan: Planner) -> None:
@@ -35,7 +35,7 @@ class Schedules(Errands):
     def _identify(self, row: Row) -> tuple[Row, str]:
         return row[:2], row.user_name
 
-    async def _do(self, row: Row) -> None:
+    async def handle(self, row: Row) -> None:
         with self._driver.answers.watch(request_id := os.urandom(16).hex()) as watch:
             if await self.fire(row, request_id):
                 await watch.wait(ANSWER_SECONDS)

@@ -69,15 +69,9 @@ def _accepted(turn: Turn, batch: Batch, attributes: dict[str, str]) -> Answer:
 
 async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     record, lines = turn.staged[change.batch_id]
-    try:
-        admit(turn, record, lines)
-        if change.firing and not await conclude(turn, user, change.firing, record.id):
-            raise Problem(409, "too_late", "the schedule has fired already, or has been changed")
-    except Problem as problem:
-        turn.abandoned_batches.append(record.id)
-        if change.firing:
-            await conclude(turn, user, change.firing, refusal=problem.detail)
-        raise
+    admit(turn, record, lines)
+    if change.firing and not await conclude(turn, user, change.firing, record.id):
+        raise Problem(409, "too_late", "the schedule has fired already, or has been changed")
     _hold_with_batch(turn, record, lines)
     batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines[:LINES_PER_STEP])
     await _add_lines(turn, batch, lines[LINES_PER_STEP:])

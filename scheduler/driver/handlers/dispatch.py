@@ -1,20 +1,27 @@
 """Carries out Pending requests, and writes each answer in the transaction that it describes."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from inspect import iscoroutinefunction
 from operator import or_
+from typing import Literal, cast
 
 import msgspec
 
 from ...db import records
-from ...db.database import Row
+from ...db.database import Row, StoreError
 from ...model import Problem, requests
 from ...model.requests import Answer, Change
+from ..firings import conclude
 from ..turn import Turn
 from . import administration, amending, batches, principals, schedules, steering, tokens
 
-REQUESTS_PER_TURN = 500
+log = logging.getLogger(__name__)
+
+# A request is failed when the store has failed this many turns that held nothing else.
+STORE_TRIES = 3
 
 # Each public function of these modules handles the kind of change that it is annotated with.
 _HANDLERS = {
@@ -26,42 +33,92 @@ _HANDLERS = {
 _decode = msgspec.json.Decoder(reduce(or_, _HANDLERS)).decode
 
 
-async def apply_pending(turn: Turn) -> bool:
-    """True if more may be waiting."""
-    reader = turn.ledger.transaction
-    found = await reader.read("pending_requests", limit=REQUESTS_PER_TURN)
-    rows = await _claim(turn, found)
-    changes: list[Change] = [_decode(row.body) for row in rows]
+@dataclass(eq=False)
+class Suspect:
+    """A request that was in a turn which failed, and that may be why.
+
+    Each way of ending it does less than the one before, so that one is sure to work: carrying it
+    out, refusing it, and only storing the refusal.
+    """
+
+    row: Row
+    way: Literal["apply", "refuse", "answer"] = "apply"
+    store_errors: int = 0
+
+    async def apply(self, turn: Turn) -> None:
+        if self.way == "apply":
+            await apply(turn, [self.row])
+        elif await _claim(turn, [self.row]):
+            change = _decoded(self.row) if self.way == "refuse" else None
+            answer = await _refuse(turn, self.row, change, _failed())
+            await _answer(turn, [(self.row, change, answer)])
+
+    def give_up_after(self, error: Exception) -> bool:
+        """Count a failed turn of its own. Gives True if the next way is to be tried now."""
+        self.store_errors += isinstance(error, StoreError)
+        may_be_an_outage = isinstance(error, StoreError) and self.store_errors < STORE_TRIES
+        if may_be_an_outage or self.way == "answer":
+            return False
+        self.way, self.store_errors = "refuse" if self.way == "apply" else "answer", 0
+        return True
+
+
+async def apply(turn: Turn, pending: Sequence[Row]) -> None:
+    rows = await _claim(turn, pending)
+    changes = [_decoded(row) for row in rows]
     if ids := [change.batch_id for change in changes if isinstance(change, requests.Submit)]:
-        turn.staged = {
-            b.id: (b, lines) for b, lines in await records.read_batches(reader, ids, bare=False)
-        }
+        staged = await records.read_batches(turn.ledger.transaction, ids, bare=False)
+        turn.staged = {record.id: (record, lines) for record, lines in staged}
 
     answered = []
     for row, change in zip(rows, changes, strict=True):
-        request_id, user = row.id, row.user_name
         try:
-            _check_deadline(turn, row.deadline, change)
-            answer, status = await _HANDLERS[type(change)](turn, user, change), "Success"
+            if change is None:
+                raise _failed()
+            if row.deadline and row.deadline < turn.cluster.now:
+                raise Problem(408, "expired", "its deadline had passed, so it was not applied")
+            answer = await _HANDLERS[type(change)](turn, row.user_name, change)
         except Problem as problem:  # Every handler refuses before it changes anything.
-            answer, status = Answer.refusing(problem), "Failed"
-        turn.answers[request_id] = answer
-        about = {"request": request_id, "user": user, "batch": getattr(change, "batch_id", None)}
-        turn.applied.append((f"{row.name}: {status}", about))
-        answered.append((*row[:-1], status, turn.cluster.now, answer.status, answer.body))
-    await turn.ledger.write_rows("answer_requests", answered)
-    return len(found) == REQUESTS_PER_TURN
+            answer = await _refuse(turn, row, change, problem)
+        answered.append((row, change, answer))
+    await _answer(turn, answered)
 
 
-def _check_deadline(turn: Turn, deadline: int | None, change: Change) -> None:
-    if deadline and deadline < turn.cluster.now:
-        if isinstance(change, requests.Submit):
-            turn.abandoned_batches.append(change.batch_id)
-        raise Problem(408, "expired", "its deadline had passed, so it was not applied")
+def _decoded(row: Row) -> Change | None:
+    """A body that cannot be read has changed nothing, so the turn can go on without it."""
+    try:
+        return cast(Change, _decode(row.body))
+    except msgspec.DecodeError:
+        log.exception("the request cannot be read", extra={"request": row.id})
+        return None
+
+
+def _failed() -> Problem:
+    return Problem(500, "internal", "the server failed to apply it; its log has the cause")
+
+
+async def _refuse(turn: Turn, row: Row, change: Change | None, problem: Problem) -> Answer:
+    """Every refusal ends here, so none leaves a batch staged or a schedule waiting for it."""
+    if row.name == "submit":
+        turn.abandoned_batches.append(row.batch_id)
+    if isinstance(change, requests.Submit) and change.firing:
+        await conclude(turn, row.user_name, change.firing, refusal=problem.detail)
+    return Answer.refusing(problem)
+
+
+async def _answer(turn: Turn, answered: list[tuple[Row, Change | None, Answer]]) -> None:
+    rows = []
+    for row, change, answer in answered:
+        status = "Success" if answer.status < 400 else "Failed"
+        turn.answers[row.id] = answer
+        ids = {"request": row.id, "user": row.user_name, "batch": getattr(change, "batch_id", None)}
+        turn.applied.append((f"{row.name}: {status}", ids))
+        rows.append((*row[:6], status, turn.cluster.now, answer.status, answer.body))
+    await turn.ledger.write_rows("answer_requests", rows)
 
 
 async def _claim(turn: Turn, rows: Sequence[Row]) -> Sequence[Row]:
-    """Those that no one has cancelled since they were read, and that now no one can."""
+    """Gives the requests that are still Pending. From now on no client can cancel them."""
     ids = [row.seq for row in rows]
     if not ids or await turn.ledger.write("claim_requests", ids=ids) == len(ids):
         return rows

@@ -34,5 +34,5 @@ async def put_schedule(turn: Turn, user: str, change: requests.PutSchedule) -> A
 async def delete_schedule(turn: Turn, user: str, change: requests.DeleteSchedule) -> Answer:
     if not await turn.ledger.write("delete_schedule", user=change.owner, name=change.name):
         raise not_found(f"schedule {change.name}")
-    await turn.ledger.write("delete_notifications", about=Schedule(change.owner, change.name).key)
+    await turn.ledger.write("delete_from_outbox", about=Schedule(change.owner, change.name).key)
     return Answer.of({"name": change.name, "deleted": True})

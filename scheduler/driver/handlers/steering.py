@@ -29,7 +29,7 @@ async def signal(turn: Turn, user: str, change: requests.SendSignal) -> Answer:
             raise Problem(409, "refused", f"the worker {instance.name} is away: try again")
     for part in parts:
         attempt_id = (part.job.key, part.job.attempts)
-        turn.orders[part.instance.name].signals.append((attempt_id, change.signal))
+        turn.orders_for(part.instance.name).signals.append((attempt_id, change.signal))
     return Answer.of(Signalled(len(attempts)))
 
 

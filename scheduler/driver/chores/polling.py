@@ -1,4 +1,4 @@
-"""Rows whose time has come, and each of which may take long: none waits for another."""
+"""A loop that finds the rows which are due, and deals with each in a task of a bounded pool."""
 
 import asyncio
 import logging
@@ -19,27 +19,28 @@ LOOK_SECONDS = 1
 REST_SECONDS = 5
 
 
-class Errands(ABC):
-    """The query `due` gives each owner's first row before anyone's second."""
+class Poller(ABC):
+    """The query `due` must give each owner's first row before anyone's second, so that no owner's
+    backlog hides the rows of the others."""
 
     def __init__(self, name: str, due: str, driver: Driver) -> None:
         self._due = due
         self.loop = Loop(name, self.step, LOOK_SECONDS, driver.metrics.observe_pass)
-        # Its own, so that a slow receiver never delays an order to a worker.
+        # The pool is not the driver's, so a slow receiver never delays an order to a worker.
         self.pool = BoundedPool(tasks=AT_ONCE, queue_size=AT_ONCE)
         self._driver, self._database, self._clock = driver, driver.database, driver.clock
         self._owners: dict[Hashable, Hashable] = {}
 
     @abstractmethod
     def _identify(self, row: Row) -> tuple[Hashable, Hashable]:
-        """Its key, and its owner."""
+        """The row's key, and its owner."""
 
     @abstractmethod
-    async def _do(self, row: Row) -> None:
-        """Afterwards the row is no longer due."""
+    async def handle(self, row: Row) -> None:
+        """Afterwards the row must no longer be due, or it is handled again."""
 
     async def step(self) -> bool:
-        begun = set(self._owners)  # One that ends during the read may still be in it.
+        begun = set(self._owners)  # A row that is finished during the read may still look due.
         rows = await self._database.read(self._due, now=self._clock(), limit=2 * AT_ONCE)
         busy = Counter(self._owners.values())
         for row in rows:
@@ -52,9 +53,9 @@ class Errands(ABC):
 
     async def _run(self, key: Hashable, row: Row) -> None:
         try:
-            await self._do(row)
+            await self.handle(row)
         except Exception:
-            log.exception("one of the %s failed, and is tried again", self.loop.name)
+            log.exception("a task of the %s loop failed, and is tried again", self.loop.name)
             await asyncio.sleep(REST_SECONDS)
         del self._owners[key]
         self.loop.wake()

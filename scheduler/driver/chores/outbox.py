@@ -1,13 +1,14 @@
-"""Composes the messages of `notify`, and sends each at least once."""
+"""Delivers each row of the outbox at least once, and composes the text of notifications."""
 
 import logging
+from collections.abc import Hashable
 from functools import partial
 
-from ...core.jobs.notices import is_superseded
+from ...core.jobs.notices import CALLBACK, REFUSED, is_superseded
 from ...db import records
 from ...db.database import Row
 from ...db.search import JobSearch, Where
-from ...model import STRIDE, format_time
+from ...model import STRIDE, Backoff, format_time
 from ...model.attributes import decode_attributes
 from ...model.records import Notification
 from ...model.specs import ROW, with_row
@@ -16,42 +17,59 @@ from ...model.views import BatchView
 from ...runtime.own_thread import in_own_thread
 from ...text.terminal import visible
 from ..driver import Driver
-from ..firings import REFUSED
+from .callbacks import Callbacks
 from .channels import Channels, Message, Undelivered
-from .delivery import next_try
-from .errands import Errands
+from .polling import Poller
 
 log = logging.getLogger(__name__)
 
+RETRY_MS = Backoff(1_000)
+# With delays that double, the last try comes about a day and a half after the first.
+MOST_TRIES = 18
 FAILURES_NAMED = 10
 LONGEST_CAUSE = 200
 _ENDS = {"Success": "succeeded", "Failed": "failed", "Cancelled": "was cancelled"}
 
 
-class Notifications(Errands):
-    def __init__(self, driver: Driver, channels: Channels, dashboard_url: str) -> None:
-        super().__init__("notifications", "due_notifications", driver)
-        self._channels, self._url = channels, dashboard_url
+class Outbox(Poller):
+    def __init__(
+        self, driver: Driver, callbacks: Callbacks, channels: Channels, dashboard_url: str
+    ) -> None:
+        super().__init__("outbox", "due_in_outbox", driver)
+        self._callbacks, self._channels, self._url = callbacks, channels, dashboard_url
+        driver.on_owed = self.loop.wake
 
-    def _identify(self, row: Row) -> tuple[Row, str]:
-        return row[:3], row.user_name
+    def _identify(self, row: Row) -> tuple[Row, Hashable]:
+        """A user's callbacks count apart from their notifications, which a slow receiver of
+        callbacks would otherwise hold up."""
+        return row[:3], (row.user_name, row.event == CALLBACK)
 
-    async def _do(self, row: Row) -> None:
+    async def handle(self, row: Row) -> None:
         owed, next_due, error = Notification(*row[:6]), None, None
-        compose = self._of_schedule if owed.event == REFUSED else self._of_batch
-        if message := await compose(owed):
-            try:
-                await in_own_thread(partial(self._channels.send, owed.to, message))
-            except Undelivered as failure:
-                error = str(failure)
-                next_due = None if failure.is_final else next_try(self._clock(), row.tries)
-                said = "try %d at a notification about %s failed: %s"
-                log.warning(said, row.tries + 1, owed.about, error, extra={"user": owed.user})
+        try:
+            tried = await self._send(owed)
+        except Undelivered as failure:
+            tried, error, tries = True, str(failure), row.tries + 1
+            if tries < MOST_TRIES and not failure.is_final:
+                next_due = self._clock() + int(RETRY_MS.delay(row.tries))
+            what = "callback" if owed.event == CALLBACK else "notification"
+            said = "try %d at a %s about %s failed: %s"
+            log.warning(said, tries, what, owed.about, error, extra={"user": owed.user})
         which = {"about": owed.about, "number": owed.number, "event": owed.event, "due": owed.due}
         async with self._database.transaction() as transaction:
             await transaction.write(
-                "note_notification", **which, next_due=next_due, tried=bool(message), error=error
+                "note_delivery", **which, next_due=next_due, tried=tried, error=error
             )
+
+    async def _send(self, owed: Notification) -> bool:
+        """Gives False if there is no longer anything to tell."""
+        if owed.event == CALLBACK:
+            return await self._callbacks.send(owed.to, int(owed.about), owed.number)
+        compose = self._of_schedule if owed.event == REFUSED else self._of_batch
+        message = await compose(owed)
+        if message:
+            await in_own_thread(partial(self._channels.send, owed.to, message))
+        return bool(message)
 
     async def _of_schedule(self, owed: Notification) -> Message | None:
         name = owed.about.partition("/")[2]
