@@ -1,50 +1,70 @@
-"""Which project, pools, volumes and secrets a job may have."""
+"""May this work come in? Every way in asks `admit`: a submission, a firing, added jobs, an update,
+a release and a requeue."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 
 from ..model import Problem, invalid
-from ..model.records import BatchRecord, Traits
-from .state import Cluster
+from ..model.errors import DISK_IS_FULL
+from ..model.limits import LIMITS
+from ..model.records import Traits
+from .accounting import budgets
+from .shares import Project, User
+from .state import Cluster, gate
 
 
-def check_project(cluster: Cluster, batch: BatchRecord) -> None:
-    if batch.project == "default" and cluster.users[batch.user].settings.require_project:
-        theirs = [name for name, p in cluster.projects.items() if batch.user in p.settings.members]
+def admit(
+    cluster: Cluster, owner: str, project: str, kinds: Iterable[tuple[str, Traits]], new_jobs: int
+) -> None:
+    """Raises the refusal, if there is one. `kinds` are the pools and traits that the jobs will
+    have, and `new_jobs` is how many more will be unfinished."""
+    check_room(cluster)
+    if owner not in cluster.users:
+        raise invalid("jobs", f"the batch has the user {owner}, which has been deleted")
+    if project not in cluster.projects:
+        raise invalid("project", f"there is no project {project}")
+    user, team = cluster.users[owner], cluster.projects[project]
+    _check_project(cluster, user, team)
+    for pool, traits in kinds:
+        if pool not in cluster.pools:
+            raise invalid("pool", f"there is no pool {pool}")
+        if lacking := gate.lacking_right(user, team, cluster.pools[pool]):
+            raise Problem(403, "forbidden", f"pool: {lacking.removeprefix('pool ')}")
+        check_grants(cluster, user, team, traits)
+    if new_jobs:
+        queued = user.unfinished + new_jobs
+        LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
+
+
+def check_room(cluster: Cluster) -> None:
+    if cluster.is_short_of_space:
+        raise Problem(507, "storage_full", DISK_IS_FULL)
+
+
+def _check_project(cluster: Cluster, user: User, project: Project) -> None:
+    if lacking := gate.lacking_right(user, project):
+        raise Problem(403, "forbidden", f"project: {lacking}")
+    if project.name == "default" and user.settings.require_project:
+        theirs = [name for name, p in cluster.projects.items() if user.name in p.settings.members]
         remedy = f"name one of {', '.join(theirs[:20])}" if theirs else "ask an admin for a project"
-        raise Problem(403, "forbidden", f"project: {batch.user} may not use default: {remedy}")
-    for project in cluster.projects[batch.project].lineage:
-        if (status := project.settings.status) != "open":
-            raise Problem(403, "forbidden", f"project: {project.name} is {status}")
+        raise Problem(403, "forbidden", f"project: {user.name} may not use default: {remedy}")
+    for each in project.lineage:
+        if each.settings.status != "open":
+            raise Problem(403, "forbidden", f"project: {each.name} is {each.settings.status}")
+    if spent := budgets.refusal(cluster, project, cluster.now):
+        raise Problem(403, "budget_spent", f"project: {spent}")
 
 
-def _is_granted(
-    cluster: Cluster, batch: BatchRecord, users: Container[str], projects: Container[str]
-) -> bool:
-    """What a project is granted, so are the projects in it."""
-    lineage, owner = cluster.projects[batch.project].lineage, cluster.users[batch.user]
-    return owner.settings.admin or owner.name in users or any(p.name in projects for p in lineage)
-
-
-def check_pool(cluster: Cluster, batch: BatchRecord, pool: str) -> None:
-    settings = cluster.pools[pool].settings
-    is_open = settings.users is None and settings.projects is None
-    if not (is_open or _is_granted(cluster, batch, settings.users or (), settings.projects or ())):
-        whom = f"{batch.user}, or to the project {batch.project}"
-        raise Problem(403, "forbidden", f"pool: {pool} is not open to {whom}")
-
-
-def check(cluster: Cluster, batch: BatchRecord, traits: Traits) -> None:
-    """Refuse secrets and volumes that it may not have: at submission, and again at every start."""
-    owner = cluster.users[batch.user]
+def check_grants(cluster: Cluster, user: User, project: Project, traits: Traits) -> None:
+    """Refuse secrets and volumes that the jobs may not have. Each start asks this again."""
     for name in traits.secrets:
-        if name not in owner.sealed_secrets:
+        if name not in user.sealed_secrets:
             raise invalid(
-                "secrets", f"{owner.name} has no secret {name}: `fairq secret set` adds it"
+                "secrets", f"{user.name} has no secret {name}: `fairq secret set` adds it"
             )
     for name in traits.volumes:
         volume = cluster.volumes.get(name)
         if volume is None:
             raise invalid("volumes", f"there is no volume {name}")
-        if not _is_granted(cluster, batch, volume.users, volume.projects):
-            whom = f"{owner.name}, or to the project {batch.project}"
+        if not gate.is_granted(user, project, volume.users, volume.projects):
+            whom = f"{user.name}, or to the project {project.name}"
             raise Problem(403, "forbidden", f"volumes: {name} is not granted to {whom}")

@@ -7,6 +7,7 @@ import msgspec
 
 from ..model import STRIDE, make_key
 from ..model.attributes import encode_attributes
+from ..model.records import Edge
 from ..model.states import STAGED
 from ..submission.plan import Plan
 from .database import Params, Row, Transaction
@@ -29,6 +30,7 @@ class Chunk:
     jobs: list[Row] = field(default_factory=list)
     arrays: list[Params] = field(default_factory=list)
     barriers: list[Row] = field(default_factory=list)
+    edges: list[Row] = field(default_factory=list)
     fingerprints: list[Row] = field(default_factory=list)
     size: int = 0
 
@@ -39,6 +41,7 @@ class Chunk:
         for array in self.arrays:
             await transaction.write("add_array_jobs", **array)
         await transaction.write_rows("add_barriers", self.barriers)
+        await transaction.write_rows("add_edges", self.edges)
         await transaction.write_rows("add_fingerprints", self.fingerprints)
         for rows in (
             self.batches,
@@ -46,6 +49,7 @@ class Chunk:
             self.jobs,
             self.arrays,
             self.barriers,
+            self.edges,
             self.fingerprints,
         ):
             rows.clear()
@@ -59,7 +63,8 @@ def size_of(plan: Plan) -> int:
         + len(plan.fingerprints)
         + sum(map(len, (plan.spec.attributes or {}).values()))
     )
-    rows = plan.n_jobs + len(plan.graph.barriers) + LINE_SIZE * max(0, len(plan.lines) - 1)
+    rows = plan.n_jobs * (1 + len(plan.followed)) + len(plan.graph.barriers)
+    rows += LINE_SIZE * max(0, len(plan.lines) - 1)
     return 1 + rows + size * CHUNK_ROWS // CHUNK_BYTES
 
 
@@ -96,6 +101,14 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
         counted = (base + number, barrier.remaining, barrier.first_job, barrier.end_job)
         chunk.barriers.append((*counted, feeds, barrier.attaches))
         chunk.size += 1
+        if chunk.size >= CHUNK_ROWS:
+            yield
+    for job_id in range(1, plan.n_jobs + 1) if plan.followed else ():
+        key = base + job_id
+        for number, each in enumerate(plan.followed):
+            parent = make_key(each.batch, job_id + each.offset)
+            chunk.edges.append(Edge(key, number, parent, each.on, barrier=key - 1))
+        chunk.size += len(plan.followed)
         if chunk.size >= CHUNK_ROWS:
             yield
 

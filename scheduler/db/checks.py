@@ -11,6 +11,7 @@ _CHECKS = {
     "check_job_attempts": "the state of job {1}.{0} does not agree with its attempts",
     "check_attempt_instances": "job {1}.{0} runs on an instance that is gone",
     "check_members": "an attempt of job {1}.{0} does not agree with its nodes",
+    "check_edges": "job {1}.{0} has an edge to another batch, but no longer waits",
     "check_backoffs": "job {1}.{0} waits for a retry that is not scheduled",
 }
 

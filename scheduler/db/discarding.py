@@ -34,7 +34,7 @@ async def _delete_slice(
         (
             "job_keys_between",
             first_job,
-            ("delete_logs", "delete_members", "delete_attempts", "delete_jobs"),
+            ("delete_logs", "delete_members", "delete_attempts", "delete_edges", "delete_jobs"),
         ),
         ("barrier_keys_between", first_barrier, ("delete_barriers",)),
     ):

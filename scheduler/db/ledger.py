@@ -4,14 +4,14 @@ set-based statements."""
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import chain, starmap
 from typing import Any
 
 import msgspec
 
 from ..core.state import Changes, Gang
 from ..model.keys import log_number
-from ..model.records import Barrier, Job, Notification
+from ..model.records import Barrier, Edge, Job, Notification
 from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
@@ -90,6 +90,19 @@ class Ledger:
         rows = await self.transaction.read("barriers_by_key", ids=keys) if keys else ()
         return list(starmap(Barrier, rows))
 
+    async def edges(
+        self, side: str, keys: list[int], after: tuple[int, int, int], limit: int
+    ) -> list[Edge]:
+        """Those that have one of these keys as their waiter, or as their parent."""
+        await self._write_edges()
+        cursor = dict(zip(("key", "waiter", "number"), after, strict=True))
+        rows = await self.transaction.read(f"edges_by_{side}", ids=keys, **cursor, limit=limit)
+        return list(starmap(Edge, rows))
+
+    async def ended_batches(self, ids: list[int]) -> dict[int, str]:
+        """How each has ended. One that has been deleted is left out."""
+        return dict(await self.transaction.read("ended_batch_states", ids=ids) if ids else ())
+
     async def write_changes(self, now: int) -> None:
         changes = self._changes
         await self._write_jobs()
@@ -98,12 +111,13 @@ class Ledger:
         await self._write_lines()
         await self.write_rows("add_backoffs", changes.backoffs)
         await self._write_barriers()
+        await self._write_edges()
         await self._write_batches()
         await self._write_instances(now)
 
     async def _write_lines(self) -> None:
         changes = self._changes
-        if changes.new_lines or changes.lowered_lines or changes.holds:
+        if changes.new_lines or changes.lowered_lines or changes.holds or changes.successors:
             await self._write_amended_lines()
         lines = [
             (key, line.busy_ms, line.cost, line.ready_since, *line.counts)
@@ -115,8 +129,8 @@ class Ledger:
     async def _write_amended_lines(self) -> None:
         changes = self._changes
         made = [
-            (n.key, n.batch.record.id, n.update, n.held, n.pool, n.group, _encode(n.traits),
-             *least, *_NO_JOBS)
+            (n.key, n.batch.record.id, n.update, n.held, n.stuck, n.pool, n.group,
+             _encode(n.traits), *least, *_NO_JOBS)
             for n, least in changes.new_lines
         ]  # fmt: skip
         await self.write_rows("add_made_lines", made)
@@ -200,6 +214,20 @@ class Ledger:
         await self._write_alike("set_barrier_counts", alike, "remaining", "failed")
         if self._changes.spent_barriers:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
+
+    async def _write_edges(self) -> None:
+        spent, replaced = self._changes.spent_edges, self._changes.batch_edges
+        if not (spent or replaced):
+            return
+        alike = defaultdict(list)
+        for edge in spent:
+            alike[(edge.number,)].append(edge.waiter)
+        await self._write_alike("delete_numbered_edges", alike, "number")
+        if replaced:
+            await self.write("delete_edges", ids=list(replaced))
+            await self.write_rows("add_edges", list(chain.from_iterable(replaced.values())))
+        spent.clear()
+        replaced.clear()
 
     async def _write_batches(self) -> None:
         alike = defaultdict(list)

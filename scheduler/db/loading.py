@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 from ..core.accounting import budgets, history
 from ..core.instances import lifecycle
-from ..core.jobs import dependencies, gangs
+from ..core.jobs import barriers, dependencies, gangs
 from ..core.state import Attempt, Cluster
-from ..model import DAY_MS
+from ..model import DAY_MS, STRIDE
 from ..model.projects import with_descendants
 from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
@@ -60,7 +60,7 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     history.restore_allowances(cluster, allowances)
     budgets.review_holds(cluster)
     for row in await reader.read("open_barriers"):
-        dependencies.note_open(cluster, Barrier(*row))
+        barriers.note_open(cluster, Barrier(*row))
     for _, due in await reader.read("earliest_backoffs", limit=1):
         cluster.next_backoff_due = due
     return cluster
@@ -78,7 +78,12 @@ async def batch_ids_at_stage(reader: Reader, stage: int) -> AsyncIterator[list[i
 async def _load_batches(reader: Reader, cluster: Cluster, ids: list[int], deleted: bool) -> None:
     busy_lines, groups = [], await records.read_groups(reader, ids)
     for record, lines in await records.read_batches(reader, ids):
-        cluster.add_batch(record, lines, groups[record.id]).deleted = deleted
+        batch = cluster.add_batch(record, lines, groups[record.id])
+        batch.deleted = deleted
+        if record.conditions:
+            span = {"low": batch.key + 1, "high": batch.key + STRIDE}
+            [(batch.edges,)] = await reader.read("count_edges", **span)
+            dependencies.scan_jobs(cluster, batch)
         busy_lines += [line.key for line in lines if line.counts[RUNNING]]
     rows = await reader.read("running_attempts", ids=busy_lines)
     of_gangs = [row.id for row in rows if cluster.lines[row.line].traits.nodes > 1]

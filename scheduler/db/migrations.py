@@ -1,16 +1,18 @@
 """Brings a database's schema up to date, from sql/migrations.
 
 MySQL commits each statement of one by itself, so every statement must be safe to run again. Adding
-an index or one column is.
+an index or one column is. A step in Python changes only rows, and so is one transaction.
 """
 
 import re
 from functools import cache
 from string import Template
 
+from . import migration_0008
 from .database import Database, SchemaError
 from .queries import read_sql_files, without_comments
 
+_STEPS_IN_PYTHON = {8: migration_0008.migrate}
 _TABLE = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)")
 _VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
 
@@ -46,4 +48,6 @@ async def migrate(database: Database) -> None:
         async with database.transaction() as transaction:
             for statement in filter(str.strip, script.split(";\n")):
                 await transaction.run_ddl(statement)
+            if version in _STEPS_IN_PYTHON:
+                await _STEPS_IN_PYTHON[version](transaction)
             await transaction.run_ddl(f"INSERT INTO schema_versions VALUES ({version})")

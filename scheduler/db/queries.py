@@ -28,7 +28,7 @@ _FRAGMENTS = {
     "job_columns": "j.id, j.line, j.state, j.origin, j.memory, j.timeout, j.feeds, j.attempts, "
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
-    "cause, busy_ms, cost, ready_since, update_number, held, successor, "
+    "cause, busy_ms, cost, ready_since, update_number, held, successor, stuck, "
     + ", ".join(COUNT_COLUMNS),
     "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
     "group_columns": "id, path, attributes, callback, cancel_after_n_failures, created_at, "

@@ -53,7 +53,7 @@ def line_record(row: Row) -> LineRecord:
         *(row.id, row.pool, row.group_path, _decode_traits(row.traits)),
         *(row.min_memory, row.min_timeout, list(row[-len(STATES) :])),
         *(row.cause, row.busy_ms, row.cost, row.ready_since),
-        *(row.update_number, bool(row.held), row.successor),
+        *(row.update_number, bool(row.held), row.successor, bool(row.stuck)),
     )
 
 

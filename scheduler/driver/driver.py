@@ -85,9 +85,8 @@ class Driver:
         # Each is woken when a turn leaves it work.
         self._sweeps = {
             "open_barriers": self._schedule,
-            "updated_lines": self._schedule,
-            "delays_to_review": self._schedule,
-            "followers_to_review": self._schedule,
+            "has_jobs_to_move": self._schedule,
+            "edge_scans": self._schedule,
             "cancelled_lines": loop("cancel_ready", self.cancel_ready),
             "attempts_to_stop": loop("cancel_running", self.cancel_running),
             "instances_with_orphans": loop("cancel_orphans", self.cancel_orphans),
@@ -155,7 +154,7 @@ class Driver:
                     )
                     self._requests_waiting |= len(taken) == REQUESTS_PER_TURN
                     await dispatch.apply(turn, taken)
-                await passes.review_delays(turn)
+                await passes.follow_edges(turn)
                 await passes.move_updated(turn)
                 await passes.end_backoffs(turn)
                 await passes.release_children(turn)

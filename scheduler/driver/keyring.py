@@ -66,7 +66,7 @@ class Keyring:
     def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
         batch, traits = attempt.line.batch, attempt.line.traits
         try:
-            admission.check(cluster, batch.record, traits)
+            admission.check_grants(cluster, batch.user, attempt.line.account.project, traits)
             secrets = {name: self._open(batch.user, name) for name in traits.secrets}
         except FairqError as error:
             return Grants(refusal=str(error), device=attempt.device)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 from ..core.autoscaling import private
 from ..core.instances import lifecycle
-from ..core.jobs import delays, dependencies, following, sweeps, transitions
+from ..core.jobs import barriers, dependencies, sweeps, transitions
 from ..core.scheduling import cycle
 from ..core.state import Cluster, Line
 from ..core.state.prefetch import Reads
 from ..model.messages import Dismissed, Hello, Leaving, Paused, Rejected, Results, Welcome
-from ..model.records import Job
+from ..model.records import Edge, Job
 from ..model.states import READY
 from .links import Link
 from .turn import Turn
@@ -23,7 +23,9 @@ RELEASE_ROUNDS = 20
 CANCELS_PER_TURN = 1_000
 BACKOFFS_PER_TURN = 1_000
 MOVES_PER_TURN = 1_000
-REVIEWS_PER_TURN = 500
+EDGES_PER_TURN = 1_000
+# A read of edges counts as at least this many, however few it finds.
+LEAST_EDGES_PER_READ = 10
 
 
 def take_reports(turn: Turn, welcome: Welcome, most_results: int) -> None:
@@ -80,34 +82,35 @@ async def end_backoffs(turn: Turn) -> None:
     await ledger.write("delete_backoffs", ids=keys)
 
 
-async def review_delays(turn: Turn) -> None:
-    cluster = turn.cluster
-    if cluster.delays_to_review or cluster.not_before:
-        batches = delays.take(cluster, REVIEWS_PER_TURN)
-        ids, keys = delays.to_read(cluster, batches)
-        rows = await turn.ledger.transaction.read("ended_batch_states", ids=ids) if ids else ()
-        states: dict[int, str] = dict(rows)
-        jobs = await turn.ledger.jobs_by_key(keys)
-        for batch in batches:
-            delays.review(cluster, batch, states, jobs)
-    if keys := following.take(cluster, RELEASES_PER_TURN):
-        parents = [parent for key in keys for parent, _ in following.parents_of(cluster, key)]
-        jobs = await turn.ledger.jobs_by_key(keys + parents)
-        for job in filter(None, map(jobs.get, keys)):
-            following.review(cluster, job, jobs)
+async def follow_edges(turn: Turn) -> None:
+    cluster, ledger, budget = turn.cluster, turn.ledger, EDGES_PER_TURN
+    dependencies.end_delays(cluster, budget)
+    edges: dict[Edge, None] = {}
+    scanned = []
+    while budget > 0 and cluster.edge_scans:
+        scan = cluster.take_edge_scan()
+        found = await ledger.edges(scan.side, dependencies.keys_to_read(scan), scan.after, budget)
+        dependencies.advance(cluster, scan, found, is_cut_short=len(found) == budget)
+        edges |= dict.fromkeys(found)
+        scanned.append(scan.batch)
+        budget -= max(LEAST_EDGES_PER_READ, len(found))
+    if scanned:
+        batch_ids, keys = dependencies.to_read(cluster, edges)
+        states, jobs = await ledger.ended_batches(batch_ids), await ledger.jobs_by_key(keys)
+        dependencies.review(cluster, edges, scanned, states, jobs)
 
 
 async def release_children(turn: Turn) -> None:
     cluster, budget = turn.cluster, RELEASES_PER_TURN
     for _ in range(RELEASE_ROUNDS):
         await turn.count_arrivals()
-        opened = dependencies.take_open(cluster, budget)
+        opened = barriers.take_open(cluster, budget)
         if not opened:
             return
-        keys = [key for barrier in opened for key in dependencies.job_keys(barrier)]
+        keys = [key for barrier in opened for key in barriers.job_keys(barrier)]
         jobs = await turn.ledger.jobs_by_key(keys)
         for barrier in opened:
-            dependencies.release(cluster, barrier, jobs)
+            barriers.release(cluster, barrier, jobs)
         budget -= max(len(keys), len(opened))
 
 
@@ -131,8 +134,8 @@ async def cancel_waiting(turn: Turn) -> None:
 
 
 async def move_updated(turn: Turn) -> None:
-    if slices := sweeps.take_updated(turn.cluster, MOVES_PER_TURN):
-        await _sweep(turn, slices, sweeps.update_slice)
+    if turn.cluster.has_jobs_to_move:
+        await _sweep(turn, sweeps.take_updated(turn.cluster, MOVES_PER_TURN), sweeps.update_slice)
 
 
 async def _sweep(

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
 from ..core.accounting import history, usage
-from ..core.jobs import dependencies, notices
+from ..core.jobs import barriers, notices
 from ..core.state import Changes, Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
@@ -76,8 +76,8 @@ class Turn:
     async def count_arrivals(self) -> None:
         """A job's end and its arrival at its barriers must share a commit."""
         if self.cluster.arrivals:
-            stored = await self.ledger.barriers(dependencies.unread(self.cluster))
-            dependencies.count_arrivals(self.cluster, stored)
+            stored = await self.ledger.barriers(barriers.unread(self.cluster))
+            barriers.count_arrivals(self.cluster, stored)
 
     async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
         await self.count_arrivals()

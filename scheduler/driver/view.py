@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from ..core import admission
 from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimates
@@ -11,7 +12,7 @@ from ..model import STRIDE, AttemptId, Problem, format_time, not_found, split_ke
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading
 from ..model.quantities import cores, parse_size
-from ..model.records import DayUsage, Job
+from ..model.records import DayUsage, Job, Traits
 from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU
 from ..model.settings import PoolSettings, ProjectSettings
 from ..model.states import UNFINISHED, count_in
@@ -32,8 +33,11 @@ class ClusterView:
     def projects(self) -> Mapping[str, ProjectSettings]:
         return {name: project.settings for name, project in self._cluster.projects.items()}
 
-    def queued(self, user: str) -> int:
-        return found.unfinished if (found := self._cluster.users.get(user)) else 0
+    def admit(
+        self, owner: str, project: str, kinds: Iterable[tuple[str, Traits]], new_jobs: int
+    ) -> None:
+        """Raises the refusal that the driver would give now."""
+        admission.admit(self._cluster, owner, project, kinds, new_jobs)
 
     def owner_of(self, batch_id: int) -> str | None:
         """Of one that is not complete."""

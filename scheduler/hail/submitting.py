@@ -12,7 +12,7 @@ from aiohttp import web
 from msgspec import Raw
 
 from ..api.http import Call, Owner, Response
-from ..api.routes.submitting import plan_batch, stage_update, updating
+from ..api.intake.batches import plan_batch, stage_update, updating
 from ..db.database import Row
 from ..model import STRIDE, Problem, limits, not_found, now_ms
 from ..model import specs as native

@@ -1,34 +1,47 @@
 """The stored rows that the driver works on."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .resources import Resources
-from .specs import Dependency, Notice
+from .settings import PoolSettings
+from .specs import Dependency, Notice, Outcome
 from .states import PROCESSES, EndReason
 
 
 class Conditions(Struct, omit_defaults=True):
-    """What all the jobs of a batch wait for. While it is `held`, so are the jobs that are added.
-    `unmet` has no dependency with `each`. `singleton` ends when its wait does, and it `is_stuck`
-    on dependencies that can no longer be met. `max_running` replaces that of its arrays."""
+    """What all the jobs of a batch wait for."""
 
+    # Jobs that are added to a held batch are held too.
     held: bool = False
     not_before: int | None = None
     depends_on: tuple[Dependency, ...] = ()
+    # The dependencies without `each` that are not met, and those of them that never can be.
     unmet: tuple[Dependency, ...] = ()
+    failed: tuple[Dependency, ...] = ()
     needs_any: bool = False
     waits_if_unmet: bool = False
-    is_stuck: bool = False
     singleton: bool = False
+    # The batches of the same name that a singleton waits for. It is None once its turn has come.
+    behind: tuple[int, ...] | None = None
     max_running: int = 0
+    # If the batch was one array when `max_running` was set, that replaces this array's own limit.
+    replaces_limit_of: int = 0
 
     @property
     def followed(self) -> list[Dependency]:
         return [dependency for dependency in self.depends_on if dependency.each]
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its dependencies can no longer be met."""
+        return bool(self.failed) and (not self.needs_any or set(self.failed) == set(self.unmet))
+
+    def delays(self, now: int) -> bool:
+        return bool(self.unmet) or self.behind is not None or (self.not_before or 0) > now
 
 
 class BatchRecord(Struct):
@@ -116,6 +129,17 @@ class Barrier(Struct, gc=False):
     attaches: bool
 
 
+class Edge(NamedTuple):
+    """A row of `edges`: a parent in another batch, for which a job or a whole batch waits. The key
+    of a batch is that of its job 0. A job's edge counts towards its `barrier`."""
+
+    waiter: int
+    number: int
+    parent: int
+    on: Outcome
+    barrier: int | None = None
+
+
 class Freeze(Struct):
     frozen: bool = False
     reason: str | None = None
@@ -170,8 +194,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     # The values to try in turn, where a spec has a list or an update has given any.
     memories: tuple[int, ...] = ()
     timeouts: tuple[int, ...] = ()
-    # The fields of the spec that an update has replaced.
-    updated: tuple[str, ...] = ()
+    # Its memory is not its own choice, but comes from a pool's `memory_per_core`.
+    has_default_memory: bool = False
     # With `max_running`, the id of the first job of the array.
     array: int = 0
     max_running: int = 0
@@ -181,9 +205,6 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     runs_on_first: bool = False
     instances: tuple[str, ...] = ()
     avoided: tuple[str, ...] = ()
-    # Its Pending jobs wait for another batch's, which for those that are `stuck` ended wrongly.
-    follows: bool = False
-    stuck: bool = False
 
     @property
     def needs_grants(self) -> bool:
@@ -194,6 +215,15 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     def ask(self, pool: str, memory: int, timeout: int | None) -> Ask:
         """Takes the line's pool, and the job's own memory and timeout."""
         return Ask(pool, self.cpu, memory, self.gpus, timeout)
+
+    def as_fields(self, pool: str) -> dict[str, Any]:
+        """The fields of a spec that an update may have changed, as its jobs have them now."""
+        fields: dict[str, Any] = {"pool": pool, "cpu": f"{self.cpu}m", "gpus": self.gpus}
+        memories = () if self.has_default_memory else self.memories
+        for name, values, unit in (("memory", memories, "B"), ("timeout", self.timeouts, "ms")):
+            if texts := [f"{value}{unit}" for value in values]:
+                fields[name] = texts if texts[1:] else texts[0]
+        return fields
 
     def resources(self, memory: int) -> Resources:
         (resources := Resources.of(self.cpu, memory, self.gpus)).update(self.named)
@@ -217,17 +247,19 @@ class Resize(Struct, omit_defaults=True):
     def fields(self) -> list[str]:
         return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
 
-    def applied_to(self, traits: Traits) -> Traits:
-        return replace(
-            traits,
-            cpu=self.cpu or traits.cpu,
-            gpus=traits.gpus if self.gpus is None else self.gpus,
-            memory_class=memory_class(self.memory[0]) if self.memory else traits.memory_class,
-            memories=self.memory or traits.memories,
-            timed=bool(self.timeout) or traits.timed,
-            timeouts=self.timeout or traits.timeouts,
-            updated=tuple(sorted({*traits.updated, *self.fields})),
-        )
+    def applied_to(self, traits: Traits, pool: PoolSettings) -> Traits:
+        """`pool` is where the jobs will be. Those that named no memory get its default, as they
+        would if they were submitted now."""
+        cpu, memories = self.cpu or traits.cpu, self.memory
+        is_default = not memories and (traits.has_default_memory or not traits.memory_class)
+        if is_default and (self.pool or self.cpu) and pool.memory_per_core is not None:
+            memories = (pool.default_memory(cpu),)
+        if memories:
+            size = {"memories": memories, "memory_class": memory_class(memories[0])}
+            traits = replace(traits, **size, has_default_memory=is_default)
+        if self.timeout:
+            traits = replace(traits, timed=True, timeouts=self.timeout)
+        return replace(traits, cpu=cpu, gpus=traits.gpus if self.gpus is None else self.gpus)
 
 
 class LineRecord(Struct):
@@ -247,6 +279,14 @@ class LineRecord(Struct):
     update: int = 1
     held: bool = False
     successor: int | None = None
+    stuck: bool = False
+
+    def latest(self, lines: Mapping[int, "LineRecord"]) -> "LineRecord":
+        """Where its jobs belong after all updates, among the lines of its batch."""
+        line = self
+        while line.successor and not line.cause:
+            line = lines[line.successor]
+        return line
 
 
 class Group(Struct):

@@ -129,6 +129,12 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
             if (size := getattr(self, name)) is not None:
                 parse_field(name, parse_size, size)
 
+    def default_memory(self, cpu: int) -> int:
+        """For a job that names none. 0 is no limit."""
+        if self.memory_per_core is None:
+            return 0
+        return min(parse_size(self.memory_per_core) * cpu // 1000, MAX_SIZE)
+
     @property
     def largest_instance(self) -> Resources | None:
         """That the pool can create. What its settings leave open counts as unbounded."""

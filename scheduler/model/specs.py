@@ -277,12 +277,15 @@ def is_sif(image: str | None) -> bool:
     return bool(image and image.startswith("/"))
 
 
+Outcome = Literal["success", "failure", "any", "start"]
+
+
 class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
     """On a batch, or on one `job` of it. Any end but Success is a `failure`, and `start` is met
     once none of it waits. With `each`, job N waits only for that batch's job N + `offset`."""
 
     batch: BatchId
-    on: Literal["success", "failure", "any", "start"] = "success"
+    on: Outcome = "success"
     job: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
     each: bool = False
     offset: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0

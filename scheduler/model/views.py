@@ -27,6 +27,7 @@ WaitingReason = Literal[
     "held",
     "not_before",
     "unmet",
+    "forbidden",
 ]
 
 
@@ -96,7 +97,8 @@ class BatchView(Struct):
             view.held, view.depends_on = conditions.held, conditions.depends_on
             view.not_before = format_time(conditions.not_before)
             view.unmet, view.needs = conditions.unmet, "any" if conditions.needs_any else "all"
-            view.singleton, view.max_running = conditions.singleton, conditions.max_running or None
+            view.singleton = conditions.behind is not None
+            view.max_running = conditions.max_running or None
         return view
 
 

@@ -17,8 +17,7 @@ from ..api.http.directory import Directory
 from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.quotas import Quotas
 from ..api.http.services import Leader, Leading
-from ..api.routes.schedules import plan_for
-from ..api.routes.submitting import clear_staged_updates
+from ..api.intake.batches import clear_staged_updates, plan_for
 from ..db.database import Database
 from ..db.migrations import newest_version
 from ..db.records import read_settings

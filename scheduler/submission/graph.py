@@ -3,9 +3,9 @@
 Neighbouring entries with the same `after` wait behind one barrier, and a name that many wait for
 gets one of its own, so N jobs after M cost N + M rows and never N x M. No barrier releases or
 feeds more than a bounded number of things: a longer list continues in a chain of further barriers,
-which is what lets the driver release a million children a slice at a time. With `after_each`, every
-job has a barrier of its own. A barrier that releases jobs is a *gate*, and one that only feeds
-others a *hub*.
+which is what lets the driver release a million children a slice at a time. With `after_each`, or a
+dependency on another batch that has `each`, every job has a barrier of its own. A barrier that
+releases jobs is a *gate*, and one that only feeds others a *hub*.
 
 Parents from earlier updates may end while this one is staged. So they are counted by barriers that
 *attach*: these open when the update commits, and look at each such parent as it then is.
@@ -35,9 +35,11 @@ class PlannedBarrier(Struct, gc=False):
 
 
 class Graph:
-    """A barrier's number is its place in `barriers`, after those of earlier updates."""
+    """A barrier's number is its place in `barriers`, after those of earlier updates. If each job
+    has `edges` to other batches, the gates come first, in the order of their jobs."""
 
-    def __init__(self, parents: Parents, earlier_barriers: int) -> None:
+    def __init__(self, parents: Parents, earlier_barriers: int, edges: int) -> None:
+        self._edges = edges
         self.start_barrier: int | None = None
         self.barriers: list[PlannedBarrier] = []
         # The barriers that every job of an entry feeds, and those of single jobs in an array.
@@ -60,8 +62,9 @@ class Graph:
     def _steps(self) -> Iterator[object]:
         parents = self._parents
         yield from parents.index_names()
-        for index, after in parents.afters.items():
-            if is_each(after[-1]):
+        for index in range(len(self._entries)) if self._edges else parents.afters:
+            after = parents.afters.get(index, ())
+            if self._edges or is_each(after[-1]):
                 yield from self._gate_each(index, after)
             else:
                 yield from self._gate_together(index, after)
@@ -102,7 +105,7 @@ class Graph:
     def _gate_each(self, index: int, after: tuple[Parent, ...]) -> Iterator[None]:
         gates = range(self.next_number, self.next_number + self._entries[index].count)
         for job in self._entries[index].ids:
-            self.barriers.append(PlannedBarrier(0, job, job + 1))
+            self.barriers.append(PlannedBarrier(self._edges, job, job + 1))
             yield
         for parent in dict.fromkeys(after):
             waiters = self._waiters_for(parent, index)

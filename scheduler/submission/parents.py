@@ -75,6 +75,25 @@ class Array:
                 yield part, shared
 
 
+class Arrays:
+    """Says which array each entry is of. An array may come in parts, as a sheet's rows or a retry's
+    jobs do. A part continues the last entry of its name, or else the entry before it, if that has
+    the same size and limit and lower ranks."""
+
+    def __init__(self) -> None:
+        self._last_named: dict[str | None, tuple[int, JobSpec]] = {}
+        self._last: tuple[int, JobSpec] | None = None
+
+    def place(self, first: int, job: JobSpec) -> int:
+        """The id of the first job of the array, for the entry whose own first id is `first`."""
+        array, before = self._last_named.get(job.name) or self._last or (first, job)
+        is_alike = (job.array_size, job.max_running) == (before.size, before.max_running)
+        if not (is_alike and job.first_rank >= before.first_rank + before.count):
+            array = first
+        self._last = self._last_named[job.name] = array, job
+        return array
+
+
 def parents_of(job: JobSpec, until: int | None = None) -> tuple[Parent, ...]:
     """Those of `after_each` come last."""
     after: tuple[Parent, ...] = job.after

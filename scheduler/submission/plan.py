@@ -7,7 +7,6 @@ from itertools import islice
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from ..model import invalid
 from ..model.attributes import encode_attributes
@@ -22,7 +21,7 @@ from ..text.indices import Indices
 from ..text.places import check_places
 from .graph import Graph
 from .outputs import Outputs
-from .parents import Parents, Part, parents_of
+from .parents import Arrays, Parents, Part, parents_of
 from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
@@ -73,12 +72,13 @@ class Plan:
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()
         self.conditions = _conditions_of(spec)
-        self._follows = any(dependency.each for dependency in spec.depends_on)
+        # The batches that its jobs follow one by one.
+        self.followed = [dependency for dependency in spec.depends_on if dependency.each]
         self.spec, self.project = spec, spec.project or "default"
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
         self.parents = Parents(self.entries, extent.jobs)
-        self.graph = Graph(self.parents, extent.barriers)
+        self.graph = Graph(self.parents, extent.barriers, len(self.followed))
         self.n_jobs = 0
         self.spec_bytes = 0
         self._pools = pools
@@ -90,7 +90,7 @@ class Plan:
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
         dependencies = 0
         refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
-        previous, pause_at, array, most = None, BYTES_PER_STEP, 0, 0
+        previous, pause_at, arrays = None, BYTES_PER_STEP, Arrays()
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
         for index in range(len(raw_jobs)):
             raw = raw_jobs.pop()
@@ -108,19 +108,15 @@ class Plan:
             if has_text or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
                 _check_text(f"jobs[{index}]", job, encoded)
             first, count = self.extent.jobs + self.n_jobs + 1, job.count
-            asked, bulk = asked_by(job), len(encoded) >> 14
-            if not job.max_running:
-                array = 0
-            elif not (array and most == job.max_running and _same_array(self.entries[-1], job)):
-                array, most, previous = first, job.max_running, None
+            array = arrays.place(first, job) if job.max_running else 0
+            asked, bulk = (asked_by(job), array), len(encoded) >> 14
             if bulk or asked != previous:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk, array)
                 previous = None if bulk else asked
                 if job.stages_files or job.cwd or job.stream_files:
                     yield from _paced(check_places(f"jobs[{index}]", job, has_memory=bool(memory)))
-            state = PENDING if (has_parents := job.after or job.after_each) else READY
-            if self._follows:
-                state = _following(f"jobs[{index}]", job)
+            has_parents = job.after or job.after_each
+            state = PENDING if has_parents or self.followed else READY
             line.counts[state] += count
             self.n_jobs += count
             self.spec_bytes += len(encoded)
@@ -144,17 +140,19 @@ class Plan:
                 yield from _paced(self._outputs.add(index, job))
             if has_parents:
                 after = self.parents.afters[index] = parents_of(job)
-                dependencies += len(after) * (count if job.after_each else 1)
+                dependencies += len(after) * (count if job.after_each or self.followed else 1)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
             if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1 or self.spec_bytes > pause_at:
                 pause_at = self.spec_bytes + BYTES_PER_STEP
                 yield
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
+        dependencies += self.n_jobs * len(self.followed)
+        LIMITS.check("dependencies_per_update", dependencies, "depends_on: its jobs' parents")
 
     def link(self, earlier: Mapping[str, list[Part]]) -> Generator[None, None, None]:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
         self.parents.earlier = earlier
-        if self.parents.afters:
+        if self.parents.afters or self.followed:
             yield from self.graph.build()
         yield from self._outputs.check(self.parents)
 
@@ -167,8 +165,6 @@ class Plan:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
         bulk = 1 << bulk.bit_length() >> 1  # Rounded down to a power of two, or 0.
         traits, memory, timeout = requirements_of(path, job, pool, bulk, array)
-        if self._follows:
-            traits = replace(traits, follows=True)
         line = self.lines.get((job.pool, job.group, traits))
         if line is None:
             LIMITS.check(
@@ -209,13 +205,6 @@ def _conditions_of(spec: BatchSpec) -> Conditions | None:
     return conditions
 
 
-def _following(path: str, job: JobSpec) -> int:
-    """The state of a job that waits for one of another batch."""
-    if job.after or job.after_each:
-        raise invalid(f"{path}.after", "cannot go with a dependency of the batch that has each")
-    return PENDING
-
-
 def _count_indices(path: str, job: JobSpec) -> None:
     size = len(parse_field(f"{path}.indices", Indices.parse, job.indices or ""))
     LIMITS.check("jobs_per_batch", size, f"{path}.indices: the jobs of a batch")
@@ -223,11 +212,6 @@ def _count_indices(path: str, job: JobSpec) -> None:
         job.count = size
     if job.size != size or job.first_rank + job.count > size:
         raise invalid(f"{path}.indices", f"has {size:,} numbers for {job.size:,} jobs")
-
-
-def _same_array(before: Part, job: JobSpec) -> bool:
-    """Whether the job is a later part of the array that `before` is of."""
-    return job.array_size == before.size and job.first_rank >= before.ranks.stop
 
 
 def _check_text(path: str, job: JobSpec, encoded: bytes) -> None:

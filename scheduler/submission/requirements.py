@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..model import invalid
 from ..model.decoding import parse_field
-from ..model.quantities import MAX_SIZE, parse_cpu, parse_duration, parse_size
+from ..model.quantities import parse_cpu, parse_duration, parse_size
 from ..model.records import Resize, Traits, memory_class
 from ..model.resources import Resources, format_amount, shortage
 from ..model.settings import PoolSettings
@@ -44,13 +44,10 @@ def requirements_of(
     path: str, job: JobSpec, pool: PoolFacts, bulk: int = 0, array: int = 0
 ) -> tuple[Traits, int, int | None]:
     """Its traits, memory and timeout. A job that its pool could never run is refused."""
-    cpu, memory = parse_field(f"{path}.cpu", parse_cpu, job.cpu), 0
+    cpu = parse_field(f"{path}.cpu", parse_cpu, job.cpu)
     memories = _rising(f"{path}.memory", parse_size, job.memory)
     timeouts = _rising(f"{path}.timeout", parse_duration, job.timeout)
-    if memories:
-        memory = memories[0]
-    elif pool.settings.memory_per_core is not None:
-        memory = min(parse_size(pool.settings.memory_per_core) * cpu // 1000, MAX_SIZE)
+    memory = memories[0] if memories else pool.settings.default_memory(cpu)
     if job.disk is not None:
         parse_field(f"{path}.disk", parse_size, job.disk)
     _check_gpus(f"{path}.gpus", job.gpus)
@@ -81,6 +78,7 @@ def requirements_of(
         bulk=bulk,
         memories=memories if isinstance(job.memory, list) else (),
         timeouts=timeouts if isinstance(job.timeout, list) else (),
+        has_default_memory=bool(memory and not memories),
         array=array,
         max_running=job.max_running or 0,
         nodes=job.nodes,

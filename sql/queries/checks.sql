@@ -44,6 +44,13 @@ HAVING (a.finished_at IS NULL) <> (COUNT(m.finished_at) < COUNT(*))
     OR SUM(m.finished_at IS NULL AND i.name IS NULL) > 0
 LIMIT :limit;
 
+-- name: check_edges (long)
+SELECT e.waiter FROM edges e
+JOIN batches b ON b.id = (e.waiter - e.waiter % 100000000) / 100000000 AND b.stage IN (1, 2)
+LEFT JOIN barriers r ON r.id = e.barrier
+WHERE b.stage = 2 OR (e.barrier IS NOT NULL AND COALESCE(r.remaining, 0) = 0)
+LIMIT :limit;
+
 -- name: check_backoffs (long)
 SELECT j.id FROM jobs j LEFT JOIN backoffs r ON r.job = j.id
 WHERE j.state = ${backoff} AND r.job IS NULL

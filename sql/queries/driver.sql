@@ -65,8 +65,8 @@ WHERE id IN :ids;
 UPDATE jobs /* by key */ SET line = :line, memory = :memory, timeout = :timeout WHERE id IN :ids;
 
 -- name: add_made_lines
-INSERT INTO job_lines (id, batch_id, update_number, held, pool, group_path, traits, min_memory,
-    min_timeout, ${count_columns})
+INSERT INTO job_lines (id, batch_id, update_number, held, stuck, pool, group_path, traits,
+    min_memory, min_timeout, ${count_columns})
 VALUES :rows;
 
 -- name: lower_floor

@@ -74,3 +74,6 @@ DELETE FROM fingerprints WHERE batch_id = :id;
 
 -- name: set_left_out
 UPDATE batches SET left_out = :left_out WHERE id = :id;
+
+-- name: entries_of_lines
+SELECT DISTINCT origin, line FROM jobs /* by key */ WHERE id >= :low AND id < :high;

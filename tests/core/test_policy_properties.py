@@ -155,7 +155,7 @@ def assert_nothing_waits_beside_idle_room(s):
         is_closed = s.cluster.freeze.frozen or meets_maintenance(s, job)
         if len(roomy) < line.traits.nodes:
             continue
-        if not (is_closed or line.account.cap_against(line.floor.total)):
+        if not (is_closed or line.cap_against(line.floor.total)):
             unreserved = [instance for instance in roomy if instance not in s.pool.fleet.reserved]
             assert len(unreserved) < line.traits.nodes, job
         why = s.why(line.batch, job.key % 10**8)

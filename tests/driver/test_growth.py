@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fairq.api.routes.submitting import clear_staged_update
+from fairq.api.intake.batches import clear_staged_update
 from fairq.driver import passes
 from fairq.model.keys import make_key
 from fairq.model.requests import CancelJob

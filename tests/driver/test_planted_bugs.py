@@ -6,12 +6,13 @@ import textwrap
 import pytest
 
 from fairq.core.autoscaling import scaling
-from fairq.core.jobs import gangs, notices
-from fairq.core.state import Cluster, Line
+from fairq.core.jobs import dependencies, gangs, notices, transitions
+from fairq.core.shares import RunningCap
+from fairq.core.state import gate
 from fairq.db import discarding, staging
 from fairq.driver.chores.provisioning import Provisioner
 from fairq.driver.driver import Driver
-from fairq.driver.handlers import batches, steering
+from fairq.driver.handlers import batches, jobs
 from fairq.model.resources import Resources
 
 from ..simulation.seeds import live
@@ -30,9 +31,12 @@ BUGS = {
     "a pool passes max_instances": (scaling._resize, "room, may_create", "may_create"),
     "a gang succeeds if its first node does": (gangs._result_of, "min(failed, key=blame, default=0)", "0"),
     "parts of a GPU all go to one device": (Resources.device_for, "if left >= part", ""),
-    "a held job starts": (Line.is_stopped.fget, "or self.held ", ""),
-    "a requeue undoes a cancel": (steering._check, " or job.cause == states.BY_REQUEST", ""),
-    "an array passes max_running": (Cluster.apply_throttle, "throttle.most -", "1 + throttle.most -"),
+    "a held job starts": (gate.of_line, "if line.held:", "if False:"),
+    "a requeue undoes a cancel": (jobs._why_no_requeue, " or job.cause == states.BY_REQUEST", ""),
+    "an array passes max_running": (RunningCap.is_full.fget, ">=", ">"),
+    "a job starts though its owner has left its project": (gate.bar_on, "if lacking_right(user, project, pool):", "if False:"),
+    "a parent's end in another batch is missed": (transitions._tell_other_batches, "if event in batch.awaited:", "if False:"),
+    "a job starts after a parent in another batch has failed": (dependencies._is_met, 'return is_success == (edge.on == "success")', "return True"),
     "a firing is taken in twice": (batches.submit, "record.id):", "record.id) and False:"),
     "no one is told of a failure": (notices._events, "batch.failures or ", ""),
 }

@@ -20,7 +20,9 @@ class Amendments:
         self._met = defaultdict(set)
         # By batch: whether any dependency will do, and how many jobs it came with; its limit.
         self._needs, self._most, self._singletons, self._running = {}, {}, [], set()
-        self._owners = {}
+        self._projects, self._members = {}, {}
+        # The arrays whose own limit an update has replaced, since each was its batch's only one.
+        self._owners, self._replaced = {}, set()
 
     def _entry(self, key):
         batch, number = split_key(key)
@@ -38,7 +40,7 @@ class Amendments:
             self._not_before[batch] = to_ms(spec.not_before) if spec.not_before else 0
             self._depends_on[batch] = spec.depends_on
             self._needs[batch] = any if spec.needs == "any" else all, len(self._batches[batch])
-            self._owners[batch] = user
+            self._owners[batch], self._projects[batch] = user, spec.project
             self._singletons += [batch] * spec.singleton
         ranks = Counter()
         for key in self._keys(batch):
@@ -56,6 +58,8 @@ class Amendments:
         ]
         if isinstance(change, Update):
             self._most[batch] = change.max_running or self._most.get(batch)
+            if change.max_running and len({id(self._entry(key)) for key in keys}) == 1:
+                self._replaced.add(id(self._entry(keys[0])))
             if change.depends_on is not None:
                 self._depends_on[batch] = change.depends_on
             self._not_before[batch] = change.not_before or self._not_before[batch]
@@ -66,6 +70,10 @@ class Amendments:
         self._held |= dict.fromkeys(keys, is_hold := isinstance(change, Hold))
         if not (change.job_id or change.group):
             (self._held_batches.add if is_hold else self._held_batches.discard)(batch)
+
+    def take_members(self, change):
+        if "members" in change.patch:
+            self._members[change.name] = change.patch["members"]
 
     def take_requeue(self, change, key):
         self._held[key] |= change.hold and key not in self._running
@@ -97,6 +105,8 @@ class Amendments:
     def check_start(self, key, attempt):
         batch, _ = split_key(key)
         assert not self._held[key], "a job started while it was held"
+        members = self._members.get(self._projects[batch])
+        assert members is None or self._owners[batch] in members, "a job of a non-member started"
         # A wall clock that steps back does not close what it had opened.
         assert self._latest_time >= self._not_before[batch], "a job started before its time"
         met = [self._is_met(other, key) for other in self._depends_on[batch]]
@@ -122,7 +132,7 @@ class Amendments:
             entry, batch = self._entry(key), split_key(key)[0]
             if most := self._most.get(batch):
                 assert of_batch[batch] <= most, "too many of a batch run"
-            else:
+            if id(entry) not in self._replaced:
                 assert of_array[id(entry)] <= (entry["max_running"] or 99), (
                     "too many of an array run"
                 )

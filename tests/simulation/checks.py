@@ -64,9 +64,11 @@ class Observer:
     def _take_answers(self, answers):
         for request, status, batch, user in answers:
             change, jobs, _ = self.asked.pop(request, (None, None, None))
-            if change is None or status >= 300 or isinstance(change, PutPool | PutProject):
+            if change is None or status >= 300 or isinstance(change, PutPool):
                 continue
-            if isinstance(change, SetFreeze):
+            if isinstance(change, PutProject):
+                self.amendments.take_members(change)
+            elif isinstance(change, SetFreeze):
                 self.frozen = change.frozen
             elif isinstance(change, OfJobs):
                 self.amendments.take(change)

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, Future
 from random import Random
 from unittest.mock import patch
 
+from fairq.core.jobs import dependencies
 from fairq.core.scheduling import cycle
 from fairq.core.state import prefetch
 from fairq.db import batch_rows, reserve, sqlite, staging
@@ -36,7 +37,8 @@ async def live(seed, url):
         patch.multiple(graph, JOBS_PER_BARRIER=3, FEEDS_PER_BARRIER=2, FEEDS_PER_JOB=1),
         patch.multiple(prefetch, FIRST_READ=2, LARGEST_READ=3, SMALLEST_READ=2),
         patch.multiple(passes, RELEASES_PER_TURN=3, CANCELS_PER_TURN=2, BACKOFFS_PER_TURN=1),
-        patch.multiple(passes, MOVES_PER_TURN=2, REVIEWS_PER_TURN=1),
+        patch.multiple(passes, MOVES_PER_TURN=2, EDGES_PER_TURN=3, LEAST_EDGES_PER_READ=1),
+        patch.multiple(dependencies, KEYS_PER_READ=2, MOST_AHEAD=2),
         patch.multiple(cycle, SHORT_TURN=2, LONG_TURN=8),
         patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
         patch.object(reserve, "MOST_BYTES", 4096),

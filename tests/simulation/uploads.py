@@ -4,7 +4,7 @@ import contextlib
 import uuid
 
 from fairq.api.http import Services
-from fairq.api.routes.submitting import clear_staged_updates
+from fairq.api.intake.batches import clear_staged_updates
 from fairq.db.database import StoreError
 from fairq.db.staging import NewRequest
 

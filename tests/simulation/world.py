@@ -36,6 +36,7 @@ from .workers import Worker
 
 # How the turn of a driver that was replaced fails. What it reads may not fit its memory.
 REPLACED = (StoreError, KeyError, AssertionError)
+EVERYONE = ["a", "b"]
 STEPS = 80
 CALM_STEPS = 1500
 EVENTS = {
@@ -84,7 +85,7 @@ class World:
         policy = {"starvation_age": "1m", "resources": {"licence": LICENCES}}
         await self.rig.ask(PutPool("default", policy | {"rates": {"core_hour": 60}}))
         for project in ("institute", "lab"):
-            await self.rig.ask(PutProject(project, {"on_budget": "hold"}))
+            await self.rig.ask(PutProject(project, {"on_budget": "hold", "members": EVERYONE}))
         await self._schedule()
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
@@ -112,6 +113,7 @@ class World:
     async def calm(self):
         await self.ask(SetFreeze(False, None))
         await self.ask(PutProject("institute", {"budget": None, "max_running": None}))
+        await self.ask(PutProject("lab", {"members": EVERYONE}))
         await self.ask(PutPool("default", {"maintenance": None}))
         await self.step(faulty=False)
         for batch in self.seen.batches:
@@ -138,7 +140,7 @@ class World:
             if any(line.held for line in batch.lines):
                 await self.ask(Release(batch_id=number))
             if (waits and waits.is_stuck) or any(
-                n.traits.stuck and n.counts[PENDING] for n in batch.lines
+                n.stuck and n.counts[PENDING] for n in batch.lines
             ):
                 await self.ask(Update(Resize(), depends_on=(), batch_id=number))
 
@@ -190,14 +192,23 @@ class World:
             }
             batch["if_unmet"] = self.random.choice(["cancel", "wait"])
         elif way < 0.7 and (other := self._batch()):
-            offset = self.random.randrange(size := len(self.seen.batches[other]))
-            entry = entries[0] | {"count": self.random.randint(1, size - offset)}
-            entries, jobs = [entry], [(set(), entry)] * entry["count"]
-            batch["depends_on"] = [{"batch": other, "each": True, "offset": offset}]
+            size = len(self.seen.batches[other])
+            if len(jobs) > size:
+                entry = entries[0] | {"count": self.random.randint(1, size)}
+                entries, jobs = [entry], [(set(), entry)] * entry["count"]
+            parents = [b for b, theirs in self.seen.batches.items() if len(theirs) >= len(jobs)]
+            batch["depends_on"] = [
+                self._each(parent, len(jobs)) for parent in (other, self.random.choice(parents))
+            ]
             batch["if_unmet"] = self.random.choice(["cancel", "wait"])
         entries = [{"command": "x", **entry} for entry in entries]
         make_plan = partial(plan_of, *entries, cancel_after_n_failures=limit, **batch)
         await uploads.submit(self, make_plan, jobs, self.random.choice("ab"))
+
+    def _each(self, parent, n_jobs):
+        offset = self.random.randint(0, len(self.seen.batches[parent]) - n_jobs)
+        on = self.random.choice(["success", "success", "any", "failure", "start"])
+        return {"batch": parent, "each": True, "offset": offset, "on": on}
 
     def _dependencies(self):
         pick, others = self.random.choice, {self._batch(), self._batch()}
@@ -268,7 +279,8 @@ class World:
 
     async def reorganise(self, _):
         pick = self.random.choice
-        await self.ask(PutProject("lab", {"parent": pick([None, "institute"])}))
+        members = pick([EVERYONE, EVERYONE, ["a"]])
+        await self.ask(PutProject("lab", {"parent": pick([None, "institute"]), "members": members}))
         limits = {"max_running": pick([None, 1, 2]), "budget": pick([None, None, 1])}
         period = {"budget_period": pick(["all", "month"])}
         await self.ask(PutProject("institute", limits | period))

@@ -1,26 +1,33 @@
 """The core alone, for tests that read as scenarios: no database, socket or clock."""
 
 import itertools
+import math
 from collections import Counter
+from unittest.mock import patch
 
 import msgspec
 
 from fairq.core.accounting import allocation
 from fairq.core.autoscaling import private, scaling
 from fairq.core.instances import lifecycle
+from fairq.core.jobs import dependencies
 from fairq.core.scheduling import cycle
 from fairq.core.scheduling.estimates import Estimates
 from fairq.core.scheduling.explain import why_waiting
 from fairq.core.state import validate
 from fairq.core.state.cluster import Cluster
-from fairq.model import format_time
+from fairq.db import batch_rows
+from fairq.driver import passes
+from fairq.driver.turn import Turn
+from fairq.model import STRIDE, format_time
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result
 from fairq.model.quantities import parse_duration, parse_size
-from fairq.model.records import BatchRecord, Job
+from fairq.model.records import Barrier, BatchRecord, Job
 from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings, merge
 from fairq.model.specs import FEATURES, BatchSpec
-from fairq.model.states import EVERYONE, READY
+from fairq.model.states import EVERYONE, READY, STATE_NAMES
+from fairq.model.views import batch_state
 from fairq.submission.plan import Plan
 from fairq.submission.requirements import PoolFacts
 
@@ -31,7 +38,7 @@ def plan_of(*jobs, sizes=(), **batch):
 
 
 def planned(spec, sizes=()):
-    plan = Plan(spec, {"default": PoolFacts(PoolSettings(), list(sizes))})
+    plan = Plan(spec, dict.fromkeys(("default", "other"), PoolFacts(PoolSettings(), list(sizes))))
     list(plan.build())
     list(plan.link({}))
     return plan
@@ -41,12 +48,70 @@ def offer(cores, memory="1Ti", gpus=0, labels=None, trust=EVERYONE, slots=256, *
     return Offer(int(cores * 1000), parse_size(memory), gpus, labels or {}, trust, slots, **more)
 
 
+class MemoryStore:
+    """Stands in for the ledger, with the very records that the core changes."""
+
+    def __init__(self, cluster):
+        self._cluster, self.edges_read = cluster, 0
+        self.jobs, self._barriers, self._edges, self._ended = {}, {}, {}, {}
+
+    def stage(self, plan, batch_id):
+        chunk = batch_rows.Chunk()
+        with patch.object(batch_rows, "LONG_RUN", math.inf):
+            list(batch_rows.add_contents(chunk, plan, batch_id))
+        self.jobs |= {row[0]: Job(*row[:7]) for row in chunk.jobs}
+        self._barriers |= {key: Barrier(key, n, False, *rest) for key, n, *rest in chunk.barriers}
+        self._edges |= {edge[:2]: edge for edge in chunk.edges}
+        return [self.jobs[row[0]] for row in chunk.jobs]
+
+    def write(self):
+        changes = self._cluster.changes
+        while changes.spent_edges:
+            del self._edges[changes.spent_edges.pop()[:2]]
+        while changes.batch_edges:
+            key, edges = changes.batch_edges.popitem()
+            self._edges = {place: edge for place, edge in self._edges.items() if place[0] != key}
+            self._edges |= {edge[:2]: edge for edge in edges}
+        for batch_id, batch in changes.batches.items():
+            self._ended[batch_id] = batch_state(batch.record, batch.counts)
+
+    def expire(self, batch):
+        del self._ended[batch.record.id]
+        self.jobs = {k: job for k, job in self.jobs.items() if k // STRIDE != batch.record.id}
+
+    async def jobs_by_key(self, keys):
+        return {key: self.jobs[key] for key in keys if key in self.jobs}
+
+    async def jobs_of_lines(self, wanted):
+        def of(line, state, after, limit):
+            found = (j for j in self.jobs.values() if (j.line, j.state) == (line, state))
+            return [job for job in found if job.key > after][:limit]
+
+        return {each[0]: of(*each) for each in wanted}
+
+    async def barriers(self, keys):
+        return [self._barriers[key] for key in keys]
+
+    async def edges(self, side, keys, after, limit):
+        self.write()
+        keys = set(keys)
+        placed = (((getattr(edge, side), *edge[:2]), edge) for edge in self._edges.values())
+        found = sorted(each for each in placed if each[0][0] in keys and each[0] > after)[:limit]
+        self.edges_read += len(found)
+        return [edge for _, edge in found]
+
+    async def ended_batches(self, ids):
+        return {batch_id: self._ended[batch_id] for batch_id in ids if batch_id in self._ended}
+
+
 class Scenario:
     def __init__(self, **pool):
         self.cluster = Cluster()
         self.cluster.put_project("default", ProjectSettings())
         self.cluster.put_pool("default", PoolSettings(**pool))
         self.pool = self.cluster.pools["default"]
+        self.store = MemoryStore(self.cluster)
+        # By the line in which they were submitted.
         self.jobs = {}
         self.jobs_read = 0
         self._last_batch = 0
@@ -62,7 +127,10 @@ class Scenario:
         self.cluster.put_user(name, UserSettings(**settings))
 
     def add_project(self, name, **settings):
-        self.cluster.put_project(name, ProjectSettings(**settings))
+        """Whoever has submitted to it is a member, unless `members` says otherwise."""
+        known = self.cluster.projects.get(name)
+        members = {"members": known.settings.members if known else []}
+        self.cluster.put_project(name, ProjectSettings(**members | settings))
 
     def plan_maintenance(self, begins_in, lasts):
         start = self.cluster.now + parse_duration(begins_in)
@@ -75,12 +143,17 @@ class Scenario:
         return [None if at is None else round((at - now) / 60_000) for at in times]
 
     def wait(self, duration):
-        self.cluster.begin_turn(self.cluster.now + parse_duration(duration))
+        self._begin_turn(self.cluster.now + parse_duration(duration))
+
+    def _begin_turn(self, now):
+        self.store.write()
+        return self.cluster.begin_turn(now)
 
     def _job(self, batch, job):
-        key = make_key(batch.record.id, job)
-        [job] = [job for line in batch.lines for job in self.jobs[line.key] if job.key == key]
-        return job
+        return self.store.jobs[batch.key + job]
+
+    def job_states(self, batch):
+        return [STATE_NAMES[self._job(batch, n + 1).state] for n in range(sum(batch.counts))]
 
     def why(self, batch, job=1):
         return why_waiting(self.cluster, self._job(batch, job))
@@ -94,36 +167,51 @@ class Scenario:
     def fair_cores(self):
         return {s.user: s.fair_cores for s in allocation.shares(self.pool, self.cluster.now)}
 
-    def submit(self, user, jobs=1, priority=0, project="default", entries=None, **job):
+    def submit(self, user, jobs=1, priority=0, project="default", entries=None, batch=(), **job):
+        """`batch` has further fields of the batch, and the other arguments those of its job."""
         if user not in self.cluster.users:
             self.add_user(user)
+        if project != "default" and user not in self.cluster.projects[project].settings.members:
+            self.cluster.projects[project].settings.members.append(user)
         entries = entries or [{"count": jobs, **job}]
-        plan = plan_of(*({"command": "true", **entry} for entry in entries))
+        plan = plan_of(*({"command": "true", **entry} for entry in entries), **dict(batch))
         self._last_batch += 1
-        base = make_key(self._last_batch)
+        for staged in self.store.stage(plan, self._last_batch):
+            self.jobs.setdefault(staged.line, []).append(staged)
         for line in plan.lines.values():
-            line.key += base
-            self.jobs[line.key] = []
-        for e in plan.entries:
-            first, line = base + e.first, base + e.line
-            self.jobs[line] += [
-                Job(key, line, e.state, first, e.memory, e.timeout, None)
-                for key in range(first, first + e.count)
-            ]
-        now = self.cluster.now
-        record = BatchRecord(self._last_batch, user, project, None, {}, priority, None, now)
-        return self.cluster.add_batch(record, plan.lines.values())
+            line.key += make_key(self._last_batch)
+        fields = (user, project, plan.spec.name, {}, priority, None, self.cluster.now)
+        record = BatchRecord(self._last_batch, *fields, conditions=plan.conditions)
+        made = self.cluster.add_batch(record, plan.lines.values())
+        dependencies.begin(self.cluster, made, is_new=True)
+        return made
 
     def schedule(self):
-        """How many jobs each user starts. `started` has them in order."""
-        changes = self.cluster.begin_turn(self.cluster.now)
-        self.read_for(cycle.schedule(self.cluster))
-        while self.cluster.more_to_place:
-            self.read_for(cycle.schedule(self.cluster))
-        self.cluster.complete_batches()
-        assert list(validate.problems(self.cluster)) == []
-        self.started = changes.started
-        return dict(Counter(attempt.line.batch.user.name for attempt in self.started))
+        """Take turns until none has work. Gives how many jobs each user starts, and `started` has
+        them in order."""
+        cluster, self.started = self.cluster, []
+        while True:
+            changes = self._begin_turn(cluster.now)
+            self._run(passes.follow_edges, passes.release_children)
+            self.read_for(cycle.schedule(cluster))
+            while cluster.more_to_place:
+                self.read_for(cycle.schedule(cluster))
+            cluster.complete_batches()
+            assert list(validate.problems(cluster)) == []
+            self.started += changes.started
+            if not (cluster.edge_scans or cluster.open_barriers or cluster.arrivals):
+                return dict(Counter(attempt.line.batch.user.name for attempt in self.started))
+
+    def sweep(self):
+        """End the waiting jobs of cancelled lines."""
+        while self.cluster.cancelled_lines:
+            self._run(passes.cancel_waiting)
+
+    def _run(self, *steps):
+        """The driver's own steps, which never have to wait for a store in memory."""
+        turn = Turn(self.cluster, self.cluster.changes, self.store, None, [])
+        for step in steps:
+            assert list(step(turn).__await__()) == []
 
     def read_for(self, deciding):
         for read in (read for reads in deciding for read in reads):
@@ -153,7 +241,7 @@ class Elastic(Scenario):
 
     def scale(self):
         """How many instances it asks for."""
-        changes = self.cluster.begin_turn(self.cluster.now)
+        changes = self._begin_turn(self.cluster.now)
         scaling.scale(self.cluster, self.pool, self._names.__next__)
         private.tend(self.cluster, self.pool)
         if self.pool.settings.private:

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import msgspec
 
-from fairq.api.routes.submitting import clear_staged_update, named_jobs
+from fairq.api.intake.batches import clear_staged_update, named_jobs
 from fairq.db import staging
 from fairq.db.checks import stored_problems
 from fairq.db.database import StoreError
@@ -183,9 +183,8 @@ class Rig:
             more, c = await driver.schedule(), driver.cluster
             sweeps = (
                 c.open_barriers,
-                c.updated_lines,
-                c.delays_to_review,
-                c.followers_to_review,
+                c.has_jobs_to_move,
+                c.edge_scans,
                 c.cancelled_lines,
                 c.attempts_to_stop,
                 c.instances_with_orphans,

@@ -85,7 +85,7 @@ class Services:
     open_calls: set[OpenCall] = field(default_factory=set)
     # For large batches that are being written; for those that are read whole from the database.
     stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
-    rereadings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
+    whole_reads: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     # Held while a new user or project takes its name.
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)

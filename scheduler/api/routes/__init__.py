@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-_SUBJECTS = """submitting uploads retrying amending batches jobs queue job_usage logs files
+_SUBJECTS = """submitting uploads amending batches jobs queue job_usage logs files
     requests sessions secrets administration tokens instances status usage export workers schedules
     notifications pipelines servers"""
 NATIVE_ROUTES = [

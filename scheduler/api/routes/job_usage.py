@@ -12,7 +12,7 @@ from ...model.details import Details, GpuUse
 from ...model.quantities import cores
 from ...model.views import JobUsage, StepUsage
 from ..http import Call, Routes, streaming
-from .rereading import count_jobs, key_spans
+from ..intake.earlier import count_jobs, key_spans
 
 routes = Routes()
 

@@ -15,8 +15,8 @@ from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED
 from ...runtime.fairness import give_way
 from ...submission.steps import PipelineStep, Steps
 from ..http import Call, Routes, streaming
+from ..intake.earlier import key_spans
 from .jobs import job_row
-from .rereading import key_spans
 
 routes = Routes()
 

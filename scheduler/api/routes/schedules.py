@@ -10,11 +10,10 @@ from ...db.search import Where
 from ...model import Problem, not_found, now_ms
 from ...model.requests import DeleteSchedule, PutSchedule
 from ...model.schedules import Schedule, ScheduleChanges, batch_for, checked_batch
-from ...model.specs import BatchSpec, Name
+from ...model.specs import Name
 from ...model.views import ScheduleView
-from ...submission.plan import Plan
-from ..http import Actor, Call, Query, Response, Routes, Services, streaming
-from .submitting import plan_batch
+from ..http import Call, Query, Response, Routes, streaming
+from ..intake.batches import plan_batch, plan_for
 
 routes = Routes()
 
@@ -75,14 +74,12 @@ async def put_schedule(
     Schedule(owner, call.name(), body.cron or "@daily", body.zone or "UTC").next_after(now_ms())
     if body.batch:
         body.batch = checked_batch(body.batch)
-        await plan_for(call.services, owner, batch_for(body.batch, call.name(), now_ms()))
+        spec = batch_for(body.batch, call.name(), now_ms())
+        if owner == call.caller.name:  # Their token may have fewer rights than they have.
+            await plan_batch(call, spec, owner)
+        else:
+            await plan_for(call.services, owner, spec)
     return await call.ask(PutSchedule(owner, call.name(), body))
-
-
-async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
-    if (caller := await services.directory.user(user)) is None:
-        raise not_found(f"user {user}")
-    return await plan_batch(Actor(services, caller), spec, user)
 
 
 @routes.add("DELETE", "/schedules/{name}", "user", gives=dict[str, Any])

@@ -11,7 +11,8 @@ from ...model.limits import LIMITS
 from ...model.requests import Answer
 from ...model.specs import JobList
 from ..http import Call, Query, Response, Routes, respond
-from .submitting import Submitted, stage_update, updating
+from ..intake.batches import stage_update, updating
+from .submitting import Submitted
 
 routes = Routes()
 
@@ -82,7 +83,7 @@ class _CommitQuery(Query):
 async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
     """Add all the chunks' jobs at once. `chunks`, if given, is how many there must be."""
     owner, database = await call.batch(), call.services.database
-    async with call.services.rereadings, updating(call, owner.batch_id):
+    async with call.services.whole_reads, updating(call, owner.batch_id):
         if answer := await call.repeated():
             return answer
         upload, _ = await _upload(call, owner.batch_id)

@@ -30,10 +30,10 @@ class _Want(NamedTuple):
 def shares(pool: Pool, now: int) -> list[ShareView]:
     asked = {account: Resources(account.held) for account in pool.shares.accounts.values()}
     ready, could_run = Counter[Account](), pruned(pool.fleet.could_run)
-    for line, queue in pool.ready.queue_of.items():
+    for line, queue, startable in pool.ready.startable():
         ready[line.account] += line.counts[READY] * line.traits.cpu * line.traits.nodes
         if could_run(queue.floor):
-            asked[line.account].add(next(known_sizes(line)).total, line.startable)
+            asked[line.account].add(next(known_sizes(line)).total, startable)
     wants = {a: _Want(total, _allowed(a, total)) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:

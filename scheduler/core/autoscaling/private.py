@@ -1,20 +1,25 @@
 """Pools that make one instance for each job, or for each node of a gang."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from ...model import Backoff
 from ...model.provisioning import Ec2
 from ...model.quantities import MAX_SIZE
 from ...model.resources import CPU, GPUS, MEMORY, SLOTS, Resources
 from ..instances import lifecycle
 from ..jobs import gangs, transitions
 from ..shares import Projection
-from ..state import Booking, Cluster, Pool, prefetch, pruned
+from ..state import Booking, Cluster, Line, Pool, Requirements, gate, prefetch, pruned
+from ..state.entities import Misfit
 from ..state.fit import could_run, why_not
 from ..state.lookahead import Lookahead
 from ..state.prefetch import Reads
 from ..state.ready import rank
+from ..state.requirements import Fits
 from . import scaling
 
+MISFIT_REST_MS = Backoff(10_000, 3_600_000)
 _ONE_INSTANCE = Resources({SLOTS: 1})
 
 
@@ -42,11 +47,17 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     while allowed > 0 and (account := order.lowest()):
         for line in sorted(filter(pool.ready.queue_of.get, waiting[account]), key=rank):
             nodes = line.traits.nodes
-            if nodes > most_nodes or account.cap_against(line.floor.total) or not fits(line.floor):
+            may_have_one = partial(_may_have_instance, line, fits, pool.now)
+            if (
+                nodes > most_nodes
+                or line.cap_against(line.floor.total)
+                or not may_have_one(line.floor)
+            ):
                 continue
             if not line.window:
                 yield from prefetch.fill_windows(pool.ready, line)
-            if (job := (yield from lookahead.first(line, fits))) and job.key not in has_instance:
+            job = yield from lookahead.first(line, may_have_one)
+            if job and job.key not in has_instance:
                 if len(supply.instances) + nodes > settings.max_instances:
                     return  # A gang keeps its turn, or single jobs would take each place.
                 size = line.traits.resources(job.memory or by_default)
@@ -62,18 +73,27 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
             order.discard(account)
 
 
+def _may_have_instance(line: Line, fits: Fits, now: int, wanted: Requirements) -> object:
+    return not line.rest_for(wanted, now) and fits(wanted)
+
+
 def tend(cluster: Cluster, pool: Pool) -> None:
     """Start the jobs whose instances have connected, the oldest first, and let go of the
     instances whose jobs have ended."""
+    closed = gate.of_pool(cluster, pool)
     for instance in [i for i in pool.supply.instances.values() if i.is_private]:
-        if not (booking := instance.booking):
+        booking = instance.booking
+        if booking is None:
             if not instance.attempts:
                 lifecycle.retire(cluster, instance, "its job has ended")
         elif instance.state == "Draining" or pool.settings.drained:
             lifecycle.retire(cluster, instance, instance.reason or "it was drained")
-        elif booking.line.is_stopped and not booking.line.cancel_cause:
-            lifecycle.retire(cluster, instance, "its job was held or changed")
-        elif instance is booking.instances[-1] and not cluster.freeze.frozen:
+        elif closed == "maintenance":
+            lifecycle.retire(cluster, instance, "its pool is under maintenance")
+        elif stop := gate.of_line(booking.line):
+            if stop != "cancelled":  # The sweep of cancelled jobs ends that booking.
+                lifecycle.retire(cluster, instance, "its job was held or changed")
+        elif instance is booking.instances[-1] and not closed:
             _start_if_all_have_come(cluster, booking)
 
 
@@ -82,7 +102,14 @@ def _start_if_all_have_come(cluster: Cluster, booking: Booking) -> None:
     wanted = line.requirements(job.memory, job.timeout)
     for instance in instances:
         if instance.connected and not could_run(wanted, instance, cluster.now):
+            # Only such jobs back off, since the pool's instances may well suit others.
+            if not line.rest_for(wanted, cluster.now):
+                times = line.misfit.times if line.misfit else 0
+                until = cluster.now + int(MISFIT_REST_MS.delay(times))
+                line.misfit = Misfit(wanted, times + 1, until)
             lifecycle.retire(cluster, instance, "its worker may not run its job")
             return
-    if all(instance.connected for instance in instances) and not line.cancel_cause:
+    if all(instance.connected for instance in instances):
+        if line.misfit and wanted.at_least(line.misfit.wanted):
+            line.misfit = None
         transitions.start(cluster, gangs.attempt_on(instances, job, line, wanted, cluster.now))

@@ -9,7 +9,7 @@ from ...model.quantities import MAX_SIZE
 from ...model.resources import Resources
 from ...model.states import ADMINS, PROCESSES
 from ..instances import lifecycle
-from ..state import Cluster, Instance, Pool
+from ..state import Cluster, Instance, Pool, gate
 from .sizing import Packing
 
 CREATIONS_PER_PASS = 50
@@ -45,8 +45,7 @@ def ask_for(
 
 
 def may_create(cluster: Cluster, pool: Pool) -> int:
-    is_closed = cluster.freeze.frozen or pool.settings.drained or pool.is_in_maintenance
-    if is_closed or not pool.supply.expected:
+    if gate.of_pool(cluster, pool) or not pool.supply.expected:
         return 0
     return min(CREATIONS_PER_PASS, pool.supply.creations_allowed(cluster.now))
 
@@ -93,7 +92,7 @@ def _replace(cluster: Cluster, pool: Pool, current: list[Instance], old: list[In
     """Old instances go only while new ones come up, so that a bad change does not empty a pool."""
     settings, why = pool.settings, "it is outdated"
     _wind_down(cluster, [i for i in old if i.state == "Pending"], why)
-    if cluster.freeze.frozen or any(i.state == "Pending" for i in current):
+    if gate.of_pool(cluster, pool) or any(i.state == "Pending" for i in current):
         return
     if settings.rollout == "blue-green":
         if len(_serving(current)) >= min(len(_serving(old)), settings.max_instances):
@@ -119,8 +118,9 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
     least = max(settings.min_instances, min(len(old), settings.max_instances) if beside else 0)
     room = settings.max_instances - (len(counted) if beside else len(supply.instances))
 
-    packing = Packing(pool, 0 if cluster.freeze.frozen else CREATIONS_PER_PASS)
-    if not cluster.freeze.frozen:
+    is_closed = gate.of_pool(cluster, pool)
+    packing = Packing(pool, 0 if is_closed else CREATIONS_PER_PASS)
+    if not is_closed:
         for instance in packing.wanted:
             instance.needed_at = now
     supply.note_incomplete_gang(packing.incomplete, now)

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from ...model.resources import CPU, Resources
 from ...model.states import READY
-from ..shares import Account, Grants, Projection
+from ..shares import CapTally, Projection
 from ..state import Instance, Line, Pool, Requirements
 from ..state.fit import could_run, why_not
 from ..state.lookahead import known_sizes
@@ -23,7 +23,7 @@ class Packing:
         self.wanted: set[Instance] = set()
         self.incomplete: int | None = None
         self._pool, self._most, self._steps = pool, most, STEPS_PER_PASS
-        self._granted = Grants()
+        self._granted = CapTally()
         self._next = next_instance = pool.supply.next_instance(pool.now)
         # Each is an instance, the one whose offer it goes by, and the room that is left on it.
         usable = (i for i in pool.fleet.instances.values() if i.state == "Active" and i.free[CPU])
@@ -32,7 +32,7 @@ class Packing:
             self._bins += [
                 (i, next_instance, Resources(next_instance.free)) for i in pool.supply.booting
             ]
-        packing = {a: self._pack(a, lines) for a, lines in pool.ready.lines_by_account().items()}
+        packing = {a: self._pack(lines) for a, lines in pool.ready.lines_by_account().items()}
         order = Projection(pool.shares, packing)
         while self._steps > 0 and (account := order.lowest()):
             if packed := next(packing[account], None):
@@ -40,8 +40,8 @@ class Packing:
             else:
                 order.discard(account)
 
-    def _pack(self, account: Account, lines: list[Line]) -> Iterator[Resources]:
-        """Yields what its jobs take of each bin."""
+    def _pack(self, lines: list[Line]) -> Iterator[Resources]:
+        """Yields what one account's jobs take of each bin."""
         for line in lines:
             # Take all its jobs to be the size of the first that a new instance could run, and
             # leave out those before that one.
@@ -49,20 +49,20 @@ class Packing:
                 (n, size) for n, size in enumerate(known_sizes(line)) if self._fits_new(size)
             )
             skipped, wanted = next(runnable, (0, next(known_sizes(line))))
-            left = min(line.startable, line.counts[READY] - min(skipped, len(line.window)))
+            left = line.counts[READY] - min(skipped, len(line.window))
             if line.traits.nodes > 1:
                 yield from self._pack_gangs(line, wanted, left)
                 continue
             for instance, like, room in chain(self._bins, self._more_bins(wanted)):
                 self._steps -= 1
-                below_caps = self._granted.how_many(account, wanted.resources, left)
+                below_caps = self._granted.how_many(line.capped, wanted.resources, left)
                 if self._steps <= 0 or below_caps <= 0:
                     break
                 if not why_not(wanted, like, room, self._pool.now):
                     count = min(below_caps, room.how_many(wanted.resources))
                     self.new += instance is self._next and room == like.capacity
                     room.add(wanted.resources, -count)
-                    self._granted.add(account, wanted.resources, count)
+                    self._granted.add(line.capped, wanted.resources, count)
                     self.wanted.add(instance)
                     yield wanted.resources.times(count)
                     if not (left := left - count):
@@ -76,7 +76,7 @@ class Packing:
         is_possible_now = pool.fleet.could_run(wanted)
         if not is_possible_now and pool.now < pool.supply.gangs_rest_until:
             return  # It was given up lately. Wanting its instances would keep them idle again.
-        for _ in range(self._granted.how_many(line.account, wanted.total, count)):
+        for _ in range(self._granted.how_many(line.capped, wanted.total, count)):
             self._steps -= len(self._bins) + 1
             fitting = (
                 b for b in chain(usable, self._bins) if not why_not(wanted, *b[1:], pool.now)
@@ -92,7 +92,7 @@ class Packing:
                 self.new += instance is self._next and room == like.capacity
                 room.add(wanted.resources, -1)
                 self.wanted.add(instance)
-            self._granted.add(line.account, wanted.total)
+            self._granted.add(line.capped, wanted.total)
             yield wanted.total
 
     def _may_add(self, gang: Requirements, lacking: int, is_possible_now: bool) -> bool:

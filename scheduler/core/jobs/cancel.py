@@ -1,7 +1,7 @@
 """Cancelling whole lines. They leave the ready queue at once, and `sweeps` ends their jobs."""
 
 from ...model.specs import in_group
-from ...model.states import CANCELLED, UNPLACED, count_in
+from ...model.states import CANCELLED, READY, UNPLACED, count_in
 from ..state import Batch, Cluster, Line
 
 
@@ -36,8 +36,8 @@ def cancel_lines(
         if line.cancel_cause or (line.traits.always_run and not force):
             continue
         line.cancel_cause = cluster.changes.cancelled_lines[line.key] = cause
-        if line in (ready := cluster.pools[line.pool].ready).queue_of:
-            ready.head_leaves(line)
+        if line.counts[READY] and line in cluster.pools[line.pool].ready.queue_of:
+            cluster.pools[line.pool].ready.head_leaves(line)
         line.window.clear()
         cluster.refile(line)
         cluster.cancelled_lines.add(batch.user.name, line)

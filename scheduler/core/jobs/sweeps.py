@@ -4,7 +4,7 @@ from ...model.records import Job
 from ...model.states import BACKOFF, PENDING, READY, UNPLACED, WAITING, count_in
 from ..round_robin import RoundRobin
 from ..state import Cluster, Line
-from . import lines, transitions
+from . import moves, transitions
 
 SMALLEST_SLICE = 10
 
@@ -42,7 +42,7 @@ def update_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
         if to.cancel_cause:
             transitions.cancel_job(cluster, job, to.cancel_cause)
         else:
-            lines.transfer(cluster, job, to)
+            moves.transfer(cluster, job, to)
     if count_in(UNPLACED, line.counts):
         cluster.updated_lines.add(line.batch.user.name, line)
 

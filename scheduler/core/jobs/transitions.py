@@ -7,9 +7,9 @@ from ...model import HOUR_MS, STRIDE, Backoff, states
 from ...model.details import Details
 from ...model.messages import Result
 from ...model.records import Group, Job, memory_class
-from ..state import Attempt, Batch, Booking, Cluster, Line, run_times
-from ..state.entities import Size
-from . import amend, gangs, lines
+from ..state import Attempt, Batch, Booking, Cluster, Line, gate, run_times
+from ..state.entities import Awaited, Size
+from . import gangs, moves
 from .cancel import cancel_batch, cancel_group
 
 RETRY_MS = Backoff(1_000, 300_000)
@@ -31,6 +31,16 @@ def start(cluster: Cluster, attempt: Attempt) -> None:
     cluster.changes.bulk += line.traits.bulk
     if line.traits.nodes > 1:
         pool.supply.gangs_given_up = 0
+    if line.batch.awaited:
+        _tell_other_batches(cluster, line.batch, job, "job start")
+
+
+def _tell_other_batches(cluster: Cluster, batch: Batch, job: Job, event: Awaited) -> None:
+    if event in batch.awaited:
+        cluster.scan_edges(batch, "parent", job.key)
+    if "batch start" in batch.awaited and len(batch.running) == batch.unfinished:
+        batch.awaited -= {"batch start"}
+        cluster.scan_edges(batch, "parent", batch.key)
 
 
 def book(cluster: Cluster, booking: Booking) -> None:
@@ -45,12 +55,12 @@ def requeue_booked(cluster: Cluster, booking: Booking) -> None:
 
 
 def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
-    lines.leave_window(cluster, line, job)
+    moves.leave_window(cluster, line, job)
     _move(cluster, line, job, state)
-    if not line.counts[states.READY] or line.throttle:
+    if not line.counts[states.READY]:
         cluster.refile(line)
     # Only a line of the same batch can overtake this one.
-    elif len(line.batch.lines) > 1 and not line.is_stopped:
+    elif len(line.batch.lines) > 1 and not gate.of_line(line):
         cluster.pools[line.pool].ready.reorder(line)
 
 
@@ -86,7 +96,7 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
     if reason == "exited" and result.exit_code == 0:
         _finish(cluster, line, job, states.SUCCESS)
     elif not cancel_cause and (size := _larger_size(cluster, line, job, result)):
-        _queue_with(cluster, line, job, size)
+        _queue_with(cluster, job, size)
     elif reason in ("error", "timeout"):
         _finish(cluster, line, job, states.ERROR)
     elif reason == "exited" and (
@@ -109,12 +119,15 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
 
 def requeue(cluster: Cluster, job: Job, held: bool) -> None:
     """One that runs is stopped first, and is then queued however it ended."""
-    line = cluster.lines[job.line]
     if job.state == states.RUNNING:
         cancel_job(cluster, job, states.REQUEUED_HELD if held else states.REQUEUED)
         return
+    line = cluster.latest(cluster.lines[job.line])
+    if line.key != job.line:
+        moves.transfer(cluster, job, line)
     batch, has_failed = line.batch, job.state in states.FAILURES
-    cluster.pools[line.pool].counts[job.state] += 1  # Offsets `_move`: ended counts never fall.
+    # A pool's counts of ended jobs never fall, so this makes up for `_move`.
+    cluster.pools[line.pool].counts[job.state] += 1
     batch.unfinished += 1
     batch.user.unfinished += 1
     batch.failures -= has_failed
@@ -122,26 +135,20 @@ def requeue(cluster: Cluster, job: Job, held: bool) -> None:
         group.unfinished, group.finished_at = group.unfinished + 1, None
         group.failures -= has_failed
         cluster.changes.groups[group.key] = group
-    _move(cluster, line, job, states.READY)
-    lines.enter_window(cluster, line, job, cluster.now)
-    job.cause = job.losses = 0
-    if line.successor:
-        cluster.updated_lines.add(batch.user.name, line)
-    if held:
-        amend.set_job_held(cluster, job, True)
+    _queue_again(cluster, job, held)
 
 
 def _queue_again(cluster: Cluster, job: Job, held: bool) -> None:
     job.cause = job.losses = 0
     make_ready(cluster, cluster.lines[job.line], job)
     if held and job.state == states.READY:
-        amend.set_job_held(cluster, job, True)
+        moves.move_job(cluster, job, moves.terms_of(cluster, job)._replace(held=True))
 
 
 def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size | None:
     """For a job that ran out of memory or of time, the next value in its list of those to try."""
     had, has = line.traits, cluster.latest(line).traits
-    memory, timeout = lines.size_under(has, line, (job.memory, job.timeout))
+    memory, timeout = moves.size_under(has, line, (job.memory, job.timeout))
     if had.timeouts[1:] and result.reason == "timeout":
         return next(((memory, more) for more in has.timeouts if more > (job.timeout or 0)), None)
     if had.memories[1:] and Details.decode(result.details).out_of_memory:
@@ -149,12 +156,11 @@ def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size
     return None
 
 
-def _queue_with(cluster: Cluster, line: Line, job: Job, size: Size) -> None:
-    if not (to := cluster.latest(line)).cancel_cause:
-        traits = replace(to.traits, memory_class=memory_class(size[0]))
-        to = lines.twin(cluster, to, to.pool, traits, to.held, size)
-    lines.transfer(cluster, job, to, size)
-    make_ready(cluster, to, job)
+def _queue_with(cluster: Cluster, job: Job, size: Size) -> None:
+    terms = moves.terms_of(cluster, job)
+    traits = replace(terms.traits, memory_class=memory_class(size[0]))
+    moves.move_job(cluster, job, terms._replace(traits=traits), size)
+    make_ready(cluster, cluster.lines[job.line], job)
 
 
 def _back_off(cluster: Cluster, line: Line, job: Job) -> None:
@@ -173,12 +179,12 @@ def end_backoff(cluster: Cluster, job: Job) -> None:
 def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
     if line.successor and not line.cancel_cause:
         line = cluster.latest(line)
-        lines.transfer(cluster, job, line)
+        moves.transfer(cluster, job, line)
     if line.cancel_cause:
         _finish(cluster, line, job, states.CANCELLED, line.cancel_cause)
         return
     _move(cluster, line, job, states.READY)
-    lines.enter_window(cluster, line, job, cluster.now)
+    moves.enter_window(cluster, line, job, cluster.now)
 
 
 def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
@@ -208,8 +214,10 @@ def notify_barriers(cluster: Cluster, key: int, feeds: bytes, failed: bool) -> N
 def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) -> None:
     # A job cancelled while Pending tells its children only when its own barrier opens,
     # so that a clean-up job never overtakes work that still runs.
-    if job.state == states.PENDING and not line.traits.follows:
+    if job.state == states.PENDING:
         cause += states.UNRELEASED
+        if line.batch.edges:  # It need not wait for other batches any more.
+            cluster.scan_edges(line.batch, "waiter", job.key)
     elif job.feeds:
         notify_barriers(cluster, job.key, job.feeds, state != states.SUCCESS)
     job.cause = cause
@@ -222,6 +230,8 @@ def _finish(cluster: Cluster, line: Line, job: Job, state: int, cause: int = 0) 
     batch.user.unfinished -= 1
     if not batch.unfinished:
         cluster.maybe_complete[batch.record.id] = batch
+    if batch.awaited:
+        _tell_other_batches(cluster, batch, job, "job end")
     if batch.groups:
         for group in batch.groups_around(line):
             _count_in_group(cluster, batch, group, failed)
@@ -248,12 +258,8 @@ def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     pool_counts[job.state] -= 1
     counts[state] += 1
     pool_counts[state] += 1
-    was, job.state = job.state, state
+    for cap in line.running_caps:
+        cap.count((state in states.PLACED) - (job.state in states.PLACED), cluster.now)
+    job.state = state
     changes.jobs[job.key] = job
     changes.lines[line.key] = line
-    if watchers := line.batch.watchers:
-        cluster.tell_watchers(watchers, job.key % STRIDE)
-    if throttle := line.throttle:
-        throttle.placed += (state in states.PLACED) - (was in states.PLACED)
-        if was in states.PLACED:
-            cluster.apply_throttle(throttle, cluster.now)

@@ -63,7 +63,7 @@ class Backfill:
             and all(
                 i.healthy and could_run(reservation.wanted, i, now) for i in reservation.instances
             )
-            and not line.account.cap_against(line.floor.total)
+            and not line.cap_against(line.floor.total)
         )
 
     def _is_kept(self, reservation: Reservation) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..instances import quarantine
 from ..jobs import transitions
-from ..state import Attempt, Cluster, Pool, prefetch
+from ..state import Attempt, Cluster, Pool, gate, prefetch
 from ..state.lookahead import Lookahead
 from ..state.prefetch import Reads
 from ..state.ready import Queue
@@ -29,8 +29,7 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
     quarantine.resume(cluster)
     if cluster.not_before:
         cluster.wake_by(cluster.not_before[0][0])
-    if not (cluster.freeze.frozen or cluster.is_short_of_space):
-        yield from _place(cluster, most_starts)
+    yield from _place(cluster, most_starts)
     for pool in cluster.pools.values():
         starvation.charge(pool)
         if pool.maintenance:
@@ -38,7 +37,8 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
 
 
 def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
-    pools = [pool for pool in cluster.pools.values() if pool.shares.accounts and pool.is_scheduled]
+    shared = (pool for pool in cluster.pools.values() if not pool.settings.private)
+    pools = [pool for pool in shared if pool.shares.accounts and not gate.of_pool(cluster, pool)]
     for pool in pools:
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = 0
@@ -66,7 +66,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
     ):
         line = queue.first
-        if principal := queue.account.cap_against(queue.floor.total):
+        if principal := line.cap_against(queue.floor.total):
             ready.hold_for_cap(queue, principal)
             if principal is pool.limits:
                 search.claim_pooled(pool, queue)

@@ -5,7 +5,7 @@ from itertools import islice
 
 from ...model.records import Job
 from ...model.states import PENDING, READY, UNPLACED, count_in
-from ..state import Batch, Cluster, Line
+from ..state import Batch, Cluster, Line, gate
 from .outlook import Estimate, Outlook, end_of
 
 # An outlook of this `size` or more is cached, for as many milliseconds as its size.
@@ -19,7 +19,7 @@ def _waiting(line: Line) -> int:
 
 
 def _goes_by_the_queue(line: Line) -> bool:
-    return not (line.is_stopped or line.throttle)
+    return not (gate.of_line(line) or line.running_caps)
 
 
 def _from(now: int, estimate: Estimate) -> Estimate:
@@ -36,8 +36,11 @@ class Estimates:
         self._kept: dict[str, Outlook] = {}
 
     def _outlook(self, pool_name: str, now: int) -> Outlook | None:
-        pool = self._cluster.pools[pool_name]
-        if self._cluster.freeze.frozen or not pool.is_scheduled:
+        pool = self._cluster.pools.get(pool_name)
+        if pool is None or pool.settings.private:
+            return None
+        # Of all that closes a pool, only maintenance has a known end.
+        if gate.of_pool(self._cluster, pool) not in (None, "maintenance"):
             return None
         kept = self._kept.get(pool.name)
         lasts = kept.size if kept and kept.size >= WORTH_KEEPING else 0

@@ -1,6 +1,7 @@
 """Why a job waits, by the same test of fit and the same order as the pass."""
 
 from itertools import chain, islice
+from operator import attrgetter
 
 from ...model import STRIDE, format_time
 from ...model.errors import DISK_IS_FULL
@@ -10,8 +11,8 @@ from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
 from ...model.settings import CAP_NAMES
 from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
 from ...model.views import Waiting
-from ..shares import Principal, Project, rivals
-from ..state import Batch, Booking, Cluster, Instance, Line, Pool, Requirements, fit
+from ..shares import Principal, Project, RunningCap, rivals
+from ..state import Batch, Booking, Cluster, Instance, Line, Pool, Requirements, fit, gate
 from ..state.fit import why_not
 
 RIVALS = 8
@@ -19,37 +20,36 @@ RIVALS = 8
 
 def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     line = cluster.lines.get(job.line)
-    if line is None or line.cancel_cause or job.state not in WAITING:
+    if line is None or job.state not in WAITING or line.pool not in cluster.pools:
         return None
-    if line.held:
-        return _held(line.batch, job.key % STRIDE)
-    if delayed := _why_delayed(line.batch):
-        return delayed
-    if job.state == PENDING and line.traits.stuck:
-        return _stuck(line.batch, "the job that it follows has not ended as it needs")
+    pool, stop = cluster.pools[line.pool], gate.of_line(line)
+    if stop and stop != "moving":
+        return _why_line_is_stopped(cluster, line, job.key % STRIDE, stop)
     if job.state == PENDING:
-        return Waiting("dependencies", "a job that it depends on has not ended")
-    if frozen := why_frozen(cluster):
-        return frozen
+        return _why_pending(line)
+    if closed := _why_every_pool_is_closed(cluster):
+        return closed
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
         return Waiting("booting", _why_booked(booking))
-    if line.successor:
+    if stop == "moving":
         return Waiting("capacity", "it is about to be queued with its new resources")
-    if (throttle := line.throttle) and line in throttle.waiting:
-        runs = f"its array runs {_counted(throttle.placed, 'job')}"
-        return Waiting("limit", f"{runs}, and max_running is {throttle.most}")
-    if line not in (pool := cluster.pools[line.pool]).ready.queue_of:
+    if line not in pool.ready.queue_of:
         return None  # It has been placed since it was read.
     wanted = line.requirements(job.memory, job.timeout)
     needs = f"needs {_describe(wanted)}"
-    if capped := line.account.cap_against(wanted.total):
+    if capped := line.cap_against(wanted.total):
         if capped is pool.limits:
             return _why_pool_is_short(pool, wanted, needs)
-        return _why_capped(cluster, capped, wanted, needs)
-    if maintenance := _why_closed(pool, wanted):
+        return _why_capped(capped, wanted, needs)
+    if maintenance := _why_maintenance(pool, wanted):
         return maintenance
+    if gate.of_pool(cluster, pool) == "drained":
+        return Waiting("no_instances", f"pool {pool.name} is drained")
+    if rest := line.rest_for(wanted, pool.now):
+        trouble = f"the instance that pool {pool.name} made for it could not run it"
+        return Waiting("backoff", f"{needs}; {trouble}, and the next comes in {rest // 1000} s")
     able, nodes = list(pool.fleet.large_enough(wanted)), wanted.constraints.nodes
     if nodes > 1:
         free = sum(not instance.free.lacks(wanted.resources) for instance in able)
@@ -61,6 +61,31 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
     if able:
         return _why_no_room(pool, line, job, able, needs)
     return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+
+
+def _why_line_is_stopped(
+    cluster: Cluster, line: Line, job_id: int, stop: gate.LineStop
+) -> Waiting | None:
+    batch, project = line.batch, line.account.project
+    if stop == "held":
+        return _held(batch, job_id)
+    if stop == "delayed":
+        return _why_delayed(batch)
+    if stop == "forbidden":
+        lacking = gate.lacking_right(batch.user, project, cluster.pools[line.pool])
+        return Waiting("forbidden", f"{lacking}; it waits until an admin allows that again")
+    if stop == "budget" and (spender := gate.held_by_budget(project)):
+        spent = f"project {spender.name} has spent its budget of {spender.settings.budget:g}"
+        renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * spender.is_monthly
+        return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
+    return None
+
+
+def _why_pending(line: Line) -> Waiting:
+    conditions = line.batch.record.conditions
+    if line.stuck and conditions and conditions.followed:
+        return _stuck(line.batch, "the job that it follows has not ended as it needs")
+    return Waiting("dependencies", "a job that it depends on has not ended")
 
 
 def _why_booked(booking: Booking) -> str:
@@ -90,7 +115,7 @@ def _why_delayed(batch: Batch) -> Waiting | None:
     if not (batch.is_delayed and (conditions := batch.record.conditions)):
         return None
     if conditions.unmet:
-        first = conditions.unmet[0]
+        first = (conditions.failed if conditions.is_stuck else conditions.unmet)[0]
         what = {"success": "succeed", "failure": "fail", "any": "end", "start": "start"}[first.on]
         parent = f"job {first.batch}.{first.job}" if first.job else f"batch {first.batch}"
         if conditions.is_stuck:
@@ -98,7 +123,7 @@ def _why_delayed(batch: Batch) -> Waiting | None:
         more, word = len(conditions.unmet) - 1, "or" if conditions.needs_any else "and"
         others = f", {word} for {more} more" if more else ""
         return Waiting("dependencies", f"it waits for {parent} to {what}{others}")
-    if conditions.singleton:
+    if conditions.behind is not None:
         return Waiting("dependencies", "it waits for its owner's earlier batches of the same name")
     start = format_time(conditions.not_before)
     return Waiting("not_before", f"it may not start before {start}") if start else None
@@ -106,37 +131,45 @@ def _why_delayed(batch: Batch) -> Waiting | None:
 
 def why_stopped(cluster: Cluster, batch: Batch) -> Waiting | None:
     """The reasons that are sure before any of its jobs has been tried."""
-    return _held(batch) if batch.is_held else _why_delayed(batch) or why_frozen(cluster)
+    if batch.is_held:
+        return _held(batch)
+    return _why_delayed(batch) or _why_every_pool_is_closed(cluster)
 
 
-def why_frozen(cluster: Cluster) -> Waiting | None:
-    if cluster.is_short_of_space:
-        return Waiting("frozen", DISK_IS_FULL)
-    if not (freeze := cluster.freeze).frozen:
-        return None
-    reason = f": {freeze.reason}" if freeze.reason else ""
-    return Waiting("frozen", f"{freeze.set_by} froze the scheduler{reason}")
+def _why_every_pool_is_closed(cluster: Cluster) -> Waiting | None:
+    stop, freeze = gate.of_every_pool(cluster), cluster.freeze
+    if stop == "frozen":
+        reason = f": {freeze.reason}" if freeze.reason else ""
+        return Waiting("frozen", f"{freeze.set_by} froze the scheduler{reason}")
+    return Waiting("frozen", DISK_IS_FULL) if stop else None
 
 
 def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
     """The reason of its first job that no other holds back."""
     if batch.running:
         return None
-    for line in (line for line in batch.lines if not line.cancel_cause):
+    lines = [line for line in batch.lines if not line.cancel_cause]
+    for line in lines:
         if line.window:
             return why_waiting(cluster, line.window[0])
-        for state in (READY, BACKOFF, PENDING) if line.traits.follows else (READY, BACKOFF):
-            if line.counts[state]:
-                return why_waiting(cluster, Job(0, line.key, state, 0, *line.least_size, None))
-    return next((why_waiting(cluster, booking.job) for booking in batch.creating.values()), None)
+        for state in (state for state in (READY, BACKOFF) if line.counts[state]):
+            return why_waiting(cluster, _any_job(line, state))
+    for booking in batch.creating.values():
+        return why_waiting(cluster, booking.job)
+    pending = [line for line in lines if line.counts[PENDING] and batch.edges]
+    first = max(pending, key=attrgetter("stuck"), default=None)
+    return why_waiting(cluster, _any_job(first, PENDING)) if first else None
+
+
+def _any_job(line: Line, state: int) -> Job:
+    return Job(0, line.key, state, 0, *line.least_size, None)
 
 
 def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
     """Jobs of the same case wait for the same reason, so a page need ask only once for each."""
     line = cluster.lines.get(job.line)
-    is_named = line and (
-        job.state == CREATING or line.held or _reserved_for(cluster.pools[line.pool], job)
-    )
+    pool = line and cluster.pools.get(line.pool)
+    is_named = line and pool and (job.state == CREATING or line.held or _reserved_for(pool, job))
     return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
 
 
@@ -144,13 +177,10 @@ def _reserved_for(pool: Pool, job: Job) -> Instance | None:
     return next((i for i, held in pool.fleet.reserved.items() if held.job.key == job.key), None)
 
 
-def _why_capped(cluster: Cluster, capped: Principal, wanted: Requirements, needs: str) -> Waiting:
-    if isinstance(capped, Project) and capped.is_held:
-        spent = f"project {capped.name} has spent its budget of {capped.settings.budget:g}"
-        renewal = (
-            f"it is renewed at {_minute(cluster.month.stop)}, or " if capped.is_monthly else ""
-        )
-        return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
+def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
+    if isinstance(capped, RunningCap):
+        runs = f"its {capped.name} runs {_counted(capped.held[SLOTS], 'job')}"
+        return Waiting("limit", f"{runs}, and max_running is {capped.caps[SLOTS]}")
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
     name = capped.exceeds(wanted.total) or CPU
     held, most = capped.held[name], capped.caps[name]
@@ -169,7 +199,7 @@ def _why_pool_is_short(pool: Pool, wanted: Requirements, needs: str) -> Waiting:
     return Waiting("reserved", f"{has}, kept for a job of {limits.claimed[name]} that needs more")
 
 
-def _why_closed(pool: Pool, wanted: Requirements) -> Waiting | None:
+def _why_maintenance(pool: Pool, wanted: Requirements) -> Waiting | None:
     if not fit.meets_maintenance(wanted, pool.supply.closes_at, pool.now):
         return None
     span, reason = (window := pool.maintenance[0]).span, window.reason
@@ -221,8 +251,6 @@ def _cannot_create(pool: Pool, now: int) -> str:
 
 def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | None:
     supply, settings = pool.supply, pool.settings
-    if settings.drained:
-        return Waiting("no_instances", f"pool {pool.name} is drained")
     if (new := supply.next_instance(pool.now)) is None:
         return None
     if lacking := why_not(wanted, new, new.capacity, pool.now):

@@ -60,6 +60,7 @@ def _unreserved(pool: Pool, line: Line) -> int:
 
 def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
     queues = [queue for each in pool.ready.classes.values() for queue in each.queues.values()]
+    queues = [queue for queue in queues if not queue.first.is_at_max_running]
     sample = defaultdict(list)
     for queue in (queue for queue in queues if queue.status != "infeasible" or pool.maintenance):
         step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
@@ -100,7 +101,9 @@ class Outlook:
         for account, theirs in self._queued.items():
             if (work := self._add_up(theirs)).amount[SLOTS]:
                 # Above a cap that holds it back, its work is in no one's way.
-                for node in _beneath(account.cap_against(theirs[0].line.floor.total), account):
+                for node in _beneath(
+                    theirs[0].line.cap_against(theirs[0].line.floor.total), account
+                ):
                     self._children[node.parent][node] = None
                     self._work[node].add(work)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ...model.resources import CPU, GPUS, NOTHING, Resources
-from ..shares import Account, Grants, Projection, ShareNode, precedes, rivals
+from ..shares import Account, CapTally, Projection, ShareNode, precedes, rivals
 from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
 from ..state.fit import could_run, why_not
 from ..state.prefetch import Reads
@@ -68,7 +68,7 @@ class _Plan:
         self.shares = Projection(pool.shares, self.waiting)
         self.rooms: dict[Instance, Resources] = {}
         self.reserved: set[Instance] = set()
-        self.granted = Grants()
+        self.granted = CapTally()
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
         for attempt in reversed(pool.preemptible.values()):
@@ -99,7 +99,7 @@ class _Plan:
                     room, size = self._room_on(instance), job.wanted.resources
                     self.rooms[instance] = room.plus(size.on_device(room.device_for(size)), -1)
                 self.shares.serve(account, job.wanted.total)
-                self.granted.add(account, job.wanted.total)
+                self.granted.add(job.line.capped, job.wanted.total)
                 self._reserve(instances, job)
                 return True
             failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
@@ -123,7 +123,7 @@ class _Plan:
     def _stop(self, attempt: Attempt) -> None:
         for part in attempt.parts:
             self.shares.charge(part.line.account, part.resources, -1)
-            self.granted.add(part.line.account, part.resources, -1)
+            self.granted.add(part.line.account.capped, part.resources, -1)
             self.rooms[part.instance] = self._room_on(part.instance).plus(part.footprint)
 
     def _is_open_to(self, account: Account, instance: Instance) -> bool:
@@ -135,7 +135,8 @@ class _Plan:
         return instance.healthy
 
     def _make_room(self, account: Account, job: search.Candidate) -> list[Instance]:
-        if not self.granted.how_many(account, (wanted := job.wanted).total, 1):
+        wanted = job.wanted
+        if not self.granted.how_many(job.line.capped, wanted.total, 1):
             return []
         if wanted.constraints.nodes > 1:
             instances, victims = self._room_for_gang(account, wanted)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ...model.records import Job
+from ...model.states import READY
 from ..jobs.gangs import attempt_on
 from ..shares import Account
 from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
@@ -49,7 +50,7 @@ def find_room(pool: Pool, wanted: Requirements) -> Sequence[Instance]:
 
 def place(pool: Pool, line: Line, job: Job) -> Attempt | None:
     wanted = line.requirements(job.memory, job.timeout)
-    if line.account.capped and line.account.cap_against(wanted.total):
+    if (line.account.capped or line.running_caps) and line.cap_against(wanted.total):
         return None
     instances = find_room(pool, wanted)
     return attempt_on(instances, job, line, wanted, pool.now) if instances else None
@@ -86,10 +87,11 @@ def first_that_fits(
     pool: Pool, queue: Queue, lookahead: Lookahead
 ) -> Generator[Reads, None, Candidate | None]:
     """The account's first job that can start, unless this queue has none."""
-    fits = pruned(lambda w: not queue.account.cap_against(w.total) and find_room(pool, w))
+    # The other queues have the same caps as this one, apart from their `max_running`.
+    fits = pruned(lambda w: not queue.first.cap_against(w.total) and find_room(pool, w))
 
     def first_in(queue: Queue) -> Generator[Reads, None, Candidate | None]:
-        if not fits(queue.floor):
+        if queue.first.is_at_max_running or not fits(queue.floor):
             return None
         for line in (line for line in queue.lines.in_order() if fits(line.floor)):
             if not line.window:
@@ -117,12 +119,13 @@ def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
     def jobs(queue: Queue) -> Iterator[Candidate]:
         for line in queue.lines.in_order():
             known = (Candidate.of(line, job) for job in line.window)
-            yield from islice(chain(known, repeat(Candidate.of(line, None))), line.startable)
+            yield from islice(chain(known, repeat(Candidate.of(line, None))), line.counts[READY])
 
     backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
-    in_order = merge(*map(jobs, (*backlog.runnable, *backlog.blocked)), key=_by_rank)
+    queues = (q for q in (*backlog.runnable, *backlog.blocked) if not q.first.is_at_max_running)
+    in_order = merge(*map(jobs, queues), key=_by_rank)
     for job in islice(in_order, JOBS_IN_VIEW):
-        if not account.cap_against(job.wanted.total) and could_run(job.wanted):
+        if not job.line.cap_against(job.wanted.total) and could_run(job.wanted):
             yield job
 
 
@@ -130,6 +133,6 @@ def next_job(pool: Pool, account: Account) -> Candidate | None:
     """The first of `next_jobs`, which is nearly always its very first."""
     if line := pool.ready.backlogs[account].first:
         first = Candidate.of(line, line.window[0] if line.window else None)
-        if not account.cap_against(first.wanted.total) and pool.fleet.could_run(first.wanted):
+        if not line.cap_against(first.wanted.total) and pool.fleet.could_run(first.wanted):
             return first
     return next(next_jobs(pool, account), None)

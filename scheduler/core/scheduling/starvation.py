@@ -33,26 +33,26 @@ _ONE_CORE = Resources({CPU: 1000})
 
 def _is_old(pool: Pool, account: Account, times: int = 1) -> bool:
     line = pool.ready.backlogs[account].first
-    return line is not None and pool.now - line.ready_since >= times * pool.starvation_age
+    return line is not None and pool.now - line.waits_since(pool.now) >= times * pool.starvation_age
 
 
 def _overdue_since(pool: Pool, account: Account) -> int | None:
     """Shares serve narrow jobs well, so one goes first only if it has been next all that time."""
     job = search.next_job(pool, account)
-    if job is None or pool.now - job.line.ready_since < pool.starvation_age:
+    if job is None or pool.now - job.line.waits_since(pool.now) < pool.starvation_age:
         return None
     size, core = map(pool.shares.fraction, (job.wanted.total, _ONE_CORE))
     is_stuck = pool.now - pool.ready.backlogs[account].waiting_since >= pool.starvation_age
-    return job.line.ready_since if is_stuck or (size >= WIDE and size > core) else None
+    return job.line.waits_since(pool.now) if is_stuck or (size >= WIDE and size > core) else None
 
 
 def _backlogs(pool: Pool) -> dict[Account, float]:
     """How many times each account's waiting jobs would fill the pool."""
     sizes: defaultdict[Account, float] = defaultdict(float)
-    for line, queue in pool.ready.queue_of.items():
+    for line, queue, count in pool.ready.startable():
         if queue.status in ("runnable", "blocked"):
             size = min(MOST_OF_A_FLOOD, pool.shares.fraction(line.floor.total))
-            sizes[line.account] += size * line.startable
+            sizes[line.account] += size * count
     return sizes
 
 
@@ -65,11 +65,11 @@ def review(pool: Pool, waiting: Collection[Account]) -> None:
     sizes = _backlogs(pool) if pool.overdue or any(handicaps.values()) else {}
     pool.is_crowded = _is_crowded(pool, sizes)
     pool.ready.has_handicaps = not pool.is_crowded and max(sizes.values(), default=0) < FLOOD
-    for node in pool.restrained:
+    for node in pool.handicapped:
         node.handicap = 0
     for account, handicap in handicaps.items():
         account.handicap = handicap if pool.ready.has_handicaps else 0
-    pool.restrained = _restrain(pool, waiting) if pool.is_crowded else []
+    pool.handicapped = _handicap_overdue(pool, waiting) if pool.is_crowded else []
 
 
 def _is_crowded(pool: Pool, sizes: dict[Account, float]) -> bool:
@@ -82,7 +82,7 @@ def _is_crowded(pool: Pool, sizes: dict[Account, float]) -> bool:
     return max(stale, sum(sizes.values()) - sum(overdue.values())) >= FLOOD
 
 
-def _restrain(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
+def _handicap_overdue(pool: Pool, waiting: Collection[Account]) -> list[ShareNode]:
     """Whoever waits with a wide job holds nothing, and would be next more often than is fair. So
     its history stands in for what it holds, and counts more for the cores that a drain leaves
     idle. That goes for a project too, if no one else in it waits."""

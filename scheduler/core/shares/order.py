@@ -78,20 +78,23 @@ class ShareOrder:
                 return
 
 
-class Grants(defaultdict[Principal, Resources]):
+class CapTally(defaultdict[Principal, Resources]):
     """What a plan on paper has given to those who have caps."""
 
     def __init__(self) -> None:
         super().__init__(Resources)
 
-    def add(self, account: Account, resources: Resources, times: int = 1) -> None:
-        for principal in account.capped:
-            self[principal].add(resources, times)
+    def add(self, capped: Iterable[Principal], resources: Resources, times: int = 1) -> None:
+        for principal in capped:
+            self[principal].add(principal.counted(resources), times)
 
-    def how_many(self, account: Account, wanted: Resources, most: int) -> int:
-        """How many more jobs of this size the caps allow, up to `most`."""
-        rooms = (principal.room(wanted, self[principal]) for principal in account.capped)
-        return min([most, *(n // wanted[name] for room in rooms for name, n in room.items())])
+    def how_many(self, capped: Iterable[Principal], resources: Resources, most: int) -> int:
+        """How many more jobs of this size their caps allow, up to `most`."""
+        for principal in capped:
+            wanted = principal.counted(resources)
+            for name, room in principal.room(wanted, self[principal]).items():
+                most = min(most, room // wanted[name])
+        return most
 
 
 class Projection(ShareOrder):

@@ -22,6 +22,10 @@ class Principal:
                 return name
         return None
 
+    def counted(self, resources: Resources) -> Resources:
+        """What a job of this size counts as against its caps."""
+        return resources
+
     def room(self, wanted: Resources, besides: Resources = NOTHING) -> Resources:
         """What its caps leave of each resource that a job wants. Empty if none applies."""
         caps = Resources({name: most for name, most in self.caps.items() if wanted[name]})
@@ -38,6 +42,29 @@ class PoolLimits(Principal):
     def exceeds(self, wanted: Resources) -> str | None:
         claimed = (name for name in self.claimed if wanted[name])
         return Principal.exceeds(self, wanted) or next(claimed, None)
+
+
+@dataclass(slots=True, eq=False)
+class RunningCap(Principal):
+    """The `max_running` of an array or a batch. A job counts as one slot, whatever its nodes.
+    `full_until` is when it last stopped being full."""
+
+    full_until: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.held[SLOTS] >= self.caps[SLOTS]
+
+    def exceeds(self, wanted: Resources) -> str | None:
+        return SLOTS if self.is_full else None
+
+    def counted(self, resources: Resources) -> Resources:
+        return Resources({SLOTS: 1})
+
+    def count(self, jobs: int, now: int) -> None:
+        if self.is_full:
+            self.full_until = now
+        self.held[SLOTS] += jobs
 
 
 @dataclass(slots=True, eq=False)
@@ -74,8 +101,7 @@ class Project(Principal):
         return self.settings.budget_period == "month"
 
     def take_settings(self) -> None:
-        self.weight = self.settings.weight
-        self.caps = self.settings.caps() | ({SLOTS: 0} if self.is_held else {})
+        self.weight, self.caps = self.settings.weight, self.settings.caps()
 
     def add_cost(self, in_all: float, in_month: float) -> None:
         for project in self.lineage:

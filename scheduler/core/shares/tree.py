@@ -46,13 +46,6 @@ class Account(ShareNode):
         principals = (self.user, *self.project.lineage, self.limits)
         self.capped = tuple(each for each in principals if each.caps)
 
-    def cap_against(self, wanted: Resources) -> Principal | None:
-        """Whose cap a job of this size would pass."""
-        for principal in self.capped:
-            if principal.exceeds(wanted):
-                return principal
-        return None
-
 
 class ShareTree:
     """Beneath a project are its subprojects and its users' accounts. At the top are the projects

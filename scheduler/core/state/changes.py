@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...model import AttemptId
 from ...model.messages import Result
-from ...model.records import Barrier, BatchRecord, Group, Job
+from ...model.records import Barrier, BatchRecord, Edge, Group, Job
 from ..shares import User
 from .entities import Attempt, Batch, Instance, Line, Size
 
@@ -29,6 +29,9 @@ class Changes:
     amended_batches: dict[int, BatchRecord] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)
     spent_barriers: list[int] = field(default_factory=list)
+    spent_edges: list[Edge] = field(default_factory=list)
+    # By a batch's key, the edges that replace all those which it had as a whole.
+    batch_edges: dict[int, list[Edge]] = field(default_factory=dict)
     backoffs: list[tuple[int, int]] = field(default_factory=list)
     instances: dict[str, Instance] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)

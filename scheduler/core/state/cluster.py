@@ -1,20 +1,22 @@
 """All that the driver knows, and what the current turn has changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
 from msgspec.structs import replace
 from sortedcontainers import SortedSet
 
 from ...model import STRIDE, make_key
 from ...model.clock import month_of
-from ...model.records import Barrier, BatchRecord, Freeze, Group, LineRecord
-from ...model.resources import Resources
+from ...model.records import Barrier, BatchRecord, Conditions, Freeze, Group, LineRecord
+from ...model.resources import SLOTS, Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ...model.states import FAILURES, PENDING, PLACED, READY, UNFINISHED, count_in
+from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
 from ..round_robin import RoundRobin
-from ..shares import Principal, Project, User
+from ..shares import Principal, Project, RunningCap, User
+from . import gate
 from .changes import Changes
-from .entities import Attempt, Batch, Instance, Line, Throttle, Undeleted, Watchers
+from .entities import Attempt, Batch, EdgeScan, Instance, Line, Undeleted
 from .pool import Pool
 from .requirements import Constraints, Requirements
 
@@ -33,6 +35,8 @@ class Cluster:
         self.volumes: dict[str, VolumeSettings] = {}
         self.instances: dict[str, Instance] = {}
         self.batches: dict[int, Batch] = {}
+        # Those that have a name, by their owner and that name, in the order of their admission.
+        self.named_batches: dict[tuple[str, str | None], dict[Batch, None]] = {}
         self.lines: dict[int, Line] = {}
         self.changes = Changes()
 
@@ -46,12 +50,11 @@ class Cluster:
         self.open_barriers: RoundRobin[Barrier] = RoundRobin()
         self.cancelled_lines: RoundRobin[Line] = RoundRobin()
         self.updated_lines: RoundRobin[Line] = RoundRobin()
-        # The ids of delayed batches whose wait may be over; and (time, id) of those that wait only
-        # for a time.
-        self.delays_to_review: RoundRobin[int] = RoundRobin()
+        self.edge_scans: RoundRobin[EdgeScan] = RoundRobin()
+        # The keys of the scans that have not begun, to which more can be added.
+        self._keys_to_scan: dict[tuple[Batch, str], list[int]] = {}
+        # The time and the id of each batch that waits only for its `not_before`.
         self.not_before: SortedSet[tuple[int, int]] = SortedSet()
-        # The keys of jobs that wait for one of another batch.
-        self.followers_to_review: RoundRobin[range] = RoundRobin()
         self.attempts_to_stop: RoundRobin[Attempt] = RoundRobin()
         self.instances_with_orphans: dict[str, Instance] = {}
         self.suspended: dict[Instance, int] = {}
@@ -69,6 +72,11 @@ class Cluster:
     def elastic_pools(self) -> list[Pool]:
         return [p for p in self.pools.values() if p.supply.expected or p.supply.instances]
 
+    @property
+    def has_jobs_to_move(self) -> bool:
+        """Moving them rewrites their rows, which must not use up the last of a full disk."""
+        return bool(self.updated_lines) and not self.is_short_of_space
+
     def wake_by(self, due: int) -> None:
         """Ask for a placement pass by then, even if nothing else happens."""
         self.next_pass_due = min(due, self.next_pass_due or due)
@@ -79,15 +87,23 @@ class Cluster:
     def lines_of(self, principal: Principal) -> list[Line]:
         return [line for line in self.lines.values() if line.account.is_under(principal)]
 
+    def lines_in_use(self) -> Iterator[Line]:
+        """Those that have unfinished jobs, and those to which an update will move such jobs."""
+        for line in self.lines.values():
+            if count_in(UNFINISHED, line.counts):
+                yield from (line, self.latest(line))
+
     def put_user(self, name: str, settings: UserSettings) -> None:
         user = self.users.setdefault(name, User(name, settings))
         user.settings = settings
         self.apply_settings(user)
-        for line in self.lines_of(user):  # They decide which instances take the user's jobs.
-            constraints = Constraints.of(line.traits, line.batch.user.settings)
+        for line in self.lines_of(user):
+            # A user's settings decide which instances take their jobs.
+            constraints = Constraints.of(line.traits, settings)
             if constraints != line.floor.constraints:
                 line.floor = replace(line.floor, constraints=constraints)
-                self.pools[line.pool].ready.reclassify(line)
+                if line.counts[READY]:
+                    self.pools[line.pool].ready.reclassify(line)
 
     def put_project(self, name: str, settings: ProjectSettings) -> None:
         """Its parent must be there already."""
@@ -119,7 +135,7 @@ class Cluster:
                 self.apply_settings(each)
 
     def apply_settings(self, principal: User | Project) -> None:
-        """Take in its weight and caps."""
+        """Take in its weight, its caps and its rights."""
         principal.take_settings()
         principal.held = Resources()
         for pool in self.pools.values():
@@ -129,6 +145,14 @@ class Cluster:
                     principal.held.add(held)
                     account.find_caps()
                     pool.to_rerank[account] = None
+        self._review_rights(self.lines_of(principal))
+
+    def _review_rights(self, lines: Iterable[Line]) -> None:
+        for line in (line for line in lines if line.pool in self.pools):
+            barred = gate.bar_on(line.batch.user, line.account.project, self.pools[line.pool])
+            if barred != line.barred:
+                line.barred = barred
+                self.refile(line)
 
     def remove(self, principal: Principal) -> None:
         """Forget a user or a project that has no jobs, and no projects in it."""
@@ -143,10 +167,14 @@ class Cluster:
             pool.shares.remove(principal)
 
     def put_pool(self, name: str, settings: PoolSettings) -> None:
+        lines = [line for line in self.lines.values() if line.pool == name]
         if name in self.pools:
             self.pools[name].configure(settings)
         else:
-            self.pools[name] = Pool(name, settings, self.now)
+            pool = self.pools[name] = Pool(name, settings, self.now)
+            for line in lines:  # Their jobs ended in a deleted pool of this name.
+                line.account = pool.shares.account(line.batch.user, line.account.project)
+        self._review_rights(lines)
 
     def add_batch(
         self, record: BatchRecord, lines: Iterable[LineRecord], declared: Iterable[Group] = ()
@@ -154,20 +182,41 @@ class Cluster:
         """Take in a batch that is new, or loaded again."""
         batch = self.batches[record.id] = Batch(record, self.users[record.user])
         batch.groups = {group.path: group for group in declared}
-        waits = record.conditions
-        if waits and (waits.unmet or waits.singleton or (waits.not_before or 0) > self.now):
+        if record.name:
+            self.named_batches.setdefault((record.user, record.name), {})[batch] = None
+        if record.conditions and record.conditions.delays(self.now):
             batch.is_delayed = True
-            self.delays_to_review.add(record.user, record.id)
+            self.scan_edges(batch, "waiter", batch.key)
         self.add_lines(batch, lines)
         return batch
+
+    def rename(self, batch: Batch, name: str) -> None:
+        self._forget_name(batch)
+        batch.record.name = name
+        self.named_batches.setdefault((batch.user.name, name), {})[batch] = None
+        self.changes.amended_batches[batch.record.id] = batch.record
+
+    def _forget_name(self, batch: Batch) -> None:
+        key = batch.user.name, batch.record.name
+        if same_name := self.named_batches.get(key):
+            del same_name[batch]
+            if not same_name:
+                del self.named_batches[key]
+
+    def conditions_to_change(self, batch: Batch) -> Conditions:
+        """They are stored at the end of the turn."""
+        record = self.changes.amended_batches[batch.record.id] = batch.record
+        record.conditions = record.conditions or Conditions()
+        return record.conditions
 
     def add_lines(self, batch: Batch, lines: Iterable[LineRecord]) -> None:
         user, project = batch.user, self.projects[batch.record.project]
         waits = batch.record.conditions
         not_before = min(self.now, waits.not_before or 0) if waits else 0
-        is_following = False
         for stored in lines:
-            pool, traits, counts = self.pools[stored.pool], stored.traits, stored.counts
+            traits, counts = stored.traits, stored.counts
+            # A line whose jobs have all ended may outlive its pool, and then counts in none.
+            pool = self.pools.get(stored.pool) or Pool(stored.pool, PoolSettings(), self.now)
             size = (traits.resources(stored.min_memory), stored.min_timeout)
             floor = Requirements(*size, Constraints.of(traits, user.settings), traits.preemptible)
             line = self.lines[stored.key] = Line(
@@ -187,6 +236,8 @@ class Cluster:
                 update=stored.update,
                 held=stored.held,
                 successor=stored.successor,
+                stuck=stored.stuck,
+                barred=gate.bar_on(user, project, pool),
             )
             batch.lines.append(line)
             unfinished, failures = count_in(UNFINISHED, counts), count_in(FAILURES, counts)
@@ -200,8 +251,7 @@ class Cluster:
             for state in UNFINISHED:
                 pool.counts[state] += counts[state]
             if traits.max_running or (waits and waits.max_running):
-                self.throttle(line)
-            is_following |= traits.follows and counts[PENDING] > 0
+                self.apply_max_running(line)
             if line.cancel_cause:
                 self.cancelled_lines.add(user.name, line)
             elif line.successor:
@@ -209,30 +259,33 @@ class Cluster:
             self.refile(line)
         if not batch.unfinished:
             self.maybe_complete[batch.record.id] = batch
-        if is_following:
-            self.review_followers(batch)
 
-    def throttle(self, line: Line) -> None:
-        """Count it towards the `max_running` of its batch, or else of its array."""
-        waits, traits = line.batch.record.conditions, line.traits
-        of_batch = waits.max_running if waits else 0
-        key, most = (0, of_batch) if of_batch else (traits.array, traits.max_running)
-        line.throttle = line.batch.throttles.setdefault(key, Throttle(most))
-        line.throttle.placed += count_in(PLACED, line.counts)
+    def apply_max_running(self, line: Line) -> None:
+        """Count a line that is in no ready queue towards the limits of its array and its batch."""
+        waits, traits, known = line.batch.record.conditions, line.traits, line.batch.running_caps
+        limits = {traits.array: traits.max_running} if traits.max_running else {}
+        if waits and waits.max_running:
+            limits.pop(waits.replaces_limit_of, None)
+            limits[0] = waits.max_running
+        for array, most in limits.items():
+            if array not in known:
+                known[array] = RunningCap("array" if array else "batch", caps={SLOTS: most})
+            known[array].held[SLOTS] += count_in(PLACED, line.counts)
+        line.running_caps = tuple(known[array] for array in limits)
 
-    def review_followers(self, batch: Batch) -> None:
-        first = make_key(batch.record.id, 1)
-        self.followers_to_review.add(batch.user.name, range(first, first + sum(batch.counts)))
+    def scan_edges(self, batch: Batch, side: Literal["waiter", "parent"], key: int) -> None:
+        """Have a later pass look at the edges of this job or batch, or at those to it."""
+        keys = self._keys_to_scan.get((batch, side))
+        if keys is None:
+            keys = self._keys_to_scan[batch, side] = []
+            self.edge_scans.add(batch.user.name, EdgeScan(batch, side, keys))
+        keys.append(key)
 
-    def tell_watchers(self, watchers: Watchers, job_id: int) -> None:
-        """A job has changed its state: queue the batches and jobs that wait for it for review."""
-        waiting = watchers.batches.pop(job_id, set()) | watchers.batches.pop(0, set())
-        for batch in filter(None, map(self.batches.get, sorted(waiting))):
-            self.delays_to_review.add(batch.user.name, batch.record.id)
-        for batch_id, offset in sorted(watchers.followers):
-            if job_id > offset and (follower := self.batches.get(batch_id)):
-                key = make_key(batch_id, job_id - offset)
-                self.followers_to_review.add(follower.user.name, range(key, key + 1))
+    def take_edge_scan(self) -> EdgeScan:
+        scan = self.edge_scans.take()
+        if self._keys_to_scan.get((scan.batch, scan.side)) is scan.keys:
+            scan.keys = sorted(set(self._keys_to_scan.pop((scan.batch, scan.side))))
+        return scan
 
     def latest(self, line: Line) -> Line:
         """Where its waiting jobs belong, after all updates."""
@@ -242,44 +295,25 @@ class Cluster:
 
     def refile(self, line: Line) -> None:
         """The one rule for which lines are in a ready queue."""
-        ready, throttle = self.pools[line.pool].ready, line.throttle
-        if not line.counts[READY] or line.is_stopped:
-            ready.withdraw(line)
-            if throttle:
-                throttle.queued.pop(line, None)
-                throttle.waiting.discard(line)
-        elif throttle is None or line in throttle.queued:
-            ready.file(line)
-        else:
-            throttle.waiting.put(line, 0, line.key)
-        if throttle:
-            self.apply_throttle(throttle)
-
-    def apply_throttle(self, throttle: Throttle, since: int = 0) -> None:
-        """The lines that it lets in count as waiting only from `since`."""
-        room = max(0, throttle.most - throttle.placed)
-        while len(throttle.queued) > room:
-            line, _ = throttle.queued.popitem()
-            self.pools[line.pool].ready.withdraw(line)
-            throttle.waiting.put(line, 0, line.key)
-        while len(throttle.queued) < room and (first := throttle.waiting.lowest()):
-            throttle.waiting.discard(first)
-            throttle.queued[first] = None
-            first.ready_since = max(first.ready_since, since)
-            self.pools[first.pool].ready.file(first)
+        if line.counts[READY] and not gate.of_line(line):
+            self.pools[line.pool].ready.file(line)
+        elif pool := self.pools.get(line.pool):
+            pool.ready.withdraw(line)
 
     def complete_batches(self) -> None:
         """Forget the batches that have nothing left to do."""
         for batch in self.maybe_complete.values():
-            if batch.unfinished or batch.open_barriers:
+            if batch.unfinished or batch.open_barriers or batch.edges:
                 continue
-            batch.record.finished_at = self.now
-            self.changes.batches[batch.record.id] = self.batches.pop(batch.record.id)
+            record = batch.record
+            record.finished_at = self.now
+            self.changes.batches[record.id] = self.batches.pop(record.id)
+            self._forget_name(batch)
             for line in batch.lines:
                 del self.lines[line.key]
-            if batch.is_delayed and batch.record.conditions:
-                self.not_before.discard((batch.record.conditions.not_before or 0, batch.record.id))
-            for batch_id in sorted(batch.dependents or ()):
-                if dependent := self.batches.get(batch_id):
-                    self.delays_to_review.add(dependent.user.name, batch_id)
+            if batch.is_delayed and record.conditions:
+                self.not_before.discard((record.conditions.not_before or 0, record.id))
+                self.changes.batch_edges[batch.key] = []
+            if batch.awaited:
+                self.scan_edges(batch, "parent", batch.key)
         self.maybe_complete.clear()

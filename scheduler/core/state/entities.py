@@ -5,30 +5,28 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ...model import AttemptId
+from ...model import AttemptId, make_key
 from ...model.messages import Offer, Result
 from ...model.provisioning import Elastic, Origin
 from ...model.records import BatchRecord, Group, Job, Traits, enclosing
 from ...model.resources import GPUS, MEMORY, ONE_GPU, Resources
 from ...model.specs import Event
 from ...model.states import READY, STATES, InstanceState
-from ..shares import Account, User
-from ..shares.heap import IndexedHeap
+from ..shares import Account, Principal, RunningCap, User
 from .requirements import Requirements
 
 # How long a provider may take to list what it has created.
 LISTING_LAG_MS = 30_000
 
+Awaited = Literal["batch start", "batch end", "job start", "job end"]
+
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """It `is_delayed` by its `not_before`, or by other batches. `dependents` are those that wait
-    for it. `throttles` are by array; the key 0 is for a limit on the whole batch."""
-
     record: BatchRecord
     user: User
     lines: list[Line] = field(default_factory=list)
@@ -38,17 +36,21 @@ class Batch:
     unfinished: int = 0
     failures: int = 0
     open_barriers: int = 0
+    # How many edges its jobs still have to other batches. It stays in memory until none is left.
+    edges: int = 0
     deleted: bool = False
+    # It waits as a whole, for a time or for other batches.
     is_delayed: bool = False
-    dependents: set[int] | None = None
-    throttles: dict[int, Throttle] = field(default_factory=dict)
-    watchers: Watchers | None = None
+    # The events for which other batches' edges wait. Only these make the driver look for edges.
+    awaited: frozenset[Awaited] = frozenset()
+    # By the id of an array's first job. The key 0 is for a limit on the whole batch.
+    running_caps: dict[int, RunningCap] = field(default_factory=dict)
     # The events for which notifications have been recorded.
     notified: frozenset[Event] = frozenset()
 
-    def watched(self) -> Watchers:
-        self.watchers = self.watchers or Watchers()
-        return self.watchers
+    @property
+    def key(self) -> int:
+        return make_key(self.record.id)
 
     @property
     def is_held(self) -> bool:
@@ -66,35 +68,43 @@ class Batch:
 
 
 @dataclass(slots=True, eq=False)
-class Watchers:
-    """The batches that wait for single jobs of this one. `batches` are by the id of that job; the
-    key 0 is for those that wait for all to start. `followers` wait job by job, each with its
-    offset."""
+class EdgeScan:
+    """Edges that are to be looked at: those of the jobs with these `keys`, or those to them. They
+    are read in order, a slice at a time, and `after` is the last that has been."""
 
-    batches: dict[int, set[int]] = field(default_factory=dict)
-    followers: set[tuple[int, int]] = field(default_factory=set)
-
-
-@dataclass(slots=True, eq=False)
-class Throttle:
-    """An array's `max_running`. Of its lines that could start a job, only as many are `queued` as
-    it has room for, so that a job's start or end costs the same however many it has."""
-
-    most: int
-    placed: int = 0
-    queued: dict[Line, None] = field(default_factory=dict)
-    waiting: IndexedHeap[Line] = field(default_factory=IndexedHeap)
+    batch: Batch
+    side: Literal["waiter", "parent"]
+    keys: Sequence[int]
+    after: tuple[int, int, int] = (0, 0, 0)
 
 
 Size = tuple[int, int | None]
 """A job's memory and timeout."""
 
 
-class Stretch(NamedTuple):
+class Span(NamedTuple):
     """Ready jobs beyond a line's window, up to `last_key`: see lookahead.py."""
 
     last_key: int
     smallest: list[Size]
+
+
+class Misfit(NamedTuple):
+    """A private pool's instances came up unable to run a job of this size, so many `times` in a
+    row. It makes no more for such jobs of that line `until` then."""
+
+    wanted: Requirements
+    times: int
+    until: int
+
+
+class Terms(NamedTuple):
+    """What can be changed about a job that waits. Its line has them for it."""
+
+    pool: str
+    traits: Traits
+    held: bool
+    stuck: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -104,9 +114,6 @@ class Line:
     No Ready job asks for less than `floor`. `window` holds every one whose key is at most `cursor`.
     With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
     up its ended attempts. `ready_since` is about when its Ready jobs became so, on average.
-
-    After an update, a sweep moves its waiting jobs to the line whose key is `successor`. `twins`
-    are the lines that the driver has made for single jobs of the same origin.
     """
 
     key: int
@@ -124,12 +131,19 @@ class Line:
     ready_since: int
     update: int
     held: bool
+    # After an update, a sweep moves its waiting jobs to the line that has this key.
     successor: int | None
-    throttle: Throttle | None = None
-    twins: list[Line] | None = None
+    # Its Pending jobs follow jobs of another batch that did not end as they need.
+    stuck: bool
+    # Why its owner may not start it, as of the last change of settings: see gate.py.
+    barred: Literal["forbidden", "budget"] | None = None
+    running_caps: tuple[RunningCap, ...] = ()
+    # The lines that differ from it only in their terms, to which its jobs may move.
+    siblings: list[Line] | None = None
+    misfit: Misfit | None = None
     window: deque[Job] = field(default_factory=deque)
     read_size: int = 0
-    stretches: Sequence[Stretch] = ()
+    spans: Sequence[Span] = ()
 
     @property
     def unread(self) -> int:
@@ -140,17 +154,36 @@ class Line:
         return self.floor.resources[MEMORY], self.floor.timeout
 
     @property
-    def is_stopped(self) -> bool:
-        """Whether none of its jobs may start."""
-        return bool(self.cancel_cause or self.held or self.successor or self.batch.is_delayed)
+    def terms(self) -> Terms:
+        return Terms(self.pool, self.traits, self.held, self.stuck)
 
     @property
-    def startable(self) -> int:
-        """How many of its jobs could start at once, while it is in the ready queue."""
-        if (throttle := self.throttle) is None:
-            return self.counts[READY]
-        room = throttle.most - throttle.placed
-        return min(self.counts[READY], room // (len(throttle.queued) or 1))
+    def capped(self) -> tuple[Principal, ...]:
+        """All whose caps its jobs count against."""
+        return self.running_caps + self.account.capped
+
+    @property
+    def is_at_max_running(self) -> bool:
+        return any(cap.is_full for cap in self.running_caps)
+
+    def cap_against(self, wanted: Resources) -> Principal | None:
+        """Whose cap a job of this size would pass."""
+        for principal in self.running_caps + self.account.capped:
+            if principal.exceeds(wanted):
+                return principal
+        return None
+
+    def rest_for(self, wanted: Requirements, now: int) -> int:
+        """How much longer its private pool makes no instance for a job of this size."""
+        misfit = self.misfit
+        return max(0, misfit.until - now) if misfit and wanted.at_least(misfit.wanted) else 0
+
+    def waits_since(self, now: int) -> int:
+        """Time for which its own `max_running` held it back does not count as waiting."""
+        since = self.ready_since
+        for cap in self.running_caps:
+            since = max(since, now if cap.is_full else cap.full_until)
+        return since
 
     def requirements(self, memory: int, timeout: int | None) -> Requirements:
         """What a job of this line asks, given its own memory and timeout."""

@@ -32,11 +32,11 @@ class Pool:
         self.reservations: dict[Account, Reservation] = {}
         self.n_reserved = 0
         self.limits = self.shares.limits
-        # See scheduling/starvation.py. The first four are as of the last review.
+        # What scheduling/starvation.py found at its last review.
         self.old: list[Account] = []
         self.overdue: list[Account] = []
         self.is_crowded = False
-        self.restrained: list[ShareNode] = []
+        self.handicapped: list[ShareNode] = []
         self.allowance = Allowance()
         self.preemptible: dict[int, Attempt] = {}
         # Unfinished jobs by state; finished ones are counted from when this was loaded.
@@ -51,7 +51,6 @@ class Pool:
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
-        self.is_scheduled = not (settings.private or settings.drained)
         self.disk = parse_size(settings.disk) if settings.disk else 0
         self.has_rates = settings.rates != Rates()
         self.reset_meters()
@@ -136,7 +135,8 @@ class Pool:
     def could_start_next(self, account: Account) -> bool:
         """Whether an instance could run any of the jobs that no cap holds back."""
         backlog = self.ready.backlogs[account]
-        return any(self.fleet.could_run(q.floor) for q in chain(backlog.runnable, backlog.blocked))
+        queues = chain(backlog.runnable, backlog.blocked)
+        return any(not q.first.is_at_max_running and self.fleet.could_run(q.floor) for q in queues)
 
     def could_grow_for(self, gang: Requirements) -> bool:
         """Whether its own instances, with those that were started by hand, could be enough."""

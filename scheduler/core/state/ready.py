@@ -1,6 +1,7 @@
 """The Ready jobs of one pool, in the order in which they deserve to start.
 
 Lines that ask much the same are of one job class, and one account's lines of a class form a queue.
+Those under a `max_running` of their own have a queue apart, which that cap can hold back.
 A class that fits nowhere is blocked, and its queues step aside as they come up. So a pass meets
 each of them once, however many lines it has, and ends as soon as every class is blocked.
 """
@@ -8,14 +9,15 @@ each of them once, however many lines it has, and ends as soon as every class is
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Literal
 
 from ...model import HOUR_MS
 from ...model.resources import MEMORY, Resources
-from ..shares import Account, Principal, ShareNode, ShareOrder, ShareTree, precedes
+from ...model.states import READY
+from ..shares import Account, CapTally, Principal, ShareNode, ShareOrder, ShareTree, precedes
 from ..shares.heap import IndexedHeap
 from . import run_times
 from .entities import Line
@@ -35,7 +37,7 @@ class JobClass:
 
     key: Hashable
     floor: Requirements
-    queues: dict[Account, Queue] = field(default_factory=dict)
+    queues: dict[Hashable, Queue] = field(default_factory=dict)
     waiting: dict[Queue, None] = field(default_factory=dict)
 
 
@@ -62,6 +64,7 @@ class Backlog:
 
 @dataclass(slots=True, eq=False)
 class Queue:
+    key: Hashable
     account: Account
     backlog: Backlog
     job_class: JobClass
@@ -120,6 +123,16 @@ class ReadyQueue:
             lines.setdefault(line.account, []).append(line)
         return lines
 
+    def startable(self) -> Iterator[tuple[Line, Queue, int]]:
+        """Each line, with how many of its jobs its `max_running` would let start at once."""
+        tally = CapTally()
+        for line, queue in self.queue_of.items():
+            count, size = line.counts[READY], line.floor.resources
+            if line.running_caps:
+                count = tally.how_many(line.running_caps, size, count)
+                tally.add(line.running_caps, size, count)
+            yield line, queue, count
+
     def file(self, line: Line) -> None:
         """Take in a line that has Ready jobs, or that may have smaller ones than before."""
         is_new = line not in self.queue_of
@@ -162,7 +175,7 @@ class ReadyQueue:
     def _drop(self, queue: Queue) -> None:
         self._delist(queue)
         job_class = queue.job_class
-        del job_class.queues[queue.account]
+        del job_class.queues[queue.key]
         if not job_class.queues:
             del self.classes[job_class.key]
             self.open_classes.pop(job_class, None)
@@ -188,7 +201,8 @@ class ReadyQueue:
         length = run_times.expected(line, line.floor.timeout)
         if length is None or length < SHORT_JOB_MS:
             return 0
-        left = max(0, 1 - (self._shares.now - line.ready_since) / self.handicap_lasts)
+        now = self._shares.now
+        left = max(0, 1 - (now - line.waits_since(now)) / self.handicap_lasts)
         work = self._shares.fraction(line.floor.total) * length / HOUR_MS
         return min(LARGEST_HANDICAP, work * left) / account.user.weight
 
@@ -242,7 +256,8 @@ class ReadyQueue:
         self.blocked_classes.pop(job_class, None)
         self.open_classes[job_class] = None
         for queue in list(job_class.waiting):
-            self.resume(queue)
+            if not (queue.status == "capped" and queue.first.is_at_max_running):
+                self.resume(queue)
 
     def set_aside(self, queue: Queue) -> None:
         """For this pass: none of its jobs can start, though a smaller one of their class could."""
@@ -284,13 +299,14 @@ class ReadyQueue:
         job_class = self.classes.get(key) or self.classes.setdefault(key, JobClass(key, line.floor))
         if job_class not in self.open_classes and job_class not in self.blocked_classes:
             self.unblock(job_class)
-        if account not in job_class.queues:
+        own = (account, line.running_caps) if line.running_caps else account
+        if own not in job_class.queues:
             backlog = self.backlogs[account]
             if not (backlog.runnable or backlog.blocked):
                 self._restart_age(backlog, line.ready_since)
                 backlog.preempts = False
-            job_class.queues[account] = Queue(account, backlog, job_class, line.floor)
-        queue = self.queue_of[line] = job_class.queues[account]
+            job_class.queues[own] = Queue(own, account, backlog, job_class, line.floor)
+        queue = self.queue_of[line] = job_class.queues[own]
         return queue
 
     def _enlist(self, queue: Queue) -> None:

@@ -1,15 +1,16 @@
 """Recounts what memory keeps as totals and indexes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from ...model import split_key
-from ...model.resources import BUILT_IN, Resources
+from ...model.resources import BUILT_IN, SLOTS, Resources
 from ...model.states import CREATING, PLACED, READY, RUNNING, UNFINISHED, count_in
 from ..shares import Principal
+from . import gate
 from .cluster import Cluster
-from .entities import Attempt, Batch, Gang, Instance, Line
+from .entities import Attempt, Gang, Instance, Line
 from .pool import Pool
 
 
@@ -30,8 +31,10 @@ def problems(cluster: Cluster) -> Iterator[str]:
         for attempt in batch.running.values():
             if isinstance(attempt, Gang):
                 yield from _gang_problems(attempt)
-        if batch.throttles:
-            yield from _throttle_problems(batch)
+        for array, cap in batch.running_caps.items():
+            lines = (line for line in batch.lines if cap in line.running_caps)
+            if cap.held[SLOTS] != sum(count_in(PLACED, line.counts) for line in lines):
+                yield f"the max_running of job {batch_id}.{array} miscounts its jobs"
 
 
 def _instance_problems(instance: Instance) -> Iterator[str]:
@@ -48,17 +51,6 @@ def _gang_problems(gang: Gang) -> Iterator[str]:
     is_whole = len(placed) + len(gang.results) == gang.line.traits.nodes
     if not (is_whole and all(m.instance.attempts.get(key) is m for m in gang.parts)):
         yield "job {}.{} is partly placed".format(*split_key(key))
-
-
-def _throttle_problems(batch: Batch) -> Iterator[str]:
-    placed = Counter[int]()
-    for line in batch.lines:
-        placed[0 if 0 in batch.throttles else line.traits.array] += count_in(PLACED, line.counts)
-    for array, throttle in batch.throttles.items():
-        room = max(0, throttle.most - placed[array])  # An update may have lowered it.
-        lines = min(room, len(throttle.queued) + len(throttle.waiting))
-        if (throttle.placed, len(throttle.queued)) != (placed[array], lines):
-            yield f"the array of job {batch.record.id}.{array} does not keep to its max_running"
 
 
 def _cap_problems(cluster: Cluster) -> Iterator[str]:
@@ -100,8 +92,9 @@ def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
         keys, queue = [job.key for job in line.window], ready.queue_of.get(line)
         if keys != sorted(set(keys)) or line.unread < 0 or (keys and keys[-1] > line.cursor):
             yield f"the window of line {line.key} is out of order"
-        is_throttled = bool(line.throttle and line in line.throttle.waiting)
-        if bool(queue) + is_throttled != (line.counts[READY] > 0 and not line.is_stopped):
+        if line.barred != gate.bar_on(line.batch.user, line.account.project, pool):
+            yield f"the rights of line {line.key} are out of date"
+        if bool(queue) != (line.counts[READY] > 0 and not gate.of_line(line)):
             yield f"line {line.key} is misfiled in the ready queue"
         if queue and (queue in queue.backlog.runnable, queue in queue.backlog.blocked) != (
             queue.status == "runnable",

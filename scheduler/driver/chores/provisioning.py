@@ -17,7 +17,7 @@ import msgspec
 
 from ...core.autoscaling import private, scaling
 from ...core.instances import lifecycle
-from ...core.state import LISTING_LAG_MS, Instance, Undeleted
+from ...core.state import LISTING_LAG_MS, Instance, Undeleted, gate
 from ...model.provisioning import Elastic, Static
 from ...providers.opening import open_provider
 from ...providers.provider import Blueprint, Provider, ProviderError, Site
@@ -100,7 +100,7 @@ class Provisioner:
                 name, error = self._not_created.popitem()
                 if (instance := cluster.instances.get(name)) and instance.state == "Pending":
                     (scaling.fail if error else lifecycle.retire)(
-                        cluster, instance, error or "the scheduler was frozen"
+                        cluster, instance, error or "its pool was frozen or closed"
                     )
             for pool in cluster.elastic_pools:
                 scaling.scale(cluster, pool, _unique)
@@ -128,7 +128,8 @@ class Provisioner:
 
     async def _create(self, blueprint: Blueprint[Any]) -> None:
         cluster, name = self._driver.cluster, blueprint.name
-        if cluster.freeze.frozen or name not in cluster.instances:
+        instance = cluster.instances.get(name)
+        if instance is None or gate.of_pool(cluster, cluster.pools[instance.pool]):
             self._not_created[name] = None
             return
         log.debug("creating", extra={"instance": name})

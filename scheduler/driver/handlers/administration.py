@@ -1,6 +1,7 @@
 """The requests that admins make: the freeze, pools and volumes. And users' own secrets."""
 
 import logging
+from itertools import chain
 
 import msgspec
 
@@ -57,7 +58,9 @@ async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Ans
         raise not_found(f"pool {name}")
     if name == "default":
         raise Problem(409, "permanent", "the pool default cannot be deleted")
-    if any(line.pool == name for line in turn.cluster.lines.values()):
+    # What has ended in this very turn has yet to be charged at the pool's rates.
+    just_ended = (attempt.line for attempt, _, _ in turn.changes.ended)
+    if any(line.pool == name for line in chain(turn.cluster.lines_in_use(), just_ended)):
         raise Problem(409, "in_use", f"pool {name} has unfinished jobs")
     for instance in (pool.fleet.instances | pool.supply.instances).values():
         lifecycle.retire(turn.cluster, instance, "its pool was deleted")
@@ -97,7 +100,7 @@ async def put_volume(turn: Turn, user: str, change: requests.PutVolume) -> Answe
 async def delete_volume(turn: Turn, user: str, change: requests.DeleteVolume) -> Answer:
     if (name := change.name) not in turn.cluster.volumes:
         raise not_found(f"volume {name}")
-    if any(name in line.traits.volumes for line in turn.cluster.lines.values()):
+    if any(name in line.traits.volumes for line in turn.cluster.lines_in_use()):
         raise Problem(409, "in_use", f"volume {name} has unfinished jobs")
     del turn.cluster.volumes[name]
     await turn.ledger.write("delete_setting", kind="volume", name=name)
@@ -120,7 +123,8 @@ async def delete_secret(turn: Turn, user: str, change: requests.DeleteSecret) ->
     owner, name = turn.cluster.users.get(user), change.name
     if owner is None or name not in owner.sealed_secrets:
         raise not_found(f"secret {name}")
-    if any(name in line.traits.secrets for line in turn.cluster.lines_of(owner)):
+    theirs = (line for line in turn.cluster.lines_in_use() if line.batch.user is owner)
+    if any(name in line.traits.secrets for line in theirs):
         raise Problem(409, "in_use", f"secret {name} has unfinished jobs")
     del owner.sealed_secrets[name]
     await turn.ledger.write("delete_secrets", user=user, name=name)

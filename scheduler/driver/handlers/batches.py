@@ -1,49 +1,29 @@
 """The requests that add work, cancel it, and delete it."""
 
-import asyncio
-from collections.abc import Sequence
-
 import msgspec
 
 from ...core import admission
-from ...core.accounting import budgets
-from ...core.jobs import cancel, transitions
+from ...core.jobs import cancel, dependencies, transitions
 from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
-from ...model import Problem, invalid, make_key, not_found, requests, split_key
-from ...model.limits import LIMITS
+from ...model import Problem, make_key, not_found, requests, split_key
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
+from ...runtime.fairness import paced
 from ..firings import conclude
 from ..turn import Turn
-from .viewing import attributes_of, job_of, view_of
+from .lookups import EndedBatch, attributes_of, ended_batch, job_of, view_of
 
 CANDIDATES_NAMED = 20
-LINES_PER_STEP = 1_000
+LINES_PER_STEP = 500
 
 
-def admit(
-    turn: Turn, record: BatchRecord, lines: list[LineRecord], earlier: Sequence[LineRecord] = ()
-) -> None:
-    cluster = turn.cluster
-    for kind, name, known in (
-        ("user", record.user, cluster.users.keys()),
-        ("project", record.project, cluster.projects.keys()),
-        *(("pool", line.pool, cluster.pools.keys()) for line in (*earlier, *lines)),
-    ):
-        if name not in known:
-            raise invalid("jobs", f"the batch has the {kind} {name}, which has been deleted")
-    for line in lines:
-        admission.check_pool(cluster, record, line.pool)
-        admission.check(cluster, record, line.traits)
-    queued = cluster.users[record.user].unfinished + sum(sum(line.counts) for line in lines)
-    LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
-    admission.check_project(cluster, record)
-    if spent := budgets.refusal(cluster, cluster.projects[record.project], cluster.now):
-        raise Problem(403, "budget_spent", f"project: {spent}")
+def _admit(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
+    kinds, n_jobs = [(n.pool, n.traits) for n in lines], sum(sum(line.counts) for line in lines)
+    admission.admit(turn.cluster, record.user, record.project, kinds, n_jobs)
 
 
 def _hold_with_batch(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -> None:
@@ -54,8 +34,7 @@ def _hold_with_batch(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -
 
 async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:
     """The turn goes on, but requests that only read are served between its steps."""
-    for start in range(0, len(lines), LINES_PER_STEP):
-        await asyncio.sleep(0)
+    async for start in paced(range(0, len(lines), LINES_PER_STEP), at_once=2):
         turn.cluster.add_lines(batch, lines[start : start + LINES_PER_STEP])
 
 
@@ -69,34 +48,37 @@ def _accepted(turn: Turn, batch: Batch, attributes: dict[str, str]) -> Answer:
 
 async def submit(turn: Turn, user: str, change: requests.Submit) -> Answer:
     record, lines = turn.staged[change.batch_id]
-    admit(turn, record, lines)
+    _admit(turn, record, lines)
     if change.firing and not await conclude(turn, user, change.firing, record.id):
         raise Problem(409, "too_late", "the schedule has fired already, or has been changed")
     _hold_with_batch(turn, record, lines)
     batch = turn.changes.batches[record.id] = turn.cluster.add_batch(record, lines[:LINES_PER_STEP])
-    await _add_lines(turn, batch, lines[LINES_PER_STEP:])
+    if lines[LINES_PER_STEP:]:
+        await _add_lines(turn, batch, lines[LINES_PER_STEP:])
+    dependencies.begin(turn.cluster, batch, is_new=True)
     if not lines:
         record.finished_at = turn.cluster.now
     attributes, record.attributes = record.attributes, {}  # They may be large, and decide nothing.
     return _accepted(turn, batch, attributes)
 
 
+def reopen(turn: Turn, ended: EndedBatch) -> Batch:
+    """Call it only once nothing can refuse the request."""
+    ended.record.finished_at = None
+    batch = turn.changes.batches[ended.record.id] = turn.cluster.add_batch(*ended)
+    dependencies.begin(turn.cluster, batch, is_new=False)
+    return batch
+
+
 async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     cluster, reader, batch_id = turn.cluster, turn.ledger.transaction, change.batch_id
     staged = [records.line_record(row) for row in await reader.read("staged_lines", id=batch_id)]
-    batch = cluster.batches.get(batch_id)
-    earlier: list[LineRecord] = []
-    if batch:
-        record = batch.record
-    elif batch_id not in turn.deleted and await reader.read("batch_owner", id=batch_id):
-        [(record, earlier)] = await records.read_batches(reader, [batch_id])
-    else:
-        raise not_found(f"batch {batch_id}")
+    known = cluster.batches.get(batch_id) or await ended_batch(turn, batch_id)
+    record = known.record
     if record.cancel_cause:
         raise Problem(409, "cancelled", f"batch {batch_id} was cancelled, and takes no more jobs")
-    admit(turn, record, staged, earlier)
-    stored = {} if batch else await records.read_groups(reader, [batch_id])
-    declared = [*batch.groups.values()] if batch else stored[batch_id]
+    _admit(turn, record, staged)
+    declared = known.groups.values() if isinstance(known, Batch) else known.groups
     new_groups = []
     if change.reserved:
         place = {"id": batch_id, "number": change.reserved[0]}
@@ -105,7 +87,9 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     if any_cancelled(declared, paths):
         raise Problem(409, "group_cancelled", "a group that was cancelled takes nothing more")
 
-    batch = turn.changes.batches[batch_id] = batch or cluster.add_batch(record, earlier, declared)
+    batch = turn.changes.batches[batch_id] = (
+        known if isinstance(known, Batch) else reopen(turn, known)
+    )
     if change.reserved:
         batch.groups |= {group.path: group for group in new_groups}
         await turn.ledger.write("commit_groups", **place)
@@ -119,8 +103,7 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
         await turn.ledger.write(
             "set_left_out", id=batch_id, left_out=msgspec.json.encode(change.left_out)
         )
-    cluster.add_lines(batch, staged[:LINES_PER_STEP])
-    await _add_lines(turn, batch, staged[LINES_PER_STEP:])
+    await _add_lines(turn, batch, staged)
     if change.start_barrier is not None:
         cluster.arrivals[make_key(batch_id, change.start_barrier)] = 1
     await turn.ledger.write("commit_staged_lines", id=batch_id, now=cluster.now)
@@ -173,9 +156,7 @@ async def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Ans
     if which.name is not None:
         batches = [_only_one_named(batches, which.name)]
     cancelled = []
-    for number, batch in enumerate(batches, start=1):
-        if not number % LINES_PER_STEP:
-            await asyncio.sleep(0)
+    async for batch in paced(batches):
         lines = [line for line in batch.lines if which.pool in (None, line.pool)]
         if len(lines) == len(batch.lines):
             cancel.cancel_batch(cluster, batch, BY_REQUEST, which.force)

@@ -16,7 +16,7 @@ from ...model import Problem, requests
 from ...model.requests import Answer, Change
 from ..firings import conclude
 from ..turn import Turn
-from . import administration, amending, batches, principals, schedules, steering, tokens
+from . import administration, batches, jobs, principals, schedules, tokens
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ STORE_TRIES = 3
 # Each public function of these modules handles the kind of change that it is annotated with.
 _HANDLERS = {
     function.__annotations__["change"]: function
-    for module in (administration, amending, batches, principals, schedules, steering, tokens)
+    for module in (administration, batches, jobs, principals, schedules, tokens)
     for name, function in vars(module).items()
     if iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
 }

@@ -1,9 +1,11 @@
 """A batch or a job as a turn has left it."""
 
+from typing import NamedTuple
+
 from ...db import records
 from ...model import make_key, not_found
 from ...model.attributes import decode_attributes
-from ...model.records import Job
+from ...model.records import BatchRecord, Group, Job, LineRecord
 from ...model.views import BatchView
 from ..turn import Turn
 
@@ -28,3 +30,18 @@ async def job_of(turn: Turn, batch_id: int, job_id: int) -> Job:
     if (job := (await turn.ledger.jobs_by_key([key])).get(key)) is None:
         raise not_found(f"job {batch_id}.{job_id}")
     return job
+
+
+class EndedBatch(NamedTuple):
+    record: BatchRecord
+    lines: list[LineRecord]
+    groups: list[Group]
+
+
+async def ended_batch(turn: Turn, batch_id: int) -> EndedBatch:
+    """One that has left memory, with all that is needed to take it in again."""
+    reader = turn.ledger.transaction
+    if batch_id in turn.deleted or not await reader.read("batch_owner", id=batch_id):
+        raise not_found(f"batch {batch_id}")
+    [(record, lines)] = await records.read_batches(reader, [batch_id])
+    return EndedBatch(record, lines, (await records.read_groups(reader, [batch_id]))[batch_id])

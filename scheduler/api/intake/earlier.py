@@ -1,7 +1,8 @@
 """Reads an earlier batch's jobs again, to retry or to resume it."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from itertools import count
+from datetime import UTC, datetime
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,13 +12,13 @@ from ...db import records
 from ...db.database import Database
 from ...model import STRIDE, Problem, make_key
 from ...model.limits import LIMITS
-from ...model.records import BatchRecord, Traits
-from ...model.specs import JobSpec
+from ...model.records import BatchRecord, Conditions
+from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
 from ...model.states import PARENT_FAILED, SUCCESS, UNRELEASED
 from ...runtime.fairness import give_way, stepwise
 from ...submission import resume, retry
 from ...submission.resume import Fingerprints
-from ...submission.retry import Selection
+from ...submission.retry import Followers, Selection
 from ..http import streaming
 
 JOBS_PER_READ = 2_000
@@ -46,17 +47,6 @@ def key_spans(batch_id: int, n_jobs: int) -> Iterator[dict[str, int]]:
         yield {"low": low, "high": min(end, low + JOBS_PER_READ)}
 
 
-def _updated_fields(pool: str, traits: Traits) -> dict[str, Any]:
-    now = {
-        "cpu": f"{traits.cpu}m",
-        "memory": [f"{memory}B" for memory in traits.memories],
-        "timeout": [f"{timeout}ms" for timeout in traits.timeouts],
-        "gpus": traits.gpus,
-        "pool": pool,
-    }
-    return {name: now[name] for name in traits.updated}
-
-
 async def unsuccessful(
     database: Database, batch_id: int, also: bytes, new: Mapping[str, Any] | None = None
 ) -> Selection:
@@ -69,14 +59,14 @@ async def unsuccessful(
     for span in key_spans(batch_id, await count_jobs(database, batch_id)):
         rows, unread = await database.read("jobs_for_retry", **span, text=also), set()
         lines = await records.read_traits(database, {row.line for row in rows})
-        updated = {key: _updated_fields(*line) for key, line in lines.items()}
+        updated = {key: traits.as_fields(pool) for key, (pool, traits) in lines.items()}
         for key, state, cause, origin, line, update in rows:
             if (first := origin % STRIDE) not in chosen.updates:
                 chosen.updates[first] = update
                 unread.add(origin)
             if state != SUCCESS:
                 asked = of_children if cause % UNRELEASED == PARENT_FAILED else new
-                chosen.choose(first, key % STRIDE, {**updated[line], **asked} or None)
+                chosen.choose(first, key % STRIDE, {**updated[line], **asked})
         async for first, spec in read_specs(database, unread):
             LIMITS.check("upload_bytes", size := size + len(spec), "the jobs of the earlier batch")
             chosen.entries[first] = _decode_spec(spec)
@@ -104,6 +94,53 @@ async def encoded_jobs(chosen: Selection) -> list[Raw]:
             since_pause = 0
             await give_way()
     return jobs
+
+
+async def spec_of_retry(
+    database: Database, batch_id: int, new: NewResources
+) -> tuple[BatchSpec, int]:
+    """A batch of what did not succeed; and the `max_running` that an update gave the old one as a
+    whole, for which a spec has no field."""
+    old = await ended_batch(database, batch_id)
+    waits = old.conditions or Conditions()
+    chosen = await unsuccessful(database, old.id, ALWAYS_RUN, msgspec.to_builtins(new))
+    if not chosen.runs:
+        raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
+    await stepwise(Followers(chosen, await count_jobs(database, old.id)).add())
+    if new.pool:
+        for run in chain.from_iterable(chosen.runs.values()):
+            chosen.changes.setdefault(run.start, {"pool": new.pool})
+    if waits.replaces_limit_of:
+        await _drop_own_limit(database, old.id, waits.replaces_limit_of, chosen)
+    limit, jobs = old.cancel_after_n_failures, await encoded_jobs(chosen)
+    spec = BatchSpec(old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs)
+    spec.notify, spec.singleton = old.notify, waits.singleton
+    awaited = (*waits.unmet, *waits.followed)
+    spec.depends_on = tuple([await _as_retried(database, each) for each in awaited])
+    spec.needs = "any" if waits.needs_any else "all"
+    if waits.not_before:
+        spec.not_before = datetime.fromtimestamp(waits.not_before / 1000, UTC)
+    return spec, waits.max_running
+
+
+async def _drop_own_limit(database: Database, batch_id: int, array: int, chosen: Selection) -> None:
+    """The batch's `max_running` has replaced that of this array, which was all of one update."""
+    [(update,)] = await database.read("update_of_job", id=make_key(batch_id, array))
+    for first, spec in chosen.entries.items():
+        if chosen.updates[first] == update:
+            spec.max_running = None
+
+
+async def _as_retried(database: Database, dependency: Dependency) -> Dependency:
+    """Point a dependency at the latest retry of its batch, which may have done the work. Jobs have
+    other ids in a retry, so one on a job becomes one on the whole batch."""
+    batch_id = dependency.batch
+    while found := await records.read_batch_views(database, [batch_id], bare=True):
+        if not found[0].retried_as:
+            break
+        batch_id = found[0].retried_as
+    job_id = dependency.job if batch_id == dependency.batch else None
+    return Dependency(batch_id, dependency.on, job_id)
 
 
 class Rest(NamedTuple):

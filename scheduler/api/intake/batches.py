@@ -1,0 +1,232 @@
+"""New batches, and jobs that are added to a batch: admit, plan, stage, and ask for the commit."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
+
+import msgspec
+from aiohttp import web
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ...db import discarding, records
+from ...db.batch_rows import CHUNK_ROWS, size_of
+from ...db.database import Database
+from ...db.search import read_job
+from ...model import STRIDE, Problem, invalid, make_key, not_found
+from ...model.records import Conditions
+from ...model.requests import AddJobs
+from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
+from ...runtime.fairness import give_way, holding_many_objects, paced, stepwise
+from ...submission.parents import Part, is_each
+from ...submission.plan import NEW_BATCH, Extent, Plan
+from ...submission.requirements import resize_of
+from ...submission.retry import Selection
+from ..http import Actor, Call, Owner, Services, streaming
+from ..http.admission_hook import apply_hook
+from . import earlier
+
+MANY_ENTRIES = 10_000
+
+
+def _check_access(actor: Actor, project: str) -> None:
+    """The driver asks whether the owner is a member. This asks it of the token, which may have
+    fewer rights: a job's is never an admin's."""
+    caller = actor.caller
+    if project != "default" and project not in caller.projects:
+        if project not in actor.services.driver.view.projects():
+            raise invalid("project", f"there is no project {project}")
+        if not caller.admin:
+            which = ", your default project" if project == caller.default_project else ""
+            raise Problem(403, "forbidden", f"project: you are not a member of {project}{which}")
+
+
+def ask_admission(actor: Actor, plan: Plan) -> None:
+    """The driver decides when it commits. This asks it the same question beforehand."""
+    kinds = [(line.pool, line.traits) for line in plan.lines.values()]
+    actor.services.driver.view.admit(plan.owner or "", plan.project, kinds, plan.n_jobs)
+
+
+async def _plan(
+    actor: Actor, spec: BatchSpec, owner: str, extent: Extent = NEW_BATCH, batch_id: int = 0
+) -> Plan:
+    """`extent` and `batch_id` are those of the batch to which the jobs are added, if any."""
+    plan = Plan(spec, await actor.services.directory.pools(), extent)
+    plan.owner = owner
+    _check_access(actor, plan.project)
+    actor.check_room()
+    with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
+        await stepwise(plan.build(), at_once=1)
+        await check_parents(actor, spec.depends_on, plan.n_jobs)
+        if size_of(plan) > CHUNK_ROWS:  # It should not be linked and written only to be refused.
+            ask_admission(actor, plan)
+        named = await named_jobs(actor.services.database, batch_id, plan)
+        await stepwise(plan.link(named), at_once=1)
+    return plan
+
+
+async def _without_what_is_done(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Selection]:
+    """The plan without the jobs that the other batch has done. The whole was planned first, so
+    that a mistake in any job is refused."""
+    spec = whole.spec
+    with holding_many_objects():
+        entries = ((entry.first, entry.spec) for entry in whole.entries)
+        rest = await earlier.rest_of(call.services.database, batch_id, entries)
+        spec.jobs = await earlier.encoded_jobs(rest.chosen)
+    plan = await _plan(call, spec, whole.owner or "", whole.extent)
+    plan.left_out, plan.fingerprints = rest.left_out, rest.fingerprints.stored
+    return plan, rest.chosen
+
+
+async def check_parents(actor: Actor, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
+    """`n_jobs` is how many are to follow those that have `each`."""
+    for batch_id in dict.fromkeys(dependency.batch for dependency in depends_on):
+        await actor.visible_batch(batch_id)
+    for dependency in depends_on:
+        last = n_jobs + dependency.offset if dependency.each else dependency.job
+        if last and not await read_job(
+            actor.services.database, make_key(dependency.batch, last), 0
+        ):
+            cause = f"batch {dependency.batch} has no job {last}"
+            raise invalid("depends_on", cause, "unknown_dependency")
+
+
+async def plan_batch(actor: Actor, spec: BatchSpec, owner: str) -> Plan:
+    services = actor.services
+    spec.project = project = spec.project or actor.caller.default_project
+    spec = await apply_hook(services.admission_hook, spec, owner)
+    spec.project = spec.project or project
+    if spec.callback is not None:
+        services.leading.callbacks.check(spec.callback)
+    for notice in spec.notify:
+        services.channels.check(notice.to)
+    return await _plan(actor, spec, owner)
+
+
+async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
+    """As if that user had submitted it, for a schedule of theirs."""
+    caller = await services.directory.user(user)
+    if caller is None:
+        raise not_found(f"user {user}")
+    return await plan_batch(Actor(services, caller), spec, user)
+
+
+async def plan_submission(call: Call, spec: BatchSpec) -> tuple[Plan, Selection | None]:
+    """For one that resumes a batch, it also gives the jobs that are left to run."""
+    if not spec.resume:
+        return await plan_batch(call, spec, call.caller.name), None
+    old = await call.owner_of(spec.resume)
+    spec.project = spec.project or old.project
+    async with call.services.resumings:
+        whole = await plan_batch(call, spec, call.caller.name)
+        plan, chosen = await _without_what_is_done(call, whole, old.batch_id)
+    plan.retry_of = old.batch_id
+    return plan, chosen
+
+
+async def plan_retry(call: Call, old: Owner, new: NewResources) -> Plan:
+    resize_of(new)  # So that a refusal names the field as it was given.
+    spec, most = await earlier.spec_of_retry(call.services.database, old.batch_id, new)
+    plan = await plan_batch(call, spec, old.user)
+    plan.retry_of = old.batch_id
+    if most:
+        plan.conditions = replace(plan.conditions or Conditions(), max_running=most)
+    return plan
+
+
+async def submit(call: Call, plan: Plan) -> web.Response:
+    """Stage a new batch, and answer once the driver has committed it."""
+    services, pool = call.services, next((line.pool for line in plan.lines.values()), None)
+    async with services.stagings if size_of(plan) > CHUNK_ROWS else nullcontext():
+        if plan.retry_of is None:
+            return await call.ask(plan, pool=pool)
+        inherit = partial(services.files.inherit, plan.retry_of)
+        request = call.new_request(pool=pool)
+        return await call.answer(
+            await services.driver.recorder.record_in_steps(request, plan, inherit)
+        )
+
+
+@asynccontextmanager
+async def updating(call: Call, batch_id: int) -> AsyncIterator[None]:
+    """Hold a batch's lock, once the driver has dealt with the update before."""
+    async with call.services.update_lock(batch_id):
+        for (request_id,) in await call.services.database.read("pending_updates", id=batch_id):
+            await call.outcome(request_id)
+        yield
+
+
+async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJobs, Plan]:
+    """Gives the change that would commit it."""
+    services, batch_id = call.services, owner.batch_id
+    extent = await clear_staged_update(services.database, batch_id)
+    if extent is NEW_BATCH:
+        raise not_found(f"batch {batch_id}")
+    spec = BatchSpec(project=owner.project, jobs=jobs)
+    spec.jobs = (await apply_hook(services.admission_hook, spec, owner.user)).jobs
+    plan = await _plan(call, spec, owner.user, extent, batch_id)
+    resumes = None if extent.jobs else await _yet_to_resume(services.database, batch_id)
+    if resumes:
+        await call.owner_of(resumes)
+        async with services.resumings:
+            plan, _ = await _without_what_is_done(call, plan, resumes)
+    await services.driver.recorder.stage(plan, batch_id)
+    barriers = (plan.graph.next_number, plan.graph.start_barrier)
+    return AddJobs(batch_id, *barriers, None, left_out=plan.left_out), plan
+
+
+async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
+    """The batch that this one resumes, if it has been given no jobs yet."""
+    batch = records.batch_record((await database.read("bare_batches_by_id", ids=[batch_id]))[0])
+    if not await earlier.is_yet_to_resume(database, batch):
+        return None
+    async with database.transaction() as transaction:  # Of an update that never committed.
+        await transaction.write("delete_fingerprints", id=batch_id)
+    return batch.retry_of
+
+
+async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[Part]]:
+    """The batch's earlier jobs that the plan names as parents. Ranks are read only for the names
+    in an `after_each`."""
+    if not plan.extent.jobs:
+        return {}
+    names, arrays = set(), set()
+    async for after in paced(plan.parents.afters.values()):
+        for parent in (p for p in after if not isinstance(p, int)):
+            names.add(name := parent if isinstance(parent, str) else parent.name)
+            if is_each(parent):
+                arrays.add(name)
+    span = {"low": make_key(batch_id), "high": make_key(batch_id, plan.extent.jobs + 1)}
+    found = defaultdict(list)
+    rows = await database.read("named_jobs", **span, names=[*names]) if names else ()
+    for some in streaming.pieces(rows):
+        await give_way()
+        for name, first, last in (row for row in some if row[0] not in arrays):
+            found[name].append(Part(first % STRIDE, last - first + 1, name, 0, 0))
+        async for first, spec in earlier.read_specs(
+            database, (r[1] for r in some if r[0] in arrays)
+        ):
+            part = Part.of(first, msgspec.json.decode(spec, type=JobSpec))
+            found[str(part.name)].append(part)
+    return found
+
+
+async def clear_staged_update(database: Database, batch_id: int) -> Extent:
+    """Remove what an update that never committed has left. Hold the batch's lock."""
+    row = await database.read_one("batch_extent", id=batch_id)
+    extent = NEW_BATCH  # If it was deleted meanwhile.
+    if row:
+        extent = Extent(row.n_updates, row.n_barriers, int(row.n_lines), int(row.n_jobs))
+    if row is None or row.n_staged:
+        await discarding.delete_staged_update(database, batch_id, extent.jobs, extent.barriers)
+    return extent
+
+
+async def clear_staged_updates(services: Services) -> bool:
+    database = services.database
+    for (batch_id,) in await database.read("batches_with_staged_lines"):
+        async with services.update_lock(batch_id):
+            if not await database.read("pending_updates", id=batch_id):
+                await clear_staged_update(database, batch_id)
+    return False

@@ -1,0 +1,1 @@
+-- This step rewrites JSON, which the two databases do too differently: see db/migration_0008.py.
