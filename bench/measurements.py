@@ -279,6 +279,7 @@ MEASUREMENTS = {
     "executor": pipelines.executor,
     "sheet": pipelines.sheet,
     "after-each": pipelines.after_each,
+    "following": pipelines.following,
     "gang": gangs.placement,
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),

@@ -66,3 +66,20 @@ def after_each(harness):
             values[f"{name}_rate"] = 2 * width / seconds
             values[f"{name}_memory"] = peak_memory_mib(deployment.server) - idle
     return values
+
+
+def following(harness):
+    """One batch follows many of 24 jobs, job by job. From its submission until it has run."""
+    values, array = {}, {"command": "true", "count": 24}
+    for name, count in (("few", 40), ("many", 400)):
+        with harness.server() as deployment:
+            admin = deployment.admin
+            parents = [admin.submit(array, held=True) for _ in range(count)]
+            simulate_workers(deployment, 2)
+            began = time.monotonic()
+            last = admin.submit(array, depends_on=[{"batch": p, "each": True} for p in parents])
+            for parent in parents:
+                admin.call("POST", f"/batches/{parent}/release")
+            assert admin.wait(last, 600)["state"] == "Success"
+            values[name] = time.monotonic() - began
+    return values

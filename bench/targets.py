@@ -104,6 +104,7 @@ TARGETS = [
     Target("Submitting a sheet of 100,000 rows", "sheet", "sheet", "s", "as many plain jobs", "plain", at_most=2),
     Target(f"`after_each`, 1,000,000 wide{SIMULATED}", "after-each", "wide_rate", RATE, "100,000 wide", "narrow_rate", 0.8),
     Target("`after_each`, 1,000,000 wide: memory added", "after-each", "wide_memory", "MiB", "100,000 wide", "narrow_memory", at_most=12),
+    Target(f"One batch that follows 400 others job by job{SIMULATED}", "following", "many", "s", "following 40", "few", at_most=15),
     Target("Placing a gang of 64 among 2,000 instances", "gang", "gang", "ms", "64 single jobs", "singles", at_most=10),
     Target("5,000 small files: the copier", "copy", "copier", "ms", "cp -r", "cp", at_most=2),
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),

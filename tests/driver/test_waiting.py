@@ -2,8 +2,17 @@
 
 import pytest
 
+from fairq.driver import passes
 from fairq.model.records import Resize
-from fairq.model.requests import CancelBatch, DeleteBatch, Release, Requeue, Update
+from fairq.model.requests import (
+    CancelBatch,
+    DeleteBatch,
+    DeletePool,
+    PutPool,
+    Release,
+    Requeue,
+    Update,
+)
 from fairq.model.specs import Dependency
 
 from .test_amending import reason, restart
@@ -100,3 +109,57 @@ async def test_an_update_changes_how_many_run(rig):
     await restart(rig, worker)
     await end(rig, worker, batch, 1)
     assert worker.jobs == [2, 3]
+
+
+async def test_a_batch_cannot_be_made_to_wait_for_the_singleton_behind_it(rig):
+    first, second = [await rig.submit({}, name="n", singleton=True) for _ in range(2)]
+    circle = Update(Resize(), depends_on=(Dependency(second),), batch_id=first)
+    assert "wait for itself" in await refusal(rig, circle)
+
+
+async def test_a_job_that_has_let_an_added_child_go_cannot_be_requeued(rig):
+    worker, batch = rig.worker(cores=8), await rig.submit({})
+    await end(rig, worker, batch, 1)
+    await rig.ask(await rig.stage(batch, {"after": [1]}))
+    await restart(rig, worker)
+    assert await rig.states(batch) == ["Success", "Running"]
+    assert "other jobs have gone by" in await refusal(rig, Requeue(batch, 1, hold=False))
+
+
+async def test_a_follower_outlasts_the_expiry_of_a_parent_that_succeeded(rig):
+    worker, (a, b) = rig.worker(cores=8), [await rig.submit({}) for _ in range(2)]
+    child = await rig.submit({}, depends_on=[{"batch": each, "each": True} for each in (a, b)])
+    await end(rig, worker, a, 1)
+    rig.now += 2
+    await rig.tidy(batches=1)
+    assert await rig.states(a) == []
+    await restart(rig, worker)
+    await end(rig, worker, b, 1)
+    assert await rig.states(child) == ["Running"]
+
+
+async def test_the_sweep_of_an_update_rests_while_the_disk_is_full(rig):
+    size = 3 * passes.MOVES_PER_TURN
+    batch = await rig.submit({"count": size})
+    await rig.ask(Update(Resize(cpu=500), batch_id=batch))
+    rig.driver.cluster.is_short_of_space = True
+    await rig.settle()
+    old, _ = rig.driver.cluster.batches[batch].lines
+    assert sum(old.counts) == size - passes.MOVES_PER_TURN
+    rig.driver.cluster.is_short_of_space = False
+    await rig.settle()
+    assert sum(old.counts) == 0
+
+
+async def test_a_job_that_ended_in_a_deleted_pool_is_requeued_only_once_that_is_back(rig):
+    await rig.ask(PutPool("other", {}))
+    worker = rig.worker(cores=8)
+    worker.link.pool = "other"
+    batch = await rig.submit({"pool": "other"}, {})
+    await end(rig, worker, batch, 1)
+    await rig.ask(DeletePool("other"))
+    await rig.start_driver()
+    assert "there is no pool other" in await refusal(rig, Requeue(batch, 1, hold=False))
+    await rig.ask(PutPool("other", {}))
+    await rig.ask(Requeue(batch, 1, hold=False))
+    assert await rig.states(batch) == ["Ready", "Ready"]
