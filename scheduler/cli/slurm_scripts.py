@@ -8,7 +8,6 @@ from pathlib import Path
 from ..client.connection import Connection, Json
 from ..model import FairqError
 from ..runtime.shims import is_shim
-from ..text.reading import read_text
 from .output import say
 
 SCANNED_BYTES = 2**16
@@ -51,11 +50,12 @@ def warn_of_directives(command: str | list[str]) -> None:
 
 def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> Json:
     """As from sbatch, but what has no --output goes to the log."""
-    from ..slurm.directives import options_in  # Importing these only now keeps other jobs quick.
+    # Importing these only now keeps the submission of other jobs quick.
+    from ..slurm.directives import decode_script, options_in
     from ..slurm.job_options import SBATCH, merged
     from ..slurm.scripts import allocation_for
 
-    script = read_text(Path(words[0])).replace("\r\n", "\n")
+    script = decode_script(Path(words[0]).read_bytes(), words[0])
     given = {option: str(job[name]) for name, option in _AS_OPTIONS.items() if name in job}
     if "project" in fields:
         given["account"] = fields["project"]

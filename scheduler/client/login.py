@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ..model import FairqError
 from ..runtime.directories import config_directory
+from ..text.reading import read_text
 
 
 class Login(NamedTuple):
@@ -69,7 +70,7 @@ def current_login(url: str | None = None, token: str | None = None) -> Login:
     to the saved URL."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
     if not token and (file := os.environ.get("FAIRQ_TOKEN_FILE")):
-        token = Path(file).read_text("ascii", errors="replace")
+        token = read_text(Path(file))
     saved = Login() if url and token else _saved()
     if not (url or saved.url):
         raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")

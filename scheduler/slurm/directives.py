@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from ..text.reading import decode
 from .job_options import SBATCH
 from .options import Options, unsupported
 from .talking import Refusal, command_name, say
@@ -10,6 +11,11 @@ from .talking import Refusal, command_name, say
 _PIECE = re.compile(r"""(\s+)|(#.*)|\\(.)|"([^"]*)"|'([^']*)'|([^\s"'\\#]+)|(.)""")
 # Slurm takes each for a comment, and the job would run without what its author asked for.
 _MISTYPED = re.compile(r"(?:\s+#SBATCH|#sbatch)\s+-")
+
+
+def decode_script(content: bytes, name: str) -> str:
+    """Slurm refuses a script that was saved on Windows. It is clear what one means, so we don't."""
+    return decode(content, name).replace("\r\n", "\n")
 
 
 def _words(text: str, where: str) -> Iterator[str]:

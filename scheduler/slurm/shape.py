@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from ..client.transport import Json
 from ..text import hostlist
+from ..text.reading import read_text
 from . import nodes, units
 from .job_options import MEMORY, invalid, number
 from .nodes import Cluster, Rejection
@@ -42,8 +44,7 @@ def named_nodes(options: Options, name: str) -> list[str]:
     """A value with a slash is a file of them."""
     text = options.get(name, "")
     if "/" in text or (text and name == "nodefile"):
-        with open(text, encoding="utf-8-sig") as file:
-            text = file.read()
+        text = read_text(Path(text))
     try:
         return list(dict.fromkeys(hostlist.expand(text)))
     except ValueError:

@@ -16,7 +16,7 @@ from .each_command import (
     with_line_last,
 )
 from .placeholders import ESCAPE, Placeholder, Placeholders
-from .reading import read_text
+from .reading import not_text, read_text
 from .sheets import check_is_no_sheet
 from .shell import is_shell
 from .templates import Template, texts
@@ -42,9 +42,9 @@ class Lines(Placeholders):
     noun, shell_hint = "line", ". If each line is a command, end with: -- sh -c"
 
     def __init__(self, path: Path) -> None:
-        numbered = _read_lines(path)
+        text = read_text(path, allows_nul=True)
+        numbered = _names_in(text, path) if "\0" in text else _lines_in(text, path)
         self.numbers, lines = list(numbered), list(numbered.values())
-        check_is_no_sheet(path, lines)
 
         def of(suffix: str, part: Callable[[str], str]) -> Placeholder:
             return Placeholder(f"FAIRQ_LINE_{suffix}", lambda rank: part(lines[rank]))
@@ -123,13 +123,18 @@ def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int
     return *rewriter.in_words(words), must_take
 
 
-def _read_lines(path: Path) -> dict[int, str]:
-    """By their numbers in the file."""
-    text = read_text(path)
-    if "\0" in text:
-        raise FairqError(
-            f"{path} has a NUL in it: give one item on each line, as `find -print` does"
-        )
+def _names_in(text: str, path: Path) -> dict[int, str]:
+    """The items of a list that NULs separate, as from `find -print0`. Each is taken as it is."""
+    names = text.removesuffix("\0").split("\0")
+    # UTF-16 without a byte order mark has NULs too, but they leave pieces that no list has.
+    is_letters = len(names) > 1 and all(len(name) == 1 for name in names)
+    if is_letters or any(name in ("", "\r") or name != name.strip("\n") for name in names):
+        raise not_text(path)
+    return dict(enumerate(names, start=1))
+
+
+def _lines_in(text: str, path: Path) -> dict[int, str]:
+    """The lines that are not blank, by their numbers in the file."""
     # Not `splitlines`: a form feed or U+2028 in a name would end its line.
     written = {
         n: line for n, line in enumerate(re.split("\r\n?|\n", text), start=1) if line.strip()
@@ -137,8 +142,11 @@ def _read_lines(path: Path) -> dict[int, str]:
     if not written:
         raise FairqError(f"{path} has no lines")
     lines = {number: line.rstrip() for number, line in written.items()}
-    if trimmed := [number for number in lines if lines[number] != written[number]]:
+    trimmed = [number for number in lines if lines[number] != written[number]]
+    if trimmed:
         say(f"{path}: left out the spaces at the end of {some_lines(trimmed)}")
-    if indented := [number for number, line in lines.items() if line[0].isspace()]:
+    indented = [number for number, line in lines.items() if line[0].isspace()]
+    if indented:
         say(f"{path}: kept the spaces at the start of {some_lines(indented)}")
+    check_is_no_sheet(path, list(lines.values()))
     return lines

@@ -1,20 +1,38 @@
-"""The text of a file that a person wrote."""
+"""The one place where the bytes of a user's file, or of standard input, become text."""
 
-import json
 import sys
 from pathlib import Path
 
 from ..model import FairqError
 
 
-def read_text(path: Path) -> str:
-    """`-` is standard input. Windows saves UTF-8 with a byte order mark, or UTF-16."""
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.expanduser().read_bytes()
+def decode(content: bytes, name: object, allows_nul: bool = False) -> str:
+    """UTF-8, or UTF-16 if a byte order mark says so. Errors call the content `name`, and never
+    quote it, since it may be a secret."""
+    import webencodings  # Most commands read no file, and are spared this import.
+
     try:
-        return content.decode(json.detect_encoding(content))
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise FairqError(f"{path}, line {line}: this is not UTF-8: save the file as that") from None
+        raise FairqError(f"{name}, line {line}: this is not UTF-8: save it as that") from None
+    if "\0" in text and not allows_nul:
+        raise not_text(name)
+    return text
+
+
+def read_text(path: Path, allows_nul: bool = False) -> str:
+    """The path `-` stands for standard input."""
+    if str(path) == "-":
+        return decode(sys.stdin.buffer.read(), "standard input", allows_nul)
+    return decode(path.expanduser().read_bytes(), path, allows_nul)
+
+
+def not_text(name: object) -> FairqError:
+    return FairqError(
+        f"{name} has NUL bytes, so it is not text, or is UTF-16 without a byte order mark: save it "
+        "as UTF-8"
+    )
 
 
 def error_in(path: Path, error: ValueError) -> FairqError:

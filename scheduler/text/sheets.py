@@ -86,8 +86,6 @@ def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
         raise FairqError(f"{path} is a workbook: save the sheet as CSV (UTF-8), and give that")
     text = read_text(path)
     try:
-        if "\0" in text:
-            raise ValueError("it is not text: save the sheet as CSV (UTF-8)")
         delimiter, first = _find_header(text, wanted)
         # A title is not held to the rules for quotes.
         *_, rest = re.split(r"\r\n?|\n", text, maxsplit=first - 1) if first > 1 else [text]

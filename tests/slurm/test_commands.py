@@ -206,9 +206,26 @@ def test_a_login_shell_that_loses_the_commands_is_warned_of(lab, tmp_path):
 
 
 @services
-def test_a_here_document_in_another_encoding_is_not_changed(lab, tmp_path):
-    (tmp_path / "job").write_bytes(b"#!/bin/sh\n# caf\xe9\ncat <<E\n# caf\xe9\nE\n")
-    assert "line 4 of the script is not UTF-8" in lab.run("sbatch job", tmp_path).stderr
+@pytest.mark.parametrize("command", ["sbatch -W", "fairq submit --wait"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_script_that_was_saved_on_windows_runs(lab, tmp_path, command, encoding):
+    script = "#!/bin/sh\n#SBATCH -o out -J café\necho $SLURM_JOB_NAME \\\n  ran\n"
+    (tmp_path / "job").write_text(script, encoding, newline="\r\n")
+    lab.run(f"{command} ./job", tmp_path, check=True)
+    assert (tmp_path / "out").read_bytes() == "café ran\n".encode()
+
+
+@services
+@pytest.mark.parametrize("command", ["sbatch", "fairq submit"])
+def test_a_script_in_another_encoding_is_refused_with_its_line(lab, tmp_path, command):
+    (tmp_path / "job").write_bytes(b"#!/bin/sh\n#SBATCH -c 1\n# caf\xe9\n")
+    assert "./job, line 3: this is not UTF-8" in lab.run(f"{command} ./job", tmp_path).stderr
+
+
+@services
+def test_a_file_of_hosts_may_be_saved_on_windows(lab, tmp_path):
+    (tmp_path / "hosts").write_text("n1\nn2\n", "utf-16", newline="\r\n")
+    assert lab.run(f"scontrol show hostlist {tmp_path}/hosts", tmp_path).stdout == "n[1-2]\n"
 
 
 @services

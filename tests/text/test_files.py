@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 import fairq
+from fairq.client.login import current_login
 from fairq.model.errors import FairqError
 from fairq.text.batch_file import read_batch, read_settings
 from fairq.text.each import Lines, jobs_for_each
@@ -55,10 +56,11 @@ SETTINGS |= {"rates": {"core_hour": 0.01}, "instance": {"cpu": "2", "labels": {"
 SETTINGS |= {"provider": {"kind": "kubernetes", "context": "010", "template": POD}}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encoding, newline):
     def saved(text):
+        text = "\ufeff" + text if "16" in encoding else text
         (path := tmp_path / "file").write_bytes(text.replace("\n", newline).encode(encoding))
         return path
 
@@ -68,6 +70,32 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
     assert read_batch(saved("jobs:\t\n\t\n- count:\t3\t# c\n")) == {"jobs": [{"count": 3}]}
     jobs = jobs_for_each({"command": ["x"]}, Lines(saved("a é \t\n\n \nb\u2028c")))
     assert [job["command"] for job in jobs] == [["x", "a é"], ["x", "b\u2028c"]]
+
+
+@pytest.mark.parametrize(
+    "names", [[".", "./a b ", "./two\nlines", "./é"], ["a", "bc"], ["a"], ["id,file", "1,a.txt"]]
+)
+def test_a_list_from_find_print0_gives_a_job_for_each_name(tmp_path, names):
+    (path := tmp_path / "list").write_text("".join(f"{name}\0" for name in names))
+    jobs = jobs_for_each({"command": ["x"]}, Lines(path))
+    assert [job["command"] for job in jobs] == [["x", name] for name in names]
+
+
+@pytest.mark.parametrize("read", [Lines, read_batch])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["one\ntwo\n", "one", "один\r\nшлюз"])
+def test_an_encoding_that_no_mark_names_is_refused(tmp_path, read, encoding, text):
+    (path := tmp_path / "saved").write_text(text, encoding)
+    with pytest.raises(FairqError, match=r"saved has NUL bytes.* save it as UTF-8"):
+        read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_file_may_be_saved_on_windows(tmp_path, monkeypatch, encoding):
+    (tmp_path / "token").write_text("abc\r\n", encoding)
+    monkeypatch.delenv("FAIRQ_TOKEN", raising=False)
+    monkeypatch.setenv("FAIRQ_TOKEN_FILE", str(tmp_path / "token"))
+    assert current_login("http://127.0.0.1:1").token == "abc"
 
 
 @pytest.mark.parametrize(

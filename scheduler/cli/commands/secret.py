@@ -1,13 +1,14 @@
 """`fairq secret`."""
 
-import os
 import re
 import sys
+from pathlib import Path
 
 import typer
 
 from ...client.own_process import is_text
 from ...model import FairqError
+from ...text.reading import read_text
 from ..output import AsJson
 from ..settings import Name, new_group, put
 
@@ -20,7 +21,7 @@ def set_secret(name: Name, as_json: AsJson = False) -> None:
     if sys.stdin.isatty():
         value = typer.prompt("Value", hide_input=True, err=True)
     else:
-        value = re.sub(r"\A\ufeff|\r?\n\Z", "", os.fsdecode(sys.stdin.buffer.read()))
+        value = re.sub(r"\r?\n\Z", "", read_text(Path("-")))
     if "\0" in value or not is_text(value):  # Checked here, as the usual error quotes the value.
         raise FairqError("a secret must be UTF-8 text, with no NUL")
     put("secret", name, None, as_json, value=value)

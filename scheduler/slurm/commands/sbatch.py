@@ -7,7 +7,7 @@ import time
 
 from ...client.transport import Transport
 from ..allocation import Allocation, failure
-from ..directives import options_in
+from ..directives import decode_script, options_in
 from ..finding import find
 from ..job_options import SBATCH, from_variables, merged
 from ..jobs import JobId
@@ -42,36 +42,17 @@ def _located(name: str) -> str:
     return next(filter(os.path.isfile, (os.path.join(d, name) for d in directories)), name)
 
 
-def _as_script(content: bytes) -> str:
+def _as_script(content: bytes, name: str) -> str:
     if len(content) > LARGEST_SCRIPT:
         raise Refusal("Batch script is too large: have a short one call it")
-    if not content.strip():
+    script = decode_script(content, name)
+    if not script.strip():
         raise Refusal(
-            "Batch script contains only whitespace!" if content else "Batch script is empty!"
+            "Batch script contains only whitespace!" if script else "Batch script is empty!"
         )
-    if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        raise Refusal(*_NO_SCRIPT, "It begins with a byte order mark: convert it with dos2unix")
-    if not content.startswith(b"#!"):
+    if not script.startswith("#!"):
         raise Refusal(*_NO_SCRIPT)
-    if b"\0" in content:
-        raise Refusal(
-            "The Slurm controller does not allow scripts that", "contain a NULL character '\\0'."
-        )
-    if b"\r\n" in content:
-        raise Refusal(
-            "Batch script contains DOS line breaks (\\r\\n)",
-            "instead of expected UNIX line breaks (\\n).",
-        )
-    # A comment in an older encoding changes nothing. In a here-document it may be data.
-    code, *rest = content.partition(b"<<")
-    comment = rb"(?m)^[ \t]*#[^!\n].*"
-    code = re.sub(comment, lambda found: found[0].decode(errors="replace").encode(), code)
-    content = b"".join((code, *rest))
-    try:
-        return content.decode()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Refusal(f"line {line} of the script is not UTF-8: save it as that") from None
+    return script
 
 
 def _warn_of_login_shell(script: str) -> None:
@@ -108,7 +89,7 @@ def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Tra
         raise Refusal("Script arguments not permitted with --wrap option")
     script, directives = f"#!/bin/sh\n{given.get('wrap')}\n", Options()
     if "wrap" not in given:
-        script = _as_script(_read(path))
+        script = _as_script(_read(path), path or "standard input")
         directives = options_in(script, path or "stdin", "ignore-pbs" in variables | given)
         if "wrap" in directives:
             raise unsupported("--wrap as a directive")

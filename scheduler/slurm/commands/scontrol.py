@@ -4,11 +4,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from ...client.transport import Json
 from ...model import Problem
 from ...text import hostlist
+from ...text.reading import read_text
 from ...text.terminal import visible
 from .. import nodes, showing, updating
 from ..finding import find, own_login
@@ -90,8 +92,7 @@ def _show_hostnames(words: list[str], options: Options) -> None:
 
 def _show_hostlist(words: list[str], order: Callable[[list[str]], list[str]]) -> None:
     if (text := " ".join(words)).startswith("/"):
-        with open(text, encoding="utf-8-sig") as file:
-            text = file.read()
+        text = read_text(Path(text))
     print(visible(hostlist.compress(order(hostlist.expand(text)))))
 
 

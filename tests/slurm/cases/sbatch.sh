@@ -137,8 +137,8 @@ sbatch --wait --quiet -o inner -J inner --wrap 'echo $SLURM_JOB_NAME'
 E
 t w job.sh
 ## what is no script
-echo 'echo hi' > plain; : > empty; printf '#!/bin/sh\r\n' > dos
-for file in plain empty dos missing; do t sbatch $file; done; t sbatch --wrap true plain
+echo 'echo hi' > plain; : > empty
+for file in plain empty missing; do t sbatch $file; done; t sbatch --wrap true plain
 ## bad directives
 script <<< '#SBATCH oops'; t sbatch job.sh; script <<< '#SBATCH --bogus'; t sbatch job.sh
 script <<< '#SBATCH -J "open'; t sbatch job.sh
