@@ -1,5 +1,6 @@
-"""Reads YAML by what each field takes, where YAML itself would guess: `010` is ten for a count, and
-`1.10` or `no` is text for a name. What a field cannot take stays text, for the server to refuse."""
+"""Reads YAML by the type of each field, where YAML itself would guess: `010` is ten for a count,
+and `1.10` or `no` is text for a name. A value of the wrong type stays text, for the server to
+refuse."""
 
 import re
 from itertools import chain, pairwise
@@ -9,11 +10,12 @@ import yaml
 from msgspec import Struct
 from msgspec import inspect as types
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml.composer import Composer
 
 from ..model import schema
 from ..model.schema import Shape
 
-# In characters. Nested aliases can make a small file expand without bound.
+# The most characters that aliases may stand for. Nested ones can expand a small file without bound.
 MOST_ALIASED = 100_000_000
 
 _TAG = "tag:yaml.org,2002:"
@@ -21,30 +23,31 @@ _WHOLE = re.compile(r"[+-]?[0-9][0-9_]{0,30}|0x[0-9a-fA-F]{1,16}")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 # A ` #` that is likely part of the command: a digit follows it, or a redirection or a pipe does.
 _UNINTENDED_COMMENT = re.compile(r"[ \t]+#(?:\d|[^\s#][^\r\n]*[>|])")
-# In these, `~` is the home directory and not null.
+# In these fields, `~` is the home directory and not null.
 _PATH_FIELDS = ("cwd", "from", "to", "log_directory")
-# Text even where a number would do. In a pod's template, Kubernetes needs that; and a pool whose
-# `instance` reads differently has its instances replaced.
+# These fields stay text even if they look like numbers. Kubernetes needs that in a pod's template,
+# and a pool whose `instance` was read differently would have its instances replaced.
 _TEXT = {"cpu", "memory", "timeout", "time_limit", "idle_timeout", "boot_timeout", "value", "name"}
 _TEXT |= {"image", "namespace", "labels", "annotations", "nodeSelector", "command", "args"}
 _ANY_TEXT = schema.shape_of(str | list[str] | dict[str, str] | None)
-_LOOKALIKES = {
-    "\t": "a tab stands where YAML needs spaces: replace it, or put the text in quotes",
-    "\xa0": "a no-break space, as from a web page, stands for a space: type it again",
-}
+_NO_BREAK_SPACE = "a no-break space, as from a web page, stands for a space: type it again"
 
 
 def read_yaml(text: str, kind: type[Struct]) -> Any:
-    """Raises a ValueError that says where."""
+    """Raises a ValueError that names the line."""
+    # YAML allows tabs before a comment and on a blank line, though libyaml does not. A line that
+    # begins with one is never part of a `|` or `>` block, so this changes no value.
+    text = re.sub(r"(?<![^\r\n])\t[ \t]*+(?![^#\r\n])", "", text) if "\t" in text else text
     try:
         loader = _Loader(text)
-        if (root := loader.get_single_node()) is None:
+        root = loader.get_single_node()
+        if root is None:
             return None
         if _expanded_size(root, {}) > MOST_ALIASED + 8 * len(text):
             raise ValueError(f"its aliases stand for over {MOST_ALIASED:,} characters")
         read = loader.read(root, schema.shape_of(kind))
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise ValueError(
             f"line {line}: remove the control character U+{error.character:04X}"
         ) from None
@@ -55,28 +58,23 @@ def read_yaml(text: str, kind: type[Struct]) -> Any:
     return read
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Composer, yaml.CSafeLoader):
+    """libyaml parses, since the parsers in Python, PyYAML's and ruamel.yaml's, are several times
+    slower and refuse a tab between two words. The tree is built in Python, because libyaml's
+    binding hides a leading `!`, and crashes on a file that is nested too deeply."""
+
     def __init__(self, text: str) -> None:
-        super().__init__(text)
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
         self._text = text
         self._read: dict[tuple[Node, int], Any] = {}
         self._checked: set[Node] = set()
 
-    def scan_to_next_token(self) -> None:
-        """YAML allows a tab wherever it does not indent, though PyYAML does not."""
-        super().scan_to_next_token()
-        while self.peek() == "\t":
-            before = self._text[self.index - self.column : self.index]
-            is_last = re.compile(r"[ \t]*(?:[#\r\n]|\Z)").match(self._text, self.index)
-            if not (self.flow_level or is_last or before.strip()):
-                return
-            self.forward()
-            super().scan_to_next_token()
-
     def compose_node(self, parent: Node | None, index: Any) -> Node:
         """`command: ! grep error log` would lose its `!`."""
-        event = self.peek_event()  # type: ignore[no-untyped-call]
-        if (tag := getattr(event, "tag", None)) and not tag.startswith(_TAG):
+        event = self.peek_event()
+        tag = getattr(event, "tag", None)
+        if event and tag and not tag.startswith(_TAG):
             raise _error_at(event, "YAML takes a leading ! for a tag: put the text in quotes")
         return super().compose_node(parent, index)
 
@@ -110,7 +108,7 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
     def flatten_mapping(self, node: MappingNode) -> None:
-        """Its keys are checked before `<<` adds those of others."""
+        """Look for repeated keys before `<<` merges in others, which may be overridden."""
         if node not in self._checked:
             self._checked.add(node)
             _check_keys(node)
@@ -149,14 +147,14 @@ def _check_keys(node: MappingNode) -> None:
                 key, "YAML takes text that begins with { or [ for more than text: quote it"
             )
         if "\xa0" in key.value and not key.style:
-            raise _error_at(key, _LOOKALIKES["\xa0"])
+            raise _error_at(key, _NO_BREAK_SPACE)
         if key.value in seen:
             raise _error_at(key, f"the key {key.value} is given twice")
         seen.add(key.value)
 
 
 def _refuse_lost_text(text: str, key: Node, value: Node) -> None:
-    """What YAML reads without complaint, though its author can hardly have meant that."""
+    """Refuse valid YAML that silently drops or splits what its author wrote."""
     between = text[key.end_mark.index : value.start_mark.index + 1]
     if value.value == "" and ":" not in between and value.start_mark.index >= key.end_mark.index:
         raise _error_at(
@@ -194,9 +192,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     said, lines = f"{error.context} {error.problem}", text.splitlines() or [""]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]
     for number in (*numbers, max(0, numbers[0] - 1)):
-        for character, cause in _LOOKALIKES.items():
-            if character in lines[number].rstrip("\t"):
-                return f"line {number + 1}: {cause}"
+        if "\xa0" in lines[number]:
+            return f"line {number + 1}: {_NO_BREAK_SPACE}"
+        if re.match(r"[ -]*\t", lines[number]):
+            return f"line {number + 1}: a tab stands where YAML needs spaces: replace it"
     if "single document" in said:
         return f"line {numbers[0] + 1}: a second document begins here, and a file may have only one"
     if "quoted scalar" in said and "escape" not in said and "unexpected" in said:

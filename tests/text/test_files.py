@@ -68,6 +68,10 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
     assert read_settings(saved(POOL)) == SETTINGS
     assert read_batch(saved('{\n\t"jobs": ["\\ud83d\\ude00"]\n}\n')) == {"jobs": ["\U0001f600"]}
     assert read_batch(saved("jobs:\t\n\t\n- count:\t3\t# c\n")) == {"jobs": [{"count": 3}]}
+    tabbed = "jobs:\n- cwd: a\tb\n\t# c\n  command: [curl, http://a:1/?b]\n"
+    assert read_batch(saved(tabbed))["jobs"] == [
+        {"cwd": "a\tb", "command": ["curl", "http://a:1/?b"]}
+    ]
     jobs = jobs_for_each({"command": ["x"]}, Lines(saved("a é \t\n\n \nb\u2028c")))
     assert [job["command"] for job in jobs] == [["x", "a é"], ["x", "b\u2028c"]]
 
@@ -121,6 +125,9 @@ def test_a_token_file_may_be_saved_on_windows(tmp_path, monkeypatch, encoding):
         ("jobs:\n- env: {GPUS: 0,1, X: a}", "line 2: 1 has no value"),
         ("jobs:\n- command: [echo, --x=1,2]", "line 2: a comma ends a word"),
         ("jobs: &a [*a]", "contains itself"),
+        pytest.param("jobs:\n" + "- " * 50_000, "nested too deeply", id="deep"),
+        ("jobs:\n-\tcommand: a", "line 2: a tab stands where"),
+        ("name: éééééééé\n\x1a\n\n\n", "line 2: remove the control character"),
         ("jobs:\n- name: caf\udce9", "line 2: this is not UTF-8"),
     ],
 )
