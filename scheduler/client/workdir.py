@@ -1,13 +1,14 @@
-"""A folder, packed to be the directory of jobs."""
+"""Packs a folder as the `workdir` of jobs, without the files that git would ignore."""
 
 import hashlib
 import os
+import shutil
+import subprocess
 import tarfile
+import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
-
-from pathspec import GitIgnoreSpec
 
 from ..model import FairqError
 from ..model.quantities import format_size
@@ -16,57 +17,59 @@ from ..model.quantities import format_size
 MOST_BYTES = 2**30
 MOST_FILES = 100_000
 
-_Rules = list[tuple[Path, GitIgnoreSpec]]
-"""Each with the folder that its patterns start from, the outermost first."""
+
+def _git(folder: Path, *words: str, check: bool = True) -> subprocess.CompletedProcess[bytes]:
+    # In a hook of git's, these would point every call at the hook's own repository.
+    inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+    env = {name: value for name, value in os.environ.items() if name not in inherited}
+    done = subprocess.run(["git", *words], cwd=folder, env=env, input=b"", capture_output=True)
+    if check and done.returncode:
+        raise FairqError(f"workdir: {folder}: git failed: {os.fsdecode(done.stderr).strip()}")
+    return done
 
 
-def _rules_in(file: Path, folder: Path) -> _Rules:
-    if not file.is_file():
-        return []
-    lines = file.read_text("utf-8-sig", errors="surrogateescape").splitlines()
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(lines))]
-    except ValueError as error:
-        raise FairqError(f"workdir: {file}: {error}") from None
+def _ignored_in(folder: Path) -> set[Path]:
+    """The files and folders that git ignores, other than those inside a nested repository."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    if not shutil.which("git"):
+        if top != folder or any(folder.rglob(".gitignore")):
+            raise FairqError(f"workdir: install git, which tells what to leave out of {folder}")
+        return set()
+    with tempfile.TemporaryDirectory() as empty:
+
+        def in_empty_repository(tree: Path) -> list[str]:
+            """Options with which git obeys only the ignore files, from `tree` downwards."""
+            _git(folder, f"--git-dir={empty}", "init", "--bare", "--template=")
+            return [f"--git-dir={empty}", f"--work-tree={tree}"]
+
+        # There may be no repository, or another user's, which git refuses to read.
+        is_readable = _git(top, "rev-parse", "--show-cdup", check=False).stdout == b"\n"
+        where = [] if is_readable else in_empty_repository(top)
+        # A folder that is itself ignored was asked for by name, so only its own rules count.
+        asking = ("check-ignore", "--quiet", "--no-index", f"./{folder.name}")
+        if top != folder and not _git(folder.parent, *where, *asking, check=False).returncode:
+            where = in_empty_repository(folder)
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        names = _git(folder, *where, *listing).stdout.split(b"\0")[:-1]
+    listed = {folder / os.fsdecode(name) for name in names}
+    # Git also lists a folder that only holds ignored files. Jobs may expect it, so it is kept.
+    return listed - {path.parent for path in listed}
 
 
-def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
-    for folder, patterns in reversed(rules):
-        name = path.relative_to(folder).as_posix()
-        found = patterns.check_file(f"{name}/" if is_folder else name)
-        if found.include is not None:
-            return found.include
-    return False
-
-
-def _rules_above(root: Path) -> _Rules:
-    """Those of its repository, less any that ignore the folder itself: it was asked for by name."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    rules = _rules_in(top / ".git/info/exclude", top)
-    for folder in reversed([folder for folder in root.parents if folder.is_relative_to(top)]):
-        rules += _rules_in(folder / ".gitignore", folder)
-    return [rule for rule in rules if rule[0] == root or not _is_ignored(root, True, [rule])]
-
-
-def _contents(folder: Path, rules: _Rules) -> Iterator[Path]:
-    rules = rules + _rules_in(folder / ".gitignore", folder)
+def _contents(folder: Path, ignored: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        is_generated = path.name in (".git", "__pycache__") or (
-            is_folder and (path / "pyvenv.cfg").exists()
-        )
-        if is_generated or _is_ignored(path, is_folder, rules):
+        if path in ignored or path.name in (".git", "__pycache__"):
             continue
-        if is_folder:
+        if path.is_symlink() or path.is_file():  # Sockets, pipes and devices are left out.
             yield path
-            yield from _contents(path, rules)
-        elif path.is_symlink() or path.is_file():  # Not a socket, a pipe or a device.
+        elif path.is_dir() and not (path / "pyvenv.cfg").exists():
             yield path
+            yield from _contents(path, _ignored_in(path) if (path / ".git").exists() else ignored)
 
 
 def _listed(root: Path) -> list[Path]:
     paths, sizes, total = [], dict[str, int](), 0
-    for path in _contents(root, _rules_above(root)):
+    for path in _contents(root, _ignored_in(root)):
         paths.append(path)
         size, top = path.lstat().st_size, path.relative_to(root).parts[0]
         sizes[top], total = sizes.get(top, 0) + size, total + size
@@ -81,12 +84,13 @@ def _listed(root: Path) -> list[Path]:
 
 
 def pack(root: Path, into: IO[bytes], not_counted: Collection[Path] = ()) -> str:
-    """Write it as a .tar.gz. Returns a digest of its names and contents, by which a resume tells
-    whether they changed; the files `not_counted` are packed, but left out of the digest."""
+    """Write the folder as a .tar.gz. Returns a digest of its names and contents, by which a resume
+    tells whether they changed. The files `not_counted` are packed, but left out of the digest."""
     digest = hashlib.sha256()
     with tarfile.open(fileobj=into, mode="w:gz", compresslevel=1) as archive:
         for path in _listed(root):
-            archive.add(path, name := path.relative_to(root).as_posix(), recursive=False)
+            name = path.relative_to(root).as_posix()
+            archive.add(path, name, recursive=False)
             if path.is_symlink():
                 digest.update(os.fsencode(f"{name}\0{os.readlink(path)}\0"))
             elif path.is_file() and path not in not_counted:

@@ -1,4 +1,8 @@
-"""Files on web and FTP servers, to read. Each comes as it was sent, in one request."""
+"""Reads files from web and FTP servers. Each comes as it was sent, in one request.
+
+These use the standard library because a copier is started for each job. With fsspec's stores it
+took 430 ms to start for HTTP and 190 ms for FTP, where it takes 150 ms with these.
+"""
 
 import base64
 import errno
@@ -36,7 +40,7 @@ class _ReadOnly(Store):
 
 
 class WebStore(_ReadOnly):
-    """A page is a file, whatever it links to."""
+    """Every URL is a file: the links on a page are not followed."""
 
     def kinds(self, path: str) -> Kinds:
         return Kinds(True, False)
@@ -75,7 +79,7 @@ class WebStore(_ReadOnly):
 class FtpStore(_ReadOnly):
     @contextmanager
     def _session(self, path: str) -> Iterator[tuple[ftplib.FTP, str]]:
-        """With the path on that server. Only the address is still in a URL's spelling."""
+        """A connection, and the path on its server. Only the address is still percent-encoded."""
         address, _, there = path.partition("/")
         try:
             url = urlsplit(self.prefix + address)
@@ -104,7 +108,7 @@ class FtpStore(_ReadOnly):
                     for name, facts in server.mlsd()
                     if facts.get("type") not in ("cdir", "pdir")
                 ]
-            except ftplib.error_perm:  # An older server, which hides names that begin with a dot.
+            except ftplib.error_perm:  # It has no MLSD. NLST needs -a to list dot files.
                 listed = server.nlst("-a")
             names = [name for name in listed if name not in (".", "..")]
             if bad := next((name for name in names if "/" in name or "\\" in name), None):
@@ -116,10 +120,10 @@ class FtpStore(_ReadOnly):
         with self._session(path) as (server, there):
             data = server.transfercmd(f"RETR {there}")
             with data, data.makefile("rb") as stream:
-                yield Content(_Confirmed(stream, server), None)
+                yield Content(_FtpDownload(stream, server), None)
 
 
-class _Confirmed:
+class _FtpDownload:
     """Only the server's final reply tells a whole file from one that broke off."""
 
     def __init__(self, stream: Stream, server: ftplib.FTP) -> None:
@@ -132,7 +136,7 @@ class _Confirmed:
 
 
 def _is_directory(server: ftplib.FTP, path: str) -> bool:
-    """Not every server has a list that says so."""
+    """Tries to enter it, since not every server's listing tells files from directories."""
     here = server.pwd()
     try:
         server.cwd(path)

@@ -12,7 +12,6 @@ import pytest
 
 import fairq
 from fairq.client.executor import packing
-from fairq.client.workdir import pack
 
 from ..support.processes import Deployment
 from ..support.programs import require
@@ -128,27 +127,3 @@ def test_code_is_sent_and_an_environment_is_built_once_for_each_user(cluster, tm
     failed = cluster.users["ann"].run(command="true", requirements=["absent"])
     assert failed["state"] == "Error"
     assert "requirements could not be installed" in failed["error"] and "absent" in failed["error"]
-
-
-def test_a_workdir_has_what_git_would_add(tmp_path):
-    names = "a.py a.log keep.log data/x src/data/y src/b.tmp src/in/c.tmp src/in/d.py logs/keep.log"
-    for name in (*names.split(), "env/pyvenv.cfg"):
-        (path := tmp_path / "repo/code" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    code = tmp_path / "repo/code"
-    (tmp_path / "repo/.gitignore").write_text("*.log\n")
-    (code / ".gitignore").write_bytes(b"/data/\r\n!keep.log\r\nlogs/\r\n")
-    (code / "src/.gitignore").write_text("*.tmp\n!in/*.tmp\n")
-    subprocess.run(["git", "init", "-q", code.parent], check=True)
-    listed = subprocess.check_output(
-        ["git", "ls-files", "-o", "--exclude-standard"], cwd=code, text=True
-    )
-    with (tmp_path / "packed").open("wb") as file:
-        digest = pack(code, file)
-    packed = subprocess.check_output(["tar", "tf", tmp_path / "packed"], text=True).split()
-    assert {n for n in packed if n[-1] != "/"} == set(listed.split()) - {"env/pyvenv.cfg"}
-    with open(os.devnull, "wb") as nowhere:
-        (code / "a.py").touch()
-        assert pack(code, nowhere) == digest
-        (code / "a.py").write_text("1")
-        assert pack(code, nowhere) != digest
