@@ -50,4 +50,4 @@ def connect(login: Login | None = None) -> Connection:
 
 
 def default_project() -> str:
-    return str(connect().get("/me").get("default_project", "default"))
+    return str(connect().get("/me")["default_project"])

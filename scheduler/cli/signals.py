@@ -7,13 +7,13 @@ from contextlib import contextmanager
 _ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF ABRT PWR IO STKFLT"
 
 
-class Signalled(KeyboardInterrupt):
+class FatalSignal(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         self.number = number
 
 
-class Signals:
-    """Turns the first fatal signal into `Signalled`. Later ones are ignored so that the clean-up
+class SignalTrap:
+    """Turns the first fatal signal into `FatalSignal`. Later ones are ignored so that the clean-up
     can finish, except for Ctrl-C."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Signals:
             self._held = number
         elif number == signal.SIGINT or not (self._has_raised or self._is_holding):
             self._has_raised = True
-            raise Signalled(number)
+            raise FatalSignal(number)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -42,4 +42,4 @@ class Signals:
     def raise_held(self) -> None:
         if self._held and not self._has_raised:
             self._has_raised = True
-            raise Signalled(self._held)
+            raise FatalSignal(self._held)

@@ -51,9 +51,8 @@ def warn_of_directives(command: str | list[str]) -> None:
 def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> Json:
     """As from sbatch, but what has no --output goes to the log."""
     # Importing these only now keeps the submission of other jobs quick.
-    from ..slurm.directives import decode_script, options_in
     from ..slurm.job_options import SBATCH, merged
-    from ..slurm.scripts import allocation_for
+    from ..slurm.scripts import allocation_for, decode_script, options_in
 
     script = decode_script(Path(words[0]).read_bytes(), words[0])
     given = {option: str(job[name]) for name, option in _AS_OPTIONS.items() if name in job}

@@ -195,7 +195,8 @@ def send(
     surroundings = Surroundings(server, flags["export"], own_files)
     jobs = surroundings.add_to(batch.pop("jobs"))
     target: Any = to or batch
-    if (uploads := flags["upload"]) and not to:
+    uploads = flags["upload"]
+    if uploads and not to:
         target = server.change("POST", "/batches", batch)["id"]
     try:
         reports = copy_files(uploads, BATCH, "directory", target) if uploads else []

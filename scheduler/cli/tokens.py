@@ -17,14 +17,14 @@ def make_token(kind: str, name: str, label: Text, expires: Text, as_json: bool) 
     wish = given(label=label, expires_in=expires) or None
     answer = connect().change("POST", path_of(kind, name, "tokens"), wish)
     print_result(answer, as_json, answer["token"])
-    if answer.get("expires_at") and not as_json:
+    if answer["expires_at"] and not as_json:
         say(f"it expires at {local_time(answer['expires_at'])}")
 
 
 def list_tokens(kind: str, name: str, as_json: bool) -> None:
     answer = connect().get(path_of(kind, name, "tokens"))
     rows = [
-        (t["id"], local_time(t["created_at"]), local_time(t.get("expires_at")), t.get("label"))
+        (t["id"], local_time(t["created_at"]), local_time(t["expires_at"]), t["label"])
         for t in answer["tokens"]
     ]
     print_rows(answer, as_json, "ID CREATED EXPIRES LABEL", rows)

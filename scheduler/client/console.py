@@ -12,7 +12,7 @@ from threading import Semaphore, Thread
 
 from ..model import FairqError, sessions
 from ..model.sessions import Data, Resize, SessionSpec, Terminal
-from .sessions import BrokenOff, Connect, Session, open_session
+from .sessions import BrokenOff, Connect, JobSession, open_session
 
 try:
     import termios
@@ -91,7 +91,7 @@ def _write(data: Data) -> None:
         content = content[os.write(2 if data.is_stderr else 1, content) :]
 
 
-async def _send_keys(session: Session, keys: _Input) -> None:
+async def _send_keys(session: JobSession, keys: _Input) -> None:
     resized = asyncio.Event()
 
     async def follow_size() -> None:

@@ -36,7 +36,8 @@ def _check_one(url: str) -> str:
 
 
 def check_token(token: str) -> str:
-    if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
         raise FairqError("a token must be printable ASCII, and not empty")
     return token
 
@@ -69,7 +70,8 @@ def current_login(url: str | None = None, token: str | None = None) -> Login:
     """From the arguments, else the environment, else the saved login. The saved token is sent only
     to the saved URL."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
-    if not token and (file := os.environ.get("FAIRQ_TOKEN_FILE")):
+    file = os.environ.get("FAIRQ_TOKEN_FILE")
+    if file and not token:
         token = read_text(Path(file))
     saved = Login() if url and token else _saved()
     if not (url or saved.url):

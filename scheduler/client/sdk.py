@@ -70,7 +70,7 @@ class BatchFields(TypedDict, total=False):
 Amount = str | float
 
 
-class Resources(TypedDict, total=False):
+class ResourceFields(TypedDict, total=False):
     cpu: Amount
     memory: str | Sequence[str]
     gpus: float
@@ -78,7 +78,7 @@ class Resources(TypedDict, total=False):
     pool: str
 
 
-class Changes(Resources, total=False):
+class UpdateFields(ResourceFields, total=False):
     priority: int
     not_before: datetime | str
     name: str
@@ -263,7 +263,7 @@ class Client:
         job: int | None = None,
         *,
         group: str | None = None,
-        **changes: Unpack[Changes],
+        **changes: Unpack[UpdateFields],
     ) -> None:
         """Change the jobs that have not started."""
         self._change("PATCH", _path(batch, job, group), _with_zone(changes))
@@ -284,7 +284,7 @@ class Client:
         """Queue a job again, under the same id. One that runs is stopped first."""
         self._change("POST", f"{_path(batch, job)}/requeue", {"hold": hold})
 
-    def retry(self, batch: BatchRef, **resources: Unpack[Resources]) -> BatchView:
+    def retry(self, batch: BatchRef, **resources: Unpack[ResourceFields]) -> BatchView:
         """A new batch of the jobs that did not succeed. It warns if there has been one before."""
         if later := self.batch(batch).retried_as:
             warnings.warn(f"batch {_id(batch)} was already retried as {later}", stacklevel=2)

@@ -28,7 +28,7 @@ class BrokenOff(FairqError):
         self.was_open = was_open
 
 
-class Session:
+class JobSession:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
 
@@ -56,7 +56,8 @@ class Session:
     async def converse(
         self, sending: Awaitable[None], write: Callable[[Data], object]
     ) -> int | None:
-        """Until the command ends. Gives its exit code."""
+        """Run `sending` and pass output to `write` until the command ends. Returns its exit
+        code."""
 
         async def listen() -> int | None:
             while isinstance(frame := await self.receive(), Data):
@@ -94,8 +95,10 @@ async def _dial(
 
 
 @contextlib.asynccontextmanager
-async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> AsyncIterator[Session]:
-    """`job` is its path in the API."""
+async def open_session(
+    connect: Connect, job: str, wanted: SessionSpec
+) -> AsyncIterator[JobSession]:
+    """`job` is the job's path in the API."""
 
     def ask() -> tuple[str, str, str | None]:
         with connect() as server:
@@ -111,7 +114,7 @@ async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> Async
             message = f"cannot open a session ({cause_of(error)}): {remedy}"
             raise BrokenOff(message, was_open=False) from None
         async with socket:
-            beating = asyncio.create_task((session := Session(socket)).beat())
+            beating = asyncio.create_task((session := JobSession(socket)).beat())
             try:
                 yield session
             finally:
@@ -121,7 +124,7 @@ async def open_session(connect: Connect, job: str, wanted: SessionSpec) -> Async
 async def execute(
     connect: Connect, job: str, wanted: SessionSpec, given: bytes
 ) -> tuple[int, bytes, bytes]:
-    """Its exit code, and all that it wrote to its two streams."""
+    """Run a command with this input. Returns its exit code, its output and its errors."""
     size, written = sessions.BLOCK_BYTES, (bytearray(), bytearray())
     blocks = (given[at : at + size] for at in range(0, len(given), size))
 
@@ -175,11 +178,14 @@ async def check_access(connect: Connect, job: str, wanted: SessionSpec) -> None:
 
 
 async def _pass_on(
-    session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    session: JobSession, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     sending = asyncio.create_task(session.send_all(lambda: reader.read(sessions.BLOCK_BYTES)))
     try:
-        while isinstance(frame := await session.receive(), Data) and frame.content:
+        while True:
+            frame = await session.receive()
+            if not (isinstance(frame, Data) and frame.content):
+                break
             writer.write(frame.content)
             await writer.drain()
         writer.write_eof()

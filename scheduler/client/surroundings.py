@@ -93,8 +93,10 @@ class Surroundings:
         return self._read[name]
 
     def _add_to_job(self, job: Json, in_scratch: bool) -> Json:
-        if isinstance(workdir := job.get("workdir"), str | os.PathLike) and workdir:
-            if (name := os.fspath(workdir)) not in self._workdirs:
+        workdir = job.get("workdir")
+        if workdir and isinstance(workdir, str | os.PathLike):
+            name = os.fspath(workdir)
+            if name not in self._workdirs:
                 self._workdirs[name] = self._packed(name)
             job["workdir"] = self._workdirs[name]
         if isinstance(listed := job.get("requirements"), str | os.PathLike | list | tuple):

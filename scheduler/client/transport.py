@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import cycle
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ..model import VERSION, FairqError, Problem, cause_of, invalid
+from ..model import Json as Json
 from ..model.errors import PROBLEM
 from ..runtime.proxies import ways_to
 from .login import Login
@@ -26,8 +27,6 @@ WAIT_SECONDS = 50
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
 PROBE_SECONDS = 4
-
-Json = dict[str, Any]
 
 
 def given_patience() -> float | None:

@@ -15,7 +15,7 @@ ONE_REQUEST_BYTES = 8 * 2**20
 CHUNK_BYTES = 2**20
 
 Progress = Callable[[int, int], None]
-"""Told how many chunks have been sent, and of how many."""
+"""Is called with the number of chunks that have been sent, and their total."""
 
 
 def send_jobs(
@@ -28,8 +28,8 @@ def send_jobs(
     key: str | None = None,
     files: dict[str, IO[bytes]] | None = None,
 ) -> Json:
-    """Into a new batch with these fields, or into the batch with this id. `files` go into its
-    storage first; they may grow as `jobs` are read, and are taken out and closed."""
+    """`target` has the fields of a new batch, or is the id of one to add to. `files` go into its
+    storage first. Reading `jobs` may add to them, and each is removed and closed once sent."""
     chunks: list[list[Raw]] = [[]]
     size = 0
     for job in jobs:
@@ -56,7 +56,8 @@ def send_jobs(
     # An idempotency key covers a URL and a body. The jobs come later, so the URL has their digest.
     digest = hashlib.sha256(msgspec.json.encode(chunks)).hexdigest() if key else None
     batch_id = server.change("POST", "/batches", target, key=key, jobs_digest=digest)["id"]
-    if key and (batch := server.get(f"/batches/{batch_id}"))["n_jobs"]:
+    batch = server.get(f"/batches/{batch_id}") if key else None
+    if batch and batch["n_jobs"]:
         return batch  # An earlier call with this key has submitted everything.
     try:
         return add(batch_id, f"{key} jobs" if key and is_small else key)

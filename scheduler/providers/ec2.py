@@ -12,6 +12,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from ..model import Json
 from ..model.provisioning import INSTANCE_TYPE, Ec2, InstanceType
 from .provider import OUTPUT_BYTES, Blueprint, Provider, ProviderError, Site
 
@@ -35,8 +36,6 @@ _ON_A_VM = """case $0 in /var/lib/cloud/*)
     trap 'systemctl poweroff' EXIT
     within='systemd-run --quiet --scope --property=Delegate=yes'
 esac"""
-
-Json = dict[str, Any]
 
 
 def user_data(blueprint: Blueprint[Ec2], site: Site, kind: InstanceType) -> str:

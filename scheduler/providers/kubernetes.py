@@ -11,6 +11,7 @@ from typing import Any
 
 from kubernetes import client, config
 
+from ..model import Json
 from ..model.provisioning import WORKER_MEMORY, Kubernetes, Origin
 from .provider import OUTPUT_BYTES, Blueprint, Provider, ProviderError, Site, at_home
 
@@ -19,8 +20,6 @@ CALL_SECONDS = 25
 LOG_LINES = 500
 # One job's copy to or from S3 has been seen to take 329Mi.
 COPIER_MEMORY = 384 * 2**20
-
-Json = dict[str, Any]
 
 
 def pod_for(blueprint: Blueprint[Kubernetes], site: Site) -> Json:

@@ -18,7 +18,7 @@ def room_at(directory: str | Path) -> tuple[int, int]:
 
 
 def make_private(directory: Path) -> None:
-    """Whatever the umask is, and whatever it was before."""
+    """Create the directory if need be, and close it to others, whatever the umask is."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     directory.chmod(0o700)
 

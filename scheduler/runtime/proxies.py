@@ -10,8 +10,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 def ways_to(urls: list[str]) -> list[tuple[str, str | None]]:
-    """Each with its proxy, to try in turn. The direct way follows, since a site's proxy is often
-    set for the internet alone, with no thought of `no_proxy`."""
+    """Pairs of a URL and its proxy, to try in turn. A direct connection follows each proxy, since a
+    site often sets one for the internet alone, and forgets `no_proxy`."""
     return [(url, proxy) for url in urls for proxy in dict.fromkeys((_proxy_for(url), None))]
 
 
@@ -25,8 +25,9 @@ def _proxy_for(url: str) -> str | None:
 
     if proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
-    # We speak no other kind, and a password's special characters must be percent-encoded.
+    # Only HTTP proxies work, and a password's special characters must be percent-encoded.
     form = r"(?:http://)?((?:[^@/?#\[\]]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\]))(?::(\d{1,5}))?/?"
-    if not (via := re.fullmatch(form, proxy)) or int(via[2] or 80) > 65535:
+    via = re.fullmatch(form, proxy)
+    if not via or int(via[2] or 80) > 65535:
         return None
     return f"http://{via[1]}:{via[2] or 80}"

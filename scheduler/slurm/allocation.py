@@ -1,4 +1,4 @@
-"""From the options of sbatch, srun or salloc to a batch, and sending it."""
+"""Makes a batch from the options of sbatch, srun or salloc, and submits it."""
 
 import grp
 import os
@@ -10,20 +10,20 @@ from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
 from ..text.indices import Indices
-from . import dependencies, environment, mail, units
-from .finding import own_login
+from . import dependencies, environment, units
 from .job_options import invalid, number
-from .jobs import split_fact
-from .nodes import Cluster, Rejection, invalid_partition
+from .jobs import as_attributes, own_login
+from .nodes import Inventory, Rejection, invalid_partition
 from .options import Options, listed
 from .shape import UNAVAILABLE, Shape
-from .talking import CLUSTER, Refusal
+from .talking import CLUSTER, Refusal, say, warn_ignored
 
-# Only the tasks that srun starts have it.
+# Only the tasks that srun starts have this variable.
 OF_A_STEP = "SLURM_STEP_ID"
-LONGEST_FACT = 1_000
+LONGEST_COMMAND_LINE = 1_000
 _ECHOED = """cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-per-gpu
     ntasks-per-node distribution"""
+_NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
 _REJECTIONS = (
     ("project", "Invalid account or account/partition combination specified"),
     ("depends_on|there is no batch", dependencies.PROBLEM),
@@ -32,9 +32,20 @@ _REJECTIONS = (
     (r"jobs\[0\]\.(cpu|memory|gpus|nodes|resources)", UNAVAILABLE),
 )
 
+_MAIL_EVENTS = {
+    "BEGIN": ["start"],
+    "END": ["end"],
+    "FAIL": ["failure"],
+    "ALL": ["start", "end"],
+    "NONE": [],
+}
+_IGNORED_MAIL_TYPES = """ARRAY_TASKS INVALID_DEPEND REQUEUE STAGE_OUT TIME_LIMIT
+    TIME_LIMIT_50 TIME_LIMIT_80 TIME_LIMIT_90"""
+
 
 class Allocation:
-    """`batch` has one entry, `job`, which still needs its command. `variables` describe it."""
+    """`batch` has one entry, `job`, to which the caller adds the command. `variables` are the
+    SLURM_ variables that describe the allocation."""
 
     def __init__(
         self, options: Options, server: Transport, name: str, indices: Indices | None = None
@@ -44,20 +55,20 @@ class Allocation:
         self.directory = (
             os.path.join(current_directory(), options.get("chdir", "")).removesuffix("/") or "/"
         )
-        self.shape = shape = _shape_in_any(options, Cluster(server))
+        self.shape = shape = _shape_in_any(options, Inventory(server))
         self.job: Json = shape.fields | {"name": self.name[:255], "slurm": True, "api_access": True}
         self.job |= {"cwd": literal(self.directory), "umask": own_umask()}
         self._add_time()
         self.batch: Json = {"name": self.name[:255], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
-        self.batch |= mail.fields_for(options, server)
+        self.batch |= _mail_fields(options, server)
         self.variables = self._variables()
-        taken_along = environment.taken_along(options, server.token)
-        self.job["exported"] = self._thread_counts() | taken_along | self.variables
+        exported = environment.exported_variables(options, server.token)
+        self.job["exported"] = self._thread_counts() | exported | self.variables
         self.note(
             owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
-            line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_FACT],
+            line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_COMMAND_LINE],
             directory=self.directory,
             host=os.uname().nodename.partition(".")[0],
             cpus=units.format_counts(shape.cpus),
@@ -65,9 +76,9 @@ class Allocation:
             **{name.replace("-", "_"): options.get(name, "") for name in _NOTED.split()},
         )
 
-    def note(self, **facts: str) -> None:
-        for name, value in facts.items():
-            self.batch["attributes"] |= split_fact(name, value.encode(errors="replace").decode())
+    def note(self, **values: str) -> None:
+        for name, value in values.items():
+            self.batch["attributes"] |= as_attributes(name, value.encode(errors="replace").decode())
 
     def _add_time(self) -> None:
         options = self._options
@@ -107,11 +118,12 @@ class Allocation:
         if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
         if options.get("kill-on-invalid-dep", "").lower() != "yes":
-            batch["if_unmet"] = "wait"  # Also for a dependency that it is given later.
+            batch["if_unmet"] = "wait"  # This also covers a dependency that is added later.
 
     def _thread_counts(self) -> environment.Variables:
-        """A worker's own would let each task of a node start a thread for all its cores."""
-        if (tasks := self.shape.tasks[0]) == 1:
+        """Share a node's cores among its tasks. The worker's defaults would give each task all."""
+        tasks = self.shape.tasks[0]
+        if tasks == 1:
             return {}
         from ..model.variables import OPENMP, OTHER_THREADS
 
@@ -160,11 +172,8 @@ class Allocation:
             raise Rejection(problem.detail) from None
 
 
-_NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
-
-
 def literal(path: str) -> str:
-    """So that a worker expands nothing in it."""
+    """Escape a path, so that a worker expands nothing in it."""
     if "$" not in path:
         return path
     from ..model import variables
@@ -181,13 +190,14 @@ def failure(rejection: Rejection, what: str) -> Refusal:
     return Refusal(*rejection.details, f"{what}: {rejection.reason}")
 
 
-def _shape_in_any(options: Options, cluster: Cluster) -> Shape:
-    """Of several partitions, in the first that has a node for it."""
+def _shape_in_any(options: Options, cluster: Inventory) -> Shape:
+    """The job's shape in the first of its partitions that has a large enough node."""
     *earlier, last = listed(options, "partition") or ["default"]
     for pool in earlier:
         cluster.pool(pool)
         with suppress(Rejection):
-            if (shape := Shape(options, cluster, pool)).large_enough():
+            shape = Shape(options, cluster, pool)
+            if shape.large_enough():
                 return shape
     return Shape(options, cluster, last)
 
@@ -197,3 +207,27 @@ def _own_group() -> str:
         return grp.getgrgid(os.getgid()).gr_name
     except KeyError:
         return str(os.getgid())
+
+
+def _mail_fields(options: Options, server: Transport) -> Json:
+    """`notify`, from --mail-type and --mail-user. As under Slurm, a job runs even if its mail
+    cannot be sent."""
+    types = [name.strip().upper() for name in listed(options, "mail-type")]
+    ignored = [name for name in types if name not in _MAIL_EVENTS]
+    if types and not {*_MAIL_EVENTS, *_IGNORED_MAIL_TYPES.split()}.intersection(types):
+        raise invalid("mail-type")
+    warn_ignored([f"--mail-type={name}" for name in ignored])
+    events = sorted({event for name in types for event in _MAIL_EVENTS.get(name, ())})
+    if not events:
+        return {}
+    fields = {
+        "notify": [{"to": to, "on": events} for to in listed(options, "mail-user") or [own_login()]]
+    }
+    try:
+        server.change("POST", "/batches/check", fields)
+    except Problem as problem:
+        if problem.detail.startswith("notify"):
+            say(f"warning: no mail will be sent: {problem.detail.partition(': ')[2]}")
+            return {}
+        # Any other refusal is of the batch as a whole, and comes again when it is submitted.
+    return fields

@@ -46,7 +46,8 @@ def _on(kind: str, other: JobId, server: Transport, own: Indices | None) -> list
         if not (jobs := other.job_ids(parent)):
             raise Rejection(PROBLEM, f"job {other.batch} has no such task")
         return [dependency | {"job": job} for job in jobs]
-    if not (own and (theirs := indices_of(parent))):
+    theirs = indices_of(parent)
+    if not (own and theirs):
         return [dependency]
     offset = theirs.rank_of(own[0])
     if offset is None or any(theirs.rank_of(i) != rank for rank, i in enumerate(own, offset)):

@@ -1,4 +1,4 @@
-"""The variables that a job takes along, and those that tell it of its allocation."""
+"""The variables that a job inherits from its submitter, as --export chooses them."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from .talking import Refusal, command_name, say
 Variables = dict[str, str]
 
 LOGIN_SECONDS = 60
-# With a file's name, the first argument of an srun that one outside the job has started.
+# An srun outside a job starts one inside with this first argument, followed by a file's name.
 HANDED_OVER = "--fairq-from="
-# A job that is submitted from within another must not believe these.
+# A job that is submitted from within another must not inherit these.
 _OF_AN_ALLOCATION = re.compile(
     r"SLURMD_\w+|SLURM_(JOB_?\w+|ARRAY_\w+|STEP\w+|(CPUS|GPUS|MEM|NTASKS|TASKS)(_\w+)?|N?PROC\w+"
     r"|NNODES|NODE\w+|LOCALID|GTIDS|RESTART_COUNT|SUBMIT_\w+|TASK_PID|EXPORT_ENV|DISTRIBUTION"
@@ -24,7 +24,7 @@ _OF_AN_ALLOCATION = re.compile(
 
 
 def own_variables() -> Variables:
-    """As this process was given them: in the C locale, Python adds one of its own."""
+    """This process's variables, without the LC_CTYPE that Python adds in the C locale."""
     with open("/proc/self/environ", "rb") as file:
         is_given = b"\0LC_CTYPE=" in b"\0" + file.read()
     return {name: value for name, value in os.environ.items() if is_given or name != "LC_CTYPE"}
@@ -42,13 +42,13 @@ def chosen(export: str, own: Variables) -> tuple[bool, Variables]:
     return not items or "ALL" in (item.strip().upper() for item in items), named
 
 
-def taken_along(options: Options, token: str) -> Variables:
+def exported_variables(options: Options, token: str) -> Variables:
     own = own_variables()
     has_all, named = chosen(export := options.get("export", "ALL"), own)
     if "export-file" in options:
         has_all, named = False, _from_file(options["export-file"])
     variables = {n: v for n, v in own.items() if has_all or n.startswith("SLURM_")}
-    if "FAIRQ_CPU" in own:  # They were the defaults for this job's size.
+    if "FAIRQ_CPU" in own:  # These thread counts were defaults for the submitting job's size.
         threads = (name for name in (*OPENMP, *OTHER_THREADS) if own.get(name) == own["FAIRQ_CPU"])
         variables = _without(variables, set(threads))
     is_bare = (
@@ -75,7 +75,7 @@ def _without(variables: Mapping[str, str], names: set[str]) -> Variables:
 
 
 def _with_our_commands(variables: Variables) -> Variables:
-    """Or the job might find Slurm's own srun, or none."""
+    """Put fairq's commands on the PATH, or the job might find Slurm's own srun, or none."""
     directory = os.path.dirname(os.path.abspath(sys.argv[0]))
     path = variables.get("PATH", os.defpath)
     if os.path.exists(f"{directory}/srun") and directory not in path.split(os.pathsep):
@@ -94,7 +94,8 @@ def _from_file(name: str) -> Variables:
 
 
 def _of_a_login(own: Variables) -> Variables:
-    """Slurm logs in on the node for these. We do so here."""
+    """The variables of a login shell. Slurm logs in on the node for these, and fairq does so
+    here."""
     import subprocess
 
     start: Variables = {

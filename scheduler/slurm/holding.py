@@ -1,8 +1,8 @@
-"""An allocation that is held for a command here, as by salloc or a lone srun; and steps that are
-started in one from outside.
+"""Holds an allocation for a command that runs here, as salloc and a lone srun do, and starts steps
+in it from outside.
 
-The job's command only reads an exit code from us. So it ends as our command did, and if we go, it
-is an Error and its nodes are free again.
+The job's command only reads an exit code from this process. So the job ends as the local command
+did, and if this process dies, the job is an Error and its nodes are free again.
 """
 
 import asyncio
@@ -21,20 +21,20 @@ from ..client.transport import WAIT_SECONDS, Json
 from ..model import Problem
 from ..model.sessions import Data, SessionSpec
 from .allocation import Allocation, failure
-from .environment import HANDED_OVER, taken_along
+from .environment import HANDED_OVER, exported_variables
 from .job_options import number
 from .nodes import Rejection
 from .options import Options
-from .talking import Refusal, Server, say
+from .talking import Controller, Refusal, say
 
 HOLDER = 'read code; exit "${code:-1}"'
-# Before it says that it waits.
+# A job that starts within this time is not reported as queued.
 MOMENT_SECONDS = 1
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def acquire(allocation: Allocation, server: Server, options: Options, what: str) -> Json:
-    """Gives the job once it runs. `what` is the start of a refusal."""
+def acquire(allocation: Allocation, server: Controller, options: Options, what: str) -> Json:
+    """Submit the allocation, and return its job once it runs. `what` begins any refusal."""
     try:
         batch_id = allocation.send()["id"]
     except Rejection as rejection:
@@ -51,13 +51,14 @@ def acquire(allocation: Allocation, server: Server, options: Options, what: str)
         raise
 
 
-def _wait(server: Server, batch_id: int, options: Options) -> Json:
+def _wait(server: Controller, batch_id: int, options: Options) -> Json:
     path, is_quiet = f"/batches/{batch_id}/jobs/1", "quiet" in options
     patience = float("inf")
     if "immediate" in options:
         patience = (options["immediate"] and number(options, "immediate", 0)) or 0
     deadline, job = time.monotonic() + patience, server.get(path, wait_for_start=MOMENT_SECONDS)
-    if is_late := bool(job["waiting"] and not is_quiet and patience):
+    is_late = bool(job["waiting"] and not is_quiet and patience)
+    if is_late:
         say(f"job {batch_id} queued and waiting for resources")
     while job["state"] in ("Pending", "Ready", "Creating"):
         if (left := deadline - time.monotonic()) <= 0:
@@ -71,11 +72,12 @@ def _wait(server: Server, batch_id: int, options: Options) -> Json:
 
 
 def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
-    """`work` gives an exit code. If the job ends first it gives None, or is cancelled."""
+    """Keep the job while `work` runs, and return the exit code that `work` returns. If the job ends
+    first, `work` returns None or is cancelled."""
     path, code = f"/batches/{job['batch_id']}/jobs/1", None
 
     async def hold() -> None:
-        async with open_session(Server, path, SessionSpec("attach")) as session:
+        async with open_session(Controller, path, SessionSpec("attach")) as session:
 
             async def report() -> None:
                 nonlocal code
@@ -89,12 +91,13 @@ def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
     try:
         asyncio.run(hold())
     except KeyboardInterrupt:
-        Server().change("POST", f"/batches/{job['batch_id']}/cancel")
+        Controller().change("POST", f"/batches/{job['batch_id']}/cancel")
         raise
     except (BrokenOff, Problem) as error:
         trouble = str(error)
-    # So that sacct has it by the time that we exit.
-    (server := Server()).wait(job["batch_id"], WAIT_SECONDS)
+    # Wait for the job to end, so that sacct shows its result as soon as this command exits.
+    server = Controller()
+    server.wait(job["batch_id"], WAIT_SECONDS)
     if code is None:
         raise Refusal(
             f"job {job['batch_id']} has ended: {server.get(path)['error'] or trouble}", code=143
@@ -105,10 +108,10 @@ def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
 async def step_in(path: str, words: list[str], on_terminal: bool, node: int = 0) -> int | None:
     """Runs srun inside the job at this path, with our variables, directory and streams."""
     name = f".step-{os.urandom(8).hex()}"
-    variables = taken_along({}, current_login().token)
+    variables = exported_variables({}, current_login().token)
     surroundings = {"env": variables, "directory": current_directory(), "umask": own_umask()}
     keep = SessionSpec("exec", ["/bin/sh", "-c", f'umask 077; cat > "$FAIRQ_IO/{name}"'], node=node)
-    await execute(Server, path, keep, json.dumps(surroundings).encode())
+    await execute(Controller, path, keep, json.dumps(surroundings).encode())
     command = [os.path.abspath(sys.argv[0]), HANDED_OVER + name, *words]
     terminal = console.own_terminal() if on_terminal and os.isatty(0) else None
-    return await console.join(Server, path, SessionSpec("exec", command, terminal, node=node))
+    return await console.join(Controller, path, SessionSpec("exec", command, terminal, node=node))

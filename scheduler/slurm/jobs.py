@@ -1,6 +1,7 @@
-"""Batches and their jobs, as Slurm's jobs and the tasks of its arrays."""
+"""Reads batches and their jobs from the server, as Slurm's jobs and the tasks of its arrays."""
 
 import os
+import pwd
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,11 +9,12 @@ from functools import cached_property
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from ..client.transport import Json
+from ..client.transport import Json, Transport
 from ..model import MAX_BATCH_ID, STRIDE, make_key
 from ..text import hostlist
 from ..text.indices import Indices, format_runs, joined, parse_runs
 from . import patterns, units
+from .options import Options, listed
 from .talking import Refusal
 
 # How long squeue and scontrol still show a job that has ended.
@@ -72,6 +74,8 @@ _ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL":
 _TOP_PRIORITY = 2**32 - 2**16
 _LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
 
+IDS_PER_CALL = 1_000
+
 
 def parse_states(names: Sequence[str]) -> list[str]:
     known = {name: state for state, code in CODES.items() for name in (state, code)}
@@ -81,31 +85,31 @@ def parse_states(names: Sequence[str]) -> list[str]:
     return [*CODES] if "ALL" in map(str.upper, names) else [known[name.upper()] for name in names]
 
 
-def split_fact(name: str, value: str, longest: int = 4096) -> dict[str, str]:
-    """A long one takes several attributes."""
+def as_attributes(name: str, value: str, longest: int = 4096) -> dict[str, str]:
+    """The attributes that store this value. A long value is split over several."""
     pieces = [value[at : at + longest] for at in range(0, len(value), longest)]
     return {f"slurm_{name}{number or ''}": piece for number, piece in enumerate(pieces)}
 
 
-def fact(batch: Json, name: str) -> str:
-    """What only Slurm's commands know of a batch is in its attributes."""
+def attribute(batch: Json, name: str) -> str:
+    """Read a value that only Slurm's commands use, from the batch's attributes."""
     pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
     return "".join(takewhile(bool, pieces))
 
 
 def indices_of(batch: Json) -> Indices | None:
-    """A batch that did not come from sbatch is an array of its jobs' ids. The jobs of a retry have
-    lost their places in theirs, and so stand alone."""
-    if (array := fact(batch, "array")) and not batch["retry_of"]:
+    """The array indices of a batch. One that did not come from sbatch is shown as an array of its
+    job ids. A retry's jobs have lost their places in the array, and so stand alone."""
+    array = attribute(batch, "array")
+    if array and not batch["retry_of"]:
         indices = Indices.parse(array)
-        if (added := batch["n_jobs"] - len(indices)) <= 0:
-            return indices
-        return Indices([*indices.runs, range(after := indices.runs[-1][-1] + 1, after + added)])
+        added, after = batch["n_jobs"] - len(indices), indices.runs[-1][-1] + 1
+        return Indices([*indices.runs, range(after, after + added)]) if added > 0 else indices
     return Indices([range(1, batch["n_jobs"] + 1)]) if batch["n_jobs"] > 1 and not array else None
 
 
 class JobId(NamedTuple):
-    """A whole batch; or its tasks with these `indices`; or the one `job`."""
+    """Names a whole batch, or its tasks with these `indices`, or the one `job`."""
 
     batch: int
     indices: list[range] | None = None
@@ -115,13 +119,14 @@ class JobId(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "JobId":
         form = r"(\d{1,18})(?:_(?:\*|(\d+)|\[([^]%]*)(?:%\d+)?\]))?(?:\.(\w+))?"
-        if not (match := re.fullmatch(form, text.strip(), re.ASCII)) or not int(match[1]):
+        match = re.fullmatch(form, text.strip(), re.ASCII)
+        if not match or not int(match[1]):
             raise ValueError(text)
         number, tasks = int(match[1]), match[2] or match[3]
         own = [os.environ.get(f"SLURM_{name}_ID") for name in ("ARRAY_JOB", "ARRAY_TASK", "JOB")]
         if own[:2] == [match[1], tasks] and (own[2] or "").isdigit() and int(own[2] or 0) > STRIDE:
             number, tasks = int(own[2] or 0), None
-        if number > STRIDE and not tasks:  # The id that a task has for itself.
+        if number > STRIDE and not tasks:  # This is a task's own SLURM_JOB_ID.
             return cls(number // STRIDE, None, number % STRIDE, match[4])
         if number > MAX_BATCH_ID:
             raise ValueError(text)
@@ -132,7 +137,7 @@ class JobId(NamedTuple):
         return self.indices is None and self.job is None
 
     def job_ids(self, batch: Json) -> list[int]:
-        """Those that it names, unless it is whole."""
+        """fairq's ids of the jobs that this names. It is not for the id of a whole batch."""
         if self.job is not None:
             return [self.job] * (0 < self.job <= batch["n_jobs"])
         if (indices := indices_of(batch)) is None:
@@ -147,27 +152,28 @@ def split_ids(text: str) -> list[str]:
     return re.findall(r"(?:[^\s,\[]|\[[^\]]*\]?)+", text)
 
 
-class Job:
-    """A row: one job, or the tasks of an array that wait alike. `ids` are ours."""
+class SlurmJob:
+    """One row of squeue: a job, or the tasks of an array that wait alike. `record` is their entry
+    in `GET /queue`, and `ids` are fairq's job ids."""
 
     def __init__(
-        self, batch: Json, indices: Indices | None, stretch: Json, ids: list[range]
+        self, batch: Json, indices: Indices | None, record: Json, ids: list[range]
     ) -> None:
-        self.batch, self.indices, self.stretch, self.ids = batch, indices, stretch, ids
-        self.state = _state_of(stretch)
-        self.attempt: Json = (self.state != "PENDING" and stretch["attempt"]) or {}
+        self.batch, self.indices, self.record, self.ids = batch, indices, record, ids
+        self.state = _state_of(record)
+        self.attempt: Json = (self.state != "PENDING" and record["attempt"]) or {}
         ending = self.attempt.get("reason") or "cancelled"
-        if self.state == "CANCELLED" and stretch["state"] != "Error" and ending != "cancelled":
-            self.attempt = {}  # It was cancelled while it waited for another.
+        if self.state == "CANCELLED" and record["state"] != "Error" and ending != "cancelled":
+            self.attempt = {}  # It was cancelled while it waited for its next attempt.
 
-    def alone(self, job_id: int) -> "Job":
-        return Job(self.batch, self.indices, self.stretch, [range(job_id, job_id + 1)])
+    def alone(self, job_id: int) -> "SlurmJob":
+        return SlurmJob(self.batch, self.indices, self.record, [range(job_id, job_id + 1)])
 
-    def each(self) -> Iterator["Job"]:
+    def each(self) -> Iterator["SlurmJob"]:
         return (self.alone(job_id) for run in self.ids for job_id in run)
 
-    def fact(self, name: str) -> str:
-        return fact(self.batch, name)
+    def attribute(self, name: str) -> str:
+        return attribute(self.batch, name)
 
     @property
     def is_several(self) -> bool:
@@ -175,12 +181,12 @@ class Job:
 
     @property
     def is_task(self) -> bool:
-        return self.indices is not None or bool(self.fact("array"))
+        return self.indices is not None or bool(self.attribute("array"))
 
     @property
     def throttle(self) -> int:
-        most = self.batch["max_running"] or int(self.fact("throttle") or 0)
-        return 0 if self.fact("throttle") == "0" else most
+        most = self.batch["max_running"] or int(self.attribute("throttle") or 0)
+        return 0 if self.attribute("throttle") == "0" else most
 
     @property
     def task_text(self) -> str | None:
@@ -203,7 +209,7 @@ class Job:
 
     @property
     def raw_id(self) -> int:
-        """As a job has it in SLURM_JOB_ID."""
+        """The number that the job sees in SLURM_JOB_ID."""
         is_key = self.is_task and not self.is_several
         return make_key(self.batch["id"], self.ids[0].start) if is_key else int(self.batch["id"])
 
@@ -222,12 +228,13 @@ class Job:
     @cached_property
     def owner(self) -> tuple[str, str, str, str]:
         """The login, uid, group and gid of whoever submitted it."""
-        user, uid, group, gid = [*self.fact("owner").split(":"), "", "", ""][:4]
+        user, uid, group, gid = [*self.attribute("owner").split(":"), "", "", ""][:4]
         return user or self.batch["user"], uid, group, gid
 
     @property
     def reason(self) -> str:
-        if waiting := self.state == "PENDING" and self.stretch["waiting"]:
+        waiting = self.record["waiting"]
+        if waiting and self.state == "PENDING":
             is_throttled = waiting["reason"] == "limit" and waiting["detail"].startswith(
                 "its array"
             )
@@ -242,7 +249,7 @@ class Job:
 
     @property
     def is_unmet(self) -> bool:
-        return "depends on" in (self.stretch["cancel_reason"] or "")
+        return "depends on" in (self.record["cancel_reason"] or "")
 
     @property
     def status(self) -> tuple[int, int]:
@@ -268,41 +275,43 @@ class Job:
 
     @property
     def n_nodes(self) -> int:
-        return int(self.stretch["nodes"])
+        return int(self.record["nodes"])
 
     @property
     def cpus(self) -> list[int]:
-        """For each node."""
-        most = max(1, int(self.stretch["cpu"]))
-        told = units.parse_counts(self.fact("cpus"))
+        """The number of CPUs on each node."""
+        most = max(1, int(self.record["cpu"]))
+        told = units.parse_counts(self.attribute("cpus"))
         return told if told[:1] == [most] else [most] * self.n_nodes
 
     @property
     def n_tasks(self) -> int:
-        return int(self.fact("tasks") or self.n_nodes)
+        return int(self.attribute("tasks") or self.n_nodes)
 
     @property
     def cpus_per_task(self) -> int:
-        return int(self.fact("cpus_per_task") or 1) if self.n_tasks > 1 else self.cpus[0]
+        return int(self.attribute("cpus_per_task") or 1) if self.n_tasks > 1 else self.cpus[0]
 
     @property
     def memory(self) -> int:
-        """Of each node."""
-        return int(self.stretch["memory"] or 0)
+        """The bytes of memory on each node."""
+        return int(self.record["memory"] or 0)
 
     @property
     def gres(self) -> str:
-        return f"gres:gpu:{self.stretch['gpus']:g}" if self.stretch["gpus"] else ""
+        return f"gres:gpu:{self.record['gpus']:g}" if self.record["gpus"] else ""
 
     def tres(self, order: Iterable[str]) -> str:
         amounts: Json = {"cpu": sum(self.cpus), "billing": sum(self.cpus), "node": self.n_nodes}
         amounts |= {"mem": self.memory and units.format_size(self.memory * self.n_nodes)}
-        amounts |= {"gres/gpu": self.stretch["gpus"] * self.n_nodes}
+        amounts |= {"gres/gpu": self.record["gpus"] * self.n_nodes}
         return ",".join(f"{name}={amounts[name]}" for name in order if amounts[name])
 
     def file(self, field: str) -> str:
-        """Of `stdin_file`, `stdout` or `stderr`. Only a job that has run knows all of its name."""
-        if not (pattern := self.fact(field) or (field == "stderr" and self.fact("stdout"))):
+        """The path of `stdin_file`, `stdout` or `stderr`. %N stays in it until the job has run."""
+        if not (
+            pattern := self.attribute(field) or (field == "stderr" and self.attribute("stdout"))
+        ):
             return os.devnull if field == "stdin_file" else ""
         task = patterns.NO_TASK if self.is_several else self.task_text or patterns.NO_TASK
         values = {
@@ -313,16 +322,16 @@ class Job:
             "s": "batch",
         }
         values |= {"u": self.owner[0], "x": self.name, "n": 0, "t": 0, "N": [*self.hosts, "%N"][0]}
-        return os.path.join(self.fact("directory"), patterns.with_values(pattern, values))
+        return os.path.join(self.attribute("directory"), patterns.with_values(pattern, values))
 
     @property
     def least_memory(self) -> str:
-        per_cpu = self.fact("mem_per_cpu")
+        per_cpu = self.attribute("mem_per_cpu")
         return units.format_size(units.parse_size(per_cpu) if per_cpu else self.memory)
 
     @property
     def restarts(self) -> int:
-        attempt = self.stretch["attempt"]
+        attempt = self.record["attempt"]
         return int(attempt["number"]) - bool(self.attempt) if attempt else 0
 
     @property
@@ -336,7 +345,7 @@ class Job:
 
     @property
     def limit(self) -> float | None:
-        return self.stretch["timeout"] and float(self.stretch["timeout"])
+        return self.record["timeout"] and float(self.record["timeout"])
 
     @property
     def submitted(self) -> float:
@@ -392,10 +401,10 @@ def _dependency_text(dependency: Json) -> str:
     return f"aftercorr:{other}_*" if dependency["each"] else f"{kind}:{other}"
 
 
-def _state_of(stretch: Json) -> str:
-    state, attempt = stretch["state"], stretch["attempt"] or {}
+def _state_of(record: Json) -> str:
+    state, attempt = record["state"], record["attempt"] or {}
     if state == "Running":
-        return "COMPLETING" if stretch["cancel_reason"] else "RUNNING"
+        return "COMPLETING" if record["cancel_reason"] else "RUNNING"
     if state == "Failed":
         return "OUT_OF_MEMORY" if attempt["out_of_memory"] else "FAILED"
     if state == "Error" and "the connection broke before" in (attempt.get("error") or ""):
@@ -404,4 +413,98 @@ def _state_of(stretch: Json) -> str:
         return _ERRORS.get(attempt.get("reason", ""), "FAILED")
     if state == "Success":
         return "COMPLETED"
-    return "CANCELLED" if state == "Cancelled" or stretch["cancel_reason"] else "PENDING"
+    return "CANCELLED" if state == "Cancelled" or record["cancel_reason"] else "PENDING"
+
+
+def own_login() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # As in a container.
+        return os.environ.get("USER", str(os.getuid()))
+
+
+def find(
+    server: Transport,
+    ids: Sequence[JobId] = (),
+    ended_since: float | None = None,
+    users: Sequence[str] = (),
+    names: Sequence[str] = (),
+) -> list[SlurmJob]:
+    """The matching jobs, in order of id. Each of `users` is a user of fairq's, or the login of
+    whoever submitted. The caller's own login stands for the caller."""
+    me = (own_login(), str(os.getuid()))
+    is_mine = bool(users) and all(user in me for user in users)
+    query: Json = {"ended_since": None if ended_since is None else units.for_the_api(ended_since)}
+    query["name"] = names[0][:255] if len(names) == 1 and names[0] != "batch" else None
+    query["all_users"] = not is_mine
+    wanted = set(users).difference(me)
+    if users and (ids or not is_mine) and wanted != set(users):
+        wanted.add(server.get("/me")["name"])
+    jobs = _read_queue(server, ids, query)
+    if wanted:
+        jobs = [job for job in jobs if wanted.intersection((job.batch["user"], *job.owner[:2]))]
+    return [job for job in jobs if job.name in names] if names else jobs
+
+
+def _read_queue(server: Transport, ids: Sequence[JobId], query: Json) -> list[SlurmJob]:
+    by_batch: dict[int, list[JobId]] = {}
+    for each in ids:
+        by_batch.setdefault(each.batch, []).append(each)
+    batches, records, numbers = dict[int, Json](), dict[int, list[Json]](), sorted(by_batch)
+    for start in range(0, len(numbers) or 1, IDS_PER_CALL):
+        query |= {"batch": numbers[start : start + IDS_PER_CALL], "cursor": None}
+        while True:
+            page = server.get("/queue", **query)
+            for part in page["parts"]:
+                batches.setdefault(part["batch_id"], part["batch"])
+                records.setdefault(part["batch_id"], []).extend(part["jobs"])
+            if not (cursor := page["next_cursor"]):
+                break
+            query["cursor"] = cursor
+    return [
+        job
+        for number in sorted(batches)
+        for job in _rows(batches[number], records[number], by_batch.get(number, []))
+    ]
+
+
+def _rows(batch: Json, records: list[Json], ids: list[JobId]) -> list[SlurmJob]:
+    """Where records overlap, the later one holds. Tasks that have never run share a row."""
+    indices, size = indices_of(batch), max([0, *(each["last"] for each in records)]) + 1
+    is_whole = not ids or any(each.is_whole for each in ids)
+    unseen = bytearray(b"\1" if is_whole else b"\0") * size
+    for job_id in () if is_whole else (n for each in ids for n in each.job_ids(batch) if n < size):
+        unseen[job_id] = 1
+    found = [(run, each) for each in reversed(records) for run in _take_unseen(unseen, each)]
+    rows, gathered = list[SlurmJob](), dict[object, SlurmJob]()
+    for run, record in sorted(found, key=lambda pair: pair[0].start):
+        job = SlurmJob(batch, indices, record, [run])
+        kind = (job.state, job.reason, *map(record.get, ("pool", "cpu", "memory", "timeout")))
+        if indices is None or record["attempt"]:
+            rows += job.each() if len(run) > 1 else [job]
+        elif gathered.setdefault(kind, job) is not job:
+            gathered[kind].ids.append(run)
+    return [*rows, *gathered.values()]
+
+
+def _take_unseen(unseen: bytearray, record: Json) -> Iterator[range]:
+    stop, end = record["first"], record["last"] + 1
+    while (start := unseen.find(1, stop, end)) >= 0:
+        found = unseen.find(0, start, end)
+        stop = found if found >= 0 else end
+        unseen[start:stop] = bytes(stop - start)
+        yield range(start, stop)
+
+
+def narrowed(jobs: list[SlurmJob], options: Options, states: Sequence[str]) -> list[SlurmJob]:
+    """Filter jobs by the options that squeue, sacct and scancel share."""
+    tests = (
+        (states, lambda job: [job.state]),
+        (listed(options, "partition"), lambda job: [job.record["pool"]]),
+        (listed(options, "account", "accounts"), lambda job: [job.batch["project"]]),
+        (listed(options, "qos"), lambda job: ["normal"]),
+        (hostlist.expand(options.get("nodelist", "")), lambda job: job.hosts),
+    )
+    for wanted, values_of in tests:
+        jobs = [job for job in jobs if set(wanted).intersection(values_of(job))] if wanted else jobs
+    return jobs

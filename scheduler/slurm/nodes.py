@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from functools import cached_property
 
 from ..client.transport import Json, Transport
@@ -12,7 +11,8 @@ _FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
 
 
 def name_of(instance: Json) -> str:
-    """Its address, since scripts hand a node's name to programs that connect to it."""
+    """A node is named by its address, since scripts hand the name to programs that connect to
+    it."""
     return str(instance["address"] or instance["name"])
 
 
@@ -66,8 +66,8 @@ def gpu_label_for(kind: str, instance: Json) -> tuple[str, str] | None:
     return ("gpu", label) if wanted in had else None
 
 
-def matches(constraint: str, has: Callable[[str], bool]) -> bool:
-    """Of features with `&`, `|` and parentheses, which bind from left to right."""
+def matches(constraint: str, instance: Json) -> bool:
+    """Evaluate a --constraint. Its `&` and `|` bind from left to right, except in parentheses."""
     results, operators = [True], ["&"]
     for token in re.findall(r"[&|,()]|[^&|,()]+", constraint):
         if token in "&|,":
@@ -78,7 +78,7 @@ def matches(constraint: str, has: Callable[[str], bool]) -> bool:
         else:
             if token == ")" and not results[1:]:
                 raise ValueError(constraint)
-            value = results.pop() if token == ")" else has(token.strip())
+            value = results.pop() if token == ")" else bool(label_for(token.strip(), instance))
             del operators[len(results) :]
             results[-1] = results[-1] or value if operators[-1] == "|" else results[-1] and value
     if results[1:]:
@@ -86,8 +86,8 @@ def matches(constraint: str, has: Callable[[str], bool]) -> bool:
     return results[0]
 
 
-class Cluster:
-    """Each thing is asked of the server only once, and only if it is needed."""
+class Inventory:
+    """The server's pools and instances. Each list is fetched once, and only if it is needed."""
 
     def __init__(self, server: Transport) -> None:
         self._server = server
@@ -111,7 +111,7 @@ class Cluster:
         return bool(self.pool(pool)["provider"]["kind"] != "static")
 
     def kinds_in(self, pool: str) -> list[Json]:
-        """Its instances, or else the one that it would create."""
+        """The pool's instances or, if it has none yet, the one that it would create."""
         found = [each for each in self.instances if each["pool"] == pool]
         if found or not self.is_elastic(pool):
             return found
@@ -134,7 +134,7 @@ class Cluster:
 
 
 class Rejection(Refusal):
-    """Of a job. `reason` is Slurm's, and `details` come before it."""
+    """A job is refused. `reason` is in Slurm's words, and `details` are printed before it."""
 
     def __init__(self, reason: str, *details: str) -> None:
         super().__init__(*details, reason)

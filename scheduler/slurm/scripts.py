@@ -1,24 +1,80 @@
-"""From a batch script and its options to a batch."""
+"""Reads a batch script and its `#SBATCH` lines, and makes a batch of them."""
 
 import os
 import re
+from collections.abc import Iterator
 
 from ..client.transport import Transport
 from ..model import variables
 from ..text.indices import Indices, format_runs, joined, parse_runs
+from ..text.reading import decode
 from . import patterns
 from .allocation import Allocation
-from .finding import own_login
+from .job_options import SBATCH
+from .jobs import own_login
 from .nodes import Rejection
-from .options import Options
+from .options import Options, unsupported
+from .talking import Refusal, command_name, say
+
+_PIECE = re.compile(r"""(\s+)|(#.*)|\\(.)|"([^"]*)"|'([^']*)'|([^\s"'\\#]+)|(.)""")
+# Slurm takes these for comments, and the job would run without what its author asked for.
+_MISTYPED = re.compile(r"(?:\s+#SBATCH|#sbatch)\s+-")
 
 _INVALID_ARRAY = "Invalid job array specification"
-# Of ranges that overlap, which have to be gone through.
+# Ranges that overlap are merged index by index, so their size is limited.
 MOST_SORTED = 1_000_000
 
 
+def decode_script(content: bytes, name: str) -> str:
+    """Unlike Slurm, this takes a script that was saved on Windows, since its meaning is clear."""
+    return decode(content, name).replace("\r\n", "\n")
+
+
+def _words(text: str, where: str) -> Iterator[str]:
+    word, start = None, 0
+    for match in _PIECE.finditer(text):
+        if match[7] in ('"', "'"):
+            raise Refusal(
+                f"{command_name()}: fatal: {where}: Unmatched `{match[7]}` in [{text[start:]}]",
+                is_bare=True,
+            )
+        if match[1] or match[2]:
+            yield from () if word is None else [word]
+            word, start = None, match.start()
+        else:
+            word = (word or "") + match[match.lastindex or 0]
+    yield from () if word is None else [word]
+
+
+def options_in(script: str, name: str, ignores_pbs: bool) -> Options:
+    """Read the directives, which end at the first line that is neither blank nor a comment."""
+    if "\r#SBATCH" in script:
+        raise Refusal(f"the lines of {name} end in \\r alone: convert it with mac2unix")
+    words, is_over, unread, foreign = list[str](), False, list[int](), False
+    for number, line in enumerate(script.split("\n"), start=1):
+        is_ours = line.startswith(("#SBATCH", "#SLURM "))
+        if is_ours and not is_over:
+            words += _words(line[7:], f"{name}: line {number}")
+        elif not is_over and _MISTYPED.match(line):
+            unread.append(number)
+        foreign |= not is_over and line.startswith(("#PBS ", "#BSUB "))
+        is_over |= bool(line.strip()) and not line.lstrip().startswith("#")
+    options, others = SBATCH.read(words)
+    if others and others[0].lower() in ("hetjob", "packjob"):
+        raise unsupported("heterogeneous jobs")
+    if others:
+        raise Refusal(f"Invalid directive found in batch script: {others[0]}", code=255)
+    if foreign and not (ignores_pbs or "ignore-pbs" in options):
+        if not options:
+            raise Refusal("fairq does not read #PBS and #BSUB lines: write them as #SBATCH")
+        say("warning: fairq ignores the script's #PBS and #BSUB lines")
+    if unread:
+        say(f"warning: line {unread[0]} is only a comment: a directive begins with #SBATCH")
+    return options
+
+
 def _array_of(text: str) -> tuple[Indices, int]:
-    """With how many of it may run at once."""
+    """The indices of --array, and how many tasks may run at once, or 0 for no limit."""
     ranges, has_most, most = text.partition("%")
     try:
         runs = sorted(
@@ -39,12 +95,12 @@ def _array_of(text: str) -> tuple[Indices, int]:
 
 def _array_variables(indices: Indices) -> dict[str, str]:
     step = next((run.step for run in indices.runs if run.step > 1), 1)
-    facts = {"COUNT": len(indices), "MIN": indices[0], "MAX": indices.runs[-1][-1], "STEP": step}
-    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()}
+    values = {"COUNT": len(indices), "MIN": indices[0], "MAX": indices.runs[-1][-1], "STEP": step}
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in values.items()}
 
 
 def _file(pattern: str, allocation: Allocation, is_array: bool) -> str:
-    """What only a worker knows is left to it, as variables."""
+    """Fill in the pattern of a file's name. What only the worker knows is left as variables."""
     known = {
         "u": own_login(),
         "x": allocation.name,
@@ -79,7 +135,8 @@ def allocation_for(
     server: Transport,
     has_log: bool = False,
 ) -> Allocation:
-    """`path` is where the script was read, if from a file. If it `has_log`, it needs no file."""
+    """`path` is the script's file, if any. With `has_log`, output that has no --output goes to the
+    job's log, and not to slurm-%j.out."""
     indices, most = _array_of(options["array"]) if options.get("array") else (None, 0)
     name = "wrap" if "wrap" in options else os.path.basename(path or "sbatch")
     allocation = Allocation(options, server, name, indices)

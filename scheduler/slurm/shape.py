@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..client.transport import Json
 from ..text import hostlist
 from ..text.reading import read_text
 from . import nodes, units
 from .job_options import MEMORY, invalid, number
-from .nodes import Cluster, Rejection
+from .nodes import Inventory, Rejection
 from .options import Options, listed, unsupported
 from .talking import Refusal, say
 
@@ -41,7 +43,7 @@ def node_range(options: Options) -> tuple[int, int] | None:
 
 
 def named_nodes(options: Options, name: str) -> list[str]:
-    """A value with a slash is a file of them."""
+    """The nodes that an option lists. A value with a slash names a file that lists them."""
     text = options.get(name, "")
     if "/" in text or (text and name == "nodefile"):
         text = read_text(Path(text))
@@ -51,9 +53,9 @@ def named_nodes(options: Options, name: str) -> list[str]:
         raise invalid(name) from None
 
 
-class Gpus:
-    """As they were asked for: of any `kinds`, for each node or task, or in all. `others` are the
-    rest of --gres."""
+class GpuRequest:
+    """The GPUs that the options ask for: `per_node`, `per_task` or `in_all`, of one of `kinds`.
+    `others` are the rest of --gres."""
 
     def __init__(self, options: Options) -> None:
         self.kinds: set[str] = set()
@@ -84,20 +86,20 @@ class Gpus:
         return total
 
     def on_node(self, tasks: int, n_nodes: int) -> int | None:
-        """None if none were mentioned."""
+        """The GPUs for a node that has this many tasks, or None if no option mentions GPUs."""
         shares = (self.per_node, self.per_task and self.per_task * tasks)
         counts = (*shares, self.in_all and _up(self.in_all, n_nodes))
         return max((count for count in counts if count is not None), default=None)
 
 
 class Shape:
-    """`tasks` and `cpus` are for each node, as Slurm would give them; every node is booked for the
-    most. `fields` are those of the job."""
+    """`tasks` and `cpus` have a count for each node, as Slurm would give them. Every node is booked
+    for the largest. `fields` are the job's fields that say so."""
 
-    def __init__(self, options: Options, cluster: Cluster, pool: str) -> None:
+    def __init__(self, options: Options, cluster: Inventory, pool: str) -> None:
         self._options, self._cluster, self._pool = options, cluster, pool
         self.fields: Json = {"pool": pool}
-        self._gpus = gpus = Gpus(options)
+        self._gpus = gpus = GpuRequest(options)
         self.cpus_per_task = number(options, "cpus-per-task") or 1
         self._memory = {name: _size(options, name) for name in MEMORY if name in options}
         self._constrain()
@@ -121,26 +123,26 @@ class Shape:
         self.fields |= {"resources": self._resources() or None}
 
     @cached_property
-    def _able(self) -> list[Json]:
-        """The kinds of node that it may have."""
+    def _usable(self) -> list[Json]:
+        """The nodes that the job may run on, or the kind that its pool would create."""
         return self._cluster.kinds_in(self._pool)
 
     def _constrain(self) -> None:
         options = self._options
         if avoided := named_nodes(options, "exclude"):
             self.fields["avoid_instances"] = avoided
-            self._able = [n for n in self._able if not nodes.names_of(n).intersection(avoided)]
+            self._usable = [n for n in self._usable if not nodes.names_of(n).intersection(avoided)]
         self._named = named_nodes(options, "nodelist") + named_nodes(options, "nodefile")
         if self._named:
-            known = {name for node in self._able for name in nodes.names_of(node)}
+            known = {name for node in self._usable for name in nodes.names_of(node)}
             for name in (name for name in self._named if name not in known):
                 raise Rejection(
                     "Invalid node name specified", f"partition {self._pool} has no node {name}"
                 )
             self.fields["instances"] = self._named
-            self._able = [n for n in self._able if nodes.names_of(n).intersection(self._named)]
+            self._usable = [n for n in self._usable if nodes.names_of(n).intersection(self._named)]
         for kind in self._gpus.kinds:
-            self._need_label([nodes.gpu_label_for(kind, n) for n in self._able], UNAVAILABLE, kind)
+            self._need_label(nodes.gpu_label_for, kind, UNAVAILABLE)
         if constraint := options.get("constraint"):
             self._need_features(constraint)
 
@@ -150,37 +152,39 @@ class Shape:
         reason = "Invalid feature specification"
         if not re.search(r"[|()]", constraint):
             for feature in filter(None, re.split("[&,]", constraint)):
-                self._need_label([nodes.label_for(feature, n) for n in self._able], reason, feature)
+                self._need_label(nodes.label_for, feature, reason)
             return
-        able = []
-        with suppress(ValueError):
-            for node in self._able:
-                able += [node] * nodes.matches(constraint, lambda f: bool(nodes.label_for(f, node)))  # noqa: B023
-        self._keep_to(able, reason, constraint)
+        usable = []
+        with suppress(ValueError):  # No node meets a constraint that is malformed.
+            usable = [node for node in self._usable if nodes.matches(constraint, node)]
+        self._keep_to(usable, reason, constraint)
 
-    def _need_label(self, found: list[tuple[str, str] | None], reason: str, asked: str) -> None:
-        """`found` has, for each kind of node, the label by which it would do."""
-        able = [node for node, label in zip(self._able, found, strict=True) if label]
+    def _need_label(self, find: Callable[[str, Json], Any], asked: str, reason: str) -> None:
+        """`find` gives the label, if any, by which a node has what was `asked`."""
+        found = [find(asked, node) for node in self._usable]
+        usable = [node for node, label in zip(self._usable, found, strict=True) if label]
         if len(labels := set(filter(None, found))) == 1:
-            self.fields["labels"], self._able = self.fields.get("labels", {}) | dict(labels), able
+            self.fields["labels"] = self.fields.get("labels", {}) | dict(labels)
+            self._usable = usable
         else:
-            self._keep_to(able, reason, asked)
+            self._keep_to(usable, reason, asked)
 
-    def _keep_to(self, able: list[Json], reason: str, asked: str) -> None:
-        """By address if that is enough, since a worker's name may not outlast it."""
-        if not able:
+    def _keep_to(self, usable: list[Json], reason: str, asked: str) -> None:
+        """Restrict the job to these nodes. They are named by address where that is unambiguous,
+        since a restarted worker may have another name."""
+        if not usable:
             raise Rejection(
                 reason,
                 f"no node of partition {self._pool} has {asked}: see `sinfo -N -o '%N %G %f'`",
             )
-        self._able, everyone = able, self._cluster.kinds_in(self._pool)
-        if not (self._cluster.is_elastic(self._pool) and len(able) == len(everyone)):
-            others = {nodes.name_of(node) for node in everyone if node not in able}
-            names = (n["name"] if nodes.name_of(n) in others else nodes.name_of(n) for n in able)
+        self._usable, everyone = usable, self._cluster.kinds_in(self._pool)
+        if not (self._cluster.is_elastic(self._pool) and len(usable) == len(everyone)):
+            others = {nodes.name_of(node) for node in everyone if node not in usable}
+            names = (n["name"] if nodes.name_of(n) in others else nodes.name_of(n) for n in usable)
             self.fields["instances"] = list(dict.fromkeys(names))
 
     def _lay_out(self) -> tuple[int | None, list[int]]:
-        """How many tasks were asked for, if any; and how many each node gets."""
+        """The number of tasks that were asked for, if any, and how many each node gets."""
         options, gpus = self._options, self._gpus
         n_tasks, per_node = number(options, "ntasks"), number(options, "ntasks-per-node")
         least, most = node_range(options) or (len(self._named) or 1, 0)
@@ -188,7 +192,8 @@ class Shape:
             raise unsupported("--nodelist with fewer names than --nodes")
         if not n_tasks and gpus.in_all and gpus.per_task:
             n_tasks = max(1, gpus.in_all // gpus.per_task)
-        if not n_tasks and (per_gpu := number(options, "ntasks-per-gpu")):
+        per_gpu = None if n_tasks else number(options, "ntasks-per-gpu")
+        if per_gpu:
             n_tasks = per_gpu * (gpus.in_all or (gpus.per_node or 1) * least)
         if n_tasks and n_tasks < least:
             say(fewer_nodes(n_tasks, least))
@@ -203,13 +208,13 @@ class Shape:
         return n_tasks, spread(n_tasks or n_nodes, n_nodes)
 
     def _nodes_needed(self, n_tasks: int | None, per_node: int | None) -> int:
-        """The fewest, of the pool's largest."""
+        """The fewest nodes that would do, if each were the pool's largest."""
         needed, in_all = 1, self._gpus.in_all or 0
         if in_all > 1:
-            most = self._gpus.per_node or max((node["gpus"] for node in self._able), default=0)
+            most = self._gpus.per_node or max((node["gpus"] for node in self._usable), default=0)
             needed = _up(in_all, most or in_all)
         if n_tasks and n_tasks > 1 and not per_node and "overcommit" not in self._options:
-            per_node = max((self._room_for_tasks(node) for node in self._able), default=0)
+            per_node = max((self._room_for_tasks(node) for node in self._usable), default=0)
         return max(needed, _up(n_tasks, per_node) if n_tasks and per_node else 1)
 
     def _room_for_tasks(self, node: Json) -> int:
@@ -231,38 +236,39 @@ class Shape:
         return sum(size * times[name] for name, size in self._memory.items())
 
     def large_enough(self) -> list[Json]:
-        able = [n for n in self._able if n["cores"] >= self.cpus[0] and n["gpus"] >= self.gpus]
-        return [node for node in able if not 0 < node["memory"] < self.memory]
+        usable = [n for n in self._usable if n["cores"] >= self.cpus[0] and n["gpus"] >= self.gpus]
+        return [node for node in usable if not 0 < node["memory"] < self.memory]
 
     def _check_there_are_nodes(self) -> None:
-        """The server would let it wait for more workers. Slurm's users expect a refusal."""
+        """Refuse a job that the present nodes cannot run, as Slurm's users expect. The server would
+        let it wait for more workers."""
         if not (self.tasks[1:] or "instances" in self.fields or "avoid_instances" in self.fields):
-            return  # The server sees to these, and the nodes need not be listed.
+            return  # The server checks such a job itself, which saves listing the nodes.
         is_fixed = "instances" in self.fields or not self._cluster.is_elastic(self._pool)
-        able, needed = len(self.large_enough()), len(self.tasks)
-        if is_fixed and self._cluster.kinds_in(self._pool) and able < needed:
-            has = f"{able} of partition {self._pool} would do: see `sinfo -N -o '%N %c %m %G %f'`"
+        usable, needed = len(self.large_enough()), len(self.tasks)
+        if is_fixed and self._cluster.kinds_in(self._pool) and usable < needed:
+            has = f"{usable} of partition {self._pool} would do: see `sinfo -N -o '%N %c %m %G %f'`"
             raise Rejection(UNAVAILABLE, f"it needs {needed} node{'s' * (needed > 1)}, and {has}")
 
     def _take_whole_nodes(self) -> None:
-        """All the cores and GPUs of the commonest size of node, which leaves no room for others."""
+        """For --exclusive, ask for all the cores and GPUs of the commonest size of node."""
         if self._cluster.pool(self._pool)["private"]:
             return
-        able = self.large_enough()
-        sizes = Counter((node["cores"], node["gpus"]) for node in able)
+        usable = self.large_enough()
+        sizes = Counter((node["cores"], node["gpus"]) for node in usable)
         size = min(sizes, key=lambda size: (-sizes[size], size), default=(0, 0))
         self._keep_to(
-            [n for n in able if (n["cores"], n["gpus"]) == size], UNAVAILABLE, "room for that"
+            [n for n in usable if (n["cores"], n["gpus"]) == size], UNAVAILABLE, "room for that"
         )
         self.fields["cpu"], self.gpus = size
         self.cpus = [int(size[0])] * len(self.cpus)
         self.memory = self._memory_for(self.cpus[0], self.gpus)
 
     def _resources(self) -> dict[str, int]:
-        """A licence is of the whole job, and we count for each node."""
+        """Slurm counts licences for the whole job, and fairq for each node, so they are divided."""
         wanted = dict(self._gpus.others)
         for name in wanted:
-            if not any(name in node["resources"] for node in self._able):
+            if not any(name in node["resources"] for node in self._usable):
                 raise Refusal(INVALID_GRES)
         for item in listed(self._options, "licenses"):
             match = re.fullmatch(r"([^:*|]+)(?:[:*](\d{1,9}))?", item, re.ASCII)

@@ -1,4 +1,4 @@
-"""The server, and what the commands say for themselves."""
+"""The connection to the server, and the errors and warnings that every command prints."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from ..model import FairqError
 from ..text.terminal import visible
 
 CLUSTER = "fairq"
-# Of the Slurm that these commands were compared with. Tools choose their flags by it.
+# The version of Slurm that these commands were compared with. Tools choose their flags by it.
 VERSION = "22.05.8"
 PATIENT_SECONDS = 5
 
@@ -42,18 +42,20 @@ def check_clusters(names: str | None) -> None:
 
 
 def outlast_own_job() -> None:
-    """A job that requeues or cancels itself is stopped at once. We must not fail for that."""
+    """Ignore SIGTERM inside a job, since one that requeues or cancels itself is stopped at once."""
     if "FAIRQ_IO" in os.environ:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-class Server(Transport):
+class Controller(Transport):
+    """The connection to the server, which stands where Slurm has its controller."""
+
     def __init__(self) -> None:
         given, self._has_said = given_patience(), False
         super().__init__(current_login(), PATIENCE_SECONDS if given is None else given)
 
     def on_absence(self, seconds: float, patience: float, cause: str) -> None:
-        """Only to a person: some tools take any word on standard error for a failure."""
+        """Tell only a person at a terminal: some tools take any standard error for a failure."""
         if seconds > PATIENT_SECONDS and not self._has_said and os.isatty(2):
             self._has_said = True
             say(f"waiting up to {patience:g} s for {self.url} ({cause})")

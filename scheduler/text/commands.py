@@ -23,8 +23,8 @@ class Invocation(NamedTuple):
 def interpreter_of(command: str, shell: str | None) -> list[str]:
     """As the kernel reads a `#!` line, all that follows the program is one argument."""
     line = command.lstrip().partition("\n")[0]
-    if line.startswith("#!") and (named := line[2:].strip()):
-        return named.split(maxsplit=1)
+    if line.startswith("#!") and line[2:].strip():
+        return line[2:].strip().split(maxsplit=1)
     return shlex.split(shell or DEFAULT_SHELL)
 
 
@@ -53,7 +53,7 @@ def invocation_of(
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:
-    """Of a command for `exec`."""
+    """The words to run for a command that is given to `exec`."""
     if isinstance(command, str):
         return [DEFAULT_SHELL, "-c", with_portable_redirections(command)]
     return list(command)

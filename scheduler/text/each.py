@@ -8,18 +8,19 @@ from typing import Any
 
 from ..model import FairqError, Json
 from .commands import interpreter_of
-from .each_command import (
+from .placeholders import (
+    ESCAPE,
     CommandRewriter,
+    Placeholder,
+    Placeholders,
+    Template,
     is_for_a_shell,
     shell_script_index,
-    uses_line,
-    with_line_last,
+    texts,
 )
-from .placeholders import ESCAPE, Placeholder, Placeholders
 from .reading import not_text, read_text
 from .sheets import check_is_no_sheet
-from .shell import is_shell
-from .templates import Template, texts
+from .shell import Quoting, Script, ShellToken, is_shell
 from .terminal import say, some_lines
 
 # If one of these fields has a placeholder, the command need not use the line.
@@ -29,6 +30,8 @@ _SUPPORTED = r"\{(?:\.|/\.?|//|(?<!\$\{)#|)\}"
 # GNU parallel's other placeholders, matched in order to refuse them. Straight after a word, `{2}`
 # is more likely part of a regular expression.
 _UNSUPPORTED = r"(?<![^\s/=<>\\])\{[1-9]\}|(?<!\$)\{(?:[1-9](?:\.|/\.?|//)|%|/?\.\.\.?|=[^=]*=)\}"
+_POSITIONAL = re.compile(r"\$\{?[1@*]")
+_ENDS_A_BLOCK = ("done", "fi", "esac", "}", "]]")
 
 
 def _stem(path: str) -> str:
@@ -36,7 +39,7 @@ def _stem(path: str) -> str:
 
 
 class Lines(Placeholders):
-    """`{}` and its kin, as GNU parallel has them."""
+    """The placeholders for a line, such as `{}` and `{.}`, as GNU parallel has them."""
 
     pattern = re.compile(f"{ESCAPE}({_SUPPORTED}|{_UNSUPPORTED})")
     noun, shell_hint = "line", ". If each line is a command, end with: -- sh -c"
@@ -95,7 +98,7 @@ def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int
 
     def script(text: str) -> str:
         return rewriter.in_script(
-            with_line_last(text) if must_take and not uses_line(text, lines) else text
+            _with_line_last(text) if must_take and not _uses_line(text, lines) else text
         )
 
     if isinstance(words := job["command"], str):
@@ -115,12 +118,59 @@ def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int
         # The word after a script is its $0, so "sh" makes the line its $1.
         if is_shell(words[0]):
             return *rewriter.in_words([*words[:at], script(words[at]), "sh"], done=at), True
-        if must_take and not uses_line(words[at], lines):
-            words[at] = with_line_last(words[at], "$1")
+        if must_take and not _uses_line(words[at], lines):
+            words[at] = _with_line_last(words[at], "$1")
         words, must_take = [*words, "sh"], True
     elif at is not None:
         must_take &= not (lines.found_in(words[at]) or "FAIRQ_LINE" in words[at])
     return *rewriter.in_words(words), must_take
+
+
+def _uses_line(text: str, lines: Placeholders) -> bool:
+    """Whether a script refers to the line. A `$1` in awk's program or in a function does not."""
+    script = Script(text)
+    named = (*lines.found_in(text), *re.finditer("FAIRQ_LINE", text))
+    if any(script.quoting[match.start()] != Quoting.COMMENT for match in named):
+        return True
+    bodies = _function_bodies(script.levels[-1])
+    found = (match.start() for match in _POSITIONAL.finditer(text))
+    return any(
+        script.quoting[at] < Quoting.SINGLE and not any(at in b for b in bodies) for at in found
+    )
+
+
+def _function_bodies(tokens: list[ShellToken]) -> list[range]:
+    bodies, opened = [], list[int | None]()
+    tokens = [token for token in tokens if token.text != "\n"]
+    for at, token in enumerate(tokens):
+        if token.text == "{":
+            before = [each.text for each in tokens[max(0, at - 2) : at]]
+            opened.append(
+                token.start if before == ["(", ")"] or before[:1] == ["function"] else None
+            )
+        elif token.text == "}" and opened:
+            start = opened.pop()
+            if start is not None:
+                bodies.append(range(start, token.end))
+    return bodies
+
+
+def _with_line_last(text: str, line: str = "$FAIRQ_LINE") -> str:
+    """Append the line as an argument of the script's last command, before any comment."""
+    tokens = Script(text).levels[-1]
+    while tokens and tokens[-1].text in ("\n", ";"):
+        tokens.pop()
+    start = max((at + 1 for at, token in enumerate(tokens) if token.kind == "separator"), default=0)
+    last = tokens[start:]
+    pairs = zip([None, *last], last, strict=False)
+    words = [t.text for b, t in pairs if t.kind == "word" and not (b and b.kind == "redirection")]
+    programs = [word for word in words if not re.match(r"\w+=", word)]
+    is_redirected = bool(last) and last[-1].kind == "redirection"
+    # After `sh -c SCRIPT`, the line would only become a $0 that nothing reads.
+    is_lost = shell_script_index(words) == len(words) - 1 and "$0" not in words[-1]
+    if not is_redirected and (not programs or programs[0] in _ENDS_A_BLOCK or is_lost):
+        raise FairqError("the line cannot be this command's last argument: write {} where it goes")
+    return f'{text[: last[-1].end]} "{line}"{text[last[-1].end :]}'
 
 
 def _names_in(text: str, path: Path) -> dict[int, str]:

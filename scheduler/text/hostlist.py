@@ -39,7 +39,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """In the order given."""
+    """Write the names as a list with ranges, keeping their order."""
     items = []
     for (stem, is_numbered), alike in groupby(map(_split, names), lambda s: (s[0], bool(s[1]))):
         numbers = [number for _, number in alike]

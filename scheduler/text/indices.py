@@ -31,7 +31,7 @@ def _format_run(run: range) -> str:
 
 
 def joined(runs: Iterable[range]) -> list[range]:
-    """Rising runs, with neighbours that count on from each other made one."""
+    """Merge rising ranges wherever one counts on from the one before."""
     result: list[range] = []
     for run in (range(run[0], run[0] + 1) if len(run) == 1 else run for run in runs):
         if result and result[-1].step == run.step == 1 and result[-1].stop == run.start:
@@ -42,7 +42,7 @@ def joined(runs: Iterable[range]) -> list[range]:
 
 
 class Indices:
-    """Rising numbers. The one at rank 0 is the first."""
+    """An array's indices, in rising order. A job's rank is its position among them, from 0."""
 
     def __init__(self, runs: list[range]) -> None:
         if any(later[0] <= earlier[-1] for earlier, later in pairwise(runs)):

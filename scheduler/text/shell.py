@@ -33,7 +33,7 @@ class Quoting(IntEnum):
     COMMENT = 6
 
 
-class Token(NamedTuple):
+class ShellToken(NamedTuple):
     """`kind` is "word", "redirection" or "separator"."""
 
     kind: str
@@ -52,13 +52,13 @@ class Script:
     def __init__(self, text: str) -> None:
         self.text = text
         self.quoting = bytearray(len(text))
-        self.levels: list[list[Token]] = []
+        self.levels: list[list[ShellToken]] = []
         self._depth = 0
         self._read_commands(0, closer="")
 
-    def commands(self) -> list[list[Token]]:
+    def commands(self) -> list[list[ShellToken]]:
         """The words of each simple command, without its redirections."""
-        found: list[list[Token]] = []
+        found: list[list[ShellToken]] = []
         for tokens in self.levels:
             found.append([])
             for before, token in zip([None, *tokens], tokens, strict=False):
@@ -79,8 +79,8 @@ class Script:
 
     def _read_commands(self, at: int, closer: str) -> int:
         text, parentheses = self.text, 0
-        tokens: list[Token] = []
-        documents: list[tuple[Token, Token]] = []
+        tokens: list[ShellToken] = []
+        documents: list[tuple[ShellToken, ShellToken]] = []
         self._depth += 1
         while at < len(text) and (text[at] != closer or parentheses > 0):
             if blanks := _BLANKS.match(text, at):
@@ -89,13 +89,13 @@ class Script:
                 at = self._take(_REST_OF_LINE, at, Quoting.COMMENT)
             elif match := _REDIRECTION.match(text, at) or _SEPARATOR.match(text, at):
                 kind = "separator" if match.re is _SEPARATOR else "redirection"
-                tokens.append(Token(kind, match[0], at))
+                tokens.append(ShellToken(kind, match[0], at))
                 parentheses += (match[0] == "(") - (match[0] == ")")
                 at = match.end()
                 while match[0] == "\n" and documents:
                     at = self._read_document(at, *documents.pop(0))
             else:
-                word = Token("word", text[at : (end := self._read_word(at, closer))], at)
+                word = ShellToken("word", text[at : (end := self._read_word(at, closer))], at)
                 if tokens and tokens[-1].text.lstrip("0123456789") in ("<<", "<<-"):
                     documents.append((tokens[-1], word))
                 tokens.append(word)
@@ -127,7 +127,8 @@ class Script:
         return min(at, len(text))
 
     def _read_expansion(self, at: int) -> int | None:
-        """Of those that double quotes do not stop."""
+        """Skip an escape or a substitution, which work in double quotes too. None if there is
+        none."""
         text = self.text
         if text[at] == "\\":
             return self._mark(at, at + 2, Quoting.SINGLE)
@@ -143,7 +144,7 @@ class Script:
             return self._read_commands(at + 1, "`")
         return None
 
-    def _read_document(self, at: int, operator: Token, word: Token) -> int:
+    def _read_document(self, at: int, operator: ShellToken, word: ShellToken) -> int:
         text, last_line = self.text, re.sub(r"['\"\\]", "", word.text)
         indent = r"\t*" if operator.text.endswith("-") else ""
         ending = re.compile(rf"(?m)^{indent}{re.escape(last_line)}$").search(text, at)

@@ -1,4 +1,4 @@
-"""Users' text on a terminal."""
+"""Messages for a terminal, which may quote what users wrote."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ _UNSAFE = "[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def visible(text: str) -> str:
-    """What a terminal will show, and never obey."""
+    """Escape the characters that a terminal would obey instead of showing."""
     if text.isprintable():
         return text
     return re.sub(_UNSAFE, lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -10,7 +10,7 @@ import pytest
 from fairq.model.errors import FairqError
 from fairq.text.commands import invocation_of
 from fairq.text.each import Lines
-from fairq.text.sheet_jobs import Columns, jobs_for_rows
+from fairq.text.sheets import Columns, jobs_for_rows
 
 TABLE = [
     ["Sample ID", "Reads", "Note"],

@@ -79,7 +79,7 @@ def _check_is_ours(db: str, server_id: str, its_url: str | None) -> None:
     except FairqError:  # Then there is no other that could be meant.
         return
     try:
-        theirs = Connection(login, patience=0).get("/me").get("server")
+        theirs = Connection(login, patience=0).get("/me")["server"]
     except FairqError:  # It is stopped, as for copy-db.
         theirs = None
     is_local = urlsplit(login.url).hostname in ("localhost", "127.0.0.1", "::1")

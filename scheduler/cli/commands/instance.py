@@ -27,13 +27,13 @@ def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
 
 
 def _row(instance: Json) -> tuple[object, ...]:
-    state, memory, job = instance["state"], instance["memory"], instance.get("job")
+    state, memory, job = instance["state"], instance["memory"], instance["job"]
     if state in ("Active", "Draining") and not instance["connected"]:
         state += " (away)"
     return (
         *(instance["name"], instance["pool"], state),
         *(instance["cores"], instance["free_cores"], format_size(memory) if memory else None),
-        *(instance["gpus"], instance["running_jobs"], instance.get("version")),
+        *(instance["gpus"], instance["running_jobs"], instance["version"]),
         instance["reason"] or (job and f"for job {job}"),
     )
 

@@ -10,10 +10,17 @@ from ...client.connection import Json
 from ...model import FairqError
 from .. import completion
 from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
-from ..descriptions import id_of, name_of, note_on, print_batches
+from ..descriptions import (
+    id_of,
+    name_of,
+    note_on,
+    print_batches,
+    print_job_usage,
+    print_jobs_csv,
+    print_step_usage,
+)
 from ..output import AsJson, print_json, print_table, say
 from ..patience import connect
-from ..usage_tables import print_job_usage, print_jobs_csv, print_step_usage
 
 commands = Typer()
 
@@ -64,7 +71,9 @@ def jobs(
         if flags.pop("as_json"):
             raise FairqError("give --csv or --json, not both")
         print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
-    elif (found := _listed("jobs", limit or 100, **flags)) and usage:
+        return
+    found = _listed("jobs", limit or 100, **flags)
+    if found and usage:
         print_job_usage(found)
         if batch and len(found) > 1:
             print()

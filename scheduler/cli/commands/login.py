@@ -32,7 +32,7 @@ def login(
     saved = Login(check_url(url), new_token() if sso else check_token(token or ""))
     user = _sign_on(saved) if sso else connect(saved).get("/me")
     save_login(saved)
-    until = f", until {local_time(user['expires_at'])}" if user.get("expires_at") else ""
+    until = f", until {local_time(user['expires_at'])}" if user["expires_at"] else ""
     report(user, as_json, f"logged in to {saved.url} as {user['name']}{until}")
     if sso and os.environ.get("FAIRQ_TOKEN"):
         say("FAIRQ_TOKEN is set, and is used instead: unset it")

@@ -51,7 +51,8 @@ def logs(
 
 def one_job(server: Connection, target: str) -> Target:
     batch_id, job_id = Target.parse(target)
-    if job_id is None and (n_jobs := server.get(f"/batches/{batch_id}")["n_jobs"]) != 1:
+    n_jobs = server.get(f"/batches/{batch_id}")["n_jobs"] if job_id is None else 1
+    if n_jobs != 1:
         raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
     return Target(batch_id, 1 if job_id is None else job_id)
 

@@ -47,7 +47,7 @@ def list_requests(
 
 
 def _message(request: Json) -> str:
-    summary = request.get("summary")
+    summary = request["summary"]
     return f"{request['message']} ({summary})" if summary else str(request["message"])
 
 

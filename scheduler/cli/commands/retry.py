@@ -14,7 +14,7 @@ commands = typer.Typer()
 
 
 def say_if_retried(server: Connection, batch: int) -> None:
-    if later := server.get(f"/batches/{batch}").get("retried_as"):
+    if later := server.get(f"/batches/{batch}")["retried_as"]:
         say(f"batch {batch} was already retried as {later}: this may repeat that one's work")
 
 

@@ -15,7 +15,7 @@ from ..arguments import Target, given, with_flags
 from ..merged_logs import interleaved, merged
 from ..output import print_json, say
 from ..patience import PatientConnection, connect
-from ..signals import Signalled, Signals
+from ..signals import FatalSignal, SignalTrap
 from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy
@@ -26,7 +26,7 @@ commands = typer.Typer()
 class _Server(PatientConnection):
     """Signals are held while a job is submitted. Raise them if the server turns out to be away."""
 
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: SignalTrap) -> None:
         super().__init__(current_login())
         self._signals = signals
 
@@ -53,10 +53,10 @@ def run(
     wanted = with_command(job_from(flags))
     warn_of_directives(wanted["command"])
     batch = {"jobs": [wanted | reads]} | batch_fields(flags)
-    server = _Server(signals := Signals())
+    server = _Server(signals := SignalTrap())
     try:
         job = _run(server, signals, batch, flags, as_json)
-    except Signalled as ending:
+    except FatalSignal as ending:
         raise typer.Exit(128 + ending.number) from None
     if as_json:
         print_json(job)
@@ -65,7 +65,7 @@ def run(
     raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
 
 
-def _run(server: Connection, signals: Signals, batch: Json, flags: Json, as_json: bool) -> Json:
+def _run(server: Connection, signals: SignalTrap, batch: Json, flags: Json, as_json: bool) -> Json:
     batch_id = None
     try:
         batch_id = send(server, batch, flags, while_sending=signals.held)["id"]
@@ -75,14 +75,14 @@ def _run(server: Connection, signals: Signals, batch: Json, flags: Json, as_json
     except BaseException as ending:
         if batch_id:
             _cancel(server, batch_id)
-        elif isinstance(ending, Signalled):
+        elif isinstance(ending, FatalSignal):
             say("ended before the server answered: `fairq list` shows whether it has the job")
         raise
     return server.get(f"/batches/{batch_id}/jobs/1")
 
 
 def _show(server: Connection, batch_id: int, spec: Json, out: BinaryIO) -> None:
-    """Until the job has ended."""
+    """Copy the job's log to `out`, and our input to the job, until it has ended."""
     nodes, reads = spec.get("nodes", 1), spec.get("stdin")
     if reads == "terminal":
         _attach(batch_id, on_terminal=True)

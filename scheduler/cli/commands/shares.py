@@ -33,7 +33,7 @@ def shares(pool: PoolName = None, as_json: AsJson = False) -> None:
 
 def _print_shares(answer: Json) -> None:
     """A tree on a terminal, or if projects nest. Otherwise a flat table, which scripts can read."""
-    users, projects = answer["users"], answer.get("projects", [])
+    users, projects = answer["users"], answer["projects"]
     headings = ("WEIGHT", "RUNNING", "READY", "FAIR", "RECENT")
     if any(project["parent"] or sys.stdout.isatty() for project in projects):
         print_table(("PROJECT/USER", *headings), _tree(users, projects))

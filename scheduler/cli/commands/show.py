@@ -10,10 +10,17 @@ from ...client.connection import Json
 from ...model.quantities import format_size
 from ...model.states import STATE_NAMES, WAITING
 from ..arguments import BatchOrJob, Target
-from ..descriptions import counts_text, id_of, left_out_text, note_on, progress_of, waiting_text
+from ..descriptions import (
+    counts_text,
+    id_of,
+    left_out_text,
+    note_on,
+    print_step_usage,
+    progress_of,
+    waiting_text,
+)
 from ..output import AsJson, local_time, plain, print_json, print_table
 from ..patience import connect
-from ..usage_tables import print_step_usage
 
 commands = typer.Typer()
 
@@ -76,7 +83,7 @@ def _print_attempts(attempts: list[Json]) -> None:
     _print_section(("ATTEMPT", "INSTANCE", "STARTED", "ENDED", "REASON", "EXIT", "ERROR"), rows)
     nodes = [
         (n["node"], n["instance"], n["address"], n["reason"], n["exit_code"], n["error"])
-        for n in attempts[-1].get("nodes", ())
+        for n in attempts[-1]["nodes"]
     ]
     _print_section(("NODE", "INSTANCE", "ADDRESS", "REASON", "EXIT", "ERROR"), nodes)
     copies = [
@@ -90,7 +97,8 @@ def _print_attempts(attempts: list[Json]) -> None:
 def _asked_and_used(spec: Json, attempts: list[Json], usage: Json) -> Json:
     cores = f"{spec['cpu']} asked"
     memory = spec["memory"] and f"{format_size(spec['memory'])} asked"
-    if attempts and (last := attempts[-1])["cpu_seconds"] is not None:
+    last = attempts[-1] if attempts else None
+    if last and last["cpu_seconds"] is not None:
         began, ended = (datetime.fromisoformat(last[f"{at}_at"]) for at in ("started", "finished"))
         spans = [s["ended_s"] - s["began_s"] for s in last["steps"] if s["name"] == "main"]
         seconds = max(0.001, sum(spans) or (ended - began).total_seconds())
@@ -136,23 +144,23 @@ def _dependency(of: Json) -> str:
 
 
 def _batch_fields(batch: Json) -> Json:
-    left = batch.get("left_out")
+    left = batch["left_out"]
     return {
         "batch": batch["id"],
         **{name: batch[name] for name in ("name", "user", "project", "state")},
         "jobs": progress_of(batch),
-        "waiting": batch.get("waiting") and waiting_text(batch["waiting"]),
+        "waiting": batch["waiting"] and waiting_text(batch["waiting"]),
         "cancelled": batch["cancel_reason"],
-        "retry of" if batch.get("left_out") is None else "resumes": batch["retry_of"],
+        "retry of" if batch["left_out"] is None else "resumes": batch["retry_of"],
         "left out": f"{sum(left.values()):,}{left_out_text(left)}" if left else None,
-        "retried as": batch.get("retried_as"),
-        "held": "yes" if batch.get("held") else None,
-        "not before": local_time(batch.get("not_before")),
-        "depends on": [*map(_dependency, batch.get("depends_on", ()))] or None,
-        "max running": batch.get("max_running"),
+        "retried as": batch["retried_as"],
+        "held": "yes" if batch["held"] else None,
+        "not before": local_time(batch["not_before"]),
+        "depends on": [*map(_dependency, batch["depends_on"])] or None,
+        "max running": batch["max_running"],
         "submitted": local_time(batch["created_at"]),
         "finished": local_time(batch["finished_at"]),
-        "estimated finish": _time_and_delay(batch.get("estimated_finish")),
+        "estimated finish": _time_and_delay(batch["estimated_finish"]),
         **{f"attribute {name}": value for name, value in batch["attributes"].items()},
     }
 
@@ -219,7 +227,7 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
     else:
         print(f"job {id_of(job)} does not wait: it is {job['state']}")
     if parsed.job is None:
-        finish = server.get(parsed.path).get("estimated_finish")
+        finish = server.get(parsed.path)["estimated_finish"]
         times["estimated finish of the batch"] = _time_and_delay(finish)
     for what, when in times.items():
         if when:

@@ -96,7 +96,8 @@ def submit(
     else:
         _say_if_sheet_is_missing(batch["jobs"])
     add_fields(batch, given(**fields))
-    if to and (extra := sorted(batch.keys() - {"jobs", "name"})):
+    extra = sorted(batch.keys() - {"jobs", "name"})
+    if to and extra:
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server, own_files = connect(), [path for path in (file, each, sheet) if path]
     if isinstance(resumed := batch.get("resume"), int):
@@ -176,8 +177,8 @@ def _expand(
 ) -> None:
     """Replace the batch's jobs by those for each line or row."""
     from ...text.each import Lines, jobs_for_each
-    from ...text.sheet_jobs import Columns, jobs_for_rows
-    from ...text.templates import take_attributes
+    from ...text.placeholders import take_attributes
+    from ...text.sheets import Columns, jobs_for_rows
 
     gc.disable()  # A large sheet makes millions of objects, none of them in a cycle.
     jobs, attributes = batch["jobs"], fields.get("attributes", {})

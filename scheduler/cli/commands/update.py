@@ -62,7 +62,8 @@ def _change(flags: Json, done: str, method: str, action: str, body: Json | None 
         answer = server.change(method, path + action, body, wait=not no_wait)
         message = f"{done} {f'group {group} of ' if group else ''}{text}"
         spares_running = done in ("held", "updated") and not group
-        if spares_running and (running := answer.get("counts", {}).get("Running")):
+        running = answer.get("counts", {}).get("Running")
+        if spares_running and running:
             message += f"; {running:,} already running, and left as they are"
         report_change(answer, no_wait, flags["as_json"], message)
 

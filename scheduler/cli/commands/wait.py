@@ -48,7 +48,7 @@ def say_if_stuck(server: Connection, batch_id: int) -> Json | None:
     """Say why a new batch waits, unless that will pass by itself. The batch has been accepted, so
     a failure to ask is only reported."""
     try:
-        waiting: Json | None = server.once(f"/batches/{batch_id}").get("waiting")
+        waiting: Json | None = server.once(f"/batches/{batch_id}")["waiting"]
     except FairqError as error:
         say(f"batch {batch_id} is accepted, but: {error}")
         return None
@@ -75,7 +75,7 @@ def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = 
     deadline, said = began + seconds, set[str]()
     batch = server.wait(batch_id, 0)
     while True:
-        now, waiting = time.monotonic(), batch.get("waiting")
+        now, waiting = time.monotonic(), batch["waiting"]
         over = batch["complete"] or now >= deadline
         skipped = said if over or now - began >= POLL_SECONDS else {*said, *_TRANSIENT_REASONS}
         if waiting and waiting["reason"] not in skipped:

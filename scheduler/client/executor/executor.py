@@ -22,7 +22,7 @@ from ...model.resources import CPU
 from ...model.settings import PoolSettings
 from ..connection import Connection, Json, encode
 from ..login import current_login
-from ..sdk import BatchFields, Export, Resources
+from ..sdk import BatchFields, Export, ResourceFields
 from ..surroundings import Surroundings
 from ..upload import send_jobs
 from . import packing
@@ -40,7 +40,7 @@ ROUNDS, MANY_CALLS = 4, 50
 SLOTS_IF_UNKNOWN = 64
 
 
-class Fields(Resources, total=False):
+class Fields(ResourceFields, total=False):
     """`name` and the three after it are the batch's, and the others each job's."""
 
     name: str
@@ -232,7 +232,8 @@ class Executor(concurrent.futures.Executor):
 
 def _timeout_of(job: Json, calls: int) -> Json:
     """The user's timeout is for one call, so a job of several gets a multiple."""
-    if (given := job.get("timeout")) is None or calls == 1:
+    given = job.get("timeout")
+    if given is None or calls == 1:
         return {}
     listed = given if isinstance(given, list) else [given]
     longer = [f"{parse_field('timeout', parse_duration, each) * calls}ms" for each in listed]

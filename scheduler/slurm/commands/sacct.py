@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from .. import tables, units
-from ..finding import find, narrowed, own_login
-from ..jobs import UNFINISHED, Job, JobId, parse_states, split_ids
+from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_states, split_ids
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Refusal, Server, check_clusters
+from ..talking import CLUSTER, Controller, Refusal, check_clusters
 from ..units import format_length, format_moment
 
 OPTIONS = Table(
@@ -28,7 +27,7 @@ LONG = """JobID JobIDRaw JobName Partition MaxVMSize MaxVMSizeNode MaxVMSizeTask
     MaxRSSNode MaxRSSTask AveRSS MaxPages MaxPagesNode MaxPagesTask AvePages MinCPU MinCPUNode
     MinCPUTask AveCPU NTasks AllocCPUS Elapsed State ExitCode ReqMem ReqTRES AllocTRES"""
 TRES = ("billing", "cpu", "gres/gpu", "mem", "node")
-# We keep no record of these. Each has its width.
+# fairq keeps no record of these fields. Each has its column's width.
 _UNKNOWN = """AdminComment:15 AssocID:7 AveCPU:10 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14
     AvePages:10 AveRSS:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17
     Container:19 DBIndex:10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
@@ -42,10 +41,11 @@ _NOT_ELIGIBLE = ("JobHeldUser", "Dependency", "DependencyNeverSatisfied", "Begin
 _STOPPED = ("CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 
 
-class Row:
-    """A job, or its one `step`: the script, or what a lone srun ran. `unit` is that of sizes."""
+class AccountingRow:
+    """A job, or its one `step`, which is the script or what a lone srun ran. Sizes are in
+    `unit`."""
 
-    def __init__(self, job: Job, step: str | None, unit: str | None) -> None:
+    def __init__(self, job: SlurmJob, step: str | None, unit: str | None) -> None:
         self.job, self.step, self.unit = job, step, unit
 
     def with_step(self, job_id: object) -> str:
@@ -94,7 +94,7 @@ class Row:
         return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
 
 
-def _of_job(value_of: Callable[[Job], object]) -> tables.Getter:
+def _of_job(value_of: Callable[[SlurmJob], object]) -> tables.Getter:
     return lambda row: "" if row.step else value_of(row.job)
 
 
@@ -102,15 +102,15 @@ def _length(seconds: float) -> str:
     return format_length(seconds, is_full=True)
 
 
-def _eligible(job: Job) -> float | None:
+def _eligible(job: SlurmJob) -> float | None:
     return job.not_before or (None if job.reason in _NOT_ELIGIBLE else job.submitted)
 
 
-def _waited(job: Job) -> str:
+def _waited(job: SlurmJob) -> str:
     return _length(max(0, (job.started or job.ended or time.time()) - (_eligible(job) or 2**62)))
 
 
-def _peak(row: Row) -> str:
+def _peak(row: AccountingRow) -> str:
     peak = row.job.attempt.get("peak_memory")
     return row.size(peak, "K") if row.step and peak else ""
 
@@ -121,8 +121,8 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("AllocNodes", 10, lambda row: row.n_nodes * bool(row.job.started)),
     ("AllocTRES", 10, lambda row: row.job.tres(TRES) * bool(row.job.started)),
     ("Cluster", 10, lambda row: CLUSTER),
-    ("Comment", 14, _of_job(lambda job: job.fact("comment"))),
-    ("Constraints", 19, _of_job(lambda job: job.fact("constraint"))),
+    ("Comment", 14, _of_job(lambda job: job.attribute("comment"))),
+    ("Constraints", 19, _of_job(lambda job: job.attribute("constraint"))),
     ("CPUTime", 10, lambda row: _length(row.job.elapsed * row.cpus)),
     ("CPUTimeRAW", 10, lambda row: row.job.elapsed * row.cpus),
     ("DerivedExitCode", 15, _of_job(lambda job: "0:0")),
@@ -141,7 +141,7 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("NNodes", 8, lambda row: row.n_nodes),
     ("NodeList", 15, lambda row: row.hosts),
     ("NTasks", 8, lambda row: 1 if row.step == "batch" else row.job.n_tasks if row.step else ""),
-    ("Partition", 10, _of_job(lambda job: job.stretch["pool"])),
+    ("Partition", 10, _of_job(lambda job: job.record["pool"])),
     ("Priority", 10, _of_job(lambda job: job.priority)),
     ("QOS", 10, _of_job(lambda job: "normal")),
     ("Reason", 22, _of_job(lambda job: job.reason if job.state == "PENDING" else "None")),
@@ -158,14 +158,14 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
         19,
         lambda row: format_moment((row.step and row.job.started) or row.job.submitted, ""),
     ),
-    ("SubmitLine", 20, _of_job(lambda job: job.fact("line"))),
+    ("SubmitLine", 20, _of_job(lambda job: job.attribute("line"))),
     ("Suspended", 10, lambda row: _length(0)),
     ("Timelimit", 10, _of_job(lambda job: _length(job.limit) if job.limit else "UNLIMITED")),
     ("TimelimitRaw", 10, _of_job(lambda job: int(job.limit // 60) if job.limit else "UNLIMITED")),
     ("TotalCPU", 10, lambda row: row.cpu_time),
     ("UID", 6, _of_job(lambda job: job.owner[1])),
     ("User", 9, _of_job(lambda job: job.owner[0])),
-    ("WorkDir", 20, _of_job(lambda job: job.fact("directory"))),
+    ("WorkDir", 20, _of_job(lambda job: job.attribute("directory"))),
     *(
         (n, int(width), lambda row: "")
         for n, width in (item.split(":") for item in _UNKNOWN.split())
@@ -180,8 +180,9 @@ def _moment(options: Options, name: str) -> float | None:
         raise Refusal(f"Invalid time specification: {options[name]}") from None
 
 
-def _jobs(options: Options, ids: list[JobId]) -> list[Job]:
-    """Those of a span of time, which by default is today, or with ids or states any or now."""
+def _jobs(options: Options, ids: list[JobId]) -> list[SlurmJob]:
+    """The jobs of a span of time. By default that is today; with ids, any time; with states,
+    now."""
     states = parse_states(listed(options, "state"))
     start, end = _moment(options, "starttime"), _moment(options, "endtime")
     if start is None:
@@ -190,7 +191,7 @@ def _jobs(options: Options, ids: list[JobId]) -> list[Job]:
         )
     is_everyones = ids or "allusers" in options or not os.getuid()
     users = listed(options, "user", "uid") or ([] if is_everyones else [own_login()])
-    jobs = find(Server(), ids, start, users, listed(options, "name"))
+    jobs = find(Controller(), ids, start, users, listed(options, "name"))
     jobs = narrowed(jobs, options, states + ["COMPLETING"] * ("RUNNING" in states))
     is_named = ids or "PENDING" in states
     return [
@@ -202,7 +203,7 @@ def _jobs(options: Options, ids: list[JobId]) -> list[Job]:
     ]
 
 
-def _rows(jobs: list[Job], options: Options, ids: list[JobId]) -> Iterator[Row]:
+def _rows(jobs: list[SlurmJob], options: Options, ids: list[JobId]) -> Iterator[AccountingRow]:
     unit = (
         options["units"].upper()[:1]
         if "units" in options
@@ -217,14 +218,14 @@ def _rows(jobs: list[Job], options: Options, ids: list[JobId]) -> Iterator[Row]:
         {(i.batch, i.step) for i in ids},
     )
     for job in jobs:
-        step = {"step": "0", "allocation": None}.get(job.fact("kind"), "batch")
+        step = {"step": "0", "allocation": None}.get(job.attribute("kind"), "batch")
         if is_whole := not ids or job.batch["id"] in whole:
-            yield Row(job, None, unit)
+            yield AccountingRow(job, None, unit)
         is_wanted = (
             "allocations" not in options if is_whole else (job.batch["id"], step) in of_steps
         )
         if step and job.started and is_wanted:
-            yield Row(job, step, unit)
+            yield AccountingRow(job, step, unit)
 
 
 def main(words: list[str]) -> int:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from .. import tables
-from ..finding import own_login
+from ..jobs import own_login
 from ..options import Table
-from ..talking import CLUSTER, Refusal, Server
+from ..talking import CLUSTER, Controller, Refusal
 
 OPTIONS = Table(
     "s:associations h:help i:immediate n:noheader p:parsable P:parsable2 Q:quiet r:readonly"
@@ -61,7 +61,7 @@ def main(words: list[str]) -> int:
                 else kind.rstrip("s")
             )
             given[key] = value if has_value else word
-    me = (server := Server()).get("/me")
+    me = (server := Controller()).get("/me")
     accounts = (
         [each["name"] for each in server.get("/projects")["projects"]]
         if me["admin"]

@@ -12,18 +12,18 @@ from ..allocation import Allocation, failure
 from ..environment import own_variables
 from ..job_options import SALLOC, from_variables, merged
 from ..nodes import Rejection
-from ..talking import Server, say
+from ..talking import Controller, say
 
 FAILED = "Job submit/allocate failed"
 
 
-def _variables(allocation: Allocation, job: Json, server: Server) -> dict[str, str]:
+def _variables(allocation: Allocation, job: Json, server: Controller) -> dict[str, str]:
     [part] = server.get("/queue", batch=job["batch_id"])["parts"]
     hosts = hostlist.compress(part["jobs"][0]["attempt"]["hosts"])
     variables = own_variables() | allocation.variables | {"SLURM_JOB_PARTITION": job["pool"]}
     variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), str(job["batch_id"]))
     variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts)
-    # The command runs here, and not on a node.
+    # The command runs here, so it gets none of a node's variables.
     return {
         n: v for n, v in variables.items() if n not in ("SLURMD_NODENAME", "SLURM_CPUS_ON_NODE")
     }
@@ -35,7 +35,7 @@ async def _run(command: list[str], variables: dict[str, str]) -> int:
     except OSError as error:
         say(f'error: Unable to exec command "{command[0]}": {error.strerror}')
         return 1
-    signal.signal(signal.SIGINT, lambda *_: None)  # It is the command's.
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command alone.
     try:
         code = await process.wait()
     finally:
@@ -47,7 +47,7 @@ async def _run(command: list[str], variables: dict[str, str]) -> int:
 def main(words: list[str]) -> int:
     given, command = SALLOC.read(words, stops=True)
     SALLOC.answer_help(given)
-    options, server = merged(SALLOC, from_variables("SALLOC_", SALLOC), given), Server()
+    options, server = merged(SALLOC, from_variables("SALLOC_", SALLOC), given), Controller()
     is_left, tell = "no-shell" in options, say if "quiet" not in options else lambda _: None
     try:
         allocation = Allocation(options, server, "no-shell" if is_left else "interactive")

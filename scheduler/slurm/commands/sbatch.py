@@ -7,17 +7,15 @@ import time
 
 from ...client.transport import Transport
 from ..allocation import Allocation, failure
-from ..directives import decode_script, options_in
-from ..finding import find
 from ..job_options import SBATCH, from_variables, merged
-from ..jobs import JobId
+from ..jobs import JobId, find
 from ..nodes import Rejection
 from ..options import Options, unsupported
-from ..scripts import allocation_for
-from ..talking import CLUSTER, Refusal, Server, say
+from ..scripts import allocation_for, decode_script, options_in
+from ..talking import CLUSTER, Controller, Refusal, say
 from ..units import format_moment
 
-# No server takes a larger one.
+# No server takes a larger script.
 LARGEST_SCRIPT = 4 * 2**20
 _NO_SCRIPT = (
     "This does not look like a batch script.  The first",
@@ -69,12 +67,13 @@ def _warn_of_login_shell(script: str) -> None:
             [shell[1], "-lc", "printf '\\n%s' \"$PATH\""], input=b"", capture_output=True
         )
         path, own = os.fsdecode(asked.stdout.rpartition(b"\n")[2]), os.path.dirname(sys.argv[0])
-        if (found := shutil.which("srun", path=path)) is None or not is_shim(found):
+        found = shutil.which("srun", path=path)
+        if found is None or not is_shim(found):
             say(f"warning: a login shell has not fairq's srun on its PATH: add {own} in ~/.profile")
 
 
 def _warn_of_missing_directories(allocation: Allocation) -> None:
-    """Only a person is told: a tool may be about to make them."""
+    """Warn only a person at a terminal, since a tool may be about to make the directories."""
     files = (allocation.job.get(name, "") for name in ("stdout", "stderr"))
     for directory in {allocation.directory, *map(os.path.dirname, filter(None, files))}:
         if os.isatty(2) and "$" not in directory and not os.path.isdir(directory):
@@ -95,11 +94,15 @@ def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Tra
             raise unsupported("--wrap as a directive")
     options = merged(SBATCH, directives, variables, given)
     _warn_of_login_shell(script)
-    return options, allocation_for(script, path, words[1:], options, server := Server()), server
+    return (
+        options,
+        allocation_for(script, path, words[1:], options, server := Controller()),
+        server,
+    )
 
 
 def _exit_code(server: Transport, batch_id: int) -> int:
-    """The highest of an array's."""
+    """Wait for the job, and return its exit code, or the highest of an array's."""
     if server.wait(batch_id)["state"] == "Success":
         return 0
     jobs = find(server, [JobId(batch_id)], ended_since=0)

@@ -8,10 +8,9 @@ from ...client.transport import Json
 from ...model import Problem
 from .. import units
 from ..allocation import signal_targets
-from ..finding import find, narrowed, own_login
-from ..jobs import Job, JobId, parse_states, split_ids
+from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_states, split_ids
 from ..options import Options, Table, listed
-from ..talking import Refusal, Server, check_clusters, outlast_own_job, say
+from ..talking import Controller, Refusal, check_clusters, outlast_own_job, say
 
 OPTIONS = Table(
     """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=
@@ -24,7 +23,7 @@ _VARIABLES = ("account", "batch", "full", "name", "partition", "qos", "state", "
 
 
 def _signal(options: Options, step: str | None) -> Json | None:
-    """None is a cancel."""
+    """The body of the request that signals the job, or None if the job is to be cancelled."""
     if "signal" not in options:
         return None
     try:
@@ -37,15 +36,15 @@ def _signal(options: Options, step: str | None) -> Json | None:
     return None if name == "KILL" and not to_script else {"name": name} | signal_targets(to_script)
 
 
-def _sizes(jobs: list[Job]) -> Counter[int]:
+def _sizes(jobs: list[SlurmJob]) -> Counter[int]:
     sizes = Counter[int]()
     for job in jobs:
         sizes[job.batch["id"]] += sum(map(len, job.ids))
     return sizes
 
 
-def _paths(chosen: list[Job], named: list[Job], ids: list[JobId]) -> list[str]:
-    """Of a whole batch, where that was named and no filter has left any of it out."""
+def _paths(chosen: list[SlurmJob], named: list[SlurmJob], ids: list[JobId]) -> list[str]:
+    """The routes of the chosen jobs. A batch that was named and chosen whole needs only one."""
     partial = {each.batch for each in ids} - {each.batch for each in ids if each.is_whole}
     sizes = _sizes(named)
     whole = {batch for batch, size in _sizes(chosen).items() if size == sizes[batch]} - partial
@@ -53,7 +52,7 @@ def _paths(chosen: list[Job], named: list[Job], ids: list[JobId]) -> list[str]:
     return [f"/batches/{batch}" for batch in sorted(whole)] + [task.path for task in tasks]
 
 
-def _send(server: Server, paths: list[str], signal: Json | None) -> int:
+def _send(server: Controller, paths: list[str], signal: Json | None) -> int:
     code, own = 0, os.environ.get("FAIRQ_BATCH_ID")
     outlast_own_job()
     is_own_end = (
@@ -74,7 +73,7 @@ def _send(server: Server, paths: list[str], signal: Json | None) -> int:
                 cause = "Access/permission denied" if problem.status == 403 else problem.detail
                 say(f"error: Kill job error on job id {path.split('/')[2]}: {cause}")
                 code = 1
-    if is_own_end and not code:  # Or the script might end first, and be COMPLETED.
+    if is_own_end and not code:  # Wait to be stopped, or the script might end as COMPLETED.
         sigtimedwait([SIGTERM], STOP_SECONDS)
     return code
 
@@ -92,11 +91,12 @@ def main(words: list[str]) -> int:
         raise Refusal("No job identification provided")
     if any(each.step not in (None, "batch") for each in ids):
         raise Refusal("fairq cannot cancel one step: end its srun")
-    signal, server = _signal(options, ids[0].step if ids else None), Server()
+    signal, server = _signal(options, ids[0].step if ids else None), Controller()
     users = [own_login()] if "me" in options else listed(options, "user")
     jobs = find(server, ids, None, users, listed(options, "name", "jobname"))
-    if not (ids or users) and not (me := server.get("/me"))["admin"]:
-        jobs = [job for job in jobs if job.batch["user"] == me["name"]]
+    if not (ids or users):
+        me = server.get("/me")
+        jobs = [job for job in jobs if me["admin"] or job.batch["user"] == me["name"]]
     code, live = 0, {job.batch["id"] for job in jobs}
     for each in (each for each in ids if each.batch not in live and "quiet" not in options):
         if signal or "verbose" in options:

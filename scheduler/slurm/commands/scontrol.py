@@ -1,24 +1,69 @@
-"""scontrol."""
+"""scontrol. A record of `scontrol show` is a list of lines, each with some `Name=value`."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from ...client.transport import Json
+from ...client.transport import Json, Transport
 from ...model import Problem
 from ...text import hostlist
 from ...text.reading import read_text
 from ...text.terminal import visible
-from .. import nodes, showing, updating
-from ..finding import find, own_login
-from ..jobs import MIN_JOB_AGE, UNFINISHED, Job, JobId, split_ids
-from ..nodes import Cluster
+from .. import dependencies, nodes, units
+from ..jobs import (
+    MIN_JOB_AGE,
+    NULL,
+    TRES,
+    UNFINISHED,
+    JobId,
+    SlurmJob,
+    as_attributes,
+    attribute,
+    find,
+    own_login,
+    split_ids,
+)
+from ..nodes import Inventory
 from ..options import Options, Table
-from ..talking import VERSION, Refusal, Server, check_clusters, outlast_own_job, say
-from ..units import format_moment
+from ..talking import CLUSTER, VERSION, Controller, Refusal, check_clusters, outlast_own_job, say
+from ..units import format_length, format_moment, format_size
+
+CONFIGURATION = {
+    "AccountingStorageType": "accounting_storage/slurmdbd",
+    "ClusterName": CLUSTER,
+    "JobRequeue": 1,
+    "MaxArraySize": 10_000_000,
+    "MinJobAge": f"{MIN_JOB_AGE} sec",
+    "MpiDefault": "none",
+    "PriorityType": "priority/multifactor",
+    "SelectType": "select/cons_tres",
+    "SelectTypeParameters": "CR_CPU_MEMORY",
+    "SLURM_VERSION": VERSION,
+}
+
+# What `update` can set, each with the length of the shortest abbreviation that Slurm takes.
+_NAMES = {
+    "jobname": 4,
+    "name": 2,
+    "timelimit": 5,
+    "partition": 2,
+    "minmemorynode": 10,
+    "nice": 2,
+    "starttime": 8,
+    "eligibletime": 8,
+    "dependency": 2,
+    "arraytaskthrottle": 10,
+    "comment": 3,
+    "numcpus": 4,
+    "cpuspertask": 6,
+    "mincpusnode": 5,
+}
+RESOURCES = {"cpu", "memory", "timeout", "pool"}
+NO_THROTTLE = 99_999_999
 
 OPTIONS = Table(
     "a:all M:clusters= d:details h:help hide local o:oneliner Q:quiet",
@@ -26,6 +71,163 @@ OPTIONS = Table(
     refused="json u:uid= yaml",
 )
 NO_JOB, ENDED = "Invalid job id specified", "Job has already finished"
+
+
+def _when(moment: float | None) -> str:
+    return format_moment(moment, "Unknown")
+
+
+def of_job(job: SlurmJob) -> list[str]:
+    batch, (user, uid, group, gid), attribute = job.batch, job.owner, job.attribute
+    array = f" ArrayJobId={batch['id']} ArrayTaskId={job.task_text}" * (job.indices is not None)
+    array += f" ArrayTaskThrottle={job.throttle}" * bool(job.throttle)
+    is_stopped = job.reason in ("JobHeldUser", "Dependency", "DependencyNeverSatisfied")
+    eligible = _when(None if is_stopped else job.not_before or job.submitted)
+    limit = format_length(job.limit, is_full=True) if job.limit else "UNLIMITED"
+    is_script = attribute("kind") in ("batch", "")
+    memory = "CPU" if attribute("mem_per_cpu") else "Node"
+    files = {"StdErr": "stderr", "StdIn": "stdin_file", "StdOut": "stdout"}
+    return [
+        f"JobId={job.raw_id}{array} JobName={job.name}",
+        f"UserId={user}({uid}) GroupId={group}({gid}) MCS_label=N/A",
+        f"Priority={job.priority} Nice={-batch['priority']} Account={batch['project']} QOS=normal",
+        f"JobState={job.state} Reason={job.reason} Dependency={job.dependency or NULL}",
+        f"Requeue={int(not attribute('once'))} Restarts={job.restarts} BatchFlag={int(is_script)} "
+        "Reboot=0 ExitCode={}:{}".format(*job.status),
+        f"RunTime={format_length(job.elapsed, is_full=True)} TimeLimit={limit} TimeMin=N/A",
+        f"SubmitTime={_when(job.submitted)} EligibleTime={eligible}",
+        f"AccrueTime={eligible}",
+        f"StartTime={_when(job.started or job.ended or job.not_before)} "
+        f"EndTime={_when(job.expected_end)} Deadline=N/A",
+        f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={_when(job.started or job.submitted)} "
+        "Scheduler=Main",
+        f"Partition={job.record['pool']} AllocNode:Sid={attribute('host') or NULL}:0",
+        f"ReqNodeList={attribute('nodelist') or NULL} ExcNodeList={attribute('exclude') or NULL}",
+        f"NodeList={job.node_list}",
+        *(f"BatchHost={host}" for host in job.hosts[:1]),
+        f"NumNodes={job.n_nodes} NumCPUs={sum(job.cpus)} NumTasks={job.n_tasks} "
+        f"CPUs/Task={job.cpus_per_task} ReqB:S:C:T=0:0:*:*",
+        f"TRES={job.tres(TRES)}",
+        "Socks/Node=* NtasksPerN:B:S:C=0:0:*:* CoreSpec=*",
+        f"MinCPUsNode={job.cpus_per_task} MinMemory{memory}={job.least_memory} MinTmpDiskNode=0",
+        f"Features={attribute('constraint') or NULL} DelayBoot=00:00:00",
+        f"OverSubscribe=OK Contiguous=0 Licenses={attribute('licenses') or NULL} Network={NULL}",
+        f"Command={attribute('command') or NULL}",
+        f"WorkDir={attribute('directory') or NULL}",
+        *[f"Comment={attribute('comment')} "] * bool(attribute("comment")),
+        *(f"{name}={job.file(field)}" for name, field in files.items() if attribute("stdout")),
+        "Power=",
+        *[f"TresPerNode={job.gres}"] * bool(job.gres),
+    ]
+
+
+def _tres(cpus: float, memory: int, gpus: int, *more: str) -> str:
+    amounts = (cpus and f"cpu={int(cpus)}", memory and f"mem={format_size(memory)}", *more)
+    return ",".join(filter(None, (*amounts, gpus and f"gres/gpu={gpus}")))  # type: ignore[arg-type]
+
+
+def of_node(node: Json) -> list[str]:
+    name, cpus, used = nodes.name_of(node), int(node["cores"]), nodes.used_cores(node)
+    features, held = ",".join(nodes.features_of(node)) or NULL, node["memory"] - node["free_memory"]
+    states = {"drained": "IDLE+DRAIN", "draining": "MIXED+DRAIN", "down*": "DOWN+NOT_RESPONDING"}
+    state = states.get(state := nodes.state_of(node), state.upper().replace("#", "+POWERING_UP"))
+    machine = re.sub(r"-\d+$", "", node["name"])
+    return [
+        f"NodeName={name} CoresPerSocket=1 ",
+        f"CPUAlloc={used} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A",
+        f"AvailableFeatures={features}",
+        f"ActiveFeatures={features}",
+        f"Gres={nodes.gres_of(node)}",
+        f"NodeAddr={name} NodeHostName={machine} Version={VERSION}",
+        f"RealMemory={node['memory'] >> 20} AllocMem={held >> 20} "
+        f"FreeMem={node['free_memory'] >> 20} Sockets={cpus} Boards=1",
+        f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+        f"Partitions={node['pool']} ",
+        f"CfgTRES={_tres(cpus, node['memory'], node['gpus'], f'billing={cpus}')}",
+        f"AllocTRES={_tres(used, held, node['gpus'] - node['free_gpus'])}",
+        *[f"Reason={node['reason']}"] * bool(node["reason"]),
+    ]
+
+
+def of_partition(pool: Json, members: list[Json]) -> list[str]:
+    names = hostlist.compress(hostlist.in_order(map(nodes.name_of, members)))
+    cpus, memory, gpus = (sum(int(n[key]) for n in members) for key in ("cores", "memory", "gpus"))
+    accounts = ",".join(pool["projects"] or ()) or "ALL"
+    return [
+        f"PartitionName={pool['name']}",
+        f"AllowGroups=ALL AllowAccounts={accounts} AllowQos=ALL",
+        f"AllocNodes=ALL Default={'YES' if pool['name'] == 'default' else 'NO'} QoS=N/A",
+        "DefaultTime=NONE DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+        "MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+        f"Nodes={names or NULL}",
+        "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
+        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"State={'DRAIN' if pool['drained'] else 'UP'} TotalCPUs={cpus} TotalNodes={len(members)} "
+        "SelectTypeParameters=NONE",
+        f"JobDefaults={NULL}",
+        "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
+        f"TRES={_tres(cpus, memory, gpus, f'node={len(members)}', f'billing={cpus}')}",
+    ]
+
+
+def changes_for(settings: list[str], job: SlurmJob, server: Transport) -> Json:
+    """The body of the PATCH for `scontrol update`. `job` is one of the jobs to change."""
+    body: Json = {}
+    for setting in settings:
+        given, has_value, value = setting.partition("=")
+        start = given.lower().rstrip("+-")
+        name = next(
+            (n for n, least in _NAMES.items() if n.startswith(start) and start[least - 1 :]), None
+        )
+        if name is None or not has_value:
+            cause = f"Update of this parameter is not supported: {setting}"
+            raise Refusal(cause, "Request aborted", is_bare=True)
+        try:
+            change = _change(name, given[len(start) :] + value, job, server)
+        except ValueError:
+            raise Refusal(f"Invalid {given} value") from None
+        attributes = body.get("attributes", {}) | change.get("attributes", {})
+        body |= change | ({"attributes": attributes} if attributes else {})
+    return body
+
+
+def _change(name: str, value: str, job: SlurmJob, server: Transport) -> Json:
+    match name:
+        case "jobname" | "name":
+            return {"name": value}
+        case "timelimit":
+            return {"timeout": _limit(value, job)}
+        case "partition":
+            return {"pool": value}
+        case "minmemorynode":
+            return {"memory": f"{units.parse_size(value)}B"}
+        case "nice":
+            return {"priority": -int(value or 100)}
+        case "starttime" | "eligibletime":
+            return {"not_before": units.for_the_api(units.parse_moment(value))}
+        case "dependency":
+            return dependencies.fields_for(value, server)
+        case "arraytaskthrottle":
+            most = int(value)
+            return {
+                "max_running": most or NO_THROTTLE,
+                "attributes": as_attributes("throttle", str(most)),
+            }
+        case "comment":
+            emptied = dict.fromkeys(as_attributes("comment", attribute(job.batch, "comment")), "")
+            return {"attributes": emptied | as_attributes("comment", value)}
+    if job.n_tasks > 1:
+        raise Refusal("fairq changes the CPUs only of a job that has one task")
+    return {"cpu": int(value)}
+
+
+def _limit(value: str, job: SlurmJob) -> float | str:
+    """The new time limit. A value with a sign is relative to the present limit."""
+    if not value.startswith(("+", "-")) or value == "-1":
+        return units.parse_limit(value) or "3650d"
+    if not job.limit:
+        raise ValueError(value)
+    return job.limit + int(f"{value[0]}1") * (units.parse_limit(value[1:]) or 0)
 
 
 def _bare(*lines: str) -> Refusal:
@@ -42,7 +244,7 @@ def _print_records(
             print(*map(visible, lines), *last, sep="\n   ", end="\n\n")
 
 
-def _recent(server: Server, ids: list[JobId]) -> list[Job]:
+def _recent(server: Controller, ids: list[JobId]) -> list[SlurmJob]:
     return find(server, ids, time.time() - MIN_JOB_AGE)
 
 
@@ -55,18 +257,18 @@ def _ids(words: list[str]) -> dict[str, JobId]:
 
 
 def _show_jobs(words: list[str], options: Options) -> None:
-    ids, server = _ids(words), Server()
+    ids, server = _ids(words), Controller()
     if not (jobs := _recent(server, [*ids.values()])):
         for text, wanted in ids.items():
             is_known = not wanted.is_whole and _recent(server, [JobId(wanted.batch)])
             raise _bare(f"Job {text} not found" if is_known else f"slurm_load_jobs error: {NO_JOB}")
         print("No jobs in the system")
-    _print_records(map(showing.of_job, jobs), options, last=("",))
+    _print_records(map(of_job, jobs), options, last=("",))
 
 
 def _show_nodes(words: list[str], options: Options) -> None:
-    known, names = Cluster(Server()).instances, hostlist.expand(" ".join(words))
-    _print_records(map(showing.of_node, _nodes_named(known, names) if names else known), options)
+    known, names = Inventory(Controller()).instances, hostlist.expand(" ".join(words))
+    _print_records(map(of_node, _nodes_named(known, names) if names else known), options)
 
 
 def _nodes_named(known: list[Json], names: list[str]) -> list[Json]:
@@ -76,12 +278,12 @@ def _nodes_named(known: list[Json], names: list[str]) -> list[Json]:
 
 
 def _show_partitions(words: list[str], options: Options) -> None:
-    cluster = Cluster(Server())
+    cluster = Inventory(Controller())
     for name in words or cluster.pools:
         if name not in cluster.pools:
             raise _bare(f"Partition {name} not found")
         members = [node for node in cluster.instances if node["pool"] == name]
-        _print_records([showing.of_partition(cluster.pools[name], members)], options)
+        _print_records([of_partition(cluster.pools[name], members)], options)
 
 
 def _show_hostnames(words: list[str], options: Options) -> None:
@@ -98,13 +300,15 @@ def _show_hostlist(words: list[str], order: Callable[[list[str]], list[str]]) ->
 
 def _show_configuration(words: list[str], options: Options) -> None:
     print(f"Configuration data as of {format_moment(time.time(), '')}")
-    for name, value in showing.CONFIGURATION.items():
+    for name, value in CONFIGURATION.items():
         print(f"{name:<23} = {value}")
 
 
 def _show_licences(words: list[str], options: Options) -> None:
     licences = [
-        pair for pool in Cluster(Server()).pools.values() for pair in pool["resources"].items()
+        pair
+        for pool in Inventory(Controller()).pools.values()
+        for pair in pool["resources"].items()
     ]
     for name, total in licences:
         print(
@@ -145,9 +349,9 @@ def _show(words: list[str], options: Options) -> int:
     return 0
 
 
-def _for_each(words: list[str], act: Callable[[Server, JobId, list[Job]], None]) -> int:
-    """It goes on after a job that is refused."""
-    server, code = Server(), 0
+def _for_each(words: list[str], act: Callable[[Controller, JobId, list[SlurmJob]], None]) -> int:
+    """Act on each job that is named, and go on after one that is refused."""
+    server, code = Controller(), 0
     if words and words[0].lower().startswith(("name=", "jobname=")):
         jobs = find(server, users=[own_login()], names=[words[0].partition("=")[2]])
         words = [*{str(job.batch["id"]): None for job in jobs}]
@@ -165,8 +369,8 @@ def _for_each(words: list[str], act: Callable[[Server, JobId, list[Job]], None])
     return code
 
 
-def _unfinished(wanted: JobId, jobs: list[Job]) -> list[str]:
-    """The paths of what waits of them."""
+def _unfinished(wanted: JobId, jobs: list[SlurmJob]) -> list[str]:
+    """The route of the whole batch, or those of the named tasks that still wait."""
     if not any(job.state in UNFINISHED for job in jobs):
         raise Problem(409, "too_late", ENDED)
     if wanted.is_whole:
@@ -175,7 +379,7 @@ def _unfinished(wanted: JobId, jobs: list[Job]) -> list[str]:
 
 
 def _hold(words: list[str], action: str) -> int:
-    def act(server: Server, wanted: JobId, jobs: list[Job]) -> None:
+    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
         for path in _unfinished(wanted, jobs):
             server.change("POST", f"{path}/{action}")
 
@@ -183,10 +387,10 @@ def _hold(words: list[str], action: str) -> int:
 
 
 def _requeue(words: list[str], hold: bool) -> int:
-    def act(server: Server, wanted: JobId, jobs: list[Job]) -> None:
+    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
         if not (started := [job for job in jobs if job.state != "PENDING"]):
             raise Problem(409, "refused", "Job is pending execution")
-        if started[0].fact("once"):
+        if started[0].attribute("once"):
             raise Problem(409, "refused", "Requested operation is presently disabled")
         outlast_own_job()
         refusal = None
@@ -204,13 +408,13 @@ def _requeue(words: list[str], hold: bool) -> int:
 
 
 def _update_jobs(target: str, settings: list[str]) -> int:
-    def act(server: Server, wanted: JobId, jobs: list[Job]) -> None:
-        paths, body = _unfinished(wanted, jobs), updating.changes_for(settings, jobs[-1], server)
-        if updating.RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
+    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
+        paths, body = _unfinished(wanted, jobs), changes_for(settings, jobs[-1], server)
+        if RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
             raise Problem(409, "too_late", "Job is no longer pending execution")
-        if not wanted.is_whole and body.keys() - updating.RESOURCES and jobs[0].batch["n_jobs"] > 1:
+        if not wanted.is_whole and body.keys() - RESOURCES and jobs[0].batch["n_jobs"] > 1:
             raise Refusal("fairq makes this change only to a whole array")
-        for path in paths if body.keys() <= updating.RESOURCES else [f"/batches/{wanted.batch}"]:
+        for path in paths if body.keys() <= RESOURCES else [f"/batches/{wanted.batch}"]:
             server.change("PATCH", path, body)
 
     return _for_each([target], act)
@@ -221,7 +425,7 @@ def _update_nodes(names: str, settings: list[str]) -> int:
     action = {"drain": "drain", "resume": "undrain", "undrain": "undrain", "idle": "undrain"}
     if given.keys() - {"state", "reason"} or given.get("state") not in action:
         raise Refusal("fairq changes a node only to State=DRAIN or State=RESUME")
-    for node in _nodes_named(Cluster(server := Server()).instances, hostlist.expand(names)):
+    for node in _nodes_named(Inventory(server := Controller()).instances, hostlist.expand(names)):
         server.change("POST", f"/instances/{quote(node['name'])}/{action[given['state']]}")
     return 0
 
@@ -245,7 +449,7 @@ def _write(words: list[str], options: Options) -> int:
     if not (words[1:] and _known(words[0], ["batch_script"])):
         raise Refusal("fairq writes only `batch_script JOB`")
 
-    def act(server: Server, wanted: JobId, jobs: list[Job]) -> None:
+    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
         script, name = (
             str(server.get(jobs[0].path)["spec"]["command"]),
             [*words, f"slurm-{words[1]}.sh"][2],
@@ -261,7 +465,7 @@ def _write(words: list[str], options: Options) -> int:
 
 
 def _ping(words: list[str], options: Options) -> int:
-    (server := Server()).get("/me")
+    (server := Controller()).get("/me")
     print(f"Slurmctld(primary) at {urlsplit(server.server).hostname} is UP")
     return 0
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from ...client.transport import Json
 from ...text import hostlist
 from .. import nodes, tables
-from ..nodes import Cluster, state_of
+from ..nodes import Inventory, state_of
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, VERSION, Server, check_clusters
+from ..talking import CLUSTER, VERSION, Controller, check_clusters
 
 OPTIONS = Table(
     """a:all M:clusters= d:dead e:exact o:format= O:Format= hide i:iterate= R:list-reasons local
@@ -30,7 +30,7 @@ _SHORT = {"mixed": "mix", "allocated": "alloc", "draining": "drng", "drained": "
 _WORKING = ("idle", "mixed", "allocated")
 
 
-class Group:
+class NodeGroup:
     """Nodes of one partition that share a row."""
 
     def __init__(self, pool: Json, members: list[Json]) -> None:
@@ -47,7 +47,7 @@ class Group:
         return (self.nodes and value_of(self.nodes[0])) or otherwise
 
     def counts(self) -> list[int]:
-        """Allocated, idle, other and all."""
+        """How many nodes are allocated, idle and in another state, and their total."""
         busy = sum(bool(node["running_jobs"]) for node in self.nodes)
         idle = sum(state_of(node) == "idle" for node in self.nodes)
         return [busy, idle, len(self.nodes) - busy - idle, len(self.nodes)]
@@ -69,7 +69,7 @@ def _short_state(node: Json) -> str:
     return _SHORT.get(state := state_of(node), state)
 
 
-def _features(group: Group) -> str:
+def _features(group: NodeGroup) -> str:
     return group.first(lambda node: ",".join(nodes.features_of(node)))
 
 
@@ -77,7 +77,7 @@ def _reason(node: Json) -> str:
     return "" if state_of(node) in _WORKING else node["reason"] or "Not responding"
 
 
-def _cores(group: Group) -> str:
+def _cores(group: NodeGroup) -> str:
     return group.least(lambda node: node["cores"])
 
 
@@ -92,8 +92,8 @@ FIELDS: tables.Fields = {
     "h oversubscribe": ("OVERSUBSCRIBE", lambda group: "NO"),
     "l time": ("TIMELIMIT", lambda group: "infinite"),
     "m memory": ("MEMORY", lambda group: group.least(lambda node: node["memory"] >> 20)),
-    "n nodehost": ("HOSTNAMES", Group.names),
-    "o nodeaddr": ("NODE_ADDR", Group.names),
+    "n nodehost": ("HOSTNAMES", NodeGroup.names),
+    "o nodeaddr": ("NODE_ADDR", NodeGroup.names),
     "p prioritytier": ("PRIO_TIER", lambda group: 1),
     "r root": ("ROOT", lambda group: "no"),
     "s size": ("JOB_SIZE", lambda group: "1-infinite"),
@@ -113,7 +113,7 @@ FIELDS: tables.Fields = {
     "I priorityjobfactor": ("PRIO_JOB_FACTOR", lambda group: 1),
     "L defaulttime": ("DEFAULTTIME", lambda group: "n/a"),
     "M preemptmode": ("PREEMPT_MODE", lambda group: "OFF"),
-    "N nodelist": ("NODELIST", Group.names),
+    "N nodelist": ("NODELIST", NodeGroup.names),
     "O cpusload": ("CPU_LOAD", lambda group: "N/A"),
     "P partition": ("PARTITION", lambda g: g.pool["name"] + "*" * (g.pool["name"] == "default")),
     "R partitionname": ("PARTITION", lambda group: group.pool["name"]),
@@ -126,7 +126,7 @@ FIELDS: tables.Fields = {
     "allocmem": ("ALLOCMEM", lambda g: g.least(lambda n: n["memory"] - n["free_memory"] >> 20)),
     "gresused": ("GRES_USED", lambda group: group.first(lambda node: nodes.gres_of(node, True))),
 }
-# Nodes share a row though they differ in these; and unless it is to be exact, in the next.
+# Nodes share a row though they differ in _SUMMED columns or, without --exact, in _RANGED ones.
 _SUMMED = ("NODES", "NODELIST", "NODES(A/I)", "NODES(A/I/O/T)", "CPUS(A/I/O/T)")
 _RANGED = ("CPUS", "MEMORY", "FREE_MEM", "SOCKETS", "S:C:T")
 
@@ -143,7 +143,7 @@ def _is_wanted(node: Json, options: Options) -> bool:
     )
 
 
-def _columns(options: Options, cluster: Cluster) -> list[tables.Column]:
+def _columns(options: Options, cluster: Inventory) -> list[tables.Column]:
     if "Format" in options:
         return tables.long_columns(options["Format"], FIELDS)
     widest = {
@@ -154,17 +154,17 @@ def _columns(options: Options, cluster: Cluster) -> list[tables.Column]:
     return tables.short_columns(options.get("format") or form.format_map(widest), FIELDS)
 
 
-def _groups(options: Options, cluster: Cluster, columns: list[tables.Column]) -> list[Group]:
+def _groups(options: Options, cluster: Inventory, columns: list[tables.Column]) -> list[NodeGroup]:
     shared = (*_SUMMED, *_RANGED * ("exact" not in options))
     telling = [column for column in columns if column.heading not in shared]
-    groups: dict[object, Group] = {}
+    groups: dict[object, NodeGroup] = {}
     is_narrowed = options.keys() & {"Node", "states", "nodes", "list-reasons", "dead"}
     for name in sorted(cluster.pools, key=lambda name: (name != "default", name)):
         if name not in (listed(options, "partition") or [name]):
             continue
         members = [n for n in cluster.instances if n["pool"] == name and _is_wanted(n, options)]
         for some in [[node] for node in members] or [[]] * (not is_narrowed):
-            group = Group(cluster.pools[name], some)
+            group = NodeGroup(cluster.pools[name], some)
             key = id(some[0]) if "Node" in options else tuple(c.value_of(group) for c in telling)
             if groups.setdefault(key, group) is not group:
                 groups[key].nodes += some
@@ -182,9 +182,9 @@ def main(words: list[str]) -> int:
     if "reservation" in options:
         print("No reservations in the system")
         return 0
-    server, has_header = Server(), "noheader" not in options
+    server, has_header = Controller(), "noheader" not in options
     while True:
-        columns = _columns(options, cluster := Cluster(server))
+        columns = _columns(options, cluster := Inventory(server))
         if has_header and options.keys() & {"long", "iterate"}:
             print(time.ctime())
         if "clusters" in options:

@@ -4,10 +4,22 @@ import os
 import time
 
 from .. import tables
-from ..finding import find, narrowed, own_login
-from ..jobs import CODES, MIN_JOB_AGE, NULL, TRES, UNFINISHED, Job, JobId, parse_states, split_ids
+from ..jobs import (
+    CODES,
+    MIN_JOB_AGE,
+    NULL,
+    TRES,
+    UNFINISHED,
+    JobId,
+    SlurmJob,
+    find,
+    narrowed,
+    own_login,
+    parse_states,
+    split_ids,
+)
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Refusal, Server, check_clusters
+from ..talking import CLUSTER, Controller, Refusal, check_clusters
 from ..units import format_length, format_moment
 
 OPTIONS = Table(
@@ -33,16 +45,16 @@ _VARIABLES = {
 }
 
 
-def _where_or_why(job: Job) -> str:
+def _where_or_why(job: SlurmJob) -> str:
     has_reason = job.state in ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
     return f"({job.reason})" if has_reason else job.node_list
 
 
-def _time_left(job: Job) -> str:
+def _time_left(job: SlurmJob) -> str:
     return format_length(max(0, job.limit - job.elapsed)) if job.limit else "UNLIMITED"
 
 
-def _start(job: Job) -> float | None:
+def _start(job: SlurmJob) -> float | None:
     return job.started or job.ended or job.not_before
 
 
@@ -55,19 +67,19 @@ FIELDS: tables.Fields = {
         "END_TIME",
         lambda j: format_moment(j.expected_end, "NONE" if j.started else "N/A"),
     ),
-    "f feature": ("FEATURES", lambda job: job.fact("constraint") or NULL),
+    "f feature": ("FEATURES", lambda job: job.attribute("constraint") or NULL),
     "g groupname": ("GROUP", lambda job: job.owner[2] or NULL),
     "h oversubscribe": ("OVER_SUBSCRIBE", lambda job: "OK"),
     "i jobarrayid": ("JOBID", lambda job: job.id),
     "j name": ("NAME", lambda job: job.name),
-    "k comment": ("COMMENT", lambda job: job.fact("comment") or NULL),
+    "k comment": ("COMMENT", lambda job: job.attribute("comment") or NULL),
     "l timelimit": (
         "TIME_LIMIT",
         lambda job: format_length(job.limit) if job.limit else "UNLIMITED",
     ),
     "m minmemory": ("MIN_MEMORY", lambda job: job.least_memory),
-    "n reqnodes": ("REQ_NODES", lambda job: job.fact("nodelist")),
-    "o command": ("COMMAND", lambda job: job.fact("command") or NULL),
+    "n reqnodes": ("REQ_NODES", lambda job: job.attribute("nodelist")),
+    "o command": ("COMMAND", lambda job: job.attribute("command") or NULL),
     "p priority": ("PRIORITY", lambda job: f"{job.priority / 2**32:.14f}"),
     "q qos": ("QOS", lambda job: "normal"),
     "r reason": ("REASON", lambda job: job.reason),
@@ -75,7 +87,7 @@ FIELDS: tables.Fields = {
     "u username": ("USER", lambda job: job.owner[0]),
     "v reservation": ("RESERVATION", lambda job: NULL),
     "w wckey": ("WCKEY", lambda job: NULL),
-    "x excnodes": ("EXC_NODES", lambda job: job.fact("exclude")),
+    "x excnodes": ("EXC_NODES", lambda job: job.attribute("exclude")),
     "y nice": ("NICE", lambda job: -job.batch["priority"]),
     "z sct": ("S:C:T", lambda job: "*:*:*"),
     "A jobid": ("JOBID", lambda job: job.raw_id),
@@ -93,18 +105,18 @@ FIELDS: tables.Fields = {
     "M timeused": ("TIME", lambda job: format_length(job.elapsed)),
     "N nodelist": ("NODELIST", lambda job: job.node_list),
     "O contiguous": ("CONTIGUOUS", lambda job: 0),
-    "P partition": ("PARTITION", lambda job: job.stretch["pool"]),
+    "P partition": ("PARTITION", lambda job: job.record["pool"]),
     "Q prioritylong": ("PRIORITY", lambda job: job.priority),
     "R reasonlist": ("NODELIST(REASON)", _where_or_why),
     "S starttime": ("START_TIME", lambda job: format_moment(_start(job), "N/A")),
     "T state": ("STATE", lambda job: job.state),
     "U userid": ("UID", lambda job: job.owner[1]),
     "V submittime": ("SUBMIT_TIME", lambda job: format_moment(job.submitted, "")),
-    "W licenses": ("LICENSES", lambda job: job.fact("licenses") or NULL),
+    "W licenses": ("LICENSES", lambda job: job.attribute("licenses") or NULL),
     "X corespec": ("CORE_SPEC", lambda job: "N/A"),
     "Y schednodes": ("SCHEDNODES", lambda job: NULL),
-    "Z workdir": ("WORK_DIR", lambda job: job.fact("directory") or NULL),
-    "batchflag": ("BATCH_FLAG", lambda job: int(job.fact("kind") in ("batch", ""))),
+    "Z workdir": ("WORK_DIR", lambda job: job.attribute("directory") or NULL),
+    "batchflag": ("BATCH_FLAG", lambda job: int(job.attribute("kind") in ("batch", ""))),
     "cluster": ("CLUSTER", lambda job: CLUSTER),
     "cpus-per-task cpuspertask": ("CPUS_PER_TASK", lambda job: job.cpus_per_task),
     "eligibletime": (
@@ -116,7 +128,7 @@ FIELDS: tables.Fields = {
     "maxnodes": ("MAX_NODES", lambda job: job.n_nodes),
     "numtasks": ("TASKS", lambda job: job.n_tasks),
     "pendingtime": ("PENDING_TIME", lambda job: int((job.started or time.time()) - job.submitted)),
-    "requeue": ("REQUEUE", lambda job: int(not job.fact("once"))),
+    "requeue": ("REQUEUE", lambda job: int(not job.attribute("once"))),
     "restartcnt": ("RESTART_COUNT", lambda job: job.restarts),
     "stderr": ("STDERR", lambda job: job.file("stderr")),
     "stdin": ("STDIN", lambda job: job.file("stdin_file")),
@@ -150,7 +162,7 @@ def _columns(options: Options) -> list[tables.Column]:
     return tables.short_columns(options[chosen] if chosen == "format" else usual, FIELDS)
 
 
-def _jobs(server: Server, options: Options, ids: list[JobId]) -> list[Job]:
+def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJob]:
     states = parse_states(
         listed(options, "states") or (["PD"] if "start" in options else UNFINISHED)
     )
@@ -166,7 +178,7 @@ def _jobs(server: Server, options: Options, ids: list[JobId]) -> list[Job]:
     if order := options.get("sort", "S" * ("start" in options)):
         tables.sort_rows(jobs, order, FIELDS)
     else:
-        jobs.sort(key=lambda job: (job.stretch["pool"], CODES[job.state], -job.priority))
+        jobs.sort(key=lambda job: (job.record["pool"], CODES[job.state], -job.priority))
     return jobs
 
 
@@ -174,7 +186,7 @@ def main(words: list[str]) -> int:
     found = {name: os.environ.get(f"SQUEUE_{variable}") for name, variable in _VARIABLES.items()}
     options, words = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
     check_clusters(options.get("clusters"))
-    ids, columns, server = _ids(options, words), _columns(options), Server()
+    ids, columns, server = _ids(options, words), _columns(options), Controller()
     while True:
         jobs, has_header = _jobs(server, options, ids), "noheader" not in options
         if has_header and options.keys() & {"long", "iterate"}:

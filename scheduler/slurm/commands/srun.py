@@ -7,10 +7,10 @@ from ..environment import HANDED_OVER
 from ..job_options import SRUN, from_variables, merged
 from ..jobs import JobId
 from ..options import Options, unsupported
-from ..talking import CLUSTER, Refusal, Server, say
+from ..talking import CLUSTER, Controller, Refusal, say
 
 NO_ALLOCATION = "Unable to allocate resources"
-# In a job that a lone srun has made.
+# This is set in a job that a lone srun has submitted, whose one step gets all of it.
 _WHOLE = "FAIRQ_STEP_IS_WHOLE"
 _OF_THE_JOB = (
     "nodes",
@@ -41,7 +41,7 @@ def _options(given: Options, is_step: bool, is_quiet: bool = False) -> Options:
 
 
 def _take_over(name: str) -> None:
-    """The surroundings of the srun that is outside."""
+    """Take on the variables, directory and umask of the srun outside the job, from its file."""
     with open(path := os.path.join(os.environ["FAIRQ_IO"], name), encoding="utf-8") as file:
         surroundings = json.load(file)
     os.unlink(path)
@@ -56,9 +56,9 @@ def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> 
     from .. import holding
     from ..allocation import Allocation, failure
     from ..nodes import Rejection
-    from ..steps.plans import check_mpi
+    from ..steps.layout import check_mpi
 
-    options, server = _options(given, is_step=False), Server()
+    options, server = _options(given, is_step=False), Controller()
     try:
         allocation = Allocation(options, server, os.path.basename(command[0]))
         check_mpi(options, command, sum(allocation.shape.tasks))
@@ -80,22 +80,22 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
     import asyncio
 
     from .. import holding
-    from ..finding import find
+    from ..jobs import find
     from ..shape import named_nodes
 
     options = _options(given, is_step=True)
     try:
-        jobs = find(Server(), [JobId.parse(job_id)])
+        jobs = find(Controller(), [JobId.parse(job_id)])
     except ValueError:
         jobs = []
-    if len(jobs) != 1 or jobs[0].state != "RUNNING" or not jobs[0].fact("kind"):
+    if len(jobs) != 1 or jobs[0].state != "RUNNING" or not jobs[0].attribute("kind"):
         cause = (
             "Job is pending execution"
             if jobs and jobs[0].state == "PENDING"
             else "Invalid job id specified"
         )
         raise Refusal(f"Unable to confirm allocation for job {job_id}: {cause}")
-    # A terminal is on the node at which we enter.
+    # A terminal exists only on the node where the inner srun starts, so start it on the wanted one.
     wanted = named_nodes(options, "nodelist") if "pty" in options else []
     node = next((rank for rank, host in enumerate(jobs[0].hosts) if host in wanted), 0)
     if (code := asyncio.run(holding.step_in(jobs[0].path, words, "pty" in options, node))) is None:
@@ -104,7 +104,8 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
 
 
 def main(words: list[str]) -> int:
-    if is_handed_over := bool(words and words[0].startswith(HANDED_OVER)):
+    is_handed_over = bool(words and words[0].startswith(HANDED_OVER))
+    if is_handed_over:
         _take_over(words.pop(0).removeprefix(HANDED_OVER))
     given, command = SRUN.read(words, stops=True)
     SRUN.answer_help(given)
@@ -126,7 +127,7 @@ def main(words: list[str]) -> int:
     from ..steps.running import run_step
 
     options = _options(given, is_step=True, is_quiet=is_handed_over)
-    if env.pop(_WHOLE, None):  # These were for the allocation, and all of it is the step's.
+    if env.pop(_WHOLE, None):  # These options have already shaped the allocation.
         options = {name: value for name, value in options.items() if name not in _OF_THE_JOB}
     elif "dependency" in given or "begin" in given or "signal" in given:
         raise unsupported("--dependency, --begin and --signal for a step")

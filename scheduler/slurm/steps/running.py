@@ -1,71 +1,119 @@
-"""One step, from its start until its last task has ended."""
+"""Runs one job step: starts a supervisor on each node, and carries the tasks' streams and
+signals until the last has ended."""
 
+import json
 import os
 import signal
+import socket
+import sys
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 
 from ...model import describe_error
 from ...text.indices import format_runs, joined
 from .. import units
 from ..job_options import invalid, number
 from ..options import Options
-from ..talking import Refusal, say
-from . import frames, plans, reaching
-from .frames import Link
-from .output import Output
-from .placing import Step
-from .supervisor import RELAYED, Plan
+from ..talking import Controller, Refusal, say
+from . import layout, supervisor
+from .layout import JobStep
+from .supervisor import DIAL_SECONDS, RELAYED, FramedSocket, Plan
 
-# From SIGTERM to SIGKILL; and for which failures are gathered, to be told in one line.
-GRACE_SECONDS, GATHER_SECONDS = 30, 0.2
+# The time from SIGTERM to SIGKILL.
+GRACE_SECONDS = 30
+# Failures that come this close together are reported in one line.
+GATHER_SECONDS = 0.2
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGCONT)
 _ENDING = {signal.SIGTERM: signal.SIGTERM, signal.SIGINT: signal.SIGKILL}
 _ENDING |= dict.fromkeys((signal.SIGHUP, signal.SIGQUIT), signal.SIGKILL)
 NEVER = float("inf")
 
+NODES_AT_ONCE = 32
+# A node may still be starting when the first is ready.
+TRIES = 12
+_KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 30), (socket.TCP_KEEPCNT, 10))
+
 
 def run_step(options: Options, command: list[str]) -> int:
-    step = Step(options)
-    plans.check_mpi(options, command, step.n_tasks)
+    step = JobStep(options)
+    layout.check_mpi(options, command, step.n_tasks)
     try:
         limit = units.parse_limit(options.get("time", "0"))
     except ValueError:
         raise invalid("time") from None
     step_id, nodes = step.place()
-    of_nodes, streams = plans.plans_for(options, command, step, step_id, nodes)
-    if "pty" in options and not reaching.is_here(of_nodes[0]):
+    of_nodes, streams = layout.plans_for(options, command, step, step_id, nodes)
+    if "pty" in options and not is_here(of_nodes[0]):
         raise Refusal("within a job, --pty works only on this node: use `fairq exec --node`")
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not of_nodes[0]["appends"])
     files = {number: number for number in range(3)} | {
         number: os.open(path, flags if number else os.O_RDONLY, 0o666)
         for number, path in streams.shared.items()
     }
-    written = {frames.OUTPUT: files[1], frames.ERRORS: files[2]}
+    written = {supervisor.OUTPUT: files[1], supervisor.ERRORS: files[2]}
     output = Output(written, step.n_tasks, "label" in options, "unbuffered" not in options)
-    links = [*map(Link, reaching.start_all(of_nodes))]
-    return _Run(
+    links = [*map(FramedSocket, start_all(of_nodes))]
+    return _RunningStep(
         options, of_nodes, links, output, f"{os.environ['SLURM_JOB_ID']}.{step_id}"
     ).until_done(files[0], limit)
 
 
-class _Run:
-    """Threads carry the streams. What it must decide on comes as an event: a signal to pass on,
-    or a task's rank and its status, which is None if its node was lost."""
+class Output:
+    """Writes the tasks' output. With several tasks it writes whole lines, so that they do not
+    mix."""
 
     def __init__(
-        self, options: Options, of_nodes: list[Plan], links: list[Link], output: Output, name: str
+        self, files: dict[int, int], n_tasks: int, has_labels: bool, is_buffered: bool
+    ) -> None:
+        self._files, self._width = files, len(str(n_tasks - 1)) * has_labels
+        self._is_by_lines = has_labels or (is_buffered and n_tasks > 1)
+        self._unended: dict[tuple[int, int], bytes] = {}
+        self._writing = Lock()
+
+    def add(self, stream: int, rank: int, block: bytes) -> None:
+        if self._is_by_lines:
+            block = self._unended.pop((stream, rank), b"") + block
+            end = block.rfind(b"\n") + 1 or len(block) * (len(block) > supervisor.BLOCK_BYTES)
+            block, self._unended[stream, rank] = block[:end], block[end:]
+        self._write(stream, rank, block)
+
+    def end(self, rank: int) -> None:
+        for stream in self._files:
+            self._write(stream, rank, self._unended.pop((stream, rank), b""))
+
+    def _write(self, stream: int, rank: int, block: bytes) -> None:
+        if self._width and block:
+            label = b"%*d: " % (self._width, rank)
+            block = b"".join(
+                label + line + b"\n" for line in block.removesuffix(b"\n").split(b"\n")
+            )
+        with self._writing:
+            while block:
+                block = block[os.write(self._files[stream], block) :]
+
+
+class _RunningStep:
+    """Threads carry the streams, and the main thread handles events. An event is a signal to pass
+    on, or a task's rank and exit status, which is None if its node was lost."""
+
+    def __init__(
+        self,
+        options: Options,
+        of_nodes: list[Plan],
+        links: list[FramedSocket],
+        output: Output,
+        name: str,
     ) -> None:
         self._options, self._output, self._name = options, output, name
-        # With each, its answers to blocks of input: True for one taken, False once it has ended.
+        # A node's queue gets True when it has taken a block of input, and False when it has ended.
         self._nodes = list(zip(of_nodes, links, [SimpleQueue[bool]() for _ in links], strict=True))
         self._node_of = {task["rank"]: plan["name"] for plan in of_nodes for task in plan["tasks"]}
         self._events = SimpleQueue[int | tuple[int, int | None]]()
-        self._untold: dict[tuple[str, int | None], list[int]] = {}
+        self._unreported: dict[tuple[str, int | None], list[int]] = {}
         self._stop_at = self._kill_at = NEVER
-        self._code, self._patience = 0, number(options, "wait", 0)
+        self._code, self._wait_seconds = 0, number(options, "wait", 0)
 
     def until_done(self, stdin: int, limit: float | None) -> int:
         for each in (*_PASSED_ON, *_ENDING):
@@ -80,18 +128,18 @@ class _Run:
                 event = self._events.get(timeout=GATHER_SECONDS)
                 self._on_signal(event) if isinstance(event, int) else self._on_end(*event)
             except Empty:
-                self._tell_failures()
-            self._keep_time()
-        self._tell_failures()
+                self._report_failures()
+            self._enforce_deadlines()
+        self._report_failures()
         return self._code
 
-    def _read(self, plan: Plan, link: Link, taken: SimpleQueue[bool]) -> None:
+    def _read(self, plan: Plan, link: FramedSocket, taken: SimpleQueue[bool]) -> None:
         left = {task["rank"] for task in plan["tasks"]}
         try:
             for kind, rank, content in link.frames():
-                if kind == frames.TAKEN:
+                if kind == supervisor.TAKEN:
                     taken.put(True)
-                elif kind == frames.STATUS:
+                elif kind == supervisor.STATUS:
                     self._output.end(rank)
                     left.remove(rank)
                     self._events.put((rank, int(content)))
@@ -100,27 +148,27 @@ class _Run:
         except OSError as error:
             if not isinstance(error, BrokenPipeError):
                 say(f"error: cannot write the tasks' output: {describe_error(error)}")
-            link.send(frames.SIGNAL, signal.SIGKILL)
+            link.send(supervisor.SIGNAL, signal.SIGKILL)
         taken.put(False)
         for rank in left:
             self._events.put((rank, None))
 
     def _feed(self, stdin: int) -> None:
-        """Every task gets all of it, as fast as the slowest takes it."""
-        # In the background, it has none.
+        """Copy standard input to every task, as fast as the slowest takes it."""
+        # Reading a terminal from the background must fail, and not stop the process.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
         block, takers = b".", [(link, taken) for _, link, taken in self._nodes]
         while block and takers:
             block = b""
             with suppress(OSError):
-                block = os.read(stdin, frames.BLOCK_BYTES)
+                block = os.read(stdin, supervisor.BLOCK_BYTES)
             for link, _ in takers:
-                link.send(frames.INPUT, 0, block)
+                link.send(supervisor.INPUT, 0, block)
             takers = [(link, taken) for link, taken in takers if block and taken.get()]
 
     def _send(self, number: int) -> None:
         for _, link, _ in self._nodes:
-            link.send(frames.SIGNAL, number)
+            link.send(supervisor.SIGNAL, number)
 
     def _on_signal(self, number: int) -> None:
         if number in _PASSED_ON:
@@ -137,26 +185,27 @@ class _Run:
     def _on_end(self, rank: int, status: int | None) -> None:
         node = self._node_of.pop(rank)
         if status != 0:
-            self._untold.setdefault((node, status), []).append(rank)
+            self._unreported.setdefault((node, status), []).append(rank)
             self._code = max(
                 self._code, 1 if status is None else status if status > 0 else 128 - status
             )
         is_fatal = status is None or (status and self._options.get("kill-on-bad-exit", "0") != "0")
         if is_fatal and self._node_of and self._kill_at == NEVER:
-            self._tell_failures()
+            self._report_failures()
             self._stop(f"Terminating StepId={self._name}")
-        elif self._patience and self._kill_at == NEVER:
-            self._stop_at = min(self._stop_at, time.monotonic() + self._patience)
+        elif self._wait_seconds and self._kill_at == NEVER:
+            self._stop_at = min(self._stop_at, time.monotonic() + self._wait_seconds)
 
-    def _keep_time(self) -> None:
-        if (now := time.monotonic()) > self._kill_at:
+    def _enforce_deadlines(self) -> None:
+        now = time.monotonic()
+        if now > self._kill_at:
             self._send(signal.SIGKILL)
         elif now > self._stop_at:
             self._code = max(self._code, 1)
             self._stop(f"error: *** STEP {self._name} CANCELLED DUE TO TIME LIMIT ***")
 
-    def _tell_failures(self) -> None:
-        for (node, status), ranks in self._untold.items():
+    def _report_failures(self) -> None:
+        for (node, status), ranks in self._unreported.items():
             tasks = format_runs(joined(range(rank, rank + 1) for rank in sorted(ranks)))
             if status is None:
                 how = "Node failure"
@@ -167,4 +216,103 @@ class _Run:
                     else str(signal.strsignal(-status))
                 )
             say(f"error: {node}: task{'s' * (len(ranks) > 1)} {tasks}: {how}")
-        self._untold.clear()
+        self._unreported.clear()
+
+
+def is_here(plan: Plan) -> bool:
+    return bool(plan["node"] == int(os.environ.get("FAIRQ_NODE_RANK", 0)))
+
+
+def start_all(plans: list[Plan]) -> list[socket.socket]:
+    """Start a supervisor for each plan. No task starts here until the other nodes are reached."""
+    remote = [plan for plan in plans if not is_here(plan)]
+    local = [_fork(plan) for plan in plans if is_here(plan)]
+    connections = iter(_start_elsewhere(remote) if remote else ())
+    for connection in local:
+        connection.sendall(b".")
+    return [local[0] if is_here(plan) else next(connections) for plan in plans]
+
+
+def _fork(plan: Plan) -> socket.socket:
+    """Fork the local supervisor, which waits for one byte. Call this before any thread starts."""
+    ours, theirs = socket.socketpair()
+    if not os.fork():
+        ours.close()
+        if all(supervisor.TERMINAL not in task["streams"] for task in plan["tasks"]):
+            os.setpgid(0, 0)  # Keep it out of srun's group, which `timeout` signals whole.
+        supervisor.serve(plan, theirs) if theirs.recv(1) else os._exit(0)
+    theirs.close()
+    return ours
+
+
+def _start_elsewhere(plans: list[Plan]) -> list[socket.socket]:
+    import asyncio  # A step on one node is spared this import.
+
+    address = os.environ["FAIRQ_NODE"]
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    # Listen on every address, since this node's name may resolve to loopback on the node itself.
+    with socket.create_server(("", 0), family=family, backlog=len(plans) + 64) as listener:
+        for plan in plans:
+            plan |= {"srun": (address, listener.getsockname()[1]), "secret": os.urandom(16).hex()}
+        asyncio.run(_dispatch(plans))
+        return _accept(listener, [plan["secret"].encode() for plan in plans])
+
+
+async def _dispatch(plans: list[Plan]) -> None:
+    import asyncio
+
+    from ...client.sessions import BrokenOff, execute
+    from ...model import Problem
+    from ...model.sessions import SessionSpec
+
+    job = "/batches/{FAIRQ_BATCH_ID}/jobs/{FAIRQ_JOB_ID}".format_map(os.environ)
+    command, room = (
+        [sys.executable, "-EP", "-m", supervisor.__name__],
+        asyncio.Semaphore(NODES_AT_ONCE),
+    )
+
+    async def start(plan: Plan) -> None:
+        for tries_left in reversed(range(TRIES)):
+            try:
+                async with room:
+                    wanted = SessionSpec("exec", command, node=plan["node"])
+                    code, _, said = await execute(
+                        Controller, job, wanted, json.dumps(plan).encode()
+                    )
+            except (Problem, BrokenOff) as error:
+                # Once a session has been open, its tasks may have started.
+                is_passing = (
+                    error.code == "refused" if isinstance(error, Problem) else not error.was_open
+                )
+                if tries_left and is_passing:
+                    await asyncio.sleep(1)
+                    continue
+                code, said = 1, str(error).encode()
+            if code:
+                raise Refusal(
+                    f"cannot start tasks on {plan['name']}: {said.decode(errors='replace').strip()}"
+                )
+            return
+
+    await asyncio.gather(*map(start, plans))
+
+
+def _accept(listener: socket.socket, secrets: list[bytes]) -> list[socket.socket]:
+    """Accept the supervisors, which have all connected by now. A peer without a secret is
+    dropped."""
+    found: dict[bytes, socket.socket] = {}
+    listener.settimeout(DIAL_SECONDS)
+    while len(found) < len(secrets):
+        connection, secret = listener.accept()[0], b""
+        connection.settimeout(2)
+        with suppress(OSError):
+            secret = connection.recv(len(secrets[0]), socket.MSG_WAITALL)
+        if secret not in secrets or secret in found:
+            connection.close()
+            continue
+        connection.settimeout(None)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEP_ALIVE:
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+        found[secret] = connection
+    return [found[secret] for secret in secrets]

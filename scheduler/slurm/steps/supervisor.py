@@ -1,30 +1,43 @@
-"""Runs a step's tasks on one node. On srun's own it is a fork, and on another a command that `exec`
-starts. That one leaves its session and dials srun, so that it outlasts a restart of the server."""
+"""Runs a step's tasks on one node, and defines the frames that it exchanges with srun.
+
+On srun's own node the supervisor is a fork of srun. On another, `exec` starts it, and it connects
+to srun directly, so that it outlasts a restart of the server.
+"""
 
 import json
 import os
 import selectors
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import IO, Any
 
-from . import frames
-from .frames import Link
+# A node sends a task's output, errors and exit status, and confirms each block of input.
+OUTPUT, ERRORS, STATUS, TAKEN = range(1, 5)
+# A node is sent blocks of input, the last one empty, and signals, with their number as the task.
+INPUT, SIGNAL = 5, 6
+BLOCK_BYTES = 2**16
+
+_HEAD = struct.Struct("!BII")
+Frame = tuple[int, int, bytes]
+"""The kind of frame, the rank of its task, and its content."""
 
 Plan = dict[str, Any]
 
-# As a task's stream: one that srun carries; and its own terminal.
+# A task's stream is a path, or one of these: a pipe that srun relays, or srun's terminal.
 RELAYED, TERMINAL = "", "terminal"
 DIAL_SECONDS = 30
-# srun passes on a SIGTERM. If one came here as well, every process of the job has had it.
+# srun passes on a SIGTERM. If one also comes here directly within this time, every process of the
+# job has had it, and it is not sent again.
 SAME_SIGNAL_SECONDS = 0.2
-# Those of srun's would be wrong on another node.
+# These come from the supervisor's own environment, since srun's would be wrong on another node.
 _OF_A_NODE = (
     "FAIRQ_IO",
     "FAIRQ_NODE",
@@ -43,11 +56,27 @@ _FOR_SRUN = (
 )
 
 
+class FramedSocket:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket, self._sending = connection, Lock()
+
+    def send(self, kind: int, task: int = 0, content: bytes = b"") -> None:
+        with self._sending, suppress(OSError):  # The reader of this socket reports the break.
+            self.socket.sendall(_HEAD.pack(kind, task, len(content)) + content)
+
+    def frames(self) -> Iterator[Frame]:
+        """Yield frames until the other side closes the connection."""
+        with self.socket.makefile("rb") as stream, suppress(OSError):
+            while len(head := stream.read(_HEAD.size)) == _HEAD.size:
+                kind, task, size = _HEAD.unpack(head)
+                yield kind, task, stream.read(size)
+
+
 def _variables(plan: Plan, task: Plan) -> dict[str, str]:
     env = plan["env"] | {name: os.environ[name] for name in _OF_A_NODE if name in os.environ}
     if not os.path.isdir(env.get("TMPDIR", "")):
         env["TMPDIR"] = os.environ.get("TMPDIR", "/tmp")
-    # The job's, of this node. A script's own CUDA_VISIBLE_DEVICES does not reach its steps.
+    # These are the job's GPUs on this node. A script's CUDA_VISIBLE_DEVICES does not reach steps.
     devices = os.environ.get("SLURM_JOB_GPUS", "").split(",")
     env["CUDA_VISIBLE_DEVICES"] = ",".join(devices[at] for at in task["gpus"] if at < len(devices))
     if task["gpus"]:
@@ -56,7 +85,7 @@ def _variables(plan: Plan, task: Plan) -> dict[str, str]:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, link: Link) -> None:
+    def __init__(self, plan: Plan, link: FramedSocket) -> None:
         self._plan, self._link = plan, link
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._groups, self._inputs = list[int](), list[IO[bytes]]()
@@ -79,7 +108,7 @@ class Supervisor:
             ended = [rank for rank, process in self._running.items() if process.poll() is not None]
             self._copy_output(0 if ended else None)
             for rank in ended:
-                self._link.send(frames.STATUS, rank, b"%d" % self._running.pop(rank).returncode)
+                self._link.send(STATUS, rank, b"%d" % self._running.pop(rank).returncode)
         self._signal(signal.SIGKILL)
 
     def _start(self, task: Plan) -> None:
@@ -103,12 +132,12 @@ class Supervisor:
         except OSError as error:
             what = "execve()" if error.filename == plan["command"][0] else "cannot open"
             said = f"slurmstepd: error: {what}: {error.filename}: {error.strerror}\n"
-            self._link.send(frames.ERRORS, rank, os.fsencode(said))
-            self._link.send(frames.STATUS, rank, b"%d" % (error.errno or 1))
+            self._link.send(ERRORS, rank, os.fsencode(said))
+            self._link.send(STATUS, rank, b"%d" % (error.errno or 1))
             return
         self._groups.append(process.pid if stdin is None else -process.pid)
         self._inputs += filter(None, [process.stdin])
-        for kind, pipe in ((frames.OUTPUT, process.stdout), (frames.ERRORS, process.stderr)):
+        for kind, pipe in ((OUTPUT, process.stdout), (ERRORS, process.stderr)):
             if pipe:
                 self._selector.register(pipe, selectors.EVENT_READ, (kind, rank))
 
@@ -122,9 +151,11 @@ class Supervisor:
         return files.enter_context(open(path, "ab" if is_written else "rb"))
 
     def _copy_output(self, seconds: float | None) -> None:
-        """One read takes all that a pipe can hold."""
+        """Each read is large enough to empty a pipe, so an ended task's output is never left
+        behind."""
         for key, _ in self._selector.select(seconds):
-            if (block := os.read(key.fd, 2**20)) and key.data:
+            block = os.read(key.fd, 2**20)
+            if block and key.data:
                 self._link.send(key.data[0], key.data[1], block)
             elif not block:
                 self._selector.unregister(key.fileobj)
@@ -136,7 +167,7 @@ class Supervisor:
 
     def _listen(self) -> None:
         for kind, number, content in self._link.frames():
-            if kind == frames.INPUT:
+            if kind == INPUT:
                 self._blocks.put(content)
                 continue
             time.sleep(SAME_SIGNAL_SECONDS * (number == signal.SIGTERM))
@@ -152,20 +183,20 @@ class Supervisor:
                     rest = memoryview(block)
                     while rest:
                         rest = rest[pipe.write(rest) :]
-            self._link.send(frames.TAKEN)
+            self._link.send(TAKEN)
         for pipe in self._inputs:
             pipe.close()
 
 
 def serve(plan: Plan, connection: socket.socket) -> None:
-    """In a process of its own, which it ends."""
+    """Run the plan, and then end this process."""
     try:
-        Supervisor(plan, Link(connection)).run()
+        Supervisor(plan, FramedSocket(connection)).run()
         # Closing with input unread would reset the connection, and lose what was last sent.
         connection.shutdown(socket.SHUT_WR)
         connection.settimeout(DIAL_SECONDS)
         with suppress(OSError):
-            while connection.recv(frames.BLOCK_BYTES):
+            while connection.recv(BLOCK_BYTES):
                 pass
     except BaseException:  # noqa: BLE001 (a fork must not return into srun's own code)
         sys.excepthook(*sys.exc_info())
