@@ -52,9 +52,8 @@ class Allocation:
     ) -> None:
         self._options, self._server = options, server
         self.name = options.get("job-name") or name
-        self.directory = (
-            os.path.join(current_directory(), options.get("chdir", "")).removesuffix("/") or "/"
-        )
+        directory = os.path.join(current_directory(), options.get("chdir", ""))
+        self.directory = directory.removesuffix("/") or "/"
         self.shape = shape = _shape_in_any(options, Inventory(server))
         self.job: Json = shape.fields | {"name": self.name[:255], "slurm": True, "api_access": True}
         self.job |= {"cwd": literal(self.directory), "umask": own_umask()}
@@ -105,9 +104,8 @@ class Allocation:
         options, batch = self._options, self.batch
         batch["held"] = "hold" in options
         if "nice" in options:
-            batch["priority"] = (
-                -(number(options, "nice", -(10**9)) or 0) if options["nice"] else -100
-            )
+            nice = number(options, "nice", -(10**9)) if options["nice"] else 100
+            batch["priority"] = -(nice or 0)
         if "begin" in options:
             try:
                 batch["not_before"] = units.for_the_api(units.parse_moment(options["begin"]))

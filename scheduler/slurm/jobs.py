@@ -235,14 +235,9 @@ class SlurmJob:
     def reason(self) -> str:
         waiting = self.record["waiting"]
         if waiting and self.state == "PENDING":
-            is_throttled = waiting["reason"] == "limit" and waiting["detail"].startswith(
-                "its array"
-            )
-            return (
-                "JobArrayTaskLimit"
-                if is_throttled
-                else _REASONS.get(waiting["reason"], "Resources")
-            )
+            if waiting["reason"] == "limit" and waiting["detail"].startswith("its array"):
+                return "JobArrayTaskLimit"
+            return _REASONS.get(waiting["reason"], "Resources")
         if self.state == "FAILED":
             return "NonZeroExitCode" if self.status[0] else "JobLaunchFailure"
         return "Dependency" if self.is_unmet else _ENDINGS.get(self.state, "None")
@@ -314,14 +309,9 @@ class SlurmJob:
         ):
             return os.devnull if field == "stdin_file" else ""
         task = patterns.NO_TASK if self.is_several else self.task_text or patterns.NO_TASK
-        values = {
-            "A": self.batch["id"],
-            "a": task,
-            "j": self.raw_id,
-            "J": self.raw_id,
-            "s": "batch",
-        }
-        values |= {"u": self.owner[0], "x": self.name, "n": 0, "t": 0, "N": [*self.hosts, "%N"][0]}
+        values = {"A": self.batch["id"], "a": task, "j": self.raw_id, "J": self.raw_id}
+        values |= {"s": "batch", "u": self.owner[0], "x": self.name, "n": 0, "t": 0}
+        values["N"] = self.hosts[0] if self.hosts else "%N"
         return os.path.join(self.attribute("directory"), patterns.with_values(pattern, values))
 
     @property
@@ -336,12 +326,9 @@ class SlurmJob:
 
     @property
     def priority(self) -> int:
-        is_held = self.reason == "JobHeldUser"
-        return (
-            0
-            if is_held
-            else max(1, _TOP_PRIORITY - self.batch["id"] + 10_000 * self.batch["priority"])
-        )
+        if self.reason == "JobHeldUser":
+            return 0
+        return int(max(1, _TOP_PRIORITY - self.batch["id"] + 10_000 * self.batch["priority"]))
 
     @property
     def limit(self) -> float | None:
@@ -363,10 +350,8 @@ class SlurmJob:
     def ended(self) -> float | None:
         if self.state in UNFINISHED:
             return None
-        return (
-            units.seconds_of(self.attempt.get("finished_at") or self.batch["finished_at"])
-            or time.time()
-        )
+        finished_at = self.attempt.get("finished_at") or self.batch["finished_at"]
+        return units.seconds_of(finished_at) or time.time()
 
     @property
     def expected_end(self) -> float | None:
@@ -393,11 +378,8 @@ DEPENDENCIES = {"after": "start", "afterok": "success", "afternotok": "failure",
 
 def _dependency_text(dependency: Json) -> str:
     kind = next(kind for kind, on in DEPENDENCIES.items() if on == dependency["on"])
-    other = (
-        make_key(dependency["batch"], dependency["job"])
-        if dependency["job"]
-        else dependency["batch"]
-    )
+    batch, job = dependency["batch"], dependency["job"]
+    other = make_key(batch, job) if job else batch
     return f"aftercorr:{other}_*" if dependency["each"] else f"{kind}:{other}"
 
 

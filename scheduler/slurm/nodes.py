@@ -44,9 +44,8 @@ def used_cores(instance: Json) -> int:
 def gres_of(instance: Json, is_in_use: bool = False) -> str:
     counts = {"gpu": instance["gpus"]} | instance["resources"]
     free = {"gpu": instance["free_gpus"]} | instance["free_resources"] if is_in_use else {}
-    return (
-        ",".join(f"{name}:{n - free.get(name, 0)}" for name, n in counts.items() if n) or "(null)"
-    )
+    items = [f"{name}:{n - free.get(name, 0)}" for name, n in counts.items() if n]
+    return ",".join(items) or "(null)"
 
 
 def label_for(feature: str, instance: Json) -> tuple[str, str] | None:
@@ -98,9 +97,8 @@ class Inventory:
 
     @cached_property
     def instances(self) -> list[Json]:
-        return [
-            each for each in self._server.get("/instances")["instances"] if each["state"] != "Gone"
-        ]
+        listed = self._server.get("/instances")["instances"]
+        return [each for each in listed if each["state"] != "Gone"]
 
     def pool(self, name: str) -> Json:
         if name not in self.pools:

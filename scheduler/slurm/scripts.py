@@ -115,11 +115,9 @@ def _file(pattern: str, allocation: Allocation, is_array: bool) -> str:
             return "${FAIRQ_BATCH_ID}${FAIRQ_JOB_ID:08}"
         if letter in "AjJ" or (letter == "a" and is_array):
             return f"${{FAIRQ_{'INDEX' if letter == 'a' else 'BATCH_ID'}:0{width}}}"
-        return (
-            "${FAIRQ_NODE}"
-            if letter == "N"
-            else variables.as_data(patterns.padded(letter, width, known))
-        )
+        if letter == "N":
+            return "${FAIRQ_NODE}"
+        return variables.as_data(patterns.padded(letter, width, known))
 
     if pattern.lower() == "none":
         return os.devnull

@@ -71,7 +71,7 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
     if job.workdir and is_relative(job.workdir):
         cause = "must be where a tar archive is, such as batch:code.tar.gz. To send a folder, use"
         raise invalid(f"{path}.workdir", f"{cause} the command line or the SDK")
-    # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
+    # A $ in the middle of a directory's name is left as it is, as stored jobs have it.
     for part in (job.cwd or "").split("/"):
         if part.startswith("$"):
             _check_variables(f"{path}.cwd", part, job, has_memory)

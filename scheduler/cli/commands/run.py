@@ -12,13 +12,12 @@ from ...client.login import current_login
 from ...model import Problem
 from ...model.sessions import SessionSpec
 from ..arguments import Target, given, with_flags
-from ..merged_logs import interleaved, merged
 from ..output import print_json, say
 from ..patience import PatientConnection, connect
 from ..signals import FatalSignal, SignalTrap
 from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
-from .logs import announce_wait, copy
+from .logs import announce_wait, copy, interleaved, merged
 
 commands = typer.Typer()
 

@@ -1,7 +1,12 @@
-"""From a server's flags to a running server, with or without a worker of its own."""
+"""From a server's flags to a running server, with or without the worker of `fairq up`."""
 
+import asyncio
+import contextlib
 import logging
 import os
+import signal
+import subprocess
+import sys
 import uuid
 from functools import partial
 from pathlib import Path
@@ -21,19 +26,23 @@ from ...model.quantities import parse_duration
 from ...model.requests import PutPool
 from ...model.specs import check_name
 from ...runtime.directories import state_directory
+from ...runtime.held_lock import holder, start_holding
 from ...runtime.logs import set_up_logs
+from ...runtime.loops import Loop
 from ...runtime.process import Stop, run_service
 from ...server.config import ServerConfig
 from ...server.start import run_server
 from ...server.term import own_token
+from ...worker.config import WorkerConfig
 from ..arguments import parse_pairs
-from .local_worker import LocalWorker
 from .worker import Flags, with_paths_expanded, worker_config
 
 log = logging.getLogger(__name__)
 
 # MySQL counts silence in whole seconds, and half a lease must be one.
 SHORTEST_LEASE_MS = 2_000
+# How often `fairq up` checks that its worker is alive.
+CHECK_SECONDS = 1.0
 
 
 def _server_config(flags: Flags) -> ServerConfig:
@@ -142,3 +151,72 @@ async def _share_filesystem(services: Services, shared: bool) -> None:
         with driver.answers.watch(request.id) as watch:
             await driver.recorder.record(request, PutPool("default", {"shared_filesystem": shared}))
             await watch.wait(None)
+
+
+class LocalWorker:
+    """Like any worker it outlives a server that is killed, so that no job runs twice, and the next
+    `fairq up` adopts it. It holds a lock for as long as it lives, which shows that it is there."""
+
+    def __init__(self, config: WorkerConfig, lock: Path, more_flags: list[str]) -> None:
+        self._lock = lock
+        self._token = config.token
+        self._child: subprocess.Popen[bytes] | None = None
+        self._url = config.urls[0]
+        self._flags = [
+            *more_flags,
+            f"--url={self._url}",
+            f"--name={config.name}",
+            f"--cores={config.cpu}m",
+            f"--memory={config.memory}B",
+            f"--runtime={config.runtime}",
+            f"--image-cache={config.image_cache}B",
+            *([] if config.gpus is None else [f"--gpus={config.gpus}"]),
+            *(f"--image-alias={name}={to}" for name, to in config.image_aliases.items()),
+            *(f"--hide={path}" for path in config.hidden),
+            *([] if config.cgroups else ["--no-cgroups"]),
+            f"--kill-grace={config.kill_grace}",
+            f"--linger={config.linger}",
+            f"--max-processes={config.max_processes}",
+            f"--log-cap={config.log_cap}B",
+            *(f"--label={name}={value}" for name, value in config.labels.items()),
+            *(f"--resource={name}={count}" for name, count in config.resources.items()),
+            *([f"--address={config.address}"] if config.address else []),
+            *(["--trust-users"] if config.trust_users else []),
+        ]
+
+    async def __aenter__(self) -> None:
+        if living := holder(self._lock):
+            _, its_url = living
+            if its_url == self._url:
+                log.info("the worker of the last `fairq up` still runs, and goes on as it was")
+            else:  # It dials an address that nothing serves any more.
+                await self._stop()
+        await self._start_if_absent()
+        self._watcher = asyncio.create_task(
+            Loop("local worker", self._start_if_absent, CHECK_SECONDS).run()
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        self._watcher.cancel()
+        await self._stop()
+
+    async def _start_if_absent(self) -> bool:
+        if holder(self._lock):
+            return False
+        if self._child:
+            log.warning("the worker exited with code %d; starting another", self._child.wait())
+        env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
+        command = [sys.executable, "-Pm", "fairq", "worker", f"--child-of={os.getpid()}"]
+        env["FAIRQ_TOKEN"] = self._token
+        self._child = start_holding(self._lock, command + self._flags, self._url, env=env)
+        return False
+
+    async def _stop(self) -> None:
+        if living := holder(self._lock):
+            pid, _ = living
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGINT)
+        while holder(self._lock):
+            await asyncio.sleep(0.02)
+        if self._child:
+            self._child.wait()

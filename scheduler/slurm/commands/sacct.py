@@ -204,13 +204,9 @@ def _jobs(options: Options, ids: list[JobId]) -> list[SlurmJob]:
 
 
 def _rows(jobs: list[SlurmJob], options: Options, ids: list[JobId]) -> Iterator[AccountingRow]:
-    unit = (
-        options["units"].upper()[:1]
-        if "units" in options
-        else ""
-        if "noconvert" in options
-        else None
-    )
+    unit = "" if "noconvert" in options else None
+    if "units" in options:
+        unit = options["units"].upper()[:1]
     if "units" in options and unit not in ("K", "M", "G", "T", "P"):
         raise Refusal(f"Invalid unit type '{options['units']}'. Possible options are 'KMGTP'")
     whole, of_steps = (

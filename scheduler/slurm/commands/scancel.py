@@ -55,14 +55,8 @@ def _paths(chosen: list[SlurmJob], named: list[SlurmJob], ids: list[JobId]) -> l
 def _send(server: Controller, paths: list[str], signal: Json | None) -> int:
     code, own = 0, os.environ.get("FAIRQ_BATCH_ID")
     outlast_own_job()
-    is_own_end = (
-        not signal
-        and os.environ.get("FAIRQ_IO")
-        and {
-            f"/batches/{own}",
-            f"/batches/{own}/jobs/{os.environ.get('FAIRQ_JOB_ID')}",
-        }.intersection(paths)
-    )
+    own_paths = {f"/batches/{own}", f"/batches/{own}/jobs/{os.environ.get('FAIRQ_JOB_ID')}"}
+    is_own_end = not signal and os.environ.get("FAIRQ_IO") and own_paths.intersection(paths)
     if is_own_end:
         pthread_sigmask(SIG_BLOCK, [SIGTERM])
     for path in sorted(paths, key=lambda path: path.split("/")[2] == own):

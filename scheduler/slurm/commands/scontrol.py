@@ -394,9 +394,8 @@ def _requeue(words: list[str], hold: bool) -> int:
             raise Problem(409, "refused", "Requested operation is presently disabled")
         outlast_own_job()
         refusal = None
-        for job in sorted(
-            (t for some in started for t in some.each()), key=lambda t: t.is_this_one
-        ):
+        tasks = (task for some in started for task in some.each())
+        for job in sorted(tasks, key=lambda task: task.is_this_one):
             try:
                 server.change("POST", f"{job.path}/requeue", {"hold": hold})
             except Problem as problem:

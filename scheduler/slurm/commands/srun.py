@@ -89,11 +89,8 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
     except ValueError:
         jobs = []
     if len(jobs) != 1 or jobs[0].state != "RUNNING" or not jobs[0].attribute("kind"):
-        cause = (
-            "Job is pending execution"
-            if jobs and jobs[0].state == "PENDING"
-            else "Invalid job id specified"
-        )
+        is_pending = jobs and jobs[0].state == "PENDING"
+        cause = "Job is pending execution" if is_pending else "Invalid job id specified"
         raise Refusal(f"Unable to confirm allocation for job {job_id}: {cause}")
     # A terminal exists only on the node where the inner srun starts, so start it on the wanted one.
     wanted = named_nodes(options, "nodelist") if "pty" in options else []
@@ -114,9 +111,8 @@ def main(words: list[str]) -> int:
         return 0
     if not command:
         raise Refusal("srun: fatal: No command given to execute.", is_bare=True)
-    if ":" in command and any(
-        word.startswith("-") for word in command[command.index(":") + 1 :][:1]
-    ):
+    after_colon = command[command.index(":") + 1 :] if ":" in command else []
+    if after_colon and after_colon[0].startswith("-"):
         raise unsupported("heterogeneous jobs")
     env = os.environ
     own = env.get("SLURM_JOB_ID") if env.get("SLURM_CLUSTER_NAME") == CLUSTER else None

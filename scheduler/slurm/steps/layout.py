@@ -46,10 +46,8 @@ class StepNode(NamedTuple):
 def allocated() -> list[StepNode]:
     env = os.environ
     names = env.get("FAIRQ_HOSTS", env["FAIRQ_NODE"]).split(",")
-    cpus, gpus = (
-        units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", "")),
-        env.get("SLURM_JOB_GPUS"),
-    )
+    cpus = units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    gpus = env.get("SLURM_JOB_GPUS")
     cpus = cpus if len(cpus) == len(names) else [max(1, int(float(env["FAIRQ_CPU"])))] * len(names)
     devices = [*range(gpus.count(",") + 1 if gpus else 0)]
     return [StepNode(rank, name, [*range(cpus[rank])], devices) for rank, name in enumerate(names)]
@@ -128,9 +126,8 @@ class JobStep:
 
     def _share_of(self, node: StepNode, tasks: int) -> StepNode:
         cpus = node.cpus[: tasks * self.cpus_per_task] if self._is_exact else node.cpus
-        return node._replace(
-            cpus=cpus, gpus=node.gpus[: self.gpus.on_node(tasks, self._n_nodes)], tasks=tasks
-        )
+        gpus = node.gpus[: self.gpus.on_node(tasks, self._n_nodes)]
+        return node._replace(cpus=cpus, gpus=gpus, tasks=tasks)
 
     def _free_part(self, file: int, node: StepNode) -> StepNode:
         """Lock the node's free cores and GPUs, and return them. `place` releases the locks."""
@@ -156,9 +153,8 @@ class JobStep:
                 self._eligible if overlaps else [self._free_part(file, n) for n in self._eligible]
             )
             fcntl.lockf(file, fcntl.LOCK_UN, 0, 1)
-            if nodes and len({node.name for node in nodes}.intersection(named)) >= min(
-                len(named), len(nodes)
-            ):
+            n_named = len({node.name for node in nodes or ()}.intersection(named))
+            if nodes and n_named >= min(len(named), len(nodes)):
                 break
             fcntl.lockf(file, fcntl.LOCK_UN)
             if "immediate" in self._options:
@@ -179,10 +175,9 @@ class JobStep:
 
 
 def _take(file: int, node: StepNode, half: int, unit: int) -> bool:
+    offset = 1 + (2 * node.rank + half) * _BYTES + unit
     try:
-        fcntl.lockf(
-            file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 1 + (2 * node.rank + half) * _BYTES + unit
-        )
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
     except (BlockingIOError, PermissionError):
         return False
     return True
@@ -277,9 +272,8 @@ class Streams:
             if _is_file(pattern) and descriptor not in self.shared:
                 streams.append(self._path(pattern, {"t": rank, "n": node_id, "N": node.name}))
             else:
-                is_cut_off = pattern.lower() == "none" or (
-                    pattern.isdigit() and int(pattern) != rank
-                )
+                is_for_another = pattern.isdigit() and int(pattern) != rank
+                is_cut_off = pattern.lower() == "none" or is_for_another
                 streams.append(os.devnull if is_cut_off else RELAYED)
         return streams
 

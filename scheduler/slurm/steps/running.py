@@ -55,9 +55,8 @@ def run_step(options: Options, command: list[str]) -> int:
     written = {supervisor.OUTPUT: files[1], supervisor.ERRORS: files[2]}
     output = Output(written, step.n_tasks, "label" in options, "unbuffered" not in options)
     links = [*map(FramedSocket, start_all(of_nodes))]
-    return _RunningStep(
-        options, of_nodes, links, output, f"{os.environ['SLURM_JOB_ID']}.{step_id}"
-    ).until_done(files[0], limit)
+    name = f"{os.environ['SLURM_JOB_ID']}.{step_id}"
+    return _RunningStep(options, of_nodes, links, output, name).until_done(files[0], limit)
 
 
 class Output:
@@ -86,9 +85,8 @@ class Output:
     def _write(self, stream: int, rank: int, block: bytes) -> None:
         if self._width and block:
             label = b"%*d: " % (self._width, rank)
-            block = b"".join(
-                label + line + b"\n" for line in block.removesuffix(b"\n").split(b"\n")
-            )
+            lines = block.removesuffix(b"\n").split(b"\n")
+            block = b"".join(label + line + b"\n" for line in lines)
         with self._writing:
             while block:
                 block = block[os.write(self._files[stream], block) :]
@@ -186,9 +184,8 @@ class _RunningStep:
         node = self._node_of.pop(rank)
         if status != 0:
             self._unreported.setdefault((node, status), []).append(rank)
-            self._code = max(
-                self._code, 1 if status is None else status if status > 0 else 128 - status
-            )
+            code = 1 if status is None else status if status > 0 else 128 - status
+            self._code = max(self._code, code)
         is_fatal = status is None or (status and self._options.get("kill-on-bad-exit", "0") != "0")
         if is_fatal and self._node_of and self._kill_at == NEVER:
             self._report_failures()
@@ -209,12 +206,10 @@ class _RunningStep:
             tasks = format_runs(joined(range(rank, rank + 1) for rank in sorted(ranks)))
             if status is None:
                 how = "Node failure"
+            elif status > 0:
+                how = f"Exited with exit code {status}"
             else:
-                how = (
-                    f"Exited with exit code {status}"
-                    if status > 0
-                    else str(signal.strsignal(-status))
-                )
+                how = str(signal.strsignal(-status))
             say(f"error: {node}: task{'s' * (len(ranks) > 1)} {tasks}: {how}")
         self._unreported.clear()
 
@@ -266,10 +261,8 @@ async def _dispatch(plans: list[Plan]) -> None:
     from ...model.sessions import SessionSpec
 
     job = "/batches/{FAIRQ_BATCH_ID}/jobs/{FAIRQ_JOB_ID}".format_map(os.environ)
-    command, room = (
-        [sys.executable, "-EP", "-m", supervisor.__name__],
-        asyncio.Semaphore(NODES_AT_ONCE),
-    )
+    command = [sys.executable, "-EP", "-m", supervisor.__name__]
+    room = asyncio.Semaphore(NODES_AT_ONCE)
 
     async def start(plan: Plan) -> None:
         for tries_left in reversed(range(TRIES)):
@@ -289,9 +282,8 @@ async def _dispatch(plans: list[Plan]) -> None:
                     continue
                 code, said = 1, str(error).encode()
             if code:
-                raise Refusal(
-                    f"cannot start tasks on {plan['name']}: {said.decode(errors='replace').strip()}"
-                )
+                cause = said.decode(errors="replace").strip()
+                raise Refusal(f"cannot start tasks on {plan['name']}: {cause}")
             return
 
     await asyncio.gather(*map(start, plans))
