@@ -8,7 +8,7 @@ from http.client import HTTPException
 from urllib.parse import quote
 
 from ..model import FairqError, Problem
-from ..storage.store import Attributes, Content, Entry, Kinds, Store
+from ..storage.store import Attributes, Content, DirectoryEntry, Kinds, Store
 from ..text.places import BATCH, SHARED
 from .connection import Connection
 
@@ -57,10 +57,10 @@ class ServedStore(Store):
         with self._server(path) as (server, route):
             return Kinds(**server.get(route, stat=True))
 
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         with self._server(path) as (server, route):
             listed = server.get(f"{route}/")["files"]
-        return (Entry(item["name"], item["directory"], item["size"]) for item in listed)
+        return (DirectoryEntry(item["name"], item["directory"], item["size"]) for item in listed)
 
     @contextmanager
     def read(self, path: str) -> Iterator[Content]:

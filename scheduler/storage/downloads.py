@@ -18,7 +18,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from ..model import VERSION
 from ..runtime.proxies import is_loopback
-from .store import Content, Entry, Kinds, Store, Stream
+from .store import Content, DirectoryEntry, Kinds, Store, Stream
 
 SILENCE_SECONDS = 120
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
@@ -45,7 +45,7 @@ class WebStore(_ReadOnly):
     def kinds(self, path: str) -> Kinds:
         return Kinds(True, False)
 
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         raise NotADirectoryError
 
     @contextmanager
@@ -99,7 +99,7 @@ class FtpStore(_ReadOnly):
             is_directory = _is_directory(server, there)
         return Kinds(not is_directory, is_directory)
 
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         with self._session(path) as (server, there):
             server.cwd(there)
             try:
@@ -113,7 +113,7 @@ class FtpStore(_ReadOnly):
             names = [name for name in listed if name not in (".", "..")]
             if bad := next((name for name in names if "/" in name or "\\" in name), None):
                 raise OSError(errno.EINVAL, f"the server lists {bad!r}, which is no file's name")
-            yield from [Entry(name, _is_directory(server, name)) for name in names]
+            yield from [DirectoryEntry(name, _is_directory(server, name)) for name in names]
 
     @contextmanager
     def read(self, path: str) -> Iterator[Content]:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ..runtime.files import room_at
-from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, Store
+from .store import Attributes, Content, DirectoryEntry, KeptStore, Kinds, Seekable, Store
 
 FILES_PER_SLICE = 1_000
 PARTIAL = ".fairq-partial-"
@@ -53,12 +53,12 @@ class LocalStore(KeptStore):
             return Kinds(False, False)
         return Kinds(not is_directory, is_directory)
 
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         with os.scandir(path) as found:
             for entry in found:
                 if not entry.name.startswith(PARTIAL):
                     is_directory = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-                    yield Entry(entry.name, is_directory)
+                    yield DirectoryEntry(entry.name, is_directory)
 
     def resolve(self, path: str) -> str:
         return os.path.realpath(path)

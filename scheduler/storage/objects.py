@@ -8,7 +8,7 @@ from typing import Any
 
 import fsspec
 
-from .store import Attributes, Content, Entry, KeptStore, Kinds, Seekable, join
+from .store import Attributes, Content, DirectoryEntry, KeptStore, Kinds, Seekable, join
 
 PART_BYTES = 8 * 2**20
 MOST_PARTS = 9_000
@@ -56,13 +56,13 @@ class ObjectStore(KeptStore):
             except (PermissionError, FileNotFoundError):  # A key may read and not list.
                 return Kinds(True, False)
 
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         with _as_os_errors():
             listed = self._fs.ls(f"{self.prefix}{path}/", detail=True)
         for item in listed:
             _, beneath, name = item["name"].rstrip("/").partition(f"{path}/")
             if beneath and name:  # Not the directory's own marker.
-                yield Entry(name, item["type"] == "directory", item.get("size"))
+                yield DirectoryEntry(name, item["type"] == "directory", item.get("size"))
 
     def open(self, path: str) -> Seekable:
         with _as_os_errors():

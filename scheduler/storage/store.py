@@ -57,7 +57,7 @@ class Kinds(NamedTuple):
     directory: bool
 
 
-class Entry(NamedTuple):
+class DirectoryEntry(NamedTuple):
     name: str
     is_directory: bool
     size: int | None = None
@@ -71,7 +71,7 @@ class Store(ABC):
     def kinds(self, path: str) -> Kinds: ...
 
     @abstractmethod
-    def entries(self, path: str) -> Iterator[Entry]:
+    def entries(self, path: str) -> Iterator[DirectoryEntry]:
         """Of a directory."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ import pytest
 from fairq.model.specs import Transfer
 from fairq.storage import copier
 from fairq.storage.local import LocalStore
-from fairq.storage.store import Content, Entry, Kinds, Store
+from fairq.storage.store import Content, DirectoryEntry, Kinds, Store
 from fairq.worker.host.views import NOBODY
 from fairq.worker.runner.spawning import AsUser
 
@@ -164,7 +164,10 @@ class Ambiguous(LocalStore):
         return Kinds(True, True) if path == "d/e" else super().kinds(path)
 
     def entries(self, path):
-        return [*super().entries(path), *[Entry("e", False), Entry("..", True)] * (path == "d")]
+        return [
+            *super().entries(path),
+            *[DirectoryEntry("e", False), DirectoryEntry("..", True)] * (path == "d"),
+        ]
 
 
 def test_a_name_that_is_both_a_file_and_a_directory_is_refused(tmp_path):

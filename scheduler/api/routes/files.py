@@ -19,7 +19,7 @@ from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
 from ...model.specs import Mode
 from ...storage.files import FileStore
 from ...storage.logs import NO_ROOM
-from ...storage.store import BLOCK_BYTES, Attributes, Content, Entry, join
+from ...storage.store import BLOCK_BYTES, Attributes, Content, DirectoryEntry, join
 from ...text.places import inner_path
 from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
 from ..http.quotas import Holder
@@ -124,12 +124,12 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
 async def _list(files: FileStore, path: str) -> AsyncIterator[list[FileView]]:
     store = files.store
 
-    def in_sorted_runs() -> list[list[Entry]]:
+    def in_sorted_runs() -> list[list[DirectoryEntry]]:
         """Sorting a million at once would hold the GIL for a second."""
         entries = store.entries(path)
         return list(iter(lambda: sorted(islice(entries, NAMES_PER_SORT)), []))
 
-    def next_views(entries: Iterator[Entry]) -> list[FileView]:
+    def next_views(entries: Iterator[DirectoryEntry]) -> list[FileView]:
         return [
             FileView(
                 name, is_directory, None if is_directory else size or store.size(join(path, name))
