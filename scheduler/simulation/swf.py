@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model import FairqError
+from ..text.reading import decode
 
 FIELDS = 18
 _NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
@@ -34,7 +35,8 @@ def read_trace(path: Path, cores: int | None = None) -> Trace:
     jobs, rows = [], 0
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
+        with opener(path, "rb") as file:
+            lines = re.split(r"\r\n?|\n", decode(file.read(), path))
             for number, line in enumerate(lines, start=1):
                 row, _, comment = line.partition(";")
                 if row.strip():
