@@ -1,6 +1,8 @@
 """What a worker and the driver say to each other, in MessagePack. All but a signal may be repeated.
 
-Class names are tags on the wire. Older workers stay, so a new field goes last and has a default.
+Class names are tags on the wire. Both sides speak exactly one protocol, so any change to a message
+or to `JobSpec` needs a new `PROTOCOL_VERSION`. Only what a refusal needs must stay as it is:
+`Dismissed`, and in `Hello` the name and the offer's version.
 """
 
 from typing import Annotated, Final
@@ -34,7 +36,8 @@ Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
 
 class Offer(Struct):
     """What an instance has to give. `slots` bounds its jobs, however small they are. `address` is
-    how the other members of a gang reach it. A running job's log stops at `log_head` bytes."""
+    how the other members of a gang reach it. A running job's log stops at `log_head` bytes.
+    Offers are stored, and the defaults are for those that were stored without these fields."""
 
     cpu: Annotated[int, Meta(gt=0, le=MAX_CPU)]
     memory: Annotated[int, Meta(gt=0, le=MAX_SIZE)]
@@ -77,7 +80,7 @@ class Hello(Struct, tag=True):
 
 class Result(Struct, array_like=True, gc=False):
     """The end of an attempt. `log` is the whole log, or empty if that was uploaded. `details`
-    is the JSON of a `Details`."""
+    is the JSON of a `Details`. A worker also reads these from the journals of its predecessors."""
 
     job: int
     attempt: int
@@ -139,9 +142,10 @@ class Rejected(Struct, tag=True):
 
 
 class Dismissed(Struct, tag=True):
-    """The instance is Gone for good, and its worker should exit."""
+    """The worker should exit: its instance is Gone for good, or it speaks another protocol."""
 
     reason: str
+    wrong_protocol: bool = False
 
 
 class Mount(Struct, frozen=True):

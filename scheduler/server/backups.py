@@ -4,11 +4,14 @@ import os
 import shutil
 import tempfile
 from asyncio import to_thread
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from ..db.copying import check_unused, copy_database
-from ..db.database import Database
+from ..db.database import Database, StoreError
+from ..db.migrations import migrate
 from ..db.opening import connect, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
@@ -21,6 +24,7 @@ from ..storage.locating import locate_outside
 from ..storage.logs import attempt_named
 from ..storage.store import join
 from .storage_mark import Storage
+from .upgrades import check_running_jobs, store_protocol, table_names
 
 DATABASE = "fairq.db"
 
@@ -58,7 +62,8 @@ async def identify(site: Site) -> tuple[str, str | None]:
 
 
 async def backup(site: Site, to: Path) -> Moved:
-    """The database first, so that every log that it knows of is there. It gets its name last."""
+    """The database is copied first, so that every log that it names is in the backup. It is renamed
+    into place last, so that an unfinished backup cannot be restored."""
     async with connect(site.existing_db()) as source:
         recorded = (await read_settings(source, "cluster", str)).get("storage")
         storage = site.storage or recorded or str(site.directory)
@@ -86,36 +91,54 @@ async def restore(site: Site, backup: Path) -> Moved:
     with tempfile.TemporaryDirectory(dir=site.directory) as scratch:
         # An older backup is migrated, and that must not change it.
         copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
-        async with open_database(site.db) as target, open_database(copied) as source:
-            await check_unused(target)
-            place, known = (
-                Storage(site.directory, site.storage),
-                await read_settings(source, "cluster", str),
-            )
+        async with _open(site.db, _check_is_empty) as target, open_database(copied) as source:
+            # The jobs that ran at the backup are to run again, so they must not block the start.
+            await store_protocol(source)
+            place = Storage(site.directory, site.storage)
+            known = await read_settings(source, "cluster", str)
             if "id" in known:
                 place.check_is_free_for(known["id"], place.read_mark())
                 place.write_mark(known["id"])
             files = await _copy_storage(str(backup), storage)
-            await _disown_what_came_later(source, place)
+            await _reconcile_storage(source, place)
             return Moved(await copy_database(source, target), files, storage)
 
 
 async def copy_db(site: Site, to: str) -> Moved:
-    async with open_database(site.existing_db()) as source, open_database(to) as target:
+    async with (
+        _open(site.existing_db(), check_running_jobs) as source,
+        _open(to, _check_is_empty) as target,
+    ):
         return Moved(await copy_database(source, target))
+
+
+@asynccontextmanager
+async def _open(url: str, check: Callable[[Database], Awaitable[None]]) -> AsyncIterator[Database]:
+    """Like `open_database`, but a database that fails the check is left unmigrated."""
+    async with connect(url) as database:
+        if not await database.take_lead():
+            raise StoreError(f"another fairq server is using {database.name}")
+        await check(database)
+        await migrate(database)
+        yield database
+
+
+async def _check_is_empty(database: Database) -> None:
+    if {"schema_versions", "jobs"} <= await table_names(database):
+        await check_unused(database)
 
 
 async def _copy_storage(source: str, to: str) -> int:
     parts = [Transfer(f"{source}/{part}", f"{to}/{part}", "target") for part in ("logs", "files")]
     reports = await to_thread(copy, parts, {})
-    # There may be none yet, and a running server deletes some.
+    # A file that is not found is no failure: there may be none yet, or a server has deleted it.
     for error in (error for report in reports for error in report.errors):
         if error.code != "not_found":
             raise FairqError(f"cannot copy the storage: {error}")
     return sum(report.files for report in reports)
 
 
-async def _disown_what_came_later(database: Database, storage: Storage) -> None:
+async def _reconcile_storage(database: Database, storage: Storage) -> None:
     """A storage is newer than a backup's database. No new batch may take the id, and so the files,
     of one that is forgotten; and no attempt may find a log already there."""
     store, root, names, numbers = storage.store, storage.root, storage.names, storage.numbers
@@ -125,7 +148,8 @@ async def _disown_what_came_later(database: Database, storage: Storage) -> None:
         await transaction.write("set_last_batch", last_batch=last)
     for batch in (batch for batch in logged if batch <= last_known):
         for directory in (f"logs/{batch}/{part}" for part in numbers(f"logs/{batch}")):
-            logs = {it: name for name in names(directory) if (it := attempt_named(batch, name))}
+            found = {name: attempt_named(batch, name) for name in names(directory)}
+            logs = {attempt: name for name, attempt in found.items() if attempt}
             rows = await database.read("jobs_by_key", ids=[job for job, _ in logs])
             known = {row.id: row.attempts for row in rows}
             for (job, attempt), name in logs.items():

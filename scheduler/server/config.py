@@ -19,6 +19,7 @@ class ServerConfig:
     db: str | None = None
     instance_timeout: float = 60
     lease: float = 10
+    abandon_running_jobs: bool = False
     metrics_need_token: bool = False
     admin_token: str | None = None
     admission_hook: str | None = None

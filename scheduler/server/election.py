@@ -15,6 +15,7 @@ from .inquirer import Inquirer
 from .proxy import Forwarder
 from .storage_mark import Storage, check_storage
 from .term import ServerResources, compare_with_last_leader, is_like_the_leader, lead
+from .upgrades import check_running_jobs, store_protocol
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ class Node:
         self.settled = asyncio.Event()
 
     async def run(self, on_leading: Callable[[], Awaitable[None]]) -> None:
-        """Until cancelled. Only at the start is a database that fails a reason to give up."""
+        """Lead or follow until cancelled. A database that fails ends it only during start-up."""
         database, trouble = self.own.database, ""
         inquirer = Inquirer(self.forwarder, self.own.keyring.token("server", "follower"))
-        # No driver tells a follower of changed tokens: an ever new version turns the cache off.
+        # A follower never hears that a token has changed, so a rising version turns its cache off.
         reading = self.own.services(inquirer.ask, directory_version=count().__next__)
         loops = (inquirer.loop, Loop("open calls", OpenCalls(reading).step, LOOK_SECONDS))
         tasks = [asyncio.create_task(loop.run()) for loop in loops]
@@ -97,7 +98,9 @@ class Node:
     async def _serve_a_term(self, on_leading: Callable[[], Awaitable[None]]) -> None:
         self.reading = None
         await self.forwarder.follow(None)
+        await check_running_jobs(self.own.database, self.own.config.abandon_running_jobs)
         await migrate(self.own.database)
+        await store_protocol(self.own.database)
         await compare_with_last_leader(self.own)
         await on_leading()
         try:

@@ -33,6 +33,7 @@ from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
 from ..hail.status import group_status
 from ..model import FairqError, now_ms
+from ..model.messages import PROTOCOL_VERSION
 from ..model.requests import TokenKind
 from ..model.tokens import digest_of, new_token, token_id
 from ..providers.provider import Site
@@ -136,11 +137,12 @@ async def _sign_cluster(own: ServerResources) -> str:
 
 
 async def is_like_the_leader(own: ServerResources) -> bool:
-    """Whether it has the leader's schema, key and storage. In another storage it might find the
-    first part of a log, from when it led, and take that for the whole."""
+    """Whether it has the leader's schema, protocol, key and storage. In another storage it might
+    find the first part of a log, from when it led, and take that for the whole."""
     [(schema,)] = await own.database.read("schema_version")
     theirs = await read_settings(own.database, "cluster", str)
-    return schema == newest_version() and _shared(own).items() <= theirs.items()
+    ours = _shared(own) | {"protocol": str(PROTOCOL_VERSION)}
+    return schema == newest_version() and ours.items() <= theirs.items()
 
 
 async def compare_with_last_leader(own: ServerResources) -> None:

@@ -71,10 +71,8 @@ def check_places(path: str, job: JobSpec, has_memory: bool) -> Iterator[None]:
     if job.workdir and is_relative(job.workdir):
         cause = "must be where a tar archive is, such as batch:code.tar.gz. To send a folder, use"
         raise invalid(f"{path}.workdir", f"{cause} the command line or the SDK")
-    # Elsewhere in it, a $ may be of the directory that an older client sent unescaped.
-    for part in (job.cwd or "").split("/"):
-        if part.startswith("$"):
-            _check_variables(f"{path}.cwd", part, job, has_memory)
+    if job.cwd and "$" in job.cwd:
+        _check_variables(f"{path}.cwd", job.cwd, job, has_memory)
     for field, place in job.stream_files.items():
         if is_url(place) or place.startswith((BATCH, SHARED)):
             raise invalid(f"{path}.{field}", "must be a file as the job sees it, and not a store's")

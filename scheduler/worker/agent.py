@@ -12,8 +12,8 @@ from collections import deque
 import aiohttp
 import msgspec
 
-from ..model import Backoff, FairqError, cause_of, messages
-from ..model.errors import PROBLEM
+from ..model import VERSION, Backoff, FairqError, cause_of, messages
+from ..model.errors import PROBLEM, UnfitMachine
 from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
@@ -36,7 +36,7 @@ REDIAL_SECONDS = Backoff(0.05, 2, factor=1.5)
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 3
 READINGS_SECONDS = 2
-# For the time that the worker took to start.
+# Taken off a worker's lifetime, to allow for the time that it took to start.
 LIFETIME_MARGIN_MS = 2_000
 
 _decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
@@ -58,7 +58,7 @@ class Agent:
         self._config = config
         self._attempts = attempts
         self._incarnation = incarnation
-        self._troubles, self._term = deque[str](maxlen=8), 0
+        self._warnings, self._term = deque[str](maxlen=8), 0
         # How long a server may be silent: three heartbeats, once one has said how long those are.
         self._silence_limit: float = CONNECT_SECONDS
         self._began = self._heard_at = time.monotonic()
@@ -85,7 +85,7 @@ class Agent:
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
-        await asyncio.sleep(0)  # Lets the reporter say so.
+        await asyncio.sleep(0)  # Let `_report` tell the server that this worker is leaving.
         if self._attempts.unacknowledged and not dialling.done():
             await wait_for_event(self._attempts.emptied, self._config.kill_grace + REPORT_SECONDS)
         dialling.cancel()
@@ -130,7 +130,9 @@ class Agent:
                     await self._serve_connection(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
-                    if not self._attempts.is_inherited:  # Those may be of another pool.
+                    if (
+                        not self._attempts.is_inherited
+                    ):  # Another pool's worker may yet deliver them.
                         self._attempts.unacknowledged.clear()
                     return
                 except aiohttp.WSServerHandshakeError as error:
@@ -144,10 +146,10 @@ class Agent:
                 await asyncio.sleep(REDIAL_SECONDS.delay(self._redials) * random.uniform(0.5, 1))
                 self._redials += 1
 
-    def _note(self, trouble: str) -> None:
-        if trouble not in self._troubles:
-            log.warning("%s; trying again", trouble)
-            self._troubles.append(trouble)
+    def _note(self, cause: str) -> None:
+        if cause not in self._warnings:
+            log.warning("%s; trying again", cause)
+            self._warnings.append(cause)
 
     async def _serve_connection(self, session: aiohttp.ClientSession, url: str) -> None:
         attempts, config = self._attempts, self._config
@@ -179,7 +181,7 @@ class Agent:
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             if not attempts.is_inherited:
                 log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
-            self._troubles.clear()
+            self._warnings.clear()
             self._redials = 0
             self._launcher.url = ",".join(dict.fromkeys((url, *config.urls)))
             self._no_job_coming.clear()
@@ -204,7 +206,8 @@ class Agent:
         self, socket: aiohttp.ClientWebSocketResponse, http: aiohttp.ClientSession, url: str
     ) -> None:
         while True:
-            if isinstance(message := await _receive(socket, self._silence_limit), Orders):
+            message = await _receive(socket, self._silence_limit)
+            if isinstance(message, Orders):
                 self._attempts.obey(message)
             elif isinstance(message, Dial):
                 self._sessions.dial(http, url, message)
@@ -223,7 +226,7 @@ class Agent:
         while await attempts.has_news.wait():
             attempts.has_news.clear()
             while True:
-                # Before any interrupted result, so that its job is not sent straight back.
+                # Leaving precedes any interrupted result, or that job would be sent straight back.
                 if attempts.draining and not said_leaving:
                     said_leaving = True
                     await socket.send_bytes(_encode(Leaving()))
@@ -248,11 +251,17 @@ async def _refusal(
         raise FairqError(f"{url} refused this worker: {_REFUSALS[error.status]}") from None
     if error.status != 400:
         return f"{url} answered {error.status}"
-    # A failed handshake keeps no body.
-    with contextlib.suppress(aiohttp.ClientError, OSError):
+    # A server of protocol 1 refuses the handshake. aiohttp drops that answer's body, so ask again.
+    try:
         async with session.get(url + messages.SOCKET_PATH) as answer:
-            if b'"wrong_protocol"' in await answer.content.read(2**12):
-                raise FairqError(f"{url} refused this worker: it runs another version of fairq")
+            problem = await answer.content.read(2**12)
+    except (aiohttp.ClientError, OSError) as failure:
+        return f"no connection to {url}: {cause_of(failure)}"
+    if b'"wrong_protocol"' in problem:
+        raise UnfitMachine(
+            f"this worker is fairq {VERSION} (protocol {messages.PROTOCOL_VERSION}), and {url} is "
+            "fairq 0.2.0 or earlier (protocol 1). Upgrade the server, and start this worker again"
+        )
     return f"a proxy in front of {url} must pass on the headers Upgrade and Connection"
 
 
@@ -261,6 +270,8 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> m
     if frame.type is not aiohttp.WSMsgType.BINARY:
         raise ConnectionResetError("it was closed")
     message: messages.ToWorker = _decode(frame.data)
+    if isinstance(message, Dismissed) and message.wrong_protocol:
+        raise UnfitMachine(message.reason)
     if isinstance(message, Dismissed):
         raise _Dismissal(message.reason)
     return message

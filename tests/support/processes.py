@@ -41,9 +41,8 @@ class Api:
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
         auth = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        usual = {"Connection": "close", "User-Agent": "tests"}
         path = path[1:] if path.startswith("//") else f"/api/v1{path}"
-        connection.request(method, path, body, auth | usual | (headers or {}))
+        connection.request(method, path, body, auth | {"Connection": "close"} | (headers or {}))
         return connection.getresponse()
 
     def connect(self):

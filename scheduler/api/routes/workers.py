@@ -1,38 +1,84 @@
 """The routes that workers use."""
 
+import logging
+import math
+import time
 from typing import Annotated
 
-from aiohttp import web
-from msgspec import Meta
+from aiohttp import WSMessageTypeError, web
+from msgspec import DecodeError, Meta, Struct, msgpack
 
-from ...driver.links import UNSENT_BYTES, Link
-from ...model import STRIDE, Problem
+from ...driver.links import HELLO_SECONDS, UNSENT_BYTES, Link
+from ...model import STRIDE, VERSION, Problem
 from ...model.keys import log_number
 from ...model.limits import LIMITS
-from ...model.messages import INLINE_LOG_BYTES, LOG_CHUNK_BYTES, PROTOCOL_VERSION, LogReceipt
+from ...model.messages import (
+    INLINE_LOG_BYTES,
+    LOG_CHUNK_BYTES,
+    PROTOCOL_VERSION,
+    Dismissed,
+    LogReceipt,
+)
+from ...model.specs import Label, Name
 from ...runtime.fairness import on_behalf_of
 from ...storage.logs import NO_ROOM
 from ..http import Call, Query, Routes, Services
 
+log = logging.getLogger(__name__)
 routes = Routes()
+
+# A refused worker may be restarted for ever, so the log has one refusal for each pool in this time.
+REFUSAL_LOG_SECONDS = 60
+_refusal_logged_at: dict[str, float] = {}
 
 
 @routes.add("GET", "/worker/socket", "worker")
 async def connect(call: Call) -> web.WebSocketResponse:
     request = call.request
-    if request.query.get("protocol") != str(PROTOCOL_VERSION):
-        detail = f"this server speaks protocol {PROTOCOL_VERSION}: run its version of fairq"
-        raise Problem(400, "wrong_protocol", detail)
     socket = web.WebSocketResponse(
         max_msg_size=LIMITS.worker_message_bytes, compress=False, writer_limit=UNSENT_BYTES
     )
     await socket.prepare(request)
-    if request.transport:
+    protocol = request.query.get("protocol", "none")
+    if protocol != str(PROTOCOL_VERSION):
+        await _refuse(socket, call.caller.name, protocol)
+    elif request.transport:
         caller = call.caller
         only_for = caller.token_id if caller.kind == "instance" else None
         link = Link(socket, request.transport, caller.name, caller.token_id, only_for)
         await call.services.driver.links.listen(link)
     return socket
+
+
+class _AnyOffer(Struct):
+    version: Label = "0.1.0"
+
+
+class _AnyHello(Struct):
+    """The part of `Hello` that is the same in every protocol."""
+
+    name: Name
+    offer: _AnyOffer
+
+
+async def _refuse(socket: web.WebSocketResponse, pool: str, protocol: str) -> None:
+    """Dismiss a worker of another protocol. Every release shows the reason for a dismissal and then
+    exits for good, whereas a failed handshake would tell its operator nothing."""
+    try:
+        hello = msgpack.decode(await socket.receive_bytes(timeout=HELLO_SECONDS), type=_AnyHello)
+    except (DecodeError, WSMessageTypeError, TimeoutError) as error:
+        log.debug("dropping a worker of pool %s: %r", pool, error)
+        return
+    reason = (
+        f"the worker {hello.name} is fairq {hello.offer.version} (protocol {protocol[:16]}), and "
+        f"the server is fairq {VERSION} (protocol {PROTOCOL_VERSION}). Install fairq {VERSION} on "
+        "the worker's machine or in its image, and start it again"
+    )
+    now = time.monotonic()
+    if now - _refusal_logged_at.get(pool, -math.inf) > REFUSAL_LOG_SECONDS:
+        _refusal_logged_at[pool] = now
+        log.warning("refused a worker of pool %s: %s", pool, reason)
+    await socket.send_bytes(msgpack.encode(Dismissed(reason, wrong_protocol=True)))
 
 
 class _LogPiece(Query):
@@ -62,12 +108,12 @@ async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
 
 
 async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) -> int:
-    """What there is no room for is dropped, so that the job still ends. If room comes for all that
-    was dropped, the answer to the next piece has its worker send that again."""
+    """Gives the log's size. A piece for which there is no room is dropped, so that the job can
+    still end. Once there is room again, the true size makes the worker resend what was dropped."""
     logs, end = services.logs, piece.offset + len(data)
     quota = services.driver.view.storage_quota("user", owner)
     try:
-        if end > INLINE_LOG_BYTES:  # A short log tells why a job failed.
+        if end > INLINE_LOG_BYTES:  # A short log is always kept, to tell why a job failed.
             await logs.check_room()
             await services.quotas.charge(("user", owner), quota, len(data))
         size = await logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)

@@ -66,6 +66,14 @@ def _server_flags(
         str, _flag("instance-timeout", "When a silent worker is given up.")
     ] = "60s",
     lease: Annotated[str, _flag("lease", "When another server replaces a silent leader.")] = "10s",
+    abandon_running_jobs: Annotated[
+        bool,
+        _flag(
+            "abandon-running-jobs",
+            "Upgrade though jobs run on workers of another protocol. Those attempts are lost: "
+            "each job runs again, or is an Error if max_attempts allows no other try.",
+        ),
+    ] = False,
     worker_url: Annotated[Texts, _flag("worker-url", "For providers' workers to dial.")] = None,
     limit: Annotated[Texts, _flag("limit", "May repeat.", metavar="NAME=VALUE")] = None,
     metrics_auth: Annotated[bool, _flag("metrics-auth", "Ask for a token on /metrics.")] = False,

@@ -51,6 +51,7 @@ def _server_config(flags: Flags) -> ServerConfig:
         instance_timeout=timeout / 1000,
         lease=lease / 1000,
         worker_urls=[check_url(url) for url in flags["worker_url"] or ()],
+        abandon_running_jobs=flags["abandon_running_jobs"],
         metrics_need_token=flags["metrics_auth"],
         admin_token=check_token(token) if token else None,
         admission_hook=flags["admission_hook"],

@@ -125,7 +125,7 @@ class Steps:
 
     async def _run_command_and_outputs(self, main: Order) -> Outcome:
         spec = self._launch.spec
-        ends = (spec.timeout_seconds, self._machine.ends_at, self._stop.gently)
+        ends = (self._launch.timeout, self._machine.ends_at, self._stop.gently)
         warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._step("main", main)
         if warning:

@@ -58,7 +58,7 @@ class OwnDirectory:
     def close(self) -> None:
         if not self.is_kept:
             discard(self.path)
-        else:  # Results and logs are files, and scratch is not.
+        else:  # Keep the results and logs, which are files, and remove the jobs' directories.
             for path in Path(self.path).glob("*/"):
                 discard(str(path))
         os.close(self._lock)
@@ -84,13 +84,14 @@ def is_open_to_jobs(directory: Path) -> bool:
 
 def abandoned_beside(own: OwnDirectory) -> Iterator[OwnDirectory]:
     """The directories of dead workers, each locked until it is closed. One with no lock file is
-    left alone: it may belong to a living worker of 0.1.0."""
+    left alone, since its worker may be just starting."""
     for path in sorted(Path(own.path).parent.glob(f"{PREFIX}*")):
         with contextlib.ExitStack() as stack:
             try:
                 if not _is_ours(path):
                     continue
-                stack.callback(os.close, lock := os.open(path / "lock", os.O_WRONLY))
+                lock = os.open(path / "lock", os.O_WRONLY)
+                stack.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (FileNotFoundError, BlockingIOError):  # It has gone, or its worker lives.
                 continue

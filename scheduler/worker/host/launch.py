@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from ...model import split_key
 from ...model.messages import Grants, Peers, Start
 from ...model.quantities import parse_size
-from ...model.records import Ask
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
 from ...text.commands import DEFAULT_SHELL, Invocation, invocation_of
@@ -35,9 +34,9 @@ from .views import IO, NOBODY, SCRIPT, View
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _parse_indices = lru_cache(maxsize=32)(Indices.parse)
 _NO_GRANTS = Grants()
-# Not a variable, since scripts print those into files that others can read.
+# A job's token is in a file, since scripts print their variables where others can read them.
 _TOKEN_FILE = ".fairq-token"
-# Opened by a runner, these would be its own.
+# A runner must not open these for a job, since it would get its own streams.
 _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 # What the other nodes of a job with `run_on: first` run. Their timeout is this much longer than the
 # first node's, so that the driver hears of the first node's.
@@ -54,8 +53,6 @@ class _Template(NamedTuple):
     spec: JobSpec
     invocation: Invocation
     environment: Environment
-    cpu: int
-    timeout: float | None
     umask: int | None
     disk: int
 
@@ -64,9 +61,10 @@ class _Template(NamedTuple):
 class Launch:
     """How one attempt will run. `order` is its command's, before any sandbox is put around it.
     `image` is one to pull, and `view` is None for a plain process. `fixed` are the variables that
-    nothing overrides."""
+    nothing overrides. The resources in `spec` are as submitted, and may since have changed."""
 
     spec: JobSpec
+    timeout: float | None
     order: Order
     environment: Environment
     fixed: Variables
@@ -122,15 +120,16 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
-        spec, invocation, environment, cpu, timeout, umask, disk = _template(encoded, start.ask)
-        grants, config = start.grants or _NO_GRANTS, self._config
+        ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
+        spec, invocation, environment, umask, disk = _template(encoded, ask.cpu)
+        timeout = stop_after = ask.timeout and ask.timeout / 1000
         if grants.refusal:
             raise Refused(grants.refusal)
         node = grants.peers.node if grants.peers else 0
         stands_by = node > 0 and spec.run_on == "first"
         if stands_by:
             spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
-            timeout = timeout and timeout + _STAND_BY_SECONDS
+            stop_after = timeout and timeout + _STAND_BY_SECONDS
         scratch = f"{self._directory}/{start.job}.{start.attempt}"
 
         identity, account_env = self._identity(start)
@@ -165,7 +164,8 @@ class Launcher:
         argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
         token = grants.api_token
         order = Order(
-            *(argv, env, cwd, f"{scratch}.log", scratch, identity, cpu, start.ask.memory, timeout),
+            *(argv, env, cwd, f"{scratch}.log", scratch, identity, ask.cpu, ask.memory),
+            timeout=stop_after,
             umask=umask,
             disk=(scratch, disk) if disk else None,
             script=script,
@@ -179,6 +179,7 @@ class Launcher:
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
         return Launch(
             spec,
+            timeout,
             order,
             environment,
             fixed,
@@ -199,7 +200,8 @@ class Launcher:
         wanted = spec.network or (spec.nodes == 1 and start.network) or "host"
         if wanted == "private" and self._is_sif(image):
             raise Refused("this worker runs that image by Apptainer, which has no private network")
-        if wanted == "private" and (gap := self._sandbox.private_network_gap):
+        if wanted == "private" and self._sandbox.private_network_gap:
+            gap = self._sandbox.private_network_gap
             raise Refused(f"this worker can make no private network: {gap}")
         return wanted
 
@@ -218,7 +220,7 @@ class Launcher:
         }
         if start.ask.memory:
             fixed["FAIRQ_MEMORY"] = str(start.ask.memory)
-        if gpus:  # The order in which nvidia-smi numbers them.
+        if gpus:  # CUDA must number the devices as nvidia-smi does.
             fixed["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         if spec.indices:
             fixed["FAIRQ_INDEX"] = str(_parse_indices(spec.indices)[rank])
@@ -230,7 +232,7 @@ class Launcher:
             region = self._config.labels.get("region", hail.default_region)
             fixed |= compatibility.hail_variables(hail, fixed, region, self.address)
         if spec.slurm:
-            fixed |= compatibility.slurm_variables(spec, start.job, fixed)
+            fixed |= compatibility.slurm_variables(spec, start, fixed)
         return fixed
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
@@ -297,13 +299,9 @@ def _check_outputs_persist(spec: JobSpec, grants: Grants, env: Variables) -> Non
 
 
 @lru_cache(maxsize=32)
-def _template(encoded: bytes, ask: Ask) -> _Template:
-    spec, cpu = _decode_spec(encoded), ask.cpu
-    spec.pool, spec.cpu, spec.gpus = ask.pool, f"{cpu}m", ask.gpus
-    spec.timeout = ask.timeout and f"{ask.timeout}ms"
+def _template(encoded: bytes, cpu: int) -> _Template:
+    spec = _decode_spec(encoded)
     invocation = invocation_of(spec.command, spec.shell, spec.arguments)
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
-    return _Template(
-        spec, invocation, Environment(spec, cpu), cpu, spec.timeout_seconds, umask, disk
-    )
+    return _Template(spec, invocation, Environment(spec, cpu), umask, disk)

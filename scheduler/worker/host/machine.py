@@ -77,7 +77,7 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
         ]
         directory, temporary = own[0].path, own[-1].path
         kept = parent or cache_directory()
-        # First, while this process is alone in its group: the trials leave others for a moment.
+        # This needs the worker to be alone in its control group, so it precedes Sandbox's trials.
         groups = stack.enter_context(control_groups(config.cgroups, config.parent))
         sandbox = Sandbox([*config.hidden, directory, temporary, str(kept)], directory)
         runs = _what_runs(config, sandbox)
@@ -126,13 +126,13 @@ def _whose_jobs(config: WorkerConfig) -> int:
 
 
 def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:
-    if obstacle := sandbox.gap:
+    if sandbox.gap:
         if config.runtime == "sandbox":
-            raise UnfitMachine(f"--runtime sandbox: {obstacle}")
-        log.info("this worker takes no job with an image or a volume: %s", obstacle)
+            raise UnfitMachine(f"--runtime sandbox: {sandbox.gap}")
+        log.info("this worker takes no job with an image or a volume: %s", sandbox.gap)
         return PROCESSES
-    if config.image_aliases.get("*") != HOST and (obstacle := sandbox.image_gap):
-        log.info("this worker takes no job with an image: %s", obstacle)
+    if config.image_aliases.get("*") != HOST and sandbox.image_gap:
+        log.info("this worker takes no job with an image: %s", sandbox.image_gap)
         return SANDBOXES
     return IMAGES
 
@@ -143,10 +143,10 @@ def _claimed(directory: Path) -> Iterator[Path | None]:
     with contextlib.ExitStack() as stack:
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Only a file's lock reaches other machines over NFS. 0.1.0 locks the directory.
-            for path, flags in ((f"{directory}.lock", os.O_CREAT | os.O_RDWR), (directory, 0)):
-                stack.callback(os.close, lock := os.open(path, flags, 0o600))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The lock is on a file, since a directory's does not reach other machines over NFS.
+            lock = os.open(f"{directory}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             claimed = directory
         except OSError as error:
             log.info(
