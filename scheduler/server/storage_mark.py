@@ -22,7 +22,8 @@ class Storage:
         self.store, self.root = locate_outside(self.place, LocalStore(durable=True))
 
     def names(self, path: str) -> list[str]:
-        is_there = self.store.kinds(place := join(self.root, path)).directory
+        place = join(self.root, path)
+        is_there = self.store.kinds(place).directory
         return [entry.name for entry in self.store.entries(place)] if is_there else []
 
     def numbers(self, path: str) -> list[int]:
@@ -35,7 +36,8 @@ class Storage:
         return not (self.last_batch() or self.names("files/users") or self.names("files/projects"))
 
     def read_mark(self) -> str | None:
-        if not self.store.kinds(path := join(self.root, MARK)).file:
+        path = join(self.root, MARK)
+        if not self.store.kinds(path).file:
             return None
         with self.store.read(path) as content:
             return content.stream.read(100).decode(errors="replace").strip()
@@ -59,7 +61,7 @@ class Storage:
 
 
 async def check_storage(storage: Storage, database: Reader, leads: bool) -> None:
-    """The one who leads also marks it. Storage that 0.1.0 used has no mark yet."""
+    """A leader also marks the storage, which has no mark if it is new or only 0.1.0 has used it."""
     try:
         await _check(storage, database, leads)
     except OSError as error:

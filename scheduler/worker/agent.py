@@ -130,9 +130,8 @@ class Agent:
                     await self._serve_connection(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
-                    if (
-                        not self._attempts.is_inherited
-                    ):  # Another pool's worker may yet deliver them.
+                    # A dead worker's results are kept, since they may need another pool's token.
+                    if not self._attempts.is_inherited:
                         self._attempts.unacknowledged.clear()
                     return
                 except aiohttp.WSServerHandshakeError as error:

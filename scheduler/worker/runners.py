@@ -16,20 +16,20 @@ from dataclasses import dataclass
 from ..core.round_robin import RoundRobin
 from .runner import tree
 from .runner.inbox import close_all
-from .runner.protocol import Groups, Message, Order, Outcome, Settings, frame
+from .runner.protocol import ControlGroups, Message, Order, Outcome, Settings, frame
 from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
 # How long a runner may be idle, if there are more than `kept_idle`.
 IDLE_SECONDS = 30
-# Without `site`, and as a package of its own, so that it loads nothing else of fairq.
+# A runner starts without `site`, and as a package of its own, to load nothing else of fairq.
 _MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main; main()"
 
 
 class RunnerHandle:
     def __init__(self, settings: str, env: dict[str, str]) -> None:
-        self.step: Step | None = None
+        self.execution: Execution | None = None
         self.idle_since = 0.0
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
@@ -75,7 +75,7 @@ class RunnerHandle:
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class Execution:
     """An order, from its wait for a runner until its outcome. `console` goes with it."""
 
     order: Order
@@ -92,9 +92,9 @@ class Step:
             asyncio.get_running_loop().call_soon(self.on_end, Outcome("cancelled"))
 
 
-def _give(step: Step, handle: RunnerHandle) -> None:
-    step.handle, handle.step = handle, step
-    handle.send(step.order, () if step.console is None else (step.console,))
+def _give(execution: Execution, handle: RunnerHandle) -> None:
+    execution.handle, handle.execution = handle, execution
+    handle.send(execution.order, () if execution.console is None else (execution.console,))
 
 
 class Runners:
@@ -102,7 +102,7 @@ class Runners:
     take turns at those that come free."""
 
     def __init__(
-        self, settings: Settings, groups: Groups, env: dict[str, str], kept_idle: int
+        self, settings: Settings, groups: ControlGroups, env: dict[str, str], kept_idle: int
     ) -> None:
         self._env = env
         self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
@@ -110,10 +110,10 @@ class Runners:
         self._all: set[RunnerHandle] = set()
         self._starting: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
-        self._waiting: RoundRobin[Step] = RoundRobin()
+        self._waiting: RoundRobin[Execution] = RoundRobin()
         self._n_waiting = 0
         self._clean_ups: set[asyncio.Task[None]] = set()
-        # So that the processes of a runner that is killed come to this one.
+        # If a runner is killed, its job's processes must become the worker's, which can end them.
         tree.become_subreaper()
 
     def warm_up(self, count: int) -> None:
@@ -126,26 +126,27 @@ class Runners:
         on_end: Callable[[Outcome], None],
         batch: int,
         console: int | None = None,
-    ) -> Step:
-        step = Step(order, on_end, console)
+    ) -> Execution:
+        execution = Execution(order, on_end, console)
         if self._idle:
-            _give(step, self._idle.pop())
+            _give(execution, self._idle.pop())
         else:
-            self._waiting.add(str(batch), step)
+            self._waiting.add(str(batch), execution)
             self._n_waiting += 1
             self._start_more()
-        return step
+        return execution
 
     def retire_idle(self) -> None:
         long_ago = time.monotonic() - IDLE_SECONDS
         while len(self._idle) > self._kept_idle and self._idle[0].idle_since < long_ago:
             self._idle.pop(0).socket.shutdown(socket.SHUT_WR)
 
-    def _next_waiting(self) -> Step | None:
+    def _next_waiting(self) -> Execution | None:
         while self._waiting:
             self._n_waiting -= 1
-            if not (step := self._waiting.take()).is_stopped:
-                return step
+            execution = self._waiting.take()
+            if not execution.is_stopped:
+                return execution
         return None
 
     def _start_more(self) -> None:
@@ -156,9 +157,9 @@ class Runners:
                 self._fail_next(f"cannot start a process: {error.strerror}")
 
     def _fail_next(self, why: str) -> None:
-        if step := self._next_waiting():
-            step.is_stopped = True
-            asyncio.get_running_loop().call_soon(step.on_end, Outcome("error", error=why))
+        if execution := self._next_waiting():
+            execution.is_stopped = True
+            asyncio.get_running_loop().call_soon(execution.on_end, Outcome("error", error=why))
 
     def _new(self) -> None:
         handle = RunnerHandle(self._settings, self._env)
@@ -171,32 +172,35 @@ class Runners:
             data = handle.socket.recv(2**13)  # An outcome is small, and written at once.
         except ConnectionError:
             data = b""
-        step, handle.step, was_starting = handle.step, None, handle in self._starting
+        execution, handle.execution, was_starting = handle.execution, None, handle in self._starting
         self._starting.discard(handle)
-        if step:  # Nothing that is meant for it may reach the runner's next job.
-            step.handle, step.is_stopped = None, True
+        if execution:  # Nothing that is meant for it may reach the runner's next job.
+            execution.handle, execution.is_stopped = None, True
         if data:  # A new one sends a byte when it is ready.
             if following := self._next_waiting():
                 _give(following, handle)
             else:
                 handle.idle_since = time.monotonic()
                 self._idle.append(handle)
-            if step:
-                step.on_end(Outcome(*marshal.loads(data)))
+            if execution:
+                execution.on_end(Outcome(*marshal.loads(data)))
         else:
-            self._handle_death(handle, step, was_starting)
+            self._handle_death(handle, execution, was_starting)
         if self._n_waiting:
             self._start_more()
 
-    def _handle_death(self, handle: RunnerHandle, step: Step | None, was_starting: bool) -> None:
+    def _handle_death(
+        self, handle: RunnerHandle, execution: Execution | None, was_starting: bool
+    ) -> None:
         self._forget(handle)
         if was_starting:
             self._fail_next(
                 "the process that was to supervise it did not start: see the worker's log"
             )
-        elif step:
+        elif execution:
             log.warning("the runner of a job died; killing what is left of the job")
-            self._clean_ups.add(task := asyncio.create_task(self._clean_up_after(step.on_end)))
+            task = asyncio.create_task(self._clean_up_after(execution.on_end))
+            self._clean_ups.add(task)
             task.add_done_callback(self._clean_ups.discard)
 
     def _forget(self, handle: RunnerHandle) -> None:
@@ -212,7 +216,7 @@ class Runners:
         while strays := tree.signal_descendants(signal.SIGKILL, self._own_children()):
             await asyncio.sleep(KILL_AGAIN_SECONDS)
             for pid in strays:
-                with contextlib.suppress(ChildProcessError):  # Not ours until its parent is gone.
+                with contextlib.suppress(ChildProcessError):  # Its own parent may still live.
                     os.waitpid(pid, os.WNOHANG)
         on_end(Outcome("error", None, "the process that supervised the job was killed", -1))
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from fairq.runtime.process import Stop
-from fairq.worker.attempts.attempt import Attempt
-from fairq.worker.attempts.steps import Steps
+from fairq.worker.attempts.attempt import WorkerAttempt
+from fairq.worker.attempts.steps import StepSequence
 
 
 @asynccontextmanager
@@ -20,8 +20,8 @@ async def endless_pull(*_):
 async def test_a_cancel_does_not_wait_for_the_image(has_begun):
     machine = SimpleNamespace(images=SimpleNamespace(use=endless_pull))
     launch = SimpleNamespace(image="big", order=SimpleNamespace(identity=None), has_our_rights=True)
-    attempt = Attempt((1, 1), "", 0)
-    running = asyncio.create_task(Steps(machine, attempt, launch, Stop()).run())
+    attempt = WorkerAttempt((1, 1), "", 0)
+    running = asyncio.create_task(StepSequence(machine, attempt, launch, Stop()).run())
     if has_begun:
         await asyncio.sleep(0)
     attempt.stop("cancelled")

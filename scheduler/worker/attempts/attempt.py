@@ -23,7 +23,7 @@ KILLED_CODE = 137
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
+class WorkerAttempt:
     id: AttemptId
     log_path: str
     began: float
@@ -38,7 +38,7 @@ class Attempt:
     # Made by the first session that needs to know of its end.
     ended: asyncio.Future[int | None] | None = None
     # The step that runs; or between steps, its wait for an image, a build or a client.
-    runner: runners.Step | None = None
+    runner: runners.Execution | None = None
     waiting: asyncio.Task[Any] | None = None
     # Whether that step is the job's own command.
     metered: bool = True

@@ -23,26 +23,27 @@ class Author(msgspec.Struct):
     urls: list[str]
 
 
-Entry = tuple[Result, bool]
+JournalEntry = tuple[Result, bool]
 """A result, and whether its log is still to be uploaded."""
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def _frame(value: Author | Entry) -> bytes:
-    return len(data := _encode(value)).to_bytes(4) + data
+def _frame(value: Author | JournalEntry) -> bytes:
+    data = _encode(value)
+    return len(data).to_bytes(4) + data
 
 
 class Journal:
     def __init__(self, directory: str, author: Author) -> None:
         self._path, self._author = f"{directory}/{NAME}", author
-        self._file, self._room, self._trouble = -1, 0, ""
+        self._file, self._room, self._last_error = -1, 0, ""
 
     @property
     def needs_rewriting(self) -> bool:
         return self._room <= 0
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         try:
             data = _frame(entry)
             is_whole = os.write(self._file, data) == len(data)
@@ -50,7 +51,7 @@ class Journal:
         except OSError as error:
             self._note(error)
 
-    def rewrite(self, entries: Iterable[Entry]) -> None:
+    def rewrite(self, entries: Iterable[JournalEntry]) -> None:
         """Compact it to these. Until then, results that the server has taken only use space."""
         data = _frame(self._author) + b"".join(map(_frame, entries))
         self.close()
@@ -59,14 +60,15 @@ class Journal:
             with open(self._file, "wb", closefd=False) as file:
                 file.write(data)
             os.rename(f"{self._path}.new", self._path)
-            self._room, self._trouble = REWRITE_BYTES + len(data), ""
+            self._room, self._last_error = REWRITE_BYTES + len(data), ""
         except OSError as error:
             self._note(error)
 
     def _note(self, error: OSError) -> None:
-        if self._trouble != (trouble := describe_error(error)):
-            log.warning("results are kept only in memory: %s", trouble)
-        self._room, self._trouble = 0, trouble
+        cause = describe_error(error)
+        if cause != self._last_error:
+            log.warning("results are kept only in memory: %s", cause)
+        self._room, self._last_error = 0, cause
 
     def close(self) -> None:
         if self._file >= 0:
@@ -74,7 +76,7 @@ class Journal:
         self._file, self._room = -1, 0
 
 
-def read_journal(directory: str) -> tuple[Author | None, list[Entry]]:
+def read_journal(directory: str) -> tuple[Author | None, list[JournalEntry]]:
     """Up to the first entry that was cut short."""
     author, entries, at = None, [], 0
     try:
@@ -85,7 +87,7 @@ def read_journal(directory: str) -> tuple[Author | None, list[Entry]]:
             if author is None:
                 author = msgspec.msgpack.decode(frame, type=Author)
             else:
-                entries.append(msgspec.msgpack.decode(frame, type=Entry))
+                entries.append(msgspec.msgpack.decode(frame, type=JournalEntry))
     except FileNotFoundError:  # No job had ended.
         pass
     except OSError as error:

@@ -11,7 +11,7 @@ from ...model import describe_error
 from ...model.messages import LOG_CHUNK_BYTES, LOG_PATH, LogReceipt
 from ...runtime.loops import wait_for_event
 from . import log_files
-from .attempt import Attempt
+from .attempt import WorkerAttempt
 from .registry import Attempts
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class LogShipper:
             else:
                 await wait_for_event(attempts.has_logs, SHORTEST_PAUSE)
 
-    async def _send_piece(self, attempt: Attempt) -> bool:
+    async def _send_piece(self, attempt: WorkerAttempt) -> bool:
         """False if the server is in trouble. The log stays here until it has it."""
         async with self._slots:
             ended = attempt.id in self._attempts.uploading
@@ -72,7 +72,7 @@ class LogShipper:
                 self._attempts.log_uploaded(attempt)
             return True
 
-    async def _put(self, attempt: Attempt, final: bool) -> None:
+    async def _put(self, attempt: WorkerAttempt, final: bool) -> None:
         try:
             data = log_files.read(attempt.log_path, LOG_CHUNK_BYTES, attempt.log_sent)
         except OSError as error:  # Waiting would not mend it, and the result must go.

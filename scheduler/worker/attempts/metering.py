@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...model.details import GpuUse, Sample
 from ..host.gpus import Device
-from ..runner.tree import Process, descendants, init_beneath, processes
+from ..runner.tree import ProcessStat, descendants, init_beneath, processes
 
 MOST_SAMPLES = 200
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -30,10 +30,11 @@ def read_trees(jobs: Mapping[int, tuple[int, tuple[str, ...]]]) -> dict[int, Usa
         tree = descendants(children, runner)
         files = 0
         # Until init has a child, the sandbox is still being set up, and shows the host's files.
-        if directories and (init := init_beneath(children, runner)) in children:
+        init = init_beneath(children, runner) if directories else None
+        if init in children:
             files = sum(_used_at(f"/proc/{init}/root{directory}") for directory in directories)
         memory = sum(process.pages for process in tree) * PAGE_BYTES + files
-        if 0 < limit < memory:  # That counted shared pages many times. This is exact, but slow.
+        if 0 < limit < memory:  # RSS counts shared pages many times, so confirm it the slow way.
             sizes = [_proportional_sizes(process) for process in tree]
             memory = sum(private for private, _ in sizes)
             memory += max(files, sum(shared for _, shared in sizes))
@@ -60,7 +61,7 @@ def read_gpus(jobs: Mapping[int, tuple[list[Device], bool]]) -> dict[int, GpuUse
     return usages
 
 
-def _proportional_sizes(process: Process) -> tuple[int, int]:
+def _proportional_sizes(process: ProcessStat) -> tuple[int, int]:
     """Its PSS of anonymous memory, and of shared memory."""
     try:
         summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()

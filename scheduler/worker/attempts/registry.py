@@ -18,12 +18,12 @@ from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
 from . import log_files
-from .attempt import Attempt
+from .attempt import WorkerAttempt
 from .console import Console
-from .journal import Entry, Journal
+from .journal import Journal, JournalEntry
 from .sampling import Sampler
 from .signals import send_signal
-from .steps import Steps
+from .steps import StepSequence
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,10 @@ TOMBSTONES = 20_000
 
 class Attempts:
     def __init__(self, machine: Machine, stop: Stop, journal: Journal | None) -> None:
-        self.unacknowledged: dict[AttemptId, Attempt] = {}
-        self.running: dict[AttemptId, Attempt] = {}
+        self.unacknowledged: dict[AttemptId, WorkerAttempt] = {}
+        self.running: dict[AttemptId, WorkerAttempt] = {}
         # Ended, but the log has to be uploaded before the result may go.
-        self.uploading: dict[AttemptId, Attempt] = {}
+        self.uploading: dict[AttemptId, WorkerAttempt] = {}
         self.unsent: list[Result] = []
         # A worker that is draining asks for no more jobs. One that is leaving also starts none.
         self.draining = self.leaving = False
@@ -84,7 +84,7 @@ class Attempts:
         self.unsent = [attempt.result for attempt in ended if attempt.result]
         self.has_news.set()
 
-    def inherit(self, directory: str, entries: list[Entry]) -> None:
+    def inherit(self, directory: str, entries: list[JournalEntry]) -> None:
         """A dead worker's results. Any other attempt that the server asks for died with it."""
         self.is_inherited = self.leaving = True
         for result, has_log in entries:
@@ -96,12 +96,13 @@ class Attempts:
 
     def save(self) -> bool:
         """Whether any result is left for the next worker."""
-        if self._journal and (entries := self._entries()):
+        entries = self._entries()
+        if self._journal and entries:
             self._journal.rewrite(entries)
             return True
         return False
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[JournalEntry]:
         return [
             (a.result, a.id in self.uploading) for a in self.unacknowledged.values() if a.result
         ]
@@ -141,18 +142,18 @@ class Attempts:
         for attempt in self.running.values():
             attempt.stop("interrupted")
 
-    def log_uploaded(self, attempt: Attempt) -> None:
+    def log_uploaded(self, attempt: WorkerAttempt) -> None:
         del self.uploading[attempt.id]
         log_files.remove(attempt.log_path)
         self._report(attempt)
 
-    def _register(self, attempt_id: AttemptId) -> Attempt:
-        path = self._launcher.log_path(*attempt_id)
-        attempt = self.unacknowledged[attempt_id] = Attempt(attempt_id, path, time.monotonic())
+    def _register(self, attempt_id: AttemptId) -> WorkerAttempt:
+        attempt = WorkerAttempt(attempt_id, self._launcher.log_path(*attempt_id), time.monotonic())
+        self.unacknowledged[attempt_id] = attempt
         self.emptied.clear()
         return attempt
 
-    def _start(self, attempt: Attempt, start: Start, spec: bytes) -> None:
+    def _start(self, attempt: WorkerAttempt, start: Start, spec: bytes) -> None:
         if self.is_inherited:
             self._ended(attempt, Outcome("lost", error="its worker died, and was started again"))
             return
@@ -175,7 +176,8 @@ class Attempts:
             if launch.view and self._machine.offer.runs < (IMAGES if launch.image else SANDBOXES):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
-                self._in_steps.add(task := asyncio.create_task(self._run_steps(attempt, launch)))
+                task = asyncio.create_task(self._run_steps(attempt, launch))
+                self._in_steps.add(task)
                 task.add_done_callback(self._in_steps.discard)
             else:
                 on_end = partial(self._ended, attempt)
@@ -192,14 +194,15 @@ class Attempts:
             return
         self.running[attempt.id] = attempt
 
-    def _take_gpus(self, attempt: Attempt, count: int, shared_as: int | None) -> None:
-        if (devices := self._machine.gpus.take(count, shared_as)) is None:
+    def _take_gpus(self, attempt: WorkerAttempt, count: int, shared_as: int | None) -> None:
+        devices = self._machine.gpus.take(count, shared_as)
+        if devices is None:
             raise Refused("this worker's GPUs are all in use")
         attempt.devices, attempt.shares_device = devices, shared_as is not None
 
-    async def _run_steps(self, attempt: Attempt, launch: Launch) -> None:
+    async def _run_steps(self, attempt: WorkerAttempt, launch: Launch) -> None:
         try:
-            outcome = await Steps(self._machine, attempt, launch, self._stop).run()
+            outcome = await StepSequence(self._machine, attempt, launch, self._stop).run()
         except Exception as error:  # The attempt must end, whatever happened.
             log.exception("an attempt failed", extra=attempt.ids)
             outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
@@ -209,10 +212,10 @@ class Attempts:
         if attempt := self.running.get(attempt_id):
             attempt.stop(attempt.stop_reason or "cancelled")
         elif attempt_id not in self.unacknowledged and attempt_id not in self._tombstones:
-            # It overtook its start, which now never happens.
+            # The kill overtook the order to start, which must now be ignored.
             self._ended(self._register(attempt_id), Outcome("cancelled"))
 
-    def _ended(self, attempt: Attempt, outcome: Outcome) -> None:
+    def _ended(self, attempt: WorkerAttempt, outcome: Outcome) -> None:
         attempt.runner = None
         self.running.pop(attempt.id, None)
         if attempt.devices:
@@ -253,7 +256,7 @@ class Attempts:
         else:
             self._report(attempt)
 
-    def _report(self, attempt: Attempt) -> None:
+    def _report(self, attempt: WorkerAttempt) -> None:
         assert attempt.result
         self.unsent.append(attempt.result)
         self.has_news.set()

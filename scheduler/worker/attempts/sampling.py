@@ -8,7 +8,7 @@ from ...model import AttemptId
 from ...model.messages import Reading
 from ..host.machine import Machine
 from ..runner.protocol import KILL, OVER_MEMORY
-from .attempt import Attempt
+from .attempt import WorkerAttempt
 from .metering import Meter, read_gpus, read_trees
 
 SAMPLE_SECONDS = 0.25
@@ -17,7 +17,7 @@ UNWATCHED_SECONDS = 1.0
 
 
 class Sampler:
-    def __init__(self, machine: Machine, running: Mapping[AttemptId, Attempt]) -> None:
+    def __init__(self, machine: Machine, running: Mapping[AttemptId, WorkerAttempt]) -> None:
         self._machine, self._running = machine, running
         self._sampled_at = 0.0
 

@@ -7,22 +7,22 @@ import time
 from ...model.quantities import parse_duration
 from ...model.specs import Signal, SignalChoice
 from ...runtime.loops import wait_for_event
-from ..runner.protocol import SendSignal
-from .attempt import Attempt
+from ..runner.protocol import SignalOrder
+from .attempt import WorkerAttempt
 
 LOOK_SECONDS = 0.05
 
 
-def send_signal(attempt: Attempt | None, wanted: SignalChoice) -> bool:
+def send_signal(attempt: WorkerAttempt | None, wanted: SignalChoice) -> bool:
     """False if its command is not running."""
     if runner := attempt and attempt.command:
         number = int(signal.Signals[f"SIG{wanted.name.removeprefix('SIG')}"])
-        runner.send(SendSignal(number, wanted.to, wanted.having, isinstance(wanted, Signal)))
+        runner.send(SignalOrder(number, wanted.to, wanted.having, isinstance(wanted, Signal)))
     return bool(runner)
 
 
 async def warn(
-    attempt: Attempt,
+    attempt: WorkerAttempt,
     wanted: Signal,
     timeout: float | None,
     machine_ends_at: float | None,
@@ -34,7 +34,7 @@ async def warn(
     machine_left = machine_ends_at and machine_ends_at - time.monotonic()
     left = min(filter(None, (timeout, machine_left)), default=None)
     before = parse_duration(wanted.before) / 1000
-    # With too little time it comes halfway: at its very start, a job would not handle it yet.
+    # A job cannot handle a signal at its very start, so with too little time it is warned halfway.
     delay = left and (left - before if left > before else max(0, left / 2))
     is_leaving = await wait_for_event(worker_leaves, delay)
     if send_signal(attempt, wanted):

@@ -22,15 +22,15 @@ from ..host.machine import Machine
 from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
-from .attempt import Attempt
+from .attempt import WorkerAttempt
 from .signals import warn
 
 T = TypeVar("T")
 
 ERRORS_NAMED = 3
-# A step that ends so was stopped from outside, and has not failed by itself.
+# A step that ends for one of these reasons was stopped from outside, and has not failed by itself.
 _STOPPED = ("cancelled", "lost", "out_of_disk")
-# With which uv draws its errors.
+# uv draws a frame around its errors with these characters.
 _BOX_DRAWING = re.compile("[\u00d7\u2500-\u25ff]")
 
 
@@ -44,8 +44,10 @@ def _take_report(report: Path) -> bytes:
     return content
 
 
-class Steps:
-    def __init__(self, machine: Machine, attempt: Attempt, launch: Launch, stop: Stop) -> None:
+class StepSequence:
+    def __init__(
+        self, machine: Machine, attempt: WorkerAttempt, launch: Launch, stop: Stop
+    ) -> None:
         self._machine, self._attempt, self._launch, self._stop = machine, attempt, launch, stop
 
     async def run(self) -> Outcome:
@@ -86,7 +88,7 @@ class Steps:
                 return Outcome("error", error=describe_error(error))
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await what may take long, in a task that `Attempt.stop` cancels."""
+        """Await what may take long, in a task that `WorkerAttempt.stop` cancels."""
         task = asyncio.create_task(work)
         self._attempt.waiting = task
         if self._attempt.stop_reason:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...model import describe_error
 from ..runner.limits import read, remove_group, write
-from ..runner.protocol import Groups
+from ..runner.protocol import ControlGroups
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +19,9 @@ CONTROLLERS = {"cpu", "memory", "pids"}
 
 
 @contextlib.contextmanager
-def control_groups(wanted: bool, parent: int | None = None) -> Iterator[Groups]:
+def control_groups(wanted: bool, parent: int | None = None) -> Iterator[ControlGroups]:
     """`parent` is the server that started this worker, and shares its group."""
-    groups, obstacle = Groups(), "--no-cgroups was given"
+    groups, obstacle = ControlGroups(), "--no-cgroups was given"
     if wanted:
         places = own_places()
         try:
@@ -79,34 +79,36 @@ def own_places() -> dict[str, str]:
 
 
 def _make_beneath(place: str) -> str:
-    for name in os.listdir(place):  # What workers that were killed have left.
+    for name in os.listdir(place):  # Remove the groups that killed workers have left.
         match = re.fullmatch(r"fairq-(\d+)", name)
         if match and not os.path.exists(f"/proc/{match[1]}"):
             remove_group(f"{place}/{name}")
-    os.makedirs(group := f"{place}/fairq-{os.getpid()}", exist_ok=True)
+    group = f"{place}/fairq-{os.getpid()}"
+    os.makedirs(group, exist_ok=True)
     return group
 
 
-def _version_1(places: dict[str, str]) -> Groups:
+def _version_1(places: dict[str, str]) -> ControlGroups:
     cpu, memory, pids = (
         _make_beneath(place) if os.access(f"{place}/tasks", os.W_OK) else ""
         for place in (places.get("cpu", "/none"), places["memory"], places.get("pids", "/none"))
     )
-    return Groups(1, cpu, memory, places["memory"], pids)
+    return ControlGroups(1, cpu, memory, places["memory"], pids)
 
 
-def _version_2(place: str, parent: int | None) -> Groups:
+def _version_2(place: str, parent: int | None) -> ControlGroups:
     place = place.removesuffix(f"/{OWN_LEAF}")
     usable = CONTROLLERS.intersection(read(place, "cgroup.controllers").split())
     if not usable:
-        return Groups()
+        return ControlGroups()
     if _is_shared(place, parent):
         raise OSError(f"other processes share {place}; start it with Delegate=yes")
-    os.makedirs(leaf := f"{place}/{OWN_LEAF}", exist_ok=True)
+    leaf = f"{place}/{OWN_LEAF}"
+    os.makedirs(leaf, exist_ok=True)
     for pid in _residents(place) & {os.getpid(), parent}:
         write(leaf, "cgroup.procs", pid)
     group = _make_beneath(place)
     for directory in (place, group):
         write(directory, "cgroup.subtree_control", " ".join(f"+{name}" for name in usable))
     cpu, memory, pids = (group if name in usable else "" for name in ("cpu", "memory", "pids"))
-    return Groups(2, cpu, memory, leaf, pids)
+    return ControlGroups(2, cpu, memory, leaf, pids)

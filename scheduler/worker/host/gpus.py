@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 ASK_SECONDS = 60
 COMMON_FILES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
-# Not libcudart: an image has its own CUDA runtime.
+# libcudart is left out, since an image has its own CUDA runtime.
 _OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*")
 _LISTED = re.compile(r"(?m)^(?:GPU (\d+): .+|\s+MIG (\S+) .+) \(UUID: (\S+)\)")
 
@@ -41,7 +41,7 @@ class Device:
         return self.monitor.holders() - self.residents if self.monitor else set()
 
 
-class Gpus:
+class GpuAllocator:
     """`held` are the devices that no job has, but that some process still does."""
 
     def __init__(self, devices: list[Device]) -> None:
@@ -83,7 +83,7 @@ class Gpus:
             self._free.append(device)
 
 
-def detect(count: int | None) -> Gpus:
+def detect(count: int | None) -> GpuAllocator:
     """Those that this process was itself given, as by Slurm, or else all. `count` overrides."""
     devices, given = _ask_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if given is not None:
@@ -101,7 +101,7 @@ def detect(count: int | None) -> Gpus:
             if monitor := Monitor.open(device.uuid):
                 device.monitor, device.residents = monitor, monitor.holders()
                 device.files = monitor.files() or device.files
-    return Gpus(devices)
+    return GpuAllocator(devices)
 
 
 def _named(name: str, known: list[Device]) -> Device:
@@ -131,7 +131,8 @@ def _ask_driver() -> list[Device]:
     parts: dict[Device, list[Device]] = {device: [] for device in whole.values()}
     for index, profile, uuid in _LISTED.findall(listed):
         if index:
-            (parent := whole[index]).uuid = uuid
+            parent = whole[index]
+            parent.uuid = uuid
         else:
             parts[parent].append(Device(uuid, f"{parent.kind}-MIG-{profile}", uuid, parent.files))
     return [device for gpu, divided in parts.items() for device in divided or [gpu]]

@@ -24,7 +24,7 @@ from ..runners import Runners
 from .cgroups import control_groups
 from .directories import OwnDirectory, is_open_to_jobs
 from .environment import of_python
-from .gpus import Gpus, detect
+from .gpus import GpuAllocator, detect
 from .images import ImageCache
 from .launch import Launcher
 from .python_environments import PythonEnvironments
@@ -47,7 +47,7 @@ class Machine:
     runners: Runners
     images: ImageCache
     python_environments: PythonEnvironments
-    gpus: Gpus
+    gpus: GpuAllocator
     directories: list[OwnDirectory]
     watches_memory: bool
     most_processes: int

@@ -10,12 +10,12 @@ import time
 import warnings  # noqa: F401 (os.execvpe imports it, and by then the files are the job's)
 from typing import NoReturn
 
-from .limits import Limits
+from .limits import JobLimits
 from .protocol import Exec, Order
 from .spawning import IGNORED
 from .tree import init_beneath, processes, system_call
 
-# To wait for a sandbox that is still being set up.
+# How long to wait for a sandbox that is still being set up.
 SETUP_SECONDS = 5
 # From SIGHUP to SIGKILL, once the client has gone.
 HANG_UP_SECONDS = 2
@@ -24,7 +24,9 @@ PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _STATUS = 3
 
 
-def start(command: Exec, descriptors: list[int], job: Order, job_pid: int, limits: Limits) -> int:
+def start(
+    command: Exec, descriptors: list[int], job: Order, job_pid: int, limits: JobLimits
+) -> int:
     """Forks a watcher, which enters the job, runs the command and reports its exit code. Gives the
     watcher's pid."""
     if watcher := os.fork():
@@ -38,7 +40,8 @@ def start(command: Exec, descriptors: list[int], job: Order, job_pid: int, limit
         try:
             limits.join()
             _enter(job, job_pid)
-            if (pid := os.fork()) == 0:
+            pid = os.fork()
+            if pid == 0:
                 _execute(command, job)
             code = _watch(pid)
         except OSError as error:
@@ -54,7 +57,7 @@ def _enter(job: Order, job_pid: int) -> None:
     namespaces, root = _open_sandbox(job_pid) if job.is_contained else ([], None)
     if job.identity:
         uid, gid, groups = job.identity
-        for stream in range(3):  # Or it could not open /dev/stdout and its like.
+        for stream in range(3):  # The job must own them to open /dev/stdout.
             os.fchown(stream, uid, gid)
         os.setgroups(groups)
         os.setresgid(gid, gid, gid)
@@ -65,7 +68,7 @@ def _enter(job: Order, job_pid: int) -> None:
         os.fchdir(root)
         os.chroot(".")
         system_call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        with contextlib.suppress(OSError):  # Past the last that this kernel has.
+        with contextlib.suppress(OSError):  # This kernel may have fewer capabilities.
             for capability in range(64):
                 system_call("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0)
     # This is a copy of the runner, whose memory has had other jobs' secrets.
@@ -76,7 +79,11 @@ def _open_sandbox(maker: int) -> tuple[list[int], int]:
     """Its namespaces in the order to join them, and its root. Until its command has started, the
     host's files are still mounted there."""
     deadline = time.monotonic() + SETUP_SECONDS
-    while (init := init_beneath(children := processes(), maker)) not in children:
+    while True:
+        children = processes()
+        init = init_beneath(children, maker)
+        if init in children:
+            break
         if time.monotonic() > deadline:
             raise OSError(0, "its command is not running")
         time.sleep(0.02)
@@ -119,7 +126,8 @@ def _watch(pid: int) -> int:
     """Its exit code, as a shell gives it."""
     seconds = 0.002
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        if select.select([_STATUS], [], [], seconds := min(2 * seconds, 0.1))[0]:
+        seconds = min(2 * seconds, 0.1)
+        if select.select([_STATUS], [], [], seconds)[0]:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGHUP)
                 time.sleep(HANG_UP_SECONDS)

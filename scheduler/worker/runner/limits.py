@@ -9,7 +9,7 @@ import contextlib
 import errno
 import os
 
-from .protocol import Groups
+from .protocol import ControlGroups
 from .tree import descendants, processes
 
 PERIOD_US = 100_000
@@ -37,8 +37,8 @@ def _refused_forks(group: str) -> int:
     return int(read(group, "pids.events").split()[1])
 
 
-class Limits:
-    def __init__(self, groups: Groups, max_processes: int) -> None:
+class JobLimits:
+    def __init__(self, groups: ControlGroups, max_processes: int) -> None:
         self._groups = groups
         self._v2 = groups.version == 2
         self._cpu_group = ""
@@ -58,7 +58,8 @@ class Limits:
 
     def _make(self, parent: str) -> str:
         """Under version 2 a process is in one group only, so each counts processes itself."""
-        os.makedirs(group := f"{parent}/{os.getpid()}", exist_ok=True)
+        group = f"{parent}/{os.getpid()}"
+        os.makedirs(group, exist_ok=True)
         if self._v2 and self._own_group:
             write(group, "pids.max", self._max_processes + 1)
         return group
@@ -106,11 +107,12 @@ class Limits:
         self._cpu_group, quota = group, max(LEAST_QUOTA_US, cpu * PERIOD_US // 1000)
         if self._v2:
             write(group, "cpu.max", f"{quota} {PERIOD_US}")
-        else:  # Invalid means more than the worker's own quota, which then holds.
+        else:  # The kernel refuses a quota above the worker's own, which then holds instead.
             _write_unless(errno.EINVAL, group, "cpu.cfs_quota_us", quota)
         for _ in range(GATHERING_ROUNDS):
             tree = {process.pid for process in descendants(processes(), os.getpid())}
-            if not (outside := tree.difference(map(int, read(group, "cgroup.procs").split()))):
+            outside = tree.difference(map(int, read(group, "cgroup.procs").split()))
+            if not outside:
                 return
             for pid in outside:
                 _write_unless(errno.ESRCH, group, "cgroup.procs", pid)

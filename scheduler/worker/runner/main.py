@@ -11,9 +11,19 @@ import time
 from . import diagnosis, signalling
 from .disk import DiskWatch
 from .inbox import WORKER, Inbox, close_all
-from .limits import Limits, volunteer_for_oom_killer
+from .limits import JobLimits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, OVER_MEMORY, Exec, Groups, Message, Order, Outcome, SendSignal, Settings
+from .protocol import (
+    KILL,
+    OVER_MEMORY,
+    ControlGroups,
+    Exec,
+    Message,
+    Order,
+    Outcome,
+    Settings,
+    SignalOrder,
+)
 from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, spawn
@@ -30,7 +40,7 @@ Ending = tuple[str, int | None, str | None]
 
 
 class Runner:
-    def __init__(self, settings: Settings, groups: Groups) -> None:
+    def __init__(self, settings: Settings, groups: ControlGroups) -> None:
         self._settings = settings
         self._inbox = Inbox()
         self._console: int | None = None
@@ -46,7 +56,7 @@ class Runner:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         become_subreaper()
         volunteer_for_oom_killer()
-        self._limits = Limits(groups, settings.max_processes)
+        self._limits = JobLimits(groups, settings.max_processes)
         self._poll = select.poll()
         self._poll.register(WORKER, select.POLLIN)
         self._poll.register(self._child_ended, select.POLLIN)
@@ -178,7 +188,8 @@ class Runner:
             if told and not isinstance(told, str):
                 self._signal_or_exec(told, order, reaper, log, is_over=bool(shutdown.reason))
                 told = None
-            if (now := time.monotonic()) >= limits_due:
+            now = time.monotonic()
+            if now >= limits_due:
                 limits_due = now + (LIMITS_SECONDS if limits.memory_group else NEVER)
                 limits.limit_cpu(order.cpu)
                 if limits.ran_out_of_memory():
@@ -207,7 +218,7 @@ class Runner:
                     reaper.exec_watchers.add(watcher)
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
-            elif isinstance(told, SendSignal):
+            elif isinstance(told, SignalOrder):
                 log.say(signalling.deliver(told, order, reaper))
         close_all(self._inbox.passed)
 
@@ -274,4 +285,4 @@ def _apptainer_failure(output: bytes) -> Ending:
 
 def main() -> None:
     settings, groups = marshal.loads(bytes.fromhex(sys.argv[-1]))
-    Runner(Settings(*settings), Groups(*groups)).serve()
+    Runner(Settings(*settings), ControlGroups(*groups)).serve()

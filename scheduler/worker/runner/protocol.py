@@ -13,7 +13,7 @@ STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
 REBIND_ROOT = "/tmp"
 # Added to the name of a scratch directory, it names the job's /tmp, where that is on the disk.
 TEMPORARY = ".tmp"
-# From which bubblewrap reads its options, and to which it writes its status.
+# bubblewrap reads its options from the first descriptor, and writes its status to the second.
 ARGUMENTS_FD, STATUS_FD = 3, 4
 
 
@@ -69,7 +69,7 @@ class Exec(NamedTuple):
     on_terminal: bool
 
 
-class SendSignal(NamedTuple):
+class SignalOrder(NamedTuple):
     """A signal for the job that runs: see `SignalChoice` in model/specs.py."""
 
     number: int
@@ -78,9 +78,9 @@ class SendSignal(NamedTuple):
     is_warning: bool
 
 
-Message = Order | Exec | SendSignal | str
+Message = Order | Exec | SignalOrder | str
 # A marshalled tuple has no type, so each kind must have a different number of fields.
-_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Exec, SendSignal)}
+_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Exec, SignalOrder)}
 
 
 class Outcome(NamedTuple):
@@ -107,7 +107,7 @@ class Settings(NamedTuple):
     temporary: str
 
 
-class Groups(NamedTuple):
+class ControlGroups(NamedTuple):
     """The control groups beneath which runners make theirs, or "". Under version 2 they are
     one. `outside` is the memory group of the worker itself."""
 

@@ -5,7 +5,7 @@ import signal
 
 from .protocol import KILL, OVER_MEMORY, Order, Settings
 from .tree import (
-    Process,
+    ProcessStat,
     Reaper,
     descendants,
     in_sandbox,
@@ -68,14 +68,15 @@ class Shutdown:
             grace = min(grace, self._settings.linger)
         self.reason, self.deadline = reason, now + grace
         spared = self._reaper.pid if self._in_sandbox else os.getpgrp()
-        signal_all(found := self._processes(), signal.SIGTERM, spared)
+        found = self._processes()
+        signal_all(found, signal.SIGTERM, spared)
         if self._on_terminal:  # An interactive shell ignores SIGTERM.
             signal_all(found, signal.SIGHUP, spared)
         if self._in_sandbox and not found and self._reaper.status is None:  # Nothing has begun.
             self.deadline = min(self.deadline, now + SETUP_SECONDS)
         self._kill_execs()
 
-    def _processes(self) -> list[Process]:
+    def _processes(self) -> list[ProcessStat]:
         """The job's, without those that make its sandbox: they would end at once, and the exit code
         be lost."""
         return (in_sandbox if self._in_sandbox else descendants)(processes(), os.getpid())
@@ -85,8 +86,9 @@ class Shutdown:
             send_to([process.pid for process in descendants(processes(), watcher)], signal.SIGKILL)
 
 
-def _note_on_leftovers(seconds: float, left: list[Process]) -> str | None:
-    if not (names := [name for process in left if (name := name_of(process.pid))]):
+def _note_on_leftovers(seconds: float, left: list[ProcessStat]) -> str | None:
+    names = [name for process in left if (name := name_of(process.pid))]
+    if not names:
         return None
     shown = ", ".join(list(dict.fromkeys(names))[:NAMES_SHOWN])
     return (

@@ -3,11 +3,11 @@
 import os
 import signal
 
-from .protocol import Order, SendSignal
+from .protocol import Order, SignalOrder
 from .tree import Reaper, command_beneath, descendants, in_sandbox, processes, send_to
 
 
-def deliver(wanted: SendSignal, order: Order, reaper: Reaper) -> str:
+def deliver(wanted: SignalOrder, order: Order, reaper: Reaper) -> str:
     """Gives a line for the job's log."""
     children, command, spared = processes(), reaper.pid, set(reaper.exec_watchers)
     everyone = descendants(children, os.getpid())
@@ -23,7 +23,7 @@ def deliver(wanted: SendSignal, order: Order, reaper: Reaper) -> str:
     remark = ""
     if wanted.to == "command":
         found = [pid for pid in found if pid == command]
-    elif wanted.to == "handlers":  # So that it does not kill a shell around them.
+    elif wanted.to == "handlers":  # A shell around them would die of the signal.
         if handling := [pid for pid in found if _handles(pid, wanted.number)]:
             found = handling
         else:

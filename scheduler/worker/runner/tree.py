@@ -11,7 +11,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def system_call(name: str, *arguments: object) -> int:
     """Also for what `os` lacks in a Python that was built for an older C library, as conda's is."""
-    if (result := getattr(_libc, name)(*arguments)) < 0:
+    result = getattr(_libc, name)(*arguments)
+    if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return int(result)
 
@@ -20,7 +21,7 @@ def become_subreaper() -> None:
     system_call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-class Process(NamedTuple):
+class ProcessStat(NamedTuple):
     """`ticks` of the processor include those of the children that it has waited for."""
 
     pid: int
@@ -29,14 +30,14 @@ class Process(NamedTuple):
     pages: int
 
 
-def processes() -> dict[int, list[Process]]:
+def processes() -> dict[int, list[ProcessStat]]:
     """The children of every process."""
-    children: dict[int, list[Process]] = {}
+    children: dict[int, list[ProcessStat]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
                 fields = stat.read().rpartition(b")")[2].split(maxsplit=22)
-            found = Process(
+            found = ProcessStat(
                 int(name), int(fields[2]), sum(map(int, fields[11:15])), int(fields[21])
             )
         except (OSError, IndexError):  # It has just ended.
@@ -54,8 +55,8 @@ def name_of(pid: int) -> str | None:
 
 
 def descendants(
-    children: dict[int, list[Process]], pid: int, spared: frozenset[int] = frozenset()
-) -> list[Process]:
+    children: dict[int, list[ProcessStat]], pid: int, spared: frozenset[int] = frozenset()
+) -> list[ProcessStat]:
     found = [child for child in children.get(pid, ()) if child.pid not in spared]
     for process in found:
         found += children.get(process.pid, ())
@@ -71,36 +72,38 @@ def _ids_of(pid: int) -> list[bytes]:
         return []
 
 
-def init_beneath(children: dict[int, list[Process]], pid: int) -> int | None:
+def init_beneath(children: dict[int, list[ProcessStat]], pid: int) -> int | None:
     """The first process of a sandbox. All that is the job's own lies beneath it, and the programs
     that make the sandbox and carry its network do not."""
     for process in descendants(children, pid):
-        if len(ids := _ids_of(process.pid)) > 1 and ids[-1] == b"1":
+        ids = _ids_of(process.pid)
+        if len(ids) > 1 and ids[-1] == b"1":
             return process.pid
     return None
 
 
-def command_beneath(children: dict[int, list[Process]], pid: int) -> int:
+def command_beneath(children: dict[int, list[ProcessStat]], pid: int) -> int:
     """The eldest child of its sandbox's init, or 0."""
     found = children.get(init_beneath(children, pid) or -1, ())
     by_inner_id = {int(ids[-1]): p.pid for p in found if (ids := _ids_of(p.pid))}
     return by_inner_id[min(by_inner_id)] if by_inner_id else 0
 
 
-def in_sandbox(children: dict[int, list[Process]], pid: int) -> list[Process]:
+def in_sandbox(children: dict[int, list[ProcessStat]], pid: int) -> list[ProcessStat]:
     """The job's own processes, of the sandbox beneath this one."""
     init = init_beneath(children, pid)
     return descendants(children, init) if init else []
 
 
-def signal_all(found: list[Process], number: int, spared_group: int) -> None:
+def signal_all(found: list[ProcessStat], number: int, spared_group: int) -> None:
     """By whole groups, since that cannot miss a process that is forking."""
     send_to({p.pid if p.group == spared_group else -p.group for p in found}, number)
 
 
 def signal_descendants(number: int, spared: frozenset[int] = frozenset()) -> list[int]:
     """Gives the pids. The `spared` are left alone, with all beneath them."""
-    signal_all(found := descendants(processes(), os.getpid(), spared), number, os.getpgrp())
+    found = descendants(processes(), os.getpid(), spared)
+    signal_all(found, number, os.getpgrp())
     return [process.pid for process in found]
 
 

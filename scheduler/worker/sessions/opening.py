@@ -16,7 +16,7 @@ from ...model import AttemptId, describe_error, sessions
 from ...model.messages import SESSION_PATH, Dial
 from ...model.sessions import Opened, SessionSpec, Terminal
 from ..attempts import console
-from ..attempts.attempt import Attempt
+from ..attempts.attempt import WorkerAttempt
 from ..attempts.registry import Attempts
 from ..host import network
 from ..host.launch import Refused
@@ -38,7 +38,8 @@ class Sessions:
         self._counts = Counter[AttemptId]()
 
     def dial(self, http: aiohttp.ClientSession, url: str, order: Dial) -> None:
-        self._tasks.add(task := asyncio.create_task(self._serve(http, url, order)))
+        task = asyncio.create_task(self._serve(http, url, order))
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
@@ -76,7 +77,7 @@ class Sessions:
             return _execute(attempt.command, wanted, ended, stack)
         return await _connect(attempt.command, wanted.port or 0, ended, stack)
 
-    async def _find(self, attempt_id: AttemptId, with_command: bool) -> Attempt:
+    async def _find(self, attempt_id: AttemptId, with_command: bool) -> WorkerAttempt:
         for _ in range(int(START_SECONDS / LOOK_SECONDS)):
             attempt = self._attempts.unacknowledged.get(attempt_id)
             if attempt and attempt.result:
@@ -90,7 +91,7 @@ class Sessions:
 
 
 def _attach(
-    attempt: Attempt, terminal: Terminal | None, ended: Ending, stack: AsyncExitStack
+    attempt: WorkerAttempt, terminal: Terminal | None, ended: Ending, stack: AsyncExitStack
 ) -> Ends:
     own = attempt.console
     if own is None or own.is_terminal != bool(terminal):
