@@ -1,181 +1,342 @@
-"""The released version runs for real, and is replaced in the middle of its work."""
+"""The released versions run for real, and today's takes over from them."""
 
-import json
+import asyncio
+import shutil
 import signal
 import sys
+from functools import cache
 
 import pytest
 
-from fairq.model import specs
+from fairq.db.opening import connect
+from fairq.model.messages import PROTOCOL_VERSION
 from fairq.model.version import VERSION
+from fairq.runtime.held_lock import holder
 
-from ..released import recording
-from ..support.installations import RELEASE, Installation
-from ..support.processes import FAIRQ
-from ..support.waiting import read_pids, until
+from ..support.installations import RELEASES, Installation
+from ..support.processes import FAIRQ, Deployment
+from ..support.programs import ROOT
+from ..support.waiting import is_alive, read_pids, until
+from .waiting_jobs import SCENARIOS, Jobs
 
 pytestmark = pytest.mark.services
 
+LAGGING, DYING = (ROOT / f"tests/support/{kind}_server.py" for kind in ("lagging", "dying"))
+TODAY = f"fairq {VERSION} (protocol {PROTOCOL_VERSION})"
 OLD_PROGRAM = """
 import fairq
 client = fairq.Client()
 batch = client.wait(client.submit([{"command": "echo from the sdk", "count": 2}]))
 print(batch.state, len(list(client.jobs(batch))), client.log(batch))
 """
-ADDS_COLUMNS = """
-ALTER TABLE jobs ADD COLUMN planted_a INTEGER;
-ALTER TABLE batches ADD COLUMN planted_b INTEGER NOT NULL DEFAULT 7;
-CREATE INDEX planted ON batches (planted_b);
-ALTER TABLE attempts ADD COLUMN planted_c INTEGER;
-"""
-KILLED_HALF_WAY = """
-import os
-from fairq.cli.main import main
-from fairq.db import mysql, sqlite
 
-for kind in (mysql._Transaction, sqlite._Transaction):
-    async def run_ddl(self, sql, real=kind.run_ddl):
-        if "planted_c" in sql:
-            os.kill(os.getpid(), 9)
-        return await real(self, sql)
-    kind.run_ddl = run_ddl
-main()
-"""
+each_release = pytest.mark.parametrize("version", RELEASES)
+# For what the older release is only repeated in.
+latest_release = pytest.mark.parametrize(
+    "version", [pytest.param("0.1.0", marks=pytest.mark.thorough), "0.2.0"]
+)
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp("released"), RELEASE)
+def installations(tmp_path_factory):
+    return cache(lambda version: Installation(tmp_path_factory.mktemp(version), RELEASES[version]))
 
 
-@pytest.fixture(scope="module")
-def later(tmp_path_factory):
-    """Today's fairq, with one more migration and one more field in a job."""
-    made = Installation(tmp_path_factory.mktemp("later"))
-    (made.package / "sql/migrations/9000_planted.sql").write_text(ADDS_COLUMNS)
-    source, field = made.package / "model/specs.py", "    always_copy_outputs: bool = False\n"
-    source.write_text(source.read_text().replace(field, f"{field}    planted: bool = False\n"))
-    return made
+@pytest.fixture
+def old(installations, version):
+    return installations(version)
 
 
-def held(runs, gate):
-    return f"echo $FAIRQ_JOB_ID >> {runs}; until [ -e {gate} ]; do sleep 0.1; done; echo out"
+def start_gated_jobs(deployment, **fields):
+    """Two, which note each of their starts in `runs`, and go on until `gate` exists."""
+    runs, gate = deployment.directory / "runs", deployment.directory / "gate"
+    job = {"command": f"echo $$ >> {runs}; until [ -e {gate} ]; do sleep 0.1; done"}
+    batch = deployment.admin.submit(job, job | fields)
+    read_pids(runs, 2)
+    return batch, runs, gate
 
 
-def kill_server(deployment):
-    deployment.server.kill()
-    deployment.server.wait()
+def kill(process):
+    process.kill()
+    process.wait()
 
 
-def test_an_upgrade_in_the_middle_of_a_batch_costs_nothing(deployment, released, tmp_path):
-    # The server's machine is upgraded in place, under its pool's worker. The other stays behind.
-    head = Installation(tmp_path / "head", RELEASE)
-    admin = deployment.start_server(program=[head.fairq]).admin
-    deployment.start_worker(cores=2, name="behind", program=released.fairq)
-    pool = {"provider": {"kind": "local"}, "instance": {"cpu": 2}, "max_instances": 1}
-    admin.call("PUT", "/pools/p", pool)
-    runs, gate = tmp_path / "runs", tmp_path / "gate"
-    outputs = [{"from": "f", "to": "batch:f"}]
-    job = {"command": f"echo in; {held(runs, gate)} | tee f", "count": 6, "outputs": outputs}
-    batch = admin.submit(job, job | {"pool": "p"}, {"command": "true", "after": [1, 12]})
-    read_pids(runs, 4)
-    [provided] = admin.live("p")
-    old = {"program": released.fairq}
-    follower = deployment.spawn(released.fairq, "logs", "-f", "1.1", env=deployment.client_env())
-    until(follower.output.read_text)
+def server_flags(deployment, command="server"):
+    return command, "--port", deployment.port, "--db", deployment.db
 
-    kill_server(deployment)
-    head.install()
-    deployment.start_server(program=[head.fairq])
+
+def die_migrating(deployment, *flags, **env):
+    """Gives the statements after which it was killed."""
+    words = ("-P", DYING, *server_flags(deployment), *flags)
+    died = deployment.cli(*words, program=sys.executable, env=deployment.env | env)
+    assert died.returncode == 0, died.stderr
+    return died.stdout.splitlines()
+
+
+def contents(url):
+    async def dump():
+        async with connect(url) as database:
+            return [part async for part in database.dump()]
+
+    return asyncio.run(dump())
+
+
+def all_jobs(admin):
+    batches = [batch["id"] for batch in admin.get("/batches?limit=1000")["batches"]]
+    listed = (admin.get(f"/jobs?batch={batch}&limit=1000")["jobs"] for batch in batches)
+    return [[(job["state"], job["n_attempts"]) for job in jobs] for jobs in listed]
+
+
+@each_release
+@pytest.mark.both_databases
+def test_jobs_that_wait_in_every_way_finish_right(deployment, old, version):
+    with Jobs.of(deployment) as jobs:
+        admin = deployment.start_server(program=[old.python, "-P", LAGGING]).admin
+        worker = deployment.start_worker("--memory=8Gi", name="w", program=old.fairq)
+        for pool in ("later", "nowhere"):
+            admin.call("PUT", f"/pools/{pool}", {})
+        scenarios = [scenario(jobs) for scenario in SCENARIOS[version]]
+        for scenario in scenarios:
+            next(scenario)
+        admin.freeze(reason="the upgrade")
+        frozen = jobs.submit(jobs.job(pool="default"))
+        stored = all_jobs(admin)
+        kill(deployment.server)
+        jobs.accept_messages()
+
+        assert len(die_migrating(deployment)) > 1
+        deployment.start_server()
+        assert worker.wait(60) == 0
+        deployment.start_worker("--memory=8Gi", name="w")
+        for gpus in (0, 1):
+            deployment.start_worker("--memory=8Gi", f"--gpus={gpus}", cores=16, pool="later")
+        assert all_jobs(admin) == stored
+        assert "the upgrade" in admin.job(frozen)["waiting"]["detail"]
+        deployment.assert_consistent()
+
+        admin.freeze(False)
+        for last_in_its_pool in (frozen, jobs.submit()):
+            jobs.reach(last_in_its_pool, "Success")
+        for scenario in scenarios:
+            next(scenario)
+        jobs.open_gate()
+        assert [list(scenario) for scenario in scenarios] == [[]] * len(scenarios)
+        until(lambda: not admin.get("/jobs?unfinished=true")["jobs"])
+        deployment.assert_consistent()
+
+
+@each_release
+@pytest.mark.both_databases
+def test_nothing_migrates_while_jobs_would_be_stranded(deployment, old, new_database, tmp_path):
+    admin = deployment.start_server(program=[old.fairq]).admin
+    worker = deployment.start_worker(name="w", program=old.fairq)
+    batch, runs, gate = start_gated_jobs(deployment)
+    deployment.cli("admin", "backup", tmp_path / "backup", program=old.fairq, check=True)
+    kill(deployment.server)
+    before = contents(deployment.db)
+
+    copying = ("admin", "copy-db", new_database("sqlite"))
+    for command in (server_flags(deployment), server_flags(deployment, "up"), copying):
+        refused = deployment.cli(*command)
+        assert refused.returncode == 78, refused.stderr
+        for words in ("2 jobs are running", "protocol 1", TODAY, "`fairq freeze`", "--abandon-"):
+            assert words in refused.stderr
+    assert "has been used" in deployment.cli("admin", "restore", tmp_path / "backup").stderr
+    with Deployment(tmp_path / "other", new_database("sqlite")) as other:
+        other.cli("admin", "restore", tmp_path / "backup", check=True)
+        assert "has been used" in other.cli("admin", "copy-db", deployment.db).stderr
+        assert other.start_server().admin.counts(batch) == {"Running": 2}
+    assert contents(deployment.db) == before
+
+    # The steps that the refusal gave.
+    deployment.start_server(program=[old.fairq])
+    deployment.cli("freeze", program=old.fairq, check=True)
+    queued, listing = admin.submit({"command": "true"}), ("jobs", "--all-users", "--state=Running")
+    assert "Running" in deployment.cli(*listing, program=old.fairq).stdout
     gate.touch()
+    assert admin.wait(batch)["state"] == "Success"
+    for process in (worker, deployment.server):
+        process.terminate()
+        process.wait()
+    deployment.start_server().start_worker(name="w")
+    deployment.cli("unfreeze", check=True)
+    assert admin.wait(queued)["state"] == "Success"
+    assert len(read_pids(runs, 2)) == 2
 
-    assert admin.wait(batch)["counts"]["Success"] == 13
-    assert (follower.wait(60), follower.output.read_text()) == (0, "in\nout\n")
-    assert sorted(read_pids(runs)) == list(range(1, 13))
-    assert {admin.job(batch, n)["n_attempts"] for n in range(1, 14)} == {1}
-    assert {admin.log(batch, n) for n in range(1, 13)} == {b"in\nout\n"}
-    assert admin.send("GET", f"/batches/{batch}/files/f").body == b"out\n"
-    instances = {i["name"]: i["state"] for i in admin.get("/instances")["instances"]}
-    assert instances == {"behind": "Active", provided: "Active"}
 
-    assert deployment.cli("run", "--", "echo", "hi", **old).stdout == "hi\n"
-    for command in (["list"], ["instance", "list"], ["pool", "list"], ["shares"], ["show", batch]):
-        assert deployment.cli(*command, check=True, **old).stdout
-    printed = deployment.cli("-Pc", OLD_PROGRAM, program=released.python)
-    assert printed.stdout == "Success 2 b'from the sdk\\n'\n", printed.stderr
+@latest_release
+@pytest.mark.both_databases
+def test_running_jobs_are_abandoned_only_on_request(deployment, old):
+    admin = deployment.start_server(program=[old.fairq]).admin
+    worker = deployment.start_worker(name="w", program=old.fairq)
+    batch, runs, gate = start_gated_jobs(deployment, max_attempts=1)
+    kill(deployment.server)
+
+    # The choice lapses if the old version leads again, and otherwise outlives a kill.
+    die_migrating(deployment, "--abandon-running-jobs", KILLS="1")
+    kill(deployment.start_server(program=[old.fairq]).server)
+    assert deployment.cli(*server_flags(deployment)).returncode == 78
+    die_migrating(deployment, "--abandon-running-jobs", KILLS="8")
+    deployment.start_server()
+
+    assert worker.wait(60) == 0
+    until(lambda: not any(map(is_alive, read_pids(runs, 2))))
+    gate.touch()
+    deployment.start_worker(name="w")
+    admin.wait(batch)
+    assert admin.states(batch) == ["Success", "Error"]
+    assert [attempt["reason"] for attempt in admin.job(batch)["attempts"]] == ["lost", "exited"]
     deployment.assert_consistent()
+
+
+@latest_release
+def test_a_follower_takes_over_only_a_drained_cluster(tmp_path, mariadb_server, old):
+    flags = ("--lease=2s", "--secret-key-file", tmp_path / "key", "--storage", tmp_path / "storage")
+    url = mariadb_server.new_database()
+    with Deployment(tmp_path / "old", url) as leader, Deployment(tmp_path / "new", url) as follower:
+        leader.start_server(*flags, program=[old.fairq])
+        follower.start_server(*flags).start_worker(program=old.fairq)
+        batch, _, gate = start_gated_jobs(follower)
+        kill(leader.server)
+        assert follower.server.wait(60) == 78
+        assert "2 jobs are running" in follower.server.output.read_text()
+
+        leader.start_server(*flags, program=[old.fairq])
+        follower.start_server(*flags)
+        gate.touch()
+        assert follower.admin.wait(batch)["state"] == "Success"
+        kill(leader.server)
+        until(lambda: "now leads" in follower.server.output.read_text())
+
+        # An old follower only passes on, so today's worker can join through it.
+        leader.start_server(*flags, program=[old.fairq]).start_worker()
+        assert leader.admin.run(command="echo hi")["log"] == b"hi\n"
+
+
+@each_release
+@pytest.mark.sqlite_only
+def test_a_released_worker_is_told_why_it_cannot_join(deployment, old, version):
+    deployment.start_server()
+    joining = ("worker", "--url", deployment.url, "--token", deployment.worker_token(), "--name=w")
+    for _ in range(2):
+        refused = deployment.cli(*joining, program=old.fairq)
+        assert refused.returncode == 0  # So the unit that it came with does not restart it.
+        for words in (f"w is fairq {version} (protocol 1)", TODAY, f"Install fairq {VERSION}"):
+            assert words in refused.stderr
+    assert deployment.server.output.read_text().count(f"w is fairq {version}") == 1
+    assert deployment.admin.get("/instances")["instances"] == []
+
+
+@each_release
+@pytest.mark.sqlite_only
+def test_a_worker_says_why_it_cannot_join_a_released_server(deployment, old):
+    deployment.start_server(program=[old.fairq])
+    token = deployment.worker_token()
+    refused = deployment.cli("worker", "--url", deployment.url, "--token", token)
+    assert refused.returncode == 78
+    assert all(words in refused.stderr for words in (TODAY, "protocol 1", "Upgrade the server"))
+
+
+@pytest.mark.parametrize("unit", ["server", "worker"])
+def test_no_unit_restarts_what_was_refused(unit):
+    text = (ROOT / f"deploy/systemd/fairq-{unit}.service").read_text()
+    assert "RestartPreventExitStatus=78" in text.splitlines()
+
+
+@latest_release
+@pytest.mark.sqlite_only
+def test_a_pools_old_instances_are_replaced(deployment, old, version, tmp_path):
+    """The pool's command stands for an image, which is upgraded only after the server."""
+    (image := tmp_path / "fairq").symlink_to(old.fairq)
+    quick = "--instance-timeout=3s"
+    admin = deployment.start_server(quick, program=[old.fairq]).admin
+    pool = {"provider": {"kind": "local", "command": [str(image)]}, "instance": {"cpu": 1}}
+    admin.call("PUT", "/pools/p", pool | {"min_instances": 1, "max_instances": 1})
+    assert admin.run(command="true", pool="p")["state"] == "Success"
+    [first] = admin.live("p")
+    kill(deployment.server)
+
+    deployment.start_server(quick)
+    batch = admin.submit({"command": "true", "pool": "p"})
+    until(lambda: "its worker exited" in admin.job(batch)["waiting"]["detail"])
+    assert f"is fairq {version}" in deployment.cli("instance", "logs", first).stdout
+    image.unlink()
+    image.symlink_to(FAIRQ)
+    assert admin.wait(batch)["state"] == "Success"
+    [(name, instance)] = admin.live("p").items()
+    assert instance["version"] == VERSION
+    locks = "state/fairq/instances/*/*.lock"
+    until(lambda: [lock.stem for lock in deployment.directory.glob(locks)] == [name])
+
+
+@latest_release
+@pytest.mark.sqlite_only
+def test_fairq_up_replaces_the_worker_that_an_old_one_left(deployment, old):
+    admin = deployment.start_server(command="up", program=[old.fairq]).admin
+    assert admin.run(command="true")["state"] == "Success"
+    left, _ = holder(deployment.directory / "state/fairq/worker.lock")
+    kill(deployment.server)
+    deployment.start_server(command="up")
+    assert admin.run(command="true")["state"] == "Success"
+    assert (admin.instance("local")["version"], is_alive(left)) == (VERSION, False)
+
+
+@pytest.mark.sqlite_only
+def test_results_that_a_released_worker_left_on_disk_are_delivered(deployment, installations):
+    old = installations("0.2.0")
+    admin = deployment.start_server(program=[old.fairq]).admin
+    worker = deployment.start_worker(name="w", program=old.fairq)
+    batch, runs, gate = start_gated_jobs(deployment)
+    kill(deployment.server)
+    gate.touch()
+    until(lambda: not any(map(is_alive, read_pids(runs, 2))))
+    worker.send_signal(signal.SIGINT)
+    worker.wait()
+
+    deployment.start_server("--abandon-running-jobs").start_worker(name="w")
+    assert admin.wait(batch)["state"] == "Success"
+    assert len(read_pids(runs, 2)) == 2
 
 
 @pytest.mark.both_databases
-def test_a_migration_that_adds_columns_survives_a_kill(deployment, released, later, tmp_path):
-    admin = deployment.start_server(program=[released.fairq]).admin
-    deployment.start_worker(cores=2, program=released.fairq)
-    runs, gate = tmp_path / "runs", tmp_path / "gate"
-    batch = admin.submit({"command": held(runs, gate), "count": 4})
-    read_pids(runs, 2)
-    kill_server(deployment)
+def test_jobs_run_on_only_through_an_upgrade_that_keeps_the_protocol(deployment, tmp_path):
+    later = Installation(tmp_path / "later")
+    planted = "ALTER TABLE jobs ADD COLUMN planted INTEGER;\n"
+    (later.package / "sql/migrations/9000_planted.sql").write_text(planted)
+    admin = deployment.start_server().admin
+    deployment.start_worker()
+    batch, runs, gate = start_gated_jobs(deployment)
+    kill(deployment.server)
+    deployment.start_server(program=[later.fairq])
+    assert admin.counts(batch) == {"Running": 2}
 
-    flags = ("server", "--port", 0, "--db", deployment.db)
-    killed = deployment.cli("-Pc", KILLED_HALF_WAY, *flags, program=later.python)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    messages, number = later.package / "model/messages.py", "PROTOCOL_VERSION: Final = "
+    messages.write_text(messages.read_text().replace(number, f"{number}99 + 0 * "))
+    joining = ("worker", "--url", deployment.url, "--token", deployment.worker_token())
+    refused = deployment.cli(*joining, program=later.fairq)
+    assert refused.returncode == 78
+    assert "(protocol 99)" in refused.stderr and TODAY in refused.stderr
+    kill(deployment.server)
+    refused = deployment.cli(*server_flags(deployment), program=later.fairq)
+    assert f"2 jobs are running on workers of protocol {PROTOCOL_VERSION}" in refused.stderr
+    assert "schema version 9000" in deployment.cli(*server_flags(deployment)).stderr
+
+    shutil.copy(ROOT / "scheduler/model/messages.py", messages)
     deployment.start_server(program=[later.fairq])
     gate.touch()
-    assert admin.wait(batch)["counts"]["Success"] == 4
-    assert sorted(read_pids(runs)) == [1, 2, 3, 4]
-    deployment.assert_consistent()
-
-    kill_server(deployment)
-    assert "schema version 9000" in deployment.cli(*flags, program=released.fairq).stderr
-
-
-def test_an_old_worker_is_not_given_a_job_that_needs_what_it_lacks(deployment, released, later):
-    admin = deployment.start_server(program=[later.fairq]).admin
-    deployment.start_worker(name="old", program=released.fairq)
-    batch = admin.submit({"command": "true", "planted": True}, {"command": "true"})
-    until(lambda: admin.states(batch) == ["Ready", "Success"])
-    assert "new enough for planted" in json.dumps(admin.job(batch)["waiting"])
-    deployment.start_worker(name="new", program=later.fairq)
     assert admin.wait(batch)["state"] == "Success"
-    assert [attempt["instance"] for attempt in admin.job(batch)["attempts"]] == ["new"]
-    assert [admin.instance(name)["version"] for name in ("old", "new")] == ["0.1.0", VERSION]
+    assert len(read_pids(runs, 2)) == 2
 
 
+@latest_release
 @pytest.mark.sqlite_only
-def test_an_old_worker_runs_what_a_shell_can_stand_in_for(deployment, released, tmp_path):
-    admin = deployment.start_server().admin
-    deployment.start_worker(program=released.fairq)
-    admin.call("PUT", "/pools/default", {"shared_filesystem": True})
-    flags = ("--timeout=1h30m", "--env=PATH=/opt/x:$PATH", "--env=N=it's $FAIRQ_CPU {}")
-    script = '#!/bin/bash\necho ${BASH_VERSION:+bash} $(umask) $PWD ${PATH%%:*} "$N" {.} "$1"'
-    options = {"input": "a b.c", "cwd": tmp_path, "umask": 0o027, "check": True}
-    batch = deployment.cli("submit", "--wait", "--each=-", *flags, script, **options).stdout
-    said = f"bash 0027 {tmp_path} /opt/x it's 1 a b.c a b a b.c\n"
-    assert admin.log(int(batch)).decode() == said
-    (odd := tmp_path / "a$HOME").mkdir()
-    for program in (released.fairq, FAIRQ):
-        assert deployment.cli("run", "pwd", program=program, cwd=odd).stdout == f"{odd}\n"
-    assert admin.run(command='[ "$PWD" = "$FAIRQ_IO" ]', cwd="$FAIRQ_IO")["state"] == "Success"
-    first = {"command": "[ $FAIRQ_ATTEMPT = 2 ] || sleep 60", "name": "a", "timeout": [0.2, 60]}
-    batch = admin.submit(first, {"command": ["true"], "after_each": ["a"], "max_running": 1})
-    assert admin.wait(batch)["state"] == "Success"
-    batch = admin.submit({"command": "true", "cwd": "~"})
-    assert "new enough for variables in paths" in admin.job(batch)["waiting"]["detail"]
-
-
-@pytest.mark.sqlite_only
-def test_the_old_sdk_is_given_only_reasons_that_it_knows(deployment, released):
-    admin = deployment.start_server().admin
-    deployment.cli("pool", "maintenance", "default", "--from=now", "--until=+1h", check=True)
-    admin.submit({"command": "true"})
-    program = "import fairq; c = fairq.Client(); print(c.job(1).waiting.reason, len([*c.jobs(1)]))"
-    for python, reason in ((released.python, "no_instances"), (sys.executable, "maintenance")):
-        assert deployment.cli("-Pc", program, program=python).stdout == f"{reason} 1\n"
-
-
-def test_every_worker_is_trusted_with_exactly_the_fields_of_the_first_release():
-    lines = (recording.HERE / "0.1.0/surface.txt").read_text().splitlines()
-    first = {line.partition(".")[2] for line in lines if line.startswith("field JobSpec.")}
-    assert set(specs.JobSpec.__struct_fields__) - set(specs.FEATURES) == first
+def test_a_released_client_still_works(deployment, old):
+    deployment.start_server().start_worker()
+    assert deployment.cli("run", "--", "echo", "hi", program=old.fairq).stdout == "hi\n"
+    for command in (["list"], ["instance", "list"], ["pool", "list"], ["shares"], ["show", 1]):
+        assert deployment.cli(*command, check=True, program=old.fairq).stdout
+    printed = deployment.cli("-Pc", OLD_PROGRAM, program=old.python)
+    assert printed.stdout == "Success 2 b'from the sdk\\n'\n", printed.stderr
 
 
 @pytest.mark.sqlite_only

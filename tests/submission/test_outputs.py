@@ -59,6 +59,7 @@ def test_jobs_with_files_of_their_own_or_in_turn_are_accepted(jobs):
         (job("/$FAIRQ_MEMORY"), r"\$FAIRQ_MEMORY has no value"),
         (job("/a", "~/o"), "must be relative to"),
         ({"command": "x", "cwd": "${SCRATCH}"}, r"cwd: \$\{SCRATCH\} has no value"),
+        ({"command": "x", "cwd": "/runs/of_$USER"}, r"cwd: \$USER has no value"),
         ({"command": ["x"], "shell": "bash"}, "shell: runs a command that is one string"),
         ({"command": "x", "shell": "bash '"}, "shell: has a quote"),
     ],

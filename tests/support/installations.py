@@ -13,8 +13,8 @@ import pytest
 
 from .programs import ROOT
 
-RELEASE = "b99de89"
-"""The commit of 0.1.0."""
+RELEASES = {"0.1.0": "b99de89", "0.2.0": "0a07e44"}
+"""The commit of each."""
 
 
 class Installation:

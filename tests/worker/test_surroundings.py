@@ -154,3 +154,12 @@ def test_copies_keep_their_times_and_modes_through_the_server(run):
     run(made, outputs=[{"from": "d", "to": "shared:d"}])
     job = run("stat -c '%a %.1Y' d/old", inputs=[{"from": "shared:d", "to": "d"}])
     assert job["log"] == "440 1000000000.5\n"
+
+
+def test_cwd_expands_home_and_fairqs_variables_and_keeps_a_doubled_dollar(shared, tmp_path):
+    (tmp_path / "a$HOME").mkdir()
+    places = {"~": "$HOME", "$FAIRQ_IO": "$FAIRQ_IO", f"{tmp_path}/a$$HOME": f"{tmp_path}/a\\$HOME"}
+    for cwd, expected in places.items():
+        assert shared.admin.run(command=f'[ . -ef "{expected}" ]', cwd=cwd)["state"] == "Success"
+    shared.admin.call("PUT", "/pools/default", {"shared_filesystem": True})
+    assert shared.cli("run", "pwd", cwd=tmp_path / "a$HOME").stdout.endswith("/a$HOME\n")
