@@ -8,7 +8,7 @@ WHERE id = 1 AND term = :term AND commit_seq = :commit_seq;
 
 -- name: pending_requests
 -- By status and not by a cursor, since ids may commit out of order.
-SELECT seq, id, user_name, name, body, created_at, deadline
+SELECT seq, id, user_name, name, body, created_at, deadline, batch_id
 FROM requests INDEXED BY requests_pending
 WHERE turn_order >= 0 ORDER BY turn_order, seq LIMIT :limit;
 
@@ -65,8 +65,8 @@ WHERE id IN :ids;
 UPDATE jobs /* by key */ SET line = :line, memory = :memory, timeout = :timeout WHERE id IN :ids;
 
 -- name: add_made_lines
-INSERT INTO job_lines (id, batch_id, update_number, held, pool, group_path, traits, min_memory,
-    min_timeout, ${count_columns})
+INSERT INTO job_lines (id, batch_id, update_number, held, stuck, pool, group_path, traits,
+    min_memory, min_timeout, ${count_columns})
 VALUES :rows;
 
 -- name: lower_floor

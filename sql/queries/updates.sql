@@ -11,7 +11,7 @@ GROUP BY b.n_updates, b.n_barriers;
 SELECT id FROM requests INDEXED BY requests_pending
 WHERE turn_order >= 0 AND name = 'add_jobs' AND batch_id = :id;
 
--- name: named_jobs
+-- name: named_jobs (long)
 -- The first and last job of each entry that has one of the names.
 SELECT o.name, MIN(j.id), MAX(j.id) FROM jobs j /* by key */
 CROSS JOIN jobs o /* by key */ ON o.id = j.origin
@@ -74,3 +74,6 @@ DELETE FROM fingerprints WHERE batch_id = :id;
 
 -- name: set_left_out
 UPDATE batches SET left_out = :left_out WHERE id = :id;
+
+-- name: entries_of_lines
+SELECT DISTINCT origin, line FROM jobs /* by key */ WHERE id >= :low AND id < :high;
