@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from threading import Semaphore, Thread
 
 from ..model import FairqError, sessions
-from ..model.sessions import Data, Resize, SessionSpec, Terminal
+from ..model.sessions import Data, SessionSpec, Terminal, WindowSize
 from .sessions import BrokenOff, Connect, JobSession, open_session
 
 try:
@@ -97,7 +97,7 @@ async def _send_keys(session: JobSession, keys: _Input) -> None:
     async def follow_size() -> None:
         while await resized.wait():
             resized.clear()
-            await session.send(Resize((now := own_terminal()).rows, now.columns))
+            await session.send(WindowSize((now := own_terminal()).rows, now.columns))
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, resized.set)
     following = asyncio.create_task(follow_size())

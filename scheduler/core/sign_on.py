@@ -11,12 +11,12 @@ def user_for(cluster: Cluster, person: SignOn) -> str:
         if user.settings.subject == person.subject:
             return user.name
     remedy = f"an admin can run: fairq user set {person.name} --subject '{person.subject}'"
-    if (namesake := cluster.users.get(person.name)) is None:
+    if (same_name := cluster.users.get(person.name)) is None:
         if not person.may_join:
             raise Problem(403, "forbidden", f"there is no user {person.name}; {remedy}")
-    elif namesake.settings.admin:
+    elif same_name.settings.admin:
         raise Problem(403, "forbidden", f"{person.name} is an admin here. If that is you, {remedy}")
-    elif _issuer(namesake.settings.subject or "") == _issuer(person.subject):
+    elif _issuer(same_name.settings.subject or "") == _issuer(person.subject):
         taken = f"someone else has signed on as {person.name}"
         raise Problem(403, "forbidden", f"{taken}. If the name is yours, {remedy}")
     return person.name

@@ -57,7 +57,7 @@ class Chunk:
 
 
 def size_of(plan: Plan) -> int:
-    """In rows. A line costs the driver as much as several."""
+    """A plan's size in rows. A line counts as several, since it costs the driver more."""
     size = (
         plan.spec_bytes
         + len(plan.fingerprints)

@@ -93,7 +93,7 @@ class Ledger:
     async def edges(
         self, side: str, keys: list[int], after: tuple[int, int, int], limit: int
     ) -> list[Edge]:
-        """Those that have one of these keys as their waiter, or as their parent."""
+        """The edges that have one of these keys as their waiter, or as their parent."""
         await self._write_edges()
         cursor = dict(zip(("key", "waiter", "number"), after, strict=True))
         rows = await self.transaction.read(f"edges_by_{side}", ids=keys, **cursor, limit=limit)

@@ -9,7 +9,7 @@ from .migrations import migrate
 from .mysql import MySQL
 from .sqlite import SQLite
 
-# For one who has no successor to think of.
+# A command such as a backup needs no quick takeover, so its lease is long.
 LONG_LEASE_SECONDS = 3_600
 
 

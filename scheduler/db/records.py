@@ -58,7 +58,7 @@ def line_record(row: Row) -> LineRecord:
 
 
 def instance(row: Row) -> Instance:
-    # Not checked: the offer of an instance that has not connected may have no memory.
+    # The offer is not validated, since one that has not connected may have no memory.
     offered = Offer(**msgspec.json.decode(row.offer))
     origin = row.origin and msgspec.json.decode(row.origin, type=Origin)
     return Instance(
@@ -92,13 +92,13 @@ async def read_batches(
 
 
 async def read_traits(reader: Reader, lines: Iterable[int]) -> dict[int, tuple[str, Traits]]:
-    """With each line's pool."""
+    """Gives each line's pool and traits."""
     rows = await reader.read("traits_of_lines", ids=ids) if (ids := list(lines)) else ()
     return {key: (pool, _decode_traits(traits)) for key, pool, traits in rows}
 
 
 async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, list[Group]]:
-    """By batch."""
+    """Gives the declared groups of each batch."""
     groups = defaultdict(list)
     for row in await reader.read("groups_of_batches", ids=ids):
         groups[row.id // STRIDE].append(Group(*row))

@@ -82,7 +82,7 @@ class Driver:
 
         loop = partial(Loop, observe=self.metrics.observe_pass)
         self._schedule = loop("schedule", self.schedule)
-        # Each is woken when a turn leaves it work.
+        # Each loop is woken when a turn leaves work in that attribute of the cluster.
         self._sweeps = {
             "open_barriers": self._schedule,
             "has_jobs_to_move": self._schedule,

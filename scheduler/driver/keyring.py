@@ -22,7 +22,7 @@ class Keyring:
         self._cipher = AESGCM(bytes.fromhex(self.sign("secrets")))
 
     def sign(self, text: str) -> str:
-        """Each use begins its text with a word of its own."""
+        """Callers begin the text with a word for its purpose, so that no signature serves two."""
         return hmac.new(self._key, text.encode(errors="surrogateescape"), "sha256").hexdigest()
 
     def seal(self, user: str, name: str, value: str) -> bytes:

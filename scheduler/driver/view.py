@@ -40,7 +40,7 @@ class ClusterView:
         admission.admit(self._cluster, owner, project, kinds, new_jobs)
 
     def owner_of(self, batch_id: int) -> str | None:
-        """Of one that is not complete."""
+        """The owner of a batch that is not complete."""
         return batch.user.name if (batch := self._cluster.batches.get(batch_id)) else None
 
     def storage_quota(self, kind: str, name: str) -> int | None:
@@ -80,7 +80,7 @@ class ClusterView:
         return {name: trouble for name, trouble in found if trouble}
 
     def regions(self) -> set[str]:
-        """Of the instances that there are, or could be. That of one with no label is empty."""
+        """The regions of present and possible instances. An instance with no label has ""."""
         offers = [instance.offer for instance in self._cluster.instances.values()]
         offers += filter(None, (pool.supply.expected for pool in self._cluster.pools.values()))
         return {offer.labels.get("region", "") for offer in offers}

@@ -55,7 +55,7 @@ class Data(_Frame):
     is_stderr: bool = False
 
 
-class Resize(_Frame):
+class WindowSize(_Frame, tag="Resize"):
     rows: _Length
     columns: _Length
 
@@ -70,7 +70,7 @@ class Beat(_Frame):
     pass
 
 
-Frame = Opened | Data | Resize | Exit | Beat
+Frame = Opened | Data | WindowSize | Exit | Beat
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Frame).decode

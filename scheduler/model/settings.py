@@ -130,14 +130,14 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
                 parse_field(name, parse_size, size)
 
     def default_memory(self, cpu: int) -> int:
-        """For a job that names none. 0 is no limit."""
+        """The memory of a job that names none. 0 is no limit."""
         if self.memory_per_core is None:
             return 0
         return min(parse_size(self.memory_per_core) * cpu // 1000, MAX_SIZE)
 
     @property
     def largest_instance(self) -> Resources | None:
-        """That the pool can create. What its settings leave open counts as unbounded."""
+        """The most that the pool can create. What its settings leave open is unbounded."""
         if isinstance(self.provider, Static):
             return None
         size = self.instance
@@ -165,7 +165,7 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
 
     @property
     def longest_timeout(self) -> int | None:
-        """That an instance which the pool creates has time for."""
+        """The longest job for which an instance that the pool creates has time."""
         lifetime = lifetime_of(self.provider)
         return lifetime and working_life(lifetime)
 

@@ -18,9 +18,9 @@ def _form(pattern: str, longest: int, description: str) -> Meta:
 
 _NAME = "a name of up to 64 letters, digits and _, with . @ or - inside but no spaces"
 Name = Annotated[str, _form("[A-Za-z0-9_][A-Za-z0-9_.@-]*", 64, _NAME)]
-"""Of a user, project, pool or instance."""
+"""The name of a user, project, pool or instance."""
 PastName = Annotated[str, _form("[A-Za-z0-9_][A-Za-z0-9_.@~-]*", 64, _NAME)]
-"""Also that of one who was deleted, such as ann~1."""
+"""A name, or that of a deleted user or project, such as ann~1."""
 
 Label = Annotated[str, Meta(min_length=1, max_length=255)]
 Labels = Annotated[dict[Label, Annotated[str, Meta(max_length=255)]], Meta(max_length=64)]
@@ -30,7 +30,7 @@ _GROUP = (
 )
 Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255, description=_GROUP)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
-# As an image: the tools of the worker's own machine.
+# This image stands for the tools of the worker's own machine.
 HOST = "host"
 # The attribute that says which row of a sheet a job is for.
 ROW = "row"
@@ -46,7 +46,7 @@ Counts = Annotated[
     dict[Annotated[str, _form(_NOT_BUILT_IN, 64, _RESOURCE)], Annotated[int, Meta(ge=0, le=10**9)]],
     Meta(max_length=64),
 ]
-"""Of named resources."""
+"""Counts of named resources."""
 _VARIABLE = "a variable's name: up to 64 letters, digits and _, with no digit first"
 Variable = Annotated[str, _form("[A-Za-z_][A-Za-z0-9_]*", 64, _VARIABLE)]
 _IMAGE = "an image in a registry, such as python:3.12, or the whole path of a .sif on the workers"
@@ -250,7 +250,7 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
 
     @property
     def size(self) -> int:
-        """Of the whole array that this is, or is a part of."""
+        """The size of the whole array, of which this may be only a part."""
         return self.array_size or self.count
 
     @property
@@ -345,7 +345,7 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     if_unmet: Literal["cancel", "wait"] = "cancel"
     """Whether to `cancel` or to `wait` when they never can be."""
     singleton: bool = False
-    """It waits for its owner's earlier batches of the same name."""
+    """It waits for its owner's other unfinished batches of the same name."""
     notify: Annotated[tuple[Notice, ...], Meta(max_length=16)] = ()
     """`[{to, on}]`: whom to tell, by mail or chat. See
     docs/using/unattended.md#be-told-how-it-went."""

@@ -123,7 +123,7 @@ class NodeView(Struct):
 
 
 class AttemptView(Struct):
-    """That of a gang has `nodes`, and is otherwise of the whole."""
+    """A gang's attempt lists its `nodes`, and its other fields describe the whole gang."""
 
     attempt: int
     instance: str
@@ -160,8 +160,8 @@ class JobUsage(Struct):
 
 
 class StepUsage(JobUsage, kw_only=True):
-    """Of the jobs of one name. `cpu_seconds` is their sum and the means are their mean; each of the
-    others is the most of any."""
+    """The usage of the jobs of one name. `cpu_seconds` is their sum and the means are their mean;
+    each of the others is the most of any."""
 
     name: str | None
     n_jobs: int
@@ -206,7 +206,7 @@ class ShareView(Struct):
 
 
 class ProjectShareView(Struct):
-    """With all that is beneath it."""
+    """A project's share, which includes all that is beneath it."""
 
     project: str
     parent: str | None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from ..api.http.admission_hook import load_hook
+from ..api.intake.hook import load_hook
 from ..db.database import StoreError
 from ..db.opening import connect
 from ..driver.keyring import Keyring

@@ -12,11 +12,10 @@ from pathlib import Path
 from msgspec.json import encode
 
 from ..api.http import Services
-from ..api.http.admission_hook import Hook
 from ..api.http.directory import Directory
 from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.quotas import Quotas
-from ..api.http.services import Leader, Leading
+from ..api.http.services import Hook, Leader, Leading
 from ..api.intake.batches import clear_staged_updates, plan_for
 from ..db.database import Database
 from ..db.migrations import newest_version

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ..model import invalid
-from .parents import Named, Parent, Parents, is_each
+from .parents import EntryParents, Named, Parent, is_each
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500
@@ -38,7 +38,7 @@ class Graph:
     """A barrier's number is its place in `barriers`, after those of earlier updates. If each job
     has `edges` to other batches, the gates come first, in the order of their jobs."""
 
-    def __init__(self, parents: Parents, earlier_barriers: int, edges: int) -> None:
+    def __init__(self, parents: EntryParents, earlier_barriers: int, edges: int) -> None:
         self._edges = edges
         self.start_barrier: int | None = None
         self.barriers: list[PlannedBarrier] = []
@@ -139,7 +139,7 @@ class Graph:
             raise invalid(field, f"the batch lacks some of these ranks of the array {parent.name}")
 
     def _feed(self, index: int, job: int | None, feeds: list[int]) -> int:
-        """From one job of an entry, or from all. Gives how many barriers that now feeds."""
+        """Have one job of an entry, or all, feed these barriers. Gives how many it now feeds."""
         if job is None or self._entries[index].count == 1:
             known, key = self.entry_feeds, index
         else:

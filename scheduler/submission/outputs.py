@@ -9,7 +9,7 @@ from ..model.specs import JobSpec, Transfer
 from ..model.variables import expand_path
 from ..text.places import is_relative, is_spelled_as_directory
 from .graph import ITEMS_PER_STEP
-from .parents import Parents
+from .parents import EntryParents
 
 # The searches of one submission end here, and what is left is allowed.
 MOST_STEPS = 20_000_000
@@ -38,13 +38,13 @@ class Outputs:
                 self._writers.setdefault(target, []).append(writer)
                 yield
 
-    def check(self, parents: Parents) -> Iterator[None]:
+    def check(self, parents: EntryParents) -> Iterator[None]:
         """Two entries may write one file only if one of them runs after the other."""
         for step, _ in zip(range(1, MOST_STEPS), self._compare(parents), strict=False):
             if step % ITEMS_PER_STEP == 0:
                 yield
 
-    def _compare(self, parents: Parents) -> Iterator[None]:
+    def _compare(self, parents: EntryParents) -> Iterator[None]:
         for target, writers in self._writers.items():
             writers.sort(key=lambda writer: writer[2].start)
             latest = writers[0]

@@ -64,7 +64,7 @@ class Array:
         return next((b.rank for a, b in pairwise(self.parts) if b.rank < a.rank + a.count), None)
 
     def having(self, ranks: range) -> Iterator[tuple[Part, range]]:
-        """Each part that has some of them, and which."""
+        """Yields each part that has some of these ranks, with those that it has."""
         start = max(0, bisect_right(self.parts, ranks.start, key=_rank) - 1)
         for part in map(self.parts.__getitem__, range(start, len(self.parts))):
             if part.rank >= ranks.stop:
@@ -95,7 +95,7 @@ class Arrays:
 
 
 def parents_of(job: JobSpec, until: int | None = None) -> tuple[Parent, ...]:
-    """Those of `after_each` come last."""
+    """A job's parents. Those of its `after_each` come last."""
     after: tuple[Parent, ...] = job.after
     if until := job.after_until or until:
         after = tuple(Named(p, until) if isinstance(p, str) else p for p in job.after)
@@ -108,7 +108,7 @@ def is_each(parent: Parent) -> bool:
     return isinstance(parent, Named) and parent.each
 
 
-class Parents:
+class EntryParents:
     """Entries are known by their places in `entries`. `earlier` has the jobs of the batch's earlier
     updates that bear a parent's name."""
 
@@ -158,7 +158,7 @@ class Parents:
         return [part for part in self.earlier.get(name, ()) if part.first <= until]
 
     def array(self, parent: Named, child: int) -> Array:
-        """That of an `after_each`."""
+        """The array that an `after_each` names."""
         if (array := self._arrays.get(parent)) is None:
             parts = self.earlier_parts(parent) + [self.entries[i] for i in self.members(parent)]
             array = self._arrays[parent] = Array(parts)

@@ -21,7 +21,7 @@ from ..text.indices import Indices
 from ..text.places import check_places
 from .graph import Graph
 from .outputs import Outputs
-from .parents import Arrays, Parents, Part, parents_of
+from .parents import Arrays, EntryParents, Part, parents_of
 from .requirements import PoolFacts, asked_by, requirements_of
 
 ENTRIES_PER_STEP = 250
@@ -63,12 +63,12 @@ class Plan:
         self, spec: BatchSpec, pools: Mapping[str, PoolFacts], extent: Extent = NEW_BATCH
     ) -> None:
         self.extent = extent
-        # For a retry, which an admin may ask for on the owner's behalf.
+        # The owner need not be who asks: an admin may retry another's batch.
         self.owner: str | None = None
         self.retry_of: int | None = None
         self.hail_token: str | None = None
         self.firing: Firing | None = None
-        # For one that resumes another: see resume.py.
+        # These are set if the batch resumes another: see resume.py.
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()
         self.conditions = _conditions_of(spec)
@@ -77,7 +77,7 @@ class Plan:
         self.spec, self.project = spec, spec.project or "default"
         self.entries: list[Entry] = []
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
-        self.parents = Parents(self.entries, extent.jobs)
+        self.parents = EntryParents(self.entries, extent.jobs)
         self.graph = Graph(self.parents, extent.barriers, len(self.followed))
         self.n_jobs = 0
         self.spec_bytes = 0

@@ -43,7 +43,7 @@ class PoolFacts(NamedTuple):
 def requirements_of(
     path: str, job: JobSpec, pool: PoolFacts, bulk: int = 0, array: int = 0
 ) -> tuple[Traits, int, int | None]:
-    """Its traits, memory and timeout. A job that its pool could never run is refused."""
+    """Gives a job's traits, memory and timeout, or refuses it if its pool could never run it."""
     cpu = parse_field(f"{path}.cpu", parse_cpu, job.cpu)
     memories = _rising(f"{path}.memory", parse_size, job.memory)
     timeouts = _rising(f"{path}.timeout", parse_duration, job.timeout)

@@ -16,7 +16,7 @@ from typing import TypeVar
 import msgspec
 
 from ..model.specs import ROW, JobSpec
-from .parents import Named, Parent, Parents, Part, parents_of
+from .parents import EntryParents, Named, Parent, Part, parents_of
 from .retry import Selection
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class Fingerprints:
 
     def _add(
         self,
-        parents: Parents,
+        parents: EntryParents,
         index: int,
         batch: Selection,
         totals: dict[Parent, tuple[int, bool]],
@@ -171,14 +171,14 @@ def _successes(batch: Selection, first: int) -> Iterator[bool]:
     yield from repeat(True, first + batch.entries[first].count - at)
 
 
-def _parents(batch: Selection) -> Steps[Parents]:
+def _parents(batch: Selection) -> Steps[EntryParents]:
     parts: list[Part] = []
     last_of_update: dict[int, int] = {}
     for first, job in batch.entries.items():
         parts.append(Part.of(first, job))
         last_of_update[batch.updates[first]] = first + job.count - 1
         yield
-    parents = Parents(parts)
+    parents = EntryParents(parts)
     for index, (first, job) in enumerate(batch.entries.items()):
         if job.after or job.after_each:
             parents.afters[index] = parents_of(job, last_of_update[batch.updates[first]])

@@ -20,11 +20,13 @@ from ...model import not_found
 from ...runtime.fairness import FairSemaphore
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
-from .admission_hook import Hook
 from .directory import Caller, Directory
 from .identity import Provider
 from .meetings import Meeting
 from .quotas import Quotas
+
+Hook = Callable[[dict[str, Any], str], dict[str, Any] | None]
+"""The operator's admission hook: it is given a batch and the name of its owner."""
 
 
 class NeedsLeader(Exception):

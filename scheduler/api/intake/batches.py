@@ -24,8 +24,8 @@ from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.requirements import resize_of
 from ...submission.retry import Selection
 from ..http import Actor, Call, Owner, Services, streaming
-from ..http.admission_hook import apply_hook
 from . import earlier
+from .hook import apply_hook
 
 MANY_ENTRIES = 10_000
 
@@ -105,7 +105,7 @@ async def plan_batch(actor: Actor, spec: BatchSpec, owner: str) -> Plan:
 
 
 async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
-    """As if that user had submitted it, for a schedule of theirs."""
+    """Plan a schedule's batch as if its owner had submitted it."""
     caller = await services.directory.user(user)
     if caller is None:
         raise not_found(f"user {user}")
@@ -113,7 +113,7 @@ async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
 
 
 async def plan_submission(call: Call, spec: BatchSpec) -> tuple[Plan, Selection | None]:
-    """For one that resumes a batch, it also gives the jobs that are left to run."""
+    """If the batch resumes another, this also gives the jobs that are left to run."""
     if not spec.resume:
         return await plan_batch(call, spec, call.caller.name), None
     old = await call.owner_of(spec.resume)

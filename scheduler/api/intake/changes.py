@@ -21,9 +21,9 @@ from ...runtime.fairness import paced
 from ...submission.plan import refuse_nul
 from ...submission.requirements import check_fits, resize_of
 from ..http import Call
-from ..http.admission_hook import apply_hook
 from . import earlier
 from .batches import check_parents
+from .hook import apply_hook
 
 _RESOURCES = NewResources.__struct_fields__
 _Fields = dict[str, Any]

@@ -76,7 +76,7 @@ async def unsuccessful(
 async def read_specs(
     database: Database, origins: Iterable[int]
 ) -> AsyncIterator[tuple[int, bytes]]:
-    """In order, each with its first job's id."""
+    """Yields the specs in order, each with the id of its first job."""
     sizes = await database.read("spec_sizes", ids=ids) if (ids := list(origins)) else ()
     for piece in streaming.pieces(sorted(sizes), lambda row: row.size):
         for key, spec in sorted(await database.read("specs_by_origin", ids=[r.id for r in piece])):
@@ -144,7 +144,7 @@ async def _as_retried(database: Database, dependency: Dependency) -> Dependency:
 
 
 class Rest(NamedTuple):
-    """Of a submission that resumes a batch: the jobs that are still to do."""
+    """The jobs that a submission still has to run, when it resumes another batch."""
 
     chosen: Selection
     left_out: dict[str, int]

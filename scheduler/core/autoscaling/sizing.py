@@ -25,7 +25,7 @@ class Packing:
         self._pool, self._most, self._steps = pool, most, STEPS_PER_PASS
         self._granted = CapTally()
         self._next = next_instance = pool.supply.next_instance(pool.now)
-        # Each is an instance, the one whose offer it goes by, and the room that is left on it.
+        # A bin is an instance, the instance whose offer it goes by, and the room left on it.
         usable = (i for i in pool.fleet.instances.values() if i.state == "Active" and i.free[CPU])
         self._bins = [(i, i, Resources(i.free)) for i in usable if i not in pool.fleet.reserved]
         if next_instance:

@@ -84,7 +84,7 @@ def _attach(cluster: Cluster, barrier: Barrier, job: Job) -> None:
     assert barrier.feeds
     line = cluster.lines[job.line]
     if job.state in FINISHED and job.cause < UNRELEASED:
-        # It lists them all the same, since a job that has fed a barrier cannot be requeued.
+        # The ended parent still records its feeds, because that is what forbids a requeue.
         transitions.notify_barriers(cluster, job.key, barrier.feeds, job.state != SUCCESS)
         if job.feeds:
             return

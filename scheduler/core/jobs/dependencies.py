@@ -124,7 +124,7 @@ def leads_to(cluster: Cluster, starts: Iterable[int], batch_id: int) -> bool:
 
 
 def _same_name(cluster: Cluster, batch: Batch) -> Iterable[Batch]:
-    """Its owner's unfinished batches of its name, the last to be admitted first."""
+    """The owner's unfinished batches of the same name, the last to be admitted first."""
     return reversed(cluster.named_batches.get((batch.user.name, batch.record.name), {}))
 
 
@@ -142,7 +142,7 @@ def _ahead(cluster: Cluster, batch: Batch, among: Iterable[Batch], is_new: bool)
 
 
 def _still_ahead(cluster: Cluster, batch: Batch) -> tuple[int, ...]:
-    """For a singleton that was admitted before: the earlier batches, and any that got past it."""
+    """A singleton that looks again waits for earlier batches, and for any that got past it."""
 
     def is_ahead(other: Batch) -> bool:
         waits = other.record.conditions
@@ -208,7 +208,7 @@ def review(
 def _is_met(
     cluster: Cluster, edge: Edge, states: Mapping[int, str], jobs: Mapping[int, Job]
 ) -> bool | None:
-    """None while that is undecided. The parent is then marked, so that its next step is noticed."""
+    """Gives None while that is undecided, and marks the parent so that its next step is seen."""
     batch_id, job_id = split_key(edge.parent)
     batch, job = cluster.batches.get(batch_id), jobs.get(edge.parent)
     if job_id and job and job.state not in FINISHED:
@@ -268,8 +268,7 @@ def _count_for_batch(cluster: Cluster, batch: Batch, decided: Mapping[Dependency
 
 
 def _take_turn(cluster: Cluster, batch: Batch) -> None:
-    """For a batch whose edges are all met. It may still have to wait as a singleton, or for its
-    time."""
+    """The batch's edges are all met, but it may still wait as a singleton, or for its time."""
     conditions = _conditions(batch)
     if conditions.behind is not None:
         cluster.conditions_to_change(batch).behind = _still_ahead(cluster, batch) or None

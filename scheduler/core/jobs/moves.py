@@ -16,7 +16,7 @@ MOST_SIBLINGS = 32
 
 
 def terms_of(cluster: Cluster, job: Job) -> Terms:
-    """With every update so far, even if the sweep has not reached this job yet."""
+    """The job's terms after all updates, even if a sweep has not moved it yet."""
     return cluster.latest(cluster.lines[job.line]).terms
 
 

@@ -118,7 +118,7 @@ def _conclude(cluster: Cluster, attempt: Attempt, result: Result, ended_at: int)
 
 
 def requeue(cluster: Cluster, job: Job, held: bool) -> None:
-    """One that runs is stopped first, and is then queued however it ended."""
+    """A running job is stopped first, and is then queued however it ended."""
     if job.state == states.RUNNING:
         cancel_job(cluster, job, states.REQUEUED_HELD if held else states.REQUEUED)
         return
@@ -146,7 +146,7 @@ def _queue_again(cluster: Cluster, job: Job, held: bool) -> None:
 
 
 def _larger_size(cluster: Cluster, line: Line, job: Job, result: Result) -> Size | None:
-    """For a job that ran out of memory or of time, the next value in its list of those to try."""
+    """The next size to try, if the job ran out of memory or time and listed a larger value."""
     had, has = line.traits, cluster.latest(line).traits
     memory, timeout = moves.size_under(has, line, (job.memory, job.timeout))
     if had.timeouts[1:] and result.reason == "timeout":

@@ -43,7 +43,7 @@ class Backfill:
             if pool.fleet.reserved.get(reservation.instances[0]) is not reservation:
                 continue  # Its job has just started on the room of another.
             pool.release(reservation)
-            if not (reservation.firm or reservation.overdue) or self._is_moot(reservation):
+            if not (reservation.is_binding or reservation.overdue) or self._is_moot(reservation):
                 continue
             if attempt := search.place(pool, reservation.line, reservation.job):
                 if reservation.for_preemption:  # The next of its jobs needs the same protection.
@@ -72,7 +72,7 @@ class Backfill:
             return reservation.is_clearing
         forecast.update(pool, reservation)
         if (stalls_at := self._stalls_at(reservation)) is not None and pool.now >= stalls_at:
-            # It moves to another instance, or rests for longer than it was held.
+            # The reservation moves to another instance, or rests for longer than it was held.
             backlog = pool.ready.backlogs[reservation.line.account]
             backlog.stalls += 1
             rest = int(pool.patience.delay(backlog.stalls))
@@ -166,12 +166,12 @@ class Backfill:
             if reservation.can_spare(part.instance, part.resources):
                 reservation.extra[part.instance].add(part.resources.with_whole_gpus(), -1)
             else:
-                part.borrowed = reservation.firm = True
+                part.borrowed = reservation.is_binding = True
 
     def reclaim_borrowed(self) -> None:
         for reservation in self._pool.reservations.values():
             if self._pool.preemptible:
                 for attempt in forecast.to_reclaim(reservation):
                     preempt(self._cluster, attempt)
-            if reservation.firm and (stalls_at := self._stalls_at(reservation)) is not None:
+            if reservation.is_binding and (stalls_at := self._stalls_at(reservation)) is not None:
                 self._cluster.wake_by(stalls_at)

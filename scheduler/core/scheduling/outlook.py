@@ -44,7 +44,7 @@ def _length(line: Line, timeout: int | None) -> int | None:
 
 
 def end_of(attempt: Attempt, now: int, usual_length: int | None = None) -> int | None:
-    """One that has outrun its estimate is taken to be half way."""
+    """An attempt that has outrun its estimate is taken to be half way."""
     timeout, elapsed = attempt.job.timeout, now - attempt.started_at
     if (length := _length(attempt.line, timeout) or usual_length) is None:
         return None
@@ -87,7 +87,7 @@ class Outlook:
         lengths = [each.length for theirs in self._queued.values() for each in theirs]
         self.size = len(lengths) + len(pool.fleet.instances) + min(IN_VIEW, pool.counts[RUNNING])
         lengths += (_length(a.line, a.job.timeout) for a in islice(pool.attempts(), waves.MOMENTS))
-        # For jobs of which nothing is known.
+        # This length is assumed for jobs of which nothing is known.
         self._usual = round(fmean([*filter(None, lengths)] or [0]))
 
         self._work: defaultdict[ShareNode, Work] = defaultdict(Work)
@@ -119,7 +119,7 @@ class Outlook:
         return self.at_place(line, place, line.requirements(job.memory, job.timeout), job.key)
 
     def at_place(self, line: Line, place: int, wanted: Requirements, key: int = 0) -> Estimate:
-        """For the job that has `place` others before it in its line."""
+        """The estimate for the job that has `place` others before it in its line."""
         length = _length(line, wanted.timeout)
         if not self._usual or not (limits := self._limits(line, place, wanted, key, length)):
             return Estimate()
@@ -133,7 +133,7 @@ class Outlook:
     def _limits(
         self, line: Line, place: int, wanted: Requirements, key: int, length: int | None
     ) -> list[Limit]:
-        """One for the instances, and one for each cap. Empty if the job cannot start at all."""
+        """A limit for the instances and one for each cap, or none if the job can never start."""
         account, ours, needs = line.account, rank(line), wanted.total
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         own = self._add_up(each for each in earlier if each.line is not line)

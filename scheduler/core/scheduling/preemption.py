@@ -114,7 +114,7 @@ class _Plan:
                 if earlier := self.pool.fleet.reserved.get(instance):
                     self.pool.release(earlier)
             reservation = Reservation(first.line, first.job, first.wanted, instances, self.pool.now)
-            reservation.firm = reservation.for_preemption = True
+            reservation.is_binding = reservation.for_preemption = True
             self.pool.reserve(reservation)
 
     def _room_on(self, instance: Instance) -> Resources:
@@ -130,7 +130,11 @@ class _Plan:
         reservation = self.pool.fleet.reserved.get(instance)
         if instance in self.reserved:
             return True
-        if reservation and reservation.firm and (holder := reservation.line.account) is not account:
+        if (
+            reservation
+            and reservation.is_binding
+            and (holder := reservation.line.account) is not account
+        ):
             return instance.healthy and not reservation.overdue and precedes(account, holder)
         return instance.healthy
 
@@ -168,7 +172,7 @@ class _Plan:
     def _room_for_gang(
         self, account: Account, wanted: Requirements
     ) -> tuple[list[Instance], list[Attempt]]:
-        """Its instances and their victims. No one is stopped unless that makes room for all."""
+        """The gang's instances, and the victims there. It stops no one unless all nodes fit."""
         nodes, fleet = wanted.constraints.nodes, self.pool.fleet
         unplanned = (i for i in fleet.large_enough(wanted) if i not in self.reserved)
         instances = list(islice(self._with_room(account, wanted, unplanned), nodes))
@@ -200,7 +204,7 @@ class _Plan:
         )
 
     def _richer_than(self, account: Account, wanted: Requirements) -> dict[Account, int]:
-        """Those from whom it may take, each with its place, the richest first."""
+        """The accounts whose jobs this one may preempt, ranked from the largest share down."""
         rich = [v for v in self.victims if self._may_take(account, wanted.total, v, NOTHING)]
         rich.sort(key=lambda victim: [*map(self.shares.rank, victim.path)], reverse=True)
         return {victim: place for place, victim in enumerate(rich)}
@@ -208,7 +212,7 @@ class _Plan:
     def _instances_of(
         self, rich: Iterable[Account], account: Account, wanted: Requirements
     ) -> Iterator[Iterator[Instance]]:
-        """For each of them, those of its youngest jobs that could run this one."""
+        """Yields each account's instances that could run the job, its youngest attempts' first."""
         tried: set[Instance] = set()
         for victim in rich:
             parts = (part for attempt in self.victims[victim] for part in attempt.parts)

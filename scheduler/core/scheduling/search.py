@@ -41,10 +41,10 @@ class Candidate(NamedTuple):
 
 def find_room(pool: Pool, wanted: Requirements) -> Sequence[Instance]:
     """The best fit, for a job whose turn it is. The search itself changes nothing, but here the
-    pass notes its result: a reservation that kept the job out has cost something, and is firm."""
+    pass notes its result: a reservation that kept the job out has cost something, and binds."""
     instances, kept_out_by = pool.fleet.best_fit(wanted)
     for reservation in kept_out_by:
-        reservation.firm = True
+        reservation.is_binding = True
     return instances
 
 
@@ -114,7 +114,7 @@ _by_rank = attrgetter("rank")
 
 
 def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
-    """Its first few in order, less those that its cap or the pool's instances rule out."""
+    """The account's first few jobs, without those that a cap or the pool's instances rule out."""
 
     def jobs(queue: Queue) -> Iterator[Candidate]:
         for line in queue.lines.in_order():

@@ -115,15 +115,17 @@ def _charged(pool: Pool) -> Resources:
 
 def charge(pool: Pool) -> None:
     """After a pass: note how fast the allowance goes from now on. In a crowd nothing of it is
-    saved, an overdue job keeps a firm reservation, and the cores left idle by that count too."""
+    saved, an overdue job keeps a binding reservation, and the cores left idle by that count too."""
     allowance = pool.allowance
     if not (pool.is_crowded or allowance.attempts or allowance.rate):
         return
     held, debt = _charged(pool), allowance.debt_at(pool.now)
     if pool.is_crowded:
         for reservation in pool.reservations.values():
-            reservation.overdue |= reservation.firm and reservation.line.account in pool.overdue
-            if reservation.overdue and reservation.firm:
+            reservation.overdue |= (
+                reservation.is_binding and reservation.line.account in pool.overdue
+            )
+            if reservation.overdue and reservation.is_binding:
                 held[CPU] += sum(instance.free[CPU] for instance in reservation.instances)
     rate = pool.shares.fraction(held)
     if pool.is_crowded and debt < 0:

@@ -43,7 +43,7 @@ class ShareOrder:
         return self._beneath(None, IndexedHeap.in_order)
 
     def members(self) -> Iterator[Account]:
-        """In the order in which they came, which is cheaper."""
+        """The accounts in the order of their arrival, which is cheaper than by rank."""
         return self._beneath(None, iter)
 
     def _beneath(self, parent: ShareNode | None, walk: Callable[[Any], Any]) -> Iterator[Account]:

@@ -1,4 +1,4 @@
-"""Those who have a weight and caps."""
+"""Users, projects and whatever else has a weight or caps."""
 
 from dataclasses import dataclass, field
 
@@ -34,8 +34,8 @@ class Principal:
 
 @dataclass(slots=True, eq=False)
 class PoolLimits(Principal):
-    """Its caps are what a pool has as a whole, such as licences. One that is `claimed` is kept for
-    the named user, whose job is next and needs more than is free."""
+    """The resources of a pool as a whole, such as licences. A `claimed` resource is kept for the
+    named user, whose job is next and needs more than is free."""
 
     claimed: dict[str, str] = field(default_factory=dict)
 

@@ -73,7 +73,7 @@ class ShareTree:
 
     @property
     def _arrival(self) -> int:
-        """Those never served come before the rest, in the order of their arrival."""
+        """Accounts that were never served go first, in the order of their arrival."""
         return len(self.accounts) - 2**29
 
     def _node(self, project: Project | None) -> ShareNode | None:

@@ -25,7 +25,7 @@ class Changes:
     new_lines: list[tuple[Line, Size]] = field(default_factory=list)
     holds: dict[int, bool] = field(default_factory=dict)
     successors: dict[int, int] = field(default_factory=dict)
-    # Those with another name or priority, or other conditions.
+    # Batches whose name, priority or conditions have changed.
     amended_batches: dict[int, BatchRecord] = field(default_factory=dict)
     barriers: dict[int, Barrier] = field(default_factory=dict)
     spent_barriers: list[int] = field(default_factory=list)

@@ -35,7 +35,7 @@ class Cluster:
         self.volumes: dict[str, VolumeSettings] = {}
         self.instances: dict[str, Instance] = {}
         self.batches: dict[int, Batch] = {}
-        # Those that have a name, by their owner and that name, in the order of their admission.
+        # Named batches by owner and name, in the order of their admission, for singletons.
         self.named_batches: dict[tuple[str, str | None], dict[Batch, None]] = {}
         self.lines: dict[int, Line] = {}
         self.changes = Changes()
@@ -88,7 +88,7 @@ class Cluster:
         return [line for line in self.lines.values() if line.account.is_under(principal)]
 
     def lines_in_use(self) -> Iterator[Line]:
-        """Those that have unfinished jobs, and those to which an update will move such jobs."""
+        """The lines that have unfinished jobs, and those to which an update will move such jobs."""
         for line in self.lines.values():
             if count_in(UNFINISHED, line.counts):
                 yield from (line, self.latest(line))
@@ -106,7 +106,7 @@ class Cluster:
                     self.pools[line.pool].ready.reclassify(line)
 
     def put_project(self, name: str, settings: ProjectSettings) -> None:
-        """Its parent must be there already."""
+        """The project's parent must have been put already."""
         parent = self.projects[settings.parent] if settings.parent else None
         if (project := self.projects.get(name)) is None:
             project = self.projects[name] = Project(name, settings)

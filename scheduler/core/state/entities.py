@@ -43,7 +43,7 @@ class Batch:
     is_delayed: bool = False
     # The events for which other batches' edges wait. Only these make the driver look for edges.
     awaited: frozenset[Awaited] = frozenset()
-    # By the id of an array's first job. The key 0 is for a limit on the whole batch.
+    # Keyed by the id of an array's first job, or by 0 for a limit on the whole batch.
     running_caps: dict[int, RunningCap] = field(default_factory=dict)
     # The events for which notifications have been recorded.
     notified: frozenset[Event] = frozenset()
@@ -54,7 +54,7 @@ class Batch:
 
     @property
     def is_held(self) -> bool:
-        """As a whole, and not only some of its lines."""
+        """Whether the batch is held as a whole, and not only some of its lines."""
         return bool(self.record.conditions and self.record.conditions.held)
 
     @property
@@ -215,7 +215,7 @@ class Instance:
     leaving: bool = False
     # When it last had a job, or was about to.
     needed_at: int = 0
-    # From then on, its provider's list must have it.
+    # The time from which its provider's list must have it.
     listed_by: int = 0
     booking: Booking | None = None
     # See instances/quarantine.py.

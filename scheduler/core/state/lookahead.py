@@ -28,7 +28,7 @@ def _size(job: Job) -> Size:
 
 
 def _smallest(sizes: Iterable[Size]) -> list[Size]:
-    """Those that no other undercuts in both memory and time; of too many, an even sample."""
+    """The sizes that no other undercuts in both memory and time, sampled if there are many."""
     kept: list[Size] = []
     shortest = _END
     for memory, timeout in sorted(set(sizes)):
@@ -59,7 +59,7 @@ def note_ready(line: Line, job: Job) -> None:
 
 
 class Lookahead:
-    """For one pass. It is `cut_short` if it would have read more than a pass may."""
+    """One pass's searches. They are `cut_short` if they would read more than a pass may."""
 
     def __init__(self) -> None:
         self.cut_short, self._reads_left = False, READS_PER_PASS

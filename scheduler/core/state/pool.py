@@ -98,14 +98,14 @@ class Pool:
         return (a for instance in self.fleet.instances.values() for a in instance.attempts.values())
 
     def reset_meters(self) -> None:
-        """After a change of rates, of month, or of a project's parent or period."""
+        """Call after a change of rates, of month, or of a project's parent or period."""
         self.meters = Meters(month_of(self.now).start)
         for attempt in self.attempts():
             if hourly := self.hourly_cost(attempt):
                 self.meters.add(attempt, hourly, 1)
 
     def hourly_cost(self, part: Attempt) -> float:
-        """By the pool's rates; or else the part of its instance's price that it takes most of."""
+        """Without rates, an attempt pays for the largest fraction that it takes of its instance."""
         if self.has_rates:
             return self.settings.rates.for_an_hour(part.resources)
         if not ((origin := part.instance.origin) and origin.price):
@@ -201,7 +201,7 @@ class Pool:
             self.meters.add(part, self.hourly_cost(part), sign)
 
     def book(self, booking: Booking) -> None:
-        """It counts against caps from now on."""
+        """A booked job counts against caps before it runs."""
         job, line, instances = booking
         line.batch.creating[job.key] = booking
         for instance in instances:

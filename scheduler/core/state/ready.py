@@ -80,7 +80,7 @@ class Queue:
 
 
 def rank(line: Line) -> tuple[int, int]:
-    """By batch priority, then as submitted. An unread first job is taken to be the earliest."""
+    """Lines go by priority, then as submitted. An unread first job counts as the earliest."""
     return -line.batch.record.priority, line.window[0].key if line.window else line.cursor + 1
 
 
@@ -155,7 +155,7 @@ class ReadyQueue:
         self._enlist(queue)
 
     def reclassify(self, line: Line) -> None:
-        """After its constraints have changed. Its owner has waited no less for that."""
+        """Call after a line's constraints have changed. Its owner keeps the time waited."""
         if line in self.queue_of:
             since = (backlog := self.backlogs[line.account]).waiting_since
             self.withdraw(line)
@@ -260,7 +260,7 @@ class ReadyQueue:
                 self.resume(queue)
 
     def set_aside(self, queue: Queue) -> None:
-        """For this pass: none of its jobs can start, though a smaller one of their class could."""
+        """Skip a queue for this pass: none of its jobs fits, though others of its class may."""
         self.set_status(queue, "blocked")
         self._set_aside.append(queue)
 

@@ -15,7 +15,7 @@ class Reservation:
 
     `shadow_time` is how long until timeouts assure the job its room, or None if they do not, and
     `extra` is what it will then leave over. `lacking` is the least that it has lacked, first seen
-    at `progress_at`. It `lends` idle room to preemptible jobs, and is `firm` once it has kept
+    at `progress_at`. It `lends` idle room to preemptible jobs, and `is_binding` once it has kept
     another job out. One `for_preemption` admits no other job while its job's victims stop."""
 
     line: Line
@@ -27,7 +27,7 @@ class Reservation:
     shadow_time: int | None = None
     extra: dict[Instance, Resources] = field(default_factory=dict)
     lends: bool = False
-    firm: bool = False
+    is_binding: bool = False
     overdue: bool = False
     for_preemption: bool = False
 

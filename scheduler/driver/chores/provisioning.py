@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 CALLS_AT_ONCE = 16
 CALLS_WAITING = 500
 DELETE_AGAIN_MS = 5_000
-# After this many, only the provider's list brings an instance up again.
+# After this many tries, an instance is deleted again only if its provider still lists it.
 DELETE_TRIES = 20
 # A provider that no pool names any more is watched this long, for what it creates late.
 WATCH_MS = 3_600_000
@@ -45,7 +45,7 @@ class _Scope:
 
 class Provisioner:
     def __init__(self, driver: Driver, site: Site) -> None:
-        # Its own, so that a slow provider never delays an order to a worker.
+        # It has a pool of its own, so that a slow provider never delays an order to a worker.
         self.pool = BoundedPool(CALLS_AT_ONCE, CALLS_WAITING)
         self._calls = self.pool.view()
         self._driver, self._site = driver, site
@@ -204,5 +204,5 @@ class Provisioner:
 
 
 def _unique() -> str:
-    """As INSTANCE_NAME has it: never only digits, which could be a date in a stranger's name."""
+    """A suffix that matches INSTANCE_NAME. Digits alone could be a date in a stranger's name."""
     return f"{random.choice('abcdef')}{os.urandom(5).hex()[1:]}"

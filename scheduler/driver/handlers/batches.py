@@ -118,7 +118,7 @@ async def _view(turn: Turn, batch_id: int) -> Answer:
 
 
 async def cancel_batch(turn: Turn, user: str, change: requests.CancelBatch) -> Answer:
-    """One that is complete stays as it ended, but its uploads go: they would start it again."""
+    """A complete batch stays as it ended, but its uploads go: they would start it again."""
     await turn.ledger.write("delete_batch_uploads", id=change.batch_id)
     if batch := turn.cluster.batches.get(change.batch_id):
         cancel.cancel_batch(turn.cluster, batch, BY_REQUEST, change.force)
@@ -179,7 +179,7 @@ def _only_one_named(batches: list[Batch], name: str) -> Batch:
 
 
 async def delete_batch(turn: Turn, user: str, change: requests.DeleteBatch) -> Answer:
-    """It is hidden at once, and its rows go when its jobs have stopped."""
+    """The batch is hidden at once, and its rows go when its jobs have stopped."""
     answer = await _view(turn, batch_id := change.batch_id)
     turn.deleted.add(batch_id)
     if batch := turn.cluster.batches.get(batch_id):

@@ -111,7 +111,7 @@ async def release(turn: Turn, user: str, change: requests.Release) -> Answer:
 
 
 async def _release_ended(turn: Turn, batch_id: int) -> None:
-    """So that the jobs which it is given later are not held."""
+    """Clear the hold of a complete batch, so that jobs which are added later can run."""
     [row] = await turn.ledger.transaction.read("bare_batches_by_id", ids=[batch_id])
     record = turn.changes.amended_batches[batch_id] = records.batch_record(row)
     assert record.conditions

@@ -39,7 +39,7 @@ class EndedBatch(NamedTuple):
 
 
 async def ended_batch(turn: Turn, batch_id: int) -> EndedBatch:
-    """One that has left memory, with all that is needed to take it in again."""
+    """A batch that has left memory, with all that is needed to take it in again."""
     reader = turn.ledger.transaction
     if batch_id in turn.deleted or not await reader.read("batch_owner", id=batch_id):
         raise not_found(f"batch {batch_id}")

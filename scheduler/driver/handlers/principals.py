@@ -130,7 +130,7 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
     ]
-    for what, its_name, settings in granting:  # A later namesake inherits nothing.
+    for what, its_name, settings in granting:  # Whoever takes the name inherits nothing.
         if name in (granted := getattr(settings, f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
             await storing.store(turn, what, its_name, settings)

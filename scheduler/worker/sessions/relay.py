@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from ...model import sessions
-from ...model.sessions import Beat, Data, Exit, Resize
+from ...model.sessions import Beat, Data, Exit, WindowSize
 from ..attempts.console import resize
 
 Ending = asyncio.Future[int | None]
@@ -58,7 +58,7 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
     is_open = True
     while (message := await socket.receive()).type is aiohttp.WSMsgType.BINARY:
         frame = sessions.decode(message.data)
-        if isinstance(frame, Resize) and ends.is_terminal:
+        if isinstance(frame, WindowSize) and ends.is_terminal:
             resize(ends.sink, frame.rows, frame.columns)
         elif isinstance(frame, Data) and is_open:
             if frame.content:

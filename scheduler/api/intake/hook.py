@@ -13,8 +13,7 @@ from ...model.decoding import convert, decode, parse_field
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import BatchSpec, Quantity
 from ...storage.threads import Threads
-
-Hook = Callable[[dict[str, Any], str], dict[str, Any] | None]
+from ..http.services import Hook
 
 _threads = Threads("admission", each=2, total=16)
 # How each is read, and how many of our own units make one of the hook's.
