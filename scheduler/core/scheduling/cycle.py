@@ -38,7 +38,9 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
 
 def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     shared = (pool for pool in cluster.pools.values() if not pool.settings.private)
-    pools = [pool for pool in shared if pool.shares.accounts and not gate.of_pool(cluster, pool)]
+    # During maintenance no job fits, but the pass still keeps the order and reservations current.
+    open_pools = (pool for pool in shared if gate.of_pool(cluster, pool) in (None, "maintenance"))
+    pools = [pool for pool in open_pools if pool.shares.accounts]
     for pool in pools:
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = 0
