@@ -69,7 +69,9 @@ _REASONS = {
     "backoff": "BeginTime",
     "limit": "AssociationResourceLimit",
     "budget": "AssocGrpBillingMinutes",
+    "forbidden": "AccountNotAllowed",
 }
+_OWN_LIMITS = ("its array", "its batch")
 _ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
 _TOP_PRIORITY = 2**32 - 2**16
 _LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
@@ -235,7 +237,7 @@ class SlurmJob:
     def reason(self) -> str:
         waiting = self.record["waiting"]
         if waiting and self.state == "PENDING":
-            if waiting["reason"] == "limit" and waiting["detail"].startswith("its array"):
+            if waiting["reason"] == "limit" and waiting["detail"].startswith(_OWN_LIMITS):
                 return "JobArrayTaskLimit"
             return _REASONS.get(waiting["reason"], "Resources")
         if self.state == "FAILED":

@@ -149,6 +149,8 @@ def is_past_a_cap(s, attempt):
 
 
 def assert_nothing_waits_beside_idle_room(s):
+    if s.cluster.next_pass_due == s.cluster.now:  # The next pass follows at once.
+        return
     cases = {(line, job.memory, job.timeout): job for line, job in ready_jobs(s)}
     for (line, *_), job in cases.items():
         roomy = [i for i in s.cluster.instances.values() if has_room(i, line, job, s.cluster.now)]
@@ -213,6 +215,10 @@ def decisions(seed):
 )
 def test_the_promises_hold(first):
     assert sum(any(decisions(seed)) for seed in range(first, first + 30)) > 25
+
+
+def test_a_pass_follows_when_preemption_displaces_a_gangs_reservation():
+    assert any(decisions(605))
 
 
 def test_the_same_events_give_the_same_decisions():

@@ -113,6 +113,8 @@ class _Plan:
             for instance in instances:
                 if earlier := self.pool.fleet.reserved.get(instance):
                     self.pool.release(earlier)
+                    if len(earlier.instances) > 1:  # The gang's other instances are free again.
+                        self.cluster.wake_by(self.cluster.now)
             reservation = Reservation(first.line, first.job, first.wanted, instances, self.pool.now)
             reservation.is_binding = reservation.for_preemption = True
             self.pool.reserve(reservation)
