@@ -196,6 +196,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
             return f"line {number + 1}: {_NO_BREAK_SPACE}"
         if re.match(r"[ -]*\t", lines[number]):
             return f"line {number + 1}: a tab stands where YAML needs spaces: replace it"
+    if "nesting depth" in said:
+        return "it is nested too deeply"
     if "single document" in said:
         return f"line {numbers[0] + 1}: a second document begins here, and a file may have only one"
     if "quoted scalar" in said and "escape" not in said and "unexpected" in said:
