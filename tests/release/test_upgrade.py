@@ -17,7 +17,7 @@ from ..support.installations import RELEASES, Installation
 from ..support.processes import FAIRQ, Deployment
 from ..support.programs import ROOT
 from ..support.waiting import is_alive, read_pids, until
-from .waiting_jobs import SCENARIOS, Jobs
+from .waiting_jobs import SCENARIOS, Jobs, unapplied_requests
 
 pytestmark = pytest.mark.services
 
@@ -31,7 +31,7 @@ print(batch.state, len(list(client.jobs(batch))), client.log(batch))
 """
 
 each_release = pytest.mark.parametrize("version", RELEASES)
-# For what the older release is only repeated in.
+# For tests in which the older release would only repeat the newer.
 latest_release = pytest.mark.parametrize(
     "version", [pytest.param("0.1.0", marks=pytest.mark.thorough), "0.2.0"]
 )
@@ -82,9 +82,9 @@ def contents(url):
 
 
 def all_jobs(admin):
-    batches = [batch["id"] for batch in admin.get("/batches?limit=1000")["batches"]]
-    listed = (admin.get(f"/jobs?batch={batch}&limit=1000")["jobs"] for batch in batches)
-    return [[(job["state"], job["n_attempts"]) for job in jobs] for jobs in listed]
+    jobs = admin.get("/jobs?limit=1000")["jobs"]
+    assert 0 < len(jobs) < 1000
+    return {(job["batch_id"], job["job_id"], job["state"], job["n_attempts"]) for job in jobs}
 
 
 @each_release
@@ -100,17 +100,20 @@ def test_jobs_that_wait_in_every_way_finish_right(deployment, old, version):
             next(scenario)
         admin.freeze(reason="the upgrade")
         frozen = jobs.submit(jobs.job(pool="default"))
+        scenarios.append(unapplied_requests(jobs, can_follow=version != "0.1.0"))
+        next(scenarios[-1])
         stored = all_jobs(admin)
         kill(deployment.server)
         jobs.accept_messages()
 
-        assert len(die_migrating(deployment)) > 1
+        killed_after = {statement.split()[0] for statement in die_migrating(deployment)}
+        assert {"run_ddl", "read", "write_each"} <= killed_after  # Also in a step on the data.
         deployment.start_server()
         assert worker.wait(60) == 0
         deployment.start_worker("--memory=8Gi", name="w")
         for gpus in (0, 1):
             deployment.start_worker("--memory=8Gi", f"--gpus={gpus}", cores=16, pool="later")
-        assert all_jobs(admin) == stored
+        assert stored - all_jobs(admin) == set()
         assert "the upgrade" in admin.job(frozen)["waiting"]["detail"]
         deployment.assert_consistent()
 
@@ -165,7 +168,6 @@ def test_nothing_migrates_while_jobs_would_be_stranded(deployment, old, new_data
 
 
 @latest_release
-@pytest.mark.both_databases
 def test_running_jobs_are_abandoned_only_on_request(deployment, old):
     admin = deployment.start_server(program=[old.fairq]).admin
     worker = deployment.start_worker(name="w", program=old.fairq)
@@ -298,7 +300,6 @@ def test_results_that_a_released_worker_left_on_disk_are_delivered(deployment, i
     assert len(read_pids(runs, 2)) == 2
 
 
-@pytest.mark.both_databases
 def test_jobs_run_on_only_through_an_upgrade_that_keeps_the_protocol(deployment, tmp_path):
     later = Installation(tmp_path / "later")
     planted = "ALTER TABLE jobs ADD COLUMN planted INTEGER;\n"

@@ -38,8 +38,8 @@ class Jobs:
     def __init__(self, deployment, gate, receiver, inbox):
         self.deployment, self.directory = deployment, deployment.directory
         self.receiver, self.inbox, self._gate = receiver, inbox, gate
-        self.lag, self._events = self.directory / "lag", self.directory / "events"
-        deployment.server_env["LAG"] = str(self.lag)
+        self._events = self.directory / "events"
+        deployment.server_env["LAG"] = str(self.directory)
         # As variables, since 0.1.0 would refuse the flags for mail.
         flags = (*inbox.flags, "--callback-host", "127.0.0.1")
         for flag, value in zip(flags[::2], flags[1::2], strict=True):
@@ -65,6 +65,10 @@ class Jobs:
     @property
     def admin(self):
         return self.deployment.admin
+
+    def lag(self, work):
+        """See tests/support/lagging_server.py."""
+        (self.directory / work).touch()
 
     def accept_messages(self):
         self.receiver.status, self.inbox.answer = 200, "250 OK"
@@ -191,7 +195,7 @@ def cancelled_while_pending(jobs):
 
 
 def a_back_off(jobs):
-    jobs.lag.touch()
+    jobs.lag("back-offs")
     batch = jobs.submit(jobs.job("[ $FAIRQ_ATTEMPT = 2 ]", retries=1, pool="default"))
     until(lambda: jobs.reason(batch) == "backoff")
     yield
@@ -206,6 +210,28 @@ def an_owed_callback(jobs):
     yield
     yield
     until(lambda: (200, batch) in jobs.receiver.calls)
+
+
+def unapplied_requests(jobs, can_follow):
+    """A submission and an update are recorded, and only today's server takes them in."""
+    parent = jobs.submit(jobs.job(), jobs.gated())
+    each = {"depends_on": [{"batch": parent, "each": True}]} if can_follow else {}
+    pair = (jobs.job(), jobs.job() if can_follow else jobs.gated())
+    grown = jobs.submit(*pair, **each)
+    jobs.lag("requests")
+    added = [jobs.job(after=[1]), jobs.job(after=[2]), jobs.job(after=[3, 4])]
+    bodies = {"/batches": {"jobs": pair, **each}, f"/batches/{grown}/jobs": {"jobs": added}}
+    for path, body in bodies.items():
+        assert jobs.admin.send("POST", path, body, {"Prefer": "respond-async"}).status == 202
+    assert len(jobs.admin.states(grown)) == 2
+    yield
+    staged, second = grown + 1, "Pending" if can_follow else "Running"
+    jobs.reach(staged, "Success", second)
+    jobs.reach(grown, "Success", second, "Success", "Pending", "Pending")
+    yield
+    jobs.reach(staged, "Success", "Success")
+    jobs.reach(grown, *["Success"] * 5)
+    jobs.assert_order((grown, 2), (grown, 4), (grown, 5))
 
 
 def holds(jobs):
@@ -246,7 +272,7 @@ def finished_updates(jobs):
 
 
 def an_unfinished_update(jobs):
-    jobs.lag.touch()
+    jobs.lag("updates")
     array = jobs.job(count=14, memory="100Mi", pool="nowhere")
     batch = jobs.submit(array, jobs.job(after=[14], memory="100Mi", pool="nowhere"))
     jobs.change(batch, cpu=0.5, pool="later")
@@ -400,6 +426,47 @@ def each_with_jobs_added(jobs):
         jobs.assert_order((parent, job), (child, job), (child, job + 2))
 
 
+def each_with_jobs_changed(jobs):
+    parent = jobs.submit(jobs.gated(count=4), jobs.gated("false"))
+    each = {"batch": parent, "each": True, "on": "any"}
+    child = jobs.submit(jobs.job(count=5, memory="100Mi"), depends_on=[each])
+    jobs.post(f"{child}/jobs/1/hold")
+    jobs.post(f"{child}/jobs/2/cancel")
+    jobs.change(child, cpu=0.5)
+    jobs.change(f"{child}/jobs/3", memory="200Mi")
+    jobs.admin.add(child, jobs.job(after=[2], always_run=True, memory="100Mi"))
+    yield
+    assert jobs.admin.states(child)[:5] == ["Pending", "Cancelled", *["Pending"] * 3]
+    yield
+    jobs.reach(child, "Ready", "Cancelled", *["Success"] * 4)
+    jobs.post(f"{child}/release")
+    jobs.reach(child, "Success", "Cancelled", *["Success"] * 4)
+    assert jobs.sizes(child) == [(0.5, 100), (0.5, 200), (0.5, 100), (0.5, 100), (0.25, 100)]
+
+
+def each_beside_a_whole_batch(jobs):
+    parent, other = jobs.submit(jobs.job(count=2)), jobs.submit(jobs.gated())
+    both = [{"batch": parent, "each": True}, {"batch": other}]
+    child = jobs.submit(jobs.job(count=2), depends_on=both)
+    yield
+    jobs.reach(parent, "Success", "Success")
+    jobs.assert_waits("dependencies", child)
+    yield
+    jobs.reach(child, "Success", "Success")
+    jobs.assert_order((other, 1), (child, 2))
+
+
+def a_singleton_that_also_depends(jobs):
+    namesake, parent = jobs.submit(jobs.gated(), name="twin"), jobs.submit()
+    child = jobs.submit(name="twin", singleton=True, depends_on=[{"batch": parent}])
+    yield
+    jobs.reach(parent, "Success")
+    jobs.assert_waits("dependencies", child)
+    yield
+    jobs.reach(child, "Success")
+    jobs.assert_order((namesake, 1), (child, 1))
+
+
 def a_chain_of_singletons(jobs):
     chain = [jobs.submit(jobs.gated(), name="link", singleton=True) for _ in range(3)]
     yield
@@ -526,7 +593,7 @@ def lines_with_feature_names(jobs):
     assert out.read_text() == "written\n"
 
 
-# These come last: one stops the server's passes, and a message's next try is ever further off.
+# A message that is owed comes late in the order, since each try at it puts the next further off.
 _LAST = [a_back_off, an_owed_callback]
 _FIRST = [
     *(a_pool_with_no_worker, after_in_the_batch, after_across_updates),
@@ -536,6 +603,7 @@ _SECOND = [
     *(holds, finished_updates, not_before, depends_on_each_outcome, depends_on_a_start),
     *(depends_on_a_job, depends_on_any, depends_on_what_failed, each_with_an_offset),
     *(each_of_two_parents, each_stuck_for_one_job, each_with_jobs_added, a_chain_of_singletons),
+    *(each_with_jobs_changed, each_beside_a_whole_batch, a_singleton_that_also_depends),
     *(max_running, after_each, lists_of_memory, a_spent_budget, a_paused_schedule),
     *(lines_with_feature_names, an_unfinished_update, notifications),
 ]
