@@ -8,9 +8,8 @@ from msgspec import Meta, Struct
 
 from ..api.http import Call, Query, Routes
 from ..core.accounting.trends import IDLE, SPANS, Trend
+from ..db.search import NAME_COLUMNS, name_of, read_jobs
 from ..model import STRIDE, format_time, make_key
-from ..model.attributes import decode_attributes
-from ..model.specs import ROW, with_row
 from ..model.states import CAUSE_TEXTS, FAILURES, STATE_NAMES, UNRELEASED, count_in
 
 routes = Routes()
@@ -72,8 +71,8 @@ async def overview(call: Call, query: _OverviewQuery) -> Overview:
         key, at = (name, query.span), trend.latest.at
         if query.user or key not in drawn or drawn[key][0] != at:
             drawn[key] = (0 if query.user else at), _draw(name, trend, query.span, query.user)
-        pools.append(pool := drawn[key][1])
-        pool.trouble = troubles.get(name)
+        pools.append(drawn[key][1])
+        pools[-1].trouble = troubles.get(name)
     return Overview(pools)
 
 
@@ -84,7 +83,7 @@ def _draw(pool: str, trend: Trend, span: str, user: str | None) -> PoolOverview:
     for point in points[:: -max(1, len(points) // 20)]:
         for name, held in point.users.items():
             weights[name] += held.running + held.fair
-    # Those who are busiest now, and then those who were.
+    # The users who are busiest now come first, and then those who were busiest over the span.
     busiest = dict.fromkeys([*now, *sorted(weights, key=lambda name: -weights[name])])
     names = [user] if user else sorted([*busiest][:USERS_DRAWN])
     held_by = {name: [point.users.get(name, IDLE) for point in points] for name in names}
@@ -130,13 +129,11 @@ async def failures(call: Call) -> Failures:
     It reads up to 10,000.
     """
     database, batch_id = call.services.database, (await call.batch()).batch_id
-    lines = {
-        line: count
-        for line, *counts in await database.read("line_counts", batch=batch_id)
-        if (count := count_in(FAILURES, counts))
-    }
+    counted = await database.read("line_counts", batch=batch_id)
+    failed = {line: count_in(FAILURES, counts) for line, *counts in counted}
+    lines = [line for line, count in failed.items() if count]
     kinds: defaultdict[tuple[int, int | None, str | None], list[int]] = defaultdict(list)
-    rows = await database.read("failed_jobs", ids=[*lines], limit=FAILURES_READ) if lines else ()
+    rows = await database.read("failed_jobs", ids=lines, limit=FAILURES_READ) if lines else ()
     for key, state, cause, exit_code, error in rows:
         kinds[state, exit_code, CAUSE_TEXTS[cause % UNRELEASED] or error].append(key % STRIDE)
     commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:KINDS_SHOWN]
@@ -145,13 +142,11 @@ async def failures(call: Call) -> Failures:
         for (state, exit_code, error), jobs in commonest
     ]
     keys = [make_key(batch_id, job) for kind in shown for job in kind.jobs]
-    names = {
-        key % STRIDE: with_row(name, decode_attributes(stored).get(ROW))
-        for key, name, stored in (await database.read("names_of_jobs", ids=keys) if keys else ())
-    }
+    examples = await read_jobs(database, keys, NAME_COLUMNS, up_to=8_192)
+    names = {row.id % STRIDE: name_of(row) for row in examples}
     for kind in shown:
         kind.names = [*map(names.get, kind.jobs)]
-    return Failures(shown, max(0, sum(lines.values()) - sum(kind.count for kind in shown)))
+    return Failures(shown, max(0, sum(failed.values()) - sum(kind.count for kind in shown)))
 
 
 class _AttemptsQuery(Query):

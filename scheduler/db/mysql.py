@@ -28,7 +28,7 @@ from .database import (
     named,
 )
 from .mysql_lease import Lease
-from .queries import query_text
+from .queries import Slots, query_text, slots_of
 
 CONNECTIONS, CONNECTIONS_PER_USER = 12, 2
 CONNECT_SECONDS = 10
@@ -64,13 +64,13 @@ def _translate(sql: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _template(query: str, where: str = "") -> str:
-    return re.sub(r":(\w+)", r"{\1}", _translate(query_text(query, where)))
+def _template(query: str, slots: Slots = ()) -> str:
+    return re.sub(r":(\w+)", r"{\1}", _translate(query_text(query, slots)))
 
 
 def _sql(query: str, params: Params) -> str:
     literals = {name: _LITERALS[type(value)](value) for name, value in params.items()}
-    return _template(query, params.get("where", "")).format_map(literals)
+    return _template(query, slots_of(params)).format_map(literals)
 
 
 def _tls(query: str) -> ssl.SSLContext | None:

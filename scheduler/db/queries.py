@@ -7,14 +7,18 @@ They are written for SQLite, and each database's module translates them. `:name`
 """
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from string import Template
+from typing import Any
 
 from ..model.states import FAILURES, FINISHED, STATES, UNFINISHED
 
 COUNT_COLUMNS = [state.column for state in STATES]
 
+Slots = tuple[tuple[str, str], ...]
+_SLOTS = ("columns", "origin_join", "other_joins", "where")
 _BATCH_COLUMNS = (
     "b.id, b.user_name, b.project, b.name, {} AS attributes, b.priority, "
     "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.callback, "
@@ -74,6 +78,14 @@ def long_queries() -> frozenset[str]:
     return frozenset(re.findall(r"(?m)^-- name: (\w+) \(long\)$", text))
 
 
-def query_text(name: str, where: str = "") -> str:
-    """With the conditions of a search, which a reader takes as its parameter `where`."""
-    return named_queries()[name].replace("/* where */", where)
+def slots_of(params: Mapping[str, Any]) -> Slots:
+    """The parameters that are pieces of SQL, which db/search.py makes from fixed texts."""
+    return tuple([(slot, params[slot]) for slot in _SLOTS if slot in params])
+
+
+def query_text(name: str, slots: Slots = ()) -> str:
+    """With each of these pieces of SQL in place of its `/* slot */`."""
+    text = named_queries()[name]
+    for slot, piece in slots:
+        text = text.replace(f"/* {slot} */", piece)
+    return text

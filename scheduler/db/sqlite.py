@@ -35,7 +35,7 @@ from .database import (
     deadline_of,
     named,
 )
-from .queries import query_text
+from .queries import Slots, query_text, slots_of
 from .reserve import Reserve
 
 READERS, READERS_PER_USER = 6, 2
@@ -50,8 +50,8 @@ sqlite3.register_adapter(bytes, bytes)
 
 
 @lru_cache(maxsize=1024)
-def _sql(query: str, rows: int = 0, columns: int = 0, where: str = "") -> str:
-    sql = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query_text(query, where))
+def _sql(query: str, rows: int = 0, columns: int = 0, slots: Slots = ()) -> str:
+    sql = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query_text(query, slots))
     return sql.replace(":rows", ",".join([f"({','.join('?' * columns)})"] * rows))
 
 
@@ -164,11 +164,11 @@ class SQLite(Database):
             raise
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        return await self._read(query, _sql(query, where=params.get("where", "")), params)
+        return await self._read(query, _sql(query, slots=slots_of(params)), params)
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
-        rows = await self._read(query, f"EXPLAIN QUERY PLAN {_sql(query)}", params)
-        return [row.detail for row in rows]
+        sql = f"EXPLAIN QUERY PLAN {_sql(query, slots=slots_of(params))}"
+        return [row.detail for row in await self._read(query, sql, params)]
 
     async def _read(self, query: str, sql: str, params: Params) -> Sequence[Row]:
         def in_thread() -> list[Row]:
@@ -198,7 +198,7 @@ class _Transaction(Transaction):
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         with self._running(query):
-            cursor = self._execute(_sql(query, where=params.get("where", "")), _bind(params))
+            cursor = self._execute(_sql(query, slots=slots_of(params)), _bind(params))
             return named(cursor, cursor.fetchall())
 
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:

@@ -13,14 +13,15 @@ from ..model.details import Details, Sample, Step
 from ..model.quantities import format_size
 from ..model.records import BatchRecord, Traits
 from ..model.specs import JobSpec, Transfer
-from ..model.states import FINISHED, STATE_NAMES
+from ..model.states import FAILED, FINISHED, STATE_NAMES, SUCCESS
 from ..text.places import SHARED
 from .groups import number_of
 from .ids import Ids
 from .resources import resolve
-from .specs import Resources
+from .specs import ResourceSpec
 from .status import Json, breakdown, describe_duration
 
+COLUMNS = "memory timeout name attributes pool group_path traits finished_at exit_code busy_ms cost"
 STATUS_VERSION, FORMAT_VERSION = 5, 7
 USAGE_COLUMNS = [
     *("time_msecs", "memory_in_bytes", "cpu_usage"),
@@ -58,7 +59,7 @@ class AttemptRow(NamedTuple):
     cost: float
 
     def steps(self) -> dict[str, Step]:
-        """Those that have ended. A fault before any of them counts as the main one's."""
+        """The steps that have ended. A fault before the first counts as the main step's."""
         if self.finished_at is None:
             return {}
         whole = Step("main", 0, (self.finished_at - self.started_at) / 1000, self.exit_code)
@@ -84,7 +85,7 @@ def in_list(batch: BatchRecord, job_id: int, job: Row) -> Json:
         "user": batch.user,
         "billing_project": batch.project,
         "state": STATE_NAMES[job.state],
-        "exit_code": job.exit_code,
+        "exit_code": job.exit_code if job.state in (SUCCESS, FAILED) else None,
         "end_time": format_time(job.finished_at) if job.state in FINISHED else None,
         "duration": busy_ms,
         "cost": job.cost or 0.0,
@@ -98,14 +99,14 @@ def in_list(batch: BatchRecord, job_id: int, job: Row) -> Json:
 
 def spec_of(listed: Json, job: Row, spec: JobSpec, ids: Ids) -> Json:
     shown = dict(spec.hail.shown) if spec.hail else {}
-    asked = Resources(
-        **dict(zip(Resources.__struct_fields__, shown.pop("resources", ()), strict=False))
-    )
+    stored = zip(ResourceSpec.__struct_fields__, shown.pop("resources", ()), strict=False)
+    asked = ResourceSpec(**dict(stored))
     storage = resolve(None, None, asked.storage, None).storage
     command = ["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command
     process = shown.pop("process", {"image": spec.image, "command": command})
+    ask = _decode_traits(job.traits).ask(job.pool, job.memory, job.timeout)
     optional = {
-        "timeout": spec.timeout_seconds,
+        "timeout": ask.timeout and ask.timeout / 1000,
         "port": spec.hail and spec.hail.port,
         "attributes": spec.attributes,
         "input_files": "input" in steps_of(spec) and _files(spec.inputs),
@@ -116,8 +117,8 @@ def spec_of(listed: Json, job: Row, spec: JobSpec, ids: Ids) -> Json:
         "req_memory": asked.memory or "standard",
         "req_storage": asked.storage,
         "preemptible": asked.preemptible,
-        "cores_mcpu": _decode_traits(job.traits).cpu,
-        "memory_bytes": job.memory,
+        "cores_mcpu": ask.cpu,
+        "memory_bytes": ask.memory,
         "storage_gib": math.ceil(storage / 2**30),
     }
     return {
@@ -214,7 +215,7 @@ def attempt_of(batch_id: int, job_id: int, attempt: AttemptRow) -> Json:
 
 
 def usage_of(spec: JobSpec, attempt: AttemptRow) -> Json:
-    """Only the main step is measured, and neither disk nor network is."""
+    """Only the main step is measured, and its use of the disk and the network is not."""
     samples = Details.decode(attempt.details).samples
     if not samples and attempt.finished_at and attempt.cpu_ms is not None:
         took = max(1, attempt.finished_at - attempt.started_at)

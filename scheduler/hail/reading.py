@@ -10,10 +10,10 @@ import msgspec
 from aiohttp import web
 
 from ..api.http import RAW_BYTES, Call, Response, respond, streaming
-from ..api.routes.following import open_log
+from ..api.routes.logs import open_log
 from ..db import records
 from ..db.database import Row
-from ..db.search import Where
+from ..db.search import read_job, read_jobs
 from ..model import STRIDE, Problem, make_key, not_found
 from ..model.records import BatchRecord, Group
 from ..model.requests import Answer
@@ -50,7 +50,7 @@ async def list_batches(call: Call) -> Json:
     database, caller, text = call.services.database, call.caller, call.request.query.get("q")
     teams = [*caller.projects] if text is not None else []
     where = BatchQuery().compile(text or "", _version(call))
-    where.add("(b.user_name = :me OR b.project IN :teams)", me=caller.name, teams=teams or [""])
+    where.add("(b.user_name = :me OR b.project IN :teams)", me=caller.name, teams=teams)
     where.add("b.id < :last", last=number_in_query(call, "last_batch_id"))
     rows = await where.read(database, "find_batches", limit=PAGE_SIZE + 1, skip=0)
     found = await records.read_batches(database, [row.id for row in rows])
@@ -73,7 +73,7 @@ async def _groups_in_path(
 
 
 async def group_in_path(call: Call, batch: BatchRecord, unknown: Problem) -> Group | None:
-    """None for the batch itself."""
+    """Gives None if the path names the batch itself, which is Hail's group 0."""
     return (await _groups_in_path(call, batch, unknown))[0]
 
 
@@ -104,7 +104,8 @@ async def list_groups(call: Call) -> Json:
 async def list_jobs(call: Call) -> Json:
     database, batch, query = call.services.database, await batch_of(call), call.request.query
     group = await group_in_path(call, batch, not_found("such job group"))
-    if (recursive := query.get("recursive", "false").lower()) not in ("true", "false", "1", "0"):
+    recursive = query.get("recursive", "false").lower()
+    if recursive not in ("true", "false", "1", "0"):
         raise bad("recursive: expected True or False")
     lines = await status.read_lines(database, batch.id)
     pools = {line.key: line.traits.hail_pool or line.pool for line in lines}
@@ -122,8 +123,9 @@ async def list_jobs(call: Call) -> Json:
     for start, end, shift in (await read_ids(database, batch.id)).runs:
         if last + 1 < end and len(found) <= PAGE_SIZE:
             zero = make_key(batch.id, shift)
-            span = {"zero": zero, "low": zero + max(start, last + 1), "high": zero + end}
-            rows = await where.read(database, "hail_jobs", **span, limit=PAGE_SIZE + 1 - len(found))
+            keys, room = range(zero + max(start, last + 1), zero + end), PAGE_SIZE + 1 - len(found)
+            where.params["zero"] = zero
+            rows = await read_jobs(database, keys, jobs.COLUMNS, where, limit=room)
             found += [jobs.in_list(batch, row.id - zero, row) for row in rows]
     return _page("jobs", found, "last_job_id", "job_id")
 
@@ -145,7 +147,7 @@ async def _job_in_path(call: Call) -> _Job:
     database, batch = call.services.database, await batch_of(call)
     ids, job_id = await read_ids(database, batch.id), call.number("job", STRIDE)
     key = make_key(batch.id, ids.ours(job_id) or 0)
-    for row in await Where().read(database, "hail_jobs", low=key, high=key + 1, limit=1):
+    if row := await read_job(database, key, columns=jobs.COLUMNS):
         [(_, encoded)] = await database.read("job_spec", id=key)
         attempts = [AttemptRow(*a) for a in await database.read("attempts_of_job", id=key)]
         spec = msgspec.json.decode(encoded, type=JobSpec)
@@ -224,10 +226,11 @@ async def get_logs(call: Call) -> Response:
 @routes.add("GET", JOB + "/log/{step}", "user")
 async def get_log(call: Call) -> Response:
     job, step = await _job_in_path(call), call.request.match_info["step"]
-    if step not in (steps := jobs.steps_of(job.spec)):
+    steps = jobs.steps_of(job.spec)
+    if step not in steps:
         raise bad(f"unknown container {step[:40]}: this job has {', '.join(steps)}")
-    attempt = job.current
-    if (wanted := call.request.query.get("attempt_id")) is not None:
+    attempt, wanted = job.current, call.request.query.get("attempt_id")
+    if wanted is not None:
         attempt = next((a for a in job.attempts if str(a.number) == wanted), None)
         if attempt is None:
             raise not_found("such attempt of this job")

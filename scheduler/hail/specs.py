@@ -48,7 +48,7 @@ class GroupSpec(_Watched):
     in_update_parent_id: Id | None = None
 
 
-class Process(_Strict):
+class ProcessSpec(_Strict):
     type: Literal["docker", "jvm"]
     command: list[str]
     image: str = ""
@@ -57,7 +57,7 @@ class Process(_Strict):
     profile: bool = False
 
 
-class Resources(_Strict):
+class ResourceSpec(_Strict):
     cpu: str | None = None
     memory: str | None = None
     storage: str = "0Gi"
@@ -77,7 +77,7 @@ class File(_Strict):
 
 class JobSpec(_Strict):
     job_id: Id
-    process: Process
+    process: ProcessSpec
     absolute_parent_ids: list[Id] = []
     in_update_parent_ids: list[Id] = []
     parent_ids: list[Id] = []
@@ -91,7 +91,7 @@ class JobSpec(_Strict):
     input_files: list[File] = []
     output_files: list[File] = []
     always_copy_output: bool = True
-    resources: Resources = field(default_factory=Resources)
+    resources: ResourceSpec = field(default_factory=ResourceSpec)
     regions: list[str] | None = None
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
     user_code: str | None = None

@@ -1,4 +1,4 @@
--- What only Hail's protocol needs: reserved ids, declared groups, and its own view of jobs.
+-- What only Hail's protocol needs: reserved ids and declared groups.
 
 -- name: lock_batch
 UPDATE batches SET n_uploads = n_uploads WHERE id = :id;
@@ -16,7 +16,7 @@ VALUES :rows;
 UPDATE reserved_updates SET first_job = :first_job WHERE batch_id = :id AND number = :number;
 
 -- name: stage_groups
--- One that is sent again stays as it first came.
+-- A group that is sent again stays as it first came.
 INSERT INTO job_groups (batch_id, update_number, parent, ${group_columns}) VALUES :rows
 ON CONFLICT (id) DO UPDATE SET batch_id = excluded.batch_id;
 
@@ -27,24 +27,12 @@ SELECT ${group_columns} FROM job_groups WHERE batch_id = :id AND update_number =
 UPDATE job_groups SET live = 1 WHERE batch_id = :id AND update_number = :number;
 
 -- name: groups_by_key
--- Those that are committed, and those of the update with this number.
+-- Gives groups that are committed, and those that the update with this number has staged.
 SELECT ${group_columns} FROM job_groups WHERE id IN :ids AND (live = 1 OR update_number = :number);
 
 -- name: child_groups
 SELECT ${group_columns} FROM job_groups INDEXED BY groups_by_parent
 WHERE batch_id = :id AND parent = :parent AND live = 1 AND id > :after ORDER BY id LIMIT :limit;
-
--- name: hail_jobs
--- Each with its last attempt, and the time and cost of all.
-SELECT j.id, j.state, j.cause, j.memory, o.name, o.attributes, l.pool, l.group_path, l.traits,
-    a.finished_at, CASE WHEN j.state IN (${success}, ${failed}) THEN a.exit_code END AS exit_code,
-    (SELECT SUM(x.finished_at - x.started_at) FROM attempts x WHERE x.job = j.id) AS busy_ms,
-    (SELECT SUM(x.cost) FROM attempts x WHERE x.job = j.id) AS cost
-FROM jobs j /* by key */
-CROSS JOIN jobs o /* by key */ ON o.id = j.origin
-CROSS JOIN job_lines l /* by key */ ON l.id = j.line
-LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.id >= :low AND j.id < :high AND l.live = 1 /* where */ ORDER BY j.id LIMIT :limit;
 
 -- name: visible_batch
 SELECT ${batch_columns} FROM batches b WHERE b.id = :id AND b.stage IN (1, 2);

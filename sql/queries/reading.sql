@@ -2,7 +2,7 @@
 -- `b.stage + 0` keeps the index on the stage, which nearly every batch matches, from being chosen.
 
 -- name: batch_status
--- One statement, so that the batch and its counts are of one moment.
+-- It is one statement, so that the batch and its counts agree.
 SELECT ${batch_columns}, ${retried_as}, ${count_sums}
 FROM batches b LEFT JOIN job_lines l ON l.batch_id = b.id AND l.live = 1
 WHERE b.id IN :ids AND b.stage + 0 IN (1, 2)
@@ -49,20 +49,22 @@ WHERE l.batch_id = :batch AND l.live = 1 AND l.group_path IS NOT NULL
 GROUP BY l.group_path, LENGTH(l.group_path);
 
 -- name: job_page
--- `states` has a bit for each state that is wanted.
-SELECT j.id, j.line, j.state, j.cause, j.memory, j.timeout, j.attempts, o.name, l.pool,
-    a.started_at, a.finished_at, a.exit_code, a.error, l.group_path, j.origin,
-    COALESCE(LENGTH(o.attributes), 0) AS size,
-    CASE WHEN LENGTH(o.attributes) <= :attributes_up_to THEN o.attributes END AS attributes
-FROM jobs j /* by key */
-CROSS JOIN jobs o /* by key */ ON o.id = j.origin
-CROSS JOIN job_lines l /* by key */ ON l.id = j.line
-LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.id >= :low AND j.id < :high AND l.live = 1 AND (:states >> j.state) & 1 /* where */
+-- Read it through `read_jobs`, which adds the columns that its caller wants, and the tables that
+-- have them. The line hides jobs whose update is not committed.
+SELECT j.id, j.state /* columns */ FROM jobs j /* by key */ /* origin_join */
+CROSS JOIN job_lines l /* by key */ ON l.id = j.line /* other_joins */
+WHERE j.id >= :low AND j.id < :high AND l.live = 1 /* where */
 ORDER BY j.id LIMIT :limit OFFSET :skip;
 
--- name: attributes_of_jobs
-SELECT id, attributes FROM jobs /* by key */ WHERE id IN :ids;
+-- name: keys_of_line
+SELECT j.id FROM jobs j INDEXED BY jobs_by_line
+WHERE j.line = :line AND j.state = :state AND j.id > :after ORDER BY j.id LIMIT :limit;
+
+-- name: failed_jobs
+-- A sample, by another index. Reading its keys and then `job_page` takes twice as long on MySQL.
+SELECT j.id, j.state, j.cause, a.exit_code, a.error FROM jobs j INDEXED BY jobs_by_line
+LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
+WHERE j.line IN :ids AND j.state IN ${failures} LIMIT :limit;
 
 -- name: last_job
 SELECT MAX(id) FROM jobs WHERE id < :high;
@@ -74,19 +76,11 @@ SELECT id, LENGTH(spec) AS size FROM jobs /* by key */ WHERE id IN :ids;
 SELECT o.id, o.spec FROM jobs j JOIN jobs o ON o.id = j.origin WHERE j.id = :id;
 
 -- name: jobs_for_retry
--- Those that did not succeed, and the first of each entry whose spec has this text.
+-- Gives the jobs that did not succeed, and the first job of each entry whose spec has this text.
 SELECT j.id, j.state, j.cause, j.origin, j.line, l.update_number
 FROM jobs j /* by key */ CROSS JOIN job_lines l /* by key */ ON l.id = j.line
 WHERE j.id >= :low AND j.id < :high AND (j.state <> ${success} OR INSTR(j.spec, :text) > 0)
 ORDER BY j.id;
-
--- name: usage_of_jobs
-SELECT j.id, j.state, j.memory, j.timeout, j.line, o.name, a.started_at, a.finished_at, a.cpu_ms,
-    a.peak_memory
-FROM jobs j /* by key */
-CROSS JOIN jobs o /* by key */ ON o.id = j.origin
-LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE 1 = 1 /* where */ ORDER BY j.id;
 
 -- name: traits_of_lines
 SELECT id, pool, traits FROM job_lines WHERE id IN :ids;
@@ -99,10 +93,6 @@ FROM attempts WHERE job = :id ORDER BY number;
 -- name: members_of_job
 SELECT attempt, node, instance, address, finished_at, reason, exit_code, error
 FROM members WHERE job = :id AND attempt > :after ORDER BY attempt, node;
-
--- name: details_of_jobs
-SELECT j.id, a.details FROM jobs j /* by key */
-CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts WHERE j.id IN :ids;
 
 -- name: attempt_is_running
 SELECT 1 FROM attempts WHERE job = :job AND number = :attempt AND finished_at IS NULL;
@@ -134,22 +124,6 @@ SELECT MIN(day) FROM daily_usage;
 SELECT u.day, u.pool, u.project, u.user_name, u.core_hours, u.memory_gib_hours, u.gpu_hours, u.cost
 FROM daily_usage u WHERE u.day BETWEEN :first AND :last /* where */;
 
--- name: ended_jobs
--- For the export: the last attempt of each job that has ended, in the order of submission.
-SELECT j.id, j.state, j.timeout, b.created_at, b.user_name, b.project, l.traits,
-    a.started_at, a.finished_at
-FROM jobs j /* by key */
-CROSS JOIN job_lines l /* by key */ ON l.id = j.line
-CROSS JOIN batches b /* by key */ ON b.id = l.batch_id
-CROSS JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.id > :after AND j.state IN ${finished} AND l.pool = :pool
-ORDER BY j.id LIMIT :limit;
-
--- name: failed_jobs
-SELECT j.id, j.state, j.cause, a.exit_code, a.error FROM jobs j INDEXED BY jobs_by_line
-LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
-WHERE j.line IN :ids AND j.state IN ${failures} LIMIT :limit;
-
 -- name: attempts_of_jobs
 SELECT job, number, instance, started_at, finished_at, reason, exit_code FROM attempts
 WHERE job IN :ids ORDER BY job, number;
@@ -170,7 +144,3 @@ SELECT l.update_number FROM jobs j JOIN job_lines l ON l.id = j.line WHERE j.id 
 
 -- name: logs_are_removed
 SELECT 1 FROM batches WHERE id = :id AND logs_removed = 1;
-
--- name: names_of_jobs
-SELECT j.id, o.name, CASE WHEN LENGTH(o.attributes) <= 8192 THEN o.attributes END
-FROM jobs j /* by key */ CROSS JOIN jobs o /* by key */ ON o.id = j.origin WHERE j.id IN :ids;

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fairq import Client
 from fairq.db.opening import open_database
+from fairq.db.search import read_jobs
 from fairq.hail.queries import BatchQuery, JobQuery
 from fairq.hail.resources import BadResource, resolve
 from fairq.model import messages
@@ -186,7 +187,7 @@ async def test_a_query_is_refused_or_runs(db_url):
     @settings(max_examples=700)
     @given(QUERIES, st.sampled_from([1, 2]))
     def collect(text, version):
-        for query, compiler in (("find_batches", BatchQuery()), ("hail_jobs", JobQuery({1: "p"}))):
+        for query, compiler in (("find_batches", BatchQuery()), ("jobs", JobQuery({1: "p"}))):
             with contextlib.suppress(FairqError):
                 where = compiler.compile(text, version)
                 assert not re.search("['\";\\\\]", where.text)
@@ -195,8 +196,12 @@ async def test_a_query_is_refused_or_runs(db_url):
     collect()
     assert len(compiled) > 10
     async with open_database(db_url) as database:
-        for (query, _), where in compiled.items():
-            assert not await where.read(database, query, limit=1, skip=0, low=0, high=9, zero=0)
+        for (listed, _), where in compiled.items():
+            where.params["zero"] = 0
+            if listed == "jobs":
+                assert not await read_jobs(database, range(9), "", where)
+            else:
+                assert not await where.read(database, listed, limit=1, skip=0)
 
 
 @settings(max_examples=60)

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fairq.api.routes import following
+from fairq.api.routes import logs
 from fairq.model.limits import LIMITS
 from fairq.model.specs import JobSpec
 from fairq.submission.retry import Selection, jobs_of
@@ -66,13 +66,14 @@ async def test_a_list_of_large_items_takes_little_memory(served, listed):
     assert size > count * 240_000
     assert max(peak, bare_peak) < size / 2
     assert len(bare[listed]) == count
-    assert served.statements.count("attributes_of_jobs") == (listed == "jobs")
+    # Each of the two lists reads its page, and the first also reads the array's attributes, once.
+    assert served.statements.count("job_page") == 3 * (listed == "jobs")
     [first] = (await served.call("heavy", "GET", f"/{listed}?limit=1"))[listed]
     assert first.get("result", first)["attributes"] == LARGE
 
 
 async def test_a_log_is_read_once_for_all_its_followers(served, monkeypatch):
-    monkeypatch.setattr(following, "SECONDS_PER_FOLLOWER", 0)
+    monkeypatch.setattr(logs, "SECONDS_PER_FOLLOWER", 0)
     services, batch = served.services, await served.submit("heavy", {})
     path = f"/batches/{batch}/jobs/1/log?follow=true"
     followers = await asyncio.gather(*(served.send("heavy", "GET", path) for _ in range(100)))

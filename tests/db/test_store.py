@@ -26,10 +26,8 @@ PARAMETERS = {
     "ids": [KEY, KEY + 1, KEY + 9],
     "line": make_key(2),
     "high": make_key(3),
-    "states": 511,
     "limit": 50,
     "skip": 0,
-    "attributes_up_to": 0,
 }
 HOT = [
     "pending_requests",

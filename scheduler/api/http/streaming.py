@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from ...model.limits import LIMITS
-from ...runtime.fairness import FairSemaphore, give_way
+from ...runtime.fairness import FairSemaphore, give_way, paced
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ downloads = FairSemaphore(each=32)
 
 
 async def write(response: web.StreamResponse, data: bytes) -> None:
-    """A reader that has stopped reading gives up its place."""
+    """A client that has stopped reading is cut off, which frees its user's place."""
     try:
         async with asyncio.timeout(LIMITS.silence_seconds):
             await response.write(data)
@@ -33,30 +33,28 @@ def pieces(items: Iterable[T], size_of: Callable[[T], int] = lambda _: 0) -> Ite
     size = 0
     for item in items:
         piece.append(item)
-        if (size := size + size_of(item)) >= PIECE_BYTES or len(piece) == PIECE_ITEMS:
+        size += size_of(item)
+        if size >= PIECE_BYTES or len(piece) == PIECE_ITEMS:
             yield piece
             piece, size = [], 0
     if piece:
         yield piece
 
 
-async def paced(items: Iterable[T]) -> AsyncIterator[list[T]]:
-    """In pieces, with others' work between them."""
-    for piece in pieces(items):
-        yield piece
-        if len(piece) == PIECE_ITEMS:
-            await give_way()
-
-
 async def send_list(
-    request: web.Request, name: str, items: AsyncIterable[list[Any]], rest: Mapping[str, Any]
+    request: web.Request,
+    name: str,
+    items: Iterable[Any] | AsyncIterable[list[Any]],
+    rest: Mapping[str, Any],
 ) -> web.StreamResponse:
-    """The JSON object that has `items` under `name`, and `rest` beside them."""
+    """Sends a JSON object that has `items` under `name`, and `rest` beside them. Items that have
+    to be awaited come in lists."""
+    in_pieces = paced(pieces(items), at_once=1) if isinstance(items, Iterable) else items
 
     async def parts() -> AsyncIterator[bytes]:
         yield msgspec.json.encode({**rest, name: []})[:-2]
         comma = b""
-        async for some in items:
+        async for some in in_pieces:
             if some:
                 yield comma + msgspec.json.encode(some)[1:-1]
                 comma = b","
@@ -71,7 +69,8 @@ async def send_parts(
     """A short answer goes whole, with its length."""
     response, unsent = None, b""
     async for part in parts:
-        if len(unsent := unsent + part) >= PIECE_BYTES:
+        unsent += part
+        if len(unsent) >= PIECE_BYTES:
             if response is None:
                 response = web.StreamResponse(headers={"Content-Type": kind})
                 await response.prepare(request)

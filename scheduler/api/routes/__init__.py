@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-_SUBJECTS = """submitting uploads retrying amending batches jobs queue job_usage logs files
+_SUBJECTS = """submitting uploads retrying amending batches jobs queue logs files
     requests sessions secrets administration tokens instances status usage export workers schedules
-    notifications pipelines servers"""
+    pipelines servers"""
 NATIVE_ROUTES = [
     r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes
 ]

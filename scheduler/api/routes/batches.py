@@ -1,23 +1,23 @@
-"""Reading, cancelling and deleting batches and their groups."""
+"""Batches, with their groups and notifications: reading, cancelling and deleting them."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
 from ...db.database import Row
-from ...db.records import read_batch_views
+from ...db.records import batch_record, read_batch_views
 from ...db.search import Where
 from ...driver.inquiries import Inquiry
 from ...model import Problem, format_time, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
-from ...model.specs import CancelChoice, in_group
+from ...model.specs import CancelChoice, Event, in_group, without_secrets
 from ...model.states import LIVE, STATE_NAMES, UNFINISHED, count_in, name_counts
 from ...model.views import BatchView, Cancelled
-from ...runtime.fairness import give_way
+from ...runtime.fairness import paced
 from ..http import Call, Query, Response, Routes, Seconds, select_fields, streaming
 from .listing import ListQuery, Page
 
@@ -45,7 +45,7 @@ async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, Batc
     where = (
         (scope + query.owners() + query.named("b.name"))
         .add(in_pool, pool=query.pool)
-        .add("b.state IN :states", states=query.state_names(BATCH_STATES))
+        .add("b.state IN :states", states=query.state_names(BATCH_STATES) or None)
         .add("b.stage = :live", live=LIVE if query.unfinished else None)
         .add_attributes("b", query.attributes)
     )
@@ -93,7 +93,8 @@ async def get_batch(call: Call, query: WaitQuery) -> BatchView:
             return batch
         raise not_found(f"batch {batch_id}")
 
-    if not (batch := await read()).complete and query.wait:
+    batch = await read()
+    if query.wait and not batch.complete:
         with call.services.driver.completed_batches.watch(batch_id) as watch:
             batch = await call.hold(watch, read, lambda b: b.complete, query.wait)
     inquiry = Inquiry(batch_reasons=_idle([batch]), finishes=[] if batch.complete else [batch_id])
@@ -125,21 +126,19 @@ async def list_groups(call: Call) -> Annotated[Response, Groups]:
     batch_id = (await call.batch()).batch_id
     totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(STATE_NAMES))
     async with streaming.lists:
-        steps = 0
-        for innermost, *counts in await call.services.database.read("group_counts", batch=batch_id):
-            for path in enclosing(innermost):
-                totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
-                if not (steps := steps + 1) % streaming.PIECE_ITEMS:
-                    await give_way()
+        rows = await call.services.database.read("group_counts", batch=batch_id)
+        shares = ((path, counts) for innermost, *counts in rows for path in enclosing(innermost))
+        async for path, counts in paced(shares):
+            totals[path] = [a + int(b) for a, b in zip(totals[path], counts, strict=True)]
         # With a NUL for the slash, each group comes just before those beneath it.
         paths = await asyncio.to_thread(sorted, totals, key=lambda path: path.replace("/", "\0"))
-        rows = ((path, totals[path]) for path in paths)
-        views = (GroupView(p, sum(n), not count_in(UNFINISHED, n), name_counts(n)) for p, n in rows)
-        return await streaming.send_list(call.request, "groups", streaming.paced(views), {})
+        sums = ((path, totals[path]) for path in paths)
+        views = (GroupView(p, sum(n), not count_in(UNFINISHED, n), name_counts(n)) for p, n in sums)
+        return await streaming.send_list(call.request, "groups", views, {})
 
 
 async def group_of(call: Call, batch_id: int) -> str:
-    """The one in the path."""
+    """The group that the request's path names, which must have jobs."""
     group = call.request.match_info["group"]
     rows = await call.services.database.read("group_counts", batch=batch_id)
     if not any(in_group(row.group_path, group) for row in rows):
@@ -197,3 +196,42 @@ async def delete_batch(call: Call) -> Changed:
         return answer
     batch_id = (await call.batch()).batch_id
     return await call.ask(DeleteBatch(batch_id), batch_id)
+
+
+class Delivery(Struct):
+    event: str
+    state: Literal["due", "sent", "told with the end", "given up"]
+    tries: int
+    error: str | None
+    next_try: str | None
+
+
+class NoticeView(Struct):
+    to: str
+    on: tuple[Event, ...]
+    messages: list[Delivery]
+
+
+class Notices(Struct):
+    notify: list[NoticeView]
+
+
+@routes.add("GET", "/batches/{batch}/notifications", "user")
+async def list_notifications(call: Call) -> Notices:
+    """Its `notify`, without the services' URLs, and the messages that each has been owed."""
+    database, batch_id = call.services.database, (await call.batch()).batch_id
+    views = [
+        NoticeView(without_secrets(notice.to), notice.events, [])
+        for row in await database.read("bare_batches_by_id", ids=[batch_id])
+        for notice in batch_record(row).notify
+    ]
+    if not views:
+        return Notices([])
+    for row in await database.read("notifications_about", about=str(batch_id)):
+        delivery = Delivery(row.event, "due", row.tries, row.error, format_time(row.due))
+        if row.due is None:
+            delivery.state = (
+                "given up" if row.error else "sent" if row.tries else "told with the end"
+            )
+        views[row.number].messages.append(delivery)
+    return Notices(views)

@@ -8,14 +8,16 @@ import msgspec
 from aiohttp import web
 
 from ...db.database import Database
+from ...db.search import ALL_KEYS, Where, read_jobs
 from ...model.records import Traits
 from ...model.specs import Name
-from ...model.states import CANCELLED, SUCCESS
+from ...model.states import CANCELLED, FINISHED, SUCCESS
 from ..http import Call, Query, Response, Routes
 
 routes = Routes()
 
 JOBS_PER_READ = 1_000
+_COLUMNS = "traits memory timeout created_at user_name project started_at finished_at"
 _STATUS = {SUCCESS: 1, CANCELLED: 5}
 
 
@@ -41,10 +43,12 @@ async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str
     if cores:
         yield f"; MaxProcs: {cores}\n"
     numbers: dict[str, dict[str, int]] = {"User": {}, "Group": {}}
-    count = after = began = previous = 0
-    while rows := await database.read("ended_jobs", pool=pool, after=after, limit=JOBS_PER_READ):
+    count = began = previous = 0
+    has_run = Where().add(f"j.state IN {FINISHED} AND j.attempts > 0 AND l.pool = :pool", pool=pool)
+    unread = ALL_KEYS
+    while rows := await read_jobs(database, unread, _COLUMNS, has_run, limit=JOBS_PER_READ):
         lines = []
-        for _, state, timeout, created, user, project, traits, started, ended in rows:
+        for _, state, stored, memory, timeout, created, user, project, started, ended in rows:
             if not count:
                 began = previous = created
                 lines.append(f"; UnixStartTime: {began // 1000}")
@@ -54,12 +58,13 @@ async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str
                     lines.append(f"; Note: {kind.lower()} {numbers[kind][name]} is {name}")
             count += 1
             previous = max(previous, created)  # The format wants submit times in order.
-            asked = msgspec.json.decode(traits, type=Traits)
-            width = -(-asked.cpu * asked.nodes // 1000)
+            traits = msgspec.json.decode(stored, type=Traits)
+            ask = traits.ask(pool, memory, timeout)
+            width = -(-ask.cpu * traits.nodes // 1000)
             times = ((previous - began) // 1000, max(0, started - previous) // 1000)
-            limit = -(-timeout // 1000) if timeout else -1
+            limit = -(-ask.timeout // 1000) if ask.timeout else -1
             ran = (-(-max(1, ended - started) // 1000), width, -1, -1, width, limit, -1)
             who = (_STATUS.get(state, 0), numbers["User"][user], numbers["Group"][project])
             lines.append(" ".join(map(str, (count, *times, *ran, *who, *[-1] * 5))))
-        after = rows[-1].id
+        unread = ALL_KEYS[rows[-1].id + 1 :]
         yield "\n".join(lines) + "\n"

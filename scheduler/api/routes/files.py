@@ -87,7 +87,7 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
             if not is_directory:
                 raise FileNotFoundError
             async with streaming.lists:
-                listed = _list(files, stored) if kinds.directory else streaming.paced(())
+                listed = _list(files, stored) if kinds.directory else ()
                 return await streaming.send_list(call.request, "files", listed, {})
 
     @routes.add("PUT", pattern, access)

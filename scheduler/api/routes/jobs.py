@@ -1,19 +1,21 @@
-"""Reading and cancelling jobs."""
+"""Jobs: how they stand, what they ask for and have used, and cancelling one."""
 
-from collections.abc import AsyncIterator, Container, Iterable
+from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from functools import partial
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from ...db.database import Row
 from ...db.records import attempt_view, read_traits
-from ...db.search import ALL_STATES, JobSearch, Where, attribute_of, read_job
+from ...db.search import ALL_STATES, LISTED, JobSearch, Where, attribute_of, read_job, read_jobs
 from ...driver.inquiries import Findings, Inquiry
 from ...model import STRIDE, format_time, not_found, split_key
 from ...model.attributes import decode_attributes
-from ...model.records import Job
+from ...model.details import Details, GpuUse
+from ...model.quantities import cores
+from ...model.records import Ask, Job, Traits
 from ...model.requests import CancelJob
 from ...model.specs import ROW, BatchId, Group, JobSpec
 from ...model.states import (
@@ -26,11 +28,11 @@ from ...model.states import (
     WAITING,
     name_counts,
 )
-from ...model.views import JobState, JobView, NodeView
+from ...model.views import JobState, JobUsage, JobView, NodeView, StepUsage
 from ..http import Call, Owner, Query, Response, Routes, Seconds, select_fields, streaming
 from .batches import CancelQuery
-from .job_usage import usage_by_job
 from .listing import ListQuery, Page
+from .rereading import count_jobs, key_spans
 
 routes = Routes()
 
@@ -38,6 +40,11 @@ routes = Routes()
 SMALL_ATTRIBUTES = 1_024
 # The most nodes that a gang's view lists, over its latest attempts.
 NODES_SHOWN = 4_096
+NAMES_KEPT = 20
+# The fields in which a step has the largest value of any of its jobs.
+_MAXIMA = ("cpu", "memory", "timeout", "seconds", "peak_memory", "nodes", "gpus", "gpu_memory")
+_USAGE = "line memory timeout name started_at finished_at cpu_ms peak_memory"
+_WITH_USAGE = f"{LISTED} cpu_ms peak_memory"
 _EXITED = (
     f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
     "(SELECT exit_code FROM attempts WHERE job = j.id AND number = j.attempts)"
@@ -48,8 +55,8 @@ _WITH_ERROR = (
 )
 
 
-async def job_row(call: Call, key: int, attributes_up_to: int = 0) -> Row:
-    if row := await read_job(call.services.database, key, attributes_up_to):
+async def job_row(call: Call, key: int, attributes_up_to: int = 0, columns: str = LISTED) -> Row:
+    if row := await read_job(call.services.database, key, attributes_up_to, columns):
         return row
     raise not_found("job {}.{}".format(*split_key(key)))
 
@@ -104,8 +111,9 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
     """
     database = call.services.database
     owner, key = await call.job()
-    read = partial(job_row, call, key, attributes_up_to=2**30)
-    if not _has_begun(row := await read()) and query.wait_for_start:
+    read = partial(job_row, call, key, attributes_up_to=2**30, columns=_WITH_USAGE)
+    row = await read()
+    if query.wait_for_start and not _has_begun(row):
         with call.services.driver.changed_jobs.watch(key) as watch:
             row = await call.hold(watch, read, _has_begun, query.wait_for_start)
     inquiry = _inquiry([row])
@@ -117,24 +125,21 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
     )
     [(origin, encoded)] = await database.read("job_spec", id=key)
     spec = msgspec.json.decode(encoded, type=JobSpec)
-    usage = view.usage = (await usage_by_job(call, [key]))[key]
-    [(pool, traits)] = (await read_traits(database, [row.line])).values()
-    # An update, or a list, may have given it other values than it came with.
-    asked = {
-        "cpu": usage.cpu,
-        "memory": usage.memory,
-        "timeout": usage.timeout,
-        "gpus": traits.gpus,
-    }
-    place = {"rank": spec.first_rank + key - origin, "pool": pool}
-    view.spec = msgspec.structs.asdict(spec) | asked | place
+    lines = await read_traits(database, [row.line])
+    [view.usage] = await _usage_of(call, [row], lines)
+    pool, traits = lines[row.line]
+    # The stored spec is as it was submitted, but an update or a retry may have changed these.
+    ask = traits.ask(pool, row.memory, row.timeout)
+    view.spec = msgspec.structs.asdict(spec) | {"pool": ask.pool, "gpus": ask.gpus}
+    view.spec["cpu"], view.spec["memory"], view.spec["timeout"] = shown(ask)
+    view.spec["rank"] = spec.first_rank + key - origin
     if not spec.hail:
         del view.spec["hail"]
     view.attempts = list(map(attempt_view, await database.read("attempts_of_job", id=key)))
     if traits.nodes > 1:
         after = max(0, len(view.attempts) - max(1, NODES_SHOWN // traits.nodes))
         for m in await database.read("members_of_job", id=key, after=after):
-            if m.attempt <= len(view.attempts):  # It has not started since those were read.
+            if m.attempt <= len(view.attempts):  # A later attempt started after those were read.
                 ending = (format_time(m.finished_at), m.reason, m.exit_code, m.error)
                 node = NodeView(m.node, m.instance, m.address, *ending)
                 view.attempts[m.attempt - 1].nodes.append(node)
@@ -145,7 +150,7 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
 async def cancel_job(call: Call, query: CancelQuery) -> Annotated[Response, JobState]:
     """Cancel one job, even if it is always_run."""
     owner, key = await call.job()
-    await job_row(call, key)
+    await job_row(call, key, columns="")
     return await call.ask(CancelJob(key), owner.batch_id)
 
 
@@ -163,16 +168,17 @@ class _JobQuery(ListQuery):
         causes = [n for n, text in enumerate(CAUSE_TEXTS) if text and text == self.error]
         beneath = "(HEX(l.group_path) = HEX(:group) OR INSTR(l.group_path, :beneath) = 1)"
         return JobSearch(
-            batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch),
+            batches=(scope + self.owners()).add("b.id IN :batches", batches=self.batch or None),
             lines=Where()
             .add("l.pool = :pool", pool=self.pool)
             .add(beneath, group=self.group, beneath=f"{self.group}/"),
             jobs=self.named("o.name", attribute_of("o", ROW))
-            .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job)
-            .add(_WITH_ERROR, error=self.error, causes=causes or [-1])
+            .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job or None)
+            .add(_WITH_ERROR, error=self.error, causes=causes)
             .add(_EXITED, exit_code=self.exit_code)
             .add_attributes("o", self.attributes),
             states=[state for state in states if not names or STATE_NAMES[state] in names],
+            columns=_WITH_USAGE if self.usage else LISTED,
         )
 
 
@@ -211,20 +217,110 @@ async def _in_pieces(
 ) -> AsyncIterator[list[JobView]]:
     """Large attributes are read only as they are sent, and once for an array."""
     has_attributes, large = query.gives(JobView, "attributes"), dict[int, dict[str, str]]()
+    database = call.services.database
     for piece in streaming.pieces(jobs, lambda job: job[1].size if has_attributes else 0):
         origins = {row.origin for _, row in piece if has_attributes and row.size > SMALL_ATTRIBUTES}
         large = {origin: large[origin] for origin in origins & large.keys()}
-        if unread := list(origins - large.keys()):
-            rows = await call.services.database.read("attributes_of_jobs", ids=unread)
-            large |= {origin: decode_attributes(stored) for origin, stored in rows}
-        inquiry = _inquiry([row for _, row in piece], explained=query.gives(JobView, "waiting"))
+        unread = await read_jobs(database, list(origins - large.keys()), "attributes")
+        large |= {row.id: decode_attributes(row.attributes) for row in unread}
+        rows = [row for _, row in piece]
+        inquiry = _inquiry(rows, explained=query.gives(JobView, "waiting"))
         found = await call.services.inquire(inquiry)
         views = [_view(owner, row, found) for owner, row in piece]
-        if large:
-            for view, (_, row) in zip(views, piece, strict=True):
-                view.attributes = large.get(row.origin, view.attributes)
+        for view, row in zip(views, rows, strict=True):
+            view.attributes = large.get(row.origin, view.attributes)
         if query.usage:
-            used = await usage_by_job(call, (row.id for _, row in piece))
-            for view, (_, row) in zip(views, piece, strict=True):
-                view.usage = used.get(row.id, view.usage)
+            for view, usage in zip(views, await _usage_of(call, rows), strict=True):
+                view.usage = usage
         yield select_fields(views, JobView, query.fields)
+
+
+async def _usage_of(
+    call: Call, rows: Sequence[Row], lines: dict[int, tuple[str, Traits]] | None = None
+) -> list[JobUsage]:
+    """The rows must have `_USAGE`. A running job shows what its worker last reported."""
+    database, found = call.services.database, []
+    lines = lines or await read_traits(database, {row.line for row in rows})
+    # Details are large, so they are read only for the jobs that can have used a GPU.
+    with_gpus = [row.id for row in rows if lines[row.line][1].gpus and row.finished_at]
+    details = {row.id: row.details for row in await read_jobs(database, with_gpus, "details")}
+    running = [row.id for row in rows if row.started_at is not None and row.finished_at is None]
+    use = (await call.services.inquire(Inquiry(use=running))).use
+    for row in rows:
+        pool, traits = lines[row.line]
+        ask = traits.ask(pool, row.memory, row.timeout)
+        usage = JobUsage(*shown(ask))
+        usage.nodes, usage.gpus = traits.nodes, ask.gpus
+        ms, cpu_ms, usage.peak_memory, gpu = None, row.cpu_ms, row.peak_memory, None
+        if row.finished_at is not None:
+            ms = row.finished_at - row.started_at
+            gpu = Details.decode(details[row.id]).gpu if row.id in details else None
+        elif so_far := use.get(row.id):
+            ms, readings = so_far
+            if readings:
+                cpu_ms = sum(reading.cpu_ms for reading in readings)
+                usage.peak_memory = max(reading.peak_memory for reading in readings)
+                gpu = GpuUse.of_all(reading.gpu for reading in readings)
+        usage.seconds, usage.cpu_seconds = _seconds(ms), _seconds(cpu_ms)
+        if cpu_ms is not None and ms:
+            usage.cores_used = round(cpu_ms / ms / traits.nodes, 2)
+        if gpu:
+            usage.gpu_memory, usage.gpu_utilization = gpu.peak_memory, gpu.utilization
+        found.append(usage)
+    return found
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000
+
+
+def shown(ask: Ask) -> tuple[float, int | None, float | None]:
+    """Its cores, memory and timeout, in the units of the API."""
+    return cores(ask.cpu), ask.memory or None, _seconds(ask.timeout)
+
+
+class _Total:
+    def __init__(self, name: str | None) -> None:
+        self.usage = StepUsage(0, None, None, name=name, n_jobs=0, n_started=0)
+        self._measured_seconds = self._gpu_seconds = self._busy_gpu_seconds = 0.0
+
+    def add(self, job: JobUsage) -> None:
+        total = self.usage
+        total.n_jobs += 1
+        total.n_started += job.seconds is not None
+        for name in _MAXIMA:
+            value = getattr(job, name)
+            if value is not None:
+                setattr(total, name, max(value, getattr(total, name) or 0))
+        if job.cpu_seconds is not None and job.seconds:
+            self._measured_seconds += job.seconds * job.nodes
+            total.cpu_seconds = round((total.cpu_seconds or 0) + job.cpu_seconds, 3)
+            total.cores_used = round(total.cpu_seconds / self._measured_seconds, 2)
+        if job.gpu_utilization is not None and job.seconds:
+            self._gpu_seconds += job.seconds
+            self._busy_gpu_seconds += job.seconds * job.gpu_utilization
+            total.gpu_utilization = round(self._busy_gpu_seconds / self._gpu_seconds, 1)
+
+
+class BatchUsage(Struct):
+    """Jobs of no name, and those of further names, come last and together."""
+
+    steps: list[StepUsage]
+
+
+@routes.add("GET", "/batches/{batch}/usage", "user", for_any_server=True)
+async def batch_usage(call: Call) -> BatchUsage:
+    """What a batch's jobs used and asked for, by name. It reads every job."""
+    batch_id, totals = (await call.batch()).batch_id, dict[str | None, _Total]()
+    database = call.services.database
+    async with streaming.lists:
+        for span in key_spans(batch_id, await count_jobs(database, batch_id)):
+            rows = await read_jobs(database, range(span["low"], span["high"]), _USAGE)
+            for row, usage in zip(rows, await _usage_of(call, rows), strict=True):
+                name = row.name if row.name in totals or len(totals) < NAMES_KEPT else None
+                if name not in totals:
+                    totals[name] = _Total(name)
+                totals[name].add(usage)
+    return BatchUsage(
+        [totals[name].usage for name in sorted(totals, key=lambda name: name is None)]
+    )

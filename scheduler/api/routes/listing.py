@@ -19,7 +19,7 @@ def scope_of(call: Call, with_others: bool) -> Where:
     if caller.admin:
         return Where()
     visible = "(b.user_name = :me OR b.project IN :teams)"
-    return Where().add(visible, me=caller.name, teams=[*caller.projects] or [""])
+    return Where().add(visible, me=caller.name, teams=[*caller.projects])
 
 
 class ListQuery(Query):

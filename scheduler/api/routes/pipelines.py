@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from ...db.database import Database, Row
 from ...db.records import batch_record
-from ...db.search import JobSearch, Where, read_job
+from ...db.search import NAME_COLUMNS, JobSearch, Where, name_of, read_job
 from ...model import STRIDE, make_key, split_key
 from ...model.attributes import decode_attributes
-from ...model.specs import ROW, JobSpec, with_row
+from ...model.specs import ROW, JobSpec
 from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED
 from ...runtime.fairness import give_way
 from ...submission.steps import PipelineStep, Steps
@@ -65,19 +65,19 @@ class Parents(Struct):
 async def list_parents(call: Call) -> Parents:
     """The first ten unfinished jobs for which a Pending one waits."""
     database, (owner, key) = call.services.database, await call.job()
-    if (await job_row(call, key)).state != PENDING:
+    if (await job_row(call, key, columns="")).state != PENDING:
         return Parents([])
     async with streaming.lists:
         rows = await _in_own_batch(database, key)
         [batch] = map(batch_record, await database.read("bare_batches_by_id", ids=[owner.batch_id]))
         followed = batch.conditions.followed if batch.conditions else ()
         for each in followed[:PARENTS_NAMED]:
-            row = await read_job(database, make_key(each.batch, key % STRIDE + each.offset), 0)
+            parent = make_key(each.batch, key % STRIDE + each.offset)
+            row = await read_job(database, parent, 0, NAME_COLUMNS)
             if row and row.state not in FINISHED:
                 rows.append(row)
-    names = (with_row(row.name, decode_attributes(row.attributes).get(ROW)) for row in rows)
-    named = zip(rows[:PARENTS_NAMED], names, strict=False)
-    return Parents([Parent(*split_key(r.id), name, STATE_NAMES[r.state]) for r, name in named])
+    named = rows[:PARENTS_NAMED]
+    return Parents([Parent(*split_key(r.id), name_of(r), STATE_NAMES[r.state]) for r in named])
 
 
 async def _in_own_batch(database: Database, key: int) -> list[Row]:
@@ -87,9 +87,9 @@ async def _in_own_batch(database: Database, key: int) -> list[Row]:
     if not (spec.after or spec.after_each):
         return []
     wanted: dict[str, Any] = {
-        "ids": [make_key(batch_id, job) for job in spec.after if isinstance(job, int)] or [0],
-        "names": [name for name in spec.after if isinstance(name, str)] or [""],
-        "arrays": [*spec.after_each] or [""],
+        "ids": [make_key(batch_id, job) for job in spec.after if isinstance(job, int)],
+        "names": [name for name in spec.after if isinstance(name, str)],
+        "arrays": [*spec.after_each],
         "rank": spec.first_rank + key - origin,
         "until": make_key(batch_id, spec.after_until or STRIDE - 1),
     }
@@ -100,5 +100,6 @@ async def _in_own_batch(database: Database, key: int) -> list[Row]:
         Where().add(f"(j.id IN :ids OR (j.origin <= :until AND ({by_name})))", **wanted),
         UNFINISHED,
         attributes_up_to=2**17,
+        columns=NAME_COLUMNS,
     )
     return [row for _, row in await search.page(database, None, 0, PARENTS_NAMED)]

@@ -9,20 +9,20 @@ from msgspec import Meta, Struct
 
 from ...db import records
 from ...db.database import Database, Row
+from ...db.search import read_jobs
 from ...driver.inquiries import Inquiry
 from ...model import STRIDE, format_time, make_key
 from ...model.clock import checked_ms
 from ...model.details import Details
 from ...model.maintenance import Moment
 from ...model.messages import Offer
-from ...model.quantities import cores
 from ...model.records import Traits
 from ...model.specs import BatchId, Label, PastName
 from ...model.states import CAUSE_TEXTS, FINISHED, LIVE, RUNNING, STATE_NAMES, UNRELEASED, WAITING
 from ...model.views import BatchView, Waiting
 from ...runtime.fairness import give_way
 from ..http import Call, Query, Response, Routes, streaming
-from .jobs import jobs_in
+from .jobs import jobs_in, shown
 from .listing import scope_of
 
 routes = Routes()
@@ -31,6 +31,8 @@ BATCHES_PER_PAGE = 500
 # A batch of up to this many jobs is read in one statement, so none is missed as it changes state.
 SMALL_BATCH = 8
 JOBS_PER_READ = 2_000
+_COLUMNS = """line cause line_cause memory timeout attempts instance started_at finished_at reason
+    exit_code error cpu_ms peak_memory details_of_kill"""
 _RECENT = (
     f"b.id IN (SELECT id FROM (SELECT id FROM batches WHERE stage = {LIVE} UNION "
     "SELECT id FROM batches WHERE logs_removed IN (0, 1) AND finished_at >= :since) recent)"
@@ -101,7 +103,7 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
     since = checked_ms("ended_since", query.ended_since) if query.ended_since else None
     where = (
         scope_of(call, query.all_users or bool(query.user or query.batch))
-        .add("b.id IN :batches", batches=query.batch)
+        .add("b.id IN :batches", batches=query.batch or None)
         .add("b.user_name = :user", user=query.user)
         .add("INSTR(b.name, :name) > 0", name=query.name)
         .add("b.id <= :cursor", cursor=query.cursor)
@@ -147,7 +149,8 @@ class _Reader:
                 async for keys in self._keys_in(large, states):
                     unseen.difference_update(keys)
                     yield await self._further(keys)
-            for start in range(0, len(rest := sorted(unseen)), JOBS_PER_READ):
+            rest = sorted(unseen)
+            for start in range(0, len(rest), JOBS_PER_READ):
                 yield await self._further(rest[start : start + JOBS_PER_READ])
 
     async def _further(self, keys: list[int]) -> list[QueuePart]:
@@ -166,14 +169,14 @@ class _Reader:
                 lasts[row.first] = row.last
             elif row.first:
                 scattered.append((row.line, row.state))
-        rows = await self._database.read("queue_jobs", ids=[*lasts]) if lasts else ()
+        rows = await read_jobs(self._database, [*lasts], _COLUMNS)
         found = defaultdict(list)
         for row, stretch in zip(rows, await self._stretches(rows), strict=True):
             rest = lasts[row.id] % STRIDE
             if row.state in WAITING and not row.attempts:
                 stretch.last = rest
                 found[row.id // STRIDE].append(stretch)
-            else:  # It has changed state since, or has attempts that its neighbours may lack.
+            else:  # The job has changed state since, or has attempts that its neighbours may lack.
                 scattered += [(row.line, state) for state in WAITING]
         return found, list(dict.fromkeys(scattered))
 
@@ -190,18 +193,16 @@ class _Reader:
 
     async def _keys(self, line: int, state: int) -> AsyncIterator[list[int]]:
         after, place = 0, {"line": line, "state": state, "limit": JOBS_PER_READ}
-        while keys := [
-            k for (k,) in await self._database.read("keys_of_line", **place, after=after)
-        ]:
-            yield keys
-            after = keys[-1]
-            if len(keys) < JOBS_PER_READ:
+        while rows := await self._database.read("keys_of_line", **place, after=after):
+            yield [key for (key,) in rows]
+            if len(rows) < JOBS_PER_READ:
                 return
+            after = rows[-1].id
             await give_way()
 
     async def _read(self, keys: list[int]) -> defaultdict[int, list[Stretch]]:
-        """By batch."""
-        rows = await self._database.read("queue_jobs", ids=keys) if keys else ()
+        """The stretches of these jobs, by batch."""
+        rows = await read_jobs(self._database, keys, _COLUMNS)
         firsts, lasts = list[Row](), list[int]()
         for row in filter(self._is_wanted, rows):
             if firsts and lasts[-1] + 1 == row.id and _alike(firsts[-1]) == _alike(row):
@@ -252,16 +253,17 @@ def _alike(row: Row) -> tuple[object, ...]:
 def _stretch(
     row: Row, pool: str, traits: Traits, waiting: Waiting | None, hosts: list[str]
 ) -> Stretch:
-    job_id, timeout = row.id % STRIDE, row.timeout and row.timeout / 1000
-    asked = (cores(traits.cpu), row.memory or None, timeout, traits.gpus, traits.nodes)
-    stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], pool, *asked)
+    job_id, ask = row.id % STRIDE, traits.ask(pool, row.memory, row.timeout)
+    asked = (ask.pool, *shown(ask), ask.gpus, traits.nodes)
+    stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], *asked)
     line_cause = 0 if row.state in FINISHED else row.line_cause
     stretch.cancel_reason = CAUSE_TEXTS[row.cause % UNRELEASED or line_cause]
     stretch.waiting = waiting
     if row.attempts:
+        out_of_memory = Details.decode(row.details_of_kill).out_of_memory
         stretch.attempt = LastAttempt(
             *(row.attempts, hosts, format_time(row.started_at), format_time(row.finished_at)),
-            *(row.reason, row.exit_code, row.error, Details.decode(row.details).out_of_memory),
+            *(row.reason, row.exit_code, row.error, out_of_memory),
             *(row.cpu_ms and row.cpu_ms / 1000, row.peak_memory),
         )
     return stretch

@@ -69,9 +69,9 @@ async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response,
     before = query.finished_before and int(query.finished_before.timestamp() * 1000)
     where = (
         query.where(call)
-        .add("r.status IN :statuses", statuses=query.status)
-        .add("r.name IN :names", names=query.name)
-        .add("r.name NOT IN :excluded", excluded=query.exclude)
+        .add("r.status IN :statuses", statuses=query.status or None)
+        .add("r.name IN :names", names=query.name or None)
+        .add("r.name NOT IN :excluded", excluded=query.exclude or None)
         .add("r.finished_at < :before", before=before)
         .add("r.seq <= :cursor", cursor=query.cursor)
     )

@@ -15,7 +15,7 @@ from ...model import DAY_MS
 from ...model.projects import lineage, with_descendants
 from ...model.records import DayUsage
 from ...model.specs import PastName
-from ...runtime.fairness import SERVER, on_behalf_of
+from ...runtime.fairness import SERVER, on_behalf_of, paced
 from ..http import Call, Query, Response, Routes, streaming
 
 routes = Routes()
@@ -82,7 +82,7 @@ async def _rolled_up(
     call: Call, query: _UsageQuery, usage: AsyncIterator[Sequence[DayUsage]]
 ) -> AsyncIterator[Sequence[DayUsage]]:
     projects, (seen, asked) = call.services.driver.view.projects(), _scope(call, query)
-    shown = seen & asked if asked else seen
+    shown = seen & asked if query.project else seen
     async for rows in usage:
         copies = (
             row._replace(project=name)
@@ -90,23 +90,24 @@ async def _rolled_up(
             for name in lineage(projects, row.project)
             if name == row.project or name in shown
         )
-        yield [row async for some in streaming.paced(copies) for row in some]
+        yield [row async for row in paced(copies)]
 
 
 async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUsage]]:
-    """Some days at a time, in their order."""
+    """Gives the rows of a few days at a time, in the order of the days."""
     driver, caller, database = call.services.driver, call.caller, call.services.database
     first, last = (query.since - EPOCH).days, (query.until - EPOCH).days
     teams, asked = _scope(call, query)
     visible = "(u.user_name = :me OR u.project IN :teams)"
     where = (
         Where()
-        .add(visible, me=None if caller.admin else caller.name, teams=[*teams] or [""])
+        .add(visible, me=None if caller.admin else caller.name, teams=[*teams])
         .add("u.user_name = :user", user=query.user)
-        .add("u.project IN :projects", projects=[*asked])
+        .add("u.project IN :projects", projects=[*asked] if query.project else None)
         .add("u.pool = :pool", pool=query.pool)
     )
-    # So that no attempt is counted both as ended and as running. Earlier days change no more.
+    # The lock keeps an attempt from being counted both as running and as ended. Days before
+    # `open_from` can no longer change, so they are read without it.
     async with driver.turn_lock:
         running = driver.view.running_usage()
         open_from = min([driver.clock() // DAY_MS, *(row.day for row in running)])
@@ -124,7 +125,7 @@ async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUs
     yield [DayUsage(*row) for row in recent] + [
         row
         for row in running
-        if query.user in (None, row.user) and (not asked or row.project in asked)
+        if query.user in (None, row.user) and (not query.project or row.project in asked)
         if query.pool in (None, row.pool) and first <= row.day <= last
         if caller.sees(row.user, row.project) or row.project in teams
     ]
@@ -135,21 +136,21 @@ async def _totals(
 ) -> AsyncIterator[list[Row]]:
     totals: defaultdict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
 
-    def taken() -> Iterable[Row]:
-        return ((*key, *totals.pop(key)) for key in sorted(totals))
+    def taken() -> AsyncIterator[list[Row]]:
+        rows = ((*key, *totals.pop(key)) for key in sorted(totals))
+        return paced(streaming.pieces(rows), at_once=1)
 
     async for rows in usage:
-        async for some in streaming.paced(rows):
-            for row in some:
-                day = EPOCH + timedelta(row.day)
-                names = row._asdict() | {"day": day, "month": day.isoformat()[:7]}
-                key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:5])
-                used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
-                totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
-        if "day" in by:  # These days' totals are complete.
-            async for table in streaming.paced(taken()):
+        async for row in paced(rows):
+            day = EPOCH + timedelta(row.day)
+            names = row._asdict() | {"day": day, "month": day.isoformat()[:7]}
+            key = tuple(names[n] if n in by else None for n in UsageView.__struct_fields__[:5])
+            used = (row.core_hours, row.memory_gib_hours, row.gpu_hours, row.cost)
+            totals[key] = [total + more for total, more in zip(totals[key], used, strict=True)]
+        if "day" in by:  # Days come in order, so the totals of these are complete.
+            async for table in taken():
                 yield table
-    async for table in streaming.paced(taken()):
+    async for table in taken():
         yield table
 
 
@@ -164,5 +165,6 @@ async def _as_csv(table: AsyncIterator[list[Row]], by_month: bool) -> AsyncItera
 
 
 def _csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue().encode()

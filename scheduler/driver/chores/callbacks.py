@@ -19,7 +19,7 @@ from ...runtime.proxies import ways_to
 from ..driver import Driver
 from .channels import TIMEOUT_SECONDS, Undelivered
 
-# What a proxy answers for a host that it will not or cannot reach.
+# A proxy answers with these for a host that it will not or cannot reach, so we go direct.
 _OF_A_PROXY = (403, 407, 500, 502, 503, 504)
 
 HailStatus = Callable[[BatchRecord, int], Awaitable[dict[str, Any]]]
@@ -35,7 +35,7 @@ class Callbacks:
         self._database, self._keyring, self._clock = driver.database, driver.keyring, driver.clock
 
     async def secret_of(self, user: str) -> str:
-        """It differs from that of any deleted user who had the same name."""
+        """A new user's secret differs from that of any deleted user who had the same name."""
         generation = await generation_of(self._database, user)
         return self._keyring.sign(f"callback {user} {generation}".removesuffix(" 0"))
 

@@ -7,11 +7,9 @@ from functools import partial
 from ...core.jobs.notices import CALLBACK, REFUSED, is_superseded
 from ...db import records
 from ...db.database import Row
-from ...db.search import JobSearch, Where
+from ...db.search import NAME_COLUMNS, JobSearch, Where, name_of
 from ...model import STRIDE, Backoff, format_time
-from ...model.attributes import decode_attributes
 from ...model.records import Notification
-from ...model.specs import ROW, with_row
 from ...model.states import CAUSE_TEXTS, FAILURES, UNRELEASED
 from ...model.views import BatchView
 from ...runtime.own_thread import in_own_thread
@@ -28,6 +26,7 @@ RETRY_MS = Backoff(1_000)
 MOST_TRIES = 18
 FAILURES_NAMED = 10
 LONGEST_CAUSE = 200
+_OF_A_FAILURE = f"{NAME_COLUMNS} cause exit_code error"
 _ENDS = {"Success": "succeeded", "Failed": "failed", "Cancelled": "was cancelled"}
 
 
@@ -100,16 +99,15 @@ class Outbox(Poller):
         return Message(f"fairq: batch {batch.id} {news}", [*map(visible, lines)], link)
 
     async def _what_failed(self, batch: BatchView) -> list[str]:
-        if not (failed := batch.counts["Failed"] + batch.counts["Error"]):
+        failed = batch.counts["Failed"] + batch.counts["Error"]
+        if not failed:
             return []
-        search = JobSearch(
-            Where().add("b.id = :id", id=batch.id), Where(), Where(), FAILURES, 2**17
-        )
+        own = Where().add("b.id = :id", id=batch.id)
+        search = JobSearch(own, Where(), Where(), FAILURES, 2**17, _OF_A_FAILURE)
         lines = ["", "What failed:"]
         for _, job in await search.page(self._database, None, 0, FAILURES_NAMED):
-            name = with_row(job.name, decode_attributes(job.attributes).get(ROW))
             cause = CAUSE_TEXTS[job.cause % UNRELEASED] or job.error or f"exit code {job.exit_code}"
-            which = " ".join(filter(None, (f"{batch.id}.{job.id % STRIDE}", name)))
+            which = " ".join(filter(None, (f"{batch.id}.{job.id % STRIDE}", name_of(job))))
             lines.append(f"  {which}: {cause[:LONGEST_CAUSE]}")
         if failed > FAILURES_NAMED:
             lines.append(f"  and {failed - FAILURES_NAMED:,} more")
