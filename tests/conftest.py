@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fairq.db import reserve
+from fairq.db import sqlite
 
 from .support import mariadb
 from .support.processes import Deployment
@@ -45,7 +45,7 @@ def oracle_server():
 @pytest.fixture(scope="session")
 def new_database(tmp_path_factory, request):
     # Or each of some hundred databases would hold room back on the disk.
-    reserve.MOST_BYTES = 2**16
+    sqlite.MOST_RESERVE_BYTES = 2**16
 
     def make(kind):
         if kind != "sqlite":

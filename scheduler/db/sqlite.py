@@ -7,6 +7,7 @@ from the busy loop each time. Reads outside a transaction may be long, so they r
 
 import asyncio
 import fcntl
+import logging
 import os
 import re
 import sqlite3
@@ -36,7 +37,6 @@ from .database import (
     named,
 )
 from .queries import Slots, query_text, slots_of
-from .reserve import Reserve
 
 READERS, READERS_PER_USER = 6, 2
 # A read looks at its deadline this often, for which it needs the GIL.
@@ -47,6 +47,31 @@ ROWS_PER_STATEMENT = 50
 # These change no value. Without them, sqlite3 makes a slow search for an adapter at each one.
 sqlite3.register_adapter(type(None), dict[None, None]().get)
 sqlite3.register_adapter(bytes, bytes)
+log = logging.getLogger(__name__)
+
+# More than the write-ahead log holds between two checkpoints.
+MOST_RESERVE_BYTES = 24 * 2**20
+
+
+class Reserve:
+    """A file that takes up room, and is removed when nothing else is left."""
+
+    def __init__(self, database: Path) -> None:
+        self._path = Path(f"{database}.reserve")
+
+    def tend(self) -> int:
+        """Gives how many bytes are lacking for new work to be taken on."""
+        free, kept = room_at(self._path.parent)
+        size, is_held = min(MOST_RESERVE_BYTES, kept // 2), self._path.exists()
+        if is_held and free < kept // 8:
+            log.warning("the disk of %s is full: delete batches or files", self._path.parent)
+            self._path.unlink()
+            return self.tend()
+        if not is_held and free > kept + size:
+            with open(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, max(1, size))
+            return 0
+        return max(0, kept // 2 + (0 if is_held else size) - free)
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,7 @@ which the leader looks up itself and a follower sends to the leader."""
 
 from msgspec import Struct
 
-from ..core.scheduling.outlook import Estimate
+from ..core.scheduling.estimates import Estimate
 from ..model.messages import Reading
 from ..model.records import Job
 from ..model.views import Waiting

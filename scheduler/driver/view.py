@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from ..core import admission
 from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
-from ..core.scheduling.estimates import Estimates
-from ..core.scheduling.outlook import Estimate
+from ..core.scheduling.estimates import Estimate, Estimates
 from ..core.state import Attempt, Cluster, Instance, Pool
 from ..model import STRIDE, AttemptId, Problem, format_time, not_found, split_key
 from ..model.limits import LIMITS, NO_QUOTA

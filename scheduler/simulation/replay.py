@@ -10,7 +10,7 @@ from typing import Literal
 from ..core.instances import lifecycle
 from ..core.jobs import transitions
 from ..core.scheduling import cycle
-from ..core.scheduling.outlook import Estimate, Outlook
+from ..core.scheduling.estimates import Estimate, Outlook
 from ..core.state import Attempt, Cluster, prefetch
 from ..model import STRIDE, Backoff, make_key
 from ..model.messages import Hello, Offer, Result

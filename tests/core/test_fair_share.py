@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairq.core.accounting.allocation import Claim, water_fill
 from fairq.core.shares.heap import IndexedHeap
-from fairq.core.shares.water_filling import Claim, water_fill
 
 DROP = 1 / 64
 

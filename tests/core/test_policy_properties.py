@@ -10,7 +10,7 @@ import pytest
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel, transitions
 from fairq.core.scheduling.estimates import Estimates
-from fairq.core.state import lookahead, prefetch
+from fairq.core.state import prefetch
 from fairq.model.projects import lineage
 from fairq.model.records import Freeze
 from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
@@ -194,7 +194,7 @@ def decisions(seed):
         s.add_project(name, parent=parent)
     # With small windows, the search of a line goes to the store, and is cut short.
     sizes = {"FIRST_READ": 2, "SMALLEST_READ": 2, "LARGEST_READ": random.choice([3, 256])}
-    with patch.multiple(prefetch, **sizes), patch.object(lookahead, "READS_PER_PASS", 2):
+    with patch.multiple(prefetch, **sizes), patch.object(prefetch, "READS_PER_PASS", 2):
         for number, event in enumerate(["join", "join", *random.choices(EVENTS, k=80)]):
             happen(s, random, event, number)
             s.schedule()  # This also checks that nothing is over-committed.

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 import pytest
 
-from fairq.core.scheduling.outlook import Estimate
+from fairq.core.scheduling.estimates import Estimate
 from fairq.driver.inquiries import Findings, Inquiry, TimedFindings, look_up
 from fairq.model import Problem
 from fairq.model.records import Job

@@ -4,20 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...model.quantities import cores
 from ...model.resources import CPU, Resources
 from ...model.states import READY
 from ...model.views import ProjectShareView, ShareView
 from ..shares import Account, Project, ShareNode, ShareTree
-from ..shares.water_filling import Claim, water_fill
 from ..state import Pool, pruned
-from ..state.lookahead import known_sizes
+from ..state.prefetch import known_sizes
 
 SEARCH_STEPS = 30
 
 _Cores = dict[Account, float]
+K = TypeVar("K")
 
 
 class _Want(NamedTuple):
@@ -116,3 +116,36 @@ def _fill_every_resource(pool: Pool, wants: dict[Account, _Want]) -> _Cores:
         name, fair = exhausted(fill(high)) or "", fill(low)
         wants = {a: _Want(w.asked, fair[a]) if w.asked[name] else w for a, w in wants.items()}
     return trial
+
+
+class Claim(NamedTuple):
+    """Someone who holds `held`, which is never taken away, and could use `wanted` more."""
+
+    held: float
+    wanted: float
+    weight: float = 1.0
+
+
+def water_fill(capacity: float, claims: Mapping[K, Claim]) -> dict[K, float]:
+    """What each holds in all, once those who hold least for their weight have been raised
+    together until the capacity or their demand runs out."""
+    spare = capacity - sum(claim.held for claim in claims.values())
+    # A claim takes water between two levels, at the rate of its weight.
+    marks = sorted(
+        mark
+        for held, wanted, weight in claims.values()
+        for mark in ((held / weight, weight), ((held + wanted) / weight, -weight))
+    )
+    level = rate = 0.0
+    for next_level, change in marks if spare > 0 else ():
+        needed = rate * (next_level - level)
+        if needed > spare:
+            level += spare / rate
+            break
+        spare -= needed
+        level = next_level
+        rate += change
+    return {
+        key: min(max(level * weight, held), held + wanted)
+        for key, (held, wanted, weight) in claims.items()
+    }

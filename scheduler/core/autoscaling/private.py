@@ -13,8 +13,7 @@ from ..shares import Projection
 from ..state import Booking, Cluster, Line, Pool, Requirements, gate, prefetch, pruned
 from ..state.entities import Misfit
 from ..state.fit import could_run, why_not
-from ..state.lookahead import Lookahead
-from ..state.prefetch import Reads
+from ..state.prefetch import Lookahead, Reads
 from ..state.ready import rank
 from ..state.requirements import Fits
 from . import scaling

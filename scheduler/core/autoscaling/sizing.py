@@ -8,7 +8,7 @@ from ...model.states import READY
 from ..shares import CapTally, Projection
 from ..state import Instance, Line, Pool, Requirements
 from ..state.fit import could_run, why_not
-from ..state.lookahead import known_sizes
+from ..state.prefetch import known_sizes
 from ..state.ready import rank
 
 STEPS_PER_PASS = 20_000

@@ -8,7 +8,7 @@ those that run or have ended stay, and so keep what they had.
 from ...model import STRIDE, make_key
 from ...model.records import Job, LineRecord, Resize, Traits
 from ...model.states import READY, STATES, UNFINISHED
-from ..state import Batch, Cluster, Line, lookahead, prefetch
+from ..state import Batch, Cluster, Line, prefetch
 from ..state.entities import Size, Terms
 
 # How many of a line's siblings are remembered, to be used again.
@@ -125,9 +125,9 @@ def enter_window(cluster: Cluster, line: Line, job: Job, since: int) -> None:
     line.ready_since += (since - line.ready_since) // line.counts[READY]
     ready, displaced = cluster.pools[line.pool].ready, prefetch.admit(line, job)
     if line.spans:
-        lookahead.note_ready(line, job)
+        prefetch.note_ready(line, job)
         if displaced:
-            lookahead.note_ready(line, displaced)
+            prefetch.note_ready(line, displaced)
     if line not in ready.queue_of or line.spans or (line.window and line.window[0] is job):
         cluster.refile(line)
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from ..instances import quarantine
 from ..jobs import transitions
 from ..state import Attempt, Cluster, Pool, gate, prefetch
-from ..state.lookahead import Lookahead
-from ..state.prefetch import Reads
+from ..state.prefetch import Lookahead, Reads
 from ..state.ready import Queue
 from . import preemption, search, starvation
 from .backfill import Backfill

@@ -12,8 +12,7 @@ from ...model.states import READY
 from ..jobs.gangs import attempt_on
 from ..shares import Account
 from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
-from ..state.lookahead import Lookahead
-from ..state.prefetch import Reads
+from ..state.prefetch import Lookahead, Reads
 from ..state.ready import Queue, rank
 
 # How far down an account's jobs a reservation or a preemption looks.

@@ -83,7 +83,7 @@ Size = tuple[int, int | None]
 
 
 class Span(NamedTuple):
-    """Ready jobs beyond a line's window, up to `last_key`: see lookahead.py."""
+    """Ready jobs beyond a line's window, up to `last_key`: see prefetch.py."""
 
     last_key: int
     smallest: list[Size]

@@ -3,23 +3,46 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from ...model import Backoff
+from ...model import HOUR_MS, Backoff
 from ...model.clock import month_of
 from ...model.maintenance import upcoming
 from ...model.quantities import parse_duration, parse_size
 from ...model.resources import CPU, GPUS, MEMORY, Resources
 from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
-from ..shares import Account, ShareNode, ShareTree
+from ..shares import Account, Project, ShareNode, ShareTree
 from .allowance import Allowance
 from .entities import Attempt, Booking, Instance
 from .fit import could_run
 from .fleet import Fleet
-from .meters import Meters
 from .ready import ReadyQueue
 from .requirements import Requirements
 from .reservations import Reservation
 from .supply import Supply
+
+# Whole numbers, so that what is added can be taken away again exactly.
+PARTS = 10**12
+
+
+class Meters:
+    """A project whose budget is by the month counts only the time since `month_began`."""
+
+    def __init__(self, month_began: int) -> None:
+        self._month_began = month_began
+        # Over the attempts in and beneath each project, the sums of `rate` and of `rate * since`.
+        # The sum of `rate * (now - since)` follows from those.
+        self._sums: dict[Project, tuple[int, int]] = {}
+
+    def add(self, attempt: Attempt, hourly_cost: float, sign: int) -> None:
+        rate = sign * round(hourly_cost * PARTS)
+        for project in attempt.line.account.project.lineage:
+            rates, weighted_starts = self._sums.get(project, (0, 0))
+            since = max(attempt.started_at, self._month_began if project.is_monthly else 0)
+            self._sums[project] = rates + rate, weighted_starts + rate * since
+
+    def cost(self, project: Project, now: int) -> float:
+        rates, weighted_starts = self._sums.get(project, (0, 0))
+        return (rates * now - weighted_starts) / (PARTS * HOUR_MS)
 
 
 class Pool:

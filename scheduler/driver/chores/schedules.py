@@ -14,7 +14,7 @@ from ...model.specs import BatchSpec
 from ...runtime.fairness import on_behalf_of
 from ...submission.plan import Plan
 from ..driver import Driver
-from ..firings import conclude
+from ..handlers.schedules import conclude
 from .polling import Poller
 
 log = logging.getLogger(__name__)

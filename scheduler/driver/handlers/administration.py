@@ -15,14 +15,14 @@ from ...model.settings import PoolSettings, VolumeSettings, merge
 from ...model.views import SecretView, freeze_view
 from ..turn import Turn
 from ..view import instance_view
-from . import storing
+from . import common
 
 log = logging.getLogger(__name__)
 
 
 async def set_freeze(turn: Turn, user: str, change: requests.SetFreeze) -> Answer:
     freeze = turn.cluster.freeze = Freeze(change.frozen, change.reason, user, turn.cluster.now)
-    await storing.store(turn, "freeze", "all", freeze)
+    await common.store(turn, "freeze", "all", freeze)
     log.info("%s %s the scheduler", user, "froze" if freeze.frozen else "unfroze")
     return Answer.of(freeze_view(freeze))
 
@@ -46,10 +46,10 @@ async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
     pool = turn.cluster.pools.get(change.name)
     settings = merge(pool.settings if pool else PoolSettings(), change.patch)
     settings.check_as_a_whole(provider_is_new="provider" in change.patch)
-    storing.check_known("users", "user", settings.users or (), turn.cluster.users)
-    storing.check_known("projects", "project", settings.projects or (), turn.cluster.projects)
+    common.check_known("users", "user", settings.users or (), turn.cluster.users)
+    common.check_known("projects", "project", settings.projects or (), turn.cluster.projects)
     turn.cluster.put_pool(change.name, settings)
-    return await storing.store(turn, "pool", change.name, settings)
+    return await common.store(turn, "pool", change.name, settings)
 
 
 async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Answer:
@@ -68,7 +68,7 @@ async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Ans
     await turn.ledger.write("delete_instance_sizes", pool=name)
     await turn.ledger.write("delete_trends", pool=name)
     await turn.ledger.write("delete_setting", kind="allowance", name=name)
-    return await storing.delete(turn, "pool", name)
+    return await common.delete(turn, "pool", name)
 
 
 async def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> Answer:
@@ -91,10 +91,10 @@ async def put_volume(turn: Turn, user: str, change: requests.PutVolume) -> Answe
     settings = merge(cluster.volumes.get(change.name) or VolumeSettings(), change.patch)
     if not settings.path:
         raise invalid("path", "a volume needs the directory that it stands for")
-    storing.check_known("users", "user", settings.users, cluster.users)
-    storing.check_known("projects", "project", settings.projects, cluster.projects)
+    common.check_known("users", "user", settings.users, cluster.users)
+    common.check_known("projects", "project", settings.projects, cluster.projects)
     cluster.volumes[change.name] = settings
-    return await storing.store(turn, "volume", change.name, settings)
+    return await common.store(turn, "volume", change.name, settings)
 
 
 async def delete_volume(turn: Turn, user: str, change: requests.DeleteVolume) -> Answer:

@@ -13,9 +13,9 @@ from ...model.requests import Answer
 from ...model.states import BY_REQUEST, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
 from ...runtime.fairness import paced
-from ..firings import conclude
 from ..turn import Turn
-from .lookups import EndedBatch, attributes_of, ended_batch, job_of, view_of
+from .common import EndedBatch, attributes_of, ended_batch, job_of, view_of
+from .schedules import conclude
 
 CANDIDATES_NAMED = 20
 LINES_PER_STEP = 500

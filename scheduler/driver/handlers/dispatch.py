@@ -14,9 +14,9 @@ from ...db import records
 from ...db.database import Row, StoreError
 from ...model import Problem, requests
 from ...model.requests import Answer, Change
-from ..firings import conclude
 from ..turn import Turn
 from . import administration, batches, jobs, principals, schedules, tokens
+from .schedules import conclude
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _HANDLERS = {
     function.__annotations__["change"]: function
     for module in (administration, batches, jobs, principals, schedules, tokens)
     for name, function in vars(module).items()
-    if iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
+    if iscoroutinefunction(function) and "change" in function.__annotations__ and name[0] != "_"
 }
 _decode = msgspec.json.Decoder(reduce(or_, _HANDLERS)).decode
 

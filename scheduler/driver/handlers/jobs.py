@@ -18,7 +18,7 @@ from ...model.views import JobState, Signalled
 from ...runtime.fairness import paced
 from ..turn import Turn
 from .batches import reopen
-from .lookups import attributes_of, ended_batch, job_of, view_of
+from .common import attributes_of, ended_batch, job_of, view_of
 
 # Each update leaves lines behind. They are bounded by the jobs, which have their own limits.
 LINES_PER_JOB, SPARE_LINES = 10, 1_000

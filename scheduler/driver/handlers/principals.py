@@ -18,7 +18,7 @@ from ...model.settings import (
     merge,
 )
 from ..turn import Turn
-from . import schedules, storing
+from . import common, schedules
 
 
 async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
@@ -27,7 +27,7 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     if change.name == "admin" and not settings.admin:
         raise invalid("admin", "the user admin is always an admin")
     chosen = filter(None, [settings.default_project])
-    storing.check_known("default_project", "project", chosen, turn.cluster.projects)
+    common.check_known("default_project", "project", chosen, turn.cluster.projects)
     if settings.subject:
         for other in turn.cluster.users.values():
             if other is not known and other.settings.subject == settings.subject:
@@ -38,7 +38,7 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     if known is None:
         generation = await namesakes.generation_of(turn.ledger.transaction, change.name)
         turn.cluster.users[change.name].generation = generation
-    return await storing.store(turn, "user", change.name, settings)
+    return await common.store(turn, "user", change.name, settings)
 
 
 async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Answer:
@@ -48,7 +48,7 @@ async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Ans
     fields = {field: value for field, value in patch.items() if field in before.__struct_fields__}
     settings, leaving = merge(before, fields), set(asked.remove_members)
     for field in ("members", "add_members", "remove_members"):
-        storing.check_known(field, "user", getattr(asked, field), cluster.users)
+        common.check_known(field, "user", getattr(asked, field), cluster.users)
     if both := leaving.intersection(asked.add_members):
         raise invalid("remove_members", f"{min(both)} is also to be added")
     everyone = dict.fromkeys((*settings.members, *asked.add_members))
@@ -66,7 +66,7 @@ async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Ans
     cluster.put_project(name, settings)
     budgets.review_holds(cluster)
     gone = sorted(set(before.members).difference(settings.members))
-    return await storing.store(turn, "project", name, settings, removed_members=gone)
+    return await common.store(turn, "project", name, settings, removed_members=gone)
 
 
 async def _take_name(turn: Turn, kind: str, name: str) -> None:
@@ -133,8 +133,8 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
     for what, its_name, settings in granting:  # Whoever takes the name inherits nothing.
         if name in (granted := getattr(settings, f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
-            await storing.store(turn, what, its_name, settings)
-    return await storing.delete(turn, kind, name)
+            await common.store(turn, what, its_name, settings)
+    return await common.delete(turn, kind, name)
 
 
 async def _forget_user(turn: Turn, name: str) -> None:
@@ -147,7 +147,7 @@ async def _forget_user(turn: Turn, name: str) -> None:
     for project in turn.cluster.projects.values():
         if name in (members := project.settings.members):
             members[:] = [other for other in members if other != name]
-            await storing.store(turn, "project", project.name, project.settings)
+            await common.store(turn, "project", project.name, project.settings)
 
 
 def _use_of(turn: Turn, project: Project) -> str | None:

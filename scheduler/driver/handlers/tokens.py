@@ -8,7 +8,7 @@ from ...model.limits import LIMITS
 from ...model.requests import Answer
 from ...model.tokens import SESSION_ROLE, token_id
 from ..turn import Turn
-from . import principals, storing
+from . import common, principals
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ async def _store(turn: Turn, token: requests.AddToken, role: str | None) -> None
 
 
 async def revoke_token(turn: Turn, user: str, change: requests.RevokeToken) -> Answer:
-    if not await storing.revoke(turn, change.kind, change.owner, change.token_id):
+    if not await common.revoke(turn, change.kind, change.owner, change.token_id):
         raise not_found(f"token {change.token_id} of {change.kind} {change.owner}")
     if change.kind == "pool":  # Its workers are cut off.
         turn.revoked_tokens.add(change.token_id)

@@ -1,12 +1,16 @@
-"""A batch or a job as a turn has left it."""
+"""What handlers share: a batch or a job as the turn has left it, and storing settings."""
 
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from ...db import records
-from ...model import make_key, not_found
+from ...model import invalid, make_key, not_found
 from ...model.attributes import decode_attributes
 from ...model.records import BatchRecord, Group, Job, LineRecord
-from ...model.views import BatchView
+from ...model.requests import Answer
+from ...model.views import BatchView, settings_view
 from ..turn import Turn
 
 
@@ -45,3 +49,30 @@ async def ended_batch(turn: Turn, batch_id: int) -> EndedBatch:
         raise not_found(f"batch {batch_id}")
     [(record, lines)] = await records.read_batches(reader, [batch_id])
     return EndedBatch(record, lines, (await records.read_groups(reader, [batch_id]))[batch_id])
+
+
+def check_known(field: str, kind: str, names: Iterable[str], known: Container[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise invalid(field, f"there is no {kind} {name}")
+
+
+async def revoke(turn: Turn, kind: str, owner: str, token_id: str | None) -> int:
+    turn.directory_changed = True
+    now = turn.cluster.now
+    return await turn.ledger.write("revoke_tokens", kind=kind, owner=owner, id=token_id, now=now)
+
+
+async def store(
+    turn: Turn, kind: str, name: str, settings: msgspec.Struct, **more: object
+) -> Answer:
+    turn.directory_changed = True
+    await turn.ledger.write("put_setting", kind=kind, name=name, body=msgspec.json.encode(settings))
+    return Answer.of(settings_view(name, settings) | more)
+
+
+async def delete(turn: Turn, kind: str, name: str) -> Answer:
+    await turn.ledger.write("delete_setting", kind=kind, name=name)
+    await turn.ledger.write("delete_recent_usage", kind=kind, name=name)
+    await revoke(turn, kind, name, None)
+    return Answer.of({"name": name, "deleted": True})
