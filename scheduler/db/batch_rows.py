@@ -1,7 +1,7 @@
 """The rows of a planned batch, in chunks that each make a short transaction."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -21,39 +21,25 @@ LINE_SIZE = 4
 _encode = msgspec.json.Encoder().encode
 
 
-@dataclass
 class Chunk:
-    """`size` counts rows, and long specs as several."""
+    """`rows` are by the query that adds them. `size` counts them, and long specs as several."""
 
-    batches: list[Row] = field(default_factory=list)
-    lines: list[Row] = field(default_factory=list)
-    jobs: list[Row] = field(default_factory=list)
-    arrays: list[Params] = field(default_factory=list)
-    barriers: list[Row] = field(default_factory=list)
-    edges: list[Row] = field(default_factory=list)
-    fingerprints: list[Row] = field(default_factory=list)
-    size: int = 0
+    def __init__(self) -> None:
+        self.rows: defaultdict[str, list[Row]] = defaultdict(list)
+        self.arrays: list[Params] = []
+        self.size = 0
+
+    def add(self, query: str, row: Row) -> bool:
+        """Gives whether the chunk is full."""
+        self.rows[query].append(row)
+        self.size += 1
+        return self.size >= CHUNK_ROWS
 
     async def write(self, transaction: Transaction) -> None:
-        await transaction.write_rows("add_batches", self.batches)
-        await transaction.write_rows("add_lines", self.lines)
-        await transaction.write_rows("add_jobs", self.jobs)
-        for array in self.arrays:
-            await transaction.write("add_array_jobs", **array)
-        await transaction.write_rows("add_barriers", self.barriers)
-        await transaction.write_rows("add_edges", self.edges)
-        await transaction.write_rows("add_fingerprints", self.fingerprints)
-        for rows in (
-            self.batches,
-            self.lines,
-            self.jobs,
-            self.arrays,
-            self.barriers,
-            self.edges,
-            self.fingerprints,
-        ):
-            rows.clear()
-        self.size = 0
+        for query, rows in self.rows.items():
+            await transaction.write_rows(query, rows)
+        await transaction.write_each("add_array_jobs", self.arrays)
+        self.rows, self.arrays, self.size = defaultdict(list), [], 0
 
 
 def size_of(plan: Plan) -> int:
@@ -75,9 +61,8 @@ def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> 
     links = (spec.callback, plan.retry_of, plan.hail_token, len(plan.graph.barriers))
     extras = (plan.conditions, plan.left_out, spec.notify or None)
     rare = [None if each is None else _encode(each) for each in extras]
-    chunk.batches.append(
-        (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, now)
-    )
+    row = (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, now)
+    chunk.add("add_batches", row)
 
 
 def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
@@ -86,31 +71,24 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
     for line in plan.lines.values():
         floors = (line.min_memory, line.min_timeout)
         place = (base + line.key, batch_id, update, update == 1, line.pool, line.group)
-        chunk.lines.append((*place, _encode(line.traits), *floors, *line.counts))
-        chunk.size += 1
-        if chunk.size >= CHUNK_ROWS:
+        if chunk.add("add_lines", (*place, _encode(line.traits), *floors, *line.counts)):
             yield
     for number, start in enumerate(range(0, len(plan.fingerprints), CHUNK_BYTES)):
-        chunk.fingerprints.append(
-            (batch_id, number, bytes(plan.fingerprints[start : start + CHUNK_BYTES]))
-        )
+        body = bytes(plan.fingerprints[start : start + CHUNK_BYTES])
+        chunk.add("add_fingerprints", (batch_id, number, body))
         yield
     yield from _add_jobs(chunk, plan, base)
     for number, barrier in enumerate(plan.graph.barriers, start=plan.extent.barriers):
         feeds = barrier.feeds and _encode(barrier.feeds)
         counted = (base + number, barrier.remaining, barrier.first_job, barrier.end_job)
-        chunk.barriers.append((*counted, feeds, barrier.attaches))
-        chunk.size += 1
-        if chunk.size >= CHUNK_ROWS:
+        if chunk.add("add_barriers", (*counted, feeds, barrier.attaches)):
             yield
     for job_id in range(1, plan.n_jobs + 1) if plan.followed else ():
         key = base + job_id
         for number, each in enumerate(plan.followed):
             parent = make_key(each.batch, job_id + each.offset)
-            chunk.edges.append(Edge(key, number, parent, each.on, barrier=key - 1))
-        chunk.size += len(plan.followed)
-        if chunk.size >= CHUNK_ROWS:
-            yield
+            if chunk.add("add_edges", Edge(key, number, parent, each.on, barrier=key - 1)):
+                yield
 
 
 def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
@@ -121,8 +99,8 @@ def _add_jobs(chunk: Chunk, plan: Plan, base: int) -> Iterator[None]:
         alike = (base + entry.line, entry.state, origin, entry.memory, entry.timeout)
         own = member_feeds.get(index)
         of_first = _joined(feeds, own.pop(entry.first, None)) if own else feeds and _encode(feeds)
-        chunk.jobs.append((origin, *alike, of_first, entry.name, entry.attributes, entry.spec))
-        chunk.size += 1 + len(entry.spec) // bytes_per_row
+        chunk.add("add_jobs", (origin, *alike, of_first, entry.name, entry.attributes, entry.spec))
+        chunk.size += len(entry.spec) // bytes_per_row
         if entry.count > 1:
             yield from _add_members(
                 chunk, range(origin + 1, origin + entry.count), alike, feeds, own or {}
@@ -142,7 +120,7 @@ def _add_members(
     for start in range(0, len(keys), CHUNK_ROWS):
         part = keys[start : start + CHUNK_ROWS]
         if len(part) < LONG_RUN or (own and any(key % STRIDE in own for key in part)):
-            chunk.jobs += [
+            chunk.rows["add_jobs"] += [
                 (key, *alike, _joined(feeds, own.pop(key % STRIDE, None)), None, None, None)
                 for key in part
             ]

@@ -15,7 +15,7 @@ from ..core.round_robin import RoundRobin
 from ..model import Problem, now_ms
 from ..model.limits import LIMITS
 from ..model.requests import Change, SetFreeze, Submit
-from ..runtime.fairness import FairSemaphore
+from ..runtime.fairness import FairSemaphore, give_way
 from ..runtime.loops import Loop, Observer
 from ..submission.plan import Plan
 from . import batch_rows
@@ -133,7 +133,7 @@ class Recorder:
         await self._write_chunk(chunk)
         while plan.entries:  # Freeing a million at once would be a long pause.
             del plan.entries[-10 * CHUNK_ROWS :]
-            await asyncio.sleep(0)
+            await give_way()
 
     async def _write_chunk(self, chunk: Chunk) -> None:
         async with self._chunk_lock, self._database.transaction() as transaction:
@@ -222,7 +222,7 @@ async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> li
         about = (request.key, request.fingerprint, batch_id, request.pool, request.deadline)
         rows.append((seq, request.id, request.user, *what, now, *about, turn_order, "Pending"))
         outcomes.append(request.id)
-    if chunk.batches:
+    if chunk.rows:
         await transaction.write("set_last_batch", last_batch=last_batch)
         await chunk.write(transaction)
     await transaction.write_rows("add_requests", rows)

@@ -143,8 +143,8 @@ async def _try_out(call: Call, first: specs.FastCreate) -> None:
     _check_counts(update, len(rows), len(jobs))
     trial = native.BatchSpec(jobs=[_with_parents(job, update, Ids([], 0)) for job in jobs])
     plan = Plan(trial, await call.services.directory.pools())
-    await stepwise(plan.build(), at_once=1)
-    await stepwise(plan.link({}), at_once=1)
+    await stepwise(plan.build())
+    await stepwise(plan.link({}))
 
 
 def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:

@@ -23,7 +23,6 @@ FEEDS_PER_BARRIER = 500
 FEEDS_PER_JOB = 8
 # Arrays that may follow one, each job by job.
 MOST_FOLLOWERS = 100
-ITEMS_PER_STEP = 500
 
 
 class PlannedBarrier(Struct, gc=False):
@@ -54,12 +53,7 @@ class Graph:
     def next_number(self) -> int:
         return self._base + len(self.barriers)
 
-    def build(self) -> Iterator[None]:
-        for step, _ in enumerate(self._steps(), start=1):
-            if step % ITEMS_PER_STEP == 0:
-                yield
-
-    def _steps(self) -> Iterator[object]:
+    def build(self) -> Iterator[object]:
         parents = self._parents
         yield from parents.index_names()
         for index in range(len(self._entries)) if self._edges else parents.afters:

@@ -3,12 +3,12 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from ..model import Problem, invalid
 from ..model.specs import JobSpec, Transfer
 from ..model.variables import expand_path
 from ..text.places import is_relative, is_spelled_as_directory
-from .graph import ITEMS_PER_STEP
 from .parents import EntryParents
 
 # The searches of one submission end here, and what is left is allowed.
@@ -40,9 +40,7 @@ class Outputs:
 
     def check(self, parents: EntryParents) -> Iterator[None]:
         """Two entries may write one file only if one of them runs after the other."""
-        for step, _ in zip(range(1, MOST_STEPS), self._compare(parents), strict=False):
-            if step % ITEMS_PER_STEP == 0:
-                yield
+        return islice(self._compare(parents), MOST_STEPS)
 
     def _compare(self, parents: EntryParents) -> Iterator[None]:
         for target, writers in self._writers.items():

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Generator, Iterator, Mapping
-from itertools import islice
+from collections.abc import Generator, Mapping
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -24,8 +24,8 @@ from .outputs import Outputs
 from .parents import Arrays, EntryParents, Part, parents_of
 from .requirements import PoolFacts, asked_by, requirements_of
 
-ENTRIES_PER_STEP = 250
-BYTES_PER_STEP = 64 * 2**10
+# A long spec counts as one more step for every so many of its bytes.
+BYTES_PER_STEP = 512
 
 _decoder = msgspec.json.Decoder(JobSpec)
 _encode = msgspec.json.Encoder().encode
@@ -90,7 +90,7 @@ class Plan:
         LIMITS.check("entries_per_update", len(raw_jobs), "jobs: the entries of one update")
         dependencies = 0
         refuse_nul("", {"name": self.spec.name, "attributes": self.spec.attributes})
-        previous, pause_at, arrays = None, BYTES_PER_STEP, Arrays()
+        previous, arrays = None, Arrays()
         raw_jobs.reverse()  # To free them one by one: all at once would be a long pause.
         for index in range(len(raw_jobs)):
             raw = raw_jobs.pop()
@@ -114,7 +114,7 @@ class Plan:
                 line, memory, timeout = self._classify(f"jobs[{index}]", job, bulk, array)
                 previous = None if bulk else asked
                 if job.stages_files or job.cwd or job.stream_files:
-                    yield from _paced(check_places(f"jobs[{index}]", job, has_memory=bool(memory)))
+                    yield from check_places(f"jobs[{index}]", job, has_memory=bool(memory))
             has_parents = job.after or job.after_each
             state = PENDING if has_parents or self.followed else READY
             line.counts[state] += count
@@ -137,19 +137,19 @@ class Plan:
                 )
             )
             if (job.outputs or job.stdout or job.stderr) and not job.hail:
-                yield from _paced(self._outputs.add(index, job))
+                yield from self._outputs.add(index, job)
             if has_parents:
                 after = self.parents.afters[index] = parents_of(job)
                 dependencies += len(after) * (count if job.after_each or self.followed else 1)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
-            if index % ENTRIES_PER_STEP == ENTRIES_PER_STEP - 1 or self.spec_bytes > pause_at:
-                pause_at = self.spec_bytes + BYTES_PER_STEP
-                yield
+            yield
+            if len(encoded) > BYTES_PER_STEP:
+                yield from repeat(None, len(encoded) // BYTES_PER_STEP)
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
         dependencies += self.n_jobs * len(self.followed)
         LIMITS.check("dependencies_per_update", dependencies, "depends_on: its jobs' parents")
 
-    def link(self, earlier: Mapping[str, list[Part]]) -> Generator[None, None, None]:
+    def link(self, earlier: Mapping[str, list[Part]]) -> Generator[object, None, None]:
         """`earlier` has the jobs of earlier updates that bear the names in any `after`."""
         self.parents.earlier = earlier
         if self.parents.afters or self.followed:
@@ -179,10 +179,6 @@ class Plan:
         if timeout and line.min_timeout:
             line.min_timeout = min(line.min_timeout, timeout)
         return line, memory, timeout
-
-
-def _paced(steps: Iterator[None]) -> Iterator[None]:
-    return islice(steps, ENTRIES_PER_STEP, None, ENTRIES_PER_STEP)
 
 
 def _conditions_of(spec: BatchSpec) -> Conditions | None:

@@ -25,6 +25,16 @@ def test_parts_are_packed_so_that_whole_devices_stay_free(cluster):
     assert devices(cluster) == [("w1", 0)] * 3 + [("w2", None)]
 
 
+def test_a_part_finds_its_shared_device_though_a_plain_job_was_placed_just_before(cluster):
+    cluster.add_worker(8, gpus=2)
+    cluster.submit("a", gpus=0.5)
+    cluster.schedule()
+    cluster.add_worker(4, gpus=2)
+    cluster.submit("a", entries=[{}, {"gpus": 0.5}])
+    cluster.schedule()
+    assert devices(cluster) == [("w1", 0)] * 2
+
+
 @pytest.mark.parametrize(("part", "count"), [(0.1, 20), (1 / 3, 6), (0.4, 4), (0.6, 2), (1.0, 2)])
 def test_a_part_is_of_one_device(cluster, part, count):
     cluster.add_worker(64, gpus=2)

@@ -59,10 +59,11 @@ class MemoryStore:
         chunk = batch_rows.Chunk()
         with patch.object(batch_rows, "LONG_RUN", math.inf):
             list(batch_rows.add_contents(chunk, plan, batch_id))
-        self.jobs |= {row[0]: Job(*row[:7]) for row in chunk.jobs}
-        self._barriers |= {key: Barrier(key, n, False, *rest) for key, n, *rest in chunk.barriers}
-        self._edges |= {edge[:2]: edge for edge in chunk.edges}
-        return [self.jobs[row[0]] for row in chunk.jobs]
+        jobs, barriers, edges = (chunk.rows[f"add_{n}"] for n in ("jobs", "barriers", "edges"))
+        self.jobs |= {row[0]: Job(*row[:7]) for row in jobs}
+        self._barriers |= {key: Barrier(key, n, False, *rest) for key, n, *rest in barriers}
+        self._edges |= {edge[:2]: edge for edge in edges}
+        return [self.jobs[row[0]] for row in jobs]
 
     def write(self):
         changes = self._cluster.changes

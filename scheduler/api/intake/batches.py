@@ -57,12 +57,12 @@ async def _plan(
     _check_access(actor, plan.project)
     actor.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
-        await stepwise(plan.build(), at_once=1)
+        await stepwise(plan.build())
         await check_parents(actor, spec.depends_on, plan.n_jobs)
         if size_of(plan) > CHUNK_ROWS:  # It should not be linked and written only to be refused.
             ask_admission(actor, plan)
         named = await named_jobs(actor.services.database, batch_id, plan)
-        await stepwise(plan.link(named), at_once=1)
+        await stepwise(plan.link(named))
     return plan
 
 

@@ -15,14 +15,14 @@ from ...model.limits import LIMITS
 from ...model.records import BatchRecord, Conditions
 from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
 from ...model.states import PARENT_FAILED, SUCCESS, UNRELEASED
-from ...runtime.fairness import give_way, stepwise
+from ...runtime.fairness import give_way, paced, stepwise
 from ...submission import resume, retry
 from ...submission.resume import Fingerprints
 from ...submission.retry import Followers, Selection
 from ..http import streaming
 
 JOBS_PER_READ = 2_000
-ITEMS_PER_STEP = 500
+LONG_SPEC_BYTES = 16 * 2**10
 # Values of `also`: texts to look for in stored specs. Every spec has a command.
 ALWAYS_RUN, ANY_SPEC = b'"always_run":true', b'"command":'
 
@@ -84,15 +84,14 @@ async def read_specs(
 
 
 async def encoded_jobs(chosen: Selection) -> list[Raw]:
-    jobs, size, since_pause = [], 0, 0
-    for job in retry.jobs_of(chosen):
+    jobs, size = [], 0
+    async for job in paced(retry.jobs_of(chosen)):
         if job:
-            jobs.append(Raw(encoded := msgspec.json.encode(job)))
-            LIMITS.check("upload_bytes", size := size + len(encoded), "the jobs of a retry")
-            since_pause += len(encoded) >> 10
-        if (since_pause := since_pause + 1) >= ITEMS_PER_STEP:
-            since_pause = 0
-            await give_way()
+            jobs.append(Raw(msgspec.json.encode(job)))
+            size += len(jobs[-1])
+            LIMITS.check("upload_bytes", size, "the jobs of a retry")
+            if len(jobs[-1]) > LONG_SPEC_BYTES:
+                await give_way()
     return jobs
 
 

@@ -23,6 +23,8 @@ class Constraints(Struct, frozen=True):
     labels: tuple[tuple[str, str], ...]
     regions: tuple[str, ...]
     features: tuple[str, ...]
+    # A part of a GPU looks for a shared device, so its best fit is never another job's.
+    shares_a_gpu: bool
     nodes: int
     instances: frozenset[str]
     avoided: frozenset[str]
@@ -31,8 +33,9 @@ class Constraints(Struct, frozen=True):
     def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
         # A job that must have a sandbox is kept apart on whichever worker can run it.
         trust = ADMINS if traits.runs else owner.trust_needed
-        kind = (trust, traits.runs, traits.labels, traits.regions, traits.features, traits.nodes)
-        return cls(*kind, _names(traits.instances), _names(traits.avoided))
+        kind = (trust, traits.runs, traits.labels, traits.regions, traits.features)
+        names = _names(traits.instances), _names(traits.avoided)
+        return cls(*kind, 0 < traits.gpus < 1, traits.nodes, *names)
 
 
 class Requirements(Struct, frozen=True):
