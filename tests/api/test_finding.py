@@ -59,3 +59,31 @@ def test_steps_and_parents(shared):
         f"it waits for {batch}.2 (trim-S2), which is Ready"
         in shared.cli("why", f"{batch}.3").stdout
     )
+
+
+def test_every_view_of_a_job_shows_what_it_asks_now(shared):
+    admin, asked = shared.admin, ("cpu", "memory", "timeout")
+    batch = admin.submit({"command": "exit 3", "name": "a", "timeout": 60}, held=True)
+    changed = {"cpu": 2, "memory": "1Gi", "timeout": 4321}
+    assert admin.send("PATCH", f"/batches/{batch}", changed).status == 200
+    job, [listed] = admin.job(batch, 1), admin.get(f"/jobs?batch={batch}&usage=true")["jobs"]
+    [step] = admin.get(f"/batches/{batch}/usage")["steps"]
+    [queued] = admin.get(f"/queue?batch={batch}")["parts"][0]["jobs"]
+    for view in (job["spec"], job["usage"], listed["usage"], step, queued):
+        assert [view[name] for name in asked] == [2, 2**30, 4321]
+    admin.send("POST", f"/batches/{batch}/release")
+    admin.wait(batch)
+    exported = admin.send("GET", "/admin/swf").body.decode().splitlines()[-1]
+    assert exported.split()[7:9] == ["2", "4321"]
+    [failure] = admin.get(f"/batches/{batch}/failures")["failures"]
+    assert (failure["exit_code"], failure["names"]) == (3, ["a"])
+
+
+def test_a_user_in_no_project_finds_only_their_own(shared):
+    shared.admin.wait(shared.admin.submit({"command": "true"}))
+    loner = shared.user("loner")
+    own = loner.submit({"command": "true"}, held=True)
+    assert [batch["id"] for batch in loner.get("/batches?all_users=true")["batches"]] == [own]
+    assert {job["batch_id"] for job in loner.get("/jobs?all_users=true")["jobs"]} == {own}
+    assert loner.get("/usage")["usage"] == []
+    assert shared.admin.get("/usage")["usage"]
