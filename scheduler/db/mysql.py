@@ -216,7 +216,7 @@ class MySQL(Database):
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
         async with self._cursor(*self._writers) as cursor:
-            yield (transaction := _Transaction(self, cursor))
+            yield (transaction := _MySQLTransaction(self, cursor))
             if transaction.begun:
                 await transaction.send()
                 if not self._lease.is_safe:
@@ -230,16 +230,16 @@ class MySQL(Database):
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
         async with self._cursor(*self._readers) as cursor:
-            return await _Transaction(self, cursor).read(query, **params)
+            return await _MySQLTransaction(self, cursor).read(query, **params)
 
     async def explain(self, query: str, /, **params: Any) -> list[str]:
         async with self._cursor(*self._readers) as cursor:
             sql = f"EXPLAIN FORMAT=TRADITIONAL {_sql(query, params)}"
-            steps = named(cursor, await _Transaction(self, cursor).fetch(query, sql))
+            steps = named(cursor, await _MySQLTransaction(self, cursor).fetch(query, sql))
         return [f"{s.table} type={s.type} key={s.key} {s.Extra}" for s in steps]
 
 
-class _Transaction(Transaction):
+class _MySQLTransaction(Transaction):
     """Begins at its first write: under READ COMMITTED, reads before that are no different.
     A statement that gives no answer waits for one that does, and they share a round trip."""
 

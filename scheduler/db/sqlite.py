@@ -169,7 +169,7 @@ class SQLite(Database):
                 with self.running("begin"):
                     self._writer.execute("BEGIN IMMEDIATE")
                 changes_before = self._writer.total_changes
-                yield _Transaction(self, self._writer)
+                yield _SQLiteTransaction(self, self._writer)
                 with self.running("commit"):
                     if self._writer.total_changes == changes_before:
                         self._writer.commit()
@@ -215,7 +215,7 @@ class SQLite(Database):
                 deadline = 0  # If its caller has gone, it stops.
 
 
-class _Transaction(Transaction):
+class _SQLiteTransaction(Transaction):
     def __init__(self, database: SQLite, connection: sqlite3.Connection) -> None:
         self._running = database.running
         self._execute = connection.execute

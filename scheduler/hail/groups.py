@@ -8,7 +8,7 @@ from ..model import STRIDE, Problem, make_key, now_ms
 from ..model.attributes import encode_attributes
 from ..model.records import Group, any_cancelled
 from .conventions import bad
-from .ids import Update
+from .ids import ReservedUpdate
 from .specs import GroupSpec, checked_attributes
 from .translating import group_id_of
 
@@ -45,14 +45,18 @@ def open_path(known: dict[int, Group], number: int) -> str | None:
     return path
 
 
-def parent_of(update: Update, spec: GroupSpec) -> int:
+def parent_of(update: ReservedUpdate, spec: GroupSpec) -> int:
     if spec.absolute_parent_id is None and spec.in_update_parent_id is None:
         raise bad(f"job group {spec.job_group_id} needs absolute_parent_id or in_update_parent_id")
     return group_id_of(update, spec.absolute_parent_id, spec.in_update_parent_id)
 
 
 def declare(
-    services: Services, batch_id: int, update: Update, spec: GroupSpec, known: dict[int, Group]
+    services: Services,
+    batch_id: int,
+    update: ReservedUpdate,
+    spec: GroupSpec,
+    known: dict[int, Group],
 ) -> Row:
     """The row that stages a group, which also joins `known`."""
     if not 1 <= spec.job_group_id <= update.n_groups:

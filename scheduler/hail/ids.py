@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..db.database import Reader
 
 
-class Update(NamedTuple):
+class ReservedUpdate(NamedTuple):
     """`first_job` is our id for Hail's `start_job`, once it is committed."""
 
     number: int
@@ -21,20 +21,20 @@ class Update(NamedTuple):
     n_groups: int
     first_job: int | None = None
 
-    def following(self, token: str | None, n_jobs: int, n_groups: int) -> "Update":
+    def following(self, token: str | None, n_jobs: int, n_groups: int) -> "ReservedUpdate":
         start_job, start_group = self.start_job + self.n_jobs, self.start_group + self.n_groups
-        return Update(self.number + 1, token, start_job, n_jobs, start_group, n_groups)
+        return ReservedUpdate(self.number + 1, token, start_job, n_jobs, start_group, n_groups)
 
 
-NO_UPDATE = Update(0, None, 1, 0, 1, 0)
+NO_UPDATE = ReservedUpdate(0, None, 1, 0, 1, 0)
 
 
 class Ids:
     """`unrecorded` stand for the jobs that were added natively. They follow the last reservation,
     and are to be stored before the next."""
 
-    def __init__(self, stored: list[Update], n_jobs: int) -> None:
-        self.unrecorded: list[Update] = []
+    def __init__(self, stored: list[ReservedUpdate], n_jobs: int) -> None:
+        self.unrecorded: list[ReservedUpdate] = []
         self.last, ours = stored[-1] if stored else NO_UPDATE, 1
         spans = sorted((u.first_job, u.n_jobs) for u in stored if u.first_job and u.n_jobs)
         for first, count in (*spans, (n_jobs + 1, 0)):
@@ -64,5 +64,5 @@ class Ids:
 async def read_ids(reader: Reader, batch_id: int) -> Ids:
     # In this order: an update that commits in between must not look like native jobs.
     extent = await reader.read_one("batch_extent", id=batch_id)
-    stored = [Update(*row) for row in await reader.read("reserved_updates", id=batch_id)]
+    stored = [ReservedUpdate(*row) for row in await reader.read("reserved_updates", id=batch_id)]
     return Ids(stored, int(extent.n_jobs) if extent else 0)

@@ -35,7 +35,7 @@ class _Watched(_Strict, kw_only=True):
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
 
 
-class BatchSpec(_Watched):
+class BatchBody(_Watched):
     billing_project: str
     token: Token
     n_jobs: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)]
@@ -75,7 +75,7 @@ class File(_Strict):
     to: str
 
 
-class JobSpec(_Strict):
+class JobBody(_Strict):
     job_id: Id
     process: ProcessSpec
     absolute_parent_ids: list[Id] = []
@@ -106,14 +106,14 @@ class JobSpec(_Strict):
 
 
 class FastCreate(_Strict):
-    batch: BatchSpec
-    bunch: list[JobSpec] = []
+    batch: BatchBody
+    bunch: list[JobBody] = []
     job_groups: list[GroupSpec] = []
 
 
 class FastUpdate(_Strict):
     update: UpdateSpec
-    bunch: list[JobSpec] = []
+    bunch: list[JobBody] = []
     job_groups: list[GroupSpec] = []
 
 

@@ -23,9 +23,9 @@ from ..runtime.fairness import paced, stepwise
 from ..submission.plan import Plan
 from . import groups, specs
 from .conventions import BODY_BYTES, bad, batch_of, forbidden, hail_routes
-from .ids import NO_UPDATE, Ids, Update, read_ids
+from .ids import NO_UPDATE, Ids, ReservedUpdate, read_ids
 from .reading import group_in_path
-from .specs import BatchSpec, GroupSpec, JobSpec, UpdateSpec, parse
+from .specs import BatchBody, GroupSpec, JobBody, UpdateSpec, parse
 from .translating import Translated, Translator, group_id_of
 
 routes = hail_routes()
@@ -38,13 +38,13 @@ _decode_chunk = msgspec.json.Decoder(list[Translated]).decode
 Json = dict[str, Any]
 
 
-def _starts(update: Update) -> Json:
+def _starts(update: ReservedUpdate) -> Json:
     return {"start_job_id": update.start_job, "start_job_group_id": update.start_group}
 
 
 @routes.add("POST", "/v1alpha/batches/create", "user", BODY_BYTES)
 async def create(call: Call, body: bytes) -> Json:
-    batch = await _create(call, spec := parse(body, BatchSpec))
+    batch = await _create(call, spec := parse(body, BatchBody))
     if not (spec.n_jobs or spec.n_job_groups):
         return dict.fromkeys(("update_id", *_starts(NO_UPDATE))) | {"id": batch.id}
     update = await _reserve(call, batch, spec)
@@ -86,7 +86,7 @@ async def add_groups(call: Call, body: bytes) -> Response:
 @routes.add("POST", UPDATE + "/jobs/create", "user", BODY_BYTES)
 async def add_jobs(call: Call, body: bytes) -> Response:
     batch, update = await _update_in_path(call)
-    await _keep(call, batch, update, [], parse(body, list[JobSpec]))
+    await _keep(call, batch, update, [], parse(body, list[JobBody]))
     return web.Response()
 
 
@@ -117,7 +117,7 @@ async def delete(call: Call) -> Response:
 
 
 async def _create(
-    call: Call, spec: BatchSpec, first: specs.FastCreate | None = None
+    call: Call, spec: BatchBody, first: specs.FastCreate | None = None
 ) -> BatchRecord:
     """An empty batch. With its `first` update at hand, a bad one leaves no batch behind."""
     services, key = call.services, f"hail {spec.token}"
@@ -147,7 +147,7 @@ async def _try_out(call: Call, first: specs.FastCreate) -> None:
     await stepwise(plan.link({}))
 
 
-def _check_counts(update: Update, n_groups: int, n_jobs: int) -> None:
+def _check_counts(update: ReservedUpdate, n_groups: int, n_jobs: int) -> None:
     counts = (("job groups", update.n_groups, n_groups), ("jobs", update.n_jobs, n_jobs))
     for what, expected, actual in counts:
         if expected != actual:
@@ -171,7 +171,7 @@ def _check_not_cancelled(batch: BatchRecord) -> None:
         raise Problem(409, "cancelled", f"batch {batch.id}")
 
 
-async def _reserve(call: Call, batch: BatchRecord, spec: UpdateSpec | BatchSpec) -> Update:
+async def _reserve(call: Call, batch: BatchRecord, spec: UpdateSpec | BatchBody) -> ReservedUpdate:
     async with call.services.database.transaction() as transaction:
         await transaction.write("lock_batch", id=batch.id)
         ids = await read_ids(transaction, batch.id)
@@ -188,21 +188,21 @@ async def _reserve(call: Call, batch: BatchRecord, spec: UpdateSpec | BatchSpec)
     return update
 
 
-async def _update_in_path(call: Call) -> tuple[BatchRecord, Update]:
+async def _update_in_path(call: Call) -> tuple[BatchRecord, ReservedUpdate]:
     batch = await batch_of(call, to_add=True)
     number = call.number("update", 2**31) if "update" in call.request.match_info else 1
     for row in await call.services.database.read("reserved_updates", id=batch.id):
         if row.number == number:
-            return batch, Update(*row)
+            return batch, ReservedUpdate(*row)
     raise not_found(f"update {number} of batch {batch.id}")
 
 
 async def _submit_whole(
     call: Call,
     batch: BatchRecord,
-    spec: UpdateSpec | BatchSpec,
+    spec: UpdateSpec | BatchBody,
     sent: specs.FastCreate | specs.FastUpdate,
-) -> Update:
+) -> ReservedUpdate:
     update = await _reserve(call, batch, spec)
     if update.first_job is None:
         await _keep(call, batch, update, sent.job_groups, sent.bunch)
@@ -211,7 +211,11 @@ async def _submit_whole(
 
 
 async def _translate(
-    call: Call, batch_id: int, update: Update, new_groups: list[GroupSpec], jobs: list[JobSpec]
+    call: Call,
+    batch_id: int,
+    update: ReservedUpdate,
+    new_groups: list[GroupSpec],
+    jobs: list[JobBody],
 ) -> tuple[list[Row], list[Translated]]:
     for kind, ids in (
         ("job group", [g.job_group_id for g in new_groups]),
@@ -232,7 +236,11 @@ async def _translate(
 
 
 async def _keep(
-    call: Call, batch: BatchRecord, update: Update, new_groups: list[GroupSpec], jobs: list[JobSpec]
+    call: Call,
+    batch: BatchRecord,
+    update: ReservedUpdate,
+    new_groups: list[GroupSpec],
+    jobs: list[JobBody],
 ) -> None:
     if update.first_job is not None:
         raise bad(f"update {update.number} is already committed")
@@ -253,7 +261,7 @@ async def _keep(
             )
 
 
-async def _commit(call: Call, batch: BatchRecord, update: Update) -> None:
+async def _commit(call: Call, batch: BatchRecord, update: ReservedUpdate) -> None:
     database, place = call.services.database, {"batch": batch.id, "number": -update.number}
     async with updating(call, batch.id):
         ids = await read_ids(database, batch.id)
@@ -276,7 +284,7 @@ async def _commit(call: Call, batch: BatchRecord, update: Update) -> None:
         await call.perform(change, batch.id)
 
 
-def _with_parents(job: Translated, update: Update, ids: Ids) -> Raw:
+def _with_parents(job: Translated, update: ReservedUpdate, ids: Ids) -> Raw:
     if not job.parents:
         return job.spec
     after: Sequence[int | None] = [

@@ -12,9 +12,9 @@ from ..model import specs as native
 from ..model.decoding import decode
 from ..text.places import SHARED, is_relative
 from .conventions import bad
-from .ids import Update
+from .ids import ReservedUpdate
 from .resources import Asked, BadResource, resolve
-from .specs import File, JobSpec, checked_attributes, name_in
+from .specs import File, JobBody, checked_attributes, name_in
 
 UNNAMED_REGION = "local"
 MOST_ATTEMPTS = 1000
@@ -37,7 +37,7 @@ def regions_of(services: Services) -> list[str]:
     return list(dict.fromkeys([*(services.hail.regions or unnamed), *named]))
 
 
-def group_id_of(update: Update, absolute: int | None, in_update: int | None) -> int:
+def group_id_of(update: ReservedUpdate, absolute: int | None, in_update: int | None) -> int:
     if absolute is not None and in_update is not None:
         raise bad("give an absolute or an in-update job group id, not both")
     if in_update is None:
@@ -48,11 +48,11 @@ def group_id_of(update: Update, absolute: int | None, in_update: int | None) -> 
 
 
 class Translator:
-    def __init__(self, services: Services, update: Update) -> None:
+    def __init__(self, services: Services, update: ReservedUpdate) -> None:
         self._update, self._regions = update, regions_of(services)
         self._pools = {name: name for name in services.driver.view.pools()} | services.hail.pools
 
-    def translate(self, job: JobSpec, paths: Mapping[int, str | None]) -> Translated:
+    def translate(self, job: JobBody, paths: Mapping[int, str | None]) -> Translated:
         """`paths` has the path of each group, by its id."""
         update = self._update
         if not 1 <= job.job_id <= update.n_jobs:
@@ -90,7 +90,7 @@ class Translator:
             _carry_out_natively(job, spec)
         return Translated(job_id, self._parents(job, job_id), Raw(msgspec.json.encode(spec)))
 
-    def _parents(self, job: JobSpec, job_id: int) -> list[int]:
+    def _parents(self, job: JobBody, job_id: int) -> list[int]:
         update = self._update
         for parent in job.in_update_parent_ids:
             if not 1 <= parent <= update.n_jobs:
@@ -101,7 +101,7 @@ class Translator:
             raise bad(f"bunch contains job with duplicated parents: job {job_id}")
         return parents
 
-    def _regions_for(self, job: JobSpec) -> tuple[str, ...]:
+    def _regions_for(self, job: JobBody) -> tuple[str, ...]:
         if job.regions is None:
             return ()
         if not job.regions:
@@ -113,7 +113,7 @@ class Translator:
         return (*job.regions, *[""] * (self._regions[0] in job.regions))
 
 
-def _refuse_unsupported(job: JobSpec) -> None:
+def _refuse_unsupported(job: JobBody) -> None:
     if job.mount_docker_socket or job.process.mount_docker_socket:
         cause = "mount_docker_socket is no longer supported but was set to True in request"
         raise bad(f"{cause}. Please upgrade.")
@@ -130,7 +130,7 @@ def _refuse_unsupported(job: JobSpec) -> None:
             raise bad(f"{refusal} are not supported by fairq")
 
 
-def _asked(job: JobSpec, job_id: int) -> Asked:
+def _asked(job: JobBody, job_id: int) -> Asked:
     asked = job.resources
     try:
         return resolve(asked.cpu, asked.memory, asked.storage, asked.machine_type)
@@ -138,7 +138,7 @@ def _asked(job: JobSpec, job_id: int) -> Asked:
         raise bad(str(error).replace("{job}", str(job_id))) from None
 
 
-def _shown(job: JobSpec) -> dict[str, Any]:
+def _shown(job: JobBody) -> dict[str, Any]:
     """What our own fields cannot give back."""
     given = {
         name: getattr(job, name) for name in ("regions", "user_code", "requester_pays_project")
@@ -165,7 +165,7 @@ def _transfer(source: str, to: str) -> native.Transfer:
     return native.Transfer(source, to, "target")
 
 
-def _carry_out_natively(job: JobSpec, spec: native.JobSpec) -> None:
+def _carry_out_natively(job: JobBody, spec: native.JobSpec) -> None:
     """ServiceBackend's own two jobs, whose image would look for a cloud."""
     assert spec.hail
     match job.process.command[2:]:

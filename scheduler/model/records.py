@@ -66,7 +66,7 @@ class BatchRecord(Struct):
 
 
 class Notification(NamedTuple):
-    """A row of `notifications`."""
+    """A row of `outbox`."""
 
     about: str
     number: int

@@ -29,13 +29,13 @@ from .upgrades import check_running_jobs, store_protocol, table_names
 DATABASE = "fairq.db"
 
 
-class Site(NamedTuple):
+class ServerData(NamedTuple):
     directory: Path
     db: str
     storage: str | None
 
     @classmethod
-    def of(cls, directory: Path | None, db: str | None, storage: str | None) -> "Site":
+    def of(cls, directory: Path | None, db: str | None, storage: str | None) -> "ServerData":
         directory = (directory or state_directory()).expanduser().resolve()
         return cls(directory, db or f"sqlite://{directory / DATABASE}", storage)
 
@@ -54,14 +54,14 @@ class Moved(NamedTuple):
     storage: str | None = None
 
 
-async def identify(site: Site) -> tuple[str, str | None]:
+async def identify(site: ServerData) -> tuple[str, str | None]:
     """Its database's mark, and the URL of the server that last used it."""
     async with connect(site.existing_db()) as database:
         [(_, url)] = await database.read("leader_address")
         return await read_mark(database), url
 
 
-async def backup(site: Site, to: Path) -> Moved:
+async def backup(site: ServerData, to: Path) -> Moved:
     """The database is copied first, so that every log that it names is in the backup. It is renamed
     into place last, so that an unfinished backup cannot be restored."""
     async with connect(site.existing_db()) as source:
@@ -83,7 +83,7 @@ async def backup(site: Site, to: Path) -> Moved:
     return Moved(rows, files, storage)
 
 
-async def restore(site: Site, backup: Path) -> Moved:
+async def restore(site: ServerData, backup: Path) -> Moved:
     if not (backup / DATABASE).exists():
         raise FairqError(f"{backup} has no {DATABASE}, so it is no finished backup")
     site.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -104,7 +104,7 @@ async def restore(site: Site, backup: Path) -> Moved:
             return Moved(await copy_database(source, target), files, storage)
 
 
-async def copy_db(site: Site, to: str) -> Moved:
+async def copy_db(site: ServerData, to: str) -> Moved:
     async with (
         _open(site.existing_db(), check_running_jobs) as source,
         _open(to, _check_is_empty) as target,

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..api.http.identity import Provider
+from ..api.http.identity import SignOnProvider
 from ..api.http.services import HailSettings
 from ..driver.chores.channels import Channels
 from ..driver.chores.retention import Ages
@@ -31,7 +31,7 @@ class ServerConfig:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     public_url: str | None = None
-    sign_on: Provider | None = None
+    sign_on: SignOnProvider | None = None
     channels: Channels = field(default_factory=Channels)
     hail: HailSettings = field(default_factory=HailSettings)
     ages: Ages = field(default_factory=Ages)

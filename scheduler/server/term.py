@@ -24,7 +24,7 @@ from ..driver.chores.callbacks import Callbacks
 from ..driver.chores.outbox import Outbox
 from ..driver.chores.provisioning import Provisioner
 from ..driver.chores.retention import Retention
-from ..driver.chores.schedules import Schedules
+from ..driver.chores.schedules import ScheduleRunner
 from ..driver.chores.trends import SAMPLE_SECONDS, TrendKeeper
 from ..driver.driver import Driver
 from ..driver.keyring import Keyring
@@ -90,7 +90,7 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     )
     loop = partial(Loop, observe=own.metrics.observe_pass)
     outbox = Outbox(driver, callbacks, config.channels, config.public_url or own.url)
-    pollers = (outbox, Schedules(driver, partial(plan_for, services)))
+    pollers = (outbox, ScheduleRunner(driver, partial(plan_for, services)))
     chores = (
         *(each.loop for each in pollers),
         loop("trends", trends.step, SAMPLE_SECONDS),

@@ -22,3 +22,6 @@ DELETE FROM edges WHERE waiter IN :ids AND number = :number;
 
 -- name: delete_edges
 DELETE FROM edges WHERE waiter IN :ids;
+
+-- name: any_edge_to
+SELECT 1 FROM edges INDEXED BY edges_by_parent WHERE parent >= :low AND parent < :high LIMIT 1;

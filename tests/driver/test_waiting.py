@@ -163,3 +163,14 @@ async def test_a_job_that_ended_in_a_deleted_pool_is_requeued_only_once_that_is_
     await rig.ask(PutPool("other", {}))
     await rig.ask(Requeue(batch, 1, hold=False))
     assert await rig.states(batch) == ["Ready", "Ready"]
+
+
+async def test_a_parent_that_is_deleted_as_it_ends_is_still_counted(rig):
+    worker, parent = rig.worker(cores=1), await rig.submit({})
+    child = await rig.submit({}, depends_on=[{"batch": parent}])
+    worker.end_all()
+    await rig.driver.schedule()
+    rig.now += 2
+    await rig.tidy(batches=1)
+    await rig.settle()
+    assert await rig.states(child) == ["Running"]

@@ -17,7 +17,7 @@ from fairq.db.opening import open_database
 from fairq.db.records import read_batch_views
 from fairq.db.staging import NewRequest
 from fairq.driver.chores.retention import Ages, Retention
-from fairq.driver.chores.schedules import Schedules
+from fairq.driver.chores.schedules import ScheduleRunner
 from fairq.driver.clock import Clock
 from fairq.driver.driver import Driver
 from fairq.driver.keyring import Keyring
@@ -168,7 +168,7 @@ class Rig:
             plans.append(planned(spec))
             return plans[-1]
 
-        recorded, plans, schedules = [], [], Schedules(self.driver, plan)
+        recorded, plans, schedules = [], [], ScheduleRunner(self.driver, plan)
         for row in await self.database.read("due_schedules", now=self.driver.clock(), limit=9):
             if await schedules.fire(row, request := uuid.uuid4().hex):
                 recorded.append((request, plans[-1]))

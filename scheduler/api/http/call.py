@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from aiohttp import web
 
-from ...db import namesakes
+from ...db import former_names
 from ...db.records import read_requests
 from ...db.search import Where
 from ...db.staging import NewRequest
@@ -109,7 +109,7 @@ class Call(Actor):
                 await services.files.remove(
                     services.files.shared(name, "default" if kind == "user" else name)
                 )
-                await namesakes.move_aside(services.database, kind, name)
+                await former_names.move_aside(services.database, kind, name)
             yield
 
     def name(self) -> str:

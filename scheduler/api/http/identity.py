@@ -42,7 +42,7 @@ class Person(NamedTuple):
     projects: dict[str, bool]
 
 
-class Provider:
+class SignOnProvider:
     def __init__(self, settings: SignOnSettings) -> None:
         self.settings, issuer = settings, urlsplit(settings.issuer)
         if issuer.scheme != "https" and not (

@@ -21,7 +21,7 @@ from ...runtime.fairness import FairSemaphore
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
 from .directory import Caller, Directory
-from .identity import Provider
+from .identity import SignOnProvider
 from .meetings import Meeting
 from .quotas import Quotas
 
@@ -70,7 +70,7 @@ class Services:
     directory: Directory
     quotas: Quotas
     channels: Channels
-    sign_on: Provider | None = None
+    sign_on: SignOnProvider | None = None
     public_url: str | None = None
     admission_hook: Hook | None = None
     hail: HailSettings = field(default_factory=HailSettings)
@@ -116,7 +116,7 @@ class Services:
             return look_up(self.leader.driver.view, inquiry)
         return await self.leader(inquiry)
 
-    def provider(self) -> Provider:
+    def provider(self) -> SignOnProvider:
         if self.sign_on is None:
             raise not_found("single sign-on here: the server has no --oidc-issuer")
         return self.sign_on

@@ -98,7 +98,7 @@ def _run(
 
     from ...server import backups  # Importing the server would slow every other command.
 
-    site = backups.Site.of(flags["dir"], flags["db"], storage)
+    site = backups.ServerData.of(flags["dir"], flags["db"], storage)
     if action != "restore" and not (flags["dir"] or flags["db"]):
         _check_is_ours(site.db, *asyncio.run(backups.identify(site)))
     moved = asyncio.run(getattr(backups, action)(site, other))._asdict()

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ...api.http import Services
-from ...api.http.identity import Provider, SignOnSettings
+from ...api.http.identity import SignOnProvider, SignOnSettings
 from ...api.http.services import HailSettings
 from ...client.login import Login, check_token, check_url, save_login
 from ...dashboard.sessions import one_time_link
@@ -85,7 +85,7 @@ def _server_config(flags: Flags) -> ServerConfig:
     )
 
 
-def _provider(flags: Flags) -> Provider | None:
+def _provider(flags: Flags) -> SignOnProvider | None:
     if not any(flags[f"oidc_{name}"] for name in ("issuer", "client_id", "group", "project")):
         return None
     if not (flags["oidc_issuer"] and flags["oidc_client_id"]):
@@ -101,7 +101,7 @@ def _provider(flags: Flags) -> Provider | None:
                 f"--oidc-project takes GROUP=PROJECT, other than default, not {pair!r}"
             )
         settings.projects.append((group, check_name("--oidc-project", project)))
-    return Provider(settings)
+    return SignOnProvider(settings)
 
 
 def _age(flags: Flags, what: str) -> int | None:

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from ...db.namesakes import generation_of
+from ...db.former_names import generation_of
 from ...db.records import batch_record, read_batch_views
 from ...model import Problem, invalid
 from ...model.records import BatchRecord

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...db import discarding
 from ...db.discarding import ROWS_PER_SLICE
-from ...model import DAY_MS
+from ...model import DAY_MS, make_key
 from ...model.states import DISCARDED
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
@@ -89,8 +89,16 @@ class Retention:
 
     async def _purge(self) -> bool:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
-        if row and not (
-            await self._logs.remove_some(row.id) or await self._files.remove_some(row.id)
-        ):
+        if row is None or await self._is_being_counted(row.id):
+            return False
+        if not (await self._logs.remove_some(row.id) or await self._files.remove_some(row.id)):
             await discarding.delete_batch_slice(self._database, row.id)
-        return bool(row)
+        return True
+
+    async def _is_being_counted(self, batch_id: int) -> bool:
+        """Other batches must learn how its jobs ended before their rows go."""
+        span = {"low": make_key(batch_id), "high": make_key(batch_id + 1)}
+        if not await self._database.read("any_edge_to", **span):
+            return False
+        async with self._driver.turn_lock:  # The edges of stuck jobs stay, but are not scanned.
+            return self._driver.stale or bool(self._driver.cluster.edge_scans)

@@ -25,7 +25,7 @@ Planner = Callable[[str, BatchSpec], Awaitable[Plan]]
 """As if that user had submitted it now."""
 
 
-class Schedules(Poller):
+class ScheduleRunner(Poller):
     """A firing may be asked for twice, as after a crash. The driver takes in only the first."""
 
     def __init__(self, driver: Driver, plan: Planner) -> None:

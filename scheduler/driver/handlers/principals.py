@@ -4,7 +4,7 @@ from typing import Literal
 
 from ...core.accounting import budgets
 from ...core.shares import Project
-from ...db import namesakes
+from ...db import former_names
 from ...db.search import Where
 from ...model import Problem, invalid, not_found, requests
 from ...model.projects import check_parent
@@ -36,7 +36,7 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
         await _take_name(turn, "user", change.name)
     turn.cluster.put_user(change.name, settings)
     if known is None:
-        generation = await namesakes.generation_of(turn.ledger.transaction, change.name)
+        generation = await former_names.generation_of(turn.ledger.transaction, change.name)
         turn.cluster.users[change.name].generation = generation
     return await common.store(turn, "user", change.name, settings)
 
@@ -71,7 +71,7 @@ async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Ans
 
 async def _take_name(turn: Turn, kind: str, name: str) -> None:
     """The API has moved any history aside, unless the deletion came only after that."""
-    if await namesakes.has_history(turn.ledger.transaction, kind, name):
+    if await former_names.has_history(turn.ledger.transaction, kind, name):
         raise Problem(409, "in_use", f"the {kind} {name} has only just been deleted: try again")
     await turn.ledger.write("delete_setting", kind=f"moving_{kind}", name=name)
 

@@ -1,4 +1,4 @@
--- Moving a deleted user's or project's history aside: see db/namesakes.py.
+-- Moving a deleted user's or project's history aside: see db/former_names.py.
 
 -- name: batches_of_user
 SELECT id FROM batches WHERE user_name = :name LIMIT :limit;
