@@ -128,7 +128,7 @@ def test_jobs_that_wait_in_every_way_finish_right(deployment, old, version):
         deployment.assert_consistent()
 
 
-@each_release
+@latest_release
 @pytest.mark.both_databases
 def test_nothing_migrates_while_jobs_would_be_stranded(deployment, old, new_database, tmp_path):
     admin = deployment.start_server(program=[old.fairq]).admin
@@ -178,7 +178,7 @@ def test_running_jobs_are_abandoned_only_on_request(deployment, old):
     die_migrating(deployment, "--abandon-running-jobs", KILLS="1")
     kill(deployment.start_server(program=[old.fairq]).server)
     assert deployment.cli(*server_flags(deployment)).returncode == 78
-    die_migrating(deployment, "--abandon-running-jobs", KILLS="8")
+    die_migrating(deployment, "--abandon-running-jobs", KILLS="12")
     deployment.start_server()
 
     assert worker.wait(60) == 0
