@@ -16,14 +16,13 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ..model import invalid
-from .parents import Named, Parent, Parents, is_each
+from .parents import EntryParents, Named, Parent, is_each
 
 JOBS_PER_BARRIER = 500
 FEEDS_PER_BARRIER = 500
 FEEDS_PER_JOB = 8
 # Arrays that may follow one, each job by job.
 MOST_FOLLOWERS = 100
-ITEMS_PER_STEP = 500
 
 
 class PlannedBarrier(Struct, gc=False):
@@ -38,7 +37,7 @@ class Graph:
     """A barrier's number is its place in `barriers`, after those of earlier updates. If each job
     has `edges` to other batches, the gates come first, in the order of their jobs."""
 
-    def __init__(self, parents: Parents, earlier_barriers: int, edges: int) -> None:
+    def __init__(self, parents: EntryParents, earlier_barriers: int, edges: int) -> None:
         self._edges = edges
         self.start_barrier: int | None = None
         self.barriers: list[PlannedBarrier] = []
@@ -54,12 +53,7 @@ class Graph:
     def next_number(self) -> int:
         return self._base + len(self.barriers)
 
-    def build(self) -> Iterator[None]:
-        for step, _ in enumerate(self._steps(), start=1):
-            if step % ITEMS_PER_STEP == 0:
-                yield
-
-    def _steps(self) -> Iterator[object]:
+    def build(self) -> Iterator[object]:
         parents = self._parents
         yield from parents.index_names()
         for index in range(len(self._entries)) if self._edges else parents.afters:
@@ -139,7 +133,7 @@ class Graph:
             raise invalid(field, f"the batch lacks some of these ranks of the array {parent.name}")
 
     def _feed(self, index: int, job: int | None, feeds: list[int]) -> int:
-        """From one job of an entry, or from all. Gives how many barriers that now feeds."""
+        """Have one job of an entry, or all, feed these barriers. Gives how many it now feeds."""
         if job is None or self._entries[index].count == 1:
             known, key = self.entry_feeds, index
         else:

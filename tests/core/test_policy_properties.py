@@ -10,7 +10,7 @@ import pytest
 from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel, transitions
 from fairq.core.scheduling.estimates import Estimates
-from fairq.core.state import lookahead, prefetch
+from fairq.core.state import prefetch
 from fairq.model.projects import lineage
 from fairq.model.records import Freeze
 from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
@@ -149,6 +149,8 @@ def is_past_a_cap(s, attempt):
 
 
 def assert_nothing_waits_beside_idle_room(s):
+    if s.cluster.next_pass_due == s.cluster.now:  # The next pass follows at once.
+        return
     cases = {(line, job.memory, job.timeout): job for line, job in ready_jobs(s)}
     for (line, *_), job in cases.items():
         roomy = [i for i in s.cluster.instances.values() if has_room(i, line, job, s.cluster.now)]
@@ -192,7 +194,7 @@ def decisions(seed):
         s.add_project(name, parent=parent)
     # With small windows, the search of a line goes to the store, and is cut short.
     sizes = {"FIRST_READ": 2, "SMALLEST_READ": 2, "LARGEST_READ": random.choice([3, 256])}
-    with patch.multiple(prefetch, **sizes), patch.object(lookahead, "READS_PER_PASS", 2):
+    with patch.multiple(prefetch, **sizes), patch.object(prefetch, "READS_PER_PASS", 2):
         for number, event in enumerate(["join", "join", *random.choices(EVENTS, k=80)]):
             happen(s, random, event, number)
             s.schedule()  # This also checks that nothing is over-committed.
@@ -213,6 +215,10 @@ def decisions(seed):
 )
 def test_the_promises_hold(first):
     assert sum(any(decisions(seed)) for seed in range(first, first + 30)) > 25
+
+
+def test_a_pass_follows_when_preemption_displaces_a_gangs_reservation():
+    assert any(decisions(605))
 
 
 def test_the_same_events_give_the_same_decisions():

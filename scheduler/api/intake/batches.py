@@ -24,8 +24,8 @@ from ...submission.plan import NEW_BATCH, Extent, Plan
 from ...submission.requirements import resize_of
 from ...submission.retry import Selection
 from ..http import Actor, Call, Owner, Services, streaming
-from ..http.admission_hook import apply_hook
 from . import earlier
+from .hook import apply_hook
 
 MANY_ENTRIES = 10_000
 
@@ -57,12 +57,12 @@ async def _plan(
     _check_access(actor, plan.project)
     actor.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
-        await stepwise(plan.build(), at_once=1)
+        await stepwise(plan.build())
         await check_parents(actor, spec.depends_on, plan.n_jobs)
         if size_of(plan) > CHUNK_ROWS:  # It should not be linked and written only to be refused.
             ask_admission(actor, plan)
         named = await named_jobs(actor.services.database, batch_id, plan)
-        await stepwise(plan.link(named), at_once=1)
+        await stepwise(plan.link(named))
     return plan
 
 
@@ -105,7 +105,7 @@ async def plan_batch(actor: Actor, spec: BatchSpec, owner: str) -> Plan:
 
 
 async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
-    """As if that user had submitted it, for a schedule of theirs."""
+    """Plan a schedule's batch as if its owner had submitted it."""
     caller = await services.directory.user(user)
     if caller is None:
         raise not_found(f"user {user}")
@@ -113,7 +113,7 @@ async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
 
 
 async def plan_submission(call: Call, spec: BatchSpec) -> tuple[Plan, Selection | None]:
-    """For one that resumes a batch, it also gives the jobs that are left to run."""
+    """If the batch resumes another, this also gives the jobs that are left to run."""
     if not spec.resume:
         return await plan_batch(call, spec, call.caller.name), None
     old = await call.owner_of(spec.resume)

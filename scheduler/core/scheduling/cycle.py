@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from ..instances import quarantine
 from ..jobs import transitions
 from ..state import Attempt, Cluster, Pool, gate, prefetch
-from ..state.lookahead import Lookahead
-from ..state.prefetch import Reads
+from ..state.prefetch import Lookahead, Reads
 from ..state.ready import Queue
 from . import preemption, search, starvation
 from .backfill import Backfill
@@ -38,7 +37,9 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
 
 def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     shared = (pool for pool in cluster.pools.values() if not pool.settings.private)
-    pools = [pool for pool in shared if pool.shares.accounts and not gate.of_pool(cluster, pool)]
+    # During maintenance no job fits, but the pass still keeps the order and reservations current.
+    open_pools = (pool for pool in shared if gate.of_pool(cluster, pool) in (None, "maintenance"))
+    pools = [pool for pool in open_pools if pool.shares.accounts]
     for pool in pools:
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = 0

@@ -18,7 +18,7 @@ from ...model.views import JobState, Signalled
 from ...runtime.fairness import paced
 from ..turn import Turn
 from .batches import reopen
-from .lookups import attributes_of, ended_batch, job_of, view_of
+from .common import attributes_of, ended_batch, job_of, view_of
 
 # Each update leaves lines behind. They are bounded by the jobs, which have their own limits.
 LINES_PER_JOB, SPARE_LINES = 10, 1_000
@@ -111,7 +111,7 @@ async def release(turn: Turn, user: str, change: requests.Release) -> Answer:
 
 
 async def _release_ended(turn: Turn, batch_id: int) -> None:
-    """So that the jobs which it is given later are not held."""
+    """Clear the hold of a complete batch, so that jobs which are added later can run."""
     [row] = await turn.ledger.transaction.read("bare_batches_by_id", ids=[batch_id])
     record = turn.changes.amended_batches[batch_id] = records.batch_record(row)
     assert record.conditions
