@@ -96,7 +96,8 @@ class Ledger:
         """The edges that have one of these keys as their waiter, or as their parent."""
         await self._write_edges()
         cursor = dict(zip(("key", "waiter", "number"), after, strict=True))
-        rows = await self.transaction.read(f"edges_by_{side}", ids=keys, **cursor, limit=limit)
+        query = "edges_by_waiter" if side == "waiter" else "edges_by_parent"
+        rows = await self.transaction.read(query, ids=keys, **cursor, limit=limit)
         return list(starmap(Edge, rows))
 
     async def ended_batches(self, ids: list[int]) -> dict[int, str]:

@@ -6,7 +6,7 @@ from ..core import admission
 from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimate, Estimates
-from ..core.state import Attempt, Cluster, Instance, Pool
+from ..core.state import Attempt, Cluster, Instance, Pool, gate
 from ..model import STRIDE, AttemptId, Problem, format_time, not_found, split_key
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading
@@ -60,7 +60,10 @@ class ClusterView:
         return cores(self._pool(pool).fleet.total[CPU])
 
     def shares(self, name: str) -> Shares:
-        users = allocation.shares(self._pool(name), self._now)
+        cluster = self._cluster
+        lines = cluster.lines.values() if any(p.is_held for p in cluster.projects.values()) else ()
+        held = (line for line in lines if line.pool == name and gate.of_line(line) == "budget")
+        users = allocation.shares(self._pool(name), self._now, held)
         projects = allocation.of_projects(users, self._cluster.projects)
         return Shares(name, self.cores(name), users, projects)
 

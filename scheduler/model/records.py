@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .resources import Resources
 from .settings import PoolSettings
-from .specs import Dependency, Notice, Outcome
+from .specs import Dependency, DependencyKind, Notice
 from .states import PROCESSES, EndReason
 
 
@@ -136,7 +136,7 @@ class Edge(NamedTuple):
     waiter: int
     number: int
     parent: int
-    on: Outcome
+    on: DependencyKind
     barrier: int | None = None
 
 

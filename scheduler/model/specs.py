@@ -277,7 +277,7 @@ def is_sif(image: str | None) -> bool:
     return bool(image and image.startswith("/"))
 
 
-Outcome = Literal["success", "failure", "any", "start"]
+DependencyKind = Literal["success", "failure", "any", "start"]
 
 
 class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
@@ -285,7 +285,7 @@ class Dependency(Struct, forbid_unknown_fields=True, frozen=True):
     once none of it waits. With `each`, job N waits only for that batch's job N + `offset`."""
 
     batch: BatchId
-    on: Outcome = "success"
+    on: DependencyKind = "success"
     job: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
     each: bool = False
     offset: Annotated[int, Meta(ge=0, le=limits.MOST_JOBS)] = 0

@@ -1,8 +1,9 @@
 """What each account would hold if cores could be divided freely and history were level."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
+from itertools import chain
 from operator import add
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ from ...model.resources import CPU, Resources
 from ...model.states import READY
 from ...model.views import ProjectShareView, ShareView
 from ..shares import Account, Project, ShareNode, ShareTree
-from ..state import Pool, pruned
+from ..state import Line, Pool, pruned
 from ..state.prefetch import known_sizes
 
 SEARCH_STEPS = 30
@@ -27,11 +28,13 @@ class _Want(NamedTuple):
     cpu: float
 
 
-def shares(pool: Pool, now: int) -> list[ShareView]:
+def shares(pool: Pool, now: int, held: Iterable[Line] = ()) -> list[ShareView]:
+    """The `held` lines are in no queue, and so get no share, but still show as ready."""
     asked = {account: Resources(account.held) for account in pool.shares.accounts.values()}
     ready, could_run = Counter[Account](), pruned(pool.fleet.could_run)
-    for line, queue, startable in pool.ready.startable():
+    for line in chain(pool.ready.queue_of, held):
         ready[line.account] += line.counts[READY] * line.traits.cpu * line.traits.nodes
+    for line, queue, startable in pool.ready.startable():
         if could_run(queue.floor):
             asked[line.account].add(next(known_sizes(line)).total, startable)
     wants = {a: _Want(total, _allowed(a, total)) for a, total in asked.items() if total[CPU]}
