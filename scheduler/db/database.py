@@ -122,10 +122,6 @@ class Database(Reader):
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
         """Commits durably at the end, or rolls back on an exception."""
 
-    @abstractmethod
-    async def explain(self, query: str, /, **params: Any) -> list[str]:
-        """The steps of a query's plan, in the database's own words."""
-
     @asynccontextmanager
     async def turn_at(self, connections: FairSemaphore) -> AsyncIterator[None]:
         try:

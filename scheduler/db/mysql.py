@@ -232,12 +232,6 @@ class MySQL(Database):
         async with self._cursor(*self._readers) as cursor:
             return await _MySQLTransaction(self, cursor).read(query, **params)
 
-    async def explain(self, query: str, /, **params: Any) -> list[str]:
-        async with self._cursor(*self._readers) as cursor:
-            sql = f"EXPLAIN FORMAT=TRADITIONAL {_sql(query, params)}"
-            steps = named(cursor, await _MySQLTransaction(self, cursor).fetch(query, sql))
-        return [f"{s.table} type={s.type} key={s.key} {s.Extra}" for s in steps]
-
 
 class _MySQLTransaction(Transaction):
     """Begins at its first write: under READ COMMITTED, reads before that are no different.

@@ -1,6 +1,6 @@
 """From a --db URL to a database."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -30,10 +30,14 @@ async def connect(url: str, lease: float = LONG_LEASE_SECONDS) -> AsyncIterator[
 
 
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
-    """For its only user, and up to date."""
+async def open_database(
+    url: str, check: Callable[[Database], Awaitable[None]] | None = None
+) -> AsyncIterator[Database]:
+    """Take the lead, and migrate it. If `check` raises, it is left as it was."""
     async with connect(url) as database:
         if not await database.take_lead():
             raise StoreError(f"another fairq server is using {database.name}")
+        if check:
+            await check(database)
         await migrate(database)
         yield database

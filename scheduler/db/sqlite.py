@@ -189,13 +189,8 @@ class SQLite(Database):
             raise
 
     async def read(self, query: str, /, **params: Any) -> Sequence[Row]:
-        return await self._read(query, _sql(query, slots=slots_of(params)), params)
+        sql = _sql(query, slots=slots_of(params))
 
-    async def explain(self, query: str, /, **params: Any) -> list[str]:
-        sql = f"EXPLAIN QUERY PLAN {_sql(query, slots=slots_of(params))}"
-        return [row.detail for row in await self._read(query, sql, params)]
-
-    async def _read(self, query: str, sql: str, params: Params) -> Sequence[Row]:
         def in_thread() -> list[Row]:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self._connect()

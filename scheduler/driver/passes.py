@@ -1,16 +1,17 @@
 """The bounded steps of a turn. Each reads what the core asks for, and lets it decide."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..core.autoscaling import private
 from ..core.instances import lifecycle
 from ..core.jobs import barriers, dependencies, sweeps, transitions
+from ..core.round_robin import RoundRobin
 from ..core.scheduling import cycle
-from ..core.state import Cluster, Line
+from ..core.state import Line
 from ..core.state.prefetch import Reads
 from ..model.messages import Dismissed, Hello, Leaving, Paused, Rejected, Results, Welcome
-from ..model.records import Edge, Job
+from ..model.records import Edge
 from ..model.states import READY
 from .links import Link
 from .turn import Turn
@@ -130,18 +131,16 @@ async def read_for(turn: Turn, deciding: Iterator[Reads]) -> None:
 
 
 async def cancel_waiting(turn: Turn) -> None:
-    await _sweep(turn, sweeps.take_cancelled(turn.cluster, CANCELS_PER_TURN), sweeps.cancel_slice)
+    await _sweep(turn, turn.cluster.cancelled_lines, CANCELS_PER_TURN)
 
 
 async def move_updated(turn: Turn) -> None:
     if turn.cluster.has_jobs_to_move:
-        await _sweep(turn, sweeps.take_updated(turn.cluster, MOVES_PER_TURN), sweeps.update_slice)
+        await _sweep(turn, turn.cluster.updated_lines, MOVES_PER_TURN)
 
 
-async def _sweep(
-    turn: Turn, slices: list[sweeps.Slice], deal_with: Callable[[Cluster, Line, list[Job]], None]
-) -> None:
-    wanted = [(line.key, state, 0, count) for line, state, count in slices]
-    jobs = await turn.ledger.jobs_of_lines(wanted)
+async def _sweep(turn: Turn, waiting: RoundRobin[Line], budget: int) -> None:
+    slices = sweeps.take(waiting, budget)
+    jobs = await turn.ledger.jobs_of_lines([(line.key, state, 0, n) for line, state, n in slices])
     for line, _, _ in slices:
-        deal_with(turn.cluster, line, jobs[line.key])
+        sweeps.sweep(turn.cluster, waiting, line, jobs[line.key])

@@ -8,7 +8,6 @@ from . import limits
 from .decoding import convert
 from .keys import MAX_BATCH_ID, MOST_NODES
 from .maintenance import Moment
-from .quantities import parse_duration
 from .resources import BUILT_IN
 
 
@@ -252,12 +251,6 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     def size(self) -> int:
         """The size of the whole array, of which this may be only a part."""
         return self.array_size or self.count
-
-    @property
-    def timeout_seconds(self) -> float | None:
-        """The first of a list."""
-        first = self.timeout[0] if isinstance(self.timeout, list) else self.timeout
-        return None if first is None else parse_duration(first) / 1000
 
     @property
     def hail_pool(self) -> str:

@@ -4,14 +4,12 @@ import os
 import shutil
 import tempfile
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
-from ..db.copying import check_unused, copy_database
 from ..db.database import Database, StoreError
-from ..db.migrations import migrate
+from ..db.migrations import newest_version
 from ..db.opening import connect, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
@@ -91,7 +89,10 @@ async def restore(site: ServerData, backup: Path) -> Moved:
     with tempfile.TemporaryDirectory(dir=site.directory) as scratch:
         # An older backup is migrated, and that must not change it.
         copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
-        async with _open(site.db, _check_is_empty) as target, open_database(copied) as source:
+        async with (
+            open_database(site.db, _check_is_empty) as target,
+            open_database(copied) as source,
+        ):
             # The jobs that ran at the backup are to run again, so they must not block the start.
             await store_protocol(source)
             place = Storage(site.directory, site.storage)
@@ -106,21 +107,10 @@ async def restore(site: ServerData, backup: Path) -> Moved:
 
 async def copy_db(site: ServerData, to: str) -> Moved:
     async with (
-        _open(site.existing_db(), check_running_jobs) as source,
-        _open(to, _check_is_empty) as target,
+        open_database(site.existing_db(), check_running_jobs) as source,
+        open_database(to, _check_is_empty) as target,
     ):
         return Moved(await copy_database(source, target))
-
-
-@asynccontextmanager
-async def _open(url: str, check: Callable[[Database], Awaitable[None]]) -> AsyncIterator[Database]:
-    """Like `open_database`, but a database that fails the check is left unmigrated."""
-    async with connect(url) as database:
-        if not await database.take_lead():
-            raise StoreError(f"another fairq server is using {database.name}")
-        await check(database)
-        await migrate(database)
-        yield database
 
 
 async def _check_is_empty(database: Database) -> None:
@@ -155,3 +145,26 @@ async def _reconcile_storage(database: Database, storage: Storage) -> None:
             for (job, attempt), name in logs.items():
                 if attempt_of_log(attempt) > known.get(job, 0):
                     store.remove_some(join(root, f"{directory}/{name}"))
+
+
+async def check_unused(database: Database) -> None:
+    if await database.read_one("sequences") != (0, 0):
+        raise StoreError(f"database {database.name} has been used: copy into an empty one")
+
+
+async def copy_database(source: Database, target: Database) -> dict[str, int]:
+    """As the source stood at one moment, and all or nothing. Gives the rows of each table."""
+    [(version,)] = await source.read("schema_version")
+    if version != newest_version():
+        cause = f"has schema version {version}, and this fairq has {newest_version()}"
+        raise StoreError(f"database {source.name} {cause}: use the fairq that its server runs")
+    await check_unused(target)
+    counts: dict[str, int] = {}
+    async with target.transaction() as transaction, aclosing(source.dump()) as slices:
+        await transaction.write("lock_sequences", requests=0)
+        async for table, columns, rows in slices:
+            if table not in counts:
+                await transaction.run_ddl(f"DELETE FROM {table}")
+            await transaction.load(table, columns, rows)
+            counts[table] = counts.get(table, 0) + len(rows)
+    return counts

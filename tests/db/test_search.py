@@ -1,6 +1,7 @@
 """Conditions, and the one reader of jobs."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -8,7 +9,7 @@ from fairq.db.search import _JOB_COLUMNS, ALL_KEYS, LISTED, Where, read_jobs
 from fairq.model import make_key
 from fairq.model.requests import Hold
 
-from .test_store import SCAN_OR_SORT
+from .test_store import SCAN_OR_SORT, explain
 
 pytestmark = pytest.mark.every_database
 
@@ -45,7 +46,7 @@ async def test_jobs_are_read_by_span_or_by_key_and_staged_ones_never(rig):
 
 async def test_a_read_goes_by_key_and_joins_only_what_it_needs(rig):
     class Planner:
-        read = staticmethod(rig.database.explain)
+        read = partial(explain, rig.database)
 
     await rig.submit({"count": 6_000})
     worker = rig.worker(cores=200)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from fairq.db import discarding, staging
+from fairq.db import discarding, mysql, sqlite, staging
 from fairq.db.checks import stored_problems
-from fairq.db.database import LONG_SECONDS, StoreError, deadline_of
+from fairq.db.database import LONG_SECONDS, StoreError, deadline_of, named
 from fairq.db.migrations import migrate
 from fairq.db.opening import connect, open_database
-from fairq.db.queries import named_queries
+from fairq.db.queries import named_queries, slots_of
 from fairq.model.keys import make_key
 from fairq.model.limits import LIMITS
 
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.every_database
 KEY = make_key(2, 7)
 PARAMETERS = {
     **dict.fromkeys(("attempts", "losses", "retries", "cause", "remaining", "failed"), 0),
+    **dict.fromkeys(("key", "waiter", "number"), 0),
     **dict.fromkeys(("state", "attempt", "stage", "forced", "finished_at"), 1),
     **dict.fromkeys(("after", "low", "id", "job"), KEY),
     "ids": [KEY, KEY + 1, KEY + 9],
@@ -45,6 +46,10 @@ HOT = [
     "job_spec",
     "attempts_of_job",
     "job_keys_between",
+    "edges_by_waiter",
+    "edges_by_parent",
+    "delete_numbered_edges",
+    "any_edge_to",
 ]
 # Reading an index from its start is no scan when a LIMIT ends it.
 SCAN_OR_SORT = re.compile(
@@ -53,10 +58,25 @@ SCAN_OR_SORT = re.compile(
 )
 
 
+async def explain(database, query, /, **params):
+    """The steps of a query's plan, in the database's own words."""
+    if isinstance(database, sqlite.SQLite):
+        sql = f"EXPLAIN QUERY PLAN {sqlite._sql(query, slots=slots_of(params))}"
+        return [step[-1] for step in database._writer.execute(sql, sqlite._bind(params))]
+    async with database.transaction() as transaction:
+        rows = await transaction.fetch(
+            query, f"EXPLAIN FORMAT=TRADITIONAL {mysql._sql(query, params)}"
+        )
+        steps = named(transaction._cursor, rows)
+    return [f"{s.table} type={s.type} key={s.key} {s.Extra}" for s in steps]
+
+
 async def test_no_hot_query_scans_or_sorts(rig):
     chain = [{"after": [n + 1]} for n in range(1500)]
     for _ in range(3):
         await rig.submit({"count": 1500}, *chain)
+    for _ in range(3):
+        await rig.submit({"count": 1500}, depends_on=[{"batch": 2, "each": True}])
     worker = rig.worker(cores=200)
     await rig.settle()
     worker.end_all()
@@ -64,7 +84,7 @@ async def test_no_hot_query_scans_or_sorts(rig):
 
     async def faults(query):
         names = re.findall(r":(\w+)", named_queries()[query])
-        plan = await rig.database.explain(query, **{name: PARAMETERS[name] for name in names})
+        plan = await explain(rig.database, query, **{name: PARAMETERS[name] for name in names})
         assert plan
         return [step for step in plan if SCAN_OR_SORT.search(step)]
 

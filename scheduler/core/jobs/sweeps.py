@@ -1,7 +1,7 @@
 """Finishing off cancels and updates, a fair slice for each user at a time."""
 
 from ...model.records import Job
-from ...model.states import BACKOFF, PENDING, READY, UNPLACED, WAITING, count_in
+from ...model.states import BACKOFF, PENDING, READY, WAITING, count_in
 from ..round_robin import RoundRobin
 from ..state import Cluster, Line
 from . import moves, transitions
@@ -13,45 +13,35 @@ Slice = tuple[Line, int, int]
 """Which jobs to read: a line, a state, and how many."""
 
 
-def _take(waiting: RoundRobin[Line], states: tuple[int, ...], budget: int) -> list[Slice]:
+def take(waiting: RoundRobin[Line], budget: int) -> list[Slice]:
+    """A fair slice of the jobs that wait in cancelled lines, or in updated ones."""
     share = max(SMALLEST_SLICE, budget // max(1, waiting.owners))
-    slices = []
+    slices: dict[Line, Slice] = {}
     while budget > 0 and waiting:
         line = waiting.take()
         budget -= 1
-        for state in states:
+        for state in _states_to_sweep(line):
             if count := min(share, line.counts[state]):
-                slices.append((line, state, count))
+                slices[line] = line, state, count
                 budget -= count
                 break
-    return slices
+    return list(slices.values())
 
 
-def take_cancelled(cluster: Cluster, budget: int) -> list[Slice]:
-    return _take(cluster.cancelled_lines, WAITING[::-1], budget)
+def _states_to_sweep(line: Line) -> tuple[int, ...]:
+    """An update leaves a Creating job to its private pool, which lets go of its instance first."""
+    return WAITING[::-1] if line.cancel_cause else (READY, BACKOFF, PENDING)
 
 
-def take_updated(cluster: Cluster, budget: int) -> list[Slice]:
-    slices = _take(cluster.updated_lines, (READY, BACKOFF, PENDING), budget)
-    return [each for each in slices if not each[0].cancel_cause]
-
-
-def update_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
+def sweep(cluster: Cluster, waiting: RoundRobin[Line], line: Line, jobs: list[Job]) -> None:
     to = cluster.latest(line)
     for job in jobs:
         if to.cancel_cause:
             transitions.cancel_job(cluster, job, to.cancel_cause)
         else:
             moves.transfer(cluster, job, to)
-    if count_in(UNPLACED, line.counts):
-        cluster.updated_lines.add(line.batch.user.name, line)
-
-
-def cancel_slice(cluster: Cluster, line: Line, jobs: list[Job]) -> None:
-    for job in jobs:
-        transitions.cancel_job(cluster, job, line.cancel_cause)
-    if count_in(WAITING, line.counts):
-        cluster.cancelled_lines.add(line.batch.user.name, line)
+    if count_in(_states_to_sweep(line), line.counts):
+        waiting.add(line.batch.user.name, line)
 
 
 def stop_cancelled(cluster: Cluster, budget: int) -> None:
