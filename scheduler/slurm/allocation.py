@@ -13,10 +13,10 @@ from ..text.indices import Indices
 from . import dependencies, environment, units
 from .job_options import invalid, number
 from .jobs import as_attributes, own_login
-from .nodes import Inventory, Rejection, invalid_partition
+from .nodes import Inventory, invalid_partition
 from .options import Options, listed
 from .shape import UNAVAILABLE, Shape
-from .talking import CLUSTER, Refusal, say, warn_ignored
+from .talking import CLUSTER, Rejection, say, warn_ignored
 
 # Only the tasks that srun starts have this variable.
 OF_A_STEP = "SLURM_STEP_ID"
@@ -50,7 +50,7 @@ class Allocation:
     def __init__(
         self, options: Options, server: Transport, name: str, indices: Indices | None = None
     ) -> None:
-        self._options, self._server = options, server
+        self.options, self.server = options, server
         self.name = options.get("job-name") or name
         directory = os.path.join(current_directory(), options.get("chdir", ""))
         self.directory = directory.removesuffix("/") or "/"
@@ -80,7 +80,7 @@ class Allocation:
             self.batch["attributes"] |= as_attributes(name, value.encode(errors="replace").decode())
 
     def _add_time(self) -> None:
-        options = self._options
+        options = self.options
         try:
             limit = self.job["timeout"] = units.parse_limit(options.get("time", "0"))
         except ValueError:
@@ -101,7 +101,7 @@ class Allocation:
         self.job["signal"] |= signal_targets(to_script="B" in (match[1] or ""))
 
     def _add_conditions(self, indices: Indices | None) -> None:
-        options, batch = self._options, self.batch
+        options, batch = self.options, self.batch
         batch["held"] = "hold" in options
         if "nice" in options:
             nice = number(options, "nice", -(10**9)) if options["nice"] else 100
@@ -112,7 +112,7 @@ class Allocation:
             except ValueError:
                 raise invalid("begin") from None
         if options.get("dependency"):
-            batch |= dependencies.fields_for(options["dependency"], self._server, indices)
+            batch |= dependencies.fields_for(options["dependency"], self.server, indices)
         if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
         if options.get("kill-on-invalid-dep", "").lower() != "yes":
@@ -128,7 +128,7 @@ class Allocation:
         return dict.fromkeys((OPENMP[0], *OTHER_THREADS), str(max(1, self.shape.cpus[0] // tasks)))
 
     def _variables(self) -> environment.Variables:
-        options, shape = self._options, self.shape
+        options, shape = self.options, self.shape
         room = [max(1, cpus // shape.cpus_per_task) for cpus in shape.cpus]
         variables: Json = {
             "CLUSTER_NAME": CLUSTER,
@@ -160,7 +160,7 @@ class Allocation:
 
     def send(self, path: str = "/batches") -> Json:
         try:
-            return self._server.change("POST", path, self.batch)
+            return self.server.change("POST", path, self.batch)
         except Problem as problem:
             if problem.detail.startswith("jobs[0].pool"):
                 raise invalid_partition(self.job["pool"]) from None
@@ -182,10 +182,6 @@ def literal(path: str) -> str:
 def signal_targets(to_script: bool) -> Json:
     """Slurm signals the script alone, or else only what srun has started."""
     return {"to": "command"} if to_script else {"to": "all", "having": OF_A_STEP}
-
-
-def failure(rejection: Rejection, what: str) -> Refusal:
-    return Refusal(*rejection.details, f"{what}: {rejection.reason}")
 
 
 def _shape_in_any(options: Options, cluster: Inventory) -> Shape:

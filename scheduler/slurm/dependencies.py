@@ -6,8 +6,8 @@ from ..client.transport import Json, Transport
 from ..model import Problem
 from ..text.indices import Indices
 from .jobs import DEPENDENCIES, JobId, indices_of
-from .nodes import Rejection
 from .options import unsupported
+from .talking import Rejection
 
 PROBLEM = "Job dependency problem"
 

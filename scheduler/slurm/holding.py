@@ -17,13 +17,12 @@ from ..client import console
 from ..client.login import current_login
 from ..client.own_process import current_directory, own_umask
 from ..client.sessions import BrokenOff, execute, open_session
-from ..client.transport import WAIT_SECONDS, Json
+from ..client.transport import WAIT_SECONDS, Json, Transport
 from ..model import Problem
 from ..model.sessions import Data, SessionSpec
-from .allocation import Allocation, failure
+from .allocation import Allocation
 from .environment import HANDED_OVER, exported_variables
 from .job_options import number
-from .nodes import Rejection
 from .options import Options
 from .talking import Controller, Refusal, say
 
@@ -33,16 +32,13 @@ MOMENT_SECONDS = 1
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def acquire(allocation: Allocation, server: Controller, options: Options, what: str) -> Json:
-    """Submit the allocation, and return its job once it runs. `what` begins any refusal."""
-    try:
-        batch_id = allocation.send()["id"]
-    except Rejection as rejection:
-        raise failure(rejection, what) from None
+def acquire(allocation: Allocation) -> Json:
+    """Submit the allocation, and return its job once it runs."""
+    server, batch_id = allocation.server, allocation.send()["id"]
     for each in _ENDING:
         signal.signal(each, signal.default_int_handler)
     try:
-        return _wait(server, batch_id, options)
+        return _wait(server, batch_id, allocation.options)
     except BaseException as ending:
         server.reconnect()
         server.change("POST", f"/batches/{batch_id}/cancel")
@@ -51,7 +47,7 @@ def acquire(allocation: Allocation, server: Controller, options: Options, what: 
         raise
 
 
-def _wait(server: Controller, batch_id: int, options: Options) -> Json:
+def _wait(server: Transport, batch_id: int, options: Options) -> Json:
     path, is_quiet = f"/batches/{batch_id}/jobs/1", "quiet" in options
     patience = float("inf")
     if "immediate" in options:
@@ -99,9 +95,8 @@ def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
     server = Controller()
     server.wait(job["batch_id"], WAIT_SECONDS)
     if code is None:
-        raise Refusal(
-            f"job {job['batch_id']} has ended: {server.get(path)['error'] or trouble}", code=143
-        )
+        cause = server.get(path)["error"] or trouble
+        raise Refusal(f"job {job['batch_id']} has ended: {cause}", code=143)
     return code
 
 

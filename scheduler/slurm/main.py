@@ -1,4 +1,4 @@
-"""Runs one of the commands."""
+"""Runs one of Slurm's commands, and prints its errors as Slurm would."""
 
 import gc
 import os
@@ -9,24 +9,33 @@ from typing import NoReturn
 
 from ..model import FairqError, describe_error
 from ..text.terminal import visible
-from .talking import Refusal, say
+from .talking import Refusal, Rejection, say
+
+# Each command that submits a job has its own words before the reason for a rejection.
+_REJECTED = {
+    "sbatch": "Batch job submission failed: ",
+    "srun": "Unable to allocate resources: ",
+    "salloc": "Job submit/allocate failed: ",
+}
 
 
 def main(name: str) -> NoReturn:
     try:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        gc.disable()  # Imports make no garbage, and looking for it is a twentieth of our time.
+        gc.disable()  # Imports make no garbage, and collecting would take 5% of the run.
         command = import_module(f".commands.{name}", __package__)
         gc.freeze()
         gc.enable()
         code = command.main(sys.argv[1:])
         sys.stdout.flush()
-        os._exit(code)  # Python's own clean-up would be a tenth.
+        os._exit(code)  # Python's own clean-up would take a tenth of the run.
     except Refusal as refusal:
-        for line in refusal.lines:
+        *details, reason = refusal.lines
+        heading = _REJECTED.get(name, "") if isinstance(refusal, Rejection) else ""
+        for line in (*details, heading + reason):
             print(visible(line), file=sys.stderr) if refusal.is_bare else say(f"error: {line}")
         code = refusal.code
-    except BrokenPipeError:  # As under `head`.
+    except BrokenPipeError:  # The reader has gone, as `head` does.
         os._exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT

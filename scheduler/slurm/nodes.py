@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 
 from ..client.transport import Json, Transport
-from .talking import Refusal
+from .talking import Rejection
 
 _FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
 
@@ -129,14 +129,6 @@ class Inventory:
                 "resources": size.get("resources", {}),
             }
         ]
-
-
-class Rejection(Refusal):
-    """A job is refused. `reason` is in Slurm's words, and `details` are printed before it."""
-
-    def __init__(self, reason: str, *details: str) -> None:
-        super().__init__(*details, reason)
-        self.reason, self.details = reason, details
 
 
 def invalid_partition(name: str) -> Rejection:

@@ -12,9 +12,8 @@ from . import patterns
 from .allocation import Allocation
 from .job_options import SBATCH
 from .jobs import own_login
-from .nodes import Rejection
 from .options import Options, unsupported
-from .talking import Refusal, command_name, say
+from .talking import Refusal, Rejection, command_name, say
 
 _PIECE = re.compile(r"""(\s+)|(#.*)|\\(.)|"([^"]*)"|'([^']*)'|([^\s"'\\#]+)|(.)""")
 # Slurm takes these for comments, and the job would run without what its author asked for.

@@ -13,9 +13,9 @@ from ..text import hostlist
 from ..text.reading import read_text
 from . import nodes, units
 from .job_options import MEMORY, invalid, number
-from .nodes import Inventory, Rejection
+from .nodes import Inventory
 from .options import Options, listed, unsupported
-from .talking import Refusal, say
+from .talking import Refusal, Rejection, say
 
 UNAVAILABLE = "Requested node configuration is not available"
 INVALID_GRES = "Invalid generic resource (gres) specification"

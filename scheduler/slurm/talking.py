@@ -23,6 +23,13 @@ class Refusal(FairqError):
         self.lines, self.code, self.is_bare = lines, code, is_bare
 
 
+class Rejection(Refusal):
+    """A job is refused. `reason` is in Slurm's words, and `details` are printed before it."""
+
+    def __init__(self, reason: str, *details: str) -> None:
+        super().__init__(*details, reason)
+
+
 def command_name() -> str:
     return os.path.basename(sys.argv[0])
 

@@ -8,17 +8,14 @@ from contextlib import suppress
 from ...client.transport import Json
 from ...text import hostlist
 from .. import holding
-from ..allocation import Allocation, failure
+from ..allocation import Allocation
 from ..environment import own_variables
 from ..job_options import SALLOC, from_variables, merged
-from ..nodes import Rejection
 from ..talking import Controller, say
 
-FAILED = "Job submit/allocate failed"
 
-
-def _variables(allocation: Allocation, job: Json, server: Controller) -> dict[str, str]:
-    [part] = server.get("/queue", batch=job["batch_id"])["parts"]
+def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
+    [part] = allocation.server.get("/queue", batch=job["batch_id"])["parts"]
     hosts = hostlist.compress(part["jobs"][0]["attempt"]["hosts"])
     variables = own_variables() | allocation.variables | {"SLURM_JOB_PARTITION": job["pool"]}
     variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), str(job["batch_id"]))
@@ -47,27 +44,20 @@ async def _run(command: list[str], variables: dict[str, str]) -> int:
 def main(words: list[str]) -> int:
     given, command = SALLOC.read(words, stops=True)
     SALLOC.answer_help(given)
-    options, server = merged(SALLOC, from_variables("SALLOC_", SALLOC), given), Controller()
+    options = merged(SALLOC, from_variables("SALLOC_", SALLOC), given)
     is_left, tell = "no-shell" in options, say if "quiet" not in options else lambda _: None
-    try:
-        allocation = Allocation(options, server, "no-shell" if is_left else "interactive")
-    except Rejection as rejection:
-        raise failure(rejection, FAILED) from None
+    allocation = Allocation(options, Controller(), "no-shell" if is_left else "interactive")
     allocation.note(kind="allocation", once="1")
-    allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
     if is_left:
-        allocation.job |= {
-            "command": "while :; do sleep 3600; done",
-            "stdin": None,
-            "max_attempts": 1,
-        }
-    job = holding.acquire(allocation, server, options, FAILED)
+        allocation.job |= {"command": "while :; do sleep 3600; done", "max_attempts": 1}
+    else:
+        allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
+    job = holding.acquire(allocation)
     tell(f"Granted job allocation {job['batch_id']}")
     if is_left:
         return 0
-    variables = _variables(allocation, job, server)
-    code = holding.hold_for(
-        job, lambda: _run(command or [os.environ.get("SHELL", "/bin/sh")], variables)
-    )
+    command = command or [os.environ.get("SHELL", "/bin/sh")]
+    variables = _variables(allocation, job)
+    code = holding.hold_for(job, lambda: _run(command, variables))
     tell(f"Relinquishing job allocation {job['batch_id']}")
     return code

@@ -6,10 +6,9 @@ import sys
 import time
 
 from ...client.transport import Transport
-from ..allocation import Allocation, failure
+from ..allocation import Allocation
 from ..job_options import SBATCH, from_variables, merged
 from ..jobs import JobId, find
-from ..nodes import Rejection
 from ..options import Options, unsupported
 from ..scripts import allocation_for, decode_script, options_in
 from ..talking import CLUSTER, Controller, Refusal, say
@@ -80,7 +79,7 @@ def _warn_of_missing_directories(allocation: Allocation) -> None:
             say(f"warning: the job will fail unless {directory} exists when it starts")
 
 
-def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Transport]:
+def _allocation(given: Options, words: list[str]) -> Allocation:
     if words[:1] == [":"]:
         raise unsupported("heterogeneous jobs")
     variables, path = from_variables("SBATCH_", SBATCH), _located(words[0]) if words else None
@@ -94,11 +93,7 @@ def _prepare(given: Options, words: list[str]) -> tuple[Options, Allocation, Tra
             raise unsupported("--wrap as a directive")
     options = merged(SBATCH, directives, variables, given)
     _warn_of_login_shell(script)
-    return (
-        options,
-        allocation_for(script, path, words[1:], options, server := Controller()),
-        server,
-    )
+    return allocation_for(script, path, words[1:], options, Controller())
 
 
 def _exit_code(server: Transport, batch_id: int) -> int:
@@ -112,22 +107,18 @@ def _exit_code(server: Transport, batch_id: int) -> int:
 def main(words: list[str]) -> int:
     given, words = SBATCH.read(words, stops=True)
     SBATCH.answer_help(given)
-    try:
-        options, allocation, server = _prepare(given, words)
-        if "test-only" in options:
-            allocation.send("/batches/check")
-            size = f"{sum(allocation.shape.cpus)} processors in partition {allocation.job['pool']}"
-            say(f"Job 0 to start at {format_moment(time.time(), '')} at the earliest, using {size}")
-            return 0
-        batch_id = allocation.send()["id"]
-        _warn_of_missing_directories(allocation)
-    except Rejection as rejection:
-        raise failure(rejection, "Batch job submission failed") from None
+    allocation = _allocation(given, words)
+    options = allocation.options
+    if "test-only" in options:
+        allocation.send("/batches/check")
+        size = f"{sum(allocation.shape.cpus)} processors in partition {allocation.job['pool']}"
+        say(f"Job 0 to start at {format_moment(time.time(), '')} at the earliest, using {size}")
+        return 0
+    batch_id = allocation.send()["id"]
+    _warn_of_missing_directories(allocation)
     if "parsable" in options:
         print(f"{batch_id}{f';{CLUSTER}' * ('clusters' in options)}", flush=True)
     elif "quiet" not in options:
-        print(
-            f"Submitted batch job {batch_id}{f' on cluster {CLUSTER}' * ('clusters' in options)}",
-            flush=True,
-        )
-    return _exit_code(server, batch_id) if "wait" in options else 0
+        where = f" on cluster {CLUSTER}" if "clusters" in options else ""
+        print(f"Submitted batch job {batch_id}{where}", flush=True)
+    return _exit_code(allocation.server, batch_id) if "wait" in options else 0

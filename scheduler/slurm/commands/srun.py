@@ -9,7 +9,6 @@ from ..jobs import JobId
 from ..options import Options, unsupported
 from ..talking import CLUSTER, Controller, Refusal, say
 
-NO_ALLOCATION = "Unable to allocate resources"
 # This is set in a job that a lone srun has submitted, whose one step gets all of it.
 _WHOLE = "FAIRQ_STEP_IS_WHOLE"
 _OF_THE_JOB = (
@@ -54,24 +53,20 @@ def _take_over(name: str) -> None:
 
 def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> int:
     from .. import holding
-    from ..allocation import Allocation, failure
-    from ..nodes import Rejection
+    from ..allocation import Allocation
     from ..steps.layout import check_mpi
 
-    options, server = _options(given, is_step=False), Controller()
-    try:
-        allocation = Allocation(options, server, os.path.basename(command[0]))
-        check_mpi(options, command, sum(allocation.shape.tasks))
-        allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
-        allocation.job["exported"] |= {_WHOLE: "1"}
-        allocation.note(kind="step", once="1", command=" ".join(command)[:4096])
-        if "test-only" in options:
-            allocation.send("/batches/check")
-            say(f"Job 0 would use {sum(allocation.shape.cpus)} processors")
-            return 0
-    except Rejection as rejection:
-        raise failure(rejection, NO_ALLOCATION) from None
-    job = holding.acquire(allocation, server, options, NO_ALLOCATION)
+    options = _options(given, is_step=False)
+    allocation = Allocation(options, Controller(), os.path.basename(command[0]))
+    check_mpi(options, command, sum(allocation.shape.tasks))
+    allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
+    allocation.job["exported"] |= {_WHOLE: "1"}
+    allocation.note(kind="step", once="1", command=" ".join(command)[:4096])
+    if "test-only" in options:
+        allocation.send("/batches/check")
+        say(f"Job 0 would use {sum(allocation.shape.cpus)} processors")
+        return 0
+    job = holding.acquire(allocation)
     path = f"/batches/{job['batch_id']}/jobs/1"
     return holding.hold_for(job, lambda: holding.step_in(path, words, "pty" in options))
 
