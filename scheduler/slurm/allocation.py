@@ -9,9 +9,10 @@ from contextlib import suppress
 from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
+from ..model.variables import OPENMP, OTHER_THREADS, as_data, escaped
 from ..text.indices import Indices
 from . import dependencies, environment, units
-from .job_options import invalid, number
+from .job_options import invalid, number, parsed
 from .jobs import as_attributes, own_login
 from .nodes import Inventory, invalid_partition
 from .options import Options, listed
@@ -56,7 +57,8 @@ class Allocation:
         self.directory = directory.removesuffix("/") or "/"
         self.shape = shape = _shape_in_any(options, Inventory(server))
         self.job: Json = shape.fields | {"name": self.name[:255], "slurm": True, "api_access": True}
-        self.job |= {"cwd": literal(self.directory), "umask": own_umask()}
+        # The directory is escaped, so that a worker expands no `$` in it.
+        self.job |= {"cwd": escaped(as_data(self.directory)), "umask": own_umask()}
         self._add_time()
         self.batch: Json = {"name": self.name[:255], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
@@ -81,22 +83,16 @@ class Allocation:
 
     def _add_time(self) -> None:
         options = self.options
-        try:
-            limit = self.job["timeout"] = units.parse_limit(options.get("time", "0"))
-        except ValueError:
-            raise invalid("time") from None
+        limit = self.job["timeout"] = parsed("time", units.parse_limit, options.get("time", "0"))
         if "signal" not in options:
             return
         match = re.fullmatch(r"(?:([RB]{1,2}):)?(\w+)(?:@(\d{1,5}))?", options["signal"].upper())
-        try:
-            name = units.parse_signal(match[2] if match else "")
-        except ValueError:
-            raise invalid("signal") from None
-        assert match
+        if not match:
+            raise invalid("signal")
         before = max(1, int(match[3] or 60))
         self.job["signal"] = {
-            "name": name,
-            "before": before if before < (limit or 2**60) else (limit or 0) / 2,
+            "name": parsed("signal", units.parse_signal, match[2]),
+            "before": limit / 2 if limit and before >= limit else before,
         }
         self.job["signal"] |= signal_targets(to_script="B" in (match[1] or ""))
 
@@ -107,10 +103,8 @@ class Allocation:
             nice = number(options, "nice", -(10**9)) if options["nice"] else 100
             batch["priority"] = -(nice or 0)
         if "begin" in options:
-            try:
-                batch["not_before"] = units.for_the_api(units.parse_moment(options["begin"]))
-            except ValueError:
-                raise invalid("begin") from None
+            begin = parsed("begin", units.parse_moment, options["begin"])
+            batch["not_before"] = units.for_the_api(begin)
         if options.get("dependency"):
             batch |= dependencies.fields_for(options["dependency"], self.server, indices)
         if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
@@ -123,8 +117,6 @@ class Allocation:
         tasks = self.shape.tasks[0]
         if tasks == 1:
             return {}
-        from ..model.variables import OPENMP, OTHER_THREADS
-
         return dict.fromkeys((OPENMP[0], *OTHER_THREADS), str(max(1, self.shape.cpus[0] // tasks)))
 
     def _variables(self) -> environment.Variables:
@@ -168,15 +160,6 @@ class Allocation:
                 if re.match(start, problem.detail):
                     raise Rejection(reason, problem.detail.removeprefix("jobs[0].")) from None
             raise Rejection(problem.detail) from None
-
-
-def literal(path: str) -> str:
-    """Escape a path, so that a worker expands nothing in it."""
-    if "$" not in path:
-        return path
-    from ..model import variables
-
-    return variables.escaped(variables.as_data(path))
 
 
 def signal_targets(to_script: bool) -> Json:

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
 
 from ..client.own_process import exportable, is_text
 from ..model.variables import OPENMP, OTHER_THREADS
@@ -49,16 +48,16 @@ def exported_variables(options: Options, token: str) -> Variables:
         has_all, named = False, _from_file(options["export-file"])
     variables = {n: v for n, v in own.items() if has_all or n.startswith("SLURM_")}
     if "FAIRQ_CPU" in own:  # These thread counts were defaults for the submitting job's size.
-        threads = (name for name in (*OPENMP, *OTHER_THREADS) if own.get(name) == own["FAIRQ_CPU"])
-        variables = _without(variables, set(threads))
+        threads = {name for name in (*OPENMP, *OTHER_THREADS) if own.get(name) == own["FAIRQ_CPU"]}
+        variables = {name: value for name, value in variables.items() if name not in threads}
     is_bare = (
         export.upper() == "NIL" or "export-file" in options or command_name() in ("srun", "salloc")
     )
     if "get-user-env" in options or not (has_all or is_bare):
         variables = _of_a_login(own) | variables
-    kept = exportable(variables, token) + ["TMPDIR"] * (
-        "TMPDIR" in variables and "FAIRQ_IO" not in own
-    )
+    kept = exportable(variables, token)
+    if "TMPDIR" in variables and "FAIRQ_IO" not in own:
+        kept.append("TMPDIR")
     variables = {name: variables[name] for name in kept if not _OF_AN_ALLOCATION.fullmatch(name)}
     for name in named.keys() - exportable(named, token) - {"TMPDIR"}:
         say(f"warning: fairq does not export {name}")
@@ -68,10 +67,6 @@ def exported_variables(options: Options, token: str) -> Variables:
         say(f"warning: fairq does not export {name!r}, which is not UTF-8")
         del variables[name]
     return _with_our_commands(variables)
-
-
-def _without(variables: Mapping[str, str], names: set[str]) -> Variables:
-    return {name: value for name, value in variables.items() if name not in names}
 
 
 def _with_our_commands(variables: Variables) -> Variables:

@@ -1,9 +1,13 @@
 """The options of sbatch, srun and salloc, and the variables that stand for them."""
 
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 from .options import Options, Table, unsupported
 from .talking import Refusal, check_clusters, command_name
+
+T = TypeVar("T")
 
 _HONOURED = """h:help A:account= b:begin= D:chdir= M:clusters= comment= C:constraint= cpus-per-gpu=
     c:cpus-per-task= d:dependency= m:distribution= x:exclude= exclusive[=] G:gpus= gpus-per-node=
@@ -61,7 +65,7 @@ _NO_MATTER = {"none", "no", "q", "quiet", "quiet,none"}
 
 
 def from_variables(prefix: str, table: Table, for_step: bool = False) -> Options:
-    """Such as SBATCH_PARTITION."""
+    """The options that are set by variables, such as SBATCH_PARTITION."""
     known, options = {*table.honoured, *table.ignored, *table.refused}, Options()
     for name in known.intersection((_FOR_STEPS if for_step else _FROM_VARIABLES).split()):
         variable = prefix + _VARIABLES.get(name, name.upper().replace("-", "_"))
@@ -106,6 +110,14 @@ def _check_values(options: Options) -> None:
 
 def invalid(name: str) -> Refusal:
     return Refusal(f"Invalid --{name} specification", code=255)
+
+
+def parsed(name: str, parse: Callable[[str], T], text: str) -> T:
+    """Parse the value of the option `name`, or refuse it in Slurm's words."""
+    try:
+        return parse(text)
+    except ValueError:
+        raise invalid(name) from None
 
 
 def number(options: Options, name: str, least: int = 1) -> int | None:

@@ -154,6 +154,14 @@ def split_ids(text: str) -> list[str]:
     return re.findall(r"(?:[^\s,\[]|\[[^\]]*\]?)+", text)
 
 
+def parse_ids(text: str, complaint: str) -> list[JobId]:
+    """A wrong id is refused with `complaint` before it, since each command has its own words."""
+    try:
+        return [*map(JobId.parse, split_ids(text))]
+    except ValueError as error:
+        raise Refusal(f"{complaint} {error}") from None
+
+
 class SlurmJob:
     """One row of squeue: a job, or the tasks of an array that wait alike. `record` is their entry
     in `GET /queue`, and `ids` are fairq's job ids."""
@@ -168,11 +176,9 @@ class SlurmJob:
         if self.state == "CANCELLED" and record["state"] != "Error" and ending != "cancelled":
             self.attempt = {}  # It was cancelled while it waited for its next attempt.
 
-    def alone(self, job_id: int) -> "SlurmJob":
-        return SlurmJob(self.batch, self.indices, self.record, [range(job_id, job_id + 1)])
-
     def each(self) -> Iterator["SlurmJob"]:
-        return (self.alone(job_id) for run in self.ids for job_id in run)
+        runs = (range(job_id, job_id + 1) for run in self.ids for job_id in run)
+        return (SlurmJob(self.batch, self.indices, self.record, [run]) for run in runs)
 
     def attribute(self, name: str) -> str:
         return attribute(self.batch, name)
@@ -306,9 +312,8 @@ class SlurmJob:
 
     def file(self, field: str) -> str:
         """The path of `stdin_file`, `stdout` or `stderr`. %N stays in it until the job has run."""
-        if not (
-            pattern := self.attribute(field) or (field == "stderr" and self.attribute("stdout"))
-        ):
+        pattern = self.attribute(field) or (field == "stderr" and self.attribute("stdout"))
+        if not pattern:
             return os.devnull if field == "stdin_file" else ""
         task = patterns.NO_TASK if self.is_several else self.task_text or patterns.NO_TASK
         values = {"A": self.batch["id"], "a": task, "j": self.raw_id, "J": self.raw_id}
@@ -403,7 +408,7 @@ def _state_of(record: Json) -> str:
 def own_login() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # As in a container.
+    except KeyError:  # The uid has no account, as in a container.
         return os.environ.get("USER", str(os.getuid()))
 
 

@@ -1,12 +1,13 @@
-"""Command lines, read as GNU getopt does: Python's own takes no optional values."""
+"""Reads command lines as GNU getopt does. Python's getopt takes no optional values."""
 
+import os
 import sys
 from collections.abc import Iterable
 
-from .talking import VERSION, Refusal, command_name, warn_ignored
+from .talking import VERSION, Refusal, check_clusters, command_name, warn_ignored
 
 Options = dict[str, str]
-"""By their long names. One that takes no value has an empty one."""
+"""The options' values, by their long names. An option that takes no value has an empty one."""
 
 _OF_EVERY_COMMAND = "V:version help usage v:verbose"
 
@@ -37,7 +38,7 @@ class Table:
         return self._takes[name] == "="
 
     def read(self, words: Iterable[str], stops: bool = False) -> tuple[Options, list[str]]:
-        """With the other words. If it `stops`, those begin at the first that is no option."""
+        """Returns the options and the other words. With `stops`, no option follows such a word."""
         options, others, unread = Options(), list[str](), [*words][::-1]
         while unread:
             word = unread.pop()
@@ -77,37 +78,41 @@ class Table:
                 return
 
     def _put(self, options: Options, name: str, value: str) -> None:
-        """The last stands last, so that it wins over those that contradict it."""
+        """A repeated option moves to the end, so that it wins over those that contradict it."""
         before = options.pop(name, None)
         options[name] = f"{before},{value}" if before and name in self._gathered else value
 
     def answer_help(self, options: Options) -> None:
-        """Exits if it has."""
+        """If the options ask for help or for the version, print that and exit."""
         if "version" in options:
             print(f"slurm {VERSION}")
-        elif "help" in options or "usage" in options:
+            sys.exit(0)
+        if "help" in options or "usage" in options:
             print(f"Usage: {command_name()} [OPTIONS...]\n\nfairq's; see Slurm's manual.")
-            for title in (t for t in ("honoured", "ignored", "refused") if getattr(self, t)):
-                print(
-                    f"\n{title.title()}:", *(f"--{name}" for name in sorted(getattr(self, title)))
-                )
-        else:
-            return
-        sys.exit(0)
+            kinds = {"Honoured": self.honoured, "Ignored": self.ignored, "Refused": self.refused}
+            for title, names in kinds.items():
+                if names:
+                    print(f"\n{title}:", *(f"--{name}" for name in sorted(names)))
+            sys.exit(0)
 
     def check(self, options: Options) -> None:
-        """Nothing that is not honoured passes in silence."""
+        """Raise for an option that is refused, and warn of those that are ignored."""
         for name in (name for name in options if name in self.refused):
             raise unsupported(f"--{name}")
         warn_ignored([f"--{name}" for name in options if name in self.ignored])
 
     def parse(
-        self, words: Iterable[str], defaults: Options | None = None
+        self, words: Iterable[str], variables: dict[str, str] | None = None
     ) -> tuple[Options, list[str]]:
+        """Read and check a command line. `variables` has, for some options, the name of the
+        environment variable that gives the default."""
         options, others = self.read(words)
         self.answer_help(options)
         self.check(options)
-        return {n: v for n, v in (defaults or {}).items() if n not in options} | options, others
+        check_clusters(options.get("clusters") or options.get("cluster"))
+        found = {name: os.environ.get(variable) for name, variable in (variables or {}).items()}
+        defaults = {name: text for name, text in found.items() if text and name not in options}
+        return defaults | options, others
 
 
 def unsupported(what: str) -> Refusal:
@@ -122,13 +127,11 @@ def _next(unread: list[str], complaint: str) -> str:
 
 def _misuse(message: str) -> Refusal:
     name = command_name()
-    hint, code = f'Try "{name} --help" for more information', 255 if name in _STARTING else 1
+    hint = f'Try "{name} --help" for more information'
+    code = 255 if name in ("sbatch", "srun", "salloc") else 1
     return Refusal(f"{name}: {message}", hint, code=code, is_bare=True)
 
 
-_STARTING = ("sbatch", "srun", "salloc")
-
-
 def listed(options: Options, *names: str) -> list[str]:
-    """The items of these options, which have commas between."""
+    """The comma-separated items of these options."""
     return [item for name in names for item in options.get(name, "").split(",") if item]

@@ -12,7 +12,7 @@ from ..client.transport import Json
 from ..text import hostlist
 from ..text.reading import read_text
 from . import nodes, units
-from .job_options import MEMORY, invalid, number
+from .job_options import MEMORY, number, parsed
 from .nodes import Inventory
 from .options import Options, listed, unsupported
 from .talking import Refusal, Rejection, say
@@ -47,10 +47,7 @@ def named_nodes(options: Options, name: str) -> list[str]:
     text = options.get(name, "")
     if "/" in text or (text and name == "nodefile"):
         text = read_text(Path(text))
-    try:
-        return list(dict.fromkeys(hostlist.expand(text)))
-    except ValueError:
-        raise invalid(name) from None
+    return list(dict.fromkeys(parsed(name, hostlist.expand, text)))
 
 
 class GpuRequest:
@@ -101,7 +98,11 @@ class Shape:
         self.fields: Json = {"pool": pool}
         self._gpus = gpus = GpuRequest(options)
         self.cpus_per_task = number(options, "cpus-per-task") or 1
-        self._memory = {name: _size(options, name) for name in MEMORY if name in options}
+        self._memory = {
+            name: parsed(name, units.parse_size, options[name])
+            for name in MEMORY
+            if name in options
+        }
         self._constrain()
         self.n_tasks, self.tasks = self._lay_out()
         self.gpus = gpus.on_node(self.tasks[0], len(self.tasks)) or 0
@@ -113,9 +114,8 @@ class Shape:
         elif "exclusive" in options:
             say(f"warning: fairq ignores --exclusive={options['exclusive']}")
         if self._memory.get("mem") == 0:
-            self.memory = min(
-                (node["memory"] >> 20 << 20 for node in self.large_enough()), default=0
-            )
+            smallest = min((node["memory"] for node in self.large_enough()), default=0)
+            self.memory = smallest // units.MIB * units.MIB
         self._check_there_are_nodes()
         self.fields |= {"gpus": self.gpus, "nodes": len(self.tasks)}
         self.fields |= {"memory": f"{self.memory}B" if self.memory else None}
@@ -277,10 +277,3 @@ class Shape:
                 raise Rejection("Invalid license specification", detail)
             wanted[match[1]] = _up(int(match[2] or 1), len(self.tasks))
         return wanted
-
-
-def _size(options: Options, name: str) -> int:
-    try:
-        return units.parse_size(options[name])
-    except ValueError:
-        raise invalid(name) from None

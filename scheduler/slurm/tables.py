@@ -1,4 +1,4 @@
-"""Tables, in the two manners that Slurm has."""
+"""Slurm's two kinds of table: that of squeue and sinfo, and the reports of sacct and its kin."""
 
 import re
 import sys
@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from ..text.terminal import visible
 from .options import Options
-from .talking import Refusal
+from .talking import CLUSTER, Refusal
 
 Getter = Callable[[Any], object]
 Fields = Mapping[str, tuple[str, Getter]]
-"""Headings and values, under their letters and long names, which have spaces between."""
+"""Each field's heading and getter. Its key is its letter and long names, with spaces between."""
 WIDEST = 10_000
 
 
 class Column(NamedTuple):
-    """A `width` of 0 is as wide as the value."""
+    """A column whose `width` is 0 neither cuts nor pads its values."""
 
     heading: str
     value_of: Getter
@@ -26,7 +26,7 @@ class Column(NamedTuple):
     suffix: str = ""
 
     def fitted(self, value: object, mark: str = "") -> str:
-        """`mark` ends a value that was cut."""
+        """The value, cut or padded to the width. If it is cut, it ends in `mark`."""
         text, width = visible(str(value)), self.width
         text = text[: width - len(mark)] + mark if 0 < width < len(text) else text
         return (text.rjust(width) if self.is_right else text.ljust(width)) + self.suffix
@@ -41,7 +41,7 @@ def _unknown(name: str) -> Refusal:
 
 
 def short_columns(form: str, fields: Fields) -> list[Column]:
-    """Of -o, as in `%.10i %j`."""
+    """The columns of a format for -o, such as `%.10i %j`."""
     known = by_name(fields)
     if form == "%all":
         form = "|".join(f"%{name}" for name in known if len(name) == 1)
@@ -57,7 +57,7 @@ def short_columns(form: str, fields: Fields) -> list[Column]:
 
 
 def long_columns(form: str, fields: Fields) -> list[Column]:
-    """Of -O, as in `jobid:.10,name`."""
+    """The columns of a format for -O, such as `jobid:.10,name`."""
     known, columns = by_name(fields), []
     for item in filter(None, form.split(",")):
         match = re.fullmatch(r"([^:]*)(:(\.?)(\d{0,9})(.*))?", item, re.DOTALL)
@@ -68,8 +68,13 @@ def long_columns(form: str, fields: Fields) -> list[Column]:
     return columns
 
 
-def print_columns(columns: list[Column], rows: Sequence[object], has_header: bool) -> None:
-    """A width of -1 is that of the widest value."""
+def print_columns(columns: list[Column], rows: Sequence[object], options: Options) -> None:
+    """Print the table of squeue or sinfo. A width of -1 becomes that of the widest value."""
+    has_header = "noheader" not in options
+    if has_header and options.keys() & {"long", "iterate"}:
+        print(time.ctime())
+    if "clusters" in options:
+        print(f"CLUSTER: {CLUSTER}")
     for at, column in enumerate(columns):
         if column.width < 0:
             widest = max((len(str(column.value_of(row))) for row in rows), default=0)
@@ -82,7 +87,7 @@ def print_columns(columns: list[Column], rows: Sequence[object], has_header: boo
 
 
 def sort_rows(rows: list[Any], order: str, fields: Fields) -> None:
-    """By letters, as in `P,-p`. Numbers within a text sort as numbers."""
+    """Sort by the fields' letters, as in `P,-p`. Numbers within a text sort as numbers."""
     known = by_name(fields)
     for sign, letter in reversed(re.findall(r"([+-]?)([A-Za-z])", order)):
         if letter not in known:
@@ -100,8 +105,8 @@ def _natural(value_of: Getter) -> Callable[[object], list[Any]]:
 
 
 def report_columns(form: str, known: Iterable[tuple[str, int, Getter]]) -> list[Column]:
-    """Of sacct and its kin, as in `JobID%20,State`. The start of a name is enough, and a negative
-    width sets the text to the left."""
+    """The columns of a report's format, such as `JobID%20,State`. The start of a name is enough,
+    and a negative width sets the text to the left."""
     fields, columns = list(known), []
     for item in re.findall(r"[^\s,]+", form):
         name, _, width = item.lower().partition("%")
@@ -132,7 +137,7 @@ def print_report(columns: list[Column], rows: Iterable[object], options: Options
 
 
 def iterates(options: Options) -> bool:
-    """With --iterate, it waits until the next table is due."""
+    """Whether --iterate asks for another table. If so, this waits until that is due."""
     if "iterate" not in options:
         return False
     if not re.fullmatch(r"[1-9]\d{0,8}", options["iterate"], re.ASCII):

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from datetime import datetime, timedelta
+from itertools import groupby
 
 MIB = 2**20
 _NO_LIMIT = ("infinite", "unlimited", "-1")
@@ -14,7 +15,7 @@ _HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 
 
 def parse_limit(text: str) -> int | None:
-    """Seconds, rounded up to minutes. None is no limit."""
+    """A time limit in seconds, rounded up to whole minutes, or None if there is no limit."""
     if text.lower() in _NO_LIMIT:
         return None
     if not (match := re.fullmatch(r"(?:(\d{1,5})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)):
@@ -26,7 +27,7 @@ def parse_limit(text: str) -> int | None:
 
 
 def format_length(seconds: float, is_full: bool = False) -> str:
-    """If it `is_full` it always has its hours."""
+    """Write a length of time. With `is_full`, the hours are written even if there are none."""
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
@@ -36,14 +37,14 @@ def format_length(seconds: float, is_full: bool = False) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, rounded up to MiB, which is the unit if there is none."""
+    """A size in bytes, rounded up to whole MiB. A number without a unit counts MiB."""
     if not (match := re.fullmatch(r"(\d{1,12})(?:([KMGT])B?)?", text.upper(), re.ASCII)):
         raise ValueError(text)
     return -(-int(match[1]) * _SIZES[match[2] or "M"] // MIB) * MIB
 
 
 def format_size(size: float, unit: str | None = None, smallest: str = "M") -> str:
-    """In the largest unit of which it has whole halves, unless one is given."""
+    """Write a size in `unit`, or else in the largest unit in which it is a multiple of 0.5."""
     if not size:
         return "0"
     fitting = (u for u in "PTGM" if size >= _SIZES[u] and not size % (_SIZES[u] // 2))
@@ -53,7 +54,7 @@ def format_size(size: float, unit: str | None = None, smallest: str = "M") -> st
 
 
 def parse_moment(text: str, is_past: bool = False) -> float:
-    """A time of day alone is the next such, or if it `is_past` today's."""
+    """A time of day without a date is its next occurrence or, with `is_past`, today's."""
     now, text = datetime.now().replace(microsecond=0), text.strip().lower()
     if shift := re.fullmatch(
         r"now(?:([+-]\d{1,9}) ?(?:(s|m|h|d|w)(?:econd|inute|our|ay|eek)?s?)?)?", text
@@ -71,7 +72,7 @@ def parse_moment(text: str, is_past: bool = False) -> float:
 
 
 def _take_day(text: str, now: datetime) -> tuple[datetime | None, str]:
-    """With the rest of the text."""
+    """Returns the day that the text names, if any, and the rest of the text."""
     if named := re.search(r"today|tomorrow", text):
         return now + timedelta(days=named[0] == "tomorrow"), text.replace(named[0], "").strip()
     if iso := re.match(r"(\d{4})-(\d\d?)-(\d\d?)[t ]?", text):
@@ -83,7 +84,7 @@ def _take_day(text: str, now: datetime) -> tuple[datetime | None, str]:
 
 
 def seconds_of(moment: str | None) -> float | None:
-    """Of a time as the API gives it."""
+    """Convert one of the API's times to seconds since 1970."""
     return datetime.fromisoformat(moment).timestamp() if moment else None
 
 
@@ -98,22 +99,19 @@ def format_moment(moment: float | None, otherwise: str) -> str:
 
 
 def parse_signal(text: str) -> str:
-    """Its name, without SIG."""
+    """The name, without SIG, of a signal that is given by name or by number."""
     name = text.strip().upper().removeprefix("SIG")
     try:
-        return (signal.Signals(int(name)) if name.isdigit() else signal.Signals[f"SIG{name}"]).name[
-            3:
-        ]
+        found = signal.Signals(int(name)) if name.isdigit() else signal.Signals[f"SIG{name}"]
     except KeyError:
         raise ValueError(text) from None
+    return found.name.removeprefix("SIG")
 
 
 def format_counts(counts: list[int]) -> str:
-    """For each node, as in `2(x3),1`."""
-    runs: list[list[int]] = []
-    for count in counts:
-        runs[-1].append(count) if runs and runs[-1][0] == count else runs.append([count])
-    return ",".join(f"{run[0]}(x{len(run)})" if run[1:] else str(run[0]) for run in runs)
+    """Write a count for each node as Slurm does: `2(x3),1` stands for 2, 2, 2 and 1."""
+    runs = ((count, len(list(alike))) for count, alike in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def parse_counts(text: str) -> list[int]:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from .. import tables, units
-from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_states, split_ids
+from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Controller, Refusal, check_clusters
+from ..talking import CLUSTER, Controller, Refusal
 from ..units import format_length, format_moment
 
 OPTIONS = Table(
@@ -82,7 +82,7 @@ class AccountingRow:
         return "0:0" if is_blank else "{}:{}".format(*self.job.status)
 
     def size(self, size: int | None, smallest: str) -> str:
-        if self.unit == "":  # With --noconvert.
+        if self.unit == "":  # This stands for --noconvert.
             return str(size or 0) if smallest == "K" else f"{(size or 0) >> 20}M"
         return units.format_size(size or 0, self.unit, smallest)
 
@@ -207,12 +207,10 @@ def _rows(jobs: list[SlurmJob], options: Options, ids: list[JobId]) -> Iterator[
     unit = "" if "noconvert" in options else None
     if "units" in options:
         unit = options["units"].upper()[:1]
-    if "units" in options and unit not in ("K", "M", "G", "T", "P"):
-        raise Refusal(f"Invalid unit type '{options['units']}'. Possible options are 'KMGTP'")
-    whole, of_steps = (
-        {each.batch for each in ids if not each.step},
-        {(i.batch, i.step) for i in ids},
-    )
+        if unit not in ("K", "M", "G", "T", "P"):
+            raise Refusal(f"Invalid unit type '{options['units']}'. Possible options are 'KMGTP'")
+    whole = {each.batch for each in ids if not each.step}
+    of_steps = {(each.batch, each.step) for each in ids}
     for job in jobs:
         step = {"step": "0", "allocation": None}.get(job.attribute("kind"), "batch")
         if is_whole := not ids or job.batch["id"] in whole:
@@ -231,11 +229,7 @@ def main(words: list[str]) -> int:
         return 0
     if words:
         raise Refusal("Unknown arguments:", *words)
-    check_clusters(options.get("clusters") or options.get("cluster"))
-    try:
-        ids = [*map(JobId.parse, split_ids(options.get("jobs", "")))]
-    except ValueError as error:
-        raise Refusal(f"Bad job/step specified: {error}") from None
+    ids = parse_ids(options.get("jobs", ""), "Bad job/step specified:")
     forms = [
         BRIEF * ("brief" in options),
         LONG * ("long" in options),

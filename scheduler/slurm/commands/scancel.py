@@ -8,9 +8,9 @@ from ...client.transport import Json
 from ...model import Problem
 from .. import units
 from ..allocation import signal_targets
-from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_states, split_ids
+from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
-from ..talking import Controller, Refusal, check_clusters, outlast_own_job, say
+from ..talking import Controller, Refusal, outlast_own_job, say
 
 OPTIONS = Table(
     """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=
@@ -73,13 +73,8 @@ def _send(server: Controller, paths: list[str], signal: Json | None) -> int:
 
 
 def main(words: list[str]) -> int:
-    found = {name: os.environ.get(f"SCANCEL_{name.upper()}") for name in _VARIABLES}
-    options, words = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
-    check_clusters(options.get("clusters") or options.get("cluster"))
-    try:
-        ids = [*map(JobId.parse, split_ids(" ".join(words)))]
-    except ValueError as error:
-        raise Refusal(f"Invalid job id {error}") from None
+    options, words = OPTIONS.parse(words, {name: f"SCANCEL_{name.upper()}" for name in _VARIABLES})
+    ids = parse_ids(" ".join(words), "Invalid job id")
     states = parse_states(listed(options, "state"))
     if not (ids or _FILTERS & options.keys()):
         raise Refusal("No job identification provided")

@@ -22,14 +22,13 @@ from ..jobs import (
     JobId,
     SlurmJob,
     as_attributes,
-    attribute,
     find,
     own_login,
     split_ids,
 )
 from ..nodes import Inventory
 from ..options import Options, Table
-from ..talking import CLUSTER, VERSION, Controller, Refusal, check_clusters, outlast_own_job, say
+from ..talking import CLUSTER, VERSION, Controller, Refusal, outlast_own_job, say
 from ..units import format_length, format_moment, format_size
 
 CONFIGURATION = {
@@ -214,7 +213,7 @@ def _change(name: str, value: str, job: SlurmJob, server: Transport) -> Json:
                 "attributes": as_attributes("throttle", str(most)),
             }
         case "comment":
-            emptied = dict.fromkeys(as_attributes("comment", attribute(job.batch, "comment")), "")
+            emptied = dict.fromkeys(as_attributes("comment", job.attribute("comment")), "")
             return {"attributes": emptied | as_attributes("comment", value)}
     if job.n_tasks > 1:
         raise Refusal("fairq changes the CPUs only of a job that has one task")
@@ -305,17 +304,10 @@ def _show_configuration(words: list[str], options: Options) -> None:
 
 
 def _show_licences(words: list[str], options: Options) -> None:
-    licences = [
-        pair
-        for pool in Inventory(Controller()).pools.values()
-        for pair in pool["resources"].items()
-    ]
-    for name, total in licences:
-        print(
-            f"LicenseName={name}",
-            f"Total={total} Remote=no",
-            sep=" " if "oneliner" in options else "\n    ",
-        )
+    between = " " if "oneliner" in options else "\n    "
+    for pool in Inventory(Controller()).pools.values():
+        for name, total in pool["resources"].items():
+            print(f"LicenseName={name}{between}Total={total} Remote=no")
 
 
 _SHOWN: dict[str, Callable[[list[str], Options], None]] = {
@@ -449,10 +441,8 @@ def _write(words: list[str], options: Options) -> int:
         raise Refusal("fairq writes only `batch_script JOB`")
 
     def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
-        script, name = (
-            str(server.get(jobs[0].path)["spec"]["command"]),
-            [*words, f"slurm-{words[1]}.sh"][2],
-        )
+        script = str(server.get(jobs[0].path)["spec"]["command"])
+        name = words[2] if words[2:] else f"slurm-{words[1]}.sh"
         if name == "-":
             sys.stdout.write(script)
             return
@@ -491,7 +481,6 @@ _OTHERS = ("suspend", "resume", "top", "notify", "create", "delete", "reconfigur
 
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words)
-    check_clusters(options.get("clusters"))
     if not words or words[0] in _OTHERS:
         raise Refusal(f"fairq's scontrol has only {', '.join(_COMMANDS)}")
     if not (name := _known(words[0], _COMMANDS)):

@@ -1,7 +1,5 @@
 """sinfo."""
 
-import os
-import time
 from collections.abc import Callable
 
 from ...client.transport import Json
@@ -9,7 +7,7 @@ from ...text import hostlist
 from .. import nodes, tables
 from ..nodes import Inventory, state_of
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, VERSION, Controller, check_clusters
+from ..talking import CLUSTER, VERSION, Controller
 
 OPTIONS = Table(
     """a:all M:clusters= d:dead e:exact o:format= O:Format= hide i:iterate= R:list-reasons local
@@ -18,6 +16,7 @@ OPTIONS = Table(
     ignored="federation",
     refused="json yaml",
 )
+_VARIABLES = {"format": "SINFO_FORMAT", "partition": "SINFO_PARTITION", "sort": "SINFO_SORT"}
 _FORMS = {
     (): "%{P}P %.5a %.10l %.6D %.6t %N",
     ("long",): "%{P}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
@@ -53,10 +52,8 @@ class NodeGroup:
         return [busy, idle, len(self.nodes) - busy - idle, len(self.nodes)]
 
     def cpus(self) -> list[int]:
-        busy, total = (
-            sum(map(nodes.used_cores, self.nodes)),
-            sum(int(n["cores"]) for n in self.nodes),
-        )
+        busy = sum(map(nodes.used_cores, self.nodes))
+        total = sum(int(node["cores"]) for node in self.nodes)
         idle = sum(int(node["free_cores"]) for node in self.nodes if state_of(node) in _WORKING)
         return [busy, idle, max(0, total - busy - idle), total]
 
@@ -174,21 +171,14 @@ def _groups(options: Options, cluster: Inventory, columns: list[tables.Column]) 
 
 
 def main(words: list[str]) -> int:
-    found = {
-        name: os.environ.get(f"SINFO_{name.upper()}") for name in ("format", "partition", "sort")
-    }
-    options, _ = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
-    check_clusters(options.get("clusters"))
+    options, _ = OPTIONS.parse(words, _VARIABLES)
     if "reservation" in options:
         print("No reservations in the system")
         return 0
-    server, has_header = Controller(), "noheader" not in options
+    server = Controller()
     while True:
-        columns = _columns(options, cluster := Inventory(server))
-        if has_header and options.keys() & {"long", "iterate"}:
-            print(time.ctime())
-        if "clusters" in options:
-            print(f"CLUSTER: {CLUSTER}")
-        tables.print_columns(columns, _groups(options, cluster, columns), has_header)
+        cluster = Inventory(server)
+        columns = _columns(options, cluster)
+        tables.print_columns(columns, _groups(options, cluster, columns), options)
         if not tables.iterates(options):
             return 0

@@ -1,6 +1,5 @@
 """squeue."""
 
-import os
 import time
 
 from .. import tables
@@ -15,11 +14,11 @@ from ..jobs import (
     find,
     narrowed,
     own_login,
+    parse_ids,
     parse_states,
-    split_ids,
 )
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Controller, Refusal, check_clusters
+from ..talking import CLUSTER, Controller, Refusal
 from ..units import format_length, format_moment
 
 OPTIONS = Table(
@@ -33,15 +32,15 @@ USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 STARTS = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 _VARIABLES = {
-    "account": "ACCOUNT",
-    "array": "ARRAY",
-    "format": "FORMAT",
-    "Format": "FORMAT2",
-    "name": "NAMES",
-    "partition": "PARTITION",
-    "sort": "SORT",
-    "states": "STATES",
-    "user": "USERS",
+    "account": "SQUEUE_ACCOUNT",
+    "array": "SQUEUE_ARRAY",
+    "format": "SQUEUE_FORMAT",
+    "Format": "SQUEUE_FORMAT2",
+    "name": "SQUEUE_NAMES",
+    "partition": "SQUEUE_PARTITION",
+    "sort": "SQUEUE_SORT",
+    "states": "SQUEUE_STATES",
+    "user": "SQUEUE_USERS",
 }
 
 
@@ -143,15 +142,8 @@ def _ids(options: Options, words: list[str]) -> list[JobId]:
     """-j takes its ids as an optional value, or as the next word."""
     if words[1:] or (words and not options.keys() & {"jobs", "job"}):
         raise Refusal(f"Unrecognized option: {words[-1]}")
-    try:
-        return [
-            *map(
-                JobId.parse,
-                split_ids(",".join([*words, options.get("jobs", ""), options.get("job", "")])),
-            )
-        ]
-    except ValueError as error:
-        raise Refusal(f"Invalid job id: {error}") from None
+    text = ",".join([*words, options.get("jobs", ""), options.get("job", "")])
+    return parse_ids(text, "Invalid job id:")
 
 
 def _columns(options: Options) -> list[tables.Column]:
@@ -183,16 +175,9 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
 
 
 def main(words: list[str]) -> int:
-    found = {name: os.environ.get(f"SQUEUE_{variable}") for name, variable in _VARIABLES.items()}
-    options, words = OPTIONS.parse(words, {name: text for name, text in found.items() if text})
-    check_clusters(options.get("clusters"))
+    options, words = OPTIONS.parse(words, _VARIABLES)
     ids, columns, server = _ids(options, words), _columns(options), Controller()
     while True:
-        jobs, has_header = _jobs(server, options, ids), "noheader" not in options
-        if has_header and options.keys() & {"long", "iterate"}:
-            print(time.ctime())
-        if "clusters" in options:
-            print(f"CLUSTER: {CLUSTER}")
-        tables.print_columns(columns, jobs, has_header)
+        tables.print_columns(columns, _jobs(server, options, ids), options)
         if not tables.iterates(options):
             return 0

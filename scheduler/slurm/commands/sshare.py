@@ -4,7 +4,7 @@ from ...client.transport import Json
 from .. import tables
 from ..jobs import own_login
 from ..options import Table, listed
-from ..talking import CLUSTER, Controller, check_clusters
+from ..talking import CLUSTER, Controller
 
 OPTIONS = Table(
     """A:accounts= a:all M:clusters= o:format= h:noheader n:noheader p:parsable P:parsable2 u:users=
@@ -25,7 +25,6 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
 
 def main(words: list[str]) -> int:
     options, _ = OPTIONS.parse(words)
-    check_clusters(options.get("clusters"))
     me, shares = (server := Controller()).get("/me"), server.get("/shares")["users"]
     idle = {"user": me["name"], "weight": 1, "recent_cores": 0}
     own: list[Json] = [idle | {"project": project} for project in ("default", *me["projects"])]

@@ -14,7 +14,7 @@ from threading import Lock, Thread
 from ...model import describe_error
 from ...text.indices import format_runs, joined
 from .. import units
-from ..job_options import invalid, number
+from ..job_options import number, parsed
 from ..options import Options
 from ..talking import Controller, Refusal, say
 from . import layout, supervisor
@@ -39,10 +39,7 @@ _KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 30), (socket.TC
 def run_step(options: Options, command: list[str]) -> int:
     step = JobStep(options)
     layout.check_mpi(options, command, step.n_tasks)
-    try:
-        limit = units.parse_limit(options.get("time", "0"))
-    except ValueError:
-        raise invalid("time") from None
+    limit = parsed("time", units.parse_limit, options.get("time", "0"))
     step_id, nodes = step.place()
     of_nodes, streams = layout.plans_for(options, command, step, step_id, nodes)
     if "pty" in options and not is_here(of_nodes[0]):
