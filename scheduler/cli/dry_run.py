@@ -4,10 +4,8 @@ import re
 import shlex
 from bisect import bisect_right
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..client.connection import Connection, Json, encode
-from ..client.surroundings import Surroundings
 from ..model.decoding import parse_field
 from ..model.limits import LIMITS
 from ..text.indices import Indices
@@ -15,19 +13,7 @@ from .descriptions import jobs_text, name_of, say_left_out
 from .output import print_json, print_table, say
 
 
-def show(
-    server: Connection,
-    batch: Json,
-    flags: Json,
-    to: int | None,
-    own_files: list[Path],
-    as_json: bool,
-) -> None:
-    batch["jobs"] = list(Surroundings(server, flags["export"], own_files).add_to(batch["jobs"]))
-    show_checked(server, batch, to, as_json)
-
-
-def show_checked(server: Connection, batch: Json, to: int | None, as_json: bool) -> None:
+def show_dry_run(server: Connection, batch: Json, to: int | None, as_json: bool) -> None:
     checked: Json = {}
     if to or len(encode(batch)) > LIMITS.body_bytes:
         say("the server has not checked these: it checks only a new batch that fits one request")
@@ -69,7 +55,7 @@ def _row(job: Json, count: int) -> tuple[object, ...]:
 
 
 def _command_text(job: Json) -> str:
-    """With the values of a line or a row in their places."""
+    """The command, with the values from its line or row in place of their variables."""
     command, known = job.get("command") or "", job.get("exported") or {}
 
     def value(match: re.Match[str]) -> str:

@@ -48,13 +48,14 @@ def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings
 
 
 def named(kind: str) -> Any:
+    """An argument that names a user, a pool or the like, and which the shell can complete."""
     return Argument(autocompletion=getattr(completion, f"{kind}s"), show_default=False)
 
 
 def new_group(
     kind: str, description: str, columns: str, shown: Callable[[Json], Json] = dict
 ) -> typer.Typer:
-    """With the commands `list` and `delete`. `shown` prepares a row for the table."""
+    """A group that has the commands `list` and `delete`. `shown` prepares a row for the table."""
     group = typer.Typer(name=kind, help=description, no_args_is_help=True)
 
     @group.command("list", help=f"List the {kind}s.")

@@ -5,10 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from ..client.connection import Connection, Json
+from ..client.connection import Json
 from ..model import FairqError
 from ..runtime.shims import is_shim
 from .output import say
+from .patience import connect
 
 SCANNED_BYTES = 2**16
 # The flags that may override a script's directives: as options of sbatch, or as fields of the job.
@@ -29,7 +30,7 @@ def _is_script(word: str) -> bool:
         return _has_directives(file.read(SCANNED_BYTES))
 
 
-def script_in(job: Json, file: Path | None, is_alone: bool) -> list[str] | None:
+def _script_in(job: Json, file: Path | None, is_alone: bool) -> list[str] | None:
     """The script's path and arguments, if the job is such a script and no flag rules that out.
     `is_alone` is false if there are flags such as `--each`, which are not fields of the job."""
     command = str(file) if file else job.get("command", "")
@@ -42,14 +43,18 @@ def script_in(job: Json, file: Path | None, is_alone: bool) -> list[str] | None:
 
 
 def warn_of_directives(command: str | list[str]) -> None:
-    """For an ordinary job whose command has `#SBATCH` lines, or calls such a script."""
+    """Warn if an ordinary job's command has `#SBATCH` lines, or calls a script that does."""
     text = command if isinstance(command, str) else " ".join(command)
     if _has_directives(text.encode(errors="replace")) or any(map(_is_script, text.split()[:3])):
         say("the script's #SBATCH lines are not read here: give it alone to `fairq submit`")
 
 
-def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> Json:
-    """As from sbatch, but what has no --output goes to the log."""
+def script_batch(job: Json, fields: Json, file: Path | None, is_alone: bool) -> Json | None:
+    """The batch that sbatch would make, or None if the job is no script for it. Unlike with
+    sbatch, output goes to the job's log unless the script has --output."""
+    words = _script_in(job, file, is_alone)
+    if not words:
+        return None
     # Importing these only now keeps the submission of other jobs quick.
     from ..slurm.job_options import SBATCH, merged
     from ..slurm.scripts import allocation_for, decode_script, options_in
@@ -64,7 +69,7 @@ def batch_for(words: list[str], job: Json, fields: Json, server: Connection) -> 
     srun = shutil.which("srun")
     if re.search(r"(?m)^[^#]*\bsrun\b", script) and not (srun and is_shim(srun)):
         say("the script calls srun, and fairq's is not on your PATH: see `fairq slurm install`")
-    allocation = allocation_for(script, words[0], words[1:], options, server, has_log=True)
+    allocation = allocation_for(script, words[0], words[1:], options, connect(), has_log=True)
     allocation.job |= {name: job[name] for name in _AS_FIELDS & job.keys()}
     attributes = allocation.batch["attributes"] | fields.get("attributes", {})
     return allocation.batch | fields | {"attributes": attributes}

@@ -3,19 +3,18 @@
 import sys
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Typer
 
 from ...client.connection import Json
 from ...model.quantities import format_size
-from .. import completion
 from ..arguments import PoolName
 from ..output import AsJson, print_json, print_rows
 from ..patience import connect
-from ..settings import change, path_of
+from ..settings import change, named, path_of
 
 commands = Typer(name="instance", help="The machines that run jobs.", no_args_is_help=True)
 
-Instance = Annotated[str, Argument(autocompletion=completion.instances, show_default=False)]
+Instance = Annotated[str, named("instance")]
 
 
 @commands.command("list")

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ...model import FairqError
-from .. import completion
 from ..arguments import (
     PoolName,
     Text,
@@ -19,16 +18,16 @@ from ..arguments import (
     parse_time,
     with_flags,
 )
-from ..output import AsJson, local_time, print_rows, report, say
+from ..output import AsJson, local_time, print_rows, say
 from ..patience import connect
-from ..settings import Clear, Projects, Users, change, new_group, path_of, put
-from ..tokens import add_tokens
+from ..settings import Clear, Projects, Users, change, named, new_group, path_of, put
+from .token import add_tokens
 
 _COLUMNS = "name provider min_instances max_instances private drained shared_filesystem"
 commands = new_group("pool", "Pools and their workers' tokens.", _COLUMNS)
 add_tokens(commands, "pool")
 
-Pool = Annotated[str, Argument(autocompletion=completion.pools, show_default=False)]
+Pool = Annotated[str, named("pool")]
 
 
 def _settings(
@@ -95,8 +94,7 @@ def apply(
     if file is None:
         connect().get(path_of("pool", name))  # A slip of the finger should make no new pool.
     patch |= given(min_instances=workers, max_instances=workers, rollout=mode)
-    pool = connect().change("PUT", path_of("pool", name), patch)
-    report(pool, as_json, f"applied pool {name}")
+    pool = change("PUT", path_of("pool", name), f"applied pool {name}", as_json, patch)
     if workers and pool["provider"]["kind"] == "static":
         say("it has no provider, so no instance is created: start its workers by hand")
 

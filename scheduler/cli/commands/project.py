@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from ...client.connection import Json
 from .. import completion
 from ..arguments import Text, Texts, with_flags
 from ..output import AsJson, say
-from ..settings import Clear, new_group, put, share_flags
+from ..settings import Clear, named, new_group, put, share_flags
 
 
 def _shown(project: Json) -> Json:
@@ -23,7 +23,7 @@ def _shown(project: Json) -> Json:
 _COLUMNS = "name weight max_cores budget members spent on_budget parent max_gpus max_running"
 commands = new_group("project", "Teams that share as one.", _COLUMNS, _shown)
 
-Project = Annotated[str, Argument(autocompletion=completion.projects, show_default=False)]
+Project = Annotated[str, named("project")]
 
 
 @commands.command("set")

@@ -1,7 +1,9 @@
-"""`fairq run`."""
+"""`fairq run`, which cancels its job however it is ended."""
 
+import signal
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, BinaryIO
 
 import typer
@@ -14,12 +16,51 @@ from ...model.sessions import SessionSpec
 from ..arguments import Target, given, with_flags
 from ..output import print_json, say
 from ..patience import PatientConnection, connect
-from ..signals import FatalSignal, SignalTrap
 from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy, interleaved, merged
 
 commands = typer.Typer()
+
+_ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF ABRT PWR IO STKFLT"
+
+
+class FatalSignal(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class SignalTrap:
+    """Turns the first fatal signal into `FatalSignal`. Later ones are ignored so that the clean-up
+    can finish, except for Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._held, self._is_holding, self._has_raised = 0, False, False
+        named = [getattr(signal, f"SIG{name}", 0) for name in _ENDING.split()]
+        for number in (*named, *range(getattr(signal, "SIGRTMIN", signal.NSIG), signal.NSIG)):
+            if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
+                signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: object) -> None:
+        if self._is_holding and not self._held:
+            self._held = number
+        elif number == signal.SIGINT or not (self._has_raised or self._is_holding):
+            self._has_raised = True
+            raise FatalSignal(number)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """A signal that comes meanwhile is kept, for `raise_held` to raise."""
+        self._is_holding = True
+        try:
+            yield
+        finally:
+            self._is_holding = False
+
+    def raise_held(self) -> None:
+        if self._held and not self._has_raised:
+            self._has_raised = True
+            raise FatalSignal(self._held)
 
 
 class _Server(PatientConnection):

@@ -13,8 +13,9 @@ from ..arguments import Text, UserName, given, with_flags
 from ..output import AsJson, local_time, print_json, print_rows, report
 from ..patience import connect
 from ..settings import Name, path_of
+from ..slurm_scripts import script_batch
 from ..submitting import batch_fields, job_flags, job_from, with_command
-from .submit import add_fields, from_file, script_batch
+from .submit import add_fields, from_file
 
 commands = typer.Typer(name="schedule", help="Batches at set times.", no_args_is_help=True)
 

@@ -8,13 +8,15 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from ...client.connection import Connection, Json
+from ...client.connection import Json
+from ...client.surroundings import Surroundings
 from ...model import FairqError
-from .. import slurm_scripts
 from ..arguments import Async, Text, Texts, given, number, parse_pairs, parse_time, with_flags
 from ..descriptions import say_left_out
+from ..dry_run import show_dry_run
 from ..output import AsJson, print_json, say
 from ..patience import connect
+from ..slurm_scripts import script_batch
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, pair, send, with_command
 from .retry import say_if_retried
 from .wait import say_if_stuck, wait_for
@@ -78,59 +80,24 @@ def submit(
         resume=resume, attributes=parse_pairs("--attribute", attribute)
     )
     is_alone = not (each or sheet or to or resume or flags["upload"] or flags["export"])
-    if batch := script_batch(job, fields, file, is_alone):
-        server = connect()
-        if dry_run:
-            from ..dry_run import show_checked
-
-            show_checked(server, batch, None, as_json)
-        else:
-            submitted = server.change("POST", "/batches", batch, wait=not no_wait)
-            _follow(server, submitted, None, wait, no_wait, as_json)
-        return
-    batch = from_file(file, job, each) if file else {"jobs": [with_command(job)]}
-    if each or sheet:
-        _expand(batch, fields, each, sheet, is_command=not file)
-    elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
-        raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
-    else:
-        _say_if_sheet_is_missing(batch["jobs"])
-    add_fields(batch, given(**fields))
+    script = script_batch(job, fields, file, is_alone)
+    batch = script or _batch(job, fields, file, each, sheet)
     extra = sorted(batch.keys() - {"jobs", "name"})
     if to and extra:
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server, own_files = connect(), [path for path in (file, each, sheet) if path]
     if isinstance(resumed := batch.get("resume"), int):
         say_if_retried(server, resumed)
-    if dry_run:  # Importing these only now keeps every other command quick.
-        from ..dry_run import show
-
-        show(server, batch, flags, to, own_files, as_json)
+    if dry_run:
+        if not script:  # A script for Slurm has its directory and variables already.
+            surroundings = Surroundings(server, flags["export"], own_files)
+            batch["jobs"] = list(surroundings.add_to(batch["jobs"]))
+        show_dry_run(server, batch, to, as_json)
         return
-    submitted = send(server, batch, flags, to, not no_wait, own_files)
-    _follow(server, submitted, resumed, wait, no_wait, as_json)
-
-
-def script_batch(job: Json, fields: Json, file: Path | None, is_alone: bool) -> Json | None:
-    script = slurm_scripts.script_in(job, file, is_alone)
-    return slurm_scripts.batch_for(script, job, fields, connect()) if script else None
-
-
-def add_fields(batch: Json, fields: Json) -> None:
-    """Flags override a file's fields, except that `--notify` adds to its list."""
-    if "notify" in fields and isinstance(batch.get("notify"), list):
-        fields = fields | {"notify": batch["notify"] + fields["notify"]}
-    batch |= fields
-
-
-def _follow(
-    server: Connection,
-    submitted: Json,
-    resumed: int | None,
-    wait: bool,
-    no_wait: bool,
-    as_json: bool,
-) -> None:
+    if script:
+        submitted = server.change("POST", "/batches", batch, wait=not no_wait)
+    else:
+        submitted = send(server, batch, flags, to, not no_wait, own_files)
     if not as_json:
         print(submitted["id"], flush=True)
     if resumed and not no_wait:
@@ -143,8 +110,29 @@ def _follow(
         print_json(submitted)
 
 
+def _batch(
+    job: Json, fields: Json, file: Path | None, each: Path | None, sheet: Path | None
+) -> Json:
+    batch = from_file(file, job, each) if file else {"jobs": [with_command(job)]}
+    if each or sheet:
+        _expand(batch, fields, each, sheet, is_command=not file)
+    elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
+        raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
+    else:
+        _say_if_sheet_is_missing(batch["jobs"])
+    add_fields(batch, given(**fields))
+    return batch
+
+
+def add_fields(batch: Json, fields: Json) -> None:
+    """Flags override a file's fields, except that `--notify` adds to its list."""
+    if "notify" in fields and isinstance(batch.get("notify"), list):
+        fields = fields | {"notify": batch["notify"] + fields["notify"]}
+    batch |= fields
+
+
 def from_file(file: Path, job: Json, each: Path | None) -> Json:
-    """`--workdir` and `--requirements` are for each of its jobs that has none."""
+    """Read a batch file. `--workdir` and `--requirements` go to each job that lacks them."""
     from ...text.batch_file import read_batch
 
     shared = {name: job[name] for name in ("workdir", "requirements") if name in job}
@@ -164,7 +152,7 @@ def from_file(file: Path, job: Json, each: Path | None) -> Json:
 
 
 def _notices(written: Any) -> list[Any]:
-    """An address may stand alone, and `to` may be a list."""
+    """In a file's `notify`, an address may stand alone, and `to` may be a list."""
     if isinstance(written, list):
         return [notice for each in written for notice in _notices(each)]
     if isinstance(written, dict) and isinstance(written.get("to"), list):

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from .. import completion
 from ..arguments import Text, with_flags
 from ..output import AsJson, say
 from ..patience import connect
-from ..settings import Clear, new_group, path_of, put, share_flags
-from ..tokens import add_tokens
+from ..settings import Clear, named, new_group, path_of, put, share_flags
+from .token import add_tokens
 
 _COLUMNS = (
     "name weight max_cores admin unix_user max_gpus max_running default_project require_project"
@@ -17,7 +17,7 @@ _COLUMNS = (
 commands = new_group("user", "Users and their tokens.", _COLUMNS)
 add_tokens(commands, "user")
 
-User = Annotated[str, Argument(autocompletion=completion.users, show_default=False)]
+User = Annotated[str, named("user")]
 
 
 @commands.command("set")
