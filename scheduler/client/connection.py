@@ -17,7 +17,7 @@ from .transport import Json as Json
 BLOCK_BYTES = 2**20
 
 encode = msgspec.json.Encoder(enc_hook=os.fspath, decimal_format="number").encode
-"""Paths go as text."""
+"""Encodes JSON, in which a path becomes text."""
 
 ENDED_STATES = [STATE_NAMES[state] for state in FINISHED]
 
@@ -27,10 +27,7 @@ class Connection(Transport):
         return encode(body)
 
     def loads(self, answer: bytes) -> object:
-        try:
-            return msgspec.json.decode(answer)
-        except msgspec.DecodeError as error:
-            raise ValueError(error) from None
+        return msgspec.json.decode(answer)
 
     def pages(self, path: str, limit: int, **query: object) -> Iterator[Json]:
         """Up to `limit` items of a list, such as /jobs."""
@@ -43,7 +40,7 @@ class Connection(Transport):
             limit -= len(items)
 
     def put_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
-        """Into a batch's storage."""
+        """Upload a file into a batch's storage."""
         headers = {"Content-Length": str(file.seek(0, os.SEEK_END))}
         for retry in self._tries():
             with retry:
@@ -67,14 +64,14 @@ class Connection(Transport):
                 return
 
     def wait_for_start(self, batch_id: int, job_id: int) -> None:
-        """Also returns if the job ends without ever starting."""
+        """Wait until the job has started, or has ended without ever starting."""
         while True:
             job = self.get(f"/batches/{batch_id}/jobs/{job_id}", wait_for_start=WAIT_SECONDS)
             if job["n_attempts"] or job["state"] in ENDED_STATES:
                 return
 
     def on_log_removed(self) -> None:
-        """Called when a log is empty because of its age."""
+        """Called when a log is empty because the server has deleted it for its age."""
 
     def log(self, batch_id: int, job_id: int, **query: object) -> Iterator[bytes]:
         """One attempt's log. If the connection breaks, it goes on from where it was."""
@@ -108,7 +105,7 @@ class Connection(Transport):
             attempt, tail = attempt + 1, None
 
     def download(self, path: str, **query: object) -> Iterator[bytes]:
-        """Line by line."""
+        """Yield the lines of an answer as they arrive."""
         for retry in self._tries():
             with retry:
                 response = self.send("GET", path, query)

@@ -30,7 +30,7 @@ PROBE_SECONDS = 4
 
 
 def given_patience() -> float | None:
-    """In seconds, for the command line."""
+    """The seconds that FAIRQ_PATIENCE tells commands to wait for the server, if it is set."""
     if not (given := os.environ.get(PATIENCE_VARIABLE)):
         return None
     from ..model.quantities import parse_duration
@@ -55,15 +55,11 @@ class Transport:
         self._patience = patience if first_patience is None else first_patience
 
     def _use_next_server(self) -> None:
-        self._server, self.proxy = next(self._servers)
+        """`server` is the address that calls go to at present, and `proxy` the way to it."""
+        self.server, self.proxy = next(self._servers)
         self._http, self._root, self._proxy_headers = _dial(
-            self._server, self.proxy, CONNECT_SECONDS
+            self.server, self.proxy, CONNECT_SECONDS
         )
-
-    @property
-    def server(self) -> str:
-        """The address that calls go to at present."""
-        return self._server
 
     def on_answer(self) -> None:
         """Called whenever the server has answered."""
@@ -100,7 +96,7 @@ class Transport:
         key: str | None = None,
         **query: object,
     ) -> Json:
-        """Without `wait`, the answer is the request."""
+        """Ask for a change. Without `wait`, this returns the queued request, and not its result."""
         headers = {"Idempotency-Key": quote(key or os.urandom(16).hex())}
         if not wait:
             headers["Prefer"] = "respond-async"
@@ -150,7 +146,7 @@ class Transport:
         data: bytes | Iterator[bytes] | None = None,
         headers: dict[str, str] | None = None,
     ) -> HTTPResponse:
-        """One try."""
+        """Make one try at a call, with no retries."""
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         if self._http.sock is None:
@@ -181,7 +177,7 @@ class Transport:
         if "," in self.url and not self.proxy:
             from . import watchdog
 
-            watchdog.watch(self._http.sock, self._server, _answers)
+            watchdog.watch(self._http.sock, self.server, _answers)
 
     def _tries(self) -> Iterator["_Retry"]:
         """For `for retry in self._tries(): with retry: ...`, which must break out on success. Each
