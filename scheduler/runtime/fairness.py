@@ -1,10 +1,11 @@
-"""Handing the server's scarce things out by user, in turn."""
+"""Shares the server's connections, threads and event loop among users, who take turns."""
 
 import asyncio
 import gc
 import math
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar, cast
@@ -18,7 +19,7 @@ _user = ContextVar("user", default=SERVER)
 
 @contextmanager
 def on_behalf_of(user: str) -> Iterator[None]:
-    """All that this task does meanwhile takes that user's turns."""
+    """Within this block, whatever the task waits for counts against this user's share."""
     token = _user.set(user)
     try:
         yield
@@ -36,7 +37,7 @@ class FairSemaphore:
         self._waiting: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
 
     async def acquire(self, patience: float | None = None) -> None:
-        """Raises TimeoutError after that many seconds."""
+        """Raises TimeoutError if no place comes free within `patience` seconds."""
         if self._may_enter(user := _user.get()):
             self._count(user, 1)
             return
@@ -46,7 +47,7 @@ class FairSemaphore:
             async with asyncio.timeout(patience):
                 await granted
         except BaseException:
-            if not (granted.cancel() or granted.cancelled()):  # It came at that very moment.
+            if not (granted.cancel() or granted.cancelled()):  # A place had just been granted.
                 self.release()
             raise
 
@@ -76,13 +77,25 @@ class FairSemaphore:
                 granted.set_result(None)
 
 
+class Threads:
+    """A pool of threads that users get in turn. No user holds more than `each` of them."""
+
+    def __init__(self, name: str, each: int, total: int) -> None:
+        self._executor, self._turns = ThreadPoolExecutor(total, name), FairSemaphore(each, total)
+
+    async def do(self, work: Callable[..., T], *arguments: object) -> T:
+        async with self._turns:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._executor, work, *arguments)
+
+
 _large_works, _thresholds = 0, gc.get_threshold()
 
 
 @contextmanager
 def holding_many_objects() -> Iterator[None]:
-    """Meanwhile there is no full garbage collection, which would be a long pause, and find
-    nothing."""
+    """Put off full garbage collections during this block. Each would be a long pause, and would
+    find nothing."""
     global _large_works, _thresholds
     if not _large_works:
         _thresholds = gc.get_threshold()

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from ..runtime.fairness import Threads
 from .local import FILES_PER_SLICE, LocalStore, remove_partial_files
 from .store import Content, KeptStore, join
-from .threads import Threads
 
 
 class FileStore:
@@ -14,7 +14,7 @@ class FileStore:
         self.batches = store, join(root, "batches")
         self.removals = 0
         self.do = Threads("files", each=4, total=32).do
-        # Apart, since an upload holds its thread for as long as its sender takes.
+        # Uploads have their own threads, since each holds one for as long as its sender takes.
         self._uploads = Threads("uploads", each=8, total=128)
 
     def of_batch(self, batch_id: int) -> str:

@@ -1,4 +1,4 @@
-"""Logs that were too large, or too long in coming, to arrive with their result."""
+"""Stores the logs that were too large, or too long in coming, to arrive with their result."""
 
 import errno
 import os
@@ -9,9 +9,9 @@ from io import BytesIO
 from pathlib import Path
 
 from ..model import make_key, split_key
+from ..runtime.fairness import Threads
 from .local import LocalStore, sync
 from .store import KeptStore, Seekable, join
-from .threads import Threads
 
 BLOCK_BYTES = 256 * 2**10
 JOBS_PER_DIRECTORY = 10_000
@@ -97,11 +97,11 @@ class LogStore:
         return False
 
     async def open(self, job: int, attempt: int) -> Seekable:
-        """Empty if the job has written nothing, or nothing yet."""
+        """Open an attempt's log, which is empty if the job has written nothing so far."""
         return await self._open_in(self.places, _name(job, attempt)) or BytesIO()
 
     async def open_shared(self, job: int, attempt: int) -> Seekable | None:
-        """Not from this server's own directory, where an earlier term may have left a part."""
+        """Open a log from shared storage only: this server's own copy may be a stale part."""
         return await self._open_in(self._shared_places, _name(job, attempt))
 
     async def _open_in(self, places: Sequence[tuple[KeptStore, str]], name: str) -> Seekable | None:
