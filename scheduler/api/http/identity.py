@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from ...model import DAY_MS, FairqError, Problem
 from ...model.decoding import convert
 from ...model.specs import Name
+from ...runtime.fairness import Threads
 from ...runtime.proxies import is_loopback
-from ...storage.threads import Threads
 
 log = logging.getLogger(__name__)
 

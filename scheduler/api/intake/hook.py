@@ -12,7 +12,7 @@ from ...model import FairqError, Problem
 from ...model.decoding import convert, decode, parse_field
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import BatchSpec, Quantity
-from ...storage.threads import Threads
+from ...runtime.fairness import Threads
 from ..http.services import Hook
 
 _threads = Threads("admission", each=2, total=16)
