@@ -1,1 +1,0 @@
-from ..runtime.fairness import Threads as Threads
