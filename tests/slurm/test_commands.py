@@ -89,6 +89,23 @@ def test_nothing_is_left_out_in_silence(lab, tmp_path):
 
 
 @services
+@pytest.mark.parametrize(
+    ("command", "heading"),
+    [
+        ("sbatch -p nope --wrap true", "Batch job submission failed"),
+        ("srun -p nope true", "Unable to allocate resources"),
+        ("salloc -p nope true", "Job submit/allocate failed"),
+    ],
+)
+def test_each_command_has_its_own_words_for_a_rejection(lab, tmp_path, command, heading):
+    name = command.split()[0]
+    assert lab.run(command, tmp_path).stderr.splitlines() == [
+        f"{name}: error: invalid partition specified: nope",
+        f"{name}: error: {heading}: Invalid partition name specified",
+    ]
+
+
+@services
 def test_fairq_submit_honours_the_directives(lab, tmp_path):
     script = "\ufeff#!/bin/sh\r\n#SBATCH -a 3,5 -c 2\r\necho $SLURM_ARRAY_TASK_ID $FAIRQ_CPU $1\r\n"
     (tmp_path / "job.sbatch").write_text(script, newline="")
