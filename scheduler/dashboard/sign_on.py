@@ -2,7 +2,6 @@
 
 import hmac
 import json
-import os
 from contextlib import nullcontext
 from typing import Annotated
 from urllib.parse import quote
@@ -12,7 +11,6 @@ from aiohttp import web
 from ..api.http import Call, Query, Response, Routes
 from ..api.http.access import cookie_name
 from ..api.http.identity import Person
-from ..db.staging import NewRequest
 from ..model import Problem, now_ms
 from ..model.requests import SignOn
 from ..model.tokens import digest_of, new_token
@@ -21,7 +19,7 @@ from .sessions import SESSION_SECONDS, begin_session, is_secure
 routes = Routes(prefix="")
 
 SIGN_ON_SECONDS = 600
-# In the audit log. No user can have this name.
+# The audit log shows sign-ons under this name, which no user can have.
 REQUESTER = "(sign-on)"
 
 Redirect = Annotated[Response, "text/plain"]
@@ -41,7 +39,7 @@ def _redirect(url: str) -> web.Response:
 
 
 def _back_with(call: Call, problem: Problem) -> web.Response:
-    """In a cookie, since anyone could put words of their own into a link."""
+    """The refusal goes in a cookie, since anyone could put words of their own into a link."""
     response = _redirect(f"{_root(call)}/")
     response.set_cookie("fairq_refusal", quote(problem.detail[:600]), max_age=60, samesite="Lax")
     return response
@@ -103,9 +101,9 @@ def _remembered(call: Call, state: str) -> dict[str, str]:
 
 
 async def _admit(call: Call, person: Person) -> str:
-    """Gives the digest of the token that their session is to stand for."""
+    """Record the sign-on. Gives the digest of the new token that the session stands for."""
     change = SignOn(*person, digest_of(new_token()), now_ms() + SESSION_SECONDS * 1000)
-    request = NewRequest(os.urandom(16).hex(), REQUESTER, None, None)
+    requester = Call(call.services, call.caller._replace(name=REQUESTER), call.request)
     async with call.taking_name("user", person.name) if person.may_join else nullcontext():
-        (await call.outcome(await call.services.driver.recorder.record(request, change))).result()
+        await requester.perform(change)
     return change.digest

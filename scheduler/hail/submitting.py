@@ -103,16 +103,16 @@ async def commit(call: Call) -> Json:
 async def cancel(call: Call) -> Response:
     batch = await batch_of(call)
     if group := await group_in_path(call, batch, forbidden("there is no such job group")):
-        await call.perform(CancelGroup(batch.id, group.path, force=False), batch.id)
+        await call.perform(CancelGroup(batch.id, group.path, force=False))
     else:
-        await call.perform(CancelBatch(batch.id, force=False, even_if_ended=True), batch.id)
+        await call.perform(CancelBatch(batch.id, force=False, even_if_ended=True))
     return web.Response()
 
 
 @routes.add("DELETE", BATCH, "user")
 async def delete(call: Call) -> Response:
     batch = await batch_of(call)
-    await call.perform(DeleteBatch(batch.id), batch.id)
+    await call.perform(DeleteBatch(batch.id))
     return web.Response()
 
 
@@ -281,7 +281,7 @@ async def _commit(call: Call, batch: BatchRecord, update: ReservedUpdate) -> Non
                 "the admission hook changed the number of jobs, which Hail's ids cannot follow"
             )
         change.upload, change.reserved = -update.number, (update.number, ids.n_jobs + 1)
-        await call.perform(change, batch.id)
+        await call.perform(change)
 
 
 def _with_parents(job: Translated, update: ReservedUpdate, ids: Ids) -> Raw:

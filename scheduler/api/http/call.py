@@ -25,11 +25,13 @@ from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.maintenance import Moment
 from ...model.quantities import format_size
-from ...model.requests import Answer, Change
+from ...model.requests import Answer, CancelJob, Change
 from ...model.specs import check_name
+from ...model.views import RequestView
 from ...runtime.signals import Watch
 from ...submission.plan import Plan
 from .directory import Caller
+from .quotas import shared_directory
 from .services import Services
 
 T = TypeVar("T")
@@ -71,14 +73,16 @@ class Call(Actor):
     _fingerprint: str | None = None
 
     async def read_body(self, limit: int) -> bytes:
-        """Also notes what an idempotency key is to stand for."""
+        """Also notes the idempotency key, and a fingerprint that a repeat must match."""
         body = await self._read_at_most(limit or LIMITS.body_bytes)
         if (key := self.request.headers.get("Idempotency-Key")) is not None:
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
             target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
-            self._fingerprint = await _long_digest(f"{self.request.method} {target}", body)
+            digest = partial(_digest, f"{self.request.method} {target}", body)
+            # Hashing gives up the GIL, so a thread is worth its cost for a large body.
+            self._fingerprint = await asyncio.to_thread(digest) if len(body) > 2**20 else digest()
             if "/secrets/" in self.request.path:  # The database must not confirm a guess.
                 self._fingerprint = self.services.keyring.sign(f"body {self._fingerprint}")
         return body
@@ -102,13 +106,12 @@ class Call(Actor):
 
     @asynccontextmanager
     async def taking_name(self, kind: str, name: str) -> AsyncIterator[None]:
-        """Around a change that may create a user or a project."""
+        """Hold this around a change that may create a user or a project. It first clears what a
+        former holder of the name has left."""
         services = self.services
         async with services.naming:
             if not await services.database.read("setting_exists", kind=kind, name=name):
-                await services.files.remove(
-                    services.files.shared(name, "default" if kind == "user" else name)
-                )
+                await services.files.remove(shared_directory(services.files, (kind, name)))
                 await former_names.move_aside(services.database, kind, name)
             yield
 
@@ -136,9 +139,9 @@ class Call(Actor):
         owner = await self.batch()
         return owner, make_key(owner.batch_id, self.number("job", STRIDE - 1))
 
-    def new_request(self, batch_id: int | None = None, pool: str | None = None) -> NewRequest:
-        repeats = (self._key, self._fingerprint)
-        request = NewRequest(os.urandom(16).hex(), self.caller.name, *repeats, batch_id, pool)
+    def new_request(self, pool: str | None = None) -> NewRequest:
+        request_id = os.urandom(16).hex()
+        request = NewRequest(request_id, self.caller.name, self._key, self._fingerprint, pool=pool)
         if deadline := self.request.headers.get(DEADLINE_HEADER):
             request.deadline = checked_ms(
                 DEADLINE_HEADER, convert(deadline, Moment, DEADLINE_HEADER)
@@ -146,32 +149,30 @@ class Call(Actor):
         return request
 
     async def repeated(self) -> web.Response | None:
-        """The answer to a repeat, for changes whose checks would not pass a second time."""
+        """If this is a repeat, gives the first answer. Some checks would not pass a second time."""
         first = await self.services.driver.recorder.first_with_key(self.new_request())
         return await self.answer(first) if first else None
 
-    async def ask(
-        self, change: Change | Plan, batch_id: int | None = None, pool: str | None = None
-    ) -> web.Response:
+    async def ask(self, change: Change | Plan, pool: str | None = None) -> web.Response:
         """Record a request, and answer once the driver has carried it out."""
-        driver, new = self.services.driver, self.new_request(batch_id, pool)
+        driver, new = self.services.driver, self.new_request(pool)
+        new.batch_id = _batch_of(change)
         with driver.answers.watch(new.id) as watch:
             request_id = await driver.recorder.record(new, change)
             if request_id == new.id and not (self._prefers_async or self.services.ended):
                 await watch.wait(ANSWER_SECONDS)
         return await self.answer(request_id, watch.value)
 
-    async def perform(
-        self, change: Change | Plan, batch_id: int | None = None, key: str | None = None
-    ) -> Any:
-        """The result of a request, for a handler that has more to do. A refusal is raised."""
-        new = self.keyed_request(key, batch_id)
+    async def perform(self, change: Change | Plan, key: str | None = None) -> Any:
+        """Like `ask`, for a handler that has more to do: gives the result, or raises a refusal."""
+        new = self.keyed_request(key)
+        new.batch_id = _batch_of(change)
         request_id = await self.services.driver.recorder.record(new, change)
         return (await self.outcome(request_id)).result()
 
-    def keyed_request(self, key: str | None, batch_id: int | None = None) -> NewRequest:
+    def keyed_request(self, key: str | None) -> NewRequest:
         digest = key and _digest(f"{self.caller.name}:{key}")
-        return NewRequest(os.urandom(16).hex(), self.caller.name, digest, None, batch_id)
+        return NewRequest(os.urandom(16).hex(), self.caller.name, digest, None)
 
     @property
     def _prefers_async(self) -> bool:
@@ -179,15 +180,19 @@ class Call(Actor):
 
     async def answer(self, request_id: str, known: Answer | None = None) -> web.Response:
         if self._prefers_async:
-            where = Where().add("r.id = :id", id=request_id)
-            [(_, view)] = await read_requests(self.services.database, where, 1)
-            response = respond(Answer.of(view, 202))
+            response = respond(Answer.of(await self.read_request(request_id), 202))
             response.headers["Location"] = f"/api/v1/requests/{request_id}"
             response.headers["Preference-Applied"] = "respond-async"
         else:
             response = respond(known or await self.outcome(request_id))
         response.headers["Fairq-Request-Id"] = request_id
         return response
+
+    async def read_request(self, request_id: str) -> RequestView:
+        where = Where().add("r.id = :id", id=request_id)
+        for _, view in await read_requests(self.services.database, where, 1):
+            return view
+        raise not_found(f"request {request_id}")
 
     async def outcome(self, request_id: str) -> Answer:
         read = partial(self.services.database.read_one, "request_answer", id=request_id)
@@ -205,7 +210,7 @@ class Call(Actor):
         seconds: float,
         is_change: bool = False,
     ) -> T:
-        """Read now, and again at each signal, until it is done or the time is up."""
+        """Read now, and again at each signal, until the result `is_done` or the time is up."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + min(seconds, limits.WAIT_SECONDS)
         while not is_done(found := await read()) and loop.time() < deadline:
@@ -213,6 +218,13 @@ class Call(Actor):
                 raise Problem(503, "stopping", "the server is stopping, or no longer leads")
             await watch.wait(deadline - loop.time())
         return found
+
+
+def _batch_of(change: Change | Plan) -> int | None:
+    """The audit log files a request under the batch that it changes, if there is one."""
+    if isinstance(change, CancelJob):
+        return change.job // STRIDE
+    return getattr(change, "batch_id", None)
 
 
 def _too_large(most: int) -> Problem:
@@ -224,13 +236,6 @@ def _digest(text: str, body: bytes = b"") -> str:
     digest = hashlib.sha256(text.encode(errors="surrogateescape") + b"\n")
     digest.update(body)
     return digest.hexdigest()
-
-
-async def _long_digest(text: str, body: bytes) -> str:
-    """Hashing gives up the GIL."""
-    return (
-        await asyncio.to_thread(_digest, text, body) if len(body) > 2**20 else _digest(text, body)
-    )
 
 
 def respond(answer: Answer) -> web.Response:

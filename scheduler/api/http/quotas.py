@@ -13,16 +13,22 @@ from ...storage.logs import LogStore
 from ...storage.store import join
 
 BATCHES_PER_READ = 1_000
-# An admin may have removed files by hand.
+# After this long a refusal needs a new measurement, as an admin may have removed files by hand.
 TRUSTED_SECONDS = 60
 
 Holder = tuple[str, str]
-"""A kind, user or project, and a name."""
+"""Whose quota something counts in: the word "user" or "project", and a name."""
+
+
+def shared_directory(files: FileStore, holder: Holder) -> str:
+    """A user's own shared files are those that they keep in the project `default`."""
+    kind, name = holder
+    return files.shared(name, "default" if kind == "user" else name)
 
 
 @dataclass
 class _Use:
-    """`added` since it was measured may be too much, as some replaced others or never arrived."""
+    """`added` counts the bytes charged since `at`. Some may have replaced others, or never come."""
 
     measured: int
     at: float
@@ -37,7 +43,7 @@ class Quotas:
         self._measuring: SingleFlight[Holder, _Use] = SingleFlight()
 
     async def charge(self, holder: Holder, quota: int | None, size: int, ahead: int = 0) -> None:
-        """For `size` bytes that are about to be written, unless those and `ahead` do not fit."""
+        """Count `size` bytes about to be written. Refuse unless they and `ahead` more fit."""
         if quota is None:
             self._use.pop(holder, None)
             return
@@ -69,8 +75,7 @@ class Quotas:
 
     async def _measure(self, holder: Holder) -> _Use:
         (kind, name), files, removals = holder, self._files, self._removals
-        shared = files.shared(name, "default" if kind == "user" else name)
-        total = await files.do(files.store.total_size, shared)
+        total = await files.do(files.store.total_size, shared_directory(files, holder))
         if kind != "user":  # A batch's logs and files count for its owner.
             return _Use(total, time.monotonic(), removals)
         for store, root in (files.batches, *self._logs.places):

@@ -22,7 +22,6 @@ from ...storage.files import FileStore
 from ...storage.logs import LogStore
 from .directory import Caller, Directory
 from .identity import SignOnProvider
-from .meetings import Meeting
 from .quotas import Quotas
 
 Hook = Callable[[dict[str, Any], str], dict[str, Any] | None]
@@ -43,13 +42,28 @@ class Leading(NamedTuple):
 
 
 Leader = Leading | Callable[[Inquiry], Awaitable[Findings]]
-"""On a follower, it is the way to inquire of the server that leads."""
+"""A follower has no `Leading`, but a function that sends an inquiry to the leader."""
 
 
 class OpenCall(Protocol):
     caller: Caller
     request: web.Request
     task: asyncio.Task[Any] | None
+
+
+@dataclass
+class Meeting:
+    """A session into a job, until its client arrives. Once `answered` is set, this has the
+    worker's socket or its refusal."""
+
+    user: str
+    pool: str
+    job: int
+    worker: web.WebSocketResponse | None = None
+    refusal: str | None = None
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    taken_up: asyncio.Event = field(default_factory=asyncio.Event)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass
@@ -77,15 +91,15 @@ class Services:
     # Once `stopping`, waits are cut short. Once `ended`, the driver runs no more.
     stopping: bool = False
     ended: bool = False
-    # Each with its token's digest, and until when it holds.
+    # For each one-time code of the dashboard: its token's digest, and when it expires.
     sign_in_codes: dict[str, tuple[str, float]] = field(default_factory=dict)
-    # What was last drawn of each pool and span, and as of when.
+    # The dashboard's last chart of each pool and span, with the time of its newest point.
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
-    # By ticket.
+    # The sessions that are being opened, by ticket.
     meetings: dict[str, Meeting] = field(default_factory=dict)
     # Users' requests that are under way.
     open_calls: set[OpenCall] = field(default_factory=set)
-    # For large batches that are being written; for those that are read whole from the database.
+    # These limit how many large batches a user stages, reads whole, or resumes at once.
     stagings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=4))
     whole_reads: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))

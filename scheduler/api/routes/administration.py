@@ -23,6 +23,7 @@ from ...model.settings import (
 )
 from ...model.views import FreezeView, freeze_view, settings_view
 from ..http import Access, Call, Response, Routes
+from ..http.quotas import shared_directory
 
 routes = Routes()
 
@@ -70,7 +71,7 @@ def _add_settings_routes(
     put: Callable[[str, dict[str, Any]], requests.Change],
     delete: Callable[[str], requests.Change],
 ) -> None:
-    is_project = kind == "project"
+    is_project, is_principal = kind == "project", kind in ("user", "project")
     shown, patch = (ProjectAsShown, ProjectPatch) if is_project else (shape, shape)
     view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shown,))
     many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
@@ -105,17 +106,16 @@ def _add_settings_routes(
     async def put_one(call: Call, body: dict[str, Any]) -> Response:
         """Create or change it: a field left out stays, and null clears it."""
         merge(patch(), body)  # Refuse what is invalid in itself before recording it.
-        is_principal = kind in ("user", "project")
         async with call.taking_name(kind, call.name()) if is_principal else nullcontext():
             return await ask(call, put(call.name(), body))
 
     @routes.add("DELETE", path, "admin", gives=dict[str, Any])
     async def delete_one(call: Call) -> Response:
         """Delete it, unless it has unfinished jobs."""
-        response, name = await ask(call, delete(call.name())), call.name()
-        if response.status == 200 and kind in ("user", "project"):
+        response = await ask(call, delete(call.name()))
+        if response.status == 200 and is_principal:
             files = call.services.files
-            await files.remove(files.shared(name, "default" if kind == "user" else name))
+            await files.remove(shared_directory(files, (kind, call.name())))
         return response
 
 

@@ -33,14 +33,12 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 
         It is 409 for a batch that has ended, or a job that has started.
         """
-        change = Hold(**await _scope(call))
-        return await call.ask(change, change.batch_id)
+        return await call.ask(Hold(**await _scope(call)))
 
     @routes.add("POST", f"{path}/release", "user", gives=gives)
     async def release(call: Call) -> Response:
         """Let held jobs start, however they were held."""
-        change = Release(**await _scope(call))
-        return await call.ask(change, change.batch_id)
+        return await call.ask(Release(**await _scope(call)))
 
     @routes.add("POST", f"{path}/signal", "user", gives=Signalled)
     async def signal(call: Call, body: SignalChoice) -> Response:
@@ -48,20 +46,19 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 
         With `having`, only processes that have this variable get it.
         """
-        change = SendSignal(body, **await _scope(call))
-        return await call.ask(change, change.batch_id)
+        return await call.ask(SendSignal(body, **await _scope(call)))
 
     @routes.add("PATCH", path, "user", body=takes, gives=gives)
     async def update(call: Call, body: NewResources) -> Response:
         """Change what the jobs that have not started ask for."""
         scope = OfJobs(**await _scope(call))
-        # With a hook, what it has seen must not change before the update is applied.
+        # Jobs that the admission hook has seen must not change before the update is applied.
         lock = updating(call, scope.batch_id) if call.services.admission_hook else nullcontext()
         async with lock:
             if answer := await call.repeated():
                 return answer
             change = await changes.plan_update(call, scope, body)
-            return await call.ask(change, scope.batch_id, change.resize.pool)
+            return await call.ask(change, change.resize.pool)
 
 
 _add_routes("/batches/{batch}", BatchChanges, BatchView)
@@ -76,5 +73,4 @@ async def requeue(call: Call, body: RequeueChoice | None) -> Response:
     if answer := await call.repeated():
         return answer
     await changes.check_requeue(call, OfJobs(**scope))
-    change = Requeue(**scope, hold=bool(body and body.hold))
-    return await call.ask(change, change.batch_id)
+    return await call.ask(Requeue(**scope, hold=bool(body and body.hold)))

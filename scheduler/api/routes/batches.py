@@ -154,16 +154,14 @@ class CancelQuery(Query):
 async def cancel_batch(call: Call, query: CancelQuery) -> Changed:
     """Cancel a batch. `force` includes its always_run jobs."""
     batch_id = (await call.batch()).batch_id
-    return await call.ask(CancelBatch(batch_id, query.force), batch_id)
+    return await call.ask(CancelBatch(batch_id, query.force))
 
 
 @routes.add("POST", f"{GROUP}/cancel", "user")
 async def cancel_group(call: Call, query: CancelQuery) -> Changed:
     """Cancel a group, and those beneath it."""
     batch_id = (await call.batch()).batch_id
-    return await call.ask(
-        CancelGroup(batch_id, await group_of(call, batch_id), query.force), batch_id
-    )
+    return await call.ask(CancelGroup(batch_id, await group_of(call, batch_id), query.force))
 
 
 @routes.add("POST", "/cancel", "user")
@@ -195,7 +193,7 @@ async def delete_batch(call: Call) -> Changed:
     if answer := await call.repeated():
         return answer
     batch_id = (await call.batch()).batch_id
-    return await call.ask(DeleteBatch(batch_id), batch_id)
+    return await call.ask(DeleteBatch(batch_id))
 
 
 class Delivery(Struct):

@@ -32,7 +32,7 @@ DEEPEST_PATH = 100
 NAMES_PER_SORT = 10_000
 
 Area = tuple[str, Holder]
-"""A directory of the storage, and whose it is."""
+"""A directory of the storage, and the user or project in whose quota it counts."""
 
 
 class _FileQuery(Query):
@@ -159,7 +159,7 @@ async def _send(call: Call, stored: str) -> Response:
 
 
 class _Body:
-    """A request's body, for a thread to read."""
+    """Lets a thread of the storage read a request's body as if it were a file."""
 
     def __init__(self, call: Call, holder: Holder) -> None:
         self._request, self._services, self._holder = call.request, call.services, holder
@@ -167,7 +167,7 @@ class _Body:
         self._size, self._waited = 0, 0.0
 
     async def admit(self, size: int, ahead: int = 0) -> None:
-        """For bytes that have come, and those that are said to follow."""
+        """Check the limits and the quota for `size` bytes that came, and `ahead` yet to come."""
         services = self._services
         self._size += size
         LIMITS.check("file_bytes", self._size + ahead, "a file")
@@ -217,15 +217,6 @@ def _storage_errors(path: str) -> Iterator[None]:
         raise Problem(503, "unavailable", "the server's storage is not available") from None
 
 
-def _batch_area(call: Call, owner: Owner) -> Area:
-    return call.services.files.of_batch(owner.batch_id), ("user", owner.user)
-
-
-def _shared_area(call: Call, user: str, project: str) -> Area:
-    holder = ("user", user) if project == "default" else ("project", project)
-    return call.services.files.shared(user, project), holder
-
-
 async def _owner_of_attempt(call: Call) -> Owner:
     row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
     if row is None:
@@ -234,28 +225,24 @@ async def _owner_of_attempt(call: Call) -> Owner:
 
 
 async def _of_batch(call: Call) -> Area:
-    return _batch_area(call, await call.batch())
-
-
-async def _of_attempt(call: Call) -> Area:
-    return _batch_area(call, await _owner_of_attempt(call))
+    owner = await (_owner_of_attempt(call) if call.caller.kind == "attempt" else call.batch())
+    return call.services.files.of_batch(owner.batch_id), ("user", owner.user)
 
 
 async def _of_project(call: Call) -> Area:
-    caller, name = call.caller, call.name()
-    if name not in (
-        call.services.driver.view.projects() if caller.admin else (*caller.projects, "default")
-    ):
-        raise not_found(f"project {name}")
-    return _shared_area(call, caller.name, name)
-
-
-async def _shared_with_attempt(call: Call) -> Area:
-    owner = await _owner_of_attempt(call)
-    return _shared_area(call, owner.user, owner.project)
+    caller, services = call.caller, call.services
+    if caller.kind == "attempt":
+        _, user, project = await _owner_of_attempt(call)
+    else:
+        user, project = caller.name, call.name()
+        visible = services.driver.view.projects() if caller.admin else (*caller.projects, "default")
+        if project not in visible:
+            raise not_found(f"project {project}")
+    holder = ("user", user) if project == "default" else ("project", project)
+    return services.files.shared(user, project), holder
 
 
 _add_routes("/projects/{name}/files", "user", _of_project)
-_add_routes("/attempt/shared", "attempt", _shared_with_attempt)
+_add_routes("/attempt/shared", "attempt", _of_project)
 _add_routes("/batches/{batch}/files", "user", _of_batch)
-_add_routes("/attempt/files", "attempt", _of_attempt)
+_add_routes("/attempt/files", "attempt", _of_batch)

@@ -149,9 +149,9 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
 @routes.add("POST", "/batches/{batch}/jobs/{job}/cancel", "user")
 async def cancel_job(call: Call, query: CancelQuery) -> Annotated[Response, JobState]:
     """Cancel one job, even if it is always_run."""
-    owner, key = await call.job()
+    _, key = await call.job()
     await job_row(call, key, columns="")
-    return await call.ask(CancelJob(key), owner.batch_id)
+    return await call.ask(CancelJob(key))
 
 
 class _JobQuery(ListQuery):
@@ -275,7 +275,7 @@ def _seconds(ms: int | None) -> float | None:
 
 
 def shown(ask: Ask) -> tuple[float, int | None, float | None]:
-    """Its cores, memory and timeout, in the units of the API."""
+    """Gives the cores, memory and timeout that a job asks for, in the units of the API."""
     return cores(ask.cpu), ask.memory or None, _seconds(ask.timeout)
 
 

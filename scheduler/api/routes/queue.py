@@ -121,6 +121,9 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
         return await streaming.send_list(call.request, "parts", parts, rest)
 
 
+_ByBatch = defaultdict[int, list[Stretch]]
+
+
 class _Reader:
     def __init__(self, call: Call, since: int | None) -> None:
         self._call, self._since = call, since
@@ -138,8 +141,7 @@ class _Reader:
             # A job that runs now may be requeued after the waiting ones are read, and be missed.
             unseen = {key async for keys in self._keys_in(large, [RUNNING]) for key in keys}
             known, scattered = await self._waiting(large)
-            for batch_id, stretches in known.items():
-                whole[batch_id] += stretches
+            whole.update(known)
             yield [QueuePart(batch.id, batch, whole[batch.id]) for batch in batches]
             for line, state in scattered:
                 async for keys in self._keys(line, state):
@@ -156,29 +158,24 @@ class _Reader:
     async def _further(self, keys: list[int]) -> list[QueuePart]:
         return [QueuePart(batch, None, jobs) for batch, jobs in (await self._read(keys)).items()]
 
-    async def _waiting(
-        self, batch_ids: list[int]
-    ) -> tuple[dict[int, list[Stretch]], list[tuple[int, int]]]:
+    async def _waiting(self, batch_ids: list[int]) -> tuple[_ByBatch, list[tuple[int, int]]]:
         """A line's jobs of one state mostly have consecutive ids, and then only the first is read.
         Gives those stretches by batch, and each (line, state) that must be read job by job."""
         if not batch_ids:
-            return {}, []
+            return defaultdict(list), []
         lasts, scattered = {}, []
         for row in await self._database.read("waiting_ends", ids=batch_ids):
             if row.first and row.last - row.first + 1 == row.count and row.is_one_entry:
                 lasts[row.first] = row.last
             elif row.first:
                 scattered.append((row.line, row.state))
-        rows = await read_jobs(self._database, [*lasts], _COLUMNS)
-        found = defaultdict(list)
-        for row, stretch in zip(rows, await self._stretches(rows), strict=True):
-            rest = lasts[row.id] % STRIDE
+        firsts = []
+        for row in await read_jobs(self._database, [*lasts], _COLUMNS):
             if row.state in WAITING and not row.attempts:
-                stretch.last = rest
-                found[row.id // STRIDE].append(stretch)
+                firsts.append(row)
             else:  # The job has changed state since, or has attempts that its neighbours may lack.
                 scattered += [(row.line, state) for state in WAITING]
-        return found, list(dict.fromkeys(scattered))
+        return await self._stretches(firsts, lasts), list(dict.fromkeys(scattered))
 
     async def _keys_in(
         self, batch_ids: list[int], states: Sequence[int]
@@ -200,35 +197,32 @@ class _Reader:
             after = rows[-1].id
             await give_way()
 
-    async def _read(self, keys: list[int]) -> defaultdict[int, list[Stretch]]:
-        """The stretches of these jobs, by batch."""
-        rows = await read_jobs(self._database, keys, _COLUMNS)
-        firsts, lasts = list[Row](), list[int]()
-        for row in filter(self._is_wanted, rows):
-            if firsts and lasts[-1] + 1 == row.id and _alike(firsts[-1]) == _alike(row):
-                lasts[-1] = row.id
-            else:
+    async def _read(self, keys: list[int]) -> _ByBatch:
+        """Reads each of these jobs, and joins neighbours that are alike."""
+        firsts, lasts = list[Row](), dict[int, int]()
+        for row in filter(self._is_wanted, await read_jobs(self._database, keys, _COLUMNS)):
+            follows = firsts and lasts[firsts[-1].id] + 1 == row.id
+            if not (follows and _alike(firsts[-1]) == _alike(row)):
                 firsts.append(row)
-                lasts.append(row.id)
-        found = defaultdict(list)
-        for stretch, last in zip(await self._stretches(firsts), lasts, strict=True):
-            stretch.last = last % STRIDE
-            found[last // STRIDE].append(stretch)
-        return found
+            lasts[firsts[-1].id] = row.id
+        return await self._stretches(firsts, lasts)
 
     def _is_wanted(self, row: Row) -> bool:
         is_old = row.state in FINISHED and (row.finished_at or 2**62) < (self._since or 0)
         return row.state in self._states and not (is_old and not row.cause)
 
-    async def _stretches(self, rows: Sequence[Row]) -> list[Stretch]:
-        """A stretch of one job for each row."""
+    async def _stretches(self, rows: list[Row], lasts: dict[int, int]) -> _ByBatch:
+        """Gives each batch's stretches. Each of the rows begins one, and `lasts` has the key of
+        its last job, by that of its first."""
         lines = await records.read_traits(self._database, {row.line for row in rows})
         hosts = await self._hosts([row for row in rows if row.attempts], lines)
         found = await self._call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, rows)))
-        return [
-            _stretch(row, *lines[row.line], found.job_reasons.get(row.id), hosts.get(row.id, []))
-            for row in rows
-        ]
+        stretches: _ByBatch = defaultdict(list)
+        for row in rows:
+            stretch = _stretch(row, *lines[row.line], hosts.get(row.id, []))
+            stretch.last, stretch.waiting = lasts[row.id] % STRIDE, found.job_reasons.get(row.id)
+            stretches[row.id // STRIDE].append(stretch)
+        return stretches
 
     async def _hosts(
         self, rows: Iterable[Row], lines: dict[int, tuple[str, Traits]]
@@ -250,15 +244,12 @@ def _alike(row: Row) -> tuple[object, ...]:
     return row.line, row.state, row.cause % UNRELEASED, row.memory, row.timeout, own
 
 
-def _stretch(
-    row: Row, pool: str, traits: Traits, waiting: Waiting | None, hosts: list[str]
-) -> Stretch:
+def _stretch(row: Row, pool: str, traits: Traits, hosts: list[str]) -> Stretch:
     job_id, ask = row.id % STRIDE, traits.ask(pool, row.memory, row.timeout)
     asked = (ask.pool, *shown(ask), ask.gpus, traits.nodes)
     stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], *asked)
     line_cause = 0 if row.state in FINISHED else row.line_cause
     stretch.cancel_reason = CAUSE_TEXTS[row.cause % UNRELEASED or line_cause]
-    stretch.waiting = waiting
     if row.attempts:
         out_of_memory = Details.decode(row.details_of_kill).out_of_memory
         stretch.attempt = LastAttempt(

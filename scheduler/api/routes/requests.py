@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -27,6 +28,7 @@ CANDIDATES_NAMED = 10
 CANCELS_AT_ONCE = 1_000
 PROGRESS_SECONDS = 0.5
 _UNFINISHED = ("Pending", "Running")
+_FROM_BODIES = ("parameters", "result", "error", "message", "summary")
 
 
 class _Concerning(Query):
@@ -76,9 +78,7 @@ async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response,
         .add("r.seq <= :cursor", cursor=query.cursor)
     )
     database, named = call.services.database, fields_named(RequestView, query.fields)
-    whole = not named or not {"parameters", "result", "error", "message", "summary"}.isdisjoint(
-        named
-    )
+    whole = not named or any(name in _FROM_BODIES for name in named)
 
     async def views(rows: Sequence[Row]) -> AsyncIterator[list[RequestView]]:
         for piece in streaming.pieces(rows, lambda row: row.size * whole):
@@ -123,12 +123,7 @@ async def get_request(call: Call, query: _GetQuery) -> RequestView | Response:
 
 
 async def _ended(call: Call, request_id: str, seconds: float) -> RequestView:
-    async def read() -> RequestView:
-        where = Where().add("r.id = :id", id=request_id)
-        for _, view in await read_requests(call.services.database, where, 1):
-            return view
-        raise not_found(f"request {request_id}")
-
+    read = partial(call.read_request, request_id)
     with call.services.driver.answers.watch(request_id) as watch:
         return await call.hold(watch, read, lambda view: view.status not in _UNFINISHED, seconds)
 

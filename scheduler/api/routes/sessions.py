@@ -15,12 +15,12 @@ from ...model.sessions import Opened, SessionSpec
 from ...runtime.loops import wait_for_event
 from ...runtime.relay import relay
 from ..http import Call, Response, Routes, Services
-from ..http.meetings import Meeting
+from ..http.services import Meeting
 from .jobs import job_row
 
 routes = Routes()
 
-# For each side to come.
+# How long the worker, and then the client, has to connect.
 MEETING_SECONDS = 20
 MEETINGS_PER_USER = 256
 
@@ -48,12 +48,11 @@ async def open_session(call: Call, body: SessionSpec) -> Ticket:
     await job_row(call, key)
     attempt, link = services.driver.view.way_to(key, body.node)
     if owner.user != call.caller.name:
-        await call.perform(EnterJob(owner.batch_id, key % STRIDE, body), owner.batch_id)
+        await call.perform(EnterJob(owner.batch_id, key % STRIDE, body))
     if sum(m.user == call.caller.name for m in services.meetings.values()) >= MEETINGS_PER_USER:
         raise Problem(429, "too_many_requests", "too many of your sessions are being opened")
-    meeting = services.meetings[ticket := os.urandom(16).hex()] = Meeting(
-        call.caller.name, link.pool, key
-    )
+    ticket = os.urandom(16).hex()
+    meeting = services.meetings[ticket] = Meeting(call.caller.name, link.pool, key)
     asyncio.get_running_loop().call_later(2 * MEETING_SECONDS, services.meetings.pop, ticket, None)
     await link.send(Dial(ticket, attempt, body))
     has_come = await wait_for_event(meeting.answered, MEETING_SECONDS)

@@ -62,7 +62,7 @@ async def add_jobs(call: Call, body: JobList) -> Submitted:
         if answer := await call.repeated():
             return answer
         change, _ = await batches.stage_update(call, owner, body.jobs)
-        return await call.ask(change, owner.batch_id)
+        return await call.ask(change)
 
 
 @routes.add("POST", "/batches/{batch}/retry", "user")

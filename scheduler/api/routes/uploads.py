@@ -46,7 +46,7 @@ async def open_upload(call: Call) -> Annotated[Response, Upload]:
 
 
 async def _upload(call: Call, batch_id: int) -> tuple[Upload, dict[int, int]]:
-    """With the size of each chunk."""
+    """Gives the open upload that the path names, and the size of each of its chunks."""
     number = call.number("update", 2**31 - 1)
     rows = await call.services.database.read("chunks_of_upload", batch=batch_id, number=number)
     if not rows or rows[0].chunk >= 0:
@@ -97,4 +97,4 @@ async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
             jobs += msgspec.json.decode(content, type=JobList).jobs
         change, _ = await stage_update(call, owner, jobs)
         change.upload = upload.id
-        return await call.ask(change, owner.batch_id)
+        return await call.ask(change)
