@@ -9,8 +9,9 @@ from ..model.records import BatchRecord
 
 BODY_BYTES = 8 * 2**20
 PAGE_SIZE = 50
+BATCH = "/v1alpha/batches/{batch}"
 
-# What callers look for in the text, by our own code.
+# Hail's callers look for these words in a refusal. Each stands under our own code for it.
 _FRAGMENTS = {
     "job_too_large": "resource requests are unsatisfiable",
     "cancelled": "Cannot submit new jobs or job groups to a cancelled batch",
@@ -28,8 +29,8 @@ def forbidden(detail: str) -> Problem:
 
 
 def _refuse(problem: Problem) -> web.Response:
-    """The client repeats a 5xx for ever, so only what will pass may be one. A 403 too, if it has a
-    certain word, which a name that we quote could bring in."""
+    """Hail's client retries a 5xx for ever, so only a passing fault may have one. It also retries a
+    403 that says "rateLimitExceeded", which a name that we quote could bring in."""
     status = 401 if isinstance(problem, WrongToken) else problem.status
     text = ": ".join(filter(None, (_FRAGMENTS.get(problem.code), problem.detail)))
     return web.Response(

@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import NamedTuple
 
 import msgspec
 
@@ -45,28 +44,16 @@ _SHORT_ERRORS = {
 _decode_traits = msgspec.json.Decoder(Traits).decode
 
 
-class AttemptRow(NamedTuple):
-    number: int
-    instance: str
-    started_at: int
-    finished_at: int | None
-    reason: str | None
-    exit_code: int | None
-    error: str | None
-    cpu_ms: int | None
-    peak_memory: int | None
-    details: bytes | None
-    cost: float
+def _ended_steps(attempt: Row) -> dict[str, Step]:
+    """A fault before the first step counts as the main step's."""
+    if attempt.finished_at is None:
+        return {}
+    whole = Step("main", 0, (attempt.finished_at - attempt.started_at) / 1000, attempt.exit_code)
+    return {step.name: step for step in Details.decode(attempt.details).steps or [whole]}
 
-    def steps(self) -> dict[str, Step]:
-        """The steps that have ended. A fault before the first counts as the main step's."""
-        if self.finished_at is None:
-            return {}
-        whole = Step("main", 0, (self.finished_at - self.started_at) / 1000, self.exit_code)
-        return {step.name: step for step in Details.decode(self.details).steps or [whole]}
 
-    def moment(self, seconds: float) -> int:
-        return self.started_at + round(seconds * 1000)
+def _moment(attempt: Row, seconds: float) -> int:
+    return int(attempt.started_at) + round(seconds * 1000)
 
 
 def steps_of(spec: JobSpec) -> list[str]:
@@ -144,8 +131,8 @@ def _files(transfers: tuple[Transfer, ...]) -> list[Json]:
     return [{"from": hails(source), "to": hails(t.to)} for t in transfers for source in t.sources]
 
 
-def status_of(listed: Json, spec: JobSpec, attempt: AttemptRow, region: str) -> Json:
-    ended, names = attempt.steps(), steps_of(spec)
+def status_of(listed: Json, spec: JobSpec, attempt: Row, region: str) -> Json:
+    ended, names = _ended_steps(attempt), steps_of(spec)
     if len(names) == 1 and ended:  # A job of Hail's own shows as the one step that it asked for.
         spans = list(ended.values())
         ended = {"main": Step("main", spans[0].began_s, spans[-1].ended_s, attempt.exit_code)}
@@ -172,7 +159,7 @@ def status_of(listed: Json, spec: JobSpec, attempt: AttemptRow, region: str) -> 
     return status
 
 
-def _container(name: str, step: Step | None, attempt: AttemptRow, is_blamed: bool) -> Json:
+def _container(name: str, step: Step | None, attempt: Row, is_blamed: bool) -> Json:
     status: Json = {"name": name, "state": "pending", "timing": {}}
     inner = {"state": "running", "started_at": attempt.started_at, "finished_at": None}
     if attempt.finished_at is None and name == "main":
@@ -180,7 +167,8 @@ def _container(name: str, step: Step | None, attempt: AttemptRow, is_blamed: boo
         return status | {"state": "running", "container_status": running}
     if step is None:
         return status
-    began, ended, code = attempt.moment(step.began_s), attempt.moment(step.ended_s), step.exit_code
+    began, ended = _moment(attempt, step.began_s), _moment(attempt, step.ended_s)
+    code = step.exit_code
     span = {"start_time": began, "finish_time": ended, "duration": ended - began}
     status["timing"] = {"running": span, "runtime": span}
     if is_blamed and attempt.error:
@@ -196,7 +184,7 @@ def _container(name: str, step: Step | None, attempt: AttemptRow, is_blamed: boo
     return status | {"container_status": inner | {"exit_code": code, "out_of_memory": code == 137}}
 
 
-def attempt_of(batch_id: int, job_id: int, attempt: AttemptRow) -> Json:
+def attempt_of(batch_id: int, job_id: int, attempt: Row) -> Json:
     shown: Json = {
         "batch_id": batch_id,
         "job_id": job_id,
@@ -214,13 +202,13 @@ def attempt_of(batch_id: int, job_id: int, attempt: AttemptRow) -> Json:
     return shown
 
 
-def usage_of(spec: JobSpec, attempt: AttemptRow) -> Json:
+def usage_of(spec: JobSpec, attempt: Row) -> Json:
     """Only the main step is measured, and its use of the disk and the network is not."""
     samples = Details.decode(attempt.details).samples
     if not samples and attempt.finished_at and attempt.cpu_ms is not None:
         took = max(1, attempt.finished_at - attempt.started_at)
         samples = [Sample(took / 1000, attempt.cpu_ms / took, attempt.peak_memory or 0)]
-    rows = [[attempt.moment(s.at_s), s.memory, s.cores, None, None, None, None] for s in samples]
+    rows = [[_moment(attempt, s.at_s), s.memory, s.cores, None, None, None, None] for s in samples]
     tables = {name: rows if name == "main" else [] for name in steps_of(spec)}
     return {
         name: {"columns": USAGE_COLUMNS, "index": list(range(len(data))), "data": data}
@@ -228,8 +216,8 @@ def usage_of(spec: JobSpec, attempt: AttemptRow) -> Json:
     }
 
 
-def copy_log(attempt: AttemptRow, name: str) -> bytes:
-    step, lines = attempt.steps().get(name), []
+def copy_log(attempt: Row, name: str) -> bytes:
+    step, lines = _ended_steps(attempt).get(name), []
     for source in step.sources if step else ():
         lines += [f"{source.source}: {source.files} files, {format_size(source.bytes)}\n"]
         lines += [f"{error.code}: {error}\n" for error in source.errors]

@@ -2,8 +2,7 @@
 
 import codecs
 import os
-from collections.abc import AsyncIterator
-from itertools import chain, repeat
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -20,17 +19,15 @@ from ..model.requests import Answer
 from ..model.specs import JobSpec
 from ..model.states import WAITING
 from . import jobs, status
-from .conventions import PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
+from .conventions import BATCH, PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
 from .groups import read_groups
 from .ids import Ids, read_ids
-from .jobs import AttemptRow
 from .queries import BatchQuery, JobQuery
 from .status import Json
 from .translating import regions_of
 
 routes = hail_routes()
 
-BATCH = "/v1alpha/batches/{batch}"
 JOB = BATCH + "/jobs/{job}"
 IN_EITHER_LANGUAGE = "/v{version:[12]}alpha/batches"
 
@@ -40,7 +37,7 @@ def _version(call: Call) -> int:
 
 
 def _page(name: str, items: list[Json], cursor: str, id_field: str) -> Json:
-    """`items` has one more than a page if there is a next."""
+    """`items` must have one item more than a page holds if there is a next page."""
     more = {cursor: items[PAGE_SIZE - 1][id_field]} if items[PAGE_SIZE:] else {}
     return {name: items[:PAGE_SIZE], **more}
 
@@ -62,9 +59,10 @@ async def get_batch(call: Call) -> Json:
     return await status.group_status(call.services.database, await batch_of(call), 0)
 
 
-async def _groups_in_path(
+async def group_in_path(
     call: Call, batch: BatchRecord, unknown: Problem
 ) -> tuple[Group | None, dict[int, Group]]:
+    """Gives the group, or None for group 0, which is the batch; and it and those above it by id."""
     number = call.number("group", 2**62) if "group" in call.request.match_info else 0
     known = await read_groups(call.services.database, batch.id, [number])
     if number and number not in known:
@@ -72,15 +70,10 @@ async def _groups_in_path(
     return known.get(number), known
 
 
-async def group_in_path(call: Call, batch: BatchRecord, unknown: Problem) -> Group | None:
-    """Gives None if the path names the batch itself, which is Hail's group 0."""
-    return (await _groups_in_path(call, batch, unknown))[0]
-
-
 @routes.add("GET", BATCH + "/job-groups/{group}", "user")
 async def get_group(call: Call) -> Json:
     batch = await batch_of(call)
-    group, known = await _groups_in_path(call, batch, not_found("such job group"))
+    group, known = await group_in_path(call, batch, not_found("such job group"))
     lines = await status.read_lines(call.services.database, batch.id)
     return status.of_group(batch, lines, group, known)
 
@@ -89,7 +82,7 @@ async def get_group(call: Call) -> Json:
 @routes.add("GET", BATCH + "/job-groups/{group}/job-groups", "user")
 async def list_groups(call: Call) -> Json:
     database, batch = call.services.database, await batch_of(call)
-    parent, known = await _groups_in_path(call, batch, forbidden("there is no such job group"))
+    parent, known = await group_in_path(call, batch, forbidden("there is no such job group"))
     after = make_key(batch.id, min(number_in_query(call, "last_job_group_id") or 0, STRIDE - 1))
     page = {"parent": parent.key % STRIDE if parent else 0, "after": after, "limit": PAGE_SIZE + 1}
     children = [Group(*row) for row in await database.read("child_groups", id=batch.id, **page)]
@@ -103,7 +96,7 @@ async def list_groups(call: Call) -> Json:
 @routes.add("GET", IN_EITHER_LANGUAGE + "/{batch}/job-groups/{group}/jobs", "user")
 async def list_jobs(call: Call) -> Json:
     database, batch, query = call.services.database, await batch_of(call), call.request.query
-    group = await group_in_path(call, batch, not_found("such job group"))
+    group, _ = await group_in_path(call, batch, not_found("such job group"))
     recursive = query.get("recursive", "false").lower()
     if recursive not in ("true", "false", "1", "0"):
         raise bad("recursive: expected True or False")
@@ -134,12 +127,12 @@ class _Job(NamedTuple):
     listed: Json
     row: Row
     spec: JobSpec
-    attempts: list[AttemptRow]
+    attempts: Sequence[Row]
     ids: Ids
 
     @property
-    def current(self) -> AttemptRow | None:
-        """None while it waits, even if it has been tried."""
+    def current(self) -> Row | None:
+        """The last attempt. It is None while the job waits, even if it has run before."""
         return self.attempts[-1] if self.attempts and self.row.state not in WAITING else None
 
 
@@ -149,7 +142,7 @@ async def _job_in_path(call: Call) -> _Job:
     key = make_key(batch.id, ids.ours(job_id) or 0)
     if row := await read_job(database, key, columns=jobs.COLUMNS):
         [(_, encoded)] = await database.read("job_spec", id=key)
-        attempts = [AttemptRow(*a) for a in await database.read("attempts_of_job", id=key)]
+        attempts = await database.read("attempts_of_job", id=key)
         spec = msgspec.json.decode(encoded, type=JobSpec)
         return _Job(jobs.in_list(batch, job_id, row), row, spec, attempts, ids)
     raise not_found(f"job {job_id} in batch {batch.id}")
@@ -188,7 +181,7 @@ async def get_profile(call: Call) -> Json:
     raise not_found("profile: this is not a JVM job")
 
 
-async def _log_of(call: Call, job: _Job, attempt: AttemptRow, step: str) -> AsyncIterator[bytes]:
+async def _log_of(call: Call, job: _Job, attempt: Row, step: str) -> AsyncIterator[bytes]:
     if step != "main":
         yield jobs.copy_log(attempt, step)
         return
@@ -204,9 +197,9 @@ async def get_logs(call: Call) -> Response:
     if attempt is None:
         return respond(Answer.of(dict.fromkeys(steps)))
 
-    async def parts(attempt: AttemptRow) -> AsyncIterator[bytes]:
-        for step, before in zip(steps, chain([b"{"], repeat(b",")), strict=False):
-            yield b'%b"%b":"' % (before, step.encode())
+    async def parts() -> AsyncIterator[bytes]:
+        for step in steps:
+            yield b'%b"%b":"' % (b"{" if step == steps[0] else b",", step.encode())
             decoder = codecs.getincrementaldecoder("utf-8")()
             try:
                 async for block in _log_of(call, job, attempt, step):
@@ -218,9 +211,9 @@ async def get_logs(call: Call) -> Response:
         yield b"}"
 
     async with streaming.lists:
-        async for _ in parts(attempt):  # A refusal has to come before the first byte.
+        async for _ in parts():  # A refusal has to come before the first byte.
             pass
-        return await streaming.send_parts(call.request, parts(attempt), "application/json")
+        return await streaming.send_parts(call.request, parts(), "application/json")
 
 
 @routes.add("GET", JOB + "/log/{step}", "user")

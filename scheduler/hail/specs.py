@@ -105,16 +105,19 @@ class JobBody(_Strict):
     mount_docker_socket: bool = False
 
 
-class FastCreate(_Strict):
+class Bunch(_Strict, kw_only=True):
+    """The jobs and the job groups that one call brings."""
+
+    bunch: list[JobBody] = []
+    job_groups: list[GroupSpec] = []
+
+
+class FastCreate(Bunch):
     batch: BatchBody
-    bunch: list[JobBody] = []
-    job_groups: list[GroupSpec] = []
 
 
-class FastUpdate(_Strict):
+class FastUpdate(Bunch):
     update: UpdateSpec
-    bunch: list[JobBody] = []
-    job_groups: list[GroupSpec] = []
 
 
 def parse(body: bytes, shape: type[T]) -> T:

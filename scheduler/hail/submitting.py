@@ -5,37 +5,34 @@ A bunch is translated and kept as a chunk; a commit then adds the chunks as one 
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 from aiohttp import web
 from msgspec import Raw
 
 from ..api.http import Call, Owner, Response
-from ..api.intake.batches import plan_batch, stage_update, updating
+from ..api.intake.batches import ask_admission, plan_batch, stage_update, updating
 from ..db.database import Row
 from ..model import STRIDE, Problem, limits, not_found, now_ms
 from ..model import specs as native
 from ..model.limits import LIMITS
-from ..model.records import BatchRecord, Group
+from ..model.records import BatchRecord
 from ..model.requests import CancelBatch, CancelGroup, DeleteBatch
 from ..runtime.fairness import paced, stepwise
 from ..submission.plan import Plan
 from . import groups, specs
-from .conventions import BODY_BYTES, bad, batch_of, forbidden, hail_routes
+from .conventions import BATCH, BODY_BYTES, bad, batch_of, forbidden, hail_routes
 from .ids import NO_UPDATE, Ids, ReservedUpdate, read_ids
 from .reading import group_in_path
-from .specs import BatchBody, GroupSpec, JobBody, UpdateSpec, parse
+from .specs import BatchBody, Bunch, GroupSpec, JobBody, UpdateSpec, parse
+from .status import Json
 from .translating import Translated, Translator, group_id_of
 
 routes = hail_routes()
 
-BATCH = "/v1alpha/batches/{batch}"
 UPDATE = BATCH + "/updates/{update}"
 
 _decode_chunk = msgspec.json.Decoder(list[Translated]).decode
-
-Json = dict[str, Any]
 
 
 def _starts(update: ReservedUpdate) -> Json:
@@ -78,7 +75,7 @@ async def open_update(call: Call, body: bytes) -> Json:
 @routes.add("POST", UPDATE + "/job-groups/create", "user", BODY_BYTES)
 async def add_groups(call: Call, body: bytes) -> Response:
     batch, update = await _update_in_path(call)
-    await _keep(call, batch, update, parse(body, list[GroupSpec]), [])
+    await _keep(call, batch, update, Bunch(job_groups=parse(body, list[GroupSpec])))
     return web.Response()
 
 
@@ -86,7 +83,7 @@ async def add_groups(call: Call, body: bytes) -> Response:
 @routes.add("POST", UPDATE + "/jobs/create", "user", BODY_BYTES)
 async def add_jobs(call: Call, body: bytes) -> Response:
     batch, update = await _update_in_path(call)
-    await _keep(call, batch, update, [], parse(body, list[JobBody]))
+    await _keep(call, batch, update, Bunch(bunch=parse(body, list[JobBody])))
     return web.Response()
 
 
@@ -102,7 +99,8 @@ async def commit(call: Call) -> Json:
 @routes.add("PATCH", BATCH + "/job-groups/{group}/cancel", "user")
 async def cancel(call: Call) -> Response:
     batch = await batch_of(call)
-    if group := await group_in_path(call, batch, forbidden("there is no such job group")):
+    group, _ = await group_in_path(call, batch, forbidden("there is no such job group"))
+    if group:
         await call.perform(CancelGroup(batch.id, group.path, force=False))
     else:
         await call.perform(CancelBatch(batch.id, force=False, even_if_ended=True))
@@ -119,7 +117,7 @@ async def delete(call: Call) -> Response:
 async def _create(
     call: Call, spec: BatchBody, first: specs.FastCreate | None = None
 ) -> BatchRecord:
-    """An empty batch. With its `first` update at hand, a bad one leaves no batch behind."""
+    """Create an empty batch. Its `first` update is checked before, so a bad one leaves none."""
     services, key = call.services, f"hail {spec.token}"
     attributes = specs.checked_attributes("batch", spec.attributes)
     if earlier := await services.driver.recorder.first_with_key(call.keyed_request(key)):
@@ -127,10 +125,12 @@ async def _create(
     else:
         if first:
             await _try_out(call, first)
-        _check_project(call, spec.billing_project)
+        if spec.billing_project not in ("default", *call.caller.projects):
+            raise forbidden(f"Unknown Hail Batch billing project {spec.billing_project[:64]}")
         fields = (specs.name_in(attributes), spec.billing_project, attributes, 0)
         batch = native.BatchSpec(*fields, spec.cancel_after_n_failures, spec.callback)
         plan = await plan_batch(call, batch, call.caller.name)
+        ask_admission(call, plan)  # A refusal that is recorded would stay with the token.
         plan.hail_token = spec.token
         batch_id = (await call.perform(plan, key=key))["id"]
     call.request.match_info["batch"] = str(batch_id)
@@ -139,7 +139,7 @@ async def _create(
 
 async def _try_out(call: Call, first: specs.FastCreate) -> None:
     update = NO_UPDATE.following(None, first.batch.n_jobs, first.batch.n_job_groups)
-    rows, jobs = await _translate(call, 0, update, first.job_groups, first.bunch)
+    rows, jobs = await _translate(call, 0, update, first)
     _check_counts(update, len(rows), len(jobs))
     trial = native.BatchSpec(jobs=[_with_parents(job, update, Ids([], 0)) for job in jobs])
     plan = Plan(trial, await call.services.directory.pools())
@@ -152,18 +152,6 @@ def _check_counts(update: ReservedUpdate, n_groups: int, n_jobs: int) -> None:
     for what, expected, actual in counts:
         if expected != actual:
             raise bad(f"wrong number of {what}: expected {expected}, actual {actual}")
-
-
-def _check_project(call: Call, name: str) -> None:
-    """Before a request is recorded, since its refusal would stay with its token."""
-    view = call.services.driver.view
-    project = view.projects().get(name)
-    if project is None or name not in ("default", *call.caller.projects):
-        raise forbidden(f"Unknown Hail Batch billing project {name[:64]}")
-    if project.status != "open":
-        raise forbidden(f"the billing project {name} is {project.status}")
-    if spent := view.budget_refusal(name):
-        raise Problem(403, "budget_spent", spent)
 
 
 def _check_not_cancelled(batch: BatchRecord) -> None:
@@ -198,25 +186,20 @@ async def _update_in_path(call: Call) -> tuple[BatchRecord, ReservedUpdate]:
 
 
 async def _submit_whole(
-    call: Call,
-    batch: BatchRecord,
-    spec: UpdateSpec | BatchBody,
-    sent: specs.FastCreate | specs.FastUpdate,
+    call: Call, batch: BatchRecord, spec: UpdateSpec | BatchBody, sent: Bunch
 ) -> ReservedUpdate:
     update = await _reserve(call, batch, spec)
     if update.first_job is None:
-        await _keep(call, batch, update, sent.job_groups, sent.bunch)
+        await _keep(call, batch, update, sent)
         await _commit(call, batch, update)
     return update
 
 
 async def _translate(
-    call: Call,
-    batch_id: int,
-    update: ReservedUpdate,
-    new_groups: list[GroupSpec],
-    jobs: list[JobBody],
+    call: Call, batch_id: int, update: ReservedUpdate, sent: Bunch
 ) -> tuple[list[Row], list[Translated]]:
+    """Gives the rows that stage its groups, and its jobs as native specs."""
+    new_groups, jobs = sent.job_groups, sent.bunch
     for kind, ids in (
         ("job group", [g.job_group_id for g in new_groups]),
         ("job", [j.job_id for j in jobs]),
@@ -226,38 +209,30 @@ async def _translate(
                 raise bad(f"noncontiguous {kind} ids found in the spec: {before} -> {after}")
     homes = {group_id_of(update, j.absolute_job_group_id, j.in_update_job_group_id) for j in jobs}
     named = homes | {groups.parent_of(update, group) for group in new_groups}
-    known: dict[int, Group] = await groups.read_groups(
-        call.services.database, batch_id, named, update.number
-    )
+    known = await groups.read_groups(call.services.database, batch_id, named, update.number)
     rows = [groups.declare(call.services, batch_id, update, group, known) for group in new_groups]
     paths = {number: groups.open_path(known, number) for number in homes}
     translator = Translator(call.services, update)
     return rows, [translator.translate(job, paths) async for job in paced(jobs)]
 
 
-async def _keep(
-    call: Call,
-    batch: BatchRecord,
-    update: ReservedUpdate,
-    new_groups: list[GroupSpec],
-    jobs: list[JobBody],
-) -> None:
+async def _keep(call: Call, batch: BatchRecord, update: ReservedUpdate, sent: Bunch) -> None:
     if update.first_job is not None:
         raise bad(f"update {update.number} is already committed")
     _check_not_cancelled(batch)
     call.check_room()
-    rows, translated = await _translate(call, batch.id, update, new_groups, jobs)
+    rows, translated = await _translate(call, batch.id, update, sent)
     content, place = msgspec.json.encode(translated), {"batch": batch.id, "number": -update.number}
     async with call.services.database.transaction() as transaction:
         await transaction.write("lock_batch", id=batch.id)
         await transaction.write_rows("stage_groups", rows)
         sizes: dict[int, int] = dict(await transaction.read("chunks_of_upload", **place))
-        if jobs and jobs[0].job_id not in sizes:
+        if sent.bunch and sent.bunch[0].job_id not in sizes:
             LIMITS.check("upload_bytes", sum(sizes.values()) + len(content), "an update")
             if len(content) > limits.STORED_CHUNK_BYTES:
                 raise bad("the bunch is too large: split it")
             await transaction.write(
-                "put_chunk", **place, chunk=jobs[0].job_id, body=content, now=now_ms()
+                "put_chunk", **place, chunk=sent.bunch[0].job_id, body=content, now=now_ms()
             )
 
 
