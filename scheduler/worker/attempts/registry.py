@@ -39,7 +39,7 @@ class Attempts:
         self.unsent: list[Result] = []
         # A worker that is draining asks for no more jobs. One that is leaving also starts none.
         self.draining = self.leaving = False
-        # Why it can start no job for now.
+        # Why this worker can start no job for now, if it cannot.
         self.pause: str | None = None
         # These are a dead worker's attempts, which are only to be reported.
         self.is_inherited = False
@@ -75,8 +75,8 @@ class Attempts:
             self.emptied.set()
 
     def resend_all(self) -> None:
-        """On a new connection. No old order can come on it, and a server that was restored from a
-        backup gives ids out again."""
+        """Call it for each new connection. Ended attempts are forgotten: no old order can come on
+        it, and a server that was restored from a backup gives their ids out again."""
         self._tombstones.clear()
         ended = [
             attempt for attempt in self.unacknowledged.values() if attempt.id not in self.uploading
@@ -85,7 +85,7 @@ class Attempts:
         self.has_news.set()
 
     def inherit(self, directory: str, entries: list[JournalEntry]) -> None:
-        """A dead worker's results. Any other attempt that the server asks for died with it."""
+        """Take over a dead worker's results. Any other attempt that it had died with it."""
         self.is_inherited = self.leaving = True
         for result, has_log in entries:
             attempt = self._register((result.job, result.attempt))
@@ -95,12 +95,11 @@ class Attempts:
                 self.uploading[attempt.id] = attempt
 
     def save(self) -> bool:
-        """Whether any result is left for the next worker."""
+        """Write down the results that are left for the next worker, and say if there are any."""
         entries = self._entries()
         if self._journal and entries:
             self._journal.rewrite(entries)
-            return True
-        return False
+        return bool(entries)
 
     def _entries(self) -> list[JournalEntry]:
         return [
@@ -138,7 +137,6 @@ class Attempts:
     def leave(self) -> None:
         self.drain()
         self.leaving = True
-        self._stop.set()
         for attempt in self.running.values():
             attempt.stop("interrupted")
 

@@ -13,7 +13,6 @@ import msgspec
 
 from ...model import describe_error
 from ...model.details import SourceReport, Step
-from ...model.specs import Transfer
 from ...runtime.process import Stop
 from ..host import orders
 from ..host.images import Image, ImageError
@@ -38,7 +37,9 @@ class _Cancelled(Exception):
     """The attempt was stopped while none of its steps ran."""
 
 
-def _take_report(report: Path) -> bytes:
+def _take_report(order: Order) -> bytes:
+    """Read and remove the output of a step that is not the job's own command."""
+    report = Path(order.log_path)
     content = report.read_bytes().strip() if report.exists() else b""
     report.unlink(missing_ok=True)
     return content
@@ -67,7 +68,7 @@ class StepSequence:
                         return Outcome("broken", error=f"cannot make {describe_error(error)}")
                     stack.push_async_callback(asyncio.to_thread, discard, directory)
                     os.chown(directory, *owner)
-                if failure := await self._stage("input", launch.spec.inputs):
+                if failure := await self._stage("input"):
                     return failure
                 venv_path = None
                 if launch.spec.requirements:
@@ -101,7 +102,7 @@ class StepSequence:
     async def _build_once(
         self, venv: PythonEnvironment, image: Image | None, owner: tuple[int, int]
     ) -> Outcome | None:
-        """None once the environment is there, and otherwise how the attempt ends."""
+        """Gives None once the environment is there, and otherwise how the attempt ends."""
         machine, launch = self._machine, self._launch
         await self._unless_stopped(venv.lock.acquire())
         try:
@@ -111,10 +112,9 @@ class StepSequence:
             os.mkdir(venv.path, 0o700)
             os.chown(venv.path, *owner)
             uv = await machine.python_environments.uv()
-            report = f"{launch.scratch}.build"
-            order = orders.for_venv(machine.sandbox, launch, image, uv, venv.path, report)
+            order = orders.for_venv(machine.sandbox, launch, image, uv, venv.path)
             outcome = await self._step("input", order)
-            said = _take_report(Path(report)).decode(errors="replace")
+            said = _take_report(order).decode(errors="replace")
             venv.is_built = outcome.exit_code == 0
         finally:
             venv.lock.release()
@@ -135,8 +135,7 @@ class StepSequence:
         ran = outcome.reason not in (*_STOPPED, "broken") or self._attempt.over_memory
         succeeded = ran and outcome.exit_code == 0
         if succeeded or (ran and spec.always_copy_outputs):
-            remove = spec.hail.remove if spec.hail else ()
-            failure = await self._stage("output", self._launch.outputs, remove)
+            failure = await self._stage("output")
             if failure and succeeded:
                 return outcome._replace(
                     reason=failure.reason, exit_code=failure.exit_code, error=failure.error
@@ -158,23 +157,14 @@ class StepSequence:
         attempt.steps.append(Step(name, *times, outcome.exit_code))
         return outcome
 
-    async def _stage(
-        self,
-        name: Literal["input", "output"],
-        transfers: tuple[Transfer, ...],
-        remove: tuple[str, ...] = (),
-    ) -> Outcome | None:
-        """None if all was copied, and otherwise how the attempt ends."""
-        workdir = self._launch.spec.workdir if name == "input" else None
-        if not (transfers or remove or workdir):
+    async def _stage(self, name: Literal["input", "output"]) -> Outcome | None:
+        """Gives None if all was copied, and otherwise how the attempt ends."""
+        machine = self._machine
+        order = orders.for_staging(machine.sandbox, self._launch, machine.launcher.url, name)
+        if order is None:
             return None
-        report = Path(f"{self._launch.scratch}.{name}")
-        sandbox, url = self._machine.sandbox, self._machine.launcher.url
-        order = orders.for_staging(
-            sandbox, self._launch, url, transfers, remove, workdir, str(report)
-        )
         outcome = await self._step(name, order)
-        last_line = _take_report(report).rpartition(b"\n")[2]
+        last_line = _take_report(order).rpartition(b"\n")[2]
         if outcome.reason in _STOPPED:
             return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:

@@ -46,10 +46,8 @@ def for_command(
     return sandbox.wrap(order, view) if view else order
 
 
-def for_venv(
-    sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, venv: str, report: str
-) -> Order:
-    """It runs where the job will, with its rights: a package may run code as it is built."""
+def for_venv(sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, venv: str) -> Order:
+    """The build runs where the job will, with its rights, since a package may run any code."""
     order, view = _unwrapped(launch, image)
     if view:
         mounts = [Mount(uv, python.UV_MOUNT, True), Mount(venv, python.MOUNT, False)]
@@ -59,7 +57,7 @@ def for_venv(
     order = order._replace(
         argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
         env=python.site_settings() | order.env,
-        log_path=report,
+        log_path=f"{launch.scratch}.build",
         cpu=max(order.cpu, LEAST_HELPER_CPU),
         memory=0,
         timeout=python.BUILD_SECONDS,
@@ -81,17 +79,14 @@ def venv_key(launch: Launch, image: Image | None) -> Hashable:
     return spec.requirements, *settings, files, where
 
 
-def for_staging(
-    sandbox: Sandbox,
-    launch: Launch,
-    url: str,
-    transfers: tuple[Transfer, ...],
-    remove: tuple[str, ...],
-    workdir: str | None,
-    report: str,
-) -> Order:
-    """Outside a sandbox the stager starts as the worker, and takes on the job's account itself."""
-    main, view = launch.order, launch.view
+def for_staging(sandbox: Sandbox, launch: Launch, url: str, step: str) -> Order | None:
+    """The order for the step "input" or "output", or None if that has nothing to do. Outside a
+    sandbox the stager starts as the worker, and takes on the job's account itself."""
+    spec, main, view = launch.spec, launch.order, launch.view
+    transfers, workdir = (spec.inputs, spec.workdir) if step == "input" else (launch.outputs, None)
+    remove = spec.hail.remove if spec.hail and step == "output" else ()
+    if not (transfers or remove or workdir):
+        return None
     task = Task(
         transfers=[_expand(transfer, main.env) for transfer in transfers],
         env=main.env,
@@ -105,7 +100,7 @@ def for_staging(
         argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
         env=of_python(),
         cwd=launch.fixed["FAIRQ_IO"],
-        log_path=report,
+        log_path=f"{launch.scratch}.{step}",
         scratch=None,
         identity=main.identity if view else None,
         cpu=max(main.cpu, LEAST_HELPER_CPU),
@@ -143,7 +138,7 @@ def _redirected(argv: list[str], streams: Streams) -> list[str]:
 
 
 def _expand(transfer: Transfer, env: Variables) -> Transfer:
-    """So that each job of an array can have files of its own."""
+    """Fill in the job's variables, so that each job of an array can have files of its own."""
     sources = [expand_path(source, env.get) for source in transfer.sources]
     expanded = sources[0] if isinstance(transfer.source, str) else sources
     return Transfer(expanded, expand_path(transfer.to, env.get), transfer.to_is)

@@ -19,8 +19,8 @@ _BASE = ("--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/p
 
 
 class Sandbox:
-    """A *gap* says why something cannot work here, and is None if it can. `tree_gap` is for images
-    that are unpacked into a tree, which bubblewrap needs."""
+    """A *gap* says why something cannot work here, and is None if it can. `gap` is for sandboxes of
+    any kind, and `tree_gap` for images that are unpacked into a tree, which bubblewrap needs."""
 
     def __init__(self, hidden: Iterable[str], directory: str) -> None:
         self.host = host = HostFiles(hidden)
@@ -29,15 +29,8 @@ class Sandbox:
         self.apptainer_gap = self._try_apptainer()
         self.tree_gap = self.bubblewrap_gap or self._try_overlay()
         self.private_network_gap = self.bubblewrap_gap or self._try_private_network()
-
-    @property
-    def gap(self) -> Gap | None:
-        """Why no kind of sandbox works."""
-        return self._unless_by_apptainer(self.bubblewrap_gap)
-
-    @property
-    def image_gap(self) -> Gap | None:
-        return self._unless_by_apptainer(self.tree_gap)
+        self.gap = self._unless_by_apptainer(self.bubblewrap_gap)
+        self.image_gap = self._unless_by_apptainer(self.tree_gap)
 
     def _unless_by_apptainer(self, gap: Gap | None) -> Gap | None:
         if not (gap and self.apptainer_gap):
@@ -98,7 +91,7 @@ class Sandbox:
 
 
 def _trouble(command: list[str], env: dict[str, str] | None = None) -> str:
-    """What it says if it fails. Under root it is tried as jobs will be run."""
+    """Gives what the command says if it fails. A root worker tries it as nobody, like a job."""
     user = NOBODY[0] if os.geteuid() == 0 else None
     try:
         tried = subprocess.run(

@@ -9,8 +9,8 @@ from .tree import (
     Reaper,
     descendants,
     in_sandbox,
-    name_of,
     processes,
+    read_proc,
     send_to,
     signal_all,
     signal_descendants,
@@ -87,7 +87,8 @@ class Shutdown:
 
 
 def _note_on_leftovers(seconds: float, left: list[ProcessStat]) -> str | None:
-    names = [name for process in left if (name := name_of(process.pid))]
+    found = (read_proc(process.pid, "comm").strip() for process in left)
+    names = [name.decode(errors="replace") for name in found if name]
     if not names:
         return None
     shown = ", ".join(list(dict.fromkeys(names))[:NAMES_SHOWN])

@@ -4,11 +4,11 @@ import os
 import signal
 
 from .protocol import Order, SignalOrder
-from .tree import Reaper, command_beneath, descendants, in_sandbox, processes, send_to
+from .tree import Reaper, command_beneath, descendants, in_sandbox, processes, read_proc, send_to
 
 
 def deliver(wanted: SignalOrder, order: Order, reaper: Reaper) -> str:
-    """Gives a line for the job's log."""
+    """Send the signal, and give a line that says so for the job's log."""
     children, command, spared = processes(), reaper.pid, set(reaper.exec_watchers)
     everyone = descendants(children, os.getpid())
     if order.is_contained:
@@ -19,7 +19,7 @@ def deliver(wanted: SignalOrder, order: Order, reaper: Reaper) -> str:
         spared.add(command)
     found = [p.pid for p in everyone if p.pid not in spared]
     if wanted.having:
-        found = [pid for pid in found if f"\0{wanted.having}=".encode() in _environment_of(pid)]
+        found = [pid for pid in found if _has_variable(pid, wanted.having)]
     remark = ""
     if wanted.to == "command":
         found = [pid for pid in found if pid == command]
@@ -34,19 +34,11 @@ def deliver(wanted: SignalOrder, order: Order, reaper: Reaper) -> str:
     return done + remark if found else f"{name} was for none of the job's processes here"
 
 
-def _read(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read()
-    except OSError:  # It has just ended.
-        return b""
-
-
-def _environment_of(pid: int) -> bytes:
-    return b"\0" + _read(pid, "environ")
+def _has_variable(pid: int, name: str) -> bool:
+    return f"\0{name}=".encode() in b"\0" + read_proc(pid, "environ")
 
 
 def _handles(pid: int, number: int) -> bool:
-    _, found, rest = _read(pid, "status").rpartition(b"\nSigCgt:")
+    _, found, rest = read_proc(pid, "status").rpartition(b"\nSigCgt:")
     caught = int(rest.split()[0], 16) if found else 0
     return bool(caught & (1 << (number - 1)))

@@ -31,7 +31,7 @@ class ProcessStat(NamedTuple):
 
 
 def processes() -> dict[int, list[ProcessStat]]:
-    """The children of every process."""
+    """Gives the children of every process on the machine, by the parent's pid."""
     children: dict[int, list[ProcessStat]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -46,12 +46,13 @@ def processes() -> dict[int, list[ProcessStat]]:
     return children
 
 
-def name_of(pid: int) -> str | None:
+def read_proc(pid: int, name: str) -> bytes:
+    """Gives one of a process's files in /proc, or nothing if the process has just ended."""
     try:
-        with open(f"/proc/{pid}/comm", errors="replace") as file:
-            return file.read().strip()
-    except OSError:  # It has just ended.
-        return None
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def descendants(
@@ -64,12 +65,8 @@ def descendants(
 
 
 def _ids_of(pid: int) -> list[bytes]:
-    """One for each namespace of process ids that it is in."""
-    try:
-        with open(f"/proc/{pid}/status", "rb") as file:
-            return file.read().rpartition(b"\nNSpid:")[2].partition(b"\n")[0].split()
-    except OSError:  # It has just ended.
-        return []
+    """A process has one id in each namespace of process ids that it is in, the innermost last."""
+    return read_proc(pid, "status").rpartition(b"\nNSpid:")[2].partition(b"\n")[0].split()
 
 
 def init_beneath(children: dict[int, list[ProcessStat]], pid: int) -> int | None:
@@ -83,20 +80,20 @@ def init_beneath(children: dict[int, list[ProcessStat]], pid: int) -> int | None
 
 
 def command_beneath(children: dict[int, list[ProcessStat]], pid: int) -> int:
-    """The eldest child of its sandbox's init, or 0."""
+    """Gives the command of the sandbox beneath `pid`, which is its init's eldest child, or 0."""
     found = children.get(init_beneath(children, pid) or -1, ())
     by_inner_id = {int(ids[-1]): p.pid for p in found if (ids := _ids_of(p.pid))}
     return by_inner_id[min(by_inner_id)] if by_inner_id else 0
 
 
 def in_sandbox(children: dict[int, list[ProcessStat]], pid: int) -> list[ProcessStat]:
-    """The job's own processes, of the sandbox beneath this one."""
+    """Gives the processes inside the sandbox that is beneath `pid`, without its init."""
     init = init_beneath(children, pid)
     return descendants(children, init) if init else []
 
 
 def signal_all(found: list[ProcessStat], number: int, spared_group: int) -> None:
-    """By whole groups, since that cannot miss a process that is forking."""
+    """It signals whole process groups, since that cannot miss a process that is forking."""
     send_to({p.pid if p.group == spared_group else -p.group for p in found}, number)
 
 
