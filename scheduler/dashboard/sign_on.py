@@ -1,4 +1,4 @@
-"""Single sign-on. What is remembered on the way is in a signed cookie, so any server can finish."""
+"""Single sign-on. Its state is kept in a signed cookie, so any server can finish a sign-on."""
 
 import hmac
 import json
@@ -60,7 +60,7 @@ async def start(call: Call) -> Redirect:
         call.services.keyring.token("sign-on", packed),
         max_age=SIGN_ON_SECONDS,
         httponly=True,
-        samesite="Lax",  # It must come along from the provider's site.
+        samesite="Lax",  # The browser must send it when the provider redirects back.
         secure=is_secure(call.request),
     )
     return response

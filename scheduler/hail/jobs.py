@@ -133,7 +133,7 @@ def _files(transfers: tuple[Transfer, ...]) -> list[Json]:
 
 def status_of(listed: Json, spec: JobSpec, attempt: Row, region: str) -> Json:
     ended, names = _ended_steps(attempt), steps_of(spec)
-    if len(names) == 1 and ended:  # A job of Hail's own shows as the one step that it asked for.
+    if len(names) == 1 and ended:  # Hail's own copy jobs ask for one step, but we run more.
         spans = list(ended.values())
         ended = {"main": Step("main", spans[0].began_s, spans[-1].ended_s, attempt.exit_code)}
     blamed = "main" if "main" in ended else max(ended, default=None)

@@ -136,3 +136,12 @@ def test_deleting_a_batch_stops_it_and_removes_its_logs(shared):
     assert shared.admin.send("GET", f"/batches/{batch}").status == 404
     until(lambda: not logs.exists())
     assert shared.admin.instance("w")["free_cores"] == 8
+
+
+def test_each_change_is_found_among_the_requests_of_its_batch(shared):
+    api = shared.user("audited")
+    batch = api.submit(HELD | {"count": 2})
+    for path in ("hold", "jobs/1/release", "jobs/2/cancel", "cancel"):
+        api.call("POST", f"/batches/{batch}/{path}")
+    names = [request["name"] for request in api.get(f"/requests?batch={batch}")["requests"]]
+    assert names == ["cancel_batch", "cancel_job", "release", "hold", "submit"]

@@ -1,7 +1,7 @@
 """Billing projects, and who may do what."""
 
 import pytest
-from calls import call, client_of, finish, refused, run, shell
+from calls import call, client_of, finish, raw_batch, refused, run, shell
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +77,10 @@ def test_the_life_of_a_billing_project(admin):
     with refused(403):
         admin.reopen_billing_project("trial")
     assert "trial" not in [project["billing_project"] for project in admin.list_billing_projects()]
+
+
+def test_a_refusal_by_admission_does_not_stay_with_the_token():
+    batch = raw_batch(billing_project="default")
+    for is_required, expected in ((True, 403), (False, 200)):
+        call("PUT", "/api/v1/users/bob", {"require_project": is_required}, user="admin")
+        assert call("POST", "/batches/create", batch, user="bob")[0] == expected

@@ -79,11 +79,11 @@ class Call(Actor):
             if not 0 < len(key) <= 255:
                 raise invalid("Idempotency-Key", "must have 1 to 255 characters")
             self._key = _digest(f"{self.caller.name} {key}")
-            target = self.request.rel_url.raw_path_qs  # As another server would pass it on.
+            target = self.request.rel_url.raw_path_qs  # A follower passes it on in this form.
             digest = partial(_digest, f"{self.request.method} {target}", body)
             # Hashing gives up the GIL, so a thread is worth its cost for a large body.
             self._fingerprint = await asyncio.to_thread(digest) if len(body) > 2**20 else digest()
-            if "/secrets/" in self.request.path:  # The database must not confirm a guess.
+            if "/secrets/" in self.request.path:  # A plain digest would confirm a guessed value.
                 self._fingerprint = self.services.keyring.sign(f"body {self._fingerprint}")
         return body
 

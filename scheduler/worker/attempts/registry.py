@@ -222,7 +222,7 @@ class Attempts:
         if attempt.console:
             attempt.console.close()
             order = None  # No second try: whoever was attached has lost the console.
-        if outcome.reason == "broken":  # It had no scratch. Mend that, and try once more.
+        if outcome.reason == "broken":  # Its scratch could not be made. Mend that, and retry once.
             self._set_pause(self._machine.trouble())
             if order and not (self.pause or attempt.stop_reason):
                 self._start(attempt, *order)
