@@ -99,9 +99,8 @@ async def sign_in(call: Call, body: SignIn) -> Annotated[Response, Session]:
 async def sign_out(call: Call) -> Annotated[Response, Session]:
     """Sign this browser out."""
     if caller := await signed_in_caller(call.request, call.services):
-        async with call.services.database.transaction() as transaction:
-            ends_at = now_ms() + SESSION_SECONDS * 1000
-            await transaction.write("end_session", digest=caller.session, ends_at=ends_at)
+        ends_at = now_ms() + SESSION_SECONDS * 1000
+        await call.services.database.write("end_session", digest=caller.session, ends_at=ends_at)
         call.services.driver.directory_version += 1
     response = respond(Answer.of(_describe(call)))
     response.del_cookie(cookie_name(call.request))

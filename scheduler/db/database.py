@@ -57,17 +57,19 @@ class Reader(ABC):
         return rows[0] if rows else None
 
 
-class Transaction(Reader):
+class Writer(Reader):
+    @abstractmethod
+    async def write(self, query: str, /, **params: Any) -> int:
+        """Gives the number of rows that matched."""
+
+
+class Transaction(Writer):
     """Every statement must be bounded: on SQLite they run on the event loop. A change that gives
     no answer may run, and fail, as late as the next that does, or the transaction's end."""
 
     @abstractmethod
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
         """The rows of one query for several sets of parameters, in one round trip. Not named."""
-
-    @abstractmethod
-    async def write(self, query: str, /, **params: Any) -> int:
-        """Gives the number of rows that matched."""
 
     @abstractmethod
     async def write_each(self, query: str, params: Sequence[Params]) -> None:
@@ -85,7 +87,7 @@ class Transaction(Reader):
         """For migrations. Adding an index or a column that is there is no error."""
 
 
-class Database(Reader):
+class Database(Writer):
     """Its own reads see what is committed, and never wait for a transaction."""
 
     # How this database spells the ${...} of the migrations.
@@ -121,6 +123,11 @@ class Database(Reader):
     @abstractmethod
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
         """Commits durably at the end, or rolls back on an exception."""
+
+    async def write(self, query: str, /, **params: Any) -> int:
+        """One statement, as a transaction of its own."""
+        async with self.transaction() as transaction:
+            return await transaction.write(query, **params)
 
     @asynccontextmanager
     async def turn_at(self, connections: FairSemaphore) -> AsyncIterator[None]:

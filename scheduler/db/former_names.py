@@ -1,10 +1,8 @@
 """Moves a deleted user's or project's history to a name of its own, such as `ann~1`, which no one
 can take. That is done only when another is about to take the old name."""
 
-import msgspec
-
 from .database import Database, Reader
-from .records import read_settings
+from .records import read_settings, write_setting
 
 ROWS_PER_SLICE = 100
 
@@ -42,11 +40,8 @@ async def move_aside(database: Database, kind: str, name: str) -> None:
         number = 1 + max((n for other, n in taken.items() if other[:54] == name[:54]), default=0)
         async with database.transaction() as transaction:
             for note in (f"former_{kind}", f"moving_{kind}"):
-                await transaction.write(
-                    "put_setting", kind=note, name=name, body=msgspec.json.encode(number)
-                )
+                await write_setting(transaction, note, name, number)
     for find, rename in _QUERIES[kind]:
         while rows := await database.read(find, name=name, limit=ROWS_PER_SLICE):
-            async with database.transaction() as transaction:
-                ids = [key for (key,) in rows]
-                await transaction.write(rename, ids=ids, name=name, new=f"{name[:54]}~{number}")
+            ids = [key for (key,) in rows]
+            await database.write(rename, ids=ids, name=name, new=f"{name[:54]}~{number}")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, starmap
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
 
 _NO_JOBS = (0,) * len(STATES)
+_JOB_STATE = attrgetter("state", "attempts", "losses", "retries", "cause")
 _encode = msgspec.json.encode
 
 
@@ -59,11 +61,16 @@ class Ledger:
             transaction = await self._fenced()
             await transaction.write_rows(query, rows)
 
-    async def _write_alike(self, query: str, alike: dict[Any, list[int]], *columns: str) -> None:
-        """`alike` has the ids of the rows that are to get each tuple of values."""
-        params = [dict(zip(columns, values, strict=True), ids=ids) for values, ids in alike.items()]
-        if params:
-            transaction = await self._fenced()
+    async def _write_alike(
+        self, query: str, columns: str, rows: Iterable[tuple[int, tuple[Any, ...]]]
+    ) -> None:
+        """Each row is an id with its new values. Those that get the same share a statement."""
+        alike = defaultdict(list)
+        for key, values in rows:
+            alike[values].append(key)
+        if alike:
+            names, transaction = columns.split(), await self._fenced()
+            params = [dict(zip(names, each, strict=True), ids=ids) for each, ids in alike.items()]
             await transaction.write_each(query, params)
 
     async def jobs_by_key(self, keys: list[int]) -> dict[int, Job]:
@@ -131,8 +138,8 @@ class Ledger:
         changes = self._changes
         made = [
             (n.key, n.batch.record.id, n.update, n.held, n.stuck, n.pool, n.group,
-             _encode(n.traits), *least, *_NO_JOBS)
-            for n, least in changes.new_lines
+             _encode(n.traits), n.min_memory, n.min_timeout, *_NO_JOBS)
+            for n in changes.new_lines
         ]  # fmt: skip
         await self.write_rows("add_made_lines", made)
         successors = [(*pair, *_NO_JOBS) for pair in changes.successors.items()]
@@ -142,31 +149,21 @@ class Ledger:
         await self._write_column("set_line_holds", "held", changes.holds)
 
     async def _write_column(self, query: str, column: str, values: dict[int, Any]) -> None:
-        alike = defaultdict(list)
-        for key, value in values.items():
-            alike[(value,)].append(key)
-        values.clear()
-        await self._write_alike(query, alike, column)
+        if values:
+            await self._write_alike(query, column, ((key, (new,)) for key, new in values.items()))
+            values.clear()
 
     async def _write_jobs(self) -> None:
+        jobs, moved = self._changes.jobs, self._changes.moved
         await self._write_column("set_job_feeds", "feeds", self._changes.feeds)
-        if self._changes.moved:
-            await self._write_moves()
-        jobs = self._changes.jobs
-        alike = defaultdict(list)
-        for key, job in jobs.items():
-            alike[job.state, job.attempts, job.losses, job.retries, job.cause].append(key)
+        if moved:
+            places = ((key, (j.line, j.memory, j.timeout)) for key, j in moved.items())
+            await self._write_alike("move_jobs", "line memory timeout", places)
+            moved.clear()
+        states = zip(jobs, map(_JOB_STATE, jobs.values()), strict=True)
+        await self._write_alike("set_job_states", "state attempts losses retries cause", states)
         self.written_jobs += jobs
         jobs.clear()
-        columns = ("state", "attempts", "losses", "retries", "cause")
-        await self._write_alike("set_job_states", alike, *columns)
-
-    async def _write_moves(self) -> None:
-        alike = defaultdict(list)
-        for key, job in self._changes.moved.items():
-            alike[job.line, job.memory, job.timeout].append(key)
-        self._changes.moved.clear()
-        await self._write_alike("move_jobs", alike, "line", "memory", "timeout")
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
@@ -209,10 +206,8 @@ class Ledger:
         await self.write_rows("start_members", rows)
 
     async def _write_barriers(self) -> None:
-        alike = defaultdict(list)
-        for key, barrier in self._changes.barriers.items():
-            alike[barrier.remaining, barrier.failed].append(key)
-        await self._write_alike("set_barrier_counts", alike, "remaining", "failed")
+        counts = ((key, (b.remaining, b.failed)) for key, b in self._changes.barriers.items())
+        await self._write_alike("set_barrier_counts", "remaining failed", counts)
         if self._changes.spent_barriers:
             await self.write("delete_barriers", ids=self._changes.spent_barriers)
 
@@ -220,10 +215,8 @@ class Ledger:
         spent, replaced = self._changes.spent_edges, self._changes.batch_edges
         if not (spent or replaced):
             return
-        alike = defaultdict(list)
-        for edge in spent:
-            alike[(edge.number,)].append(edge.waiter)
-        await self._write_alike("delete_numbered_edges", alike, "number")
+        numbers = ((edge.waiter, (edge.number,)) for edge in spent)
+        await self._write_alike("delete_numbered_edges", "number", numbers)
         if replaced:
             await self.write("delete_edges", ids=list(replaced))
             await self.write_rows("add_edges", list(chain.from_iterable(replaced.values())))
@@ -231,7 +224,7 @@ class Ledger:
         replaced.clear()
 
     async def _write_batches(self) -> None:
-        alike = defaultdict(list)
+        rows = []
         for batch_id, batch in self._changes.batches.items():
             record = batch.record
             if record.finished_at is None:
@@ -239,9 +232,8 @@ class Ledger:
             else:
                 stage = DISCARDED if batch.deleted else COMPLETE
                 state = batch_state(record, batch.counts)
-            alike[stage, state, record.finished_at, record.cancel_cause].append(batch_id)
-        columns = ("stage", "state", "finished_at", "cause")
-        await self._write_alike("set_batch_states", alike, *columns)
+            rows.append((batch_id, (stage, state, record.finished_at, record.cancel_cause)))
+        await self._write_alike("set_batch_states", "stage state finished_at cause", rows)
         await self.write_amended_batches()
         groups = [(g.key, g.finished_at, g.cancelled) for g in self._changes.groups.values()]
         await self.write_rows("set_group_states", groups)

@@ -10,6 +10,7 @@ from ..core.state import Instance
 from ..model import STRIDE, format_time
 from ..model.attributes import decode_attributes
 from ..model.details import Details
+from ..model.errors import existing
 from ..model.messages import Offer
 from ..model.provisioning import Origin
 from ..model.records import BatchRecord, Conditions, Group, LineRecord, Traits
@@ -18,7 +19,7 @@ from ..model.specs import Notice
 from ..model.states import STATES
 from ..model.summaries import summarise
 from ..model.views import AttemptView, BatchView, ProblemView, RequestView
-from .database import Reader, Row
+from .database import Reader, Row, Writer
 from .search import Where
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ def line_record(row: Row) -> LineRecord:
     return LineRecord(
         *(row.id, row.pool, row.group_path, _decode_traits(row.traits)),
         *(row.min_memory, row.min_timeout, list(row[-len(STATES) :])),
-        *(row.cause, row.busy_ms, row.cost, row.ready_since),
+        *(row.cause, row.busy_ms, row.cost, row.ready_since or 0),
         *(row.update_number, bool(row.held), row.successor, bool(row.stuck)),
     )
 
@@ -113,6 +114,15 @@ async def read_batch_views(
         await reader.read("bare_batch_status" if bare else "batch_status", ids=ids), reverse=True
     )
     return list(map(batch_view, rows))
+
+
+async def read_batch_view(reader: Reader, batch_id: int) -> BatchView:
+    row = await reader.read_one("batch_status", ids=[batch_id])
+    return batch_view(existing(row, f"batch {batch_id}"))
+
+
+async def write_setting(writer: Writer, kind: str, name: str, value: object) -> None:
+    await writer.write("put_setting", kind=kind, name=name, body=msgspec.json.encode(value))
 
 
 async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, T]:

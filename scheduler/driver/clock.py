@@ -56,8 +56,7 @@ class Clock:
             self.moved += step
         if step:
             await _move_times(transaction, step)
-            body = msgspec.json.encode(total + step)
-            await transaction.write("put_setting", kind="clock", name="moved", body=body)
+            await records.write_setting(transaction, "clock", "moved", total + step)
 
 
 async def _move_times(transaction: Transaction, step: int) -> None:
@@ -76,8 +75,7 @@ async def _move_times(transaction: Transaction, step: int) -> None:
     allowances = await records.read_settings(transaction, "allowance", AllowanceRecord)
     for pool, allowance in allowances.items():
         allowance.as_of += step
-        body = msgspec.json.encode(allowance)
-        await transaction.write("put_setting", kind="allowance", name=pool, body=body)
+        await records.write_setting(transaction, "allowance", pool, allowance)
     for instance in map(records.instance, await transaction.read("live_instances")):
         if origin := instance.origin:
             origin.asked_at += step

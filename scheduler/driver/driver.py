@@ -65,7 +65,6 @@ class Driver:
         self.keyring = keyring
         self._instance_timeout = instance_timeout
         self.clock = clock or Clock()
-        self.is_short_of_space = False
         # Workers must notice a leader that is paused about as soon as its lease ends.
         beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
         self._welcome, self._url = Welcome(beat), ""
@@ -211,8 +210,8 @@ class Driver:
 
     async def watch_space(self) -> bool:
         is_short = await self.database.is_short_of_space()
-        if is_short != self.is_short_of_space:
-            self.is_short_of_space = self.cluster.is_short_of_space = is_short
+        if is_short != self.cluster.is_short_of_space:
+            self.cluster.is_short_of_space = is_short
             log.warning(
                 "the database's disk %s", "is nearly full" if is_short else "has room again"
             )
@@ -297,9 +296,9 @@ class Driver:
             cluster = await load_cluster(transaction, self.clock())
         # Workers dial again, and their Hello repairs whatever either side has missed.
         self.links.drop_all()
+        cluster.is_short_of_space = self.cluster.is_short_of_space
         self._fence, self.cluster, self.stale = fence, cluster, False
         self._estimates = Estimates(cluster)
-        cluster.is_short_of_space = self.is_short_of_space
         self._welcome.term, self.metrics.cluster = fence.term, cluster
         self.metrics.reloads.inc()
         self.directory_version += 1

@@ -48,12 +48,6 @@ class Keyring:
         job, _, attempt = self.subject("attempt", token).partition(".")
         return (int(job), int(attempt)) if job else None
 
-    def instance_token(self, name: str) -> str:
-        return self.token("instance", name)
-
-    def instance_of(self, token: str) -> str:
-        return self.subject("instance", token)
-
     def token(self, use: str, subject: str) -> str:
         return f"{subject}.{self.sign(f'{use} {subject}')}"
 

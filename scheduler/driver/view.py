@@ -7,7 +7,8 @@ from ..core.accounting import allocation, budgets, usage
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimate, Estimates
 from ..core.state import Attempt, Cluster, Instance, Pool, gate
-from ..model import STRIDE, AttemptId, Problem, format_time, not_found, split_key
+from ..model import STRIDE, AttemptId, Problem, format_time, split_key
+from ..model.errors import existing
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading
 from ..model.quantities import cores, parse_size
@@ -38,6 +39,9 @@ class ClusterView:
         """Raises the refusal that the driver would give now."""
         admission.admit(self._cluster, owner, project, kinds, new_jobs)
 
+    def check_room(self) -> None:
+        admission.check_room(self._cluster)
+
     def owner_of(self, batch_id: int) -> str | None:
         """The owner of a batch that is not complete."""
         return batch.user.name if (batch := self._cluster.batches.get(batch_id)) else None
@@ -52,9 +56,7 @@ class ClusterView:
         return {name: pool.settings for name, pool in self._cluster.pools.items()}
 
     def _pool(self, name: str) -> Pool:
-        if name not in self._cluster.pools:
-            raise not_found(f"pool {name}")
-        return self._cluster.pools[name]
+        return existing(self._cluster.pools.get(name), f"pool {name}")
 
     def cores(self, pool: str) -> float:
         return cores(self._pool(pool).fleet.total[CPU])
@@ -158,9 +160,6 @@ class ClusterView:
     def spent(self, project: str) -> float:
         found = self._cluster.projects.get(project)
         return budgets.spent(self._cluster, found, self._now) if found else 0
-
-    def budget_refusal(self, project: str) -> str | None:
-        return budgets.refusal(self._cluster, self._cluster.projects[project], self._now)
 
 
 def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:

@@ -14,6 +14,7 @@ from ..db import records
 from ..db.database import Row
 from ..db.search import read_job, read_jobs
 from ..model import STRIDE, Problem, make_key, not_found
+from ..model.errors import existing
 from ..model.records import BatchRecord, Group
 from ..model.requests import Answer
 from ..model.specs import JobSpec
@@ -224,9 +225,8 @@ async def get_log(call: Call) -> Response:
         raise bad(f"unknown container {step[:40]}: this job has {', '.join(steps)}")
     attempt, wanted = job.current, call.request.query.get("attempt_id")
     if wanted is not None:
-        attempt = next((a for a in job.attempts if str(a.number) == wanted), None)
-        if attempt is None:
-            raise not_found("such attempt of this job")
+        by_number = {str(each.number): each for each in job.attempts}
+        attempt = existing(by_number.get(wanted), "such attempt of this job")
     response = web.StreamResponse(headers=RAW_BYTES)
     await response.prepare(call.request)
     async with streaming.downloads:

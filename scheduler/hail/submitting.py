@@ -220,7 +220,7 @@ async def _keep(call: Call, batch: BatchRecord, update: ReservedUpdate, sent: Bu
     if update.first_job is not None:
         raise bad(f"update {update.number} is already committed")
     _check_not_cancelled(batch)
-    call.check_room()
+    call.services.driver.view.check_room()
     rows, translated = await _translate(call, batch.id, update, sent)
     content, place = msgspec.json.encode(translated), {"batch": batch.id, "number": -update.number}
     async with call.services.database.transaction() as transaction:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # The media type of a refusal, by which it is told from a proxy's.
 PROBLEM = "application/problem+json"
@@ -57,3 +60,10 @@ def invalid(field: str, cause: str, code: str = "invalid") -> Problem:
 
 def not_found(what: str) -> Problem:
     return Problem(404, "not_found", f"there is no {what}")
+
+
+def existing(found: T | None, what: str) -> T:
+    """Gives what was looked up, or refuses with 404 if there is none."""
+    if found is None:
+        raise not_found(what)
+    return found

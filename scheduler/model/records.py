@@ -1,7 +1,7 @@
 """The stored rows that the driver works on."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -263,7 +263,11 @@ class Resize(Struct, omit_defaults=True):
 
 
 class LineRecord(Struct):
-    """A row of `job_lines`."""
+    """A row of `job_lines`: jobs of one batch that are scheduled alike.
+
+    With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
+    up its ended attempts. `ready_since` is about when its Ready jobs became so, on average.
+    """
 
     key: int
     pool: str
@@ -272,19 +276,21 @@ class LineRecord(Struct):
     min_memory: int
     min_timeout: int | None
     counts: list[int]
-    cause: int = 0
+    cancel_cause: int = 0
     busy_ms: int = 0
     cost: float = 0
-    ready_since: int | None = None
+    ready_since: int = 0
     update: int = 1
     held: bool = False
+    # After an update, a sweep moves its waiting jobs to the line that has this key.
     successor: int | None = None
+    # Its Pending jobs follow jobs of another batch that did not end as they need.
     stuck: bool = False
 
-    def latest(self, lines: Mapping[int, "LineRecord"]) -> "LineRecord":
-        """Where its jobs belong after all updates, among the lines of its batch."""
+    def latest(self, lines: Mapping[int, Self]) -> Self:
+        """Where its waiting jobs belong after all updates, among the lines of its batch."""
         line = self
-        while line.successor and not line.cause:
+        while line.successor and not line.cancel_cause:
             line = lines[line.successor]
         return line
 

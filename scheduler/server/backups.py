@@ -90,7 +90,7 @@ async def restore(site: ServerData, backup: Path) -> Moved:
         # An older backup is migrated, and that must not change it.
         copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
         async with (
-            open_database(site.db, _check_is_empty) as target,
+            open_database(site.db, check_unused) as target,
             open_database(copied) as source,
         ):
             # The jobs that ran at the backup are to run again, so they must not block the start.
@@ -108,14 +108,9 @@ async def restore(site: ServerData, backup: Path) -> Moved:
 async def copy_db(site: ServerData, to: str) -> Moved:
     async with (
         open_database(site.existing_db(), check_running_jobs) as source,
-        open_database(to, _check_is_empty) as target,
+        open_database(to, check_unused) as target,
     ):
         return Moved(await copy_database(source, target))
-
-
-async def _check_is_empty(database: Database) -> None:
-    if {"schema_versions", "jobs"} <= await table_names(database):
-        await check_unused(database)
 
 
 async def _copy_storage(source: str, to: str) -> int:
@@ -133,9 +128,8 @@ async def _reconcile_storage(database: Database, storage: Storage) -> None:
     of one that is forgotten; and no attempt may find a log already there."""
     store, root, names, numbers = storage.store, storage.root, storage.names, storage.numbers
     [(last_known, _)], logged = await database.read("sequences"), numbers("logs")
-    async with database.transaction() as transaction:
-        last = max([last_known, *logged, *numbers("files/batches")])
-        await transaction.write("set_last_batch", last_batch=last)
+    last = max([last_known, *logged, *numbers("files/batches")])
+    await database.write("set_last_batch", last_batch=last)
     for batch in (batch for batch in logged if batch <= last_known):
         for directory in (f"logs/{batch}/{part}" for part in numbers(f"logs/{batch}")):
             found = {name: attempt_named(batch, name) for name in names(directory)}
@@ -148,7 +142,8 @@ async def _reconcile_storage(database: Database, storage: Storage) -> None:
 
 
 async def check_unused(database: Database) -> None:
-    if await database.read_one("sequences") != (0, 0):
+    has_tables = {"schema_versions", "jobs"} <= await table_names(database)
+    if has_tables and await database.read_one("sequences") != (0, 0):
         raise StoreError(f"database {database.name} has been used: copy into an empty one")
 
 

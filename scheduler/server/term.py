@@ -19,7 +19,7 @@ from ..api.http.services import Hook, Leader, Leading
 from ..api.intake.batches import clear_staged_updates, plan_for
 from ..db.database import Database
 from ..db.migrations import newest_version
-from ..db.records import read_settings
+from ..db.records import read_settings, write_setting
 from ..driver.chores.callbacks import Callbacks
 from ..driver.chores.outbox import Outbox
 from ..driver.chores.provisioning import Provisioner
@@ -123,13 +123,12 @@ def _shared(own: ServerResources) -> dict[str, str]:
 
 async def _sign_cluster(own: ServerResources) -> str:
     """Gives the id that marks this cluster's instances among others' on the same engine."""
-    async with own.database.transaction() as transaction:
-        await transaction.write("name_cluster", body=encode(os.urandom(6).hex()))
+    await own.database.write("name_cluster", body=encode(os.urandom(6).hex()))
     await check_storage(Storage(own.config.directory, own.config.storage), own.database, leads=True)
     async with own.database.transaction() as transaction:
         shared = _shared(own)
         for name, value in (shared | {"marked": shared["storage"]}).items():
-            await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
+            await write_setting(transaction, "cluster", name, value)
         return (await read_settings(transaction, "cluster", str))["id"]
 
 

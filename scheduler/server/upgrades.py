@@ -3,10 +3,8 @@ and so could never report to a server of another."""
 
 import logging
 
-from msgspec.json import encode
-
 from ..db.database import Database
-from ..db.records import read_mark, read_settings
+from ..db.records import read_mark, read_settings, write_setting
 from ..model import VERSION
 from ..model.errors import UnfitMachine
 from ..model.messages import PROTOCOL_VERSION
@@ -24,7 +22,7 @@ async def table_names(database: Database) -> set[str]:
 
 async def store_protocol(database: Database) -> None:
     """Call it only after the migrations, since until then the old version may lead again."""
-    await _put(database, "protocol", str(PROTOCOL_VERSION))
+    await write_setting(database, "cluster", "protocol", str(PROTOCOL_VERSION))
 
 
 async def check_running_jobs(database: Database, abandon: bool = False) -> None:
@@ -53,9 +51,4 @@ async def check_running_jobs(database: Database, abandon: bool = False) -> None:
             "instead, start the server once with --abandon-running-jobs"
         )
     log.warning("%s: those attempts are abandoned, and will count as lost", found)
-    await _put(database, "abandoned", mark)
-
-
-async def _put(database: Database, name: str, value: str) -> None:
-    async with database.transaction() as transaction:
-        await transaction.write("put_setting", kind="cluster", name=name, body=encode(value))
+    await write_setting(database, "cluster", "abandoned", mark)

@@ -29,7 +29,7 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
         cause = "send a token, as `Authorization: Bearer TOKEN`"
     elif access == "attempt":
         return await _running_attempt(token, services)
-    elif access == "worker" and (name := services.keyring.instance_of(token)):
+    elif access == "worker" and (name := services.keyring.subject("instance", token)):
         return await _live_instance(name, services)
     elif token.startswith(JOB_PREFIX) and (job := services.keyring.subject("job", token)):
         caller, cause = await services.directory.caller(job), "this token ended with its job"

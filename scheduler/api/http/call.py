@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from ...db.staging import NewRequest
 from ...model import Problem, invalid, limits, not_found
 from ...model.clock import checked_ms
 from ...model.decoding import convert
-from ...model.errors import DISK_IS_FULL, PROBLEM
+from ...model.errors import PROBLEM
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
 from ...model.maintenance import Moment
@@ -33,6 +34,7 @@ from ...submission.plan import Plan
 from .directory import Caller
 from .quotas import shared_directory
 from .services import Services
+from .streaming import PIECE_BYTES
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -54,10 +56,6 @@ class Actor:
     services: Services
     caller: Caller
 
-    def check_room(self) -> None:
-        if self.services.driver.is_short_of_space:
-            raise Problem(507, "storage_full", DISK_IS_FULL)
-
     async def visible_batch(self, batch_id: int) -> Owner:
         row = await self.services.database.read_one("batch_owner", id=batch_id)
         if row is None or not self.caller.sees(row.user_name, row.project):
@@ -71,6 +69,9 @@ class Call(Actor):
     task: asyncio.Task[Any] | None = None
     _key: str | None = None
     _fingerprint: str | None = None
+    # How much of the body has come, and for how long that was waited for.
+    received: int = 0
+    _waited: float = 0
 
     async def read_body(self, limit: int) -> bytes:
         """Also notes the idempotency key, and a fingerprint that a repeat must match."""
@@ -90,19 +91,26 @@ class Call(Actor):
     async def _read_at_most(self, most: int) -> bytes:
         if (self.request.content_length or 0) > most:
             raise _too_large(most)
-        pieces, size = [], 0
-        began = asyncio.get_running_loop().time()
+        pieces = []
+        while not self.request.content.at_eof():
+            pieces.append(await self.read_piece(PIECE_BYTES))
+            if self.received > most:
+                raise _too_large(most)
+        return b"".join(pieces)
+
+    async def read_piece(self, most: int) -> bytes:
+        """The next bytes of the body. Only the time spent waiting for them counts as slowness."""
+        began, earned = time.monotonic(), self.received / limits.SLOWEST_BYTES_A_SECOND
         try:
-            async with asyncio.timeout(LIMITS.silence_seconds) as patience:
-                while piece := await self.request.content.readany():
-                    pieces.append(piece)
-                    if (size := size + len(piece)) > most:
-                        raise _too_large(most)
-                    earned = size / limits.SLOWEST_BYTES_A_SECOND
-                    patience.reschedule(began + LIMITS.silence_seconds + earned)
+            async with asyncio.timeout(LIMITS.silence_seconds + min(0, earned - self._waited)):
+                piece = await self.request.content.read(most)
         except TimeoutError:
             raise Problem(408, "too_slow", "the body came too slowly") from None
-        return b"".join(pieces)
+        except ConnectionError:
+            raise Problem(400, "unreadable", "the body was cut short") from None
+        self._waited += time.monotonic() - began
+        self.received += len(piece)
+        return piece
 
     @asynccontextmanager
     async def taking_name(self, kind: str, name: str) -> AsyncIterator[None]:

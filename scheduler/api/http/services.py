@@ -16,7 +16,7 @@ from ...driver.chores.trends import TrendKeeper
 from ...driver.driver import Driver
 from ...driver.inquiries import Findings, Inquiry, look_up
 from ...driver.keyring import Keyring
-from ...model import not_found
+from ...model.errors import existing
 from ...runtime.fairness import FairSemaphore
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
@@ -131,9 +131,7 @@ class Services:
         return await self.leader(inquiry)
 
     def provider(self) -> SignOnProvider:
-        if self.sign_on is None:
-            raise not_found("single sign-on here: the server has no --oidc-issuer")
-        return self.sign_on
+        return existing(self.sign_on, "single sign-on here: the server has no --oidc-issuer")
 
     def update_lock(self, batch_id: int) -> asyncio.Lock:
         """Updates of one batch are staged one at a time, so that its ids have no gaps."""

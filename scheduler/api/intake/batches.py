@@ -15,6 +15,7 @@ from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
 from ...db.search import read_job
 from ...model import STRIDE, Problem, invalid, make_key, not_found
+from ...model.errors import existing
 from ...model.records import Conditions
 from ...model.requests import AddJobs
 from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
@@ -55,7 +56,7 @@ async def _plan(
     plan = Plan(spec, await actor.services.directory.pools(), extent)
     plan.owner = owner
     _check_access(actor, plan.project)
-    actor.check_room()
+    actor.services.driver.view.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
         await stepwise(plan.build())
         await check_parents(actor, spec.depends_on, plan.n_jobs)
@@ -106,9 +107,7 @@ async def plan_batch(actor: Actor, spec: BatchSpec, owner: str) -> Plan:
 
 async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
     """Plan a schedule's batch as if its owner had submitted it."""
-    caller = await services.directory.user(user)
-    if caller is None:
-        raise not_found(f"user {user}")
+    caller = existing(await services.directory.user(user), f"user {user}")
     return await plan_batch(Actor(services, caller), spec, user)
 
 
@@ -181,8 +180,7 @@ async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
     batch = records.batch_record((await database.read("bare_batches_by_id", ids=[batch_id]))[0])
     if not await earlier.is_yet_to_resume(database, batch):
         return None
-    async with database.transaction() as transaction:  # Of an update that never committed.
-        await transaction.write("delete_fingerprints", id=batch_id)
+    await database.write("delete_fingerprints", id=batch_id)  # Of an update that never committed.
     return batch.retry_of
 
 

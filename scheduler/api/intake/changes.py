@@ -58,7 +58,7 @@ async def _in_scope(call: Call, scope: OfJobs) -> tuple[BatchRecord, dict[int, L
     [(batch, lines)] = await records.read_batches(database, [scope.batch_id], bare=False)
     by_key = {line.key: line for line in lines}
     if scope.job_id is None:
-        lines = [line for line in lines if count_in(UNFINISHED, line.counts) and not line.cause]
+        lines = [n for n in lines if count_in(UNFINISHED, n.counts) and not n.cancel_cause]
         lines = [n for n in lines if scope.group is None or in_group(n.group, scope.group)]
     else:
         job = await read_job(database, make_key(scope.batch_id, scope.job_id), 0)

@@ -9,7 +9,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from ...db.records import read_settings
-from ...model import not_found, requests
+from ...model import requests
+from ...model.errors import existing
 from ...model.projects import lineage, with_descendants
 from ...model.records import Freeze
 from ...model.settings import (
@@ -98,9 +99,7 @@ def _add_settings_routes(
     @routes.add("GET", path, readers, gives=view)
     async def get_one(call: Call) -> dict[str, Any]:
         """Its settings."""
-        if found := (await visible(call)).get(call.name()):
-            return found
-        raise not_found(f"{kind} {call.name()}")
+        return existing((await visible(call)).get(call.name()), f"{kind} {call.name()}")
 
     @routes.add("PUT", path, "admin", body=Annotated[dict[str, Any], patch], gives=view)
     async def put_one(call: Call, body: dict[str, Any]) -> Response:

@@ -3,12 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Struct
 
 from ...db.database import Row
-from ...db.records import batch_record, read_batch_views
+from ...db.records import batch_record, read_batch_view, read_batch_views
 from ...db.search import Where
 from ...driver.inquiries import Inquiry
 from ...model import Problem, format_time, invalid, not_found
@@ -87,12 +88,7 @@ async def get_batch(call: Call, query: WaitQuery) -> BatchView:
     `estimated_finish` given.
     """
     batch_id = (await call.batch()).batch_id
-
-    async def read() -> BatchView:
-        for batch in await read_batch_views(call.services.database, [batch_id]):
-            return batch
-        raise not_found(f"batch {batch_id}")
-
+    read = partial(read_batch_view, call.services.database, batch_id)
     batch = await read()
     if query.wait and not batch.complete:
         with call.services.driver.completed_batches.watch(batch_id) as watch:

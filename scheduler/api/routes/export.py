@@ -1,18 +1,16 @@
 """A pool's history in Standard Workload Format, for `fairq simulate`."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 import msgspec
-from aiohttp import web
 
 from ...db.database import Database
 from ...db.search import ALL_KEYS, Where, read_jobs
 from ...model.records import Traits
 from ...model.specs import Name
 from ...model.states import CANCELLED, FINISHED, SUCCESS
-from ..http import Call, Query, Response, Routes
+from ..http import Call, Query, Response, Routes, streaming
 
 routes = Routes()
 
@@ -30,12 +28,8 @@ async def export(call: Call, query: _ExportQuery) -> Annotated[Response, "text/p
     """The jobs that have run in a pool, in Standard Workload Format."""
     name, services = query.pool, call.services
     cores = int(services.driver.view.cores(name))
-    response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
-    await response.prepare(call.request)
-    with contextlib.suppress(ConnectionError):  # A reader that goes away is no fault.
-        async for text in _lines(services.database, name, cores):
-            await response.write(text.encode())
-    return response
+    parts = (text.encode() async for text in _lines(services.database, name, cores))
+    return await streaming.send_parts(call.request, parts, "text/plain; charset=utf-8")
 
 
 async def _lines(database: Database, pool: str, cores: int) -> AsyncIterator[str]:

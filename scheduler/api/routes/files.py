@@ -15,7 +15,8 @@ from msgspec import Meta, Struct
 
 from ...model import STRIDE, Problem, invalid, not_found
 from ...model.decoding import parse_field
-from ...model.limits import LIMITS, SLOWEST_BYTES_A_SECOND
+from ...model.errors import existing
+from ...model.limits import LIMITS
 from ...model.specs import Mode
 from ...storage.files import FileStore
 from ...storage.logs import NO_ROOM
@@ -162,15 +163,13 @@ class _Body:
     """Lets a thread of the storage read a request's body as if it were a file."""
 
     def __init__(self, call: Call, holder: Holder) -> None:
-        self._request, self._services, self._holder = call.request, call.services, holder
+        self._call, self._services, self._holder = call, call.services, holder
         self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
-        self._size, self._waited = 0, 0.0
 
     async def admit(self, size: int, ahead: int = 0) -> None:
         """Check the limits and the quota for `size` bytes that came, and `ahead` yet to come."""
         services = self._services
-        self._size += size
-        LIMITS.check("file_bytes", self._size + ahead, "a file")
+        LIMITS.check("file_bytes", self._call.received + ahead, "a file")
         quota = services.driver.view.storage_quota(*self._holder)
         await services.quotas.charge(self._holder, quota, size, ahead)
         if not size:
@@ -183,16 +182,7 @@ class _Body:
         return block
 
     async def _read(self, size: int) -> bytes:
-        """Only the time spent waiting for the sender counts against it."""
-        began, earned = self._loop.time(), self._size / SLOWEST_BYTES_A_SECOND
-        try:
-            async with asyncio.timeout(LIMITS.silence_seconds + min(0, earned - self._waited)):
-                block = await self._request.content.read(size)
-        except TimeoutError:
-            raise Problem(408, "too_slow", "the body came too slowly") from None
-        except ConnectionError:
-            raise Problem(400, "unreadable", "the body was cut short") from None
-        self._waited += self._loop.time() - began
+        block = await self._call.read_piece(size)
         if block:
             await self.admit(len(block))
         return block
@@ -219,9 +209,7 @@ def _storage_errors(path: str) -> Iterator[None]:
 
 async def _owner_of_attempt(call: Call) -> Owner:
     row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
-    if row is None:
-        raise not_found("batch of this attempt")
-    return Owner(*row)
+    return Owner(*existing(row, "batch of this attempt"))
 
 
 async def _of_batch(call: Call) -> Area:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from ...db import records
 from ...driver.view import instance_view
 from ...model import Problem, not_found
+from ...model.errors import existing
 from ...model.maintenance import Window
 from ...model.requests import ChangeInstance, PlanMaintenance, PutPool
 from ...model.views import InstanceView
@@ -45,8 +46,7 @@ async def list_instances(call: Call, query: PoolQuery) -> Instances:
 async def get_output(call: Call) -> Annotated[Response, "application/octet-stream"]:
     """The end of its provider's output, which is kept for a week after it has gone."""
     row = await call.services.database.read_one("instance_by_name", name=call.name())
-    if row is None:
-        raise not_found(f"instance {call.name()}")
+    row = existing(row, f"instance {call.name()}")
     instance, output = records.instance(row), row.output
     if instance.origin is None:
         raise Problem(409, "no_provider", f"{instance.name} was started by hand: see its terminal")

@@ -11,9 +11,10 @@ from ...db.database import Row
 from ...db.records import attempt_view, read_traits
 from ...db.search import ALL_STATES, LISTED, JobSearch, Where, attribute_of, read_job, read_jobs
 from ...driver.inquiries import Findings, Inquiry
-from ...model import STRIDE, format_time, not_found, split_key
+from ...model import STRIDE, format_time, split_key
 from ...model.attributes import decode_attributes
 from ...model.details import Details, GpuUse
+from ...model.errors import existing
 from ...model.quantities import cores
 from ...model.records import Ask, Job, Traits
 from ...model.requests import CancelJob
@@ -56,9 +57,8 @@ _WITH_ERROR = (
 
 
 async def job_row(call: Call, key: int, attributes_up_to: int = 0, columns: str = LISTED) -> Row:
-    if row := await read_job(call.services.database, key, attributes_up_to, columns):
-        return row
-    raise not_found("job {}.{}".format(*split_key(key)))
+    row = await read_job(call.services.database, key, attributes_up_to, columns)
+    return existing(row, "job {}.{}".format(*split_key(key)))
 
 
 def jobs_in(states: Container[int], rows: Iterable[Row]) -> list[Job]:

@@ -152,7 +152,7 @@ async def _follow(call: Call, request: RequestView) -> Response:
             view = await _with_progress(call, msgspec.structs.replace(request))
             if view.message != said:
                 said = view.message
-                await response.write(msgspec.json.encode(view) + b"\n")
+                await streaming.write(response, msgspec.json.encode(view) + b"\n")
             if request.status in _UNFINISHED:
                 request = await _ended(call, request.id, ANSWER_SECONDS)
             elif view.message != request.message:

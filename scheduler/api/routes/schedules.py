@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from ...db.records import schedule_record
 from ...db.search import Where
-from ...model import Problem, not_found, now_ms
+from ...model import Problem, now_ms
+from ...model.errors import existing
 from ...model.requests import DeleteSchedule, PutSchedule
 from ...model.schedules import Schedule, ScheduleChanges, batch_for, checked_batch
 from ...model.specs import Name
@@ -49,11 +50,8 @@ async def list_schedules(call: Call, query: _ListQuery) -> Annotated[Response, S
 @routes.add("GET", "/schedules/{name}", "user")
 async def get_schedule(call: Call, query: _Whose) -> ScheduleView:
     """With its batch."""
-    row = await call.services.database.read_one(
-        "schedule", user=query.owner(call), name=call.name()
-    )
-    if row is None:
-        raise not_found(f"schedule {call.name()}")
+    database, owner, name = call.services.database, query.owner(call), call.name()
+    row = existing(await database.read_one("schedule", user=owner, name=name), f"schedule {name}")
     view = ScheduleView.of(schedule_record(row))
     view.batch = msgspec.json.decode(row.batch)
     return view

@@ -64,14 +64,13 @@ async def get_upload(call: Call) -> Upload:
 @routes.add("PUT", "/batches/{batch}/updates/{update}/chunks/{chunk}", "user", limits.CHUNK_BYTES)
 async def put_chunk(call: Call, body: JobList) -> Upload:
     """Store a chunk, or replace it. Chunks are numbered from 0 or 1, and may come in any order."""
-    call.check_room()
+    call.services.driver.view.check_room()
     upload, sizes = await _upload(call, (await call.batch()).batch_id)
     chunk, content = call.number("chunk", MOST_CHUNKS), msgspec.json.encode(body)
     sizes[chunk] = len(content)
     LIMITS.check("upload_bytes", sum(sizes.values()), "an update")
     place = {"batch": upload.batch_id, "number": upload.id, "chunk": chunk}
-    async with call.services.database.transaction() as transaction:
-        await transaction.write("put_chunk", **place, body=content, now=now_ms())
+    await call.services.database.write("put_chunk", **place, body=content, now=now_ms())
     return Upload(upload.id, upload.batch_id, sorted(sizes))
 
 

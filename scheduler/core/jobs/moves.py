@@ -71,7 +71,7 @@ def _sibling(cluster: Cluster, line: Line, terms: Terms, size: Size) -> Line:
     record.held, record.stuck = terms.held, terms.stuck
     cluster.add_lines(line.batch, [record])
     new = cluster.changes.lines[key] = cluster.lines[key]
-    cluster.changes.new_lines.append((new, size))
+    cluster.changes.new_lines.append(new)
     new.siblings = siblings
     siblings.append(new)
     del siblings[:-MOST_SIBLINGS]

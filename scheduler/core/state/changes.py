@@ -19,10 +19,10 @@ class Changes:
     ended_groups: dict[int, Group] = field(default_factory=dict)
     feeds: dict[int, bytes] = field(default_factory=dict)
     cancelled_lines: dict[int, int] = field(default_factory=dict)
-    # Jobs that are in another line now, or of another size. Lines come with their least size.
+    # Jobs that are in another line now, or of another size. Lowered lines have their floors.
     moved: dict[int, Job] = field(default_factory=dict)
     lowered_lines: dict[int, Size] = field(default_factory=dict)
-    new_lines: list[tuple[Line, Size]] = field(default_factory=list)
+    new_lines: list[Line] = field(default_factory=list)
     holds: dict[int, bool] = field(default_factory=dict)
     successors: dict[int, int] = field(default_factory=dict)
     # Batches whose name, priority or conditions have changed.

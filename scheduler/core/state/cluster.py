@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from sortedcontainers import SortedSet
 
-from ...model import STRIDE, make_key
+from ...model import STRIDE
 from ...model.clock import month_of
 from ...model.records import Barrier, BatchRecord, Conditions, Freeze, Group, LineRecord
 from ...model.resources import SLOTS, Resources
@@ -220,25 +220,14 @@ class Cluster:
             size = (traits.resources(stored.min_memory), stored.min_timeout)
             floor = Requirements(*size, Constraints.of(traits, user.settings), traits.preemptible)
             line = self.lines[stored.key] = Line(
-                stored.key,
-                batch,
-                pool.name,
-                pool.shares.account(user, project),
-                stored.group,
-                traits,
-                floor,
-                counts,
-                cursor=make_key(batch.record.id),
-                cancel_cause=stored.cause,
-                busy_ms=stored.busy_ms,
-                cost=stored.cost,
-                ready_since=max(stored.ready_since or batch.record.created_at, not_before),
-                update=stored.update,
-                held=stored.held,
-                successor=stored.successor,
-                stuck=stored.stuck,
+                *astuple(stored),
+                batch=batch,
+                account=pool.shares.account(user, project),
+                floor=floor,
+                cursor=batch.key,
                 barred=gate.bar_on(user, project, pool),
             )
+            line.ready_since = max(line.ready_since or batch.record.created_at, not_before)
             batch.lines.append(line)
             unfinished, failures = count_in(UNFINISHED, counts), count_in(FAILURES, counts)
             batch.unfinished += unfinished
@@ -288,10 +277,7 @@ class Cluster:
         return scan
 
     def latest(self, line: Line) -> Line:
-        """Where its waiting jobs belong, after all updates."""
-        while line.successor and not line.cancel_cause:
-            line = self.lines[line.successor]
-        return line
+        return line.latest(self.lines)
 
     def refile(self, line: Line) -> None:
         """The one rule for which lines are in a ready queue."""

@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from ...model import AttemptId, make_key
 from ...model.messages import Offer, Result
 from ...model.provisioning import Elastic, Origin
-from ...model.records import BatchRecord, Group, Job, Traits, enclosing
+from ...model.records import BatchRecord, Group, Job, LineRecord, Traits, enclosing
 from ...model.resources import GPUS, MEMORY, ONE_GPU, Resources
 from ...model.specs import Event
 from ...model.states import READY, STATES, InstanceState
@@ -107,41 +108,23 @@ class Terms(NamedTuple):
     stuck: bool
 
 
-@dataclass(slots=True, eq=False)
-class Line:
-    """Jobs of one batch that are scheduled alike, in the order of their keys.
+class Line(LineRecord, eq=False, kw_only=True):
+    """A line as it is scheduled, with its jobs in the order of their keys.
 
     No Ready job asks for less than `floor`. `window` holds every one whose key is at most `cursor`.
-    With a `cancel_cause` it asks for nothing, and a sweep ends its jobs. `busy_ms` and `cost` add
-    up its ended attempts. `ready_since` is about when its Ready jobs became so, on average.
     """
 
-    key: int
     batch: Batch
-    pool: str
     account: Account
-    group: str | None
-    traits: Traits
     floor: Requirements
-    counts: list[int]
     cursor: int
-    cancel_cause: int
-    busy_ms: int
-    cost: float
-    ready_since: int
-    update: int
-    held: bool
-    # After an update, a sweep moves its waiting jobs to the line that has this key.
-    successor: int | None
-    # Its Pending jobs follow jobs of another batch that did not end as they need.
-    stuck: bool
     # Why its owner may not start it, as of the last change of settings: see gate.py.
     barred: Literal["forbidden", "budget"] | None = None
     running_caps: tuple[RunningCap, ...] = ()
     # The lines that differ from it only in their terms, to which its jobs may move.
     siblings: list[Line] | None = None
     misfit: Misfit | None = None
-    window: deque[Job] = field(default_factory=deque)
+    window: deque[Job] = msgspec.field(default_factory=deque)
     read_size: int = 0
     spans: Sequence[Span] = ()
 

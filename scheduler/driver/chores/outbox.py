@@ -55,10 +55,9 @@ class Outbox(Poller):
             said = "try %d at a %s about %s failed: %s"
             log.warning(said, tries, what, owed.about, error, extra={"user": owed.user})
         which = {"about": owed.about, "number": owed.number, "event": owed.event, "due": owed.due}
-        async with self._database.transaction() as transaction:
-            await transaction.write(
-                "note_delivery", **which, next_due=next_due, tried=tried, error=error
-            )
+        await self._database.write(
+            "note_delivery", **which, next_due=next_due, tried=tried, error=error
+        )
 
     async def _send(self, owed: Notification) -> bool:
         """Gives False if there is no longer anything to tell."""

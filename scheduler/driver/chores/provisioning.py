@@ -121,7 +121,7 @@ class Provisioner:
     def _blueprint(self, instance: Instance) -> Blueprint[Any]:
         assert instance.origin
         settings = self._driver.cluster.pools[instance.pool].settings.provider
-        token = self._driver.keyring.instance_token(instance.name)
+        token = self._driver.keyring.token("instance", instance.name)
         assert not isinstance(settings, Static)
         offer = instance.offer
         return Blueprint(instance.name, token, instance.origin, offer.labels, settings, offer.named)
@@ -160,8 +160,7 @@ class Provisioner:
             output = await self.output(scope.settings, name)
         except ProviderError as error:  # No reason to keep the machine.
             output = f"{error}\n".encode()
-        async with self._driver.database.transaction() as transaction:
-            await transaction.write("keep_instance_output", name=name, output=output)
+        await self._driver.database.write("keep_instance_output", name=name, output=output)
 
     async def output(self, settings: Elastic, name: str) -> bytes:
         read = await self._ask(self._scope(settings), "read output", lambda p: p.output(name))

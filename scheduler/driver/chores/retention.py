@@ -79,8 +79,7 @@ class Retention:
     async def _expire(self, find: str, delete: str, age: int) -> bool:
         before = self._before(age)
         if rows := await self._database.read(find, before=before, limit=ROWS_PER_SLICE):
-            async with self._database.transaction() as transaction:
-                await transaction.write(delete, ids=[key for (key,) in rows])
+            await self._database.write(delete, ids=[key for (key,) in rows])
         return bool(rows)
 
     async def _sweep_files(self) -> bool:

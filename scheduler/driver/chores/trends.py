@@ -33,7 +33,7 @@ class TrendKeeper:
         self.trends.sample(driver.cluster, driver.clock())
         self._has_sampled.set()
         due = {name: trend for name, trend in self.trends.items() if _is_due(trend)}
-        if due and not driver.is_short_of_space:
+        if due and not driver.cluster.is_short_of_space:
             rows = [
                 (name, *place, msgspec.json.encode(point))
                 for name, trend in due.items()

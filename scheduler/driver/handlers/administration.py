@@ -7,6 +7,7 @@ import msgspec
 
 from ...core.instances import lifecycle
 from ...model import Problem, format_time, invalid, not_found, requests
+from ...model.errors import existing
 from ...model.limits import LIMITS
 from ...model.maintenance import MOST_WINDOWS, upcoming
 from ...model.records import Freeze
@@ -29,9 +30,8 @@ async def set_freeze(turn: Turn, user: str, change: requests.SetFreeze) -> Answe
 
 async def plan_maintenance(turn: Turn, user: str, change: requests.PlanMaintenance) -> Answer:
     """A window takes the place of those that it overlaps."""
-    pool, new, windows = turn.cluster.pools.get(change.name), change.window, []
-    if pool is None:
-        raise not_found(f"pool {change.name}")
+    pool = existing(turn.cluster.pools.get(change.name), f"pool {change.name}")
+    new, windows = change.window, []
     if new:
         if new.span.stop <= turn.cluster.now:
             raise invalid("until", "has passed already")
@@ -53,9 +53,8 @@ async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
 
 
 async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Answer:
-    pool = turn.cluster.pools.get(name := change.name)
-    if pool is None:
-        raise not_found(f"pool {name}")
+    name = change.name
+    pool = existing(turn.cluster.pools.get(name), f"pool {name}")
     if name == "default":
         raise Problem(409, "permanent", "the pool default cannot be deleted")
     # What has ended in this very turn has yet to be charged at the pool's rates.
@@ -72,9 +71,8 @@ async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Ans
 
 
 async def change_instance(turn: Turn, user: str, change: requests.ChangeInstance) -> Answer:
-    cluster, instance = turn.cluster, turn.cluster.instances.get(change.name)
-    if instance is None:
-        raise not_found(f"live instance {change.name}")
+    cluster = turn.cluster
+    instance = existing(cluster.instances.get(change.name), f"live instance {change.name}")
     if change.action == "delete":
         lifecycle.retire(cluster, instance, f"{user} deleted it", "interrupted")
     elif change.action == "drain":
@@ -108,9 +106,8 @@ async def delete_volume(turn: Turn, user: str, change: requests.DeleteVolume) ->
 
 
 async def put_secret(turn: Turn, user: str, change: requests.PutSecret) -> Answer:
-    if user not in turn.cluster.users:
-        raise not_found(f"user {user}")
-    secrets, now = turn.cluster.users[user].sealed_secrets, turn.cluster.now
+    owner = existing(turn.cluster.users.get(user), f"user {user}")
+    secrets, now = owner.sealed_secrets, turn.cluster.now
     LIMITS.check("secrets_per_user", len({*secrets, change.name}), "a user's secrets")
     secrets[change.name] = change.sealed
     await turn.ledger.write(

@@ -8,6 +8,7 @@ import msgspec
 from ...db import records
 from ...model import invalid, make_key, not_found
 from ...model.attributes import decode_attributes
+from ...model.errors import existing
 from ...model.records import BatchRecord, Group, Job, LineRecord
 from ...model.requests import Answer
 from ...model.views import BatchView, settings_view
@@ -24,16 +25,12 @@ async def view_of(turn: Turn, batch_id: int) -> BatchView:
         view = BatchView.of(batch.record, batch.counts)
         view.attributes = await attributes_of(turn, batch_id)
         return view
-    for view in await records.read_batch_views(turn.ledger.transaction, [batch_id]):
-        return view
-    raise not_found(f"batch {batch_id}")
+    return await records.read_batch_view(turn.ledger.transaction, batch_id)
 
 
 async def job_of(turn: Turn, batch_id: int, job_id: int) -> Job:
     key = make_key(batch_id, job_id)
-    if (job := (await turn.ledger.jobs_by_key([key])).get(key)) is None:
-        raise not_found(f"job {batch_id}.{job_id}")
-    return job
+    return existing((await turn.ledger.jobs_by_key([key])).get(key), f"job {batch_id}.{job_id}")
 
 
 class EndedBatch(NamedTuple):

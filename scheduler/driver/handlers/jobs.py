@@ -204,7 +204,7 @@ async def requeue(turn: Turn, user: str, change: requests.Requeue) -> Answer:
         ended = await ended_batch(turn, batch_id)
         lines = {stored.key: stored for stored in ended.lines}
         last = lines[job.line].latest(lines)
-        _admit_again(turn, ended.record, job, last.pool, last.traits, last.cause)
+        _admit_again(turn, ended.record, job, last.pool, last.traits, last.cancel_cause)
         await turn.ledger.write("keep_logs", id=batch_id)
         reopen(turn, ended)
     if job.state in states.FINISHED:

@@ -6,7 +6,8 @@ from ...core.accounting import budgets
 from ...core.shares import Project
 from ...db import former_names
 from ...db.search import Where
-from ...model import Problem, invalid, not_found, requests
+from ...model import Problem, invalid, requests
+from ...model.errors import existing
 from ...model.projects import check_parent
 from ...model.requests import Answer
 from ...model.settings import (
@@ -80,8 +81,7 @@ async def amend_project(turn: Turn, user: str, change: requests.AmendProject) ->
     name, step, project = change.name, change.step, turn.cluster.projects.get(change.name)
     if step == "create" and not (project and project.settings.status == "deleted"):
         return await put_project(turn, user, requests.PutProject(name, {}))
-    if project is None:
-        raise not_found(f"project {name}")
+    project = existing(project, f"project {name}")
     status, members = project.settings.status, project.settings.members
     allowed = {"close": "open closed", "reopen": "open closed", "delete": "closed deleted"}
     if status not in allowed.get(step, "open").split():
@@ -114,9 +114,8 @@ async def delete_project(turn: Turn, user: str, change: requests.DeleteProject) 
 
 async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: str) -> Answer:
     cluster = turn.cluster
-    principal = cluster.users.get(name) if kind == "user" else cluster.projects.get(name)
-    if principal is None:
-        raise not_found(f"{kind} {name}")
+    known = cluster.users if kind == "user" else cluster.projects
+    principal = existing(known.get(name), f"{kind} {name}")
     if (kind, name) in (("user", "admin"), ("project", "default")):
         raise Problem(409, "permanent", f"the {kind} {name} cannot be deleted")
     if any(cluster.lines_of(principal)):
