@@ -12,7 +12,7 @@ import msgspec
 
 from ..model import FairqError, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
-from ..runtime.tunnels import connector_by
+from ..runtime.relay import connector_by
 from .transport import CONNECT_SECONDS, Transport
 
 T = TypeVar("T")

@@ -14,10 +14,10 @@ from ..model.errors import existing
 from ..model.messages import Offer
 from ..model.provisioning import Origin
 from ..model.records import BatchRecord, Conditions, Group, LineRecord, Traits
+from ..model.requests import summarise
 from ..model.schedules import Schedule
 from ..model.specs import Notice
 from ..model.states import STATES
-from ..model.summaries import summarise
 from ..model.views import AttemptView, BatchView, ProblemView, RequestView
 from .database import Reader, Row, Writer
 from .search import Where

@@ -20,9 +20,8 @@ from ..db.loading import load_cluster
 from ..db.staging import Recorder
 from ..model.messages import Welcome
 from ..model.requests import Answer
-from ..runtime.loops import Loop
+from ..runtime.loops import Loop, Signals
 from ..runtime.pool import BoundedPool
-from ..runtime.signals import Signals
 from . import passes
 from .clock import Clock
 from .handlers import dispatch

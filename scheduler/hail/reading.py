@@ -19,7 +19,7 @@ from ..model.records import BatchRecord, Group
 from ..model.requests import Answer
 from ..model.specs import JobSpec
 from ..model.states import WAITING
-from . import jobs, status
+from . import status
 from .conventions import BATCH, PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
 from .groups import read_groups
 from .ids import Ids, read_ids
@@ -119,8 +119,8 @@ async def list_jobs(call: Call) -> Json:
             zero = make_key(batch.id, shift)
             keys, room = range(zero + max(start, last + 1), zero + end), PAGE_SIZE + 1 - len(found)
             where.params["zero"] = zero
-            rows = await read_jobs(database, keys, jobs.COLUMNS, where, limit=room)
-            found += [jobs.in_list(batch, row.id - zero, row) for row in rows]
+            rows = await read_jobs(database, keys, status.COLUMNS, where, limit=room)
+            found += [status.in_list(batch, row.id - zero, row) for row in rows]
     return _page("jobs", found, "last_job_id", "job_id")
 
 
@@ -141,25 +141,25 @@ async def _job_in_path(call: Call) -> _Job:
     database, batch = call.services.database, await batch_of(call)
     ids, job_id = await read_ids(database, batch.id), call.number("job", STRIDE)
     key = make_key(batch.id, ids.ours(job_id) or 0)
-    if row := await read_job(database, key, columns=jobs.COLUMNS):
+    if row := await read_job(database, key, columns=status.COLUMNS):
         [(_, encoded)] = await database.read("job_spec", id=key)
         attempts = await database.read("attempts_of_job", id=key)
         spec = msgspec.json.decode(encoded, type=JobSpec)
-        return _Job(jobs.in_list(batch, job_id, row), row, spec, attempts, ids)
+        return _Job(status.in_list(batch, job_id, row), row, spec, attempts, ids)
     raise not_found(f"job {job_id} in batch {batch.id}")
 
 
 @routes.add("GET", JOB, "user")
 async def get_job(call: Call) -> Json:
     job = await _job_in_path(call)
-    spec = jobs.spec_of(job.listed, job.row, job.spec, job.ids)
+    spec = status.spec_of(job.listed, job.row, job.spec, job.ids)
     shown = job.listed | {"spec": spec, "status": None}
     shown["inst_coll"] = job.spec.hail.pool if job.spec.hail else job.row.pool
     if attempt := job.current:
         stored = await call.services.database.read_one("instance_by_name", name=attempt.instance)
         region = records.instance(stored).offer.labels.get("region") if stored else None
         region = region or (job.spec.hail.default_region if job.spec.hail else "")
-        shown["status"] = jobs.status_of(job.listed, job.spec, attempt, region)
+        shown["status"] = status.status_of(job.listed, job.spec, attempt, region)
     return status.with_attributes(shown, job.spec.attributes or {}, job.spec.name)
 
 
@@ -167,13 +167,13 @@ async def get_job(call: Call) -> Json:
 async def get_attempts(call: Call) -> list[Json] | None:
     job = await _job_in_path(call)
     named = (job.listed["batch_id"], job.listed["job_id"])
-    return [jobs.attempt_of(*named, attempt) for attempt in job.attempts] or None
+    return [status.attempt_of(*named, attempt) for attempt in job.attempts] or None
 
 
 @routes.add("GET", JOB + "/resource_usage", "user")
 async def get_usage(call: Call) -> Json:
     job = await _job_in_path(call)
-    return jobs.usage_of(job.spec, job.current) if job.current else {}
+    return status.usage_of(job.spec, job.current) if job.current else {}
 
 
 @routes.add("GET", JOB + "/jvm_profile", "user")
@@ -184,7 +184,7 @@ async def get_profile(call: Call) -> Json:
 
 async def _log_of(call: Call, job: _Job, attempt: Row, step: str) -> AsyncIterator[bytes]:
     if step != "main":
-        yield jobs.copy_log(attempt, step)
+        yield status.copy_log(attempt, step)
         return
     with await open_log(call.services, job.row.id, attempt.number) as log:
         async for block in call.services.logs.blocks(log, 0, log.seek(0, os.SEEK_END)):
@@ -194,7 +194,7 @@ async def _log_of(call: Call, job: _Job, attempt: Row, step: str) -> AsyncIterat
 @routes.add("GET", JOB + "/log", "user")
 async def get_logs(call: Call) -> Response:
     job = await _job_in_path(call)
-    steps, attempt = jobs.steps_of(job.spec), job.current
+    steps, attempt = status.steps_of(job.spec), job.current
     if attempt is None:
         return respond(Answer.of(dict.fromkeys(steps)))
 
@@ -220,7 +220,7 @@ async def get_logs(call: Call) -> Response:
 @routes.add("GET", JOB + "/log/{step}", "user")
 async def get_log(call: Call) -> Response:
     job, step = await _job_in_path(call), call.request.match_info["step"]
-    steps = jobs.steps_of(job.spec)
+    steps = status.steps_of(job.spec)
     if step not in steps:
         raise bad(f"unknown container {step[:40]}: this job has {', '.join(steps)}")
     attempt, wanted = job.current, call.request.query.get("attempt_id")

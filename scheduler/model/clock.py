@@ -1,8 +1,9 @@
-"""Times are whole milliseconds since the epoch inside, and RFC 3339 outside."""
+"""Times and delays. Times are whole milliseconds since the epoch inside, and RFC 3339 outside."""
 
 import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
 from .errors import invalid
 
@@ -36,3 +37,12 @@ def month_of(ms: int) -> range:
     """The calendar month, in UTC."""
     first = datetime.fromtimestamp(ms // DAY_MS * 86_400, UTC).replace(day=1)
     return range(to_ms(first), to_ms((first + timedelta(31)).replace(day=1)))
+
+
+class Backoff(NamedTuple):
+    first: float
+    longest: float = 2**62
+    factor: float = 2
+
+    def delay(self, earlier_delays: int) -> float:
+        return min(self.first * self.factor ** min(earlier_delays, 62), self.longest)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..model.provisioning import Local
 from ..runtime.files import make_private
-from ..runtime.held_lock import holder, start_holding
+from ..runtime.tools import holder, start_holding
 from .provider import Blueprint, Provider, ProviderError, Site, plain_environment, read_end
 
 STOP_SECONDS = 20

@@ -1,11 +1,13 @@
-"""The one repeating loop. Each concern supplies only its bounded pass."""
+"""Waiting without polling: the one repeating loop, and wake-ups by key."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from ..model import Backoff
 
@@ -15,6 +17,8 @@ RETRY_SECONDS = Backoff(0.05, 5)
 
 Observer = Callable[[str, float, bool], None]
 """Told of each pass: the loop's name, the seconds it took, and whether it raised."""
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
 
 
 @dataclass(eq=False)
@@ -61,3 +65,50 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+class Watch(Generic[V]):
+    def __init__(self) -> None:
+        self.value: V | None = None
+        self.event = asyncio.Event()
+
+    async def wait(self, seconds: float | None) -> bool:
+        """Whether a signal came, in time or since the last wait."""
+        signalled = await wait_for_event(self.event, seconds)
+        self.event.clear()
+        return signalled
+
+
+class Signals(Generic[K, V]):
+    """Start to watch, then look, then wait: a change between the look and the wait is kept."""
+
+    def __init__(self) -> None:
+        self._watches: dict[K, set[Watch[V]]] = {}
+
+    @contextmanager
+    def watch(self, key: K) -> Iterator[Watch[V]]:
+        watch: Watch[V] = Watch()
+        watches = self._watches.setdefault(key, set())
+        watches.add(watch)
+        try:
+            yield watch
+        finally:
+            watches.remove(watch)
+            if not watches:
+                del self._watches[key]
+
+    def is_watched(self, key: K) -> bool:
+        return key in self._watches
+
+    def send(self, key: K, value: V | None = None) -> None:
+        for watch in self._watches.get(key, ()):
+            watch.value = value
+            watch.event.set()
+
+    def send_each(self, keys: Collection[K]) -> None:
+        if self._watches:
+            for key in self._watches.keys() & keys:
+                self.send(key)
+
+    def send_all(self) -> None:
+        self.send_each(self._watches.keys())

@@ -1,15 +1,21 @@
-"""Set-up that the long-running processes share."""
+"""Set-up that servers and workers share: their logs, their limits and how signals stop them."""
 
 import asyncio
 import gc
+import json
+import logging
+import re
 import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 
 import uvloop
 
 OPEN_FILES = 65_536
+# Given to a logger as `extra`.
+IDS = ("request", "batch", "instance", "user")
 
 
 class Stop(asyncio.Event):
@@ -50,3 +56,27 @@ def run_service(main: Callable[[Stop], Awaitable[None]]) -> None:
         await main(stop)
 
     uvloop.run(until_signalled())
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        ids = "".join(f" {name}={value}" for name in IDS if (value := vars(record).get(name)))
+        line = f"{self.formatTime(record)} {record.levelname} {record.message}{ids}"
+        return re.sub("[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        entry = {"time": moment, "level": record.levelname.lower(), "message": record.getMessage()}
+        entry |= {name: value for name in IDS if (value := vars(record).get(name))}
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def set_up_logs(as_json: bool, debug: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if as_json else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("fairq").setLevel(logging.DEBUG if debug else logging.INFO)

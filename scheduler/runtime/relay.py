@@ -1,7 +1,9 @@
-"""Joins two WebSockets."""
+"""WebSockets: joining two, and reaching one through a proxy. A proxy passes them on only in a
+tunnel, which aiohttp asks for only with TLS."""
 
 import asyncio
 import contextlib
+from typing import Any
 
 import aiohttp
 from aiohttp import web
@@ -24,3 +26,19 @@ async def _pump(source: Socket, target: Socket) -> None:
         while (frame := await source.receive()).type is aiohttp.WSMsgType.BINARY:
             await target.send_bytes(frame.data)
             await asyncio.sleep(0)  # Buffered frames would be passed on without a pause.
+
+
+def connector_by(proxy: str | None) -> aiohttp.BaseConnector:
+    """It has no limit, since each session keeps a connection."""
+    if proxy is None:
+        return aiohttp.TCPConnector(limit=0)
+    from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
+
+    class Tunnel(ProxyConnector):
+        async def connect(self, *arguments: Any, **options: Any) -> Any:
+            try:
+                return await super().connect(*arguments, **options)
+            except (ProxyError, ProxyConnectionError, ProxyTimeoutError, EOFError) as error:
+                raise ConnectionError(f"the proxy made no tunnel: {error}") from None
+
+    return Tunnel.from_url(proxy, limit=0)

@@ -19,7 +19,7 @@ from ..api.http.access import authorise
 from ..api.http.directory import Directory
 from ..api.http.routing import Route
 from ..api.routes import NATIVE_ROUTES, status
-from ..dashboard import overview, sessions, sign_on
+from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
 from ..hail.routes import HAIL_ROUTES
@@ -52,7 +52,7 @@ def _description() -> dict[str, Any]:
     return openapi.describe(ROUTES)
 
 
-ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *sign_on.routes, *_own]
+ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *_own]
 
 
 def build_app(node: Node) -> web.Application:

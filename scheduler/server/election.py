@@ -6,13 +6,11 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from ..api.http import Services
-from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
-from ..api.http.rate_limits import Allowances, Connections
+from ..api.http.open_calls import LOOK_SECONDS, Allowances, Connections, OpenCalls
 from ..db.database import SchemaError, StoreError
 from ..db.migrations import migrate
 from ..runtime.loops import Loop
-from .inquirer import Inquirer
-from .proxy import Forwarder
+from .proxy import Forwarder, Inquirer
 from .storage_mark import Storage, check_storage
 from .term import ServerResources, compare_with_last_leader, is_like_the_leader, lead
 from .upgrades import check_running_jobs, store_protocol

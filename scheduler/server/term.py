@@ -20,8 +20,7 @@ from ..api.intake.batches import clear_staged_updates, plan_for
 from ..db.database import Database
 from ..db.migrations import newest_version
 from ..db.records import read_settings, write_setting
-from ..driver.chores.callbacks import Callbacks
-from ..driver.chores.outbox import Outbox
+from ..driver.chores.outbox import Callbacks, Outbox
 from ..driver.chores.provisioning import Provisioner
 from ..driver.chores.retention import Retention
 from ..driver.chores.schedules import ScheduleRunner

@@ -11,11 +11,11 @@ from ..client.transport import Json, Transport
 from ..model import Problem
 from ..model.variables import OPENMP, OTHER_THREADS, as_data, escaped
 from ..text.indices import Indices
-from . import dependencies, environment, units
+from . import environment, units
 from .job_options import invalid, number, parsed
-from .jobs import as_attributes, own_login
+from .jobs import DEPENDENCIES, JobId, as_attributes, indices_of, own_login
 from .nodes import Inventory, invalid_partition
-from .options import Options, listed
+from .options import Options, listed, unsupported
 from .shape import UNAVAILABLE, Shape
 from .talking import CLUSTER, Rejection, say, warn_ignored
 
@@ -25,9 +25,10 @@ LONGEST_COMMAND_LINE = 1_000
 _ECHOED = """cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-per-gpu
     ntasks-per-node distribution"""
 _NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
+PROBLEM = "Job dependency problem"
 _REJECTIONS = (
     ("project", "Invalid account or account/partition combination specified"),
-    ("depends_on|there is no batch", dependencies.PROBLEM),
+    ("depends_on|there is no batch", PROBLEM),
     (r"jobs\[0\]\.timeout", "Requested time limit is invalid (missing or exceeds some limit)"),
     (r"jobs\[0\]\.indices", "Invalid job array specification"),
     (r"jobs\[0\]\.(cpu|memory|gpus|nodes|resources)", UNAVAILABLE),
@@ -106,7 +107,7 @@ class Allocation:
             begin = parsed("begin", units.parse_moment, options["begin"])
             batch["not_before"] = units.for_the_api(begin)
         if options.get("dependency"):
-            batch |= dependencies.fields_for(options["dependency"], self.server, indices)
+            batch |= fields_for(options["dependency"], self.server, indices)
         if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
         if options.get("kill-on-invalid-dep", "").lower() != "yes":
@@ -208,3 +209,46 @@ def _mail_fields(options: Options, server: Transport) -> Json:
             return {}
         # Any other refusal is of the batch as a whole, and comes again when it is submitted.
     return fields
+
+
+def fields_for(text: str, server: Transport, own: Indices | None = None) -> Json:
+    """`own` are the indices of the array that is to wait."""
+    if "?" in text and "," in text:
+        raise Rejection(PROBLEM)
+    depends_on, items = [], [item.strip() for item in re.split("[,?]", text) if item.strip() != "0"]
+    for item in (item for item in items if item and item != "singleton"):
+        kind, *others = (f"afterany:{item}" if item[0].isdigit() else item).split(":")
+        if kind in ("afterburstbuffer", "expand") or "+" in item:
+            raise unsupported(f"--dependency={item}")
+        try:
+            if kind.lower() not in (*DEPENDENCIES, "aftercorr") or not others:
+                raise ValueError(item)
+            ids = [JobId.parse(other) for other in others]
+        except ValueError:
+            raise Rejection(PROBLEM) from None
+        depends_on += [each for other in ids for each in _on(kind.lower(), other, server, own)]
+    if "?" in text and ("singleton" in items or "aftercorr" in text):
+        raise unsupported("singleton or aftercorr in a dependency with ?")
+    needs = "any" if "?" in text else "all"
+    return {"depends_on": depends_on, "needs": needs, "singleton": "singleton" in items}
+
+
+def _on(kind: str, other: JobId, server: Transport, own: Indices | None) -> list[Json]:
+    dependency = {"batch": other.batch, "on": DEPENDENCIES.get(kind, "success")}
+    if other.is_whole and not (kind == "aftercorr" and own):
+        return [dependency]
+    try:
+        parent = server.get(f"/batches/{other.batch}")
+    except Problem as problem:
+        raise Rejection(PROBLEM, problem.detail) from None
+    if not other.is_whole:
+        if not (jobs := other.job_ids(parent)):
+            raise Rejection(PROBLEM, f"job {other.batch} has no such task")
+        return [dependency | {"job": job} for job in jobs]
+    theirs = indices_of(parent)
+    if not (own and theirs):
+        return [dependency]
+    offset = theirs.rank_of(own[0])
+    if offset is None or any(theirs.rank_of(i) != rank for rank, i in enumerate(own, offset)):
+        raise unsupported("aftercorr unless this array's indices are a stretch of the other's")
+    return [dependency | {"each": True, "offset": offset}]

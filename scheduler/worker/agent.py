@@ -20,7 +20,7 @@ from ..model.quantities import format_cores, format_size
 from ..runtime.loops import Loop, wait_for_event
 from ..runtime.process import Stop
 from ..runtime.proxies import ways_to
-from ..runtime.tunnels import connector_by
+from ..runtime.relay import connector_by
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import Attempts
 from .attempts.sampling import SAMPLE_SECONDS

@@ -14,7 +14,7 @@ from fairq import Client
 from fairq.db.opening import open_database
 from fairq.db.search import read_jobs
 from fairq.hail.queries import BatchQuery, JobQuery
-from fairq.hail.resources import BadResource, resolve
+from fairq.hail.translating import BadResource, resolve
 from fairq.model import messages
 from fairq.model.errors import FairqError
 from fairq.model.limits import Limits

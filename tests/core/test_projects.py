@@ -3,8 +3,7 @@
 import pytest
 
 from fairq.core.accounting import allocation, budgets, usage
-from fairq.model.projects import DEEPEST
-from fairq.model.settings import Rates
+from fairq.model.settings import DEEPEST, Rates
 
 from ..support.scenario import Scenario
 

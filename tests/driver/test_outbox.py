@@ -8,8 +8,7 @@ from aiohttp.test_utils import RawTestServer
 
 from fairq.db import migrations
 from fairq.db.opening import connect
-from fairq.driver.chores.callbacks import Callbacks
-from fairq.driver.chores.outbox import Outbox
+from fairq.driver.chores.outbox import Callbacks, Outbox
 from fairq.model import make_key
 from fairq.model.records import Notification
 

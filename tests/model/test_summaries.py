@@ -3,9 +3,9 @@ import pytest
 
 from fairq.model import requests as r
 from fairq.model.records import Resize
+from fairq.model.requests import summarise
 from fairq.model.schedules import Firing
 from fairq.model.specs import CancelChoice, SignalChoice
-from fairq.model.summaries import summarise
 
 SENTENCES = {
     "Submit batch 3, for the schedule s": r.Submit(3, Firing("s", 0, 0, 0)),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fairq.runtime.held_lock import holder
+from fairq.runtime.tools import holder
 
 from ..support.processes import FAIRQ
 from ..support.programs import ROOT

@@ -11,7 +11,7 @@ import pytest
 from fairq.db.opening import connect
 from fairq.model.messages import PROTOCOL_VERSION
 from fairq.model.version import VERSION
-from fairq.runtime.held_lock import holder
+from fairq.runtime.tools import holder
 
 from ..support.installations import RELEASES, Installation
 from ..support.processes import FAIRQ, Deployment

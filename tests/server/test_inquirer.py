@@ -6,13 +6,13 @@ import msgspec
 import pytest
 
 from fairq.core.scheduling.estimates import Estimate
-from fairq.driver.inquiries import Findings, Inquiry, TimedFindings, look_up
+from fairq.driver.view import Findings, Inquiry, TimedFindings, look_up
 from fairq.model import Problem
 from fairq.model.records import Job
 from fairq.model.states import PENDING, READY, STATE_NAMES
 from fairq.model.views import Waiting
-from fairq.server import inquirer as module
-from fairq.server.inquirer import Inquirer
+from fairq.server import proxy
+from fairq.server.proxy import Inquirer
 
 
 class Leader:
@@ -79,7 +79,7 @@ async def test_a_reason_is_of_the_job_as_that_request_read_it(leader, ask):
 
 
 async def test_an_answer_that_never_comes_does_not_hold_up_the_next(leader, ask, monkeypatch):
-    monkeypatch.setattr(module, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(proxy, "TIMEOUT_SECONDS", 0.05)
     leader.is_silent = True
     async with asyncio.timeout(5):
         with pytest.raises(Problem, match="does not answer"):

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from fairq.core.jobs import dependencies
 from fairq.core.scheduling import cycle
 from fairq.core.state import prefetch
-from fairq.db import batch_rows, sqlite, staging
+from fairq.db import sqlite, staging
 from fairq.driver import passes
 from fairq.driver.metrics import Metrics
 from fairq.submission import graph
@@ -43,7 +43,7 @@ async def live(seed, url):
         patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
         patch.object(sqlite, "MOST_RESERVE_BYTES", 4096),
         patch.object(Metrics, "observe_query", lambda *_: None),
-        patch.object(batch_rows, "CHUNK_ROWS", CHUNK_ROWS),
+        patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
         patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
         contextlib.ExitStack() as stack,
     ):

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from fairq.cli.commands.slurm import COMMANDS, write_commands
 from fairq.runtime.shims import real_program
 from fairq.slurm import job_options
-from fairq.slurm.install import COMMANDS, write_commands
 
 from ..support.lab import Lab
 from ..support.networks import private_network

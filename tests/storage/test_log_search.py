@@ -4,7 +4,7 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairq.storage import log_search
+from fairq.storage import logs
 
 PIECES = st.sampled_from(["\n", "é", "x" * 9, "GRÖSSE", "grö\x1b[1;31mße", "grö"])
 
@@ -13,9 +13,9 @@ PIECES = st.sampled_from(["\n", "é", "x" * 9, "GRÖSSE", "grö\x1b[1;31mße", "
 def test_it_finds_each_line_that_has_the_text(text, backwards):
     log, lines, found = text.encode(), text.encode().split(b"\n"), set()
     offset = len(log) * backwards
-    with patch.multiple(log_search, PIECE_BYTES=48, OVERLAP_BYTES=16, PIECES_PER_CALL=2):
+    with patch.multiple(logs, PIECE_BYTES=48, OVERLAP_BYTES=16, PIECES_PER_CALL=2):
         while offset is not None:
-            at, offset = log_search.search(BytesIO(log), len(log), "Größe", offset, backwards)
+            at, offset = logs.search(BytesIO(log), len(log), "Größe", offset, backwards)
             if at is not None:
                 found.add(log.count(b"\n", 0, at))
                 offset = (

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from fairq.slurm.install import write_commands
+from fairq.cli.commands.slurm import write_commands
 
 from .processes import FAIRQ
 

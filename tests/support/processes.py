@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from fairq.runtime.held_lock import holder
+from fairq.runtime.tools import holder
 
 from .waiting import until
 

@@ -16,7 +16,7 @@ from fairq.core.scheduling.estimates import Estimates
 from fairq.core.scheduling.explain import why_waiting
 from fairq.core.state import validate
 from fairq.core.state.cluster import Cluster
-from fairq.db import batch_rows
+from fairq.db import staging
 from fairq.driver import passes
 from fairq.driver.turn import Turn
 from fairq.model import STRIDE, format_time
@@ -56,9 +56,9 @@ class MemoryStore:
         self.jobs, self._barriers, self._edges, self._ended = {}, {}, {}, {}
 
     def stage(self, plan, batch_id):
-        chunk = batch_rows.Chunk()
-        with patch.object(batch_rows, "LONG_RUN", math.inf):
-            list(batch_rows.add_contents(chunk, plan, batch_id))
+        chunk = staging.Chunk()
+        with patch.object(staging, "LONG_RUN", math.inf):
+            list(staging.add_contents(chunk, plan, batch_id))
         jobs, barriers, edges = (chunk.rows[f"add_{n}"] for n in ("jobs", "barriers", "edges"))
         self.jobs |= {row[0]: Job(*row[:7]) for row in jobs}
         self._barriers |= {key: Barrier(key, n, False, *rest) for key, n, *rest in barriers}

@@ -29,7 +29,7 @@ from ...model.quantities import format_size
 from ...model.requests import Answer, CancelJob, Change
 from ...model.specs import check_name
 from ...model.views import RequestView
-from ...runtime.signals import Watch
+from ...runtime.loops import Watch
 from ...submission.plan import Plan
 from .directory import Caller
 from .quotas import shared_directory

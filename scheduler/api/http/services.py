@@ -9,13 +9,13 @@ from weakref import WeakValueDictionary
 from aiohttp import web
 
 from ...db.database import Database
-from ...driver.chores.callbacks import Callbacks
 from ...driver.chores.channels import Channels
+from ...driver.chores.outbox import Callbacks
 from ...driver.chores.provisioning import Provisioner
 from ...driver.chores.trends import TrendKeeper
 from ...driver.driver import Driver
-from ...driver.inquiries import Findings, Inquiry, look_up
 from ...driver.keyring import Keyring
+from ...driver.view import Findings, Inquiry, look_up
 from ...model.errors import existing
 from ...runtime.fairness import FairSemaphore
 from ...storage.files import FileStore

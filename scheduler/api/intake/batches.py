@@ -11,9 +11,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ...db import discarding, records
-from ...db.batch_rows import CHUNK_ROWS, size_of
 from ...db.database import Database
 from ...db.search import read_job
+from ...db.staging import CHUNK_ROWS, size_of
 from ...model import STRIDE, Problem, invalid, make_key, not_found
 from ...model.errors import existing
 from ...model.records import Conditions

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ...db.database import Row
 from ...db.records import batch_record, read_batch_view, read_batch_views
 from ...db.search import Where
-from ...driver.inquiries import Inquiry
+from ...driver.view import Inquiry
 from ...model import Problem, format_time, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ...db.database import Row
 from ...db.records import attempt_view, read_traits
 from ...db.search import ALL_STATES, LISTED, JobSearch, Where, attribute_of, read_job, read_jobs
-from ...driver.inquiries import Findings, Inquiry
+from ...driver.view import Findings, Inquiry
 from ...model import STRIDE, format_time, split_key
 from ...model.attributes import decode_attributes
 from ...model.details import Details, GpuUse

@@ -15,8 +15,7 @@ from ...db.search import read_job
 from ...model import STRIDE, AttemptId, Problem, not_found
 from ...model.keys import MOST_NODES, attempt_of_log, log_number
 from ...model.states import FINISHED, RUNNING, WAITING
-from ...storage.log_search import search
-from ...storage.logs import start_of_tail
+from ...storage.logs import search, start_of_tail
 from ...storage.store import Seekable
 from ..http import RAW_BYTES, Call, NeedsLeader, Query, Response, Routes, Services, streaming
 from .jobs import job_row

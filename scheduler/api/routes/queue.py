@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ...db import records
 from ...db.database import Database, Row
 from ...db.search import read_jobs
-from ...driver.inquiries import Inquiry
+from ...driver.view import Inquiry
 from ...model import STRIDE, format_time, make_key
 from ...model.clock import checked_ms
 from ...model.details import Details

@@ -1,4 +1,4 @@
-"""The routes that workers use."""
+"""The routes that workers use, and the one by which a server that follows asks the leader."""
 
 import logging
 import math
@@ -8,7 +8,9 @@ from typing import Annotated
 from aiohttp import WSMessageTypeError, web
 from msgspec import DecodeError, Meta, Struct, msgpack
 
+from ...driver import view
 from ...driver.links import HELLO_SECONDS, UNSENT_BYTES, Link
+from ...driver.view import Inquiry, TimedFindings
 from ...model import STRIDE, VERSION, Problem
 from ...model.keys import log_number
 from ...model.limits import LIMITS
@@ -129,3 +131,10 @@ async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) 
     if piece.final:
         await logs.cut_short(piece.job, piece.attempt, why)
     return end
+
+
+@routes.add("POST", view.PATH.removeprefix("/api/v1"), "server", body_limit=16 * 2**20)
+async def inquire(call: Call, body: Inquiry) -> TimedFindings:
+    began = time.perf_counter()
+    findings = view.look_up(call.services.driver.view, body)
+    return TimedFindings(findings, time.perf_counter() - began)

@@ -26,10 +26,9 @@ from ...model.quantities import parse_duration
 from ...model.requests import PutPool
 from ...model.specs import check_name
 from ...runtime.directories import state_directory
-from ...runtime.held_lock import holder, start_holding
-from ...runtime.logs import set_up_logs
 from ...runtime.loops import Loop
-from ...runtime.process import Stop, run_service
+from ...runtime.process import Stop, run_service, set_up_logs
+from ...runtime.tools import holder, start_holding
 from ...server.config import ServerConfig
 from ...server.start import run_server
 from ...server.term import own_token

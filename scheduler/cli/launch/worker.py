@@ -14,8 +14,7 @@ from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Counts, Labels, check_name
 from ...model.variables import names_in
 from ...runtime.directories import config_directory, state_directory
-from ...runtime.logs import set_up_logs
-from ...runtime.process import run_service
+from ...runtime.process import run_service, set_up_logs
 from ...text.places import is_url
 from ...worker.config import WorkerConfig
 from ...worker.host import capacity

@@ -1,24 +1,63 @@
 """All that the driver knows, and what the current turn has changed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec.structs import astuple, replace
 from sortedcontainers import SortedSet
 
-from ...model import STRIDE
+from ...model import STRIDE, AttemptId
 from ...model.clock import month_of
-from ...model.records import Barrier, BatchRecord, Conditions, Freeze, Group, LineRecord
+from ...model.messages import Result
+from ...model.records import Barrier, BatchRecord, Conditions, Edge, Freeze, Group, Job, LineRecord
 from ...model.resources import SLOTS, Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
 from ..round_robin import RoundRobin
 from ..shares import Principal, Project, RunningCap, User
 from . import gate
-from .changes import Changes
-from .entities import Attempt, Batch, EdgeScan, Instance, Line, Undeleted
+from .entities import Attempt, Batch, EdgeScan, Instance, Line, Size, Undeleted
 from .pool import Pool
 from .requirements import Constraints, Requirements
+
+
+@dataclass(slots=True)
+class Changes:
+    jobs: dict[int, Job] = field(default_factory=dict)
+    lines: dict[int, Line] = field(default_factory=dict)
+    batches: dict[int, Batch] = field(default_factory=dict)
+    groups: dict[int, Group] = field(default_factory=dict)
+    ended_groups: dict[int, Group] = field(default_factory=dict)
+    feeds: dict[int, bytes] = field(default_factory=dict)
+    cancelled_lines: dict[int, int] = field(default_factory=dict)
+    # Jobs that are in another line now, or of another size. Lowered lines have their floors.
+    moved: dict[int, Job] = field(default_factory=dict)
+    lowered_lines: dict[int, Size] = field(default_factory=dict)
+    new_lines: list[Line] = field(default_factory=list)
+    holds: dict[int, bool] = field(default_factory=dict)
+    successors: dict[int, int] = field(default_factory=dict)
+    # Batches whose name, priority or conditions have changed.
+    amended_batches: dict[int, BatchRecord] = field(default_factory=dict)
+    barriers: dict[int, Barrier] = field(default_factory=dict)
+    spent_barriers: list[int] = field(default_factory=list)
+    spent_edges: list[Edge] = field(default_factory=list)
+    # By a batch's key, the edges that replace all those which it had as a whole.
+    batch_edges: dict[int, list[Edge]] = field(default_factory=dict)
+    backoffs: list[tuple[int, int]] = field(default_factory=list)
+    instances: dict[str, Instance] = field(default_factory=dict)
+    started: list[Attempt] = field(default_factory=list)
+    ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+    ended_members: list[tuple[Attempt, Result, int]] = field(default_factory=list)
+    # Attempts that had ended their jobs, until those were requeued.
+    requeued: list[AttemptId] = field(default_factory=list)
+    run_times: dict[str, User] = field(default_factory=dict)
+
+    bulk: int = 0
+    asked_for: list[Instance] = field(default_factory=list)
+    resent: list[Attempt] = field(default_factory=list)
+    kills: defaultdict[str, list[AttemptId]] = field(default_factory=lambda: defaultdict(list))
 
 
 class Cluster:

@@ -1,18 +1,61 @@
-"""The instances of one pool, and the searches among them. A search changes only its own index."""
+"""The instances of one pool, their reservations, and the searches among them. A search changes only
+its own index. scheduling/backfill.py decides what is reserved."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import TypeAlias
 
 from sortedcontainers import SortedKeyList
 
-from ...model.resources import CPU, GPUS, ONE_GPU, SLOTS, Resources
-from .entities import Instance
+from ...model.records import Job
+from ...model.resources import CPU, GPUS, NOTHING, ONE_GPU, SLOTS, Resources
+from .entities import Instance, Line
 from .fit import could_run, why_not
 from .requirements import Requirements
-from .reservations import Reservation
 
 _Index: TypeAlias = "SortedKeyList[Instance, tuple[int, str]]"
+
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    """It has an instance for each of its job's nodes, or it does not exist. So no two gangs can
+    each hold a part of what the other waits for.
+
+    `shadow_time` is how long until timeouts assure the job its room, or None if they do not, and
+    `extra` is what it will then leave over. `lacking` is the least that it has lacked, first seen
+    at `progress_at`. It `lends` idle room to preemptible jobs, and `is_binding` once it has kept
+    another job out. One `for_preemption` admits no other job while its job's victims stop."""
+
+    line: Line
+    job: Job
+    wanted: Requirements
+    instances: list[Instance]
+    progress_at: int
+    lacking: float = float("inf")
+    shadow_time: int | None = None
+    extra: dict[Instance, Resources] = field(default_factory=dict)
+    lends: bool = False
+    is_binding: bool = False
+    overdue: bool = False
+    for_preemption: bool = False
+
+    @property
+    def is_clearing(self) -> bool:
+        return any(a.preempted for instance in self.instances for a in instance.attempts.values())
+
+    def ends_in_time(self, timeout: int | None) -> bool:
+        return timeout is not None and self.shadow_time is not None and timeout <= self.shadow_time
+
+    def can_spare(self, instance: Instance, resources: Resources) -> bool:
+        return not self.extra.get(instance, NOTHING).lacks(resources)
+
+    def admits(self, other: Requirements, instance: Instance) -> bool:
+        """Whether this job can start here without delaying the one that it is held for."""
+        borrows = other.preemptible and self.lends
+        return (
+            borrows or self.ends_in_time(other.timeout) or self.can_spare(instance, other.resources)
+        )
 
 
 class Fleet:

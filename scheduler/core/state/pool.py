@@ -14,10 +14,9 @@ from ..shares import Account, Project, ShareNode, ShareTree
 from .allowance import Allowance
 from .entities import Attempt, Booking, Instance
 from .fit import could_run
-from .fleet import Fleet
+from .fleet import Fleet, Reservation
 from .ready import ReadyQueue
 from .requirements import Requirements
-from .reservations import Reservation
 from .supply import Supply
 
 # Whole numbers, so that what is added can be taken away again exactly.

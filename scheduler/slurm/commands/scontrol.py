@@ -13,7 +13,7 @@ from ...model import Problem
 from ...text import hostlist
 from ...text.reading import read_text
 from ...text.terminal import visible
-from .. import dependencies, nodes, units
+from .. import allocation, nodes, units
 from ..jobs import (
     MIN_JOB_AGE,
     NULL,
@@ -205,7 +205,7 @@ def _change(name: str, value: str, job: SlurmJob, server: Transport) -> Json:
         case "starttime" | "eligibletime":
             return {"not_before": units.for_the_api(units.parse_moment(value))}
         case "dependency":
-            return dependencies.fields_for(value, server)
+            return allocation.fields_for(value, server)
         case "arraytaskthrottle":
             most = int(value)
             return {

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from . import diagnosis, signalling
+from . import diagnosis, tree
 from .disk import DiskWatch
 from .inbox import WORKER, Inbox, close_all
 from .limits import JobLimits, volunteer_for_oom_killer
@@ -26,8 +26,7 @@ from .protocol import (
 )
 from .scratch import Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
-from .spawning import IGNORED, AsUser, CannotExecute, spawn
-from .streams import CannotOpen, StreamFiles
+from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
 from .tree import Reaper, become_subreaper
 
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
@@ -219,7 +218,7 @@ class Runner:
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
             elif isinstance(told, SignalOrder):
-                log.say(signalling.deliver(told, order, reaper))
+                log.say(tree.deliver(told, order, reaper))
         close_all(self._inbox.passed)
 
     def _wait(self, seconds: float, reaper: Reaper, output: int, log: Log) -> Message | None:
