@@ -149,3 +149,15 @@ def test_a_singleton_does_not_wait_for_a_batch_that_has_been_renamed(s):
     dependencies.rename(s.cluster, first, "another")
     s.schedule()
     assert s.job_states(second) == ["Running"]
+
+
+def test_repeated_updates_do_not_pile_up_scans_of_a_batch(s):
+    parent = s.submit("ann", 5)
+    child = s.submit("ann", 5, batch=after(parent, each=True))
+    s.schedule()
+    for _ in range(10):
+        dependencies.change(s.cluster, child, (), None, None)
+    scans = []
+    while s.cluster.edge_scans:
+        scans.append(s.cluster.take_edge_scan())
+    assert [len(scan.keys) for scan in scans] == [5, 1]

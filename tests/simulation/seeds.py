@@ -44,7 +44,6 @@ async def live(seed, url):
         patch.object(sqlite, "MOST_RESERVE_BYTES", 4096),
         patch.object(Metrics, "observe_query", lambda *_: None),
         patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
-        patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
         contextlib.ExitStack() as stack,
     ):
         async with open_rig(url) as rig:

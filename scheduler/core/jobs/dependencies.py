@@ -58,8 +58,9 @@ def change(
     """An argument that is None leaves its setting as it is."""
     conditions = cluster.conditions_to_change(batch)
     if depends_on is not None:
+        if conditions.followed:  # An update cannot give `each`, so this scan is needed only once.
+            scan_jobs(cluster, batch)
         conditions.depends_on = conditions.unmet = depends_on
-        scan_jobs(cluster, batch)
     if needs_any is not None:
         conditions.needs_any = needs_any
     if singleton is not None:
