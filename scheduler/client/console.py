@@ -12,6 +12,7 @@ from threading import Semaphore, Thread
 
 from ..model import FairqError, sessions
 from ..model.sessions import Data, SessionSpec, Terminal, WindowSize
+from ..runtime.loops import alongside
 from .sessions import BrokenOff, Connect, JobSession, open_session
 
 try:
@@ -100,14 +101,11 @@ async def _send_keys(session: JobSession, keys: _Input) -> None:
             await session.send(WindowSize((now := own_terminal()).rows, now.columns))
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, resized.set)
-    following = asyncio.create_task(follow_size())
-    try:
+    with alongside(follow_size()) as [following]:
         while block := await keys.read():
             await session.send(Data(block))
         await session.send(Data(END_OF_INPUT))
         await following
-    finally:
-        following.cancel()
 
 
 async def _join(connect: Connect, job: str, wanted: SessionSpec, keys: _Input) -> int | None:

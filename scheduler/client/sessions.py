@@ -12,6 +12,7 @@ import msgspec
 
 from ..model import FairqError, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
+from ..runtime.loops import alongside
 from ..runtime.relay import connector_by
 from .transport import CONNECT_SECONDS, Transport
 
@@ -64,14 +65,10 @@ class JobSession:
                 write(frame)
             return frame.code
 
-        tasks = [listening := asyncio.create_task(listen()), asyncio.ensure_future(sending)]
-        try:
+        with alongside(listening := asyncio.create_task(listen()), sending) as tasks:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 task.result()
             return await listening
-        finally:
-            for task in tasks:
-                task.cancel()
 
     async def beat(self) -> None:
         while True:
@@ -114,11 +111,9 @@ async def open_session(
             message = f"cannot open a session ({cause_of(error)}): {remedy}"
             raise BrokenOff(message, was_open=False) from None
         async with socket:
-            beating = asyncio.create_task((session := JobSession(socket)).beat())
-            try:
+            session = JobSession(socket)
+            with alongside(session.beat()):
                 yield session
-            finally:
-                beating.cancel()
 
 
 async def execute(
@@ -180,8 +175,7 @@ async def check_access(connect: Connect, job: str, wanted: SessionSpec) -> None:
 async def _pass_on(
     session: JobSession, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    sending = asyncio.create_task(session.send_all(lambda: reader.read(sessions.BLOCK_BYTES)))
-    try:
+    with alongside(session.send_all(lambda: reader.read(sessions.BLOCK_BYTES))) as [sending]:
         while True:
             frame = await session.receive()
             if not (isinstance(frame, Data) and frame.content):
@@ -190,8 +184,6 @@ async def _pass_on(
             await writer.drain()
         writer.write_eof()
         await sending
-    finally:
-        sending.cancel()
 
 
 class _Run(Protocol):

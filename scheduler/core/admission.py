@@ -1,5 +1,5 @@
-"""May this work come in? Every way in asks `admit`: a submission, a firing, added jobs, an update,
-a release and a requeue."""
+"""Who and what may come in. Every way in asks `admit`: a submission, a firing, added jobs, an
+update, a release and a requeue. `user_for` says which user a person who signs on is."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,7 @@ from ..model import Problem, invalid
 from ..model.errors import DISK_IS_FULL
 from ..model.limits import LIMITS
 from ..model.records import Traits
+from ..model.requests import SignOn
 from .accounting import budgets
 from .shares import Project, User
 from .state import Cluster, gate
@@ -68,3 +69,24 @@ def check_grants(cluster: Cluster, user: User, project: Project, traits: Traits)
         if not gate.is_granted(user, project, volume.users, volume.projects):
             whom = f"{user.name}, or to the project {project.name}"
             raise Problem(403, "forbidden", f"volumes: {name} is not granted to {whom}")
+
+
+def user_for(cluster: Cluster, person: SignOn) -> str:
+    """A name counts only the first time: at many providers, people can change theirs."""
+    for user in cluster.users.values():
+        if user.settings.subject == person.subject:
+            return user.name
+    remedy = f"an admin can run: fairq user set {person.name} --subject '{person.subject}'"
+    if (same_name := cluster.users.get(person.name)) is None:
+        if not person.may_join:
+            raise Problem(403, "forbidden", f"there is no user {person.name}; {remedy}")
+    elif same_name.settings.admin:
+        raise Problem(403, "forbidden", f"{person.name} is an admin here. If that is you, {remedy}")
+    elif _issuer(same_name.settings.subject or "") == _issuer(person.subject):
+        taken = f"someone else has signed on as {person.name}"
+        raise Problem(403, "forbidden", f"{taken}. If the name is yours, {remedy}")
+    return person.name
+
+
+def _issuer(subject: str) -> str:
+    return subject.partition("#")[0]

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from .errors import Problem
 from .keys import split_key
-from .maintenance import Window
 from .records import Resize
 from .schedules import Firing, ScheduleChanges
 from .sessions import SessionSpec
+from .settings import Window
 from .specs import CancelChoice, Dependency, SignalChoice
 from .views import ProblemView
 

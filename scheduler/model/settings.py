@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from .clock import checked_ms, to_ms
 from .decoding import convert, parse_field
 from .errors import invalid
-from .maintenance import MOST_WINDOWS, Window
 from .provisioning import Ec2, Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS, Resources
-from .specs import Counts, Name, Network, Quantity
+from .specs import Counts, Moment, Name, Network, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
@@ -25,6 +25,31 @@ MOST_GPUS = 1024
 
 
 CAP_NAMES = {CPU: "max_cores", GPUS: "max_gpus", SLOTS: "max_running"}
+MOST_WINDOWS = 64
+
+
+class Window(Struct, forbid_unknown_fields=True):
+    start: Moment = field(name="from")
+    until: Moment
+    reason: Annotated[str, Meta(max_length=1000)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.until <= self.start:
+            raise invalid("until", "must be later than from")
+        checked_ms("from", self.start)
+        checked_ms("until", self.until)
+
+    @property
+    def span(self) -> range:
+        return range(to_ms(self.start), to_ms(self.until))
+
+    def overlaps(self, other: "Window") -> bool:
+        return self.start < other.until and other.start < self.until
+
+
+def upcoming(windows: Iterable[Window], now: int) -> list[Window]:
+    """Those that have not ended, the earliest first."""
+    return sorted((w for w in windows if w.span.stop > now), key=lambda w: w.start)
 
 
 class _PrincipalSettings(Struct, forbid_unknown_fields=True):

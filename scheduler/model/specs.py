@@ -1,5 +1,6 @@
 """A batch and its jobs, as submitted."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -7,7 +8,6 @@ from msgspec import Meta, Raw, Struct, field
 from . import limits
 from .decoding import convert
 from .keys import MAX_BATCH_ID, MOST_NODES
-from .maintenance import Moment
 from .resources import BUILT_IN
 
 
@@ -28,6 +28,7 @@ _GROUP = (
     "a path such as qc/chr1, of up to 255 characters, with no / at either end or twice in a row"
 )
 Group = Annotated[str, Meta(pattern=r"^[^/]+(/[^/]+)*$", max_length=255, description=_GROUP)]
+Moment = Annotated[datetime, Meta(tz=True)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 # This image stands for the tools of the worker's own machine.
 HOST = "host"

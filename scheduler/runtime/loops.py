@@ -1,13 +1,13 @@
-"""Waiting without polling: the one repeating loop, and wake-ups by key."""
+"""Waiting without polling: the one repeating loop, wake-ups by key, and work that is shared."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..model import Backoff
 
@@ -57,6 +57,17 @@ class Loop:
     def _report(self, began: float, failed: bool) -> None:
         if self.observe:
             self.observe(self.name, time.perf_counter() - began, failed)
+
+
+@contextmanager
+def alongside(*work: Awaitable[Any]) -> Iterator[list[asyncio.Future[Any]]]:
+    """Run these while the block does, and cancel whatever is left of them at its end."""
+    tasks = list(map(asyncio.ensure_future, work))
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
@@ -112,3 +123,15 @@ class Signals(Generic[K, V]):
 
     def send_all(self) -> None:
         self.send_each(self._watches.keys())
+
+
+class SingleFlight(Generic[K, V]):
+    def __init__(self) -> None:
+        self._running: dict[K, asyncio.Task[V]] = {}
+
+    async def run(self, key: K, work: Callable[[], Coroutine[Any, Any, V]]) -> V:
+        """One who is cancelled leaves the work to go on for the rest."""
+        if key not in self._running:
+            self._running[key] = asyncio.create_task(work())
+            self._running[key].add_done_callback(lambda _: self._running.pop(key))
+        return await asyncio.shield(self._running[key])

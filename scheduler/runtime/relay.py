@@ -8,17 +8,15 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
+from .loops import alongside
+
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 async def relay(one: Socket, other: Socket) -> None:
     """Binary frames pass both ways, until either end goes away."""
-    pumps = [asyncio.create_task(_pump(*ends)) for ends in ((one, other), (other, one))]
-    try:
+    with alongside(_pump(one, other), _pump(other, one)) as pumps:
         await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for pump in pumps:
-            pump.cancel()
 
 
 async def _pump(source: Socket, target: Socket) -> None:

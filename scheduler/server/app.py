@@ -22,7 +22,7 @@ from ..api.routes import NATIVE_ROUTES, status
 from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
-from ..hail.routes import HAIL_ROUTES
+from ..hail import billing, reading, submitting
 from ..model import STRIDE, Problem
 from ..model.decoding import convert, decode
 from ..model.requests import Answer
@@ -53,6 +53,8 @@ def _description() -> dict[str, Any]:
 
 
 ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *_own]
+# /openapi.json leaves these out, since Hail's client is their description.
+HAIL_ROUTES = [*submitting.routes, *reading.routes, *billing.routes]
 
 
 def build_app(node: Node) -> web.Application:

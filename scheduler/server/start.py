@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -20,9 +21,13 @@ from ..driver.metrics import Metrics
 from ..model import FairqError
 from ..model.limits import LIMITS
 from ..model.tokens import new_token
-from ..runtime.files import write_secret
+from ..runtime.files import make_private, write_secret
 from ..runtime.loops import Loop
-from ..storage.opening import open_storage
+from ..storage.files import FileStore
+from ..storage.local import LocalStore
+from ..storage.locating import locate_outside
+from ..storage.logs import LogStore
+from ..storage.store import join
 from .app import build_app
 from .config import ServerConfig
 from .election import Node
@@ -151,3 +156,21 @@ async def _cancel(task: asyncio.Task[None]) -> None:
     if task.cancel():
         with suppress(asyncio.CancelledError):
             await task
+
+
+def open_storage(directory: Path, url: str | None) -> tuple[LogStore, FileStore]:
+    try:
+        store, root = locate_outside(url or str(directory), LocalStore(durable=True))
+        if isinstance(store, LocalStore):
+            os.makedirs(root := os.path.abspath(root), mode=0o700, exist_ok=True)
+            # Stored files keep their modes, which must not open them to others here.
+            for part in ("files", "logs"):
+                make_private(Path(root, part))
+            logs = LogStore(Path(root, "logs"), is_shared=bool(url))
+            return logs, FileStore(store, join(root, "files"))
+        store.kinds(root)  # Missing keys should stop the server now, and not a job later.
+    except OSError as error:
+        raise FairqError(f"--storage: cannot use {url}: {error.strerror or error}") from None
+    make_private(directory / "logs")
+    logs = LogStore(directory / "logs", (store, join(root, "logs")), is_shared=True)
+    return logs, FileStore(store, join(root, "files"))

@@ -1,4 +1,5 @@
-"""The worker: it dials in, runs what it is sent, and keeps each result until it is acknowledged."""
+"""The worker. It first delivers what dead workers beside it had finished. Then it dials in, runs
+what it is sent, and keeps each result until it is acknowledged."""
 
 import asyncio
 import contextlib
@@ -7,7 +8,9 @@ import logging
 import os
 import random
 import time
+import uuid
 from collections import deque
+from dataclasses import replace
 
 import aiohttp
 import msgspec
@@ -17,16 +20,19 @@ from ..model.errors import PROBLEM, UnfitMachine
 from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
-from ..runtime.loops import Loop, wait_for_event
+from ..model.tokens import TOKEN_PREFIX
+from ..runtime.loops import Loop, alongside, wait_for_event
 from ..runtime.process import Stop
 from ..runtime.proxies import ways_to
 from ..runtime.relay import connector_by
+from .attempts.journal import Author, Journal, read_journal
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import Attempts
 from .attempts.sampling import SAMPLE_SECONDS
 from .config import WorkerConfig
 from .host import network
-from .host.machine import Machine
+from .host.directories import OwnDirectory, abandoned_beside
+from .host.machine import Machine, open_machine
 from .sessions.opening import Sessions
 from .spot import leave_at_notice
 
@@ -45,6 +51,8 @@ _REFUSALS = {
     401: "the token is unknown, or was revoked",
     403: "this is a user's token; make a worker's with `fairq pool token POOL`",
 }
+# How long a dead worker's results are kept, if no worker that starts here can deliver them.
+RESULTS_KEPT_SECONDS = 7 * 86_400
 
 
 class _Dismissal(Exception):
@@ -75,13 +83,11 @@ class Agent:
             Loop("sample", self._attempts.sampler.sample_processes, SAMPLE_SECONDS),
             Loop("housekeeping", self._attempts.housekeep, 1),
         )
-        tasks = [asyncio.create_task(loop.run()) for loop in loops]
-        tasks.append(asyncio.create_task(self._drain(stop)))
+        chores = [*(loop.run() for loop in loops), self._drain(stop)]
         if url := self._config.spot_notice:
-            tasks.append(asyncio.create_task(leave_at_notice(url, self._config.kill_grace, stop)))
-        await stop.wait()
-        for task in tasks:
-            task.cancel()
+            chores.append(leave_at_notice(url, self._config.kill_grace, stop))
+        with alongside(*chores):
+            await stop.wait()
         if self._attempts.running:
             log.info("stopping %d jobs, which will be queued again", len(self._attempts.running))
         self._attempts.leave()
@@ -192,14 +198,12 @@ class Agent:
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
-            tasks = [asyncio.create_task(part) for part in parts]
             try:
-                await asyncio.gather(*tasks)
+                with alongside(*parts) as tasks:
+                    await asyncio.gather(*tasks)
             finally:
                 self._no_job_coming.set()
                 self._heard_at = time.monotonic()
-                for task in tasks:
-                    task.cancel()
 
     async def _listen(
         self, socket: aiohttp.ClientWebSocketResponse, http: aiohttp.ClientSession, url: str
@@ -280,3 +284,40 @@ async def _beat(socket: aiohttp.ClientWebSocketResponse, seconds: float) -> None
     while True:
         await asyncio.sleep(seconds)
         await socket.send_bytes(_encode(Heartbeat()))
+
+
+async def run_worker(config: WorkerConfig, stop: Stop) -> None:
+    with open_machine(config) as machine:
+        sweeps = []
+        for left in [left for own in machine.directories for left in abandoned_beside(own)]:
+            await _deliver(left, config, machine, stop)
+            sweeps.append(asyncio.create_task(asyncio.to_thread(left.close)))
+        own, author = machine.directories[0], Author(config.name, uuid.uuid4().hex, config.urls)
+        attempts = Attempts(machine, stop, Journal(own.path, author))
+        try:
+            await Agent(config, machine, attempts, author.incarnation).run(stop)
+        finally:
+            own.is_kept = attempts.save()
+            await asyncio.gather(*sweeps)
+
+
+async def _deliver(left: OwnDirectory, config: WorkerConfig, machine: Machine, stop: Stop) -> None:
+    """Report a dead worker's results, by connecting under its name as a worker that is leaving.
+    A worker that a provider started cannot: its token is good for its own process alone."""
+    author, entries = read_journal(left.path)
+    if not (author and entries):
+        return
+    left.is_kept = is_recent = time.time() - os.stat(left.path).st_mtime < RESULTS_KEPT_SECONDS
+    is_provided = not config.token.startswith(TOKEN_PREFIX)
+    if is_provided or stop.gently.is_set() or set(author.urls).isdisjoint(config.urls):
+        return
+    log.info("delivering the results that the worker %s left", author.name)
+    done = Stop()
+    attempts = Attempts(machine, done, journal=None)
+    attempts.inherit(left.path, entries)
+    agent = Agent(replace(config, name=author.name), machine, attempts, author.incarnation)
+    done.gently.set()
+    with alongside(stop.gently.wait()) as [stopping]:
+        stopping.add_done_callback(lambda _: done.set())
+        await agent.run(done)
+    left.is_kept = is_recent and bool(attempts.unacknowledged)

@@ -3,8 +3,7 @@
 import re
 from collections import defaultdict
 
-from fairq.hail.routes import HAIL_ROUTES
-from fairq.server.app import ROUTES
+from fairq.server.app import HAIL_ROUTES, ROUTES
 
 from ..support.processes import Api
 

@@ -13,8 +13,7 @@ from typer.main import get_command
 import fairq
 from fairq.api.http import openapi
 from fairq.cli.main import build_app
-from fairq.hail.routes import HAIL_ROUTES
-from fairq.server.app import ROUTES
+from fairq.server.app import HAIL_ROUTES, ROUTES
 
 from ..support.processes import Deployment
 from .contents import fill

@@ -28,7 +28,7 @@ from fairq.model.requests import AddJobs, PutUser
 from fairq.model.settings import PoolSettings
 from fairq.model.specs import BatchSpec
 from fairq.model.states import STATE_NAMES
-from fairq.storage.opening import open_storage
+from fairq.server.start import open_storage
 from fairq.submission.plan import Plan
 from fairq.submission.requirements import PoolFacts
 

@@ -24,10 +24,9 @@ from ...model.decoding import convert
 from ...model.errors import PROBLEM
 from ...model.keys import MAX_BATCH_ID, STRIDE, make_key
 from ...model.limits import LIMITS
-from ...model.maintenance import Moment
 from ...model.quantities import format_size
 from ...model.requests import Answer, CancelJob, Change
-from ...model.specs import check_name
+from ...model.specs import Moment, check_name
 from ...model.views import RequestView
 from ...runtime.loops import Watch
 from ...submission.plan import Plan

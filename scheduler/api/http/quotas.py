@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...db.database import Database
 from ...model import Problem
 from ...model.quantities import format_size
-from ...runtime.single_flight import SingleFlight
+from ...runtime.loops import SingleFlight
 from ...storage.files import FileStore
 from ...storage.logs import LogStore
 from ...storage.store import join

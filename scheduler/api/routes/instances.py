@@ -9,8 +9,8 @@ from ...db import records
 from ...driver.view import instance_view
 from ...model import Problem, not_found
 from ...model.errors import existing
-from ...model.maintenance import Window
 from ...model.requests import ChangeInstance, PlanMaintenance, PutPool
+from ...model.settings import Window
 from ...model.views import InstanceView
 from ...providers.provider import ProviderError
 from ..http import RAW_BYTES, Call, Response, Routes

@@ -14,10 +14,9 @@ from ...driver.view import Inquiry
 from ...model import STRIDE, format_time, make_key
 from ...model.clock import checked_ms
 from ...model.details import Details
-from ...model.maintenance import Moment
 from ...model.messages import Offer
 from ...model.records import Traits
-from ...model.specs import BatchId, Label, PastName
+from ...model.specs import BatchId, Label, Moment, PastName
 from ...model.states import CAUSE_TEXTS, FINISHED, LIVE, RUNNING, STATE_NAMES, UNRELEASED, WAITING
 from ...model.views import BatchView, Waiting
 from ...runtime.fairness import give_way

@@ -12,7 +12,7 @@ from ...model import STRIDE, Problem, invalid, not_found, sessions
 from ...model.messages import Dial
 from ...model.requests import EnterJob
 from ...model.sessions import Opened, SessionSpec
-from ...runtime.loops import wait_for_event
+from ...runtime.loops import alongside, wait_for_event
 from ...runtime.relay import relay
 from ..http import Call, Response, Routes, Services
 from ..http.services import Meeting
@@ -100,14 +100,11 @@ async def take_up_session(call: Call) -> Annotated[Response, "application/msgpac
         raise not_found("that session")
     del services.meetings[ticket]
     meeting.taken_up.set()
-    parts = [asyncio.create_task(_until_stopped(services, meeting.job))]
     try:
         socket = await _accept(call.request)
-        parts.append(asyncio.create_task(relay(socket, meeting.worker)))
-        await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+        with alongside(_until_stopped(services, meeting.job), relay(socket, meeting.worker)) as two:
+            await asyncio.wait(two, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for part in parts:
-            part.cancel()
         meeting.over.set()
     return socket
 

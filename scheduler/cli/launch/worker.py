@@ -16,9 +16,9 @@ from ...model.variables import names_in
 from ...runtime.directories import config_directory, state_directory
 from ...runtime.process import run_service, set_up_logs
 from ...text.places import is_url
+from ...worker.agent import run_worker
 from ...worker.config import WorkerConfig
 from ...worker.host import capacity
-from ...worker.service import run_worker
 from ..arguments import parse_counts, parse_pairs
 
 Flags = dict[str, Any]

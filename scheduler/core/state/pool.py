@@ -5,10 +5,9 @@ from itertools import chain
 
 from ...model import HOUR_MS, Backoff
 from ...model.clock import month_of
-from ...model.maintenance import upcoming
 from ...model.quantities import parse_duration, parse_size
 from ...model.resources import CPU, GPUS, MEMORY, Resources
-from ...model.settings import PoolSettings, Rates
+from ...model.settings import PoolSettings, Rates, upcoming
 from ...model.states import STATES
 from ..shares import Account, Project, ShareNode, ShareTree
 from .allowance import Allowance

@@ -9,10 +9,9 @@ from ...core.instances import lifecycle
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.errors import existing
 from ...model.limits import LIMITS
-from ...model.maintenance import MOST_WINDOWS, upcoming
 from ...model.records import Freeze
 from ...model.requests import Answer
-from ...model.settings import PoolSettings, VolumeSettings, merge
+from ...model.settings import MOST_WINDOWS, PoolSettings, VolumeSettings, merge, upcoming
 from ...model.views import SecretView, freeze_view
 from ..turn import Turn
 from ..view import instance_view

@@ -4,8 +4,8 @@ import logging
 from typing import Literal
 
 from ...core.accounting import budgets
+from ...core.admission import user_for
 from ...core.shares import Project
-from ...core.sign_on import user_for
 from ...db import former_names
 from ...db.search import Where
 from ...model import Problem, format_time, invalid, not_found, requests

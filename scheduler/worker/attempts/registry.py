@@ -18,11 +18,10 @@ from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
 from . import log_files
-from .attempt import WorkerAttempt
+from .attempt import WorkerAttempt, send_signal
 from .console import Console
 from .journal import Journal, JournalEntry
 from .sampling import Sampler
-from .signals import send_signal
 from .steps import StepSequence
 
 log = logging.getLogger(__name__)

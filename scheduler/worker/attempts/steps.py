@@ -21,8 +21,7 @@ from ..host.machine import Machine
 from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
-from .attempt import WorkerAttempt
-from .signals import warn
+from .attempt import WorkerAttempt, warn
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from ...model.specs import HOST, is_sif
-from ...runtime.single_flight import SingleFlight
+from ...runtime.loops import SingleFlight
 from ...runtime.tools import ToolError, run_tool
 from ..runner.protocol import Identity
 from ..runner.scratch import remove_tree

@@ -22,10 +22,10 @@ from ...text.indices import Indices
 from ...text.places import has_node_rank, is_for_each_node
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order, Streams
-from . import compatibility, network
+from . import network
 from .apptainer import temporary_of
 from .bubblewrap import MOST_WORDS
-from .environment import Environment, Variables, of_the_worker
+from .environment import Environment, Variables, hail_variables, of_the_worker, slurm_variables
 from .gpus import Device
 from .images import resolve_alias
 from .sandbox import Sandbox
@@ -230,9 +230,9 @@ class Launcher:
             fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN_FILE": f"{io}/{_TOKEN_FILE}"}
         if hail := spec.hail:
             region = self._config.labels.get("region", hail.default_region)
-            fixed |= compatibility.hail_variables(hail, fixed, region, self.address)
+            fixed |= hail_variables(hail, fixed, region, self.address)
         if spec.slurm:
-            fixed |= compatibility.slurm_variables(spec, start, fixed)
+            fixed |= slurm_variables(spec, start, fixed)
         return fixed
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:

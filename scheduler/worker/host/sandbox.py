@@ -7,10 +7,9 @@ import tempfile
 from collections.abc import Iterable
 
 from ..runner.protocol import Order
-from . import outer_sandbox, remedies
+from . import bubblewrap, remedies
 from .apptainer import Apptainer, temporary_of
-from .bubblewrap import Bubblewrap
-from .outer_sandbox import Outer
+from .bubblewrap import Bubblewrap, Outer
 from .remedies import Gap
 from .views import NOBODY, HostFiles, View
 
@@ -66,8 +65,8 @@ class Sandbox:
         return Gap(cause, remedies.install("apptainer")) if said else None
 
     def _try_private_network(self) -> Gap | None:
-        for name in outer_sandbox.NETWORK_PROGRAMS:
-            if not shutil.which(name, path=outer_sandbox.PATH):
+        for name in bubblewrap.NETWORK_PROGRAMS:
+            if not shutil.which(name, path=bubblewrap.PATH):
                 return Gap(f"{name} is not installed", remedies.install(name))
         outer = Outer()
         outer.private_network("")

@@ -9,7 +9,6 @@ import sys
 import time
 
 from . import diagnosis, tree
-from .disk import DiskWatch
 from .inbox import WORKER, Inbox, close_all
 from .limits import JobLimits, volunteer_for_oom_killer
 from .log import Log
@@ -24,7 +23,7 @@ from .protocol import (
     Settings,
     SignalOrder,
 )
-from .scratch import Scratch, Temporary, discard
+from .scratch import DiskWatch, Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
 from .tree import Reaper, become_subreaper

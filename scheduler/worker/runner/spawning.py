@@ -12,6 +12,7 @@ import stat
 import time
 
 from . import diagnosis
+from .inbox import close_all
 from .protocol import ARGUMENTS_FD, REBIND_ROOT, STATUS_FD, Identity, Order, Streams
 from .tree import system_call
 
@@ -72,8 +73,7 @@ class StreamFiles:
         self.say(f"*** {self._title} CANCELLED AT {now}{cause and f' DUE TO {cause}'} ***")
 
     def close(self) -> None:
-        for descriptor in self.descriptors.values():
-            os.close(descriptor)
+        close_all([*self.descriptors.values()])
 
 
 class CannotExecute(Exception):
@@ -141,8 +141,7 @@ def spawn(
             system_call("setns", namespace, CLONE_NEWNS)
         if order.cwd != order.scratch:  # Or a mount would stay busy.
             os.chdir("/")
-        for descriptor in opened:
-            os.close(descriptor)
+        close_all(opened)
 
 
 def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
@@ -198,5 +197,4 @@ def _rebind(paths: tuple[str, ...]) -> None:
                 os.mknod(target)
             system_call("mount", link, target, None, MS_BIND | MS_REC, None)
     finally:
-        for source in sources:
-            os.close(source)
+        close_all(sources)
