@@ -17,7 +17,7 @@ from .output import print_json, say
 # The modules of `commands`, in the order of --help, each with the commands that it has
 # besides the one of its own name.
 MODULES = {
-    "up": "server worker",
+    "up": "server worker doctor",
     "submit": "",
     "run": "",
     "list": "jobs",
@@ -25,9 +25,7 @@ MODULES = {
     "logs": "",
     "exec": "forward",
     "wait": "",
-    "cancel": "delete",
-    "retry": "",
-    "update": "hold release signal requeue",
+    "update": "hold release signal requeue retry cancel delete",
     "schedule": "",
     "request": "",
     "cp": "files",
@@ -42,9 +40,7 @@ MODULES = {
     "volume": "",
     "secret": "",
     "admin": "",
-    "doctor": "",
-    "hail_env": "hail-env",
-    "slurm": "",
+    "slurm": "hail-env",
     "simulate": "",
 }
 

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 from ..model import FairqError
 from ..model.limits import LIMITS
 from ..runtime.fairness import FairSemaphore
-from .queries import long_queries
 
 # A tuple. One that was read also has its columns' names as attributes.
 Row: TypeAlias = Any
@@ -21,13 +20,6 @@ Params = Mapping[str, Any]
 Slice = tuple[str, list[str], Sequence[Row]]
 
 ROWS_PER_DUMP = 500
-LONG_SECONDS = 3_600
-
-
-def deadline_of(query: str) -> float:
-    """In seconds. Migrations, dumps and loads have no named query that could be marked as long."""
-    is_long = query in long_queries() or query in ("migration", "dump", "load")
-    return LONG_SECONDS if is_long else LIMITS.database_seconds
 
 
 def named(cursor: Any, rows: Sequence[Row]) -> list[Row]:

@@ -252,17 +252,13 @@ class Ledger:
 
     async def _write_instances(self, now: int) -> None:
         changed = self._changes.instances.values()
-        await self.write_rows(
-            "put_instances",
-            [
-                (
-                    *(i.name, i.pool, i.incarnation, _encode(i.offer), i.state),
-                    *(i.origin and _encode(i.origin), i.ends_at, i.reason),
-                    *(i.origin and _encode(i.origin.scope), now),
-                )
-                for i in changed
-            ],
-        )
+        rows = [
+            (i.name, i.pool, i.incarnation, _encode(i.offer), i.state,
+             i.origin and _encode(i.origin), i.ends_at, i.reason,
+             i.origin and _encode(i.origin.scope), now)
+            for i in changed
+        ]  # fmt: skip
+        await self.write_rows("put_instances", rows)
         offers = [(i.pool, i.offer) for i in changed if i.connected and not i.origin]
         sizes = {(pool, offer.cpu, offer.memory, offer.gpus) for pool, offer in offers}
         await self.write_rows("add_instance_sizes", list(sizes))

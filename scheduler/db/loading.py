@@ -8,14 +8,9 @@ from ..core.instances import lifecycle
 from ..core.jobs import barriers, dependencies, gangs
 from ..core.state import Attempt, Cluster
 from ..model import DAY_MS, STRIDE
+from ..model.projects import with_descendants
 from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
-from ..model.settings import (
-    PoolSettings,
-    ProjectSettings,
-    UserSettings,
-    VolumeSettings,
-    with_descendants,
-)
+from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, RUNNING
 from . import records
 from .database import Reader

@@ -68,16 +68,8 @@ async def _migrate_batch(transaction: Transaction, batch: Row, following: list[i
     if conditions.pop("is_stuck", False):  # One that had failed was put first.
         conditions["failed"] = unmet if conditions.get("needs_any") else unmet[:1]
     elif batch.stage in (LIVE, DELETED):  # A staged batch gets its own edges when it is admitted.
-        edges = [
-            (
-                make_key(batch.id),
-                number,
-                make_key(each["batch"], each["job"] or 0),
-                each["on"],
-                None,
-            )
-            for number, each in enumerate(unmet)
-        ]
+        parents = ((make_key(each["batch"], each["job"] or 0), each["on"]) for each in unmet)
+        edges = [(make_key(batch.id), n, *parent, None) for n, parent in enumerate(parents)]
         await transaction.write_rows("migrate_edges", edges)
     if following and batch.stage in (STAGED, LIVE, DELETED):
         followed = [each for each in conditions.get("depends_on", ()) if each["each"]]

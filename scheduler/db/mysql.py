@@ -23,18 +23,8 @@ from pymysql.converters import escape_str
 
 from ..model import cause_of
 from ..runtime.fairness import FairSemaphore
-from .database import (
-    ROWS_PER_DUMP,
-    Database,
-    Params,
-    Row,
-    Slice,
-    StoreError,
-    Transaction,
-    deadline_of,
-    named,
-)
-from .queries import Slots, query_text, slots_of
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from .queries import Slots, deadline_of, query_text, slots_of
 
 CONNECTIONS, CONNECTIONS_PER_USER = 12, 2
 CONNECT_SECONDS = 10

@@ -13,8 +13,10 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from ..model.limits import LIMITS
 from ..model.states import FAILURES, FINISHED, STATES, UNFINISHED
 
+LONG_SECONDS = 3_600
 COUNT_COLUMNS = [state.column for state in STATES]
 
 Slots = tuple[tuple[str, str], ...]
@@ -73,9 +75,16 @@ def named_queries() -> dict[str, str]:
 
 
 @cache
-def long_queries() -> frozenset[str]:
+def _long_queries() -> frozenset[str]:
+    """Migrations, dumps and loads have no named query that could be marked."""
     text = "".join(read_sql_files("queries").values())
-    return frozenset(re.findall(r"(?m)^-- name: (\w+) \(long\)$", text))
+    marked = re.findall(r"(?m)^-- name: (\w+) \(long\)$", text)
+    return frozenset((*marked, "migration", "dump", "load"))
+
+
+def deadline_of(query: str) -> float:
+    """In seconds."""
+    return LONG_SECONDS if query in _long_queries() else LIMITS.database_seconds
 
 
 def slots_of(params: Mapping[str, Any]) -> Slots:

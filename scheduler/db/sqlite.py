@@ -25,18 +25,8 @@ import msgspec
 
 from ..runtime.fairness import FairSemaphore
 from ..runtime.files import room_at
-from .database import (
-    ROWS_PER_DUMP,
-    Database,
-    Params,
-    Row,
-    Slice,
-    StoreError,
-    Transaction,
-    deadline_of,
-    named,
-)
-from .queries import Slots, query_text, slots_of
+from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from .queries import Slots, deadline_of, query_text, slots_of
 
 READERS, READERS_PER_USER = 6, 2
 # A read looks at its deadline this often, for which it needs the GIL.

@@ -41,9 +41,6 @@ class Keyring:
                 f"the secret {name} was stored under another key: set it again"
             ) from None
 
-    def attempt_token(self, job: int, attempt: int) -> str:
-        return self.token("attempt", f"{job}.{attempt}")
-
     def attempt_of(self, token: str) -> AttemptId | None:
         job, _, attempt = self.subject("attempt", token).partition(".")
         return (int(job), int(attempt)) if job else None
@@ -66,7 +63,7 @@ class Keyring:
             return Grants(refusal=str(error), device=attempt.device)
         volumes = [cluster.volumes[name] for name in traits.volumes]
         mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
-        token = self.attempt_token(attempt.job.key, attempt.job.attempts)
+        token = self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
         grants = Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
         if gang := attempt.gang:
             grants.peers = Peers(attempt.node, gang.hosts, gang.port)

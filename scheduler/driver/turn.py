@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
-from ..core.accounting import history, usage
+from ..core.accounting import budgets, history
 from ..core.jobs import barriers, notices
 from ..core.state import Changes, Cluster
 from ..db.ledger import Ledger
@@ -91,7 +91,7 @@ class Turn:
         await self.ledger.write_outbox(notices.owed(self.cluster))
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
         await self.ledger.write_rows("put_settings", history.collect_settings(self.cluster))
-        await self.ledger.write_rows("add_daily_usage", usage.charge_ended(self.cluster))
+        await self.ledger.write_rows("add_daily_usage", budgets.charge_ended(self.cluster))
 
     async def _prepare_orders(self, cache: SpecCache, keyring: Keyring) -> None:
         changes = self.changes

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 
 from ..core import admission
-from ..core.accounting import allocation, budgets, usage
+from ..core.accounting import allocation, budgets
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimate, Estimates
 from ..core.state import Attempt, Cluster, Instance, Pool, gate
@@ -163,7 +163,7 @@ class ClusterView:
         return sum(count_in(UNFINISHED, line.counts) for line in lines)
 
     def running_usage(self) -> list[DayUsage]:
-        return usage.of_running(self._cluster, self._now)
+        return budgets.running_usage(self._cluster, self._now)
 
     def spent(self, project: str) -> float:
         found = self._cluster.projects.get(project)

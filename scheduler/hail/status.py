@@ -4,13 +4,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import msgspec
 
 from ..db import records
 from ..db.database import Reader, Row
-from ..model import STRIDE, format_time
+from ..model import STRIDE, Json, format_time
 from ..model.attributes import decode_attributes
 from ..model.details import Details, Sample, Step
 from ..model.quantities import format_size
@@ -23,7 +22,6 @@ from .ids import Ids
 from .specs import ResourceSpec
 from .translating import resolve
 
-Json = dict[str, Any]
 COLUMNS = "memory timeout name attributes pool group_path traits finished_at exit_code busy_ms cost"
 STATUS_VERSION, FORMAT_VERSION = 5, 7
 USAGE_COLUMNS = [

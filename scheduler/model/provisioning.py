@@ -5,7 +5,6 @@ from operator import ge
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
 
 from .decoding import convert, parse_field
 from .errors import invalid
@@ -272,6 +271,3 @@ class Origin(Struct, omit_defaults=True):
     types: tuple[InstanceType, ...] = ()
     price: float = 0
     is_spot: bool = False
-
-    def with_size(self, cpu: int, memory: int, gpus: int) -> "Origin":
-        return replace(self, cpu=cpu, memory=memory, gpus=gpus)

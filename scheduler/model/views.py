@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, get_args
 
-from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
+from msgspec import UNSET, Meta, Struct, UnsetType, structs, to_builtins
 
 from . import states
 from .clock import format_time
@@ -275,19 +275,9 @@ class ScheduleView(Struct):
 
     @classmethod
     def of(cls, s: Schedule) -> "ScheduleView":
-        return cls(
-            name=s.name,
-            user=s.user,
-            cron=s.cron,
-            zone=s.zone,
-            if_missed=s.if_missed,
-            if_running=s.if_running,
-            paused=s.due is None,
-            next_firing=format_time(s.due),
-            last_firing=format_time(s.last_firing),
-            last_outcome=s.last_outcome,
-            last_batch=s.last_batch,
-        )
+        fields: dict[str, Any] = structs.asdict(s) | {"last_firing": format_time(s.last_firing)}
+        due = fields.pop("due")
+        return cls(**fields, paused=due is None, next_firing=format_time(due))
 
 
 class FreezeView(Struct):

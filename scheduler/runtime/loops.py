@@ -62,7 +62,7 @@ class Loop:
 @contextmanager
 def alongside(*work: Awaitable[Any]) -> Iterator[list[asyncio.Future[Any]]]:
     """Run these while the block does, and cancel whatever is left of them at its end."""
-    tasks = list(map(asyncio.ensure_future, work))
+    tasks: list[asyncio.Future[Any]] = list(map(asyncio.ensure_future, work))
     try:
         yield tasks
     finally:

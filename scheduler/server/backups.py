@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..db.database import Database, StoreError
-from ..db.migrations import newest_version
-from ..db.opening import connect, open_database
+from ..db.opening import connect, newest_version, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
 from ..model.keys import attempt_of_log

@@ -8,8 +8,8 @@ from itertools import count
 from ..api.http import Services
 from ..api.http.open_calls import LOOK_SECONDS, Allowances, Connections, OpenCalls
 from ..db.database import SchemaError, StoreError
-from ..db.migrations import migrate
-from ..runtime.loops import Loop
+from ..db.opening import migrate
+from ..runtime.loops import Loop, alongside
 from .proxy import Forwarder, Inquirer
 from .storage_mark import Storage, check_storage
 from .term import ServerResources, compare_with_last_leader, is_like_the_leader, lead
@@ -81,12 +81,10 @@ class Node:
     async def _lead(self, on_leading: Callable[[], Awaitable[None]]) -> None:
         database = self.own.database
         leading = asyncio.create_task(self._serve_a_term(on_leading))
-        lost = asyncio.create_task(database.lead_lost.wait())
         try:
-            await asyncio.wait((leading, lost), return_when=asyncio.FIRST_COMPLETED)
+            with alongside(leading, database.lead_lost.wait()) as both:
+                await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (leading, lost):
-                task.cancel()
             await asyncio.wait([leading])
             database.give_up_lead()
         if not leading.cancelled():

@@ -29,9 +29,8 @@ from ..storage.locating import locate_outside
 from ..storage.logs import LogStore
 from ..storage.store import join
 from .app import build_app
-from .config import ServerConfig
 from .election import Node
-from .term import ServerResources, own_token
+from .term import ServerConfig, ServerResources, own_token
 
 log = logging.getLogger(__name__)
 

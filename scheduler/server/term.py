@@ -1,11 +1,12 @@
-"""One term of a server as the leader: the driver, its chores, and what the API needs of them."""
+"""What a server is told at its start, and one term of it as the leader: the driver, its chores,
+and what the API needs of them."""
 
 import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,16 +14,18 @@ from msgspec.json import encode
 
 from ..api.http import Services
 from ..api.http.directory import Directory
+from ..api.http.identity import SignOnProvider
 from ..api.http.open_calls import LOOK_SECONDS, OpenCalls
 from ..api.http.quotas import Quotas
-from ..api.http.services import Hook, Leader, Leading
+from ..api.http.services import HailSettings, Hook, Leader, Leading
 from ..api.intake.batches import clear_staged_updates, plan_for
 from ..db.database import Database
-from ..db.migrations import newest_version
+from ..db.opening import newest_version
 from ..db.records import read_settings, write_setting
+from ..driver.chores.channels import Channels
 from ..driver.chores.outbox import Callbacks, Outbox
 from ..driver.chores.provisioning import Provisioner
-from ..driver.chores.retention import Retention
+from ..driver.chores.retention import Ages, Retention
 from ..driver.chores.schedules import ScheduleRunner
 from ..driver.chores.trends import SAMPLE_SECONDS, TrendKeeper
 from ..driver.driver import Driver
@@ -39,13 +42,44 @@ from ..runtime.loops import Loop
 from ..storage.files import FileStore
 from ..storage.logs import LogStore
 from ..text.places import is_url
-from .config import ServerConfig
 from .storage_mark import Storage, check_storage
 
 log = logging.getLogger(__name__)
 
 CHORE_SECONDS = 1
 AUTOSCALE_SECONDS = 0.25
+
+
+@dataclass
+class ServerConfig:
+    directory: Path
+    host: str = "127.0.0.1"
+    port: int = 7420
+    db: str | None = None
+    instance_timeout: float = 60
+    lease: float = 10
+    abandon_running_jobs: bool = False
+    metrics_need_token: bool = False
+    admin_token: str | None = None
+    admission_hook: str | None = None
+    callback_hosts: list[str] = field(default_factory=list)
+    secret_key_file: Path | None = None
+    storage: str | None = None
+    advertise_url: str | None = None
+    worker_urls: list[str] = field(default_factory=list)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    public_url: str | None = None
+    sign_on: SignOnProvider | None = None
+    channels: Channels = field(default_factory=Channels)
+    hail: HailSettings = field(default_factory=HailSettings)
+    ages: Ages = field(default_factory=Ages)
+
+    @property
+    def private_paths(self) -> tuple[str, ...]:
+        """What a job on this machine must not see."""
+        paths = (self.directory, self.secret_key_file, self.storage, self.tls_key)
+        return tuple(os.path.abspath(path) for path in paths if path and not is_url(str(path)))
 
 
 @dataclass

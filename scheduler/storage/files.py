@@ -27,18 +27,15 @@ class FileStore:
         return await self._uploads.do(self.store.write, path, content)
 
     async def remove(self, path: str) -> None:
-        while await self._remove_some(path):
+        while await self.remove_some(path):
             pass
 
     async def inherit(self, old_batch: int, new_batch: int) -> None:
         if (await self.do(self.store.kinds, self.of_batch(old_batch))).directory:
             await self.do(self.store.clone, self.of_batch(old_batch), self.of_batch(new_batch))
 
-    async def remove_some(self, batch_id: int) -> bool:
-        """Remove a slice of a batch's files. False once none is left."""
-        return await self._remove_some(self.of_batch(batch_id))
-
-    async def _remove_some(self, path: str) -> bool:
+    async def remove_some(self, path: str) -> bool:
+        """Remove a slice of a file or a tree. False once nothing is left."""
         more = await self.do(self.store.remove_some, path)
         self.removals += 1
         return more

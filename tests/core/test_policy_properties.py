@@ -11,8 +11,8 @@ from fairq.core.instances import lifecycle
 from fairq.core.jobs import cancel, transitions
 from fairq.core.scheduling.estimates import Estimates
 from fairq.core.state import prefetch
+from fairq.model.projects import lineage
 from fairq.model.records import Freeze
-from fairq.model.settings import lineage
 from fairq.model.states import ADMINS, BY_REQUEST, EVERYONE, READY
 
 from ..support.scenario import Scenario

@@ -2,8 +2,9 @@
 
 import pytest
 
-from fairq.core.accounting import allocation, budgets, usage
-from fairq.model.settings import DEEPEST, Rates
+from fairq.core.accounting import allocation, budgets
+from fairq.model.projects import DEEPEST
+from fairq.model.settings import Rates
 
 from ..support.scenario import Scenario
 
@@ -98,7 +99,7 @@ def spending(**settings):
 
 def enforce(s, finishing=()):
     s.finish(finishing)
-    usage.charge_ended(s.cluster)
+    budgets.charge_ended(s.cluster)
     budgets.enforce(s.cluster)
     return s.schedule()
 

@@ -6,10 +6,9 @@ import pytest
 
 from fairq.db import discarding, mysql, sqlite, staging
 from fairq.db.checks import stored_problems
-from fairq.db.database import LONG_SECONDS, StoreError, deadline_of, named
-from fairq.db.migrations import migrate
-from fairq.db.opening import connect, open_database
-from fairq.db.queries import named_queries, slots_of
+from fairq.db.database import StoreError, named
+from fairq.db.opening import connect, migrate, open_database
+from fairq.db.queries import LONG_SECONDS, deadline_of, named_queries, slots_of
 from fairq.model.keys import make_key
 from fairq.model.limits import LIMITS
 

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from fairq.db import migrations
+from fairq.db import opening
 from fairq.db.opening import connect
 from fairq.driver.chores.outbox import Callbacks, Outbox
 from fairq.model import make_key
@@ -55,7 +55,7 @@ async def finish(rig, **batch):
 async def test_what_schema_5_owed_is_delivered(db_url, receiver, monkeypatch):
     async with open_rig(db_url) as rig:
         batch, _ = await finish(rig, notify=[{"to": "ann", "on": ["start", "end"]}])
-    scripts = migrations._scripts()
+    scripts = opening._scripts()
     async with connect(db_url) as database:
         await database.take_lead()
 
@@ -68,8 +68,8 @@ async def test_what_schema_5_owed_is_delivered(db_url, receiver, monkeypatch):
             await run(f"DELETE FROM schema_versions WHERE version > {after}")
             with monkeypatch.context() as patch:
                 wanted = {version: text for version, text in scripts.items() if version <= to}
-                patch.setattr(migrations, "_scripts", lambda: wanted)
-                await migrations.migrate(database)
+                patch.setattr(opening, "_scripts", lambda: wanted)
+                await opening.migrate(database)
 
         await run("DROP TABLE outbox")
         await migrate(to=5, after=0)

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec import inspect as types
 
-from fairq.api.routes.secrets import SecretValue
+from fairq.api.routes.tokens import SecretValue
 from fairq.model import Problem, schema, settings
 from fairq.model.decoding import convert, decode
 from fairq.model.specs import JobSpec

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import msgspec
 import pytest
 
-from fairq.driver.chores.provisioning import open_provider
 from fairq.model.provisioning import Elastic, Origin
+from fairq.providers.opening import open_provider
 from fairq.providers.provider import Blueprint, Site
 
 from .processes import Deployment

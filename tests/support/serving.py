@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from fairq.server.config import ServerConfig
 from fairq.server.start import run_server
+from fairq.server.term import ServerConfig
 
 
 class Served:

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 _SUBJECTS = """submitting amending batches jobs queue logs files
-    requests sessions secrets administration tokens instances status usage workers schedules
+    requests sessions administration tokens instances status usage workers schedules
     pipelines"""
 NATIVE_ROUTES = [
     r for name in _SUBJECTS.split() for r in import_module(f".{name}", __name__).routes

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from ...db.records import read_settings
 from ...model import requests
 from ...model.errors import existing
+from ...model.projects import lineage, with_descendants
 from ...model.records import Freeze
 from ...model.settings import (
     PoolSettings,
@@ -19,9 +20,7 @@ from ...model.settings import (
     ProjectSettings,
     UserSettings,
     VolumeSettings,
-    lineage,
     merge,
-    with_descendants,
 )
 from ...model.views import FreezeView, freeze_view, settings_view
 from ..http import Access, Call, Response, Routes

@@ -1,20 +1,23 @@
-"""The tokens of users and of pools."""
+"""Credentials: the tokens of users and of pools, and users' secrets. A secret is sealed before
+anything is recorded, and is never read back."""
 
 import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from ...model import format_time, invalid, not_found, now_ms, requests
-from ...model.decoding import parse_field
+from ...model import format_time, invalid, limits, not_found, now_ms, requests
+from ...model.decoding import convert, parse_field
 from ...model.quantities import parse_duration
-from ...model.requests import Answer, TokenKind
-from ...model.specs import Label, Quantity
+from ...model.requests import Answer, DeleteSecret, PutSecret, TokenKind
+from ...model.specs import Label, Quantity, Variable
 from ...model.tokens import TOKEN_PREFIX, digest_of, new_token, token_id
+from ...model.views import SecretView
 from ...submission.plan import refuse_nul
 from ..http import Access, Call, Response, Routes, respond
 
 routes = Routes()
+_VALUE = f"text of up to {limits.SECRET_CHARACTERS:,} characters, none of them a NUL"
 
 
 class TokenWish(Struct, forbid_unknown_fields=True):
@@ -110,3 +113,40 @@ def _add_routes(kind: TokenKind, access: Access) -> None:
 
 _add_routes("user", "self")
 _add_routes("pool", "admin")
+
+
+class SecretValue(Struct, forbid_unknown_fields=True):
+    value: Annotated[
+        str,
+        Meta(max_length=limits.SECRET_CHARACTERS, pattern=r"^[^\x00]*$"),
+        Meta(description=_VALUE, extra_json_schema={"writeOnly": True}),
+    ]
+
+
+class Secrets(Struct):
+    secrets: list[SecretView]
+
+
+def _name(call: Call) -> str:
+    return str(convert(call.request.match_info["name"], Variable, "name"))
+
+
+@routes.add("GET", "/secrets", "user")
+async def list_secrets(call: Call) -> Secrets:
+    """The names of your secrets."""
+    rows = await call.services.database.read("secrets_of", user=call.caller.name)
+    return Secrets([SecretView(name, format_time(at)) for name, at in rows])
+
+
+@routes.add("PUT", "/secrets/{name}", "user")
+async def put_secret(call: Call, body: SecretValue) -> Annotated[Response, SecretView]:
+    """Store a value, which your jobs that name it get as a variable."""
+    name = _name(call)
+    sealed = call.services.keyring.seal(call.caller.name, name, body.value)
+    return await call.ask(PutSecret(name, sealed))
+
+
+@routes.add("DELETE", "/secrets/{name}", "user", gives=dict[str, Any])
+async def delete_secret(call: Call) -> Response:
+    """Delete a secret that no unfinished job names."""
+    return await call.ask(DeleteSecret(_name(call)))

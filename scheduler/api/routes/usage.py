@@ -13,8 +13,8 @@ from msgspec import Struct
 from ...db.database import Database, Row
 from ...db.search import ALL_KEYS, Where, read_jobs
 from ...model import DAY_MS
+from ...model.projects import lineage, with_descendants
 from ...model.records import DayUsage, Traits
-from ...model.settings import lineage, with_descendants
 from ...model.specs import Name, PastName
 from ...model.states import CANCELLED, FINISHED, SUCCESS
 from ...runtime.fairness import SERVER, on_behalf_of, paced

@@ -11,16 +11,10 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 from ...driver import view
 from ...driver.links import HELLO_SECONDS, UNSENT_BYTES, Link
 from ...driver.view import Inquiry, TimedFindings
-from ...model import STRIDE, VERSION, Problem
+from ...model import STRIDE, VERSION, Problem, messages
 from ...model.keys import log_number
 from ...model.limits import LIMITS
-from ...model.messages import (
-    INLINE_LOG_BYTES,
-    LOG_CHUNK_BYTES,
-    PROTOCOL_VERSION,
-    Dismissed,
-    LogReceipt,
-)
+from ...model.messages import PROTOCOL_VERSION, Dismissed, LogReceipt
 from ...model.specs import Label, Name
 from ...runtime.fairness import on_behalf_of
 from ...storage.logs import NO_ROOM
@@ -91,7 +85,7 @@ class _LogPiece(Query):
     incarnation: str
 
 
-@routes.add("PUT", "/worker/logs", "worker", LOG_CHUNK_BYTES)
+@routes.add("PUT", "/worker/logs", "worker", messages.LOG_CHUNK_BYTES)
 async def put_log(call: Call, query: _LogPiece, body: bytes) -> LogReceipt:
     piece, driver = query, call.services.driver
     if driver.stale:
@@ -115,7 +109,7 @@ async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) 
     logs, end = services.logs, piece.offset + len(data)
     quota = services.driver.view.storage_quota("user", owner)
     try:
-        if end > INLINE_LOG_BYTES:  # A short log is always kept, to tell why a job failed.
+        if end > messages.INLINE_LOG_BYTES:  # A short log is always kept, to tell why a job failed.
             await logs.check_room()
             await services.quotas.charge(("user", owner), quota, len(data))
         size = await logs.write(piece.job, piece.attempt, piece.offset, data, piece.final)

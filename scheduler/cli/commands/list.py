@@ -8,17 +8,9 @@ from typer import Argument, Option, Typer
 
 from ...client.connection import Json
 from ...model import FairqError
-from .. import completion
+from .. import completion, descriptions
 from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
-from ..descriptions import (
-    id_of,
-    name_of,
-    note_on,
-    print_batches,
-    print_job_usage,
-    print_jobs_csv,
-    print_step_usage,
-)
+from ..descriptions import id_of, name_of, note_on
 from ..output import AsJson, print_json, print_table, say
 from ..patience import connect
 
@@ -46,7 +38,7 @@ def list_batches(limit: Limit = 50, **flags: Any) -> None:
     For example: fairq list --state Failed --attribute sample=NA12878
     """
     if batches := _listed("batches", limit, **flags):
-        print_batches(batches)
+        descriptions.print_batches(batches)
 
 
 @commands.command()
@@ -70,14 +62,14 @@ def jobs(
     if as_csv:
         if flags.pop("as_json"):
             raise FairqError("give --csv or --json, not both")
-        print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
+        descriptions.print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
         return
     found = _listed("jobs", limit or 100, **flags)
     if found and usage:
-        print_job_usage(found)
+        descriptions.print_job_usage(found)
         if batch and len(found) > 1:
             print()
-            print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
+            descriptions.print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
     elif found:
         about = itemgetter("user", "state", "exit_code")
         rows = [(id_of(job), name_of(job), *about(job), note_on(job)) for job in found]

@@ -8,16 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ...model import FairqError
-from ..arguments import (
-    PoolName,
-    Text,
-    Texts,
-    given,
-    parse_counts,
-    parse_pairs,
-    parse_time,
-    with_flags,
-)
+from .. import arguments
+from ..arguments import PoolName, Text, Texts, given, with_flags
 from ..output import AsJson, local_time, print_rows, say
 from ..patience import connect
 from ..settings import Clear, Projects, Users, change, named, new_group, path_of, put
@@ -65,8 +57,8 @@ def set_pool(
     **flags: Any,
 ) -> None:
     """Create a pool, or change one."""
-    rates = {k: _cost(v) for k, v in parse_pairs("--rate", rate).items()}
-    flags["resources"] = parse_counts("--resource", resource)
+    rates = {k: _cost(v) for k, v in arguments.parse_pairs("--rate", rate).items()}
+    flags["resources"] = arguments.parse_counts("--resource", resource)
     put("pool", name, clear, as_json, rates=rates, users=user, projects=project, **flags)
 
 
@@ -128,8 +120,8 @@ def maintenance(
     """
     path = path_of("pool", name, "maintenance")
     if start and until and not cancel:
-        begins = parse_time("--from", start)
-        times = [begins.isoformat(), parse_time("--until", until, begins).isoformat()]
+        begins = arguments.parse_time("--from", start)
+        times = [begins.isoformat(), arguments.parse_time("--until", until, begins).isoformat()]
         window = {"from": times[0], "until": times[1], "reason": reason}
         told = "pool {} has maintenance from {} until {}".format(name, *map(local_time, times))
         change("POST", path, told, as_json, window)

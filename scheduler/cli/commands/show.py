@@ -9,16 +9,9 @@ import typer
 from ...client.connection import Json
 from ...model.quantities import format_size
 from ...model.states import STATE_NAMES, WAITING
+from .. import descriptions
 from ..arguments import BatchOrJob, Target
-from ..descriptions import (
-    counts_text,
-    id_of,
-    left_out_text,
-    note_on,
-    print_step_usage,
-    progress_of,
-    waiting_text,
-)
+from ..descriptions import counts_text, id_of, note_on, progress_of, waiting_text
 from ..output import AsJson, local_time, plain, print_json, print_table
 from ..patience import connect
 
@@ -58,7 +51,7 @@ def _print_batch_sections(path: str, n_jobs: int) -> None:
         steps = connect().get(f"{path}/usage")["steps"]
         if any(step["n_started"] for step in steps):
             print()
-            print_step_usage(steps)
+            descriptions.print_step_usage(steps)
     _print_notifications(connect().get(f"{path}/notifications")["notify"])
 
 
@@ -152,7 +145,7 @@ def _batch_fields(batch: Json) -> Json:
         "waiting": batch["waiting"] and waiting_text(batch["waiting"]),
         "cancelled": batch["cancel_reason"],
         "retry of" if batch["left_out"] is None else "resumes": batch["retry_of"],
-        "left out": f"{sum(left.values()):,}{left_out_text(left)}" if left else None,
+        "left out": f"{sum(left.values()):,}{descriptions.left_out_text(left)}" if left else None,
         "retried as": batch["retried_as"],
         "held": "yes" if batch["held"] else None,
         "not before": local_time(batch["not_before"]),

@@ -1,4 +1,5 @@
-"""`fairq slurm`, which writes Slurm's commands, each a script that runs on this Python."""
+"""For other schedulers' clients: `fairq hail-env`, and `fairq slurm`, which writes Slurm's
+commands, each a script that runs on this Python."""
 
 import os
 import shlex
@@ -6,12 +7,19 @@ import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
+import msgspec
 import typer
 
+from ...client.login import current_login
 from ...model import FairqError
+from ...runtime.directories import config_directory
+from ...runtime.files import write_secret
 from ...runtime.shims import MARK, is_shim, real_program
-from ..output import say
+from ..arguments import ProjectName
+from ..output import AsJson, print_result, say
+from ..patience import default_project
 
 commands = typer.Typer()
 slurm = typer.Typer(help="Slurm's commands, for scripts and tools.", no_args_is_help=True)
@@ -58,3 +66,32 @@ def write_commands(directory: Path) -> None:
         (draft := directory / f".{name}.{os.getpid()}").touch(mode=0o777)
         draft.write_bytes(os.fsencode(_script(name)))
         draft.replace(directory / name)
+
+
+@commands.command()
+def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
+    """Print the variables that point Hail's client at this server, as you.
+
+    For example: eval "$(fairq hail-env)"
+    """
+    login, own = current_login(), config_directory().resolve()
+    url = urlsplit(login.url.split(",")[0])
+    if url.path:
+        raise FairqError(f"Hail's client needs the server at the root of its host, not {url.path}")
+    # A config directory without a cloud identity, in which fairq still finds its own.
+    write_secret(tokens := own / "hail/tokens.json", msgspec.json.encode({"default": login.token}))
+    if not (link := own / "hail/fairq").is_symlink():
+        link.symlink_to("..")
+    variables = {
+        "HAIL_TERRA": "1",
+        "HAIL_LOCATION": "gce" if url.scheme == "http" else "external",
+        "HAIL_DOMAIN": url.netloc,
+        "HAIL_DEFAULT_NAMESPACE": "default",
+        "HAIL_BASE_PATH": "",
+        "HAIL_TOKENS_FILE": str(tokens),
+        "XDG_CONFIG_HOME": str(tokens.parent),
+        "HAIL_BATCH_BILLING_PROJECT": project or default_project(),
+        "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
+    }
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    print_result(variables, as_json, f"{exports}unset HAIL_IDENTITY_PROVIDER_JSON")

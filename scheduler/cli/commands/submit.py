@@ -18,7 +18,7 @@ from ..output import AsJson, print_json, say
 from ..patience import connect
 from ..slurm_scripts import script_batch
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, pair, send, with_command
-from .retry import say_if_retried
+from .update import say_if_retried
 from .wait import say_if_stuck, wait_for
 
 commands = typer.Typer()

@@ -1,5 +1,4 @@
-"""`fairq up`, `fairq server` and `fairq worker`: their flags. `launch` does the work, and is
-imported only then, so that the other commands stay quick."""
+"""`fairq up`, `server` and `worker`, and `fairq doctor`, which says what a worker could do here."""
 
 import sys
 from pathlib import Path
@@ -9,8 +8,11 @@ import typer
 from typer import Option
 
 from ...model import FairqError
+from ...runtime.directories import state_directory
 from ...text.reading import read_text
+from ...text.terminal import visible
 from ..arguments import Text, Texts, with_flags
+from ..output import AsJson, print_json
 
 commands = typer.Typer()
 
@@ -206,3 +208,23 @@ def worker(**flags: Any) -> None:
     from ..launch.worker import join
 
     join(flags)
+
+
+@commands.command()
+def doctor(
+    dir: Annotated[Path | None, typer.Option(help="A server's --dir, to check its disk.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a worker could enforce and run here, as you, and how to close each gap."""
+    need_linux()
+    from ...worker.host.findings import examine  # Importing it would slow every other command.
+
+    findings = list(examine((dir or state_directory()).absolute()))
+    if as_json:
+        print_json({"findings": [finding._asdict() for finding in findings]})
+        return
+    width = max(len(finding.check) for finding in findings)
+    for check, ok, detail, remedy in findings:
+        print(f"{'yes' if ok else 'NO':3}  {check:{width}}  {visible(detail)}")
+        if remedy:
+            print(f"{'':{width + 5}}  fix: {remedy}")

@@ -1,15 +1,17 @@
-"""`fairq hold`, `release`, `update`, `signal` and `requeue`."""
+"""Steering what was submitted: `fairq cancel`, `delete`, `retry`, `hold`, `release`, `update`,
+`signal` and `requeue`."""
 
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from ...client.connection import Json
+from ...client.connection import Connection, Json
 from ...model import FairqError
 from .. import completion
 from ..arguments import (
     Async,
+    Batch,
     PoolName,
     Target,
     Text,
@@ -20,7 +22,7 @@ from ..arguments import (
     parse_time,
     with_flags,
 )
-from ..output import AsJson, report_change
+from ..output import AsJson, print_result, report_change, say
 from ..patience import connect
 from ..submitting import DEPENDENCY, parse_dependency
 
@@ -136,3 +138,68 @@ def requeue(
         raise FairqError("give jobs, such as 12.1; for a batch's failures, there is `fairq retry`")
     flags = {"targets": targets, "group": None, "no_wait": no_wait, "as_json": as_json}
     _change(flags, "requeued", "POST", "/requeue", {"hold": hold})
+
+
+def say_if_retried(server: Connection, batch: int) -> None:
+    if later := server.get(f"/batches/{batch}")["retried_as"]:
+        say(f"batch {batch} was already retried as {later}: this may repeat that one's work")
+
+
+@commands.command()
+@with_flags(resource_flags)
+def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False, **flags: Any) -> None:
+    """Make a new batch of what failed and what was cancelled, and print its id.
+
+    For example: fairq retry 12 --memory 16Gi
+    """
+    say_if_retried(server := connect(), batch)
+    path = f"/batches/{batch}/retry"
+    answer = server.change("POST", path, new_resources(flags) or None, wait=not no_wait)
+    print_result(answer, as_json, answer["id"])
+
+
+@commands.command()
+def cancel(
+    targets: Annotated[
+        Texts,
+        Argument(metavar="[BATCH[.JOB]]...", autocompletion=completion.batches, show_default=False),
+    ] = None,
+    group: Annotated[Text, Option(help="Only this group of the batches.")] = None,
+    name: Annotated[Text, Option(help="Your one unfinished batch with this name.")] = None,
+    pool: PoolName = None,
+    mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
+    all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
+    force: Annotated[bool, Option("--force", help="Cancel always_run jobs too.")] = False,
+    no_wait: Async = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel batches, groups or jobs.
+
+    For example: fairq cancel 12 13.7, or fairq cancel 12 --group qc/chr1, or fairq cancel --all
+    """
+    choice = given(name=name, pool=pool, all=mine or None, all_users=all_users or None)
+    parsed = {text: Target.parse(text) for text in targets or ()}
+    if len(choice) + bool(parsed) != 1:
+        raise FairqError("give batches or jobs, or one of --name, --pool, --all and --all-users")
+    if group and (choice or any(target.job for target in parsed.values())):
+        raise FairqError("--group goes with batches, as in: fairq cancel 12 --group qc")
+    server = connect()
+    if choice:
+        answer = server.change("POST", "/cancel", choice, wait=not no_wait, force=force)
+        ids = ", ".join(map(str, answer.get("batches", ())))
+        report_change(answer, no_wait, as_json, f"cancelled {ids or 'nothing'}")
+    for text, target in parsed.items():
+        answer = server.change(
+            "POST", f"{target.path_of(group)}/cancel", wait=not no_wait, force=force
+        )
+        message = f"cancelled {f'group {group} of ' if group else ''}{text}"
+        if answer.get("state") in ("Success", "Failed", "Error"):
+            message = f"{text} had already ended: {answer['state']}"
+        report_change(answer, no_wait, as_json, message)
+
+
+@commands.command()
+def delete(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
+    """Cancel a batch, and remove it with its logs."""
+    answer = connect().change("DELETE", f"/batches/{batch}", wait=not no_wait)
+    report_change(answer, no_wait, as_json, f"deleted {batch}")

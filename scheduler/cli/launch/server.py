@@ -29,9 +29,8 @@ from ...runtime.directories import state_directory
 from ...runtime.loops import Loop
 from ...runtime.process import Stop, run_service, set_up_logs
 from ...runtime.tools import holder, start_holding
-from ...server.config import ServerConfig
 from ...server.start import run_server
-from ...server.term import own_token
+from ...server.term import ServerConfig, own_token
 from ...worker.config import WorkerConfig
 from ..arguments import parse_pairs
 from .worker import Flags, with_paths_expanded, worker_config

@@ -18,7 +18,7 @@ from ...runtime.process import run_service, set_up_logs
 from ...text.places import is_url
 from ...worker.agent import run_worker
 from ...worker.config import WorkerConfig
-from ...worker.host import capacity
+from ...worker.host import cgroups
 from ..arguments import parse_counts, parse_pairs
 
 Flags = dict[str, Any]
@@ -73,8 +73,10 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         token="",
         name=check_name("--name", flags["name"] or f"{host or 'worker'}-{os.getpid()}"),
         directory=flags["dir"] and Path(flags["dir"]),
-        cpu=parse_field("--cores", parse_cpu, flags["cores"] or f"{capacity.cores()}m"),
-        memory=parse_field("--memory", parse_size, flags["memory"] or f"{capacity.memory()}B"),
+        cpu=parse_field("--cores", parse_cpu, flags["cores"] or f"{cgroups.usable_cores()}m"),
+        memory=parse_field(
+            "--memory", parse_size, flags["memory"] or f"{cgroups.usable_memory()}B"
+        ),
         gpus=flags["gpus"],
         labels=convert(labels, Labels, "--label"),
         resources=convert(parse_counts("--resource", flags["resource"]), Counts, "--resource"),

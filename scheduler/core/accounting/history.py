@@ -9,7 +9,7 @@ from ...model import STRIDE
 from ...model.records import AllowanceRecord
 from ...model.resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS
 from ..state import Cluster
-from ..state.allowance import Allowance
+from ..state.pool import Allowance
 
 # A change that is not stored came within this time of one that is, which bounds the error.
 SAVE_EVERY_MS = 1_000

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from ...model.resources import CPU, Resources
 from ..shares import Account, ShareNode
 from ..state import Attempt, Pool, Reservation
-from ..state.allowance import HALF
+from ..state.pool import HALF
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
 from .search import Step

@@ -1,16 +1,18 @@
-"""A set of instances, and all who share them."""
+"""A set of instances and all who share them: with what their attempts have cost so far, and how
+much of the pool may go by age. scheduling/starvation.py has the policy for that."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import chain
 
 from ...model import HOUR_MS, Backoff
 from ...model.clock import month_of
 from ...model.quantities import parse_duration, parse_size
+from ...model.records import AllowanceRecord
 from ...model.resources import CPU, GPUS, MEMORY, Resources
 from ...model.settings import PoolSettings, Rates, upcoming
 from ...model.states import STATES
 from ..shares import Account, Project, ShareNode, ShareTree
-from .allowance import Allowance
 from .entities import Attempt, Booking, Instance
 from .fit import could_run
 from .fleet import Fleet, Reservation
@@ -20,6 +22,35 @@ from .supply import Supply
 
 # Whole numbers, so that what is added can be taken away again exactly.
 PARTS = 10**12
+HALF = 0.5
+# The bucket's bounds, as times for which the whole pool is held.
+MOST_SAVED = 12 * HOUR_MS
+MOST_OWED = 36 * HOUR_MS
+
+
+@dataclass(slots=True)
+class Allowance:
+    """A token bucket. It fills at `HALF` of the pool, and since `as_of` drains at the part `rate`.
+    `debt` is how far it was overdrawn then. `attempts` are those that started by age."""
+
+    debt: float = -MOST_SAVED
+    rate: float = 0
+    as_of: int = 0
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    is_saved: bool = True
+
+    def debt_at(self, now: int) -> float:
+        debt = self.debt + (self.rate - HALF) * max(0, now - self.as_of)
+        return min(MOST_OWED, max(-MOST_SAVED, debt))
+
+    def note(self, attempt: Attempt) -> None:
+        self.attempts[attempt.job.key], self.is_saved = attempt, False
+
+    def change(self, now: int, debt: float, rate: float) -> None:
+        self.debt, self.rate, self.as_of, self.is_saved = debt, rate, now, False
+
+    def record(self) -> AllowanceRecord:
+        return AllowanceRecord(self.debt, self.rate, self.as_of, list(self.attempts))
 
 
 class Meters:

@@ -90,7 +90,8 @@ class Retention:
         row = await self._database.read_one("batch_ids_at_stage", stage=DISCARDED, after=0, limit=1)
         if row is None or await self._is_being_counted(row.id):
             return False
-        if not (await self._logs.remove_some(row.id) or await self._files.remove_some(row.id)):
+        files = self._files.of_batch(row.id)
+        if not (await self._logs.remove_some(row.id) or await self._files.remove_some(files)):
             await discarding.delete_batch_slice(self._database, row.id)
         return True
 

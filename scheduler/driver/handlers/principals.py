@@ -11,6 +11,7 @@ from ...db.search import Where
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.errors import existing
 from ...model.limits import LIMITS
+from ...model.projects import check_parent
 from ...model.requests import Answer
 from ...model.settings import (
     PoolSettings,
@@ -18,7 +19,6 @@ from ...model.settings import (
     ProjectSettings,
     UserSettings,
     VolumeSettings,
-    check_parent,
     merge,
 )
 from ...model.tokens import SESSION_ROLE, token_id

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model.quantities import format_cores, format_size
-from . import capacity, gpus
+from . import cgroups, gpus
 from .cgroups import own_places, usable_controllers
 from .remedies import Gap
 from .sandbox import Sandbox
@@ -33,7 +33,7 @@ def _of(check: str, gap: Gap | None, how: str) -> Finding:
 
 
 def examine(server_directory: Path) -> Iterator[Finding]:
-    size = f"{format_cores(capacity.cores())} and {format_size(capacity.memory())}"
+    size = f"{format_cores(cgroups.usable_cores())} and {format_size(cgroups.usable_memory())}"
     yield Finding("jobs", True, size)
     usable = usable_controllers()
     for name, (check, lack) in _WITHOUT_GROUPS.items():

@@ -8,21 +8,11 @@ import signal
 import sys
 import time
 
-from . import diagnosis, tree
+from . import diagnosis, protocol, tree
 from .inbox import WORKER, Inbox, close_all
 from .limits import JobLimits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import (
-    KILL,
-    OVER_MEMORY,
-    ControlGroups,
-    Exec,
-    Message,
-    Order,
-    Outcome,
-    Settings,
-    SignalOrder,
-)
+from .protocol import KILL, OVER_MEMORY, ControlGroups, Message, Order, Outcome, Settings
 from .scratch import DiskWatch, Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
@@ -206,7 +196,7 @@ class Runner:
         self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool
     ) -> None:
         if not is_over and reaper.status is None:
-            if isinstance(told, Exec):
+            if isinstance(told, protocol.Exec):
                 from . import entering  # Most runners never need it.
 
                 try:
@@ -216,7 +206,7 @@ class Runner:
                     reaper.exec_watchers.add(watcher)
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
-            elif isinstance(told, SignalOrder):
+            elif isinstance(told, protocol.SignalOrder):
                 log.say(tree.deliver(told, order, reaper))
         close_all(self._inbox.passed)
 

@@ -85,15 +85,8 @@ class Temporary:
 
 
 def _describe(path: str) -> tuple[int, ...]:
-    status = os.lstat(path)
-    return (
-        status.st_ino,
-        status.st_mode,
-        status.st_uid,
-        status.st_gid,
-        status.st_ctime_ns,
-        status.st_mtime_ns,
-    )
+    it = os.lstat(path)
+    return it.st_ino, it.st_mode, it.st_uid, it.st_gid, it.st_ctime_ns, it.st_mtime_ns
 
 
 def discard(path: str) -> None:

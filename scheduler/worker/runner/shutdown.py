@@ -3,18 +3,9 @@
 import os
 import signal
 
+from . import tree
 from .protocol import KILL, OVER_MEMORY, Order, Settings
-from .tree import (
-    ProcessStat,
-    Reaper,
-    descendants,
-    in_sandbox,
-    processes,
-    read_proc,
-    send_to,
-    signal_all,
-    signal_descendants,
-)
+from .tree import ProcessStat, Reaper, descendants, in_sandbox, processes
 
 NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
@@ -49,7 +40,7 @@ class Shutdown:
             self.reason = self.reason or "exited"
         elif self.reason:
             if told == KILL or now >= self.deadline:
-                signal_descendants(signal.SIGKILL)
+                tree.signal_descendants(signal.SIGKILL)
                 self.deadline = now + KILL_AGAIN_SECONDS
         elif told:
             self._terminate("cancelled", now, 0 if told == KILL else self._settings.grace)
@@ -69,9 +60,9 @@ class Shutdown:
         self.reason, self.deadline = reason, now + grace
         spared = self._reaper.pid if self._in_sandbox else os.getpgrp()
         found = self._processes()
-        signal_all(found, signal.SIGTERM, spared)
+        tree.signal_all(found, signal.SIGTERM, spared)
         if self._on_terminal:  # An interactive shell ignores SIGTERM.
-            signal_all(found, signal.SIGHUP, spared)
+            tree.signal_all(found, signal.SIGHUP, spared)
         if self._in_sandbox and not found and self._reaper.status is None:  # Nothing has begun.
             self.deadline = min(self.deadline, now + SETUP_SECONDS)
         self._kill_execs()
@@ -83,11 +74,13 @@ class Shutdown:
 
     def _kill_execs(self) -> None:
         for watcher in self._reaper.exec_watchers:
-            send_to([process.pid for process in descendants(processes(), watcher)], signal.SIGKILL)
+            tree.send_to(
+                [process.pid for process in descendants(processes(), watcher)], signal.SIGKILL
+            )
 
 
 def _note_on_leftovers(seconds: float, left: list[ProcessStat]) -> str | None:
-    found = (read_proc(process.pid, "comm").strip() for process in left)
+    found = (tree.read_proc(process.pid, "comm").strip() for process in left)
     names = [name.decode(errors="replace") for name in found if name]
     if not names:
         return None
