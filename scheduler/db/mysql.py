@@ -46,7 +46,7 @@ def _tuple(values: Sequence[Any]) -> str:
     return f"({','.join([_LITERALS[type(value)](value) for value in values]) or 'NULL'})"
 
 
-# With aiomysql's own parameters and executemany, submitting is a third slower.
+# With aiomysql's own parameters and executemany, submitting is a third slower, running a sixth.
 _LITERALS: dict[type, Callable[[Any], str]] = {
     **dict.fromkeys((int, bool, float), repr),
     type(None): lambda _: "NULL",

@@ -1,4 +1,4 @@
-"""SQLite, with one connection that writes and a few that read.
+"""SQLite, by sqlite3 and not aiosqlite, with one connection that writes and a few that read.
 
 A transaction's statements run on the event loop, and only its commit, which waits for the disk,
 in a thread. sqlite3 gives up the GIL around every row, and a thread would wait to get it back

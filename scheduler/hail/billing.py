@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from ..api.http import Call
+from ..model import Json
 from ..model.records import DayUsage
 from ..model.requests import AmendProject
 from ..model.settings import Money
 from .conventions import forbidden, hail_routes
 from .specs import parse
-from .status import Json
 
 routes = hail_routes()
 

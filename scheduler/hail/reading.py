@@ -13,7 +13,7 @@ from ..api.routes.logs import open_log
 from ..db import records
 from ..db.database import Row
 from ..db.search import read_job, read_jobs
-from ..model import STRIDE, Problem, make_key, not_found
+from ..model import STRIDE, Json, Problem, make_key, not_found
 from ..model.errors import existing
 from ..model.records import BatchRecord, Group
 from ..model.requests import Answer
@@ -24,7 +24,6 @@ from .conventions import BATCH, PAGE_SIZE, bad, batch_of, forbidden, hail_routes
 from .groups import read_groups
 from .ids import Ids, read_ids
 from .queries import BatchQuery, JobQuery
-from .status import Json
 from .translating import regions_of
 
 routes = hail_routes()

@@ -13,7 +13,7 @@ from msgspec import Raw
 from ..api.http import Call, Owner, Response
 from ..api.intake.batches import ask_admission, plan_batch, stage_update, updating
 from ..db.database import Row
-from ..model import STRIDE, Problem, limits, not_found, now_ms
+from ..model import STRIDE, Json, Problem, limits, not_found, now_ms
 from ..model import specs as native
 from ..model.limits import LIMITS
 from ..model.records import BatchRecord
@@ -25,7 +25,6 @@ from .conventions import BATCH, BODY_BYTES, bad, batch_of, forbidden, hail_route
 from .ids import NO_UPDATE, Ids, ReservedUpdate, read_ids
 from .reading import group_in_path
 from .specs import BatchBody, Bunch, GroupSpec, JobBody, UpdateSpec, parse
-from .status import Json
 from .translating import Translated, Translator, group_id_of
 
 routes = hail_routes()

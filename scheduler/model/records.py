@@ -148,7 +148,7 @@ class Freeze(Struct):
 
 
 class AllowanceRecord(Struct):
-    """See core/state/allowance.py. `jobs` are the keys of its attempts."""
+    """See core/state/pool.py. `jobs` are the keys of its attempts."""
 
     debt: float
     rate: float

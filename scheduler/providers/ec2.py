@@ -11,7 +11,7 @@ from typing import Any
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import ClientError
-from msgspec.structs import replace
+from msgspec import structs
 
 from ..model import Json
 from ..model.provisioning import INSTANCE_TYPE, Ec2, InstanceType
@@ -44,7 +44,7 @@ def user_data(blueprint: Blueprint[Ec2], site: Site, kind: InstanceType) -> str:
     settings, (cpu, memory, gpus) = blueprint.settings, kind.amounts
     sized = replace(
         blueprint,
-        origin=replace(blueprint.origin, cpu=cpu, memory=memory, gpus=gpus),
+        origin=structs.replace(blueprint.origin, cpu=cpu, memory=memory, gpus=gpus),
         labels=blueprint.labels | {INSTANCE_TYPE: kind.name},
     )
     command = sized.worker_command(replace(site, hidden=("/var/lib/cloud",)), ("fairq",))
