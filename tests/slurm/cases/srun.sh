@@ -47,7 +47,7 @@ w -N 2 -o out --wrap 'seq 200000 | srun sh -c "cat; seq 5" | sort -n | md5sum'
 script <<'E'
 #SBATCH -p small -n 2 -o out
 for n in 1 2 3 4 5; do
-    srun -Q -n1 --exclusive sh -c "mkdir busy-$n; ls -d busy-* | wc -l >> seen; sleep 1; rmdir busy-$n" &
+    srun -Q -n1 --exclusive sh -c "mkdir busy-$n; echo busy-* | wc -w >> seen; sleep 1; rmdir busy-$n" &
 done
 wait; wc -l < seen; sort -n seen | tail -1; rm seen
 E
