@@ -46,6 +46,17 @@ async def test_each_job_follows_its_own_in_another_batch(rig, if_unmet, left):
     assert await rig.states(child) == ["Running", left, "Running"]
 
 
+async def test_no_finish_is_estimated_while_a_follower_waits_in_vain(rig):
+    worker, parent = rig.worker(cores=8), await rig.submit({"count": 2})
+    follows = [{"batch": parent, "each": True}]
+    child = await rig.submit({"count": 2}, depends_on=follows, if_unmet="wait")
+    await end(rig, worker, parent, 1)
+    await end(rig, worker, child, 1)
+    assert rig.driver.view.estimated_finish(child) is not None
+    await end(rig, worker, parent, 2, "exited", 1)
+    assert rig.driver.view.estimated_finish(child) is None
+
+
 async def test_followers_of_a_deleted_batch_do_not_run(rig):
     worker, parent = rig.worker(cores=1), await rig.submit({"count": 2})
     child = await rig.submit({"count": 2}, depends_on=[{"batch": parent, "each": True}])
@@ -75,6 +86,7 @@ async def test_a_singleton_waits_for_all_before_it_though_one_is_cancelled(rig):
     await rig.ask(CancelBatch(second, force=False))
     await rig.settle()
     assert [await rig.states(batch) for batch in (third, others)] == [["Ready"], ["Running"]]
+    assert f"batch {first}" in rig.driver.view.why_nothing_runs(third).detail
     await end(rig, worker, first, 1)
     assert await rig.states(third) == ["Running"]
 

@@ -375,7 +375,10 @@ class Estimates:
             outlook = outlooks[line.pool] if _goes_by_the_queue(line) else None
             last = outlook.at_place(line, _waiting(line) - 1, line.floor) if outlook else Estimate()
             yield _from(now, last).end
-        if (counts := batch.counts)[PENDING]:
+        follows = batch.record.conditions and batch.record.conditions.followed
+        if follows and any(line.stuck and line.counts[PENDING] for line in batch.lines):
+            yield None
+        elif (counts := batch.counts)[PENDING]:
             # Memory does not hold what depends on what, so it is taken to go no faster than so far.
             ended, age = sum(counts) - batch.unfinished, now - batch.record.created_at
             yield now + age * batch.unfinished // ended if ended else None

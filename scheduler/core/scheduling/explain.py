@@ -84,7 +84,7 @@ def _why_line_is_stopped(
 def _why_pending(line: Line) -> Waiting:
     conditions = line.batch.record.conditions
     if line.stuck and conditions and conditions.followed:
-        return _stuck(line.batch, "the job that it follows has not ended as it needs")
+        return _stuck(line.batch, "the job that it follows has ended, and not as it needs")
     return Waiting("dependencies", "a job that it depends on has not ended")
 
 
@@ -124,7 +124,8 @@ def _why_delayed(batch: Batch) -> Waiting | None:
         others = f", {word} for {more} more" if more else ""
         return Waiting("dependencies", f"it waits for {parent} to {what}{others}")
     if conditions.behind is not None:
-        return Waiting("dependencies", "it waits for its owner's earlier batches of the same name")
+        others = f"batch {conditions.behind[0]}" if conditions.behind else "earlier batches"
+        return Waiting("dependencies", f"it is a singleton, and waits for {others} of its name")
     start = format_time(conditions.not_before)
     return Waiting("not_before", f"it may not start before {start}") if start else None
 
