@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 T = TypeVar("T")
 
 SERVER = ""
-ITEMS_AT_ONCE = 500
+ITEMS_AT_ONCE = 200
 _user = ContextVar("user", default=SERVER)
 
 
