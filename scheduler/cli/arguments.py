@@ -3,17 +3,18 @@
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import partial
+from functools import partial, wraps
 from inspect import Signature, signature
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Option, Typer
 
 from ..model import FairqError
 from ..model.decoding import parse_field
 from ..model.quantities import parse_duration
 from . import completion
+from .output import set_json
 
 Text = str | None
 Texts = list[str] | None
@@ -29,17 +30,35 @@ Limit = Annotated[int, Option(min=1, help="Show at most this many.")]
 Async = Annotated[bool, Option("--async", help="Print the request's id, and do not wait for it.")]
 
 
-def with_flags(*groups: Handler) -> Callable[[Handler], Handler]:
-    """Give a command the parameters of these functions too. Its `**flags` takes them."""
+def _json_flag(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None: ...
 
-    def extend(command: Handler) -> Handler:
-        found = [f for each in (command, *groups) for f in signature(each).parameters.values()]
-        flags = [f.replace(kind=f.KEYWORD_ONLY) for f in found if f.kind != f.VAR_KEYWORD]
-        command.__signature__ = Signature(flags)  # type: ignore[attr-defined]
-        command.__annotations__ = {flag.name: flag.annotation for flag in flags}
-        return command
 
-    return extend
+class Commands(Typer):
+    """Each of its commands takes --json, which the functions of output.py obey."""
+
+    def __init__(self, name: str = "", about: str = "") -> None:
+        """With a name, they are the subcommands of a group."""
+        super().__init__(**given(name=name or None, help=about or None), no_args_is_help=True)
+
+    def add(
+        self, *groups: Handler, has_json: bool = True, **options: Any
+    ) -> Callable[[Handler], Handler]:
+        """Add a command, with the parameters of `groups` too. Its `**flags` takes those."""
+
+        def register(command: Handler) -> Handler:
+            @wraps(command)
+            def run(as_json: bool = False, **flags: Any) -> None:
+                set_json(as_json)
+                command(**flags)
+
+            sources = (command, *groups, _json_flag) if has_json else (command, *groups)
+            found = [flag for each in sources for flag in signature(each).parameters.values()]
+            flags = [f.replace(kind=f.KEYWORD_ONLY) for f in found if f.kind != f.VAR_KEYWORD]
+            run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+            run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+            return self.command(**options)(run)
+
+        return register
 
 
 class Target(NamedTuple):

@@ -12,7 +12,7 @@ from .patience import connect, default_project
 def copy_files(
     sources: list[str], to: str, to_is: Any, batch: int | None, project: str | None = None
 ) -> list[SourceReport]:
-    from ..storage.copier import copy  # Importing asyncio would slow every other command.
+    from ..storage.copier import copy  # Importing it would slow every other command.
 
     if batch is not None:
         connect().get(f"/batches/{batch}")  # Or each file would fail, with less to say.

@@ -10,17 +10,17 @@ from ..model.decoding import parse_field
 from ..model.limits import LIMITS
 from ..text.indices import Indices
 from .descriptions import jobs_text, name_of, say_left_out
-from .output import print_json, print_table, say
+from .output import print_json, print_table, say, wants_json
 
 
-def show_dry_run(server: Connection, batch: Json, to: int | None, as_json: bool) -> None:
+def show_dry_run(server: Connection, batch: Json, to: int | None) -> None:
     checked: Json = {}
     if to or len(encode(batch)) > LIMITS.body_bytes:
         say("the server has not checked these: it checks only a new batch that fits one request")
     else:
         checked = server.change("POST", "/batches/check", batch)
     entries = list(_entries(batch["jobs"], checked.get("to_run")))
-    if as_json:
+    if wants_json():
         print_json(batch | {"jobs": [job for _, job in entries]})
     elif entries:
         headings = ("JOBS", "NAME", "CPU", "MEMORY", "TIMEOUT", "AFTER", "COMMAND")

@@ -12,7 +12,7 @@ import typer
 from ..client.own_process import current_directory
 from ..client.transport import PATIENCE_VARIABLE
 from ..model import VERSION, FairqError, Problem, describe_error
-from .output import print_json, say
+from .output import print_json, say, wants_json
 
 # The modules of `commands`, in the order of --help, each with the commands that it has
 # besides the one of its own name.
@@ -94,7 +94,7 @@ def main() -> None:
     except (FairqError, OSError, UnicodeEncodeError) as error:
         detail = _describe(error)
         say(f"fairq: {detail}")
-        if "--json" in sys.argv:
+        if wants_json():
             print_json(
                 {"code": error.code if isinstance(error, Problem) else "error", "detail": detail}
             )

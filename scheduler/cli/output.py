@@ -3,8 +3,8 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from datetime import datetime
-from typing import Annotated
 
 import msgspec
 import typer
@@ -15,7 +15,9 @@ from ..text.terminal import visible
 
 BAR_WIDTH = 30
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_as_json = ContextVar("as_json", default=False)
+# `Commands` sets this from the flag --json.
+set_json, wants_json = _as_json.set, _as_json.get
 
 
 def plain(value: object) -> str:
@@ -33,36 +35,34 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def report(value: object, as_json: bool, message: str) -> None:
+def report(value: object, message: str) -> None:
     """The outcome of a change: a sentence for people, or JSON for programs."""
-    if as_json:
+    if wants_json():
         print_json(value)
     else:
         say(message)
 
 
-def print_result(value: object, as_json: bool, text: object) -> None:
-    if as_json:
+def print_result(value: object, text: object) -> None:
+    if wants_json():
         print_json(value)
     else:
         print(text)
 
 
-def print_rows(
-    value: object, as_json: bool, headings: str, rows: Iterable[Sequence[object]]
-) -> None:
-    if as_json:
+def print_rows(value: object, headings: str, rows: Iterable[Sequence[object]]) -> None:
+    if wants_json():
         print_json(value)
     else:
         print_table(headings.split(), rows)
 
 
-def report_change(answer: Json, is_request: bool, as_json: bool, message: str) -> None:
+def report_change(answer: Json, is_request: bool, message: str) -> None:
     """With `--async` the answer is a request, whose id is printed in place of the message."""
     if is_request:
-        print_result(answer, as_json, answer["id"])
+        print_result(answer, answer["id"])
     else:
-        report(answer, as_json, message)
+        report(answer, message)
 
 
 def show_progress(label: str, done: int, total: int, last: bool) -> None:

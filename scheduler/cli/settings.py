@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import quote
 
-import typer
 from typer import Argument, Option
 
 from ..client.connection import Json
 from ..model import FairqError
 from . import completion
-from .arguments import Text, Texts, given
-from .output import AsJson, print_rows, report
+from .arguments import Commands, Text, Texts, given
+from .output import print_rows, report
 from .patience import connect
 
 Name = Annotated[str, Argument(show_default=False)]
@@ -34,17 +33,17 @@ def path_of(kind: str, *parts: str) -> str:
     return "/".join((f"/{kind}s", *(quote(part, safe="") for part in parts)))
 
 
-def change(method: str, path: str, message: str, as_json: bool, body: object = None) -> Json:
-    report(answer := connect().change(method, path, body), as_json, message)
+def change(method: str, path: str, message: str, body: object = None) -> Json:
+    report(answer := connect().change(method, path, body), message)
     return answer
 
 
-def put(kind: str, name: str, clear: list[str] | None, as_json: bool, **settings: object) -> Json:
+def put(kind: str, name: str, clear: list[str] | None, **settings: object) -> Json:
     for setting, value in settings.items():
         if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null.
             raise FairqError(f"--{setting.replace('_', '-')} takes a number, not {value}")
     patch = {setting.replace("-", "_"): None for setting in clear or ()} | given(**settings)
-    return change("PUT", path_of(kind, name), f"set {kind} {name}", as_json, patch)
+    return change("PUT", path_of(kind, name), f"set {kind} {name}", patch)
 
 
 def named(kind: str) -> Any:
@@ -54,18 +53,18 @@ def named(kind: str) -> Any:
 
 def new_group(
     kind: str, description: str, columns: str, shown: Callable[[Json], Json] = dict
-) -> typer.Typer:
+) -> Commands:
     """A group that has the commands `list` and `delete`. `shown` prepares a row for the table."""
-    group = typer.Typer(name=kind, help=description, no_args_is_help=True)
+    group = Commands(kind, description)
 
-    @group.command("list", help=f"List the {kind}s.")
-    def list_all(as_json: AsJson = False) -> None:
+    @group.add(name="list", help=f"List the {kind}s.")
+    def list_all() -> None:
         answer = connect().get(path_of(kind))
         rows = (list(map(shown(row).get, columns.split())) for row in answer[f"{kind}s"])
-        print_rows(answer, as_json, columns.upper(), rows)
+        print_rows(answer, columns.upper(), rows)
 
-    @group.command(help=f"Delete a {kind} that has no unfinished jobs.")
-    def delete(name: Annotated[str, named(kind)], as_json: AsJson = False) -> None:
-        change("DELETE", path_of(kind, name), f"deleted {kind} {name}", as_json)
+    @group.add(help=f"Delete a {kind} that has no unfinished jobs.")
+    def delete(name: Annotated[str, named(kind)]) -> None:
+        change("DELETE", path_of(kind, name), f"deleted {kind} {name}")
 
     return group

@@ -335,7 +335,7 @@ class Client:
         self._copy(batch, BATCH + path, _absolute(local))
 
     def _copy(self, batch: BatchRef, source: str, to: str) -> None:
-        from ..storage.copier import copy  # It loads asyncio, which the command line is spared.
+        from ..storage.copier import copy  # Importing it would slow every command.
 
         [report] = copy([Transfer(source, to)], {BATCH: batch_store(self._connect, _id(batch))})
         if report.errors:

@@ -21,7 +21,7 @@ class CommandProvider(Provider[Command]):
         return self.site.directory / "instances" / f"{self.site.cluster_id}-{name}.log"
 
     def _environment(self, **told: object) -> dict[str, str]:
-        """A cloud's own tool needs its keys, but none of fairq's."""
+        """A cloud's tool needs the server's variables for its keys, but not fairq's own."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
         told["CLUSTER"] = self.site.cluster_id
         return kept | {f"FAIRQ_{name}": str(value) for name, value in told.items()}
@@ -41,7 +41,7 @@ class CommandProvider(Provider[Command]):
         await run_tool(command, COMMAND_SECONDS, stdin=script.encode(), env=env, log=log)
 
     async def _names(self) -> set[str]:
-        """Only those of our form, or a careless `list` would have strangers' machines deleted."""
+        """Names that fairq could not have made are ignored, so that it deletes no one else's."""
         said = await run_tool(_at_home(self.scope.list), COMMAND_SECONDS, env=self._environment())
         lines = said.decode(errors="replace").splitlines()
         names = {line.strip() for line in lines if INSTANCE_NAME.fullmatch(line.strip())}

@@ -24,7 +24,7 @@ SOLD_OUT_SECONDS = 300
 _CONFIG = Config(
     connect_timeout=10, read_timeout=30, retries={"mode": "standard", "max_attempts": 5}
 )
-# With these nothing was made, and another type or zone may do.
+# After these errors no VM was made, and another type or zone may have room.
 _NO_CAPACITY = {
     *("InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientHostCapacity"),
     *("InsufficientFreeAddressesInSubnet", "UnfulfillableCapacity", "Unsupported"),
@@ -32,7 +32,7 @@ _NO_CAPACITY = {
     *("VcpuLimitExceeded", "InstanceLimitExceeded"),
 }
 _ENDED = ("shutting-down", "terminated")
-# Only under cloud-init, so that someone who tries the script by hand keeps their machine.
+# The script powers off only under cloud-init, so that it is safe to try by hand.
 _ON_A_VM = """case $0 in /var/lib/cloud/*)
     trap 'systemctl poweroff' EXIT
     within='systemd-run --quiet --scope --property=Delegate=yes'
@@ -40,7 +40,7 @@ esac"""
 
 
 def user_data(blueprint: Blueprint[Ec2], site: Site, kind: InstanceType) -> str:
-    """The worker offers all of its type, and tells which that is."""
+    """The VM's start-up script. Its worker offers the whole VM, and has its type as a label."""
     settings, (cpu, memory, gpus) = blueprint.settings, kind.amounts
     sized = replace(
         blueprint,
@@ -65,7 +65,7 @@ def _code_of(answer: Json) -> str:
 
 
 def _not_when_sold_out(response: tuple[object, Json] | None, **_: object) -> None:
-    """It comes as a server's error, which botocore would try again and again."""
+    """EC2 reports a lack of capacity as a server error, which botocore would retry."""
     if response and _code_of(response[1]) in _NO_CAPACITY:
         raise ClientError(response[1], "RunInstances")
 
@@ -77,7 +77,7 @@ class Ec2Provider(Provider[Ec2]):
     def __init__(self, site: Site, scope: Ec2) -> None:
         super().__init__(site, scope)
         self._sold_out_at: dict[tuple[str, str | None], float] = {}
-        # Of those that were made here and have not been listed yet.
+        # The ids of new VMs that EC2 has not listed yet, by name.
         self._unlisted: dict[str, str] = {}
         self._has_client = asyncio.Lock()
 
@@ -89,7 +89,7 @@ class Ec2Provider(Provider[Ec2]):
         return client
 
     async def _call(self, method: str, **arguments: Any) -> Any:
-        async with self._has_client:  # Making one takes long, and is not safe for threads.
+        async with self._has_client:  # Making a client is slow, and not thread-safe.
             client = await asyncio.to_thread(getattr, self, "_client")
         return await asyncio.to_thread(getattr(client, method), **arguments)
 
@@ -144,7 +144,7 @@ class Ec2Provider(Provider[Ec2]):
         return request
 
     async def _described(self, name: str = "*") -> list[tuple[str, Json]]:
-        """Ours, each with its name."""
+        """This cluster's VMs, each with its instance's name."""
         tags = {CLUSTER_TAG: self.site.cluster_id, NAME_TAG: name}
         filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in tags.items()]
         found, asked = [], {"Filters": filters, "MaxResults": PAGE_SIZE}
@@ -170,7 +170,7 @@ class Ec2Provider(Provider[Ec2]):
         return listed
 
     async def delete(self, name: str) -> None:
-        """One that EC2 does not know yet comes up in a later list, and is deleted then."""
+        """A VM that EC2 does not know yet appears in a later list, and is deleted then."""
         ids = {
             vm["InstanceId"]
             for _, vm in await self._described(name)

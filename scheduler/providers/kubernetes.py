@@ -52,7 +52,7 @@ def pod_for(blueprint: Blueprint[Kubernetes], site: Site) -> Json:
 
 
 def _add_resources(resources: Json, origin: Origin) -> None:
-    """Past its limit a container is killed whole, so that leaves room for copying files."""
+    """A container past its memory limit is killed whole, so the limit allows for the copier."""
     limits, requests = (resources.setdefault(kind, {}) for kind in ("limits", "requests"))
     if origin.gpus and not any(name.startswith("nvidia.com/") for name in (*limits, *requests)):
         limits["nvidia.com/gpu"] = str(origin.gpus)
@@ -77,7 +77,7 @@ class KubernetesProvider(Provider[Kubernetes]):
     async def _call(
         self, method: str, read: Callable[[bytes], Any] = json.loads, **arguments: Any
     ) -> Any:
-        """None for what is not there, unless that is the namespace of a creation."""
+        """Gives None for a 404, except when creating: there it means that the namespace is gone."""
 
         def call() -> Any:
             raw = {"_preload_content": False, "_request_timeout": CALL_SECONDS}
@@ -97,7 +97,7 @@ class KubernetesProvider(Provider[Kubernetes]):
 
     async def create(self, blueprint: Blueprint[Kubernetes]) -> None:
         pod = await self._call("create_namespaced_pod", body=pod_for(blueprint, self.site))
-        # After the pod, and owned by it, so that it never outlives it and need never be listed.
+        # The pod owns the secret, so Kubernetes deletes the two together.
         owner = {
             "apiVersion": "v1",
             "kind": "Pod",

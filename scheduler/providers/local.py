@@ -28,12 +28,12 @@ class LocalProvider(Provider[Local]):
         return self._directory / f"{name}.{kind}"
 
     def _scratch(self, name: str) -> Path:
-        """Known here, so that it goes even if its worker is killed."""
+        """The provider chooses this directory, so that it can remove a killed worker's."""
         return Path(tempfile.gettempdir(), f"fairq-{self.site.cluster_id}-{name}")
 
     async def create(self, blueprint: Blueprint[Local]) -> None:
         make_private(self._directory)
-        self._file(blueprint.name, "lock").touch()  # First, since the list goes by it.
+        self._file(blueprint.name, "lock").touch()  # First, since `list` reads the locks.
         (scratch := self._scratch(blueprint.name)).mkdir(mode=0o700)
         scratch.chmod(0o711)
         with self._file(blueprint.name, "log").open("wb") as output:

@@ -26,7 +26,7 @@ class ProviderError(Exception):
 
 @dataclass(frozen=True)
 class Site:
-    """The cluster that owns the instances, where its server is, and what that keeps private."""
+    """The cluster that owns the instances. `hidden` are the server's private paths."""
 
     cluster_id: str
     url: str
@@ -44,7 +44,7 @@ class Blueprint(Generic[S]):
     resources: dict[str, int] = field(default_factory=dict)
 
     def preamble(self) -> str:
-        """For a script that starts the worker. The server's own fairq will do, if it is there."""
+        """A start-up script's first lines. The server's own fairq comes last on its PATH."""
         own = shlex.quote(os.path.dirname(sys.executable))
         return f'export FAIRQ_TOKEN={shlex.quote(self.token)}\nPATH="$PATH":{own}'
 
@@ -101,7 +101,7 @@ def at_home(path: str) -> str:
 
 
 def plain_environment() -> dict[str, str]:
-    """The server's own has its database's password, and its storage's keys."""
+    """The variables for a worker. The server's others may hold passwords and keys."""
     return {
         n: v for n, v in os.environ.items() if n in _PASSED_ON or n.startswith(_PASSED_PREFIXES)
     }

@@ -19,7 +19,7 @@ _ENDED = {
 
 
 def _gres(settings: Slurm, gpus: int) -> str | None:
-    """The operator's, with our count for its kind of GPU."""
+    """The operator's --gres, with the instance's number of GPUs."""
     if not gpus or settings.given("-G", "--gpus", "--gpus-per-node", "--gpus-per-task"):
         return None
     items = [item for item in (settings.given("--gres") or "").split(",") if item]

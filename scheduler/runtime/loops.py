@@ -130,7 +130,7 @@ class SingleFlight(Generic[K, V]):
         self._running: dict[K, asyncio.Task[V]] = {}
 
     async def run(self, key: K, work: Callable[[], Coroutine[Any, Any, V]]) -> V:
-        """One who is cancelled leaves the work to go on for the rest."""
+        """Callers with one key share one run, which goes on if any of them is cancelled."""
         if key not in self._running:
             self._running[key] = asyncio.create_task(work())
             self._running[key].add_done_callback(lambda _: self._running.pop(key))

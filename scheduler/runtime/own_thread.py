@@ -1,4 +1,4 @@
-"""For calls that may wait for hours. They would starve a pool of threads, and hold up the exit."""
+"""A thread for each call that may wait for hours, which would starve a pool and delay the exit."""
 
 import threading
 from collections.abc import Callable

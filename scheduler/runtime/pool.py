@@ -59,7 +59,7 @@ class PoolView:
             self._idle.set()
 
     async def wait(self) -> None:
-        """For the calls that have been queued so far."""
+        """Wait for the calls that have been queued so far."""
         if self._outstanding:
             await self._idle.wait()
 

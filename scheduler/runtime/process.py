@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 import uvloop
 
 OPEN_FILES = 65_536
-# Given to a logger as `extra`.
+# The keys of a logger's `extra` that are shown.
 IDS = ("request", "batch", "instance", "user")
 
 

@@ -27,7 +27,7 @@ async def _pump(source: Socket, target: Socket) -> None:
 
 
 def connector_by(proxy: str | None) -> aiohttp.BaseConnector:
-    """It has no limit, since each session keeps a connection."""
+    """A connector with no limit on connections, since each session keeps one."""
     if proxy is None:
         return aiohttp.TCPConnector(limit=0)
     from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
-# A millisecond apart, while a child that has just started has not written its id yet.
+# How often to look, a millisecond apart, for the id of a child that has just started.
 MOST_POLLS = 2_000
 
 

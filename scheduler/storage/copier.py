@@ -1,20 +1,18 @@
 """The transfer engine behind `inputs`, `outputs` and `fairq cp`."""
 
-import asyncio
 import errno
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, starmap
 from typing import NamedTuple, TypeVar
 
 from ..model import cause_of
 from ..model.details import CopyError, CopyErrorCode, SourceReport
 from ..model.specs import Transfer
-from ..runtime.pool import BoundedPool, PoolView
 from ..text.places import is_spelled_as_directory
 from .local import LocalStore, copy_directory_attributes
 from .locating import locate
@@ -23,7 +21,7 @@ from .store import Kinds, Store, join
 T = TypeVar("T")
 
 COPIES_AT_ONCE = 8
-# Files that take less than this wait for nothing, and threads would only fight over the GIL.
+# Files that are copied this fast never wait for I/O, so more threads would only slow them.
 QUICK_SECONDS = 0.0005
 QUICK_FILES_PER_CALL = 256
 ERRORS_KEPT = 20
@@ -52,7 +50,7 @@ class _Route(NamedTuple):
 
 def copy(transfers: Sequence[Transfer], served: Mapping[str, Store]) -> list[SourceReport]:
     """Copy all that can be copied, and report on each source."""
-    return asyncio.run(_Copier(served).run(transfers))
+    return _Copier(served).run(transfers)
 
 
 def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
@@ -69,7 +67,7 @@ def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
 class _Copier:
     def __init__(self, served: Mapping[str, Store]) -> None:
         self._served = served
-        # The files that something goes to. Those of a directory count only with several sources.
+        # The targets so far. A directory's files are noted only if there are several sources.
         self._file_targets: set[tuple[Store, str]] = set()
         # Their modes and times are set last, since filling them would be refused or change those.
         self._new_directories: list[tuple[SourceReport, str, str]] = []
@@ -77,32 +75,24 @@ class _Copier:
         self._lock = threading.Lock()
         self._stopping = self._quick = False
 
-    async def run(self, transfers: Sequence[Transfer]) -> list[SourceReport]:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(COPIES_AT_ONCE + 1))
-        pool, reports = BoundedPool(COPIES_AT_ONCE, COPIES_AT_ONCE), []
-        self._several = sum(len(transfer.sources) for transfer in transfers) > 1
-        working = asyncio.create_task(pool.run())
-        try:
-            async with pool.view() as copies:
-                for transfer in transfers:
-                    for source in transfer.sources:
-                        reports.append(report := SourceReport(source))
-                        await self._feed(copies, self._plan(transfer, report))
-        finally:
-            self._stopping = True
-            working.cancel()
+    def run(self, transfers: Sequence[Transfer]) -> list[SourceReport]:
+        sources = [(each, SourceReport(source)) for each in transfers for source in each.sources]
+        self._several = len(sources) > 1
+        copies: set[Future[None]] = set()
+        with ThreadPoolExecutor(COPIES_AT_ONCE) as pool:
+            try:
+                for call in chain.from_iterable(starmap(self._plan, sources)):
+                    copies.add(pool.submit(call))
+                    copies = _wait_for(copies, 0 if self._quick else 2 * COPIES_AT_ONCE)
+                _wait_for(copies, 0)
+            finally:
+                self._stopping = True
         for report, path, to in reversed(self._new_directories):
             try:
                 copy_directory_attributes(path, to)
             except OSError as error:
                 self._note(report, to, error)
-        return reports
-
-    async def _feed(self, copies: PoolView, calls: Iterator[Callable[[], None]]) -> None:
-        while call := await asyncio.to_thread(next, calls, None):
-            await copies.call(partial(asyncio.to_thread, call))
-            if self._quick:
-                await copies.wait()
+        return [report for _, report in sources]
 
     def _plan(self, transfer: Transfer, report: SourceReport) -> Iterator[Callable[[], None]]:
         """The calls that copy one source. Directories are made on the way."""
@@ -213,6 +203,14 @@ class _Copier:
                 report.errors.append(CopyError(code, _as_text(path), _as_text(detail)))
 
 
+def _wait_for(copies: set[Future[None]], most_left: int) -> set[Future[None]]:
+    while len(copies) > most_left:
+        ended, copies = wait(copies, return_when=FIRST_COMPLETED)
+        for each in ended:
+            each.result()
+    return copies
+
+
 def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
@@ -228,7 +226,7 @@ def _unusable(name: str) -> _Refused:
 
 
 def _names(store: Store, path: str) -> tuple[set[str], set[str]]:
-    """Of the files, and of the directories."""
+    """The names of a directory's files, and those of its directories."""
     names: tuple[set[str], set[str]] = set(), set()
     for entry in store.entries(path):
         names[entry.is_directory].add(entry.name)

@@ -195,7 +195,7 @@ def _apply(file: int | str, attributes: Attributes) -> None:
             os.utime(file, ns=(time.time_ns(), attributes.modified))
         if attributes.mode is not None:
             os.chmod(file, attributes.mode)
-    except OSError as error:  # Another's file, or a file system without them, still has the data.
+    except OSError as error:  # The data is copied even where modes and times cannot be set.
         if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
             raise
 
@@ -235,7 +235,7 @@ def _files_beneath(path: str) -> Iterator[str]:
 
 
 def remove_partial_files(path: str) -> Iterator[None]:
-    """Those of any other process. It yields after each file that it has seen."""
+    """Remove other processes' unfinished files. It yields after each file that it has seen."""
     for file in _files_beneath(path):
         name = os.path.basename(file)
         if name.startswith(PARTIAL) and not name.startswith(_OUR_PARTIAL):

@@ -13,7 +13,7 @@ from .store import Attributes, Content, DirectoryEntry, KeptStore, Kinds, Seekab
 PART_BYTES = 8 * 2**20
 MOST_PARTS = 9_000
 FILES_PER_SLICE = 1_000
-# The stores' libraries share no base class for trouble on the way, only these words.
+# The stores' libraries have no common class for network errors, but name them with these words.
 _TRANSIENT = ("Connect", "Timeout", "Payload", "Disconnected")
 
 

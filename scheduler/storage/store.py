@@ -72,18 +72,18 @@ class Store(ABC):
 
     @abstractmethod
     def entries(self, path: str) -> Iterator[DirectoryEntry]:
-        """Of a directory."""
+        """What a directory holds."""
 
     @abstractmethod
     def read(self, path: str) -> AbstractContextManager[Content]: ...
 
     @abstractmethod
     def write(self, path: str, content: Content) -> int:
-        """In a directory that has been made. A new file is whole or not there. Gives the size."""
+        """Write into an existing directory, whole or not at all, and give the size."""
 
     @abstractmethod
     def make_directory(self, path: str) -> None:
-        """With its parents."""
+        """Make it, with its parents."""
 
     @abstractmethod
     def remove_some(self, path: str) -> bool:
@@ -99,7 +99,7 @@ class Store(ABC):
 
 
 class KeptStore(Store):
-    """One in which the server can keep things."""
+    """A store that can hold the server's files and logs."""
 
     @abstractmethod
     def open(self, path: str) -> "Seekable": ...
@@ -114,7 +114,7 @@ class KeptStore(Store):
 
     @abstractmethod
     def total_size(self, path: str) -> int:
-        """Of all the files beneath it, if it is there."""
+        """The bytes of all the files beneath it, or 0 if it is not there."""
 
     def numbered(self, path: str) -> list[int]:
         """The names in a directory that are numbers, if it is there."""

@@ -172,3 +172,9 @@ def test_queued_work_is_changed_and_its_use_shows_while_it_runs(shared):
     assert re.search(r"=1\+1 +1 of 2 .* 0.5 .*Mi +95.37Mi", cli("show", batch))
     assert f"{batch},2,'=1+1,,changer,Running" in cli("jobs", batch, "--usage", "--csv")
     user.call("POST", f"/batches/{batch}/cancel")
+
+
+def test_a_jobs_own_json_flag_is_not_taken_for_ours(shared):
+    refused = shared.cli("submit", "--pool", "nowhere", "--", "tool", "--json")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "there is no pool nowhere" in refused.stderr

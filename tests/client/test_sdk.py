@@ -77,3 +77,11 @@ def test_a_large_submission_is_all_or_nothing_and_can_be_repeated(shared, small_
     assert [batch.n_jobs for batch in client.batches(name="large")] == [20]
     with pytest.raises(fairq.Problem, match="already used"):
         client.submit(jobs * 2, name="large", idempotency_key="once")
+
+
+async def test_files_are_copied_under_a_running_loop(shared, tmp_path):
+    client = fairq.Client(shared.url, ADMIN_TOKEN)
+    (tmp_path / "sent").write_text("content")
+    client.upload(batch := client.submit([]), tmp_path / "sent", "file")
+    client.download(batch, "file", tmp_path / "back")
+    assert (tmp_path / "back").read_text() == "content"

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 from ...client.connection import Connection
 from ...client.login import current_login
 from ...model import FairqError
-from ..arguments import PoolName, Text, with_flags
-from ..output import AsJson, print_result, report
+from ..arguments import Commands, PoolName, Text
+from ..output import print_result, report
 from ..patience import connect
 from .up import Config
 
-commands = Typer(name="admin", help="Looking after the server.", no_args_is_help=True)
+commands = Commands("admin", "Looking after the server.")
 
 Dir = Annotated[Path | None, Option(envvar="FAIRQ_DIR", help="As for the server.")]
 Db = Annotated[Text, Option(envvar="FAIRQ_DB", help="As for the server.")]
@@ -24,28 +24,25 @@ Database = Annotated[str, Argument(help="An empty one, such as mysql://...", sho
 Backup = Annotated[Path, Argument(help="The backup's directory.", show_default=False)]
 
 
-@commands.command()
-def check(as_json: AsJson = False) -> None:
+@commands.add()
+def check() -> None:
     """Recount everything. Exits 0 only if all agrees."""
     answer = connect().get("/admin/check")
     lines = answer["problems"] or ["ok: every counter equals its recount"]
-    print_result(answer, as_json, "\n".join(lines))
+    print_result(answer, "\n".join(lines))
     raise Exit(0 if answer["ok"] else 1)
 
 
-@commands.command()
+@commands.add(has_json=False)
 def export_swf(pool: PoolName = None) -> None:
     """Print the jobs that have run in a pool, as a log for `fairq simulate`."""
     sys.stdout.buffer.writelines(connect().download("/admin/swf", pool=pool))
 
 
-def _site_flags(
-    dir: Dir = None, db: Db = None, config: Config = None, as_json: AsJson = False
-) -> None: ...
+def _site_flags(dir: Dir = None, db: Db = None, config: Config = None) -> None: ...
 
 
-@commands.command()
-@with_flags(_site_flags)
+@commands.add(_site_flags)
 def backup(to: Backup, storage: Storage = None, **flags: Any) -> None:
     """Copy the database and the storage into a new directory, while the server runs."""
     message = (
@@ -54,8 +51,7 @@ def backup(to: Backup, storage: Storage = None, **flags: Any) -> None:
     _run("backup", to, storage, flags, message)
 
 
-@commands.command()
-@with_flags(_site_flags)
+@commands.add(_site_flags)
 def restore(backup: Backup, storage: Storage = None, **flags: Any) -> None:
     """Put a backup into an empty database, and its files into the storage."""
     message = (
@@ -64,8 +60,7 @@ def restore(backup: Backup, storage: Storage = None, **flags: Any) -> None:
     _run("restore", backup, storage, flags, message)
 
 
-@commands.command()
-@with_flags(_site_flags)
+@commands.add(_site_flags)
 def copy_db(to: Database, **flags: Any) -> None:
     """Copy a stopped server's database, as from SQLite to MySQL."""
     _run("copy_db", to, None, flags, "copied {batches} batches; start the server with --db")
@@ -102,4 +97,4 @@ def _run(
     if action != "restore" and not (flags["dir"] or flags["db"]):
         _check_is_ours(site.db, *asyncio.run(backups.identify(site)))
     moved = asyncio.run(getattr(backups, action)(site, other))._asdict()
-    report(moved, flags["as_json"], message.format(batches=moved["rows"]["batches"], **moved))
+    report(moved, message.format(batches=moved["rows"]["batches"], **moved))

@@ -10,22 +10,21 @@ from ...model import FairqError
 from ...model.quantities import format_size
 from ...storage.local import leave_nothing_when_signalled
 from ...text.places import BATCH
-from ..arguments import Batch, Text
+from ..arguments import Batch, Commands, Text
 from ..copying import copy_files, describe_errors
-from ..output import AsJson, print_rows, say
+from ..output import print_rows, say
 from ..patience import connect
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
+@commands.add()
 def cp(
     places: Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)],
     batch: Annotated[int | None, Option(help="The batch that batch:PATH belongs to.")] = None,
     project: Annotated[Text, Option(help="Whose shared:PATH; your default project's.")] = None,
     exact: Annotated[bool, Option("--exact", "-T", help="The destination is the target.")] = False,
     into: Annotated[bool, Option("--into", help="It is a directory to copy into.")] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Copy files and directories between local paths, batch:PATH, shared:PATH and URLs such as s3://.
 
@@ -39,15 +38,14 @@ def cp(
     for line in describe_errors(reports):
         say(f"fairq: {line}")
     rows = [(r.source, r.files, format_size(r.bytes), r.n_errors) for r in reports]
-    print_rows({"sources": reports}, as_json, "SOURCE FILES SIZE ERRORS", rows)
+    print_rows({"sources": reports}, "SOURCE FILES SIZE ERRORS", rows)
     raise typer.Exit(1 if any(report.n_errors for report in reports) else 0)
 
 
-@commands.command()
+@commands.add()
 def files(
     batch: Batch,
     path: Annotated[str, Argument(help="A directory in its storage.", show_default=False)] = "",
-    as_json: AsJson = False,
 ) -> None:
     """List the files that the server keeps for a batch."""
     entries = list(batch_store(connect, batch).entries(path.removeprefix(BATCH)))
@@ -56,4 +54,4 @@ def files(
         (f"{e.name}/" if e.is_directory else e.name, e.size and format_size(e.size))
         for e in entries
     ]
-    print_rows({"files": found}, as_json, "NAME SIZE", rows)
+    print_rows({"files": found}, "NAME SIZE", rows)

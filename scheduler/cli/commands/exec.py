@@ -12,12 +12,12 @@ from ...client.connection import ENDED_STATES
 from ...model import FairqError, Problem
 from ...model.sessions import SessionSpec
 from ...text.commands import words_of
-from ..arguments import BatchOrJob, Texts
+from ..arguments import BatchOrJob, Commands, Texts
 from ..output import say
 from ..patience import connect
 from .logs import announce_wait, one_job
 
-commands = typer.Typer()
+commands = Commands()
 
 POLL_SECONDS = 2
 _A_SHELL = "command -v bash > /dev/null && exec bash; exec sh"
@@ -25,7 +25,7 @@ _A_SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 Node = Annotated[int, Option(min=0, help="Of a job that has several.")]
 
 
-@commands.command("exec")
+@commands.add(name="exec", has_json=False)
 def execute(
     target: BatchOrJob,
     command: Annotated[
@@ -54,7 +54,7 @@ def execute(
     raise typer.Exit(require_exit_code(asyncio.run(console.join(connect, job, wanted))))
 
 
-@commands.command()
+@commands.add(has_json=False)
 def forward(
     target: BatchOrJob,
     ports: Annotated[str, Argument(metavar="[LOCAL:]PORT", help="A LOCAL of 0 is any free one.")],

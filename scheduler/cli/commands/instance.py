@@ -3,26 +3,24 @@
 import sys
 from typing import Annotated
 
-from typer import Typer
-
 from ...client.connection import Json
 from ...model.quantities import format_size
-from ..arguments import PoolName
-from ..output import AsJson, print_json, print_rows
+from ..arguments import Commands, PoolName
+from ..output import print_json, print_rows, wants_json
 from ..patience import connect
 from ..settings import change, named, path_of
 
-commands = Typer(name="instance", help="The machines that run jobs.", no_args_is_help=True)
+commands = Commands("instance", "The machines that run jobs.")
 
 Instance = Annotated[str, named("instance")]
 
 
-@commands.command("list")
-def list_instances(pool: PoolName = None, as_json: AsJson = False) -> None:
+@commands.add(name="list")
+def list_instances(pool: PoolName = None) -> None:
     """List the instances, and the last ones that went."""
     answer = connect().get("/instances", pool=pool)
     rows = map(_row, answer["instances"])
-    print_rows(answer, as_json, "NAME POOL STATE CORES FREE MEMORY GPUS JOBS FAIRQ NOTE", rows)
+    print_rows(answer, "NAME POOL STATE CORES FREE MEMORY GPUS JOBS FAIRQ NOTE", rows)
 
 
 def _row(instance: Json) -> tuple[object, ...]:
@@ -37,29 +35,29 @@ def _row(instance: Json) -> tuple[object, ...]:
     )
 
 
-@commands.command()
-def drain(name: Instance, as_json: AsJson = False) -> None:
+@commands.add()
+def drain(name: Instance) -> None:
     """Give an instance no more jobs. One from a provider goes when it is empty."""
-    change("POST", path_of("instance", name, "drain"), f"draining {name}", as_json)
+    change("POST", path_of("instance", name, "drain"), f"draining {name}")
 
 
-@commands.command()
-def undrain(name: Instance, as_json: AsJson = False) -> None:
+@commands.add()
+def undrain(name: Instance) -> None:
     """Give an instance jobs again."""
-    change("POST", path_of("instance", name, "undrain"), f"undrained {name}", as_json)
+    change("POST", path_of("instance", name, "undrain"), f"undrained {name}")
 
 
-@commands.command()
-def delete(name: Instance, as_json: AsJson = False) -> None:
+@commands.add()
+def delete(name: Instance) -> None:
     """Stop an instance now. Its jobs are queued again, at no cost in attempts."""
-    change("DELETE", path_of("instance", name), f"deleted {name}", as_json)
+    change("DELETE", path_of("instance", name), f"deleted {name}")
 
 
-@commands.command()
-def logs(name: Instance, as_json: AsJson = False) -> None:
+@commands.add()
+def logs(name: Instance) -> None:
     """Print the end of what an instance's provider and worker have said."""
     output = b"".join(connect().download(path_of("instance", name, "log")))
-    if as_json:
+    if wants_json():
         print_json({"name": name, "log": output.decode(errors="replace")})
     else:
         sys.stdout.buffer.write(output)

@@ -4,17 +4,17 @@ import sys
 from operator import itemgetter
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from ...client.connection import Json
 from ...model import FairqError
 from .. import completion, descriptions
-from ..arguments import Limit, PoolName, ProjectName, Text, Texts, UserName, with_flags
+from ..arguments import Commands, Limit, PoolName, ProjectName, Text, Texts, UserName
 from ..descriptions import id_of, name_of, note_on
-from ..output import AsJson, print_json, print_table, say
+from ..output import print_json, print_table, say, wants_json
 from ..patience import connect
 
-commands = Typer()
+commands = Commands()
 
 
 def _filters(
@@ -26,12 +26,10 @@ def _filters(
     pool: PoolName = None,
     all_users: Annotated[bool, Option("--all-users", help="Everyone's that you may see.")] = False,
     unfinished: Annotated[bool, Option("--unfinished", help="Only what has not ended.")] = False,
-    as_json: AsJson = False,
 ) -> None: ...
 
 
-@commands.command("list")
-@with_flags(_filters)
+@commands.add(_filters, name="list")
 def list_batches(limit: Limit = 50, **flags: Any) -> None:
     """List your batches, newest first.
 
@@ -41,8 +39,7 @@ def list_batches(limit: Limit = 50, **flags: Any) -> None:
         descriptions.print_batches(batches)
 
 
-@commands.command()
-@with_flags(_filters)
+@commands.add(_filters)
 def jobs(
     batch: Annotated[int | None, Argument(autocompletion=completion.batches)] = None,
     group: Annotated[Text, Option(help="In this group, or beneath it.")] = None,
@@ -60,7 +57,7 @@ def jobs(
     """
     flags |= {"batch": batch, "group": group, "exit_code": exit_code, "usage": usage or None}
     if as_csv:
-        if flags.pop("as_json"):
+        if wants_json():
             raise FairqError("give --csv or --json, not both")
         descriptions.print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
         return
@@ -76,12 +73,12 @@ def jobs(
         print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
 
 
-def _listed(what: str, limit: int, as_json: bool, **filters: object) -> list[Json]:
-    """Returns the items for a table. With `as_json` it prints them itself, and returns none."""
+def _listed(what: str, limit: int, **filters: object) -> list[Json]:
+    """Returns the items for a table. With --json it prints them itself, and returns none."""
     items = list(connect().pages(f"/{what}", limit + 1, **filters))
     if len(items) > limit:
         say(f"showing the first {limit} {what}; --limit shows more")
-    if as_json:
+    if wants_json():
         print_json({what: items[:limit]})
         return []
     if not items:

@@ -4,27 +4,26 @@ import os
 import time
 from typing import Annotated
 
-from typer import Argument, Option, Typer, prompt
+from typer import Argument, Option, prompt
 
 from ...client.connection import Json
 from ...client.login import Login, check_token, check_url, save_login
 from ...model import FairqError, Problem
 from ...model.tokens import digest_of, new_token, token_id
-from ..arguments import Text
-from ..output import AsJson, local_time, report, say
+from ..arguments import Commands, Text
+from ..output import local_time, report, say
 from ..patience import connect
 
-commands = Typer()
+commands = Commands()
 
 SIGN_ON_SECONDS = 600
 
 
-@commands.command()
+@commands.add()
 def login(
     url: Annotated[str, Argument(help="Such as http://head:7420.", show_default=False)],
     token: Annotated[Text, Option(envvar="FAIRQ_TOKEN", help="Else it is asked for.")] = None,
     sso: Annotated[bool, Option("--sso", help="Sign on in a browser, on any machine.")] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Save a server and a token for the other commands."""
     if token is None and not sso:
@@ -33,7 +32,7 @@ def login(
     user = _sign_on(saved) if sso else connect(saved).get("/me")
     save_login(saved)
     until = f", until {local_time(user['expires_at'])}" if user["expires_at"] else ""
-    report(user, as_json, f"logged in to {saved.url} as {user['name']}{until}")
+    report(user, f"logged in to {saved.url} as {user['name']}{until}")
     if sso and os.environ.get("FAIRQ_TOKEN"):
         say("FAIRQ_TOKEN is set, and is used instead: unset it")
 

@@ -7,27 +7,26 @@ from queue import Queue
 from threading import Thread
 from typing import Annotated, BinaryIO
 
-from typer import Option, Typer
+from typer import Option
 
 from ...client.connection import Connection, Json
 from ...model import FairqError
-from ..arguments import BatchOrJob, Target
-from ..output import AsJson, print_json, say
+from ..arguments import BatchOrJob, Commands, Target
+from ..output import print_json, say, wants_json
 from ..patience import connect
 
-commands = Typer()
+commands = Commands()
 
 LONGEST_LINE = 2**16
 
 
-@commands.command()
+@commands.add()
 def logs(
     target: BatchOrJob,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
     tail: Annotated[int | None, Option(min=0, help="Only the last lines.")] = None,
     attempt: Annotated[int | None, Option(min=1, help="An earlier attempt's.")] = None,
     node: Annotated[int | None, Option(min=0, help="Only this one's, with no prefix.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Print what a job wrote. A batch of one job needs no job id.
 
@@ -35,7 +34,7 @@ def logs(
     """
     batch_id, job_id = parsed = one_job(server := connect(), target)
     assert job_id is not None
-    is_live = follow and not (attempt or as_json)
+    is_live = follow and not (attempt or wants_json())
     job = announce_wait(server, parsed) if is_live else server.get(parsed.path)
 
     def read(each: int) -> Iterable[bytes]:
@@ -46,7 +45,7 @@ def logs(
         return connect().log(batch_id, job_id, **query)
 
     blocks = merged(job["spec"].get("nodes", 1) if node is None else 1, read, interleave=follow)
-    if as_json:
+    if wants_json():
         text = b"".join(blocks).decode(errors="replace")
         print_json({"batch_id": batch_id, "job_id": job_id, "log": text})
     else:

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ...model import FairqError
 from .. import arguments
-from ..arguments import PoolName, Text, Texts, given, with_flags
-from ..output import AsJson, local_time, print_rows, say
+from ..arguments import PoolName, Text, Texts, given
+from ..output import local_time, print_rows, say
 from ..patience import connect
 from ..settings import Clear, Projects, Users, change, named, new_group, path_of, put
 from .token import add_tokens
@@ -39,8 +39,7 @@ def _settings(
 ) -> None: ...
 
 
-@commands.command("set")
-@with_flags(_settings)
+@commands.add(_settings, name="set")
 def set_pool(
     name: Pool,
     rate: Annotated[
@@ -53,13 +52,12 @@ def set_pool(
     user: Users = None,
     project: Projects = None,
     clear: Clear = None,
-    as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Create a pool, or change one."""
     rates = {k: _cost(v) for k, v in arguments.parse_pairs("--rate", rate).items()}
     flags["resources"] = arguments.parse_counts("--resource", resource)
-    put("pool", name, clear, as_json, rates=rates, users=user, projects=project, **flags)
+    put("pool", name, clear, rates=rates, users=user, projects=project, **flags)
 
 
 def _cost(text: str) -> float:
@@ -68,13 +66,12 @@ def _cost(text: str) -> float:
     return float(text)
 
 
-@commands.command()
+@commands.add()
 def apply(
     name: Annotated[Text, Argument(help="If the file has no `name`.")] = None,
     file: Annotated[Path | None, Option("--file", "-f", help="Settings, in YAML or JSON.")] = None,
     workers: Annotated[int | None, Option(min=0, help="Keep exactly this many instances.")] = None,
     mode: Annotated[Text, Option(help="rolling, or blue-green.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Create, resize or change a pool while it runs. What the file leaves out stays."""
     from ...text.batch_file import read_settings  # Importing YAML would slow every other command.
@@ -86,24 +83,24 @@ def apply(
     if file is None:
         connect().get(path_of("pool", name))  # A slip of the finger should make no new pool.
     patch |= given(min_instances=workers, max_instances=workers, rollout=mode)
-    pool = change("PUT", path_of("pool", name), f"applied pool {name}", as_json, patch)
+    pool = change("PUT", path_of("pool", name), f"applied pool {name}", patch)
     if workers and pool["provider"]["kind"] == "static":
         say("it has no provider, so no instance is created: start its workers by hand")
 
 
-@commands.command("drain")
-def drain_pool(name: Pool, as_json: AsJson = False) -> None:
+@commands.add(name="drain")
+def drain_pool(name: Pool) -> None:
     """Start no more jobs in a pool. Its provider's instances go as they empty."""
-    change("POST", path_of("pool", name, "drain"), f"draining {name}", as_json)
+    change("POST", path_of("pool", name, "drain"), f"draining {name}")
 
 
-@commands.command("undrain")
-def undrain_pool(name: Pool, as_json: AsJson = False) -> None:
+@commands.add(name="undrain")
+def undrain_pool(name: Pool) -> None:
     """Start jobs in a pool again."""
-    change("POST", path_of("pool", name, "undrain"), f"undrained {name}", as_json)
+    change("POST", path_of("pool", name, "undrain"), f"undrained {name}")
 
 
-@commands.command()
+@commands.add()
 def maintenance(
     name: Pool,
     start: Annotated[
@@ -112,7 +109,6 @@ def maintenance(
     until: Annotated[Text, Option(metavar="TIME", help="+4h counts from --from.")] = None,
     reason: Annotated[Text, Option(help="Shown to those whose jobs wait.")] = None,
     cancel: Annotated[bool, Option("--cancel", help="Call off all its windows.")] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Announce a time at which a pool is to be empty. Without flags, list them.
 
@@ -124,21 +120,21 @@ def maintenance(
         times = [begins.isoformat(), arguments.parse_time("--until", until, begins).isoformat()]
         window = {"from": times[0], "until": times[1], "reason": reason}
         told = "pool {} has maintenance from {} until {}".format(name, *map(local_time, times))
-        change("POST", path, told, as_json, window)
+        change("POST", path, told, window)
         say("until it is over, a job starts only if it has a timeout that ends before it")
     elif any(flag is not None for flag in (start, until, reason)):
         raise FairqError("give both --from and --until, or --cancel alone")
     elif cancel:
-        change("DELETE", path, f"pool {name} has no maintenance ahead", as_json)
+        change("DELETE", path, f"pool {name} has no maintenance ahead")
     else:
         planned, now = connect().get(path_of("pool", name))["maintenance"], datetime.now(UTC)
         windows = [w for w in planned if datetime.fromisoformat(w["until"]) > now]
         rows = [(local_time(w["from"]), local_time(w["until"]), w["reason"]) for w in windows]
-        print_rows({"maintenance": windows}, as_json, "FROM UNTIL REASON", rows)
+        print_rows({"maintenance": windows}, "FROM UNTIL REASON", rows)
 
 
-@commands.command("gpus")
-def list_gpus(pool: PoolName = None, as_json: AsJson = False) -> None:
+@commands.add(name="gpus")
+def list_gpus(pool: PoolName = None) -> None:
     """List the kinds of GPU, with how many there are and how many are free."""
     kinds: dict[tuple[str, str], dict[str, Any]] = {}
     for i in connect().get("/instances", pool=pool)["instances"]:
@@ -149,4 +145,4 @@ def list_gpus(pool: PoolName = None, as_json: AsJson = False) -> None:
             if i["connected"] and i["state"] == "Active":
                 row["free"] += i["free_gpus"]
     rows = [kinds[key] for key in sorted(kinds)]
-    print_rows({"gpus": rows}, as_json, "POOL KIND TOTAL FREE", ([*row.values()] for row in rows))
+    print_rows({"gpus": rows}, "POOL KIND TOTAL FREE", ([*row.values()] for row in rows))

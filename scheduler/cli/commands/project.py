@@ -6,8 +6,8 @@ from typer import Option
 
 from ...client.connection import Json
 from .. import completion
-from ..arguments import Text, Texts, with_flags
-from ..output import AsJson, say
+from ..arguments import Text, Texts
+from ..output import say
 from ..settings import Clear, named, new_group, put, share_flags
 
 
@@ -26,8 +26,7 @@ commands = new_group("project", "Teams that share as one.", _COLUMNS, _shown)
 Project = Annotated[str, named("project")]
 
 
-@commands.command("set")
-@with_flags(share_flags)
+@commands.add(share_flags, name="set")
 def set_project(
     name: Project,
     parent: Annotated[
@@ -40,11 +39,10 @@ def set_project(
     budget_period: Annotated[Text, Option(help="all, for all time; or month.")] = None,
     on_budget: Annotated[Text, Option(help="cancel its batches, or hold their jobs.")] = None,
     clear: Clear = None,
-    as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Create a project, or change one."""
     flags |= {"members": member, "add_members": add_member, "remove_members": remove_member}
     flags |= {"budget": budget, "budget_period": budget_period, "on_budget": on_budget}
-    if gone := put("project", name, clear, as_json, parent=parent, **flags).get("removed_members"):
+    if gone := put("project", name, clear, parent=parent, **flags).get("removed_members"):
         say(f"no longer in {name}: {', '.join(gone)}")

@@ -5,17 +5,17 @@ from typing import Annotated
 
 import msgspec
 import typer
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from ...client.connection import Json
 from ...model import FairqError
 from .. import completion
-from ..arguments import Limit, PoolName, Text, Texts, UserName, given
-from ..output import AsJson, local_time, print_json, print_rows, report, say
+from ..arguments import Commands, Limit, PoolName, Text, Texts, UserName, given
+from ..output import local_time, print_json, print_rows, report, say, wants_json
 from ..patience import connect
 from ..settings import path_of
 
-commands = Typer(name="request", help="Who changed what, and how it went.", no_args_is_help=True)
+commands = Commands("request", "Who changed what, and how it went.")
 
 RequestId = Annotated[
     str, Argument(help="Any unique prefix.", autocompletion=completion.requests, show_default=False)
@@ -25,7 +25,7 @@ ForBatch = Annotated[
 ]
 
 
-@commands.command("list")
+@commands.add(name="list")
 def list_requests(
     status: Annotated[Texts, Option(help="Such as Pending; may repeat.")] = None,
     name: Annotated[Texts, Option(help="Such as set_freeze; may repeat.")] = None,
@@ -35,7 +35,6 @@ def list_requests(
     pool: PoolName = None,
     finished_before: Annotated[Text, Option(help="Such as 2027-01-31T00:00:00Z.")] = None,
     limit: Limit = 50,
-    as_json: AsJson = False,
 ) -> None:
     """List your requests, or for an admin everyone's, newest first."""
     filters = given(name=name, exclude=exclude, user=user, batch=batch, pool=pool)
@@ -43,7 +42,7 @@ def list_requests(
     found = list(connect().pages("/requests", limit, **filters))
     about = itemgetter("name", "user", "batch_id", "status")
     rows = [(r["id"][:12], *about(r), local_time(r["created_at"]), _message(r)) for r in found]
-    print_rows({"requests": found}, as_json, "REQUEST NAME USER BATCH STATUS MADE MESSAGE", rows)
+    print_rows({"requests": found}, "REQUEST NAME USER BATCH STATUS MADE MESSAGE", rows)
 
 
 def _message(request: Json) -> str:
@@ -51,18 +50,18 @@ def _message(request: Json) -> str:
     return f"{request['message']} ({summary})" if summary else str(request["message"])
 
 
-@commands.command()
-def show(request: RequestId, as_json: AsJson = False) -> None:
+@commands.add()
+def show(request: RequestId) -> None:
     """Show a request, with what was asked and what was answered."""
     found = connect().get(path_of("request", request))
     shown = {
         k: msgspec.json.encode(v).decode() if isinstance(v, dict) else v for k, v in found.items()
     }
-    print_rows(found, as_json, "", [(k, v) for k, v in shown.items() if v is not None])
+    print_rows(found, "", [(k, v) for k, v in shown.items() if v is not None])
 
 
-@commands.command()
-def wait(request: RequestId, as_json: AsJson = False) -> None:
+@commands.add()
+def wait(request: RequestId) -> None:
     """Follow a request's progress until it has ended. Exits 0 only for success."""
     server = connect()
     while (found := server.get(path_of("request", request)))["status"] in ("Pending", "Running"):
@@ -70,21 +69,20 @@ def wait(request: RequestId, as_json: AsJson = False) -> None:
         server.get(path_of("request", request), wait=50)
     for line in server.download(path_of("request", request), follow=True):
         say((found := msgspec.json.decode(line))["message"])
-    if as_json:
+    if wants_json():
         print_json(found)
     elif found["batch_id"]:
         print(found["batch_id"])
     raise typer.Exit(0 if found["status"] == "Success" else 1)
 
 
-@commands.command("cancel")
+@commands.add(name="cancel")
 def cancel_requests(
     request: Annotated[Text, Argument(autocompletion=completion.requests)] = None,
     mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
     user: UserName = None,
     batch: ForBatch = None,
     pool: PoolName = None,
-    as_json: AsJson = False,
 ) -> None:
     """Cancel a request that is still Pending, or all for a user, batch or pool."""
     filters = given(user=user, batch=batch, pool=pool)
@@ -92,4 +90,4 @@ def cancel_requests(
         raise FairqError("give a request, or else --all, --user, --batch or --pool")
     path = path_of("request", request, "cancel") if request else "/requests/cancel"
     answer = connect().change("POST", path, **filters)
-    report(answer, as_json, f"cancelled {request or len(answer['requests'])}")
+    report(answer, f"cancelled {request or len(answer['requests'])}")

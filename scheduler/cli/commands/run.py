@@ -13,14 +13,14 @@ from ...client.connection import Connection, Json
 from ...client.login import current_login
 from ...model import Problem
 from ...model.sessions import SessionSpec
-from ..arguments import Target, given, with_flags
-from ..output import print_json, say
+from ..arguments import Commands, Target, given
+from ..output import print_json, say, wants_json
 from ..patience import PatientConnection, connect
 from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy, interleaved, merged
 
-commands = typer.Typer()
+commands = Commands()
 
 _ENDING = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF ABRT PWR IO STKFLT"
 
@@ -75,12 +75,8 @@ class _Server(PatientConnection):
         super().on_absence(seconds, patience, cause)
 
 
-@commands.command(context_settings=COMMAND_LAST)
-@with_flags(job_flags)
+@commands.add(job_flags, context_settings=COMMAND_LAST)
 def run(
-    as_json: Annotated[
-        bool, Option("--json", help="Print the job; the log goes to stderr.")
-    ] = False,
     pty: Annotated[bool, Option("--pty", help="Give it a terminal, as for a shell.")] = False,
     stdin: Annotated[bool, Option("--stdin", help="Give it this standard input.")] = False,
     **flags: Any,
@@ -88,6 +84,8 @@ def run(
     """Run one command, show its log, and exit with its code. Ending this cancels it.
 
     For example: fairq run --memory 4Gi -- python3 train.py
+
+    With --json it prints the job, and the log goes to standard error.
     """
     reads = given(stdin="terminal" if pty else "pipe" if stdin else None)
     wanted = with_command(job_from(flags))
@@ -95,23 +93,23 @@ def run(
     batch = {"jobs": [wanted | reads]} | batch_fields(flags)
     server = _Server(signals := SignalTrap())
     try:
-        job = _run(server, signals, batch, flags, as_json)
+        job = _run(server, signals, batch, flags)
     except FatalSignal as ending:
         raise typer.Exit(128 + ending.number) from None
-    if as_json:
+    if wants_json():
         print_json(job)
     if job["error"]:
         say(f"job {job['batch_id']}.1 ended as {job['state']}: {job['error']}")
     raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
 
 
-def _run(server: Connection, signals: SignalTrap, batch: Json, flags: Json, as_json: bool) -> Json:
+def _run(server: Connection, signals: SignalTrap, batch: Json, flags: Json) -> Json:
     batch_id = None
     try:
         batch_id = send(server, batch, flags, while_sending=signals.held)["id"]
         signals.raise_held()
         spec = announce_wait(server, Target(batch_id, 1))["spec"]
-        _show(server, batch_id, spec, sys.stderr.buffer if as_json else sys.stdout.buffer)
+        _show(server, batch_id, spec, sys.stderr.buffer if wants_json() else sys.stdout.buffer)
     except BaseException as ending:
         if batch_id:
             _cancel(server, batch_id)

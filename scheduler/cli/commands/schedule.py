@@ -9,19 +9,18 @@ from typer import Option
 from ...client.connection import Connection, Json
 from ...client.surroundings import Surroundings
 from ...model import FairqError
-from ..arguments import Text, UserName, given, with_flags
-from ..output import AsJson, local_time, print_json, print_rows, report
+from ..arguments import Commands, Text, UserName, given
+from ..output import local_time, print_json, print_rows, report
 from ..patience import connect
 from ..settings import Name, path_of
 from ..slurm_scripts import script_batch
 from ..submitting import batch_fields, job_flags, job_from, with_command
 from .submit import add_fields, from_file
 
-commands = typer.Typer(name="schedule", help="Batches at set times.", no_args_is_help=True)
+commands = Commands("schedule", "Batches at set times.")
 
 
-@commands.command("set")
-@with_flags(job_flags)
+@commands.add(job_flags, name="set")
 def set_schedule(
     schedule: Annotated[str, typer.Argument(metavar="NAME", show_default=False)],
     cron: Annotated[Text, Option(help="Such as '0 2 * * *', or @daily.")] = None,
@@ -35,7 +34,6 @@ def set_schedule(
     ] = None,
     paused: Annotated[bool | None, Option("--pause/--resume", help="Whether it fires.")] = None,
     user: UserName = None,
-    as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Create a schedule, or change one. What is left out stays, but a batch is replaced whole.
@@ -49,7 +47,7 @@ def set_schedule(
     body |= given(batch=_batch(server, file, flags))
     answer = server.change("PUT", path_of("schedule", schedule), body, user=user)
     when = f"(in {answer['zone']}) fires next at {local_time(answer['next_firing'])}, your time"
-    report(answer, as_json, f"schedule {schedule} {'is paused' if answer['paused'] else when}")
+    report(answer, f"schedule {schedule} {'is paused' if answer['paused'] else when}")
 
 
 def _batch(server: Connection, file: Path | None, flags: Json) -> Json | None:
@@ -67,11 +65,10 @@ def _batch(server: Connection, file: Path | None, flags: Json) -> Json | None:
     return batch | {"jobs": Surroundings(server, flags["export"]).for_later(batch["jobs"])}
 
 
-@commands.command("list")
+@commands.add(name="list")
 def list_schedules(
     user: UserName = None,
     all_users: Annotated[bool, Option("--all-users", help="For admins.")] = False,
-    as_json: AsJson = False,
 ) -> None:
     """List your schedules, with when each fires next and how it last went."""
     answer = connect().get("/schedules", user=user, all_users=all_users or None)
@@ -82,17 +79,17 @@ def list_schedules(
         )
         for s in answer["schedules"]
     )
-    print_rows(answer, as_json, "NAME USER CRON ZONE NEXT LAST BATCH OUTCOME", rows)
+    print_rows(answer, "NAME USER CRON ZONE NEXT LAST BATCH OUTCOME", rows)
 
 
-@commands.command()
-def show(name: Name, user: UserName = None, as_json: AsJson = False) -> None:
+@commands.add()
+def show(name: Name, user: UserName = None) -> None:
     """Print a schedule with its batch, as JSON."""
     print_json(connect().get(path_of("schedule", name), user=user))
 
 
-@commands.command()
-def delete(name: Name, user: UserName = None, as_json: AsJson = False) -> None:
+@commands.add()
+def delete(name: Name, user: UserName = None) -> None:
     """Delete a schedule. The batches that it has submitted stay."""
     answer = connect().change("DELETE", path_of("schedule", name), user=user)
-    report(answer, as_json, f"deleted schedule {name}")
+    report(answer, f"deleted schedule {name}")

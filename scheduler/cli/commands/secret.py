@@ -9,14 +9,13 @@ import typer
 from ...client.own_process import is_text
 from ...model import FairqError
 from ...text.reading import read_text
-from ..output import AsJson
 from ..settings import Name, new_group, put
 
 commands = new_group("secret", "Your values that jobs get as variables.", "name changed_at")
 
 
-@commands.command("set")
-def set_secret(name: Name, as_json: AsJson = False) -> None:
+@commands.add(name="set")
+def set_secret(name: Name) -> None:
     """Store a secret. It is asked for, or read from standard input less one final newline."""
     if sys.stdin.isatty():
         value = typer.prompt("Value", hide_input=True, err=True)
@@ -24,4 +23,4 @@ def set_secret(name: Name, as_json: AsJson = False) -> None:
         value = re.sub(r"\r?\n\Z", "", read_text(Path("-")))
     if "\0" in value or not is_text(value):  # Checked here, as the usual error quotes the value.
         raise FairqError("a secret must be UTF-8 text, with no NUL")
-    put("secret", name, None, as_json, value=value)
+    put("secret", name, None, value=value)

@@ -6,26 +6,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from ...client.connection import Connection, Json
-from ..arguments import PoolName, ProjectName, Text, Texts, UserName, given
+from ..arguments import Commands, PoolName, ProjectName, Text, Texts, UserName, given
 from ..descriptions import print_batches
-from ..output import AsJson, plain, print_json, print_table
+from ..output import plain, print_json, print_table, wants_json
 from ..patience import connect
 
-commands = typer.Typer()
+commands = Commands()
 
 BATCHES_ON_TOP = 15
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
-@commands.command()
-def shares(pool: PoolName = None, as_json: AsJson = False) -> None:
+@commands.add()
+def shares(pool: PoolName = None) -> None:
     """Show the cores that users and projects hold, ask for, deserve, and have recently held."""
     answer = connect().get("/shares", pool=pool)
-    if as_json:
+    if wants_json():
         print_json(answer)
     else:
         _print_shares(answer)
@@ -61,19 +60,18 @@ def _tree(users: list[Json], projects: list[Json]) -> Iterator[list[object]]:
     return rows("default", "")
 
 
-@commands.command()
+@commands.add()
 def top(
     pool: PoolName = None,
     interval: Annotated[float, Option(min=0.1, max=3600, help="Seconds between updates.")] = 2,
-    as_json: AsJson = False,
 ) -> None:
     """Watch a pool's shares and running batches, until Ctrl-C. Into a pipe, it prints once."""
-    server, live = connect(), sys.stdout.isatty() and not as_json
+    server, live = connect(), sys.stdout.isatty() and not wants_json()
     while True:
         now = _snapshot(server, pool or "default")
         if live:
             print(CLEAR_SCREEN, end="")
-        if as_json:
+        if wants_json():
             print_json(now)
         else:
             _print_top(now)
@@ -99,7 +97,7 @@ def _print_top(now: Json) -> None:
     print_batches(now["batches"])
 
 
-@commands.command()
+@commands.add()
 def usage(
     user: UserName = None,
     project: ProjectName = None,
@@ -111,7 +109,6 @@ def usage(
         bool, Option("--roll-up", help="Count in each project those that are in it.")
     ] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Show core-, memory- and GPU-hours and their cost, by day, user and project.
 
@@ -122,7 +119,7 @@ def usage(
     filters |= given(roll_up=roll_up or None)
     if as_csv:
         sys.stdout.buffer.writelines(server.download("/usage", format="csv", **filters))
-    elif as_json:
+    elif wants_json():
         print_json(server.get("/usage", **filters))
     else:
         names = by or ["day", "user", "project"]

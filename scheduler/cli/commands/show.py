@@ -4,30 +4,28 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-import typer
-
 from ...client.connection import Json
 from ...model.quantities import format_size
 from ...model.states import STATE_NAMES, WAITING
 from .. import descriptions
-from ..arguments import BatchOrJob, Target
+from ..arguments import BatchOrJob, Commands, Target
 from ..descriptions import counts_text, id_of, note_on, progress_of, waiting_text
-from ..output import AsJson, local_time, plain, print_json, print_table
+from ..output import local_time, plain, print_json, print_table, wants_json
 from ..patience import connect
 
-commands = typer.Typer()
+commands = Commands()
 
 # For a larger batch, `fairq jobs --usage` gives the summary.
 JOBS_SUMMED = 50_000
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
-@commands.command()
-def show(target: BatchOrJob, as_json: AsJson = False) -> None:
+@commands.add()
+def show(target: BatchOrJob) -> None:
     """Show a batch, or a job with its attempts."""
     parsed = Target.parse(target)
     found = connect().get(parsed.path)
-    if as_json:
+    if wants_json():
         print_json(found)
         return
     fields = _batch_fields(found) if parsed.job is None else _job_fields(found)
@@ -191,8 +189,8 @@ def _job_fields(job: Json) -> Json:
     }
 
 
-@commands.command()
-def why(target: BatchOrJob, as_json: AsJson = False) -> None:
+@commands.add()
+def why(target: BatchOrJob) -> None:
     """Say why a job waits, or the first waiting job of a batch, and when it may start."""
     server, parsed = connect(), Target.parse(target)
     if parsed.job is not None:
@@ -204,7 +202,7 @@ def why(target: BatchOrJob, as_json: AsJson = False) -> None:
         job = next((job for page in pages for job in page), {})
         job = job and server.get(Target(parsed.batch, job["job_id"]).path)
     times = _estimates(job)
-    if as_json:
+    if wants_json():
         names = ("batch_id", "job_id", "state", "waiting", "estimated_start", "estimated_end")
         print_json({name: job.get(name) for name in names})
         return

@@ -13,10 +13,10 @@ from typer import Argument, Option
 from ...model import FairqError
 from ...model.decoding import parse_field
 from ...model.settings import PoolSettings, UserSettings, merge
-from ..arguments import Text, Texts, given, parse_pairs
-from ..output import AsJson, print_rows
+from ..arguments import Commands, Text, Texts, given, parse_pairs
+from ..output import print_rows
 
-commands = typer.Typer()
+commands = Commands()
 
 _FIGURES = (
     ("mean wait", "mean_wait_s", 60, " min"),
@@ -33,7 +33,7 @@ class Policy(StrEnum):
     fifo = "fifo"
 
 
-@commands.command()
+@commands.add()
 def simulate(
     trace: Annotated[Path, Argument(help="In Standard Workload Format, plain or .gz.")],
     policy: Annotated[
@@ -48,7 +48,6 @@ def simulate(
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the waits by user into this SVG.")] = None,
     against: Annotated[Policy | None, Option(help="Compare with this policy.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Replay a cluster's log on the scheduler's own code, in virtual time.
 
@@ -89,7 +88,7 @@ def simulate(
     summary = replay.summarise(log, waits[policy]) | replay.errors_of(log, waits[policy], estimates)
     other = replay.summarise(log, waits[against]) if against else {}
     answer = {"policy": policy, **summary, **({"against": other} if against else {})}
-    print_rows(answer, as_json, "", [("policy", policy), *_rows(summary, against, other)])
+    print_rows(answer, "", [("policy", policy), *_rows(summary, against, other)])
 
 
 def _rows(

@@ -17,13 +17,13 @@ from ...model import FairqError
 from ...runtime.directories import config_directory
 from ...runtime.files import write_secret
 from ...runtime.shims import MARK, is_shim, real_program
-from ..arguments import ProjectName
-from ..output import AsJson, print_result, say
+from ..arguments import Commands, ProjectName
+from ..output import print_result, say
 from ..patience import default_project
 
-commands = typer.Typer()
-slurm = typer.Typer(help="Slurm's commands, for scripts and tools.", no_args_is_help=True)
-commands.add_typer(slurm, name="slurm")
+commands = Commands()
+slurm = Commands("slurm", "Slurm's commands, for scripts and tools.")
+commands.add_typer(slurm)
 COMMANDS = (
     *("sbatch", "srun", "salloc", "squeue", "sacct"),
     *("scancel", "sinfo", "scontrol", "sacctmgr", "sshare"),
@@ -32,7 +32,7 @@ COMMANDS = (
 LONGEST_LINE = 127
 
 
-@slurm.command()
+@slurm.add(has_json=False)
 def install(directory: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]) -> None:
     """Write sbatch, srun, squeue and their kin into a directory.
 
@@ -68,8 +68,8 @@ def write_commands(directory: Path) -> None:
         draft.replace(directory / name)
 
 
-@commands.command()
-def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
+@commands.add()
+def hail_env(project: ProjectName = None) -> None:
     """Print the variables that point Hail's client at this server, as you.
 
     For example: eval "$(fairq hail-env)"
@@ -94,4 +94,4 @@ def hail_env(project: ProjectName = None, as_json: AsJson = False) -> None:
         "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
     }
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-    print_result(variables, as_json, f"{exports}unset HAIL_IDENTITY_PROVIDER_JSON")
+    print_result(variables, f"{exports}unset HAIL_IDENTITY_PROVIDER_JSON")

@@ -11,21 +11,20 @@ from typer import Option
 from ...client.connection import Json
 from ...client.surroundings import Surroundings
 from ...model import FairqError
-from ..arguments import Async, Text, Texts, given, number, parse_pairs, parse_time, with_flags
+from ..arguments import Async, Commands, Text, Texts, given, number, parse_pairs, parse_time
 from ..descriptions import say_left_out
 from ..dry_run import show_dry_run
-from ..output import AsJson, print_json, say
+from ..output import print_json, say, wants_json
 from ..patience import connect
 from ..slurm_scripts import script_batch
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, pair, send, with_command
 from .update import say_if_retried
 from .wait import say_if_stuck, wait_for
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command(context_settings=COMMAND_LAST)
-@with_flags(job_flags)
+@commands.add(job_flags, context_settings=COMMAND_LAST)
 def submit(
     file: Annotated[
         Path | None, Option("--file", "-f", help="A batch in YAML or JSON; - reads stdin.")
@@ -55,7 +54,6 @@ def submit(
     ] = None,
     max_running: Annotated[int | None, Option(help="At most this many of them at once.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit 0 only for success.")] = False,
-    as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Submit a command or a batch file, and print the batch's id.
@@ -92,21 +90,21 @@ def submit(
         if not script:  # A script for Slurm has its directory and variables already.
             surroundings = Surroundings(server, flags["export"], own_files)
             batch["jobs"] = list(surroundings.add_to(batch["jobs"]))
-        show_dry_run(server, batch, to, as_json)
+        show_dry_run(server, batch, to)
         return
     if script:
         submitted = server.change("POST", "/batches", batch, wait=not no_wait)
     else:
         submitted = send(server, batch, flags, to, not no_wait, own_files)
-    if not as_json:
+    if not wants_json():
         print(submitted["id"], flush=True)
     if resumed and not no_wait:
         say_left_out(submitted, resumed)
     if wait:
-        raise typer.Exit(0 if wait_for(server, submitted["id"], as_json) else 1)
+        raise typer.Exit(0 if wait_for(server, submitted["id"]) else 1)
     if not no_wait:
         submitted["waiting"] = say_if_stuck(server, submitted["id"])
-    if as_json:
+    if wants_json():
         print_json(submitted)
 
 

@@ -2,76 +2,75 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
-from ..arguments import Text, given
-from ..output import AsJson, local_time, print_result, print_rows, say
+from ..arguments import Commands, Text, given
+from ..output import local_time, print_result, print_rows, say, wants_json
 from ..patience import connect
 from ..settings import Name, change, named, path_of
 
-commands = Typer(name="token", help="Your own tokens.", no_args_is_help=True)
+commands = Commands("token", "Your own tokens.")
 
 TokenLabel = Annotated[Text, Option(help="What it is for.")]
 Expires = Annotated[Text, Option(help="After this long, such as 30d. Not for a pool's.")]
 
 
-def _make_token(kind: str, name: str, label: Text, expires: Text, as_json: bool) -> None:
+def _make_token(kind: str, name: str, label: Text, expires: Text) -> None:
     wish = given(label=label, expires_in=expires) or None
     answer = connect().change("POST", path_of(kind, name, "tokens"), wish)
-    print_result(answer, as_json, answer["token"])
-    if answer["expires_at"] and not as_json:
+    print_result(answer, answer["token"])
+    if answer["expires_at"] and not wants_json():
         say(f"it expires at {local_time(answer['expires_at'])}")
 
 
-def _list_tokens(kind: str, name: str, as_json: bool) -> None:
+def _list_tokens(kind: str, name: str) -> None:
     answer = connect().get(path_of(kind, name, "tokens"))
     rows = [
         (t["id"], local_time(t["created_at"]), local_time(t["expires_at"]), t["label"])
         for t in answer["tokens"]
     ]
-    print_rows(answer, as_json, "ID CREATED EXPIRES LABEL", rows)
+    print_rows(answer, "ID CREATED EXPIRES LABEL", rows)
 
 
-def _revoke_token(kind: str, name: str, token_id: str, as_json: bool) -> None:
-    change("DELETE", path_of(kind, name, "tokens", token_id), f"revoked token {token_id}", as_json)
+def _revoke_token(kind: str, name: str, token_id: str) -> None:
+    change("DELETE", path_of(kind, name, "tokens", token_id), f"revoked token {token_id}")
 
 
-def add_tokens(group: Typer, kind: str) -> None:
-    @group.command(help=f"Make a token for a {kind}. It is shown only this once.")
+def add_tokens(group: Commands, kind: str) -> None:
+    @group.add(help=f"Make a token for a {kind}. It is shown only this once.")
     def token(
         name: Annotated[str, named(kind)],
         label: TokenLabel = None,
         expires: Expires = None,
-        as_json: AsJson = False,
     ) -> None:
-        _make_token(kind, name, label, expires, as_json)
+        _make_token(kind, name, label, expires)
 
-    @group.command(help=f"List the ids of a {kind}'s tokens.")
-    def tokens(name: Annotated[str, named(kind)], as_json: AsJson = False) -> None:
-        _list_tokens(kind, name, as_json)
+    @group.add(help=f"List the ids of a {kind}'s tokens.")
+    def tokens(name: Annotated[str, named(kind)]) -> None:
+        _list_tokens(kind, name)
 
-    @group.command(help="Revoke a token, by its id.")
-    def revoke(name: Annotated[str, named(kind)], token_id: Name, as_json: AsJson = False) -> None:
-        _revoke_token(kind, name, token_id, as_json)
+    @group.add(help="Revoke a token, by its id.")
+    def revoke(name: Annotated[str, named(kind)], token_id: Name) -> None:
+        _revoke_token(kind, name, token_id)
 
 
 def _me() -> str:
     return str(connect().get("/me")["name"])
 
 
-@commands.command()
-def create(label: TokenLabel = None, expires: Expires = None, as_json: AsJson = False) -> None:
+@commands.add()
+def create(label: TokenLabel = None, expires: Expires = None) -> None:
     """Make one. It is shown only this once."""
-    _make_token("user", _me(), label, expires, as_json)
+    _make_token("user", _me(), label, expires)
 
 
-@commands.command("list")
-def list_own(as_json: AsJson = False) -> None:
+@commands.add(name="list")
+def list_own() -> None:
     """List those that are in force."""
-    _list_tokens("user", _me(), as_json)
+    _list_tokens("user", _me())
 
 
-@commands.command()
-def revoke(token_id: Name, as_json: AsJson = False) -> None:
+@commands.add()
+def revoke(token_id: Name) -> None:
     """Revoke one, by its id."""
-    _revoke_token("user", _me(), token_id, as_json)
+    _revoke_token("user", _me(), token_id)

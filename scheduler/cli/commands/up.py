@@ -1,6 +1,7 @@
 """`fairq up`, `server` and `worker`, and `fairq doctor`, which says what a worker could do here."""
 
 import sys
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -11,10 +12,10 @@ from ...model import FairqError
 from ...runtime.directories import state_directory
 from ...text.reading import read_text
 from ...text.terminal import visible
-from ..arguments import Text, Texts, with_flags
-from ..output import AsJson, print_json
+from ..arguments import Commands, Text, Texts
+from ..output import print_json, wants_json
 
-commands = typer.Typer()
+commands = Commands()
 
 
 def _flag(name: str, description: str, **more: Any) -> Any:
@@ -180,18 +181,16 @@ def _common_flags(
 ) -> None: ...
 
 
-@commands.command()
-@with_flags(_server_flags, _worker_flags, _common_flags)
+@commands.add(_server_flags, _worker_flags, _common_flags, has_json=False)
 def up(**flags: Any) -> None:
     """Start a server and one worker on this machine, and log in to it."""
     need_linux()
     from ..launch.server import run_up
 
-    run_up(flags)
+    run_up(flags, [*signature(_worker_flags).parameters, "log_json", "log_debug"])
 
 
-@commands.command()
-@with_flags(_server_flags, _common_flags)
+@commands.add(_server_flags, _common_flags, has_json=False)
 def server(**flags: Any) -> None:
     """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
     need_linux()
@@ -200,8 +199,7 @@ def server(**flags: Any) -> None:
     run_alone(flags)
 
 
-@commands.command()
-@with_flags(_joining_flags, _worker_flags, _common_flags)
+@commands.add(_joining_flags, _worker_flags, _common_flags, has_json=False)
 def worker(**flags: Any) -> None:
     """Join the pool that a token belongs to, and run its jobs."""
     need_linux()
@@ -210,17 +208,16 @@ def worker(**flags: Any) -> None:
     join(flags)
 
 
-@commands.command()
+@commands.add()
 def doctor(
     dir: Annotated[Path | None, typer.Option(help="A server's --dir, to check its disk.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say what a worker could enforce and run here, as you, and how to close each gap."""
     need_linux()
     from ...worker.host.findings import examine  # Importing it would slow every other command.
 
     findings = list(examine((dir or state_directory()).absolute()))
-    if as_json:
+    if wants_json():
         print_json({"findings": [finding._asdict() for finding in findings]})
         return
     width = max(len(finding.check) for finding in findings)

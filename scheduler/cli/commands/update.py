@@ -3,7 +3,6 @@
 
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from ...client.connection import Connection, Json
@@ -12,6 +11,7 @@ from .. import completion
 from ..arguments import (
     Async,
     Batch,
+    Commands,
     PoolName,
     Target,
     Text,
@@ -20,13 +20,12 @@ from ..arguments import (
     given,
     gpu_count,
     parse_time,
-    with_flags,
 )
-from ..output import AsJson, print_result, report_change, say
+from ..output import print_result, report_change, say
 from ..patience import connect
 from ..submitting import DEPENDENCY, parse_dependency
 
-commands = typer.Typer()
+commands = Commands()
 
 Targets = Annotated[
     list[str],
@@ -52,7 +51,6 @@ def _scope(
     targets: Targets,
     group: Annotated[Text, Option(help="Only this group of the batches.")] = None,
     no_wait: Async = False,
-    as_json: AsJson = False,
 ) -> None: ...
 
 
@@ -67,25 +65,22 @@ def _change(flags: Json, done: str, method: str, action: str, body: Json | None 
         running = answer.get("counts", {}).get("Running")
         if spares_running and running:
             message += f"; {running:,} already running, and left as they are"
-        report_change(answer, no_wait, flags["as_json"], message)
+        report_change(answer, no_wait, message)
 
 
-@commands.command()
-@with_flags(_scope)
+@commands.add(_scope)
 def hold(**flags: Any) -> None:
     """Keep batches, groups or jobs from starting. What runs goes on."""
     _change(flags, "held", "POST", "/hold")
 
 
-@commands.command()
-@with_flags(_scope)
+@commands.add(_scope)
 def release(**flags: Any) -> None:
     """Let held batches, groups or jobs start."""
     _change(flags, "released", "POST", "/release")
 
 
-@commands.command()
-@with_flags(_scope, resource_flags)
+@commands.add(_scope, resource_flags)
 def update(
     priority: Annotated[int | None, Option(help="Orders your own batches, higher first.")] = None,
     begin: Annotated[Text, Option(metavar="TIME", help="Not before then: +2h, or now.")] = None,
@@ -112,8 +107,7 @@ def update(
     _change(flags, "updated", "PATCH", "", body)
 
 
-@commands.command()
-@with_flags(_scope)
+@commands.add(_scope)
 def signal(
     name: Annotated[str, Argument(metavar="SIGNAL", show_default=False)],
     to: Annotated[str, Option(help="Its processes: handlers, command or all.")] = "handlers",
@@ -126,17 +120,16 @@ def signal(
     _change(flags, "signalled", "POST", "/signal", {"name": name.upper(), "to": to})
 
 
-@commands.command()
+@commands.add()
 def requeue(
     targets: Annotated[list[str], Argument(metavar="BATCH.JOB...", show_default=False)],
     hold: Annotated[bool, Option("--hold", help="And keep it from starting.")] = False,
     no_wait: Async = False,
-    as_json: AsJson = False,
 ) -> None:
     """Queue jobs again, under the same ids. Those that run are stopped first."""
     if any(Target.parse(text).job is None for text in targets):
         raise FairqError("give jobs, such as 12.1; for a batch's failures, there is `fairq retry`")
-    flags = {"targets": targets, "group": None, "no_wait": no_wait, "as_json": as_json}
+    flags = {"targets": targets, "group": None, "no_wait": no_wait}
     _change(flags, "requeued", "POST", "/requeue", {"hold": hold})
 
 
@@ -145,9 +138,8 @@ def say_if_retried(server: Connection, batch: int) -> None:
         say(f"batch {batch} was already retried as {later}: this may repeat that one's work")
 
 
-@commands.command()
-@with_flags(resource_flags)
-def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False, **flags: Any) -> None:
+@commands.add(resource_flags)
+def retry(batch: Batch, no_wait: Async = False, **flags: Any) -> None:
     """Make a new batch of what failed and what was cancelled, and print its id.
 
     For example: fairq retry 12 --memory 16Gi
@@ -155,10 +147,10 @@ def retry(batch: Batch, no_wait: Async = False, as_json: AsJson = False, **flags
     say_if_retried(server := connect(), batch)
     path = f"/batches/{batch}/retry"
     answer = server.change("POST", path, new_resources(flags) or None, wait=not no_wait)
-    print_result(answer, as_json, answer["id"])
+    print_result(answer, answer["id"])
 
 
-@commands.command()
+@commands.add()
 def cancel(
     targets: Annotated[
         Texts,
@@ -171,7 +163,6 @@ def cancel(
     all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
     force: Annotated[bool, Option("--force", help="Cancel always_run jobs too.")] = False,
     no_wait: Async = False,
-    as_json: AsJson = False,
 ) -> None:
     """Cancel batches, groups or jobs.
 
@@ -187,7 +178,7 @@ def cancel(
     if choice:
         answer = server.change("POST", "/cancel", choice, wait=not no_wait, force=force)
         ids = ", ".join(map(str, answer.get("batches", ())))
-        report_change(answer, no_wait, as_json, f"cancelled {ids or 'nothing'}")
+        report_change(answer, no_wait, f"cancelled {ids or 'nothing'}")
     for text, target in parsed.items():
         answer = server.change(
             "POST", f"{target.path_of(group)}/cancel", wait=not no_wait, force=force
@@ -195,11 +186,11 @@ def cancel(
         message = f"cancelled {f'group {group} of ' if group else ''}{text}"
         if answer.get("state") in ("Success", "Failed", "Error"):
             message = f"{text} had already ended: {answer['state']}"
-        report_change(answer, no_wait, as_json, message)
+        report_change(answer, no_wait, message)
 
 
-@commands.command()
-def delete(batch: Batch, no_wait: Async = False, as_json: AsJson = False) -> None:
+@commands.add()
+def delete(batch: Batch, no_wait: Async = False) -> None:
     """Cancel a batch, and remove it with its logs."""
     answer = connect().change("DELETE", f"/batches/{batch}", wait=not no_wait)
-    report_change(answer, no_wait, as_json, f"deleted {batch}")
+    report_change(answer, no_wait, f"deleted {batch}")

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from .. import completion
-from ..arguments import Text, with_flags
-from ..output import AsJson, say
+from ..arguments import Text
+from ..output import say
 from ..patience import connect
 from ..settings import Clear, named, new_group, path_of, put, share_flags
 from .token import add_tokens
@@ -20,8 +20,7 @@ add_tokens(commands, "user")
 User = Annotated[str, named("user")]
 
 
-@commands.command("set")
-@with_flags(share_flags)
+@commands.add(share_flags, name="set")
 def set_user(
     name: User,
     admin: Annotated[
@@ -36,13 +35,12 @@ def set_user(
     ] = None,
     subject: Annotated[Text, Option(help="Who signs on as them: ISSUER#SUB.")] = None,
     clear: Clear = None,
-    as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Create a user, or change one."""
     flags |= {"default_project": default_project, "require_project": require_project}
     flags["subject"] = subject
-    user = put("user", name, clear, as_json, admin=admin, unix_user=unix_user, **flags)
+    user = put("user", name, clear, admin=admin, unix_user=unix_user, **flags)
     if default_project and default_project != "default" and not user["admin"]:
         members = connect().get(path_of("project", default_project))["members"]
         if name not in members:

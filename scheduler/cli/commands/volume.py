@@ -5,14 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from ..arguments import Text
-from ..output import AsJson
 from ..settings import Clear, Name, Projects, Users, new_group, put
 
 _COLUMNS = "name path mount read_only users projects"
 commands = new_group("volume", "Directories that jobs may mount.", _COLUMNS)
 
 
-@commands.command("set")
+@commands.add(name="set")
 def set_volume(
     name: Name,
     path: Annotated[Text, Option(help="The directory, on the workers' machines.")] = None,
@@ -23,8 +22,7 @@ def set_volume(
     user: Users = None,
     project: Projects = None,
     clear: Clear = None,
-    as_json: AsJson = False,
 ) -> None:
     """Create a volume, or change one. It is read-only, and only for admins, unless you say."""
     settings = {"path": path, "mount": mount, "read_only": read_only}
-    put("volume", name, clear, as_json, users=user, projects=project, **settings)
+    put("volume", name, clear, users=user, projects=project, **settings)

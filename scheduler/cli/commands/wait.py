@@ -6,19 +6,19 @@ from math import inf
 from typing import Annotated
 
 import typer
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from ...client.connection import ENDED_STATES, Connection, Json
 from ...model import FairqError
 from ...model.decoding import parse_field
 from ...model.quantities import parse_duration
 from .. import completion
-from ..arguments import Text
+from ..arguments import Commands, Text
 from ..descriptions import progress_of
-from ..output import AsJson, report, say, show_progress
+from ..output import report, say, show_progress
 from ..patience import connect
 
-commands = Typer()
+commands = Commands()
 
 REDRAW_SECONDS = 1
 POLL_SECONDS = 5
@@ -27,20 +27,19 @@ NOTES_READ = 1_000
 _TRANSIENT_REASONS = ("capacity", "fair_share", "reserved", "booting", "dependencies")
 
 
-@commands.command()
+@commands.add()
 def wait(
     batches: Annotated[
         list[int],
         Argument(metavar="BATCH...", autocompletion=completion.batches, show_default=False),
     ],
     timeout: Annotated[Text, Option(help="Give up after this long.")] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Wait for batches to end. Exits 0 only if all of them succeeded."""
     server, deadline = connect(), inf
     if timeout is not None:
         deadline = time.monotonic() + parse_field("--timeout", parse_duration, timeout) / 1000
-    succeeded = [wait_for(server, batch, as_json, deadline - time.monotonic()) for batch in batches]
+    succeeded = [wait_for(server, batch, deadline - time.monotonic()) for batch in batches]
     raise typer.Exit(0 if all(succeeded) else 1)
 
 
@@ -70,7 +69,7 @@ def _say_notes(server: Connection, batch_id: int) -> None:
         say("job {}.{job_id} succeeded{}, but: {error}".format(batch_id, more, **noted[0]))
 
 
-def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = inf) -> bool:
+def wait_for(server: Connection, batch_id: int, seconds: float = inf) -> bool:
     began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else POLL_SECONDS
     deadline, said = began + seconds, set[str]()
     batch = server.wait(batch_id, 0)
@@ -88,5 +87,5 @@ def wait_for(server: Connection, batch_id: int, as_json: bool, seconds: float = 
         batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
     if batch["complete"] and batch["counts"]["Success"]:
         _say_notes(server, batch_id)
-    report(batch, as_json, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
+    report(batch, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

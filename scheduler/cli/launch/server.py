@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +32,6 @@ from ...runtime.process import Stop, run_service, set_up_logs
 from ...runtime.tools import holder, start_holding
 from ...server.start import run_server
 from ...server.term import ServerConfig, own_token
-from ...worker.config import WorkerConfig
 from ..arguments import parse_pairs
 from .worker import Flags, with_paths_expanded, worker_config
 
@@ -119,22 +119,23 @@ def run_alone(flags: Flags) -> None:
     run_service(serve)
 
 
-def run_up(flags: Flags) -> None:
+def run_up(flags: Flags, of_worker: Iterable[str]) -> None:
+    """The flags that are named in `of_worker` are passed on to its worker."""
     config = _server_config(flags := with_paths_expanded(flags))
-    wanted = worker_config(flags | {"name": flags["name"] or "local"}, urls=[])
-    log_flags = [f"--log-{name}" for name in ("json", "debug") if flags[f"log_{name}"]]
-    wanted.hidden += config.private_paths
+    flags["name"] = flags["name"] or "local"
+    # This refuses the worker's flags before a server has started.
+    flags["hide"] = [*worker_config(flags, urls=[]).hidden, *config.private_paths]
+    passed_on = {name: flags[name] for name in of_worker}
 
     async def serve(stop: Stop) -> None:
         async with run_server(config) as running:
             if (services := running.node.services) is None:
                 raise FairqError("another fairq server leads on that database: use `fairq server`")
-            await _share_filesystem(services, wanted.runtime == "process")
+            await _share_filesystem(services, flags["runtime"] == "process")
             file, database = config.directory / "worker-token", services.database
-            wanted.token = await own_token(database, file, "pool", "default")
-            wanted.urls = [running.url]
+            token = await own_token(database, file, "pool", "default")
             save_login(Login(running.url, running.admin_token))
-            async with LocalWorker(wanted, config.directory / "worker.lock", log_flags):
+            async with LocalWorker(running.url, token, passed_on, config.directory / "worker.lock"):
                 link = one_time_link(services, running.url, running.admin_token)
                 log.info("to sign in to the dashboard, open %s", link)
                 log.info("ready. In another terminal, try: fairq run -- echo hello")
@@ -156,32 +157,15 @@ class LocalWorker:
     """Like any worker it outlives a server that is killed, so that no job runs twice, and the next
     `fairq up` adopts it. It holds a lock for as long as it lives, which shows that it is there."""
 
-    def __init__(self, config: WorkerConfig, lock: Path, more_flags: list[str]) -> None:
-        self._lock = lock
-        self._token = config.token
+    def __init__(self, url: str, token: str, flags: Flags, lock: Path) -> None:
+        self._url, self._token, self._lock = url, token, lock
         self._child: subprocess.Popen[bytes] | None = None
-        self._url = config.urls[0]
-        self._flags = [
-            *more_flags,
-            f"--url={self._url}",
-            f"--name={config.name}",
-            f"--cores={config.cpu}m",
-            f"--memory={config.memory}B",
-            f"--runtime={config.runtime}",
-            f"--image-cache={config.image_cache}B",
-            *([] if config.gpus is None else [f"--gpus={config.gpus}"]),
-            *(f"--image-alias={name}={to}" for name, to in config.image_aliases.items()),
-            *(f"--hide={path}" for path in config.hidden),
-            *([] if config.cgroups else ["--no-cgroups"]),
-            f"--kill-grace={config.kill_grace}",
-            f"--linger={config.linger}",
-            f"--max-processes={config.max_processes}",
-            f"--log-cap={config.log_cap}B",
-            *(f"--label={name}={value}" for name, value in config.labels.items()),
-            *(f"--resource={name}={count}" for name, count in config.resources.items()),
-            *([f"--address={config.address}"] if config.address else []),
-            *(["--trust-users"] if config.trust_users else []),
-        ]
+        self._flags = [f"--url={url}"]
+        for name, given in flags.items():
+            flag = f"--{name.replace('_', '-')}"
+            for value in given if isinstance(given, list | tuple) else [given]:
+                if value is not None and value is not False:
+                    self._flags.append(flag if value is True else f"{flag}={value}")
 
     async def __aenter__(self) -> None:
         if living := holder(self._lock):
