@@ -26,11 +26,12 @@ _ECHOED = """cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-
     ntasks-per-node distribution"""
 _NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
 PROBLEM = "Job dependency problem"
+INVALID_ARRAY = "Invalid job array specification"
 _REJECTIONS = (
     ("project", "Invalid account or account/partition combination specified"),
     ("depends_on|there is no batch", PROBLEM),
     (r"jobs\[0\]\.timeout", "Requested time limit is invalid (missing or exceeds some limit)"),
-    (r"jobs\[0\]\.indices", "Invalid job array specification"),
+    (r"jobs\[0\]\.indices", INVALID_ARRAY),
     (r"jobs\[0\]\.(cpu|memory|gpus|nodes|resources)", UNAVAILABLE),
 )
 
@@ -61,7 +62,7 @@ class Allocation:
         # The directory is escaped, so that a worker expands no `$` in it.
         self.job |= {"cwd": escaped(as_data(self.directory)), "umask": own_umask()}
         self._add_time()
-        self.batch: Json = {"name": self.name[:255], "jobs": [self.job], "attributes": {}}
+        self.batch: Json = {"name": self.job["name"], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
         self.batch |= _mail_fields(options, server)
@@ -72,8 +73,8 @@ class Allocation:
             owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
             line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_COMMAND_LINE],
             directory=self.directory,
-            host=os.uname().nodename.partition(".")[0],
-            cpus=units.format_counts(shape.cpus),
+            host=self.variables["SLURM_SUBMIT_HOST"],
+            cpus=self.variables["SLURM_JOB_CPUS_PER_NODE"],
             tasks=str(sum(shape.tasks)),
             **{name.replace("-", "_"): options.get(name, "") for name in _NOTED.split()},
         )
@@ -108,9 +109,10 @@ class Allocation:
             batch["not_before"] = units.for_the_api(begin)
         if options.get("dependency"):
             batch |= fields_for(options["dependency"], self.server, indices)
-        if options.get("kill-on-invalid-dep", "no").lower() not in ("yes", "no"):
+        kills = options.get("kill-on-invalid-dep", "no").lower()
+        if kills not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
-        if options.get("kill-on-invalid-dep", "").lower() != "yes":
+        if kills == "no":
             batch["if_unmet"] = "wait"  # This also covers a dependency that is added later.
 
     def _thread_counts(self) -> environment.Variables:
@@ -145,8 +147,8 @@ class Allocation:
             if name in options:
                 size = shape.memory if name == "mem" else units.parse_size(options[name])
                 variables[f"MEM_PER_{variable}"] = size // units.MIB
-        for name, variable in (("dependency", "DEPENDENCY"), ("licenses", "LICENSES")):
-            variables |= {f"JOB_{variable}": options[name]} if options.get(name) else {}
+        for name in ("dependency", "licenses"):
+            variables |= {f"JOB_{name.upper()}": options[name]} if options.get(name) else {}
         variables |= {"OPEN_MODE": options["open-mode"][0]} if options.get("open-mode") else {}
         variables |= {"OVERCOMMIT": 1} if "overcommit" in options else {}
         return {f"SLURM_{name}": str(value) for name, value in variables.items()}

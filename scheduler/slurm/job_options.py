@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .options import Options, Table, unsupported
-from .talking import Refusal, check_clusters, command_name
+from .talking import Refusal, check_clusters, fatal
 
 T = TypeVar("T")
 
@@ -82,8 +82,7 @@ def merged(table: Table, *layers: Options, is_quiet: bool = False) -> Options:
     options = Options()
     for layer in layers:
         if sum(name in layer for name in MEMORY) > 1:
-            cause = "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."
-            raise Refusal(f"{command_name()}: fatal: {cause}", is_bare=True)
+            raise fatal("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
         for name, value in layer.items():
             for rival in (rival for rivals in _RIVALS if name in rivals for rival in rivals):
                 options.pop(rival, None)

@@ -125,9 +125,10 @@ class JobId(NamedTuple):
         if not match or not int(match[1]):
             raise ValueError(text)
         number, tasks = int(match[1]), match[2] or match[3]
-        own = [os.environ.get(f"SLURM_{name}_ID") for name in ("ARRAY_JOB", "ARRAY_TASK", "JOB")]
-        if own[:2] == [match[1], tasks] and (own[2] or "").isdigit() and int(own[2] or 0) > STRIDE:
-            number, tasks = int(own[2] or 0), None
+        own_task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+        own_id = os.environ.get("SLURM_JOB_ID", "")
+        if own_task == (match[1], tasks) and own_id.isdigit() and int(own_id) > STRIDE:
+            number, tasks = int(own_id), None
         if number > STRIDE and not tasks:  # This is a task's own SLURM_JOB_ID.
             return cls(number // STRIDE, None, number % STRIDE, match[4])
         if number > MAX_BATCH_ID:
@@ -188,8 +189,8 @@ class SlurmJob:
         return len(self.ids) > 1 or len(self.ids[0]) > 1
 
     @property
-    def is_task(self) -> bool:
-        return self.indices is not None or bool(self.attribute("array"))
+    def is_script(self) -> bool:
+        return self.attribute("kind") in ("batch", "")
 
     @property
     def throttle(self) -> int:
@@ -218,8 +219,9 @@ class SlurmJob:
     @property
     def raw_id(self) -> int:
         """The number that the job sees in SLURM_JOB_ID."""
-        is_key = self.is_task and not self.is_several
-        return make_key(self.batch["id"], self.ids[0].start) if is_key else int(self.batch["id"])
+        if self.is_several or (self.indices is None and not self.attribute("array")):
+            return int(self.batch["id"])
+        return make_key(self.batch["id"], self.ids[0].start)
 
     @property
     def is_this_one(self) -> bool:
@@ -359,6 +361,10 @@ class SlurmJob:
             return None
         finished_at = self.attempt.get("finished_at") or self.batch["finished_at"]
         return units.seconds_of(finished_at) or time.time()
+
+    @property
+    def expected_start(self) -> float | None:
+        return self.started or self.ended or self.not_before
 
     @property
     def expected_end(self) -> float | None:

@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 
 from ..client.transport import Json, Transport
+from ..text import hostlist
 from .talking import Rejection
 
 _FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
@@ -16,9 +17,16 @@ def name_of(instance: Json) -> str:
     return str(instance["address"] or instance["name"])
 
 
+def machine_of(instance: Json) -> str:
+    return re.sub(r"-\d+$", "", instance["name"])
+
+
 def names_of(instance: Json) -> set[str]:
-    machine = re.sub(r"-\d+$", "", instance["name"])
-    return {instance["name"], machine, name_of(instance)}
+    return {instance["name"], machine_of(instance), name_of(instance)}
+
+
+def list_of(instances: list[Json]) -> str:
+    return hostlist.compress(hostlist.in_order(map(name_of, instances)))
 
 
 def features_of(instance: Json) -> list[str]:

@@ -9,17 +9,16 @@ from ..model import variables
 from ..text.indices import Indices, format_runs, joined, parse_runs
 from ..text.reading import decode
 from . import patterns
-from .allocation import Allocation
+from .allocation import INVALID_ARRAY, Allocation
 from .job_options import SBATCH
 from .jobs import own_login
 from .options import Options, unsupported
-from .talking import Refusal, Rejection, command_name, say
+from .talking import Refusal, Rejection, fatal, say
 
 _PIECE = re.compile(r"""(\s+)|(#.*)|\\(.)|"([^"]*)"|'([^']*)'|([^\s"'\\#]+)|(.)""")
 # Slurm takes these for comments, and the job would run without what its author asked for.
 _MISTYPED = re.compile(r"(?:\s+#SBATCH|#sbatch)\s+-")
 
-_INVALID_ARRAY = "Invalid job array specification"
 # Ranges that overlap are merged index by index, so their size is limited.
 MOST_SORTED = 1_000_000
 
@@ -33,10 +32,7 @@ def _words(text: str, where: str) -> Iterator[str]:
     word, start = None, 0
     for match in _PIECE.finditer(text):
         if match[7] in ('"', "'"):
-            raise Refusal(
-                f"{command_name()}: fatal: {where}: Unmatched `{match[7]}` in [{text[start:]}]",
-                is_bare=True,
-            )
+            raise fatal(f"{where}: Unmatched `{match[7]}` in [{text[start:]}]")
         if match[1] or match[2]:
             yield from () if word is None else [word]
             word, start = None, match.start()
@@ -82,12 +78,12 @@ def _array_of(text: str) -> tuple[Indices, int]:
         if has_most and not (most.isascii() and most.isdigit()):
             raise ValueError(text)
     except ValueError:
-        raise Rejection(_INVALID_ARRAY) from None
+        raise Rejection(INVALID_ARRAY) from None
     try:
         return Indices(joined(runs)), int(most or 0)
     except ValueError:
         if sum(map(len, runs)) > MOST_SORTED:
-            raise Rejection(_INVALID_ARRAY, "its ranges overlap") from None
+            raise Rejection(INVALID_ARRAY, "its ranges overlap") from None
     numbers = sorted({number for run in runs for number in run})
     return Indices(joined(range(number, number + 1) for number in numbers)), int(most or 0)
 
@@ -137,7 +133,7 @@ def allocation_for(
     indices, most = _array_of(options["array"]) if options.get("array") else (None, 0)
     name = "wrap" if "wrap" in options else os.path.basename(path or "sbatch")
     allocation = Allocation(options, server, name, indices)
-    job, output = allocation.job, "slurm-%A_%a.out" if indices else "slurm-%j.out"
+    job, usual_output = allocation.job, "slurm-%A_%a.out" if indices else "slurm-%j.out"
     job |= {"command": script, "arguments": arguments, "max_running": most or None}
     job["open_mode"] = "append" if options.get("open-mode", "").lower()[:1] == "a" else "truncate"
     job["exported"] |= {f"SLURM_{name}": "0" for name in ("PROCID", "LOCALID", "NODEID", "GTIDS")}
@@ -150,9 +146,10 @@ def allocation_for(
         allocation.note(array=job["indices"], throttle=str(most or ""))
     files = {
         "stdin_file": options.get("input"),
-        "stdout": options.get("output") or output * (not has_log),
+        "stdout": options.get("output") or (None if has_log else usual_output),
+        "stderr": options.get("error"),
     }
-    for field, pattern in (files | {"stderr": options.get("error")}).items():
+    for field, pattern in files.items():
         if pattern:
             job[field] = _file(pattern, allocation, indices is not None)
             allocation.note(**{field: pattern})

@@ -34,6 +34,10 @@ def command_name() -> str:
     return os.path.basename(sys.argv[0])
 
 
+def fatal(cause: str) -> Refusal:
+    return Refusal(f"{command_name()}: fatal: {cause}", is_bare=True)
+
+
 def say(message: str) -> None:
     print(f"{command_name()}: {visible(message)}", file=sys.stderr, flush=True)
 

@@ -36,6 +36,10 @@ def format_length(seconds: float, is_full: bool = False) -> str:
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
 
 
+def format_limit(seconds: float | None, is_full: bool = False) -> str:
+    return format_length(seconds, is_full) if seconds else "UNLIMITED"
+
+
 def parse_size(text: str) -> int:
     """A size in bytes, rounded up to whole MiB. A number without a unit counts MiB."""
     if not (match := re.fullmatch(r"(\d{1,12})(?:([KMGT])B?)?", text.upper(), re.ASCII)):
@@ -92,7 +96,7 @@ def for_the_api(moment: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(max(0, moment)))
 
 
-def format_moment(moment: float | None, otherwise: str) -> str:
+def format_moment(moment: float | None, otherwise: str = "Unknown") -> str:
     form = os.environ.get("SLURM_TIME_FORMAT", "")
     form = form if "%" in form else "%Y-%m-%dT%H:%M:%S"
     return otherwise if moment is None else time.strftime(form, time.localtime(moment))

@@ -8,7 +8,7 @@ from .. import tables, units
 from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Controller, Refusal
-from ..units import format_length, format_moment
+from ..units import format_length, format_limit, format_moment
 
 OPTIONS = Table(
     """A:accounts= account= L:allclusters X:allocations a:allusers b:brief M:clusters= cluster=
@@ -90,7 +90,7 @@ class AccountingRow:
     def cpu_time(self) -> str:
         seconds = self.job.attempt.get("cpu_seconds") or 0
         if not 0 < seconds < 3600:
-            return format_length(seconds, is_full=True)
+            return _length(seconds)
         return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
 
 
@@ -128,8 +128,8 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("DerivedExitCode", 15, _of_job(lambda job: "0:0")),
     ("Elapsed", 10, lambda row: _length(row.job.elapsed)),
     ("ElapsedRaw", 10, lambda row: row.job.elapsed),
-    ("Eligible", 19, lambda row: format_moment(_eligible(row.job), "Unknown")),
-    ("End", 19, lambda row: format_moment(row.job.ended, "Unknown")),
+    ("Eligible", 19, lambda row: format_moment(_eligible(row.job))),
+    ("End", 19, lambda row: format_moment(row.job.ended)),
     ("ExitCode", 8, lambda row: row.exit_code),
     ("GID", 6, _of_job(lambda job: job.owner[3])),
     ("Group", 9, _of_job(lambda job: job.owner[2])),
@@ -153,14 +153,10 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("Planned", 10, _of_job(_waited)),
     ("Start", 19, lambda r: format_moment(r.job.started, "None" if r.job.ended else "Unknown")),
     ("State", 10, lambda row: row.state),
-    (
-        "Submit",
-        19,
-        lambda row: format_moment((row.step and row.job.started) or row.job.submitted, ""),
-    ),
+    ("Submit", 19, lambda row: format_moment(row.job.started if row.step else row.job.submitted)),
     ("SubmitLine", 20, _of_job(lambda job: job.attribute("line"))),
     ("Suspended", 10, lambda row: _length(0)),
-    ("Timelimit", 10, _of_job(lambda job: _length(job.limit) if job.limit else "UNLIMITED")),
+    ("Timelimit", 10, _of_job(lambda job: format_limit(job.limit, is_full=True))),
     ("TimelimitRaw", 10, _of_job(lambda job: int(job.limit // 60) if job.limit else "UNLIMITED")),
     ("TotalCPU", 10, lambda row: row.cpu_time),
     ("UID", 6, _of_job(lambda job: job.owner[1])),

@@ -112,7 +112,7 @@ def main(words: list[str]) -> int:
     if "test-only" in options:
         allocation.send("/batches/check")
         size = f"{sum(allocation.shape.cpus)} processors in partition {allocation.job['pool']}"
-        say(f"Job 0 to start at {format_moment(time.time(), '')} at the earliest, using {size}")
+        say(f"Job 0 to start at {format_moment(time.time())} at the earliest, using {size}")
         return 0
     batch_id = allocation.send()["id"]
     _warn_of_missing_directories(allocation)

@@ -1,10 +1,10 @@
 """scontrol. A record of `scontrol show` is a list of lines, each with some `Name=value`."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -29,7 +29,7 @@ from ..jobs import (
 from ..nodes import Inventory
 from ..options import Options, Table
 from ..talking import CLUSTER, VERSION, Controller, Refusal, outlast_own_job, say
-from ..units import format_length, format_moment, format_size
+from ..units import format_length, format_limit, format_moment, format_size
 
 CONFIGURATION = {
     "AccountingStorageType": "accounting_storage/slurmdbd",
@@ -72,18 +72,13 @@ OPTIONS = Table(
 NO_JOB, ENDED = "Invalid job id specified", "Job has already finished"
 
 
-def _when(moment: float | None) -> str:
-    return format_moment(moment, "Unknown")
-
-
 def of_job(job: SlurmJob) -> list[str]:
     batch, (user, uid, group, gid), attribute = job.batch, job.owner, job.attribute
     array = f" ArrayJobId={batch['id']} ArrayTaskId={job.task_text}" * (job.indices is not None)
     array += f" ArrayTaskThrottle={job.throttle}" * bool(job.throttle)
     is_stopped = job.reason in ("JobHeldUser", "Dependency", "DependencyNeverSatisfied")
-    eligible = _when(None if is_stopped else job.not_before or job.submitted)
-    limit = format_length(job.limit, is_full=True) if job.limit else "UNLIMITED"
-    is_script = attribute("kind") in ("batch", "")
+    eligible = format_moment(None if is_stopped else job.not_before or job.submitted)
+    limit = format_limit(job.limit, is_full=True)
     memory = "CPU" if attribute("mem_per_cpu") else "Node"
     files = {"StdErr": "stderr", "StdIn": "stdin_file", "StdOut": "stdout"}
     return [
@@ -91,15 +86,15 @@ def of_job(job: SlurmJob) -> list[str]:
         f"UserId={user}({uid}) GroupId={group}({gid}) MCS_label=N/A",
         f"Priority={job.priority} Nice={-batch['priority']} Account={batch['project']} QOS=normal",
         f"JobState={job.state} Reason={job.reason} Dependency={job.dependency or NULL}",
-        f"Requeue={int(not attribute('once'))} Restarts={job.restarts} BatchFlag={int(is_script)} "
-        "Reboot=0 ExitCode={}:{}".format(*job.status),
+        f"Requeue={int(not attribute('once'))} Restarts={job.restarts} "
+        f"BatchFlag={int(job.is_script)} Reboot=0 ExitCode={job.status[0]}:{job.status[1]}",
         f"RunTime={format_length(job.elapsed, is_full=True)} TimeLimit={limit} TimeMin=N/A",
-        f"SubmitTime={_when(job.submitted)} EligibleTime={eligible}",
+        f"SubmitTime={format_moment(job.submitted)} EligibleTime={eligible}",
         f"AccrueTime={eligible}",
-        f"StartTime={_when(job.started or job.ended or job.not_before)} "
-        f"EndTime={_when(job.expected_end)} Deadline=N/A",
-        f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={_when(job.started or job.submitted)} "
-        "Scheduler=Main",
+        f"StartTime={format_moment(job.expected_start)} "
+        f"EndTime={format_moment(job.expected_end)} Deadline=N/A",
+        "SuspendTime=None SecsPreSuspend=0 "
+        f"LastSchedEval={format_moment(job.started or job.submitted)} Scheduler=Main",
         f"Partition={job.record['pool']} AllocNode:Sid={attribute('host') or NULL}:0",
         f"ReqNodeList={attribute('nodelist') or NULL} ExcNodeList={attribute('exclude') or NULL}",
         f"NodeList={job.node_list}",
@@ -130,14 +125,13 @@ def of_node(node: Json) -> list[str]:
     features, held = ",".join(nodes.features_of(node)) or NULL, node["memory"] - node["free_memory"]
     states = {"drained": "IDLE+DRAIN", "draining": "MIXED+DRAIN", "down*": "DOWN+NOT_RESPONDING"}
     state = states.get(state := nodes.state_of(node), state.upper().replace("#", "+POWERING_UP"))
-    machine = re.sub(r"-\d+$", "", node["name"])
     return [
         f"NodeName={name} CoresPerSocket=1 ",
         f"CPUAlloc={used} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A",
         f"AvailableFeatures={features}",
         f"ActiveFeatures={features}",
         f"Gres={nodes.gres_of(node)}",
-        f"NodeAddr={name} NodeHostName={machine} Version={VERSION}",
+        f"NodeAddr={name} NodeHostName={nodes.machine_of(node)} Version={VERSION}",
         f"RealMemory={node['memory'] >> 20} AllocMem={held >> 20} "
         f"FreeMem={node['free_memory'] >> 20} Sockets={cpus} Boards=1",
         f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
@@ -149,7 +143,6 @@ def of_node(node: Json) -> list[str]:
 
 
 def of_partition(pool: Json, members: list[Json]) -> list[str]:
-    names = hostlist.compress(hostlist.in_order(map(nodes.name_of, members)))
     cpus, memory, gpus = (sum(int(n[key]) for n in members) for key in ("cores", "memory", "gpus"))
     accounts = ",".join(pool["projects"] or ()) or "ALL"
     return [
@@ -158,7 +151,7 @@ def of_partition(pool: Json, members: list[Json]) -> list[str]:
         f"AllocNodes=ALL Default={'YES' if pool['name'] == 'default' else 'NO'} QoS=N/A",
         "DefaultTime=NONE DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
         "MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
-        f"Nodes={names or NULL}",
+        f"Nodes={nodes.list_of(members) or NULL}",
         "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
         "OverTimeLimit=NONE PreemptMode=OFF",
         f"State={'DRAIN' if pool['drained'] else 'UP'} TotalCPUs={cpus} TotalNodes={len(members)} "
@@ -286,9 +279,9 @@ def _show_partitions(words: list[str], options: Options) -> None:
 
 
 def _show_hostnames(words: list[str], options: Options) -> None:
-    if not (text := " ".join(words) or os.environ.get("SLURM_JOB_NODELIST")):
+    if not (text := " ".join(words) or os.environ.get("SLURM_JOB_NODELIST", "")):
         say("error: host list is empty")
-    sys.stdout.writelines(f"{visible(name)}\n" for name in hostlist.expand(text or ""))
+    sys.stdout.writelines(f"{visible(name)}\n" for name in hostlist.expand(text))
 
 
 def _show_hostlist(words: list[str], order: Callable[[list[str]], list[str]]) -> None:
@@ -298,7 +291,7 @@ def _show_hostlist(words: list[str], order: Callable[[list[str]], list[str]]) ->
 
 
 def _show_configuration(words: list[str], options: Options) -> None:
-    print(f"Configuration data as of {format_moment(time.time(), '')}")
+    print(f"Configuration data as of {format_moment(time.time())}")
     for name, value in CONFIGURATION.items():
         print(f"{name:<23} = {value}")
 
@@ -370,45 +363,38 @@ def _unfinished(wanted: JobId, jobs: list[SlurmJob]) -> list[str]:
     return [task.path for job in jobs if job.state == "PENDING" for task in job.each()]
 
 
-def _hold(words: list[str], action: str) -> int:
-    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
-        for path in _unfinished(wanted, jobs):
-            server.change("POST", f"{path}/{action}")
-
-    return _for_each(words, act)
+def _hold(server: Controller, wanted: JobId, jobs: list[SlurmJob], action: str = "hold") -> None:
+    for path in _unfinished(wanted, jobs):
+        server.change("POST", f"{path}/{action}")
 
 
-def _requeue(words: list[str], hold: bool) -> int:
-    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
-        if not (started := [job for job in jobs if job.state != "PENDING"]):
-            raise Problem(409, "refused", "Job is pending execution")
-        if started[0].attribute("once"):
-            raise Problem(409, "refused", "Requested operation is presently disabled")
-        outlast_own_job()
-        refusal = None
-        tasks = (task for some in started for task in some.each())
-        for job in sorted(tasks, key=lambda task: task.is_this_one):
-            try:
-                server.change("POST", f"{job.path}/requeue", {"hold": hold})
-            except Problem as problem:
-                refusal = problem
-        if refusal:
-            raise refusal
-
-    return _for_each(words, act)
+def _requeue(server: Controller, wanted: JobId, jobs: list[SlurmJob], hold: bool = False) -> None:
+    if not (started := [job for job in jobs if job.state != "PENDING"]):
+        raise Problem(409, "refused", "Job is pending execution")
+    if started[0].attribute("once"):
+        raise Problem(409, "refused", "Requested operation is presently disabled")
+    outlast_own_job()
+    refusal = None
+    tasks = (task for some in started for task in some.each())
+    for job in sorted(tasks, key=lambda task: task.is_this_one):
+        try:
+            server.change("POST", f"{job.path}/requeue", {"hold": hold})
+        except Problem as problem:
+            refusal = problem
+    if refusal:
+        raise refusal
 
 
-def _update_jobs(target: str, settings: list[str]) -> int:
-    def act(server: Controller, wanted: JobId, jobs: list[SlurmJob]) -> None:
-        paths, body = _unfinished(wanted, jobs), changes_for(settings, jobs[-1], server)
-        if RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
-            raise Problem(409, "too_late", "Job is no longer pending execution")
-        if not wanted.is_whole and body.keys() - RESOURCES and jobs[0].batch["n_jobs"] > 1:
-            raise Refusal("fairq makes this change only to a whole array")
-        for path in paths if body.keys() <= RESOURCES else [f"/batches/{wanted.batch}"]:
-            server.change("PATCH", path, body)
-
-    return _for_each([target], act)
+def _update_job(
+    server: Controller, wanted: JobId, jobs: list[SlurmJob], settings: list[str]
+) -> None:
+    paths, body = _unfinished(wanted, jobs), changes_for(settings, jobs[-1], server)
+    if RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
+        raise Problem(409, "too_late", "Job is no longer pending execution")
+    if not wanted.is_whole and body.keys() - RESOURCES and jobs[0].batch["n_jobs"] > 1:
+        raise Refusal("fairq makes this change only to a whole array")
+    for path in paths if body.keys() <= RESOURCES else [f"/batches/{wanted.batch}"]:
+        server.change("PATCH", path, body)
 
 
 def _update_nodes(names: str, settings: list[str]) -> int:
@@ -428,7 +414,7 @@ def _update(words: list[str], options: Options) -> int:
         name, _, value = word.partition("=")
         others = [other for other in words if other is not word]
         if name.lower() in ("job", "jobid"):
-            return _update_jobs(value, others)
+            return _for_each([value], partial(_update_job, settings=others))
         if name.lower() in ("node", "nodename"):
             return _update_nodes(value, others)
     raise _bare(
@@ -470,11 +456,11 @@ _COMMANDS: dict[str, Callable[[list[str], Options], int]] = {
     "write": _write,
     "ping": _ping,
     "version": _version,
-    "hold": lambda words, _: _hold(words, "hold"),
-    "uhold": lambda words, _: _hold(words, "hold"),
-    "release": lambda words, _: _hold(words, "release"),
-    "requeue": lambda words, _: _requeue(words, hold=False),
-    "requeuehold": lambda words, _: _requeue(words, hold=True),
+    "hold": lambda words, _: _for_each(words, _hold),
+    "uhold": lambda words, _: _for_each(words, _hold),
+    "release": lambda words, _: _for_each(words, partial(_hold, action="release")),
+    "requeue": lambda words, _: _for_each(words, _requeue),
+    "requeuehold": lambda words, _: _for_each(words, partial(_requeue, hold=True)),
 }
 _OTHERS = ("suspend", "resume", "top", "notify", "create", "delete", "reconfigure", "listpids")
 

@@ -36,7 +36,7 @@ class NodeGroup:
         self.pool, self.nodes = pool, members
 
     def names(self) -> str:
-        return hostlist.compress(hostlist.in_order(map(nodes.name_of, self.nodes)))
+        return nodes.list_of(self.nodes)
 
     def least(self, value_of: Callable[[Json], float]) -> str:
         values = {int(value_of(node)) for node in self.nodes} or {0}

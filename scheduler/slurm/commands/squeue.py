@@ -19,7 +19,7 @@ from ..jobs import (
 )
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Controller, Refusal
-from ..units import format_length, format_moment
+from ..units import format_length, format_limit, format_moment
 
 OPTIONS = Table(
     """A:account= a:all r:array array-unique M:clusters= o:format= O:Format= hide i:iterate=
@@ -53,10 +53,6 @@ def _time_left(job: SlurmJob) -> str:
     return format_length(max(0, job.limit - job.elapsed)) if job.limit else "UNLIMITED"
 
 
-def _start(job: SlurmJob) -> float | None:
-    return job.started or job.ended or job.not_before
-
-
 FIELDS: tables.Fields = {
     "a account": ("ACCOUNT", lambda job: job.batch["project"]),
     "b tres-per-node gres": ("TRES_PER_NODE", lambda job: job.gres or "N/A"),
@@ -72,10 +68,7 @@ FIELDS: tables.Fields = {
     "i jobarrayid": ("JOBID", lambda job: job.id),
     "j name": ("NAME", lambda job: job.name),
     "k comment": ("COMMENT", lambda job: job.attribute("comment") or NULL),
-    "l timelimit": (
-        "TIME_LIMIT",
-        lambda job: format_length(job.limit) if job.limit else "UNLIMITED",
-    ),
+    "l timelimit": ("TIME_LIMIT", lambda job: format_limit(job.limit)),
     "m minmemory": ("MIN_MEMORY", lambda job: job.least_memory),
     "n reqnodes": ("REQ_NODES", lambda job: job.attribute("nodelist")),
     "o command": ("COMMAND", lambda job: job.attribute("command") or NULL),
@@ -107,21 +100,18 @@ FIELDS: tables.Fields = {
     "P partition": ("PARTITION", lambda job: job.record["pool"]),
     "Q prioritylong": ("PRIORITY", lambda job: job.priority),
     "R reasonlist": ("NODELIST(REASON)", _where_or_why),
-    "S starttime": ("START_TIME", lambda job: format_moment(_start(job), "N/A")),
+    "S starttime": ("START_TIME", lambda job: format_moment(job.expected_start, "N/A")),
     "T state": ("STATE", lambda job: job.state),
     "U userid": ("UID", lambda job: job.owner[1]),
-    "V submittime": ("SUBMIT_TIME", lambda job: format_moment(job.submitted, "")),
+    "V submittime": ("SUBMIT_TIME", lambda job: format_moment(job.submitted)),
     "W licenses": ("LICENSES", lambda job: job.attribute("licenses") or NULL),
     "X corespec": ("CORE_SPEC", lambda job: "N/A"),
     "Y schednodes": ("SCHEDNODES", lambda job: NULL),
     "Z workdir": ("WORK_DIR", lambda job: job.attribute("directory") or NULL),
-    "batchflag": ("BATCH_FLAG", lambda job: int(job.attribute("kind") in ("batch", ""))),
+    "batchflag": ("BATCH_FLAG", lambda job: int(job.is_script)),
     "cluster": ("CLUSTER", lambda job: CLUSTER),
     "cpus-per-task cpuspertask": ("CPUS_PER_TASK", lambda job: job.cpus_per_task),
-    "eligibletime": (
-        "ELIGIBLE_TIME",
-        lambda job: format_moment(job.not_before or job.submitted, ""),
-    ),
+    "eligibletime": ("ELIGIBLE_TIME", lambda job: format_moment(job.not_before or job.submitted)),
     "exit_code": ("EXIT_CODE", lambda job: job.status[0] << 8 | job.status[1]),
     "maxcpus": ("MAX_CPUS", lambda job: sum(job.cpus)),
     "maxnodes": ("MAX_NODES", lambda job: job.n_nodes),

@@ -5,9 +5,9 @@ import os
 
 from ..environment import HANDED_OVER
 from ..job_options import SRUN, from_variables, merged
-from ..jobs import JobId
+from ..jobs import JobId, find
 from ..options import Options, unsupported
-from ..talking import CLUSTER, Controller, Refusal, say
+from ..talking import CLUSTER, Controller, Refusal, fatal, say
 
 # This is set in a job that a lone srun has submitted, whose one step gets all of it.
 _WHOLE = "FAIRQ_STEP_IS_WHOLE"
@@ -75,7 +75,6 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
     import asyncio
 
     from .. import holding
-    from ..jobs import find
     from ..shape import named_nodes
 
     options = _options(given, is_step=True)
@@ -105,7 +104,7 @@ def main(words: list[str]) -> int:
         print("MPI plugin types are...\n\tnone")
         return 0
     if not command:
-        raise Refusal("srun: fatal: No command given to execute.", is_bare=True)
+        raise fatal("No command given to execute.")
     after_colon = command[command.index(":") + 1 :] if ":" in command else []
     if after_colon and after_colon[0].startswith("-"):
         raise unsupported("heterogeneous jobs")

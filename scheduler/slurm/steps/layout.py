@@ -17,7 +17,7 @@ from ...text import hostlist
 from .. import environment, patterns, units
 from ..job_options import number
 from ..options import Options
-from ..shape import INVALID_GRES, GpuRequest, fewer_nodes, named_nodes, node_range
+from ..shape import INVALID_GRES, UNAVAILABLE, GpuRequest, fewer_nodes, named_nodes, node_range
 from ..talking import Refusal, say, warn_ignored
 from .supervisor import RELAYED, TERMINAL, Plan
 
@@ -80,7 +80,7 @@ class JobStep:
             n for n in everyone[number(options, "relative", 0) or 0 :] if n.name not in avoided
         ]
         if not eligible or set(named).difference(node.name for node in eligible):
-            raise _failure("Requested node configuration is not available")
+            raise _failure(UNAVAILABLE)
         return sorted(eligible, key=lambda node: node.name not in named), named
 
     def _sizes(self, n_named: int, n_allocated: int) -> tuple[int, int]:

@@ -90,7 +90,7 @@ class Supervisor:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._groups, self._inputs = list[int](), list[IO[bytes]]()
         self._selector, self._blocks = selectors.DefaultSelector(), SimpleQueue[bytes]()
-        self._was_terminated, self._written = False, set[str]()
+        self._was_terminated, self._emptied = False, set[str]()
 
     def run(self) -> None:
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -145,9 +145,9 @@ class Supervisor:
         """Tasks may share a file: only the first empties it, and all add to its end."""
         if path in (RELAYED, TERMINAL):
             return subprocess.PIPE if path == RELAYED else None
-        if is_written and path not in self._written and not self._plan["appends"]:
+        if is_written and path not in self._emptied and not self._plan["appends"]:
             open(path, "wb").close()
-        self._written.update([path] * is_written)
+            self._emptied.add(path)
         return files.enter_context(open(path, "ab" if is_written else "rb"))
 
     def _copy_output(self, seconds: float | None) -> None:
