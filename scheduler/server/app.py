@@ -23,7 +23,7 @@ from ..dashboard import overview, sessions
 from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
 from ..hail import billing, reading, submitting
-from ..model import STRIDE, Problem
+from ..model import STRIDE, Problem, not_found
 from ..model.decoding import convert, decode
 from ..model.requests import Answer
 from ..model.tokens import digest_of
@@ -80,9 +80,9 @@ async def _metrics(node: Node, request: web.Request) -> web.Response:
         try:
             caller = await Directory(own.database, lambda: 0).caller(digest_of(token))
         except StoreError as error:
-            return respond(Answer.refusing(_problem_for(error, "GET /metrics")))
+            return _refuse(_problem_for(error, "GET /metrics"))
         if caller is None or caller.kind != "user":
-            return respond(Answer.refusing(Problem(401, "unauthenticated", "send a user's token")))
+            return _refuse(Problem(401, "unauthenticated", "send a user's token"))
     body = generate_latest(own.metrics.registry)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -105,7 +105,7 @@ async def _handle(node: Node, route: Route, request: web.Request) -> web.StreamR
         problem = _problem_for(error, label)
         if request.writer.output_size and request.transport:
             request.transport.abort()  # Too late for a status: break the stream off.
-        return route.refuse(problem) if route.refuse else respond(Answer.refusing(problem))
+        return (route.refuse or _refuse)(problem)
     finally:
         if services:
             node.own.metrics.observe_http(label, time.perf_counter() - began)
@@ -189,6 +189,10 @@ def _list_fields(query: type[Query]) -> set[str]:
     return {field.name for field in fields if isinstance(field.type, msgspec.inspect.ListType)}
 
 
+def _refuse(problem: Problem) -> web.Response:
+    return respond(Answer.refusing(problem))
+
+
 def _problem_for(error: Exception, label: str) -> Problem:
     if isinstance(error, Problem):
         return error
@@ -210,8 +214,8 @@ async def _no_such_route(request: web.Request) -> web.StreamResponse:
     if not allowed and "text/html" in request.headers.get("Accept", ""):
         return await page(request, 404)
     if not allowed:
-        return respond(Answer.refusing(Problem(404, "not_found", "there is no such route")))
+        return _refuse(not_found("such route"))
     methods = ", ".join(sorted(allowed))
-    response = respond(Answer.refusing(Problem(405, "wrong_method", f"this route takes {methods}")))
+    response = _refuse(Problem(405, "wrong_method", f"this route takes {methods}"))
     response.headers["Allow"] = methods
     return response

@@ -17,7 +17,6 @@ from ..model.specs import Transfer
 from ..runtime.directories import state_directory
 from ..storage.copier import copy
 from ..storage.local import LocalStore
-from ..storage.locating import locate_outside
 from ..storage.logs import attempt_named
 from ..storage.store import join
 from .storage_mark import Storage
@@ -63,9 +62,8 @@ async def backup(site: ServerData, to: Path) -> Moved:
     into place last, so that an unfinished backup cannot be restored."""
     async with connect(site.existing_db()) as source:
         recorded = (await read_settings(source, "cluster", str)).get("storage")
-        storage = site.storage or recorded or str(site.directory)
-        store, root = locate_outside(storage, LocalStore())
-        if isinstance(store, LocalStore) and not os.path.isdir(root):
+        storage = Storage(site.directory, site.storage or recorded)
+        if isinstance(storage.store, LocalStore) and not os.path.isdir(root := storage.root):
             raise FairqError(f"there is no storage at {root}: give the server's --dir or --storage")
         to.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(to.iterdir()):
@@ -74,17 +72,16 @@ async def backup(site: ServerData, to: Path) -> Moved:
         with tempfile.TemporaryDirectory(dir=to) as unfinished:
             async with open_database(f"sqlite://{unfinished}/{DATABASE}") as target:
                 rows = await copy_database(source, target)
-            files = await _copy_storage(storage, str(to))
+            files = await _copy_storage(storage.place, str(to))
             os.sync()
             os.rename(f"{unfinished}/{DATABASE}", to / DATABASE)
-    return Moved(rows, files, storage)
+    return Moved(rows, files, storage.place)
 
 
 async def restore(site: ServerData, backup: Path) -> Moved:
     if not (backup / DATABASE).exists():
         raise FairqError(f"{backup} has no {DATABASE}, so it is no finished backup")
     site.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    storage = site.storage or str(site.directory)
     with tempfile.TemporaryDirectory(dir=site.directory) as scratch:
         # An older backup is migrated, and that must not change it.
         copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
@@ -94,14 +91,14 @@ async def restore(site: ServerData, backup: Path) -> Moved:
         ):
             # The jobs that ran at the backup are to run again, so they must not block the start.
             await store_protocol(source)
-            place = Storage(site.directory, site.storage)
+            storage = Storage(site.directory, site.storage)
             known = await read_settings(source, "cluster", str)
             if "id" in known:
-                place.check_is_free_for(known["id"], place.read_mark())
-                place.write_mark(known["id"])
-            files = await _copy_storage(str(backup), storage)
-            await _reconcile_storage(source, place)
-            return Moved(await copy_database(source, target), files, storage)
+                storage.check_is_free_for(known["id"], storage.read_mark())
+                storage.write_mark(known["id"])
+            files = await _copy_storage(str(backup), storage.place)
+            await _reconcile_storage(source, storage)
+            return Moved(await copy_database(source, target), files, storage.place)
 
 
 async def copy_db(site: ServerData, to: str) -> Moved:

@@ -36,6 +36,8 @@ ITEMS_PER_EXCHANGE = 2_000
 # Exchanges go one at a time, so one on a dead connection would hold up all that follow.
 TIMEOUT_SECONDS = 10
 
+_Leader = tuple[str, aiohttp.ClientSession]
+
 
 def _onward(headers: MultiMapping[str]) -> CIMultiDict[str]:
     return CIMultiDict((n, value) for n, value in headers.items() if n.lower() not in _FOR_ONE_HOP)
@@ -47,7 +49,7 @@ def no_answer() -> Problem:
 
 class Forwarder:
     def __init__(self) -> None:
-        self._leader: tuple[str, aiohttp.ClientSession] | None = None
+        self._leader: _Leader | None = None
         self._term = 0
         self._under_way: set[asyncio.Timeout] = set()
 
@@ -72,49 +74,44 @@ class Forwarder:
                 await asyncio.wait_for(old[1].close(), CLOSING_SECONDS)
 
     @contextlib.asynccontextmanager
-    async def _while_it_leads(self) -> AsyncIterator[None]:
-        async with asyncio.timeout(None) as deadline:
-            self._under_way.add(deadline)
-            try:
-                yield
-            finally:
-                self._under_way.discard(deadline)
-
-    async def post(self, path: str, body: bytes, token: str) -> bytes:
-        """Call the leader on this server's own behalf."""
-        if self._leader is None:
+    async def _calling(self, is_forwarded: bool = False) -> AsyncIterator[_Leader]:
+        """A call lasts only while its leader leads. One that was passed on once goes no further."""
+        if self._leader is None or is_forwarded:
             raise Problem(503, "unavailable", "no server leads at the moment")
-        leader, session = self._leader
-        headers = {"Authorization": f"Bearer {token}", FORWARDED: "1"}
+        deadline = asyncio.timeout(None)
         try:
-            async with (
-                self._while_it_leads(),
-                session.post(
-                    leader + path, data=body, headers=headers, raise_for_status=True
-                ) as answer,
-            ):
-                return await answer.read()
-        except (aiohttp.ClientError, OSError):
-            raise no_answer() from None
-
-    async def forward(self, request: web.Request) -> web.StreamResponse:
-        if self._leader is None or FORWARDED in request.headers:
-            raise Problem(503, "unavailable", "no server leads at the moment")
-        (leader, session), headers = self._leader, _onward(request.headers)
-        url = URL(leader + request.rel_url.raw_path_qs, encoded=True)
-        headers[FORWARDED] = "1"
-        headers.setdefault("X-Forwarded-Proto", request.scheme)
-        if headers.popall("Content-Encoding", None):  # The body is read decompressed.
-            headers.popall("Content-Length", None)
-        try:
-            async with self._while_it_leads():
-                if request.headers.get("Upgrade", "").lower() == "websocket":
-                    return await _relay_socket(request, session, url, headers)
-                return await _relay(request, session, url, headers)
+            async with deadline:
+                self._under_way.add(deadline)
+                yield self._leader
         except aiohttp.WSServerHandshakeError as refusal:
             raise Problem(refusal.status, "refused", "the leader refused this socket") from None
         except (aiohttp.ClientError, OSError):
             raise no_answer() from None
+        finally:
+            self._under_way.discard(deadline)
+
+    async def post(self, path: str, body: bytes, token: str) -> bytes:
+        """Call the leader on this server's own behalf."""
+        headers = {"Authorization": f"Bearer {token}", FORWARDED: "1"}
+        async with (
+            self._calling() as (leader, session),
+            session.post(
+                leader + path, data=body, headers=headers, raise_for_status=True
+            ) as answer,
+        ):
+            return await answer.read()
+
+    async def forward(self, request: web.Request) -> web.StreamResponse:
+        headers = _onward(request.headers)
+        headers[FORWARDED] = "1"
+        headers.setdefault("X-Forwarded-Proto", request.scheme)
+        if headers.popall("Content-Encoding", None):  # The body is read decompressed.
+            headers.popall("Content-Length", None)
+        async with self._calling(FORWARDED in request.headers) as (leader, session):
+            url = URL(leader + request.rel_url.raw_path_qs, encoded=True)
+            if request.headers.get("Upgrade", "").lower() == "websocket":
+                return await _relay_socket(request, session, url, headers)
+            return await _relay(request, session, url, headers)
 
 
 async def _relay(
