@@ -20,7 +20,7 @@ from ..model.requests import Answer
 from ..model.specs import JobSpec
 from ..model.states import WAITING
 from . import status
-from .conventions import BATCH, PAGE_SIZE, bad, batch_of, forbidden, hail_routes, number_in_query
+from .conventions import BATCH, PAGE_SIZE, bad, batch_of, hail_routes, number_in_query
 from .groups import read_groups
 from .ids import Ids, read_ids
 from .queries import BatchQuery, JobQuery
@@ -60,20 +60,20 @@ async def get_batch(call: Call) -> Json:
 
 
 async def group_in_path(
-    call: Call, batch: BatchRecord, unknown: Problem
+    call: Call, batch: BatchRecord, if_unknown: int = 404
 ) -> tuple[Group | None, dict[int, Group]]:
     """Gives the group, or None for group 0, which is the batch; and it and those above it by id."""
     number = call.number("group", 2**62) if "group" in call.request.match_info else 0
     known = await read_groups(call.services.database, batch.id, [number])
     if number and number not in known:
-        raise unknown
+        raise Problem(if_unknown, "not_found", "there is no such job group")
     return known.get(number), known
 
 
 @routes.add("GET", BATCH + "/job-groups/{group}", "user")
 async def get_group(call: Call) -> Json:
     batch = await batch_of(call)
-    group, known = await group_in_path(call, batch, not_found("such job group"))
+    group, known = await group_in_path(call, batch)
     lines = await status.read_lines(call.services.database, batch.id)
     return status.of_group(batch, lines, group, known)
 
@@ -82,7 +82,7 @@ async def get_group(call: Call) -> Json:
 @routes.add("GET", BATCH + "/job-groups/{group}/job-groups", "user")
 async def list_groups(call: Call) -> Json:
     database, batch = call.services.database, await batch_of(call)
-    parent, known = await group_in_path(call, batch, forbidden("there is no such job group"))
+    parent, known = await group_in_path(call, batch, if_unknown=403)
     after = make_key(batch.id, min(number_in_query(call, "last_job_group_id") or 0, STRIDE - 1))
     page = {"parent": parent.key % STRIDE if parent else 0, "after": after, "limit": PAGE_SIZE + 1}
     children = [Group(*row) for row in await database.read("child_groups", id=batch.id, **page)]
@@ -96,7 +96,7 @@ async def list_groups(call: Call) -> Json:
 @routes.add("GET", IN_EITHER_LANGUAGE + "/{batch}/job-groups/{group}/jobs", "user")
 async def list_jobs(call: Call) -> Json:
     database, batch, query = call.services.database, await batch_of(call), call.request.query
-    group, _ = await group_in_path(call, batch, not_found("such job group"))
+    group, _ = await group_in_path(call, batch)
     recursive = query.get("recursive", "false").lower()
     if recursive not in ("true", "false", "1", "0"):
         raise bad("recursive: expected True or False")
@@ -165,8 +165,7 @@ async def get_job(call: Call) -> Json:
 @routes.add("GET", JOB + "/attempts", "user")
 async def get_attempts(call: Call) -> list[Json] | None:
     job = await _job_in_path(call)
-    named = (job.listed["batch_id"], job.listed["job_id"])
-    return [status.attempt_of(*named, attempt) for attempt in job.attempts] or None
+    return [status.attempt_of(job.listed, attempt) for attempt in job.attempts] or None
 
 
 @routes.add("GET", JOB + "/resource_usage", "user")

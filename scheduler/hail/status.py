@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -67,9 +67,8 @@ def with_attributes(status: Json, attributes: Mapping[str, str], name: str | Non
 
 
 def _common(
-    lines: Iterable[LineRecord], cancelled: bool, created_at: int, ended_at: int | None
-) -> tuple[Json, int | None]:
-    """With the duration."""
+    lines: list[LineRecord], cancelled: bool, created_at: int, ended_at: int | None
+) -> Json:
     n_jobs = succeeded = failed = n_cancelled = 0
     costs: defaultdict[str, float] = defaultdict(float)
     for line in lines:
@@ -82,7 +81,7 @@ def _common(
     completed = succeeded + failed + n_cancelled
     ended_at = ended_at if completed == n_jobs else None
     ended = "success" if ended_at else "running"
-    status = {
+    return {
         "state": "failure" if failed else "cancelled" if cancelled or n_cancelled else ended,
         "complete": ended_at is not None,
         "n_jobs": n_jobs,
@@ -94,19 +93,21 @@ def _common(
         "time_completed": format_time(ended_at),
         "cost": float(sum(costs.values())),
         "cost_breakdown": breakdown(costs),
+        "duration": ended_at and ended_at - created_at,
     }
-    return status, ended_at and ended_at - created_at
 
 
 def of_batch(batch: BatchRecord, lines: list[LineRecord]) -> Json:
-    status, duration = _common(lines, bool(batch.cancel_cause), batch.created_at, batch.finished_at)
-    status = {"id": batch.id, "user": batch.user, "billing_project": batch.project} | status
+    status = _common(lines, bool(batch.cancel_cause), batch.created_at, batch.finished_at)
     status |= {
+        "id": batch.id,
+        "user": batch.user,
+        "billing_project": batch.project,
         "token": batch.hail_token or "",
         "closed": True,
         "time_closed": status["time_created"],
-        "duration": describe_duration(duration),
-        "duration_ms": duration,
+        "duration": describe_duration(status["duration"]),
+        "duration_ms": status["duration"],
         "msec_mcpu": sum(line.busy_ms * line.traits.cpu for line in lines),
     }
     return with_attributes(status, batch.attributes, batch.name)
@@ -118,15 +119,15 @@ def of_group(
     """`known` has the groups above it. With no group, the batch as group 0."""
     cancelled = bool(batch.cancel_cause)
     if group is None:
-        status, duration = _common(lines, cancelled, batch.created_at, batch.finished_at)
+        status = _common(lines, cancelled, batch.created_at, batch.finished_at)
     else:
         cancelled |= any(known[int(number)].cancelled for number in group.path.split("/"))
         lines = [line for line in lines if in_group(line.group, group.path)]
         ended_at = group.finished_at if lines else group.created_at
-        status, duration = _common(lines, cancelled, group.created_at, ended_at)
+        status = _common(lines, cancelled, group.created_at, ended_at)
     status |= {"batch_id": batch.id, "job_group_id": group.key % STRIDE if group else 0}
     attributes = decode_attributes(group.attributes) if group else batch.attributes
-    return with_attributes(status | {"duration": duration}, attributes)
+    return with_attributes(status, attributes)
 
 
 async def read_lines(reader: Reader, batch_id: int) -> list[LineRecord]:
@@ -279,10 +280,10 @@ def _container(name: str, step: Step | None, attempt: Row, is_blamed: bool) -> J
     return status | {"container_status": inner | {"exit_code": code, "out_of_memory": code == 137}}
 
 
-def attempt_of(batch_id: int, job_id: int, attempt: Row) -> Json:
+def attempt_of(listed: Json, attempt: Row) -> Json:
     shown: Json = {
-        "batch_id": batch_id,
-        "job_id": job_id,
+        "batch_id": listed["batch_id"],
+        "job_id": listed["job_id"],
         "attempt_id": str(attempt.number),
         "instance_name": attempt.instance,
         "rollup_time": attempt.finished_at or attempt.started_at,

@@ -98,7 +98,7 @@ async def commit(call: Call) -> Json:
 @routes.add("PATCH", BATCH + "/job-groups/{group}/cancel", "user")
 async def cancel(call: Call) -> Response:
     batch = await batch_of(call)
-    group, _ = await group_in_path(call, batch, forbidden("there is no such job group"))
+    group, _ = await group_in_path(call, batch, if_unknown=403)
     if group:
         await call.perform(CancelGroup(batch.id, group.path, force=False))
     else:
