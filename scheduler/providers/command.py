@@ -20,30 +20,34 @@ class CommandProvider(Provider[Command]):
     def _log(self, name: str) -> Path:
         return self.site.directory / "instances" / f"{self.site.cluster_id}-{name}.log"
 
-    def _environment(self, **told: object) -> dict[str, str]:
+    async def _run(
+        self, command: tuple[str, ...], stdin: bytes = b"", log: Path | None = None, **told: object
+    ) -> bytes:
         """A cloud's tool needs the server's variables for its keys, but not fairq's own."""
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
+        env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRQ_")}
         told["CLUSTER"] = self.site.cluster_id
-        return kept | {f"FAIRQ_{name}": str(value) for name, value in told.items()}
+        env |= {f"FAIRQ_{name}": str(value) for name, value in told.items()}
+        command = at_home(command[0]), *command[1:]
+        return await run_tool(command, COMMAND_SECONDS, stdin=stdin, env=env, log=log)
 
     async def create(self, blueprint: Blueprint[Command]) -> None:
         origin, log = blueprint.origin, self._log(blueprint.name)
         worker = blueprint.worker_command(self.site, ("fairq",))
         script = f"#!/bin/sh\n{blueprint.preamble()}\nexec {shlex.join(worker)}\n"
-        env = self._environment(
+        make_private(log.parent)
+        await self._run(
+            blueprint.settings.create,
+            script.encode(),
+            log,
             INSTANCE=blueprint.name,
             INSTANCE_CORES=-(-origin.cpu // 1000),
             INSTANCE_MIB=-(-origin.memory // 2**20) or "",
             INSTANCE_GPUS=origin.gpus,
         )
-        make_private(log.parent)
-        command = _at_home(blueprint.settings.create)
-        await run_tool(command, COMMAND_SECONDS, stdin=script.encode(), env=env, log=log)
 
     async def _names(self) -> set[str]:
         """Names that fairq could not have made are ignored, so that it deletes no one else's."""
-        said = await run_tool(_at_home(self.scope.list), COMMAND_SECONDS, env=self._environment())
-        lines = said.decode(errors="replace").splitlines()
+        lines = (await self._run(self.scope.list)).decode(errors="replace").splitlines()
         names = {line.strip() for line in lines if INSTANCE_NAME.fullmatch(line.strip())}
         for line in (line for line in lines if line.strip() not in names):
             if any(map(INSTANCE_NAME.fullmatch, re.split(r"[\s,\"'/]+", line))):
@@ -52,8 +56,7 @@ class CommandProvider(Provider[Command]):
 
     async def delete(self, name: str) -> None:
         try:
-            env = self._environment(INSTANCE=name)
-            await run_tool(_at_home(self.scope.delete), COMMAND_SECONDS, env=env)
+            await self._run(self.scope.delete, INSTANCE=name)
         except ToolError:
             if name in await self._names():  # Most tools fail for what is not there.
                 raise
@@ -64,7 +67,3 @@ class CommandProvider(Provider[Command]):
 
     async def list(self) -> dict[str, str | None]:
         return dict.fromkeys(await self._names())
-
-
-def _at_home(command: tuple[str, ...]) -> tuple[str, ...]:
-    return at_home(command[0]), *command[1:]
