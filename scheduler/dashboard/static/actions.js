@@ -45,6 +45,9 @@ export function useAction(act, restMs = REST_MS) {
   return { ...state, run, abandon: () => underWay.current?.abort() };
 }
 
+// The `act` that is one call with no body.
+export const sends = (method, path, answer) => (send) => send(method, path).then(() => answer);
+
 export function Answer({ of: { answer, error } }) {
   const element = useRef();
   const [old, setOld] = useState();

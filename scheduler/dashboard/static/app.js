@@ -61,7 +61,7 @@ function Frame() {
         <${Action} label="Sign out" act=${async () => void (await askSession("GET").then(() => askSession("DELETE")))} />
       </div>
     </header>
-    ${(freeze.error || freeze.isLate) && html`<div class="away"><${LoadState} from=${freeze} what="whether it is frozen" /></div>`}
+    ${freeze.isStale && html`<div class="away"><${LoadState} from=${freeze} what="whether it is frozen" /></div>`}
     ${freeze.data?.frozen && html`<${Frozen} key=${path()} freeze=${freeze.data} />`}
     <main id="page" tabindex="-1"><${Page} key=${path()} ...${pattern.exec(path()).groups} /></main>`;
 }

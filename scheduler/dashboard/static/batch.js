@@ -1,8 +1,8 @@
 // One batch.
-import { Action, Ask } from "./actions.js";
+import { Action, Ask, sends } from "./actions.js";
 import { go, link } from "./address.js";
 import { session } from "./api.js";
-import { BatchState, JobList, jobLink } from "./batches.js";
+import { BatchState, JobList, batchLink, jobLink } from "./batches.js";
 import { field } from "./fields.js";
 import { between, count, duration, moment, plural, roughly } from "./format.js";
 import { Loaded, SLOW_MS, useData } from "./loading.js";
@@ -17,15 +17,13 @@ const FILTERS = [["name", "Name or sample"], ["group", "Group"], ["attribute", "
 const NEW_RESOURCES = [field("memory", "Memory", "text", { hint: "Such as 8Gi" }), field("timeout", "Timeout", "text", { hint: "Such as 2h" }), field("cpu", "Cores"), field("pool", "Pool")];
 
 export const mayChange = (owned) => session.admin || owned.user === session.user;
-const batchLink = (id) => id && html`<a href=${link(`/batches/${id}`)}>batch ${id}</a>`;
 // To the list of jobs, further down.
 const showJobs = () => document.querySelector("#jobs").scrollIntoView();
 const jobsLink = (id, filters, text) => html`<a href=${link(`/batches/${id}`, filters)} onClick=${showJobs}>${text}</a>`;
 
-export function Hold({ path, isHeld }) {
-  const act = (send) => send("POST", `${path}/${isHeld ? "release" : "hold"}`).then(() => (isHeld ? "Released." : "Held."));
-  return html`<${Action} label=${isHeld ? "Release" : "Hold"} act=${act} />`;
-}
+export const Hold = ({ path, isHeld }) => isHeld
+  ? html`<${Action} label="Release" act=${sends("POST", `${path}/release`, "Released.")} />`
+  : html`<${Action} label="Hold" act=${sends("POST", `${path}/hold`, "Held.")} />`;
 
 export const Batch = ({ id }) => html`<${Loaded} from=${useData(`/batches/${id}`)} what="batch ${id}">${(batch) => html`<${BatchPage} batch=${batch} />`}<//>`;
 
@@ -34,7 +32,7 @@ function Actions({ batch }) {
   const path = `/batches/${id}`;
   const retry = async (send, resources) => go(link(`/batches/${(await send("POST", `${path}/retry`, resources)).id}`));
   return html`${!complete && !cancelled && html`<${Hold} path=${path} isHeld=${batch.held || batch.waiting?.reason === "held"} />
-      <${Ask} label="Cancel batch" kind="danger" title="Cancel batch ${id}?" act=${async (send) => void (await send("POST", `${path}/cancel`))}>Its running jobs are stopped.<//>`}
+      <${Ask} label="Cancel batch" kind="danger" title="Cancel batch ${id}?" act=${sends("POST", `${path}/cancel`)}>Its running jobs are stopped.<//>`}
     ${complete && batch.counts.Success < batch.n_jobs && html`<${Ask} label="Retry" title="Retry what did not succeed" fields=${NEW_RESOURCES} act=${retry}>
       ${retried_as && html`<strong>It was already retried as batch ${retried_as}. </strong>`}A field that is left empty stays as it was.<//>`}`;
 }
@@ -69,7 +67,7 @@ function BatchPage({ batch }) {
     <${Card}><${Facts} of=${facts} /><${Progress} counts=${counts} /><//>
     <div key=${version}>
       ${counts.Failed + counts.Error > 0 && html`<${Failures} id=${id} period=${period} />`}
-      <${Steps} id=${id} period=${period} linkTo=${(name, text) => jobsLink(id, { name }, text)} />
+      <${Steps} id=${id} period=${period} linkTo=${(name) => jobsLink(id, { name }, name)} />
       <${Groups} id=${id} period=${period} />
       ${batch.n_jobs <= JOBS_SUMMED && counts.Running + counts.Success + counts.Failed + counts.Error > 0 && html`<${StepUse} id=${id} period=${period ?? 3 * SLOW_MS} />`}
       <${Notifications} id=${id} />

@@ -8,23 +8,29 @@ import { html } from "./vendor/htm-preact.js";
 
 const FILTERS = [["name", "Name"], ["user", "User"], ["project", "Project"], ["attribute", "key=value"]];
 
+export const batchLink = (id) => id && html`<a href=${link(`/batches/${id}`)}>batch ${id}</a>`;
 export const jobLink = (batch, job, name) => html`<a href=${link(`/batches/${batch}/jobs/${job}`)}>${batch}.${job}${name && ` · ${name}`}</a>`;
 // With its row of a sample sheet, unless the name has that.
 export const nameOf = ({ name, attributes: { row } }) => (name && row && !name.includes(row) ? `${name} (${row})` : (name ?? row));
 export const BatchState = ({ of }) => html`<${State} of=${of.complete ? of.state : of.cancelled ? "Cancelling" : of.held ? "Held" : of.state} />`;
 export const JobState = ({ of }) => html`<${State} of=${of.stopping ? "Stopping" : of.waiting?.reason === "held" ? "Held" : of.state} />`;
 
-function useList(path, more) {
-  const { name, user, project, attribute, state, page } = query();
-  const any_case = !!(name || user || project);
-  return useData(withQuery(path, { all_users: true, totals: true, limit: PAGE_SIZE, name, user, project, any_case, attribute, state, page, ...more }));
-}
-
 const everyState = (states) => [["", "All"], ...states.map((state) => [state, state])];
 
 const NoneFound = ({ page, noun }) => page.total_unfiltered
   ? html`<${Empty} says="No ${noun} match."><a href=${location.pathname}>Clear the filters.</a><//>`
   : html`<${Empty} says="There are no ${noun} yet." command="fairq submit --count 10 -- 'echo part $FAIRQ_RANK'">Submit some:<//>`;
+
+// `noun` is both the route, and the field of its answer that `show` is given.
+function List({ noun, states, fields, more, notice, show }) {
+  const { name, user, project, attribute, state, page } = query();
+  const any_case = !!(name || user || project);
+  const path = withQuery(`/${noun}`, { all_users: true, totals: true, limit: PAGE_SIZE, name, user, project, any_case, attribute, state, page, ...more });
+  return html`<div class="row apart"><${Tabs} name="state" choices=${states} /><${Search} fields=${fields} /></div>${notice}
+    <${Loaded} from=${useData(path)} what="the ${noun}">${(found) => found[noun].length
+      ? html`${show(found[noun])}<${Pager} of=${found} />`
+      : html`<${NoneFound} page=${found} noun=${noun} />`}<//>`;
+}
 
 export function Batches() {
   const columns = [
@@ -38,10 +44,8 @@ export function Batches() {
     ["Took", (b) => duration(between(b.created_at, b.finished_at)), "number"],
   ];
   return html`<${Heading} title="Batches" /><${Card}>
-    <div class="row apart"><${Tabs} name="state" choices=${everyState(["Running", "Success", "Failed", "Cancelled"])} /><${Search} fields=${FILTERS} /></div>
-    <${Loaded} from=${useList("/batches")} what="the batches">${(page) => page.batches.length
-      ? html`<${Table} columns=${columns} rows=${page.batches} keyOf=${(b) => b.id} /><${Pager} of=${page} noun="in all" />`
-      : html`<${NoneFound} page=${page} noun="batches" />`}<//>
+    <${List} noun="batches" states=${everyState(["Running", "Success", "Failed", "Cancelled"])} fields=${FILTERS}
+      show=${(batches) => html`<${Table} columns=${columns} rows=${batches} keyOf=${(b) => b.id} />`} />
   <//>`;
 }
 
@@ -59,18 +63,16 @@ function JobTable({ batch, jobs }) {
     ["Exit", (j) => j.exit_code, "number"],
     ["Note", (j) => (j.waiting || j.error) && html`<span title=${j.waiting?.detail ?? j.error}>${j.waiting?.detail ?? j.error}</span>`, "note quiet"],
   ];
-  return html`${(spans.error || spans.isLate) && html`<${LoadState} from=${spans} what="the timeline" />`}
+  return html`${spans.isStale && html`<${LoadState} from=${spans} what="the timeline" />`}
     <${Table} columns=${columns} rows=${jobs} keyOf=${(j) => `${j.batch_id}.${j.job_id}`} />`;
 }
 
 export function JobList({ batch, states, fields }) {
   const { group, exit_code, error } = query();
   const only = [exit_code && `exit code ${exit_code}`, error && `the error “${error}”`].filter(Boolean).join(" and ");
-  return html`<div class="row apart"><${Tabs} name="state" choices=${states} /><${Search} fields=${fields} /></div>
-    ${only && html`<p class="notice">Only those with ${only}. <a href=${here({ exit_code: "", error: "" })}>Show the others too.</a></p>`}
-    <${Loaded} from=${useList("/jobs", { batch, group, exit_code, error })} what="the jobs">${(page) => page.jobs.length
-      ? html`<${JobTable} batch=${batch} jobs=${page.jobs} /><${Pager} of=${page} noun="in all" />`
-      : html`<${NoneFound} page=${page} noun="jobs" />`}<//>`;
+  const notice = only && html`<p class="notice">Only those with ${only}. <a href=${here({ exit_code: "", error: "" })}>Show the others too.</a></p>`;
+  return html`<${List} noun="jobs" states=${states} fields=${fields} more=${{ batch, group, exit_code, error }} notice=${notice}
+    show=${(jobs) => html`<${JobTable} batch=${batch} jobs=${jobs} />`} />`;
 }
 
 export const Jobs = () => html`<${Heading} title="Jobs" />

@@ -1,5 +1,5 @@
 // Lines over time, drawn by uPlot in the colours of the theme.
-import { compact, count } from "./format.js";
+import { clock, compact, count } from "./format.js";
 import { html, useEffect, useRef, useState } from "./vendor/htm-preact.js";
 
 const DARK = matchMedia("(prefers-color-scheme: dark)");
@@ -22,7 +22,7 @@ export function Chart({ label, times, step, lines, height = 130, show = count, t
 
   useEffect(() => {
     const axis = { stroke: colour("quiet"), font: "11px system-ui", ticks: { show: false } };
-    const clock = (time) => new Date(time * 1000).toLocaleTimeString(undefined, { hour12: false }).replace(/:00$/, "");
+    const when = (seconds) => (isClock ? clock(seconds * 1000).replace(/:00$/, "") : `${seconds} s`);
     const series = lines.map((line) => ({
       stroke: colour(line.colour),
       fill: line.filled ? `${colour(line.colour)}22` : undefined,
@@ -38,7 +38,7 @@ export function Chart({ label, times, step, lines, height = 130, show = count, t
       padding: [8, 24, 0, 0],
       scales: { x: { time: isClock }, y: { range: (_, __, most) => [0, most * 1.1 || 1] } },
       axes: [
-        { ...axis, size: 24, space: 90, grid: { show: false }, values: (_, all) => all.map(isClock ? clock : (s) => `${s} s`) },
+        { ...axis, size: 24, space: 90, grid: { show: false }, values: (_, all) => all.map(when) },
         { ...axis, size: 56, space: 28, grid: { stroke: colour("line"), width: 1 }, values: (_, all) => all.map(tick) },
       ],
       series: [{}, ...series],

@@ -1,5 +1,5 @@
 // One job.
-import { Ask } from "./actions.js";
+import { Ask, sends } from "./actions.js";
 import { here, link, query } from "./address.js";
 import { Hold, mayChange } from "./batch.js";
 import { JobState, jobLink, nameOf } from "./batches.js";
@@ -40,7 +40,7 @@ function JobPage({ job, path }) {
   return html`<${Heading} title=${`Job ${id}${name ? ` · ${name}` : ""}`} above=${html`<a href=${link(`/batches/${batch}`)}>Batch ${batch}</a>`}>
       ${mayChange(job) && waits && html`<${Hold} path=${path} isHeld=${job.waiting?.reason === "held"} />`}
       ${mayChange(job) && (waits || job.state === "Running") && !job.stopping && html`<${Ask} label="Cancel job" kind="danger" title="Cancel job ${id}?"
-        act=${async (send) => void (await send("POST", `${path}/cancel`))} />`}
+        act=${sends("POST", `${path}/cancel`)} />`}
     <//>
     ${job.stopping && html`<p class="warning" role="status"><strong>Stopping.</strong> It gets a moment to end by itself before it is killed.</p>`}
     <${Waiting} says="Waiting" why=${job.waiting} />

@@ -56,25 +56,26 @@ export function useLoad(read, key, period = POLL_MS) {
       wakers.forEach((name) => removeEventListener(name, load));
     };
   }, [key]);
-  return { ...(state.key === key && state), reload: () => latest.load() };
+  const own = state.key === key ? state : {};
+  return { ...own, isStale: own.error || own.isLate, reload: () => latest.load() };
 }
 
 export const useData = (path, period) => useLoad(async (options) => path && get(path, options), path, period);
 
 // Says how a load stands, unless all is well. `what` names it.
-export function LoadState({ from: { data, at, error, isLate, reload }, what }) {
+export function LoadState({ from: { data, at, error, isLate, isStale, reload }, what }) {
   if (error?.code === "not_found") {
     return html`<p class="gone" role="alert"><strong>${at ? "Gone." : "Not found."}</strong> ${sentence(error.message)}</p>`;
   }
   const cause = error ? sentence(error.message) : "The server is slow to answer.";
   const retry = html`<button type="button" onClick=${reload}>Try now</button>`;
   if (data) {
-    return (error || isLate) && html`<p class="stale-note" role="status"><span><strong>Not live:</strong> as of ${clock(at)}. ${cause}</span>${retry}</p>`;
+    return isStale && html`<p class="stale-note" role="status"><span><strong>Not live:</strong> as of ${clock(at)}. ${cause}</span>${retry}</p>`;
   }
   if (error) return html`<p class="trouble failed" role="alert"><span><strong>Could not load ${what}.</strong> ${cause}</span>${retry}</p>`;
   return html`<p class="quiet loading" role="status">Loading ${what}…${isLate && ` ${cause}`}</p>`;
 }
 
-export const Loaded = ({ from, what, children }) => html`<div class=${from.data && (from.error || from.isLate) ? "stale" : undefined}>
+export const Loaded = ({ from, what, children }) => html`<div class=${from.data && from.isStale ? "stale" : undefined}>
   <${LoadState} from=${from} what=${what} /><div class="loaded">${from.data && children(from.data)}</div>
 </div>`;

@@ -46,7 +46,7 @@ export function Log({ path, attempt, node }) {
   const download = loaded.data?.size > 0 && html`<a href=${link(`/api/v1${path}/log`, which)} download="${path.match(/\d+/g).join(".")}.log">Download</a>`;
   return html`<${Card} title="Log of attempt ${attempt}${node >= 0 ? `, node ${node}` : ""}" aside=${download}>
     <${Loaded} from=${loaded} what="the log">${(shown) => shown.size
-      ? html`<${Viewer} shown=${shown} attempt=${attempt} own=${own} move=${move} isStale=${loaded.error || loaded.isLate} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
+      ? html`<${Viewer} shown=${shown} attempt=${attempt} own=${own} move=${move} isStale=${loaded.isStale} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
       : html`<${Empty} says=${{ removed: "This log has been removed, because of its age.", live: "It has written nothing yet." }[shown.state] ?? "It wrote nothing."} />`}<//>
   <//>`;
 }

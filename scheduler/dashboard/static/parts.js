@@ -4,7 +4,6 @@ import { between, count, duration, plural } from "./format.js";
 import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 export const PAGE_SIZE = 50;
-const NAMES_SHOWN = 200;
 export const JOB_STATES = ["Success", "Failed", "Error", "Cancelled", "Running", "Creating", "Ready", "Pending"];
 
 export const State = ({ of }) => html`<span class="state is-${of}">${of}</span>`;
@@ -39,14 +38,6 @@ export function Table({ columns: given, rows, keyOf, total }) {
     <thead><tr>${columns.map(([name, , kind]) => html`<th scope="col" class=${kind}>${name}</th>`)}</tr></thead>
     <tbody>${rows.map(line)}</tbody>${total && html`<tfoot>${line(total)}</tfoot>`}
   </table></div>`;
-}
-
-// Shows those of a list that the search for a name leaves, up to a limit.
-export function matching(all, show) {
-  const found = all.filter(({ name }) => name.toLowerCase().includes((query().name ?? "").toLowerCase()));
-  if (!found.length) return html`<${Empty} says="No name matches." />`;
-  return html`${show(found.slice(0, NAMES_SHOWN))}
-    ${found.length > NAMES_SHOWN && html`<p class="quiet">These are the first ${NAMES_SHOWN} of ${count(found.length)}: search for the others.</p>`}`;
 }
 
 // A bar of `value`, on a scale that ends at `of`.
@@ -95,10 +86,10 @@ export function Search({ fields, verb = "Search" }) {
   </form>`;
 }
 
-export function Pager({ of: { total, next_cursor }, noun }) {
+export function Pager({ of: { total, next_cursor } }) {
   const page = +(query().page ?? 1);
   return html`<nav class="pager" aria-label="Pages">
-    <span class="quiet">${count(total)} ${noun}${total > PAGE_SIZE && ` · page ${count(page)} of ${count(Math.ceil(total / PAGE_SIZE))}`}</span>
+    <span class="quiet">${count(total)} in all${total > PAGE_SIZE && ` · page ${count(page)} of ${count(Math.ceil(total / PAGE_SIZE))}`}</span>
     ${page > 1 && html`<a class="button" href=${here({ page: page - 1 })}>Previous</a>`}
     ${next_cursor && html`<a class="button" href=${here({ page: page + 1 })}>Next</a>`}
   </nav>`;

@@ -1,14 +1,15 @@
 // Users and projects.
-import { link } from "./address.js";
+import { link, query } from "./address.js";
 import { session } from "./api.js";
 import { field } from "./fields.js";
 import { count, plural } from "./format.js";
 import { Loaded, useData } from "./loading.js";
-import { Bullet, Card, Heading, Search, Table, matching } from "./parts.js";
+import { Bullet, Card, Empty, Heading, Search, Table } from "./parts.js";
 import { Add, Delete, Edit } from "./settings.js";
 import { html } from "./vendor/htm-preact.js";
 
 const POLL_MS = 5000;
+const NAMES_SHOWN = 200;
 const SHARE = [
   field("weight", "Weight", "number"),
   field("max_cores", "Most cores"),
@@ -39,6 +40,19 @@ function caps({ max_cores, max_gpus, max_running, max_storage }) {
   return all.filter(([most]) => most !== null).map((cap) => cap.join(" ")).join(", ") || null;
 }
 
+// Shows those that the search for a name leaves, up to a limit.
+function matching(all, columns) {
+  const found = all.filter(({ name }) => name.toLowerCase().includes((query().name ?? "").toLowerCase()));
+  if (!found.length) return html`<${Empty} says="No name matches." />`;
+  return html`<${Table} columns=${columns} rows=${found.slice(0, NAMES_SHOWN)} keyOf=${(each) => each.name} />
+    ${found.length > NAMES_SHOWN && html`<p class="quiet">These are the first ${NAMES_SHOWN} of ${count(found.length)}: search for the others.</p>`}`;
+}
+
+function Directory({ title, kind, columns, fields, mayAdd }) {
+  return html`<${Heading} title=${title}><${Search} fields=${[["name", "Name"]]} />${mayAdd && html`<${Add} kind=${kind} fields=${fields} />`}<//>
+    <${Card}><${Loaded} from=${useData(`/${kind}s`, POLL_MS)} what="the ${kind}s">${(all) => matching(all[`${kind}s`], columns)}<//><//>`;
+}
+
 export function Users() {
   const columns = [
     ["User", (user) => html`<a href=${link("/batches", { user: user.name })}>${user.name}</a>`, "name"],
@@ -53,10 +67,7 @@ export function Users() {
       ${user.name !== "admin" && html`<${Delete} kind="user" name=${user.name}>Their tokens, secrets, schedules and shared files go too. Their batches stay.<//>`}
     </span>`],
   ];
-  return html`<${Heading} title="Users"><${Search} fields=${[["name", "Name"]]} /><${Add} kind="user" fields=${OF_USERS} /><//>
-    <${Card}><${Loaded} from=${useData("/users", POLL_MS)} what="the users">
-      ${({ users }) => matching(users, (some) => html`<${Table} columns=${columns} rows=${some} keyOf=${(user) => user.name} />`)}
-    <//><//>`;
+  return html`<${Directory} title="Users" kind="user" columns=${columns} fields=${OF_USERS} mayAdd />`;
 }
 
 // As steps, so that a member whom another has just added stays.
@@ -90,7 +101,5 @@ export function Projects() {
       ${p.name !== "default" && html`<${Delete} kind="project" name=${p.name}>Its shared files go too. Its batches stay.<//>`}
     </span>`],
   ];
-  const table = (some) => html`<${Table} columns=${columns} rows=${some} keyOf=${(p) => p.name} />`;
-  return html`<${Heading} title="Projects"><${Search} fields=${[["name", "Name"]]} />${session.admin && html`<${Add} kind="project" fields=${OF_PROJECTS} />`}<//>
-    <${Card}><${Loaded} from=${useData("/projects", POLL_MS)} what="the projects">${({ projects }) => matching(projects, table)}<//><//>`;
+  return html`<${Directory} title="Projects" kind="project" columns=${columns} fields=${OF_PROJECTS} mayAdd=${session.admin} />`;
 }

@@ -1,5 +1,5 @@
 // Pools and their instances.
-import { Action, Ask } from "./actions.js";
+import { Action, Ask, sends } from "./actions.js";
 import { link, query } from "./address.js";
 import { linesOf } from "./ansi.js";
 import { get, request, root, session } from "./api.js";
@@ -40,11 +40,9 @@ const WINDOW = [field("from", "From", "time", { required: true }), field("until"
 export const joinCommand = (pool) => `fairq worker --url ${location.origin}${root} --token "$(fairq pool token ${pool})"`;
 export const PoolTrouble = ({ of }) => of && html`<p class="warning">${sentence(of)}</p>`;
 
-function Drain({ path, isDrained, about }) {
-  const verb = isDrained ? "undrain" : "drain";
-  const act = (send) => send("POST", `${path}/${verb}`).then(() => (isDrained ? "Undrained." : "Drained."));
-  return html`<${Action} label=${isDrained ? "Undrain" : "Drain"} about=${about} act=${act} />`;
-}
+const Drain = ({ path, isDrained, about }) => isDrained
+  ? html`<${Action} label="Undrain" about=${about} act=${sends("POST", `${path}/undrain`, "Undrained.")} />`
+  : html`<${Action} label="Drain" about=${about} act=${sends("POST", `${path}/drain`, "Drained.")} />`;
 
 export function Pools() {
   const read = async (options) => Object.assign(...(await Promise.all([get("/pools", options), get("/instances", options)])));
@@ -64,7 +62,7 @@ function PoolActions({ pool, windows }) {
     <${Drain} path=${path} isDrained=${pool.drained} about=${about} />
     <${Ask} label="Maintenance" about="of ${about}" title="Maintenance of the ${about}" verb="Plan it" fields=${WINDOW}
       act=${(send, window) => send("POST", `${path}/maintenance`, window).then(() => "Planned.")}>In your own time zone. Until it is over, a job starts only if its timeout ends before it.<//>
-    ${windows.length > 0 && html`<${Action} label="Call off maintenance" about="of ${about}" act=${async (send) => void (await send("DELETE", `${path}/maintenance`))} />`}
+    ${windows.length > 0 && html`<${Action} label="Call off maintenance" about="of ${about}" act=${sends("DELETE", `${path}/maintenance`)} />`}
     <a class="button" aria-label="Tokens of ${about}" href=${link("/tokens", { pool: pool.name })}>Tokens</a>
     ${pool.name !== "default" && html`<${Delete} kind="pool" name=${pool.name}>Its instances are stopped, and its tokens revoked.<//>`}
   </div>`;

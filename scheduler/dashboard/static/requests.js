@@ -1,5 +1,5 @@
 // The audit log.
-import { Action } from "./actions.js";
+import { Action, sends } from "./actions.js";
 import { here, link, query } from "./address.js";
 import { withQuery } from "./api.js";
 import { moment } from "./format.js";
@@ -10,9 +10,8 @@ import { html } from "./vendor/htm-preact.js";
 const FIELDS = "id,created_at,user,status,batch_id,summary,message";
 
 function what({ id, summary, batch_id, status, message }) {
-  const cancel = async (send) => void (await send("POST", `/requests/${id}/cancel`));
   return html`${batch_id ? html`<a href=${link(`/batches/${batch_id}`)}>${summary}</a>` : summary}
-    ${status === "Pending" && html` <${Action} label="Cancel" about=${summary} act=${cancel} />`}
+    ${status === "Pending" && html` <${Action} label="Cancel" about=${summary} act=${sends("POST", `/requests/${id}/cancel`)} />`}
     ${["Failed", "Cancelled"].includes(status) && html`<div class="quiet">${message}</div>`}`;
 }
 

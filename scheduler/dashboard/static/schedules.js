@@ -2,6 +2,7 @@
 import { Action, Ask } from "./actions.js";
 import { link } from "./address.js";
 import { session, withQuery } from "./api.js";
+import { batchLink } from "./batches.js";
 import { field } from "./fields.js";
 import { moment } from "./format.js";
 import { Loaded, useData } from "./loading.js";
@@ -28,8 +29,7 @@ function Actions({ of }) {
 
 function last({ last_firing, last_outcome, last_batch }) {
   if (!last_firing) return null;
-  const batch = html`<a href=${link(`/batches/${last_batch}`)}>batch ${last_batch}</a>`;
-  return html`${moment(last_firing)}: ${last_outcome === "submitted" ? batch : html`<span class="bad">${last_outcome}</span>`}`;
+  return html`${moment(last_firing)}: ${last_outcome === "submitted" ? batchLink(last_batch) : html`<span class="bad">${last_outcome}</span>`}`;
 }
 
 export function Schedules() {

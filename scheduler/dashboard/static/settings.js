@@ -1,5 +1,5 @@
 // Adding, editing and deleting what has a name: users, projects and pools.
-import { Ask } from "./actions.js";
+import { Ask, sends } from "./actions.js";
 import { get } from "./api.js";
 import { field } from "./fields.js";
 import { html } from "./vendor/htm-preact.js";
@@ -15,7 +15,7 @@ async function checkIsFree(kind, name) {
   if (found) throw new Error(`There is a ${kind} ${name} already: edit that one.`);
 }
 
-export function Add({ kind, fields, defaults }) {
+export function Add({ kind, fields }) {
   const add = async (send, { name, ...values }) => {
     if (!name) throw new Error("It needs a name.");
     await checkIsFree(kind, name);
@@ -23,7 +23,7 @@ export function Add({ kind, fields, defaults }) {
     return `Added ${name}.`;
   };
   const all = [field("name", "Name", "text", { required: true }), ...fields];
-  return html`<${Ask} label="Add ${kind}" title="A new ${kind}" verb="Add" fields=${all} present=${defaults} act=${add}>${EMPTY}<//>`;
+  return html`<${Ask} label="Add ${kind}" title="A new ${kind}" verb="Add" fields=${all} act=${add}>${EMPTY}<//>`;
 }
 
 // `prepare` may turn the changed values into another patch.
@@ -38,4 +38,4 @@ export function Edit({ kind, of, fields, prepare = (values) => values }) {
 }
 
 export const Delete = ({ kind, name, path = pathOf(kind, name), children }) => html`<${Ask} label="Delete" kind="danger"
-  about="${kind} ${name}" title="Delete the ${kind} ${name}?" act=${async (send) => void (await send("DELETE", path))}>${children}<//>`;
+  about="${kind} ${name}" title="Delete the ${kind} ${name}?" act=${sends("DELETE", path)}>${children}<//>`;

@@ -46,7 +46,7 @@ function Graph({ steps, linkTo }) {
     const n_jobs = Object.values(counts).reduce((a, b) => a + b);
     return html`<li key=${name} title=${name} aria-label="${name || "unnamed"}: ${plural(n_jobs, "job")}${after.length ? `, after ${after.join(", ")}` : ""}"
       style=${{ left: `${left}px`, top: `${top}px`, width: `${boxWidth}px`, height: `${HEIGHT}px` }}>
-      <strong>${name ? linkTo(name, name) : "unnamed"}</strong><${Progress} counts=${counts} /><small><${Ended} of=${{ counts, n_jobs }} /></small>
+      <strong>${name ? linkTo(name) : "unnamed"}</strong><${Progress} counts=${counts} /><small><${Ended} of=${{ counts, n_jobs }} /></small>
     </li>`;
   };
   return html`<div class="scrolls"><div class="graph" style=${{ width: `${width}px`, height: `${height}px` }}>

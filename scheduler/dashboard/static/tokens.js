@@ -1,5 +1,5 @@
 // The tokens of a user or a pool, and signing a terminal in.
-import { Action, Ask } from "./actions.js";
+import { Action, Ask, sends } from "./actions.js";
 import { query } from "./address.js";
 import { session } from "./api.js";
 import { field } from "./fields.js";
@@ -27,7 +27,7 @@ export function Tokens() {
     ["Made", (token) => moment(token.created_at)],
     ["Expires", (token) => moment(token.expires_at) ?? "never"],
     ["Actions", ({ id }) => html`<${Ask} label="Revoke" about=${id} kind="danger" title="Revoke the token ${id}?"
-      act=${async (send) => void (await send("DELETE", `${path}/${id}`))}>Whatever has signed in with it is cut off at once, a browser too.<//>`],
+      act=${sends("DELETE", `${path}/${id}`)}>Whatever has signed in with it is cut off at once, a browser too.<//>`],
   ];
   return html`<${Heading} title=${kind === "user" && name === session.user ? "Your tokens" : `Tokens of the ${kind} ${name}`}>
       <${Ask} label="New token" title="A new token for ${name}" verb="Make it" fields=${pool ? [LABEL] : [LABEL, EXPIRY]} act=${make} />
