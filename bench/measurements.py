@@ -278,6 +278,7 @@ MEASUREMENTS = {
     "hail-simulated": partial(hail.against_native, real=False),
     "executor": pipelines.executor,
     "sheet": pipelines.sheet,
+    "resume": pipelines.resume,
     "after-each": pipelines.after_each,
     "following": pipelines.following,
     "gang": gangs.placement,

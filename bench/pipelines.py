@@ -1,4 +1,4 @@
-"""Python calls, sample sheets, and arrays that follow each other job by job."""
+"""Python calls, sample sheets, resuming, and arrays that follow each other job by job."""
 
 import json
 import os
@@ -47,6 +47,34 @@ def sheet(harness):
             subprocess.run([FAIRQ, "submit", *flags], check=True, capture_output=True, **where)
             values[name] = time.monotonic() - began
             assert deployment.admin.get("/batches/1")["n_jobs"] == len(rows)
+    return values
+
+
+def resume(harness):
+    """`fairq submit` of a sheet whose jobs each read a file and write one; and once they have all
+    run, the same with `--resume`."""
+    values = {}
+    for name, count in (("few", 10_000), ("many", 100_000)):
+        samples = [f"s{n}" for n in range(harness.scaled(count))]
+        with harness.server() as deployment:
+            folder, admin = deployment.directory, deployment.admin
+            for part in ("reads", "sizes"):
+                (folder / part).mkdir()
+            for sample in samples:
+                (folder / f"reads/{sample}.fq").write_text(sample)
+            rows = (f"{sample},reads/{sample}.fq" for sample in samples)
+            (folder / "given").write_text("\n".join(["sample,reads", *rows]))
+            admin.call("PUT", "/pools/default", {"shared_filesystem": True})
+            deployment.start_worker()
+            for what, flag in (("submit", "--hold"), ("resume", "--resume=1")):
+                command = [FAIRQ, "submit", flag, "--sheet=given", "wc -c {reads} > sizes/{sample}"]
+                where = {"env": deployment.client_env(), "cwd": folder}
+                began = time.monotonic()
+                subprocess.run(command, check=True, capture_output=True, **where)
+                values[f"{name}_{what}"] = time.monotonic() - began
+                admin.call("POST", "/batches/1/release")
+                assert admin.wait(1, 3600)["state"] == "Success"
+            assert admin.get("/batches/2")["n_jobs"] == 0
     return values
 
 

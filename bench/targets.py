@@ -102,6 +102,8 @@ TARGETS = [
     Target(f"10,000 jobs from Hail's client{SIMULATED}", "hail-simulated", "hail", RATE, "submitted natively", "native", 0.8),
     Target("`Executor.map` of 10,000 small calls", "executor", "fairq", "calls/s", "Dask", "dask", 1),
     Target("Submitting a sheet of 100,000 rows", "sheet", "sheet", "s", "as many plain jobs", "plain", at_most=2),
+    Target("Resuming 100,000 unchanged rows, with 200,000 files", "resume", "many_resume", "s", "submitting them", "many_submit", at_most=3),
+    Target("Resuming 100,000 unchanged rows: growth", "resume", "many_resume", "s", "resuming 10,000", "few_resume", at_most=15),
     Target(f"`after_each`, 1,000,000 wide{SIMULATED}", "after-each", "wide_rate", RATE, "100,000 wide", "narrow_rate", 0.8),
     Target("`after_each`, 1,000,000 wide: memory added", "after-each", "wide_memory", "MiB", "100,000 wide", "narrow_memory", at_most=12),
     Target(f"One batch that follows 400 others job by job{SIMULATED}", "following", "many", "s", "following 40", "few", at_most=15),

@@ -5,13 +5,14 @@ from operator import itemgetter
 
 from ..client.connection import Json
 from ..model.quantities import format_size
-from ..model.specs import ROW, with_row
+from ..model.specs import REASON, ROW, with_row
 from .output import local_time, print_csv, print_table, say
 
 _FIGURES = (
     *("seconds", "timeout", "cores_used", "cpu", "cpu_seconds", "peak_memory", "memory"),
     *("nodes", "gpus", "gpu_utilization", "gpu_memory"),
 )
+REASONS_SHOWN = 30
 _HEADINGS = ("TIMEOUT", "CORES USED", "ASKED", "PEAK MEMORY", "ASKED")
 
 
@@ -43,15 +44,33 @@ def waiting_text(waiting: Json) -> str:
 
 
 def note_on(job: Json) -> str | None:
-    """Why it waits, or else its error."""
-    return waiting_text(job["waiting"]) if job["waiting"] else job["error"]
+    """Why it waits, or else its error, or else why a resume has run it."""
+    reason = (job.get("attributes") or {}).get(REASON)
+    return waiting_text(job["waiting"]) if job["waiting"] else job["error"] or reason
 
 
 def name_of(job: Json) -> str | None:
     return with_row(job.get("name"), (job.get("attributes") or {}).get(ROW))
 
 
-def say_left_out(batch: Json, resumed: int) -> None:
+def say_reasons(jobs: Iterable[Json], total: int, for_more: str) -> None:
+    """Why a resume runs each. Of many, those that only follow others are left out first."""
+    lines = []
+    for job in jobs:
+        if why := (attributes := job.get("attributes") or {}).get(REASON):
+            row = attributes.get(ROW) or (job.get("exported") or {}).get("FAIRQ_LINE")
+            name = with_row(job.get("name"), row, "{} {}") or f"job {job.get('job_id', '')}".strip()
+            lines.append((why.startswith("follows"), f"{name}: {why}"))
+    for _, line in sorted(lines, key=itemgetter(0))[:REASONS_SHOWN]:
+        say(line)
+    if lines and total > REASONS_SHOWN:
+        say(f"and {total - REASONS_SHOWN:,} more: {for_more}")
+
+
+def say_left_out(batch: Json, resumed: int | None) -> None:
+    if resumed is None:
+        say("you have no earlier batch of this name to resume, so all of this one runs")
+        return
     left_out = batch["left_out"] or {}
     if not (total := sum(left_out.values())):
         say(f"left out nothing: no job that succeeded in batch {resumed} is unchanged")
@@ -59,7 +78,6 @@ def say_left_out(batch: Json, resumed: int) -> None:
     rest = f"{batch['n_jobs']:,} to run" if batch["n_jobs"] else "nothing is left to run"
     jobs = jobs_text(total)
     say(f"left out {jobs} that batch {resumed} has done{left_out_text(left_out)}; {rest}")
-    say("what a job reads is not compared: to run it again, change it or leave out --resume")
 
 
 def left_out_text(left_out: dict[str, int]) -> str:

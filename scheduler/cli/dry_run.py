@@ -6,32 +6,44 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from ..client.connection import Connection, Json, encode
+from ..client.resuming import contents_of, look_where_no_worker_can
 from ..model.decoding import parse_field
 from ..model.limits import LIMITS
+from ..model.specs import REASON, SET_ASIDE
 from ..text.indices import Indices
-from .descriptions import jobs_text, name_of, say_left_out
+from .descriptions import jobs_text, name_of, say_left_out, say_reasons
 from .output import print_json, print_table, say, wants_json
 
 
-def show_dry_run(server: Connection, batch: Json, to: int | None) -> None:
+def show_dry_run(server: Connection, batch: Json, to: int | None, uploads: list[str]) -> None:
     checked: Json = {}
     if to or len(encode(batch)) > LIMITS.body_bytes:
         say("the server has not checked these: it checks only a new batch that fits one request")
     else:
-        checked = server.change("POST", "/batches/check", batch)
-    entries = list(_entries(batch["jobs"], checked.get("to_run")))
+        asked = dict(batch)
+        if batch.get("resume"):
+            asked["seen"] = {"uploads": contents_of(uploads)}
+            look_where_no_worker_can(server, asked, batch["jobs"])
+        checked = server.change("POST", "/batches/check", asked)
+    entries = list(_entries(batch["jobs"], checked.get("to_run"), checked.get("reasons") or []))
     if wants_json():
         print_json(batch | {"jobs": [job for _, job in entries]})
     elif entries:
         headings = ("JOBS", "NAME", "CPU", "MEMORY", "TIMEOUT", "AFTER", "COMMAND")
         print_table(headings, (_row(job, count) for count, job in entries))
-    if checked.get("left_out") is not None:
-        say_left_out(checked, batch["resume"])
     total = sum(count for count, _ in entries)
-    say(f"{jobs_text(total)} would be submitted; nothing was")
+    if batch.get("resume") and checked:
+        jobs = [job for _, job in entries]
+        if checked["n_jobs"] > total:
+            jobs.append({"name": SET_ASIDE, "attributes": {REASON: checked["reasons"][-1]}})
+        say_reasons(jobs, len(jobs), "--json lists them all")
+        say_left_out(checked, checked["resumes"])
+    say(f"{jobs_text(checked.get('n_jobs', total))} would be submitted; nothing was")
 
 
-def _entries(jobs: list[Json], to_run: list[list[int]] | None) -> Iterator[tuple[int, Json]]:
+def _entries(
+    jobs: list[Json], to_run: list[list[int]] | None, reasons: list[str]
+) -> Iterator[tuple[int, Json]]:
     """The entries that would run, each with how many of its jobs would. In a resume, `to_run` has
     the ranges of job ids that are left, and none spans two entries."""
     first, starts = 1, [start for start, _ in to_run or ()]
@@ -40,8 +52,10 @@ def _entries(jobs: list[Json], to_run: list[list[int]] | None) -> Iterator[tuple
         if "count" not in job and isinstance(job.get("indices"), str):
             count = size = len(parse_field("indices", Indices.parse, job["indices"]))
         if to_run is not None:
-            ours = to_run[bisect_right(starts, first - 1) : bisect_right(starts, first + size - 1)]
-            count = sum(last - start + 1 for start, last in ours)
+            ours = slice(bisect_right(starts, first - 1), bisect_right(starts, first + size - 1))
+            count = sum(last - start + 1 for start, last in to_run[ours])
+            why = "; ".join(list(dict.fromkeys(reasons[ours]))[:3])
+            job = job | {"attributes": (job.get("attributes") or {}) | {REASON: why}}
         if count:
             yield count, job
         first += size

@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from typer import Argument, Option
 
 from ..client.connection import Connection, Json
+from ..client.resuming import look_where_no_worker_can, name_in_storage
 from ..client.surroundings import Surroundings
 from ..client.upload import delete_if_empty, send_jobs
 from ..model import FairqError
@@ -193,12 +195,17 @@ def send(
 ) -> Json:
     """With `to`, its jobs go into that batch. `own_files` are those that it was made from."""
     surroundings = Surroundings(server, flags["export"], own_files)
-    jobs = surroundings.add_to(batch.pop("jobs"))
+    jobs: Iterable[Any] = surroundings.add_to(batch.pop("jobs"))
+    if batch.get("resume"):
+        look_where_no_worker_can(server, batch, jobs := list(jobs))
     target: Any = to or batch
     uploads = flags["upload"]
     if uploads and not to:
         target = server.change("POST", "/batches", batch)["id"]
     try:
+        if uploads and batch.get("resume"):  # The earlier copy may have files that are now gone.
+            for name in filter(None, map(name_in_storage, uploads)):
+                server.change("DELETE", f"/batches/{target}/files/{quote(name)}")
         reports = copy_files(uploads, BATCH, "directory", target) if uploads else []
         if failures := describe_errors(reports):
             raise FairqError(f"--upload: {'; '.join(failures)}")

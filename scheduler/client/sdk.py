@@ -15,8 +15,9 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
@@ -30,11 +31,12 @@ from ..model.views import BatchView, JobView, ScheduleView, StepUsage
 from ..runtime.own_thread import in_own_thread
 from ..text.commands import words_of
 from ..text.places import BATCH
-from .connection import Connection, Json
+from .connection import Connection, Json, encode
 from .files import batch_store
 from .login import current_login
 from .own_process import current_directory
-from .surroundings import Surroundings
+from .resuming import look_where_no_worker_can
+from .surroundings import Surroundings, has_shared_filesystem
 from .upload import send_jobs
 
 if TYPE_CHECKING:
@@ -60,7 +62,8 @@ class BatchFields(TypedDict, total=False):
     held: bool
     not_before: datetime | str
     depends_on: Sequence[Mapping[str, Any]]
-    resume: int
+    resume: int | Literal["last"]
+    rerun: Sequence[str]
     needs: Literal["all", "any"]
     if_unmet: Literal["cancel", "wait"]
     singleton: bool
@@ -135,6 +138,15 @@ def _batch(found: Json) -> BatchView:
     return msgspec.convert(found, BatchView)
 
 
+def _for_rows(server: Connection, jobs: Jobs, sheet: Path, table: str | None) -> Jobs:
+    from ..text.columns import Columns  # Importing these would slow every other program.
+    from ..text.steps import jobs_for_rows
+
+    steps = msgspec.json.decode(encode(list(jobs)))
+    is_shared = cache(partial(has_shared_filesystem, server))
+    return jobs_for_rows(steps, Columns.read(sheet, steps, table), is_shared)
+
+
 class Client:
     """With no arguments, it uses FAIRQ_URL and FAIRQ_TOKEN, or what `fairq login` saved.
 
@@ -152,23 +164,32 @@ class Client:
         *,
         idempotency_key: str | None = None,
         export: Export = None,
+        sheet: str | os.PathLike[str] | None = None,
+        table: str | None = None,
         **fields: Unpack[BatchFields],
     ) -> BatchView:
         """Submit a batch. Each job is a mapping of the job fields, such as `command`.
 
-        `export` is "ALL", or the names of this process's variables that the jobs are to have.
+        `export` is "ALL", or the names of this process's variables that the jobs are to have. With
+        a `sheet`, the jobs are steps for its rows, as with `fairq submit --sheet` and `--table`.
         """
-        return self._send(jobs, _with_zone(fields), export, idempotency_key)
+        own_files = [] if sheet is None else [Path(sheet)]
+        with self._connect() as server:
+            if sheet is not None:
+                jobs = _for_rows(server, jobs, Path(sheet), table)
+            surroundings, batch = Surroundings(server, export, own_files), _with_zone(fields)
+            jobs = surroundings.add_to(jobs, in_scratch=True)
+            if batch.get("resume"):
+                look_where_no_worker_can(server, batch, jobs := list(jobs))
+            key, files = idempotency_key, surroundings.files
+            return _batch(send_jobs(server, jobs, batch, key=key, files=files))
 
     def add_jobs(self, batch: BatchRef, jobs: Jobs, *, export: Export = None) -> BatchView:
         """Add to a batch that is running or finished."""
-        return self._send(jobs, _id(batch), export, None)
-
-    def _send(self, jobs: Jobs, target: Json | int, export: Export, key: str | None) -> BatchView:
         with self._connect() as server:
             surroundings = Surroundings(server, export)
             jobs = surroundings.add_to(jobs, in_scratch=True)
-            return _batch(send_jobs(server, jobs, target, key=key, files=surroundings.files))
+            return _batch(send_jobs(server, jobs, _id(batch), files=surroundings.files))
 
     def batch(self, batch: BatchRef) -> BatchView:
         return _batch(self._get(f"/batches/{_id(batch)}"))

@@ -64,6 +64,10 @@ class Surroundings:
             raise FairqError("workdir: a schedule cannot keep a folder: name an archive in shared:")
         return whole
 
+    def pack_again(self) -> None:
+        """Later jobs get their `workdir` as it is then."""
+        self._workdirs.clear()
+
     def _packed(self, workdir: str) -> str:
         """Pack a local folder, and return the archive's place. Other places must be archives."""
         if workdir.startswith((BATCH, SHARED)) or is_url(workdir):
@@ -152,6 +156,11 @@ class Surroundings:
     @cached_property
     def _here(self) -> str:
         return variables.as_data(current_directory())
+
+
+def has_shared_filesystem(server: Connection, pool: object) -> bool:
+    pools = server.get("/pools")["pools"] if os.name == "posix" else []
+    return any(each["shared_filesystem"] and each["name"] == pool for each in pools)
 
 
 def _path_as_text(value: object) -> object:

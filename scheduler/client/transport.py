@@ -80,10 +80,10 @@ class Transport:
     def get(self, path: str, **query: object) -> Json:
         return self._call("GET", path, query)
 
-    def once(self, path: str) -> Json:
+    def once(self, path: str, **query: object) -> Json:
         """A `get` with no retries."""
         with (retry := _Retry()):
-            return self.decode(self.send("GET", path, {}).read())
+            return self.decode(self.send("GET", path, query).read())
         raise self._given_up(retry)
 
     def change(

@@ -53,6 +53,7 @@ async def delete_batch_slice(database: Database, batch_id: int) -> None:
                 "delete_groups",
                 "delete_reserved_updates",
                 "delete_fingerprints",
+                "delete_merged_files",
             )
             for delete in (*parts, "delete_batch_uploads", "delete_batch"):
                 await transaction.write(delete, id=batch_id)

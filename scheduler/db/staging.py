@@ -275,9 +275,9 @@ def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> 
     attributes = encode_attributes(spec.attributes) if spec.attributes else None
     details = (spec.name, attributes, spec.priority, spec.cancel_after_n_failures)
     links = (spec.callback, plan.retry_of, plan.hail_token, len(plan.graph.barriers))
-    extras = (plan.conditions, plan.left_out, spec.notify or None)
+    extras = (plan.conditions, plan.left_out, spec.notify or None, plan.resume_choices)
     rare = [None if each is None else _encode(each) for each in extras]
-    row = (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, now)
+    row = (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, 1, now)
     chunk.add("add_batches", row)
 
 

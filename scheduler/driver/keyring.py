@@ -7,10 +7,11 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..core import admission
-from ..core.shares import User
+from ..core.shares import Project, User
 from ..core.state import Attempt, Cluster
 from ..model import AttemptId, FairqError
 from ..model.messages import Grants, Mount, Peers
+from ..model.records import Traits
 from ..model.tokens import job_subject
 
 NONCE_BYTES = 12
@@ -54,21 +55,27 @@ class Keyring:
         genuine = token.isascii() and hmac.compare_digest(token, self.token(use, subject))
         return subject if genuine else ""
 
-    def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
-        batch, traits = attempt.line.batch, attempt.line.traits
+    def grants_of(self, cluster: Cluster, user: User, project: Project, traits: Traits) -> Grants:
+        """The secrets and volumes of this user's jobs that have these traits."""
         try:
-            admission.check_grants(cluster, batch.user, attempt.line.account.project, traits)
-            secrets = {name: self._open(batch.user, name) for name in traits.secrets}
+            admission.check_grants(cluster, user, project, traits)
+            secrets = {name: self._open(user, name) for name in traits.secrets}
         except FairqError as error:
-            return Grants(refusal=str(error), device=attempt.device)
+            return Grants(refusal=str(error))
         volumes = [cluster.volumes[name] for name in traits.volumes]
         mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
-        token = self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
-        grants = Grants(secrets, mounts, token, owner=f"{batch.user.name}~{batch.user.generation}")
+        return Grants(secrets, mounts, owner=f"{user.name}~{user.generation}")
+
+    def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
+        batch, traits = attempt.line.batch, attempt.line.traits
+        grants = self.grants_of(cluster, batch.user, attempt.line.account.project, traits)
+        grants.device = attempt.device
+        if grants.refusal:
+            return grants
+        grants.files_token = self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
         if gang := attempt.gang:
             grants.peers = Peers(attempt.node, gang.hosts, gang.port)
         if traits.api_access:
             subject = job_subject(attempt.job.key, attempt.job.attempts, batch.user.name)
             grants.api_token = self.token("job", subject)
-        grants.device = attempt.device
         return grants

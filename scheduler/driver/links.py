@@ -1,6 +1,7 @@
 """The connections of workers: what they report waits here for a turn, and orders leave by them."""
 
 import asyncio
+import itertools
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,7 +10,21 @@ from dataclasses import dataclass, field
 import msgspec
 from aiohttp import WSMsgType, web
 
-from ..model.messages import FromWorker, Heartbeat, Hello, Reading, Readings, Results, ToWorker
+from ..model.files import FileState
+from ..model.messages import (
+    LOOK_SECONDS,
+    FromWorker,
+    Heartbeat,
+    Hello,
+    Look,
+    Looked,
+    Reading,
+    Readings,
+    Results,
+    Start,
+    ToWorker,
+)
+from ..runtime.fairness import FairSemaphore
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +34,7 @@ SEND_SECONDS = 2
 # A send waits only when this much is already unsent.
 UNSENT_BYTES = 16 * 2**20
 
+_tickets = itertools.count(1)
 _decode = msgspec.msgpack.Decoder(FromWorker).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -37,6 +53,9 @@ class Link:
     # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(INBOX_MESSAGES))
     readings: dict[int, Reading] = field(default_factory=dict)
+    # The looks that it has been asked for, by ticket; and who may ask for more.
+    looks: dict[int, asyncio.Future[Looked]] = field(default_factory=dict)
+    lookers: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=2, total=4))
 
     @property
     def closed(self) -> bool:
@@ -57,6 +76,23 @@ class Link:
         except (ConnectionError, TimeoutError) as error:
             log.warning("dropping %s, with %d bytes unsent: %r", self.name, backlog, error)
             self.abort()
+
+    async def look(self, start: Start, spec: bytes, known: dict[str, FileState]) -> Looked:
+        async with self.lookers:
+            ticket = next(_tickets)
+            answer = self.looks[ticket] = asyncio.Future[Looked]()
+            try:
+                await self.send(Look(ticket, start, spec, known))
+                async with asyncio.timeout(0 if self.closed else LOOK_SECONDS):
+                    return await answer
+            except TimeoutError:
+                return Looked(ticket, failure=f"{self.name} did not answer")
+            finally:
+                del self.looks[ticket]
+
+    def answer(self, looked: Looked) -> None:
+        if (awaited := self.looks.get(looked.ticket)) and not awaited.done():
+            awaited.set_result(looked)
 
 
 Report = tuple[Link, FromWorker | None]
@@ -83,6 +119,8 @@ class Links:
         finally:
             self.open.discard(link)
             link.abort()
+            for ticket in link.looks:
+                link.answer(Looked(ticket, failure=f"the connection to {link.name} broke"))
             await self._post(link, None)
 
     async def _read(self, link: Link) -> None:
@@ -98,6 +136,8 @@ class Links:
                 await link.send(message)
             elif isinstance(message, Readings):
                 link.readings = {reading.job: reading for reading in message.readings}
+            elif isinstance(message, Looked):
+                link.answer(message)
             else:
                 await self._post(link, message)
             await asyncio.sleep(0)  # Buffered frames would be read without a pause.

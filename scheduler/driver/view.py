@@ -12,17 +12,19 @@ from ..core import admission
 from ..core.accounting import allocation, budgets
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimate, Estimates
-from ..core.state import Attempt, Cluster, Instance, Pool, gate
+from ..core.state import Attempt, Cluster, Instance, Pool, fit, gate
+from ..core.state.requirements import Constraints, Requirements
 from ..model import STRIDE, AttemptId, Problem, format_time, split_key
 from ..model.errors import existing
 from ..model.limits import LIMITS, NO_QUOTA
-from ..model.messages import Reading
+from ..model.messages import Reading, Start
 from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job, Traits
 from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU
 from ..model.settings import PoolSettings, ProjectSettings
 from ..model.states import UNFINISHED, count_in
 from ..model.views import InstanceView, Shares, Waiting
+from .keyring import Keyring
 from .links import Link, Links
 
 PATH = "/api/v1/server/inquiries"
@@ -49,6 +51,23 @@ class ClusterView:
 
     def check_room(self) -> None:
         admission.check_room(self._cluster)
+
+    def lookers(
+        self, keyring: Keyring, owner: str, project: str, pool: str, traits: Traits
+    ) -> tuple[dict[str, Link], Start]:
+        """The connected instances that could run such a job, and a start with that job's rights."""
+        cluster, place = self._cluster, self._pool(pool)
+        user = cluster.users[owner]
+        wanted = Requirements(NOTHING, None, Constraints.of(traits, user.settings), False)
+        links = {
+            name: link
+            for name, instance in place.fleet.instances.items()
+            if (link := self._links.by_name.get(name))
+            and fit.why_not(wanted, instance, instance.capacity, 0) in (None, fit.MAINTENANCE)
+        }
+        grants = keyring.grants_of(cluster, user, cluster.projects[project], traits)
+        who = (user.settings.admin, user.settings.unix_user)
+        return links, Start(0, 0, 0, *who, traits.ask(pool, 0, None), grants)
 
     def owner_of(self, batch_id: int) -> str | None:
         """The owner of a batch that is not complete."""

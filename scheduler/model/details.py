@@ -1,10 +1,12 @@
-"""What only some attempts have to tell: what was copied for them, and their use over time."""
+"""What only some attempts have to tell: their files and copies, and their use over time."""
 
 from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+
+from .files import FileRecord
 
 CopyErrorCode = Literal[
     "not_found",
@@ -14,6 +16,7 @@ CopyErrorCode = Literal[
     "file_onto_directory",
     "several_onto_one",
     "into_itself",
+    "another_jobs",
     "failed",
 ]
 
@@ -76,6 +79,7 @@ class Details(Struct, omit_defaults=True):
     samples: list[Sample] = []
     steps: list[Step] = []
     gpu: GpuUse | None = None
+    files: FileRecord | None = None
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Details":

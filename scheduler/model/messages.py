@@ -10,6 +10,7 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from .details import GpuUse
+from .files import FileState
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
 from .records import Ask
@@ -28,7 +29,10 @@ INLINE_LOG_BYTES: Final = 8 * 2**10
 LOG_CHUNK_BYTES: Final = 2**20
 ERROR_LENGTH: Final = 1000
 RESULTS_PER_MESSAGE: Final = 256
-DETAILS_BYTES: Final = 48 * 2**10
+DETAILS_BYTES: Final = 3 * 2**20
+# A message of results takes no more once their details have this size.
+RESULT_BYTES_PER_MESSAGE: Final = 4 * 2**20
+LOOK_SECONDS: Final = 120
 FEWEST_SLOTS: Final = 256
 
 Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
@@ -213,6 +217,23 @@ class Dial(Struct, tag=True):
     wanted: SessionSpec
 
 
+class Look(Struct, tag=True):
+    """Asks which of these places are no longer as `known`, as a job of this spec sees them."""
+
+    ticket: int
+    start: Start
+    spec: bytes
+    known: dict[str, FileState]
+
+
+class Looked(Struct, tag=True):
+    """The states that differ; or in `failure`, why the worker could not look."""
+
+    ticket: int
+    states: dict[str, FileState] = {}
+    failure: Sentence | None = None
+
+
 class LogReceipt(Struct):
     """How much of a log the server holds, and whether anyone waits for more."""
 
@@ -220,5 +241,5 @@ class LogReceipt(Struct):
     followed: bool
 
 
-FromWorker = Hello | Results | Leaving | Paused | Readings | Heartbeat
-ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Dial | Heartbeat
+FromWorker = Hello | Results | Leaving | Paused | Readings | Looked | Heartbeat
+ToWorker = Welcome | Rejected | Dismissed | Leaving | Orders | Dial | Look | Heartbeat

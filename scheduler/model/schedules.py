@@ -100,7 +100,7 @@ _batch, _job = msgspec.json.Decoder(BatchSpec), msgspec.json.Decoder(JobSpec)
 def checked_batch(sent: Raw) -> Raw:
     """Written anew, so that nothing is stored which was not read."""
     spec = decode(_batch, sent, "batch")
-    for field in ("not_before", "resume"):
+    for field in ("not_before", "resume", "rerun", "seen"):
         if getattr(spec, field):
             raise invalid(f"batch.{field}", "would be the same at each firing: leave it out")
     if not spec.jobs:

@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from . import limits
 from .decoding import convert
+from .files import FileState
 from .keys import MAX_BATCH_ID, MOST_NODES
 from .resources import BUILT_IN
 
@@ -34,6 +35,8 @@ BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 HOST = "host"
 # The attribute that says which row of a sheet a job is for.
 ROW = "row"
+# The attribute that says why a resume runs a job; and the name of the jobs that it may add.
+REASON, SET_ASIDE = "resumed_because", "set-aside"
 Quantity = Annotated[int | float | str, Meta(description="an amount, such as 2, 4Gi or 90m")]
 Quantities = Quantity | Annotated[list[Quantity], Meta(min_length=1, max_length=16)]
 """Each of a list is tried when the one before was too little."""
@@ -63,9 +66,9 @@ def check_name(field: str, name: str) -> str:
     return str(convert(name, Name, field))
 
 
-def with_row(name: str | None, row: str | None) -> str | None:
+def with_row(name: str | None, row: str | None, form: str = "{} ({})") -> str | None:
     """A job's name with its row of a sheet, unless the name has that."""
-    return f"{name} ({row})" if name and row and row not in name else name or row
+    return form.format(name, row) if name and row and row not in name else name or row
 
 
 def in_group(path: str | None, group: str) -> bool:
@@ -186,7 +189,8 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     array_size: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
     """For a part of an array: `FAIRQ_COUNT`."""
     shell: Label | None = None
-    """A program with its options, in place of `/bin/sh`."""
+    """A program with its options, in place of `/bin/sh`; or `strict`, for an sh that stops at
+    the first failure."""
     arguments: tuple[str, ...] = ()
     """The command's `$1` and so on."""
     umask: Mode | None = None
@@ -309,6 +313,15 @@ def without_secrets(to: str) -> str:
     return f"{scheme}://..." if separator else to
 
 
+class Seen(Struct, forbid_unknown_fields=True):
+    """`differing` are the places of `GET /batches/{batch}/places` that are no longer so. They count
+    where no worker is connected to look. `uploads` are for a check, which is sent none: the content
+    of each file, by its path in the batch's storage."""
+
+    differing: dict[str, FileState] | None = None
+    uploads: dict[str, str] = {}
+
+
 class BatchSpec(Struct, forbid_unknown_fields=True):
     name: Label | None = None
     """A label."""
@@ -331,8 +344,8 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     """No job starts before this time."""
     depends_on: Dependencies = ()
     """`[{batch, on}]`: batches to wait for. See docs/using/pipelines.md#wait-for-other-batches."""
-    resume: BatchId | None = None
-    """A complete batch of yours. What that has done is left out. See
+    resume: BatchId | Literal["last"] | None = None
+    """A complete batch, or `last` for your latest of this name. What that has done is left out. See
     docs/using/pipelines.md#mend-and-resume."""
     needs: Literal["all", "any"] = "all"
     """Whether `all` of `depends_on` must be met, or `any`."""
@@ -343,6 +356,10 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     notify: Annotated[tuple[Notice, ...], Meta(max_length=16)] = ()
     """`[{to, on}]`: whom to tell, by mail or chat. See
     docs/using/unattended.md#be-told-how-it-went."""
+    rerun: Annotated[tuple[Place, ...], Meta(max_length=1000)] = ()
+    """With `resume`: jobs to run whatever has changed, each as `STEP` or `STEP=ROW`."""
+    seen: Seen | None = None
+    """Set by the command line and the SDK in a resume: what they know of its files."""
 
 
 class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):

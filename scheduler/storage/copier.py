@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import chain, islice, starmap
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..model import cause_of
 from ..model.details import CopyError, CopyErrorCode, SourceReport
@@ -42,15 +42,26 @@ class _Refused(Exception):
     """Holds a code and a detail."""
 
 
-class _Route(NamedTuple):
+class Route(NamedTuple):
     report: SourceReport
     source: Store
     target: Store
 
 
-def copy(transfers: Sequence[Transfer], served: Mapping[str, Store]) -> list[SourceReport]:
+class CopyObserver(Protocol):
+    def taken(self, target: Store, pairs: list[tuple[str, str]]) -> Mapping[str, str]:
+        """Asked before a directory's files are copied, each from a path to a target. Gives the
+        targets that must be left as they are, each with whose it is."""
+
+    def copied(self, route: Route, path: str, to: str) -> None:
+        """Called for each file, from any thread."""
+
+
+def copy(
+    transfers: Sequence[Transfer], served: Mapping[str, Store], observer: CopyObserver | None = None
+) -> list[SourceReport]:
     """Copy all that can be copied, and report on each source."""
-    return _Copier(served).run(transfers)
+    return _Copier(served, observer).run(transfers)
 
 
 def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
@@ -65,8 +76,8 @@ def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
 
 
 class _Copier:
-    def __init__(self, served: Mapping[str, Store]) -> None:
-        self._served = served
+    def __init__(self, served: Mapping[str, Store], observer: CopyObserver | None) -> None:
+        self._served, self._observer = served, observer
         # The targets so far. A directory's files are noted only if there are several sources.
         self._file_targets: set[tuple[Store, str]] = set()
         # Their modes and times are set last, since filling them would be refused or change those.
@@ -108,7 +119,7 @@ class _Copier:
         except (OSError, _Refused) as error:
             self._note(report, about, error)
             return
-        route = _Route(report, source, target)
+        route = Route(report, source, target)
         if is_directory:
             yield from self._walk(route, path, to)
         else:
@@ -132,7 +143,7 @@ class _Copier:
             self._file_targets.add((target, to))
             _retrying(target.make_directory, to.rpartition("/")[0])
 
-    def _walk(self, route: _Route, top: str, to_top: str) -> Iterator[Callable[[], None]]:
+    def _walk(self, route: Route, top: str, to_top: str) -> Iterator[Callable[[], None]]:
         report, source, target = route
         # A link to the target, or to a directory above itself, would never end.
         forbidden = (target.resolve(to_top),) if source is target else ()
@@ -167,11 +178,22 @@ class _Copier:
                     self._note(report, target.prefix + there + name, _onto_one())
                     files.remove(name)
                 self._file_targets.update((target, there + name) for name in files)
-            pairs = ((here + name, there + name) for name in files)
+            pairs = self._not_taken(route, [(here + name, there + name) for name in files])
             while some := list(islice(pairs, QUICK_FILES_PER_CALL if self._quick else 1)):
                 yield partial(self._copy_files, route, some)
 
-    def _copy_files(self, route: _Route, pairs: list[tuple[str, str]]) -> None:
+    def _not_taken(self, route: Route, pairs: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+        try:
+            taken = _retrying(self._observer.taken, route.target, pairs) if self._observer else {}
+        except OSError as error:
+            self._note(route.report, route.report.source, error)
+            return iter(())
+        for to, whose in taken.items():
+            cause = f"{whose} has written another file there: give each job's a name of its own"
+            self._note(route.report, route.target.prefix + to, _Refused("another_jobs", cause))
+        return (pair for pair in pairs if pair[1] not in taken)
+
+    def _copy_files(self, route: Route, pairs: list[tuple[str, str]]) -> None:
         report, source, target = route
         sizes, began = [], time.perf_counter()
         for path, to in pairs:
@@ -179,6 +201,8 @@ class _Copier:
                 return
             try:
                 sizes.append(_retrying(source.send, path, target, to))
+                if self._observer:
+                    self._observer.copied(route, path, to)
             except OSError as error:
                 shown = source.prefix + path
                 if error.filename != path:
@@ -200,7 +224,7 @@ class _Copier:
         with self._lock:
             report.n_errors += 1
             if len(report.errors) < ERRORS_KEPT:
-                report.errors.append(CopyError(code, _as_text(path), _as_text(detail)))
+                report.errors.append(CopyError(code, as_text(path), as_text(detail)))
 
 
 def _wait_for(copies: set[Future[None]], most_left: int) -> set[Future[None]]:
@@ -211,7 +235,7 @@ def _wait_for(copies: set[Future[None]], most_left: int) -> set[Future[None]]:
     return copies
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 

@@ -5,11 +5,14 @@ took 430 ms to start for HTTP and 190 ms for FTP, where it takes 150 ms with the
 """
 
 import base64
+import calendar
 import errno
 import ftplib
+import re
 import string
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, HTTPResponse
 from typing import NoReturn
 from urllib.error import HTTPError, URLError
@@ -18,7 +21,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from ..model import VERSION
 from ..runtime.proxies import is_loopback
-from .store import Content, DirectoryEntry, Kinds, Store, Stream
+from .store import Attributes, Content, DirectoryEntry, Kinds, Store, Stream
 
 SILENCE_SECONDS = 120
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
@@ -64,7 +67,9 @@ class WebStore(_ReadOnly):
                     raise OSError(errno.EINVAL, f"it has moved to {response.url}: give that")
                 if response.status not in (200, 203):  # As 202, for a file that is not ready.
                     raise HTTPError(path, response.status, response.reason, response.headers, None)
-                yield Content(response, response.length)
+                stamp = parsedate_tz(response.headers.get("Last-Modified"))
+                modified = mktime_tz(stamp) * 10**9 if stamp else None
+                yield Content(response, response.length, Attributes(modified=modified))
         except HTTPError as error:
             said = f"the server answered {error.code} {error.reason}"
             raise OSError(_ERRNOS.get(error.code, errno.EINVAL), said) from None
@@ -118,9 +123,10 @@ class FtpStore(_ReadOnly):
     @contextmanager
     def read(self, path: str) -> Iterator[Content]:
         with self._session(path) as (server, there):
+            size, modified = _size_and_time(server, there)
             data = server.transfercmd(f"RETR {there}")
             with data, data.makefile("rb") as stream:
-                yield Content(_FtpDownload(stream, server), None)
+                yield Content(_FtpDownload(stream, server), size, Attributes(modified=modified))
 
 
 class _FtpDownload:
@@ -133,6 +139,15 @@ class _FtpDownload:
         if not (block := self._stream.read(size)):
             self._server.voidresp()
         return block
+
+
+def _size_and_time(server: ftplib.FTP, path: str) -> tuple[int | None, int | None]:
+    try:
+        size, said = server.size(path), server.sendcmd(f"MDTM {path}")
+    except ftplib.error_perm:  # They are extensions, which some servers lack.
+        return None, None
+    stamp = re.match(r"213 (\d{4})" + r"(\d\d)" * 5, said)
+    return size, calendar.timegm(tuple(map(int, stamp.groups()))) * 10**9 if stamp else None
 
 
 def _is_directory(server: ftplib.FTP, path: str) -> bool:

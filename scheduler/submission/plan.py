@@ -15,7 +15,7 @@ from ..model.decoding import decode, parse_field
 from ..model.limits import LIMITS
 from ..model.records import Conditions, LineRecord, Traits
 from ..model.schedules import Firing
-from ..model.specs import BatchSpec, JobSpec
+from ..model.specs import BatchSpec, JobSpec, Seen
 from ..model.states import PENDING, READY, STATE_NAMES
 from ..text.indices import Indices
 from ..text.places import check_places
@@ -54,6 +54,7 @@ class Extent(NamedTuple):
 
 
 NEW_BATCH = Extent()
+ResumeChoices = tuple[tuple[str, ...], Seen | None]
 
 
 class Plan:
@@ -71,6 +72,10 @@ class Plan:
         # These are set if the batch resumes another: see resume.py.
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()
+        self.resume_choices: ResumeChoices | None = None
+        # The stored files that it starts without; and the jobs whose merges it takes over.
+        self.outdated: list[str] = []
+        self.kept_work: set[str] | None = None
         self.conditions = _conditions_of(spec)
         # The batches that its jobs follow one by one.
         self.followed = [dependency for dependency in spec.depends_on if dependency.each]

@@ -1,201 +1,350 @@
-"""Which jobs of a submission an earlier batch has already done.
+"""Which jobs of a submission have to run, given what an earlier batch did, and why each does.
 
-A job's fingerprint has two digests: of its own work, and of that with the work of all that it
-follows. So a change reaches all that comes after it, and so does a parent that is added or removed.
 A batch that leaves jobs out stores the fingerprints of the whole, as its own specs no longer tell.
 """
 
-import re
+import posixpath
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from hashlib import blake2b
-from itertools import repeat
-from operator import attrgetter
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
-import msgspec
+from msgspec.structs import replace
 
-from ..model.specs import ROW, JobSpec
-from .parents import EntryParents, Named, Parent, Part, parents_of
-from .retry import Selection
-
-T = TypeVar("T")
-Steps = Generator[None, None, T]
+from ..model import invalid
+from ..model.files import READ, REMOVED, WRITTEN, FileUse
+from ..model.specs import REASON, SET_ASIDE, JobSpec, with_row
+from ..model.variables import expand_path, expand_value
+from ..text.indices import Indices
+from ..text.named_files import named_by
+from ..text.places import BATCH
+from .covers import Covers, folders_above, path_of
+from .file_changes import GONE, Findings, Now, Rework, Touch, is_made_by
+from .fingerprints import Fingerprint, Pipeline, Steps, row_of, step_of
+from .parents import Parent
 
 NAMES_KEPT = 20
-
-# One byte says whether the job is done.
-_OWN, _WHOLE, _SIZE = slice(1, 17), slice(17, 33), 33
-# These say where and when a job runs, or how it is shown. Any other field is of its work.
-_NOT_WORK = """attributes group count first_rank array_size after after_each after_until always_run
-    cpu memory gpus disk timeout pool labels regions max_attempts retries preemptible max_running
-    umask exported always_copy_outputs hail resources signal instances avoid_instances""".split()  # noqa: SIM905
-_work_of = attrgetter(*(name for name in JobSpec.__struct_fields__ if name not in _NOT_WORK))
-_OF_A_LOGIN = re.compile(
-    r"PATH|DISPLAY|XAUTHORITY|WINDOW\w*|STY|LS_COLORS|LINES|COLUMNS"
-    r"|(SSH|XDG_SESSION|DBUS|TERM|TMUX|VSCODE|GPG_TTY)\w*"
-)
-_encode = msgspec.json.Encoder(order="deterministic").encode
+# Each round finds the jobs that must make again what those of the last round need.
+MOST_ROUNDS = 20
+PARENTS_ASKED = 1_000
+LONGEST_SCRIPT_READ = 64 * 2**10
+FILES_PER_MOVE = 200
+MOST_ATTRIBUTES = 256
+_OTHER_PARENTS = "it follows other jobs than before"
+_MOVE = """for f; do
+    [ ! -e "$f" ] || mv -- "$f" "${f%/*}/.${f##*/}.old-$FAIRQ_BATCH_ID" || exit
+done"""
 
 
-def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()
+class Resume:
+    """Jobs of the submission are known by `job_id`, and those of the earlier batch as `old`."""
 
+    def __init__(self, new: Pipeline, history: Sequence[Fingerprint]) -> None:
+        self.new, self._history = new, history
+        # Why each job runs, or None while it is left out.
+        self._why: list[str | None] = [None] * len(new.prints)
+        # For each old job, the new one that does the same work after the same parents.
+        self.same: dict[int, int] = {}
+        # The old jobs by their labels; and once they are asked for, the new ones.
+        self._by_label: dict[str, int] = {}
+        self._labels: dict[str, int] = {}
+        # What the jobs that are to run will need: paths and patterns, and the folders above those.
+        self._needed, self._needed_in, self._read_for = Covers(), set[str](), set[int]()
+        # Patterns and folders that jobs of both batches read, with the deepest such job of each.
+        self._gathered, self._gatherers = Covers(), dict[str, int]()
+        self._to_move: dict[str, int] = {}
 
-def _own_digests(job: JobSpec) -> Iterator[bytes]:
-    """A row or a line is the same work wherever in its file it stands, unless it asks where."""
-    exported = {n: v for n, v in (job.exported or {}).items() if not _OF_A_LOGIN.fullmatch(n)}
-    row = (job.attributes or {}).get(ROW, exported.get("FAIRQ_LINE"))
-    work = _encode((_work_of(job), exported, row))
-    if row is not None and job.count == 1 and not re.search(rb"FAIRQ_(RANK|COUNT)", work):
-        return iter([_digest(work)])
-    work, ranks = _digest(work), range(job.first_rank, job.first_rank + job.count)
-    return (_digest(b"%b %d %d" % (work, rank, job.size)) for rank in ranks)
-
-
-def _names_its_ids(job: JobSpec) -> bool:
-    """They differ in the new batch, so what it wrote is not where the others would look."""
-    return bool(re.search(rb"FAIRQ_(BATCH|JOB)_ID", _encode(_work_of(job))))
-
-
-class Fingerprints:
-    """Of jobs that are numbered from 1."""
-
-    def __init__(self, stored: bytearray) -> None:
-        self.stored = stored
-
-    def __len__(self) -> int:
-        return len(self.stored) // _SIZE
-
-    def _of(self, job_id: int) -> bytes:
-        return bytes(self.stored[(job_id - 1) * _SIZE : job_id * _SIZE])
-
-    def is_done(self, job_id: int) -> bool:
-        return bool(self.stored[(job_id - 1) * _SIZE])
-
-    def set_done(self, job_id: int, is_done: bool) -> None:
-        self.stored[(job_id - 1) * _SIZE] = is_done
-
-    def done(self) -> Steps[set[bytes]]:
-        found = set()
-        for job_id in range(1, len(self) + 1):
-            if self.is_done(job_id):
-                found.add(self._of(job_id)[_WHOLE])
+    def match(self, rerun: Sequence[str], doubt: str | None) -> Steps[None]:
+        """Compare the specs. With a `doubt`, that is why every job runs."""
+        by_whole, history = {}, self._history
+        for old, each in enumerate(history, start=1):
+            by_whole[each.whole] = self._by_label[each.label] = old
             yield
-        return found
-
-    def take_outcomes(self, batch: Selection) -> Steps[None]:
-        """Those that are not done are the batch's first jobs, of which the chosen ones failed."""
-        outcomes = (ok for first in batch.entries for ok in _successes(batch, first))
-        for job_id in range(1, len(self) + 1):
-            if not self.is_done(job_id):
-                self.set_done(job_id, next(outcomes))
+        for job_id, each in enumerate(self.new.prints, start=1):
+            if old := by_whole.get(each.whole, 0):
+                self.same[old] = job_id
+            if doubt or not (old and history[old - 1].is_done) or each.always_runs:
+                self._why[job_id - 1] = doubt or self._difference(each, old)
             yield
+        yield from self._choose_named(rerun)
 
-    def take_retry(self, retry: Selection) -> Steps[None]:
-        """A retry's jobs have fewer parents, so they are known by their own work. Of several that
-        are alike, all are done or none."""
-        outcomes: dict[bytes, bool] = {}
-        for first, job in retry.entries.items():
-            for own, is_success in zip(_own_digests(job), _successes(retry, first), strict=True):
-                outcomes[own] = is_success and outcomes.get(own, True)
+    def _difference(self, each: Fingerprint, old: int) -> str:
+        if not (old := old or self._by_label.get(each.label, 0)):
+            return "is new"
+        if (before := self._history[old - 1]).own != each.own:
+            return "its command or settings changed"
+        if not before.is_done:
+            return "has not succeeded"
+        return "its files cannot be known again" if each.always_runs else _OTHER_PARENTS
+
+    def _choose_named(self, rerun: Sequence[str]) -> Steps[None]:
+        unmatched = set(rerun)
+        for first, job in self.new.batch.entries.items() if rerun else ():
+            steps, row = {job.name or "", step_of(job)}, row_of(job)
+            indices = Indices.parse(job.indices) if job.indices else range(job.size)
+            for job_id, rank in enumerate(range(job.first_rank, job.first_rank + job.count), first):
+                which = indices[rank] if row is None else row
+                if found := {*steps, *(f"{s}={which}" for s in steps)}.intersection(rerun):
+                    self._why[job_id - 1] = "you asked for it"
+                    unmatched -= found
                 yield
-        for job_id in range(1, len(self) + 1):
-            self.set_done(job_id, outcomes.get(self._of(job_id)[_OWN], self.is_done(job_id)))
+        if unmatched:
+            steps = {step_of(job) for job in islice(self.new.batch.entries.values(), 100_000)}
+            known = ", ".join(sorted(steps - {""})[:NAMES_KEPT]) or "not named"
+            raise invalid("rerun", f"no job is {min(unmatched)[:80]!r}; the steps are {known}")
+
+    def counterpart(self, old: int) -> int:
+        """The new job that is most like an old one, or else the first."""
+        return self.same.get(old) or self._new_by_label().get(self._history[old - 1].label, 1)
+
+    def _new_by_label(self) -> dict[str, int]:
+        if not self._labels:
+            self._labels = {each.label: n for n, each in enumerate(self.new.prints, start=1)}
+        return self._labels
+
+    def is_kept(self, old: int) -> bool:
+        return old in self.same and self._why[self.same[old] - 1] is None
+
+    def _redo(self, old: int, place: str, what: str) -> bool:
+        """Gives whether that job was to be left out until now."""
+        if was_kept := self.is_kept(old):
+            job, _ = self.new.spec_of(self.same[old])
+            shown = place.lstrip("*=").removeprefix(f"{job.cwd}/") or "its files"
+            self._why[self.same[old] - 1] = f"{shown[-200:]} {what}"
+        return was_kept
+
+    def decide(self, findings: Findings, now: Now) -> Steps[None]:
+        for old, (place, what) in findings.stale.items():
+            self._redo(old, place, what)
+            yield
+        for touch in findings.unmade:
+            self._blame_parents(touch, findings.stale[touch.job][1])
+            yield
+        yield from self._spread()
+        reworks = findings.reworks
+        for rounds_left in reversed(range(MOST_ROUNDS)):
+            if any(rework.is_gone for rework in reworks):
+                yield from self._read_needs()
+            has_grown = False
+            for rework in reworks:
+                has_grown |= self._review(rework, is_certain=not rounds_left)
+                yield
+            if not has_grown:
+                break
+            yield from self._spread()
+        yield from self._find_left_overs(now)
+        yield from self._carry_over(findings)
+
+    def _blame_parents(self, touch: Touch, what: str) -> None:
+        """A file that no job names as its output was made by the parent that ran at its time."""
+        job_id = self.same.get(touch.job)
+        for parent in islice(self.new.parents_of(job_id), PARENTS_ASKED) if job_id else ():
+            old = self._by_label.get(self.new.prints[parent - 1].label, 0)
+            files = self._history[old - 1].files if old else None
+            if files and files.began <= touch.use.after.changed_at <= files.ended:
+                self._redo(old, touch.use.place, what)
+
+    def _spread(self) -> Steps[None]:
+        """All that follows a job that runs, runs too."""
+        why, first_to_run = self._why, dict[Parent, int]()
+        for shared, jobs in self.new.followers() if any(why) else ():
+            for parent in (parent for parent in shared if parent not in first_to_run):
+                first_to_run[parent] = next((n for n in self.new.ids_of(parent) if why[n - 1]), 0)
+                yield
+            common = next(filter(None, map(first_to_run.get, shared)), 0)
+            for job_id, own in jobs:
+                parent_id = next((n for n in own if why[n - 1]), common)
+                if parent_id and why[job_id - 1] in (None, _OTHER_PARENTS):
+                    why[job_id - 1] = f"follows {self._name(parent_id)}"
+                yield
+
+    def _name(self, job_id: int) -> str:
+        job, rank = self.new.spec_of(job_id)
+        name, row = job.name or "", row_of(job) or (str(rank) if job.size > 1 else "")
+        return (with_row(name, row, "{} {}") or "a job")[:200]
+
+    def _review(self, rework: Rework, is_certain: bool) -> bool:
+        """Gives whether more jobs have to run."""
+        undone = [touch for touch in rework.later if not self._stands(touch)]
+        if rework.is_joint and undone:
+            self._to_move[rework.place] = self.counterpart(undone[0].job)
+        if is_certain or (rework.is_joint and undone) or self._is_needed(rework):
+            earlier = rework.earlier
+        else:
+            earlier = [t for t in rework.earlier if any(_is_after(u, t) for u in undone[-100:])]
+        what = "must be written afresh" if rework.is_joint else "is needed as this job leaves it"
+        return any([self._redo(touch.job, rework.place, what) for touch in earlier])  # noqa: C419
+
+    def _stands(self, touch: Touch) -> bool:
+        """A clean-up may run again without what it removes."""
+        only_cleans = touch.use.role == REMOVED
+        label = self._history[touch.job - 1].label
+        return self.is_kept(touch.job) or (only_cleans and label in self._new_by_label())
+
+    def _is_needed(self, rework: Rework) -> bool:
+        if not rework.is_gone:
+            return False
+        path = path_of(rework.place)
+        is_named = path in self._needed.paths or path in self._needed_in
+        return is_named or bool(self._needed.of(rework.place))
+
+    def _read_needs(self) -> Steps[None]:
+        for job_id, why in enumerate(self._why, start=1):
+            if why and job_id not in self._read_for:
+                self._read_for.add(job_id)
+                old = self._by_label.get(self.new.prints[job_id - 1].label, 0)
+                for place, role in self._places_of(job_id, old):
+                    self._need(job_id, place, role, bool(old))
+                    yield
             yield
 
-    @classmethod
-    def of(cls, batch: Selection, done: set[bytes]) -> "Steps[Fingerprints]":
-        """A job is done if its digest is among `done`, and so are all that it follows."""
-        parents = yield from _parents(batch)
-        entries = parents.entries
-        made = cls(bytearray(_SIZE * (entries[-1].ids.stop - 1 if entries else 0)))
-        # For each parent, the sum of its jobs' digests, in which order does not count.
-        totals: dict[Parent, tuple[int, bool]] = {}
-        alike = Counter[bytes]()
-        for index in parents.in_order(range(len(entries))):
-            if index is not None:
-                yield from made._add(parents, index, batch, totals, alike, done)
+    def _need(self, job_id: int, place: str, role: str, is_known: bool) -> None:
+        if role == REMOVED:
+            return
+        self._needed_in.update(folders_above(path_of(place) + ("/*" if place[0] in "*=" else "")))
+        if role != WRITTEN and not place.startswith("="):
+            self._needed.add(place)
+            if is_known and self._depth(job_id) > self._depth(self._gatherers.get(place, 0)):
+                self._gathered.add(place)
+                self._gatherers[place] = job_id
+
+    def _depth(self, job_id: int) -> int:
+        return self.new.prints[job_id - 1].depth if job_id else 0
+
+    def _places_of(self, job_id: int, old: int) -> Iterator[tuple[str, str]]:
+        """What a job will name, as far as its spec and its last run tell."""
+        job, rank = self.new.spec_of(job_id)
+        before = self._history[old - 1] if old else None
+        is_long = sum(map(len, job.command)) > LONGEST_SCRIPT_READ
+        if before and before.files and (is_long or before.own == self.new.prints[job_id - 1].own):
+            yield from ((use.place, use.role) for use in before.files.uses if use.place)
+        env = {**(job.exported or {}), "FAIRQ_RANK": str(rank), "FAIRQ_IO": "/io"}
+        if job.indices:
+            env["FAIRQ_INDEX"] = str(Indices.parse(job.indices)[rank])
+        env |= {name: expand_value(name, value, env.get) for name, value in (job.env or {}).items()}
+        if not is_long:
+            cwd = posixpath.join("/io", expand_path(job.cwd or "", env.get))
+            yield from named_by(job, env, cwd).places.items()
+        for source in (source for each in job.inputs for source in each.sources):
+            yield expand_path(source, env.get).rstrip("/"), READ
+
+    def _find_left_overs(self, now: Now) -> Steps[None]:
+        """What a job that is no longer in the pipeline wrote must not be gathered with the rest."""
+        if len(self.same) == len(self._history):
+            return
+        works, left = {each.own for each in self.new.prints}, []
+        for old, each in enumerate(self._history, start=1):
+            if each.own not in works:
+                left += [(old, use) for use in _made_by(each) if use.place.startswith("/")]
             yield
-        return made
-
-    def _add(
-        self,
-        parents: EntryParents,
-        index: int,
-        batch: Selection,
-        totals: dict[Parent, tuple[int, bool]],
-        alike: Counter[bytes],
-        done: set[bytes],
-    ) -> Iterator[None]:
-        entry, arrays = parents.entries[index], []
-        shared, may_be_done = 0, not _names_its_ids(job := batch.entries[entry.first])
-        for parent in dict.fromkeys(parents.afters.get(index, ())):
-            if isinstance(parent, Named) and parent.each:
-                arrays.append(parents.array(parent, index))
-                continue
-            if parent not in totals:
-                ids = (i for member in parents.members(parent) for i in parents.entries[member].ids)
-                totals[parent] = yield from self._total(
-                    [parent] if isinstance(parent, int) else ids
-                )
-            shared, may_be_done = shared + totals[parent][0], may_be_done and totals[parent][1]
+        if not left:
+            return
+        yield from self._read_needs()
+        kept = set[str]()
+        for old in filter(self.is_kept, self.same):
+            for use in files.uses if (files := self._history[old - 1].files) else ():
+                kept.update((use.place, *folders_above(use.place)))
             yield
-        for rank, own in zip(entry.ranks, _own_digests(job), strict=True):
-            one = range(rank, rank + 1)
-            paired = (part.id_of(rank) for array in arrays for part, _ in array.having(one))
-            total, are_done = yield from self._total(paired)
-            whole = _digest(b"%b %d" % (own, shared + total))
-            alike[whole] += 1
-            whole = _digest(b"%b %d" % (whole, alike[whole]))
-            is_done = may_be_done and are_done and whole in done
-            at = (entry.id_of(rank) - 1) * _SIZE
-            self.stored[at : at + _SIZE] = bytes([is_done]) + own + whole
+        for old, use in left:
+            readers = [self._gatherers[cover] for cover in self._gathered.of(use.place)]
+            later = [job for job in readers if self._depth(job) > self._history[old - 1].depth]
+            is_wanted = use.place in kept or use.place in self._needed.paths
+            is_wanted = is_wanted or use.place in self._needed_in
+            if later and not is_wanted and now(old, use.place).content:
+                self._to_move[use.place] = later[0]
             yield
 
-    def _total(self, ids: Iterable[int]) -> Steps[tuple[int, bool]]:
-        total, are_done = 0, True
-        for fingerprint in map(self._of, ids):
-            total += int.from_bytes(fingerprint[_WHOLE])
-            are_done &= bool(fingerprint[0])
+    def _carry_over(self, findings: Findings) -> Steps[None]:
+        """Give the new fingerprints what the next resume must know. An excused use takes the
+        present state, as the job that excused it may not be there to do so again."""
+        reworked = {r.place for r in findings.reworks if all(self.is_kept(t.job) for t in r.later)}
+        for touch, state in findings.excused:
+            if state.is_folder or touch.use.place not in reworked:
+                if touch.has_written and not state.content:
+                    touch.use.before = GONE  # Or it would seem to be the one that removed it.
+                touch.use.after = state
             yield
-        return total, are_done
-
-
-def _successes(batch: Selection, first: int) -> Iterator[bool]:
-    at = first
-    for run in batch.runs.get(first, ()):
-        yield from repeat(True, run.start - at)
-        yield from repeat(False, len(run))
-        at = run.stop
-    yield from repeat(True, first + batch.entries[first].count - at)
-
-
-def _parents(batch: Selection) -> Steps[EntryParents]:
-    parts: list[Part] = []
-    last_of_update: dict[int, int] = {}
-    for first, job in batch.entries.items():
-        parts.append(Part.of(first, job))
-        last_of_update[batch.updates[first]] = first + job.count - 1
-        yield
-    parents = EntryParents(parts)
-    for index, (first, job) in enumerate(batch.entries.items()):
-        if job.after or job.after_each:
-            parents.afters[index] = parents_of(job, last_of_update[batch.updates[first]])
-        yield
-    yield from parents.index_names()
-    return parents
-
-
-def choose_the_rest(batch: Selection, known: Fingerprints) -> Steps[dict[str, int]]:
-    """Choose the jobs that are not done, and return how many of each name are left out."""
-    left_out = Counter[str]()
-    for first, job in batch.entries.items():
-        for job_id in range(first, first + job.count):
-            if known.is_done(job_id):
-                has_place = job.name in left_out or len(left_out) < NAMES_KEPT
-                left_out[job.name if job.name and has_place else ""] += 1
-            else:
-                batch.choose(first, job_id)
+        for old, job_id in self.same.items():
+            if self._why[job_id - 1] is None:
+                each, before = self.new.prints[job_id - 1], self._history[old - 1]
+                each.is_done, each.files, each.made = True, before.files, before.made
             yield
-    return dict(left_out)
+        for each in (each for each in self.new.prints if not each.is_done):
+            if old := self._by_label.get(each.label, 0):
+                each.made = tuple(_made_by(self._history[old - 1]))
+            yield
+
+    def outdated_in_storage(self, now: Now) -> Steps[list[str]]:
+        """The `batch:` files that the new batch must start without: those that were made by jobs
+        which are gone, or which succeeded and run again. A failed job may go on from its own."""
+        made, spared = dict[str, int](), set[str]()
+        least_depth: dict[str, int] = {}
+        has_any = any(self._why) or len(self.same) < len(self._history)
+        for old, each in enumerate(self._history, start=1) if has_any else ():
+            for use in each.files.uses if each.files else ():
+                if not use.place.startswith(BATCH):
+                    continue
+                if self.is_kept(old):
+                    spared.add(use.place)
+                elif use.role == READ:
+                    least_depth[use.place] = min(each.depth, least_depth.get(use.place, 2**62))
+                elif (each.is_done or each.label not in self._new_by_label()) and (
+                    now(old, use.place).content == use.after.content
+                ):
+                    made[use.place] = min(each.depth, made.get(use.place, 2**62))
+            yield
+        return [
+            place
+            for place, depth in made.items()
+            if place not in spared and least_depth.get(place, 2**62) > depth
+        ]
+
+    def choose(self) -> Steps[dict[str, int]]:
+        """Choose the jobs that run, each with its reason among its attributes. Gives how many of
+        each name are left out."""
+        batch, left_out = self.new.batch, Counter[str]()
+        moves = self._moves()
+        last = len(self._why)
+        for first, job in batch.entries.items():
+            for job_id in range(first, first + job.count):
+                if why := self._why[job_id - 1]:
+                    batch.choose(first, job_id, {"attributes": _with_reason(job, why)})
+                else:
+                    has_place = job.name in left_out or len(left_out) < NAMES_KEPT
+                    left_out[job.name if job.name and has_place else ""] += 1
+                yield
+            if moves and first in batch.runs:
+                job.after += tuple(range(last + 1, last + len(moves) + 1))
+        for job_id, job in enumerate(moves, start=last + 1):
+            batch.entries[job_id], batch.updates[job_id] = job, 1
+            batch.choose(job_id, job_id, {"attributes": job.attributes})
+        return dict(left_out)
+
+    def _moves(self) -> list[JobSpec]:
+        """Jobs that go first, and hide files by renaming them. Each runs where a reader would."""
+        by_reader: dict[int, list[str]] = {}
+        for place, job_id in self._to_move.items():
+            by_reader.setdefault(job_id, []).append(place)
+        moves = []
+        for job_id, places in by_reader.items():
+            like, _ = self.new.spec_of(job_id)
+            where = {n: getattr(like, n) for n in ("pool", "volumes", "labels", "instances")}
+            for start in range(0, len(places), FILES_PER_MOVE):
+                some = places[start : start + FILES_PER_MOVE]
+                listed = ", ".join(place.removeprefix(f"{like.cwd}/") for place in some[:3])
+                why = f"hides {listed}{', ...' if some[3:] else ''} as .NAME.old-BATCH"
+                move = JobSpec(_MOVE, SET_ASIDE, {REASON: f"{why}, being out of date"[:1000]})
+                moves.append(replace(move, arguments=tuple(some), **where))
+        return moves
+
+
+def _is_after(later: Touch, earlier: Touch) -> bool:
+    return later.depth > earlier.depth and later.ended > earlier.ended
+
+
+def _with_reason(job: JobSpec, why: str) -> dict[str, str]:
+    return dict(islice((job.attributes or {}).items(), MOST_ATTRIBUTES - 1)) | {REASON: why}
+
+
+def _made_by(job: Fingerprint) -> Iterator[FileUse]:
+    uses = [use for use in job.files.uses if is_made_by(use)] if job.files else []
+    return iter({use.place: use for use in (*job.made, *uses)}.values())

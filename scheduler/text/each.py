@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model import FairqError, Json
-from .commands import interpreter_of
+from .commands import interpreter_of, shell_script_index
 from .placeholders import (
     ESCAPE,
     CommandRewriter,
@@ -15,7 +15,6 @@ from .placeholders import (
     Placeholders,
     Template,
     is_for_a_shell,
-    shell_script_index,
     texts,
 )
 from .reading import not_text, read_text
@@ -74,6 +73,7 @@ def jobs_for_each(job: Json, lines: Lines) -> Iterator[Json]:
     others = (text for field in _OTHER_USES for text in texts(job.get(field)))
     must_take = not any(map(lines.found_in, others))
     command, to_fill, takes_line = _command_for(job, lines, must_take)
+    _check_lines(job, lines, must_take)
     template = Template(job | {"command": command}, to_fill, lines)
     template.variables = [
         it for p, it in lines.all.items() if p == "{}" or it.variable in template.text
@@ -88,6 +88,23 @@ def jobs_for_each(job: Json, lines: Lines) -> Iterator[Json]:
         return made
 
     return map(one, range(len(lines.numbers)))
+
+
+def _check_lines(job: Json, lines: Lines, must_take: bool) -> None:
+    """Refuse lines that the command might run as code, unless each line is meant as a command."""
+    command = job["command"]
+    if isinstance(command, str):
+        if not is_for_a_shell(job):
+            return
+        if must_take and not _uses_line(command, lines):
+            command = _with_line_last(command, "{}")
+        are_commands = bool(re.fullmatch(r'\s*(\S*sh +-\w*c|eval) +"\{\}"\s*', command))
+    else:
+        if must_take and not any(lines.found_in(w) or "FAIRQ_LINE" in w for w in command):
+            command = [*command, "{}"]
+        are_commands = shell_script_index(command) == len(command) - 1 and command != job["command"]
+    if not are_commands:
+        CommandRewriter(lines).check(command)
 
 
 def _command_for(job: Json, lines: Lines, must_take: bool) -> tuple[Any, set[int], bool]:

@@ -8,12 +8,13 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from posixpath import basename
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..model import FairqError, Json, variables
-from .commands import interpreter_of, is_read_by_a_shell
-from .shell import Quoting, Script, edited, is_shell
+from .code_rule import Placeholder as Placeholder
+from .code_rule import check_values
+from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
+from .shell import Quoting, Script, edited
 from .terminal import say
 
 # A backslash before a placeholder keeps it as text, unless it is itself escaped.
@@ -27,28 +28,16 @@ _REFERENCES = {
     Quoting.DOLLAR_SINGLE: "'\"{}\"$'",
 }
 
-_INTERPRETERS = {
-    re.compile(r"(python|pypy)[\d.]*|t?csh|fish"): re.compile(r"-[A-Za-z]*c"),
-    re.compile(r"perl|ruby|node|Rscript|R|julia"): re.compile(r"-[A-Za-z]*[eE]"),
-}
-# What could end a string in those languages, and what could end a word in a shell.
-_SPECIAL_IN_CODE = re.compile(r"[\"'`\\$@]")
+# What could end a word in a shell.
 _SPECIAL_IN_SHELL = re.compile(r"[^\w.,/:+%=@-]")
 
-_PATHS = ("cwd", "inputs", "outputs", "stdin_file", "stdout", "stderr")
+PATHS = ("cwd", "inputs", "outputs", "stdin_file", "stdout", "stderr")
 _NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running", "nodes", "resources")
 
 _is_plain = re.compile(r"[\w.,/:+%=@ -]*").fullmatch
 
 _Maker = Callable[[int], Any]
 """Makes a field's value for the job of this rank."""
-
-
-class Placeholder(NamedTuple):
-    """The variable that carries it to a job, and its value as a function of the job's rank."""
-
-    variable: str
-    value: Callable[[int], str]
 
 
 class Placeholders(ABC):
@@ -104,39 +93,24 @@ class Placeholders(ABC):
         return edited(script.text, edits)
 
 
-def shell_script_index(words: Sequence[str]) -> int | None:
-    """The index of the word that a shell will run as its script, as after `bash -c`."""
-    if words and basename(words[0]) in ("flock", "su", "script") and "-c" in words[:-1]:
-        return words.index("-c") + 1
-    for start, program in enumerate(words):
-        at, has_c = start + 1, False
-        while is_shell(program) and at < len(words):
-            if not words[at].startswith(("-", "+")):
-                return at if has_c else None
-            if not words[at].startswith("--"):
-                has_c |= "c" in words[at]
-                if words[at][-1] in "oO":  # It takes a value, as in `-o pipefail`.
-                    at += 1
-            at += 1
-    return None
-
-
-def _is_code(words: Sequence[str], at: int) -> bool:
-    """Whether that word is the program of another language, as after `python -c`."""
-    program = next((word for word in reversed(words[:at]) if not word.startswith("-")), "")
-    return any(
-        name.fullmatch(basename(program)) and flag.fullmatch(words[at - 1])
-        for name, flag in _INTERPRETERS.items()
-    )
-
-
 class CommandRewriter:
     """In a shell's script, a placeholder becomes a reference to a variable. That cannot work in
-    code for another program, as with `python -c` or `ssh`. There the value itself is put in, and
-    the command is refused if any value has a character that could break out."""
+    code for another program, as with `python -c` or `ssh`. There the value itself is put in,
+    once `check` has passed it."""
 
     def __init__(self, placeholders: Placeholders) -> None:
         self._placeholders = placeholders
+
+    def check(self, command: str | list[str]) -> None:
+        """Refuse values that the command might run as code."""
+        placeholders = self._placeholders
+        if isinstance(command, str):
+            quoting, matches = Script(command).quoting, placeholders.pattern.finditer(command)
+            found = [m for m in matches if not m[1] and quoting[m.start()] != Quoting.COMMENT]
+        else:
+            found = placeholders.found_in(" ".join(command))
+        for written in dict.fromkeys(match[2] for match in found):
+            check_values(command, written, placeholders[written], placeholders.numbers)
 
     def _first_special(self, text: str, special: re.Pattern[str]) -> tuple[str, str] | None:
         """The first value for `text` that has a special character: its description and variable."""
@@ -158,15 +132,8 @@ class CommandRewriter:
                 f"{found[1]}{placeholders.shell_hint}"
             )
 
-    def _check_words(self, words: Sequence[str]) -> int | None:
-        """Refuse values that would be read as code. Returns the index of an inner shell's script,
-        if some value is too special to be written into it."""
-        found_in = self._placeholders.found_in
-        for at, word in enumerate(words):
-            if at and found_in(word) and basename(words[0]) in ("eval", "ssh"):
-                self._refuse_special(word, _SPECIAL_IN_SHELL, words[0])
-            elif at and found_in(word) and _is_code(words, at):
-                self._refuse_special(word, _SPECIAL_IN_CODE, f"{words[0]} {words[at - 1]}")
+    def _inner_script(self, words: Sequence[str]) -> int | None:
+        """The index of an inner shell's script, if some value is too special to be written in."""
         script = shell_script_index(words)
         return script if script and self._first_special(words[script], _SPECIAL_IN_SHELL) else None
 
@@ -186,7 +153,7 @@ class CommandRewriter:
             if script.quoting[match.start()] == Quoting.ARITHMETIC:
                 self._refuse_special(match[2], _SPECIAL_IN_SHELL, "$(( ))")
         for words in script.commands():
-            if at := self._check_words([word.text for word in words]):
+            if at := self._inner_script([word.text for word in words]):
                 inner = words[at]
                 if re.fullmatch(r"'[^']*'", inner.text):
                     new = shlex.quote(self.in_script(inner.text[1:-1], must_be_set=True))
@@ -205,7 +172,7 @@ class CommandRewriter:
             say(f"{operator} is passed on as an argument: for a shell, quote the command whole")
         words = list(words)
         to_fill = {at for at, word in enumerate(words) if "{" in word and at != done}
-        at = self._check_words(words) if done is None else None
+        at = self._inner_script(words) if done is None else None
         if at:
             words[at] = self.in_script(words[at], must_be_set=True)
             to_fill.remove(at)
@@ -267,7 +234,7 @@ class Template:
         self.variables: list[Placeholder] = []
         self._plain: tuple[str, list[_Maker]] | None = None
         self._makers = {
-            name: self._maker(value, name in _PATHS)
+            name: self._maker(value, name in PATHS)
             for name, value in job.items()
             if name not in ("command", "env") and "{" in "".join(texts(value))
         }

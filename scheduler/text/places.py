@@ -11,6 +11,8 @@ from ..model.specs import JobSpec, Transfer
 BATCH = "batch:"
 # Kept for a project, or in `default` for each user.
 SHARED = "shared:"
+# What fairq itself keeps in a batch's storage; and there, what jobs have made in their workdirs.
+OWN_FILES, CREATED = f"{BATCH}.fairq/", "created"
 NODE_RANK = "FAIRQ_NODE_RANK"
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://")

@@ -156,6 +156,37 @@ class Script:
         return max(at, min(ending.end() + 1, len(text)) if ending else end)
 
 
+class SimpleCommand(NamedTuple):
+    """Its words as they are written, and each redirection's operator and target."""
+
+    words: list[str]
+    redirections: list[tuple[str, str]]
+
+
+_is_only_words = re.compile(r"[\w./,:=+@% -]*").fullmatch
+
+
+def simple_commands(text: str) -> list[SimpleCommand]:
+    """Those of a script, in the order in which they begin."""
+    if _is_only_words(text):
+        return [SimpleCommand(text.split(), [])]
+    found: dict[int, SimpleCommand] = {}
+    for tokens in Script(text).levels:
+        command, before = None, None
+        for token in tokens:
+            if token.kind == "separator":
+                command = None
+            elif command is None:
+                command = found[token.start] = SimpleCommand([], [])
+            if command and token.kind == "word":
+                if before and before.kind == "redirection":
+                    command.redirections.append((before.text, token.text))
+                else:
+                    command.words.append(token.text)
+            before = token
+    return [found[start] for start in sorted(found)]
+
+
 def with_portable_redirections(text: str) -> str:
     """`a &> log` as `a > log 2>&1`. Where /bin/sh is dash, it would leave `a` in the background,
     and succeed at once."""

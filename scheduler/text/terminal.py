@@ -19,6 +19,9 @@ def say(message: str) -> None:
 
 
 def some_lines(numbers: list[int]) -> str:
-    """Such as `line 3 and 12 more`."""
-    more = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
-    return f"line {numbers[0]}{more}"
+    """Such as `lines 3 and 5`, or `lines 3, 5, 8, 9 and 12 more`."""
+    if len(numbers) == 1:
+        return f"line {numbers[0]}"
+    shown, rest = [*map(str, numbers[:4])], len(numbers) - 4
+    last = f"{rest:,} more" if rest > 0 else shown.pop()
+    return f"lines {', '.join(shown)} and {last}"

@@ -33,6 +33,7 @@ from .config import WorkerConfig
 from .host import network
 from .host.directories import OwnDirectory, abandoned_beside
 from .host.machine import Machine, open_machine
+from .looks import look
 from .sessions.opening import Sessions
 from .spot import leave_at_notice
 
@@ -75,6 +76,7 @@ class Agent:
         self._no_job_coming.set()
         self._redials = 0
         self._offer, self._launcher = machine.offer, machine.launcher
+        self._machine, self._looks = machine, set[asyncio.Task[None]]()
 
     async def run(self, stop: Stop) -> None:
         dialling = asyncio.create_task(self._keep_connected())
@@ -214,8 +216,16 @@ class Agent:
                 self._attempts.obey(message)
             elif isinstance(message, Dial):
                 self._sessions.dial(http, url, message)
+            elif isinstance(message, messages.Look):
+                self._looks.add(task := asyncio.create_task(self._answer(socket, message)))
+                task.add_done_callback(self._looks.discard)
             elif isinstance(message, Leaving):
                 self._no_job_coming.set()
+
+    async def _answer(self, socket: aiohttp.ClientWebSocketResponse, asked: messages.Look) -> None:
+        answer = _encode(await look(self._machine, asked))
+        with contextlib.suppress(ConnectionError):  # The server sees that the connection has gone.
+            await socket.send_bytes(answer)
 
     async def _send_readings(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         while True:
@@ -236,11 +246,19 @@ class Agent:
                 elif told != attempts.paused:
                     told = attempts.paused
                     await socket.send_bytes(_encode(told))
-                elif results := attempts.unsent[: messages.RESULTS_PER_MESSAGE]:
+                elif results := _one_message_of(attempts.unsent):
                     del attempts.unsent[: len(results)]
                     await socket.send_bytes(_encode(messages.Results(results)))
                 else:
                     break
+
+
+def _one_message_of(unsent: list[messages.Result]) -> list[messages.Result]:
+    results, room = unsent[: messages.RESULTS_PER_MESSAGE], messages.RESULT_BYTES_PER_MESSAGE
+    for count, result in enumerate(results, start=1):
+        if result.details and (room := room - len(result.details)) < 0:
+            return results[:count]
+    return results
 
 
 async def _refusal(

@@ -16,27 +16,33 @@ from dataclasses import dataclass
 from ..core.round_robin import RoundRobin
 from .runner import tree
 from .runner.inbox import close_all
-from .runner.protocol import ControlGroups, Message, Order, Outcome, Settings, frame
+from .runner.protocol import ControlGroups, LookOrder, Message, Order, Outcome, Settings, frame
 from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
 # How long a runner may be idle, if there are more than `kept_idle`.
 IDLE_SECONDS = 30
-# A runner starts without `site`, and as a package of its own, to load nothing else of fairq.
-_MAIN = "import sys; sys.path.append(sys.argv[1]); from runner.main import main; main()"
+# A runner starts without `site`, and with an empty stand-in for the package, to load little else.
+_MAIN = (
+    "import sys; sys.modules['fairq'] = top = type(sys)('fairq'); top.__path__ = [sys.argv[1]]; "
+    "from fairq.worker.runner.main import main; main()"
+)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class RunnerHandle:
     def __init__(self, settings: str, env: dict[str, str]) -> None:
         self.execution: Execution | None = None
         self.idle_since = 0.0
+        # The start of an outcome that is too long for one read.
+        self.received = bytearray()
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
         self._unsent: list[tuple[bytes, list[int]]] = []
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-ISX", "utf8", "-c", _MAIN, os.path.dirname(__file__), settings],
+                [sys.executable, "-ISX", "utf8", "-c", _MAIN, _PACKAGE, settings],
                 stdin=theirs.fileno(),
                 env=env,
                 cwd="/",
@@ -78,7 +84,7 @@ class RunnerHandle:
 class Execution:
     """An order, from its wait for a runner until its outcome. `console` goes with it."""
 
-    order: Order
+    order: Order | LookOrder
     on_end: Callable[[Outcome], None]
     console: int | None = None
     handle: RunnerHandle | None = None
@@ -122,7 +128,7 @@ class Runners:
 
     def run(
         self,
-        order: Order,
+        order: Order | LookOrder,
         on_end: Callable[[Outcome], None],
         batch: int,
         console: int | None = None,
@@ -169,9 +175,14 @@ class Runners:
 
     def _read(self, handle: RunnerHandle) -> None:
         try:
-            data = handle.socket.recv(2**13)  # An outcome is small, and written at once.
+            data = handle.socket.recv(2**18 if handle.received else 2**13)
         except ConnectionError:
             data = b""
+        if data and handle.execution:
+            handle.received += data
+            if len(handle.received) < 4 + int.from_bytes(handle.received[:4]):
+                return
+            data, handle.received = bytes(handle.received[4:]), bytearray()
         execution, handle.execution, was_starting = handle.execution, None, handle in self._starting
         self._starting.discard(handle)
         if execution:  # Nothing that is meant for it may reach the runner's next job.

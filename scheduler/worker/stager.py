@@ -1,4 +1,5 @@
 """The program that copies a job's inputs or outputs. It runs where the job does, with its rights.
+It also looks at the files that a runner cannot: those in a sandbox or a store.
 
 Its task comes on standard input, and its report is the last line of its output.
 """
@@ -18,11 +19,15 @@ from ..client.connection import Connection
 from ..client.files import ServedStore
 from ..client.login import Login
 from ..model.details import CopyError, SourceReport
+from ..model.files import MOST_NAMES, FileState, FileUse
 from ..model.specs import Transfer
+from ..storage import states
 from ..storage.copier import copy, remove
 from ..storage.local import leave_nothing_when_signalled
 from ..storage.store import Store
+from ..storage.stored_states import differing_anywhere
 from ..text.places import BATCH, SHARED, is_url
+from .copy_records import InputRecord, OutputRecord, created_in
 from .runner.protocol import Identity
 
 if TYPE_CHECKING:
@@ -44,6 +49,24 @@ class Task(Struct):
     identity: Identity | None = None
     remove: tuple[str, ...] = ()
     workdir: str | None = None
+    is_output: bool = False
+    may_overwrite: bool = False
+    # The place for what the job has made in its workdir, and the ctime from which a file is that.
+    keep: tuple[str, int] | None = None
+    # The places that its command names, with their roles; and how they were before it `began`.
+    names: dict[str, str] = {}
+    before: dict[str, FileState] = {}
+    began: int = 0
+    # For a resume: places to compare with these states.
+    known: dict[str, FileState] = {}
+
+
+class Report(Struct):
+    """`states` are those of the task's `names`, or of those of its `known` that differ."""
+
+    sources: list[SourceReport]
+    uses: list[FileUse]
+    states: dict[str, FileState]
 
 
 def main() -> None:
@@ -57,11 +80,34 @@ def main() -> None:
         BATCH: ServedStore(connect, "/attempt/files", BATCH),
         SHARED: ServedStore(connect, "/attempt/shared", SHARED),
     }
-    reports = _unpack(task.workdir, served) if task.workdir else []
-    if task.transfers:
-        reports += copy(task.transfers, served)
-    reports += [remove(place, served) for place in task.remove]
-    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(_within_limit(reports)))
+    if task.known:
+        report = Report([], [], differing_anywhere(task.known))
+    elif task.is_output:
+        report = _copy_outputs(task, served, OutputRecord(None if task.may_overwrite else connect))
+    else:
+        report = _copy_inputs(task, served)
+    report.sources, report.uses = _within_limit(report.sources), report.uses[: MOST_NAMES + 1]
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(report))
+
+
+def _copy_inputs(task: Task, served: Mapping[str, Store]) -> Report:
+    archive = [Transfer(task.workdir, ARCHIVE, "target")] if task.workdir else []
+    record = InputRecord(archive + task.transfers)
+    sources = [_unpack(report) for report in copy(archive, served, record)]
+    sources += copy(task.transfers, served, record)
+    before = {place: FileState(*state) for place, state in states.look(task.names).items()}
+    return Report(sources, record.uses(served), before)
+
+
+def _copy_outputs(task: Task, served: Mapping[str, Store], record: OutputRecord) -> Report:
+    uses = msgspec.convert(states.uses_of(task.names, task.before, task.began), list[FileUse])
+    transfers = task.transfers
+    if task.keep:
+        place, since = task.keep
+        transfers += [Transfer(f"./{p}", f"{place}/{p}", "target") for p in created_in(".", since)]
+    sources = copy(transfers, served, record)
+    sources += [remove(place, served) for place in task.remove]
+    return Report(sources, uses + record.uses, {})
 
 
 def _without_machine_role(env: dict[str, str]) -> dict[str, str]:
@@ -72,11 +118,10 @@ def _without_machine_role(env: dict[str, str]) -> dict[str, str]:
     return switches | env
 
 
-def _unpack(place: str, served: Mapping[str, Store]) -> list[SourceReport]:
+def _unpack(report: SourceReport) -> SourceReport:
     """Into the job's directory, before its inputs, which may so replace a file of it."""
     import tarfile
 
-    [report] = copy([Transfer(place, ARCHIVE, "target")], served)
     try:
         if not report.n_errors:
             with tarfile.open(ARCHIVE) as archive:
@@ -85,8 +130,9 @@ def _unpack(place: str, served: Mapping[str, Store]) -> list[SourceReport]:
             os.unlink(ARCHIVE)
     except (tarfile.TarError, EOFError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not a whole tar archive"
-        report.n_errors, report.errors = 1, [CopyError("failed", place, f"cannot unpack: {cause}")]
-    return [report]
+        report.n_errors = 1
+        report.errors = [CopyError("failed", report.source, f"cannot unpack: {cause}")]
+    return report
 
 
 def _as_ours(member: "TarInfo", _: str) -> "TarInfo":
@@ -101,7 +147,7 @@ def _become(identity: Identity, task: Task) -> None:
         import gzip  # noqa: F401
         import tarfile  # noqa: F401
     places = (task.workdir or "", *(p for t in task.transfers for p in (*t.sources, t.to)))
-    for place in filter(is_url, places):
+    for place in filter(is_url, (*places, *task.known)):
         if place.startswith(("http", "ftp:")):
             import_module("..storage.downloads", __package__)
             continue

@@ -63,17 +63,5 @@ SELECT body FROM upload_chunks WHERE batch_id = :batch AND number = :number AND 
 -- name: delete_upload
 DELETE FROM upload_chunks WHERE batch_id = :batch AND number = :number;
 
--- name: add_fingerprints
-INSERT INTO fingerprints (batch_id, chunk, body) VALUES :rows;
-
--- name: fingerprints
-SELECT body FROM fingerprints WHERE batch_id = :id AND chunk = :chunk;
-
--- name: delete_fingerprints
-DELETE FROM fingerprints WHERE batch_id = :id;
-
--- name: set_left_out
-UPDATE batches SET left_out = :left_out WHERE id = :id;
-
 -- name: entries_of_lines
 SELECT DISTINCT origin, line FROM jobs /* by key */ WHERE id >= :low AND id < :high;

@@ -15,6 +15,7 @@ RULES = {
     "users": (401, 403, LET_IN, LET_IN, LET_IN),
     "team": (401, 403, 404, LET_IN, LET_IN),
     "owner": (401, 403, 404, 403, LET_IN),
+    "owner alone": (401, 403, 404, 403, 403),
     "admins": (401, 403, 403, 403, LET_IN),
     "workers": (401, LET_IN, 403, 403, 403),
     "attempts": (401,) * 5,
@@ -40,12 +41,13 @@ TABLE = {
     "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps
         {B}/notifications {J}/parents {J}/log/search
         {J} {J}/log {B}/files/{{path}} {U}
-        /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}""",
-    "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/retry {B}/cancel {J}/sessions
+        /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}; POST {B}/retry""",
+    "owner": f"""POST {B}/jobs {B}/updates {U}/commit {B}/cancel {J}/sessions
         {B}/groups/{{group}}/cancel {J}/cancel {B}/hold {B}/release {J}/hold {J}/release
         {B}/signal {J}/signal {B}/groups/{{group}}/signal {J}/requeue
         {B}/groups/{{group}}/hold {B}/groups/{{group}}/release; PATCH {B} {J} {B}/groups/{{group}};
         PUT {U}/chunks/{{chunk}} {B}/files/{{path}}; DELETE {B} {B}/files/{{path}}""",
+    "owner alone": f"GET {B}/places",
     "admins": """GET /users /users/{name} /users/{name}/tokens /pools/{name}/tokens /admin/check
         /admin/swf /instances/{name}/log;
         PUT /freeze /users/{name} /projects/{name} /pools/{name} /volumes/{name};
@@ -57,7 +59,8 @@ TABLE = {
     "servers": "POST /server/inquiries",
     "attempts": "; ".join(
         f"{m} /attempt/files/{{path}} /attempt/shared/{{path}}" for m in ("GET", "PUT", "DELETE")
-    ),
+    )
+    + "; POST /attempt/merges",
     "hail users": """GET /batches /supported_regions /default_region /userinfo /billing_projects
         /billing_breakdown; POST /batches/create /batches/create-fast""",
     "hail team": f"""GET {B} {B}/jobs {B}/job-groups {G} {G}/jobs {G}/job-groups {J} {J}/attempts
@@ -107,7 +110,7 @@ def test_every_route_checks_its_caller(shared):
         values["step"] = "add" if "{user}" in path else "create"
         values["name"] = "nothing" if rule == "admins" else "lab"
         target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
-        if rule == "owner" and (method == "PATCH" or path.endswith("/retry")):
+        if (rule == "owner" and method == "PATCH") or path.endswith("/retry"):
             body = {"cpu": 1}
         target += "?text=x" * path.endswith("/search")
         bodies = {"sessions": {"kind": "attach"}, "signal": {"name": "USR1"}, "requeue": {}}

@@ -31,7 +31,7 @@ def test_the_pipeline_is_mended_and_resumed_and_redoes_nothing(lab, tmp_path):
     here = shutil.copytree(
         ROOT / "examples/samples",
         tmp_path / "samples",
-        ignore=shutil.ignore_patterns("data", "results"),
+        ignore=shutil.ignore_patterns("data", "lanes", "results"),
     )
     there = {"cwd": here, "env": lab.client_env(lab.ann.token)}
     lab.cli("make_data.py", program=sys.executable, check=True, **there)
@@ -41,25 +41,25 @@ def test_the_pipeline_is_mended_and_resumed_and_redoes_nothing(lab, tmp_path):
     cut_short, too_large = csv.DictReader(listed.splitlines())
     assert (cut_short["row"], too_large["row"], too_large["exit_code"]) == ("009", "010", "137")
     assert int(too_large["peak_memory"]) > 0.9 * int(too_large["memory"])
-    done = {path: path.stat().st_mtime_ns for path in (here / "results").glob("00[78].*")}
+    done = {path: path.stat().st_mtime_ns for path in (here / "results").glob("007.*")}
 
     for name, old, new in (
-        ("samples.csv", "009.fq", "009-again.fq"),
+        ("samples.csv", "009_L1.fq", "009_L1.again.fq"),
         ("pipeline.yaml", "64Mi", "1Gi"),
     ):
         (here / name).write_text((here / name).read_text().replace(old, new))
-    shown = lab.cli(*submit, "--resume=1", "--dry-run", check=True, **there).stdout
-    assert "009-again" in shown and "(007)" not in shown
-    resumed = lab.cli(*submit, "--resume=1", check=True, **there)
+    shutil.copy(here / "data/008_L1.corrected.fq.gz", here / "data/008_L1.fq.gz")
+    shown = lab.cli(*submit, "--resume=last", "--dry-run", check=True, **there).stdout
+    assert "009_L1.again" in shown and "(007)" not in shown
+    resumed = lab.cli(*submit, "--resume=last", check=True, **there)
     assert resumed.stdout == "2\n"
-    assert (
-        "left out 5 jobs that batch 1 has done (1 prepare, 2 align, 2 coverage)" in resumed.stderr
-    )
-    assert len(done) == 4 and done == {path: path.stat().st_mtime_ns for path in done}
+    assert "align 008: data/008_L1.fq.gz changed" in resumed.stderr
+    assert "(1 prepare, 2 align, 1 merge, 1 coverage)" in resumed.stderr
+    assert len(done) == 2 and done == {path: path.stat().st_mtime_ns for path in done}
     report = [line.split("\t") for line in (here / "results/report.tsv").read_text().splitlines()]
-    assert [(n[:3], int(reads) > 1500) for n, reads, _ in report] == [
-        (f"{n:03}", True) for n in (7, 8, 9, 10)
-    ]
+    thousands = {name[:3]: round(int(reads) / 1000) for name, reads, _ in report}
+    assert thousands == {"007": 4, "008": 2, "009": 2, "010": 2}
+    assert "nothing is left to run" in lab.cli(*submit, "--resume=last", check=True, **there).stderr
     assert "already retried as 2" in lab.cli("retry", 1, **there).stderr
 
 

@@ -60,6 +60,18 @@ def test_up_and_run_work_when_installed(installed, tmp_path, db_url):
         assert (done := deployment.cli(*staged, **here)).returncode == 0, done.stderr
 
 
+@pytest.mark.sqlite_only
+def test_the_executor_keeps_its_contract(installed, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    shutil.copy(ROOT / "tests/client/executor_contract.py", project)
+    with Deployment(tmp_path / "cluster") as cluster:
+        cluster.start_server().admin.call("PUT", "/pools/default", {"shared_filesystem": True})
+        cluster.start_worker(cores=4, program=installed)
+        there = {"cwd": project, "env": cluster.client_env(cluster.user("ann").token)}
+        done = cluster.cli("executor_contract.py", program=installed.with_name("python"), **there)
+    assert done.stdout.startswith("kept on 3"), done.stderr
+
+
 @pytest.mark.parametrize("platform", ["windows", "aarch64-apple-darwin"])
 def test_other_systems_have_a_wheel_of_every_dependency(platform):
     needs = [line for line in requires("fairq") if "extra ==" not in line]

@@ -91,15 +91,10 @@ def outputs(directory, command, lines=LINES, **fields):
         'printf "%s" "{}"',
         "printf %s '{}'",
         'printf %s "`printf %s {}`"',
-        'f() { printf %s "$1"; }; f',
-        "set -- other; awk 'BEGIN {print $1}' > /dev/null; printf %s",
         "cat <<E | tr -d '\\n'\n{}\nE",
         "sh -c 'printf %s \"{}\"'",
         'env bash -ec "printf %s {}"',
         'bash -c ": $PWD; printf %s {}"',
-        "flock lock -c 'printf %s {}'",
-        ["flock", "lock", "-c", "printf %s {}"],
-        "\n#!/bin/bash\n[[ a ]] && printf %s {}",
         "#!/usr/bin/env bash\nprintf %s $'{}'",
         "#!/usr/bin/env perl\nmy $none = {}; print $ARGV[0]",
         ["bash", "-o", "pipefail", "-c", "printf %s {}"],
@@ -118,6 +113,24 @@ def test_the_line_arrives_whole_wherever_it_is_asked_for(tmp_path, command):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        'f() { printf %s "$1"; }; f',
+        "set -- other; perl -e 'print $1' > /dev/null; printf %s",
+        "flock lock -c 'printf %s {}'",
+        ["flock", "lock", "-c", "printf %s {}"],
+        "\n#!/bin/bash\n[[ a ]] && printf %s {}",
+    ],
+    ids=repr,
+)
+def test_an_unknown_program_takes_any_line_that_starts_no_command(tmp_path, command):
+    lines = ["a b.txt", "-n", "*", "#2", "é"]
+    assert list(outputs(tmp_path, command, lines)) == lines
+    with pytest.raises(FairqError, match=r"line 2, 'a;b', has ';'.* FAIRQ_LINE"):
+        list(outputs(tmp_path, command, ["a", "a;b"]))
+
+
 def test_plain_lines_may_stand_in_code_and_braces_can_be_kept(tmp_path):
     assert list(outputs(tmp_path, ["perl", "-e", "print '{}'"], ["a b"])) == ["a b"]
     assert list(outputs(tmp_path, "echo $(({} * 2)) \\{} '\\{.}' ${#}", ["21"])) == [
@@ -131,10 +144,12 @@ def test_plain_lines_may_stand_in_code_and_braces_can_be_kept(tmp_path):
 @pytest.mark.parametrize(
     ("command", "said"),
     [
-        (["perl", "-e", "f('{}')"], "perl -e would read line 2, .* FAIRQ_LINE"),
-        ("python3 -uc \"open('{}')\"", "python3 -uc would read line 2"),
-        ("eval echo {}", "eval would read line 1"),
-        (["ssh", "host", "cat", "{}"], "ssh would read line 1"),
+        (["perl", "-e", "f('{}')"], "line 2, .* perl might read as code.* FAIRQ_LINE"),
+        ("python3 -uc \"open('{}')\"", "line 2, .* python3 might read"),
+        ("perl -ne 'print uc' {}", "line 4, .* perl might read"),  # It runs a name that ends in |.
+        ("eval echo {}", "line 1, .* eval might read"),
+        (["ssh", "host", "cat", "{}"], "line 1, .* ssh might read"),
+        (["timeout", "9", "ssh", "host", "cat"], "line 1, .* ssh might read"),
         ('sh -c "echo $(pwd) {}"', "a second shell would read line 1"),
         ("{}", "If each line is a command"),
         *(

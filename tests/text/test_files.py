@@ -81,8 +81,8 @@ def test_a_file_gives_what_its_author_wrote_however_it_was_saved(tmp_path, encod
 )
 def test_a_list_from_find_print0_gives_a_job_for_each_name(tmp_path, names):
     (path := tmp_path / "list").write_text("".join(f"{name}\0" for name in names))
-    jobs = jobs_for_each({"command": ["x"]}, Lines(path))
-    assert [job["command"] for job in jobs] == [["x", name] for name in names]
+    jobs = jobs_for_each({"command": ["gzip"]}, Lines(path))
+    assert [job["command"] for job in jobs] == [["gzip", name] for name in names]
 
 
 @pytest.mark.parametrize("read", [Lines, read_batch])

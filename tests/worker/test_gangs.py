@@ -100,10 +100,10 @@ def test_a_warning_reaches_the_process_that_handles_it_and_not_its_shell(cluster
 
 
 @pytest.mark.sqlite_only
-@pytest.mark.parametrize("ending", ["lifetime", "SIGTERM"])
-def test_a_job_that_is_warned_of_its_instances_end_goes_on_elsewhere(cluster, ending):
+@pytest.mark.parametrize(("ending", "code"), [("lifetime", 1), ("SIGTERM", 0)])
+def test_a_job_that_is_warned_of_its_instances_end_goes_on_elsewhere(cluster, ending, code):
     ann, labels = cluster.ann, ("--label", f"ending={ending}")
-    command = f"[ $FAIRQ_ATTEMPT -ge 2 ] && exit; {SAVES.format(1)}"
+    command = f"[ $FAIRQ_ATTEMPT -ge 2 ] && exit; {SAVES.format(code)}"
     job = {"command": command, "signal": {"name": "USR1", "before": "55s"}}
     batch = ann.submit(job | {"labels": {"ending": ending}})
     worker = cluster.start_worker(*labels, *["--lifetime", "58s"] * (ending == "lifetime"))

@@ -101,6 +101,24 @@ def test_what_it_leaves_behind_may_finish(run):
     assert run.user.send("GET", f"/batches/{job['batch_id']}/files/rows").body.endswith(b"\n1000\n")
 
 
+# It works for far longer than the worker's --linger.
+WORK = "bash -c 'while ((SECONDS < 2)); do :; done; echo finished; exit $0'"
+
+
+def test_work_in_the_background_is_waited_for_and_a_monitor_is_not(run):
+    job = run(f"{WORK} 0 & while sleep 0.2; do :; done &")
+    assert (job["state"], job["log"].partition("\n")[0]) == ("Success", "finished")
+    assert job["error"].startswith("killed what the command left running")
+
+
+def test_work_in_the_background_must_end_in_time_and_well(run):
+    job = run("yes > /dev/null &", timeout=1)
+    assert (job["state"], job["error"]) == ("Error", "timed out after 1 s")
+    assert "(yes)" in run("yes > /dev/null &", slurm=True)["error"]
+    if run.kind == "process":  # In a sandbox its first process collects the exit code.
+        assert run(f"{WORK} 4 &")["exit_code"] == 4
+
+
 def test_what_does_not_finish_is_killed_and_reported(run):
     job = run("sleep 600 & until [ $(cat /proc/$!/comm) = sleep ]; do :; done; printf done")
     assert job["state"] == "Success"

@@ -105,7 +105,7 @@ class Services:
     resumings: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=1))
     # Held while a new user or project takes its name.
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _update_locks: WeakValueDictionary[int, asyncio.Lock] = field(
+    _locks: WeakValueDictionary[tuple[str, int], asyncio.Lock] = field(
         default_factory=WeakValueDictionary
     )
 
@@ -135,4 +135,7 @@ class Services:
 
     def update_lock(self, batch_id: int) -> asyncio.Lock:
         """Updates of one batch are staged one at a time, so that its ids have no gaps."""
-        return self._update_locks.setdefault(batch_id, asyncio.Lock())
+        return self._locks.setdefault(("update", batch_id), asyncio.Lock())
+
+    def merge_lock(self, batch_id: int) -> asyncio.Lock:
+        return self._locks.setdefault(("merge", batch_id), asyncio.Lock())

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -16,19 +15,29 @@ from ...db.search import read_job
 from ...db.staging import CHUNK_ROWS, size_of
 from ...model import STRIDE, Problem, invalid, make_key, not_found
 from ...model.errors import existing
+from ...model.limits import STORED_CHUNK_BYTES
 from ...model.records import Conditions
 from ...model.requests import AddJobs
 from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
 from ...runtime.fairness import give_way, holding_many_objects, paced, stepwise
+from ...storage.store import join
+from ...submission.file_changes import Comparison
+from ...submission.fingerprints import Pipeline
 from ...submission.parents import Part, is_each
-from ...submission.plan import NEW_BATCH, Extent, Plan
+from ...submission.plan import NEW_BATCH, Extent, Plan, ResumeChoices
 from ...submission.requirements import resize_of
+from ...submission.resume import Resume
 from ...submission.retry import Selection
+from ...text.places import BATCH, inner_path
 from ..http import Actor, Call, Owner, Services, streaming
-from . import earlier
+from . import earlier, merges
+from .history import frames_of, history_of, is_yet_to_resume, whole_submission
 from .hook import apply_hook
+from .looking import Looking
 
 MANY_ENTRIES = 10_000
+
+_decode_spec = msgspec.json.Decoder(JobSpec).decode
 
 
 def _check_access(actor: Actor, project: str) -> None:
@@ -67,17 +76,50 @@ async def _plan(
     return plan
 
 
-async def _without_what_is_done(call: Call, whole: Plan, batch_id: int) -> tuple[Plan, Selection]:
-    """The plan without the jobs that the other batch has done. The whole was planned first, so
-    that a mistake in any job is refused."""
-    spec = whole.spec
+async def _without_what_is_done(
+    call: Call, whole: Plan, old: int, files_of: int
+) -> tuple[Plan, Selection]:
+    """The plan without the jobs that the `old` batch has done. The whole was planned first, so that
+    a mistake in any job is refused. `files_of` is the batch whose stored files it starts with."""
+    services, spec = call.services, whole.spec
+    kinds = [(line.pool, line.traits) for line in whole.lines.values()]
+    services.driver.view.admit(whole.owner or "", whole.project, kinds, 0)  # Looks use its rights.
     with holding_many_objects():
-        entries = ((entry.first, entry.spec) for entry in whole.entries)
-        rest = await earlier.rest_of(call.services.database, batch_id, entries)
-        spec.jobs = await earlier.encoded_jobs(rest.chosen)
-    plan = await _plan(call, spec, whole.owner or "", whole.extent)
-    plan.left_out, plan.fingerprints = rest.left_out, rest.fingerprints.stored
-    return plan, rest.chosen
+        history = await history_of(services.database, old)
+        resume = Resume(await _pipeline_of(whole), history or [])
+        doubt = f"batch {old} has no record of its files" if history is None else None
+        await stepwise(resume.match(spec.rerun, doubt))
+        looking = Looking(services, whole, history or [])
+        await stepwise(looking.gather(resume.counterpart))
+        await looking.look(files_of, spec.seen)
+        findings = await stepwise(Comparison(history or [], looking.now).judge(looking.unsettled))
+        await stepwise(resume.decide(findings, looking.now))
+        outdated = await stepwise(resume.outdated_in_storage(looking.now))
+        left_out = await stepwise(resume.choose())
+        spec.jobs = await earlier.encoded_jobs(resume.new.batch)
+        plan = await _plan(call, spec, whole.owner or "", whole.extent)
+        async for frame in paced(frames_of(resume.new.prints), at_once=1):
+            plan.fingerprints += frame
+    plan.left_out, plan.outdated = left_out, outdated
+    plan.kept_work = {each.own.hex() for each in resume.new.prints if each.is_done}
+    return plan, resume.new.batch
+
+
+async def _pipeline_of(plan: Plan) -> Pipeline:
+    jobs = Selection()
+    for piece in streaming.pieces(plan.entries, lambda entry: len(entry.spec)):
+        for entry in piece:
+            jobs.entries[entry.first], jobs.updates[entry.first] = _decode_spec(entry.spec), 1
+        await give_way()
+    return await stepwise(Pipeline(jobs).build())
+
+
+async def _take_over(services: Services, plan: Plan, old: int, batch_id: int) -> None:
+    """Bring the stored files and merges of a retry or a resume into line with what it runs."""
+    root = services.files.of_batch(batch_id)
+    for place in plan.outdated:
+        await services.files.remove(join(root, inner_path(place.removeprefix(BATCH))))
+    await merges.inherit(services.database, old, batch_id, plan.kept_work)
 
 
 async def check_parents(actor: Actor, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
@@ -113,21 +155,45 @@ async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
 
 async def plan_submission(call: Call, spec: BatchSpec) -> tuple[Plan, Selection | None]:
     """If the batch resumes another, this also gives the jobs that are left to run."""
-    if not spec.resume:
+    if spec.rerun and not spec.resume:
+        raise invalid("rerun", "needs resume")
+    old = await resumed_by(call, spec.resume, spec.name)
+    if old is None:
         return await plan_batch(call, spec, call.caller.name), None
-    old = await call.owner_of(spec.resume)
     spec.project = spec.project or old.project
+    if spec.seen and old.user != call.caller.name:  # Or it could test guesses at another's files.
+        spec.seen.differing = None
     async with call.services.resumings:
-        whole = await plan_batch(call, spec, call.caller.name)
-        plan, chosen = await _without_what_is_done(call, whole, old.batch_id)
+        plan, chosen = await plan_batch(call, spec, call.caller.name), Selection()
+        if plan.n_jobs:
+            plan, chosen = await _without_what_is_done(call, plan, old.batch_id, old.batch_id)
+        else:
+            await whole_submission(call.services.database, old.batch_id)  # Or refuse it now.
+            plan.left_out, plan.kept_work = {}, set()
+            plan.resume_choices = spec.rerun, spec.seen
+            if len(msgspec.json.encode(spec.seen)) > STORED_CHUNK_BYTES // 2:
+                plan.resume_choices = spec.rerun, None  # So much has changed that all may run.
     plan.retry_of = old.batch_id
     return plan, chosen
 
 
+async def resumed_by(call: Call, resume: int | str | None, name: str | None) -> Owner | None:
+    """The batch that a submission of this name resumes. With `last`, there may be none yet."""
+    if resume == "last":
+        which = {"user": call.caller.name, "name": name or ""}
+        latest = await call.services.database.read_one("latest_batch_named", **which)
+        resume = latest.id if latest else None
+    return await call.visible_batch(resume) if isinstance(resume, int) else None
+
+
 async def plan_retry(call: Call, old: Owner, new: NewResources) -> Plan:
+    """A colleague's retry is their own. An admin's from outside the project stays its owner's."""
     resize_of(new)  # So that a refusal names the field as it was given.
     spec, most = await earlier.spec_of_retry(call.services.database, old.batch_id, new)
-    plan = await plan_batch(call, spec, old.user)
+    owner = call.caller.name if old.project in call.caller.projects else old.user
+    if owner != old.user:  # These lead to the other's inbox, and may hold their secrets.
+        spec.callback, spec.notify = None, ()
+    plan = await plan_batch(call, spec, owner)
     plan.retry_of = old.batch_id
     if most:
         plan.conditions = replace(plan.conditions or Conditions(), max_running=most)
@@ -140,7 +206,11 @@ async def submit(call: Call, plan: Plan) -> web.Response:
     async with services.stagings if size_of(plan) > CHUNK_ROWS else nullcontext():
         if plan.retry_of is None:
             return await call.ask(plan, pool=pool)
-        inherit = partial(services.files.inherit, plan.retry_of)
+
+        async def inherit(batch_id: int, old: int = plan.retry_of) -> None:
+            await services.files.inherit(old, batch_id)
+            await _take_over(services, plan, old, batch_id)
+
         request = call.new_request(pool=pool)
         return await call.answer(
             await services.driver.recorder.record_in_steps(request, plan, inherit)
@@ -165,11 +235,19 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
     spec = BatchSpec(project=owner.project, jobs=jobs)
     spec.jobs = (await apply_hook(services.admission_hook, spec, owner.user)).jobs
     plan = await _plan(call, spec, owner.user, extent, batch_id)
-    resumes = None if extent.jobs else await _yet_to_resume(services.database, batch_id)
+    resumes = (
+        None
+        if extent.jobs or not plan.n_jobs
+        else await _yet_to_resume(services.database, batch_id)
+    )
     if resumes:
-        await call.owner_of(resumes)
+        await call.visible_batch(resumes)
+        [(_, choices)] = await services.database.read("resume_facts", id=batch_id)
+        if choices:
+            spec.rerun, spec.seen = msgspec.json.decode(choices, type=ResumeChoices)
         async with services.resumings:
-            plan, _ = await _without_what_is_done(call, plan, resumes)
+            plan, _ = await _without_what_is_done(call, plan, resumes, batch_id)
+        await _take_over(services, plan, resumes, batch_id)
     await services.driver.recorder.stage(plan, batch_id)
     barriers = (plan.graph.next_number, plan.graph.start_barrier)
     return AddJobs(batch_id, *barriers, None, left_out=plan.left_out), plan
@@ -178,7 +256,7 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
 async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
     """The batch that this one resumes, if it has been given no jobs yet."""
     batch = records.batch_record((await database.read("bare_batches_by_id", ids=[batch_id]))[0])
-    if not await earlier.is_yet_to_resume(database, batch):
+    if not await is_yet_to_resume(database, batch):
         return None
     await database.write("delete_fingerprints", id=batch_id)  # Of an update that never committed.
     return batch.retry_of

@@ -1,9 +1,9 @@
-"""Reads an earlier batch's jobs again, to retry or to resume it."""
+"""Reads an earlier batch's jobs again, to retry it."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from itertools import chain, count
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -16,15 +16,14 @@ from ...model.records import BatchRecord, Conditions
 from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
 from ...model.states import PARENT_FAILED, SUCCESS, UNRELEASED
 from ...runtime.fairness import give_way, paced, stepwise
-from ...submission import resume, retry
-from ...submission.resume import Fingerprints
+from ...submission import retry
 from ...submission.retry import Followers, Selection
 from ..http import streaming
 
 JOBS_PER_READ = 2_000
 LONG_SPEC_BYTES = 16 * 2**10
-# Values of `also`: texts to look for in stored specs. Every spec has a command.
-ALWAYS_RUN, ANY_SPEC = b'"always_run":true', b'"command":'
+# A text to look for in stored specs.
+ALWAYS_RUN = b'"always_run":true'
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 
@@ -47,17 +46,15 @@ def key_spans(batch_id: int, n_jobs: int) -> Iterator[dict[str, int]]:
         yield {"low": low, "high": min(end, low + JOBS_PER_READ)}
 
 
-async def unsuccessful(
-    database: Database, batch_id: int, also: bytes, new: Mapping[str, Any] | None = None
-) -> Selection:
+async def unsuccessful(database: Database, batch_id: int, new: Mapping[str, Any]) -> Selection:
     """The jobs that did not succeed, with the resources that updates gave them and then the `new`
     ones. A job that was cancelled only because its parent failed takes just the new pool: the new
-    size is meant for the parent. Specs that contain `also` are read even if their jobs succeeded.
+    size is meant for the parent. The specs of `always_run` jobs are read even if they succeeded.
     """
-    chosen, size, new = Selection(), 0, new or {}
+    chosen, size = Selection(), 0
     of_children = {name: value for name, value in new.items() if name == "pool"}
     for span in key_spans(batch_id, await count_jobs(database, batch_id)):
-        rows, unread = await database.read("jobs_for_retry", **span, text=also), set()
+        rows, unread = await database.read("jobs_for_retry", **span, text=ALWAYS_RUN), set()
         lines = await records.read_traits(database, {row.line for row in rows})
         updated = {key: traits.as_fields(pool) for key, (pool, traits) in lines.items()}
         for key, state, cause, origin, line, update in rows:
@@ -102,7 +99,7 @@ async def spec_of_retry(
     whole, for which a spec has no field."""
     old = await ended_batch(database, batch_id)
     waits = old.conditions or Conditions()
-    chosen = await unsuccessful(database, old.id, ALWAYS_RUN, msgspec.to_builtins(new))
+    chosen = await unsuccessful(database, old.id, msgspec.to_builtins(new))
     if not chosen.runs:
         raise Problem(409, "nothing_to_retry", f"every job of batch {old.id} succeeded")
     await stepwise(Followers(chosen, await count_jobs(database, old.id)).add())
@@ -140,55 +137,3 @@ async def _as_retried(database: Database, dependency: Dependency) -> Dependency:
         batch_id = found[0].retried_as
     job_id = dependency.job if batch_id == dependency.batch else None
     return Dependency(batch_id, dependency.on, job_id)
-
-
-class Rest(NamedTuple):
-    """The jobs that a submission still has to run, when it resumes another batch."""
-
-    chosen: Selection
-    left_out: dict[str, int]
-    fingerprints: Fingerprints
-
-
-async def rest_of(database: Database, batch_id: int, entries: Iterable[tuple[int, bytes]]) -> Rest:
-    """`entries` are the specs of a submission, each with its first job's id."""
-    done = await stepwise((await _history(database, batch_id)).done())
-    whole = Selection()
-    for piece in streaming.pieces(entries, lambda entry: len(entry[1])):
-        for first, spec in piece:
-            whole.entries[first], whole.updates[first] = _decode_spec(spec), 1
-        await give_way()
-    fingerprints = await stepwise(Fingerprints.of(whole, done))
-    return Rest(whole, await stepwise(resume.choose_the_rest(whole, fingerprints)), fingerprints)
-
-
-async def _history(database: Database, batch_id: int) -> Fingerprints:
-    """What a batch and those that it retried have done. It goes back to a whole submission."""
-    batch, retries = await ended_batch(database, batch_id), []
-    while batch.retry_of and not (stored := await _stored_fingerprints(database, batch)):
-        retries.append(batch.id)
-        if not await database.read("batch_owner", id=batch.retry_of):
-            cause = f"batch {batch.id} retried batch {batch.retry_of}, which has been deleted"
-            raise Problem(409, "history_lost", f"resume: {cause}, so what was done is not known")
-        batch = await ended_batch(database, batch.retry_of)
-    jobs = await unsuccessful(database, batch.id, ANY_SPEC)
-    known = Fingerprints(stored) if batch.retry_of else await stepwise(Fingerprints.of(jobs, set()))
-    await stepwise(known.take_outcomes(jobs))
-    for later in reversed(retries):
-        await stepwise(known.take_retry(await unsuccessful(database, later, ANY_SPEC)))
-    return known
-
-
-async def is_yet_to_resume(database: Database, batch: BatchRecord) -> bool:
-    """A large batch, or one with files, is made empty, and gets its jobs in an update."""
-    return batch.left_out == {} and not await count_jobs(database, batch.id)
-
-
-async def _stored_fingerprints(database: Database, batch: BatchRecord) -> bytearray:
-    stored = bytearray()
-    if batch.left_out is not None and not await is_yet_to_resume(database, batch):
-        for chunk in count():
-            if not (row := await database.read_one("fingerprints", id=batch.id, chunk=chunk)):
-                break
-            stored += row.body
-    return stored

@@ -13,9 +13,10 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from ...model import STRIDE, Problem, invalid, not_found
+from ...model import STRIDE, Problem, invalid, limits, not_found
 from ...model.decoding import parse_field
 from ...model.errors import existing
+from ...model.files import Merge, Taken
 from ...model.limits import LIMITS
 from ...model.specs import Mode
 from ...storage.files import FileStore
@@ -24,6 +25,7 @@ from ...storage.store import BLOCK_BYTES, Attributes, Content, DirectoryEntry, j
 from ...text.places import inner_path
 from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
 from ..http.quotas import Holder
+from ..intake import merges
 
 log = logging.getLogger(__name__)
 routes = Routes()
@@ -228,6 +230,12 @@ async def _of_project(call: Call) -> Area:
             raise not_found(f"project {project}")
     holder = ("user", user) if project == "default" else ("project", project)
     return services.files.shared(user, project), holder
+
+
+@routes.add("POST", "/attempt/merges", "attempt", limits.CHUNK_BYTES)
+async def claim_merges(call: Call, body: Merge) -> Taken:
+    """Before a job merges a directory: which of these places hold another job's files."""
+    return Taken(await merges.claim(call.services, int(call.caller.name), body.files))
 
 
 _add_routes("/projects/{name}/files", "user", _of_project)

@@ -8,14 +8,19 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ...model import Problem, limits, not_found, now_ms
+from ...model.files import FileState
+from ...model.keys import MAX_BATCH_ID
 from ...model.limits import LIMITS
 from ...model.requests import Answer
-from ...model.specs import BatchSpec, JobList, NewResources
+from ...model.specs import REASON, BatchSpec, JobList, NewResources
 from ...model.views import BatchView
-from ..http import Call, Query, Response, Routes, respond
+from ...runtime.fairness import stepwise
+from ..http import Call, Query, Response, Routes, respond, streaming
 from ..http.routing import CONFIGURED
 from ..intake import batches
 from ..intake.batches import stage_update, updating
+from ..intake.history import history_of
+from ..intake.looking import last_known
 
 routes = Routes()
 Submitted = Annotated[Response, BatchView]
@@ -40,11 +45,14 @@ async def submit(call: Call, body: BatchSpec) -> Submitted:
 
 class Checked(Struct):
     """With `resume`, `to_run` has the first and the last id of each stretch of the jobs that would
-    run, as they are numbered in what was sent."""
+    run, as they are numbered in what was sent, and `reasons` says why each stretch would. Ids past
+    the last are of jobs that the server would add. `resumes` is the batch that was compared."""
 
     n_jobs: int
     left_out: dict[str, int] | None
     to_run: list[list[int]] | None
+    reasons: list[str] | None = None
+    resumes: int | None = None
 
 
 @routes.add("POST", "/batches/check", "user", CONFIGURED)
@@ -57,8 +65,31 @@ async def check(call: Call, body: BatchSpec) -> Checked:
     batches.ask_admission(call, plan)
     if chosen is None:
         return Checked(plan.n_jobs, None, None)
-    to_run = [[run.start, run[-1]] for runs in chosen.runs.values() for run in runs]
-    return Checked(plan.n_jobs, plan.left_out, to_run)
+    runs = [run for runs in chosen.runs.values() for run in runs]
+    reasons = [chosen.changes[run.start]["attributes"][REASON] for run in runs]
+    to_run = [[run.start, run[-1]] for run in runs]
+    return Checked(plan.n_jobs, plan.left_out, to_run, reasons, plan.retry_of)
+
+
+class Places(Struct):
+    """Each is a place, and its state."""
+
+    places: list[tuple[str, FileState]]
+
+
+@routes.add("GET", "/batches/{batch}/places", "user")
+async def list_places(call: Call) -> Annotated[Response, Places]:
+    """The files that a complete batch's jobs named, other than in `batch:` and `shared:`.
+
+    A client that resumes it looks at these itself, for pools that have no worker to do so.
+    """
+    batch_id, owner, _ = await call.batch()
+    if owner != call.caller.name:
+        raise Problem(403, "forbidden", f"only {owner} may see the states of this batch's files")
+    async with call.services.resumings:
+        known = await stepwise(last_known(await history_of(call.services.database, batch_id) or []))
+    async with streaming.lists:
+        return await streaming.send_list(call.request, "places", known.items(), {})
 
 
 @routes.add("POST", "/batches/{batch}/jobs", "user", CONFIGURED)
@@ -76,9 +107,10 @@ async def add_jobs(call: Call, body: JobList) -> Submitted:
 async def retry(call: Call, body: NewResources | None) -> Submitted:
     """A new batch of the jobs that did not succeed, and of the always_run jobs after them.
 
-    The old one must be complete, and the new one names it in `retry_of`.
+    The old one must be complete, and the new one names it in `retry_of`. A member of its project
+    may retry it too, and then owns the new batch.
     """
-    old = await call.batch()
+    old = await call.visible_batch(call.number("batch", MAX_BATCH_ID))
     if answer := await call.repeated():
         return answer
     async with call.services.whole_reads:

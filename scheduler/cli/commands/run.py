@@ -19,6 +19,7 @@ from ..patience import PatientConnection, connect
 from ..slurm_scripts import warn_of_directives
 from ..submitting import COMMAND_LAST, batch_fields, job_flags, job_from, send, with_command
 from .logs import announce_wait, copy, interleaved, merged
+from .wait import say_where_created
 
 commands = Commands()
 
@@ -100,6 +101,8 @@ def run(
         print_json(job)
     if job["error"]:
         say(f"job {job['batch_id']}.1 ended as {job['state']}: {job['error']}")
+    if flags["workdir"]:
+        say_where_created(server, job["batch_id"])
     raise typer.Exit(1 if job["exit_code"] is None else job["exit_code"])
 
 

@@ -2,17 +2,18 @@
 
 import gc
 import re
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer import Option
 
 from ...client.connection import Json
-from ...client.surroundings import Surroundings
+from ...client.surroundings import Surroundings, has_shared_filesystem
 from ...model import FairqError
 from ..arguments import Async, Commands, Text, Texts, given, number, parse_pairs, parse_time
-from ..descriptions import say_left_out
+from ..descriptions import say_left_out, say_reasons
 from ..dry_run import show_dry_run
 from ..output import print_json, say, wants_json
 from ..patience import connect
@@ -22,6 +23,17 @@ from .update import say_if_retried
 from .wait import say_if_stuck, wait_for
 
 commands = Commands()
+
+REASONS_READ = 1_000
+_NAMING = "job_id,name,attributes"
+
+
+class SheetFile(NamedTuple):
+    """With `is_addition`, its jobs are added to a batch that has others."""
+
+    path: Path
+    table: str | None
+    is_addition: bool
 
 
 @commands.add(job_flags, context_settings=COMMAND_LAST)
@@ -34,10 +46,18 @@ def submit(
         Option(help='A job for each line of this file, which is {}, "$1" or the last argument.'),
     ] = None,
     sheet: Annotated[
-        Path | None, Option(help="A job for each row of this CSV or TSV; {column} is its cell.")
+        Path | None,
+        Option(help="A job for each row of this CSV, TSV or workbook; {column} is its cell."),
+    ] = None,
+    table: Annotated[Text, Option(help="A workbook's sheet, or a file's section.")] = None,
+    per: Annotated[
+        Texts, Option(help="With --sheet: a job for each value of this column; may repeat.")
     ] = None,
     resume: Annotated[
-        int | None, Option(help="Leave out what succeeded in this batch, and has not changed.")
+        Text, Option(metavar="BATCH|last", help="Leave out what it has done, if nothing changed.")
+    ] = None,
+    rerun: Annotated[
+        Texts, Option(metavar="STEP[=ROW]", help="With --resume: run these anyway; may repeat.")
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check and show the jobs, and submit nothing.")
@@ -70,27 +90,34 @@ def submit(
         raise FairqError("give --wait or --async, not both")
     if each and sheet:
         raise FairqError("give --each or --sheet, not both")
+    if (table or per) and not sheet:
+        raise FairqError(f"--{'table' if table else 'per'} needs --sheet")
+    if resume and not re.fullmatch(r"[0-9]{1,18}|last", resume):
+        raise FairqError(f"--resume takes a batch's id, or last, not {resume[:40]!r}")
     array = {"count": count, "indices": indices, "max_running": max_running}
     job = job_from(flags | array | {"group": group})
     parents = [int(parent) if parent.isdecimal() else parent for parent in after or ()]
-    job |= given(after=parents or None, after_each=after_each or None)
+    job |= given(after=parents or None, after_each=after_each or None, per=per or None)
     fields = batch_fields(flags) | given(
-        resume=resume, attributes=parse_pairs("--attribute", attribute)
+        resume=int(resume) if resume and resume != "last" else resume,
+        rerun=rerun or None,
+        attributes=parse_pairs("--attribute", attribute),
     )
     is_alone = not (each or sheet or to or resume or flags["upload"] or flags["export"])
     script = script_batch(job, fields, file, is_alone)
-    batch = script or _batch(job, fields, file, each, sheet)
+    rows = SheetFile(sheet, table, bool(to)) if sheet else None
+    batch = script or _batch(job, fields, file, each, rows)
     extra = sorted(batch.keys() - {"jobs", "name"})
     if to and extra:
         raise FairqError(f"--to adds jobs, and cannot change a batch's {' or '.join(extra)}")
     server, own_files = connect(), [path for path in (file, each, sheet) if path]
-    if isinstance(resumed := batch.get("resume"), int):
-        say_if_retried(server, resumed)
+    if isinstance(batch.get("resume"), int):
+        say_if_retried(server, batch["resume"])
     if dry_run:
         if not script:  # A script for Slurm has its directory and variables already.
             surroundings = Surroundings(server, flags["export"], own_files)
             batch["jobs"] = list(surroundings.add_to(batch["jobs"]))
-        show_dry_run(server, batch, to)
+        show_dry_run(server, batch, to, flags["upload"] or [])
         return
     if script:
         submitted = server.change("POST", "/batches", batch, wait=not no_wait)
@@ -98,8 +125,10 @@ def submit(
         submitted = send(server, batch, flags, to, not no_wait, own_files)
     if not wants_json():
         print(submitted["id"], flush=True)
-    if resumed and not no_wait:
-        say_left_out(submitted, resumed)
+    if batch.get("resume") and not no_wait:
+        jobs = server.pages("/jobs", REASONS_READ, batch=submitted["id"], fields=_NAMING)
+        say_reasons(jobs, submitted["n_jobs"], f"`fairq jobs {submitted['id']}` lists them all")
+        say_left_out(submitted, submitted["retry_of"])
     if wait:
         raise typer.Exit(0 if wait_for(server, submitted["id"]) else 1)
     if not no_wait:
@@ -109,7 +138,7 @@ def submit(
 
 
 def _batch(
-    job: Json, fields: Json, file: Path | None, each: Path | None, sheet: Path | None
+    job: Json, fields: Json, file: Path | None, each: Path | None, sheet: SheetFile | None
 ) -> Json:
     batch = from_file(file, job, each) if file else {"jobs": [with_command(job)]}
     if each or sheet:
@@ -159,29 +188,38 @@ def _notices(written: Any) -> list[Any]:
 
 
 def _expand(
-    batch: Json, fields: Json, each: Path | None, sheet: Path | None, is_command: bool
+    batch: Json, fields: Json, each: Path | None, sheet: SheetFile | None, is_command: bool
 ) -> None:
     """Replace the batch's jobs by those for each line or row."""
+    from ...text.columns import Columns
     from ...text.each import Lines, jobs_for_each
     from ...text.placeholders import take_attributes
-    from ...text.sheets import Columns, jobs_for_rows
+    from ...text.steps import jobs_for_rows
 
     gc.disable()  # A large sheet makes millions of objects, none of them in a cycle.
     jobs, attributes = batch["jobs"], fields.get("attributes", {})
-    placeholders = Columns(sheet, [*jobs, attributes]) if sheet else Lines(each or Path())
+    placeholders = (
+        Columns.read(sheet.path, [*jobs, attributes], sheet.table)
+        if sheet
+        else Lines(each or Path())
+    )
     if is_command:
         jobs[0] |= given(attributes=take_attributes(attributes, placeholders))
     if isinstance(placeholders, Lines):
         batch["jobs"] = jobs_for_each(jobs[0], placeholders)
     else:
-        batch["jobs"] = jobs_for_rows(jobs, placeholders)
-        if sheet and placeholders.found_in(fields.get("name", "")):
-            fields["name"] = sheet.name
+        assert sheet
+        is_shared = cache(lambda pool: has_shared_filesystem(connect(), pool))
+        batch["jobs"] = jobs_for_rows(jobs, placeholders, is_shared, sheet.is_addition)
+        if placeholders.found_in(fields.get("name", "")):
+            fields["name"] = sheet.path.name
 
 
 def _say_if_sheet_is_missing(jobs: list[Any]) -> None:
     """Outside quotes `{word}` means nothing to a shell, so it was probably meant as a column."""
     for job in (job for job in jobs[:100] if isinstance(job, dict)):
+        if "per" in job:
+            raise FairqError("`per` gathers the rows of a sheet: give that with --sheet")
         text = " ".join(str(job.get(name, "")) for name in ("name", "inputs", "outputs"))
         command = re.sub(r"'[^']*'|\"[^\"]*\"", "", str(job.get("command")))
         found = re.search(r"(?<![$%@\\])\{[A-Za-z]\w+\}", f"{text} {command}")

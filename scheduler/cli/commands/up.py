@@ -151,7 +151,7 @@ def _worker_flags(
     address: Annotated[Text, _flag("address", "How the other nodes of a job reach it.")] = None,
     runtime: Annotated[str, _flag("runtime", "process, or sandbox for every job.")] = "process",
     kill_grace: Annotated[str, _flag("kill-grace", "From SIGTERM to SIGKILL.")] = "10s",
-    linger: Annotated[str, _flag("linger", "For what a command leaves running to finish.")] = "5s",
+    linger: Annotated[str, _flag("linger", "For how long what a command leaves may idle.")] = "5s",
     log_cap: Annotated[str, _flag("log-cap", "Past it, a log keeps its head and tail.")] = "128Mi",
     max_processes: Annotated[
         int, _flag("max-processes", "Of one job, with their threads.", min=8, max=2**22)

@@ -12,6 +12,7 @@ from ...client.connection import ENDED_STATES, Connection, Json
 from ...model import FairqError
 from ...model.decoding import parse_field
 from ...model.quantities import parse_duration
+from ...text.places import BATCH, CREATED
 from .. import completion
 from ..arguments import Commands, Text
 from ..descriptions import progress_of
@@ -69,6 +70,18 @@ def _say_notes(server: Connection, batch_id: int) -> None:
         say("job {}.{job_id} succeeded{}, but: {error}".format(batch_id, more, **noted[0]))
 
 
+def say_where_created(server: Connection, batch_id: int) -> None:
+    """What jobs have made in their `workdir` is kept with the batch."""
+    try:
+        has_any = server.once(f"/batches/{batch_id}/files/{CREATED}", stat=True)["directory"]
+    except FairqError as error:  # The batch's outcome matters more than this hint.
+        say(f"cannot tell whether batch {batch_id} has kept files: {error}")
+        return
+    if has_any:
+        fetch = f"fairq cp --batch {batch_id} {BATCH}{CREATED} ."
+        say(f"what was written in the workdir is kept in {BATCH}{CREATED}: {fetch}")
+
+
 def wait_for(server: Connection, batch_id: int, seconds: float = inf) -> bool:
     began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else POLL_SECONDS
     deadline, said = began + seconds, set[str]()
@@ -87,5 +100,7 @@ def wait_for(server: Connection, batch_id: int, seconds: float = inf) -> bool:
         batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
     if batch["complete"] and batch["counts"]["Success"]:
         _say_notes(server, batch_id)
+    if batch["complete"]:
+        say_where_created(server, batch_id)
     report(batch, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

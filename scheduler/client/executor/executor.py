@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, ParamSpec, TypeVar, Unpack
+from itertools import islice
+from typing import IO, Any, ParamSpec, TypeVar, Unpack
 
 import msgspec
 
@@ -25,8 +27,9 @@ from ..login import current_login
 from ..sdk import BatchFields, Export, ResourceFields
 from ..surroundings import Surroundings
 from ..upload import send_jobs
-from . import packing
+from . import packing, remote
 from .futures import Calls, Watcher
+from .sources import Snapshot
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -96,9 +99,10 @@ class Executor(concurrent.futures.Executor):
             self._pool = server.get(f"/pools/{self._fields.get('pool', 'default')}")
             self._surroundings = Surroundings(server, export)
         is_sandboxed = self._fields.get("image") or self._fields.get("volumes")
-        self._setup = packing.setup_for(
-            self._fields, python, self._pool["shared_filesystem"] and not is_sandboxed
-        )
+        self._shares_our_files = self._pool["shared_filesystem"] and not is_sandboxed
+        self._setup = packing.setup_for(self._fields, python, self._shares_our_files)
+        # The project's modules, and their file in the batch's storage if that is how they go.
+        self._snapshot, self._sources = Snapshot(), dict[str, str]()
         self._lock, self._is_shut = threading.Lock(), False
         self._functions: set[str] = set()
         self._watcher: Watcher | None = None
@@ -115,15 +119,29 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int | None = None,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Each job makes `chunksize` calls: by default, enough to fill the pool a few times."""
+        """Each job makes `chunksize` calls: by default, enough to fill the pool a few times. With
+        `buffersize`, only that many jobs are submitted ahead of the results that are taken."""
         if chunksize is not None and chunksize < 1:
             raise ValueError("chunksize must be >= 1")
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else time.monotonic() + timeout
-        calls: list[_Call] = [(args, {}) for args in zip(*iterables, strict=False)]
-        size = chunksize or self._default_chunksize(len(calls))
-        futures = self._submit(fn, [calls[at : at + size] for at in range(0, len(calls), size)])
-        return _results(futures[::-1], deadline)
+        calls: Iterator[_Call] = ((args, {}) for args in zip(*iterables, strict=False))
+        if buffersize is None and chunksize is None:
+            calls = iter(listed := list(calls))
+            chunksize = self._default_chunksize(len(listed))
+        chunks = iter(lambda: list(islice(calls, chunksize or 1)), [])
+
+        def submit_next() -> list[Future[T]]:
+            following = [] if self._is_shut or not buffersize else list(islice(chunks, 1))
+            return self._submit(fn, following) if following else []
+
+        futures = deque(self._submit(fn, list(islice(chunks, buffersize))))
+        return _results(futures, deadline, submit_next)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
@@ -200,15 +218,14 @@ class Executor(concurrent.futures.Executor):
             function_name = packing.name_of(function)
             with packing.pickled(function) as file:
                 batch_id, watcher = self._open(server, function_name)
-                if (path := packing.function_path(file)) not in self._functions:
-                    server.put_file(batch_id, path, file)
-                    self._functions.add(path)
+                shared = {remote.FUNCTION: self._store(server, batch_id, file)}
+            shared |= self._code_as_it_is(server, batch_id)
             prefix, jobs = uuid.uuid4().hex[:16], []
             names = [f"{prefix}-{rank}" for rank in range(len(chunks))]
             for rank, chunk in enumerate(chunks):
                 with packing.pickled(chunk) as file:
                     server.put_file(batch_id, packing.calls_path(names[rank]), file)
-                job = packing.job_for(self._fields, self._setup, path, names[rank], len(chunk))
+                job = packing.job_for(self._fields, self._setup, shared, names[rank], len(chunk))
                 job |= {"name": function_name, "first_rank": rank, "array_size": len(chunks)}
                 jobs.append(job | _timeout_of(job, len(chunk)))
             files = self._surroundings.files
@@ -220,6 +237,22 @@ class Executor(concurrent.futures.Executor):
             ]
             watcher.add(added)
         return [future for calls in added for future in calls.futures]
+
+    def _store(self, server: Connection, batch_id: int, file: IO[bytes]) -> str:
+        if (path := packing.function_path(file)) not in self._functions:
+            server.put_file(batch_id, path, file)
+            self._functions.add(path)
+        return path
+
+    def _code_as_it_is(self, server: Connection, batch_id: int) -> dict[str, str]:
+        has_workdir = bool(self._fields.get("workdir"))
+        if (has_workdir or self._shares_our_files) and self._snapshot.refresh():
+            if has_workdir:
+                self._surroundings.pack_again()
+            elif self._snapshot.modules:
+                with packing.pickled(self._snapshot.modules) as file:
+                    self._sources = {remote.SOURCES: self._store(server, batch_id, file)}
+        return self._sources
 
     def _open(self, server: Connection, name: str) -> tuple[int, Watcher]:
         if not (self.batch_id and self._watcher):
@@ -240,13 +273,18 @@ def _timeout_of(job: Json, calls: int) -> Json:
     return {"timeout": longer if isinstance(given, list) else longer[0]}
 
 
-def _results(last_first: list[Future[T]], deadline: float | None) -> Iterator[T]:
+def _results(
+    futures: deque[Future[T]], deadline: float | None, submit_next: Callable[[], list[Future[T]]]
+) -> Iterator[T]:
     """As with any executor, the rest are cancelled if one raises or the reader stops."""
+    job_id = None
     try:
-        while last_first:
-            last_first[-1].exception(None if deadline is None else deadline - time.monotonic())
-            yield last_first.pop().result()
+        while futures:
+            if job_id != (job_id := getattr(futures[0], "job_id", None)):
+                futures += submit_next()
+            futures[0].exception(None if deadline is None else deadline - time.monotonic())
+            yield futures.popleft().result()
     finally:
         if not sys.is_finalizing():  # Calls go on when this process ends.
-            for future in last_first:
+            for future in reversed(futures):
                 future.cancel()

@@ -16,7 +16,7 @@ Connect = Callable[[], Connection]
 
 POLL_SECONDS = Backoff(0.02, 2, factor=1.3)
 IN_MEMORY_BYTES = 16 * 2**20
-LOG_LINES = 5
+LINES_READ, LOG_LINES = 200, 5
 
 
 def outcomes_path(call: str) -> str:
@@ -86,8 +86,12 @@ class Calls:
 
     def _failure(self, server: Connection, job: Json) -> FairqError:
         """For a job that left no outcomes, as when it was killed or timed out."""
-        log = b"".join(server.log(self._batch_id, self.job_id, tail=LOG_LINES))
-        said, cause = log.decode(errors="replace").strip()[-2000:], job["error"]
+        log = b"".join(server.log(self._batch_id, self.job_id, tail=LINES_READ))
+        lines, cause = log.decode(errors="replace").strip().splitlines(), job["error"]
+        # After a crash Python writes its stack, with the innermost call first.
+        crashes = [at for at, line in enumerate(lines) if line.startswith("Fatal Python error")]
+        shown = lines[crashes[-1] :][: 2 * LOG_LINES] if crashes else lines[-LOG_LINES:]
+        said = "\n".join(shown)[-2000:]
         if job["exit_code"] == remote.WRONG_PYTHON and "pickled code" in said:
             cause, said = said, ""
         elif cause and remote.OUTCOMES in cause:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import IO, Any
 
 import cloudpickle
@@ -21,8 +21,11 @@ from ...text.places import BATCH
 from ..connection import Json
 from . import remote
 from .futures import IN_MEMORY_BYTES, outcomes_path
+from .sources import own_folders
 
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
+# Version 2 gives the same bytes each time, but has no slices, which code holds from 3.14 on.
+_MARSHAL_VERSION = 2 if sys.version_info < (3, 14) else marshal.version
 PROGRAM_PATH = ".fairq/program.pyz"
 
 # Its arguments are the setup, the number of calls, and then the interpreters to try in order.
@@ -38,24 +41,34 @@ echo "this worker has no $*: give the Executor a python, or an image"; exit 127"
 def program() -> bytes:
     """A zipapp of `remote.py` and cloudpickle."""
     with zipfile.ZipFile(made := io.BytesIO(), "w", strict_timestamps=False) as archive:
-        archive.write(remote.__file__, "__main__.py")
+        archive.write(remote.__file__, f"{remote.MODULE}.py")
+        archive.writestr("__main__.py", f"import {remote.MODULE}\n{remote.MODULE}.main()\n")
         for path in Path(cloudpickle.__file__).parent.glob("*.py"):
             archive.write(path, f"cloudpickle/{path.name}")
     return made.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.of_the_script: dict[str, object] = {}
+
     def reducer_override(self, value: object) -> Any:
-        """cloudpickle drops the file's name from code, which a traceback needs. Version 2 of
-        marshal gives the same bytes each time."""
+        """cloudpickle drops the file's name from code, which a traceback needs."""
         if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value, 2),)
+            return marshal.loads, (marshal.dumps(value, _MARSHAL_VERSION),)
+        is_named = isinstance(value, FunctionType | type) and value.__qualname__.isidentifier()
+        if is_named and value.__module__ == "__main__":
+            self.of_the_script[value.__qualname__] = value  # type: ignore[attr-defined]
         return super().reducer_override(value)
 
 
 def pickled(value: object) -> IO[bytes]:
+    """The value; and after it, by name, the functions and classes of the script that it has."""
     file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (whoever sends it closes it)
-    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    pickler = _Pickler(file)
+    pickler.dump(value)
+    pickler.dump(dict(pickler.of_the_script))
     return file
 
 
@@ -78,13 +91,7 @@ def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple
     """Returns the JSON that `remote.main` reads, and the interpreters to try."""
     has_own = fields.get("requirements") or fields.get("image")
     pythons = ["python3"] if fields.get("requirements") else [f"python{PYTHON_VERSION}", "python3"]
-    ours = [Path(entry).resolve() for entry in sys.path]
-    packages = [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
-    code = [
-        p
-        for p in ours
-        if not any(map(p.is_relative_to, packages)) and "site-packages" not in p.parts
-    ]
+    code = own_folders()
     path = [str(entry) for entry in code] if shares_our_files else []
     if workdir := fields.get("workdir"):
         root = Path(workdir).expanduser().resolve()
@@ -96,9 +103,10 @@ def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple
 
 
 def job_for(
-    fields: Json, setup: tuple[str, list[str]], function: str, name: str, count: int
+    fields: Json, setup: tuple[str, list[str]], shared: dict[str, str], name: str, count: int
 ) -> Json:
-    sent = {remote.PROGRAM: PROGRAM_PATH, remote.FUNCTION: function, remote.CALLS: calls_path(name)}
+    """`shared` has the stored files that it needs besides its calls, by their names in the job."""
+    sent = {remote.PROGRAM: PROGRAM_PATH, **shared, remote.CALLS: calls_path(name)}
     outcomes = {"from": remote.OUTCOMES, "to": BATCH + outcomes_path(name)}
     return fields | {
         "command": _SCRIPT,

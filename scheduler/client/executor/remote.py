@@ -3,18 +3,23 @@ neither that nor fairq. Its first check must work in an old Python too."""
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import os
 import pickle
 import struct
 import sys
 import traceback
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from typing import IO, Any
 
 # In $FAIRQ_IO.
-PROGRAM, FUNCTION, CALLS, OUTCOMES = (
-    f".fairq/{name}" for name in ("program.pyz", "function", "calls", "outcomes")
+PROGRAM, SOURCES, FUNCTION, CALLS, OUTCOMES = (
+    f".fairq/{name}" for name in ("program.pyz", "sources", "function", "calls", "outcomes")
 )
+# This module's name in the program.
+MODULE = "fairq_call"
 # Before each outcome: the lengths of its pickle and of its traceback, which follow.
 HEADER = struct.Struct(">QQ")
 # Exit codes. Only the first comes with outcomes.
@@ -48,15 +53,48 @@ def _dump_error(file: IO[bytes], error: BaseException) -> None:
         _dump(file, None, trace)
 
 
-def _load(path: str) -> Any:
+def _load(path: str, script: dict[str, Any]) -> Any:
+    """What the caller's script defined goes into `script`, where pickle will look for it by name
+    if the call uses multiprocessing."""
     with open(path, "rb") as file:
-        return pickle.load(file)
+        unpickler = pickle.Unpickler(file)
+        value = unpickler.load()
+        script.update(unpickler.load())
+        return value
+
+
+class _SentSources:
+    """Imports the project's modules as they were sent. Each keeps its path, and so finds the files
+    beside it."""
+
+    def __init__(self, modules: dict[str, tuple[str, bytes]]) -> None:
+        self._modules = modules
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        path, source = self._modules[name]
+
+        class Loader(SourceFileLoader):
+            def get_data(self, wanted: str) -> bytes:
+                return source if wanted == path else super().get_data(wanted)
+
+            def get_code(self, _: str) -> Any:
+                return compile(source, path, "exec", dont_inherit=True)
+
+        return spec_from_file_location(name, path, loader=Loader(name, path))
+
+
+def _use_sent_sources(directory: str) -> None:
+    if os.path.exists(path := f"{directory}/{SOURCES}"):
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _SentSources(_load(path, {})))
 
 
 def _call_all(directory: str, count: int, file: IO[bytes]) -> bool:
     """Whether none raised. Whatever is raised is for the caller, SystemExit too."""
     try:
-        function, calls = (_load(f"{directory}/{name}") for name in (FUNCTION, CALLS))
+        script = vars(sys.modules["__main__"])
+        function, calls = (_load(f"{directory}/{name}", script) for name in (FUNCTION, CALLS))
     except BaseException as error:  # noqa: BLE001
         if isinstance(error, ImportError) and hasattr(error, "add_note"):
             error.add_note(
@@ -88,6 +126,10 @@ def main() -> None:
     # After this archive, so that both sides have one cloudpickle.
     sys.path[1:1] = [os.path.normpath(os.path.join(directory, path)) for path in setup["path"]]
     del sys.argv[1:]
+    faulthandler.enable()
+    _use_sent_sources(directory)
+    # A process that multiprocessing spawns runs the main module again, by this name.
+    sys.modules["__main__"].__spec__ = ModuleSpec(MODULE, None)
     # Under its name only when whole, in case a call ends the process.
     with open(f"{directory}/{OUTCOMES}.partial", "wb") as file:
         is_success = _call_all(directory, count, file)
@@ -95,5 +137,8 @@ def main() -> None:
     sys.exit(0 if is_success else RAISED)
 
 
-if __name__ == "__main__":
-    main()
+if __name__ == "__mp_main__":
+    _use_sent_sources(os.environ["FAIRQ_IO"])
+    _script: dict[str, Any] = {}
+    _load(f"{os.environ['FAIRQ_IO']}/{FUNCTION}", _script)
+    globals().update(_script)

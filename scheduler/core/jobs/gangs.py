@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from ...model.details import Details, GpuUse
+from ...model.files import MOST_NAMES
 from ...model.messages import Result
 from ...model.records import Job, MemberRecord
 from ..state import Attempt, Cluster, Gang, Instance, Line, Requirements
@@ -99,5 +100,8 @@ def _result_of(gang: Gang) -> Result:
     whole.cpu_ms = sum(result.cpu_ms or 0 for result in results)
     whole.peak_memory = max(result.peak_memory or 0 for result in results) or None
     details[node].gpu = GpuUse.of_all(each.gpu for each in details.values())
+    if files := details[node].files:
+        others = (each.files for other, each in details.items() if other != node)
+        files.uses += [use for each in others if each for use in each.uses][:MOST_NAMES]
     whole.details = msgspec.json.encode(details[node])
     return whole

@@ -59,7 +59,7 @@ function BatchPage({ batch }) {
   const period = complete ? 6 * SLOW_MS : undefined;
   const version = `${complete} ${batch.finished_at}`;
   return html`<${Heading} title=${`Batch ${id}${batch.name ? ` · ${batch.name}` : ""}`} above=${html`<a href=${link("/batches")}>Batches</a>`}>
-      ${mayChange(batch) && html`<${Actions} batch=${batch} />`}
+      ${(mayChange(batch) || batch.complete) && html`<${Actions} batch=${batch} />`}
     <//>
     ${batch.cancelled && !complete && html`<p class="warning" role="status"><strong>Cancelling.</strong>${" "}
       ${plural(counts.Running, "job")} still running: each gets a moment to stop before it is killed. Those with always_run go on.</p>`}

@@ -11,7 +11,8 @@ import msgspec
 
 from ...model import STRIDE, AttemptId
 from ...model.details import Details, GpuUse, Step
-from ...model.messages import ERROR_LENGTH, Result, Start
+from ...model.files import MOST_NAMES, READ, FileRecord, FileState, FileUse
+from ...model.messages import DETAILS_BYTES, ERROR_LENGTH, Result, Start
 from ...model.quantities import format_size, parse_duration
 from ...model.specs import Signal, SignalChoice
 from ...model.states import EndReason
@@ -52,6 +53,7 @@ class WorkerAttempt:
     over_memory: bool = False
     over_processes: int = 0
     steps: list[Step] = field(default_factory=list)
+    files: FileRecord | None = None
     stop_reason: EndReason | None = None
     # Why the worker itself stopped it, if for neither of those limits.
     failure: str | None = None
@@ -90,7 +92,30 @@ class WorkerAttempt:
         elif self.waiting:
             self.waiting.cancel()
 
+    def note_files(self, began: int, ended: int, uses: list[FileUse]) -> None:
+        if not uses:
+            return
+        files = self.files = self.files or FileRecord(began, ended, [])
+        files.began, files.ended = min(began, files.began), max(ended, files.ended)
+        files.uses += uses
+
+    def _details(self, out_of_memory: bool) -> bytes | None:
+        samples = self.meter.samples if self.meter else []
+        gpu = GpuUse.of_all([self.meter.gpu if self.meter else None])
+        if not (out_of_memory or samples or self.steps or gpu or self.files):
+            return None
+        details = Details(out_of_memory, samples, self.steps, gpu, self.files)
+        encoded = msgspec.json.encode(details)
+        if self.files and (len(encoded) > DETAILS_BYTES or len(self.files.uses) > MOST_NAMES):
+            self.files.uses = [FileUse("", READ, None, FileState("?there are too many"))]
+            encoded = msgspec.json.encode(details)
+        self.files = None
+        return encoded
+
     def result_of(self, outcome: Outcome) -> Result:
+        if outcome.files:
+            began, ended, uses = outcome.files
+            self.note_files(began, ended, [FileUse(*use) for use in uses])
         reason, exit_code, error = cast(EndReason, outcome.reason), outcome.exit_code, outcome.error
         peak = outcome.largest_process
         if peak and self.meter:
@@ -110,12 +135,9 @@ class WorkerAttempt:
             reason, exit_code = "exited", KILLED_CODE
         elif reason == "cancelled":
             reason, error = self.stop_reason or reason, self.failure or error
-        elif reason == "exited" and exit_code and self.is_evicted:
-            reason, error = "interrupted", "it was warned of its instance's end, and did not finish"
-        samples = self.meter.samples if self.meter else []
-        details, gpu = None, GpuUse.of_all([self.meter.gpu if self.meter else None])
-        if out_of_memory or samples or self.steps or gpu:
-            details = msgspec.json.encode(Details(out_of_memory, samples, self.steps, gpu))
+        elif reason == "exited" and self.is_evicted:  # It may only have saved, even with 0.
+            reason, error = "interrupted", "it was warned of its instance's end"
+        details = self._details(out_of_memory)
         duration = int((time.monotonic() - self.began) * 1000)
         error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
         return Result(

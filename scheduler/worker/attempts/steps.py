@@ -12,8 +12,13 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from ...model import describe_error
-from ...model.details import SourceReport, Step
+from ...model.details import Step
+from ...model.files import FileState
 from ...runtime.process import Stop
+from ...storage import states
+from ...text.named_files import is_watched
+from ...text.places import BATCH, CREATED, OWN_FILES
+from ..copy_records import created_in
 from ..host import orders
 from ..host.images import Image, ImageError
 from ..host.launch import Launch
@@ -21,11 +26,13 @@ from ..host.machine import Machine
 from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
 from ..runner.scratch import discard
+from ..stager import Report, Task
 from .attempt import WorkerAttempt, warn
 
 T = TypeVar("T")
 
 ERRORS_NAMED = 3
+TICK_SECONDS = 0.002
 # A step that ends for one of these reasons was stopped from outside, and has not failed by itself.
 _STOPPED = ("cancelled", "lost", "out_of_disk")
 # uv draws a frame around its errors with these characters.
@@ -36,7 +43,7 @@ class _Cancelled(Exception):
     """The attempt was stopped while none of its steps ran."""
 
 
-def _take_report(order: Order) -> bytes:
+def take_report(order: Order) -> bytes:
     """Read and remove the output of a step that is not the job's own command."""
     report = Path(order.log_path)
     content = report.read_bytes().strip() if report.exists() else b""
@@ -44,11 +51,27 @@ def _take_report(order: Order) -> bytes:
     return content
 
 
+async def _next_ctime(folder: str) -> int:
+    """A time that no file in the folder has yet, by the clock of its own file system."""
+
+    def touched() -> int:
+        os.utime(folder)
+        return os.stat(folder).st_ctime_ns
+
+    first = touched()
+    while (now := touched()) == first:
+        await asyncio.sleep(TICK_SECONDS)
+    return now
+
+
 class StepSequence:
     def __init__(
         self, machine: Machine, attempt: WorkerAttempt, launch: Launch, stop: Stop
     ) -> None:
         self._machine, self._attempt, self._launch, self._stop = machine, attempt, launch, stop
+        # For a sandboxed job: how the files that it names were before it ran.
+        self._before: dict[str, FileState] = {}
+        self._began = states.file_clock()
 
     async def run(self) -> Outcome:
         machine, attempt, launch = self._machine, self._attempt, self._launch
@@ -67,7 +90,11 @@ class StepSequence:
                         return Outcome("broken", error=f"cannot make {describe_error(error)}")
                     stack.push_async_callback(asyncio.to_thread, discard, directory)
                     os.chown(directory, *owner)
-                if failure := await self._stage("input"):
+                if launch.names is None:
+                    launch.names = await asyncio.to_thread(orders.names_of, launch, image)
+                task = orders.task_of(launch, machine.launcher.url, "input")
+                task.names = launch.names.places if launch.is_closed else {}
+                if failure := await self._stage("input", task):
                     return failure
                 venv_path = None
                 if launch.spec.requirements:
@@ -113,7 +140,7 @@ class StepSequence:
             uv = await machine.python_environments.uv()
             order = orders.for_venv(machine.sandbox, launch, image, uv, venv.path)
             outcome = await self._step("input", order)
-            said = _take_report(order).decode(errors="replace")
+            said = take_report(order).decode(errors="replace")
             venv.is_built = outcome.exit_code == 0
         finally:
             venv.lock.release()
@@ -125,20 +152,31 @@ class StepSequence:
         return Outcome("error", error=f"the requirements could not be installed: {cause}")
 
     async def _run_command_and_outputs(self, main: Order) -> Outcome:
-        spec = self._launch.spec
-        ends = (self._launch.timeout, self._machine.ends_at, self._stop.gently)
+        launch, spec = self._launch, self._launch.spec
+        keeps = spec.workdir and all(each.to.startswith(OWN_FILES) for each in spec.outputs)
+        since = await _next_ctime(launch.scratch) if keeps else 0
+        ends = (launch.timeout, self._machine.ends_at, self._stop.gently)
         warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._step("main", main)
         if warning:
             warning.cancel()
         ran = outcome.reason not in (*_STOPPED, "broken") or self._attempt.over_memory
         succeeded = ran and outcome.exit_code == 0
-        if succeeded or (ran and spec.always_copy_outputs):
-            failure = await self._stage("output")
-            if failure and succeeded:
-                return outcome._replace(
-                    reason=failure.reason, exit_code=failure.exit_code, error=failure.error
-                )
+        if not ran:
+            return outcome
+        task = orders.task_of(launch, self._machine.launcher.url, "output")
+        if not (succeeded or spec.always_copy_outputs):
+            task.transfers, task.remove = [], ()
+        if since and await asyncio.to_thread(any, created_in(launch.scratch, since)):
+            ids = (launch.fixed.get(f"FAIRQ_{n}") for n in ("BATCH_ID", "JOB_ID", "NODE_RANK"))
+            task.keep = f"{BATCH}{CREATED}/{'.'.join(filter(None, ids))}", since
+        if launch.names and launch.is_closed:
+            task.names, task.before, task.began = launch.names.places, self._before, self._began
+        failure = await self._stage("output", task)
+        if failure and succeeded:
+            return outcome._replace(
+                reason=failure.reason, exit_code=failure.exit_code, error=failure.error
+            )
         return outcome
 
     async def _step(self, name: Literal["input", "main", "output"], order: Order) -> Outcome:
@@ -156,21 +194,22 @@ class StepSequence:
         attempt.steps.append(Step(name, *times, outcome.exit_code))
         return outcome
 
-    async def _stage(self, name: Literal["input", "output"]) -> Outcome | None:
+    async def _stage(self, name: Literal["input", "output"], task: Task) -> Outcome | None:
         """Gives None if all was copied, and otherwise how the attempt ends."""
-        machine = self._machine
-        order = orders.for_staging(machine.sandbox, self._launch, machine.launcher.url, name)
-        if order is None:
+        if not (task.transfers or task.workdir or task.remove or task.keep or task.names):
             return None
+        order = orders.for_stager(self._machine.sandbox, self._launch, task, name)
         outcome = await self._step(name, order)
-        last_line = _take_report(order).rpartition(b"\n")[2]
+        last_line = take_report(order).rpartition(b"\n")[2]
         if outcome.reason in _STOPPED:
             return Outcome(outcome.reason, error=outcome.error)
         if outcome.exit_code != 0:
             cause = outcome.error or last_line.decode(errors="replace")
             return Outcome("error", error=f"the {name}s could not be copied: {cause}")
-        step = self._attempt.steps[-1]
-        step.sources = msgspec.json.decode(last_line, type=list[SourceReport])
+        step, report = self._attempt.steps[-1], msgspec.json.decode(last_line, type=Report)
+        step.sources, self._before = report.sources, report.states
+        if is_watched(self._launch.spec):
+            self._attempt.note_files(self._began, time.time_ns(), report.uses)
         count = sum(source.n_errors for source in step.sources)
         if not count:
             return None

@@ -19,6 +19,7 @@ from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.variables import expand_path
 from ...text.commands import DEFAULT_SHELL, Invocation, invocation_of
 from ...text.indices import Indices
+from ...text.named_files import Names, is_watched, named_by, names_nothing
 from ...text.places import has_node_rank, is_for_each_node
 from ..config import WorkerConfig
 from ..runner.protocol import Identity, Order, Streams
@@ -33,7 +34,11 @@ from .views import IO, NOBODY, SCRIPT, View
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _parse_indices = lru_cache(maxsize=32)(Indices.parse)
-_NO_GRANTS = Grants()
+_NO_GRANTS, _NO_NAMES = Grants(), Names({}, [])
+# Where a site keeps its own scripts, among the folders that a sandbox without an image shows.
+_SOFTWARE = ["/opt", "/usr/local"]
+# A longer spec's files are found in a thread, so that the worker goes on answering.
+_LONG_SPEC_BYTES = 16 * 2**10
 # A job's token is in a file, since scripts print their variables where others can read them.
 _TOKEN_FILE = ".fairq-token"
 # A runner must not open these for a job, since it would get its own streams.
@@ -55,6 +60,7 @@ class _Template(NamedTuple):
     environment: Environment
     umask: int | None
     disk: int
+    may_name_files: bool
 
 
 @dataclass(slots=True)
@@ -75,14 +81,25 @@ class Launch:
     may_use_apptainer: bool
     # Its owner is trusted to run plain processes under the worker's own account.
     has_our_rights: bool
+    # The files that its command names. None until a step finds them, if that takes long or needs
+    # its image.
+    names: Names | None = _NO_NAMES
+    # Whether anything must be done before, beside or after its command.
+    has_steps: bool = False
 
     @property
-    def has_steps(self) -> bool:
-        """Whether anything must be done before, beside or after its command."""
-        spec, is_prepared = self.spec, self.image or self.may_use_apptainer
-        return bool(
-            is_prepared or spec.stages_files or spec.requirements or spec.signal or spec.stdin
-        )
+    def is_closed(self) -> bool:
+        """Whether it sees other files than the worker does."""
+        return bool(self.view and not self.view.open)
+
+    def find_names(self, env: Variables, cwd: str) -> Names:
+        names = named_by(self.spec, env, cwd)
+        if not self.is_closed:
+            return names
+        lasting = [mount.mount for mount in self.grants.mounts] + ([] if self.image else _SOFTWARE)
+        folders = tuple(f"{folder.rstrip('/')}/" for folder in lasting)
+        found = names.places.items()
+        return Names({p: role for p, role in found if f"{p.lstrip('*=')}/".startswith(folders)}, [])
 
     @property
     def directories(self) -> list[str]:
@@ -121,7 +138,7 @@ class Launcher:
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
-        spec, invocation, environment, umask, disk = _template(encoded, ask.cpu)
+        spec, invocation, environment, umask, disk, may_name_files = _template(encoded, ask.cpu)
         timeout = stop_after = ask.timeout and ask.timeout / 1000
         if grants.refusal:
             raise Refused(grants.refusal)
@@ -174,10 +191,11 @@ class Launcher:
             streams=None if stands_by else _streams(spec, env, node),
             stands_by=stands_by,
             token=(f"{scratch}/{_TOKEN_FILE}", token.encode()) if token else None,
+            waits_for_work=not (spec.slurm or spec.stdin),
         )
         pulled = None if image == HOST else image
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
-        return Launch(
+        launch = Launch(
             spec,
             timeout,
             order,
@@ -190,6 +208,13 @@ class Launcher:
             by_apptainer,
             has_our_rights,
         )
+        if may_name_files and not stands_by:
+            is_quick = not pulled and len(encoded) < _LONG_SPEC_BYTES
+            launch.names = launch.find_names(env, cwd) if is_quick else None
+        looks_inside = launch.names is None or (is_closed and launch.names.places)
+        is_prepared = pulled or by_apptainer or looks_inside or spec.requirements
+        launch.has_steps = bool(is_prepared or spec.stages_files or spec.signal or spec.stdin)
+        return launch
 
     def _is_sif(self, image: str | None) -> bool:
         """Whether it is a SIF file, or will be one once it is pulled."""
@@ -304,4 +329,5 @@ def _template(encoded: bytes, cpu: int) -> _Template:
     invocation = invocation_of(spec.command, spec.shell, spec.arguments)
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
-    return _Template(spec, invocation, Environment(spec, cpu), umask, disk)
+    may_name_files = is_watched(spec) and not names_nothing(spec)
+    return _Template(spec, invocation, Environment(spec, cpu), umask, disk, may_name_files)

@@ -11,6 +11,7 @@ from ...model.messages import Mount
 from ...model.specs import Transfer
 from ...model.variables import expand_path
 from ...text.commands import DEFAULT_SHELL
+from ...text.named_files import Names
 from ..runner.protocol import Order, Streams
 from ..stager import Task
 from . import python_environments as python
@@ -41,9 +42,16 @@ def for_command(
         place = python.MOUNT if view else venv
         path = f"{place}/bin:{order.env.get('PATH', os.defpath)}"
         order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
+    if (names := launch.names) and any(names) and not launch.is_closed:
+        order = order._replace(names=names.places, programs=names.programs)
     if view and order.streams:
         order = order._replace(argv=_redirected(order.argv, order.streams), streams=None)
     return sandbox.wrap(order, view) if view else order
+
+
+def names_of(launch: Launch, image: Image | None) -> Names:
+    order, _ = _unwrapped(launch, image)
+    return launch.find_names(order.env, order.cwd)
 
 
 def for_venv(sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, venv: str) -> Order:
@@ -79,23 +87,25 @@ def venv_key(launch: Launch, image: Image | None) -> Hashable:
     return spec.requirements, *settings, files, where
 
 
-def for_staging(sandbox: Sandbox, launch: Launch, url: str, step: str) -> Order | None:
-    """The order for the step "input" or "output", or None if that has nothing to do. Outside a
-    sandbox the stager starts as the worker, and takes on the job's account itself."""
-    spec, main, view = launch.spec, launch.order, launch.view
-    transfers, workdir = (spec.inputs, spec.workdir) if step == "input" else (launch.outputs, None)
-    remove = spec.hail.remove if spec.hail and step == "output" else ()
-    if not (transfers or remove or workdir):
-        return None
+def task_of(launch: Launch, url: str, step: str) -> Task:
+    """What the stager is to copy in the step "input" or "output". For any other step, nothing."""
+    spec, main = launch.spec, launch.order
     task = Task(
-        transfers=[_expand(transfer, main.env) for transfer in transfers],
-        env=main.env,
-        url=url,
-        token=launch.grants.files_token,
-        identity=None if view else main.identity,
-        remove=remove,
-        workdir=expand_path(workdir, main.env.get) if workdir else None,
+        [], main.env, url, launch.grants.files_token, None if launch.view else main.identity
     )
+    if step == "input":
+        task.transfers = [_expand(transfer, main.env) for transfer in spec.inputs]
+        task.workdir = expand_path(spec.workdir, main.env.get) if spec.workdir else None
+    elif step == "output":
+        task.transfers = [_expand(transfer, main.env) for transfer in launch.outputs]
+        task.is_output, task.may_overwrite = True, bool(spec.hail)
+        task.remove = spec.hail.remove if spec.hail else ()
+    return task
+
+
+def for_stager(sandbox: Sandbox, launch: Launch, task: Task, step: str) -> Order:
+    """Outside a sandbox the stager starts as the worker, and takes on the job's account itself."""
+    main, view = launch.order, launch.view
     order = Order(
         argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
         env=of_python(),

@@ -23,6 +23,9 @@ class Inbox:
         data = self._read(int.from_bytes(self._read(4)))
         return unframe(data) if self.is_open else KILL
 
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
     def _read(self, size: int) -> bytes:
         data = b""
         while len(data) < size and self.is_open:

@@ -8,15 +8,17 @@ import signal
 import sys
 import time
 
+from ...storage import states
 from . import diagnosis, protocol, tree
 from .inbox import WORKER, Inbox, close_all
 from .limits import JobLimits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, OVER_MEMORY, ControlGroups, Message, Order, Outcome, Settings
+from .protocol import KILL, OVER_MEMORY, ControlGroups, LookOrder, Message, Order, Outcome, Settings
 from .scratch import DiskWatch, Scratch, Temporary, discard
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
 from .tree import Reaper, become_subreaper
+from .watching import FileWatch
 
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
@@ -57,12 +59,15 @@ class Runner:
             self._console = passed[0] if passed else None
             # Anything else was for a job that has ended.
             outcome = self._run(order) if isinstance(order, Order) else None
+            if isinstance(order, LookOrder):
+                with AsUser(order.identity):
+                    outcome = Outcome("exited", 0, files=states.differing(order.known))
             close_all(passed)
-            if outcome and isinstance(order, Order):
+            if outcome:
                 try:
-                    os.write(WORKER, marshal.dumps(tuple(outcome)))
+                    self._inbox.send(protocol.frame(outcome))
                 except OSError:
-                    if outcome.log_size:
+                    if outcome.log_size and isinstance(order, Order):
                         os.unlink(order.log_path)
                     break
         self._scratch.close()
@@ -82,6 +87,7 @@ class Runner:
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         self._files = StreamFiles(order.streams) if order.streams else None
+        watch = FileWatch(order) if order.names or order.programs else None
         (reason, code, cause), (cpu_ms, largest) = self._execute(order, pipes, log)
         if self._files:
             if reason == "out_of_memory":
@@ -93,7 +99,8 @@ class Runner:
         log.close()
         self._remove_files(order)
         error = (cause or log.error or "")[:1000] or None
-        return Outcome(reason, code, error, log.size, cpu_ms, largest, self._limits.release())
+        peak, files = self._limits.release(), watch and watch.finish()
+        return Outcome(reason, code, error, log.size, cpu_ms, largest, peak, files)
 
     def _make_files(self, order: Order) -> None:
         owner = order.identity and order.identity[:2]
@@ -140,7 +147,10 @@ class Runner:
         disk = order.disk and DiskWatch(*order.disk)
         shutdown = self._supervise(order, reaper, pipes[0], log, disk)
         reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
-        if order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
+        if (reason, code) == ("exited", 0) and shutdown.has_waited and reaper.failed_leftover:
+            reason, code, _ = self._ending(order, reason, reaper.failed_leftover)
+            cause = "the work that its command left running failed"
+        elif order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
             reason, code, cause = _sandbox_failure(order, log.last_output)
         elif order.by_apptainer and code == 255 and b"FATAL: " in log.last_output:
             reason, code, cause = _apptainer_failure(log.last_output)
@@ -195,8 +205,8 @@ class Runner:
     def _signal_or_exec(
         self, told: Message, order: Order, reaper: Reaper, log: Log, is_over: bool
     ) -> None:
-        if not is_over and reaper.status is None:
-            if isinstance(told, protocol.Exec):
+        if not is_over:
+            if isinstance(told, protocol.Exec) and reaper.status is None:
                 from . import entering  # Most runners never need it.
 
                 try:

@@ -1,7 +1,7 @@
 """What a worker and its runners say to each other, as marshalled tuples."""
 
 import marshal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # The uid, the gid and the further groups.
 Identity = tuple[int, int, list[int]]
@@ -54,6 +54,11 @@ class Order(NamedTuple):
     stands_by: bool = False
     token: tuple[str, bytes] | None = None
     by_apptainer: bool = False
+    # Whether processes that the command leaves behind are waited for while they work.
+    waits_for_work: bool = False
+    # The places to look at before and after the command, with their roles; and its PATH's programs.
+    names: dict[str, str] | None = None
+    programs: list[str] | None = None
 
     @property
     def is_contained(self) -> bool:
@@ -78,14 +83,22 @@ class SignalOrder(NamedTuple):
     is_warning: bool
 
 
-Message = Order | Exec | SignalOrder | str
+class LookOrder(NamedTuple):
+    """Asks which places are no longer as they are known, with this account's rights."""
+
+    known: dict[str, tuple[str, int, int]]
+    identity: Identity | None
+
+
+Message = Order | LookOrder | Exec | SignalOrder | str
 # A marshalled tuple has no type, so each kind must have a different number of fields.
-_BY_LENGTH = {len(kind._fields): kind for kind in (Order, Exec, SignalOrder)}
+_BY_LENGTH = {len(kind._fields): kind for kind in (Order, LookOrder, Exec, SignalOrder)}
 
 
 class Outcome(NamedTuple):
     """The reason `broken` blames the machine. `largest_process` is in bytes, as is `group_peak`,
-    which also counts cached files."""
+    which also counts cached files. `files` has when the command began and ended, and its uses of
+    files; or for a `LookOrder`, the states that differ."""
 
     reason: str
     exit_code: int | None = None
@@ -94,11 +107,12 @@ class Outcome(NamedTuple):
     cpu_ms: int | None = None
     largest_process: int | None = None
     group_peak: int | None = None
+    files: Any = None
 
 
 class Settings(NamedTuple):
-    """`grace` is the seconds from SIGTERM to SIGKILL, and `linger` those that a command's leftover
-    processes have to finish. `temporary` is where runners make their jobs' TMPDIR."""
+    """`grace` is the seconds from SIGTERM to SIGKILL, and `linger` those for which a command's
+    leftovers may be idle. `temporary` is where runners make their jobs' TMPDIR."""
 
     grace: float
     linger: float
@@ -118,7 +132,7 @@ class ControlGroups(NamedTuple):
     pids: str = ""
 
 
-def frame(message: Message) -> bytes:
+def frame(message: Message | Outcome) -> bytes:
     data = marshal.dumps(tuple(message) if isinstance(message, tuple) else message)
     return len(data).to_bytes(4) + data
 

@@ -12,19 +12,26 @@ KILL_AGAIN_SECONDS = 0.02
 # The whole grace of a job whose sandbox is still being set up.
 SETUP_SECONDS = 0.5
 NAMES_SHOWN = 5
+LOOK_SECONDS = 0.1
+# Processes are working if they use this part of a core, or write this much. A monitor does neither.
+WORKING_CORES, WORKING_BYTES_A_SECOND = 0.05, 16 * 2**10
+TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Shutdown:
     """SIGTERM goes to all of a job's processes at a stop, at its timeout, or once what its command
-    left behind has had a moment to finish. SIGKILL follows after the grace. `deadline` is that of
-    the next signal, and `note` tells of processes that were left behind and had to be killed."""
+    left behind is idle. SIGKILL follows after the grace. `deadline` is that of the next signal or
+    look, and `note` tells of processes that were left behind and had to be killed."""
 
     def __init__(self, order: Order, reaper: Reaper, settings: Settings, now: float) -> None:
         self.reason, self.deadline = "", now + (order.timeout or NEVER)
         self.note: str | None = None
         self._in_sandbox, self._reaper, self._settings = order.is_contained, reaper, settings
         self._exited_at: float | None = None
-        self._on_terminal = order.on_terminal
+        self._on_terminal, self._timeout_at = order.on_terminal, self.deadline
+        self._waits_for_work, self.has_waited = order.waits_for_work, False
+        # At the last look: the time, and the seconds of CPU and bytes written so far.
+        self._effort = (now, 0.0, 0)
 
     def cause_at(self, told: object, now: float) -> str | None:
         """Why `advance` is about to stop a command that still runs. It is empty for a cancel."""
@@ -50,9 +57,34 @@ class Shutdown:
         elif self._exited_at is None:
             self._exited_at, self.deadline = now, min(self.deadline, now + self._settings.linger)
             self._kill_execs()
+            self._is_working(now)
         elif now >= self.deadline:
-            self.note = _note_on_leftovers(now - self._exited_at, self._processes())
+            self._review_leftovers(now, now - self._exited_at)
+
+    def _review_leftovers(self, now: float, seconds: float) -> None:
+        if not (self._waits_for_work and self._reaper.status == 0 and self._is_working(now)):
+            self.note = _note_on_leftovers(seconds, self._processes())
+            self.has_waited &= not self.note  # How they end when we kill them says nothing.
             self._terminate("exited", now, self._settings.grace)
+        elif now >= self._timeout_at:
+            self._terminate("timeout", now, self._settings.grace)
+        else:
+            self.has_waited = True
+            self.deadline = min(self._timeout_at, now + max(self._settings.linger, LOOK_SECONDS))
+
+    def _is_working(self, now: float) -> bool:
+        """Whether the job's processes have worked since this was last asked."""
+        found = self._processes()
+        used = self._reaper.cpu_seconds + sum(each.ticks for each in found) / TICKS_A_SECOND
+        written = sum(_bytes_written(each.pid) for each in found)
+        (then, used_then, written_then), self._effort = self._effort, (now, used, written)
+        # Ticks are coarse, so one more of them shows nothing.
+        least_used = WORKING_CORES * (now - then) + 1 / TICKS_A_SECOND
+        return (
+            any(each.is_busy for each in found)
+            or used - used_then > least_used
+            or written - written_then > WORKING_BYTES_A_SECOND * (now - then)
+        )
 
     def _terminate(self, reason: str, now: float, grace: float) -> None:
         if self._in_sandbox and reason == "exited":
@@ -77,6 +109,12 @@ class Shutdown:
             tree.send_to(
                 [process.pid for process in descendants(processes(), watcher)], signal.SIGKILL
             )
+
+
+def _bytes_written(pid: int) -> int:
+    """It counts those of the children that the process has waited for."""
+    _, found, rest = tree.read_proc(pid, "io").partition(b"wchar:")
+    return int(rest.split()[0]) if found else 0
 
 
 def _note_on_leftovers(seconds: float, left: list[ProcessStat]) -> str | None:

@@ -25,12 +25,14 @@ def become_subreaper() -> None:
 
 
 class ProcessStat(NamedTuple):
-    """`ticks` of the processor include those of the children that it has waited for."""
+    """`ticks` of the processor include those of the children that it has waited for. One that
+    `is_busy` runs, or waits for a core or a disk."""
 
     pid: int
     group: int
     ticks: int
     pages: int
+    is_busy: bool
 
 
 def processes() -> dict[int, list[ProcessStat]]:
@@ -40,9 +42,8 @@ def processes() -> dict[int, list[ProcessStat]]:
         try:
             with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
                 fields = stat.read().rpartition(b")")[2].split(maxsplit=22)
-            found = ProcessStat(
-                int(name), int(fields[2]), sum(map(int, fields[11:15])), int(fields[21])
-            )
+            ticks, is_busy = sum(map(int, fields[11:15])), fields[0] in b"RD"
+            found = ProcessStat(int(name), int(fields[2]), ticks, int(fields[21]), is_busy)
         except (OSError, IndexError):  # It has just ended.
             continue
         children.setdefault(int(fields[1]), []).append(found)
@@ -115,14 +116,23 @@ def send_to(targets: "list[int] | set[int]", number: int) -> None:
             pass
 
 
+def _failure(status: int) -> int:
+    """The status, unless it is of a process that was told to stop or lost its reader."""
+    code = os.waitstatus_to_exitcode(status)
+    ended_by = -code if code < 0 else code - 128
+    return 0 if ended_by in (signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE) else status
+
+
 class Reaper:
     """Collects what ends. `status` is that of the process `pid`, once it has. `exec_watchers` are
-    the parents of the commands that `fairq exec` started inside its job."""
+    the parents of the commands that `fairq exec` started inside its job. `failed_leftover` is the
+    status of a process that outlived the command, and failed."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.status: int | None = None
         self.children_left = True
+        self.failed_leftover = 0
         self.exec_watchers: set[int] = set()
         self.cpu_seconds = 0.0
         self.largest_process = 0
@@ -133,9 +143,11 @@ class Reaper:
                 pid, status, used = ended
                 self.cpu_seconds += used.ru_utime + used.ru_stime
                 self.largest_process = max(self.largest_process, used.ru_maxrss * 1024)
-                self.exec_watchers.discard(pid)
                 if pid == self.pid:
                     self.status = status
+                elif self.status is not None and pid not in self.exec_watchers:
+                    self.failed_leftover = self.failed_leftover or _failure(status)
+                self.exec_watchers.discard(pid)
         except ChildProcessError:
             self.children_left = False
 

@@ -1,0 +1,233 @@
+"""Finds the files that a job names, in its command's words, their values and its variables.
+
+It follows a shell's script as far as that needs no running. A word that is wrongly taken for a file
+costs one look at the disk, so it errs on that side.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..model.files import (
+    APPENDED,
+    EXISTENCE,
+    IF_A_FILE,
+    IF_THERE,
+    NAMED,
+    PATTERN,
+    READ,
+    REMOVED,
+    WRITTEN,
+)
+from ..model.specs import JobSpec
+from ..model.variables import expand_path
+from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
+from .shell import SimpleCommand, simple_commands
+from .shell_words import as_pattern, expand, has_wildcard, without_marks
+
+LONGEST_PATH = 1_024
+DEEPEST_SHELL = 4
+# More variables than this were exported all together, and not for this job's sake.
+FEW_VARIABLES = 16
+
+# Of the roles that one place is given, the last of these holds.
+_PRECEDENCE = "".join((IF_A_FILE, REMOVED, READ, IF_THERE, NAMED, APPENDED, WRITTEN))
+_KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec"}
+_NO_FILES = {"true", "false", ":", "sleep", "exit", "tr", "expr", "seq", "set", "wait", "kill"}
+_DECLARATIONS = {"export", "local", "readonly", "declare"}
+_PRINTERS = {"echo", "printf", "basename", "dirname", "jq", "yq"}
+# These write beside a file, under a name that the command does not have.
+_COMPRESSORS = {"gzip": ".gz", "pigz": ".gz", "bgzip": ".gz", "gunzip": ".gz", "unpigz": ".gz"}
+_COMPRESSORS |= {"bzip2": ".bz2", "bunzip2": ".bz2", "xz": ".xz", "unxz": ".xz", "zstd": ".zst"}
+
+_is_path_like = re.compile(r"/|\.[A-Za-z]\w{0,9}$").search
+_is_script = re.compile(r"\.(py|sh|bash|R|r|pl|rb|jl|awk|js|Rmd)$").search
+_runs_scripts = re.compile(
+    r"(python|pypy)[\d.]*|\w*sh|Rscript|perl|ruby|julia|node|source|\."
+).fullmatch
+_forces = re.compile(r"-\w*[frR]|--force|--recursive").match
+_does_nothing = re.compile(r"(/(usr/)?bin/)?(true|false|:|sleep|exit|seq)( [\d.]+)*").fullmatch
+_is_log = re.compile(r"(?i)(^|[/._-])(log|err)s?(\.\w+)?$").search
+_has_parts = re.compile(r"^-|[=,:@<\s'\"(]").search
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_IN_CODE = re.compile(r"[\w./+@%~-]*[./][\w./+@%~-]*")
+# Variables that name a place for programs' own use, which changes all the time.
+_is_incidental = re.compile(r"TMP|TEMP|CACHE|SCRATCH|HOME$|^(LD_LIBRARY_)?PATH$|^PWD$").search
+_is_no_file = re.compile(r"/(dev|proc|sys)(/|$)|(/|/tmp|/var/tmp)$").match
+_is_of_the_system = re.compile(r"/(usr/)?s?bin(/|$)").match
+
+
+class Names(NamedTuple):
+    """`places` has the role of each. `programs` are words to look for in the job's PATH."""
+
+    places: dict[str, str]
+    programs: list[str]
+
+
+def is_watched(job: JobSpec) -> bool:
+    """Whether its files are recorded. Slurm and Hail have no resume, and typed input is gone."""
+    return not (job.slurm or job.hail or job.stdin)
+
+
+def names_nothing(job: JobSpec) -> bool:
+    """A quick test for the commonest of such jobs, which may miss others."""
+    if job.env or job.arguments or job.stdin_file or job.stdout or job.stderr:
+        return False
+    if job.exported and job.exported.keys() - {"PATH"}:
+        return False
+    text = job.command if isinstance(job.command, str) else " ".join(job.command)
+    return bool(_does_nothing(text))
+
+
+def named_by(job: JobSpec, env: Mapping[str, str], cwd: str) -> Names:
+    """`env` and `cwd` are those that the job starts with. Its inputs and outputs are left out."""
+    finder = _Finder(env, cwd)
+    for name, value in (job.exported or {}).items():
+        if name.startswith(("FAIRQ_ROW_", "FAIRQ_LINE")):
+            finder.add(value, IF_A_FILE if name.startswith("FAIRQ_LINE_") else IF_THERE)
+        elif len(job.exported or ()) <= FEW_VARIABLES and not _is_incidental(name):
+            finder.add(value, IF_A_FILE)
+    for name in job.env or ():
+        if not _is_incidental(name):
+            finder.add_word(env.get(name, ""), IF_THERE)
+    for field, path in job.stream_files.items():
+        path = expand_path(path, env.get)
+        if field == "stdin_file":
+            finder.add(path, READ)
+        else:
+            finder.add(path, WRITTEN, only_existence=job.open_mode == "append")
+    if not isinstance(job.command, str):
+        finder.read_words([*job.command, *job.arguments])
+    elif is_read_by_a_shell(interpreter_of(job.command, job.shell)):
+        finder.read_script(job.command, job.arguments)
+    else:
+        finder.add_in_code(job.command)
+        finder.read_words(["", *job.arguments])
+    return finder.names
+
+
+_commands_of = lru_cache(maxsize=32)(simple_commands)
+
+
+class _Finder:
+    def __init__(self, env: Mapping[str, str], cwd: str) -> None:
+        self.names = Names({}, [])
+        self._env, self._cwd, self._depth = env, cwd, 0
+        # A variable that may have any of several values has None.
+        self._assigned: dict[str, str | None] = {}
+        self._scratch = env.get("FAIRQ_IO", "\0") + "/"
+
+    def _value(self, name: str) -> str | None:
+        return self._cwd if name == "PWD" else self._assigned.get(name, self._env.get(name))
+
+    def add(self, word: str, role: str, only_existence: bool = False) -> None:
+        if not word or len(word) > LONGEST_PATH or "\n" in word or "://" in word:
+            return
+        path = posixpath.normpath(posixpath.join(self._cwd, word))
+        if _is_no_file(path) or f"{path}/".startswith(self._scratch):
+            return
+        if role == NAMED and not _is_path_like(word):
+            role = IF_THERE
+        if has_wildcard(path):
+            if role == IF_A_FILE or only_existence:
+                return
+            path, role = PATTERN + as_pattern(path), NAMED if role == IF_THERE else role
+        elif only_existence:
+            path = EXISTENCE + path
+        places = self.names.places
+        places[path] = max(role, places.get(path, role), key=_PRECEDENCE.index)
+
+    def add_word(self, word: str, role: str) -> None:
+        """The word, and any values in it, as in `--ref=a.fa`, `-ra.fa` or `a.fq,b.fq`."""
+        self.add(word, IF_THERE if role == NAMED and _has_parts(word) else role)
+        if _has_parts(word):
+            value = word.partition("=")[2] or (word[2:] if re.match(r"-\w", word) else "")
+            self.add(value, IF_THERE if role == NAMED and _has_parts(value) else role)
+            for part in re.split(r"[,:@]", value or word) if len(word) <= 100_000 else ():
+                self.add(part, IF_A_FILE if part in (".", "..") else IF_THERE)
+            self.add_in_code(word)
+
+    def add_in_code(self, code: str) -> None:
+        """What looks like a path in another language's program."""
+        for word in dict.fromkeys(_IN_CODE.findall(code)):
+            if _is_path_like(word):
+                self.add(word, IF_THERE if word.strip("./") else IF_A_FILE)
+
+    def read_script(self, text: str, arguments: Sequence[str]) -> None:
+        self._assigned |= {str(n): word for n, word in enumerate(arguments, start=1)}
+        for word in arguments:
+            self.add_word(word, IF_THERE)
+        for command in _commands_of(text):
+            self._read_command(command)
+        if "<<" in text:
+            self.add_in_code(text)
+
+    def _expanded(self, written: Sequence[str]) -> Iterator[str]:
+        return (word for each in written for word in expand(each, self._value))
+
+    def _read_command(self, command: SimpleCommand) -> None:
+        for operator, target in command.redirections:
+            if "<<" not in operator and not (operator[-1] == "&" and re.match(r"\d|-", target)):
+                for word in self._expanded([target]):
+                    self._add_redirection(operator, word)
+        written = list(command.words)
+        while written:
+            if assignment := _ASSIGNMENT.fullmatch(written[0]):
+                value = " ".join(expand(assignment[2], self._value, splits=False))
+                self._assigned[assignment[1]] = value
+                if not _is_incidental(assignment[1]):  # A folder may be only the start of paths.
+                    self.add(without_marks(value), IF_A_FILE)
+            elif written[0] not in _KEYWORDS and written[0] not in _DECLARATIONS:
+                break
+            del written[0]
+        if words := list(self._expanded(written)):
+            self.read_words(words)
+
+    def _add_redirection(self, operator: str, word: str) -> None:
+        if operator.endswith("<"):
+            self.add(word, READ)
+        elif operator.endswith(">>"):  # A log that many jobs add to is no result of theirs.
+            is_log = operator[0] in "2&" or bool(_is_log(word))
+            self.add(word, WRITTEN if is_log else APPENDED, only_existence=is_log)
+        else:
+            self.add(word, WRITTEN)
+
+    def read_words(self, words: Sequence[str]) -> None:
+        program, rest = posixpath.basename(words[0]), words[1:]
+        operands = [word for word in rest if not word.startswith("-")]
+        if program in _NO_FILES:
+            return
+        if program in ("cd", "pushd", "mkdir"):
+            for word in operands:
+                self.add(word, WRITTEN if program == "mkdir" else READ, only_existence=True)
+            if operands and program != "mkdir":
+                self._cwd = posixpath.join(self._cwd, operands[0])
+            return
+        if program == "for":
+            self._assigned["".join(rest[:1])] = rest[2] if len(rest) == 3 else None
+            rest = rest[2:]
+        elif "/" in words[0] and not _is_of_the_system(words[0]):
+            self.add(words[0], READ)
+        elif program and "/" not in words[0] and program not in _PRINTERS:
+            self.names.programs.append(program)
+        inner = shell_script_index(words) if self._depth < DEEPEST_SHELL else None
+        if inner:
+            self._depth += 1
+            self.read_script(without_marks(words[inner]), words[inner + 2 :])
+            self._depth -= 1
+            rest = words[1:inner]
+        may_be_absent = any(_forces(word) for word in rest[:3])
+        for word in rest:
+            if program in _PRINTERS and not (program == "jq" and _is_path_like(word)):
+                self.add(word, NAMED if has_wildcard(word) else IF_A_FILE)
+            elif program == "rm" and not word.startswith("-"):
+                # A plain `rm` fails without its file, so it needs that as a reader would.
+                self.add(word, REMOVED if may_be_absent or has_wildcard(word) else NAMED)
+            else:
+                runs_it = _is_script(word) and operands[:1] == [word] and _runs_scripts(program)
+                self.add_word(word, READ if runs_it else NAMED)
+            if (suffix := _COMPRESSORS.get(program)) and not word.startswith("-"):
+                other = word.removesuffix(suffix) if word.endswith(suffix) else word + suffix
+                self.add(other, IF_A_FILE)
