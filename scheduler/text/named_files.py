@@ -38,6 +38,7 @@ _KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "ti
 _NO_FILES = {"true", "false", ":", "sleep", "exit", "tr", "expr", "seq", "set", "wait", "kill"}
 _DECLARATIONS = {"export", "local", "readonly", "declare"}
 _PRINTERS = {"echo", "printf", "basename", "dirname", "jq", "yq"}
+_EVERYWHERE = {*_PRINTERS, "cat", "wc", "cp", "mv", "rm", "sort", "grep", "read", "test", "[", "sh"}
 # These write beside a file, under a name that the command does not have.
 _COMPRESSORS = {"gzip": ".gz", "pigz": ".gz", "bgzip": ".gz", "gunzip": ".gz", "unpigz": ".gz"}
 _COMPRESSORS |= {"bzip2": ".bz2", "bunzip2": ".bz2", "xz": ".xz", "unxz": ".xz", "zstd": ".zst"}
@@ -48,8 +49,11 @@ _runs_scripts = re.compile(
     r"(python|pypy)[\d.]*|\w*sh|Rscript|perl|ruby|julia|node|source|\."
 ).fullmatch
 _forces = re.compile(r"-\w*[frR]|--force|--recursive").match
-_does_nothing = re.compile(r"(/(usr/)?bin/)?(true|false|:|sleep|exit|seq)( [\d.]+)*").fullmatch
+_does_nothing = re.compile(
+    r"((/(usr/)?bin/)?(true|false|:|sleep|exit|seq|echo|printf)( [\w $%=.,:'\"{}+-]*)?(; ?|$))+"
+).fullmatch
 _is_log = re.compile(r"(?i)(^|[/._-])(log|err)s?(\.\w+)?$").search
+_is_a_switch = re.compile(r"-[\w-]*").fullmatch
 _has_parts = re.compile(r"^-|[=,:@<\s'\"(]").search
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _IN_CODE = re.compile(r"[\w./+@%~-]*[./][\w./+@%~-]*")
@@ -75,7 +79,7 @@ def names_nothing(job: JobSpec) -> bool:
     """A quick test for the commonest of such jobs, which may miss others."""
     if job.env or job.arguments or job.stdin_file or job.stdout or job.stderr:
         return False
-    if job.exported and job.exported.keys() - {"PATH"}:
+    if job.exported and (len(job.exported) > 1 or "PATH" not in job.exported):
         return False
     text = job.command if isinstance(job.command, str) else " ".join(job.command)
     return bool(_does_nothing(text))
@@ -141,8 +145,10 @@ class _Finder:
 
     def add_word(self, word: str, role: str) -> None:
         """The word, and any values in it, as in `--ref=a.fa`, `-ra.fa` or `a.fq,b.fq`."""
-        self.add(word, IF_THERE if role == NAMED and _has_parts(word) else role)
-        if _has_parts(word):
+        if not _has_parts(word):
+            self.add(word, role)
+        elif not _is_a_switch(word):
+            self.add(word, IF_THERE)
             value = word.partition("=")[2] or (word[2:] if re.match(r"-\w", word) else "")
             self.add(value, IF_THERE if role == NAMED and _has_parts(value) else role)
             for part in re.split(r"[,:@]", value or word) if len(word) <= 100_000 else ():
@@ -210,18 +216,20 @@ class _Finder:
             rest = rest[2:]
         elif "/" in words[0] and not _is_of_the_system(words[0]):
             self.add(words[0], READ)
-        elif program and "/" not in words[0] and program not in _PRINTERS:
+        elif program and "/" not in words[0] and program not in _EVERYWHERE:
             self.names.programs.append(program)
-        inner = shell_script_index(words) if self._depth < DEEPEST_SHELL else None
+        may_have_script = self._depth < DEEPEST_SHELL and len(words) > 2
+        inner = shell_script_index(words) if may_have_script else None
         if inner:
             self._depth += 1
             self.read_script(without_marks(words[inner]), words[inner + 2 :])
             self._depth -= 1
             rest = words[1:inner]
-        may_be_absent = any(_forces(word) for word in rest[:3])
+        may_be_absent = program == "rm" and any(_forces(word) for word in rest[:3])
         for word in rest:
             if program in _PRINTERS and not (program == "jq" and _is_path_like(word)):
-                self.add(word, NAMED if has_wildcard(word) else IF_A_FILE)
+                if has_wildcard(word) or _is_path_like(word):  # It may be for a list of files.
+                    self.add(word, NAMED if has_wildcard(word) else IF_A_FILE)
             elif program == "rm" and not word.startswith("-"):
                 # A plain `rm` fails without its file, so it needs that as a reader would.
                 self.add(word, REMOVED if may_be_absent or has_wildcard(word) else NAMED)

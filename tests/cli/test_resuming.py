@@ -240,7 +240,7 @@ def test_a_pool_with_no_worker_has_the_client_look(lab, cluster):
     submit = ("--pool=idle", "--name=idle", "--sheet=s.csv", "cp {reads} {sample}.out")
     lab.submit(*submit)
     worker.terminate()
-    until(lambda: not cluster.admin.instance(worker.name)["connected"])
+    until(lambda: not cluster.admin.instance(worker.name).get("connected"))
     lab.write({"b.fastq": "C\n"})
     said = lab.submit("--resume=last", "--dry-run", *submit)
     assert said[0] == "idle S2: b.fastq changed" and "left out 1 job" in said[1]
@@ -315,3 +315,10 @@ def test_what_a_job_makes_in_its_workdir_is_kept(lab, cluster, code):
     assert files == {"ck/model.pt": "w\n", "b.fastq": "B\nB\nC\n"}
     done = cluster.cli("run", "--workdir=.", "--output=x=batch:x", "touch x y", **there)
     assert "kept" not in done.stderr
+
+
+def test_a_secret_is_not_stored_as_the_name_of_a_file(lab):
+    lab.api.call("PUT", "/secrets/KEY", {"value": "k3y/v4lue.x"})
+    lab.run({"command": 'ls a.fastq "$KEY" || true', "secrets": ["KEY"]})
+    places = lab.api.get(f"/batches/{lab.batch}/places")["places"]
+    assert [place for place, _ in places] == [str(lab.folder / "a.fastq")]

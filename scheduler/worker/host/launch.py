@@ -48,6 +48,9 @@ _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 _STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
 
 
+_NamesByPlace = dict[tuple[str, str | None], Names]
+
+
 class Refused(Exception):
     """This worker cannot run the job as asked."""
 
@@ -61,6 +64,8 @@ class _Template(NamedTuple):
     umask: int | None
     disk: int
     may_name_files: bool
+    # Unless its text has a variable that differs between jobs: their names, by directory and home.
+    names: _NamesByPlace | None
 
 
 @dataclass(slots=True)
@@ -93,6 +98,9 @@ class Launch:
         return bool(self.view and not self.view.open)
 
     def find_names(self, env: Variables, cwd: str) -> Names:
+        if secrets := self.grants.secrets:  # A word that is made of one must never be stored.
+            env = {n: v for n, v in env.items() if not any(s and s in v for s in secrets.values())}
+            env["FAIRQ_IO"] = self.fixed["FAIRQ_IO"]
         names = named_by(self.spec, env, cwd)
         if not self.is_closed:
             return names
@@ -138,7 +146,9 @@ class Launcher:
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
-        spec, invocation, environment, umask, disk, may_name_files = _template(encoded, ask.cpu)
+        spec, invocation, environment, umask, disk, may_name_files, known = _template(
+            encoded, ask.cpu
+        )
         timeout = stop_after = ask.timeout and ask.timeout / 1000
         if grants.refusal:
             raise Refused(grants.refusal)
@@ -209,8 +219,14 @@ class Launcher:
             has_our_rights,
         )
         if may_name_files and not stands_by:
-            is_quick = not pulled and len(encoded) < _LONG_SPEC_BYTES
-            launch.names = launch.find_names(env, cwd) if is_quick else None
+            if pulled or len(encoded) > _LONG_SPEC_BYTES:
+                launch.names = None
+            elif known is None or view:
+                launch.names = launch.find_names(env, cwd)
+            else:
+                if (where := ("" if cwd == io else cwd, env.get("HOME"))) not in known:
+                    known[where] = launch.find_names(env, cwd)
+                launch.names = known[where]
         looks_inside = launch.names is None or (is_closed and launch.names.places)
         is_prepared = pulled or by_apptainer or looks_inside or spec.requirements
         launch.has_steps = bool(is_prepared or spec.stages_files or spec.signal or spec.stdin)
@@ -330,4 +346,6 @@ def _template(encoded: bytes, cpu: int) -> _Template:
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
     may_name_files = is_watched(spec) and not names_nothing(spec)
-    return _Template(spec, invocation, Environment(spec, cpu), umask, disk, may_name_files)
+    is_alike = spec.count > 1 and b"FAIRQ_" not in encoded
+    environment, names = Environment(spec, cpu), _NamesByPlace() if is_alike else None
+    return _Template(spec, invocation, environment, umask, disk, may_name_files, names)
