@@ -17,6 +17,8 @@ REMOVED: Final = "x"
 # These two are never recorded. They become NAMED if the word is a file or a folder; or a file.
 IF_THERE: Final = "b"
 IF_A_FILE: Final = "f"
+# Nor is this. If nothing is there, the word may be how the names of several files begin.
+PREFIX: Final = "p"
 
 PATTERN, EXISTENCE = "*", "="
 MOST_NAMES: Final = 20_000

@@ -11,6 +11,7 @@ import stat
 import time
 from _blake2 import blake2b  # hashlib would load OpenSSL into every runner.
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 State = tuple[str, int, int]
 Use = tuple[str, str, State | None, State]
@@ -181,11 +182,30 @@ def uses_of(names: Mapping[str, str], before: Mapping[str, State], began: int) -
             new = old
         else:
             new = state_of(place, old if old[1] < began - SETTLED_NS else MISSING, role == "f")
-        if role not in "bf":
+        if role not in "bfp":
             uses.append((place, role, None if new == old else old, new))
         elif old[0] or new[0]:
             uses.append((place, "n", None if new == old else old, new))
+        elif role == "p":
+            uses.append((place, "n", None, new))
+            uses += (use for use in _beginning_with(place, began) if use[0] not in names)
     return uses
+
+
+def _beginning_with(prefix: str, began: int) -> Iterator[Use]:
+    """The files of an index or of a tool's output, such as `ref.1.bt2` or `S1_R1.fq`."""
+    folder, _, start = prefix.rpartition("/")
+    try:
+        with os.scandir(folder or "/") as entries:
+            names = [entry.name for entry in islice(entries, MOST_ENTRIES + 1)]
+    except OSError:  # The job could not have found them either.
+        return
+    if len(names) > MOST_ENTRIES:
+        yield prefix, "n", None, TOO_LARGE
+        return
+    for name in sorted(name for name in names if name.startswith((f"{start}.", f"{start}_"))):
+        if (state := state_of(path := f"{folder}/{name}", files_only=True))[0]:
+            yield path, "n", MISSING if state[1] >= began else None, state
 
 
 def differing(known: Mapping[str, State]) -> dict[str, State]:

@@ -99,6 +99,7 @@ class Comparison:
 
     def judge(self, places: set[str]) -> Steps[Findings]:
         """Every other place is as each job that names it left it."""
+        yield from self._doubt_lone_changes()
         if not places:
             return self._findings
         for touch in self._all_touches():
@@ -129,6 +130,24 @@ class Comparison:
                 judge = self._judge_folder if now.is_folder else self._judge_file
                 yield from judge(place, touches, now)
         return self._findings
+
+    def _doubt_lone_changes(self) -> Steps[None]:
+        """If other rows of its step only read the file that they name in the same position, then
+        someone edited this one while its job was reading it."""
+        changed: defaultdict[tuple[str, int, int], list[tuple[int, str]]] = defaultdict(list)
+        for job, each in enumerate(self._prints, start=1):
+            for at, use in enumerate(uses := each.files.uses if each.files else ()):
+                before = use.before and use.before.content
+                if before and use.role == NAMED and before[0] == use.after.content[:1] == "f":
+                    changed[each.label.partition("\0")[0], len(uses), at].append((job, use.place))
+            yield
+        for each in self._prints if changed else ():
+            for at, use in enumerate(uses := each.files.uses if each.files else ()):
+                if use.before is None and use.after.content.startswith("f"):
+                    key = each.label.partition("\0")[0], len(uses), at
+                    for job, place in changed.pop(key, ()) if each.label[:2] != "\0\0" else ():
+                        self._findings.stale.setdefault(job, (place, "changed while it ran"))
+            yield
 
     def _judge_file(self, place: str, touches: list[Touch], now: FileState) -> Steps[None]:
         """Go back from the present state, through the changes that led to it."""
@@ -166,7 +185,8 @@ class Comparison:
             else:
                 self._note_stale(touch, now)
             yield
-        self._note_rework(place, linked, later, not now.content)
+        added = [touch for touch in loose if touch.use.role == APPENDED and now.content]
+        self._note_rework(place, linked + added, later, not now.content)
         self._doubt_changers(place, [t for t in loose if t.job in ours], linked)
 
     def _changers_around(self, place: str, now: FileState) -> list[Touch]:

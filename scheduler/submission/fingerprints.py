@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from ..model.files import FileRecord, FileUse
 from ..model.specs import ROW, JobSpec
+from ..text.late_names import has_late_names
 from ..text.named_files import is_watched
 from .parents import Array, EntryParents, Named, Parent, Part, parents_of
 from .retry import Selection
@@ -80,7 +81,7 @@ def own_fingerprints(job: JobSpec) -> Iterator[Fingerprint]:
     work = _encode((_work_of(job), exported or None, row))
     own = _digest(work)
     # What a job wrote under its ids is not where the jobs of another batch would look.
-    repeats = bool(_has_its_id(work)) or not is_watched(job)
+    repeats = bool(_has_its_id(work)) or not is_watched(job) or has_late_names(job.command)
     if row is not None and job.count == 1 and not _asks_where(work):
         yield Fingerprint(own, own, f"{name}\0{row}", repeats)
         return

@@ -4,15 +4,14 @@ A batch that leaves jobs out stores the fingerprints of the whole, as its own sp
 """
 
 import posixpath
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
-
-from msgspec.structs import replace
+from itertools import accumulate, islice
 
 from ..model import invalid
-from ..model.files import READ, REMOVED, WRITTEN, FileUse
-from ..model.specs import REASON, SET_ASIDE, JobSpec, with_row
+from ..model.files import PATTERN, READ, REMOVED, WRITTEN, FileUse
+from ..model.specs import REASON, JobSpec, with_row
 from ..model.variables import expand_path, expand_value
 from ..text.indices import Indices
 from ..text.named_files import named_by
@@ -21,18 +20,15 @@ from .covers import Covers, folders_above, path_of
 from .file_changes import GONE, Findings, Now, Rework, Touch, is_made_by
 from .fingerprints import Fingerprint, Pipeline, Steps, row_of, step_of
 from .parents import Parent
+from .set_aside import Outdated, jobs_to_move
 
 NAMES_KEPT = 20
 # Each round finds the jobs that must make again what those of the last round need.
 MOST_ROUNDS = 20
 PARENTS_ASKED = 1_000
 LONGEST_SCRIPT_READ = 64 * 2**10
-FILES_PER_MOVE = 200
 MOST_ATTRIBUTES = 256
 _OTHER_PARENTS = "it follows other jobs than before"
-_MOVE = """for f; do
-    [ ! -e "$f" ] || mv -- "$f" "${f%/*}/.${f##*/}.old-$FAIRQ_BATCH_ID" || exit
-done"""
 
 
 class Resume:
@@ -51,7 +47,7 @@ class Resume:
         self._needed, self._needed_in, self._read_for = Covers(), set[str](), set[int]()
         # Patterns and folders that jobs of both batches read, with the deepest such job of each.
         self._gathered, self._gatherers = Covers(), dict[str, int]()
-        self._to_move: dict[str, int] = {}
+        self._to_move: dict[Outdated, int] = {}
 
     def match(self, rerun: Sequence[str], doubt: str | None) -> Steps[None]:
         """Compare the specs. With a `doubt`, that is why every job runs."""
@@ -74,7 +70,7 @@ class Resume:
             return "its command or settings changed"
         if not before.is_done:
             return "has not succeeded"
-        return "its files cannot be known again" if each.always_runs else _OTHER_PARENTS
+        return "its files are known only as it runs" if each.always_runs else _OTHER_PARENTS
 
     def _choose_named(self, rerun: Sequence[str]) -> Steps[None]:
         unmatched = set(rerun)
@@ -120,6 +116,9 @@ class Resume:
             self._blame_parents(touch, findings.stale[touch.job][1])
             yield
         yield from self._spread()
+        if len(self.same) < len(self._history):
+            yield from self._find_unnamed_left_overs()
+            yield from self._spread()
         reworks = findings.reworks
         for rounds_left in reversed(range(MOST_ROUNDS)):
             if any(rework.is_gone for rework in reworks):
@@ -166,7 +165,7 @@ class Resume:
         """Gives whether more jobs have to run."""
         undone = [touch for touch in rework.later if not self._stands(touch)]
         if rework.is_joint and undone:
-            self._to_move[rework.place] = self.counterpart(undone[0].job)
+            self._to_move[Outdated(rework.place)] = self.counterpart(undone[0].job)
         if is_certain or (rework.is_joint and undone) or self._is_needed(rework):
             earlier = rework.earlier
         else:
@@ -250,8 +249,39 @@ class Resume:
             is_wanted = use.place in kept or use.place in self._needed.paths
             is_wanted = is_wanted or use.place in self._needed_in
             if later and not is_wanted and now(old, use.place).content:
-                self._to_move[use.place] = later[0]
+                folders = [cover for cover in self._gathered.of(use.place) if cover[0] != PATTERN]
+                self._to_move[Outdated(use.place, min(folders, key=len, default=""))] = later[0]
             yield
+
+    def _find_unnamed_left_overs(self) -> Steps[None]:
+        """A tool may name its outputs itself, in a folder that it is given. Those of a job that is
+        gone are known only by their times, so the jobs that ran beside it must run again."""
+        labels, spans = self._new_by_label(), list[Outdated]()
+        for each in self._history:
+            if (files := each.files) and each.label not in labels:
+                folders = [use.place for use in files.uses if use.before and use.after.is_folder]
+                for folder in (place for place in folders if place.startswith("/")):
+                    yield from self._read_needs() if not spans else ()
+                    if reader := self._gatherer_of(folder, each.depth):
+                        spans.append(Outdated(folder, folder, (files.began, files.ended)))
+                        self._to_move[spans[-1]] = reader
+            yield
+        spans.sort(key=lambda span: span.written)
+        begins = [span.written[0] for span in spans]
+        ends = list(accumulate((span.written[1] for span in spans), max))
+        for old, each in enumerate(self._history, start=1) if spans else ():
+            at = bisect_right(begins, each.files.ended) - 1 if each.files else -1
+            if each.files and at >= 0 and ends[at] >= each.files.began:
+                self._redo(old, spans[at].place, "was written by a job that is gone, beside this")
+            yield
+
+    def _gatherer_of(self, folder: str, depth: int) -> int | None:
+        """A later job that reads the folder. Its own directory has too much else in it."""
+        for cover, job_id in self._gatherers.items():
+            is_later = path_of(cover) == folder and self._depth(job_id) > depth
+            if is_later and self.new.spec_of(job_id)[0].cwd != folder:
+                return job_id
+        return None
 
     def _carry_over(self, findings: Findings) -> Steps[None]:
         """Give the new fingerprints what the next resume must know. An excused use takes the
@@ -321,20 +351,11 @@ class Resume:
 
     def _moves(self) -> list[JobSpec]:
         """Jobs that go first, and hide files by renaming them. Each runs where a reader would."""
-        by_reader: dict[int, list[str]] = {}
-        for place, job_id in self._to_move.items():
-            by_reader.setdefault(job_id, []).append(place)
-        moves = []
-        for job_id, places in by_reader.items():
-            like, _ = self.new.spec_of(job_id)
-            where = {n: getattr(like, n) for n in ("pool", "volumes", "labels", "instances")}
-            for start in range(0, len(places), FILES_PER_MOVE):
-                some = places[start : start + FILES_PER_MOVE]
-                listed = ", ".join(place.removeprefix(f"{like.cwd}/") for place in some[:3])
-                why = f"hides {listed}{', ...' if some[3:] else ''} as .NAME.old-BATCH"
-                move = JobSpec(_MOVE, SET_ASIDE, {REASON: f"{why}, being out of date"[:1000]})
-                moves.append(replace(move, arguments=tuple(some), **where))
-        return moves
+        by_reader: dict[int, list[Outdated]] = {}
+        for outdated, job_id in self._to_move.items():
+            by_reader.setdefault(job_id, []).append(outdated)
+        readers = ((self.new.spec_of(job_id)[0], some) for job_id, some in by_reader.items())
+        return [move for reader, some in readers for move in jobs_to_move(some, reader)]
 
 
 def _is_after(later: Touch, earlier: Touch) -> bool:

@@ -81,6 +81,28 @@ def _only_names_files(script: str, written: str, is_listed: bool) -> bool:
     return opened == script.count(written)
 
 
+def _runner_of_text(command: str | Sequence[str], commands: list[list[str]], written: str) -> str:
+    """The program whose code is a value, its standard input, or a file that the command writes."""
+    found = simple_commands(command) if isinstance(command, str) else []
+    made = {
+        posixpath.normpath(target)
+        for words, redirections in found
+        for sign, target in redirections
+        if ">" in sign and (written in " ".join(words) or "<<" in command)
+    }
+    for program, *rest in commands:
+        is_interpreter = _is_interpreter(posixpath.basename(program)) or program in (".", "source")
+        if posixpath.normpath(rest[0] if is_interpreter and rest else program) in made:
+            return program
+        is_piped = not set(rest) - {"-", "-s"} and "<<" not in command
+        is_the_code = rest[:1] in (["-c"], ["-e"]) and "".join(rest[1:2]).strip("'\"") == written
+        if is_interpreter and (is_piped or is_the_code):
+            return program
+        if program == "sed" and any(re.match("['\"]?s/", w) and written in w for w in rest):
+            return program
+    return ""
+
+
 def check_values(
     command: str | Sequence[str],
     written: str,
@@ -100,7 +122,9 @@ def check_values(
     others = [words for words in commands if not _takes_only_data(words, written)]
     holders = [words for words in others if any(written in word for word in words)]
     reader = (holders or others or [["arithmetic"]])[0][0]
-    if any(posixpath.basename(w) in ("ssh", "eval") for words in holders for w in words) or (
+    if runner := _runner_of_text(command, commands, written):
+        reader, tests = runner, [_is_no_word]
+    elif any(posixpath.basename(w) in ("ssh", "eval") for words in holders for w in words) or (
         is_listed and isinstance(command, str) and re.search(r"sh +-\w*c|<<", text)
     ):
         tests = [_is_no_word]  # These split their words again.

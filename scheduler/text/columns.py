@@ -164,6 +164,15 @@ class Columns(Placeholders):
             if keys and not any(values):
                 lines = some_lines([self.all_rows[at].number for at in members])
                 raise FairqError(f"{self.path}: {self.names[keys[0]]} is empty in {lines}")
+            cells = [tuple(self.all_rows[at].cells) for at in members]
+            if twins := keys and repeated_lines(
+                cells, [self.all_rows[at].number for at in members]
+            ):
+                cause = "are the same, so their data would count twice: remove one"
+                raise FairqError(f"{self.path}: {some_lines(twins)} {cause}")
+        numbers = [self.all_rows[members[0]].number for members in groups.values()]
+        if alike := repeated_lines([" ".join(values).casefold() for values in groups], numbers):
+            say(f"{self.path}: {some_lines(alike)} differ only in case, and are not gathered")
         made = copy(self)
         made.keys, made.members = keys, list(groups.values())
         made._take([self.all_rows[members[0]] for members in made.members])
@@ -199,7 +208,11 @@ class Columns(Placeholders):
         for at in self.used:
             name, values = self.names[at], [row.cells[at] for row in self.all_rows]
             if empty := [row.number for row in self.all_rows if not row.cells[at]]:
-                say(f"{self.path}: {name} is empty in {some_lines(empty)}")
+                said = f"{self.path}: {name} is empty in {some_lines(empty)}"
+                if at == self._label and name in _LABELS:
+                    remedy = "Fill in each cell, merged ones too, or remove a row that is no sample"
+                    raise FairqError(f"{said}. {remedy}")
+                say(said)
             if example := next(filter(re.compile(r"-?\d+,\d+").fullmatch, values), None):
                 say(f"{self.path}: {name} has {example}, which is passed on with its comma")
 

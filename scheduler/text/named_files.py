@@ -17,6 +17,7 @@ from ..model.files import (
     IF_THERE,
     NAMED,
     PATTERN,
+    PREFIX,
     READ,
     REMOVED,
     WRITTEN,
@@ -25,7 +26,7 @@ from ..model.specs import JobSpec
 from ..model.variables import expand_path
 from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
 from .shell import SimpleCommand, simple_commands
-from .shell_words import as_pattern, expand, has_wildcard, without_marks
+from .shell_words import MOST_WORDS, as_pattern, expand, has_wildcard, without_marks
 
 LONGEST_PATH = 1_024
 DEEPEST_SHELL = 4
@@ -33,7 +34,7 @@ DEEPEST_SHELL = 4
 FEW_VARIABLES = 16
 
 # Of the roles that one place is given, the last of these holds.
-_PRECEDENCE = "".join((IF_A_FILE, REMOVED, READ, IF_THERE, NAMED, APPENDED, WRITTEN))
+_PRECEDENCE = "".join((IF_A_FILE, REMOVED, READ, IF_THERE, PREFIX, NAMED, APPENDED, WRITTEN))
 _KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec"}
 _NO_FILES = {"true", "false", ":", "sleep", "exit", "tr", "expr", "seq", "set", "wait", "kill"}
 _DECLARATIONS = {"export", "local", "readonly", "declare"}
@@ -42,6 +43,19 @@ _EVERYWHERE = {*_PRINTERS, "cat", "wc", "cp", "mv", "rm", "sort", "grep", "read"
 # These write beside a file, under a name that the command does not have.
 _COMPRESSORS = {"gzip": ".gz", "pigz": ".gz", "bgzip": ".gz", "gunzip": ".gz", "unpigz": ".gz"}
 _COMPRESSORS |= {"bzip2": ".bz2", "bunzip2": ".bz2", "xz": ".xz", "unxz": ".xz", "zstd": ".zst"}
+# These never write what they name, so a file that changes while they run was edited by another.
+_READERS = {"cat", "zcat", "head", "tail", "wc", "cut", "paste", "grep", "zgrep", "md5sum", "cmp"}
+_READERS |= {"sha256sum", "diff", "join", "comm"}
+_BEFORE_A_PREFIX = {"-x", "-db", "--db", "--prefix", "--bfile", "--pfile", "--out", "--index"}
+# Tools find these beside a file, by its name.
+_INDEXES = {
+    ".bam": (".bai", ".csi"),
+    ".cram": (".crai",),
+    ".bcf": (".csi",),
+    ".vcf.gz": (".tbi", ".csi"),
+    **dict.fromkeys((".fa", ".fna", ".fasta"), (".fai", ".bwt")),
+}
+_INDEXED = tuple(_INDEXES)
 
 _is_path_like = re.compile(r"/|\.[A-Za-z]\w{0,9}$").search
 _is_script = re.compile(r"\.(py|sh|bash|R|r|pl|rb|jl|awk|js|Rmd)$").search
@@ -52,6 +66,7 @@ _forces = re.compile(r"-\w*[frR]|--force|--recursive").match
 _does_nothing = re.compile(
     r"((/(usr/)?bin/)?(true|false|:|sleep|exit|seq|echo|printf)( [\w $%=.,:'\"{}+-]*)?(; ?|$))+"
 ).fullmatch
+_has_ending = re.compile(r"\.\w{1,10}$").search
 _is_log = re.compile(r"(?i)(^|[/._-])(log|err)s?(\.\w+)?$").search
 _is_a_switch = re.compile(r"-[\w-]*").fullmatch
 _has_parts = re.compile(r"^-|[=,:@<\s'\"(]").search
@@ -121,6 +136,10 @@ class _Finder:
         self._env, self._cwd, self._depth = env, cwd, 0
         # A variable that may have any of several values has None.
         self._assigned: dict[str, str | None] = {}
+        # The values that a loop gives a variable in turn.
+        self._looped: dict[str, list[str]] = {}
+        # Until another program has run, the job cannot have made the files that it reads.
+        self._has_only_read = True
         self._scratch = env.get("FAIRQ_IO", "\0") + "/"
 
     def _value(self, name: str) -> str | None:
@@ -134,10 +153,15 @@ class _Finder:
             return
         if role == NAMED and not _is_path_like(word):
             role = IF_THERE
+        elif role == NAMED and word.endswith(_INDEXED):
+            for ending in next(of for kind, of in _INDEXES.items() if word.endswith(kind)):
+                self.add(word + ending, IF_A_FILE)
+        elif role == NAMED and not (_has_ending(word) or word.endswith(("/", "."))):
+            role = PREFIX
         if has_wildcard(path):
             if role == IF_A_FILE or only_existence:
                 return
-            path, role = PATTERN + as_pattern(path), NAMED if role == IF_THERE else role
+            path, role = PATTERN + as_pattern(path), NAMED if role in (IF_THERE, PREFIX) else role
         elif only_existence:
             path = EXISTENCE + path
         places = self.names.places
@@ -171,7 +195,29 @@ class _Finder:
             self.add_in_code(text)
 
     def _expanded(self, written: Sequence[str]) -> Iterator[str]:
-        return (word for each in written for word in expand(each, self._value))
+        return (word for each in written for word in self._words_of(each))
+
+    def _words_of(self, written: str, splits: bool = True) -> list[str]:
+        """With a loop's variable in it, a word stands for those of every round."""
+        name = self._loop_in(written)
+        if name is None:
+            return expand(written, self._value, splits)
+        words = []
+        for value in self._looped[name]:
+            self._assigned[name] = value
+            words += expand(written, self._value, splits)
+        self._assigned[name] = None
+        return words
+
+    def _loop_in(self, written: str) -> str | None:
+        named = re.findall(r"\$\{?(\w+)", written) if self._looped else ()
+        return next((name for name in named if name in self._looped), None)
+
+    def _assign(self, name: str, values: Sequence[str]) -> None:
+        self._looped.pop(name, None)
+        self._assigned[name] = values[0] if len(values) == 1 else None
+        if 1 < len(values) <= MOST_WORDS:
+            self._looped[name] = list(values)
 
     def _read_command(self, command: SimpleCommand) -> None:
         for operator, target in command.redirections:
@@ -181,10 +227,10 @@ class _Finder:
         written = list(command.words)
         while written:
             if assignment := _ASSIGNMENT.fullmatch(written[0]):
-                value = " ".join(expand(assignment[2], self._value, splits=False))
-                self._assigned[assignment[1]] = value
-                if not _is_incidental(assignment[1]):  # A folder may be only the start of paths.
-                    self.add(without_marks(value), IF_A_FILE)
+                name, values = assignment[1], self._words_of(assignment[2], splits=False)
+                self._assign(name, values if self._loop_in(assignment[2]) else [" ".join(values)])
+                for value in () if _is_incidental(name) else values:
+                    self.add(without_marks(value), IF_A_FILE)  # A folder may only start paths.
             elif written[0] not in _KEYWORDS and written[0] not in _DECLARATIONS:
                 break
             del written[0]
@@ -212,7 +258,7 @@ class _Finder:
                 self._cwd = posixpath.join(self._cwd, operands[0])
             return
         if program == "for":
-            self._assigned["".join(rest[:1])] = rest[2] if len(rest) == 3 else None
+            self._assign("".join(rest[:1]), rest[2:])
             rest = rest[2:]
         elif "/" in words[0] and not _is_of_the_system(words[0]):
             self.add(words[0], READ)
@@ -226,8 +272,21 @@ class _Finder:
             self._depth -= 1
             rest = words[1:inner]
         may_be_absent = program == "rm" and any(_forces(word) for word in rest[:3])
-        for word in rest:
-            if program in _PRINTERS and not (program == "jq" and _is_path_like(word)):
+        if program.endswith("grep") and not {"-e", "-f"}.intersection(rest) and operands:
+            rest = [*rest]
+            rest.remove(operands[0])  # Its pattern.
+        self._has_only_read &= program in _READERS
+        for before, word in zip(["", *rest], rest, strict=False):
+            if program == "tee" and word in operands:
+                self._add_redirection(">>" if {"-a", "--append"}.intersection(rest) else ">", word)
+            elif self._has_only_read and _has_ending(word) and not _has_parts(word):
+                self.add(word, READ)
+            elif before == "-m" and program.startswith("python"):
+                for path in (module := word.replace(".", "/"), f"{module}.py"):
+                    self.add(path, IF_THERE)
+            elif before in _BEFORE_A_PREFIX and not (_has_parts(word) or _has_ending(word)):
+                self.add(word, PREFIX)
+            elif program in _PRINTERS and not (program == "jq" and _is_path_like(word)):
                 if has_wildcard(word) or _is_path_like(word):  # It may be for a list of files.
                     self.add(word, NAMED if has_wildcard(word) else IF_A_FILE)
             elif program == "rm" and not word.startswith("-"):

@@ -106,7 +106,7 @@ def read_sheet(path: Path, wanted: Set[str], table: str | None = None) -> Sheet:
         # A title is not held to the rules for quotes.
         rest = text.split("\n", first - 1)[-1]
         header, *rows = _rows("\n" * (first - 1) + rest, delimiter, strict=True)
-        if rows and any(row.cells[0].startswith("#q2:") for row in rows[:5]):
+        if header.cells[0] == "#SampleID" or any(r.cells[0].startswith("#q2:") for r in rows[:5]):
             rows = [row for row in rows if not row.cells[0].startswith("#")]  # As QIIME has it.
         columns = _names_of(header.cells)
         _check(header, rows, columns, wanted, delimiter)

@@ -92,6 +92,8 @@ def _value_of(match: re.Match[str], lookup: Lookup) -> str:
         return _UNKNOWN
     if trim := re.fullmatch(r"(%%?|##?)([^$'\"]*)", operator):
         return _trimmed(value, *trim.groups())
+    if swap := re.fullmatch(r"(//?)([\w.-]+)/([\w./-]*)", operator):
+        return value.replace(swap[2], swap[3], 1 if swap[1] == "/" else -1)
     return value if re.fullmatch(r"(:?\?.*)?", operator) else _UNKNOWN
 
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from ..model import FairqError, Json
@@ -237,10 +237,13 @@ def _files_written(job: Json) -> Iterator[tuple[str, bool]]:
     found = [] if job.get("open_mode") else [job.get("stdout"), job.get("stderr")]
     paths = [posixpath.join(folder, path) for path in found if path and isinstance(path, str)]
     is_shells = isinstance(command, str) and is_for_a_shell(job)
+    if isinstance(command, list):
+        paths += (posixpath.join(folder, path) for path in _named_outputs([*map(str, command)]))
     for words, redirections in simple_commands(command) if is_shells else ():
         if words[:1] == ["cd"]:
             folder = posixpath.join(folder, re.sub("['\"]", "", "".join(words[1:2])))
-        targets = (target for sign, target in redirections if re.fullmatch(r"[\d&]?>\|?", sign))
+        targets = [target for sign, target in redirections if re.fullmatch(r"[\d&]?>\|?", sign)]
+        targets += _named_outputs(words)
         paths += (posixpath.join(folder, re.sub("['\"]", "", target)) for target in targets)
     for path in paths:
         if not re.search(rf"^/dev/|[`(]|\$(?!\{{?{PREFIX})", path):
@@ -250,6 +253,16 @@ def _files_written(job: Json) -> Iterator[tuple[str, bool]]:
         is_file = all(isinstance(end, str) and not end.endswith(("/", ".", ":")) for end in ends)
         if is_file and "{" in str(ends[1]) and not each.get("to_is"):  # The server finds the rest.
             yield str(ends[1]), False
+
+
+def _named_outputs(words: list[str]) -> list[str]:
+    """The files with a cell in their names that a command is told to write, in the usual ways."""
+    found = [word for before, word in pairwise(words) if before in ("-o", "--output", "--out")]
+    if words[:1] in (["cp"], ["mv"]) or (words[:1] == ["tee"] and "-a" not in words):
+        found = words[-1:]
+    elif words and words[0].endswith("grep"):
+        return []
+    return [word for word in found if re.search(r"\}[^/{}]*\.\w+['\"]?$", word)]
 
 
 def _shares_its_folder(job: Json, is_shared: IsShared) -> bool:

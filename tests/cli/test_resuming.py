@@ -94,7 +94,7 @@ def test_a_corrected_input_an_edited_script_and_moved_outputs_are_all_seen(lab):
     assert "the steps are align, prepare, report" in lab.submit(*submit, "--rerun=aling", code=1)[0]
 
     lab.write({"s.csv": "sample,reads\nS2,b.fastq\n"})
-    assert "set-aside: hides out/S1.n" in "\n".join(lab.submit(*submit))
+    assert "set-aside: hides what is out of date: out/S1.n" in "\n".join(lab.submit(*submit))
     assert (lab.read("report"), lab.read(f"out/.S1.n.old-{lab.batch}")) == ("6\n", "2\n")
 
 
@@ -322,3 +322,127 @@ def test_a_secret_is_not_stored_as_the_name_of_a_file(lab):
     lab.run({"command": 'ls a.fastq "$KEY" || true', "secrets": ["KEY"]})
     places = lab.api.get(f"/batches/{lab.batch}/places")["places"]
     assert [place for place, _ in places] == [str(lab.folder / "a.fastq")]
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("for s in a b; do wc -l $s.fastq; done > all", "b.fastq"),
+        ('for s in a b; do f=$s.fastq; sort "$f"; done > all', "b.fastq"),
+        ("bash -c 'r=a.fastq; sort ${r/a/b}' > all", "b.fastq"),
+        ("python3 -m run > all", "run.py"),
+        ("sh tool.sh -x idx > all", "idx.1.bt2"),
+        ("sh tool.sh in/A > all", "in/A_R1.fq"),
+        ("sh tool.sh ref.fa > all", "ref.fa.fai"),
+    ],
+)
+def test_files_are_found_by_way_of_loops_modules_prefixes_and_indexes(lab, command, file):
+    lab.write({file: "", "tool.sh": "", "ref.fa": ""})
+    lab.run({"command": command})
+    assert lab.resume({"command": command}) == {}
+    lab.write({file: "# new"})
+    assert lab.resume({"command": command}) == {"j0": f"{file} changed"}
+
+
+def test_the_outputs_of_a_prefix_are_made_again_when_they_are_gone(lab):
+    lab.write({"tool.sh": "echo x > $1.txt", "out/other": ""})
+    lab.run(step := {"command": "sh tool.sh out/A"})
+    assert lab.resume(step) == {}
+    (lab.folder / "out/A.txt").unlink()
+    assert lab.resume(step) == {"j0": "out/A.txt is gone"}
+
+
+@pytest.mark.parametrize(
+    ("command", "runs_again"),
+    [
+        ('f=$(sed -n "$((FAIRQ_RANK+1))p" list); cat "$f" > o', True),
+        ("while read f; do cat $f; done < list > o", True),
+        ("cat $(cat list) > o", True),
+        ("xargs cat < list > o", True),
+        ("head -n $(wc -l < list) a.fastq > o; echo $(cat list) >> o", False),
+        ("sort --parallel $(nproc) a.fastq > o", False),
+    ],
+)
+def test_a_job_that_reads_the_names_of_its_files_always_runs(lab, command, runs_again):
+    lab.write({"list": "a.fastq\n"})
+    lab.run({"command": command})
+    expected = {"j0": "its files are known only as it runs"} if runs_again else {}
+    assert (lab.state, lab.resume({"command": command})) == ("Success", expected)
+
+
+@pytest.mark.parametrize("tool", ["cat", "sort"])
+def test_an_input_that_is_corrected_while_its_job_runs_is_read_again(lab, tool):
+    # The script stands in for the person who edits the file.
+    lab.write({"meanwhile.sh": "[ $1 = S1 ] && mkdir once && echo Z > a.fastq; true"})
+    flags = (
+        "--sheet",
+        "s.csv",
+        "--",
+        f"{tool} {{reads}} > {{sample}}.o; sh meanwhile.sh {{sample}}",
+    )
+    lab.submit(*flags)
+    assert lab.read("S1.o") == "A\n"
+    lab.submit("--resume", str(lab.batch), *flags)
+    assert lab.read("S1.o") == "Z\n"
+
+
+@pytest.mark.parametrize(
+    ("step", "gather"),
+    [
+        ("sh tool.sh {reads} -o out", "cat out/*.qc"),
+        ("sh tool.sh {reads} -o out", "grep -rh . out"),
+        ("cp {reads} out/{sample}.qc", "grep -rh . out"),
+    ],
+)
+def test_a_removed_row_leaves_a_folder_that_is_gathered(lab, step, gather):
+    pipeline = f"""jobs:
+  - {{name: qc, command: "{step}"}}
+  - {{name: report, after: [qc], command: "{gather} > report"}}
+"""
+    lab.write({"p.yaml": pipeline, "tool.sh": "cp $1 $3/$1.qc", "out/.keep": ""})
+    lab.submit("-f", "p.yaml", "--sheet", "s.csv")
+    lab.write({"s.csv": "sample,reads\nS2,b.fastq\n"})
+    lab.submit("-f", "p.yaml", "--sheet", "s.csv", "--resume", str(lab.batch))
+    assert lab.read("report") == "B\nB\n"
+    assert "A\n" in [path.read_text() for path in lab.folder.rglob("*.qc*")]
+
+
+def test_lines_that_tee_added_are_not_there_twice(lab):
+    flags = ("--sheet", "s.csv", "--", "cat {reads} | tee -a all.txt")
+    lab.submit(*flags)
+    lab.write({"a.fastq": "Z\n"})
+    lab.submit("--resume", str(lab.batch), *flags)
+    assert sorted(lab.read("all.txt").split()) == ["B", "B", "Z"]
+
+
+def test_background_work_that_fails_soon_fails_its_job_unless_the_script_ends_it(lab):
+    outliving = "(while [ -d /proc/$$ ]; do :; done; exit 3) &"
+    lab.run({"command": outliving})
+    assert lab.state == "Failed"
+    lab.run({"command": f"{outliving} kill -0 $!"})
+    assert lab.state == "Success"
+
+
+@pytest.mark.parametrize(
+    ("sheet", "flags", "said"),
+    [
+        ("A,x\nA,x", ["--per", "sample", "--", "cat {v...} > {sample}"], "would count twice"),
+        ("A,x\nA,y", ["--", "sort -o {sample}.s {v}"], "would write A.s"),
+        ("A,x\nA,y", ["--", "cat {v} | tee {sample}.s"], "would write A.s"),
+        ("A,x\n,y", ["--", "cat {v} > {sample}.s"], "sample is empty in line 3. Fill"),
+        ("A,x; touch M", ["--", "echo echo {v} > {sample}.sh; sh {sample}.sh"], "as code"),
+        ("A,x; touch M", ["--", "echo echo {v} > j.sh; chmod +x j.sh; ./j.sh"], "as code"),
+        ("A,touch M", ["--", "echo {v} | sh"], "as code"),
+        ("A,exit()", ["--", "python3", "-c", "{v}"], "as code"),
+        ("A,x/w M", ["--", "sed s/x/{v} f"], "as code"),
+    ],
+)
+def test_rows_that_would_lose_data_or_run_a_cell_are_refused(lab, sheet, flags, said):
+    lab.write({"s.csv": f"sample,v\n{sheet}\n"})
+    assert said in " ".join(lab.submit("--sheet", "s.csv", *flags, code=1))
+
+
+def test_comments_in_a_mapping_file_of_qiime_1_are_no_rows(lab):
+    lab.write({"m.txt": "#SampleID\tv\n#a comment\nA\tx\n"})
+    lab.submit("--sheet", "m.txt", "--", "echo {v} >> {SampleID}")
+    assert lab.read("A") == "x\n"

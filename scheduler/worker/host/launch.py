@@ -3,6 +3,7 @@ orders.py turns that into an order for each step."""
 
 import os
 import pwd
+import re
 import shlex
 from dataclasses import dataclass
 from functools import lru_cache
@@ -63,6 +64,7 @@ class _Template(NamedTuple):
     environment: Environment
     umask: int | None
     disk: int
+    leaves_work: bool
     may_name_files: bool
     # Unless its text has a variable that differs between jobs: their names, by directory and home.
     names: _NamesByPlace | None
@@ -146,7 +148,7 @@ class Launcher:
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
-        spec, invocation, environment, umask, disk, may_name_files, known = _template(
+        spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu
         )
         timeout = stop_after = ask.timeout and ask.timeout / 1000
@@ -202,6 +204,7 @@ class Launcher:
             stands_by=stands_by,
             token=(f"{scratch}/{_TOKEN_FILE}", token.encode()) if token else None,
             waits_for_work=not (spec.slurm or spec.stdin),
+            leaves_work=leaves_work,
         )
         pulled = None if image == HOST else image
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
@@ -339,6 +342,11 @@ def _check_outputs_persist(spec: JobSpec, grants: Grants, env: Variables) -> Non
             raise Refused(f"{place} is in no writable volume of this sandbox")
 
 
+def _leaves_work(script: str) -> bool:
+    """A server that the script kills may exit with any code."""
+    return bool(re.search(r"(?<![&<>|])&(?![&>])", script)) and not re.search("kill|trap", script)
+
+
 @lru_cache(maxsize=32)
 def _template(encoded: bytes, cpu: int) -> _Template:
     spec = _decode_spec(encoded)
@@ -346,6 +354,8 @@ def _template(encoded: bytes, cpu: int) -> _Template:
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
     may_name_files = is_watched(spec) and not names_nothing(spec)
+    text = spec.command if isinstance(spec.command, str) else "\n".join(spec.command)
+    leaves_work = "&" in text and not (spec.slurm or spec.stdin) and _leaves_work(text)
     is_alike = spec.count > 1 and b"FAIRQ_" not in encoded
     environment, names = Environment(spec, cpu), _NamesByPlace() if is_alike else None
-    return _Template(spec, invocation, environment, umask, disk, may_name_files, names)
+    return _Template(spec, invocation, environment, umask, disk, leaves_work, may_name_files, names)

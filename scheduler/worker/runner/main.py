@@ -147,7 +147,8 @@ class Runner:
         disk = order.disk and DiskWatch(*order.disk)
         shutdown = self._supervise(order, reaper, pipes[0], log, disk)
         reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
-        if (reason, code) == ("exited", 0) and shutdown.has_waited and reaper.failed_leftover:
+        was_work = shutdown.has_waited or (order.leaves_work and not shutdown.note)
+        if (reason, code) == ("exited", 0) and was_work and reaper.failed_leftover:
             reason, code, _ = self._ending(order, reason, reaper.failed_leftover)
             cause = "the work that its command left running failed"
         elif order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):

@@ -56,6 +56,8 @@ class Order(NamedTuple):
     by_apptainer: bool = False
     # Whether processes that the command leaves behind are waited for while they work.
     waits_for_work: bool = False
+    # Its script puts work into the background, and ends none of it on purpose.
+    leaves_work: bool = False
     # The places to look at before and after the command, with their roles; and its PATH's programs.
     names: dict[str, str] | None = None
     programs: list[str] | None = None
