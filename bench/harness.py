@@ -118,7 +118,8 @@ def load(deployment, tokens, batches, wait=True):
 
     async def run():
         forever = aiohttp.ClientTimeout(total=None)
-        async with aiohttp.ClientSession(deployment.url, timeout=forever) as session:
+        way = aiohttp.TCPConnector(ssl=deployment.admin.tls or True)
+        async with aiohttp.ClientSession(deployment.url, timeout=forever, connector=way) as session:
             unsent, began = iter(batches), time.monotonic()
             await asyncio.gather(*(client(session, unsent) for _ in range(CLIENTS)))
             if wait:

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from tests.support.networks import private_network
 from tests.support.processes import FAIRQ
 from tests.support.programs import program
 from tests.support.slurm import slurm, slurm_cluster
@@ -61,6 +62,15 @@ def short_jobs(harness):
     for peer in ("hyperqueue", "dask") if harness.options.peers else ():
         values[peer] = jobs / harness.peer(peer, "flat", jobs, SLOTS)
     return values
+
+
+def jobs_over_tls(harness):
+    jobs = [TRUE] * (1000 if harness.options.quick else 3000)
+    rates = {"tls": [], "plain": []}
+    for name, flags in [("tls", []), ("plain", ["--plain-http"])] * 3:
+        with private_network(), harness.server("sqlite", "--host=0.0.0.0", *flags) as deployment:
+            rates[name].append(real_rate(deployment, jobs))
+    return {name: max(each) for name, each in rates.items()}
 
 
 def sandboxed_jobs(harness):
@@ -270,6 +280,7 @@ def simulation(harness):
 MEASUREMENTS = {
     "short": short_jobs,
     "chain": chain,
+    "tls": jobs_over_tls,
     "sandbox": sandboxed_jobs,
     "slurm": slurm_pool,
     "slurm-array": slurm_commands.array,

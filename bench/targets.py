@@ -91,6 +91,7 @@ TARGETS = [
     Target("3,000 `true` jobs", "short", "fairq", RATE, "HyperQueue", "hyperqueue", 2.5),
     Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2.5),
     Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
+    Target("3,000 `true` jobs over TLS", "tls", "tls", RATE, "plain HTTP", "plain", 0.9),
     Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.75),
     Target("500 `true` jobs on a Slurm pool, with its allocation", "slurm", "fairq", RATE, "a Slurm array", "array", 5),
     Target("An array of 1,000, from `sbatch` to the last file", "slurm-array", "fairq", RATE, "Slurm", "slurm", 20),

@@ -20,10 +20,11 @@ from fairq.client.login import Login
 from .support.mariadb import MariaDB
 from .support.networks import add_hosts, ip, private_network
 from .support.processes import ADMIN_TOKEN, FAIRQ, Deployment
+from .support.waiting import until
 
 LEASE, INSTANCE_TIMEOUT = 2, 8
 SERVERS, WORKERS = (2, 3), (4, 5, 6)
-URLS = ",".join(f"http://10.77.0.{host}:7420" for host in SERVERS)
+URLS = ",".join(f"https://10.77.0.{host}:7420" for host in SERVERS)
 FAULTS = [
     *itertools.product(("server", "worker"), ("kill", "pause", "partition")),
     *itertools.product(("database",), ("kill", "pause")),
@@ -40,7 +41,9 @@ class Chaos:
         self.harm = []
         for host in SERVERS:
             self.start(host)
-        self.client, self.api = Client(URLS, ADMIN_TOKEN, 120), Connection(Login(URLS, ADMIN_TOKEN))
+        until((fingerprint := deployment.directory / "state/fairq/fingerprint").exists)
+        token = f"{ADMIN_TOKEN}.cert-{fingerprint.read_text().strip()}"
+        self.client, self.api = Client(URLS, token, 120), Connection(Login(URLS, token))
         self.token = self.api.change("POST", "/pools/default/tokens")["token"]
         for host in WORKERS:
             self.start(host)

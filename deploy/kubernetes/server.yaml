@@ -16,7 +16,7 @@ spec:
   template:
     metadata:
       labels: {app: fairq}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7420"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7420", prometheus.io/scheme: https}
     spec:
       serviceAccountName: fairq-server
       # The Service's variables would be taken for flags, as FAIRQ_PORT.
@@ -30,15 +30,15 @@ spec:
       containers:
         - name: server
           image: fairq
-          args: [server, --host, 0.0.0.0, --dir, /var/lib/fairq, --worker-url, "http://fairq.fairq:7420"]
+          args: [server, --host, 0.0.0.0, --dir, /var/lib/fairq, --worker-url, "https://fairq.fairq:7420"]
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-            - {name: FAIRQ_ADVERTISE_URL, value: "http://$(POD_IP):7420"}
+            - {name: FAIRQ_ADVERTISE_URL, value: "https://$(POD_IP):7420"}
           envFrom: [{secretRef: {name: fairq}}]
-          ports: [{name: http, containerPort: 7420}]
-          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10}
-          readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5}
+          ports: [{name: https, containerPort: 7420}]
+          startupProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, periodSeconds: 2, failureThreshold: 150}
+          livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, timeoutSeconds: 10}
+          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, timeoutSeconds: 5}
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 4Gi}
@@ -58,4 +58,4 @@ kind: Service
 metadata: {name: fairq, namespace: fairq}
 spec:
   selector: {app: fairq}
-  ports: [{name: http, port: 7420, targetPort: http}]
+  ports: [{name: https, port: 7420, targetPort: https}]

@@ -12,6 +12,7 @@ import typer
 from ..client.own_process import current_directory
 from ..client.transport import PATIENCE_VARIABLE
 from ..model import VERSION, FairqError, Problem, describe_error
+from ..runtime.urls import hide_passwords
 from .output import print_json, say, wants_json
 
 # The modules of `commands`, in the order of --help, each with the commands that it has
@@ -30,7 +31,7 @@ MODULES = {
     "request": "",
     "cp": "files",
     "shares": "top usage",
-    "login": "",
+    "login": "certificate",
     "token": "",
     "freeze": "unfreeze",
     "user": "",
@@ -92,7 +93,7 @@ def main() -> None:
     try:
         build_app(*sys.argv[1:2])(prog_name="fairq")
     except (FairqError, OSError, UnicodeEncodeError) as error:
-        detail = _describe(error)
+        detail = hide_passwords(_describe(error))
         say(f"fairq: {detail}")
         if wants_json():
             print_json(

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 from ..client.connection import Connection
+from ..client.dialling import own_authority
 from ..client.login import Login, current_login, saved_url
 from ..client.transport import PATIENCE_SECONDS, given_patience
 from ..runtime.directories import cache_directory
@@ -51,3 +52,9 @@ def connect(login: Login | None = None) -> Connection:
 
 def default_project() -> str:
     return str(connect().get("/me")["default_project"])
+
+
+def own_certificate() -> str | None:
+    """That of the server's own authority, if it uses that."""
+    (server := connect()).get("/me")  # This finds the way to it.
+    return own_authority(server.server, server.proxy, server.token)

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
+from ssl import SSLContext
 from threading import Thread
 from typing import Any, Protocol, TypeVar
 
@@ -14,7 +17,8 @@ from ..model import FairqError, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
 from ..runtime.loops import alongside
 from ..runtime.relay import connector_by
-from .transport import CONNECT_SECONDS, Transport
+from .dialling import CONNECT_SECONDS, trust_for
+from .transport import Transport
 
 T = TypeVar("T")
 Connect = Callable[[], Transport]
@@ -77,18 +81,23 @@ class JobSession:
 
 
 async def _dial(
-    stack: contextlib.AsyncExitStack, url: str, token: str, proxy: str | None
+    stack: contextlib.AsyncExitStack,
+    url: str,
+    token: str,
+    proxy: str | None,
+    tls: SSLContext | None,
 ) -> aiohttp.ClientWebSocketResponse:
     """If it fails through the proxy, it dials directly: many proxies do not carry WebSockets."""
     headers, timeout = {"Authorization": f"Bearer {token}"}, aiohttp.ClientTimeout(CONNECT_SECONDS)
-    http = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=connector_by(proxy))
+    way = connector_by(proxy, tls)
+    http = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=way)
     await stack.enter_async_context(http)
     try:
         return await http.ws_connect(url, timeout=aiohttp.ClientWSTimeout(ws_close=1))
     except (aiohttp.ClientError, OSError):
         if not proxy:
             raise
-    return await _dial(stack, url, token, None)
+    return await _dial(stack, url, token, None, tls)
 
 
 @contextlib.asynccontextmanager
@@ -97,15 +106,16 @@ async def open_session(
 ) -> AsyncIterator[JobSession]:
     """`job` is the job's path in the API."""
 
-    def ask() -> tuple[str, str, str | None]:
+    def ask() -> tuple[str, str, str | None, SSLContext | None]:
         with connect() as server:
             ticket = server.change("POST", f"{job}/sessions", msgspec.to_builtins(wanted))["ticket"]
-            return f"{server.server}/api/v1/sessions/{ticket}", server.token, server.proxy
+            tls = trust_for(server.server, server.proxy, server.token)
+            return f"{server.server}/api/v1/sessions/{ticket}", server.token, server.proxy, tls
 
-    url, token, proxy = await asyncio.to_thread(ask)
+    way = await asyncio.to_thread(ask)
     async with contextlib.AsyncExitStack() as stack:
         try:
-            socket = await _dial(stack, url, token, proxy)
+            socket = await _dial(stack, *way)
         except (aiohttp.ClientError, TimeoutError) as error:
             remedy = "a proxy in front of the server must pass WebSockets on"
             message = f"cannot open a session ({cause_of(error)}): {remedy}"
@@ -146,10 +156,13 @@ async def forward(
     local_port: int,
     complain: Callable[[str], object],
 ) -> asyncio.Server:
-    """Each connection to this port of our loopback becomes a session."""
+    """Each connection of our own account to this port of our loopback becomes a session."""
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
+            ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
+            if not await asyncio.to_thread(_is_our_account, *ends):
+                raise FairqError("refused a connection from another account of this machine")
             async with open_session(connect, job, wanted) as session:
                 await _pass_on(session, reader, writer)
         except FairqError as error:
@@ -164,6 +177,35 @@ async def forward(
     _SERVING.add(serving := asyncio.create_task(server.serve_forever()))
     serving.add_done_callback(_SERVING.discard)
     return server
+
+
+def _is_our_account(peer: tuple[str, int] | None, own: tuple[str, int]) -> bool:
+    """Root counts too, since it could take the token, and it relays a browser under WSL."""
+    if peer is None:
+        return False
+    if sys.platform == "linux":
+        from ..runtime.sockets import tcp_sockets
+
+        # A socket that has been closed is listed as root's, but with no inode.
+        owners = [
+            each.uid
+            for each in tcp_sockets(peer[1], listening=False)
+            if each.peer_port == own[1] and each.name != "socket:[0]"
+        ]
+        return bool(owners) and set(owners) <= {os.geteuid(), 0}
+    return _is_of_our_processes(peer, own)
+
+
+def _is_of_our_processes(peer: tuple[str, int], own: tuple[str, int]) -> bool:
+    import psutil
+
+    account = psutil.Process().username()
+    for process in psutil.process_iter(["username"]):
+        with contextlib.suppress(psutil.Error):  # It has ended, or may not be asked.
+            found = process.net_connections("tcp") if process.info["username"] == account else ()
+            if any(each.laddr[1:] == peer[1:] and each.raddr[1:] == own[1:] for each in found):
+                return True
+    return False
 
 
 async def check_access(connect: Connect, job: str, wanted: SessionSpec) -> None:

@@ -6,25 +6,26 @@ It imports little, since Slurm's commands are run by the thousand.
 import json
 import os
 import time
-from binascii import b2a_base64
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from itertools import cycle
+from ssl import SSLContext
 from typing import Self
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
-from ..model import VERSION, FairqError, Problem, cause_of, invalid
+from ..model import VERSION, FairqError, Problem, invalid
 from ..model import Json as Json
 from ..model.errors import PROBLEM
 from ..runtime.proxies import ways_to
+from .dialling import CONNECT_SECONDS, dial, is_distrust, trust_for, why_unreached
 from .login import Login
 
 PATIENCE_SECONDS = 60
 PATIENCE_VARIABLE = "FAIRQ_PATIENCE"
 RETRY_SECONDS = 0.2
 WAIT_SECONDS = 50
-CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
 PROBE_SECONDS = 4
 
@@ -57,9 +58,8 @@ class Transport:
     def _use_next_server(self) -> None:
         """`server` is the address that calls go to at present, and `proxy` the way to it."""
         self.server, self.proxy = next(self._servers)
-        self._http, self._root, self._proxy_headers = _dial(
-            self.server, self.proxy, CONNECT_SECONDS
-        )
+        # A stand-in with no socket, until the first call has learned whom to trust.
+        self._http = HTTPConnection("")
 
     def on_answer(self) -> None:
         """Called whenever the server has answered."""
@@ -148,9 +148,9 @@ class Transport:
     ) -> HTTPResponse:
         """Make one try at a call, with no retries."""
         given = {name: value for name, value in query.items() if value is not None}
-        target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         if self._http.sock is None:
             self._connect()
+        target = f"{self._root}/api/v1{path}?{urlencode(given, doseq=True)}"
         self._http.request(
             method, target, data, self._headers | self._proxy_headers | (headers or {})
         )
@@ -172,12 +172,16 @@ class Transport:
         )
 
     def _connect(self) -> None:
+        tls = trust_for(self.server, self.proxy, self.token)
+        self._http, self._root, self._proxy_headers = dial(
+            self.server, self.proxy, CONNECT_SECONDS, tls
+        )
         self._http.connect()
         self._http.sock.settimeout(SILENCE_SECONDS)
         if "," in self.url and not self.proxy:
             from . import watchdog
 
-            watchdog.watch(self._http.sock, self.server, _answers)
+            watchdog.watch(self._http.sock, self.server, partial(_answers, tls))
 
     def _tries(self) -> Iterator["_Retry"]:
         """For `for retry in self._tries(): with retry: ...`, which must break out on success. Each
@@ -188,46 +192,28 @@ class Transport:
             self._http.close()
             was_by_proxy = bool(self.proxy)
             self._use_next_server()
+            trust_for.cache_clear()
             assert retry.began
             if was_by_proxy:  # Try the same server directly, at once.
                 continue
-            if (seconds := time.monotonic() - retry.began) > self._patience:
+            is_final = is_distrust(retry.error) and "," not in self.url
+            if (seconds := time.monotonic() - retry.began) > self._patience or is_final:
                 raise self._given_up(retry)
-            self.on_absence(seconds, self._patience, cause_of(retry.error))
+            self.on_absence(seconds, self._patience, why_unreached(retry.error))
             time.sleep(RETRY_SECONDS)
 
     def _given_up(self, retry: "_Retry") -> FairqError:
         if isinstance(retry.error, Problem):
             return retry.error
-        return FairqError(
-            f"cannot reach the server at {self.url}: {cause_of(retry.error)}. "
-            "Check that it runs, and that this is its address"
-        )
+        said = f"cannot reach the server at {self.url}: {why_unreached(retry.error)}"
+        advice = ". Check that it runs, and that this is its address"
+        return FairqError(said + advice * (not is_distrust(retry.error)))
 
 
-def _dial(
-    url: str, proxy: str | None, timeout: float
-) -> tuple[HTTPConnection, str, dict[str, str]]:
-    """Returns the connection, the prefix of its requests' targets, and headers for the proxy."""
-    parts = urlsplit(url)
-    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-    if not proxy:
-        return kind(parts.hostname or "", parts.port, timeout=timeout), parts.path, {}
-    via, headers = urlsplit(proxy), {}
-    connection = kind(via.hostname or "", via.port or 80, timeout=timeout)
-    if via.username:
-        credentials = unquote(f"{via.username}:{via.password or ''}").encode()
-        headers["Proxy-Authorization"] = f"Basic {b2a_base64(credentials, newline=False).decode()}"
-    if parts.scheme == "http":
-        return connection, url, headers
-    connection.set_tunnel(parts.hostname or "", parts.port, headers)
-    return connection, parts.path, {}
-
-
-def _answers(url: str) -> bool:
+def _answers(tls: SSLContext | None, url: str) -> bool:
     """False only on a timeout: a server that is stopping refuses new connections, but still
     finishes the calls that are under way."""
-    probe, root, _ = _dial(url, None, PROBE_SECONDS)
+    probe, root, _ = dial(url, None, PROBE_SECONDS, tls)
     with closing(probe):
         try:
             probe.request("GET", f"{root}/healthz")

@@ -1,7 +1,10 @@
 """Who and what may come in. Every way in asks `admit`: a submission, a firing, added jobs, an
 update, a release and a requeue. `user_for` says which user a person who signs on is."""
 
+import shlex
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from ..model import Problem, invalid
 from ..model.errors import DISK_IS_FULL
@@ -10,7 +13,7 @@ from ..model.records import Traits
 from ..model.requests import SignOn
 from .accounting import budgets
 from .shares import Project, User
-from .state import Cluster, gate
+from .state import Cluster, Line, gate
 
 
 def admit(
@@ -24,6 +27,8 @@ def admit(
     if project not in cluster.projects:
         raise invalid("project", f"there is no project {project}")
     user, team = cluster.users[owner], cluster.projects[project]
+    if user.settings.disabled:
+        raise Problem(403, "forbidden", f"the user {owner} is disabled")
     _check_project(cluster, user, team)
     for pool, traits in kinds:
         if pool not in cluster.pools:
@@ -71,22 +76,38 @@ def check_grants(cluster: Cluster, user: User, project: Project, traits: Traits)
             raise Problem(403, "forbidden", f"volumes: {name} is not granted to {whom}")
 
 
-def user_for(cluster: Cluster, person: SignOn) -> str:
-    """A name counts only the first time: at many providers, people can change theirs."""
+def check_job_token(
+    cluster: Cluster, line: Line, project: str, kinds: Iterable[tuple[str, Traits]]
+) -> None:
+    """Refuse what a job of this line lacks, and its owner may have only as an admin."""
+    owner, team = line.batch.user, cluster.projects[project]
+    if not owner.settings.admin:
+        return
+    plain, refusal = User(owner.name, replace(owner.settings, admin=False)), "a job is no admin"
+    for name, traits in kinds:
+        if name != line.pool and not gate.is_open_to(plain, team, cluster.pools[name]):
+            raise Problem(403, "forbidden", f"pool: {name} is not open to all, and {refusal}")
+        for name in set(traits.volumes).difference(line.traits.volumes) & cluster.volumes.keys():
+            volume = cluster.volumes[name]
+            if not gate.is_granted(plain, team, volume.users, volume.projects):
+                raise Problem(403, "forbidden", f"volumes: {name} is not granted, and {refusal}")
+
+
+def user_for(cluster: Cluster, person: SignOn, was_deleted: bool) -> str:
+    """Only a subject says who someone is: at many providers, people can choose their names. So a
+    name serves only for a user who is new."""
     for user in cluster.users.values():
         if user.settings.subject == person.subject:
+            if user.settings.disabled:
+                raise Problem(403, "forbidden", f"the user {user.name} is disabled")
             return user.name
-    remedy = f"an admin can run: fairq user set {person.name} --subject '{person.subject}'"
-    if (same_name := cluster.users.get(person.name)) is None:
-        if not person.may_join:
-            raise Problem(403, "forbidden", f"there is no user {person.name}; {remedy}")
-    elif same_name.settings.admin:
-        raise Problem(403, "forbidden", f"{person.name} is an admin here. If that is you, {remedy}")
-    elif _issuer(same_name.settings.subject or "") == _issuer(person.subject):
-        taken = f"someone else has signed on as {person.name}"
-        raise Problem(403, "forbidden", f"{taken}. If the name is yours, {remedy}")
-    return person.name
-
-
-def _issuer(subject: str) -> str:
-    return subject.partition("#")[0]
+    name = person.name
+    remedy = f"an admin can run: fairq user set {name} --subject {shlex.quote(person.subject)}"
+    if name in cluster.users:
+        cause = f"there is a user {name}, who is not tied to this sign-on. If that is you"
+        raise Problem(403, "forbidden", f"{cause}, {remedy}")
+    if was_deleted:
+        raise Problem(403, "forbidden", f"the user {name} has been deleted; {remedy}")
+    if not person.may_join:
+        raise Problem(403, "forbidden", f"there is no user {name}; {remedy}")
+    return name

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ..api.http import Call, Query, Routes
 from ..core.accounting.trends import IDLE, SPANS, Trend
@@ -65,14 +66,13 @@ async def overview(call: Call, query: _OverviewQuery) -> Overview:
     trends, drawn = await call.services.leading.trends.current(), call.services.overviews
     for gone in [kept for kept in drawn if kept[0] not in trends]:
         del drawn[gone]
-    pools, troubles = [], call.services.driver.view.troubles()
+    pools, troubles = [], call.services.driver.view.troubles(call.caller.name)
     for name, trend in sorted(trends.items()):
         assert trend.latest
         key, at = (name, query.span), trend.latest.at
         if query.user or key not in drawn or drawn[key][0] != at:
             drawn[key] = (0 if query.user else at), _draw(name, trend, query.span, query.user)
-        pools.append(drawn[key][1])
-        pools[-1].trouble = troubles.get(name)
+        pools.append(replace(drawn[key][1], trouble=troubles.get(name)))
     return Overview(pools)
 
 

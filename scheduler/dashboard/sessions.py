@@ -6,7 +6,6 @@ import hmac
 import json
 import secrets
 import time
-from contextlib import nullcontext
 from typing import Annotated
 from urllib.parse import quote
 
@@ -197,6 +196,5 @@ async def _admit(call: Call, person: Person) -> str:
     """Record the sign-on. Gives the digest of the new token that the session stands for."""
     change = SignOn(*person, digest_of(new_token()), now_ms() + SESSION_SECONDS * 1000)
     requester = Call(call.services, call.caller._replace(name=REQUESTER), call.request)
-    async with call.taking_name("user", person.name) if person.may_join else nullcontext():
-        await requester.perform(change)
+    await requester.perform(change)
     return change.digest

@@ -105,6 +105,14 @@ class Database(Writer):
         """Whether it should be given no more work. Ask often: it may also make room."""
         return False
 
+    async def erase_old_pages(self) -> None:
+        """Leave no copy of overwritten rows in its files, where those are ours to change."""
+        return
+
+    @abstractmethod
+    async def place(self) -> str:
+        """What differs between this database and a copy of it."""
+
     @abstractmethod
     def dump(self) -> AsyncGenerator[Slice, None]:
         """Every table, as of one moment. Each gives at least one slice."""

@@ -118,7 +118,8 @@ class MySQL(Database):
             port = parts.port or 3306
         except ValueError:
             parts, port = urlsplit(""), 0
-        if not (parts.hostname and port and parts.path[1:]) or parts.fragment:
+        # With a `/` in a password, the rest of it would be shown as the database's name.
+        if not (parts.hostname and port and parts.path[1:]) or parts.fragment or "@" in parts.path:
             raise StoreError(
                 "--db must look like mysql://user:password@host:port/name, "
                 "with special characters in the password percent-encoded"
@@ -141,6 +142,11 @@ class MySQL(Database):
         self._lease = Lease(lease, self._connect, self.lead_lost)
         # Apart, so that no number of readers can keep the driver from a connection.
         self._readers, self._writers = self._pool(), self._pool()
+
+    async def place(self) -> str:
+        """By the server's own word, since fairq's servers may know it under different names."""
+        [row] = await self.read("mysql_place")
+        return " ".join(map(str, row))
 
     def _pool(self) -> tuple[Any, FairSemaphore]:
         """Callers wait at the semaphore: aiomysql wakes no one when a connection has broken."""

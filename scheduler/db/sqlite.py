@@ -24,7 +24,7 @@ from typing import Any
 import msgspec
 
 from ..runtime.fairness import FairSemaphore
-from ..runtime.files import room_at
+from ..runtime.files import room_at, shared_file_system
 from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
 from .queries import Slots, deadline_of, query_text, slots_of
 
@@ -112,6 +112,18 @@ class SQLite(Database):
             lacking = await asyncio.to_thread(self._reserve.tend)
         return bool(lacking) and lacking > (await self.read("unused_bytes"))[0][0]
 
+    async def erase_old_pages(self) -> None:
+        # It rebuilds the database in a temporary file, which must not be in memory.
+        script = "PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY;"
+        async with self.turn_at(self._write_lock):
+            with self.running("rewriting it, which needs room for two more copies"):
+                self._writer.executescript(f"{script} PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def place(self) -> str:
+        machine = Path("/etc/machine-id")  # A container has none, and its name may change.
+        which = machine.read_text().strip() if machine.exists() else ""
+        return f"{which} {self._path.resolve()} {self._path.stat().st_ino}"
+
     async def dump(self) -> AsyncGenerator[Slice, None]:
         with self.running("dump"):
             (connection := self._connect()).execute("BEGIN")
@@ -124,6 +136,12 @@ class SQLite(Database):
 
     def _open(self) -> None:
         with self.running("opening it"):
+            if kind := shared_file_system(self._path.resolve()):
+                raise StoreError(
+                    f"{self._path} is on {kind}, where SQLite's locks do not hold, and it could be "
+                    "corrupted. Give --dir a folder on this machine's own disk, or move only the "
+                    "database there, and name it with --db sqlite:///PATH; or use MySQL"
+                )
             # On a file of its own: closing any descriptor of the database drops SQLite's locks.
             lock = os.open(f"{self._path.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
             self._opened.callback(os.close, lock)

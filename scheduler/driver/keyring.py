@@ -1,26 +1,23 @@
 """All that is done with the servers' secret key, which is never in the database."""
 
 import hmac
-import os
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..core import admission
 from ..core.shares import Project, User
 from ..core.state import Attempt, Cluster
-from ..model import AttemptId, FairqError
+from ..model import AttemptId, FairqError, Problem
 from ..model.messages import Grants, Mount, Peers
 from ..model.records import Traits
-from ..model.tokens import job_subject
-
-NONCE_BYTES = 12
+from ..model.tokens import job_subject, with_fingerprint
+from .seals import Seals
 
 
 class Keyring:
     def __init__(self, key: bytes) -> None:
         self._key = key
-        self._cipher = AESGCM(bytes.fromhex(self.sign("secrets")))
+        self.seals = Seals(bytes.fromhex(self.sign("secrets")))
+        # Those of the servers' own authority, while they use it: see server/certificates.py.
+        self.certificate, self.fingerprint = b"", ""
 
     def sign(self, text: str) -> str:
         """Callers begin the text with a word for its purpose, so that no signature serves two."""
@@ -28,16 +25,12 @@ class Keyring:
 
     def seal(self, user: str, name: str, value: str) -> bytes:
         """Bound to its owner and name, so that a row that is moved does not open."""
-        nonce = os.urandom(NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, value.encode(), f"{user} {name}".encode())
+        return self.seals.seal(value.encode(), f"{user} {name}")
 
     def _open(self, user: User, name: str) -> str:
-        sealed, bound_to = user.sealed_secrets[name], f"{user.name} {name}".encode()
         try:
-            return self._cipher.decrypt(
-                sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to
-            ).decode()
-        except InvalidTag:
+            return self.seals.open(user.sealed_secrets[name], f"{user.name} {name}").decode()
+        except Problem:
             raise FairqError(
                 f"the secret {name} was stored under another key: set it again"
             ) from None
@@ -48,6 +41,10 @@ class Keyring:
 
     def token(self, use: str, subject: str) -> str:
         return f"{subject}.{self.sign(f'{use} {subject}')}"
+
+    def for_holder(self, token: str) -> str:
+        """The token as it is handed out, with what its holder needs to know the server by."""
+        return with_fingerprint(token, self.fingerprint)
 
     def subject(self, use: str, token: str) -> str:
         """Empty, unless the token is ours and for that use."""
@@ -72,10 +69,12 @@ class Keyring:
         grants.device = attempt.device
         if grants.refusal:
             return grants
-        grants.files_token = self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
+        grants.files_token = self.for_holder(
+            self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
+        )
         if gang := attempt.gang:
             grants.peers = Peers(attempt.node, gang.hosts, gang.port)
         if traits.api_access:
             subject = job_subject(attempt.job.key, attempt.job.attempts, batch.user.name)
-            grants.api_token = self.token("job", subject)
+            grants.api_token = self.for_holder(self.token("job", subject))
         return grants

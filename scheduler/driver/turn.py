@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
 from ..core.accounting import budgets, history
-from ..core.jobs import barriers, notices
+from ..core.jobs import barriers, cancel, notices
 from ..core.state import Changes, Cluster
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
@@ -80,6 +80,8 @@ class Turn:
             barriers.count_arrivals(self.cluster, stored)
 
     async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
+        if self.cluster.rights_changed:
+            cancel.end_forbidden(self.cluster)
         await self.count_arrivals()
         self.cluster.complete_batches()
         for name, instance in self.changes.instances.items():
@@ -102,7 +104,8 @@ class Turn:
 
         specs = {key: cache.specs.get(key, b"") for key in {a.job.spec_key for a in starting}}
         if unread := [key for key, spec in specs.items() if not spec]:
-            specs.update(await self.ledger.transaction.read("specs_by_origin", ids=unread))
+            for key, stored in await self.ledger.transaction.read("specs_by_origin", ids=unread):
+                specs[key] = keyring.seals.open_if_ours(stored)
         orders: dict[str, Orders] = {}
         for attempt in starting:
             job, line, name = attempt.job, attempt.line, attempt.instance.name

@@ -49,6 +49,26 @@ class ClusterView:
         """Raises the refusal that the driver would give now."""
         admission.admit(self._cluster, owner, project, kinds, new_jobs)
 
+    def check_job_token(self, job: int, project: str, kinds: Iterable[tuple[str, Traits]]) -> None:
+        if not (attempt := self._running(job)):
+            raise Problem(401, "unauthenticated", "this token ended with its job")
+        admission.check_job_token(self._cluster, attempt.line, project, kinds)
+
+    def lacking_right(self, user: str, project: str) -> str | None:
+        return gate.lacking_right(self._cluster.users[user], self._cluster.projects[project])
+
+    def pools_open_to(self, name: str) -> set[str]:
+        """By way of any of their projects."""
+        cluster = self._cluster
+        if not (user := cluster.users.get(name)):
+            return set()
+        theirs = [p for p in cluster.projects.values() if not gate.lacking_right(user, p)]
+        return {
+            n
+            for n, pool in cluster.pools.items()
+            if any(gate.is_open_to(user, p, pool) for p in theirs)
+        }
+
     def check_room(self) -> None:
         admission.check_room(self._cluster)
 
@@ -104,10 +124,10 @@ class ClusterView:
             for instance in (each.fleet.instances | each.supply.instances).values()
         ]
 
-    def troubles(self) -> dict[str, str]:
-        found = (
-            (n, explain.trouble_of(pool, self._now)) for n, pool in self._cluster.pools.items()
-        )
+    def troubles(self, user: str) -> dict[str, str]:
+        """Of the pools that this user may use, since a provider's output is not for everyone."""
+        pools = (self._cluster.pools[name] for name in sorted(self.pools_open_to(user)))
+        found = ((pool.name, explain.trouble_of(pool, self._now)) for pool in pools)
         return {name: trouble for name, trouble in found if trouble}
 
     def regions(self) -> set[str]:
@@ -143,7 +163,7 @@ class ClusterView:
 
     def is_stopping(self, key: int) -> bool:
         attempt = self._running(key)
-        return bool(attempt and (attempt.job.cause or attempt.line.cancel_cause))
+        return bool(attempt and (attempt.job.cause or attempt.line.stops_attempts))
 
     def log_head(self, key: int, number: int, node: int) -> int | None:
         """How far that log can grow for now, if it is still being written."""

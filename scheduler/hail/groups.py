@@ -71,7 +71,13 @@ def declare(
     attributes = checked_attributes(f"job group {number}", spec.attributes)
     fields = (
         *(make_key(batch_id, number), path, attributes and encode_attributes(attributes)),
-        *(spec.callback, spec.cancel_after_n_failures, now_ms(), None, False),
+        *(
+            spec.callback and services.keyring.seals.seal_url(spec.callback),
+            spec.cancel_after_n_failures,
+            now_ms(),
+            None,
+            False,
+        ),
     )
     known[number] = Group(*fields)  # type: ignore[arg-type]
     return (batch_id, update.number, parent, *fields)

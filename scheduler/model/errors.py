@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 # The media type of a refusal, by which it is told from a proxy's.
 PROBLEM = "application/problem+json"
+# The header by which a server that speaks TLS refuses plain HTTP.
+USE_HTTPS = "Fairq-Use-Https"
 DISK_IS_FULL = "the disk of the server's database is nearly full: batches or files must be deleted"
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .resources import Resources
 from .settings import PoolSettings
 from .specs import Dependency, DependencyKind, Notice
-from .states import PROCESSES, EndReason
+from .states import LOST_RIGHTS, PROCESSES, EndReason
 
 
 class Conditions(Struct, omit_defaults=True):
@@ -286,6 +286,10 @@ class LineRecord(Struct):
     successor: int | None = None
     # Its Pending jobs follow jobs of another batch that did not end as they need.
     stuck: bool = False
+
+    @property
+    def stops_attempts(self) -> bool:
+        return bool(self.cancel_cause) and self.cancel_cause not in LOST_RIGHTS
 
     def latest(self, lines: Mapping[int, Self]) -> Self:
         """Where its waiting jobs belong after all updates, among the lines of its batch."""

@@ -216,6 +216,8 @@ class AddToken(Change, tag="add_token"):
     digest: str
     label: str | None = None
     expires_at: int | None = None
+    # The digest of the token with which it is made.
+    maker: str | None = None
 
 
 class SignOn(Change, tag="sign_on"):

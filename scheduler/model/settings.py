@@ -100,6 +100,8 @@ class UserSettings(_PrincipalSettings):
     unix_user: Name | None = None
     default_project: Name | None = None
     require_project: bool = False
+    # Their tokens, sign-on and schedules do not work, and they have no unfinished jobs.
+    disabled: bool = False
     # Who may sign on as this user: ISSUER#SUB.
     subject: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
 

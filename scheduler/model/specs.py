@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from . import limits
 from .decoding import convert
+from .errors import invalid
 from .files import FileState
 from .keys import MAX_BATCH_ID, MOST_NODES
 from .resources import BUILT_IN
@@ -33,6 +34,7 @@ Moment = Annotated[datetime, Meta(tz=True)]
 BatchId = Annotated[int, Meta(ge=1, le=MAX_BATCH_ID)]
 # This image stands for the tools of the worker's own machine.
 HOST = "host"
+LONGEST_URL = 2048
 # The attribute that says which row of a sheet a job is for.
 ROW = "row"
 # The attribute that says why a resume runs a job; and the name of the jobs that it may add.
@@ -201,7 +203,8 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """The most that it may keep in `$FAIRQ_IO`. In a sandbox, the pool's `disk` is the default. See
     docs/using/files.md#memory-cores-and-disk."""
     exported: dict[str, str] | None = None
-    """The submitter's variables. They lie beneath `env`, and nothing in them is expanded."""
+    """The submitter's variables. They lie beneath `env`, and nothing in them is expanded.
+    Others see only their names. See docs/cluster/security.md#credentials."""
     after_each: Annotated[tuple[Label, ...], Meta(max_length=256)] = ()
     """Arrays to follow job by job. See docs/using/pipelines.md#scatter-and-gather."""
     max_running: Annotated[int, Meta(ge=1, le=limits.MOST_JOBS)] | None = None
@@ -299,12 +302,18 @@ class Notice(Struct, forbid_unknown_fields=True, frozen=True):
     """`to` is a mail address, or one of Apprise's URLs. `failure` is the first job that fails, or
     any end but Success."""
 
-    to: Annotated[str, Meta(min_length=1, max_length=2048)]
+    to: Annotated[str, Meta(min_length=1)]
     on: Event | Annotated[tuple[Event, ...], Meta(min_length=1, max_length=4)] = ("failure", "end")
 
     @property
     def events(self) -> tuple[Event, ...]:
         return (self.on,) if isinstance(self.on, str) else self.on
+
+
+def check_length_of_url(field: str, url: str) -> None:
+    """Its type cannot say so, since it is longer once it is sealed."""
+    if len(url) > LONGEST_URL:
+        raise invalid(field, f"must have at most {LONGEST_URL:,} characters")
 
 
 def without_secrets(to: str) -> str:
@@ -333,7 +342,7 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     """Orders your own batches, higher first. It takes nothing from other users."""
     cancel_after_n_failures: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     """It is cancelled when that many jobs are Failed or Error."""
-    callback: Annotated[str, Meta(max_length=2048)] | None = None
+    callback: str | None = None
     """A URL to tell when it is complete. See docs/using/batches.md#callbacks."""
     # Left encoded, so that a large batch can be read a slice at a time.
     jobs: list[Raw] = []

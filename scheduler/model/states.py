@@ -54,6 +54,9 @@ DEPENDENCY_UNMET: Final = 6
 # Of a job that is stopped only to be queued again, and then perhaps held.
 REQUEUED: Final = 7
 REQUEUED_HELD: Final = 8
+USER_DISABLED: Final = 9
+# These end only what is queued. What already runs may finish.
+LEFT_PROJECT, LOST_POOL, LOST_VOLUME = LOST_RIGHTS = (10, 11, 12)
 # Added to the cause of a job that was cancelled while Pending, until its barrier opens.
 UNRELEASED: Final = 16
 
@@ -67,6 +70,10 @@ CAUSE_TEXTS: Final = (
     "a batch that it depends on ended otherwise than it needed",
     None,
     None,
+    "its owner was disabled",
+    "its owner is no longer a member of its project",
+    "its pool is no longer open to its owner or project",
+    "one of its volumes is no longer granted to its owner or project",
 )
 
 # How far a batch has come. Clients see only LIVE and COMPLETE ones.

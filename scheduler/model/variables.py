@@ -17,6 +17,10 @@ PROXIES = tuple(
     for spell in (str.lower, str.upper)
 )
 
+# What others see of a credential. In `exported`, the values of all are under the second name.
+HIDDEN, SEALED = "***", ""
+OTHER_KEY = "were stored under another secret key than the server's: submit it anew"
+
 # Libraries would otherwise start a thread for each core of the machine. These follow
 # OMP_NUM_THREADS...
 OPENMP = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS")
@@ -33,6 +37,11 @@ _IN_PATH = re.compile(
     re.ASCII,
 )
 _DATA_DOLLAR = "\0"
+
+
+def is_private(name: str) -> bool:
+    """Whether only its owner may know an exported variable. fairq's own hold a sheet's cells."""
+    return name != "PATH" and not name.startswith("FAIRQ_")
 
 
 def after_home(path: str) -> str | None:

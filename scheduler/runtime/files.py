@@ -1,11 +1,17 @@
 """Files that are private, and the room for them."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from ..model.limits import LIMITS
+
+_MOUNTS = Path("/proc/self/mounts")
+_SHARED = tuple("nfs lustre gpfs cifs smb ceph beegfs afs 9p fuse panfs wekafs gfs2 ocfs2".split())  # noqa: SIM905
+# These use FUSE for a disk of this machine.
+_LOCAL = ("fuseblk", "fuse.fuse-overlayfs", "fuse.gocryptfs", "fuse.encfs")
 
 
 def room_at(directory: str | Path) -> tuple[int, int]:
@@ -15,6 +21,17 @@ def room_at(directory: str | Path) -> tuple[int, int]:
     is_out_of_files = disk.f_files and not disk.f_favail
     free = 0 if is_out_of_files else disk.f_bavail * disk.f_frsize
     return free, min(LIMITS.reserved_bytes, size // 8)
+
+
+def shared_file_system(path: Path) -> str | None:
+    """The kind of file system that the path is on, if other machines may use that too."""
+    found, longest = "", ""
+    for line in _MOUNTS.read_text(errors="replace").splitlines() if _MOUNTS.exists() else ():
+        _, written, kind, *_ = line.split(" ")
+        mount = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), written)
+        if path.is_relative_to(mount) and len(mount) >= len(longest):
+            found, longest = kind, mount
+    return found if found.startswith(_SHARED) and found not in _LOCAL else None
 
 
 def make_private(directory: Path) -> None:

@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 
 import uvloop
 
+from .urls import hide_passwords
+
 OPEN_FILES = 65_536
 # The keys of a logger's `extra` that are shown.
 IDS = ("request", "batch", "instance", "user")
@@ -59,6 +61,9 @@ def run_service(main: Callable[[Stop], Awaitable[None]]) -> None:
 
 
 class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return hide_passwords(super().format(record))
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         ids = "".join(f" {name}={value}" for name in IDS if (value := vars(record).get(name)))
         line = f"{self.formatTime(record)} {record.levelname} {record.message}{ids}"
@@ -72,7 +77,9 @@ class _Json(logging.Formatter):
         entry |= {name: value for name in IDS if (value := vars(record).get(name))}
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+        return json.dumps(
+            {n: hide_passwords(v) if isinstance(v, str) else v for n, v in entry.items()}
+        )
 
 
 def set_up_logs(as_json: bool, debug: bool) -> None:

@@ -3,6 +3,7 @@ tunnel, which aiohttp asks for only with TLS."""
 
 import asyncio
 import contextlib
+import ssl
 from typing import Any
 
 import aiohttp
@@ -26,10 +27,10 @@ async def _pump(source: Socket, target: Socket) -> None:
             await asyncio.sleep(0)  # Buffered frames would be passed on without a pause.
 
 
-def connector_by(proxy: str | None) -> aiohttp.BaseConnector:
+def connector_by(proxy: str | None, tls: ssl.SSLContext | None) -> aiohttp.BaseConnector:
     """A connector with no limit on connections, since each session keeps one."""
     if proxy is None:
-        return aiohttp.TCPConnector(limit=0)
+        return aiohttp.TCPConnector(limit=0, ssl=tls or True)
     from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 
     class Tunnel(ProxyConnector):
@@ -39,4 +40,4 @@ def connector_by(proxy: str | None) -> aiohttp.BaseConnector:
             except (ProxyError, ProxyConnectionError, ProxyTimeoutError, EOFError) as error:
                 raise ConnectionError(f"the proxy made no tunnel: {error}") from None
 
-    return Tunnel.from_url(proxy, limit=0)
+    return Tunnel.from_url(proxy, limit=0, ssl=tls or True)

@@ -26,7 +26,7 @@ from ..hail import billing, reading, submitting
 from ..model import STRIDE, Problem, not_found
 from ..model.decoding import convert, decode
 from ..model.requests import Answer
-from ..model.tokens import digest_of
+from ..model.tokens import CERTIFICATE_PATH, digest_of
 from ..runtime.fairness import SERVER, FairSemaphore, give_way, on_behalf_of
 from .election import Node
 
@@ -60,6 +60,7 @@ HAIL_ROUTES = [*submitting.routes, *reading.routes, *billing.routes]
 def build_app(node: Node) -> web.Application:
     app = web.Application()
     app.router.add_get("/healthz", _health)
+    app.router.add_get(CERTIFICATE_PATH, partial(_certificate, node))
     app.router.add_get("/metrics", partial(_metrics, node))
     for route in (*ROUTES, *HAIL_ROUTES):
         app.router.add_route(route.method, route.path, partial(_handle, node, route))
@@ -70,6 +71,13 @@ def build_app(node: Node) -> web.Application:
 
 async def _health(_: web.Request) -> web.Response:
     return respond(Answer.of(status.Health(ok=True)))
+
+
+async def _certificate(node: Node, _: web.Request) -> web.Response:
+    """It is public. A client believes it only if its fingerprint is the one in its token."""
+    if pem := node.own.keyring.certificate:
+        return web.Response(body=pem, content_type="application/x-pem-file")
+    return _refuse(not_found("certificate of the server's own"))
 
 
 async def _metrics(node: Node, request: web.Request) -> web.Response:

@@ -91,6 +91,7 @@ async def restore(site: ServerData, backup: Path) -> Moved:
         ):
             # The jobs that ran at the backup are to run again, so they must not block the start.
             await store_protocol(source)
+            await source.write("inherit_instances")  # The cluster that made it may still run.
             storage = Storage(site.directory, site.storage)
             known = await read_settings(source, "cluster", str)
             if "id" in known:

@@ -11,6 +11,7 @@ from ..db.database import SchemaError, StoreError
 from ..db.opening import migrate
 from ..runtime.loops import Loop, alongside
 from .proxy import Forwarder, Inquirer
+from .sealing import seal_what_is_stored
 from .storage_mark import Storage, check_storage
 from .term import ServerResources, compare_with_last_leader, is_like_the_leader, lead
 from .upgrades import check_running_jobs, store_protocol
@@ -29,7 +30,8 @@ class Node:
         # Set while it follows, if it can answer reads itself.
         self.reading: Services | None = None
         self.stopping = False
-        self.forwarder, self.allowances, self.connections = Forwarder(), Allowances(), Connections()
+        self.forwarder = Forwarder(own.keyring.certificate)
+        self.allowances, self.connections = Allowances(), Connections()
         # Set once it first leads or follows.
         self.settled = asyncio.Event()
 
@@ -96,6 +98,7 @@ class Node:
         await self.forwarder.follow(None)
         await check_running_jobs(self.own.database, self.own.config.abandon_running_jobs)
         await migrate(self.own.database)
+        await seal_what_is_stored(self.own.database, self.own.keyring.seals)
         await store_protocol(self.own.database)
         await compare_with_last_leader(self.own)
         await on_leading()

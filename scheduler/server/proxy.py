@@ -3,6 +3,7 @@ and paces its inquiries so that any number cost the leader little."""
 
 import asyncio
 import contextlib
+import ssl
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -48,7 +49,9 @@ def no_answer() -> Problem:
 
 
 class Forwarder:
-    def __init__(self) -> None:
+    def __init__(self, certificate: bytes = b"") -> None:
+        """The leader's certificate may be signed by this authority, or by one of the machine's."""
+        self._certificate = certificate
         self._leader: _Leader | None = None
         self._term = 0
         self._under_way: set[asyncio.Timeout] = set()
@@ -61,8 +64,11 @@ class Forwarder:
         while self._under_way:
             self._under_way.pop().reschedule(0)
         if url:
+            tls = ssl.create_default_context() if self._certificate else None
+            if tls:
+                tls.load_verify_locations(cadata=self._certificate.decode())
             session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
@@ -85,6 +91,9 @@ class Forwarder:
                 yield self._leader
         except aiohttp.WSServerHandshakeError as refusal:
             raise Problem(refusal.status, "refused", "the leader refused this socket") from None
+        except aiohttp.ClientConnectorCertificateError:
+            cause = "this server does not trust the leader: give both the same --secret-key-file"
+            raise Problem(503, "unavailable", f"{cause}, or the same --tls-cert") from None
         except (aiohttp.ClientError, OSError):
             raise no_answer() from None
         finally:

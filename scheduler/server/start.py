@@ -1,11 +1,8 @@
 """Starts and stops one server."""
 
 import asyncio
-import errno
 import logging
 import os
-import socket
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -29,7 +26,9 @@ from ..storage.locating import locate_outside
 from ..storage.logs import LogStore
 from ..storage.store import join
 from .app import build_app
+from .certificates import Authority
 from .election import Node
+from .listening import BACKLOG, TlsListener, listen, needs_own_certificate, tls_of, urls_of
 from .term import ServerConfig, ServerResources, own_token
 
 log = logging.getLogger(__name__)
@@ -55,15 +54,19 @@ class Server:
 
 @asynccontextmanager
 async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
-    directory, tls = config.directory, _tls(config)
+    directory = config.directory
     hook = load_hook(config.admission_hook) if config.admission_hook else None
     async with AsyncExitStack() as stack:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         url = config.db or f"sqlite://{directory / 'fairq.db'}"
         database = await stack.enter_async_context(connect(url, config.lease))
-        listener = stack.enter_context(_listen(config.host, config.port))
-        address, public = _addresses(listener, config)
+        listener = stack.enter_context(listen(config.host, config.port))
+        address, public = urls_of(listener, config)
         keyring = Keyring(_secret_key(config.secret_key_file or directory / "secret-key"))
+        authority = Authority(keyring) if needs_own_certificate(listener, config) else None
+        tls = tls_of(config, authority)
+        if authority:
+            keyring.fingerprint, keyring.certificate = authority.fingerprint, authority.pem
         stores = open_storage(directory, config.storage)
         node = Node(
             ServerResources(config, database, public, keyring, Metrics(directory), *stores, hook)
@@ -82,7 +85,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
             try:
                 if given or not joined:
                     server.admin_token = await own_token(
-                        database, token_file, "user", "admin", given
+                        database, keyring, token_file, "user", "admin", given
                     )
             except FairqError as error:
                 if not joined or isinstance(error, StoreError):
@@ -98,38 +101,22 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         for task in (running, asyncio.create_task(sweeping)):
             stack.push_async_callback(_cancel, task)
         stack.push_async_callback(node.finish)
-        server = Server(public if tls else address, node, running)
+        server = Server(public if config.tls_cert else address, node, running)
         await server.until(node.settled)
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
+        if tls and runner.server:
+            accepting = TlsListener(listener, tls, runner.server).run()
+            stack.push_async_callback(_cancel, asyncio.create_task(accepting))
+        else:
+            await web.SockSite(runner, listener, backlog=BACKLOG).start()
 
         role = "" if node.services else ", by way of the server that leads"
         log.info("fairq serves %s from %s%s", address, database.name, role)
         if server.admin_token and not config.admin_token:
             log.info("the admin's token is in %s", token_file)
+        elif authority:
+            ending = keyring.for_holder("")
+            log.info("to use FAIRQ_ADMIN_TOKEN, or a token from before, end it with %s", ending)
         yield server
-
-
-def _addresses(listener: socket.socket, config: ServerConfig) -> tuple[str, str]:
-    """The server's URL for this machine, and for others."""
-    host, port = listener.getsockname()[:2]
-    near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    scheme = "https" if config.tls_cert else "http"
-
-    def url(name: str) -> str:
-        return f"{scheme}://[{name}]:{port}" if ":" in name else f"{scheme}://{name}:{port}"
-
-    return url(near), config.advertise_url or url(host if near == host else socket.gethostname())
-
-
-def _tls(config: ServerConfig) -> ssl.SSLContext | None:
-    if not (config.tls_cert or config.tls_key):
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(config.tls_cert or "", config.tls_key)
-    except OSError as error:
-        raise FairqError(f"cannot use --tls-cert and --tls-key: {error.strerror}") from None
-    return context
 
 
 def _secret_key(file: Path) -> bytes:
@@ -139,16 +126,6 @@ def _secret_key(file: Path) -> bytes:
     if key := file.read_bytes().strip():
         return key
     raise FairqError(f"{file} is empty: remove it to have a key made")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise FairqError(f"port {port} is already in use; choose another with --port") from None
-        raise FairqError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -69,6 +69,7 @@ class ServerConfig:
     worker_urls: list[str] = field(default_factory=list)
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    plain_http: bool = False
     public_url: str | None = None
     sign_on: SignOnProvider | None = None
     channels: Channels = field(default_factory=Channels)
@@ -158,9 +159,12 @@ async def _sign_cluster(own: ServerResources) -> str:
     """Gives the id that marks this cluster's instances among others' on the same engine."""
     await own.database.write("name_cluster", body=encode(os.urandom(6).hex()))
     await check_storage(Storage(own.config.directory, own.config.storage), own.database, leads=True)
+    place = await own.database.place()
     async with own.database.transaction() as transaction:
+        if (await read_settings(transaction, "cluster", str)).get("place") != place:
+            await transaction.write("inherit_instances")
         shared = _shared(own)
-        for name, value in (shared | {"marked": shared["storage"]}).items():
+        for name, value in (shared | {"marked": shared["storage"], "place": place}).items():
             await write_setting(transaction, "cluster", name, value)
         return (await read_settings(transaction, "cluster", str))["id"]
 
@@ -182,11 +186,16 @@ async def compare_with_last_leader(own: ServerResources) -> None:
 
 
 async def own_token(
-    database: Database, file: Path, kind: TokenKind, owner: str, given: str | None = None
+    database: Database,
+    keyring: Keyring,
+    file: Path,
+    kind: TokenKind,
+    owner: str,
+    given: str | None = None,
 ) -> str:
     """The token that a server keeps for itself: the one given, or the one saved in `file`, or a
     new one. It replaces whichever had that role before."""
-    token = given or (file.read_text().strip() if file.exists() else "")
+    token = saved = given or (file.read_text().strip() if file.exists() else "")
     async with database.transaction() as transaction:
         known = await transaction.read_one("token", digest=digest_of(token))
         if not token or (
@@ -197,6 +206,8 @@ async def own_token(
             if given:
                 raise FairqError("FAIRQ_ADMIN_TOKEN was revoked, or is another's: choose a new one")
             token, known = new_token(), None
+        token = keyring.for_holder(token)
+        if token != saved and not given:
             write_secret(file, f"{token}\n".encode())
         digest = digest_of(token)
         await transaction.write("delete_replaced_tokens", role=kind, digest=digest)
@@ -209,5 +220,6 @@ async def own_token(
                 label="the server's own",
                 now=now_ms(),
                 expires_at=None,
+                maker=None,
             )
     return token

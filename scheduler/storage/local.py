@@ -102,9 +102,12 @@ class LocalStore(KeptStore):
         if source and os.path.samestat(source, there):
             raise OSError(errno.EINVAL, "they are the same file")
         real = os.path.realpath(path) if os.path.islink(path) else path
+        offered = attributes.mode
+        if offered is not None or attributes.executable:
+            attributes = attributes._replace(mode=_no_wider(offered, there.st_mode))
         if not os.access(path, os.W_OK):
             # But the copy of a read-only file can be made again.
-            if attributes.mode != stat.S_IMODE(there.st_mode) or attributes.mode & stat.S_IWUSR:
+            if offered != stat.S_IMODE(there.st_mode) or offered & stat.S_IWUSR:
                 raise PermissionError(errno.EACCES, "it is read-only")
         elif not _is_replaceable(real, there):
             return _write_in_place(path, attributes if stat.S_ISREG(there.st_mode) else None, fill)
@@ -206,16 +209,37 @@ def copy_directory_attributes(source: str, target: str) -> None:
     _apply(target, Attributes((mode or 0) | os.stat(target).st_mode & stat.S_ISGID, modified))
 
 
+def _no_wider(new: int | None, old: int) -> int:
+    """The mode for a file that replaces another: no one may do more with it than before. But it
+    may be a program now, for those who could read it."""
+    allowed = old & 0o777 | (old & 0o444) >> 2
+    return allowed if new is None else new & allowed
+
+
 def _is_replaceable(path: str, status: os.stat_result) -> bool:
     """Whether a new file can take its name, and lose neither its owner nor its other names."""
     if sys.platform == "win32":
         return True
     is_only_mine = status.st_nlink == 1 and status.st_uid == os.geteuid()
+    folder = os.stat(os.path.dirname(path) or ".")
+    group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
+    # With another group, or the folder's ACL in place of its own, others might read it.
+    has_same_readers = status.st_gid == group and not _has_acl(path)
     return (
         stat.S_ISREG(status.st_mode)
         and is_only_mine
+        and has_same_readers
         and os.access(os.path.dirname(path) or ".", os.W_OK)
     )
+
+
+def _has_acl(path: str) -> bool:
+    if sys.platform != "linux":
+        return False
+    with suppress(OSError):  # Its file system has no such attributes.
+        names = (*os.listxattr(path), *os.listxattr(os.path.dirname(path) or "."))
+        return any(name.startswith("system.posix_acl") for name in names)
+    return False
 
 
 def _write_in_place(path: str, attributes: Attributes | None, fill: Fill) -> int:

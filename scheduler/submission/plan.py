@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from itertools import repeat
 from typing import NamedTuple
 
@@ -64,6 +64,8 @@ class Plan:
         self, spec: BatchSpec, pools: Mapping[str, PoolFacts], extent: Extent = NEW_BATCH
     ) -> None:
         self.extent = extent
+        # It gives a job as it may be stored.
+        self.seal: Callable[[JobSpec], JobSpec] = lambda job: job
         # The owner need not be who asks: an admin may retry another's batch.
         self.owner: str | None = None
         self.retry_of: int | None = None
@@ -124,6 +126,8 @@ class Plan:
             state = PENDING if has_parents or self.followed else READY
             line.counts[state] += count
             self.n_jobs += count
+            if job.exported and (sealed := self.seal(job)) is not job:
+                encoded = _encode(sealed)
             self.spec_bytes += len(encoded)
             pairs = encode_attributes(job.attributes) if job.attributes else None
             self.entries.append(

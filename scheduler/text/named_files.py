@@ -23,7 +23,7 @@ from ..model.files import (
     WRITTEN,
 )
 from ..model.specs import JobSpec
-from ..model.variables import expand_path
+from ..model.variables import expand_path, is_private
 from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
 from .shell import SimpleCommand, simple_commands
 from .shell_words import MOST_WORDS, as_pattern, expand, has_wildcard, without_marks
@@ -102,7 +102,8 @@ def names_nothing(job: JobSpec) -> bool:
 
 def named_by(job: JobSpec, env: Mapping[str, str], cwd: str) -> Names:
     """`env` and `cwd` are those that the job starts with. Its inputs and outputs are left out."""
-    finder = _Finder(env, cwd)
+    exported = job.exported or {}
+    finder = _Finder(env, cwd, [v for n, v in exported.items() if is_private(n) and len(v) > 3])
     for name, value in (job.exported or {}).items():
         if name.startswith(("FAIRQ_ROW_", "FAIRQ_LINE")):
             finder.add(value, IF_A_FILE if name.startswith("FAIRQ_LINE_") else IF_THERE)
@@ -131,7 +132,8 @@ _commands_of = lru_cache(maxsize=32)(simple_commands)
 
 
 class _Finder:
-    def __init__(self, env: Mapping[str, str], cwd: str) -> None:
+    def __init__(self, env: Mapping[str, str], cwd: str, private: list[str]) -> None:
+        self._private = private
         self.names = Names({}, [])
         self._env, self._cwd, self._depth = env, cwd, 0
         # A variable that may have any of several values has None.
@@ -145,12 +147,24 @@ class _Finder:
     def _value(self, name: str) -> str | None:
         return self._cwd if name == "PWD" else self._assigned.get(name, self._env.get(name))
 
+    def _may_be_a_key(self, word: str) -> bool:
+        """A folder that the word lies in is none."""
+        return any(
+            (value in word and not word.startswith(f"{value.rstrip('/')}/")) or word in value
+            for value in self._private
+        )
+
     def add(self, word: str, role: str, only_existence: bool = False) -> None:
         if not word or len(word) > LONGEST_PATH or "\n" in word or "://" in word:
             return
         path = posixpath.normpath(posixpath.join(self._cwd, word))
         if _is_no_file(path) or f"{path}/".startswith(self._scratch):
             return
+        if self._private and self._may_be_a_key(without_marks(word)):
+            # Others see the record, so a credential must get into it only if it is a file's name.
+            if has_wildcard(word):
+                return
+            role = role if role in (IF_A_FILE, WRITTEN, APPENDED) else IF_THERE
         if role == NAMED and not _is_path_like(word):
             role = IF_THERE
         elif role == NAMED and word.endswith(_INDEXED):

@@ -11,17 +11,21 @@ import time
 import uuid
 from collections import deque
 from dataclasses import replace
+from functools import partial
+from http.client import HTTPException
 
 import aiohttp
 import msgspec
 
+from ..client.dialling import trust_for, why_unreached
 from ..model import VERSION, Backoff, FairqError, cause_of, messages
-from ..model.errors import PROBLEM, UnfitMachine
+from ..model.errors import PROBLEM, USE_HTTPS, UnfitMachine
 from ..model.messages import Dial, Dismissed, Heartbeat, Hello, Leaving, Orders, Rejected, Welcome
 from ..model.provisioning import working_life
 from ..model.quantities import format_cores, format_size
-from ..model.tokens import TOKEN_PREFIX
+from ..model.tokens import TOKEN_PREFIX, fingerprint_in
 from ..runtime.loops import Loop, alongside, wait_for_event
+from ..runtime.own_thread import in_own_thread
 from ..runtime.process import Stop
 from ..runtime.proxies import ways_to
 from ..runtime.relay import connector_by
@@ -75,6 +79,8 @@ class Agent:
         self._no_job_coming = asyncio.Event()
         self._no_job_coming.set()
         self._redials = 0
+        # By URL and proxy.
+        self._ways: dict[tuple[str, str | None], aiohttp.ClientSession] = {}
         self._offer, self._launcher = machine.offer, machine.launcher
         self._machine, self._looks = machine, set[asyncio.Task[None]]()
 
@@ -123,18 +129,13 @@ class Agent:
         return config.parent not in (None, os.getppid())
 
     async def _keep_connected(self) -> None:
-        headers = {"Authorization": f"Bearer {self._config.token}"}
-        timeout = aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS)
         async with contextlib.AsyncExitStack() as stack:
-            ways = []
-            for url, proxy in ways_to(self._config.urls):
-                way = connector_by(proxy)
-                session = aiohttp.ClientSession(headers=headers, timeout=timeout, connector=way)
-                ways.append((url, await stack.enter_async_context(session)))
             self._sessions = Sessions(self._attempts)
+            stack.push_async_callback(self._close_ways)
             stack.push_async_callback(self._sessions.close)
-            for url, session in itertools.cycle(ways):
+            for url, proxy in itertools.cycle(ways_to(self._config.urls)):
                 try:
+                    session = await self._way_to(url, proxy)
                     await self._serve_connection(session, url.rstrip("/"))
                 except _Dismissal as dismissal:
                     log.info("the server dismissed this worker: %s", dismissal)
@@ -144,14 +145,34 @@ class Agent:
                     return
                 except aiohttp.WSServerHandshakeError as error:
                     self._note(await _refusal(session, url.rstrip("/"), error))
-                except (aiohttp.ClientError, OSError) as error:
-                    cause = cause_of(error) if str(error) else "it is silent"
+                except (aiohttp.ClientError, OSError, HTTPException) as error:
+                    if isinstance(error, aiohttp.ClientSSLError):  # It may have a new certificate.
+                        await self._ways.pop((url, proxy)).close()
+                    cause = why_unreached(error) if str(error) else "it is silent"
                     self._note(f"no connection to {url}: {cause}")
                 is_idle = self._attempts.is_inherited or not self._attempts.unacknowledged
                 if is_idle and self._should_give_up():
                     return
                 await asyncio.sleep(REDIAL_SECONDS.delay(self._redials) * random.uniform(0.5, 1))
                 self._redials += 1
+
+    async def _way_to(self, url: str, proxy: str | None) -> aiohttp.ClientSession:
+        if (url, proxy) not in self._ways:
+            token, tls = self._config.token, None
+            if fingerprint_in(token):
+                trust_for.cache_clear()
+                async with asyncio.timeout(min(self._silence_limit, CONNECT_SECONDS)):
+                    tls = await in_own_thread(partial(trust_for, url, proxy, token))
+            self._ways[url, proxy] = aiohttp.ClientSession(
+                headers={"Authorization": f"Bearer {token}"},
+                timeout=aiohttp.ClientTimeout(total=300, sock_connect=CONNECT_SECONDS),
+                connector=connector_by(proxy, tls),
+            )
+        return self._ways[url, proxy]
+
+    async def _close_ways(self) -> None:
+        for session in self._ways.values():
+            await session.close()
 
     def _note(self, cause: str) -> None:
         if cause not in self._warnings:
@@ -268,6 +289,8 @@ async def _refusal(
     must not stop the jobs."""
     if not (error.headers and error.headers.get("Content-Type", "").startswith(PROBLEM)):
         return f"something in front of {url} answered {error.status}"
+    if USE_HTTPS in error.headers:
+        raise UnfitMachine(f"{url} speaks only TLS: write https:// in --url") from None
     if error.status in _REFUSALS:
         raise FairqError(f"{url} refused this worker: {_REFUSALS[error.status]}") from None
     if error.status != 400:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from .runner.protocol import Allowed
+
+SHARES = ("proxy-login", "index-login", "registry-logins")
+
 
 @dataclass
 class WorkerConfig:
@@ -26,6 +30,9 @@ class WorkerConfig:
     hidden: list[str]
     resources: dict[str, int]
     address: str | None
+    # What of its own it gives to every job, from `SHARES`; and what sandboxes may reach.
+    shares: frozenset[str] = frozenset()
+    allowed: tuple[Allowed, ...] = ()
     lifetime: int | None = None
     give_up_after: int | None = None
     spot_notice: str | None = None

@@ -44,8 +44,22 @@ SELECT 1 FROM tokens WHERE digest = :digest;
 SELECT body FROM settings WHERE kind = :kind AND name = :name;
 
 -- name: add_token
-INSERT INTO tokens (digest, id, kind, owner, role, label, created_at, expires_at)
-VALUES (:digest, :id, :kind, :owner, :role, :label, :now, :expires_at);
+INSERT INTO tokens (digest, id, kind, owner, role, label, created_at, expires_at, maker)
+VALUES (:digest, :id, :kind, :owner, :role, :label, :now, :expires_at, :maker);
+
+-- name: digests_of_token
+SELECT digest FROM tokens WHERE kind = :kind AND owner = :owner AND id = :id;
+
+-- name: tokens_made_with
+SELECT digest, id, kind, revoked_at FROM tokens WHERE maker IN :ids;
+
+-- name: revoke_by_digest
+UPDATE tokens SET revoked_at = :now WHERE digest IN :ids AND revoked_at IS NULL;
+
+-- name: count_tokens_made_for_others
+SELECT COUNT(*) FROM tokens m JOIN tokens t ON t.maker = m.digest
+WHERE m.kind = 'user' AND m.owner = :user AND t.revoked_at IS NULL
+    AND (t.kind <> 'user' OR t.owner <> :user) AND (t.expires_at IS NULL OR t.expires_at > :now);
 
 -- name: revoke_tokens
 -- All of the owner's when no id is given.
@@ -89,3 +103,15 @@ ON CONFLICT (pool, span, slot) DO UPDATE SET body = excluded.body;
 
 -- name: delete_trends
 DELETE FROM trends WHERE pool = :pool;
+
+-- name: own_instance
+SELECT 1 FROM instances WHERE name = :name AND origin IS NOT NULL AND inherited = 0;
+
+-- name: inherit_instances
+UPDATE instances SET inherited = 1 WHERE origin IS NOT NULL AND state <> 'Gone';
+
+-- name: claim_instance
+UPDATE instances SET inherited = 0 WHERE name = :name;
+
+-- name: mysql_place
+SELECT @@hostname AS host, @@port AS port, DATABASE() AS name;

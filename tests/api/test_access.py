@@ -5,26 +5,37 @@ from collections import defaultdict
 
 from fairq.server.app import HAIL_ROUTES, ROUTES
 
-from ..support.processes import Api
+from ..support.waiting import until
 
 LET_IN = "in"
-# What one gets with no token, a worker's, a stranger's, a member's and an admin's. The batch is in
-# the member's project, and another member owns it.
+CALLERS = (
+    "no token",
+    "worker",
+    "disabled",
+    "stranger",
+    "former",
+    "member",
+    "job",
+    "owner",
+    "admin",
+)
+# The batch is the owner's, in a project of the member, which the former member has left. The job's
+# token is that of a running job of an admin, who is in no project.
 RULES = {
-    "open": (LET_IN,) * 5,
-    "users": (401, 403, LET_IN, LET_IN, LET_IN),
-    "team": (401, 403, 404, LET_IN, LET_IN),
-    "owner": (401, 403, 404, 403, LET_IN),
-    "owner alone": (401, 403, 404, 403, 403),
-    "admins": (401, 403, 403, 403, LET_IN),
-    "workers": (401, LET_IN, 403, 403, 403),
-    "attempts": (401,) * 5,
-    "servers": (401,) * 5,
-    "hail users": (401, 401, LET_IN, LET_IN, LET_IN),
-    "hail team": (401, 401, 404, LET_IN, 404),
-    "hail owner": (401, 401, 404, 404, 404),
-    "hail members": (401, 401, 403, LET_IN, LET_IN),
-    "hail admins": (401, 401, 401, 401, LET_IN),
+    "open": "in in in in in in in in in",
+    "users": "401 403 401 in in in in in in",
+    "team": "401 403 401 404 404 in 404 in in",
+    "owner": "401 403 401 404 404 403 404 in in",
+    "owner alone": "401 403 401 404 404 403 404 in 403",
+    "admins": "401 403 401 403 403 403 403 403 in",
+    "workers": "401 in 401 403 403 403 403 403 403",
+    "attempts": "401 401 401 401 401 401 401 401 401",
+    "servers": "401 401 401 401 401 401 401 401 401",
+    "hail users": "401 401 401 in in in in in in",
+    "hail team": "401 401 401 404 404 in 404 in 404",
+    "hail owner": "401 401 401 404 404 404 404 in 404",
+    "hail members": "401 401 401 403 403 in 403 in in",
+    "hail admins": "401 401 401 401 401 401 401 401 in",
 }
 B, J = "/batches/{batch}", "/batches/{batch}/jobs/{job}"
 U, G = B + "/updates/{update}", B + "/job-groups/{group}"
@@ -92,31 +103,46 @@ def plain(path):
 def outcome(reply):
     assert reply.status < 500, reply.body
     hidden = reply.status == 404 and HIDDEN.search(reply.body)
-    return reply.status if hidden or reply.status in (401, 403) else LET_IN
+    return str(reply.status) if hidden or reply.status in (401, 403) else LET_IN
 
 
-def test_every_route_checks_its_caller(shared):
-    rules, admin = rules_by_route(), shared.admin
+def test_every_route_checks_its_caller(deployment):
+    rules, admin = rules_by_route(), deployment.start_server().admin
     assert {(route.method, plain(route.path)) for route in (*ROUTES, *HAIL_ROUTES)} == rules.keys()
 
-    owner, member, stranger = (shared.user(name) for name in ("owner", "member", "stranger"))
-    nobody, worker = (Api(shared.port, token) for token in (None, shared.worker_token()))
-    callers = (nobody, worker, stranger, member, admin)
+    apis = {name: deployment.user(name) for name in ("disabled", "stranger", "former", "member")}
+    owner = apis["owner"] = deployment.user("owner")
+    admin.call("PUT", "/projects/lab", {"members": ["disabled", "former"]})
+    admin.call("PUT", "/users/disabled", {"disabled": True})
+    deployment.start_worker()
+    kept = deployment.directory / "token"
+    script = f"cp $FAIRQ_TOKEN_FILE {kept}.new; mv {kept}.new {kept}; exec sleep 600"
+    deployment.user("boss", admin=True).submit({"command": script, "api_access": True})
+    until(kept.exists)
+    tokens = {"no token": None, "worker": deployment.worker_token(), "job": kept.read_text()}
+    apis |= {name: deployment.api(token) for name, token in tokens.items()} | {"admin": admin}
     for (method, path), rule in rules.items():
-        admin.call("PUT", "/projects/lab", {"members": ["owner", "member"]})
+        admin.call("PUT", "/projects/lab", {"members": ["owner", "member", "disabled"]})
         admin.call("PUT", "/volumes/lab", {"path": "/lab", "projects": ["lab"]})
         values = defaultdict(lambda: 1, user="member", group=0)
-        values["batch"] = owner.submit({"command": "true", "labels": {"no": "fit"}}, project="lab")
         values["step"] = "add" if "{user}" in path else "create"
         values["name"] = "nothing" if rule == "admins" else "lab"
-        target, body = f"/{path.format_map(values)}", None if method == "GET" else {"jobs": []}
+        body = None if method == "GET" else {"jobs": []}
         if (rule == "owner" and method == "PATCH") or path.endswith("/retry"):
             body = {"cpu": 1}
-        target += "?text=x" * path.endswith("/search")
         bodies = {"sessions": {"kind": "attach"}, "signal": {"name": "USR1"}, "requeue": {}}
-        body = bodies.get(path.rpartition("/")[2], body)
-        got = tuple(outcome(caller.send(method, target, body)) for caller in callers)
-        assert got == RULES[rule], (method, path)
+        body, got = bodies.get(path.rpartition("/")[2], body), {}
+        for caller in CALLERS:
+            if "{batch}" in path and (
+                caller == "no token" or got.get("member") == LET_IN or caller == "admin"
+            ):
+                unfit = {"command": "true", "labels": {"no": "fit"}}
+                values["batch"] = owner.submit(
+                    unfit, project="lab"
+                )  # The last may have deleted it.
+            target = f"/{path.format_map(values)}" + "?text=x" * path.endswith("/search")
+            got[caller] = outcome(apis[caller].send(method, target, body))
+        assert got == dict(zip(CALLERS, RULES[rule].split(), strict=True)), (method, path)
 
 
 def test_lists_show_a_stranger_nothing(shared):

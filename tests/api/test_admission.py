@@ -134,20 +134,18 @@ def test_a_right_that_was_taken_back_closes_every_way_in(cluster, right):
     )
 
     admin.call("PUT", path, {field: []})
+    assert f"its {right}" in ann.wait(held)["cancel_reason"]
     for method, way, body in (
         ("POST", f"/batches/{ended}/jobs/1/requeue", None),
         ("POST", f"/batches/{ended}/jobs", {"jobs": [job]}),
-        ("POST", f"/batches/{held}/release", None),
-        ("POST", f"/batches/{held}/jobs/1/release", None),
-        ("PATCH", f"/batches/{held}", {"cpu": 2}),
+        ("POST", f"/batches/{held}/retry", None),
         ("POST", "/batches/check", {"project": name, "jobs": [job]}),
     ):
         status, detail = refusal(ann, method, way, body)
         assert (status, detail.partition(":")[0]) == (403, right), way
 
     admin.call("PUT", path, {field: ["ann"]})
-    ann.call("POST", f"/batches/{held}/release")
-    assert ann.wait(held)["state"] == "Success"
+    assert ann.wait(ann.call("POST", f"/batches/{held}/retry")["id"])["state"] == "Success"
 
 
 def test_the_old_pool_of_updated_jobs_can_be_deleted(cluster):

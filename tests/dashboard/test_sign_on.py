@@ -54,17 +54,62 @@ def test_a_group_admits_people_and_gives_them_projects(anyone, cluster, provider
 def test_no_one_takes_anothers_name(person, cluster, provider):
     cluster.user("ben")
     for subject, claims, said in (
-        ("1", {"preferred_username": "admin"}, "admin is an admin here"),
-        ("2", {"preferred_username": "ben"}, "ben"),
-        ("3", {"preferred_username": "ben"}, "Someone else has signed on as ben"),
+        ("1", {"preferred_username": "admin"}, "a user admin, who is not tied"),
+        ("2", {"preferred_username": "ben"}, f"fairq user set ben --subject '{provider.url}#2'"),
         ("4", {"email": "cy@lab.example", "email_verified": False}, "has not been verified"),
-        ("5", {"preferred_username": "../x y"}, "claim `preferred_username`"),
     ):
         provider.know(subject, groups="staff", **claims)
         assert said in sign_on(person, subject)
     cluster.cli("user", "set", "admin", "--subject", f"{provider.url}#1", check=True)
     provider.know("1", groups="staff")
     assert sign_on(person, "1") == "admin"
+
+
+def test_whoever_was_cut_off_stays_out(person, cluster, provider):
+    provider.know("hal", preferred_username="hal", groups=["staff"])
+    assert sign_on(person, "hal") == "hal"
+    cluster.cli("user", "disable", "hal", check=True)
+    assert "hal is disabled" in sign_on(person, "hal")
+    cluster.cli("user", "delete", "hal", check=True)
+    for name in ("hal", "hal2"):
+        provider.know("hal", preferred_username=name, groups=["staff"])
+        assert "has been deleted" in sign_on(person, "hal")
+    cluster.cli("user", "set", "hal", "--subject", f"{provider.url}#hal", check=True)
+    assert sign_on(person, "hal") == "hal"
+
+
+def test_names_as_providers_send_them(person, provider):
+    for subject, (claims, name) in enumerate(
+        (
+            ({"preferred_username": "sean.o'brien@lab.example"}, "sean.o_brien@lab.example"),
+            ({"email": "ann+hpc@lab.example", "email_verified": True}, "ann_hpc@lab.example"),
+            ({"preferred_username": "j\u00fcrgen"}, "jurgen"),
+            ({"preferred_username": "\u738b\u82b3"}, "user-[0-9a-f]{8}"),
+            ({"unique_name": "LAB\\ida"}, "ida"),
+        ),
+        start=100,
+    ):
+        provider.know(str(subject), lies=claims, groups=["/staff"])
+        assert re.fullmatch(name, sign_on(person, str(subject)))
+
+
+def test_nested_roles_a_refusing_userinfo_and_too_many_groups(visit, provider, tmp_path):
+    with Deployment(tmp_path) as cluster:
+        flags = ("--oidc-group=*", "--oidc-project=bio=biology")
+        cluster.start_server(
+            "--oidc-issuer", provider.url, *CLIENT, *flags, "--oidc-groups-claim=realm_access.roles"
+        )
+        cluster.admin.call("PUT", "/projects/biology", {})
+        person = visit(cluster.url)
+        for lies, members in (
+            ({"realm_access": {"roles": ["bio"]}}, ["jo"]),
+            ({"_claim_names": {"realm_access.roles": "src1"}}, ["jo"]),
+            ({"hasgroups": True}, ["jo"]),
+            ({}, []),
+        ):
+            provider.know("jo", lies, refuses_userinfo=True)
+            assert sign_on(person, "jo") == "jo"
+            assert cluster.admin.get("/projects/biology")["members"] == members
 
 
 @pytest.mark.parametrize(
@@ -119,7 +164,7 @@ def test_without_a_group_only_known_users_and_without_a_provider_only_tokens(
 ):
     with Deployment(tmp_path) as cluster:
         cluster.start_server("--oidc-issuer", provider.url, "--oidc-client-id", "public")
-        cluster.user("gus@lab.example")
+        cluster.user("gus@lab.example", subject=f"{provider.url}#gus@lab.example")
         person = visit(cluster.url)
         assert "There is no user stranger" in sign_on(person, "stranger")
         assert sign_on(person, "gus@lab.example") == "gus@lab.example"

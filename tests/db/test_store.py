@@ -1,5 +1,6 @@
 import asyncio
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -237,3 +238,22 @@ async def test_the_check_finds_damage(rig, damage, report):
         await transaction.run_ddl(damage)
         assert any(report in problem for problem in await stored_problems(transaction))
         await transaction.run_ddl("ROLLBACK")
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_refused"), [("nfs4", True), ("lustre", True), ("fuse.sshfs", True), ("xfs", False)]
+)
+async def test_sqlite_is_refused_where_its_locks_do_not_hold(
+    tmp_path, monkeypatch, kind, is_refused
+):
+    (home := tmp_path / "my home").mkdir()
+    (tmp_path / "link").symlink_to(home)
+    mounted = str(home).replace(" ", r"\040")
+    (mounts := tmp_path / "mounts").write_text(f"a / ext4 rw 0 0\nb:/x {mounted} {kind} rw 0 0\n")
+    monkeypatch.setattr("fairq.runtime.files._MOUNTS", mounts)
+    async with connect(f"sqlite://{tmp_path}/link/db") as database:
+        with (
+            pytest.raises(StoreError, match=f"is on {kind}.*--dir") if is_refused else nullcontext()
+        ):
+            await database.take_lead()
+    assert (home / "db").exists() != is_refused

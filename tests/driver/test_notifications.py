@@ -188,7 +188,7 @@ def test_a_login_goes_only_over_tls_that_is_trusted(tmp_path, monkeypatch):
     (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(cert, key)
 
     def check(server, session, envelope, mechanism, login):
-        return AuthResult(success=login.password == b"p@ss")
+        return AuthResult(success=login.password in (b"p@ss", b"p/s#@s"))
 
     with mail_server(tls_context=tls, auth_required=True, authenticator=check) as inbox:
         channels = Channels(f"smtp://me:p%40ss@127.0.0.1:{inbox.port}", "f@x", ["lab.example"])
@@ -196,10 +196,13 @@ def test_a_login_goes_only_over_tls_that_is_trusted(tmp_path, monkeypatch):
             channels.send("a", HELLO)
         monkeypatch.setenv("SSL_CERT_FILE", str(cert))
         channels.send("a", HELLO)
+        Channels(f"smtp://me:p/s#@s@127.0.0.1:{inbox.port}", "f@x", ["lab.example"]).send(
+            "a", HELLO
+        )
         inbox.answer = "550 unknown"
         with pytest.raises(Undelivered) as refusal:
             channels.send("b", HELLO)
-    assert (len(inbox), refusal.value.is_final) == (1, True)
+    assert (len(inbox), refusal.value.is_final) == (2, True)
 
 
 @pytest.mark.sqlite_only

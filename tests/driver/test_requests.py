@@ -27,11 +27,22 @@ ASYNC = {"Prefer": "respond-async"}
 @pytest.fixture
 async def api(rig, tmp_path):
     """The API of a driver that takes a turn only when the test says so."""
-    token = await own_token(rig.database, tmp_path / "token", "user", "admin")
+    token = await own_token(rig.database, rig.driver.keyring, tmp_path / "token", "user", "admin")
     directory = Directory(rig.database, lambda: rig.driver.directory_version)
-    node = Node(ServerResources(None, rig.database, "", None, rig.driver.metrics, None, None, None))
+    node = Node(
+        ServerResources(
+            None, rig.database, "", rig.driver.keyring, rig.driver.metrics, None, None, None
+        )
+    )
     node.services = Services(
-        rig.database, Leading(rig.driver, *[None] * 3), *[None] * 3, directory, None, None
+        rig.database,
+        Leading(rig.driver, *[None] * 3),
+        rig.driver.keyring,
+        None,
+        None,
+        directory,
+        None,
+        None,
     )
     app = build_app(node)
     async with TestClient(TestServer(app), headers={"Authorization": f"Bearer {token}"}) as client:

@@ -118,7 +118,8 @@ class Guest(Deployment):
         self.sh(f"""useradd --system fairq; useradd --system fairq-worker
             cp /src/deploy/systemd/*.service /etc/systemd/system/
             mkdir /etc/fairq /etc/systemd/system/fairq-server.service.d
-            echo 'host = "0.0.0.0"' | install -o fairq -m 600 /dev/stdin /etc/fairq/server.toml
+            printf 'host = "0.0.0.0"\\nplain-http = true' |
+                install -o fairq -m 600 /dev/stdin /etc/fairq/server.toml
             cd /etc/systemd/system/fairq-server.service.d
             printf '[Service]\\nEnvironment=FAIRQ_ADMIN_TOKEN={ADMIN_TOKEN}\\n' > token.conf
             systemctl enable --quiet --now fairq-server""")

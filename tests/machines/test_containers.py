@@ -37,7 +37,9 @@ def test_compose_runs_jobs_through_a_failover(docker):
     secrets = f"DATABASE_PASSWORD=p\nGRAFANA_PASSWORD=p\nFAIRQ_ADMIN_TOKEN={ADMIN_TOKEN}\n"
     docker.sh("cat > /src/deploy/compose/.env", secrets)
     docker.sh(f"""{compose} up --no-build --wait server-1 server-2
-        fairq login http://127.0.0.1:7420,http://127.0.0.1:7421 --token {ADMIN_TOKEN}
+        fingerprint=$({compose} exec -T server-1 cat /var/lib/fairq/fingerprint)
+        fairq login https://127.0.0.1:7420,https://127.0.0.1:7421 \\
+            --token {ADMIN_TOKEN}.cert-$fingerprint
         echo "WORKER_TOKEN=$(fairq pool token default)" >> .env
         {compose} --profile workers up --no-build --detach worker""")
     assert docker.sh("fairq run --output n=batch:n 'id -u | tee n'") == "7420\n"

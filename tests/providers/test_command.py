@@ -1,9 +1,12 @@
 import contextlib
 import os
+import shutil
 import signal
+import sqlite3
 
 import pytest
 
+from ..support.processes import Deployment
 from ..support.providers import Engine, EveryProvider
 from ..support.waiting import until
 
@@ -63,3 +66,36 @@ class TestCommand(EveryProvider):
     def test_refusals(self, engine, cluster, change, said):
         refused = cluster.admin.send("PUT", "/pools/p", {"provider": engine.provider | change})
         assert said in refused.json["detail"]
+
+    def test_a_copy_of_the_database_deletes_none_of_the_originals(self, engine, cluster, tmp_path):
+        admin, deleted = cluster.admin, tmp_path / "machines/deleted"
+        batch = admin.submit({"command": "echo; exec sleep 600", "pool": "p"})
+        until(lambda: admin.log(batch))
+        [name] = admin.live("p")
+        with Deployment(tmp_path / "copy") as copy:
+            (there := copy.directory / "state/fairq").mkdir(parents=True)
+            shutil.copy(cluster.directory / "state/fairq/secret-key", there)
+            with sqlite3.connect(cluster.directory / "state/fairq/fairq.db") as original:
+                original.execute("VACUUM INTO ?", [str(there / "fairq.db")])
+            copy.start_server("--instance-timeout", "2s").admin.freeze()
+            until(lambda: f"{name} may be another cluster's" in copy.server.output.read_text())
+        assert (deleted.exists(), admin.states(batch)) == (False, ["Running"])
+
+        # A database that has only moved takes its instances back as their workers dial it.
+        cluster.server.kill()
+        cluster.server.wait()
+        (cluster.directory / "state/fairq").rename(tmp_path / "moved")
+        cluster.start_server("--dir", tmp_path / "moved")
+        until(lambda: admin.instance(name)["connected"])
+        admin.call("DELETE", f"/instances/{name}")
+        admin.call("POST", f"/batches/{batch}/cancel")
+        until(lambda: deleted.exists() and name in deleted.read_text())
+
+    def test_its_output_is_only_for_those_who_may_use_the_pool(self, engine, cluster):
+        failing = engine.provider | {"create": ["sh", "-c", "echo account 4711; exit 1"]}
+        ann, eve = cluster.user("ann"), cluster.user("eve")
+        cluster.admin.call("PUT", "/pools/p", {"provider": failing, "users": ["ann"]})
+        ann.submit({"command": "true", "pool": "p"})
+        until(lambda: "4711" in ann.get("/instances")["troubles"].get("p", ""))
+        for path in ("/instances", "/overview", "/pools/p", "/queue"):
+            assert b"account 4711" not in eve.send("GET", path).body, path

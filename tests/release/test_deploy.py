@@ -46,7 +46,7 @@ def test_the_compose_file_resolves():
     names = ("DATABASE_PASSWORD", "FAIRQ_ADMIN_TOKEN", "GRAFANA_PASSWORD")
     options = {"cwd": DEPLOY / "compose", "env": dict.fromkeys(names, "x") | {"HOME": "/"}}
     services = run("docker-compose", "--profile=workers", "config", "--services", **options)
-    assert len(services.split()) == 6
+    assert len(services.split()) == 7
     assert run("docker-compose", "--profile=workers", "config", **options).count("dockerfile:") == 1
 
 
@@ -69,7 +69,7 @@ def test_everything_works_over_tls(tmp_path, monkeypatch, how):
             deployment.spawn(FAIRQ, "server", "--port", port, "--tls-cert", cert, "--tls-key", key)
         until(lambda: listens(port))
         deployment.url, deployment.port = url, port
-        assert "CERTIFICATE_VERIFY_FAILED" in deployment.cli("list").stderr
+        assert "certificate" in deployment.cli("list").stderr
         monkeypatch.setenv("SSL_CERT_FILE", str(cert))
         deployment.env["SSL_CERT_FILE"] = str(cert)
         token = deployment.cli("pool", "token", "default").stdout.strip()
@@ -115,7 +115,7 @@ def test_workers_in_separate_network_namespaces(tmp_path):
         admin = deployment.start_server("--host", "0.0.0.0").admin
         for n, inside in enumerate(add_hosts(deployment, 2).values(), start=1):
             env = deployment.env | {"FAIRQ_TOKEN": deployment.worker_token()}
-            flags = ("--url", f"http://10.77.0.1:{deployment.port}", "--label", f"n={n}")
+            flags = ("--url", f"https://10.77.0.1:{deployment.port}", "--label", f"n={n}")
             deployment.spawn(*inside, FAIRQ, "worker", *flags, env=env)
         batch = admin.submit(PIPELINE[0], PIPELINE[1] | {"labels": {"n": "2"}})
         admin.wait(batch)

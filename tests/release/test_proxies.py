@@ -32,19 +32,19 @@ def test_a_proxys_refusals_stop_no_job(tmp_path):
         assert (admin.wait(batch)["state"], admin.job(batch)["n_attempts"]) == ("Success", 1)
 
 
-def test_a_machine_that_has_only_a_proxy(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--plain-http"]], ids=str)
+def test_a_machine_that_has_only_a_proxy(tmp_path, flags):
     """Its host has no route to the server's address."""
     with private_network(), Deployment(tmp_path) as deployment:
         [inside] = add_hosts(deployment, 1).values()
         ip("addr add 10.88.0.1/32 dev lo")
         proxy = start_tinyproxy(deployment, 8888)
-        through = {"http_proxy": "http://a:b@10.77.0.1:8888"}
+        through = dict.fromkeys(("http_proxy", "https_proxy"), "http://a:b@10.77.0.1:8888")
         deployment.env |= through
-        admin = deployment.start_server("--host", "0.0.0.0", "--callback-host", "10.88.0.1").admin
-        deployment.url = f"http://10.88.0.1:{deployment.port}"
-        deployment.spawn(
-            *inside, FAIRQ, "worker", env=deployment.client_env(deployment.worker_token())
-        )
+        admin = deployment.start_server("--host=0.0.0.0", "--callback-host=10.88.0.1", *flags).admin
+        deployment.url = deployment.url.replace("127.0.0.1", "10.88.0.1")
+        joining = deployment.client_env(deployment.worker_token())
+        deployment.spawn(*inside, FAIRQ, "worker", "--share=proxy-login", env=joining)
         copied = ("--output", "n=batch:n", "seq 3 | tee n")
         assert (
             deployment.cli(*inside[1:], FAIRQ, "run", *copied, program=inside[0]).stdout

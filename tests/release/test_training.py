@@ -24,7 +24,7 @@ def test_it_trains_beside_a_flood_and_goes_on_from_its_checkpoint_when_a_worker_
         cluster.admin.call("PUT", "/pools/default", {"shared_filesystem": True})
         ann, ben, workers = cluster.user("ann"), cluster.user("ben"), {}
         for number, inside in hosts.items():
-            joining = ("--url", f"http://10.77.0.1:{cluster.port}", "--name", f"host{number}")
+            joining = ("--url", f"https://10.77.0.1:{cluster.port}", "--name", f"host{number}")
             flags = (
                 "--cores=2",
                 "--trust-users",

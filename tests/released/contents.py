@@ -109,7 +109,9 @@ def assert_whole(cluster, kept):
     cluster.start_worker(name="w")
     cluster.start_worker(pool="later")
     assert alice.wait(kept["waiting"])["state"] == "Success"
-    assert alice.log(kept["waiting"], 3).decode() == "s\u00e9same\n"
+    assert alice.log(kept["waiting"], 3) == b"***\n"
+    checked = {"command": '[ "$WORD" = s\u00e9same ]', "secrets": ["WORD"]}
+    assert alice.run(**checked)["state"] == "Success"
     alice.call("PATCH", f"{kept['open_update']}/close")
     assert alice.get(f"{kept['open_update']}/job-groups/1")["n_jobs"] == 1
     if "held" in kept:  # 0.1.0 had no holds.

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from fairq.cli.commands.slurm import COMMANDS, write_commands
 from fairq.runtime.shims import real_program
 from fairq.slurm import job_options
+from fairq.slurm.steps.links import FramedSocket
 
 from ..support.lab import Lab
 from ..support.networks import private_network
@@ -250,3 +252,18 @@ def test_a_script_whose_lines_end_in_a_bare_return_is_refused(lab, tmp_path):
     (tmp_path / "job").write_bytes(b"#!/bin/sh\r#SBATCH -a 1-3\rtrue\r")
     for command in ("sbatch job", "fairq submit ./job"):
         assert "mac2unix" in lab.run(command, tmp_path).stderr
+
+
+def test_frames_between_nodes_cannot_be_read_changed_or_repeated():
+    def carried(spoil):
+        (near, tap), (far, into) = socket.socketpair(), socket.socketpair()
+        with near, tap, far, into:
+            FramedSocket(near, "secret", is_srun=True).send(5, 7, b"typed")
+            sent = tap.recv(1000)
+            assert b"typed" not in sent
+            into.sendall(spoil(sent))
+            into.close()
+            return list(FramedSocket(far, "secret").frames())
+
+    assert carried(lambda sent: sent * 2) == [(5, 7, b"typed")]
+    assert carried(lambda sent: sent[:-1] + bytes([sent[-1] ^ 1])) == []

@@ -13,6 +13,7 @@ from fairq.storage.store import Content, DirectoryEntry, Kinds, Store
 from fairq.worker.host.views import NOBODY
 from fairq.worker.runner.spawning import AsUser
 
+from ..support.programs import require
 from ..support.trees import AWKWARD_FILES, read_tree, write_tree
 
 
@@ -187,3 +188,24 @@ def test_directories_of_one_name_merge_but_no_file_is_overwritten(tmp_path):
         ["several_onto_one"],
     ]
     assert read_tree(tmp_path / "out/d") == {"x": b"333", "e/a": b"4", "y": b"new"}
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "result"),
+    [(0o644, 0o600, 0o600), (0o755, 0o640, 0o750), (0o600, 0o664, 0o600), (0o666, 0o644, 0o644)],
+)
+@pytest.mark.parametrize("has_another_name", [False, True])
+def test_an_overwrite_never_widens_a_mode(new, old, result, has_another_name):
+    os.chmod("a", new)
+    os.chmod("there/old", old)
+    if has_another_name:
+        os.link("there/old", "link")
+    LocalStore().send("a", LocalStore(), "there/old")
+    assert os.stat("there/old").st_mode & 0o777 == result
+
+
+def test_an_overwrite_opens_a_file_to_no_other_group():
+    require(root=True)
+    os.chown("there/old", -1, 65534)
+    LocalStore().send("a", LocalStore(), "there/old")
+    assert os.stat("there/old").st_gid == 65534

@@ -1,5 +1,6 @@
 // oidc-provider, a certified OpenID provider, on a free port of loopback. A POST to /control sets
-// `people` (claims by subject), the `lies` that its ID tokens tell, and whether they are `forged`.
+// `people` (claims by subject), the `lies` that its ID tokens tell, whether they are `forged`, and
+// whether it `refusesUserinfo`.
 import { generateKeyPairSync, sign } from "node:crypto";
 import { createServer } from "node:http";
 import { json, text } from "node:stream/consumers";
@@ -29,6 +30,7 @@ provider.Client.prototype.redirectUriAllowed = (uri) => redirect_uris.includes(u
 provider.use(async (context, next) => {
   if (context.path === "/control") return (context.body = Object.assign(control, await json(context.req)));
   if (context.path.startsWith("/interaction/")) return signIn(context);
+  if (context.path === "/me" && control.refusesUserinfo) return (context.status = 401);
   await next();
   if (context.body?.id_token) context.body.id_token = tampered(context.body.id_token);
 });

@@ -19,7 +19,8 @@ class IdentityProvider(Deployment):
         self.url = until(lambda: re.search(r"issuer (http\S+)\n", output.read_text()))[1]
         return self
 
-    def know(self, subject, lies=None, forged=False, **claims):
+    def know(self, subject, lies=None, forged=False, refuses_userinfo=False, **claims):
         """And no one else."""
         control = {"people": {subject: claims}, "lies": lies or {}, "forged": forged}
+        control["refusesUserinfo"] = refuses_userinfo
         urlopen(f"{self.url}/control", json.dumps(control).encode()).close()

@@ -8,9 +8,11 @@ import re
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,11 +35,14 @@ class Reply(NamedTuple):
 
 
 class Api:
-    def __init__(self, port, token):
-        self.port, self.token = port, token
+    def __init__(self, port, token, tls=None):
+        self.port, self.token, self.tls = port, token, tls
 
     def open(self, method, path, body=None, headers=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
+        kind = http.client.HTTPConnection
+        if self.tls:
+            kind = partial(http.client.HTTPSConnection, context=self.tls)
+        connection = kind("127.0.0.1", self.port, timeout=600)
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
         auth = {"Authorization": f"Bearer {self.token}"} if self.token else {}
@@ -168,11 +173,16 @@ class Deployment:
         def announced():
             text = self.server.output.read_text()
             assert self.server.poll() is None, text
-            return re.search(r"serves http://127.0.0.1:(\d+)", text)
+            return re.search(r"serves (https?://127.0.0.1:(\d+))", text)
 
-        self.port = int(until(announced)[1])
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.admin = Api(self.port, ADMIN_TOKEN)
+        self.url, port = until(announced).groups()
+        self.port, self.admin = int(port), Api(int(port), ADMIN_TOKEN)
+        if self.url.startswith("https"):
+            self.certificate = self.directory / "state/fairq/certificate.pem"
+            self.admin.tls = ssl.create_default_context(cafile=self.certificate)
+            self.admin.token += (
+                f".cert-{self.certificate.with_name('fingerprint').read_text().strip()}"
+            )
         return self
 
     def worker_token(self, pool="default"):
@@ -191,9 +201,13 @@ class Deployment:
 
     def user(self, name, **settings):
         self.admin.call("PUT", f"/users/{name}", settings)
-        return Api(self.port, self.admin.call("POST", f"/users/{name}/tokens")["token"])
+        return self.api(self.admin.call("POST", f"/users/{name}/tokens")["token"])
 
-    def client_env(self, token=ADMIN_TOKEN):
+    def api(self, token):
+        return Api(self.port, token, self.admin.tls)
+
+    def client_env(self, token=None):
+        token = token or (self.admin.token if hasattr(self, "admin") else ADMIN_TOKEN)
         return self.env | {"FAIRQ_URL": self.url, "FAIRQ_TOKEN": token}
 
     def cli(self, *arguments, program=FAIRQ, **options):

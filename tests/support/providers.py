@@ -106,16 +106,17 @@ class EveryProvider:
         assert [attempt["reason"] for attempt in admin.job(batch)["attempts"]] == ["lost", "exited"]
         admin.call("DELETE", "/pools/p")
 
-    async def test_what_the_server_does_not_know_is_deleted(self, engine, cluster):
-        """As when a creation takes effect long after it seemed to fail."""
+    async def test_what_the_server_has_no_record_of_is_left_alone(self, engine, cluster):
+        """As are the instances of a second cluster whose database was copied from this one's."""
         site = Site(cluster_id(cluster), cluster.url, cluster.directory / "state/fairq")
         provider, settings = provider_for(engine, site, command=["sh", "-c", "exec sleep 600"])
-        cluster.server.kill()
-        cluster.server.wait()
         await provider.create(blueprint(OURS, settings))
-        assert await provider.list() == {OURS: None}
-        cluster.start_server("--instance-timeout", "6s")
-        await eventually(provider.list, lambda listed: None not in listed.values())
+        try:
+            said = f"{OURS} may be another cluster's"
+            await asyncio.to_thread(until, lambda: said in cluster.server.output.read_text())
+            assert await provider.list() == {OURS: None}
+        finally:
+            await provider.delete(OURS)
 
 
 def cluster_id(deployment):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from base64 import b64encode
 
 from .processes import Deployment
 from .programs import program, require
@@ -19,6 +20,20 @@ class Registry(Deployment):
         (self.directory / "registry.yml").write_text(json.dumps(config))
         self.port = port
         return self.start()
+
+    def ask_for_a_login(self):
+        """From now on. Gives the content of a file that has the login."""
+        hashed = subprocess.check_output(
+            ["perl", "-e", r'print crypt("pw", q($2b$04$) . "a" x 22)']
+        )
+        (self.directory / "logins").write_bytes(b"me:" + hashed)
+        config = json.loads((file := self.directory / "registry.yml").read_text())
+        config["auth"] = {"htpasswd": {"realm": "r", "path": str(self.directory / "logins")}}
+        file.write_text(json.dumps(config))
+        self.process.kill()
+        self.process.wait()
+        self.start()
+        return json.dumps({"auths": {self.address: {"auth": b64encode(b"me:pw").decode()}}})
 
     def start(self):
         file = self.directory / "registry.yml"

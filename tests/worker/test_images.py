@@ -232,3 +232,15 @@ def test_under_apptainer_a_volume_is_read_only_in_its_mounts_too():
     found = {(each.path, each.mount, each.read_only) for each in _read_only_beneath(mounts)}
     assert ("/dev/shm", "/data/shm", True) in found
     assert not any(path.startswith("/proc") for path, *_ in found)
+
+
+def test_the_workers_logins_serve_jobs_only_if_it_shares_them(cluster, tmp_path):
+    with Registry(tmp_path / "registry") as registry:
+        image = registry.push("private", "private")
+        (logins := tmp_path / "auth.json").write_text(registry.ask_for_a_login())
+        cluster.env["REGISTRY_AUTH_FILE"] = str(logins)
+        cluster.start_worker("--label=shares=no")
+        cluster.start_worker("--label=shares=yes", "--share=registry-logins")
+        ann, job = cluster.user("ann"), {"command": "cat /work/marker", "image": image}
+        assert ann.run(**job, labels={"shares": "yes"})["log"] == b"private"
+        assert "--share registry-logins" in ann.run(**job, labels={"shares": "no"})["error"]

@@ -111,7 +111,7 @@ def test_volumes_are_mounted_as_granted(cluster, tmp_path):
     cluster.cli("volume", "set", "out", "--clear", "users", check=True)
     cluster.admin.freeze(False)
     alice.wait(batch)
-    assert "not granted" in alice.job(batch)["error"]
+    assert "no longer granted" in alice.job(batch)["error"]
 
 
 def test_each_job_has_its_own_gpus(cluster):

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ...db import records
 from ...model import Problem, WrongToken
-from ...model.tokens import JOB_PREFIX, digest_of
+from ...model.tokens import JOB_PREFIX, digest_of, without_fingerprint
 from .directory import Caller
 from .routing import Access
 from .services import Services
@@ -20,6 +20,7 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
     if access == "anyone":
         return _NOBODY
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    token = without_fingerprint(token.strip())
     if access == "server":
         if not services.keyring.subject("server", token):
             raise Problem(401, "unauthenticated", "only a server with the same secret key may ask")
@@ -34,8 +35,8 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
     elif token.startswith(JOB_PREFIX) and (job := services.keyring.subject("job", token)):
         caller, cause = await services.directory.caller(job), "this token ended with its job"
     else:
-        caller = await services.directory.caller(digest_of(token.strip()))
-        cause = "the token is unknown, has expired, or was revoked"
+        caller = await services.directory.caller(digest_of(token))
+        cause = "the token is unknown, has expired, or was revoked, or its user is disabled"
     if caller is None:
         raise Problem(401, "unauthenticated", cause)
     if access == "worker" and caller.kind != "pool":

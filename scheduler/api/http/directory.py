@@ -29,6 +29,7 @@ class Caller(NamedTuple):
     default_project: str = "default"
     expires_at: int | None = None
     signed_on: bool = False
+    disabled: bool = False
 
     @property
     def has_expired(self) -> bool:
@@ -76,7 +77,8 @@ class Directory:
             holder = await self._holder(known, row.kind, row.owner, settings, digest)
             signed_on = row.role == SESSION_ROLE
             known.callers[digest] = holder._replace(expires_at=row.expires_at, signed_on=signed_on)
-        return None if (found := known.callers[digest]).has_expired else found
+        found = known.callers[digest]
+        return None if found.has_expired or found.disabled else found
 
     async def user(self, name: str) -> Caller | None:
         known = self._current()
@@ -91,7 +93,9 @@ class Directory:
             known.projects = await read_settings(self._database, "project", ProjectSettings)
         teams = frozenset(team for team, p in known.projects.items() if name in p.members)
         caller = Caller(kind, name, user.admin, token_id(digest), teams, digest)
-        return caller._replace(default_project=user.default_project or "default")
+        return caller._replace(
+            default_project=user.default_project or "default", disabled=user.disabled
+        )
 
     async def _owner_of_job(self, known: _Known, subject: str) -> Caller | None:
         """While the attempt runs, and never as an admin."""
@@ -102,7 +106,11 @@ class Directory:
             return None
         owner = await self._holder(known, "user", row.user_name, row.body, subject)
         joined = {row.project} - {"default"} if owner.admin else set()  # An admin needed not to.
-        return owner._replace(admin=False, projects=owner.projects | joined)
+        return (
+            None
+            if owner.disabled
+            else owner._replace(admin=False, projects=owner.projects | joined)
+        )
 
     async def pools(self) -> dict[str, PoolFacts]:
         known = self._current()

@@ -1,13 +1,14 @@
 """The identity provider. Authlib speaks OpenID Connect's code flow, and checks the tokens."""
 
 import logging
+import re
+import unicodedata
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ...model import DAY_MS, FairqError, Problem
-from ...model.decoding import convert
-from ...model.specs import Name
 from ...runtime.fairness import Threads
 from ...runtime.proxies import is_loopback
 
@@ -16,6 +17,11 @@ log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 10
 # How far the provider's clock may be from ours.
 LEEWAY_SECONDS = 30
+_NAMES = ("preferred_username", "email", "upn", "unique_name", "sub")
+_TOO_MANY_GROUPS = (
+    "you are in too many groups for the provider to list them. Its admin can have it send only "
+    "the groups that are assigned to this application"
+)
 
 _threads = Threads("sign-on", each=8, total=8)
 
@@ -96,26 +102,56 @@ class SignOnProvider:
         if "userinfo_endpoint" not in client.server_metadata:
             return dict(claims)
         # Some providers tell names and groups only there.
-        return dict(client.userinfo(token=token | {"userinfo": claims}) | claims)
+        try:
+            return dict(client.userinfo(token=token | {"userinfo": claims}) | claims)
+        except OSError as error:
+            # AD FS refuses there the tokens that it has made for another resource.
+            if getattr(getattr(error, "response", None), "status_code", 0) not in (401, 403):
+                raise
+            return dict(claims)
 
     def _person(self, claims: dict[str, Any]) -> Person:
         settings = self.settings
-        told = claims.get(settings.groups_claim) or []
+        told = _claim(claims, settings.groups_claim) or []
         groups = {*map(str, told if isinstance(told, list) else [told]), "*"}
+        groups |= {group.removeprefix("/") for group in groups}  # Keycloak gives their paths.
+        # Entra leaves the groups out, and says so, for someone who is in too many.
+        is_overage = not told and (
+            settings.groups_claim in claims.get("_claim_names", ()) or claims.get("hasgroups")
+        )
         if settings.groups and groups.isdisjoint(settings.groups):
             cause = f"your claim `{settings.groups_claim}` has no group that may use this cluster"
-            raise Problem(403, "forbidden", cause)
-        projects = {project: False for _, project in settings.projects}
+            raise Problem(403, "forbidden", _TOO_MANY_GROUPS if is_overage else cause)
+        projects = {} if is_overage else {project: False for _, project in settings.projects}
         projects |= {project: True for group, project in settings.projects if group in groups}
         subject = f"{settings.issuer}#{claims['sub']}"
         return Person(self._name(claims), subject, bool(settings.groups), projects)
 
     def _name(self, claims: dict[str, Any]) -> str:
         chosen = self.settings.name_claim
-        for claim in [chosen] if chosen else ["preferred_username", "email", "sub"]:
-            if not claims.get(claim):
+        for claim in [chosen] if chosen else _NAMES:
+            if not (told := _claim(claims, claim)):
                 continue
             if claim == "email" and str(claims.get("email_verified")).lower() == "false":
                 raise Problem(403, "forbidden", "your mail address has not been verified")
-            return str(convert(claims[claim], Name, f"your claim `{claim}`"))
+            return _as_name(str(told))
         raise Problem(403, "forbidden", f"the provider did not tell your `{chosen}`")
+
+
+def _claim(claims: Any, name: str) -> Any:
+    """A name such as `realm_access.roles` is a path, unless a claim is called just that."""
+    if name in claims:
+        return claims[name]
+    for part in name.split("."):
+        claims = claims.get(part) if isinstance(claims, dict) else None
+    return claims
+
+
+def _as_name(told: str) -> str:
+    """The nearest that a user can be called, with a digest where letters of it are lost."""
+    plain = unicodedata.normalize("NFKD", told.rpartition("\\")[2])  # Without AD's domain.
+    plain = "".join(letter for letter in plain if not unicodedata.combining(letter))
+    name = re.sub(r"^[.@-]|[^A-Za-z0-9_.@-]+", "_", plain)
+    if len(name) <= 64 and name and (plain.isascii() or "_" not in name):
+        return name
+    return f"{name.strip('_.@-')[:55] or 'user'}-{sha256(told.encode()).hexdigest()[:8]}"

@@ -1,7 +1,7 @@
 """New batches, and jobs that are added to a batch: admit, plan, stage, and ask for the commit."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 
 import msgspec
@@ -13,12 +13,15 @@ from ...db import discarding, records
 from ...db.database import Database
 from ...db.search import read_job
 from ...db.staging import CHUNK_ROWS, size_of
+from ...driver.seals import Seals, change_urls, is_sealed
 from ...model import STRIDE, Problem, invalid, make_key, not_found
 from ...model.errors import existing
 from ...model.limits import STORED_CHUNK_BYTES
-from ...model.records import Conditions
+from ...model.records import Conditions, Traits
 from ...model.requests import AddJobs
 from ...model.specs import BatchSpec, Dependency, JobSpec, NewResources
+from ...model.tokens import job_of_subject
+from ...model.variables import SEALED, is_private
 from ...runtime.fairness import give_way, holding_many_objects, paced, stepwise
 from ...storage.store import join
 from ...submission.file_changes import Comparison
@@ -52,6 +55,12 @@ def _check_access(actor: Actor, project: str) -> None:
             raise Problem(403, "forbidden", f"project: you are not a member of {project}{which}")
 
 
+def check_job_token(actor: Actor, project: str, kinds: Iterable[tuple[str, Traits]]) -> None:
+    """An admin's job has only the pools and volumes that it runs with, or that are granted."""
+    if job := job_of_subject(actor.caller.digest):
+        actor.services.driver.view.check_job_token(job, project, kinds)
+
+
 def ask_admission(actor: Actor, plan: Plan) -> None:
     """The driver decides when it commits. This asks it the same question beforehand."""
     kinds = [(line.pool, line.traits) for line in plan.lines.values()]
@@ -63,11 +72,12 @@ async def _plan(
 ) -> Plan:
     """`extent` and `batch_id` are those of the batch to which the jobs are added, if any."""
     plan = Plan(spec, await actor.services.directory.pools(), extent)
-    plan.owner = owner
+    plan.owner, plan.seal = owner, actor.services.keyring.seals.seal_job
     _check_access(actor, plan.project)
     actor.services.driver.view.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
         await stepwise(plan.build())
+        check_job_token(actor, plan.project, ((n.pool, n.traits) for n in plan.lines.values()))
         await check_parents(actor, spec.depends_on, plan.n_jobs)
         if size_of(plan) > CHUNK_ROWS:  # It should not be linked and written only to be refused.
             ask_admission(actor, plan)
@@ -85,8 +95,8 @@ async def _without_what_is_done(
     kinds = [(line.pool, line.traits) for line in whole.lines.values()]
     services.driver.view.admit(whole.owner or "", whole.project, kinds, 0)  # Looks use its rights.
     with holding_many_objects():
-        history = await history_of(services.database, old)
-        resume = Resume(await _pipeline_of(whole), history or [])
+        history = await history_of(services, old)
+        resume = Resume(await _pipeline_of(whole, services.keyring.seals), history or [])
         doubt = f"batch {old} has no record of its files" if history is None else None
         await stepwise(resume.match(spec.rerun, doubt))
         looking = Looking(services, whole, history or [])
@@ -105,11 +115,14 @@ async def _without_what_is_done(
     return plan, resume.new.batch
 
 
-async def _pipeline_of(plan: Plan) -> Pipeline:
+async def _pipeline_of(plan: Plan, seals: Seals) -> Pipeline:
     jobs = Selection()
     for piece in streaming.pieces(plan.entries, lambda entry: len(entry.spec)):
         for entry in piece:
-            jobs.entries[entry.first], jobs.updates[entry.first] = _decode_spec(entry.spec), 1
+            jobs.entries[entry.first], jobs.updates[entry.first] = (
+                _decode_spec(seals.open_spec(entry.spec)),
+                1,
+            )
         await give_way()
     return await stepwise(Pipeline(jobs).build())
 
@@ -144,12 +157,14 @@ async def plan_batch(actor: Actor, spec: BatchSpec, owner: str) -> Plan:
         services.leading.callbacks.check(spec.callback)
     for notice in spec.notify:
         services.channels.check(notice.to)
+    change_urls(spec, services.keyring.seals.seal_url)
     return await _plan(actor, spec, owner)
 
 
 async def plan_for(services: Services, user: str, spec: BatchSpec) -> Plan:
     """Plan a schedule's batch as if its owner had submitted it."""
     caller = existing(await services.directory.user(user), f"user {user}")
+    await stepwise(services.keyring.seals.open_batch(spec))
     return await plan_batch(Actor(services, caller), spec, user)
 
 
@@ -193,11 +208,26 @@ async def plan_retry(call: Call, old: Owner, new: NewResources) -> Plan:
     owner = call.caller.name if old.project in call.caller.projects else old.user
     if owner != old.user:  # These lead to the other's inbox, and may hold their secrets.
         spec.callback, spec.notify = None, ()
+        await _refuse_variables_of(old, spec)
+    await stepwise(call.services.keyring.seals.open_batch(spec))
     plan = await plan_batch(call, spec, owner)
     plan.retry_of = old.batch_id
     if most:
         plan.conditions = replace(plan.conditions or Conditions(), max_running=most)
     return plan
+
+
+async def _refuse_variables_of(old: Owner, spec: BatchSpec) -> None:
+    """With them, a colleague's job would have the owner's keys; without, it might do other work."""
+    async for job in paced(map(bytes, spec.jobs)):
+        if is_sealed(job) and SEALED in (exported := _decode_spec(job).exported or {}):
+            names = ", ".join([name for name in exported if name and is_private(name)][:5])
+            raise Problem(
+                403,
+                "forbidden",
+                f"batch {old.batch_id} has variables that are for {old.user} alone ({names}): ask "
+                f"them to retry it, or submit it with your own and --resume {old.batch_id}",
+            )
 
 
 async def submit(call: Call, plan: Plan) -> web.Response:

@@ -22,7 +22,7 @@ from ...submission.plan import refuse_nul
 from ...submission.requirements import check_fits, resize_of
 from ..http import Call
 from . import earlier
-from .batches import check_parents
+from .batches import check_job_token, check_parents
 from .hook import apply_hook
 
 _RESOURCES = NewResources.__struct_fields__
@@ -39,6 +39,8 @@ async def plan_update(call: Call, scope: OfJobs, body: NewResources) -> Update:
             body = await _as_the_hook_has_it(call, scope, batch, lines, body)
             change.resize = resize_of(body)
         await _check_sizes(call, change, lines.values())
+        if pool := change.resize.pool:
+            check_job_token(call, batch.project, ((pool, line.traits) for line in lines.values()))
     if isinstance(body, BatchChanges):
         await _add_batch_changes(call, change, body)
     return change
@@ -114,7 +116,7 @@ async def _jobs_in(call: Call, scope: OfJobs, lines: dict[int, LineRecord]) -> l
     async for first, spec in earlier.read_specs(database, {origin for origin, _ in found}):
         size += len(spec)
         LIMITS.check("upload_bytes", size, "the jobs that the admission hook must see")
-        specs[first] = msgspec.json.decode(spec)
+        specs[first] = msgspec.json.decode(call.services.keyring.seals.open_spec(spec))
     alone = {"count": 1} if scope.job_id else {}
     return [
         specs[origin % STRIDE] | lines[line].traits.as_fields(lines[line].pool) | alone

@@ -16,7 +16,7 @@ from ...model.states import SUCCESS
 from ...runtime.fairness import give_way, paced, stepwise
 from ...submission.fingerprints import Fingerprint, Pipeline, own_fingerprints
 from ...submission.retry import Selection
-from ..http import streaming
+from ..http import Services, streaming
 from .earlier import count_jobs, ended_batch, key_spans
 
 PRINTS_PER_FRAME = 500
@@ -46,32 +46,33 @@ async def whole_submission(database: Database, batch_id: int) -> tuple[BatchReco
     return batch, retries
 
 
-async def history_of(database: Database, batch_id: int) -> list[Fingerprint] | None:
+async def history_of(services: Services, batch_id: int) -> list[Fingerprint] | None:
     """None if an earlier release ran it, which kept no record of files."""
+    database = services.database
     batch, retries = await whole_submission(database, batch_id)
     if not (await database.read("resume_facts", id=batch.id))[0].records_files:
         return None
     if batch.retry_of:
         prints = await _stored(database, batch.id)
     else:
-        prints = (await stepwise(Pipeline(await _entries(database, batch.id)).build())).prints
+        prints = (await stepwise(Pipeline(await _entries(services, batch.id)).build())).prints
     # Those that were not done are the batch's first jobs, in order.
     rest = (each for each in prints if not each.is_done)
     async for outcomes in _outcomes(database, batch.id):
         for (is_done, files), each in zip(outcomes, rest, strict=False):
             each.is_done, each.files = is_done, files
     for later in reversed(retries):
-        await _take_retry(database, later, prints)
+        await _take_retry(services, later, prints)
     return prints
 
 
-async def _take_retry(database: Database, batch_id: int, prints: list[Fingerprint]) -> None:
+async def _take_retry(services: Services, batch_id: int, prints: list[Fingerprint]) -> None:
     """A retry's jobs have fewer parents, so they are known by their own work. Of several that are
     alike, all are done or none."""
-    entries = (await _entries(database, batch_id)).entries.values()
+    entries = (await _entries(services, batch_id)).entries.values()
     jobs = (each for job in entries for each in own_fingerprints(job))
     found: dict[bytes, Outcome] = {}
-    async for outcomes in _outcomes(database, batch_id):
+    async for outcomes in _outcomes(services.database, batch_id):
         async for (is_done, files), job in paced(zip(outcomes, jobs, strict=False)):
             found[job.own] = is_done and found.get(job.own, (True, None))[0], files
     async for each in paced(prints):
@@ -80,7 +81,8 @@ async def _take_retry(database: Database, batch_id: int, prints: list[Fingerprin
             each.files = files or (None if each.is_done else each.files)
 
 
-async def _entries(database: Database, batch_id: int) -> Selection:
+async def _entries(services: Services, batch_id: int) -> Selection:
+    database, opened = services.database, services.keyring.seals.open_if_ours
     batch, size = Selection(), 0
     for span in key_spans(batch_id, await count_jobs(database, batch_id)):
         rows = await database.read("entries_of_batch", **span)
@@ -89,7 +91,7 @@ async def _entries(database: Database, batch_id: int) -> Selection:
         batch.updates |= {key % STRIDE: update for key, _, update in rows}
         for piece in streaming.pieces(rows, lambda row: row[1]):
             specs = await database.read("specs_in_span", low=piece[0][0], high=piece[-1][0] + 1)
-            batch.entries |= {key % STRIDE: _decode_spec(spec) for key, spec in specs}
+            batch.entries |= {key % STRIDE: _decode_spec(opened(spec)) for key, spec in specs}
     return batch
 
 

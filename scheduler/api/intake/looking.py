@@ -140,7 +140,8 @@ class Looking:
 
     async def _ask(self, view: _View, known: Known) -> None:
         assert view.link and view.start and view.entry
-        looked = await view.link.look(view.start, view.entry.spec, known)
+        spec = self._services.keyring.seals.open_spec(view.entry.spec)
+        looked = await view.link.look(view.start, spec, known)
         if looked.failure:
             view.found |= dict.fromkeys(known, FileState(*states.unknown(looked.failure)))
         else:

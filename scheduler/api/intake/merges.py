@@ -14,10 +14,10 @@ from ..http import Services
 ANCESTORS_ASKED = 1_000
 
 
-async def _job(database: Database, key: int) -> JobSpec:
+async def _job(services: Services, key: int) -> JobSpec:
     """The spec of this one job of its array."""
-    origin, encoded = existing(await database.read_one("spec_of_job", id=key), "job")
-    job = msgspec.json.decode(encoded, type=JobSpec)
+    origin, encoded = existing(await services.database.read_one("spec_of_job", id=key), "job")
+    job = msgspec.json.decode(services.keyring.seals.open_spec(encoded), type=JobSpec)
     job.array_size, job.count, job.first_rank = job.size, 1, job.first_rank + key - origin
     return job
 
@@ -26,7 +26,7 @@ async def claim(services: Services, key: int, files: dict[str, str]) -> dict[str
     """Give the job these places, each for a file of that content. Returns those that stay another
     job's, each with what to call that job."""
     database, batch_id = services.database, key // STRIDE
-    job = await _job(database, key)
+    job = await _job(services, key)
     work, step = next(own_fingerprints(job)).own.hex(), step_of(job)
     name = with_row(job.name, row_of(job), "{} {}") or ""
     places = {hashlib.sha256(place.encode()).hexdigest()[:32]: place for place in files}
@@ -43,8 +43,8 @@ async def claim(services: Services, key: int, files: dict[str, str]) -> dict[str
                 del rows[row.place]  # Nothing is lost, and the file stays the first job's.
                 continue
             if ancestors is None:
-                ancestors = await _ancestors(database, batch_id, job)
-            if not await _is_replaceable(database, batch_id, row, step, ancestors):
+                ancestors = await _ancestors(services, batch_id, job)
+            if not await _is_replaceable(services, batch_id, row, step, ancestors):
                 whose = f"job {batch_id}.{row.job}" if row.job else "a job of an earlier batch"
                 taken[places[row.place]] = f"{whose} ({row.name})" if row.name else whose
                 rows[row.place] = (batch_id, *row[:-1], 1)
@@ -54,7 +54,7 @@ async def claim(services: Services, key: int, files: dict[str, str]) -> dict[str
 
 
 async def _is_replaceable(
-    database: Database, batch_id: int, row: Row, step: str, ancestors: set[str | int]
+    services: Services, batch_id: int, row: Row, step: str, ancestors: set[str | int]
 ) -> bool:
     """A job may replace the files of those that it runs after. A retry or a resume no longer says
     which those were, so there another step may, unless it was refused before."""
@@ -62,10 +62,10 @@ async def _is_replaceable(
         return row.step != step and not row.contested
     if row.job in ancestors:
         return True
-    return (await _job(database, make_key(batch_id, row.job))).name in ancestors
+    return (await _job(services, make_key(batch_id, row.job))).name in ancestors
 
 
-async def _ancestors(database: Database, batch_id: int, job: JobSpec) -> set[str | int]:
+async def _ancestors(services: Services, batch_id: int, job: JobSpec) -> set[str | int]:
     """The names and ids that a job runs after, directly or not."""
     found: set[str | int] = set()
     waiting = [*job.after, *job.after_each]
@@ -77,10 +77,10 @@ async def _ancestors(database: Database, batch_id: int, job: JobSpec) -> set[str
             key = make_key(batch_id, parent)
         else:
             span = {"low": make_key(batch_id), "high": make_key(batch_id + 1)}
-            row = await database.read_one("first_job_named", **span, name=parent)
+            row = await services.database.read_one("first_job_named", **span, name=parent)
             key = row.id if row else 0
         if key:
-            spec = await _job(database, key)
+            spec = await _job(services, key)
             waiting += (*spec.after, *spec.after_each)
     return found
 

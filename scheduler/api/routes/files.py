@@ -223,6 +223,8 @@ async def _of_project(call: Call) -> Area:
     caller, services = call.caller, call.services
     if caller.kind == "attempt":
         _, user, project = await _owner_of_attempt(call)
+        if lacking := services.driver.view.lacking_right(user, project):
+            raise Problem(403, "forbidden", f"{lacking} any more")
     else:
         user, project = caller.name, call.name()
         visible = services.driver.view.projects() if caller.admin else (*caller.projects, "default")

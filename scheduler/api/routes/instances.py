@@ -39,7 +39,12 @@ async def list_instances(call: Call, query: PoolQuery) -> Instances:
     )
     gone = map(instance_view, map(records.instance, rows))
     known = {i.name: i for i in (*gone, *call.services.driver.view.instances(query.pool))}
-    return Instances([known[name] for name in sorted(known)], call.services.driver.view.troubles())
+    view, instances = call.services.driver.view, [known[name] for name in sorted(known)]
+    usable = view.pools_open_to(call.caller.name)
+    for instance in instances:  # Its reason may quote its provider.
+        if instance.provider != "static" and not (call.caller.admin or instance.pool in usable):
+            instance.reason = None
+    return Instances(instances, view.troubles(call.caller.name))
 
 
 @routes.add("GET", "/instances/{name}/log", "admin")

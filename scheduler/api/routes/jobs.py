@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from ...db.database import Row
 from ...db.records import attempt_view, read_traits
 from ...db.search import ALL_STATES, LISTED, JobSearch, Where, attribute_of, read_job, read_jobs
+from ...driver.seals import with_names_only
 from ...driver.view import Findings, Inquiry
 from ...model import STRIDE, format_time, split_key
 from ...model.attributes import decode_attributes
@@ -124,7 +125,9 @@ async def get_job(call: Call, query: _WaitQuery) -> JobView:
         format_time, found.estimates.get(key, (None, None))
     )
     [(origin, encoded)] = await database.read("job_spec", id=key)
-    spec = msgspec.json.decode(encoded, type=JobSpec)
+    if call.caller.name == owner.user:
+        encoded = call.services.keyring.seals.open_if_ours(encoded)
+    spec = msgspec.json.decode(with_names_only(encoded), type=JobSpec)
     lines = await read_traits(database, [row.line])
     [view.usage] = await _usage_of(call, [row], lines)
     pool, traits = lines[row.line]

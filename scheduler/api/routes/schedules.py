@@ -1,5 +1,6 @@
 """Batches that are submitted at set times."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -7,12 +8,15 @@ from msgspec import Struct
 
 from ...db.records import schedule_record
 from ...db.search import Where
+from ...driver.seals import change_credentials, is_sealed_url, with_names_only
 from ...model import Problem, now_ms
 from ...model.errors import existing
 from ...model.requests import DeleteSchedule, PutSchedule
 from ...model.schedules import Schedule, ScheduleChanges, batch_for, checked_batch
-from ...model.specs import Name
+from ...model.specs import BatchSpec, Name, without_secrets
+from ...model.tokens import job_of_subject
 from ...model.views import ScheduleView
+from ...runtime.fairness import stepwise
 from ..http import Call, Query, Response, Routes, streaming
 from ..intake.batches import plan_batch, plan_for
 
@@ -53,8 +57,17 @@ async def get_schedule(call: Call, query: _Whose) -> ScheduleView:
     database, owner, name = call.services.database, query.owner(call), call.name()
     row = existing(await database.read_one("schedule", user=owner, name=name), f"schedule {name}")
     view = ScheduleView.of(schedule_record(row))
-    view.batch = msgspec.json.decode(row.batch)
+    spec = msgspec.json.decode(row.batch, type=BatchSpec)
+    if owner == call.caller.name:
+        with suppress(Problem):  # What was stored under another key is shown as others see it.
+            await stepwise(call.services.keyring.seals.open_batch(spec))
+    await stepwise(change_credentials(spec, with_names_only, _without_seal))
+    view.batch = msgspec.json.decode(msgspec.json.encode(spec))
     return view
+
+
+def _without_seal(to: str) -> str:
+    return without_secrets(to) if is_sealed_url(to) else to
 
 
 @routes.add("PUT", "/schedules/{name}", "user")
@@ -77,7 +90,21 @@ async def put_schedule(
             await plan_batch(call, spec, owner)
         else:
             await plan_for(call.services, owner, spec)
+        spec = msgspec.json.decode(body.batch, type=BatchSpec)
+        await stepwise(call.services.keyring.seals.seal_batch(spec))
+        body.batch = msgspec.Raw(msgspec.json.encode(spec))
+    elif job_of_subject(call.caller.digest) and not body.paused:
+        await _check_stored(call)
     return await call.ask(PutSchedule(owner, call.name(), body))
+
+
+async def _check_stored(call: Call) -> None:
+    """A job's token must not set going what it could not have submitted itself."""
+    owner, name = call.caller.name, call.name()
+    if row := await call.services.database.read_one("schedule", user=owner, name=name):
+        spec = batch_for(row.batch, name, now_ms())
+        await stepwise(call.services.keyring.seals.open_batch(spec))
+        await plan_batch(call, spec, owner)
 
 
 @routes.add("DELETE", "/schedules/{name}", "user", gives=dict[str, Any])

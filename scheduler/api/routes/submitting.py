@@ -87,7 +87,7 @@ async def list_places(call: Call) -> Annotated[Response, Places]:
     if owner != call.caller.name:
         raise Problem(403, "forbidden", f"only {owner} may see the states of this batch's files")
     async with call.services.resumings:
-        known = await stepwise(last_known(await history_of(call.services.database, batch_id) or []))
+        known = await stepwise(last_known(await history_of(call.services, batch_id) or []))
     async with streaming.lists:
         return await streaming.send_list(call.request, "places", known.items(), {})
 
@@ -169,6 +169,7 @@ async def put_chunk(call: Call, body: JobList) -> Upload:
     sizes[chunk] = len(content)
     LIMITS.check("upload_bytes", sum(sizes.values()), "an update")
     place = {"batch": upload.batch_id, "number": upload.id, "chunk": chunk}
+    content = call.services.keyring.seals.seal_upload(content)
     await call.services.database.write("put_chunk", **place, body=content, now=now_ms())
     return Upload(upload.id, upload.batch_id, sorted(sizes))
 
@@ -192,6 +193,7 @@ async def commit_upload(call: Call, query: _CommitQuery) -> Submitted:
         for chunk in upload.chunks:
             place = {"batch": owner.batch_id, "number": upload.id, "chunk": chunk}
             [(content,)] = await database.read("chunk_body", **place)
+            content = call.services.keyring.seals.open_upload(content)
             jobs += msgspec.json.decode(content, type=JobList).jobs
         change, _ = await stage_update(call, owner, jobs)
         change.upload = upload.id

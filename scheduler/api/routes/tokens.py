@@ -21,11 +21,13 @@ _VALUE = f"text of up to {limits.SECRET_CHARACTERS:,} characters, none of them a
 
 
 class TokenWish(Struct, forbid_unknown_fields=True):
-    """With `digest`, the SHA-256 of a token that you have made up yourself, that one is taken."""
+    """With `digest`, the SHA-256 of a token that you have made up yourself, that one is taken.
+    `fingerprint` is then that of the certificate which its holder was shown."""
 
     label: Label | None = None
     expires_in: Quantity | None = None
     digest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)] | None = None
+    fingerprint: Annotated[str, Meta(max_length=64)] = ""
 
 
 class Token(Struct):
@@ -74,6 +76,8 @@ def _add_routes(kind: TokenKind, access: Access) -> None:
         """
         wish, driver = body or TokenWish(), call.services.driver
         refuse_nul("", {"label": wish.label})
+        if wish.fingerprint not in ("", driver.keyring.fingerprint):
+            raise invalid("fingerprint", "that terminal has reached another server than this one")
         request = call.new_request(pool=call.name() if kind == "pool" else None)
         if call.caller.session and (key := call.request.headers.get("Idempotency-Key")):
             # The dashboard's repeat gets the same token, which follows from two things not stored.
@@ -82,11 +86,12 @@ def _add_routes(kind: TokenKind, access: Access) -> None:
             token, request.key, request.fingerprint = new_token(), None, None
         digest = wish.digest or digest_of(token)
         change = requests.AddToken(kind, call.name(), token_id(digest), digest, wish.label)
-        change.expires_at = _expiry(call, kind, wish)
+        change.expires_at, change.maker = _expiry(call, kind, wish), call.caller.digest
         answer = await call.outcome(request_id := await driver.recorder.record(request, change))
         if answer.status == 201:
             made = answer.result()
-            shown = token if made["id"] == token_id(digest_of(token)) else None
+            is_ours = made["id"] == token_id(digest_of(token))
+            shown = driver.keyring.for_holder(token) if is_ours else None
             answer = Answer.of(Token(made["id"], shown, made["expires_at"]), 201)
         response = respond(answer)
         response.headers["Fairq-Request-Id"] = request_id
@@ -103,7 +108,7 @@ def _add_routes(kind: TokenKind, access: Access) -> None:
 
     @routes.add("DELETE", f"{path}/{{token}}", access, gives=dict[str, Any])
     async def revoke(call: Call) -> Response:
-        """Revoke a token, by its id."""
+        """Revoke a token, by its id, and all that were made with it. `others` counts those."""
         token = call.request.match_info["token"]
         if not re.fullmatch("[0-9a-f]{12}", token):  # It may be a token, which no request may hold.
             raise not_found("token with that id")

@@ -30,7 +30,10 @@ _refusal_logged_at: dict[str, float] = {}
 
 @routes.add("GET", "/worker/socket", "worker")
 async def connect(call: Call) -> web.WebSocketResponse:
-    request = call.request
+    request, database = call.request, call.services.database
+    name = call.caller.token_id
+    if call.caller.kind == "instance" and not await database.read("own_instance", name=name):
+        await database.write("claim_instance", name=name)
     socket = web.WebSocketResponse(
         max_msg_size=LIMITS.worker_message_bytes, compress=False, writer_limit=UNSENT_BYTES
     )

@@ -4,6 +4,7 @@ commands, each a script that runs on this Python."""
 import os
 import shlex
 import shutil
+import ssl
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -14,12 +15,13 @@ import typer
 
 from ...client.login import current_login
 from ...model import FairqError
+from ...model.tokens import fingerprint_in
 from ...runtime.directories import config_directory
 from ...runtime.files import write_secret
 from ...runtime.shims import MARK, is_shim, real_program
 from ..arguments import Commands, ProjectName
 from ..output import print_result, say
-from ..patience import default_project
+from ..patience import default_project, own_certificate
 
 commands = Commands()
 slurm = Commands("slurm", "Slurm's commands, for scripts and tools.")
@@ -93,5 +95,11 @@ def hail_env(project: ProjectName = None) -> None:
         "HAIL_BATCH_BILLING_PROJECT": project or default_project(),
         "HAIL_BATCH_REMOTE_TMPDIR": "gs://",
     }
+    if fingerprint_in(login.token) and url.scheme == "https" and (pem := own_certificate()):
+        # The variable replaces the machine's own authorities, which other programs still need.
+        bundle, others = own / "hail/certificates.pem", ssl.get_default_verify_paths().cafile
+        known = Path(others).read_bytes() if others else b""
+        write_secret(bundle, known.removesuffix(pem.encode()).rstrip() + f"\n{pem}".encode())
+        variables["SSL_CERT_FILE"] = str(bundle)
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     print_result(variables, f"{exports}unset HAIL_IDENTITY_PROVIDER_JSON")

@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from ..arguments import Commands, Text, given
-from ..output import local_time, print_result, print_rows, say, wants_json
+from ..output import local_time, print_result, print_rows, report, say, wants_json
 from ..patience import connect
-from ..settings import Name, change, named, path_of
+from ..settings import Name, named, path_of
 
 commands = Commands("token", "Your own tokens.")
 
@@ -33,7 +33,9 @@ def _list_tokens(kind: str, name: str) -> None:
 
 
 def _revoke_token(kind: str, name: str, token_id: str) -> None:
-    change("DELETE", path_of(kind, name, "tokens", token_id), f"revoked token {token_id}")
+    answer = connect().change("DELETE", path_of(kind, name, "tokens", token_id))
+    others = f", and the {answer['others']} that were made with it" * bool(answer["others"])
+    report(answer, f"revoked token {token_id}{others}")
 
 
 def add_tokens(group: Commands, kind: str) -> None:
@@ -49,7 +51,7 @@ def add_tokens(group: Commands, kind: str) -> None:
     def tokens(name: Annotated[str, named(kind)]) -> None:
         _list_tokens(kind, name)
 
-    @group.add(help="Revoke a token, by its id.")
+    @group.add(help="Revoke a token, by its id, and those that were made with it.")
     def revoke(name: Annotated[str, named(kind)], token_id: Name) -> None:
         _revoke_token(kind, name, token_id)
 
@@ -72,5 +74,5 @@ def list_own() -> None:
 
 @commands.add()
 def revoke(token_id: Name) -> None:
-    """Revoke one, by its id."""
+    """Revoke one, by its id, and those that were made with it."""
     _revoke_token("user", _me(), token_id)

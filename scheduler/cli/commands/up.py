@@ -58,13 +58,18 @@ def _server_flags(
     dir: Annotated[
         Path | None, _flag("dir", "For the database and logs; ~/.local/state/fairq by default.")
     ] = None,
-    host: Annotated[str, _flag("host", "The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, _flag("host", "Where to listen; beyond loopback, with TLS.")
+    ] = "127.0.0.1",
     port: Annotated[int, _flag("port", "0 takes any free one.", min=0, max=65535)] = 7420,
     db: Annotated[Text, _flag("db", "mysql://user:password@host:port/name; else SQLite.")] = None,
     storage: Annotated[Text, _flag("storage", "A path or URL for logs and files.")] = None,
     advertise_url: Annotated[Text, _flag("advertise-url", "How other machines reach it.")] = None,
     tls_cert: Annotated[Path | None, _flag("tls-cert", "Serve HTTPS with this PEM chain.")] = None,
     tls_key: Annotated[Path | None, _flag("tls-key", "The certificate's key.")] = None,
+    plain_http: Annotated[
+        bool, _flag("plain-http", "Speak no TLS beyond loopback, as behind a proxy that does.")
+    ] = False,
     instance_timeout: Annotated[
         str, _flag("instance-timeout", "When a silent worker is given up.")
     ] = "60s",
@@ -98,7 +103,7 @@ def _server_flags(
     ] = None,
     oidc_scopes: Annotated[str, _flag("oidc-scopes", "To ask for.")] = "openid profile email",
     oidc_name_claim: Annotated[
-        Text, _flag("oidc-name-claim", "Else preferred_username, email or sub.")
+        Text, _flag("oidc-name-claim", "Else preferred_username, email, upn or sub.")
     ] = None,
     oidc_groups_claim: Annotated[str, _flag("oidc-groups-claim", "Lists the groups.")] = "groups",
     oidc_group: Annotated[
@@ -165,6 +170,20 @@ def _worker_flags(
     ] = None,
     image_cache: Annotated[str, _flag("image-cache", "The disk for unused images.")] = "20Gi",
     hide: Annotated[Texts, _flag("hide", "A path that no sandbox shows; may repeat.")] = None,
+    share: Annotated[
+        Texts,
+        _flag(
+            "share", "Give all jobs its proxy-login, index-login or registry-logins; may repeat."
+        ),
+    ] = None,
+    allow_address: Annotated[
+        Texts,
+        _flag(
+            "allow-address",
+            "A loopback or link-local one for sandboxes to reach; may repeat.",
+            metavar="ADDRESS[:PORT]",
+        ),
+    ] = None,
 ) -> None: ...
 
 

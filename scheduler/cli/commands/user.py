@@ -4,15 +4,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ...client.connection import Json
 from .. import completion
 from ..arguments import Text
 from ..output import say
 from ..patience import connect
-from ..settings import Clear, named, new_group, path_of, put, share_flags
+from ..settings import Clear, change, named, new_group, path_of, put, share_flags
 from .token import add_tokens
 
 _COLUMNS = (
     "name weight max_cores admin unix_user max_gpus max_running default_project require_project"
+    " disabled"
 )
 commands = new_group("user", "Users and their tokens.", _COLUMNS)
 add_tokens(commands, "user")
@@ -45,3 +47,24 @@ def set_user(
         members = connect().get(path_of("project", default_project))["members"]
         if name not in members:
             say(f"{name} is not in it yet: fairq project set {default_project} --add-member {name}")
+
+
+def _set_disabled(name: str, disabled: bool, message: str) -> Json:
+    connect().get(path := path_of("user", name))  # Or a mistyped name would become a user.
+    return change("PUT", path, message, {"disabled": disabled})
+
+
+@commands.add()
+def disable(name: User) -> None:
+    """Cut a user off: their tokens, sign-on and schedules stop, and their jobs are cancelled."""
+    if made := _set_disabled(name, True, f"disabled user {name}")["tokens_for_others"]:
+        say(
+            f"{made} tokens that {name} made for others go on. To end those too, revoke each of "
+            f"`fairq user tokens {name}`"
+        )
+
+
+@commands.add()
+def enable(name: User) -> None:
+    """Undo `disable`. Cancelled jobs stay so, and can be retried."""
+    _set_disabled(name, False, f"enabled user {name}")

@@ -68,6 +68,7 @@ def _server_config(flags: Flags) -> ServerConfig:
         advertise_url=flags["advertise_url"] and check_url(flags["advertise_url"]),
         tls_cert=flags["tls_cert"],
         tls_key=flags["tls_key"],
+        plain_http=flags["plain_http"],
         public_url=flags["public_url"] and check_url(flags["public_url"]),
         sign_on=_provider(flags),
         channels=Channels(
@@ -133,7 +134,7 @@ def run_up(flags: Flags, of_worker: Iterable[str]) -> None:
                 raise FairqError("another fairq server leads on that database: use `fairq server`")
             await _share_filesystem(services, flags["runtime"] == "process")
             file, database = config.directory / "worker-token", services.database
-            token = await own_token(database, file, "pool", "default")
+            token = await own_token(database, services.keyring, file, "pool", "default")
             save_login(Login(running.url, running.admin_token))
             async with LocalWorker(running.url, token, passed_on, config.directory / "worker.lock"):
                 link = one_time_link(services, running.url, running.admin_token)

@@ -17,8 +17,9 @@ from ...runtime.directories import config_directory, state_directory
 from ...runtime.process import run_service, set_up_logs
 from ...text.places import is_url
 from ...worker.agent import run_worker
-from ...worker.config import WorkerConfig
+from ...worker.config import SHARES, WorkerConfig
 from ...worker.host import cgroups
+from ...worker.host.network import parse_allowed
 from ..arguments import parse_counts, parse_pairs
 
 Flags = dict[str, Any]
@@ -64,6 +65,8 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         raise FairqError(f"--address takes an IP address or a host's name, not {address[:40]!r}")
     if re.fullmatch(r"[^:]*:\d*", address):
         raise FairqError(f"--address takes no port: write {address.partition(':')[0]}")
+    if unknown := set(flags["share"] or ()).difference(SHARES):
+        raise FairqError(f"--share: expected one of {', '.join(SHARES)}, not {min(unknown)!r}")
     private = (state_directory(), config_directory(), "/etc/fairq", flags["config"])
     host = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0], flags=re.ASCII)[:50]
     labels = parse_pairs("--label", flags["label"])
@@ -90,5 +93,7 @@ def worker_config(flags: Flags, urls: list[str]) -> WorkerConfig:
         cgroups=not flags["no_cgroups"],
         image_aliases=parse_pairs("--image-alias", flags["image_alias"]),
         image_cache=parse_field("--image-cache", parse_size, flags["image_cache"]),
+        shares=frozenset(flags["share"] or ()),
+        allowed=tuple(map(parse_allowed, flags["allow_address"] or ())),
         hidden=[os.path.abspath(str(path)) for path in (*private, *(flags["hide"] or ())) if path],
     )

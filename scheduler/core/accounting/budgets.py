@@ -113,7 +113,7 @@ def batches_to_cancel(cluster: Cluster, now: int) -> list[int]:
     over = {p for p in cluster.projects.values() if _is_past(cluster, p, now, "cancel")}
     if not over:
         return []
-    lines = (line for line in cluster.lines.values() if not line.cancel_cause)
+    lines = (line for line in cluster.lines.values() if not line.stops_attempts)
     return sorted(
         {n.batch.record.id for n in lines if over.intersection(n.account.project.lineage)}
     )

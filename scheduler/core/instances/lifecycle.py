@@ -79,7 +79,7 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     unexplained = set(hello.attempts)
     for attempt in instance.attempts.values():
         job, has_lost_a_peer = attempt.job, attempt.gang and attempt.gang.is_ending
-        if has_lost_a_peer or attempt.preempted or job.cause or attempt.line.cancel_cause:
+        if has_lost_a_peer or attempt.preempted or job.cause or attempt.line.stops_attempts:
             cluster.attempts_to_stop.add(attempt.line.batch.user.name, attempt)
         elif (job.key, job.attempts) not in unexplained:
             cluster.changes.resent.append(attempt)

@@ -66,7 +66,7 @@ def _note(gang: Gang, node: int, result: Result, at: int, cost: float) -> None:
 
 def end_member(cluster: Cluster, member: Attempt, result: Result, at: int) -> Result | None:
     """Gives the result of the whole, once no member is left."""
-    gang, is_cancelled = member.gang, member.job.cause or member.line.cancel_cause
+    gang, is_cancelled = member.gang, member.job.cause or member.line.stops_attempts
     assert gang
     if member.node and gang.line.traits.runs_on_first and result.reason in ("cancelled", "timeout"):
         result.reason, result.exit_code, result.error = "exited", 0, None  # It only stood by.

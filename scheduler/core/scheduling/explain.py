@@ -73,7 +73,7 @@ def _why_line_is_stopped(
         return _why_delayed(batch)
     if stop == "forbidden":
         lacking = gate.lacking_right(batch.user, project, cluster.pools[line.pool])
-        return Waiting("forbidden", f"{lacking}; it waits until an admin allows that again")
+        return Waiting("forbidden", f"{lacking}, so it is being cancelled")
     if stop == "budget" and (spender := gate.held_by_budget(project)):
         spent = f"project {spender.name} has spent its budget of {spender.settings.budget:g}"
         renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * spender.is_monthly

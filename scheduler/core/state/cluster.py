@@ -86,6 +86,7 @@ class Cluster:
 
         # Work left for later turns.
         self.more_to_place = False
+        self.rights_changed = True
         self.open_barriers: RoundRobin[Barrier] = RoundRobin()
         self.cancelled_lines: RoundRobin[Line] = RoundRobin()
         self.updated_lines: RoundRobin[Line] = RoundRobin()
@@ -187,6 +188,7 @@ class Cluster:
         self._review_rights(self.lines_of(principal))
 
     def _review_rights(self, lines: Iterable[Line]) -> None:
+        self.rights_changed = True
         for line in (line for line in lines if line.pool in self.pools):
             barred = gate.bar_on(line.batch.user, line.account.project, self.pools[line.pool])
             if barred != line.barred:
@@ -214,6 +216,9 @@ class Cluster:
             for line in lines:  # Their jobs ended in a deleted pool of this name.
                 line.account = pool.shares.account(line.batch.user, line.account.project)
         self._review_rights(lines)
+
+    def put_volume(self, name: str, settings: VolumeSettings) -> None:
+        self.volumes[name], self.rights_changed = settings, True
 
     def add_batch(
         self, record: BatchRecord, lines: Iterable[LineRecord], declared: Iterable[Group] = ()

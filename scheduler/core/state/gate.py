@@ -63,16 +63,22 @@ def held_by_budget(project: Project) -> Project | None:
 
 def lacking_right(user: User, project: Project, pool: Pool | None = None) -> str | None:
     """Why the user may not run jobs in the project, or in the pool."""
+    if user.settings.disabled:
+        return f"{user.name} is disabled"
     if not (
         project.name == "default" or user.settings.admin or user.name in project.settings.members
     ):
         return f"{user.name} is not a member of {project.name}"
-    if pool is None:
-        return None
-    users, projects = pool.settings.users, pool.settings.projects
-    if (users, projects) == (None, None) or is_granted(user, project, users or (), projects or ()):
+    if pool is None or is_open_to(user, project, pool):
         return None
     return f"pool {pool.name} is not open to {user.name}, or to the project {project.name}"
+
+
+def is_open_to(user: User, project: Project, pool: Pool) -> bool:
+    users, projects = pool.settings.users, pool.settings.projects
+    return (users, projects) == (None, None) or is_granted(
+        user, project, users or (), projects or ()
+    )
 
 
 def is_granted(

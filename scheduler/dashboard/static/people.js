@@ -23,6 +23,7 @@ const OF_USERS = [
   field("default_project", "Default project"),
   field("subject", "Signs on as", "text", { hint: "ISSUER#SUB" }),
   field("require_project", "Must name a project", "check"),
+  field("disabled", "Disabled: this cancels their jobs", "check"),
   field("admin", "Admin", "check"),
 ];
 const OF_PROJECTS = [

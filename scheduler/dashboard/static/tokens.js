@@ -37,12 +37,13 @@ export function Tokens() {
     <//><//>`;
 }
 
-// `fairq login --sso` has made up a token, and sends people here with its digest.
+// `fairq login --sso` has made up a token, and sends people here with its digest, and with the
+// fingerprint of the certificate that it was shown.
 export function Terminal() {
-  const digest = location.hash.slice(1);
+  const [digest, fingerprint] = [location.hash.slice(1, 65), location.hash.slice(65)];
   const [isDone, setDone] = useState(false);
   const confirm = async (send) => {
-    await send("POST", `${pathOf("user", session.user)}/tokens`, { digest, label: "a terminal, by sign-on" });
+    await send("POST", `${pathOf("user", session.user)}/tokens`, { digest, fingerprint, label: "a terminal, by sign-on" });
     setDone(true);
   };
   return html`<${Heading} title="Sign a terminal in" /><${Card}>

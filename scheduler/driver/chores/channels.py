@@ -10,9 +10,11 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from ...model import FairqError, Problem, cause_of, invalid
+from ...model.specs import check_length_of_url
+from ...runtime.urls import split_url
 
 TIMEOUT_SECONDS = 10
 MOST_RECIPIENTS = 16
@@ -68,6 +70,7 @@ class Channels:
             url_to_dict("json://localhost")  # It loads its plugins, which takes a second.
 
     def check(self, to: str) -> None:
+        check_length_of_url("notify", to)
         if "://" in to:
             self._service(to)
         else:
@@ -95,7 +98,7 @@ class Channels:
         return f"{match[1]}@{domain}"
 
     def _send_mail(self, to: str, message: Message) -> None:
-        address, server = self._address(to), urlsplit(self.mail_server or "")
+        address, server = self._address(to), split_url(self.mail_server or "")
         mail = EmailMessage()
         mail["From"], mail["To"], mail["Subject"] = self.mail_from, address, message.title
         mail["Date"], mail["Auto-Submitted"] = formatdate(), "auto-generated"

@@ -21,6 +21,7 @@ from ...db.records import batch_record, read_batch_views
 from ...db.search import NAME_COLUMNS, JobSearch, Where, name_of
 from ...model import STRIDE, Backoff, Problem, format_time, invalid
 from ...model.records import BatchRecord, Notification
+from ...model.specs import check_length_of_url
 from ...model.states import CAUSE_TEXTS, FAILURES, UNRELEASED
 from ...model.views import BatchView
 from ...runtime.own_thread import in_own_thread
@@ -60,6 +61,7 @@ class Callbacks:
         return self._keyring.sign(f"callback {user} {generation}".removesuffix(" 0"))
 
     def check(self, callback: str) -> URL:
+        check_length_of_url("callback", callback)
         try:
             url = URL(callback)
             host, port = url.host, url.port
@@ -120,6 +122,7 @@ class Outbox(Poller):
     ) -> None:
         super().__init__("outbox", "due_in_outbox", driver)
         self._callbacks, self._channels, self._url = callbacks, channels, dashboard_url
+        self._seals = driver.keyring.seals
         driver.on_owed = self.loop.wake
 
     def _identify(self, row: Row) -> tuple[Row, Hashable]:
@@ -145,12 +148,16 @@ class Outbox(Poller):
 
     async def _send(self, owed: Notification) -> bool:
         """Gives False if there is no longer anything to tell."""
+        try:
+            to = self._seals.open_url(owed.to)
+        except Problem as problem:
+            raise Undelivered(problem.detail, is_final=True) from None
         if owed.event == CALLBACK:
-            return await self._callbacks.send(owed.to, int(owed.about), owed.number)
+            return await self._callbacks.send(to, int(owed.about), owed.number)
         compose = self._of_schedule if owed.event == REFUSED else self._of_batch
         message = await compose(owed)
         if message:
-            await in_own_thread(partial(self._channels.send, owed.to, message))
+            await in_own_thread(partial(self._channels.send, to, message))
         return bool(message)
 
     async def _of_schedule(self, owed: Notification) -> Message | None:

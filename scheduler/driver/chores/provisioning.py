@@ -1,7 +1,8 @@
 """Carries the autoscaler's decisions to the providers, and their lists back to it.
 
-An instance is committed before it is asked for. So whatever a provider has of ours that is not
-live can be deleted, however it came to be there.
+An instance is committed before it is asked for. So one of which the database has no record is
+another cluster's, and is never deleted. Nor is one that the database had when it was copied or
+restored, until its worker dials this cluster: it may still work for the original.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from ...model.provisioning import Elastic, Static
 from ...providers.opening import open_provider
 from ...providers.provider import Blueprint, Provider, ProviderError, Site
 from ...runtime.pool import BoundedPool
+from ...runtime.urls import hide_passwords
 from .. import passes
 from ..driver import Driver
 
@@ -34,6 +36,7 @@ DELETE_AGAIN_MS = 5_000
 DELETE_TRIES = 20
 # A provider that no pool names any more is watched this long, for what it creates late.
 WATCH_MS = 3_600_000
+FOREIGN_NAMED = 1_000
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Provisioner:
         self._busy: set[str | bytes] = set()
         # Creations that did not happen: each with its error, or None if it was not tried.
         self._not_created: dict[str, str | None] = {}
+        self._foreign: set[str] = set()
         self._deletions: dict[str, tuple[int, int]] = {}
 
     def _scope(self, settings: Elastic) -> _Scope:
@@ -73,7 +77,7 @@ class Provisioner:
         except Exception as error:  # The engines' libraries may raise anything.
             kind = str(scope.settings.__struct_config__.tag)
             self._driver.metrics.provider_errors.labels(kind, what).inc()
-            cause = str(error)[:600] or type(error).__name__
+            cause = hide_passwords(str(error))[:600] or type(error).__name__
             raise ProviderError(f"{kind} could not {what}: {cause}") from error
 
     async def _start(self, about: str | bytes, call: Callable[[], Awaitable[None]]) -> None:
@@ -121,7 +125,8 @@ class Provisioner:
     def _blueprint(self, instance: Instance) -> Blueprint[Any]:
         assert instance.origin
         settings = self._driver.cluster.pools[instance.pool].settings.provider
-        token = self._driver.keyring.token("instance", instance.name)
+        keyring = self._driver.keyring
+        token = keyring.for_holder(keyring.token("instance", instance.name))
         assert not isinstance(settings, Static)
         offer = instance.offer
         return Blueprint(instance.name, token, instance.origin, offer.labels, settings, offer.named)
@@ -144,6 +149,8 @@ class Provisioner:
     async def _delete(self, scope: _Scope, name: str) -> None:
         tries = self._deletions.pop(name, (0, 0))[0] + 1
         try:
+            if not await self._is_ours(name):
+                return
             await self._keep_output(scope, name)
             await self._ask(scope, "delete", lambda provider: provider.delete(name))
             log.debug("deleted", extra={"instance": name})
@@ -154,6 +161,15 @@ class Provisioner:
         finally:
             if name not in self._deletions:
                 self._driver.cluster.undeleted.pop(name, None)
+
+    async def _is_ours(self, name: str) -> bool:
+        if await self._driver.database.read("own_instance", name=name):
+            return True
+        if name not in self._foreign and len(self._foreign) < FOREIGN_NAMED:
+            self._foreign.add(name)
+            said = "%s may be another cluster's, and is left alone: if it is not, delete it by hand"
+            log.warning(said, name)
+        return False
 
     async def _keep_output(self, scope: _Scope, name: str) -> None:
         try:

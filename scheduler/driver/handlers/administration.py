@@ -90,7 +90,7 @@ async def put_volume(turn: Turn, user: str, change: requests.PutVolume) -> Answe
         raise invalid("path", "a volume needs the directory that it stands for")
     common.check_known("users", "user", settings.users, cluster.users)
     common.check_known("projects", "project", settings.projects, cluster.projects)
-    cluster.volumes[change.name] = settings
+    cluster.put_volume(change.name, settings)
     return await common.store(turn, "volume", change.name, settings)
 
 

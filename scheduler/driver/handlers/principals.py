@@ -1,11 +1,12 @@
 """The requests that change users, projects and tokens, signing on among them."""
 
 import logging
+from hashlib import sha256
 from typing import Literal
 
 from ...core.accounting import budgets
 from ...core.admission import user_for
-from ...core.shares import Project
+from ...core.shares import Project, User
 from ...db import former_names
 from ...db.search import Where
 from ...model import Problem, format_time, invalid, not_found, requests
@@ -33,6 +34,8 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     settings = merge(known.settings if known else UserSettings(), change.patch)
     if change.name == "admin" and not settings.admin:
         raise invalid("admin", "the user admin is always an admin")
+    if settings.disabled and change.name in ("admin", user):
+        raise invalid("disabled", "neither the user admin nor your own can be disabled")
     chosen = filter(None, [settings.default_project])
     common.check_known("default_project", "project", chosen, turn.cluster.projects)
     if settings.subject:
@@ -45,7 +48,18 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     if known is None:
         generation = await former_names.generation_of(turn.ledger.transaction, change.name)
         turn.cluster.users[change.name].generation = generation
-    return await common.store(turn, "user", change.name, settings)
+    for name in _marks_of(change.name, settings.subject):
+        await turn.ledger.write("delete_setting", kind="deleted_user", name=name)
+    if not change.patch.get("disabled"):
+        return await common.store(turn, "user", change.name, settings)
+    which = {"user": change.name, "now": turn.cluster.now}
+    [(made,)] = await turn.ledger.transaction.read("count_tokens_made_for_others", **which)
+    return await common.store(turn, "user", change.name, settings, tokens_for_others=made)
+
+
+def _marks_of(name: str, subject: str | None) -> list[str]:
+    """What is remembered of a deleted user. No name begins with `#`."""
+    return [name, *([f"#{sha256(subject.encode()).hexdigest()[:60]}"] if subject else [])]
 
 
 async def put_project(turn: Turn, user: str, change: requests.PutProject) -> Answer:
@@ -129,8 +143,10 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
     if isinstance(principal, Project) and (use := _use_of(turn, principal)):
         raise Problem(409, "in_use", f"project {name} {use}")
     cluster.remove(principal)
-    if kind == "user":
+    if isinstance(principal, User):
         await _forget_user(turn, name)
+        for mark in _marks_of(name, principal.settings.subject):
+            await turn.ledger.write("put_setting", kind="deleted_user", name=mark, body=b"true")
     granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
@@ -171,6 +187,9 @@ async def add_token(turn: Turn, user: str, change: requests.AddToken) -> Answer:
     cluster, reader = turn.cluster, turn.ledger.transaction
     if change.owner not in (cluster.users if change.kind == "user" else cluster.pools):
         raise not_found(f"{change.kind} {change.owner}")
+    maker = change.maker and await reader.read_one("token", digest=change.maker)
+    if change.maker and not (maker and maker.revoked_at is None):
+        raise Problem(401, "unauthenticated", "your token has just been revoked")
     if await reader.read("token_exists", digest=change.digest):
         raise Problem(409, "in_use", "that token has been made already")
     if user not in cluster.users or not cluster.users[user].settings.admin:
@@ -181,7 +200,9 @@ async def add_token(turn: Turn, user: str, change: requests.AddToken) -> Answer:
 
 
 async def _store(turn: Turn, token: requests.AddToken, role: str | None) -> None:
-    fields = {n: getattr(token, n) for n in ("digest", "kind", "owner", "label", "expires_at")}
+    fields = {
+        n: getattr(token, n) for n in ("digest", "kind", "owner", "label", "expires_at", "maker")
+    }
     await turn.ledger.write(
         "add_token", **fields, id=token.token_id, role=role, now=turn.cluster.now
     )
@@ -192,12 +213,22 @@ async def revoke_token(turn: Turn, user: str, change: requests.RevokeToken) -> A
         raise not_found(f"token {change.token_id} of {change.kind} {change.owner}")
     if change.kind == "pool":  # Its workers are cut off.
         turn.revoked_tokens.add(change.token_id)
-    return Answer.of({"id": change.token_id, "revoked": True})
+    reader, others = turn.ledger.transaction, 0
+    which = {"kind": change.kind, "owner": change.owner, "id": change.token_id}
+    digests = [digest for (digest,) in await reader.read("digests_of_token", **which)]
+    while made := await reader.read("tokens_made_with", ids=digests):
+        digests = [row.digest for row in made]
+        others += await turn.ledger.write("revoke_by_digest", ids=digests, now=turn.cluster.now)
+        turn.revoked_tokens.update(row.id for row in made if row.kind == "pool")
+    return Answer.of({"id": change.token_id, "revoked": True, "others": others})
 
 
 async def sign_on(turn: Turn, user: str, change: requests.SignOn) -> Answer:
-    cluster, name = turn.cluster, user_for(turn.cluster, change)
-    if name not in cluster.users or cluster.users[name].settings.subject != change.subject:
+    cluster, was_deleted = turn.cluster, False
+    for mark in _marks_of(change.name, change.subject):
+        found = await turn.ledger.transaction.read("setting_exists", kind="deleted_user", name=mark)
+        was_deleted |= bool(found)
+    if (name := user_for(cluster, change, was_deleted)) not in cluster.users:
         await put_user(turn, user, requests.PutUser(name, {"subject": change.subject}))
     for project, belongs in change.projects.items():
         if project not in cluster.projects:

@@ -19,7 +19,8 @@ from ..options import Options
 from ..talking import Controller, Refusal, say
 from . import layout, supervisor
 from .layout import JobStep
-from .supervisor import DIAL_SECONDS, RELAYED, FramedSocket, Plan
+from .links import FramedSocket, greeting_of
+from .supervisor import DIAL_SECONDS, RELAYED, Plan
 
 # The time from SIGTERM to SIGKILL.
 GRACE_SECONDS = 30
@@ -51,7 +52,10 @@ def run_step(options: Options, command: list[str]) -> int:
     }
     written = {supervisor.OUTPUT: files[1], supervisor.ERRORS: files[2]}
     output = Output(written, step.n_tasks, "label" in options, "unbuffered" not in options)
-    links = [*map(FramedSocket, start_all(of_nodes))]
+    links = [
+        FramedSocket(connection, plan.get("secret", ""), is_srun=True)
+        for plan, connection in zip(of_nodes, start_all(of_nodes), strict=True)
+    ]
     name = f"{os.environ['SLURM_JOB_ID']}.{step_id}"
     return _RunningStep(options, of_nodes, links, output, name).until_done(files[0], limit)
 
@@ -245,9 +249,9 @@ def _start_elsewhere(plans: list[Plan]) -> list[socket.socket]:
     # Listen on every address, since this node's name may resolve to loopback on the node itself.
     with socket.create_server(("", 0), family=family, backlog=len(plans) + 64) as listener:
         for plan in plans:
-            plan |= {"srun": (address, listener.getsockname()[1]), "secret": os.urandom(16).hex()}
+            plan |= {"srun": (address, listener.getsockname()[1]), "secret": os.urandom(32).hex()}
         asyncio.run(_dispatch(plans))
-        return _accept(listener, [plan["secret"].encode() for plan in plans])
+        return _accept(listener, [greeting_of(plan["secret"]) for plan in plans])
 
 
 async def _dispatch(plans: list[Plan]) -> None:
@@ -286,22 +290,22 @@ async def _dispatch(plans: list[Plan]) -> None:
     await asyncio.gather(*map(start, plans))
 
 
-def _accept(listener: socket.socket, secrets: list[bytes]) -> list[socket.socket]:
-    """Accept the supervisors, which have all connected by now. A peer without a secret is
-    dropped."""
+def _accept(listener: socket.socket, greetings: list[bytes]) -> list[socket.socket]:
+    """Accept the supervisors, which have all connected by now. A bystander can repeat a greeting
+    only after the first, and is dropped."""
     found: dict[bytes, socket.socket] = {}
     listener.settimeout(DIAL_SECONDS)
-    while len(found) < len(secrets):
-        connection, secret = listener.accept()[0], b""
+    while len(found) < len(greetings):
+        connection, greeting = listener.accept()[0], b""
         connection.settimeout(2)
         with suppress(OSError):
-            secret = connection.recv(len(secrets[0]), socket.MSG_WAITALL)
-        if secret not in secrets or secret in found:
+            greeting = connection.recv(len(greetings[0]), socket.MSG_WAITALL)
+        if greeting not in greetings or greeting in found:
             connection.close()
             continue
         connection.settimeout(None)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _KEEP_ALIVE:
             connection.setsockopt(socket.IPPROTO_TCP, option, value)
-        found[secret] = connection
-    return [found[secret] for secret in secrets]
+        found[greeting] = connection
+    return [found[greeting] for greeting in greetings]

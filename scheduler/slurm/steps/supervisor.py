@@ -9,25 +9,21 @@ import os
 import selectors
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Thread
 from typing import IO, Any
+
+from .links import FramedSocket, greeting_of
 
 # A node sends a task's output, errors and exit status, and confirms each block of input.
 OUTPUT, ERRORS, STATUS, TAKEN = range(1, 5)
 # A node is sent blocks of input, the last one empty, and signals, with their number as the task.
 INPUT, SIGNAL = 5, 6
 BLOCK_BYTES = 2**16
-
-_HEAD = struct.Struct("!BII")
-Frame = tuple[int, int, bytes]
-"""The kind of frame, the rank of its task, and its content."""
 
 Plan = dict[str, Any]
 
@@ -54,22 +50,6 @@ _FOR_SRUN = (
     signal.SIGUSR2,
     signal.SIGALRM,
 )
-
-
-class FramedSocket:
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket, self._sending = connection, Lock()
-
-    def send(self, kind: int, task: int = 0, content: bytes = b"") -> None:
-        with self._sending, suppress(OSError):  # The reader of this socket reports the break.
-            self.socket.sendall(_HEAD.pack(kind, task, len(content)) + content)
-
-    def frames(self) -> Iterator[Frame]:
-        """Yield frames until the other side closes the connection."""
-        with self.socket.makefile("rb") as stream, suppress(OSError):
-            while len(head := stream.read(_HEAD.size)) == _HEAD.size:
-                kind, task, size = _HEAD.unpack(head)
-                yield kind, task, stream.read(size)
 
 
 def _variables(plan: Plan, task: Plan) -> dict[str, str]:
@@ -191,7 +171,7 @@ class Supervisor:
 def serve(plan: Plan, connection: socket.socket) -> None:
     """Run the plan, and then end this process."""
     try:
-        Supervisor(plan, FramedSocket(connection)).run()
+        Supervisor(plan, FramedSocket(connection, plan.get("secret", ""))).run()
         # Closing with input unread would reset the connection, and lose what was last sent.
         connection.shutdown(socket.SHUT_WR)
         connection.settimeout(DIAL_SECONDS)
@@ -211,7 +191,7 @@ def _dial() -> None:
     except OSError as error:
         sys.exit("it cannot reach srun at {}:{}: {}".format(*plan["srun"], error))
     connection.settimeout(None)
-    connection.sendall(plan["secret"].encode())
+    connection.sendall(greeting_of(plan["secret"]))
     if os.fork():
         os._exit(0)
     os.setsid()

@@ -4,22 +4,34 @@ variables that programs written for Hail Batch or for Slurm look for."""
 
 import math
 import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
 
 from ...model.messages import Start
 from ...model.quantities import cores
 from ...model.records import Ask
 from ...model.specs import HailJob, JobSpec
-from ...model.variables import OPENMP, OTHER_THREADS, PROXIES, expand_value, may_expand
+from ...model.variables import OPENMP, OTHER_THREADS, PROXIES, expand_value, is_private, may_expand
+from ...runtime.urls import without_login
 from ...text import hostlist
 
 Variables = dict[str, str]
+
+SHORTEST_KEY = 8
+_is_of_a_key = re.compile(
+    r"(?i)(KEY|TOKEN|SECRET|PASS|PASSWD|PASSWORD|CREDENTIALS?)S?(_ID)?$"
+).search
 
 
 def _of_this_process(*names: str) -> Variables:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-_PROXY_SETTINGS = _of_this_process(*PROXIES)
+@cache
+def proxy_settings(with_logins: bool) -> Variables:
+    settings = _of_this_process(*PROXIES)
+    return settings if with_logins else {name: without_login(v) for name, v in settings.items()}
 
 
 def of_the_worker() -> Variables:
@@ -36,7 +48,7 @@ def of_python() -> Variables:
 class Environment:
     """What the jobs of one spec share."""
 
-    def __init__(self, spec: JobSpec, cpu: int) -> None:
+    def __init__(self, spec: JobSpec, cpu: int, shares_proxy_login: bool = False) -> None:
         self._exported, self._own = spec.exported or {}, spec.env or {}
         self._to_expand = [n for n, v in self._own.items() if not spec.hail and may_expand(n, v)]
         thread_counts: tuple[str, ...] = OTHER_THREADS
@@ -44,7 +56,11 @@ class Environment:
             # A script for Slurm may set OMP_NUM_THREADS itself, and the others must then follow it.
             thread_counts = (*(OPENMP[:1] if spec.slurm else OPENMP), *OTHER_THREADS)
         self._defaults = dict.fromkeys(thread_counts, str(math.ceil(cpu / 1000)))
-        self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | _PROXY_SETTINGS
+        self._defaults |= {"PYTHONUNBUFFERED": "1", "TMPDIR": "/tmp"} | proxy_settings(
+            shares_proxy_login
+        )
+        private = {name: value for name, value in self._exported.items() if is_private(name)}
+        self.masks = masks_for(keys_among(private | proxy_settings(shares_proxy_login)))
         self._sizes = {"FAIRQ_COUNT": str(spec.size), "FAIRQ_CPU": str(cores(cpu))}
 
     def sets(self, name: str) -> bool:
@@ -66,6 +82,26 @@ class Environment:
         env.update(self._sizes)
         env.update(fixed)
         return env
+
+
+def masks_for(secrets: Iterable[str]) -> tuple[bytes, ...]:
+    """The forms in which they may reach a log: whole, as `set -x` quotes them, and line by line."""
+    forms = set()
+    for value in filter(None, map(str.strip, secrets)):
+        forms |= {value, value.replace("'", "'\\''")}
+        forms.update(
+            line for line in map(str.strip, value.splitlines()) if len(line) >= SHORTEST_KEY
+        )
+    return tuple(form.encode(errors="surrogateescape") for form in forms)
+
+
+def keys_among(variables: Variables) -> Iterator[str]:
+    """The values that look like credentials. To mask them all would leave little of a log."""
+    for name, value in variables.items():
+        if login := re.search(r"://[^\s:/@]*:(\S+)@", value) if "@" in value else None:
+            yield login[1]
+        elif _is_of_a_key(name) and len(value) >= SHORTEST_KEY and not os.path.exists(value):
+            yield value
 
 
 def hail_variables(hail: HailJob, own: Variables, region: str, address: str) -> Variables:

@@ -1,19 +1,18 @@
 """What a worker that was started here could enforce and run, for `fairq doctor`."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ...model.quantities import format_cores, format_size
+from ...runtime.files import shared_file_system
 from . import cgroups, gpus
 from .cgroups import own_places, usable_controllers
 from .remedies import Gap
 from .sandbox import Sandbox
 
-_NETWORKED = ("nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "fuse")
 _WITHOUT_GROUPS = {
     "memory": ("memory limits", "only by watching, so a job can pass its limit for a moment"),
     "cpu": ("core limits", "cores are booked, but not enforced"),
@@ -48,6 +47,7 @@ def examine(server_directory: Path) -> Iterator[Finding]:
     )
     yield _of(".sif files", sandbox.apptainer_gap, "by Apptainer")
     yield _of("private networks", sandbox.private_network_gap, "by slirp4netns")
+    yield _of("loopback closed", sandbox.loopback_gap, "to sandboxes, by seccomp and Landlock")
     yield _gpus()
     yield _database(server_directory)
 
@@ -78,11 +78,7 @@ def _is_nvidia_gpu(card: Path) -> bool:
 
 
 def _database(directory: Path) -> Finding:
-    there = next(path for path in (directory, *directory.parents) if path.exists())
-    kind = subprocess.check_output(["stat", "-f", "-c", "%T", there], text=True).strip()
-    if kind.startswith(_NETWORKED):
-        detail = f"{directory} is on {kind}, where SQLite can be corrupted"
-        return Finding(
-            "a server's database", False, detail, "use --db sqlite:///PATH on a local disk"
-        )
+    if kind := shared_file_system(directory.resolve()):
+        detail = f"{directory} is on {kind}, where a server refuses to keep SQLite"
+        return Finding("a server's database", False, detail, "give --dir a folder on a local disk")
     return Finding("a server's database", True, f"{directory} is on a local disk")

@@ -21,6 +21,7 @@ import msgspec
 from ...model.specs import HOST, is_sif
 from ...runtime.loops import SingleFlight
 from ...runtime.tools import ToolError, run_tool
+from ...runtime.urls import hide_passwords
 from ..runner.protocol import Identity
 from ..runner.scratch import remove_tree
 from .apptainer import OWN_PATH
@@ -38,6 +39,16 @@ OUTAGE_DELAYS = (1, 2, 4, 8, 15, *[30] * 9)
 # A sandbox has one account, and tar as root would fail to give files to any other.
 _AS_THE_ONLY_USER = {"TAR_OPTIONS": "--no-same-owner"}
 
+_NEEDS_LOGIN = re.compile(r"(?i)unauthorized|authentication required|denied")
+# Apptainer also takes a login from these variables.
+_WITHOUT_LOGINS = [
+    "env",
+    *(
+        f"--unset={tool}DOCKER_{part}"
+        for tool in ("", "APPTAINER_", "SINGULARITY_")
+        for part in ("USERNAME", "PASSWORD")
+    ),
+]
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?/")
 _ABSENT = re.compile("manifest unknown|name unknown|not found|requested access .* is denied")
 _TRANSIENT = re.compile(
@@ -78,7 +89,10 @@ class ImageCache:
     """A digest's directory has the image as pulled, and a tree for each account that has run it,
     since a job can only change files that are its own."""
 
-    def __init__(self, directory: Path, limit: int, by_apptainer: bool) -> None:
+    def __init__(
+        self, directory: Path, limit: int, by_apptainer: bool, shares_logins: bool = False
+    ) -> None:
+        self._shares_logins = shares_logins
         self._directory, self._limit, self._by_apptainer = directory, limit, by_apptainer
         self._began = time.time()
         self._tags: dict[str, tuple[str, float]] = {}
@@ -141,7 +155,8 @@ class ImageCache:
             return known
         try:
             insecure = ["--tls-verify=false"] if _LOOPBACK.match(name) else []
-            command = ["skopeo", "inspect", "--raw", *insecure, f"docker://{name}"]
+            login = [] if self._shares_logins else ["--no-creds"]
+            command = ["skopeo", "inspect", "--raw", *insecure, *login, f"docker://{name}"]
             manifest = await self._run(name, command, ASK_SECONDS)
             # The digest of a signed manifest of schema 1 is not simply its hash.
             command = ["skopeo", "manifest-digest", "/dev/stdin"]
@@ -162,9 +177,12 @@ class ImageCache:
         async with self._building(home / "oci") as layout:
             source, target = _by_digest(name, home), f"oci:{layout.name}:image"
             copy = ["skopeo", "copy", "--quiet", "--remove-signatures"]
-            await self._run(
-                name, [*copy, "--retry-times=3", *insecure, source, target], PULL_SECONDS, home
-            )
+            options = [
+                "--retry-times=3",
+                *insecure,
+                *["--src-no-creds"] * (not self._shares_logins),
+            ]
+            await self._run(name, [*copy, *options, source, target], PULL_SECONDS, home)
             if _has_zstd(layout):  # Most versions of umoci cannot read that.
                 plain = f"dir:{layout.name}/plain"
                 for step in (["--dest-decompress", target, plain], [plain, target]):
@@ -182,6 +200,9 @@ class ImageCache:
                 pull = ["apptainer", "--silent", "pull", "--disable-cache", "--tmpdir", str(place)]
                 if _LOOPBACK.match(name):
                     pull.append("--no-https")
+                if not self._shares_logins:
+                    (place / "auth.json").write_text("{}")
+                    pull = [*_WITHOUT_LOGINS, *pull, "--authfile", "auth.json"]
                 await self._run(name, [*pull, "image.sif", source], PULL_SECONDS, place)
             (place / "image.sif").chmod(0o644)
 
@@ -232,7 +253,9 @@ class ImageCache:
                 said = re.sub(r'(?s).*msg="|\\|"$', "", str(error))
                 what = "was not found" if _ABSENT.search(said) else "cannot be pulled"
                 kind = _Outage if _TRANSIENT.search(said) else ImageError
-                raise kind(f"the image {name} {what}: {said}") from None
+                if _NEEDS_LOGIN.search(said) and not self._shares_logins:
+                    said += ". A worker uses its own logins only with --share registry-logins"
+                raise kind(f"the image {name} {what}: {hide_passwords(said)}") from None
 
 
 def _key_of(*facts: object) -> str:

@@ -17,19 +17,29 @@ from ...model import split_key
 from ...model.messages import Grants, Peers, Start
 from ...model.quantities import parse_size
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
-from ...model.variables import expand_path
+from ...model.tokens import without_fingerprint
+from ...model.variables import OTHER_KEY, SEALED, expand_path
 from ...text.commands import DEFAULT_SHELL, Invocation, invocation_of
 from ...text.indices import Indices
 from ...text.named_files import Names, is_watched, named_by, names_nothing
 from ...text.places import has_node_rank, is_for_each_node
 from ..config import WorkerConfig
-from ..runner.protocol import Identity, Order, Streams
+from ..runner.protocol import Allowed, Identity, Order, Streams
 from . import network
 from .apptainer import temporary_of
 from .bubblewrap import MOST_WORDS
-from .environment import Environment, Variables, hail_variables, of_the_worker, slurm_variables
+from .environment import (
+    Environment,
+    Variables,
+    hail_variables,
+    masks_for,
+    of_the_worker,
+    proxy_settings,
+    slurm_variables,
+)
 from .gpus import Device
 from .images import resolve_alias
+from .python_environments import site_settings
 from .sandbox import Sandbox
 from .views import IO, NOBODY, SCRIPT, View
 
@@ -93,6 +103,7 @@ class Launch:
     names: Names | None = _NO_NAMES
     # Whether anything must be done before, beside or after its command.
     has_steps: bool = False
+    has_index_login: bool = False
 
     @property
     def is_closed(self) -> bool:
@@ -142,6 +153,15 @@ class Launcher:
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self._is_root = os.geteuid() == 0
         self._base_env = of_the_worker()
+        # The operator has named these for jobs to use, so they may be on loopback.
+        proxies = [
+            value for name, value in proxy_settings(False).items() if name[:2].lower() != "no"
+        ]
+        indexes = re.findall(r"https?://\S+", " ".join(site_settings(False).values()))
+        self._allowed = (
+            *config.allowed,
+            *set(network.addresses_of(config.urls + proxies + indexes)),
+        )
 
     def log_path(self, job: int, attempt: int) -> str:
         return f"{self._directory}/{job}.{attempt}.log"
@@ -149,7 +169,7 @@ class Launcher:
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
-            encoded, ask.cpu
+            encoded, ask.cpu, "proxy-login" in config.shares
         )
         timeout = stop_after = ask.timeout and ask.timeout / 1000
         if grants.refusal:
@@ -174,6 +194,7 @@ class Launcher:
             is_open = may_be_open and not self._sandbox.bubblewrap_gap
             reach = "host" if is_open else self._network(spec, start, image)
             view = View(scratch, grants.mounts, devices=devices, open=is_open, network=reach)
+            view = view._replace(allowed=(*self._allowed, *_addresses_of(grants.peers)))
             if not is_open:
                 identity = identity or (NOBODY if self._is_root else None)
                 account_env = account_env | {"HOME": "/tmp"}
@@ -205,6 +226,7 @@ class Launcher:
             token=(f"{scratch}/{_TOKEN_FILE}", token.encode()) if token else None,
             waits_for_work=not (spec.slurm or spec.stdin),
             leaves_work=leaves_work,
+            masked=environment.masks + (_masks_of(grants) if grants is not _NO_GRANTS else ()),
         )
         pulled = None if image == HOST else image
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
@@ -221,6 +243,7 @@ class Launcher:
             by_apptainer,
             has_our_rights,
         )
+        launch.has_index_login = "index-login" in config.shares
         if may_name_files and not stands_by:
             if pulled or len(encoded) > _LONG_SPEC_BYTES:
                 launch.names = None
@@ -291,6 +314,16 @@ class Launcher:
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
 
 
+def _addresses_of(peers: Peers | None) -> list[Allowed]:
+    """Workers on one machine may know each other by its loopback."""
+    hosts = peers.hosts.split(",") if peers else ()
+    return [(host, 0) for host in set(hosts) if re.fullmatch(r"(127|169\.254)[.\d]+|::1", host)]
+
+
+def _masks_of(grants: Grants) -> tuple[bytes, ...]:
+    return masks_for((*grants.secrets.values(), without_fingerprint(grants.api_token)))
+
+
 def _gang_variables(peers: Peers, spec: JobSpec) -> Variables:
     hosts = peers.hosts.split(",")
     for_torch = {"MASTER_ADDR": hosts[0], "MASTER_PORT": str(peers.port)}
@@ -348,8 +381,10 @@ def _leaves_work(script: str) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _template(encoded: bytes, cpu: int) -> _Template:
+def _template(encoded: bytes, cpu: int, shares_proxy_login: bool) -> _Template:
     spec = _decode_spec(encoded)
+    if SEALED in (spec.exported or ()):
+        raise Refused(f"its variables {OTHER_KEY}")
     invocation = invocation_of(spec.command, spec.shell, spec.arguments)
     umask = None if spec.umask is None else int(spec.umask, 8)
     disk = 0 if spec.disk is None else parse_size(spec.disk)
@@ -357,5 +392,8 @@ def _template(encoded: bytes, cpu: int) -> _Template:
     text = spec.command if isinstance(spec.command, str) else "\n".join(spec.command)
     leaves_work = "&" in text and not (spec.slurm or spec.stdin) and _leaves_work(text)
     is_alike = spec.count > 1 and b"FAIRQ_" not in encoded
-    environment, names = Environment(spec, cpu), _NamesByPlace() if is_alike else None
+    environment, names = (
+        Environment(spec, cpu, shares_proxy_login),
+        _NamesByPlace() if is_alike else None,
+    )
     return _Template(spec, invocation, environment, umask, disk, leaves_work, may_name_files, names)

@@ -109,7 +109,12 @@ def open_machine(config: WorkerConfig) -> Iterator[Machine]:
             Launcher(directory, config, sandbox),
             sandbox,
             runners,
-            ImageCache(images, config.image_cache, by_apptainer=bool(sandbox.tree_gap)),
+            ImageCache(
+                images,
+                config.image_cache,
+                bool(sandbox.tree_gap),
+                "registry-logins" in config.shares,
+            ),
             PythonEnvironments(directory),
             devices,
             own,
@@ -131,6 +136,9 @@ def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:
             raise UnfitMachine(f"--runtime sandbox: {sandbox.gap}")
         log.info("this worker takes no job with an image or a volume: %s", sandbox.gap)
         return PROCESSES
+    if sandbox.loopback_gap and not sandbox.gap:
+        said = "a sandboxed job can reach this machine's loopback and link-local addresses: %s"
+        log.warning(said, sandbox.loopback_gap)
     if config.image_aliases.get("*") != HOST and sandbox.image_gap:
         log.info("this worker takes no job with an image: %s", sandbox.image_gap)
         return SANDBOXES

@@ -1,18 +1,18 @@
 """How the members of a gang find this machine, and which ports a job listens on."""
 
 import contextlib
-import fcntl
 import ipaddress
 import os
+import re
 import socket
-import struct
+from collections.abc import Iterable, Iterator
 from functools import cache
-from pathlib import Path
+from urllib.parse import urlsplit
 
-from ..runner.tree import descendants, init_beneath, processes
-
-SIOCGIFADDR = 0x8915
-_LISTENING = "0A"
+from ...model import FairqError
+from ...runtime.sockets import interface_addresses, tcp_sockets
+from ..runner.protocol import Allowed
+from ..runner.tree import init_beneath, processes, sockets_beneath
 
 
 def own_address(towards_server: str) -> str:
@@ -26,13 +26,7 @@ def own_address(towards_server: str) -> str:
 
 @cache
 def interface_of(address: str) -> str | None:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):  # It has no IPv4 address.
-                answer = fcntl.ioctl(probe, SIOCGIFADDR, struct.pack("40s", name.encode()))
-                if socket.inet_ntoa(answer[20:24]) == address:
-                    return name
-    return None
+    return next((name for name, own in interface_addresses().items() if own == address), None)
 
 
 def is_free(port: int) -> bool:
@@ -54,19 +48,29 @@ def is_private(runner: int) -> bool:
 def listening_address(runner: int, port: int) -> str | None:
     """Where a process beneath this runner listens on the port. Another user's job may have the
     same number."""
-    sockets = set()
-    for process in descendants(processes(), runner):
-        with contextlib.suppress(OSError):  # It has just ended.
-            for entry in list(os.scandir(f"/proc/{process.pid}/fd")):
-                with contextlib.suppress(FileNotFoundError):
-                    sockets.add(os.readlink(entry))
-    tables = (path for path in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if path.exists())
-    for row in (line.split() for table in tables for line in table.read_text().splitlines()[1:]):
-        words, number = row[1].split(":")
-        if (row[3], int(number, 16)) == (_LISTENING, port) and f"socket:[{row[9]}]" in sockets:
-            packed = (
-                struct.pack("=I", int(words[at : at + 8], 16)) for at in range(0, len(words), 8)
-            )
-            address = ipaddress.ip_address(b"".join(packed))
-            return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(str(address), str(address))
-    return None
+    own = sockets_beneath(runner)
+    found = next((str(s.address) for s in tcp_sockets(port, listening=True) if s.name in own), None)
+    return found and {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(found, found)
+
+
+def parse_allowed(written: str) -> Allowed:
+    """Of `--allow-address`: an address or a network, with or without a port."""
+    form = re.fullmatch(r"\[(.+)\]:(\d{1,5})|([^:]+):(\d{1,5})", written)
+    place, port = (form[1] or form[3], form[2] or form[4]) if form else (written, "0")
+    try:
+        return str(ipaddress.ip_network(place, strict=False)), int(port)
+    except ValueError:
+        examples = "127.0.0.1:9000, 169.254.169.254 or 127.0.0.0/8"
+        raise FairqError(
+            f"--allow-address: expected one such as {examples}, not {written!r}"
+        ) from None
+
+
+def addresses_of(urls: Iterable[str]) -> Iterator[Allowed]:
+    """Those behind these URLs, if their names can be resolved at present."""
+    for url in urls:
+        with contextlib.suppress(OSError, ValueError):
+            parts = urlsplit(url if "://" in url else f"//{url}")
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            for *_, found in socket.getaddrinfo(parts.hostname or "", port):
+                yield str(found[0]), port

@@ -15,7 +15,7 @@ from ...text.named_files import Names
 from ..runner.protocol import Order, Streams
 from ..stager import Task
 from . import python_environments as python
-from .environment import Variables, of_python
+from .environment import Variables, keys_among, masks_for, of_python
 from .images import Image
 from .launch import Launch
 from .sandbox import Sandbox
@@ -64,7 +64,8 @@ def for_venv(sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, ven
         uv, venv = python.UV_MOUNT, python.MOUNT
     order = order._replace(
         argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
-        env=python.site_settings() | order.env,
+        env=(settings := python.site_settings(launch.has_index_login)) | order.env,
+        masked=order.masked + masks_for(keys_among(settings)),
         log_path=f"{launch.scratch}.build",
         cpu=max(order.cpu, LEAST_HELPER_CPU),
         memory=0,

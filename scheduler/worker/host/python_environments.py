@@ -27,12 +27,16 @@ _LOCAL = re.compile(
 )
 
 
-def site_settings() -> dict[str, str]:
+def site_settings(with_logins: bool) -> dict[str, str]:
     """How this worker reaches its package index. uv does not read pip's variables by itself."""
     settings = {"UV_PYTHON_DOWNLOADS": "never", "UV_NATIVE_TLS": "1"}
     if index := os.environ.get("PIP_INDEX_URL"):
         settings["UV_INDEX_URL"] = index
-    return settings | {n: v for n, v in os.environ.items() if n.startswith(("UV_", "SSL_CERT_"))}
+    settings |= {n: v for n, v in os.environ.items() if n.startswith(("UV_", "SSL_CERT_"))}
+    if with_logins:
+        return settings
+    kept = (name for name in settings if not name.endswith(("_PASSWORD", "_USERNAME", "_TOKEN")))
+    return {name: re.sub(r"(?<=://)\S*@", "", settings[name]) for name in kept}
 
 
 def names_own_files(requirements: str) -> bool:

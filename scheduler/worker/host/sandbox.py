@@ -2,10 +2,16 @@
 
 import os
 import shutil
+import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable
+from threading import Thread
 
+from ...model import cause_of
+from ..runner import seccomp
+from ..runner.guard import Guard
 from ..runner.protocol import Order
 from . import bubblewrap, remedies
 from .apptainer import Apptainer, temporary_of
@@ -15,6 +21,8 @@ from .views import NOBODY, HostFiles, View
 
 TRIAL_SECONDS = 60
 _BASE = ("--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc")
+_DIAL = "import _socket as s; e = s.socket().connect_ex({}); assert e == 13, f'connect gave {{e}}'"
+_OR_PRIVATE = "or give the pool `network: private`"
 
 
 class Sandbox:
@@ -30,6 +38,7 @@ class Sandbox:
         self.private_network_gap = self.bubblewrap_gap or self._try_private_network()
         self.gap = self._unless_by_apptainer(self.bubblewrap_gap)
         self.image_gap = self._unless_by_apptainer(self.tree_gap)
+        self.guard_gap = self.gap or self._try_guard()
 
     def _unless_by_apptainer(self, gap: Gap | None) -> Gap | None:
         if not (gap and self.apptainer_gap):
@@ -43,7 +52,44 @@ class Sandbox:
 
     def wrap(self, order: Order, view: View) -> Order:
         by = self._apptainer if self.needs_apptainer(view.is_sif) else self._bubblewrap
+        if view.network == "host" and not (view.open or self.guard_gap):
+            order = order._replace(guard=view.allowed)
         return by.wrap(order, view)
+
+    @property
+    def loopback_gap(self) -> Gap | None:
+        """Why a job that tried could reach loopback from its sandbox."""
+        if self.guard_gap or seccomp.has_landlock():
+            return self.guard_gap
+        cause = "without Landlock, a program that is written to race the check can get past it"
+        return Gap(cause, f"use Linux 6.7 or later, with Landlock; {_OR_PRIVATE}")
+
+    def _try_guard(self) -> Gap | None:
+        """A program must be refused a port of ours, and the sandboxes must still start."""
+        guard, said = Guard(()), list[Gap | str | None]()
+
+        def trials() -> None:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                dial = _DIAL.format(server.getsockname())
+                said.append(_trouble([sys.executable, "-ISc", dial], dict(os.environ), False))
+            said.append(None if self.bubblewrap_gap else self._try_bubblewrap())
+            said.append(None if self.apptainer_gap else self._try_apptainer())
+
+        try:
+            # A new thread has the filter of the one that starts it.
+            guard.confined((thread := Thread(target=trials)).start)
+            while thread.is_alive():
+                guard.serve(0.005)
+        except OSError as error:
+            said.append(cause_of(error))
+        finally:
+            guard.close()
+        found = next(filter(None, said), None)
+        cause = found.cause if isinstance(found, Gap) else found
+        remedy = "use Linux 5.6 or later, kernel.yama.ptrace_scope 0 or 1, and no set-uid sandbox"
+        return (
+            Gap(f"no guard can be set up ({cause})", f"{remedy}; {_OR_PRIVATE}") if cause else None
+        )
 
     def _try_bubblewrap(self) -> Gap | None:
         if not (program := self._bubblewrap.program):
@@ -89,9 +135,9 @@ class Sandbox:
         return Gap(said, remedies.for_namespaces(program)) if said else None
 
 
-def _trouble(command: list[str], env: dict[str, str] | None = None) -> str:
+def _trouble(command: list[str], env: dict[str, str] | None = None, as_a_job: bool = True) -> str:
     """Gives what the command says if it fails. A root worker tries it as nobody, like a job."""
-    user = NOBODY[0] if os.geteuid() == 0 else None
+    user = NOBODY[0] if as_a_job and os.geteuid() == 0 else None
     try:
         tried = subprocess.run(
             command,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model.messages import Mount
-from ..runner.protocol import REBIND_ROOT, Identity, Order
+from ..runner.protocol import REBIND_ROOT, Allowed, Identity, Order
 from . import gpus
 
 IO = "/io"
@@ -35,6 +35,8 @@ class View(NamedTuple):
     network: str = "host"
     # An image's working directory, which none of its layers need have.
     made: str | None = None
+    # The loopback and link-local addresses that it may reach.
+    allowed: tuple[Allowed, ...] = ()
 
     @property
     def is_sif(self) -> bool:

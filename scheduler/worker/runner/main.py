@@ -7,6 +7,8 @@ import select
 import signal
 import sys
 import time
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ...storage import states
 from . import diagnosis, protocol, tree
@@ -19,6 +21,9 @@ from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
 from .tree import Reaper, become_subreaper
 from .watching import FileWatch
+
+if TYPE_CHECKING:
+    from .guard import Guard
 
 # How soon a job's cores are limited, and its other processes follow one that ran out of memory.
 LIMITS_SECONDS = 0.5
@@ -35,6 +40,7 @@ class Runner:
         self._inbox = Inbox()
         self._console: int | None = None
         self._files: StreamFiles | None = None
+        self._guard: Guard | None = None
         self._scratch, self._temporary = Scratch(), Temporary(settings.temporary)
         # These take descriptors 3 and 4, so that none that a sandbox is given has those numbers.
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -83,7 +89,7 @@ class Runner:
             path = failure.filename or (order.script and order.script[0])
             return Outcome("broken", None, f"cannot make {path}: {failure.strerror}"[:1000])
         self._terminated = False
-        log = Log(order.log_path, self._settings.log_cap)
+        log = Log(order.log_path, self._settings.log_cap, order.masked)
         # The writing ends stay open here too, which saves a wake-up when the job closes them.
         pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         self._files = StreamFiles(order.streams) if order.streams else None
@@ -95,6 +101,10 @@ class Runner:
             elif reason == "exited" and code in (126, 127) and cpu_ms is None:  # It never began.
                 self._files.say(str(cause))
             self._files.close()
+        if self._guard:
+            self._poll.unregister(self._guard.events)
+            self._guard.close()
+            self._guard = None
         close_all(pipes)
         log.close()
         self._remove_files(order)
@@ -168,6 +178,15 @@ class Runner:
         return (reason, code, cause), (int(reaper.cpu_seconds * 1000), reaper.largest_process)
 
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
+        if order.guard is None:
+            return self._spawn(order, output, status)
+        from .guard import Guard  # Most runners never need it.
+
+        self._guard = Guard(order.guard)
+        self._poll.register(self._guard.events, select.POLLIN)
+        return self._guard.confined(partial(self._spawn, order, output, status))
+
+    def _spawn(self, order: Order, output: int, status: int | None) -> Reaper:
         try:
             self._limits.enter(order.memory)
             return Reaper(spawn(order, self._console, self._files, output, status))
@@ -210,11 +229,13 @@ class Runner:
             if isinstance(told, protocol.Exec) and reaper.status is None:
                 from . import entering  # Most runners never need it.
 
+                enter = partial(
+                    entering.start, told, self._inbox.passed, order, reaper.pid, self._limits
+                )
                 try:
-                    watcher = entering.start(
-                        told, self._inbox.passed, order, reaper.pid, self._limits
+                    reaper.exec_watchers.add(
+                        self._guard.confined(enter) if self._guard else enter()
                     )
-                    reaper.exec_watchers.add(watcher)
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
             elif isinstance(told, protocol.SignalOrder):
@@ -226,6 +247,8 @@ class Runner:
         ready = dict(self._poll.poll(min(max(0, seconds), 3600) * 1000))
         if output in ready:
             log.add(os.read(output, 2**16))
+        if self._guard and self._guard.events.fileno() in ready:
+            self._guard.serve()
         if self._child_ended in ready:
             os.read(self._child_ended, 4096)
             reaper.reap()

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 Identity = tuple[int, int, list[int]]
 # The files for its input, output and errors; whether to append; and what to call the job there.
 Streams = tuple[str | None, str | None, str | None, bool, str]
+# An address or a network, and a port, or 0 for any.
+Allowed = tuple[str, int]
 # STOP gives a job its grace period, and KILL does not. OVER_MEMORY is a KILL that says why.
 STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
 # Where the runner mounts an order's `rebinds`, each under its index.
@@ -61,6 +63,10 @@ class Order(NamedTuple):
     # The places to look at before and after the command, with their roles; and its PATH's programs.
     names: dict[str, str] | None = None
     programs: list[str] | None = None
+    # The values to hide in its log.
+    masked: tuple[bytes, ...] = ()
+    # If it is kept from loopback and link-local addresses: those that it may reach all the same.
+    guard: tuple[Allowed, ...] | None = None
 
     @property
     def is_contained(self) -> bool:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+from contextlib import suppress
 from typing import NamedTuple
 
 from .protocol import Order, SignalOrder
@@ -94,6 +95,17 @@ def in_sandbox(children: dict[int, list[ProcessStat]], pid: int) -> list[Process
     """Gives the processes inside the sandbox that is beneath `pid`, without its init."""
     init = init_beneath(children, pid)
     return descendants(children, init) if init else []
+
+
+def sockets_beneath(pid: int) -> set[str]:
+    """The descriptors of all beneath the process, as their links in /proc name them."""
+    found = set()
+    for process in descendants(processes(), pid):
+        with suppress(OSError):  # It has just ended.
+            for entry in list(os.scandir(f"/proc/{process.pid}/fd")):
+                with suppress(FileNotFoundError):
+                    found.add(os.readlink(entry))
+    return found
 
 
 def signal_all(found: list[ProcessStat], number: int, spared_group: int) -> None:

@@ -1,0 +1,71 @@
+"""The connection between srun and the supervisor of one node, as frames."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
+from threading import Lock
+
+_HEAD, _SIZE = struct.Struct("!BI"), struct.Struct("!I")
+# More than a pipe holds.
+LONGEST_FRAME = 2**21
+
+Frame = tuple[int, int, bytes]
+"""The kind of frame, the rank of its task, and its content."""
+
+
+def greeting_of(secret: str) -> bytes:
+    """What a supervisor sends first, to say which it is. It tells nothing of the keys."""
+    return sha256(f"greeting {secret}".encode()).digest()
+
+
+class _Cipher:
+    """For one direction. Frames are counted, so none can be repeated, left out or moved."""
+
+    def __init__(self, secret: str, is_from_srun: bool) -> None:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # One node needs none.
+
+        self._cipher = AESGCM(sha256(f"key {is_from_srun} {secret}".encode()).digest())
+        self._count = 0
+
+    def _nonce(self) -> bytes:
+        self._count += 1
+        return self._count.to_bytes(12)
+
+    def seal(self, frame: bytes) -> bytes:
+        return self._cipher.encrypt(self._nonce(), frame, None)
+
+    def open(self, sealed: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return self._cipher.decrypt(self._nonce(), sealed, None)
+        except InvalidTag:
+            raise ConnectionAbortedError("a frame was changed on its way") from None
+
+
+class FramedSocket:
+    """Between nodes, it is encrypted with a `secret` that came by way of the server."""
+
+    def __init__(self, connection: socket.socket, secret: str = "", is_srun: bool = False) -> None:
+        self.socket, self._sending = connection, Lock()
+        self._outgoing = _Cipher(secret, is_srun) if secret else None
+        self._incoming = _Cipher(secret, not is_srun) if secret else None
+
+    def send(self, kind: int, task: int = 0, content: bytes = b"") -> None:
+        frame = _HEAD.pack(kind, task) + content
+        with self._sending, suppress(OSError):  # The reader of this socket reports the break.
+            frame = self._outgoing.seal(frame) if self._outgoing else frame
+            self.socket.sendall(_SIZE.pack(len(frame)) + frame)
+
+    def frames(self) -> Iterator[Frame]:
+        """Yield frames until the connection is closed or broken."""
+        with self.socket.makefile("rb") as stream, suppress(OSError):
+            while len(head := stream.read(_SIZE.size)) == _SIZE.size:
+                [size] = _SIZE.unpack(head)
+                if size > LONGEST_FRAME or len(frame := stream.read(size)) < size:
+                    return
+                frame = self._incoming.open(frame) if self._incoming else frame
+                kind, task = _HEAD.unpack_from(frame)
+                yield kind, task, frame[_HEAD.size :]
