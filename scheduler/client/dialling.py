@@ -21,8 +21,8 @@ LONGEST_CERTIFICATE = 4096
 class OtherServer(ssl.SSLError):
     def __str__(self) -> str:
         return (
-            "its certificate is not the one that your token vouches for. The token is another "
-            "cluster's, the server's secret key has changed, or someone is in between"
+            "its certificate is not the one that your token vouches for. The token is mistyped or "
+            "another cluster's, the server's secret key has changed, or someone is in between"
         )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..model import FairqError
+from ..model.tokens import fingerprint_in
 from ..runtime.directories import config_directory
 from ..text.reading import read_text
 
@@ -32,13 +33,15 @@ def _check_one(url: str) -> str:
             return url.rstrip("/")
     except ValueError as error:
         raise FairqError(f"{url!r} is not a server's URL: {error}") from None
-    raise FairqError(f"{url!r} is not a server's URL, such as http://127.0.0.1:7420")
+    raise FairqError(f"{url!r} is not a server's URL, such as https://head:7420")
 
 
 def check_token(token: str) -> str:
     token = token.strip()
     if not (token and token.isascii() and token.isprintable()):
         raise FairqError("a token must be printable ASCII, and not empty")
+    if ".cert-" in token and not fingerprint_in(token):
+        raise FairqError("that token does not end in .cert- and 64 digits: copy all of it again")
     return token
 
 

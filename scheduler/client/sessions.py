@@ -180,7 +180,6 @@ async def forward(
 
 
 def _is_our_account(peer: tuple[str, int] | None, own: tuple[str, int]) -> bool:
-    """Root counts too, since it could take the token, and it relays a browser under WSL."""
     if peer is None:
         return False
     if sys.platform == "linux":
@@ -192,7 +191,9 @@ def _is_our_account(peer: tuple[str, int] | None, own: tuple[str, int]) -> bool:
             for each in tcp_sockets(peer[1], listening=False)
             if each.peer_port == own[1] and each.name != "socket:[0]"
         ]
-        return bool(owners) and set(owners) <= {os.geteuid(), 0}
+        # Under WSL, root relays the connections of the same person's Windows programs.
+        relay = [0] if "microsoft" in os.uname().release.lower() else []
+        return bool(owners) and set(owners) <= {os.geteuid(), *relay}
     return _is_of_our_processes(peer, own)
 
 

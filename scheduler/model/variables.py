@@ -44,6 +44,17 @@ def is_private(name: str) -> bool:
     return name != "PATH" and not name.startswith("FAIRQ_")
 
 
+def hide_exports(words: list[str]) -> list[str]:
+    """The command line of `sbatch` or `srun`, with only the names of what `--export` sets."""
+    shown = []
+    for before, word in zip(["", *words], words, strict=False):
+        flag = "--export=" * word.startswith("--export=")
+        if flag or before == "--export":
+            word = flag + re.sub(r"""=("[^"]*"|'[^']*'|[^,])*""", f"={HIDDEN}", word[len(flag) :])
+        shown.append(word)
+    return shown
+
+
 def after_home(path: str) -> str | None:
     """What follows `~` or `$HOME`, if it begins so."""
     home = _HOME.match(path)

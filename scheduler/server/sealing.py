@@ -13,8 +13,10 @@ from ..db.database import Database, Row
 from ..db.search import Where
 from ..driver.seals import Seals, change_credentials, is_sealed_url
 from ..model import now_ms
+from ..model.attributes import decode_attributes, encode_attributes
 from ..model.requests import PutSchedule
 from ..model.specs import BatchSpec, Notice
+from ..model.variables import hide_exports
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class _Sealing:
             ("notify_to_seal", "seal_notify", self._notices),
             ("callback_to_seal", "seal_callback", self._url),
             ("group_callback_to_seal", "seal_group_callback", self._url),
+            ("command_line_to_seal", "seal_command_line", _without_exports),
             ("request_to_seal", "seal_request", self._request),
         ):
             async for rows in self._pages(reading):
@@ -99,3 +102,10 @@ class _Sealing:
         if batch := request.changes.batch:
             request.changes.batch = msgspec.Raw(self._batch(batch))
         return msgspec.json.encode(request)
+
+
+def _without_exports(stored: bytes) -> bytes:
+    attributes = decode_attributes(stored)
+    if line := attributes.get("slurm_line"):
+        attributes["slurm_line"] = " ".join(hide_exports(line.split(" ")))
+    return encode_attributes(attributes)

@@ -111,6 +111,8 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
 
         role = "" if node.services else ", by way of the server that leads"
         log.info("fairq serves %s from %s%s", address, database.name, role)
+        if public != address:
+            log.info("other machines reach it at %s", public)
         if server.admin_token and not config.admin_token:
             log.info("the admin's token is in %s", token_file)
         elif authority:

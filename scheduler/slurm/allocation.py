@@ -9,7 +9,7 @@ from contextlib import suppress
 from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
-from ..model.variables import OPENMP, OTHER_THREADS, as_data, escaped
+from ..model.variables import OPENMP, OTHER_THREADS, as_data, escaped, hide_exports
 from ..text.indices import Indices
 from . import environment, units
 from .job_options import invalid, number, parsed
@@ -71,7 +71,9 @@ class Allocation:
         self.job["exported"] = self._thread_counts() | exported | self.variables
         self.note(
             owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
-            line=" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])[:LONGEST_COMMAND_LINE],
+            line=" ".join([os.path.basename(sys.argv[0]), *hide_exports(sys.argv[1:])])[
+                :LONGEST_COMMAND_LINE
+            ],
             directory=self.directory,
             host=self.variables["SLURM_SUBMIT_HOST"],
             cpus=self.variables["SLURM_JOB_CPUS_PER_NODE"],

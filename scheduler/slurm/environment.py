@@ -12,7 +12,7 @@ from .talking import Refusal, command_name, say
 Variables = dict[str, str]
 
 LOGIN_SECONDS = 60
-# An srun outside a job starts one inside with this first argument, followed by a file's name.
+# An srun outside a job starts one inside with this argument, followed by a file's name.
 HANDED_OVER = "--fairq-from="
 # A job that is submitted from within another must not inherit these.
 _OF_AN_ALLOCATION = re.compile(

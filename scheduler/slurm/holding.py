@@ -104,9 +104,10 @@ async def step_in(path: str, words: list[str], on_terminal: bool, node: int = 0)
     """Runs srun inside the job at this path, with our variables, directory and streams."""
     name = f".step-{os.urandom(8).hex()}"
     variables = exported_variables({}, current_login().token)
-    surroundings = {"env": variables, "directory": current_directory(), "umask": own_umask()}
+    surroundings: Json = {"env": variables, "directory": current_directory(), "umask": own_umask()}
+    surroundings["words"] = words  # A session's command is recorded, and `--export` may have keys.
     keep = SessionSpec("exec", ["/bin/sh", "-c", f'umask 077; cat > "$FAIRQ_IO/{name}"'], node=node)
     await execute(Controller, path, keep, json.dumps(surroundings).encode())
-    command = [os.path.abspath(sys.argv[0]), HANDED_OVER + name, *words]
+    command = [os.path.abspath(sys.argv[0]), HANDED_OVER + name]
     terminal = console.own_terminal() if on_terminal and os.isatty(0) else None
     return await console.join(Controller, path, SessionSpec("exec", command, terminal, node=node))

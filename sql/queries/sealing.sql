@@ -42,3 +42,10 @@ UPDATE schedules SET batch = :value WHERE user_name = :user AND name = :name;
 
 -- name: uploads_to_seal
 SELECT batch_id, number, chunk FROM upload_chunks WHERE chunk >= 0 AND INSTR(body, '"exported"') > 0;
+
+-- name: command_line_to_seal
+SELECT id, attributes FROM batches
+WHERE id > :after AND INSTR(attributes, '--export') > 0 ORDER BY id LIMIT :limit;
+
+-- name: seal_command_line
+UPDATE batches SET attributes = :value WHERE id = :key;

@@ -67,6 +67,7 @@ def test_disabling_cuts_a_user_off_and_can_be_undone(cluster):
 
     cluster.cli("user", "disable", "ann", check=True)
     assert [api.send("GET", "/me").status for api in (ann, job)] == [401, 401]
+    assert "ann is disabled" in ann.send("GET", "/me").json["detail"]
     for batch in (held - 1, held):
         ended = admin.wait(batch)
         assert (ended["state"], ended["cancel_reason"]) == ("Cancelled", "its owner was disabled")

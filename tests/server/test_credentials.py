@@ -9,6 +9,7 @@ from collections import defaultdict
 import pytest
 
 from fairq.cli.commands.slurm import write_commands
+from fairq.model.attributes import encode_attributes
 from fairq.server.app import HAIL_ROUTES, ROUTES
 from fairq.worker.runner.log import Log
 
@@ -84,8 +85,22 @@ def test_a_labs_day_leaks_nothing(tmp_path):
         env = cluster.client_env(ann.token) | {"API_TOKEN": "MARKsbatch77"}
         env["PATH"] = f"{commands}:{env['PATH']}"
         step = "echo $API_TOKEN | srun sh -c 'cat; echo $API_TOKEN'"
-        sbatch = ["sbatch", "-W", "--parsable", "-A", "lab", "-N2", "-o", "out", "--wrap", step]
+        sbatch = [
+            "sbatch",
+            "-W",
+            "--parsable",
+            "-A",
+            "lab",
+            "-N2",
+            "--export=ALL,A=MARKflag77",
+            "-o",
+            "out",
+            "--wrap",
+            step,
+        ]
         batches.append(int(subprocess.check_output(sbatch, env=env, cwd=tmp_path)))
+        lone = ["srun", "-A", "lab", "--export", "B=MARKlone77", "/usr/bin/printenv", "B"]
+        assert subprocess.check_output(lone, env=env, stdin=subprocess.DEVNULL) == b"MARKlone77\n"
         assert (tmp_path / "out").read_text() == "MARKsbatch77\n" * 4
 
         assert [ann.wait(b)["state"] for b in batches] == [
@@ -148,6 +163,8 @@ def test_what_an_earlier_release_stored_as_text_is_sealed(tmp_path):
                 assert database.execute(
                     statement, [json.dumps(value, separators=",:").encode()]
                 ).rowcount
+            line = encode_attributes({"slurm_line": "sbatch --export=A=MARKline77,B job"})
+            database.execute("UPDATE batches SET attributes = ?", [line])
             database.execute("UPDATE batches SET callback = ?", [urls["callback"]])
             database.execute(
                 "INSERT INTO outbox VALUES ('9', 0, 'end', 'a', ?, NULL, 0, NULL)",
@@ -159,6 +176,8 @@ def test_what_an_earlier_release_stored_as_text_is_sealed(tmp_path):
 
         cluster.start_server(*ALLOWED)
         assert marks_in(tmp_path) == {}
+        hidden = admin.get(f"/batches/{batch}")["attributes"]
+        assert hidden == {"slurm_line": "sbatch --export=A=***,B job"}
         admin.call("POST", f"{upload}/commit")
         cluster.start_worker()
         assert admin.wait(batch)["counts"]["Success"] == 2

@@ -58,6 +58,7 @@ def test_every_panel_has_data(busy, tmp_path):
     config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
+    config["scrape_configs"][0] |= {"scheme": "http", "tls_config": {}}
     config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{busy.port}"]}]
     (file := tmp_path / "prometheus.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{(port := free_port())}"

@@ -73,7 +73,11 @@ def test_plain_http_is_told_what_to_do(cluster):
 def test_a_token_is_sent_only_to_the_server_that_it_vouches_for(cluster, tmp_path):
     with Deployment(tmp_path / "other") as other:
         other.start_server(*EVERYWHERE)
-        for token, said in ((cluster.admin.token, "not the one"), (ADMIN_TOKEN, "must end with")):
+        for token, said in (
+            (cluster.admin.token, "not the one"),
+            (ADMIN_TOKEN, "must end with"),
+            (other.admin.token[:-3], "copy all of it again"),
+        ):
             assert said in other.cli("list", env=other.client_env(token)).stderr
         worker = other.spawn(FAIRQ, "worker", env=other.client_env(cluster.worker_token()))
         until(lambda: "not the one that your token vouches for" in worker.output.read_text())

@@ -53,7 +53,8 @@ def test_cp_there_and_back(cluster, s3, tmp_path):
 def test_a_job_reaches_s3_with_its_own_keys_and_never_the_workers(cluster, s3, runtime):
     env, client = s3
     client.pipe_file("data/job/in put", b"abc")
-    cluster.start_server().start_worker("--runtime", runtime)
+    endpoint = env["AWS_ENDPOINT_URL"].removeprefix("http://")
+    cluster.start_server().start_worker("--runtime", runtime, "--allow-address", endpoint)
     alice, keys = cluster.user("alice"), ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
     job = {
         "command": "tr a-z A-Z < in > out",

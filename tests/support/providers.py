@@ -110,13 +110,14 @@ class EveryProvider:
         """As are the instances of a second cluster whose database was copied from this one's."""
         site = Site(cluster_id(cluster), cluster.url, cluster.directory / "state/fairq")
         provider, settings = provider_for(engine, site, command=["sh", "-c", "exec sleep 600"])
-        await provider.create(blueprint(OURS, settings))
+        await provider.create(blueprint(name := f"other-{NUMBER}", settings))
         try:
-            said = f"{OURS} may be another cluster's"
+            said = f"{name} may be another cluster's"
             await asyncio.to_thread(until, lambda: said in cluster.server.output.read_text())
-            assert await provider.list() == {OURS: None}
+            listed = await provider.list()
+            assert listed == {name: None}, listed
         finally:
-            await provider.delete(OURS)
+            await provider.delete(name)
 
 
 def cluster_id(deployment):

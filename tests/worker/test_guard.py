@@ -75,6 +75,9 @@ def test_a_sandbox_reaches_only_its_own_on_loopback(cluster):
     said = [*expected.values(), "ENOTSUP"]
     assert cluster.ann.run(command=command, network="host")["log"].decode().split() == said
 
+    failed = cluster.ann.run(command=["bash", "-c", "echo > /dev/tcp/127.0.0.1/8000"])
+    assert "kept it from the worker's 127.0.0.1:8000" in failed["error"]
+
     batch = cluster.ann.submit({"command": "echo; exec sleep 600"})
     until(lambda: cluster.ann.log(batch))
     entered = cluster.cli("exec", batch, "--", *command, env=cluster.client_env(cluster.ann.token))

@@ -36,7 +36,9 @@ async def authorise(request: web.Request, access: Access, services: Services) ->
         caller, cause = await services.directory.caller(job), "this token ended with its job"
     else:
         caller = await services.directory.caller(digest_of(token))
-        cause = "the token is unknown, has expired, or was revoked, or its user is disabled"
+        cause = "the token is unknown, has expired, or was revoked"
+        if caller is None and (who := await services.directory.disabled_holder(digest_of(token))):
+            cause = f"the user {who} is disabled: ask an admin"
     if caller is None:
         raise Problem(401, "unauthenticated", cause)
     if access == "worker" and caller.kind != "pool":

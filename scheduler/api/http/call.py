@@ -83,7 +83,8 @@ class Call(Actor):
             digest = partial(_digest, f"{self.request.method} {target}", body)
             # Hashing gives up the GIL, so a thread is worth its cost for a large body.
             self._fingerprint = await asyncio.to_thread(digest) if len(body) > 2**20 else digest()
-            if "/secrets/" in self.request.path:  # A plain digest would confirm a guessed value.
+            # A plain digest would confirm a guessed value.
+            if "/secrets/" in self.request.path or b'"exported"' in body:
                 self._fingerprint = self.services.keyring.sign(f"body {self._fingerprint}")
         return body
 

@@ -80,6 +80,13 @@ class Directory:
         found = known.callers[digest]
         return None if found.has_expired or found.disabled else found
 
+    async def disabled_holder(self, digest: str) -> str | None:
+        """The name of the token's user, if that is why `caller` has refused it."""
+        row = await self._database.read_one("token", digest=digest)
+        if row is None or row.revoked_at is not None or row.kind != "user":
+            return None
+        return row.owner if msgspec.json.decode(row.body, type=UserSettings).disabled else None
+
     async def user(self, name: str) -> Caller | None:
         known = self._current()
         row = await self._database.read_one("settings_of", kind="user", name=name)

@@ -62,7 +62,8 @@ async def get_schedule(call: Call, query: _Whose) -> ScheduleView:
         with suppress(Problem):  # What was stored under another key is shown as others see it.
             await stepwise(call.services.keyring.seals.open_batch(spec))
     await stepwise(change_credentials(spec, with_names_only, _without_seal))
-    view.batch = msgspec.json.decode(msgspec.json.encode(spec))
+    fields = msgspec.json.decode(msgspec.json.encode(spec))
+    view.batch = {name: fields[name] for name in fields if name not in ("rerun", "seen")}
     return view
 
 

@@ -39,8 +39,8 @@ def _options(given: Options, is_step: bool, is_quiet: bool = False) -> Options:
     return merged(SRUN, variables, given, is_quiet=is_quiet)
 
 
-def _take_over(name: str) -> None:
-    """Take on the variables, directory and umask of the srun outside the job, from its file."""
+def _take_over(name: str) -> list[str]:
+    """Take on the variables, directory and umask of the srun outside the job. Gives its words."""
     with open(path := os.path.join(os.environ["FAIRQ_IO"], name), encoding="utf-8") as file:
         surroundings = json.load(file)
     os.unlink(path)
@@ -49,6 +49,7 @@ def _take_over(name: str) -> None:
     )
     os.chdir(surroundings["directory"])
     os.umask(int(surroundings["umask"], 8))
+    return list(surroundings["words"])
 
 
 def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> int:
@@ -97,7 +98,7 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
 def main(words: list[str]) -> int:
     is_handed_over = bool(words and words[0].startswith(HANDED_OVER))
     if is_handed_over:
-        _take_over(words.pop(0).removeprefix(HANDED_OVER))
+        words = _take_over(words[0].removeprefix(HANDED_OVER))
     given, command = SRUN.read(words, stops=True)
     SRUN.answer_help(given)
     if given.get("mpi") == "list":

@@ -157,8 +157,8 @@ def _claimed(directory: Path) -> Iterator[Path | None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             claimed = directory
         except OSError as error:
-            log.info(
-                "images are kept only while this worker runs: %s: %s", directory, error.strerror
-            )
+            is_taken = isinstance(error, BlockingIOError)
+            cause = "another worker uses it" if is_taken else error.strerror
+            log.info("images are kept only while this worker runs: %s: %s", directory, cause)
             claimed = None
         yield claimed

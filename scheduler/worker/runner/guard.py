@@ -43,6 +43,8 @@ class Guard:
         self._to_start, self._started = SimpleQueue[Any](), SimpleQueue[Any]()
         # The job's sockets whose `connect` waits, by our descriptors: the call, and its address.
         self._waiting: dict[int, tuple[seccomp.Call, socket.socket, bytes]] = {}
+        # The last place that it was kept from.
+        self.refused: str | None = None
         self._own_sockets: set[str] = set()
         with socket.socket() as probe:
             self._network = _network_of(probe)
@@ -113,6 +115,7 @@ class Guard:
         if is_here and (theirs.type != socket.SOCK_STREAM or _network_of(theirs) != self._network):
             return  # The job has made a network of its own; or `sendto` would get there anyway.
         if not is_here or not self._is_its_own(port):
+            self.refused = f"[{to}]:{port}" if to.version == 6 else f"{to}:{port}"
             raise PermissionError(errno.EACCES, "it is the worker's")
 
     def _is_its_own(self, port: int) -> bool:

@@ -172,6 +172,9 @@ class Runner:
             reason = "out_of_disk"
         if code and self._limits.ran_out_of_processes():
             cause = f"it reached the worker's --max-processes, {self._settings.max_processes}"
+        if code and not cause and self._guard and self._guard.refused:
+            kept = f"its sandbox kept it from the worker's {self._guard.refused}"
+            cause = f"{kept}, which the worker's --allow-address would open"
         if shutdown.note:
             log.say(shutdown.note)
             cause = f"{cause}; {shutdown.note}" if cause else shutdown.note
