@@ -66,7 +66,7 @@ class Sandbox:
 
     def _try_guard(self) -> Gap | None:
         """A program must be refused a port of ours, and the sandboxes must still start."""
-        guard, said = Guard(()), list[Gap | str | None]()
+        guard, said = Guard(), list[Gap | str | None]()
 
         def trials() -> None:
             with socket.create_server(("127.0.0.1", 0)) as server:

@@ -35,10 +35,10 @@ _UNDER_WAY = (errno.EINPROGRESS, errno.EALREADY)
 
 
 class Guard:
-    """Call `serve` whenever `events` is readable."""
+    """It serves one job after another. Call `serve` whenever `events` is readable."""
 
-    def __init__(self, allowed: tuple[Allowed, ...]) -> None:
-        self._allowed = [(ip_network(place), port) for place, port in allowed]
+    def __init__(self) -> None:
+        self._allowed: tuple[Allowed, ...] = ()
         self.events, self._listener = select.epoll(), -1
         self._to_start, self._started = SimpleQueue[Any](), SimpleQueue[Any]()
         # The job's sockets whose `connect` waits, by our descriptors: the call, and its address.
@@ -51,9 +51,18 @@ class Guard:
         (thread := threading.Thread(target=self._start_each, daemon=True)).start()
         self._thread = thread
 
+    def begin_job(self, allowed: tuple[Allowed, ...]) -> None:
+        self._allowed, self.refused, self._own_sockets = allowed, None, set()
+
+    def end_job(self) -> None:
+        while self._waiting:
+            descriptor, (_, theirs, _) = self._waiting.popitem()
+            self.events.unregister(descriptor)
+            theirs.close()
+
     def confined(self, start: Callable[[], T]) -> T:
         """Whatever `start` starts is under the guard. A filter cannot be taken off again, so it
-        runs in a thread that lasts as long as the job: only from there can the job be entered."""
+        runs in a thread that stays: only from there can the job be entered."""
         self._to_start.put(start)
         if isinstance(outcome := self._started.get(), Exception):
             raise outcome
@@ -74,8 +83,7 @@ class Guard:
         self._thread.join()
         if self._listener >= 0:
             os.close(self._listener)
-        for _, theirs, _ in self._waiting.values():
-            theirs.close()
+        self.end_job()
         self.events.close()
 
     def serve(self, seconds: float = 0) -> None:
@@ -110,7 +118,7 @@ class Guard:
         is_here = to.is_loopback or to.is_unspecified
         if not (is_here or to.is_link_local or to == _METADATA):
             return
-        if any(to in place and only in (0, port) for place, only in self._allowed):
+        if any(only in (0, port) and to in ip_network(place) for place, only in self._allowed):
             return
         if is_here and (theirs.type != socket.SOCK_STREAM or _network_of(theirs) != self._network):
             return  # The job has made a network of its own; or `sendto` would get there anyway.

@@ -78,6 +78,8 @@ class Runner:
                     break
         self._scratch.close()
         self._temporary.close()
+        if self._guard:  # Its thread is in our control group too.
+            self._guard.close()
         self._limits.close()
 
     def _run(self, order: Order) -> Outcome:
@@ -102,9 +104,7 @@ class Runner:
                 self._files.say(str(cause))
             self._files.close()
         if self._guard:
-            self._poll.unregister(self._guard.events)
-            self._guard.close()
-            self._guard = None
+            self._guard.end_job()
         close_all(pipes)
         log.close()
         self._remove_files(order)
@@ -172,7 +172,7 @@ class Runner:
             reason = "out_of_disk"
         if code and self._limits.ran_out_of_processes():
             cause = f"it reached the worker's --max-processes, {self._settings.max_processes}"
-        if code and not cause and self._guard and self._guard.refused:
+        if code and not cause and order.guard is not None and self._guard and self._guard.refused:
             kept = f"its sandbox kept it from the worker's {self._guard.refused}"
             cause = f"{kept}, which the worker's --allow-address would open"
         if shutdown.note:
@@ -183,10 +183,12 @@ class Runner:
     def _start(self, order: Order, output: int, status: int | None) -> Reaper:
         if order.guard is None:
             return self._spawn(order, output, status)
-        from .guard import Guard  # Most runners never need it.
+        if not self._guard:
+            from .guard import Guard  # Most runners never need it.
 
-        self._guard = Guard(order.guard)
-        self._poll.register(self._guard.events, select.POLLIN)
+            self._guard = Guard()
+            self._poll.register(self._guard.events, select.POLLIN)
+        self._guard.begin_job(order.guard)
         return self._guard.confined(partial(self._spawn, order, output, status))
 
     def _spawn(self, order: Order, output: int, status: int | None) -> Reaper:
@@ -232,13 +234,12 @@ class Runner:
             if isinstance(told, protocol.Exec) and reaper.status is None:
                 from . import entering  # Most runners never need it.
 
+                guard = None if order.guard is None else self._guard
                 enter = partial(
                     entering.start, told, self._inbox.passed, order, reaper.pid, self._limits
                 )
                 try:
-                    reaper.exec_watchers.add(
-                        self._guard.confined(enter) if self._guard else enter()
-                    )
+                    reaper.exec_watchers.add(guard.confined(enter) if guard else enter())
                 except OSError as error:
                     os.write(self._inbox.passed[2], f"fairq: {error.strerror}\n".encode())
             elif isinstance(told, protocol.SignalOrder):
