@@ -79,10 +79,11 @@ def add_users(deployment, count, depth=0):
     return tokens
 
 
-def simulate_workers(deployment, instances, token=None, marks=()):
+def simulate_workers(deployment, instances, token=None, marks=(), leases=True):
     joining = (deployment.url, token or deployment.worker_token(), instances)
-    script = HERE / "simulated_workers.py"
-    fleet = deployment.spawn(sys.executable, script, *joining, "--marks", *marks)
+    script, flags = HERE / "simulated_workers.py", ["--marks", *marks]
+    flags += [] if leases else ["--no-leases"]
+    fleet = deployment.spawn(sys.executable, script, *joining, *flags)
     said(fleet, "dialling" if token else "connected")
     return fleet
 

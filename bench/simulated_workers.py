@@ -1,5 +1,8 @@
 """Workers that speak the real protocol, one socket each, and only skip starting the process.
 
+A job ends at once, so these are sent leases, as real ones are for short jobs. With --no-leases they
+take none, and each job is placed by itself, as long ones are.
+
 Prints `connected`, `first TIME` at the first dispatch, and `acknowledged N: TIME` for each of
 --marks, once the server has made that many results durable. Times are time.monotonic().
 """
@@ -18,6 +21,7 @@ from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Result
 from fairq.model.specs import FEATURES
 from fairq.model.states import EVERYONE, IMAGES
 from fairq.runtime.process import run_service
+from fairq.worker.attempts.leases import clock, room_of
 
 OFFER = Offer(16_000, 64 * 2**30, 0, {}, EVERYONE, slots=256, runs=IMAGES, features=FEATURES)
 decode = msgspec.msgpack.Decoder(messages.ToWorker).decode
@@ -46,7 +50,9 @@ class Fleet:
 
     async def work(self, session, number):
         async with session.ws_connect(self.options.url + messages.SOCKET_PATH) as socket:
-            await socket.send_bytes(encode(Hello(f"sim{number}", uuid.uuid4().hex, OFFER, [])))
+            hello = Hello(f"sim{number}", uuid.uuid4().hex, OFFER, [])
+            hello.clock = None if self.options.no_leases else clock()
+            await socket.send_bytes(encode(hello))
             welcome = decode(await socket.receive_bytes())
             beating = asyncio.create_task(beat(socket, welcome.heartbeat_seconds))
             self.connected += 1
@@ -55,10 +61,8 @@ class Fleet:
             async for frame in socket:
                 if isinstance(orders := decode(frame.data), Orders):
                     self.note(orders)
-                    if ended := [
-                        Result(s.job, s.attempt, "exited", 0, None, 0) for s in orders.start
-                    ]:
-                        await socket.send_bytes(encode(Results(ended)))
+                    for message in answers_to(orders):
+                        await socket.send_bytes(encode(message))
             beating.cancel()
 
     def note(self, orders):
@@ -69,6 +73,24 @@ class Fleet:
         for mark in self.options.marks:
             if before < mark <= self.acknowledged:
                 print(f"acknowledged {mark}:", time.monotonic(), flush=True)
+
+
+def answers_to(orders):
+    now, returned = clock(), []
+    ended = [Result(s.job, s.attempt, "exited", 0, None, 0) for s in orders.start]
+    if orders.leased:
+        rooms = {room_of(start): last for start, last in zip(orders.start, ended, strict=True)}
+        for start in orders.leased:
+            if now < orders.lease_ends and (last := rooms.get(room := room_of(start))):
+                last.follower, last.followed_at = start.job, now
+                ended.append(result := Result(start.job, start.attempt, "exited", 0, None, 0))
+                rooms[room] = result
+            else:
+                returned.append(start.job)
+    for first in range(0, len(ended), messages.RESULTS_PER_MESSAGE):
+        yield Results(ended[first : first + messages.RESULTS_PER_MESSAGE], [], now)
+    if returned:
+        yield Results([], returned, now)
 
 
 async def beat(socket, seconds):
@@ -83,4 +105,5 @@ if __name__ == "__main__":
     parser.add_argument("token")
     parser.add_argument("instances", type=int)
     parser.add_argument("--marks", type=int, nargs="*", default=[])
+    parser.add_argument("--no-leases", action="store_true")
     run_service(Fleet(parser.parse_args()).run)

@@ -116,6 +116,7 @@ class Ledger:
         await self._write_jobs()
         await self._write_attempts()
         await self._write_members()
+        await self._write_leases()
         await self._write_lines()
         await self.write_rows("add_backoffs", changes.backoffs)
         await self._write_barriers()
@@ -167,6 +168,10 @@ class Ledger:
 
     async def _write_attempts(self) -> None:
         started, ended = self._changes.started, self._changes.ended
+        # A leased job mostly begins and ends between two turns, and then its row is written once.
+        still_running = [
+            a for a in self._changes.followed if a.instance.attempts.get(a.job.key) is a
+        ]
         rows = [
             (r.job, r.attempt, a.instance.name, a.started_at, at, r.reason, r.exit_code, r.error,
              r.cpu_ms, r.peak_memory, r.details, a.cost)
@@ -178,13 +183,23 @@ class Ledger:
         await self.write_rows("add_logs", [(r.job, r.attempt, r.log) for _, r, _ in ended if r.log])
         await self.write_rows(
             "start_attempts",
-            [(a.job.key, a.job.attempts, a.instance.name, a.started_at) for a in started],
+            [
+                (a.job.key, a.job.attempts, a.instance.name, a.started_at)
+                for a in started + still_running
+            ],
         )
         sharing = (a for a in started if a.device is not None)
         await self.write_rows(
             "set_attempt_devices",
             [(a.job.key, a.job.attempts, a.instance.name, a.started_at, a.device) for a in sharing],
         )
+
+    async def _write_leases(self) -> None:
+        changed = self._changes.leases
+        spent = ((each.line.key, (each.instance.name,)) for each in changed if not each.jobs)
+        await self._write_alike("delete_leases", "instance", spent)
+        rows = [(n.line.key, n.instance.name, _encode([*n.jobs])) for n in changed if n.jobs]
+        await self.write_rows("put_leases", rows)
 
     async def _write_members(self) -> None:
         ended = self._changes.ended_members

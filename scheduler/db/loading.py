@@ -3,19 +3,23 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
+import msgspec
+
 from ..core.accounting import budgets, history
-from ..core.instances import lifecycle
+from ..core.instances import leases, lifecycle
 from ..core.jobs import barriers, dependencies, gangs
 from ..core.state import Attempt, Cluster
 from ..model import DAY_MS, STRIDE
 from ..model.projects import with_descendants
 from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ..model.states import CREATING, DELETED, LIVE, RUNNING
+from ..model.states import CREATING, DELETED, LEASED, LIVE, RUNNING
 from . import records
 from .database import Reader
 
-BATCHES_PER_READ = 500
+BATCHES_PER_READ, JOBS_PER_READ = 500, 5_000
+
+_decode_keys = msgspec.json.Decoder(list[int]).decode
 
 _RunTimes = dict[str, list[int]]
 
@@ -47,6 +51,7 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     for stage in (LIVE, DELETED):
         async for ids in batch_ids_at_stage(reader, stage):
             await _load_batches(reader, cluster, ids, deleted=stage == DELETED)
+    await _load_leases(reader, cluster)
     private = defaultdict(list)
     for instance in cluster.instances.values():
         if instance.origin and instance.origin.job:
@@ -64,6 +69,17 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     for _, due in await reader.read("earliest_backoffs", limit=1):
         cluster.next_backoff_due = due
     return cluster
+
+
+async def _load_leases(reader: Reader, cluster: Cluster) -> None:
+    stored = [(n, name, _decode_keys(keys)) for n, name, keys in await reader.read("all_leases")]
+    keys, jobs = [key for *_, keys in stored for key in keys], dict[int, Job]()
+    for start in range(0, len(keys), JOBS_PER_READ):
+        rows = await reader.read("jobs_by_key", ids=keys[start : start + JOBS_PER_READ])
+        jobs |= {row.id: Job(*row) for row in rows if row.state == LEASED}
+    for line, name, keys in stored:
+        leased = [jobs[key] for key in keys if key in jobs]
+        leases.resume(cluster, cluster.lines[line], cluster.instances[name], leased)
 
 
 async def batch_ids_at_stage(reader: Reader, stage: int) -> AsyncIterator[list[int]]:

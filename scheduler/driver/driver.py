@@ -73,6 +73,8 @@ class Driver:
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting, self._turn_size = True, cycle.SHORT_TURN
+        # Some wait for leases. Their return wakes the loop, and so does their end.
+        self._requests_deferred = False
         # The requests of a turn that failed, in order. Each is to get a turn of its own.
         self._suspects: list[dispatch.Suspect] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -138,19 +140,18 @@ class Driver:
             return [] if self.stale else list(validate.problems(self.cluster))
 
     async def schedule(self) -> bool:
-        while self._suspects:
-            await self._try_alone(self._suspects[0])
+        while self._suspects and await self._try_alone(self._suspects[0]):
+            pass
         taken: Sequence[Row] = ()
         try:
             async with self.turn() as turn:
                 self._turn_size = cycle.next_turn_size(self._turn_size, self._requests_waiting)
                 passes.take_reports(turn, self._welcome, self._turn_size)
-                if self._requests_waiting:
-                    self._requests_waiting = False
-                    taken = await turn.ledger.transaction.read(
-                        "pending_requests", limit=REQUESTS_PER_TURN
-                    )
-                    self._requests_waiting |= len(taken) == REQUESTS_PER_TURN
+                if self._suspects:
+                    self._requests_waiting = bool(dispatch.due(turn, [self._suspects[0].row]))
+                    self._requests_deferred = True
+                elif self._requests_waiting or self._requests_deferred:
+                    taken = await self._take_requests(turn)
                     await dispatch.apply(turn, taken)
                 await passes.follow_edges(turn)
                 await passes.move_updated(turn)
@@ -163,12 +164,23 @@ class Driver:
         more_reports = not self.links.inbox.empty()
         return more_reports or self._requests_waiting or self.cluster.more_to_place
 
-    async def _try_alone(self, suspect: dispatch.Suspect) -> None:
-        """Nothing else runs in this turn, so if it fails, the request or the store is at fault."""
+    async def _take_requests(self, turn: Turn) -> Sequence[Row]:
+        self._requests_waiting = False
+        pending = await turn.ledger.transaction.read("pending_requests", limit=REQUESTS_PER_TURN)
+        taken = dispatch.due(turn, pending)
+        self._requests_deferred = len(taken) < len(pending)
+        self._requests_waiting |= len(taken) == REQUESTS_PER_TURN
+        return taken
+
+    async def _try_alone(self, suspect: dispatch.Suspect) -> bool:
+        """Nothing else runs in this turn, so if it fails, the request or the store is at fault.
+        False if it has to wait for leases."""
         is_loaded = False
         try:
             async with self.turn() as turn:
                 is_loaded = True
+                if not dispatch.due(turn, [suspect.row]):
+                    return False
                 await suspect.apply(turn)
         except Exception as error:
             # A failed load is no evidence against the request. The loop pauses after what is
@@ -178,6 +190,7 @@ class Driver:
             log.exception("the request failed by itself", extra={"request": suspect.row.id})
         else:
             self._suspects.remove(suspect)
+        return True
 
     async def cancel_ready(self) -> bool:
         if self.cluster.cancelled_lines:
@@ -263,7 +276,7 @@ class Driver:
                     turn = Turn(self.cluster, changes, ledger, self.links, abandoned)
                     yield turn
                     decided = time.perf_counter()
-                    await turn.finish(self._specs, self.keyring)
+                    await turn.finish(self._specs, self.keyring, self.clock)
             except BaseException:
                 if not self.stale:  # A load that fails is tried again only after a pause.
                     self._schedule.wake()

@@ -4,9 +4,9 @@ import hmac
 
 from ..core import admission
 from ..core.shares import Project, User
-from ..core.state import Attempt, Cluster
+from ..core.state import Attempt, Cluster, Line
 from ..model import AttemptId, FairqError, Problem
-from ..model.messages import Grants, Mount, Peers
+from ..model.messages import Grants, Mount, Peers, Start
 from ..model.records import Traits
 from ..model.tokens import job_subject, with_fingerprint
 from .seals import Seals
@@ -63,18 +63,19 @@ class Keyring:
         mounts = [Mount(v.path, v.mount or v.path, v.read_only) for v in volumes]
         return Grants(secrets, mounts, owner=f"{user.name}~{user.generation}")
 
-    def grants(self, cluster: Cluster, attempt: Attempt) -> Grants:
-        batch, traits = attempt.line.batch, attempt.line.traits
-        grants = self.grants_of(cluster, batch.user, attempt.line.account.project, traits)
-        grants.device = attempt.device
+    def grants(
+        self, cluster: Cluster, line: Line, start: Start, placed: Attempt | None = None
+    ) -> Grants:
+        """A job that is leased is not yet `placed`."""
+        user = line.batch.user
+        grants = self.grants_of(cluster, user, line.account.project, line.traits)
+        grants.device = placed.device if placed else None
         if grants.refusal:
             return grants
-        grants.files_token = self.for_holder(
-            self.token("attempt", f"{attempt.job.key}.{attempt.job.attempts}")
-        )
-        if gang := attempt.gang:
-            grants.peers = Peers(attempt.node, gang.hosts, gang.port)
-        if traits.api_access:
-            subject = job_subject(attempt.job.key, attempt.job.attempts, batch.user.name)
+        grants.files_token = self.for_holder(self.token("attempt", f"{start.job}.{start.attempt}"))
+        if placed and (gang := placed.gang):
+            grants.peers = Peers(placed.node, gang.hosts, gang.port)
+        if line.traits.api_access:
+            subject = job_subject(start.job, start.attempt, user.name)
             grants.api_token = self.for_holder(self.token("job", subject))
         return grants

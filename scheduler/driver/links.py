@@ -154,7 +154,7 @@ class Links:
         while budget > 0 and not self.inbox.empty():
             link, message = self.inbox.get_nowait()
             link.room.release()
-            budget -= len(message.results) if isinstance(message, Results) else 1
+            budget -= (len(message.results) or 1) if isinstance(message, Results) else 1
             yield link, message
 
     def attach(self, name: str, link: Link) -> None:

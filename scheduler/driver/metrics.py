@@ -108,7 +108,8 @@ class Metrics(Collector):
     def observe_commit(self, changes: Changes, jobs: int, seconds: float) -> None:
         self._commit_time.observe(seconds)
         self._commit_size.observe(jobs)
-        starts = Tally((a.line, a.started_at, a.job.attempts) for a in changes.started)
+        begun = changes.started + changes.followed
+        starts = Tally((a.line, a.started_at, a.job.attempts) for a in begun)
         for (line, started_at, attempts), count in starts.items():
             self.events["dispatches", line.pool] += count
             if attempts == 1:

@@ -38,7 +38,7 @@ def take_reports(turn: Turn, welcome: Welcome, most_results: int) -> None:
         elif links.by_name.get(link.name) is link and link.name in cluster.instances:
             instance = cluster.instances[link.name]
             if isinstance(message, Results):
-                lifecycle.report(cluster, instance, message.results)
+                lifecycle.report(cluster, instance, message)
                 ended = [(result.job, result.attempt) for result in message.results]
                 turn.orders_for(link.name).acknowledged += ended
             elif isinstance(message, Leaving):

@@ -2,19 +2,25 @@
 
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
+from itertools import chain, groupby
+from operator import attrgetter
 
 from ..core.accounting import budgets, history
+from ..core.instances import leases
 from ..core.jobs import barriers, cancel, notices
-from ..core.state import Changes, Cluster
+from ..core.state import Changes, Cluster, Line
 from ..db.ledger import Ledger
 from ..model.messages import Dismissed, Orders, Start, ToWorker
-from ..model.records import BatchRecord, LineRecord
+from ..model.records import BatchRecord, Job, LineRecord
 from ..model.requests import Answer
+from .clock import Clock
 from .keyring import Keyring
 from .links import Link, Links
 
 CACHED_SPEC_BYTES = 16 * 2**20
 CACHE_ENTRY_BYTES = 200
+
+_size = attrgetter("memory", "timeout")
 
 
 class SpecCache:
@@ -79,7 +85,7 @@ class Turn:
             stored = await self.ledger.barriers(barriers.unread(self.cluster))
             barriers.count_arrivals(self.cluster, stored)
 
-    async def finish(self, cache: SpecCache, keyring: Keyring) -> None:
+    async def finish(self, cache: SpecCache, keyring: Keyring, clock: Clock) -> None:
         if self.cluster.rights_changed:
             cancel.end_forbidden(self.cluster)
         await self.count_arrivals()
@@ -94,30 +100,54 @@ class Turn:
         await self.ledger.write_rows("put_recent_usage", history.collect(self.cluster))
         await self.ledger.write_rows("put_settings", history.collect_settings(self.cluster))
         await self.ledger.write_rows("add_daily_usage", budgets.charge_ended(self.cluster))
+        now = clock()
+        for lease in (lease for lease, added in self.changes.leases.items() if added):
+            self.orders_for(lease.instance.name).lease_ends = leases.begin(lease, now)
 
     async def _prepare_orders(self, cache: SpecCache, keyring: Keyring) -> None:
         changes = self.changes
         for name, kills in changes.kills.items():
             self.orders_for(name).kill = kills
+        for instance in changes.recalled:
+            self.orders_for(instance.name).recall = True
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
         starting = still_due + [part for attempt in changes.started for part in attempt.parts]
+        jobs = chain((attempt.job for attempt in starting), *changes.leases.values())
+        specs = await self._specs_of(list(jobs), cache, keyring)
+        for attempt in starting:
+            job, orders = attempt.job, self.orders_for(attempt.instance.name)
+            [start] = self._starts(attempt.line, [job], job.attempts, orders, specs)
+            if attempt.line.traits.needs_grants:
+                start.grants = keyring.grants(self.cluster, attempt.line, start, attempt)
+            orders.start.append(start)
+        for lease, leased in changes.leases.items():
+            orders = self.orders_for(lease.instance.name) if leased else Orders()
+            for _, alike in groupby(leased, _size):
+                starts = self._starts(lease.line, list(alike), 1, orders, specs)
+                for start in starts if lease.line.traits.needs_grants else ():
+                    start.grants = keyring.grants(self.cluster, lease.line, start)
+                orders.leased += starts
 
-        specs = {key: cache.specs.get(key, b"") for key in {a.job.spec_key for a in starting}}
-        if unread := [key for key, spec in specs.items() if not spec]:
+    async def _specs_of(
+        self, jobs: list[Job], cache: SpecCache, keyring: Keyring
+    ) -> dict[int, bytes]:
+        keys = {job.spec_key for job in jobs}
+        specs = {key: cache.specs[key] for key in keys & cache.specs.keys()}
+        if unread := sorted(keys - specs.keys()):
             for key, stored in await self.ledger.transaction.read("specs_by_origin", ids=unread):
                 specs[key] = keyring.seals.open_if_ours(stored)
-        orders: dict[str, Orders] = {}
-        for attempt in starting:
-            job, line, name = attempt.job, attempt.line, attempt.instance.name
-            order = orders.get(name) or orders.setdefault(name, self.orders_for(name))
-            key, owner, traits = job.spec_key, line.batch.user.settings, line.traits
-            pool = self.cluster.pools[line.pool]
-            ask = traits.ask(line.pool, job.memory, job.timeout)
-            start = Start(job.key, job.attempts, key, owner.admin, owner.unix_user, ask)
-            start.disk, start.network = pool.disk, pool.settings.network
-            if traits.needs_grants:
-                start.grants = keyring.grants(self.cluster, attempt)
-            if key != job.key and key not in cache.specs:
+            for key in {job.spec_key for job in jobs if job.spec_key != job.key}.intersection(
+                unread
+            ):
                 cache.add(key, specs[key])
-            order.start.append(start)
-            order.specs[key] = specs[key]
+        return specs
+
+    def _starts(
+        self, line: Line, jobs: list[Job], number: int, orders: Orders, specs: dict[int, bytes]
+    ) -> list[Start]:
+        """For jobs of one size. Their specs are added to the orders."""
+        owner, pool = line.batch.user.settings, self.cluster.pools[line.pool]
+        ask = line.traits.ask(line.pool, jobs[0].memory, jobs[0].timeout)
+        rest = owner.admin, owner.unix_user, ask, None, pool.disk, pool.settings.network, line.key
+        orders.specs |= {job.spec_key: specs[job.spec_key] for job in jobs}
+        return [Start(job.key, number, job.spec_key, *rest) for job in jobs]

@@ -1,4 +1,5 @@
-"""What a worker and the driver say to each other, in MessagePack. All but a signal may be repeated.
+"""What a worker and the driver say to each other, in MessagePack. All may be repeated, but for
+signals, leases and their return.
 
 Class names are tags on the wire. Both sides speak exactly one protocol, so any change to a message
 or to `JobSpec` needs a new `PROTOCOL_VERSION`. Only what a refusal needs must stay as it is:
@@ -36,6 +37,8 @@ LOOK_SECONDS: Final = 120
 FEWEST_SLOTS: Final = 256
 
 Sentence = Annotated[str, Meta(max_length=ERROR_LENGTH)]
+WorkerTime = Annotated[int, Meta(ge=0, lt=2**62)]
+"""Milliseconds on a worker's own steady clock."""
 
 
 class Offer(Struct):
@@ -70,7 +73,7 @@ class Offer(Struct):
 class Hello(Struct, tag=True):
     """Opens every connection. `attempts` are all that run or whose result is unacknowledged.
     `time_left` is until the worker's machine is taken away. `pause` and `gpus_held` are as in
-    `Paused`."""
+    `Paused`. With a `clock`, as in `Results`, it takes leases. It has given up all that it had."""
 
     name: Name
     incarnation: Name
@@ -80,11 +83,13 @@ class Hello(Struct, tag=True):
     time_left: Annotated[int, Meta(ge=0, le=MAX_DURATION)] | None = None
     pause: Sentence | None = None
     gpus_held: Annotated[int, Meta(ge=0)] = 0
+    clock: WorkerTime | None = None
 
 
 class Result(Struct, array_like=True, gc=False):
     """The end of an attempt. `log` is the whole log, or empty if that was uploaded. `details`
-    is the JSON of a `Details`. A worker also reads these from the journals of its predecessors."""
+    is the JSON of a `Details`. A worker also reads these from the journals of its predecessors.
+    `follower` is the leased job that began in this one's room, at the time `followed_at`."""
 
     job: int
     attempt: int
@@ -96,10 +101,17 @@ class Result(Struct, array_like=True, gc=False):
     cpu_ms: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
     peak_memory: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
     details: Annotated[bytes, Meta(max_length=DETAILS_BYTES)] | None = None
+    follower: int | None = None
+    followed_at: WorkerTime = 0
 
 
 class Results(Struct, tag=True):
+    """A follower's result never comes before the one that names it. `returned` are leased jobs that
+    the worker will not begin. `clock` is the time at which this was sent."""
+
     results: Annotated[list[Result], Meta(max_length=RESULTS_PER_MESSAGE)]
+    returned: list[int] = []
+    clock: WorkerTime | None = None
 
 
 class Leaving(Struct, tag=True):
@@ -186,7 +198,7 @@ class Grants(Struct):
 
 class Start(Struct, array_like=True, gc=False):
     """`spec_key` finds its spec among those of the `Orders`, and `ask` overrides that spec's
-    resources. `disk` and `network` are its pool's defaults."""
+    resources. `disk` and `network` are its pool's defaults. `line` is for leases."""
 
     job: int
     attempt: int
@@ -197,16 +209,24 @@ class Start(Struct, array_like=True, gc=False):
     grants: Grants | None = None
     disk: int = 0
     network: str | None = None
+    line: int = 0
 
 
 class Orders(Struct, tag=True):
-    """All that one turn has for one instance."""
+    """All that one turn has for one instance.
+
+    Each job of `leased` may begin before `lease_ends`, in the room of a job that exits and has the
+    same line and ask. `recall` asks for all leased jobs back.
+    """
 
     acknowledged: list[AttemptId] = []
     kill: list[AttemptId] = []
     start: list[Start] = []
     specs: dict[int, bytes] = {}
     signals: list[tuple[AttemptId, SignalChoice]] = []
+    leased: list[Start] = []
+    lease_ends: WorkerTime = 0
+    recall: bool = False
 
 
 class Dial(Struct, tag=True):

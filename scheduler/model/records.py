@@ -212,6 +212,12 @@ class Traits(Struct, frozen=True, omit_defaults=True):
         has_access = self.secrets or self.volumes or self.stages_files or self.api_access
         return bool(has_access or self.has_requirements or self.nodes > 1 or self.gpus)
 
+    @property
+    def may_be_leased(self) -> bool:
+        """Whether a job can take over another's room, and begin before the driver knows of it."""
+        is_followed_closely = self.preemptible or self.api_access or self.max_attempts == 1
+        return not (is_followed_closely or self.gpus or self.nodes > 1)
+
     def ask(self, pool: str, memory: int, timeout: int | None) -> Ask:
         """Takes the line's pool, and the job's own memory and timeout."""
         return Ask(pool, self.cpu, memory, self.gpus, timeout)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal, NamedTuple
 
-# Job states. BACKOFF is a Ready job that waits out the delay before a retry.
-PENDING, READY, BACKOFF, CREATING, RUNNING, SUCCESS, FAILED, ERROR, CANCELLED = range(9)
+# Job states. BACKOFF is a Ready job that waits out the delay before a retry, and LEASED is one
+# that a worker has been sent ahead, and may begin in the room of a job that ends.
+PENDING, READY, BACKOFF, CREATING, RUNNING, SUCCESS, FAILED, ERROR, CANCELLED, LEASED = range(10)
 
 
 class State(NamedTuple):
@@ -20,7 +21,7 @@ class State(NamedTuple):
 # A job that has ended becomes Ready only when its owner requeues it.
 STATES: Final = (
     State("Pending", "n_pending", "waiting", (READY, CANCELLED)),
-    State("Ready", "n_ready", "waiting", (RUNNING, CREATING, CANCELLED)),
+    State("Ready", "n_ready", "waiting", (RUNNING, CREATING, CANCELLED, LEASED)),
     State("Ready", "n_backoff", "waiting", (READY, CANCELLED)),
     State("Creating", "n_creating", "waiting", (RUNNING, READY, CANCELLED)),
     State("Running", "n_running", "running", (SUCCESS, FAILED, ERROR, CANCELLED, READY, BACKOFF)),
@@ -28,6 +29,7 @@ STATES: Final = (
     State("Failed", "n_failed", "failed", (READY,)),
     State("Error", "n_error", "failed", (READY,)),
     State("Cancelled", "n_cancelled", "ended"),
+    State("Ready", "n_leased", "waiting", (RUNNING, READY, CANCELLED)),
 )
 
 

@@ -29,6 +29,7 @@ from ..runtime.own_thread import in_own_thread
 from ..runtime.process import Stop
 from ..runtime.proxies import ways_to
 from ..runtime.relay import connector_by
+from .attempts import leases
 from .attempts.journal import Author, Journal, read_journal
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import Attempts
@@ -185,12 +186,14 @@ class Agent:
             address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
             socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
+            attempts.forget_leases()
             held, paused = list(attempts.unacknowledged), attempts.paused
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._offer.address = config.address or network.own_address(self._launcher.address)
             self._launcher.host = self._offer.address
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
             hello.pause, hello.gpus_held = paused.reason, paused.gpus_held
+            hello.clock = leases.clock()
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
@@ -267,9 +270,11 @@ class Agent:
                 elif told != attempts.paused:
                     told = attempts.paused
                     await socket.send_bytes(_encode(told))
-                elif results := _one_message_of(attempts.unsent):
+                elif (results := _one_message_of(attempts.unsent)) or attempts.leases.returned:
                     del attempts.unsent[: len(results)]
-                    await socket.send_bytes(_encode(messages.Results(results)))
+                    returned, attempts.leases.returned = attempts.leases.returned, []
+                    message = messages.Results(results, returned, leases.clock())
+                    await socket.send_bytes(_encode(message))
                 else:
                     break
 

@@ -198,3 +198,10 @@ UPDATE job_groups SET cancelled = 1 WHERE batch_id = :id AND live = 1
 -- name: cancel_ended_batch
 UPDATE batches SET cancel_cause = :cause, state = 'Cancelled'
 WHERE id = :id AND stage = 2 AND cancel_cause = 0;
+
+-- name: put_leases
+INSERT INTO leases (line, instance, jobs) VALUES :rows
+ON CONFLICT (line, instance) DO UPDATE SET jobs = excluded.jobs;
+
+-- name: delete_leases
+DELETE FROM leases WHERE instance = :instance AND line IN :ids;

@@ -38,6 +38,9 @@ SELECT m.job, m.attempt, m.node, m.instance, m.address, m.port, m.device, m.fini
 FROM jobs j /* by key */ JOIN members m ON m.job = j.id AND m.attempt = j.attempts
 WHERE j.id IN :ids;
 
+-- name: all_leases (long)
+SELECT line, instance, jobs FROM leases;
+
 -- name: open_barriers (long)
 SELECT id, remaining, failed, first_job, end_job, feeds, attaches FROM barriers
 WHERE remaining = 0 ORDER BY id;

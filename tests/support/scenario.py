@@ -21,7 +21,7 @@ from fairq.driver import passes
 from fairq.driver.turn import Turn
 from fairq.model import STRIDE, format_time
 from fairq.model.keys import make_key
-from fairq.model.messages import Hello, Offer, Result
+from fairq.model.messages import Hello, Offer, Result, Results
 from fairq.model.quantities import parse_duration, parse_size
 from fairq.model.records import Barrier, BatchRecord, Job
 from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings, merge
@@ -227,7 +227,7 @@ class Scenario:
     def finish(self, attempts, reason="exited", exit_code=0):
         for attempt in [part for each in attempts for part in each.parts]:
             result = Result(attempt.job.key, attempt.job.attempts, reason, exit_code)
-            lifecycle.report(self.cluster, attempt.instance, [result])
+            lifecycle.report(self.cluster, attempt.instance, Results([result]))
 
 
 class Elastic(Scenario):

@@ -1,15 +1,14 @@
 """Instances come, report and go."""
 
-from collections.abc import Iterable
-
-from ...model.messages import Hello, Result
+from ...model.messages import Hello, Result, Results
 from ...model.provisioning import INSTANCE_TYPE
 from ...model.records import Job
 from ...model.resources import ONE_GPU
 from ...model.states import EndReason
 from ..jobs import transitions
 from ..state import LISTING_LAG_MS, Attempt, Booking, Cluster, Instance, Undeleted
-from . import quarantine
+from ..state.entities import WorkerClock
+from . import leases, quarantine
 
 # How often a job's worker may be stopped before that counts against its `max_attempts`.
 FREE_RESTARTS, FREE_ON_SPOT = 3, 100
@@ -84,6 +83,12 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
         elif (job.key, job.attempts) not in unexplained:
             cluster.changes.resent.append(attempt)
         unexplained.discard((job.key, job.attempts))
+    leases.take_back_all_but(cluster, instance, {key for key, _ in unexplained})
+    for lease in instance.leases.values():  # The results that follow say whose room they took.
+        unexplained -= {(key, job.attempts + 1) for key, job in lease.jobs.items()}
+    instance.clock = (
+        None if hello.clock is None else WorkerClock(hello.clock - cluster.now, cluster.now)
+    )
     instance.orphans = unexplained
     if unexplained:
         cluster.instances_with_orphans[instance.name] = instance
@@ -151,19 +156,24 @@ def leave(cluster: Cluster, instance: Instance) -> None:
 
 def disconnect(cluster: Cluster, instance: Instance) -> None:
     set_connected(cluster, instance, False)
-    if instance.leaving and not instance.attempts:
+    if instance.leaving and not (instance.attempts or instance.leases):
         retire(cluster, instance, "its worker left")
 
 
-def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> None:
+def report(cluster: Cluster, instance: Instance, message: Results) -> None:
     """Only the result of a job's current attempt counts, and only once."""
-    for result in results:
+    now, sent_at = cluster.now, message.clock or 0
+    if instance.clock and message.clock:
+        instance.clock.note(message.clock, now)
+    for result in message.results:
         attempt = instance.attempts.get(result.job)
         if attempt and attempt.job.attempts == result.attempt:
             if result.reason == "interrupted" and _is_often_interrupted(attempt.job, instance):
                 result.reason = "lost"
                 result.error = result.error or "one more of its workers was stopped"
-            transitions.end_attempt(cluster, attempt, result)
+            since = now - max(0, sent_at - result.followed_at)
+            if not (result.follower and leases.follow(cluster, attempt, result, since)):
+                transitions.end_attempt(cluster, attempt, result)
             if result.reason == "exited" and instance.errors:
                 quarantine.forgive(instance)
             elif result.reason == "error":
@@ -171,6 +181,10 @@ def report(cluster: Cluster, instance: Instance, results: Iterable[Result]) -> N
         elif (result.job, result.attempt) in instance.orphans:
             instance.orphans.remove((result.job, result.attempt))
             cluster.pools[instance.pool].fleet.changed(instance)
+        elif instance.leases:  # A restored database may lack the start of the job that it followed.
+            leases.take_back(cluster, instance, [result.job])
+    if message.returned:
+        leases.take_back(cluster, instance, message.returned)
     if instance.gpus_held:
         _withhold_gpus(cluster, instance)
 
@@ -188,6 +202,7 @@ def retire(cluster: Cluster, instance: Instance, why: str, ending: EndReason = "
     for attempt in list(instance.attempts.values()):
         result = Result(attempt.job.key, attempt.job.attempts, ending, error=error)
         transitions.end_attempt(cluster, attempt, result)
+    leases.lose(cluster, instance, ending, error)
     if booking := instance.booking:
         transitions.requeue_booked(cluster, booking)
         for other in booking.instances:

@@ -1,7 +1,7 @@
 """Finishing off cancels and updates, a fair slice for each user at a time."""
 
 from ...model.records import Job
-from ...model.states import BACKOFF, PENDING, READY, WAITING, count_in
+from ...model.states import BACKOFF, CREATING, PENDING, READY, count_in
 from ..round_robin import RoundRobin
 from ..state import Cluster, Line
 from . import moves, transitions
@@ -29,8 +29,9 @@ def take(waiting: RoundRobin[Line], budget: int) -> list[Slice]:
 
 
 def _states_to_sweep(line: Line) -> tuple[int, ...]:
-    """An update leaves a Creating job to its private pool, which lets go of its instance first."""
-    return WAITING[::-1] if line.cancel_cause else (READY, BACKOFF, PENDING)
+    """An update leaves a Creating job to its private pool, which lets go of its instance first. A
+    leased job is dealt with when it comes back."""
+    return (CREATING, BACKOFF, READY, PENDING) if line.cancel_cause else (READY, BACKOFF, PENDING)
 
 
 def sweep(cluster: Cluster, waiting: RoundRobin[Line], line: Line, jobs: list[Job]) -> None:

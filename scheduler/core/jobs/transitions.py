@@ -7,7 +7,7 @@ from ...model import HOUR_MS, STRIDE, Backoff, states
 from ...model.details import Details
 from ...model.messages import Result
 from ...model.records import Group, Job, memory_class
-from ..state import Attempt, Batch, Booking, Cluster, Line, gate, run_times
+from ..state import Attempt, Batch, Booking, Cluster, Lease, Line, gate, run_times
 from ..state.entities import Awaited, Size
 from . import gangs, moves
 from .cancel import cancel_batch, cancel_group
@@ -57,6 +57,10 @@ def requeue_booked(cluster: Cluster, booking: Booking) -> None:
 def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     moves.leave_window(cluster, line, job)
     _move(cluster, line, job, state)
+    _refile_after_leaving(cluster, line)
+
+
+def _refile_after_leaving(cluster: Cluster, line: Line) -> None:
     if not line.counts[states.READY]:
         cluster.refile(line)
     # Only a line of the same batch can overtake this one.
@@ -64,10 +68,65 @@ def _leave_ready(cluster: Cluster, line: Line, job: Job, state: int) -> None:
         cluster.pools[line.pool].ready.reorder(line)
 
 
+def lease(cluster: Cluster, to: Lease, count: int) -> None:
+    """Lease the first jobs of a line's window, as `_leave_ready` would one by one."""
+    line, changes = to.line, cluster.changes
+    (pool := cluster.pools[line.pool]).ready.head_leaves(line)
+    added = changes.leases.setdefault(to, [])
+    for _ in range(count):
+        added.append(job := line.window.popleft())
+        job.state, to.jobs[job.key], changes.jobs[job.key] = states.LEASED, job, job
+    for counts in (line.counts, pool.counts):
+        counts[states.READY] -= count
+        counts[states.LEASED] += count
+    changes.lines[line.key] = line
+    changes.n_leased += count
+    changes.bulk += count * line.traits.bulk
+    _refile_after_leaving(cluster, line)
+
+
+def follow(cluster: Cluster, ended: Attempt, result: Result, job: Job, since: int) -> Attempt:
+    """End an attempt, and start a leased job in its room. So nothing is given back or taken, and
+    no share, cap or instance needs to be looked at."""
+    line, instance = ended.line, ended.instance
+    attempt = Attempt(job, line, instance, ended.resources, since)
+    _move(cluster, line, job, states.RUNNING)
+    job.attempts += 1
+    cluster.pools[line.pool].replace(ended, attempt)
+    cluster.changes.followed.append(attempt)
+    if line.batch.awaited:
+        _tell_other_batches(cluster, line.batch, job, "job start")
+    _settle(cluster, ended, result)
+    return attempt
+
+
+def return_leased(cluster: Cluster, line: Line, job: Job) -> None:
+    if job.cause:
+        _finish(cluster, line, job, states.CANCELLED, job.cause)
+    else:
+        make_ready(cluster, line, job)
+
+
+def lose_leased(cluster: Cluster, lease: Lease, job: Job, result: Result) -> None:
+    """It may have begun, so it has had an attempt, though one that is charged nothing."""
+    line = lease.line
+    _move(cluster, line, job, states.RUNNING)
+    job.attempts += 1
+    if line.batch.awaited:
+        _tell_other_batches(cluster, line.batch, job, "job start")
+    attempt = Attempt(job, line, lease.instance, line.floor.resources, cluster.now)
+    _conclude(cluster, attempt, result, cluster.now)
+
+
 def end_attempt(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     """End an attempt, or one member of a gang. The job moves on once nothing of it runs."""
+    cluster.pools[attempt.line.pool].vacate(attempt)
+    _settle(cluster, attempt, result)
+
+
+def _settle(cluster: Cluster, attempt: Attempt, result: Result) -> None:
     line = attempt.line
-    (pool := cluster.pools[line.pool]).vacate(attempt)
+    pool = cluster.pools[line.pool]
     ended_at = cluster.now
     # A result can be late, and a worker's clock wrong; the duration that it measured holds.
     if result.duration_ms is not None and attempt.started_at + result.duration_ms < ended_at:
@@ -188,7 +247,8 @@ def make_ready(cluster: Cluster, line: Line, job: Job) -> None:
 
 
 def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
-    """Cancel a job as read from the store. A running one ends when its processes have."""
+    """Cancel a job as read from the store. A running one ends when its processes have, and a
+    leased one when its worker says what became of it."""
     if job.state in states.FINISHED:
         return
     line = cluster.lines[job.line]
@@ -196,6 +256,10 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
         attempt.job.cause = cause
         cluster.changes.jobs[job.key] = attempt.job
         cluster.attempts_to_stop.add(line.batch.user.name, attempt)
+        return
+    if job.state == states.LEASED and (leased := line.leased_job(job.key)):
+        leased.cause = cause
+        cluster.changes.jobs[job.key] = leased
         return
     if booking := line.batch.creating.get(job.key):
         cluster.pools[line.pool].unbook(booking)

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 
+from ...model.states import READY
 from ..instances import quarantine
 from ..jobs import transitions
 from ..state import Attempt, Cluster, Pool, gate, prefetch
-from ..state.prefetch import Lookahead, Reads
+from ..state.prefetch import BULK_PER_TURN, Lookahead, Reads
 from ..state.ready import Queue
-from . import preemption, search, starvation
+from . import leasing, preemption, search, starvation
 from .backfill import Backfill
 from .search import Step
 
 # The most jobs that a turn starts, and results that it takes in.
 SHORT_TURN, LONG_TURN = 1_000, 4_000
-# The most that the specs of those jobs may add up to, in the units of `Traits.bulk`.
-BULK_PER_TURN = 256
 
 
 def next_turn_size(last: int, has_requests: bool) -> int:
@@ -28,6 +27,8 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
     quarantine.resume(cluster)
     if cluster.not_before:
         cluster.wake_by(cluster.not_before[0][0])
+    if cluster.changes.recall_ends:
+        cluster.wake_by(cluster.changes.recall_ends)
     yield from _place(cluster, most_starts)
     for pool in cluster.pools.values():
         starvation.charge(pool)
@@ -42,14 +43,18 @@ def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     pools = [pool for pool in open_pools if pool.shares.accounts]
     for pool in pools:
         backfill = Backfill(cluster, pool)
-        cluster.changes.bulk = 0
-        for step in _decide(cluster, pool, backfill, most_starts // len(pools) + 1):
+        cluster.changes.bulk = cluster.changes.n_leased = 0
+        most = most_starts // len(pools) + 1
+        for step in _decide(cluster, pool, backfill, most):
             if isinstance(step, Attempt):
                 transitions.start(cluster, step)
                 if pool.fleet.reserved:
                     backfill.note_start(step)
+                if step.instance.clock and step.line.counts[READY]:
+                    yield from leasing.send_behind(cluster, pool, step)
             else:
                 yield step
+        yield from leasing.renew(cluster, pool, most)
         if pool.preemptible and not cluster.more_to_place:
             yield from preemption.rebalance(cluster, pool)
 
@@ -64,7 +69,9 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         yield from starvation.serve_overdue(pool, backfill)
     search.unblock(pool)
     while (
-        (queue := ready.next_runnable()) and len(started) < enough and changes.bulk < BULK_PER_TURN
+        (queue := ready.next_runnable())
+        and len(started) + changes.n_leased < enough
+        and changes.bulk < BULK_PER_TURN
     ):
         line = queue.first
         if principal := line.cap_against(queue.floor.total):

@@ -9,7 +9,7 @@ from ...model.quantities import cores
 from ...model.records import Job
 from ...model.resources import CPU, MEMORY, SLOTS, format_amount, shortage
 from ...model.settings import CAP_NAMES
-from ...model.states import BACKOFF, CREATING, IMAGES, PENDING, READY, WAITING
+from ...model.states import BACKOFF, CREATING, IMAGES, LEASED, PENDING, READY, WAITING
 from ...model.views import Waiting
 from ..shares import Principal, Project, RunningCap, rivals
 from ..state import Batch, Booking, Cluster, Instance, Line, Pool, Requirements, fit, gate
@@ -29,6 +29,8 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return _why_pending(line)
     if closed := _why_every_pool_is_closed(cluster):
         return closed
+    if job.state == LEASED:
+        return Waiting("capacity", "a worker has been sent it, and starts it when a job there ends")
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")
     if booking := line.batch.creating.get(job.key):
@@ -153,7 +155,7 @@ def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
     for line in lines:
         if line.window:
             return why_waiting(cluster, line.window[0])
-        for state in (state for state in (READY, BACKOFF) if line.counts[state]):
+        for state in (state for state in (READY, BACKOFF, LEASED) if line.counts[state]):
             return why_waiting(cluster, _any_job(line, state))
     for booking in batch.creating.values():
         return why_waiting(cluster, booking.job)

@@ -18,7 +18,7 @@ from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
 from ..round_robin import RoundRobin
 from ..shares import Principal, Project, RunningCap, User
 from . import gate
-from .entities import Attempt, Batch, EdgeScan, Instance, Line, Size, Undeleted
+from .entities import Attempt, Batch, EdgeScan, Instance, Lease, Line, Size, Undeleted
 from .pool import Pool
 from .requirements import Constraints, Requirements
 
@@ -48,6 +48,10 @@ class Changes:
     backoffs: list[tuple[int, int]] = field(default_factory=list)
     instances: dict[str, Instance] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
+    # Attempts that workers began under a lease. They need no order.
+    followed: list[Attempt] = field(default_factory=list)
+    # The leases whose rows are out of date, each with the jobs that this turn has added to it.
+    leases: dict[Lease, list[Job]] = field(default_factory=dict)
     ended: list[tuple[Attempt, Result, int]] = field(default_factory=list)
     ended_members: list[tuple[Attempt, Result, int]] = field(default_factory=list)
     # Attempts that had ended their jobs, until those were requeued.
@@ -55,6 +59,12 @@ class Changes:
     run_times: dict[str, User] = field(default_factory=dict)
 
     bulk: int = 0
+    n_leased: int = 0
+    # The leases under which a job began in this turn.
+    used_leases: dict[Lease, Attempt] = field(default_factory=dict)
+    recalled: dict[Instance, None] = field(default_factory=dict)
+    # A request waits for leases until then at the latest, and meanwhile none is given.
+    recall_ends: int | None = None
     asked_for: list[Instance] = field(default_factory=list)
     resent: list[Attempt] = field(default_factory=list)
     kills: defaultdict[str, list[AttemptId]] = field(default_factory=lambda: defaultdict(list))

@@ -22,6 +22,8 @@ from .requirements import Requirements
 
 # How long a provider may take to list what it has created.
 LISTING_LAG_MS = 30_000
+# Two clocks are taken to drift apart by at most a part in this many.
+MS_PER_MS_OF_DRIFT = 1_000
 
 Awaited = Literal["batch start", "batch end", "job start", "job end"]
 
@@ -127,6 +129,7 @@ class Line(LineRecord, eq=False, kw_only=True):
     window: deque[Job] = msgspec.field(default_factory=deque)
     read_size: int = 0
     spans: Sequence[Span] = ()
+    leases: dict[Instance, Lease] = {}
 
     @property
     def unread(self) -> int:
@@ -148,6 +151,9 @@ class Line(LineRecord, eq=False, kw_only=True):
     @property
     def is_at_max_running(self) -> bool:
         return any(cap.is_full for cap in self.running_caps)
+
+    def leased_job(self, key: int) -> Job | None:
+        return next((each.jobs[key] for each in self.leases.values() if key in each.jobs), None)
 
     def cap_against(self, wanted: Resources) -> Principal | None:
         """Whose cap a job of this size would pass."""
@@ -176,6 +182,33 @@ class Line(LineRecord, eq=False, kw_only=True):
         elif timeout == floor.timeout:
             return floor
         return Requirements(resources, timeout, floor.constraints, floor.preemptible)
+
+
+@dataclass(slots=True)
+class WorkerClock:
+    """As of our time `seen_at`, a worker's clock was at least `ahead` of ours. A reading is late by
+    an unknown time, so this errs only towards an earlier time there, which shortens a lease."""
+
+    ahead: int
+    seen_at: int
+
+    def at(self, now: int) -> int:
+        return now + self.ahead - (now - self.seen_at) // MS_PER_MS_OF_DRIFT
+
+    def note(self, reading: int, now: int) -> None:
+        if reading >= self.at(now):
+            self.ahead, self.seen_at = reading - now, now
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """The jobs of a line that an instance has been sent ahead. None begins after `ends_at`."""
+
+    line: Line
+    instance: Instance
+    jobs: dict[int, Job] = field(default_factory=dict)
+    ends_at: int = 0
+    is_recalled: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -220,6 +253,9 @@ class Instance:
     attempts: dict[int, Attempt] = field(default_factory=dict)
     # Attempts that it still runs, but that no longer count.
     orphans: set[AttemptId] = field(default_factory=set)
+    leases: dict[Line, Lease] = field(default_factory=dict)
+    # None while its worker takes no leases.
+    clock: WorkerClock | None = None
 
     def __post_init__(self) -> None:
         self.recount()

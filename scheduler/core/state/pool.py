@@ -242,6 +242,15 @@ class Pool:
         self.fleet.changed(instance)
         self.to_rerank[line.account] = None
 
+    def replace(self, ended: Attempt, attempt: Attempt) -> None:
+        """Both are of one line and size, and on one instance."""
+        instance, running = ended.instance, ended.line.batch.running
+        del instance.attempts[ended.job.key], running[ended.job.key]
+        instance.attempts[attempt.job.key] = running[attempt.job.key] = attempt
+        if self.has_rates or instance.origin:
+            self.meters.add(ended, hourly := self.hourly_cost(ended), -1)
+            self.meters.add(attempt, hourly, 1)
+
     def _charge(self, part: Attempt, sign: int) -> None:
         account, resources = part.line.account, part.resources
         for principal in account.capped:

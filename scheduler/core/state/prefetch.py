@@ -23,6 +23,8 @@ SMALLEST_READ = 8
 # About how many jobs the windows of one pool hold together.
 POOL_BUDGET = 50_000
 LINES_PER_READ = 200
+# The most that the specs of a turn's jobs may add up to, in the units of `Traits.bulk`.
+BULK_PER_TURN = 256
 
 _key = attrgetter("key")
 READS_PER_PASS = 16

@@ -6,7 +6,7 @@ from functools import reduce
 
 from ...model import split_key
 from ...model.resources import BUILT_IN, SLOTS, Resources
-from ...model.states import CREATING, PLACED, READY, RUNNING, UNFINISHED, count_in
+from ...model.states import CREATING, LEASED, PLACED, READY, RUNNING, UNFINISHED, count_in
 from ..shares import Principal
 from . import gate
 from .cluster import Cluster
@@ -92,6 +92,8 @@ def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
         keys, queue = [job.key for job in line.window], ready.queue_of.get(line)
         if keys != sorted(set(keys)) or line.unread < 0 or (keys and keys[-1] > line.cursor):
             yield f"the window of line {line.key} is out of order"
+        if sum(len(lease.jobs) for lease in line.leases.values()) != line.counts[LEASED]:
+            yield f"line {line.key} miscounts its leased jobs"
         if line.barred != gate.bar_on(line.batch.user, line.account.project, pool):
             yield f"the rights of line {line.key} are out of date"
         if bool(queue) != (line.counts[READY] > 0 and not gate.of_line(line)):

@@ -10,6 +10,7 @@ from typing import Literal, cast
 
 import msgspec
 
+from ...core.instances import leases
 from ...db import records
 from ...db.database import Row, StoreError
 from ...model import Problem, requests
@@ -29,6 +30,14 @@ _HANDLERS = {
     for module in (administration, batches, jobs, principals, schedules)
     for name, function in vars(module).items()
     if iscoroutinefunction(function) and "change" in function.__annotations__ and name[0] != "_"
+}
+# The requests that stop no job, and so need not wait for leases.
+_STOPS_NOTHING = {
+    kind.__struct_config__.tag
+    for kind in (
+        *(requests.Submit, requests.AddJobs, requests.Release, requests.SendSignal),
+        *(requests.EnterJob, requests.AddToken, requests.PutSchedule, requests.DeleteSchedule),
+    )
 }
 _decode = msgspec.json.Decoder(reduce(or_, _HANDLERS)).decode
 
@@ -61,6 +70,17 @@ class Suspect:
             return False
         self.way, self.store_errors = "refuse" if self.way == "apply" else "answer", 0
         return True
+
+
+def due(turn: Turn, pending: Sequence[Row]) -> Sequence[Row]:
+    """The requests that come before the first which must wait for leased jobs to come back. So a
+    handler meets none that could still begin, and none begins after the answer."""
+    places = dict[int | None, int]()
+    for place, row in enumerate(pending):
+        if row.name not in _STOPS_NOTHING:
+            places.setdefault(row.batch_id, place)
+    waiting = [place for batch, place in places.items() if leases.recall(turn.cluster, batch)]
+    return pending[: min(waiting, default=len(pending))]
 
 
 async def apply(turn: Turn, pending: Sequence[Row]) -> None:

@@ -47,6 +47,8 @@ def _waits(turn: Turn, job: Job) -> bool:
 async def _waiting_job(turn: Turn, batch_id: int, job_id: int) -> Job:
     if not _waits(turn, job := await job_of(turn, batch_id, job_id)):
         state = "being cancelled" if job.state in UNPLACED else STATE_NAMES[job.state]
+        if job.state == states.LEASED:
+            state = "on a worker that does not answer"
         raise Problem(409, "too_late", f"job {batch_id}.{job_id} no longer waits: it is {state}")
     return job
 

@@ -21,6 +21,7 @@ from .. import runners
 from ..host.gpus import Device
 from ..runner.protocol import STOP, Outcome, SignalOrder
 from .console import Console
+from .leases import Room
 from .metering import Meter
 
 # What a shell gives for SIGKILL.
@@ -38,6 +39,9 @@ class WorkerAttempt:
     in_memory: tuple[str, ...] = ()
     # Kept for one more try, in case its scratch cannot be made.
     order: tuple[Start, bytes] | None = None
+    room: Room | None = None
+    # For a job that was leased: set once the server knows that it has begun.
+    is_known: asyncio.Event | None = None
     devices: list[Device] = field(default_factory=list)
     shares_device: bool = False
     console: Console | None = None
@@ -138,7 +142,7 @@ class WorkerAttempt:
         elif reason == "exited" and self.is_evicted:  # It may only have saved, even with 0.
             reason, error = "interrupted", "it was warned of its instance's end"
         details = self._details(out_of_memory)
-        duration = int((time.monotonic() - self.began) * 1000)
+        duration = round((time.monotonic() - self.began) * 1000)
         error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
         return Result(
             *self.id, reason, exit_code, error, duration, b"", outcome.cpu_ms, peak, details

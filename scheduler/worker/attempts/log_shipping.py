@@ -46,7 +46,8 @@ class LogShipper:
                 and now >= max(attempt.log_due, attempt.began + SHORTEST_PAUSE)
                 and log_files.size_of(attempt.log_path) > attempt.log_sent
             ]
-            if due := [*attempts.uploading.values(), *due]:
+            due = [*attempts.uploading.values(), *due]
+            if due := [each for each in due if not each.is_known or each.is_known.is_set()]:
                 if not all(await asyncio.gather(*map(self._send_piece, due))):
                     await asyncio.sleep(RETRY_SECONDS)
             else:

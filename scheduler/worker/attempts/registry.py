@@ -17,7 +17,7 @@ from ..host.launch import Launch, Refused
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
-from . import log_files
+from . import leases, log_files
 from .attempt import WorkerAttempt, send_signal
 from .console import Console
 from .journal import Journal, JournalEntry
@@ -27,6 +27,9 @@ from .steps import StepSequence
 log = logging.getLogger(__name__)
 
 TOMBSTONES = 20_000
+# A result whose room is in use again waits this long for others, to share their message and commit.
+GATHERING_SECONDS = 0.015
+_DIED = Outcome("lost", error="its worker died, and was started again")
 
 
 class Attempts:
@@ -43,6 +46,9 @@ class Attempts:
         # These are a dead worker's attempts, which are only to be reported.
         self.is_inherited = False
         self._journal = journal
+        self.leases = leases.Leases()
+        self._lease_timer: asyncio.TimerHandle | None = None
+        self._gathering: asyncio.TimerHandle | None = None
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
         self.emptied = asyncio.Event()
@@ -62,16 +68,42 @@ class Attempts:
                 attempt = self._register(attempt_id)
                 attempt.order = start, orders.specs[start.spec_key]
                 self._start(attempt, *attempt.order)
+        if orders.leased or orders.recall:
+            self.leases.add(orders)
+            self._review_leases(keeps=not orders.recall)
         for attempt_id, wanted in orders.signals:
             if not send_signal(self.running.get(attempt_id), wanted):
                 log.info("a signal came while no command of job %d ran", attempt_id[0])
         for attempt_id in orders.acknowledged:
-            if self.unacknowledged.pop(attempt_id, None):
+            if ended := self.unacknowledged.pop(attempt_id, None):
                 self._tombstones[attempt_id] = None
+                if ended.result and (key := ended.result.follower):
+                    self._note_known(key)
         while len(self._tombstones) > TOMBSTONES:
             self._tombstones.popitem(last=False)
         if not self.unacknowledged:
             self.emptied.set()
+
+    def _note_known(self, job: int) -> None:
+        if (attempt := self.unacknowledged.get((job, 1))) and attempt.is_known:
+            attempt.is_known.set()
+            if attempt.id in self.uploading:
+                self.has_logs.set()
+
+    def _review_leases(self, keeps: bool = True) -> None:
+        """Return the leased jobs that cannot begin here, and look again when a lease ends."""
+        rooms = {a.room for a in self.running.values() if a.room} if keeps else set()
+        now, loop = leases.clock(), asyncio.get_running_loop()
+        if self._lease_timer:
+            self._lease_timer.cancel()
+        if ends_at := self.leases.keep_only(set() if self.draining or self.pause else rooms, now):
+            self._lease_timer = loop.call_later((ends_at - now) / 1000, self._review_leases)
+        if self.leases.returned:
+            self.has_news.set()
+
+    def forget_leases(self) -> None:
+        """A Hello returns every leased job that it does not list."""
+        self.leases = leases.Leases()
 
     def resend_all(self) -> None:
         """Call it for each new connection. Ended attempts are forgotten: no old order can come on
@@ -92,6 +124,11 @@ class Attempts:
             attempt.result = result
             if has_log:
                 self.uploading[attempt.id] = attempt
+        followers = [(result.follower, 1) for result, _ in entries if result.follower]
+        for attempt_id in followers:
+            if attempt_id not in self.unacknowledged:
+                self._ended(self._register(attempt_id), _DIED)
+            self.unacknowledged[attempt_id].is_known = asyncio.Event()
 
     def save(self) -> bool:
         """Write down the results that are left for the next worker, and say if there are any."""
@@ -131,6 +168,7 @@ class Attempts:
 
     def drain(self) -> None:
         self.draining = True
+        self.leases.return_all()
         self.has_news.set()
 
     def leave(self) -> None:
@@ -152,7 +190,7 @@ class Attempts:
 
     def _start(self, attempt: WorkerAttempt, start: Start, spec: bytes) -> None:
         if self.is_inherited:
-            self._ended(attempt, Outcome("lost", error="its worker died, and was started again"))
+            self._ended(attempt, _DIED)
             return
         if self.leaving:
             self._ended(attempt, Outcome("interrupted"))
@@ -189,6 +227,7 @@ class Attempts:
             log.exception("an attempt could not start", extra=attempt.ids)
             self._ended(attempt, Outcome("error", error=f"the worker failed: {error!r}"))
             return
+        attempt.room = leases.room_of(start)
         self.running[attempt.id] = attempt
 
     def _take_gpus(self, attempt: WorkerAttempt, count: int, shared_as: int | None) -> None:
@@ -199,7 +238,8 @@ class Attempts:
 
     async def _run_steps(self, attempt: WorkerAttempt, launch: Launch) -> None:
         try:
-            outcome = await StepSequence(self._machine, attempt, launch, self._stop).run()
+            steps = StepSequence(self._machine, attempt, launch, self._stop, self.has_news.set)
+            outcome = await steps.run()
         except Exception as error:  # The attempt must end, whatever happened.
             log.exception("an attempt failed", extra=attempt.ids)
             outcome = Outcome("error", error=f"the worker failed: {error!r}", log_size=-1)
@@ -243,7 +283,9 @@ class Attempts:
             else:
                 attempt.result.log = content
                 log_files.remove(attempt.log_path)
-        has_log = attempt.id in self.uploading
+        has_log, follower = attempt.id in self.uploading, None
+        if self.leases.waiting and attempt.room:
+            follower = self._follower_of(attempt, outcome.reason == "exited" and not has_log)
         if self._journal and self._journal.needs_rewriting:
             self._journal.rewrite(self._entries())
         elif self._journal:
@@ -252,8 +294,29 @@ class Attempts:
             self.has_logs.set()
         else:
             self._report(attempt)
+        if follower:
+            following = self._register((follower.start.job, follower.start.attempt))
+            following.order, following.is_known = follower[:2], asyncio.Event()
+            self._start(following, *following.order)
+        if self.leases.waiting and not (follower and following.room):
+            self._review_leases()
+
+    def _follower_of(self, ended: WorkerAttempt, is_plain: bool) -> leases.Leased | None:
+        """Only a result that goes at once may name one, since the follower's must come after it."""
+        assert ended.result and ended.room
+        if not is_plain or ended.stop_reason or self.pause:
+            return None
+        if leased := self.leases.take(ended.room, now := leases.clock()):
+            ended.result.follower, ended.result.followed_at = leased.start.job, now
+        return leased
 
     def _report(self, attempt: WorkerAttempt) -> None:
         assert attempt.result
         self.unsent.append(attempt.result)
-        self.has_news.set()
+        if not attempt.result.follower:
+            self.has_news.set()
+        elif len(self.unsent) == 1:
+            if self._gathering:
+                self._gathering.cancel()
+            loop = asyncio.get_running_loop()
+            self._gathering = loop.call_later(GATHERING_SECONDS, self.has_news.set)

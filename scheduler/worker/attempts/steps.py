@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -66,8 +66,14 @@ async def _next_ctime(folder: str) -> int:
 
 class StepSequence:
     def __init__(
-        self, machine: Machine, attempt: WorkerAttempt, launch: Launch, stop: Stop
+        self,
+        machine: Machine,
+        attempt: WorkerAttempt,
+        launch: Launch,
+        stop: Stop,
+        report_now: Callable[[], None],
     ) -> None:
+        self._report_now = report_now
         self._machine, self._attempt, self._launch, self._stop = machine, attempt, launch, stop
         # For a sandboxed job: how the files that it names were before it ran.
         self._before: dict[str, FileState] = {}
@@ -198,6 +204,9 @@ class StepSequence:
         """Gives None if all was copied, and otherwise how the attempt ends."""
         if not (task.transfers or task.workdir or task.remove or task.keep or task.names):
             return None
+        if (is_known := self._attempt.is_known) and not is_known.is_set():
+            self._report_now()  # The server takes a job's token only while it knows that it runs.
+            await self._unless_stopped(is_known.wait())
         order = orders.for_stager(self._machine.sandbox, self._launch, task, name)
         outcome = await self._step(name, order)
         last_line = take_report(order).rpartition(b"\n")[2]

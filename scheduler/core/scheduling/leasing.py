@@ -1,0 +1,81 @@
+"""Which jobs are sent ahead, so that a worker need not wait for a commit between two short ones.
+
+A short job that is placed takes some more of its line along. Once those are used up its room comes
+free, and goes to whoever is next. Only while nobody else waits is a lease renewed.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ...model.states import FAILED, READY, SUCCESS
+from ..instances import leases
+from ..instances.leases import LEASE_MS
+from ..jobs import transitions
+from ..state import Attempt, Cluster, Pool, prefetch
+from ..state.fit import could_run
+from ..state.prefetch import Reads
+
+# So much work is sent ahead for each room. It is less than a lease, so that little comes back.
+AHEAD_MS = LEASE_MS // 2
+MOST_FOR_A_ROOM = 64
+
+
+def send_behind(cluster: Cluster, pool: Pool, placed: Attempt) -> Iterator[Reads]:
+    yield from _lease(cluster, pool, placed, _jobs_for_a_room(cluster, pool, placed))
+
+
+def renew(cluster: Cluster, pool: Pool, most: int) -> Iterator[Reads]:
+    """Top up the leases that are being used, where the same line would get the room again."""
+    ready = pool.ready
+    for latest in cluster.changes.used_leases.values():
+        line, instance = latest.line, latest.instance
+        if line.pool != pool.name or line not in ready.queue_of:
+            continue
+        waiting = {a for order in (ready.runnable, ready.blocked) for a in islice(order, 2)}
+        if len(waiting) > 1:
+            return
+        if ready.backlogs[line.account].first is line and instance.healthy:
+            recent = cluster.now - LEASE_MS
+            rooms = sum(
+                a.line is line and a.started_at > recent for a in instance.attempts.values()
+            )
+            held = len(lease.jobs) if (lease := instance.leases.get(line)) else 0
+            wanted = rooms * _jobs_for_a_room(cluster, pool, latest) - held
+            yield from _lease(cluster, pool, latest, min(wanted, most - cluster.changes.n_leased))
+
+
+def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
+    line, instance = like.line, like.instance
+    ended, batch = line.counts[SUCCESS] + line.counts[FAILED], line.batch
+    if not (ended and line.busy_ms <= AHEAD_MS * ended and line.traits.may_be_leased):
+        return 0
+    # A limit on failures must stop the very next job.
+    if batch.record.cancel_after_n_failures or batch.groups or cluster.changes.recall_ends:
+        return 0
+    reservation = pool.fleet.reserved.get(instance)
+    wanted = line.requirements(like.job.memory, like.job.timeout)
+    if reservation and reservation.line is not line:
+        return 0
+    if not could_run(wanted, instance, cluster.now + LEASE_MS):
+        return 0
+    # No room is sent more than its part of what waits, or others would idle at the end.
+    rooms = max(1, pool.fleet.total.how_many(like.resources))
+    own_part = line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
+    return min(own_part, MOST_FOR_A_ROOM, AHEAD_MS * ended // max(1, line.busy_ms))
+
+
+def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[Reads]:
+    """Only first attempts are leased, so that one lost with its worker still leaves another."""
+    line, memory, timeout = like.line, like.job.memory, like.job.timeout
+    while count > 0 and line.counts[READY] and cluster.changes.bulk < prefetch.BULK_PER_TURN:
+        if not line.window:
+            yield from prefetch.fill_windows(pool.ready, line)
+        alike = 0
+        for job in islice(line.window, 1 if line.traits.bulk else count):
+            if job.attempts or job.memory != memory or job.timeout != timeout:
+                break
+            alike += 1
+        if not alike:
+            return
+        transitions.lease(cluster, leases.of(line, like.instance), alike)
+        count -= alike
