@@ -26,16 +26,27 @@ _ERRNOS = {
 
 
 class ServedStore(Store):
-    def __init__(self, connect: Callable[[], Connection], route: str, prefix: str) -> None:
+    def __init__(
+        self,
+        connect: Callable[[], Connection],
+        route: str,
+        prefix: str,
+        idle: list[Connection] | None = None,
+    ) -> None:
+        """It takes connections from `idle`, and leaves them there."""
         self.prefix = prefix
         self._connect, self._route = connect, route
+        self._idle = [] if idle is None else idle
         self._threads = threading.local()
 
     @contextmanager
     def _server(self, path: str) -> Iterator[tuple[Connection, str]]:
-        """This thread's connection, and the route of the path."""
+        """A connection that no other thread uses, and the route of the path."""
         state = vars(self._threads)
-        server = state.pop("idle", None) or self._connect()
+        try:
+            server = self._idle.pop()
+        except IndexError:
+            server = self._connect()
         try:
             if state.pop("failed", False):
                 server.get(f"{self._route}/", stat=True)  # Waits for a server that is away.
@@ -51,7 +62,7 @@ class ServedStore(Store):
                 code = error.code if isinstance(error, Problem) else ""
                 raise OSError(_ERRNOS.get(code, errno.EINVAL), str(error)) from None
             raise
-        state["idle"] = server
+        self._idle.append(server)
 
     def kinds(self, path: str) -> Kinds:
         with self._server(path) as (server, route):

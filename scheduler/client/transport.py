@@ -48,12 +48,16 @@ class Transport:
     ) -> None:
         """`patience` is how many seconds a call is retried for. If `first_patience` is given, it
         applies instead until the server has answered once."""
-        self.url, self.token = login.url, login.token
+        self.url = login.url
+        self.use_token(login.token)
         self._servers = cycle(ways_to(login.url.split(",")))
         self._use_next_server()
-        self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": f"fairq/{VERSION}"}
         self._full_patience = patience
         self._patience = patience if first_patience is None else first_patience
+
+    def use_token(self, token: str) -> None:
+        self.token = token
+        self._headers = {"Authorization": f"Bearer {token}", "User-Agent": f"fairq/{VERSION}"}
 
     def _use_next_server(self) -> None:
         """`server` is the address that calls go to at present, and `proxy` the way to it."""

@@ -43,10 +43,7 @@ def send_jobs(
         return server.change("POST", "/batches", target | body, wait=wait, key=key)
 
     def add(batch_id: int, key: str | None) -> Json:
-        while files:
-            path, file = files.popitem()
-            with file:
-                server.put_file(batch_id, path, file)
+        put_files(server, batch_id, files or {})
         if is_small:
             return server.change("POST", f"/batches/{batch_id}/jobs", body, wait=wait, key=key)
         return _upload(server, batch_id, chunks, progress, wait, key)
@@ -65,6 +62,14 @@ def send_jobs(
         if key is None:  # With a key, a repeated call can still fill the batch.
             delete_if_empty(server, batch_id)
         raise
+
+
+def put_files(server: Connection, batch_id: int, files: dict[str, IO[bytes]]) -> None:
+    """Each is removed and closed once sent."""
+    while files:
+        path, file = files.popitem()
+        with file:
+            server.put_file(batch_id, path, file)
 
 
 def delete_if_empty(server: Connection, batch_id: int) -> None:

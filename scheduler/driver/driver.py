@@ -335,6 +335,8 @@ class Driver:
             self.on_owed()
         self.completed_batches.send_each(turn.deleted)
         self.changed_jobs.send_each(turn.ledger.written_jobs)
+        # A batch's own key stands for any of its jobs.
+        self.changed_jobs.send_each({line.batch.key for line in turn.changes.lines.values()})
         self.changed_jobs.send_each([m.job.key for m, _, _ in turn.changes.ended_members])
         if turn.revoked_tokens:
             for link in self.links.open:

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from .files import FileRecord
 
+# The outcomes of calls are a file of their batch if they are longer.
+ANSWER_BYTES = 8 * 2**10
+
 CopyErrorCode = Literal[
     "not_found",
     "denied",
@@ -80,6 +83,7 @@ class Details(Struct, omit_defaults=True):
     steps: list[Step] = []
     gpu: GpuUse | None = None
     files: FileRecord | None = None
+    answer: bytes | None = None
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Details":

@@ -14,6 +14,7 @@ MOST_JOBS: Final = STRIDE - 1
 CHUNK_BYTES: Final = 4 * 2**20
 # It is sent to MySQL in hexadecimal, within a packet of 16 MiB.
 STORED_CHUNK_BYTES: Final = 7 * 2**20
+JOBS_AWAITED = 5_000
 PAGE_SIZE: Final = 1_000
 WAIT_SECONDS: Final = 3_600
 SECRET_CHARACTERS: Final = 16_384

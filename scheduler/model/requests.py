@@ -49,7 +49,8 @@ class CancelBatch(Change, tag="cancel_batch"):
 
 class AddJobs(Change, tag="add_jobs"):
     """`start_barrier` sets off the update's dependencies on earlier jobs. `reserved` is the number
-    under which its ids were reserved, and the id that its first job has in fact."""
+    under which its ids were reserved, and the id that its first job has in fact. Jobs that
+    `may_join` the line of earlier ones need no record of which update they came with."""
 
     batch_id: int
     n_barriers: int
@@ -57,6 +58,7 @@ class AddJobs(Change, tag="add_jobs"):
     upload: int | None
     reserved: tuple[int, int] | None = None
     left_out: dict[str, int] | None = None
+    may_join: bool = False
 
 
 class OfJobs(Change, kw_only=True):

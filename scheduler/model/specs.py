@@ -249,6 +249,8 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     network: Network | None = None
     """`host`, `private` or `none`. In a sandbox, the pool's `network` is the default. See
     docs/using/files.md#network."""
+    call: bytes | None = None
+    """Set by `fairq.Executor`: what its command is asked, which may serve later calls too."""
 
     @property
     def stream_files(self) -> dict[str, str]:

@@ -86,7 +86,7 @@ class Plan:
         self.lines: dict[tuple[str, str | None, Traits], LineRecord] = {}
         self.parents = EntryParents(self.entries, extent.jobs)
         self.graph = Graph(self.parents, extent.barriers, len(self.followed))
-        self.n_jobs = 0
+        self.n_jobs = self.n_calls = 0
         self.spec_bytes = 0
         self._pools = pools
         self._outputs = Outputs()
@@ -126,6 +126,8 @@ class Plan:
             state = PENDING if has_parents or self.followed else READY
             line.counts[state] += count
             self.n_jobs += count
+            if job.call is not None and not has_parents:
+                self.n_calls += count
             if job.exported and (sealed := self.seal(job)) is not job:
                 encoded = _encode(sealed)
             self.spec_bytes += len(encoded)

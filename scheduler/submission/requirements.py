@@ -24,7 +24,7 @@ from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
 # Fields that do not decide a job's line. Any other, a new one too, is taken to.
 _IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
-_IGNORED |= {"arguments", "exported", "after_until", "after_each"}
+_IGNORED |= {"arguments", "exported", "after_until", "after_each", "call"}
 asked_by = attrgetter(
     *(field for field in JobSpec.__struct_fields__ if field not in _IGNORED),
     *("hail_pool", "stages_files"),

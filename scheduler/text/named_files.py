@@ -86,8 +86,9 @@ class Names(NamedTuple):
 
 
 def is_watched(job: JobSpec) -> bool:
-    """Whether its files are recorded. Slurm and Hail have no resume, and typed input is gone."""
-    return not (job.slurm or job.hail or job.stdin)
+    """Whether its files are recorded. Slurm, Hail and the executor have no resume, and typed
+    input is gone."""
+    return not (job.slurm or job.hail or job.stdin or job.call is not None)
 
 
 def names_nothing(job: JobSpec) -> bool:

@@ -4,7 +4,6 @@ sandbox, and with its secrets."""
 import asyncio
 import contextlib
 import itertools
-import os
 
 import msgspec
 
@@ -17,7 +16,7 @@ from .host import orders
 from .host.launch import Launch, Refused
 from .host.machine import Machine
 from .runner.protocol import LookOrder, Order, Outcome
-from .runner.scratch import discard
+from .runner.scratch import discard, make_private
 from .stager import Report
 
 # Looks are no jobs. They count as the attempts of a job that no batch has.
@@ -27,8 +26,10 @@ _numbers = itertools.count(1)
 async def look(machine: Machine, asked: Look) -> Looked:
     asked.start.job = asked.start.spec_key = 0
     asked.start.attempt = next(_numbers)
+    launch = None
     try:
         launch = machine.launcher.prepare(asked.start, asked.spec, [])
+        launch.workspace.is_fit = False
         if launch.is_closed or any(map(is_url, asked.known)):
             return Looked(asked.ticket, await _by_stager(machine, launch, asked.known))
         known = {place: (*state,) for place, state in asked.known.items()}
@@ -36,6 +37,9 @@ async def look(machine: Machine, asked: Look) -> Looked:
         return Looked(asked.ticket, outcome.files)
     except (Refused, OSError, ValueError) as error:
         return Looked(asked.ticket, failure=describe_error(error)[:ERROR_LENGTH])
+    finally:
+        if launch:
+            machine.launcher.workspaces.give_back(launch.workspace)
 
 
 async def _run(machine: Machine, order: Order | LookOrder) -> Outcome:
@@ -56,12 +60,10 @@ async def _by_stager(
     with contextlib.ExitStack() as stack:
         stack.callback(discard, order.log_path)
         for directory in launch.directories:
-            os.mkdir(directory, 0o700)
+            make_private(directory, launch.order.identity and launch.order.identity[:2])
             stack.callback(discard, directory)
-            if launch.order.identity:
-                os.chown(directory, *launch.order.identity[:2])
         outcome = await _run(machine, order)
         said = take_report(order).rpartition(b"\n")[2]
-    if outcome.exit_code:
+    if outcome.exit_code or not outcome.answer:
         raise Refused(said.decode(errors="replace"))
-    return msgspec.json.decode(said, type=Report).states
+    return msgspec.json.decode(outcome.answer, type=Report).states

@@ -10,19 +10,30 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from ..core.round_robin import RoundRobin
 from .runner import tree
 from .runner.inbox import close_all
-from .runner.protocol import ControlGroups, LookOrder, Message, Order, Outcome, Settings, frame
+from .runner.protocol import (
+    LEAVE,
+    ControlGroups,
+    LookOrder,
+    Message,
+    Order,
+    Outcome,
+    Settings,
+    frame,
+)
 from .runner.shutdown import KILL_AGAIN_SECONDS
 
 log = logging.getLogger(__name__)
 
 # How long a runner may be idle, if there are more than `kept_idle`.
 IDLE_SECONDS = 30
+# How long a resident may be idle. One that has held this much also makes way for any other batch.
+RESIDENT_SECONDS, LARGE_RESIDENT_BYTES = 5, 64 * 2**20
 # A runner starts without `site`, and with an empty stand-in for the package, to load little else.
 _MAIN = (
     "import sys; sys.modules['fairq'] = top = type(sys)('fairq'); top.__path__ = [sys.argv[1]]; "
@@ -35,6 +46,9 @@ class RunnerHandle:
     def __init__(self, settings: str, env: dict[str, str]) -> None:
         self.execution: Execution | None = None
         self.idle_since = 0.0
+        # Of its resident: the CPU that earlier jobs have used, and their batch if it is large.
+        self.earlier_ms = 0
+        self.large_for: int | None = None
         # The start of an outcome that is too long for one read.
         self.received = bytearray()
         self.socket, theirs = socket.socketpair()
@@ -82,11 +96,14 @@ class RunnerHandle:
 
 @dataclass(slots=True, eq=False)
 class Execution:
-    """An order, from its wait for a runner until its outcome. `console` goes with it."""
+    """An order, from its wait for a runner until its outcome. `console` goes with it. Orders with
+    the same `resident` may be carried out by the same process."""
 
     order: Order | LookOrder
     on_end: Callable[[Outcome], None]
+    batch: int
     console: int | None = None
+    resident: Hashable = None
     handle: RunnerHandle | None = None
     is_stopped: bool = False
 
@@ -116,6 +133,8 @@ class Runners:
         self._all: set[RunnerHandle] = set()
         self._starting: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
+        # Those that keep an idle resident, the longest idle first.
+        self._residents: dict[Hashable, RunnerHandle] = {}
         self._waiting: RoundRobin[Execution] = RoundRobin()
         self._n_waiting = 0
         self._clean_ups: set[asyncio.Task[None]] = set()
@@ -132,8 +151,15 @@ class Runners:
         on_end: Callable[[Outcome], None],
         batch: int,
         console: int | None = None,
+        resident: Hashable = None,
     ) -> Execution:
-        execution = Execution(order, on_end, console)
+        execution = Execution(order, on_end, batch, console, resident)
+        if self._residents:
+            if handle := self._residents.pop(resident, None):
+                _give(execution, handle)
+                return execution
+            # No job has booked their memory.
+            self._dismiss(lambda handle: handle.large_for not in (None, batch))
         if self._idle:
             _give(execution, self._idle.pop())
         else:
@@ -142,7 +168,12 @@ class Runners:
             self._start_more()
         return execution
 
+    def _dismiss(self, is_to_go: Callable[[RunnerHandle], bool]) -> None:
+        for key in [key for key, handle in self._residents.items() if is_to_go(handle)]:
+            self._residents.pop(key).send(LEAVE)
+
     def retire_idle(self) -> None:
+        self._dismiss(lambda handle: handle.idle_since < time.monotonic() - RESIDENT_SECONDS)
         long_ago = time.monotonic() - IDLE_SECONDS
         while len(self._idle) > self._kept_idle and self._idle[0].idle_since < long_ago:
             self._idle.pop(0).socket.shutdown(socket.SHUT_WR)
@@ -187,34 +218,55 @@ class Runners:
         self._starting.discard(handle)
         if execution:  # Nothing that is meant for it may reach the runner's next job.
             execution.handle, execution.is_stopped = None, True
-        if data:  # A new one sends a byte when it is ready.
-            if following := self._next_waiting():
-                _give(following, handle)
+        if data and execution:
+            outcome = Outcome(*marshal.loads(data))
+            if outcome.stays:
+                self._keep_resident(handle, execution, outcome)
             else:
-                handle.idle_since = time.monotonic()
-                self._idle.append(handle)
-            if execution:
-                execution.on_end(Outcome(*marshal.loads(data)))
+                self._free(handle)
+            execution.on_end(outcome)
+        elif data:  # It sends a byte when it is ready.
+            self._free(handle)
         else:
             self._handle_death(handle, execution, was_starting)
         if self._n_waiting:
             self._start_more()
 
+    def _free(self, handle: RunnerHandle) -> None:
+        handle.earlier_ms = 0
+        if self._n_waiting and (following := self._next_waiting()):
+            _give(following, handle)
+        else:
+            handle.idle_since = time.monotonic()
+            self._idle.append(handle)
+
+    def _keep_resident(self, handle: RunnerHandle, execution: Execution, outcome: Outcome) -> None:
+        is_large = (outcome.largest_process or 0) > LARGE_RESIDENT_BYTES
+        handle.idle_since, handle.large_for = (
+            time.monotonic(),
+            execution.batch if is_large else None,
+        )
+        handle.earlier_ms += outcome.cpu_ms or 0
+        self._residents[execution.resident] = handle
+        if len(self._residents) > self._kept_idle:
+            self._residents.pop(next(iter(self._residents))).send(LEAVE)
+
     def _handle_death(
         self, handle: RunnerHandle, execution: Execution | None, was_starting: bool
     ) -> None:
-        self._forget(handle)
+        had_resident = self._forget(handle)
         if was_starting:
             self._fail_next(
                 "the process that was to supervise it did not start: see the worker's log"
             )
-        elif execution:
+        elif execution or had_resident:
             log.warning("the runner of a job died; killing what is left of the job")
-            task = asyncio.create_task(self._clean_up_after(execution.on_end))
+            task = asyncio.create_task(self._clean_up_after(execution))
             self._clean_ups.add(task)
             task.add_done_callback(self._clean_ups.discard)
 
-    def _forget(self, handle: RunnerHandle) -> None:
+    def _forget(self, handle: RunnerHandle) -> bool:
+        """Gives whether it had a resident."""
         asyncio.get_running_loop().remove_reader(handle.socket)
         asyncio.get_running_loop().remove_writer(handle.socket)
         handle.socket.close()
@@ -222,14 +274,18 @@ class Runners:
         self._all.remove(handle)
         if handle in self._idle:
             self._idle.remove(handle)
+        self._residents = {key: h for key, h in self._residents.items() if h is not handle}
+        return bool(handle.earlier_ms)
 
-    async def _clean_up_after(self, on_end: Callable[[Outcome], None]) -> None:
+    async def _clean_up_after(self, execution: Execution | None) -> None:
         while strays := tree.signal_descendants(signal.SIGKILL, self._own_children()):
             await asyncio.sleep(KILL_AGAIN_SECONDS)
             for pid in strays:
                 with contextlib.suppress(ChildProcessError):  # Its own parent may still live.
                     os.waitpid(pid, os.WNOHANG)
-        on_end(Outcome("error", None, "the process that supervised the job was killed", -1))
+        if execution:
+            cause = "the process that supervised the job was killed"
+            execution.on_end(Outcome("error", None, cause, -1))
 
     def _own_children(self) -> frozenset[int]:
         """The runners, and tools such as skopeo, which unlike a job are in this process's group."""

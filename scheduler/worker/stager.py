@@ -1,16 +1,16 @@
 """The program that copies a job's inputs or outputs. It runs where the job does, with its rights.
 It also looks at the files that a runner cannot: those in a sandbox or a store.
 
-Its task comes on standard input, and its report is the last line of its output.
+It is a resident, which is asked a `Task` and answers with a `Report`.
 """
 
 import encodings.idna  # noqa: F401 (what is loaded late may be out of the job's user's reach)
+import gzip  # noqa: F401
 import os
-import sys
+import tarfile
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -21,6 +21,7 @@ from ..client.login import Login
 from ..model.details import CopyError, SourceReport
 from ..model.files import MOST_NAMES, FileState, FileUse
 from ..model.specs import Transfer
+from ..runtime import resident
 from ..storage import states
 from ..storage.copier import copy, remove
 from ..storage.local import leave_nothing_when_signalled
@@ -29,9 +30,6 @@ from ..storage.stored_states import differing_anywhere
 from ..text.places import BATCH, SHARED, is_url
 from .copy_records import InputRecord, OutputRecord, created_in
 from .runner.protocol import Identity
-
-if TYPE_CHECKING:
-    from tarfile import TarInfo
 
 # A job's outputs are worth waiting out a long absence of the server.
 PATIENCE_SECONDS = 3_600
@@ -60,6 +58,13 @@ class Task(Struct):
     # For a resume: places to compare with these states.
     known: dict[str, FileState] = {}
 
+    @property
+    def schemes(self) -> set[str]:
+        """Those of the URLs that it names."""
+        copied = (place for each in self.transfers for place in (*each.sources, each.to))
+        places = (self.workdir or "", *copied, *self.remove, *self.known)
+        return {place.partition("://")[0] for place in places if is_url(place)}
+
 
 class Report(Struct):
     """`states` are those of the task's `names`, or of those of its `known` that differ."""
@@ -69,16 +74,28 @@ class Report(Struct):
     states: dict[str, FileState]
 
 
-def main() -> None:
-    task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
-    if task.identity:
-        _become(task.identity, task)
-    os.environ.update(_without_machine_role(task.env))
-    leave_nothing_when_signalled()
+class Stager:
+    def __init__(self) -> None:
+        self._has_identity = False
+        self._connections: list[Connection] = []
+
+    def answer(self, request: bytes) -> tuple[int, bytes, bool]:
+        task = msgspec.json.decode(request, type=Task)
+        if task.identity and not self._has_identity:
+            self._has_identity = True
+            _become(task.identity, task)
+        if task.schemes:  # Only the libraries for these read variables.
+            os.environ.update(_without_machine_role(task.env))
+        for connection in self._connections:
+            connection.use_token(task.token)
+        return 0, msgspec.json.encode(_carry_out(task, self._connections)), True
+
+
+def _carry_out(task: Task, idle: list[Connection]) -> Report:
     connect = partial(Connection, Login(task.url, task.token), PATIENCE_SECONDS)
     served = {
-        BATCH: ServedStore(connect, "/attempt/files", BATCH),
-        SHARED: ServedStore(connect, "/attempt/shared", SHARED),
+        BATCH: ServedStore(connect, "/attempt/files", BATCH, idle),
+        SHARED: ServedStore(connect, "/attempt/shared", SHARED, idle),
     }
     if task.known:
         report = Report([], [], differing_anywhere(task.known))
@@ -87,7 +104,7 @@ def main() -> None:
     else:
         report = _copy_inputs(task, served)
     report.sources, report.uses = _within_limit(report.sources), report.uses[: MOST_NAMES + 1]
-    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(report))
+    return report
 
 
 def _copy_inputs(task: Task, served: Mapping[str, Store]) -> Report:
@@ -120,8 +137,6 @@ def _without_machine_role(env: dict[str, str]) -> dict[str, str]:
 
 def _unpack(report: SourceReport) -> SourceReport:
     """Into the job's directory, before its inputs, which may so replace a file of it."""
-    import tarfile
-
     try:
         if not report.n_errors:
             with tarfile.open(ARCHIVE) as archive:
@@ -135,7 +150,7 @@ def _unpack(report: SourceReport) -> SourceReport:
     return report
 
 
-def _as_ours(member: "TarInfo", _: str) -> "TarInfo":
+def _as_ours(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo:
     """No more is checked, as this has only the job's own rights."""
     member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
     return member
@@ -143,18 +158,14 @@ def _as_ours(member: "TarInfo", _: str) -> "TarInfo":
 
 def _become(identity: Identity, task: Task) -> None:
     """It first imports all that the task needs: the job's account may be unable to read it."""
-    if task.workdir:
-        import gzip  # noqa: F401
-        import tarfile  # noqa: F401
-    places = (task.workdir or "", *(p for t in task.transfers for p in (*t.sources, t.to)))
-    for place in filter(is_url, (*places, *task.known)):
-        if place.startswith(("http", "ftp:")):
+    for scheme in task.schemes:
+        if scheme in ("http", "https", "ftp"):
             import_module("..storage.downloads", __package__)
             continue
         import fsspec
 
         import_module("..storage.objects", __package__)
-        if place.startswith("s3://"):
+        if scheme == "s3":
             fsspec.get_filesystem_class("s3")
     uid, gid, groups = identity
     os.setgroups(groups)
@@ -185,4 +196,5 @@ def _within_limit(reports: list[SourceReport]) -> list[SourceReport]:
 
 
 if __name__ == "__main__":
-    main()
+    leave_nothing_when_signalled()
+    resident.serve(Stager().answer)

@@ -134,7 +134,7 @@ def assert_it_is_contained_and_can_be_steered(cluster, image):
     job = {"command": f"({command}) > /io/out; echo $OWN $A", "image": image, "outputs": outputs}
     for _ in range(2):
         done = alice.run(**job, env={"A": "$(a) 'b'"})
-        assert (done["state"], done["log"]) == ("Success", b"image $(a) 'b'\n"), done
+        assert (done["state"], done["log"]) == ("Success", b"image $(a) 'b'\n"), done["error"]
         out = alice.send("GET", f"/batches/{done['batch_id']}/files/out").body.decode()
         assert re.fullmatch(r"kept.*\nCapEff:\s0+\n", out, re.DOTALL) and "lib" not in out
     assert alice.run(command=["nothing"], image=image)["exit_code"] == 127

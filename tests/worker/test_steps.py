@@ -21,7 +21,7 @@ async def test_a_cancel_does_not_wait_for_the_image(has_begun):
     machine = SimpleNamespace(images=SimpleNamespace(use=endless_pull))
     launch = SimpleNamespace(image="big", order=SimpleNamespace(identity=None), has_our_rights=True)
     attempt = WorkerAttempt((1, 1), "", 0)
-    running = asyncio.create_task(StepSequence(machine, attempt, launch, Stop()).run())
+    running = asyncio.create_task(StepSequence(machine, attempt, launch, Stop(), print).run())
     if has_begun:
         await asyncio.sleep(0)
     attempt.stop("cancelled")

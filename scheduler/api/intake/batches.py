@@ -280,7 +280,8 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
         await _take_over(services, plan, resumes, batch_id)
     await services.driver.recorder.stage(plan, batch_id)
     barriers = (plan.graph.next_number, plan.graph.start_barrier)
-    return AddJobs(batch_id, *barriers, None, left_out=plan.left_out), plan
+    may_join = plan.n_calls == plan.n_jobs <= CHUNK_ROWS
+    return AddJobs(batch_id, *barriers, None, left_out=plan.left_out, may_join=may_join), plan
 
 
 async def _yet_to_resume(database: Database, batch_id: int) -> int | None:

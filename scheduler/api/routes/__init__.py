@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-_SUBJECTS = """submitting amending batches jobs queue logs files
+_SUBJECTS = """submitting amending batches jobs answers queue logs files
     requests sessions administration tokens instances status usage workers schedules
     pipelines"""
 NATIVE_ROUTES = [

@@ -74,8 +74,16 @@ def _inquiry(rows: list[Row], explained: bool = True) -> Inquiry:
     return Inquiry(job_reasons=jobs_in(WAITING, rows) if explained else [], stopping=running)
 
 
+def ending_of(row: Row) -> tuple[int | None, str | None]:
+    """A job's exit code and error."""
+    if row.state not in FINISHED:
+        return None, None
+    errors = (CAUSE_TEXTS[row.cause % UNRELEASED], row.error)
+    return None if row.cause else row.exit_code, "; ".join(filter(None, errors)) or None
+
+
 def _view(owner: Owner, row: Row, found: Findings) -> JobView:
-    finished, errors = row.state in FINISHED, (CAUSE_TEXTS[row.cause % UNRELEASED], row.error)
+    finished, (exit_code, error) = row.state in FINISHED, ending_of(row)
     return JobView(
         batch_id=owner.batch_id,
         job_id=row.id % STRIDE,
@@ -86,8 +94,8 @@ def _view(owner: Owner, row: Row, found: Findings) -> JobView:
         group=row.group_path,
         attributes=decode_attributes(row.attributes),
         state=STATE_NAMES[row.state],
-        exit_code=row.exit_code if finished and not row.cause else None,
-        error=("; ".join(filter(None, errors)) or None) if finished else None,
+        exit_code=exit_code,
+        error=error,
         n_attempts=row.attempts,
         started_at=format_time(row.started_at),
         finished_at=format_time(row.finished_at) if finished else None,

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import IO, Any, ParamSpec, TypeVar, Unpack
 
 import msgspec
@@ -26,9 +26,10 @@ from ..connection import Connection, Json, encode
 from ..login import current_login
 from ..sdk import BatchFields, Export, ResourceFields
 from ..surroundings import Surroundings
-from ..upload import send_jobs
+from ..upload import put_files
 from . import packing, remote
 from .futures import Calls, Watcher
+from .sending import Sender, Unsent
 from .sources import Snapshot
 
 T = TypeVar("T")
@@ -73,7 +74,8 @@ class Executor(concurrent.futures.Executor):
     `workdir` and `requirements`, and `url`, `token` and `export` as `Client` does. `python` is the
     workers' interpreter, which must be of this one's version.
 
-    A call is durable once `submit` or `map` returns, and goes on if this process ends.
+    A call goes on if this process ends, once it is stored. That is when `map` returns; and for
+    `submit` a moment later, at the latest when `shutdown` returns or the process exits in order.
     """
 
     def __init__(
@@ -95,7 +97,8 @@ class Executor(concurrent.futures.Executor):
             env = self._fields.get("env", {})
             self._fields["env"] = {"UV_PYTHON": python or packing.PYTHON_VERSION} | env
         self._connect = partial(Connection, current_login(url, token))
-        with self._connect() as server:
+        self._server = self._connect()
+        with self._server as server:
             self._pool = server.get(f"/pools/{self._fields.get('pool', 'default')}")
             self._surroundings = Surroundings(server, export)
         is_sandboxed = self._fields.get("image") or self._fields.get("volumes")
@@ -106,11 +109,13 @@ class Executor(concurrent.futures.Executor):
         self._lock, self._is_shut = threading.Lock(), False
         self._functions: set[str] = set()
         self._watcher: Watcher | None = None
+        self._sender: Sender | None = None
+        self._prefix, self._numbers, self._has_sent = uuid.uuid4().hex[:16], count(), False
         self.batch_id: int | None = None
         """From the first call on."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        [future] = self._submit(fn, [[(args, kwargs)]])
+        [future] = self._submit(fn, [[(args, kwargs)]], may_wait=True)
         return future
 
     def map(
@@ -146,6 +151,8 @@ class Executor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._is_shut = True
+        if self._sender:
+            self._sender.flush()
         awaited = self._watcher.awaited() if self._watcher else []
         if cancel_futures:
             for calls in reversed(awaited):
@@ -184,9 +191,8 @@ class Executor(concurrent.futures.Executor):
                 "/jobs", sys.maxsize, batch=batch_id, fields="job_id,attributes"
             ):
                 if (about := job["attributes"]).keys() >= {"call", "calls"}:
-                    found.append(
-                        Calls(connect, batch_id, job["job_id"], about["call"], int(about["calls"]))
-                    )
+                    found.append(Calls(connect, batch_id, about["call"], int(about["calls"])))
+                    found[-1].note_sent(job["job_id"])
         if not found:
             raise FairqError(f"batch {batch_id} has no calls of an Executor")
         Watcher(partial(connect, WATCHING_PATIENCE), batch_id).add(found)
@@ -209,34 +215,45 @@ class Executor(concurrent.futures.Executor):
             slots = max(slots, settings.max_instances * per_instance)
         return min(slots or SLOTS_IF_UNKNOWN, int(self._fields.get("max_running", sys.maxsize)))
 
-    def _submit(self, function: Callable[..., Any], chunks: list[list[_Call]]) -> list[Future[Any]]:
-        with self._lock, self._connect() as server:
+    def _submit(
+        self, function: Callable[..., Any], chunks: list[list[_Call]], may_wait: bool = False
+    ) -> list[Future[Any]]:
+        """The first jobs never wait, so that a field that is wrong raises an error at once."""
+        with self._lock, self._server as server:
             if self._is_shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not chunks:
                 return []
-            function_name = packing.name_of(function)
-            with packing.pickled(function) as file:
-                batch_id, watcher = self._open(server, function_name)
-                shared = {remote.FUNCTION: self._store(server, batch_id, file)}
-            shared |= self._code_as_it_is(server, batch_id)
-            prefix, jobs = uuid.uuid4().hex[:16], []
-            names = [f"{prefix}-{rank}" for rank in range(len(chunks))]
-            for rank, chunk in enumerate(chunks):
-                with packing.pickled(chunk) as file:
-                    server.put_file(batch_id, packing.calls_path(names[rank]), file)
-                job = packing.job_for(self._fields, self._setup, shared, names[rank], len(chunk))
-                job |= {"name": function_name, "first_rank": rank, "array_size": len(chunks)}
-                jobs.append(job | _timeout_of(job, len(chunk)))
-            files = self._surroundings.files
-            batch = send_jobs(server, self._surroundings.add_to(jobs), batch_id, files=files)
-            first_id = batch["n_jobs"] - len(jobs) + 1
-            added = [
-                Calls(self._connect, batch_id, first_id + rank, names[rank], len(chunk))
-                for rank, chunk in enumerate(chunks)
-            ]
-            watcher.add(added)
-        return [future for calls in added for future in calls.futures]
+            jobs = self._jobs_for(server, function, chunks)
+            assert self._sender
+            if may_wait and self._has_sent:
+                self._sender.send_soon(*jobs[0])
+            else:
+                self._sender.send_now(server, jobs)
+                self._has_sent = True
+        return [future for _, calls in jobs for future in calls.futures]
+
+    def _jobs_for(
+        self, server: Connection, function: Callable[..., Any], chunks: list[list[_Call]]
+    ) -> list[Unsent]:
+        """All the files that they need are stored when this returns."""
+        function_name, jobs = packing.name_of(function), []
+        with packing.pickled(function) as file:
+            batch_id, code = self._open(server, function_name), packing.inline(file)
+            shared = {} if code else {remote.FUNCTION: self._store(server, batch_id, file)}
+        shared |= self._code_as_it_is(server, batch_id)
+        for rank, chunk in enumerate(chunks):
+            name, stored = f"{self._prefix}-{next(self._numbers)}", shared
+            with packing.pickled(chunk) as file:
+                if not (calls := packing.inline(file)):
+                    stored = shared | {remote.CALLS: packing.calls_path(name)}
+                    server.put_file(batch_id, stored[remote.CALLS], file)
+            job = packing.job_for(self._fields, self._setup, stored, name, len(chunk), code, calls)
+            job |= {"name": function_name, "first_rank": rank, "array_size": len(chunks)}
+            [job] = self._surroundings.add_to([job | _timeout_of(job, len(chunk))])
+            jobs.append((job, Calls(self._connect, batch_id, name, len(chunk))))
+        put_files(server, batch_id, self._surroundings.files)
+        return jobs
 
     def _store(self, server: Connection, batch_id: int, file: IO[bytes]) -> str:
         if (path := packing.function_path(file)) not in self._functions:
@@ -254,13 +271,14 @@ class Executor(concurrent.futures.Executor):
                     self._sources = {remote.SOURCES: self._store(server, batch_id, file)}
         return self._sources
 
-    def _open(self, server: Connection, name: str) -> tuple[int, Watcher]:
-        if not (self.batch_id and self._watcher):
+    def _open(self, server: Connection, name: str) -> int:
+        if not self.batch_id:
             batch_id = server.change("POST", "/batches", {"name": name} | self._batch)["id"]
             server.put_file(batch_id, packing.PROGRAM_PATH, io.BytesIO(packing.program()))
             self.batch_id = batch_id
             self._watcher = Watcher(partial(self._connect, WATCHING_PATIENCE), batch_id)
-        return self.batch_id, self._watcher
+            self._sender = Sender(self._connect, batch_id, self._watcher)
+        return self.batch_id
 
 
 def _timeout_of(job: Json, calls: int) -> Json:
@@ -277,10 +295,10 @@ def _results(
     futures: deque[Future[T]], deadline: float | None, submit_next: Callable[[], list[Future[T]]]
 ) -> Iterator[T]:
     """As with any executor, the rest are cancelled if one raises or the reader stops."""
-    job_id = None
+    calls = None
     try:
         while futures:
-            if job_id != (job_id := getattr(futures[0], "job_id", None)):
+            if calls is not (calls := getattr(futures[0], "calls", None)):
                 futures += submit_next()
             futures[0].exception(None if deadline is None else deadline - time.monotonic())
             yield futures.popleft().result()

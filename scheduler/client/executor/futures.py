@@ -1,20 +1,32 @@
 """The futures of a batch's calls, and the thread that resolves them."""
 
+import base64
+import io
 import pickle
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from ...model import Backoff, FairqError, Problem
-from ...model.limits import PAGE_SIZE
+from ...model import STRIDE, FairqError, Problem
+from ...model.limits import JOBS_AWAITED
+from ...text.indices import format_runs, joined
 from ..connection import ENDED_STATES, Connection, Json
 from . import remote
 
 Connect = Callable[[], Connection]
 
-POLL_SECONDS = Backoff(0.02, 2, factor=1.3)
+# How long a thread with nothing to do keeps its connection.
+LINGER_SECONDS = 2
+POLL_SECONDS = 5
+# With more jobs awaited than one request can name, the later ones are asked for this often.
+SWEEP_SECONDS = 1
+# A request also names so many jobs that are not there yet, since they may end while it is held.
+JOBS_AHEAD = 1_000
+MOST_RUNS = 400
 IN_MEMORY_BYTES = 16 * 2**20
 LINES_READ, LOG_LINES = 200, 5
 
@@ -33,16 +45,31 @@ class RemoteTraceback(Exception):
 class Calls:
     """The calls that one job makes, and their futures. `name` names its files in the storage."""
 
-    def __init__(self, connect: Connect, batch_id: int, job_id: int, name: str, count: int) -> None:
-        self.job_id, self.name = job_id, name
+    def __init__(self, connect: Connect, batch_id: int, name: str, count: int) -> None:
+        self.name = name
         self.futures = [CallFuture(self) for _ in range(count)]
         self._connect, self._batch_id = connect, batch_id
-        self._path = f"/batches/{batch_id}/jobs/{job_id}"
         self._lock, self._is_resolved = threading.Lock(), False
+        self._job_id: int | None = None
+        self._is_sent = threading.Event()
+
+    def note_sent(self, job_id: int | None) -> None:
+        """With no id, it was refused."""
+        self._job_id = job_id
+        self._is_sent.set()
+
+    @property
+    def job_id(self) -> int | None:
+        self._is_sent.wait()
+        return self._job_id
+
+    @property
+    def _path(self) -> str:
+        return f"/batches/{self._batch_id}/jobs/{self.job_id}"
 
     def is_running(self) -> bool:
         with self._connect() as server:
-            return bool(server.get(self._path)["state"] == "Running")
+            return bool(self.job_id and server.get(self._path)["state"] == "Running")
 
     def _claim_futures(self) -> list["CallFuture"]:
         """Only the first caller gets any, so that a cancel and a result cannot both resolve one."""
@@ -51,6 +78,8 @@ class Calls:
         return self.futures if is_first else []
 
     def cancel(self) -> None:
+        if not self.job_id:
+            return
         with self._connect() as server:
             state = server.change("POST", f"{self._path}/cancel")["state"]
         if state == "Cancelled" or state not in ENDED_STATES:
@@ -71,6 +100,8 @@ class Calls:
             self._note_cancelled()
         elif job["state"] != "Success" and (job["exit_code"] != remote.RAISED or job["error"]):
             self.fail(self._failure(server, job))
+        elif job["answer"]:
+            self._take_outcomes(io.BytesIO(base64.b64decode(job["answer"])))
         elif not self._is_resolved:
             with SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
                 try:
@@ -81,12 +112,15 @@ class Calls:
                     self.fail(problem if job["state"] == "Success" else self._failure(server, job))
                     return
                 file.seek(0)
-                for future in self._claim_futures():
-                    self._take_outcome(future, file)
+                self._take_outcomes(file)
+
+    def _take_outcomes(self, file: IO[bytes]) -> None:
+        for future in self._claim_futures():
+            self._take_outcome(future, file)
 
     def _failure(self, server: Connection, job: Json) -> FairqError:
         """For a job that left no outcomes, as when it was killed or timed out."""
-        log = b"".join(server.log(self._batch_id, self.job_id, tail=LINES_READ))
+        log = b"".join(server.log(self._batch_id, job["job_id"], tail=LINES_READ))
         lines, cause = log.decode(errors="replace").strip().splitlines(), job["error"]
         # After a crash Python writes its stack, with the innermost call first.
         crashes = [at for at, line in enumerate(lines) if line.startswith("Fatal Python error")]
@@ -132,14 +166,19 @@ class CallFuture(Future[Any]):
 
     def __init__(self, calls: Calls) -> None:
         super().__init__()
-        self._calls, self.job_id = calls, calls.job_id
+        self.calls = calls
+
+    @property
+    def job_id(self) -> int | None:
+        """It waits until its job has been stored. None if that was refused."""
+        return self.calls.job_id
 
     def running(self) -> bool:
-        return not self.done() and self._calls.is_running()
+        return not self.done() and self.calls.is_running()
 
     def cancel(self) -> bool:
         if not self.done():
-            self._calls.cancel()
+            self.calls.cancel()
         return self.cancelled()
 
 
@@ -149,28 +188,26 @@ class Watcher:
     def __init__(self, connect: Connect, batch_id: int) -> None:
         self._connect, self._batch_id = connect, batch_id
         self._awaited: dict[int, Calls] = {}
-        self._lock, self._is_watching = threading.Lock(), False
-        self._n_ended = self._idle_polls = 0
+        self._changed, self._has_thread = threading.Condition(), False
+        self._last_id, self._swept_at = 0, 0.0
 
     def awaited(self) -> list[Calls]:
-        with self._lock:
+        with self._changed:
             return list(self._awaited.values())
 
-    def add(self, jobs: Iterable[Calls]) -> None:
-        with self._lock:
-            self._awaited |= {calls.job_id: calls for calls in jobs}
-            self._idle_polls = 0
-            if not self._is_watching:
-                self._is_watching = True
+    def add(self, jobs: Sequence[Calls]) -> None:
+        """They must have been sent, and come in the order of their ids."""
+        with self._changed:
+            self._awaited |= {calls.job_id or 0: calls for calls in jobs}
+            self._last_id = max(self._last_id, jobs[-1].job_id or 0)
+            self._changed.notify_all()
+            if not self._has_thread:
+                self._has_thread = True
                 threading.Thread(target=self._watch, name="fairq-executor", daemon=True).start()
 
     def _watch(self) -> None:
         with self._connect() as server:
-            while True:
-                with self._lock:
-                    if not self._awaited:
-                        self._is_watching = False
-                        return
+            while self._has_work():
                 try:
                     self._poll(server)
                 except Exception as error:  # noqa: BLE001 (the futures have it)
@@ -181,27 +218,45 @@ class Watcher:
                         calls.fail(error)
                         self._forget(calls)
 
+    def _has_work(self) -> bool:
+        with self._changed:
+            self._has_thread = bool(self._changed.wait_for(lambda: self._awaited, LINGER_SECONDS))
+            return self._has_thread
+
     def _forget(self, calls: Calls) -> None:
-        with self._lock:
-            del self._awaited[calls.job_id]
+        with self._changed:
+            del self._awaited[calls.job_id or 0]
 
     def _poll(self, server: Connection) -> None:
-        batch = server.wait(self._batch_id, POLL_SECONDS.delay(self._idle_polls))
-        self._idle_polls += 1
-        n_ended = sum(batch["counts"][state] for state in ENDED_STATES)
-        if n_ended <= self._n_ended and not batch["complete"]:
+        with self._changed:
+            runs = _first_runs(list(islice(self._awaited, JOBS_AWAITED - JOBS_AHEAD)))
+            is_all = sum(map(len, runs)) == len(self._awaited)
+            ahead = range(self._last_id + 1, min(STRIDE, self._last_id + 1 + JOBS_AHEAD))
+        if is_all:
+            self._take(server, joined(filter(None, (*runs, ahead))), POLL_SECONDS)
             return
-        awaited = {calls.job_id: calls for calls in self.awaited()}
-        ids, fields = list(awaited), "job_id,state,exit_code,error"
-        for start in range(0, len(ids), PAGE_SIZE):
-            which = {"batch": self._batch_id, "job": ids[start : start + PAGE_SIZE]}
-            ended = list(
-                server.pages("/jobs", PAGE_SIZE, **which, state=ENDED_STATES, fields=fields)
-            )
-            for job in ended:
-                awaited[job["job_id"]].resolve(server, job)
-                self._forget(awaited[job["job_id"]])
-                self._n_ended += 1
-                self._idle_polls = 0
-            if self._n_ended >= n_ended and not batch["complete"]:
-                break
+        self._take(server, runs, SWEEP_SECONDS)
+        if time.monotonic() - self._swept_at > SWEEP_SECONDS:
+            rest = [job_id for calls in self.awaited() if (job_id := calls.job_id)]
+            while runs := _first_runs(rest[:JOBS_AWAITED]):
+                self._take(server, runs, 0)
+                del rest[: sum(map(len, runs))]
+            self._swept_at = time.monotonic()
+
+    def _take(self, server: Connection, runs: list[range], seconds: float) -> None:
+        path = f"/batches/{self._batch_id}/answers"
+        for job in server.get(path, jobs=format_runs(runs), wait=seconds)["jobs"]:
+            if calls := self._calls_of(job["job_id"]):
+                calls.resolve(server, job)
+                self._forget(calls)
+
+    def _calls_of(self, job_id: int) -> Calls | None:
+        """A job may end before its sender has its id. Another client's job never comes."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._last_id >= job_id, SWEEP_SECONDS):
+                self._last_id = job_id
+            return self._awaited.get(job_id)
+
+
+def _first_runs(ids: list[int]) -> list[range]:
+    return joined(range(job_id, job_id + 1) for job_id in ids)[:MOST_RUNS]

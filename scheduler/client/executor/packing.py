@@ -1,4 +1,4 @@
-"""Pickles a function and its arguments into files, and builds the job that calls it."""
+"""Pickles a function and its arguments and builds the job that calls it."""
 
 import hashlib
 import io
@@ -17,6 +17,8 @@ from typing import IO, Any
 
 import cloudpickle
 
+from ...model.details import ANSWER_BYTES
+from ...runtime import resident
 from ...text.places import BATCH
 from ..connection import Json
 from . import remote
@@ -27,22 +29,28 @@ PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 # Version 2 gives the same bytes each time, but has no slices, which code holds from 3.14 on.
 _MARSHAL_VERSION = 2 if sys.version_info < (3, 14) else marshal.version
 PROGRAM_PATH = ".fairq/program.pyz"
+# A pickle up to this size goes in its job's spec, and a longer one is a file of the batch.
+INLINE_BYTES = 4 * 2**10
 
-# Its arguments are the setup, the number of calls, and then the interpreters to try in order.
-_SCRIPT = f"""setup=$1 calls=$2; shift 2
+# Its arguments are the setup, and then the interpreters to try in order.
+_SCRIPT = f"""setup=$1; shift
 for python; do
     command -v "$python" > /dev/null || continue
-    exec "$python" "$FAIRQ_IO/{remote.PROGRAM}" "$setup" "$calls"
+    exec "$python" "$FAIRQ_IO/{remote.PROGRAM}" "$setup"
 done
 echo "this worker has no $*: give the Executor a python, or an image"; exit 127"""
 
 
 @cache
 def program() -> bytes:
-    """A zipapp of `remote.py` and cloudpickle."""
+    """A zipapp of `remote.py`, the loop of a resident, and cloudpickle."""
     with zipfile.ZipFile(made := io.BytesIO(), "w", strict_timestamps=False) as archive:
         archive.write(remote.__file__, f"{remote.MODULE}.py")
-        archive.writestr("__main__.py", f"import {remote.MODULE}\n{remote.MODULE}.main()\n")
+        archive.write(resident.__file__, "fairq_resident.py")
+        start = (
+            f"import {remote.MODULE}, fairq_resident\n{remote.MODULE}.main(fairq_resident.serve)"
+        )
+        archive.writestr("__main__.py", start)
         for path in Path(cloudpickle.__file__).parent.glob("*.py"):
             archive.write(path, f"cloudpickle/{path.name}")
     return made.getvalue()
@@ -72,6 +80,14 @@ def pickled(value: object) -> IO[bytes]:
     return file
 
 
+def inline(file: IO[bytes]) -> bytes:
+    """The whole of a short pickle, and nothing of a long one."""
+    if file.seek(0, os.SEEK_END) > INLINE_BYTES:
+        return b""
+    file.seek(0)
+    return file.read()
+
+
 def function_path(file: IO[bytes]) -> str:
     """By its content, so that a closure over much data is sent once."""
     file.seek(0)
@@ -87,8 +103,8 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(inner, "__name__", type(inner).__name__))[:255] or "call"
 
 
-def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple[str, list[str]]:
-    """Returns the JSON that `remote.main` reads, and the interpreters to try."""
+def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple[Json, list[str]]:
+    """Returns what `remote.main` reads, and the interpreters to try."""
     has_own = fields.get("requirements") or fields.get("image")
     pythons = ["python3"] if fields.get("requirements") else [f"python{PYTHON_VERSION}", "python3"]
     code = own_folders()
@@ -98,24 +114,34 @@ def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple
         path = [*(os.path.relpath(p, root) for p in code if p.is_relative_to(root)), "."]
     if shares_our_files and not has_own:
         pythons.insert(0, sys.executable)
-    setup = json.dumps({"python": PYTHON_VERSION, "path": path})
+    setup = {"python": PYTHON_VERSION, "path": path, "longest_answer": ANSWER_BYTES}
     return setup, [python] if python and not fields.get("requirements") else pythons
 
 
 def job_for(
-    fields: Json, setup: tuple[str, list[str]], shared: dict[str, str], name: str, count: int
+    fields: Json,
+    setup: tuple[Json, list[str]],
+    stored: dict[str, str],
+    name: str,
+    count: int,
+    function: bytes,
+    calls: bytes,
 ) -> Json:
-    """`shared` has the stored files that it needs besides its calls, by their names in the job."""
-    sent = {remote.PROGRAM: PROGRAM_PATH, **shared, remote.CALLS: calls_path(name)}
-    outcomes = {"from": remote.OUTCOMES, "to": BATCH + outcomes_path(name)}
+    """`stored` has the files that it needs, by their names in the job. The function and the calls
+    are empty if they are among those."""
+    sent = {remote.PROGRAM: PROGRAM_PATH, **stored}
+    outcomes = {"from": f"{remote.OUTCOMES}-{name}", "to": BATCH + outcomes_path(name)}
+    # With other sources the arguments differ, and so no process that has the old ones is used.
+    told = setup[0] | {"sources": stored.get(remote.SOURCES)}
     return fields | {
         "command": _SCRIPT,
-        "arguments": [setup[0], str(count), *setup[1]],
+        "arguments": [json.dumps(told), *setup[1]],
         "attributes": {"call": name, "calls": str(count)},
         "inputs": [
             *fields.get("inputs", ()),
             *({"from": BATCH + p, "to": to} for to, p in sent.items()),
         ],
-        "outputs": [*fields.get("outputs", ()), outcomes],
+        "outputs": [outcomes],
         "always_copy_outputs": True,
+        "call": remote.CALL.pack(count, name.encode(), len(function)) + function + calls,
     }

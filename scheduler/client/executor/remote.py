@@ -4,22 +4,30 @@ neither that nor fairq. Its first check must work in an old Python too."""
 from __future__ import annotations
 
 import faulthandler
+import io
 import json
 import os
 import pickle
 import struct
 import sys
+import threading
 import traceback
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from typing import IO, Any
 
 # In $FAIRQ_IO.
-PROGRAM, SOURCES, FUNCTION, CALLS, OUTCOMES = (
-    f".fairq/{name}" for name in ("program.pyz", "sources", "function", "calls", "outcomes")
+OWN = ".fairq"
+PROGRAM, SOURCES, FUNCTION, CALLS, OUTCOMES, CALLED = (
+    f"{OWN}/{name}"
+    for name in ("program.pyz", "sources", "function", "calls", "outcomes", "called")
 )
 # This module's name in the program.
 MODULE = "fairq_call"
+# A job's `call` begins with the number of its calls, its name, and the length of its function. That
+# and the calls follow. Either is empty if it is a file instead.
+CALL = struct.Struct(">Q32pQ")
 # Before each outcome: the lengths of its pickle and of its traceback, which follow.
 HEADER = struct.Struct(">QQ")
 # Exit codes. Only the first comes with outcomes.
@@ -53,10 +61,10 @@ def _dump_error(file: IO[bytes], error: BaseException) -> None:
         _dump(file, None, trace)
 
 
-def _load(path: str, script: dict[str, Any]) -> Any:
+def _load(file: IO[bytes], script: dict[str, Any]) -> Any:
     """What the caller's script defined goes into `script`, where pickle will look for it by name
     if the call uses multiprocessing."""
-    with open(path, "rb") as file:
+    with file:
         unpickler = pickle.Unpickler(file)
         value = unpickler.load()
         script.update(unpickler.load())
@@ -87,14 +95,15 @@ class _SentSources:
 
 def _use_sent_sources(directory: str) -> None:
     if os.path.exists(path := f"{directory}/{SOURCES}"):
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), _SentSources(_load(path, {})))
+        modules = _load(open(path, "rb"), {})  # noqa: SIM115 (it is closed there)
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _SentSources(modules))
 
 
-def _call_all(directory: str, count: int, file: IO[bytes]) -> bool:
+def _call_all(pickles: list[IO[bytes]], count: int, file: IO[bytes]) -> bool:
     """Whether none raised. Whatever is raised is for the caller, SystemExit too."""
     try:
         script = vars(sys.modules["__main__"])
-        function, calls = (_load(f"{directory}/{name}", script) for name in (FUNCTION, CALLS))
+        function, calls = (_load(each, script) for each in pickles)
     except BaseException as error:  # noqa: BLE001
         if isinstance(error, ImportError) and hasattr(error, "add_note"):
             error.add_note(
@@ -113,8 +122,88 @@ def _call_all(directory: str, count: int, file: IO[bytes]) -> bool:
     return is_success
 
 
-def main() -> None:
-    setup, count, directory = json.loads(sys.argv[1]), int(sys.argv[2]), os.environ["FAIRQ_IO"]
+def _files_in(folder: str) -> dict[str, tuple[int, int]]:
+    found = {}
+    for directory, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (OWN, "__pycache__")]
+        found[directory] = (0, 0)
+        for name in files:
+            status = os.lstat(path := f"{directory}/{name}")
+            found[path] = status.st_size, status.st_ctime_ns
+    return found
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+class _Caller:
+    """Makes the calls of one job after another, until one leaves something behind."""
+
+    def __init__(self, directory: str, longest_answer: int) -> None:
+        self._directory, self._longest_answer, self._cwd = directory, longest_answer, os.getcwd()
+        self._env: dict[str, str] | None = None
+        self._called: bytes | None = None
+        self._outcomes = self._open_outcomes()
+        self._left_for_copying: str | None = None
+
+    def answer(self, request: bytes) -> tuple[int, bytes, bool]:
+        env, _, call = request.partition(b"\n")
+        self._take_variables(json.loads(env))
+        os.chdir(self._cwd)
+        count, name, size = CALL.unpack_from(call)
+        function, calls = call[CALL.size :][:size], call[CALL.size + size :]
+        pickles = [self._pickle(FUNCTION, function), self._pickle(CALLS, calls)]
+        self._note_called(function)
+        before = _files_in(self._directory)
+        self._outcomes.truncate(self._outcomes.seek(0))
+        is_success = _call_all(pickles, count, self._outcomes)
+        answer = self._take_outcomes(name.decode())
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        is_busy = _has_children() or sum(not each.daemon for each in threading.enumerate()) > 1
+        stays = not is_busy and _files_in(self._directory) == before
+        return 0 if is_success else RAISED, answer, stays
+
+    def _open_outcomes(self) -> IO[bytes]:
+        return open(f"{self._directory}/{OUTCOMES}", "w+b")
+
+    def _take_outcomes(self, name: str) -> bytes:
+        """Long ones stay a file, which gets its name only now, in case a call ends the process."""
+        if self._left_for_copying:
+            os.unlink(self._left_for_copying)
+            self._left_for_copying = None
+        if self._outcomes.tell() <= self._longest_answer:
+            self._outcomes.seek(0)
+            return self._outcomes.read()
+        self._outcomes.close()
+        self._left_for_copying = f"{self._directory}/{OUTCOMES}-{name}"
+        os.rename(self._outcomes.name, self._left_for_copying)
+        self._outcomes = self._open_outcomes()
+        return b""
+
+    def _take_variables(self, env: dict[str, str]) -> None:
+        """Only those that differ between jobs, since a library may have set others on import."""
+        os.environ.update(env.items() - (self._env or env).items())
+        self._env = env
+
+    def _pickle(self, path: str, given: bytes) -> IO[bytes]:
+        return io.BytesIO(given) if given else open(f"{self._directory}/{path}", "rb")
+
+    def _note_called(self, function: bytes) -> None:
+        """For the processes that multiprocessing spawns."""
+        if function != self._called:
+            with open(f"{self._directory}/{CALLED}", "wb") as file:
+                file.write(function)
+            self._called = function
+
+
+def main(serve: Callable[[Callable[[bytes], tuple[int, bytes, bool]]], None]) -> None:
+    setup, directory = json.loads(sys.argv[1]), os.environ["FAIRQ_IO"]
     ours = "{}.{}".format(*sys.version_info)
     if ours != setup["python"]:
         print(
@@ -130,15 +219,12 @@ def main() -> None:
     _use_sent_sources(directory)
     # A process that multiprocessing spawns runs the main module again, by this name.
     sys.modules["__main__"].__spec__ = ModuleSpec(MODULE, None)
-    # Under its name only when whole, in case a call ends the process.
-    with open(f"{directory}/{OUTCOMES}.partial", "wb") as file:
-        is_success = _call_all(directory, count, file)
-    os.rename(file.name, f"{directory}/{OUTCOMES}")
-    sys.exit(0 if is_success else RAISED)
+    serve(_Caller(directory, setup["longest_answer"]).answer)
 
 
 if __name__ == "__mp_main__":
-    _use_sent_sources(os.environ["FAIRQ_IO"])
+    _use_sent_sources(_io := os.environ["FAIRQ_IO"])
     _script: dict[str, Any] = {}
-    _load(f"{os.environ['FAIRQ_IO']}/{FUNCTION}", _script)
+    _path = CALLED if os.path.getsize(f"{_io}/{CALLED}") else FUNCTION
+    _load(open(f"{_io}/{_path}", "rb"), _script)  # noqa: SIM115 (it is closed there)
     globals().update(_script)

@@ -4,6 +4,7 @@ sent along, or an edit would reach the calls that have not started."""
 import os
 import sys
 import sysconfig
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,10 @@ from pathlib import Path
 # A folder of scripts may be a home directory, so only this many of its entries are looked at.
 MOST_ENTRIES = 5_000
 DEEPEST_WITHOUT_INIT = 2
+# Files' times are coarse, so what has changed this lately may change again and keep its time.
+SETTLING_NS = 20_000_000
+
+Stamp = tuple[int, int] | None
 
 
 def _is_installed(path: Path) -> bool:
@@ -27,8 +32,9 @@ def own_folders() -> list[Path]:
     return [path for entry in sys.path if not _is_installed(path := Path(entry).resolve())]
 
 
-def own_modules() -> dict[str, str]:
-    """The file of each, by its name: those that are loaded, and those that a call could import."""
+def own_modules(searched: list[str]) -> dict[str, str]:
+    """The file of each, by its name: those that are loaded, and those that a call could import. The
+    folders that it looks into are added to `searched`."""
     found: dict[str, str] = {}
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__")
@@ -38,7 +44,7 @@ def own_modules() -> dict[str, str]:
     tops = ((name, os.path.split(path)) for name, path in found.items() if "." not in name)
     packages = [(folder, f"{name}.") for name, (folder, file) in tops if file == "__init__.py"]
     for folder, prefix in (*packages, *((str(folder), "") for folder in own_folders())):
-        for name, path in _modules_in(folder, prefix):
+        for name, path in _modules_in(folder, prefix, searched):
             if name not in sys.modules and name.partition(".")[0] not in sys.stdlib_module_names:
                 found.setdefault(name, path)
     return found
@@ -50,10 +56,11 @@ def _is_own(name: str, path: str) -> bool:
     return not is_ours and not _is_installed(Path(path).resolve())
 
 
-def _modules_in(top: str, prefix: str) -> Iterator[tuple[str, str]]:
+def _modules_in(top: str, prefix: str, searched: list[str]) -> Iterator[tuple[str, str]]:
     folders, budget = deque([(top, prefix, 0)]), MOST_ENTRIES
     while folders and budget > 0:
         folder, prefix, bare_depth = folders.popleft()
+        searched.append(folder)
         try:
             with os.scandir(folder) as listing:
                 entries = list(islice(listing, budget))
@@ -74,22 +81,47 @@ def _modules_in(top: str, prefix: str) -> Iterator[tuple[str, str]]:
                     folders.append((entry.path, f"{prefix}{name}.", bare_depth + 1))
 
 
+def _stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_ctime_ns
+
+
 class Snapshot:
-    """Files are read again only when one of them has changed."""
+    """A folder is searched again, and a file is read again, only when it has changed."""
 
     def __init__(self) -> None:
-        self._stamps: dict[str, tuple[str, int, int]] | None = None
         self.modules: dict[str, tuple[str, bytes]] = {}
+        self._paths: dict[str, str] = {}
+        self._searched: list[str] = []
+        self._searched_with: object = None
+        self._stamps: dict[str, Stamp] = {}
 
     def refresh(self) -> bool:
         """Gives whether anything has changed."""
-        stamps = {}
-        for name, path in own_modules().items():
-            with suppress(OSError):  # A module that is gone stays as it was last read.
-                status = os.stat(path)
-                stamps[name] = path, status.st_size, status.st_ctime_ns
-        before, self._stamps = self._stamps, stamps
-        for name, stamp in stamps.items() - (before or {}).items():
-            with suppress(PermissionError):  # The call could not import it either.
-                self.modules[name] = stamp[0], Path(stamp[0]).read_bytes()
-        return stamps != before
+        is_new, has_changed = self._searched_with is None, False
+        searching_with = len(sys.modules), [*sys.path], os.getcwd()
+        if [*filter(self._may_differ, self._searched)] or searching_with != self._searched_with:
+            self._searched, self._searched_with = [], searching_with
+            before, self._paths = self._paths, own_modules(self._searched)
+            has_changed = before != self._paths
+        for name, path in self._paths.items():
+            if self._may_differ(path) or name not in self.modules:
+                # A module that is gone stays as it was last read. No call could read the others.
+                with suppress(FileNotFoundError, PermissionError):
+                    module = path, Path(path).read_bytes()
+                    has_changed |= self.modules.get(name) != module
+                    self.modules[name] = module
+        return is_new or has_changed
+
+    def _may_differ(self, path: str) -> bool:
+        """Since this was last asked of it."""
+        if (stamp := _stamp_of(path)) == self._stamps.get(path, ()):
+            return False
+        if stamp and abs(time.time_ns() - stamp[1]) < SETTLING_NS:
+            self._stamps.pop(path, None)
+        else:
+            self._stamps[path] = stamp
+        return True

@@ -110,6 +110,27 @@ def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> 
     cluster.refile(to)
 
 
+def line_like_the_last(batch: Batch) -> Line | None:
+    """An executor may add its calls one by one. With a line for each, every further one would cost
+    more than the one before, and none would be known to be short."""
+    last = batch.lines[-1]
+    if last.held or last.running_caps:
+        return None
+    for line in batch.lines[-MOST_SIBLINGS:-1]:
+        is_open = not (line.successor or line.cancel_cause)
+        if is_open and line.terms == last.terms and line.group == last.group:
+            return line
+    return None
+
+
+def dissolve_the_last(cluster: Cluster, batch: Batch, jobs: list[Job], into: Line) -> None:
+    """These must be all its jobs, and its row is for the caller to delete."""
+    for job in jobs:
+        transfer(cluster, job, into)
+    key = batch.lines.pop().key
+    del cluster.lines[key], cluster.changes.lines[key]
+
+
 def leave_window(cluster: Cluster, line: Line, job: Job) -> None:
     """Call before a job is counted out of its line's Ready jobs."""
     window = line.window

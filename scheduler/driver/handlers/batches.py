@@ -3,14 +3,14 @@
 import msgspec
 
 from ...core import admission
-from ...core.jobs import cancel, dependencies, transitions
+from ...core.jobs import cancel, dependencies, moves, transitions
 from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
 from ...model import Problem, make_key, not_found, requests, split_key
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
-from ...model.states import BY_REQUEST, STATE_NAMES
+from ...model.states import BY_REQUEST, READY, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
 from ...runtime.fairness import paced
 from ..turn import Turn
@@ -106,7 +106,13 @@ async def add_jobs(turn: Turn, user: str, change: requests.AddJobs) -> Answer:
     await _add_lines(turn, batch, staged)
     if change.start_barrier is not None:
         cluster.arrivals[make_key(batch_id, change.start_barrier)] = 1
-    await turn.ledger.write("commit_staged_lines", id=batch_id, now=cluster.now)
+    if change.may_join and len(staged) == 1 and (earlier := moves.line_like_the_last(batch)):
+        last = batch.lines[-1]
+        jobs = await turn.ledger.jobs_of_lines([(last.key, READY, 0, last.counts[READY])])
+        moves.dissolve_the_last(cluster, batch, jobs[last.key], earlier)
+        await turn.ledger.write("delete_staged_lines", id=batch_id)
+    else:
+        await turn.ledger.write("commit_staged_lines", id=batch_id, now=cluster.now)
     await turn.ledger.write("note_update", id=batch_id, n_barriers=change.n_barriers)
     if change.upload is not None:
         await turn.ledger.write("delete_upload", batch=batch_id, number=change.upload)

@@ -19,6 +19,7 @@ from ...model.states import EndReason
 from ...runtime.loops import wait_for_event
 from .. import runners
 from ..host.gpus import Device
+from ..host.workspaces import Workspace
 from ..runner.protocol import STOP, Outcome, SignalOrder
 from .console import Console
 from .leases import Room
@@ -40,6 +41,7 @@ class WorkerAttempt:
     # Kept for one more try, in case its scratch cannot be made.
     order: tuple[Start, bytes] | None = None
     room: Room | None = None
+    workspace: Workspace | None = None
     # For a job that was leased: set once the server knows that it has begun.
     is_known: asyncio.Event | None = None
     devices: list[Device] = field(default_factory=list)
@@ -58,6 +60,7 @@ class WorkerAttempt:
     over_processes: int = 0
     steps: list[Step] = field(default_factory=list)
     files: FileRecord | None = None
+    answer: bytes | None = None
     stop_reason: EndReason | None = None
     # Why the worker itself stopped it, if for neither of those limits.
     failure: str | None = None
@@ -108,12 +111,12 @@ class WorkerAttempt:
         gpu = GpuUse.of_all([self.meter.gpu if self.meter else None])
         if not (out_of_memory or samples or self.steps or gpu or self.files):
             return None
-        details = Details(out_of_memory, samples, self.steps, gpu, self.files)
+        details = Details(out_of_memory, samples, self.steps, gpu, self.files, self.answer)
         encoded = msgspec.json.encode(details)
         if self.files and (len(encoded) > DETAILS_BYTES or len(self.files.uses) > MOST_NAMES):
             self.files.uses = [FileUse("", READ, None, FileState("?there are too many"))]
             encoded = msgspec.json.encode(details)
-        self.files = None
+        self.files = self.answer = None
         return encoded
 
     def result_of(self, outcome: Outcome) -> Result:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from functools import partial
 
 from ...model import STRIDE, AttemptId, describe_error
@@ -17,6 +17,7 @@ from ..host.launch import Launch, Refused
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
+from ..runner.scratch import discard
 from . import leases, log_files
 from .attempt import WorkerAttempt, send_signal
 from .console import Console
@@ -144,6 +145,8 @@ class Attempts:
 
     async def housekeep(self) -> bool:
         self._machine.runners.retire_idle()
+        if spent := self._launcher.workspaces.retire():
+            await asyncio.to_thread(deque, map(discard, spent), 0)
         if self._machine.gpus.held:
             self._machine.gpus.review_held()
             self.has_news.set()
@@ -204,6 +207,7 @@ class Attempts:
                 self._take_gpus(attempt, wanted, start.grants.device if start.grants else None)
             attempt.memory = start.ask.memory
             launch = self._launcher.prepare(start, spec, attempt.devices)
+            attempt.workspace = launch.workspace
             if launch.spec.stdin:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
             attempt.disk = launch.order.disk[1] if launch.order.disk else 0
@@ -255,6 +259,11 @@ class Attempts:
     def _ended(self, attempt: WorkerAttempt, outcome: Outcome) -> None:
         attempt.runner = None
         self.running.pop(attempt.id, None)
+        if workspace := attempt.workspace:
+            # After any other end, its runner may not have looked at it.
+            workspace.is_fit &= outcome.reason == "exited"
+            self._launcher.workspaces.give_back(workspace)
+            attempt.workspace = None
         if attempt.devices:
             self._machine.gpus.give_back(attempt.devices)
         order, attempt.order, attempt.devices = attempt.order, None, []

@@ -37,9 +37,10 @@ class Sampler:
         watched = {pid: (limits[pid], attempt.in_memory) for pid, attempt in jobs.items()}
         for pid, usage in (await asyncio.to_thread(read_trees, watched)).items():
             attempt = jobs[pid]
-            if attempt.runner and attempt.metered:  # It has not ended meanwhile.
+            if attempt.runner and (runner := attempt.command):  # It has not ended meanwhile.
+                own_seconds = max(0, usage.cpu_seconds - runner.earlier_ms / 1000)
                 attempt.meter = attempt.meter or Meter()
-                attempt.meter.note(now - attempt.began, usage)
+                attempt.meter.note(now - attempt.began, usage._replace(cpu_seconds=own_seconds))
                 if 0 < limits[pid] < usage.memory:
                     attempt.over_memory = True
                     attempt.runner.send(OVER_MEMORY)

@@ -5,14 +5,14 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from ...model import describe_error
-from ...model.details import Step
+from ...model.details import ANSWER_BYTES, Step
 from ...model.files import FileState
 from ...runtime.process import Stop
 from ...storage import states
@@ -25,7 +25,7 @@ from ..host.launch import Launch
 from ..host.machine import Machine
 from ..host.python_environments import PythonEnvironment
 from ..runner.protocol import Order, Outcome
-from ..runner.scratch import discard
+from ..runner.scratch import discard, make_private
 from ..stager import Report, Task
 from .attempt import WorkerAttempt, warn
 
@@ -64,6 +64,21 @@ async def _next_ctime(folder: str) -> int:
     return now
 
 
+def _leave_out_what_is_held(task: Task, holds: dict[str, object]) -> None:
+    """An executor names each of its files in the storage once, so a copy of one stays good. If the
+    rest cannot be copied, the workspace is emptied."""
+    task.transfers = [each for each in task.transfers if holds.get(each.to) != each.source]
+    holds |= {each.to: each.source for each in task.transfers if _is_own_file(each.source)}
+    if holds.get(".") == task.workdir:
+        task.workdir = None
+    elif _is_own_file(task.workdir):
+        holds["."] = task.workdir
+
+
+def _is_own_file(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(OWN_FILES)
+
+
 class StepSequence:
     def __init__(
         self,
@@ -78,6 +93,8 @@ class StepSequence:
         # For a sandboxed job: how the files that it names were before it ran.
         self._before: dict[str, FileState] = {}
         self._began = states.file_clock()
+        # Its command is a resident that stays, and so has left its files as they were.
+        self._keeps_files = False
 
     async def run(self) -> Outcome:
         machine, attempt, launch = self._machine, self._attempt, self._launch
@@ -89,17 +106,19 @@ class StepSequence:
                 if launch.image:
                     using = machine.images.use(launch.image, account, launch.has_our_rights)
                     image = await self._unless_stopped(stack.enter_async_context(using))
-                for directory in launch.directories:
-                    try:
-                        os.mkdir(directory, 0o700)
-                    except OSError as error:
-                        return Outcome("broken", error=f"cannot make {describe_error(error)}")
-                    stack.push_async_callback(asyncio.to_thread, discard, directory)
-                    os.chown(directory, *owner)
+                try:
+                    launch.workspace.make(owner)
+                    stack.push_async_callback(self._clear_workspace)
+                    for directory in launch.directories[1:]:
+                        make_private(directory, owner)
+                except OSError as error:
+                    return Outcome("broken", error=f"cannot make {describe_error(error)}")
                 if launch.names is None:
                     launch.names = await asyncio.to_thread(orders.names_of, launch, image)
                 task = orders.task_of(launch, machine.launcher.url, "input")
                 task.names = launch.names.places if launch.is_closed else {}
+                if launch.spec.call is not None:
+                    _leave_out_what_is_held(task, launch.workspace.holds)
                 if failure := await self._stage("input", task):
                     return failure
                 venv_path = None
@@ -114,11 +133,18 @@ class StepSequence:
                     await self._unless_stopped(console.has_been_attached.wait())
                 term = console.term if console else ""
                 command = orders.for_command(machine.sandbox, launch, image, venv_path, term)
-                return await self._run_command_and_outputs(command)
+                resident = command.may_stay and orders.resident_for_call(launch, image, venv_path)
+                return await self._run_command_and_outputs(command, resident)
             except _Cancelled:
                 return Outcome("cancelled")
             except (ImageError, OSError) as error:
                 return Outcome("error", error=describe_error(error))
+
+    async def _clear_workspace(self) -> None:
+        if not self._keeps_files:
+            await asyncio.to_thread(self._launch.workspace.empty)
+            for directory in self._launch.directories[1:]:
+                await asyncio.to_thread(discard, directory)
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         """Await what may take long, in a task that `WorkerAttempt.stop` cancels."""
@@ -157,13 +183,14 @@ class StepSequence:
         cause = " ".join(_BOX_DRAWING.sub("", said).split())[:900] or outcome.error
         return Outcome("error", error=f"the requirements could not be installed: {cause}")
 
-    async def _run_command_and_outputs(self, main: Order) -> Outcome:
+    async def _run_command_and_outputs(self, main: Order, resident: Hashable) -> Outcome:
         launch, spec = self._launch, self._launch.spec
         keeps = spec.workdir and all(each.to.startswith(OWN_FILES) for each in spec.outputs)
         since = await _next_ctime(launch.scratch) if keeps else 0
         ends = (launch.timeout, self._machine.ends_at, self._stop.gently)
         warning = spec.signal and asyncio.create_task(warn(self._attempt, spec.signal, *ends))
-        outcome = await self._step("main", main)
+        outcome = await self._step("main", main, resident)
+        self._keeps_files = outcome.stays
         if warning:
             warning.cancel()
         ran = outcome.reason not in (*_STOPPED, "broken") or self._attempt.over_memory
@@ -171,9 +198,15 @@ class StepSequence:
         if not ran:
             return outcome
         task = orders.task_of(launch, self._machine.launcher.url, "output")
-        if not (succeeded or spec.always_copy_outputs):
+        if outcome.answer:  # A call's outcomes are small, and go with its result.
+            self._attempt.answer = outcome.answer[:ANSWER_BYTES]
+        if outcome.answer or not (succeeded or spec.always_copy_outputs):
             task.transfers, task.remove = [], ()
-        if since and await asyncio.to_thread(any, created_in(launch.scratch, since)):
+        if (
+            since
+            and not outcome.stays
+            and await asyncio.to_thread(any, created_in(launch.scratch, since))
+        ):
             ids = (launch.fixed.get(f"FAIRQ_{n}") for n in ("BATCH_ID", "JOB_ID", "NODE_RANK"))
             task.keep = f"{BATCH}{CREATED}/{'.'.join(filter(None, ids))}", since
         if launch.names and launch.is_closed:
@@ -185,7 +218,9 @@ class StepSequence:
             )
         return outcome
 
-    async def _step(self, name: Literal["input", "main", "output"], order: Order) -> Outcome:
+    async def _step(
+        self, name: Literal["input", "main", "output"], order: Order, resident: Hashable = None
+    ) -> Outcome:
         attempt = self._attempt
         if attempt.stop_reason:
             return Outcome("cancelled")
@@ -193,7 +228,9 @@ class StepSequence:
         ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         attempt.metered = name == "main"
         console = attempt.console.theirs if attempt.console and attempt.metered else None
-        attempt.runner = self._machine.runners.run(order, ended.set_result, attempt.batch, console)
+        attempt.runner = self._machine.runners.run(
+            order, ended.set_result, attempt.batch, console, resident or None
+        )
         outcome = await asyncio.shield(ended)
         attempt.runner = None
         times = round(began, 3), round(time.monotonic() - attempt.began, 3)
@@ -208,14 +245,14 @@ class StepSequence:
             self._report_now()  # The server takes a job's token only while it knows that it runs.
             await self._unless_stopped(is_known.wait())
         order = orders.for_stager(self._machine.sandbox, self._launch, task, name)
-        outcome = await self._step(name, order)
-        last_line = take_report(order).rpartition(b"\n")[2]
+        outcome = await self._step(name, order, orders.resident_for_stager(self._launch, task))
+        last_line = take_report(order).rpartition(b"\n")[2] if outcome.log_size else b""
         if outcome.reason in _STOPPED:
             return Outcome(outcome.reason, error=outcome.error)
-        if outcome.exit_code != 0:
+        if outcome.exit_code != 0 or not outcome.answer:
             cause = outcome.error or last_line.decode(errors="replace")
             return Outcome("error", error=f"the {name}s could not be copied: {cause}")
-        step, report = self._attempt.steps[-1], msgspec.json.decode(last_line, type=Report)
+        step, report = self._attempt.steps[-1], msgspec.json.decode(outcome.answer, type=Report)
         step.sources, self._before = report.sources, report.states
         if is_watched(self._launch.spec):
             self._attempt.note_files(self._began, time.time_ns(), report.uses)

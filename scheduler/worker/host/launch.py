@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import shlex
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ...model import split_key
+from ...model import STRIDE, split_key
 from ...model.messages import Grants, Peers, Start
 from ...model.quantities import parse_size
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
@@ -42,6 +43,7 @@ from .images import resolve_alias
 from .python_environments import site_settings
 from .sandbox import Sandbox
 from .views import IO, NOBODY, SCRIPT, View
+from .workspaces import Workspace, Workspaces
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _parse_indices = lru_cache(maxsize=32)(Indices.parse)
@@ -91,7 +93,7 @@ class Launch:
     order: Order
     environment: Environment
     fixed: Variables
-    scratch: str
+    workspace: Workspace
     image: str | None
     view: View | None
     grants: Grants
@@ -104,6 +106,14 @@ class Launch:
     # Whether anything must be done before, beside or after its command.
     has_steps: bool = False
     has_index_login: bool = False
+
+    @property
+    def scratch(self) -> str:
+        return self.workspace.path
+
+    def own_file(self, suffix: str) -> str:
+        """A path beside its log."""
+        return f"{self.order.log_path.removesuffix('.log')}.{suffix}"
 
     @property
     def is_closed(self) -> bool:
@@ -151,6 +161,7 @@ class Launcher:
         self.address = ""  # The worker's end of that connection.
         self.host = ""  # The address at which other nodes reach the worker.
         self._directory, self._config, self._sandbox = directory, config, sandbox
+        self.workspaces = Workspaces(directory)
         self._is_root = os.geteuid() == 0
         self._base_env = of_the_worker()
         # The operator has named these for jobs to use, so they may be on loopback.
@@ -167,6 +178,7 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def prepare(self, start: Start, encoded: bytes, devices: list[Device]) -> Launch:
+        """The caller must give its workspace back."""
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu, "proxy-login" in config.shares
@@ -179,7 +191,7 @@ class Launcher:
         if stands_by:
             spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
             stop_after = timeout and timeout + _STAND_BY_SECONDS
-        scratch = f"{self._directory}/{start.job}.{start.attempt}"
+        own = f"{self._directory}/{start.job}.{start.attempt}"
 
         identity, account_env = self._identity(start)
         trusted = config.runtime == "process" and (identity or start.admin or config.trust_users)
@@ -193,7 +205,7 @@ class Launcher:
             may_be_open = bool(trusted) and image == HOST and not needs_isolation
             is_open = may_be_open and not self._sandbox.bubblewrap_gap
             reach = "host" if is_open else self._network(spec, start, image)
-            view = View(scratch, grants.mounts, devices=devices, open=is_open, network=reach)
+            view = View("", grants.mounts, devices=devices, open=is_open, network=reach)
             view = view._replace(allowed=(*self._allowed, *_addresses_of(grants.peers)))
             if not is_open:
                 identity = identity or (NOBODY if self._is_root else None)
@@ -201,6 +213,9 @@ class Launcher:
         elif not trusted:
             raise Refused("this worker cannot keep the job apart, and has no --trust-users")
 
+        workspace = self.workspaces.next_of(_kind_of_workspace(start, spec, identity, view))
+        scratch = workspace.path
+        view = view and view._replace(scratch=scratch)
         io = IO if view else scratch
         is_closed = bool(view and not view.open)
         # Where the other devices are hidden, CUDA counts from 0 again.
@@ -211,10 +226,10 @@ class Launcher:
             _check_outputs_persist(spec, grants, env)
             disk = disk or start.disk
         cwd = os.path.join(io, expand_path(spec.cwd, env.get)) if spec.cwd else io
-        argv, script = _with_script(invocation, f"{scratch}.script", view, len(env))
+        argv, script = _with_script(invocation, f"{own}.script", view, len(env))
         token = grants.api_token
         order = Order(
-            *(argv, env, cwd, f"{scratch}.log", scratch, identity, ask.cpu, ask.memory),
+            *(argv, env, cwd, f"{own}.log", scratch, identity, ask.cpu, ask.memory),
             timeout=stop_after,
             umask=umask,
             disk=(scratch, disk) if disk else None,
@@ -236,7 +251,7 @@ class Launcher:
             order,
             environment,
             fixed,
-            scratch,
+            workspace,
             pulled,
             view,
             grants,
@@ -254,8 +269,11 @@ class Launcher:
                     known[where] = launch.find_names(env, cwd)
                 launch.names = known[where]
         looks_inside = launch.names is None or (is_closed and launch.names.places)
-        is_prepared = pulled or by_apptainer or looks_inside or spec.requirements
+        is_prepared = (
+            pulled or by_apptainer or looks_inside or spec.requirements or spec.call is not None
+        )
         launch.has_steps = bool(is_prepared or spec.stages_files or spec.signal or spec.stdin)
+        self.workspaces.take(workspace)
         return launch
 
     def _is_sif(self, image: str | None) -> bool:
@@ -312,6 +330,17 @@ class Launcher:
             raise Refused(f"the unix_user {name} does not exist on this worker") from None
         identity = (account.pw_uid, account.pw_gid, os.getgrouplist(name, account.pw_gid))
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
+
+
+def _kind_of_workspace(
+    start: Start, spec: JobSpec, identity: Identity | None, view: View | None
+) -> Hashable:
+    """A plain process can reach all that its account has anyway. A sandboxed job gets only what its
+    owner has had, and a call what its executor has."""
+    account, owner = identity and identity[:2], start.grants and start.grants.owner
+    if spec.call is not None:
+        return account, start.job // STRIDE, spec.workdir
+    return account, owner or (view and start.job // STRIDE)
 
 
 def _addresses_of(peers: Peers | None) -> list[Allowed]:

@@ -44,9 +44,47 @@ def for_command(
         order = order._replace(env=order.env | {"VIRTUAL_ENV": place, "PATH": path})
     if (names := launch.names) and any(names) and not launch.is_closed:
         order = order._replace(names=names.places, programs=names.programs)
+    if (call := launch.spec.call) is not None:
+        # Nothing that is for one job alone may be left with a process that stays.
+        is_tied = order.script or order.token or order.streams or launch.spec.stdin
+        may_stay = not (is_tied or launch.may_use_apptainer or order.env["CUDA_VISIBLE_DEVICES"])
+        request = msgspec.json.encode(order.env) + b"\n" + call
+        order = order._replace(request=request, may_stay=may_stay)
     if view and order.streams:
         order = order._replace(argv=_redirected(order.argv, order.streams), streams=None)
     return sandbox.wrap(order, view) if view else order
+
+
+def resident_for_call(launch: Launch, image: Image | None, venv: str | None) -> Hashable:
+    """All that a process of the executor's is started with, but for the variables of one job."""
+    order, spec = launch.order, launch.spec
+    # A cache may have removed either, and made it again.
+    made = [os.stat(path).st_ctime_ns for path in (image and image.root, venv) if path]
+    variables = spec.env, spec.exported, launch.grants.secrets, made, venv
+    return _resident(launch, order.argv, order.cwd, order.memory, spec.image, variables)
+
+
+def resident_for_stager(launch: Launch, task: Task) -> Hashable:
+    """A store's library is loaded at the start, and reads its keys from the variables only once."""
+    schemes = sorted(task.schemes)
+    variables = schemes and {n: v for n, v in task.env.items() if not n.startswith("FAIRQ_")}
+    return _resident(launch, task.url, schemes, variables)
+
+
+def _resident(launch: Launch, *more: object) -> Hashable:
+    order = launch.order
+    return repr(
+        (
+            launch.scratch,
+            launch.workspace.marks,
+            launch.view,
+            order.identity,
+            order.cpu,
+            order.umask,
+            order.disk,
+            more,
+        )
+    )
 
 
 def names_of(launch: Launch, image: Image | None) -> Names:
@@ -66,7 +104,7 @@ def for_venv(sandbox: Sandbox, launch: Launch, image: Image | None, uv: str, ven
         argv=[DEFAULT_SHELL, "-c", python.BUILD, "sh", uv, venv],
         env=(settings := python.site_settings(launch.has_index_login)) | order.env,
         masked=order.masked + masks_for(keys_among(settings)),
-        log_path=f"{launch.scratch}.build",
+        log_path=launch.own_file("build"),
         cpu=max(order.cpu, LEAST_HELPER_CPU),
         memory=0,
         timeout=python.BUILD_SECONDS,
@@ -111,13 +149,14 @@ def for_stager(sandbox: Sandbox, launch: Launch, task: Task, step: str) -> Order
         argv=[sys.executable, "-IX", "utf8", "-m", "fairq.worker.stager"],
         env=of_python(),
         cwd=launch.fixed["FAIRQ_IO"],
-        log_path=f"{launch.scratch}.{step}",
+        log_path=launch.own_file(step),
         scratch=None,
         identity=main.identity if view else None,
         cpu=max(main.cpu, LEAST_HELPER_CPU),
         umask=main.umask,
         disk=main.disk,
-        stdin=msgspec.json.encode(task),
+        request=msgspec.json.encode(task),
+        may_stay=not (launch.may_use_apptainer or task.known),
     )
     return sandbox.wrap(order, view._replace(devices=(), network="host")) if view else order
 

@@ -15,8 +15,19 @@ from . import diagnosis, protocol, tree
 from .inbox import WORKER, Inbox, close_all
 from .limits import JobLimits, volunteer_for_oom_killer
 from .log import Log
-from .protocol import KILL, OVER_MEMORY, ControlGroups, LookOrder, Message, Order, Outcome, Settings
-from .scratch import DiskWatch, Scratch, Temporary, discard
+from .protocol import (
+    KILL,
+    LEAVE,
+    OVER_MEMORY,
+    ControlGroups,
+    LookOrder,
+    Message,
+    Order,
+    Outcome,
+    Settings,
+)
+from .resident import Resident
+from .scratch import DiskWatch, Temporary, discard, discard_if_changed, make_private
 from .shutdown import NEVER, Shutdown
 from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
 from .tree import Reaper, become_subreaper
@@ -29,6 +40,8 @@ if TYPE_CHECKING:
 LIMITS_SECONDS = 0.5
 # Whatever signals all processes of a machine may reach a job a moment before its runner.
 SIGNAL_SECONDS = 0.25
+# How long a resident has to exit by itself.
+LEAVING_SECONDS = 1
 
 # The reason, the exit code and the error.
 Ending = tuple[str, int | None, str | None]
@@ -41,7 +54,10 @@ class Runner:
         self._console: int | None = None
         self._files: StreamFiles | None = None
         self._guard: Guard | None = None
-        self._scratch, self._temporary = Scratch(), Temporary(settings.temporary)
+        self._temporary, self._scratch_as_made = Temporary(settings.temporary), tuple[int, ...]()
+        self._resident: Resident | None = None
+        # The last order of the resident, while that stays.
+        self._stayed: Order | None = None
         # These take descriptors 3 and 4, so that none that a sandbox is given has those numbers.
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -58,8 +74,7 @@ class Runner:
         self._poll.register(self._child_ended, select.POLLIN)
 
     def serve(self) -> None:
-        with contextlib.suppress(OSError):  # Its worker has gone, as the next read will show.
-            os.write(WORKER, b".")
+        _say_ready()
         while self._inbox.is_open:
             order, passed = self._inbox.receive(), self._inbox.passed
             self._console = passed[0] if passed else None
@@ -68,6 +83,9 @@ class Runner:
             if isinstance(order, LookOrder):
                 with AsUser(order.identity):
                     outcome = Outcome("exited", 0, files=states.differing(order.known))
+            elif order == LEAVE:
+                self._dismiss_resident()
+                _say_ready()
             close_all(passed)
             if outcome:
                 try:
@@ -76,24 +94,31 @@ class Runner:
                     if outcome.log_size and isinstance(order, Order):
                         os.unlink(order.log_path)
                     break
-        self._scratch.close()
+        self._dismiss_resident()
         self._temporary.close()
         if self._guard:  # Its thread is in our control group too.
             self._guard.close()
         self._limits.close()
 
     def _run(self, order: Order) -> Outcome:
-        try:
-            self._make_files(order)
-        except OSError as failure:
-            self._remove_files(order)
-            # Only a script is written to, and a failed write does not name its file.
-            path = failure.filename or (order.script and order.script[0])
-            return Outcome("broken", None, f"cannot make {path}: {failure.strerror}"[:1000])
+        if self._resident and self._resident.reaper:
+            self._resident.reaper.reap()
+            if self._resident.reaper.status is not None:  # It was killed while it was idle.
+                self._dismiss_resident()
+        if self._resident:
+            pipes = self._resident.pipes
+        else:
+            try:
+                self._make_files(order)
+            except OSError as failure:
+                self._remove_files(order)
+                # Only a script is written to, and a failed write does not name its file.
+                path = failure.filename or (order.script and order.script[0])
+                return Outcome("broken", None, f"cannot make {path}: {failure.strerror}"[:1000])
+            # The writing ends stay open here too, which saves a wake-up when the job closes them.
+            pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         self._terminated = False
         log = Log(order.log_path, self._settings.log_cap, order.masked)
-        # The writing ends stay open here too, which saves a wake-up when the job closes them.
-        pipes = os.pipe() + (os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC) if order.sandbox else ())
         self._files = StreamFiles(order.streams) if order.streams else None
         watch = FileWatch(order) if order.names or order.programs else None
         (reason, code, cause), (cpu_ms, largest) = self._execute(order, pipes, log)
@@ -103,21 +128,44 @@ class Runner:
             elif reason == "exited" and code in (126, 127) and cpu_ms is None:  # It never began.
                 self._files.say(str(cause))
             self._files.close()
+        log.close()
+        error = (cause or log.error or "")[:1000] or None
+        answer = None
+        if resident := self._resident:
+            said, earlier_ms = resident.take_answer(), resident.earlier_ms
+            if said and resident.stays:
+                code, resident.earlier_ms, largest, answer = said
+                self._stayed, cpu_ms = order, max(0, resident.earlier_ms - earlier_ms)
+                return Outcome(
+                    reason, code, error, log.size, cpu_ms, largest, answer=answer, stays=True
+                )
+            cpu_ms, answer = cpu_ms and max(0, cpu_ms - earlier_ms), said and said[3]
+        peak, files = self._clean_up(order, pipes), watch and watch.finish()
+        return Outcome(reason, code, error, log.size, cpu_ms, largest, peak, files, answer)
+
+    def _clean_up(self, order: Order, pipes: tuple[int, ...]) -> int | None:
+        """Once no process is left. Gives the most memory that their control group held."""
+        if self._resident:
+            self._resident.close()
+            self._resident = self._stayed = None
         if self._guard:
             self._guard.end_job()
         close_all(pipes)
-        log.close()
         self._remove_files(order)
-        error = (cause or log.error or "")[:1000] or None
-        peak, files = self._limits.release(), watch and watch.finish()
-        return Outcome(reason, code, error, log.size, cpu_ms, largest, peak, files)
+        return self._limits.release()
+
+    def _dismiss_resident(self) -> None:
+        if (resident := self._resident) and resident.reaper and self._stayed:
+            resident.dismiss()
+            order = self._stayed._replace(timeout=LEAVING_SECONDS, may_stay=False)
+            resident.stays = False
+            self._supervise(order, resident.reaper, resident.pipes[0], Log(os.devnull, 0), None)
+            self._clean_up(order, resident.pipes)
 
     def _make_files(self, order: Order) -> None:
         owner = order.identity and order.identity[:2]
         if order.scratch:
-            self._scratch.make(order.scratch)
-            if owner:
-                os.chown(order.scratch, *owner)
+            self._scratch_as_made = make_private(order.scratch, owner)
         if order.temporary:
             order.env["TMPDIR"] = self._temporary.make(owner)
         if order.script:
@@ -130,7 +178,7 @@ class Runner:
         if order.token:
             discard(order.token[0])
         if order.scratch:
-            self._scratch.remove(order.scratch)
+            discard_if_changed(order.scratch, self._scratch_as_made)
         if order.temporary:
             self._temporary.clear()
         if order.script:
@@ -142,7 +190,7 @@ class Runner:
         """How it ended; the milliseconds of CPU that it used, and the size of its largest process.
         `pipes` are both ends of its output's, and of bubblewrap's status."""
         try:
-            reaper = self._start(order, pipes[1], pipes[3] if order.sandbox else None)
+            reaper = self._start(order, pipes) if order.request is None else self._ask(order, pipes)
         except CannotExecute as failure:
             code, cause = failure.args
             log.say(cause)
@@ -156,6 +204,10 @@ class Runner:
             return ("error", None, error), (None, None)
         disk = order.disk and DiskWatch(*order.disk)
         shutdown = self._supervise(order, reaper, pipes[0], log, disk)
+        if reaper.children_left:  # A resident has answered, and stays.
+            return ("exited", None, None), (None, None)
+        if self._resident:
+            self._resident.stays = False
         reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
         was_work = shutdown.has_waited or (order.leaves_work and not shutdown.note)
         if (reason, code) == ("exited", 0) and was_work and reaper.failed_leftover:
@@ -180,7 +232,16 @@ class Runner:
             cause = f"{cause}; {shutdown.note}" if cause else shutdown.note
         return (reason, code, cause), (int(reaper.cpu_seconds * 1000), reaper.largest_process)
 
-    def _start(self, order: Order, output: int, status: int | None) -> Reaper:
+    def _ask(self, order: Order, pipes: tuple[int, ...]) -> Reaper:
+        resident = self._resident = self._resident or Resident()
+        resident.ask(order.request or b"", order.may_stay)
+        if not resident.reaper:
+            self._console, resident.pipes = resident.theirs.fileno(), pipes
+            resident.reaper = self._start(order, pipes)
+        return resident.reaper
+
+    def _start(self, order: Order, pipes: tuple[int, ...]) -> Reaper:
+        output, status = pipes[1], pipes[3] if order.sandbox else None
         if order.guard is None:
             return self._spawn(order, output, status)
         if not self._guard:
@@ -201,10 +262,12 @@ class Runner:
     def _supervise(
         self, order: Order, reaper: Reaper, output: int, log: Log, disk: DiskWatch | None
     ) -> Shutdown:
-        """Copy the job's output until no process of it is left."""
+        """Copy the job's output until no process of it is left, or a resident stays."""
         now, limits = time.monotonic(), self._limits
         shutdown, limits_due = Shutdown(order, reaper, self._settings, now), now + LIMITS_SECONDS
         self._poll.register(output, select.POLLIN)
+        if resident := self._resident if order.may_stay else None:
+            self._poll.register(resident.channel, select.POLLIN)
         while reaper.children_left:
             due = min(shutdown.deadline, limits_due, disk.due if disk else NEVER)
             told = self._wait(due - now, reaper, output, log)
@@ -222,6 +285,16 @@ class Runner:
             if self._files and (cause := shutdown.cause_at(told, now)) is not None:
                 self._files.say_stopped(cause)
             shutdown.advance(KILL if told == OVER_MEMORY else told, now)
+            if resident and resident.stays and not shutdown.reason:
+                if (
+                    reaper.status is None
+                    and not reaper.exec_watchers
+                    and not (disk and disk.look())
+                ):
+                    break
+                resident.dismiss()
+        if resident:
+            self._poll.unregister(resident.channel)
         if output in dict(self._poll.poll(0)):
             log.add(os.read(output, 2**20))  # All that a pipe can hold.
         self._poll.unregister(output)
@@ -253,6 +326,8 @@ class Runner:
             log.add(os.read(output, 2**16))
         if self._guard and self._guard.events.fileno() in ready:
             self._guard.serve()
+        if self._resident and self._resident.channel.fileno() in ready:
+            self._resident.listen()
         if self._child_ended in ready:
             os.read(self._child_ended, 4096)
             reaper.reap()
@@ -276,6 +351,11 @@ class Runner:
         if code < 0:
             return reason, 128 - code, f"killed by signal {-code} ({signal.strsignal(-code)})"
         return reason, code, None
+
+
+def _say_ready() -> None:
+    with contextlib.suppress(OSError):  # Its worker has gone, as the next read will show.
+        os.write(WORKER, b".")
 
 
 def _write_private(path: str, content: bytes, order: Order) -> None:

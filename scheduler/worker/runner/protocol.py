@@ -11,6 +11,8 @@ Streams = tuple[str | None, str | None, str | None, bool, str]
 Allowed = tuple[str, int]
 # STOP gives a job its grace period, and KILL does not. OVER_MEMORY is a KILL that says why.
 STOP, KILL, OVER_MEMORY = "stop", "kill", "over memory"
+# Ends a resident. The runner answers with a byte, as when it has started.
+LEAVE = "leave"
 # Where the runner mounts an order's `rebinds`, each under its index.
 REBIND_ROOT = "/tmp"
 # Added to the name of a scratch directory, it names the job's /tmp, where that is on the disk.
@@ -27,7 +29,7 @@ class Order(NamedTuple):
     env: dict[str, str]
     cwd: str
     log_path: str
-    # A directory to make, and to remove afterwards.
+    # A directory to make if it is not there, and to remove if the command leaves it changed.
     scratch: str | None
     identity: Identity | None
     cpu: int
@@ -67,6 +69,9 @@ class Order(NamedTuple):
     masked: tuple[bytes, ...] = ()
     # If it is kept from loopback and link-local addresses: those that it may reach all the same.
     guard: tuple[Allowed, ...] | None = None
+    # For a command that is a resident: what it is asked. The one that has stayed is asked instead.
+    request: bytes | None = None
+    may_stay: bool = False
 
     @property
     def is_contained(self) -> bool:
@@ -106,7 +111,8 @@ _BY_LENGTH = {len(kind._fields): kind for kind in (Order, LookOrder, Exec, Signa
 class Outcome(NamedTuple):
     """The reason `broken` blames the machine. `largest_process` is in bytes, as is `group_peak`,
     which also counts cached files. `files` has when the command began and ended, and its uses of
-    files; or for a `LookOrder`, the states that differ."""
+    files; or for a `LookOrder`, the states that differ. `answer` is that of a resident, which
+    perhaps `stays`."""
 
     reason: str
     exit_code: int | None = None
@@ -116,6 +122,8 @@ class Outcome(NamedTuple):
     largest_process: int | None = None
     group_peak: int | None = None
     files: Any = None
+    answer: bytes | None = None
+    stays: bool = False
 
 
 class Settings(NamedTuple):

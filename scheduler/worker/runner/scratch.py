@@ -16,35 +16,36 @@ BUSY_PART = 0.1
 LEAST_BYTES = 4096
 
 
-class Scratch:
-    """Renaming a directory costs the file system far less than making and removing one, so one
-    that a job left as it found it is kept for the next job."""
+def make_private(path: str, owner: tuple[int, int] | None) -> tuple[int, ...]:
+    """Make the directory unless it is there. Gives its description, for `discard_if_changed`."""
+    try:
+        # Logs are written beside it, so a job must not start where nothing can be made.
+        if os.access(path.rpartition("/")[0], os.W_OK):
+            return _describe(path)
+    except FileNotFoundError:
+        pass
+    os.mkdir(path, 0o700)
+    if owner:
+        os.chown(path, *owner)
+    backdate(path)
+    return _describe(path)
 
-    def __init__(self) -> None:
-        self._kept: str | None = None
-        self._as_made: tuple[int, ...] = ()
 
-    def make(self, path: str) -> None:
-        kept, self._kept = self._kept, None
-        if kept:
-            os.rename(kept, path)
-        else:
-            os.mkdir(path, 0o700)
-        self._as_made = _describe(path)
+def backdate(path: str | int) -> None:
+    """Files' times are coarse, so only from an earlier one does every change show."""
+    os.utime(path, (earlier := time.time() - 10, earlier))
 
-    def remove(self, path: str) -> None:
-        try:
-            if _describe(path) == self._as_made and not os.listdir(path):
-                os.rename(path, kept := f"{os.path.dirname(path)}/spare-{os.getpid()}")
-                self._kept = kept
-            else:
-                discard(path)
-        except OSError:  # The job may have removed it, or put something else there.
-            discard(path)
 
-    def close(self) -> None:
-        if self._kept:
-            discard(self._kept)
+def discard_if_changed(path: str, as_made: tuple[int, ...]) -> bool:
+    """Making and removing a directory costs the file system as much as a short job does. So one
+    that a job left as it found it is kept for the next."""
+    try:
+        if _describe(path) == as_made:
+            return False
+    except OSError:  # The job may have removed it.
+        pass
+    discard(path)
+    return True
 
 
 class Temporary:
@@ -62,21 +63,14 @@ class Temporary:
         elif time.monotonic() - self._checked_at > 1:  # A cleaner of /tmp may have been there.
             self.clear()
         if not self._path:
-            os.mkdir(path := next(self._paths), 0o700)
-            if owner:
-                os.chown(path, *owner)
-            # Files' times are coarse, so only from an earlier one does every change show.
-            os.utime(path, (earlier := time.time() - 10, earlier))
-            self._path, self._owner, self._as_made = path, owner, _describe(path)
+            self._as_made = make_private(path := next(self._paths), owner)
+            self._path, self._owner = path, owner
         return self._path
 
     def clear(self) -> None:
         self._checked_at = time.monotonic()
-        try:
-            if self._path and _describe(self._path) != self._as_made:
-                self.close()
-        except OSError:  # It has been removed.
-            self.close()
+        if self._path and discard_if_changed(self._path, self._as_made):
+            self._path = ""
 
     def close(self) -> None:
         if self._path:

@@ -101,6 +101,13 @@ class AsUser:
             os.setgroups(self._own_groups)
 
 
+def in_memory(content: bytes) -> int:
+    """The descriptor of a file that has no name."""
+    descriptor = system_call("memfd_create", b"fairq", MFD_CLOEXEC)
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
 def spawn(
     order: Order, console: int | None, files: StreamFiles | None, output: int, status: int | None
 ) -> int:
@@ -120,8 +127,7 @@ def spawn(
         options = order.sandbox and os.fsencode("\0".join(order.sandbox) + "\0")
         for number, content in ((0, order.stdin), (ARGUMENTS_FD, options)):
             if content:
-                opened.append(descriptor := system_call("memfd_create", b"fairq", MFD_CLOEXEC))
-                os.pwrite(descriptor, content, 0)
+                opened.append(descriptor := in_memory(content))
                 given[number] = descriptor
         if order.rebinds:
             opened.append(namespace := os.open("/proc/self/ns/mnt", os.O_RDONLY))
