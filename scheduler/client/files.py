@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
+from itertools import chain
 from urllib.parse import quote
 
 from ..model import FairqError, Problem
-from ..storage.store import Attributes, Content, DirectoryEntry, Kinds, Store
+from ..storage.store import SMALL_BYTES, Attributes, Content, DirectoryEntry, Kinds, Store
 from ..text.places import BATCH, SHARED
 from .connection import Connection
 
@@ -26,6 +27,8 @@ _ERRNOS = {
 
 
 class ServedStore(Store):
+    prepares_targets = True
+
     def __init__(
         self,
         connect: Callable[[], Connection],
@@ -84,7 +87,10 @@ class ServedStore(Store):
     def write(self, path: str, content: Content) -> int:
         with self._server(path) as (server, route):
             # In chunks, so that a source that fails leaves a body that the server knows is cut.
-            answer = server.send("PUT", route, dict(content.attributes.as_text()), content.blocks())
+            body: bytes | Iterator[bytes] = content.blocks()
+            if content.size is not None and content.size <= SMALL_BYTES:
+                body = _joined_if_small(content.blocks())
+            answer = server.send("PUT", route, dict(content.attributes.as_text()), body)
             return int(server.decode(answer.read())["size"])
 
     def make_directory(self, path: str) -> None:
@@ -95,6 +101,12 @@ class ServedStore(Store):
         with self._server(path) as (server, route):
             server.change("DELETE", route)
         return False
+
+
+def _joined_if_small(blocks: Iterator[bytes]) -> bytes | Iterator[bytes]:
+    """A file may have more than its size says, as those in /proc do."""
+    first, second = next(blocks, b""), next(blocks, b"")
+    return chain((first, second), blocks) if second else first
 
 
 def shared_store(connect: Callable[[], Connection], project: str) -> ServedStore:

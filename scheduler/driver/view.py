@@ -93,6 +93,11 @@ class ClusterView:
         """The owner of a batch that is not complete."""
         return batch.user.name if (batch := self._cluster.batches.get(batch_id)) else None
 
+    def user_and_project(self, batch_id: int) -> tuple[str, str] | None:
+        """Of a batch that has not ended."""
+        batch = self._cluster.batches.get(batch_id)
+        return (batch.record.user, batch.record.project) if batch and not batch.deleted else None
+
     def storage_quota(self, kind: str, name: str) -> int | None:
         found = (self._cluster.users if kind == "user" else self._cluster.projects).get(name)
         own = found.settings.max_storage if found else None
@@ -160,6 +165,9 @@ class ClusterView:
         """Empty, unless the job's attempt with this number is running."""
         attempt = self._running(key)
         return attempt.parts if attempt and attempt.job.attempts == number else ()
+
+    def is_running(self, key: int, number: int) -> bool:
+        return bool(self._parts(key, number))
 
     def is_stopping(self, key: int) -> bool:
         attempt = self._running(key)

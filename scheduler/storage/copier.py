@@ -92,7 +92,11 @@ class _Copier:
         copies: set[Future[None]] = set()
         with ThreadPoolExecutor(COPIES_AT_ONCE) as pool:
             try:
-                for call in chain.from_iterable(starmap(self._plan, sources)):
+                calls = chain.from_iterable(starmap(self._plan, sources))
+                first = list(islice(calls, 2))
+                if len(first) == 1:  # A thread would take longer to start than a small copy does.
+                    first.pop()()
+                for call in chain(first, calls):
                     copies.add(pool.submit(call))
                     copies = _wait_for(copies, 0 if self._quick else 2 * COPIES_AT_ONCE)
                 _wait_for(copies, 0)
@@ -128,7 +132,8 @@ class _Copier:
     def _check_target(
         self, source: Store, path: str, is_directory: bool, target: Store, to: str
     ) -> None:
-        there = _what_is_at(target, to)
+        checks_itself = target.prepares_targets and to and not is_directory
+        there = Kinds(False, False) if checks_itself else _what_is_at(target, to)
         real, real_to = source.resolve(path), target.resolve(to)
         if source is target and (_is_within(real_to, real) if is_directory else real_to == real):
             raise _Refused("into_itself", "a source cannot be copied onto or into itself")
@@ -141,7 +146,8 @@ class _Copier:
             raise IsADirectoryError
         else:
             self._file_targets.add((target, to))
-            _retrying(target.make_directory, to.rpartition("/")[0])
+            if not checks_itself:
+                _retrying(target.make_directory, to.rpartition("/")[0])
 
     def _walk(self, route: Route, top: str, to_top: str) -> Iterator[Callable[[], None]]:
         report, source, target = route

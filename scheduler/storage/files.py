@@ -24,7 +24,14 @@ class FileStore:
         return join(self.root, f"users/{user}" if project == "default" else f"projects/{project}")
 
     async def write(self, path: str, content: Content) -> int:
-        return await self._uploads.do(self.store.write, path, content)
+        """Its directories are made too."""
+
+        def in_thread() -> int:
+            self.store.check_room(self.root)
+            self.store.make_directory(path.rpartition("/")[0])
+            return self.store.write(path, content)
+
+        return await self._uploads.do(in_thread)
 
     async def remove(self, path: str) -> None:
         while await self.remove_some(path):

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+# A file up to this size is sent to a server, and taken by it, in one piece.
+SMALL_BYTES = 64 * 2**10
 BLOCK_BYTES = 2**20
 
 
@@ -66,6 +68,8 @@ class DirectoryEntry(NamedTuple):
 class Store(ABC):
     # What stands before a path when it is shown.
     prefix = ""
+    # Its `write` makes a file's directories, and says itself if a directory is in the way.
+    prepares_targets = False
 
     @abstractmethod
     def kinds(self, path: str) -> Kinds: ...

@@ -9,8 +9,10 @@ import gzip  # noqa: F401
 import os
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -27,7 +29,7 @@ from ..storage.copier import copy, remove
 from ..storage.local import leave_nothing_when_signalled
 from ..storage.store import Store
 from ..storage.stored_states import differing_anywhere
-from ..text.places import BATCH, SHARED, is_url
+from ..text.places import BATCH, OWN_FILES, SHARED, is_url
 from .copy_records import InputRecord, OutputRecord, created_in
 from .runner.protocol import Identity
 
@@ -35,6 +37,10 @@ from .runner.protocol import Identity
 PATIENCE_SECONDS = 3_600
 REPORT_BYTES = 12 * 2**10
 ARCHIVE = ".fairq-workdir"
+KEPT_ARCHIVE_BYTES = 8 * 2**20
+
+# By its batch and its place.
+_last_archive: dict[tuple[str, str], bytes] = {}
 
 
 class Task(Struct):
@@ -110,10 +116,25 @@ def _carry_out(task: Task, idle: list[Connection]) -> Report:
 def _copy_inputs(task: Task, served: Mapping[str, Store]) -> Report:
     archive = [Transfer(task.workdir, ARCHIVE, "target")] if task.workdir else []
     record = InputRecord(archive + task.transfers)
-    sources = [_unpack(report) for report in copy(archive, served, record)]
+    sources = [_unpack(_fetch(task, each, served, record)) for each in archive]
     sources += copy(task.transfers, served, record)
     before = {place: FileState(*state) for place, state in states.look(task.names).items()}
     return Report(sources, record.uses(served), before)
+
+
+def _fetch(
+    task: Task, archive: Transfer, served: Mapping[str, Store], record: InputRecord
+) -> SourceReport:
+    """A client names the archive of a folder by its content, so the last need not come again."""
+    [source], path = archive.sources, Path(ARCHIVE)
+    if content := _last_archive.get(key := (task.env["FAIRQ_BATCH_ID"], source)):
+        with suppress(OSError):  # The copier will say why it cannot be written.
+            return SourceReport(source, files=1, bytes=path.write_bytes(content))
+    [report] = copy([archive], served, record)
+    if source.startswith(OWN_FILES) and not report.n_errors and report.bytes <= KEPT_ARCHIVE_BYTES:
+        _last_archive.clear()
+        _last_archive[key] = path.read_bytes()
+    return report
 
 
 def _copy_outputs(task: Task, served: Mapping[str, Store], record: OutputRecord) -> Report:

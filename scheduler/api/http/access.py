@@ -90,6 +90,9 @@ async def _live_instance(name: str, services: Services) -> Caller:
 async def _running_attempt(token: str, services: Services) -> Caller:
     """The caller's name is then the key of its job."""
     job, attempt = services.keyring.attempt_of(token) or (0, 0)
-    if not await services.database.read("attempt_is_running", job=job, attempt=attempt):
+    is_known = not services.driver.stale and services.driver.view.is_running(job, attempt)
+    if not (
+        is_known or await services.database.read("attempt_is_running", job=job, attempt=attempt)
+    ):
         raise Problem(401, "unauthenticated", "this is not the token of a running attempt")
     return Caller("attempt", str(job), admin=False, token_id="")

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import errno
 import heapq
+import io
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -21,7 +22,15 @@ from ...model.limits import LIMITS
 from ...model.specs import Mode
 from ...storage.files import FileStore
 from ...storage.logs import NO_ROOM
-from ...storage.store import BLOCK_BYTES, Attributes, Content, DirectoryEntry, join
+from ...storage.store import (
+    BLOCK_BYTES,
+    SMALL_BYTES,
+    Attributes,
+    Content,
+    DirectoryEntry,
+    Stream,
+    join,
+)
 from ...text.places import inner_path
 from ..http import RAW_BYTES, Access, Call, Owner, Query, Response, Routes, Upload, streaming
 from ..http.quotas import Holder
@@ -106,13 +115,16 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
             body_read = _Body(call, holder)
             await body_read.admit(0, call.request.content_length or 0)
             if call.request.path.endswith("/") or not path:
+                await files.do(files.store.check_room, files.root)
                 await files.do(files.store.make_directory, stored)
                 return FileView(path, directory=True)
             kept = Attributes(
                 int(query.mode, 8) if query.mode else None, query.modified, query.executable
             )
-            content = Content(body_read, call.request.content_length, kept)
-            await files.do(files.store.make_directory, stored.rpartition("/")[0])
+            stream: Stream = body_read
+            if call.request.content_length in range(SMALL_BYTES + 1):
+                stream = io.BytesIO(await body_read.whole())
+            content = Content(stream, call.request.content_length, kept)
             return FileView(path, False, await files.write(stored, content))
 
     @routes.add("DELETE", pattern, access)
@@ -156,8 +168,10 @@ async def _send(call: Call, stored: str) -> Response:
         response = web.StreamResponse(headers=RAW_BYTES | headers)
         response.content_length = content.size
         await response.prepare(call.request)
-        while block := await files.do(content.stream.read, BLOCK_BYTES):
+        left = content.size
+        while left != 0 and (block := await files.do(content.stream.read, BLOCK_BYTES)):
             await streaming.write(response, block)
+            left = left and left - len(block)
     return response
 
 
@@ -174,8 +188,13 @@ class _Body:
         LIMITS.check("file_bytes", self._call.received + ahead, "a file")
         quota = services.driver.view.storage_quota(*self._holder)
         await services.quotas.charge(self._holder, quota, size, ahead)
-        if not size:
-            await services.files.do(services.files.store.check_room, services.files.root)
+
+    async def whole(self) -> bytes:
+        """Reading a short one here spares its thread two calls to this loop."""
+        data = b""
+        while piece := await self._read(SMALL_BYTES):
+            data += piece
+        return data
 
     def read(self, size: int) -> bytes:
         reading = self._context.run(asyncio.run_coroutine_threadsafe, self._read(size), self._loop)
@@ -210,7 +229,10 @@ def _storage_errors(path: str) -> Iterator[None]:
 
 
 async def _owner_of_attempt(call: Call) -> Owner:
-    row = await call.services.database.read_one("batch_owner", id=int(call.caller.name) // STRIDE)
+    batch_id = int(call.caller.name) // STRIDE
+    if known := call.services.driver.view.user_and_project(batch_id):
+        return Owner(batch_id, *known)
+    row = await call.services.database.read_one("batch_owner", id=batch_id)
     return Owner(*existing(row, "batch of this attempt"))
 
 

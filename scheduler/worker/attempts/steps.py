@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Coroutine, Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -140,9 +141,13 @@ class StepSequence:
             except (ImageError, OSError) as error:
                 return Outcome("error", error=describe_error(error))
 
+    async def _in_workspace(self, work: Callable[[], T]) -> T:
+        """For a few small files, a thread would cost more than the work."""
+        return work() if self._launch.workspace.is_small() else await asyncio.to_thread(work)
+
     async def _clear_workspace(self) -> None:
         if not self._keeps_files:
-            await asyncio.to_thread(self._launch.workspace.empty)
+            await self._in_workspace(self._launch.workspace.empty)
             for directory in self._launch.directories[1:]:
                 await asyncio.to_thread(discard, directory)
 
@@ -205,7 +210,7 @@ class StepSequence:
         if (
             since
             and not outcome.stays
-            and await asyncio.to_thread(any, created_in(launch.scratch, since))
+            and await self._in_workspace(partial(any, created_in(launch.scratch, since)))
         ):
             ids = (launch.fixed.get(f"FAIRQ_{n}") for n in ("BATCH_ID", "JOB_ID", "NODE_RANK"))
             task.keep = f"{BATCH}{CREATED}/{'.'.join(filter(None, ids))}", since

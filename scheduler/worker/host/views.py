@@ -83,7 +83,8 @@ def _needed_by_python() -> set[str]:
     mapped = Path("/proc/self/maps").read_text(errors="replace")
     searched = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     own |= {path for path in searched if f" {os.path.realpath(path)}/lib" in mapped}
-    own = set(filter(os.path.exists, map(os.path.abspath, own)))
+    # A variable may name /dev/null, which must not be mounted as a mere file.
+    own = {p for p in map(os.path.abspath, own) if os.path.isfile(p) or os.path.isdir(p)}
     return own | {os.path.realpath(path) for path in (*own, *NETWORK_FILES) if os.path.exists(path)}
 
 

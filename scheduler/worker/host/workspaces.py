@@ -1,17 +1,19 @@
 """The scratch directories of jobs. Each serves one job after another, so that a resident can keep
 it as its own, and since making one costs the file system as much as a short job does."""
 
-import itertools
 import os
 import shutil
+import stat
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from ..runner.scratch import backdate, discard, make_private
 
 IDLE_SECONDS = 6
 MOST_IDLE = 1_024
+FEW_FILES = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +36,15 @@ class Workspace:
             self.marks = marks
             self.holds.clear()
 
+    def is_small(self) -> bool:
+        try:
+            with os.scandir(self.path) as listing:
+                found = [entry.stat(follow_symlinks=False) for entry in islice(listing, FEW_FILES)]
+        except OSError:  # Emptying it will deal with that.
+            return False
+        is_light = all(stat.S_ISREG(each.st_mode) and each.st_size < 2**20 for each in found)
+        return is_light and len(found) < FEW_FILES
+
     def empty(self) -> None:
         """Make it as new. If that cannot be done, this removes it."""
         self.holds.clear()
@@ -49,7 +60,7 @@ class Workspace:
 
 class Workspaces:
     def __init__(self, directory: str) -> None:
-        self._paths = (f"{directory}/io-{number}" for number in itertools.count(1))
+        self._paths = (f"{directory}/io-{number}" for number in count(1))
         self._idle: dict[Hashable, list[Workspace]] = {}
         self._n_idle = 0
         self._spent: list[str] = []
