@@ -22,6 +22,13 @@ Slice = tuple[str, list[str], Sequence[Row]]
 ROWS_PER_DUMP = 500
 
 
+def by_column(rows: Sequence[Row]) -> tuple[list[Row], tuple[bool, ...]]:
+    """The columns, and for each whether all rows have the same in it. Most of a turn's do, and to
+    hand such a value over only once saves a third of the time of an insert."""
+    columns: list[Row] = list(zip(*rows, strict=True))
+    return columns, tuple(c[0] == c[-1] and c.count(c[0]) == len(c) for c in columns)
+
+
 def named(cursor: Any, rows: Sequence[Row]) -> list[Row]:
     return list(map(_row_maker(cursor.description), rows)) if rows else []
 

@@ -10,15 +10,17 @@ from typing import Any
 
 import msgspec
 
-from ..core.state import Changes, Gang
+from ..core.state import Cluster, Gang
 from ..model.keys import log_number
 from ..model.records import Barrier, Edge, Job, Notification
-from ..model.states import COMPLETE, DELETED, DISCARDED, LIVE, STATES
+from ..model.states import COMPLETE, DELETED, DISCARDED, LEASED, LIVE, READY, stored_counts
 from ..model.views import batch_state
 from .database import Row, StoreError, Transaction
 
-_NO_JOBS = (0,) * len(STATES)
+_NO_JOBS = (0,) * LEASED
 _JOB_STATE = attrgetter("state", "attempts", "losses", "retries", "cause")
+_KEY = attrgetter("key")
+_decode_job = msgspec.json.Decoder(Job).decode
 _encode = msgspec.json.encode
 
 
@@ -31,13 +33,13 @@ class Fence:
 
 
 class Ledger:
-    def __init__(self, transaction: Transaction, fence: Fence, changes: Changes) -> None:
+    def __init__(self, transaction: Transaction, fence: Fence, cluster: Cluster) -> None:
         self.transaction = transaction
         # The jobs whose changes have gone to the database so far.
         self.written_jobs: list[int] = []
         self._fence = fence
         self.has_written = self.has_deliveries = False
-        self._changes = changes
+        self._changes, self._lines = cluster.changes, cluster.lines
 
     async def check_fence(self) -> None:
         """Every first write does. Call it before acting outside on what memory says."""
@@ -79,18 +81,30 @@ class Ledger:
             return {}
         rows = await self.transaction.read("jobs_by_key", ids=keys)
         unwritten = self._changes.jobs
-        return {row.id: unwritten.get(row.id) or Job(*row) for row in rows}
+        return {row.id: unwritten.get(row.id) or self._leased(row) or Job(*row) for row in rows}
+
+    def _leased(self, row: Row) -> Job | None:
+        line = self._lines.get(row.line) if row.state == READY else None
+        return line.leased_job(row.id) if line and line.leases else None
 
     async def jobs_of_lines(self, wanted: list[tuple[int, int, int, int]]) -> dict[int, list[Job]]:
         """For each (line, state, after, limit), the first such jobs."""
         await self._write_jobs()
-        params = [
-            {"line": line, "state": state, "after": after, "limit": limit}
-            for line, state, after, limit in wanted
-        ]
+        params, leased = [], dict[int, set[int]]()
+        for key, state, after, limit in wanted:
+            if state == READY and (line := self._lines[key]).last_leased > after:
+                leased[key] = {k for each in line.leases.values() for k in each.jobs if k > after}
+                limit += len(leased[key])
+            params.append({"line": key, "state": state, "after": after, "limit": limit})
         jobs = defaultdict(list)
-        for job in starmap(Job, sorted(await self.transaction.read_each("jobs_of_line", params))):
+        for numbers, feeds, spec in await self.transaction.read_each("jobs_of_line", params):
+            job = _decode_job(numbers)
+            job.feeds, job.spec = feeds, spec
             jobs[job.line].append(job)
+        for key, _, _, limit in wanted:
+            jobs[key].sort(key=_KEY)
+            if skipped := leased.get(key):
+                jobs[key] = [job for job in jobs[key] if job.key not in skipped][:limit]
         return jobs
 
     async def barriers(self, keys: list[int]) -> list[Barrier]:
@@ -129,7 +143,7 @@ class Ledger:
         if changes.new_lines or changes.lowered_lines or changes.holds or changes.successors:
             await self._write_amended_lines()
         lines = [
-            (key, line.busy_ms, line.cost, line.ready_since, *line.counts)
+            (key, line.busy_ms, line.cost, line.ready_since, *stored_counts(line.counts))
             for key, line in changes.lines.items()
         ]
         await self.write_rows("set_line_counts", lines)

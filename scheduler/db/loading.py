@@ -13,7 +13,7 @@ from ..model import DAY_MS, STRIDE
 from ..model.projects import with_descendants
 from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
-from ..model.states import CREATING, DELETED, LEASED, LIVE, RUNNING
+from ..model.states import CREATING, DELETED, LIVE, READY, RUNNING
 from . import records
 from .database import Reader
 
@@ -76,7 +76,7 @@ async def _load_leases(reader: Reader, cluster: Cluster) -> None:
     keys, jobs = [key for *_, keys in stored for key in keys], dict[int, Job]()
     for start in range(0, len(keys), JOBS_PER_READ):
         rows = await reader.read("jobs_by_key", ids=keys[start : start + JOBS_PER_READ])
-        jobs |= {row.id: Job(*row) for row in rows if row.state == LEASED}
+        jobs |= {row.id: Job(*row) for row in rows if row.state == READY and not row.attempts}
     for line, name, keys in stored:
         leased = [jobs[key] for key in keys if key in jobs]
         leases.resume(cluster, cluster.lines[line], cluster.instances[name], leased)

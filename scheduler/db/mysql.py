@@ -10,7 +10,7 @@ import math
 import re
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
@@ -23,7 +23,17 @@ from pymysql.converters import escape_str
 
 from ..model import cause_of
 from ..runtime.fairness import FairSemaphore
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from .database import (
+    ROWS_PER_DUMP,
+    Database,
+    Params,
+    Row,
+    Slice,
+    StoreError,
+    Transaction,
+    by_column,
+    named,
+)
 from .queries import Slots, deadline_of, query_text, slots_of
 
 CONNECTIONS, CONNECTIONS_PER_USER = 12, 2
@@ -43,7 +53,13 @@ _TAKE = f"SELECT IF(IS_USED_LOCK({_LOCK}) = CONNECTION_ID(), 1, GET_LOCK({_LOCK}
 
 
 def _tuple(values: Sequence[Any]) -> str:
-    return f"({','.join([_LITERALS[type(value)](value) for value in values]) or 'NULL'})"
+    return f"({','.join(_literals(values)) or 'NULL'})"
+
+
+def _literals(values: Sequence[Any]) -> Iterator[str]:
+    if len(kinds := set(map(type, values))) == 1:
+        return map(_LITERALS[kinds.pop()], values)
+    return (_LITERALS[type(value)](value) for value in values)
 
 
 # With aiomysql's own parameters and executemany, submitting is a third slower, running a sixth.
@@ -301,8 +317,12 @@ class _MySQLTransaction(Transaction):
 
     async def _insert(self, query: str, template: str, rows: Sequence[Row]) -> None:
         values, size = [], 0
-        for number, row in enumerate(rows, start=1):
-            values.append(_tuple(row))
+        literals = [
+            [*_literals(column[:1])] * len(rows) if is_shared else _literals(column)
+            for column, is_shared in zip(*by_column(rows), strict=True)
+        ]
+        for number, row in enumerate(zip(*literals, strict=True), start=1):
+            values.append(f"({','.join(row)})")
             if (size := size + len(values[-1])) > STATEMENT_CHARACTERS or number == len(rows):
                 await self._change(query, template.format(rows=",".join(values)))
                 values, size = [], 0

@@ -14,10 +14,10 @@ from string import Template
 from typing import Any
 
 from ..model.limits import LIMITS
-from ..model.states import FAILURES, FINISHED, STATES, UNFINISHED
+from ..model.states import FAILURES, FINISHED, LEASED, STATES, UNFINISHED
 
 LONG_SECONDS = 3_600
-COUNT_COLUMNS = [state.column for state in STATES]
+COUNT_COLUMNS = [state.column for state in STATES[:LEASED]]
 
 Slots = tuple[tuple[str, str], ...]
 _SLOTS = ("columns", "origin_join", "other_joins", "where")
@@ -35,18 +35,19 @@ _FRAGMENTS = {
     "j.losses, j.retries, j.cause",
     "line_columns": "id, pool, group_path, traits, min_memory, min_timeout, "
     "cause, busy_ms, cost, ready_since, update_number, held, successor, stuck, "
-    + ", ".join(COUNT_COLUMNS),
+    + ", ".join((*COUNT_COLUMNS, "0 AS n_leased")),
     "instance_columns": "name, pool, incarnation, offer, state, origin, ends_at, reason",
     "group_columns": "id, path, attributes, callback, cancel_after_n_failures, created_at, "
     "finished_at, cancelled",
     "schedule_columns": "s.user_name, s.name, s.cron, s.zone, s.if_missed, s.if_running, s.due, "
     "s.last_firing, s.last_outcome, s.last_batch",
     "count_columns": ", ".join(COUNT_COLUMNS),
-    "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS),
+    "count_sums": ", ".join(f"COALESCE(SUM(l.{column}), 0)" for column in COUNT_COLUMNS) + ", 0",
     "count_updates": ", ".join(f"{column} = excluded.{column}" for column in COUNT_COLUMNS),
-    "state_sums": ", ".join(f"COALESCE(SUM(state = {state}), 0)" for state in range(len(STATES))),
+    "state_sums": ", ".join(f"COALESCE(SUM(state = {state}), 0)" for state in range(LEASED)),
     "n_jobs": " + ".join(COUNT_COLUMNS),
-    "n_unfinished": " + ".join(COUNT_COLUMNS[state] for state in UNFINISHED),
+    "n_unfinished": " + ".join(COUNT_COLUMNS[state] for state in UNFINISHED if state != LEASED),
+    "leased": str(LEASED),
     "finished": str(FINISHED),
     "failures": str(FAILURES),
     # Each state's number, as ${running} and so on.

@@ -10,7 +10,7 @@ from typing import Any
 from ..model import STRIDE, make_key
 from ..model.attributes import BEFORE_KEY, decode_attributes, encode_key, encode_pair
 from ..model.specs import ROW, with_row
-from ..model.states import STATE_NAMES
+from ..model.states import LEASED, STATE_NAMES
 from .database import Reader, Row
 from .queries import COUNT_COLUMNS
 
@@ -115,6 +115,10 @@ class JobSearch:
     attributes_up_to: int = 0
     columns: str = LISTED
 
+    @property
+    def _stored_states(self) -> list[int]:
+        return [state for state in self.states if state != LEASED]
+
     async def counts(self, reader: Reader, only: Where | None = None) -> list[int]:
         """Counts every state, even those not in `states`. Unless there are conditions on jobs,
         the lines' counters are enough."""
@@ -146,7 +150,7 @@ class JobSearch:
         return found
 
     async def _batches(self, reader: Reader, newest: int | None) -> AsyncIterator[Row]:
-        counted = " + ".join(f"l.{COUNT_COLUMNS[state]}" for state in self.states) or "0"
+        counted = " + ".join(f"l.{COUNT_COLUMNS[state]}" for state in self._stored_states) or "0"
         has_line = f"l.batch_id = b.id AND l.live = 1 AND {counted} > 0{self.lines.text}"
         where = self.batches + Where([f"EXISTS (SELECT 1 FROM job_lines l WHERE {has_line})"])
         where.params |= self.lines.params
@@ -168,7 +172,7 @@ class JobSearch:
             return await read(range(low, high), limit=limit, skip=skip)
         if not self.jobs.conditions:
             lines = await self.lines.read(reader, "line_counts", batch=batch_id)
-            parts = [(line, s) for line, *counts in lines for s in self.states if counts[s]]
+            parts = [(line, s) for line, *counts in lines for s in self._stored_states if counts[s]]
             if len(parts) <= INDEXED_READS:
                 keys = [
                     key

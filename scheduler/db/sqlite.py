@@ -17,7 +17,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,17 @@ import msgspec
 
 from ..runtime.fairness import FairSemaphore
 from ..runtime.files import room_at, shared_file_system
-from .database import ROWS_PER_DUMP, Database, Params, Row, Slice, StoreError, Transaction, named
+from .database import (
+    ROWS_PER_DUMP,
+    Database,
+    Params,
+    Row,
+    Slice,
+    StoreError,
+    Transaction,
+    by_column,
+    named,
+)
 from .queries import Slots, deadline_of, query_text, slots_of
 
 READERS, READERS_PER_USER = 6, 2
@@ -65,9 +75,19 @@ class Reserve:
 
 
 @lru_cache(maxsize=1024)
-def _sql(query: str, rows: int = 0, columns: int = 0, slots: Slots = ()) -> str:
-    sql = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query_text(query, slots))
-    return sql.replace(":rows", ",".join([f"({','.join('?' * columns)})"] * rows))
+def _sql(query: str, slots: Slots = ()) -> str:
+    return re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query_text(query, slots))
+
+
+@lru_cache(maxsize=256)
+def _insert(query: str, rows: int, is_shared: tuple[bool, ...]) -> str:
+    """Its parameters go column by column, and a shared column has only one."""
+    firsts = [*accumulate((1 if shared else rows for shared in is_shared), initial=1)]
+    values = (
+        ",".join(f"?{firsts[at] + row * (not shared)}" for at, shared in enumerate(is_shared))
+        for row in range(rows)
+    )
+    return _sql(query).replace(":rows", ",".join(f"({each})" for each in values))
 
 
 def _bind(params: Params) -> Params:
@@ -247,12 +267,18 @@ class _SQLiteTransaction(Transaction):
     async def write_rows(self, query: str, rows: Sequence[Row]) -> None:
         if not rows:
             return
-        columns, whole = len(rows[0]), len(rows) - len(rows) % ROWS_PER_STATEMENT
+        whole = len(rows) - len(rows) % ROWS_PER_STATEMENT
         with self._running(query):
-            for start in range(0, whole, ROWS_PER_STATEMENT):
-                values = list(chain.from_iterable(rows[start : start + ROWS_PER_STATEMENT]))
-                self._execute(_sql(query, ROWS_PER_STATEMENT, columns), values)
-            self._execute_many(_sql(query, 1, columns), rows[whole:])
+            if whole:
+                columns, is_shared = by_column(rows)
+                sql = _insert(query, ROWS_PER_STATEMENT, is_shared)
+                sizes = [1 if shared else ROWS_PER_STATEMENT for shared in is_shared]
+                for start in range(0, whole, ROWS_PER_STATEMENT):
+                    values: list[Any] = []
+                    for column, size in zip(columns, sizes, strict=True):
+                        values += column[start : start + size]
+                    self._execute(sql, values)
+            self._execute_many(_insert(query, 1, (False,) * len(rows[0])), rows[whole:])
 
     async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
         places = ",".join("?" * len(columns))

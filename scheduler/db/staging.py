@@ -17,7 +17,7 @@ from ..model.attributes import encode_attributes
 from ..model.limits import LIMITS
 from ..model.records import Edge
 from ..model.requests import Change, SetFreeze, Submit
-from ..model.states import STAGED
+from ..model.states import STAGED, stored_counts
 from ..runtime.fairness import FairSemaphore, give_way
 from ..runtime.loops import Loop, Observer
 from ..submission.plan import Plan
@@ -287,7 +287,9 @@ def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:
     for line in plan.lines.values():
         floors = (line.min_memory, line.min_timeout)
         place = (base + line.key, batch_id, update, update == 1, line.pool, line.group)
-        if chunk.add("add_lines", (*place, _encode(line.traits), *floors, *line.counts)):
+        if chunk.add(
+            "add_lines", (*place, _encode(line.traits), *floors, *stored_counts(line.counts))
+        ):
             yield
     for number, start in enumerate(range(0, len(plan.fingerprints), CHUNK_BYTES)):
         body = bytes(plan.fingerprints[start : start + CHUNK_BYTES])

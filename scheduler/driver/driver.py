@@ -272,7 +272,7 @@ class Driver:
                 assert self._fence
                 async with self.database.transaction() as transaction:
                     changes = self.cluster.begin_turn(self.clock())
-                    ledger = Ledger(transaction, self._fence, changes)
+                    ledger = Ledger(transaction, self._fence, self.cluster)
                     turn = Turn(self.cluster, changes, ledger, self.links, abandoned)
                     yield turn
                     decided = time.perf_counter()

@@ -103,7 +103,7 @@ class Seals:
 
 
 def is_sealed(spec: bytes) -> bool:
-    return _IN_A_SPEC in spec
+    return spec.find(_IN_A_SPEC) >= 0  # `in` first tries it as a number, which is slower.
 
 
 def is_sealed_url(to: str) -> bool:

@@ -131,11 +131,16 @@ class Turn:
     async def _specs_of(
         self, jobs: list[Job], cache: SpecCache, keyring: Keyring
     ) -> dict[int, bytes]:
-        keys = {job.spec_key for job in jobs}
-        specs = {key: cache.specs[key] for key in keys & cache.specs.keys()}
+        open_spec, specs, keys = keyring.seals.open_if_ours, {}, set()
+        for job in jobs:
+            if job.spec:
+                specs[job.key], job.spec = open_spec(job.spec), None
+            else:
+                keys.add(job.spec_key)
+        specs |= {key: cache.specs[key] for key in keys & cache.specs.keys()}
         if unread := sorted(keys - specs.keys()):
             for key, stored in await self.ledger.transaction.read("specs_by_origin", ids=unread):
-                specs[key] = keyring.seals.open_if_ours(stored)
+                specs[key] = open_spec(stored)
             for key in {job.spec_key for job in jobs if job.spec_key != job.key}.intersection(
                 unread
             ):

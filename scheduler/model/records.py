@@ -76,8 +76,9 @@ class Notification(NamedTuple):
     due: int
 
 
-class Job(Struct, gc=False):
-    """A row of `jobs`. `spec_key` is the first job of its array, whose row holds the spec."""
+class Job(Struct, array_like=True, gc=False):
+    """A row of `jobs`. `spec_key` is the first job of its array, whose row holds the spec. It may
+    have been read with its own `spec`."""
 
     key: int
     line: int
@@ -90,6 +91,7 @@ class Job(Struct, gc=False):
     losses: int = 0
     retries: int = 0
     cause: int = 0
+    spec: bytes | None = None
 
 
 class MemberRecord(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Final, Literal, NamedTuple
 
 # Job states. BACKOFF is a Ready job that waits out the delay before a retry, and LEASED is one
-# that a worker has been sent ahead, and may begin in the room of a job that ends.
+# that a worker has been sent ahead, and may begin in the room of a job that ends. Only the driver's
+# memory tells that from READY, which saves writing its row twice.
 PENDING, READY, BACKOFF, CREATING, RUNNING, SUCCESS, FAILED, ERROR, CANCELLED, LEASED = range(10)
 
 
@@ -17,7 +18,7 @@ class State(NamedTuple):
     may_become: tuple[int, ...] = ()
 
 
-# By number. The numbers are stored, so a new state goes at the end, and they imply no order.
+# By number. The numbers are stored, so a new state goes just before LEASED. They imply no order.
 # A job that has ended becomes Ready only when its owner requeues it.
 STATES: Final = (
     State("Pending", "n_pending", "waiting", (READY, CANCELLED)),
@@ -31,6 +32,12 @@ STATES: Final = (
     State("Cancelled", "n_cancelled", "ended"),
     State("Ready", "n_leased", "waiting", (RUNNING, READY, CANCELLED)),
 )
+
+
+def stored_counts(counts: Sequence[int]) -> list[int]:
+    stored = [*counts[:LEASED]]
+    stored[READY] += counts[LEASED]
+    return stored
 
 
 def _in_phase(*phases: str) -> tuple[int, ...]:

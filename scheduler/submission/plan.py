@@ -112,7 +112,7 @@ class Plan:
             has_text: object = job.env or job.shell or job.requirements
             if names := job.exported:  # Every row of a sheet has some.
                 has_text = has_text or "" in names or "=" in "".join(names)
-            if has_text or len(encoded) > LIMITS.job_spec_bytes or b"\\u0000" in encoded:
+            if has_text or len(encoded) > LIMITS.job_spec_bytes or encoded.find(b"\\u0000") >= 0:
                 _check_text(f"jobs[{index}]", job, encoded)
             first, count = self.extent.jobs + self.n_jobs + 1, job.count
             array = arrays.place(first, job) if job.max_running else 0

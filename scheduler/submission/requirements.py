@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
+
+from msgspec.structs import astuple
 
 from ..model import invalid
 from ..model.decoding import parse_field
@@ -25,11 +27,14 @@ from ..model.states import IMAGES, PROCESSES, SANDBOXES
 # Fields that do not decide a job's line. Any other, a new one too, is taken to.
 _IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
 _IGNORED |= {"arguments", "exported", "after_until", "after_each", "call"}
-asked_by = attrgetter(
-    *(field for field in JobSpec.__struct_fields__ if field not in _IGNORED),
-    *("hail_pool", "stages_files"),
+_deciding = itemgetter(
+    *(at for at, field in enumerate(JobSpec.__struct_fields__) if field not in _IGNORED)
 )
-"""Equal for two jobs only if `requirements_of` is."""
+
+
+def asked_by(job: JobSpec) -> object:
+    """Equal for two jobs only if `requirements_of` is."""
+    return _deciding(astuple(job)), job.hail and (job.hail_pool, job.stages_files)
 
 
 class PoolFacts(NamedTuple):

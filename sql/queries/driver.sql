@@ -40,8 +40,11 @@ SELECT ${line_columns} FROM job_lines INDEXED BY lines_by_batch
 WHERE batch_id IN :ids AND live = 1;
 
 -- name: jobs_of_line
--- The read-ahead, and the slices of a cancel.
-SELECT ${job_columns} FROM jobs j INDEXED BY jobs_by_line
+-- The read-ahead, and the slices of a cancel. A short spec comes along, to save reading it later.
+-- The numbers are one value, since MySQL's library takes long over each.
+SELECT JSON_ARRAY(j.id, j.line, j.state, j.origin, j.memory, j.timeout, NULL, j.attempts, j.losses,
+    j.retries, j.cause), j.feeds, CASE WHEN LENGTH(j.spec) <= 256 THEN j.spec END
+FROM jobs j INDEXED BY jobs_by_line
 WHERE j.line = :line AND j.state = :state AND j.id > :after ORDER BY j.id LIMIT :limit;
 
 -- name: jobs_by_key
@@ -58,7 +61,8 @@ SELECT job, due FROM backoffs INDEXED BY backoffs_by_due ORDER BY due LIMIT :lim
 
 -- name: set_job_states
 UPDATE jobs /* by key */
-SET state = :state, attempts = :attempts, losses = :losses, retries = :retries, cause = :cause
+SET state = CASE :state WHEN ${leased} THEN ${ready} ELSE :state END,
+    attempts = :attempts, losses = :losses, retries = :retries, cause = :cause
 WHERE id IN :ids;
 
 -- name: move_jobs

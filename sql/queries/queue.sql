@@ -9,15 +9,14 @@ SELECT e.line, e.state, e.count, e.first, e.last,
 FROM (
     SELECT l.id AS line, s.n AS state,
         CASE s.n WHEN ${pending} THEN l.n_pending WHEN ${ready} THEN l.n_ready
-            WHEN ${backoff} THEN l.n_backoff WHEN ${leased} THEN l.n_leased
-            ELSE l.n_creating END AS count,
+            WHEN ${backoff} THEN l.n_backoff ELSE l.n_creating END AS count,
         (SELECT j.id FROM jobs j INDEXED BY jobs_by_line WHERE j.line = l.id AND j.state = s.n
             ORDER BY j.line, j.state, j.id LIMIT 1) AS first,
         (SELECT j.id FROM jobs j INDEXED BY jobs_by_line WHERE j.line = l.id AND j.state = s.n
             ORDER BY j.line DESC, j.state DESC, j.id DESC LIMIT 1) AS last
     FROM job_lines l INDEXED BY lines_by_batch CROSS JOIN ordinals s
     WHERE l.batch_id IN :ids AND l.live = 1
-        AND s.n IN (${pending}, ${ready}, ${backoff}, ${creating}, ${leased})
+        AND s.n IN (${pending}, ${ready}, ${backoff}, ${creating})
 ) e WHERE e.count > 0;
 
 -- name: offers_of_instances

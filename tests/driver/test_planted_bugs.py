@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from fairq.core.autoscaling import scaling
+from fairq.core.instances import leases
 from fairq.core.jobs import dependencies, gangs, notices, transitions
 from fairq.core.shares import RunningCap
 from fairq.core.state import gate
@@ -14,6 +15,7 @@ from fairq.driver.chores.provisioning import Provisioner
 from fairq.driver.driver import Driver
 from fairq.driver.handlers import batches, jobs
 from fairq.model.resources import Resources
+from fairq.worker.attempts.leases import Leases
 
 from ..simulation.seeds import live
 
@@ -38,6 +40,9 @@ BUGS = {
     "a parent's end in another batch is missed": (transitions._tell_other_batches, "if event in batch.awaited:", "if False:"),
     "a job starts after a parent in another batch has failed": (dependencies._is_met, 'return is_success == (edge.on == "success")', "return True"),
     "a firing is taken in twice": (batches.submit, "record.id):", "record.id) and False:"),
+    "a freeze or a cancel does not wait for leases": (leases.recall, "return bool(in_force)", "return False"),
+    "a worker begins a job after its lease has ended": (Leases.take, ".ends_at > now:", ":"),
+    "a new connection takes back a leased job that has begun": (leases.take_back_all_but, " if key not in begun", ""),
     "no one is told of a failure": (notices._events, "batch.failures or ", ""),
 }
 # fmt: on
@@ -60,7 +65,8 @@ async def test_it_is_caught(bug, monkeypatch, new_database):
     function, old, new = BUGS[bug]
     monkeypatch.setattr(function, "__code__", changed(function, old, new))
     is_of_providers = function in (scaling.reconcile, scaling._resize, Provisioner._compare)
-    for seed in range(2, MOST_SEEDS, 4) if is_of_providers else range(MOST_SEEDS):
+    seeds = range(2, MOST_SEEDS, 4) if is_of_providers else range(MOST_SEEDS)
+    for seed in range(1, 4 * MOST_SEEDS, 4) if "lease" in bug else seeds:
         try:
             await live(seed, new_database("sqlite"))
         except (AssertionError, KeyError) as caught:

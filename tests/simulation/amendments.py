@@ -123,9 +123,10 @@ class Amendments:
         cpu, memories, rank = self._asked[attempt]
         assert (given[0], given[1] in memories, given[2]) == (cpu, True, rank), "an update was lost"
 
-    def check_running(self, keys):
-        """An update that lowers a limit stops no job, so it holds only for those that start."""
-        started, self._running = (keys := set(keys)) - self._running, keys
+    def check_running(self, keys, followers):
+        """An update that lowers a limit stops no job, so it holds only for those that start. A
+        follower takes the place of another, and may be heard of only after such an update."""
+        started, self._running = keys - self._running - followers, keys
         of_array = Counter(id(self._entry(key)) for key in keys)
         of_batch = Counter(split_key(key)[0] for key in keys)
         for key in started:

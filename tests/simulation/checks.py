@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+import msgspec
+
 from fairq.db.checks import stored_problems
 from fairq.model.keys import make_key, split_key
 from fairq.model.requests import (
@@ -28,6 +30,7 @@ _ATTEMPTS = "SELECT job, number, instance, started_at, finished_at, reason, exit
 _MEMBERS = (
     "SELECT job, attempt, instance, finished_at, reason, exit_code FROM members ORDER BY node"
 )
+_LEASES = "SELECT jobs FROM leases"
 _ENDED = "SELECT id, state FROM batches WHERE stage = 2"
 _ANSWERS = """SELECT id, answer_status, batch_id, user_name FROM requests
     WHERE answer IS NOT NULL ORDER BY seq"""
@@ -42,19 +45,23 @@ class Observer:
         self.frozen, self._barred, self._requeued = False, set(), set()
         # When each attempt began, by the steady clock; and where each gang was told to meet.
         self._began, self._ports = {}, {}
+        # The jobs that were leased after the last step, and all that have begun under a lease.
+        self._leased, self.followers = set(), set()
         self.amendments = Amendments(rig, self.batches)
 
     async def check(self):
         async with self._rig.database.transaction() as store:
             assert await self._rig.driver.check() + await stored_problems(store) == []
             await unattended.check(store)
-            queries = (_ANSWERS, _JOBS, _ATTEMPTS, _MEMBERS, _ENDED)
-            answers, jobs, attempts, members, ended = [
+            queries = (_ANSWERS, _JOBS, _ATTEMPTS, _MEMBERS, _ENDED, _LEASES)
+            answers, jobs, attempts, members, ended, leases = [
                 await store.run_ddl(query) for query in queries
             ]
         self._take_answers(answers)
         self.amendments.note_states(ended, jobs, attempts)
-        self._check_jobs({key: (state, count) for key, state, count in jobs})
+        lost = {key for key, number, *_, reason, _ in attempts if (number, reason) == (1, "lost")}
+        self._check_jobs({key: (state, count) for key, state, count in jobs}, lost & self._leased)
+        self._leased = {key for (keys,) in leases for key in msgspec.json.decode(keys)}
         gangs = defaultdict(list)
         for key, number, *member in members:
             gangs[key, number].append(member)
@@ -96,7 +103,8 @@ class Observer:
             return any((key, attempt) in worker.ended_unstopped for worker in self._workers)
         return state in FINISHED and state != CANCELLED
 
-    def _check_jobs(self, stored):
+    def _check_jobs(self, stored, lost_under_lease):
+        """A leased job begins before that is stored, and one that is lost may never have."""
         expected = [
             make_key(b, n + 1) for b, jobs in self.batches.items() for n in range(len(jobs))
         ]
@@ -105,20 +113,31 @@ class Observer:
             was, attempts_before = self.jobs.get(key, (None, 0))
             is_over = was in FINISHED and key not in self._requeued
             assert not is_over or (state, attempts) == (was, attempts_before), "it ended twice"
-            if attempts > attempts_before:
-                batch, number = split_key(key)
-                parents, entry = self.batches[batch][number - 1]
-                assert not self.frozen, "a job started while frozen"
-                assert key not in self._barred, "a job started after its cancel"
-                self.amendments.check_start(key, attempts)
-                assert attempts == 1 or entry["max_attempts"] > 1, "a job was placed twice"
-                for other in ancestors(self.batches[batch], number):
-                    on = "success" if other in parents and not entry["always_run"] else "any"
-                    has_ended = self.amendments.has_met(make_key(batch, other), on)
-                    assert has_ended, "a child overtook its parent"
-        self.amendments.check_running(k for k, (state, _) in stored.items() if state == RUNNING)
+            is_by_lease = attempts == 1 and (key in self.followers or key in lost_under_lease)
+            if attempts > attempts_before and not is_by_lease:
+                self._check_start(key, attempts)
+        running = {key for key, (state, _) in stored.items() if state == RUNNING}
+        self.amendments.check_running(running, self.followers)
         self.jobs = stored
         self._requeued.clear()
+
+    def check_follower(self, key):
+        """At the moment that its worker begins it, by what clients have been told so far."""
+        self._check_start(key, 1)
+        self.followers.add(key)
+        self._began[key, 1] = self._rig.now
+
+    def _check_start(self, key, attempts):
+        batch, number = split_key(key)
+        parents, entry = self.batches[batch][number - 1]
+        assert not self.frozen, "a job started while frozen"
+        assert key not in self._barred, "a job started after its cancel"
+        self.amendments.check_start(key, attempts)
+        assert attempts == 1 or entry["max_attempts"] > 1, "a job was placed twice"
+        for other in ancestors(self.batches[batch], number):
+            on = "success" if other in parents and not entry["always_run"] else "any"
+            has_ended = self.amendments.has_met(make_key(batch, other), on)
+            assert has_ended, "a child overtook its parent"
 
     def _entry(self, key):
         batch, number = split_key(key)

@@ -6,7 +6,7 @@ from random import Random
 from unittest.mock import patch
 
 from fairq.core.jobs import dependencies
-from fairq.core.scheduling import cycle
+from fairq.core.scheduling import cycle, leasing
 from fairq.core.state import prefetch
 from fairq.db import sqlite, staging
 from fairq.driver import passes
@@ -15,9 +15,11 @@ from fairq.submission import graph
 
 from ..support.turns import open_rig
 from .cloud import CloudWorld
+from .leasing import LeasingWorld
 from .world import World
 
 CHUNK_ROWS = 12
+WORLDS = (World, LeasingWorld, CloudWorld, World)
 
 
 class AtOnce(Executor):
@@ -40,6 +42,7 @@ async def live(seed, url):
         patch.multiple(passes, MOVES_PER_TURN=2, EDGES_PER_TURN=3, LEAST_EDGES_PER_READ=1),
         patch.multiple(dependencies, KEYS_PER_READ=2, MOST_AHEAD=2),
         patch.multiple(cycle, SHORT_TURN=2, LONG_TURN=8),
+        patch.multiple(leasing, AHEAD_MS=10**6, MOST_FOR_A_ROOM=3, _part_of_a_room=lambda *_: 3),
         patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
         patch.object(sqlite, "MOST_RESERVE_BYTES", 4096),
         patch.object(Metrics, "observe_query", lambda *_: None),
@@ -47,7 +50,7 @@ async def live(seed, url):
         contextlib.ExitStack() as stack,
     ):
         async with open_rig(url) as rig:
-            world = (CloudWorld if seed % 4 == 2 else World)(rig, Random(seed), stack)
+            world = WORLDS[seed % len(WORLDS)](rig, Random(seed), stack)
             await world.storm()
             await world.calm()
             return world.seen.jobs

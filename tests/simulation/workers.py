@@ -6,6 +6,7 @@ from collections import Counter
 import msgspec
 
 from fairq.model.messages import Hello, Orders, Result, Results
+from fairq.worker.attempts.leases import Leases, room_of
 
 from ..support.scenario import offer
 
@@ -30,7 +31,10 @@ class Wire:
 
 
 class Worker:
-    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go."""
+    """`ran` gets every attempt that it starts, and `acknowledged` each result that it lets go.
+    Once it is given a `clock` it takes leases, and calls `on_follow` as a leased job begins."""
+
+    clock = on_follow = None
 
     def __init__(self, name, cores, random, ran, is_provided=False):
         self._only_for = name if is_provided else None
@@ -45,6 +49,7 @@ class Worker:
         self.hang_up()
         self._lives += 1
         self.running, self._results, self._killed, self._over = {}, {}, set(), set()
+        self._leases, self._rooms = Leases(), {}
 
     def hang_up(self):
         if wire := self.wire:
@@ -60,15 +65,23 @@ class Worker:
         self._over.clear()
         gpus = GPUS if self.cores > 2 else 0
         offered = offer(self.cores, slots=SLOTS, gpus=gpus, address=self.name)
-        hello = Hello(self.name, f"life{self._lives}", offered, held)
+        hello = Hello(self.name, f"life{self._lives}", offered, held, clock=self._now())
+        self._leases = Leases()
         links.inbox.put_nowait((self.wire, hello))
-        self.wire.up += [Results([result]) for result in self._results.values()]
+        self.wire.up += [Results([result], [], self._now()) for result in self._results.values()]
+
+    def _now(self):
+        return self.clock and self.clock()
 
     def deliver(self, faulty):
-        """One message each way: any of them, and perhaps twice or never."""
+        """One message each way: any of them, and perhaps twice or never. Leases count on what a
+        real connection gives: messages that are late, or lost along with it, but in order."""
         wire, random = self.wire, self._random
         if wire is None or wire.closed:
             return
+        if self.clock:
+            faulty = False
+            self._return_leases({self._rooms[attempt] for attempt in self.running})
         for messages, take in ((wire.down, self._obey), (wire.up, self._report)):
             if messages:
                 message = messages.pop(random.randrange(len(messages)) if faulty else 0)
@@ -90,23 +103,35 @@ class Worker:
                 self.end(attempt, 0)
         for start in orders.start:
             if not self._knows(attempt := (start.job, start.attempt)):
-                if peers := start.grants and start.grants.peers:
-                    self.peers[attempt] = peers
-                member = (*attempt, peers.node if peers else 0)
-                assert member not in self._ran, "an attempt ran twice"
-                self._ran.add(member)
-                spec = msgspec.json.decode(orders.specs[start.spec_key])
-                self.running[attempt] = start.ask.cpu
-                rank = spec.get("first_rank", 0) + start.job - start.spec_key
-                self.given[attempt] = self.running[attempt], start.ask.memory, rank
-                assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
-                assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
-                self._gpus[attempt] = start.ask.gpus, start.grants and start.grants.device
-                self._check_devices()
+                self._start(start, orders.specs[start.spec_key])
+        self._leases.add(orders)
+        if orders.recall:
+            self._return_leases(set())
         for attempt in orders.acknowledged:
             if result := self._results.pop(attempt, None):
                 self._over.add(attempt)
                 self.acknowledged.append(result)
+
+    def _start(self, start, encoded):
+        attempt = start.job, start.attempt
+        if peers := start.grants and start.grants.peers:
+            self.peers[attempt] = peers
+        member = (*attempt, peers.node if peers else 0)
+        assert member not in self._ran, "an attempt ran twice"
+        self._ran.add(member)
+        self.running[attempt], self._rooms[attempt] = start.ask.cpu, room_of(start)
+        rank = msgspec.json.decode(encoded).get("first_rank", 0) + start.job - start.spec_key
+        self.given[attempt] = self.running[attempt], start.ask.memory, rank
+        assert sum(self.running.values()) <= self.cores * 1000, "a worker is over-committed"
+        assert len(self.running) <= SLOTS, "a worker has more jobs than slots"
+        self._gpus[attempt] = start.ask.gpus, start.grants and start.grants.device
+        self._check_devices()
+
+    def _return_leases(self, rooms_in_use):
+        self._leases.keep_only(rooms_in_use, self._now())
+        if returned := self._leases.returned:
+            self._leases.returned = []
+            self.wire.up.append(Results([], returned, self._now()))
 
     def _check_devices(self):
         held = Counter()
@@ -131,5 +156,10 @@ class Worker:
         if result.exit_code and (way := self._random.random()) < 0.6:
             result.details = b'{"out_of_memory":true}' if way < 0.3 else None
             result.reason, result.exit_code = ("exited", 137) if way < 0.3 else ("timeout", None)
+        may_be_followed = self.clock and result.reason == "exited"
+        if may_be_followed and (leased := self._leases.take(self._rooms[attempt], self._now())):
+            result.follower, result.followed_at = leased.start.job, self._now()
+            self.on_follow(leased.start.job)
+            self._start(leased.start, leased.spec)
         if self.wire:
-            self.wire.up.append(Results([result]))
+            self.wire.up.append(Results([result], [], self._now()))

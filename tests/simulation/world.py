@@ -68,7 +68,7 @@ EVENTS = {
 class World:
     """`ever` are all the workers that there have been."""
 
-    events = EVENTS
+    events, steps = EVENTS, STEPS
 
     def __init__(self, rig, random, stack):
         self.rig, self.random, self._waits, self.ran = rig, random, stack, set()
@@ -89,7 +89,7 @@ class World:
         await self._schedule()
         for worker in self.workers:
             worker.dial(self.rig.driver.links)
-        events = self.random.choices([*self.events], [*self.events.values()], k=STEPS)
+        events = self.random.choices([*self.events], [*self.events.values()], k=self.steps)
         for event in ["submit", *events]:
             await getattr(self, event)(self.random.choice(self.workers or [None]))
             await self.step(faulty=True)
@@ -174,8 +174,11 @@ class World:
     def _batch(self):
         return self.random.choice([*self.seen.batches] or [None])
 
+    def random_batch(self):
+        return random_batch(self.random)
+
     async def submit(self, _):
-        entries, jobs = random_batch(self.random)
+        entries, jobs = self.random_batch()
         limit = self.random.choice([None, None, 2])
         batch = {"project": self.random.choice(["default", "institute", "lab"])}
         batch["notify"] = self.random.choice([NOTIFY, []])
@@ -315,6 +318,7 @@ class World:
         """It runs on, unheard, for longer than the instance timeout."""
         if worker:
             worker.hang_up()
+        self.rig.now += 1_000  # It outlasts every lease.
         for _ in range(11):
             for other in self.workers:
                 if other is not worker:

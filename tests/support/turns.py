@@ -210,7 +210,7 @@ class Rig:
     async def states(self, batch):
         span = {"low": make_key(batch), "high": make_key(batch + 1)}
         rows = await self.database.read(
-            "job_page", **span, states=1023, limit=10**6, skip=0, attributes_up_to=0
+            "job_page", **span, states=511, limit=10**6, skip=0, attributes_up_to=0
         )
         return [STATE_NAMES[row.state] for row in rows]
 

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable
 
 from ...model.messages import Result
 from ...model.records import Job
-from ...model.states import EndReason
+from ...model.states import LEASED, READY, EndReason
 from ..jobs import transitions
 from ..state import Attempt, Cluster, Instance, Lease, Line
 
@@ -32,7 +32,14 @@ def begin(lease: Lease, now: int) -> int:
 def resume(cluster: Cluster, line: Line, instance: Instance, jobs: Iterable[Job]) -> None:
     """Take in a stored one. It began before its commit, and so before now."""
     lease = of(line, instance)
-    lease.jobs, lease.ends_at = {job.key: job for job in jobs}, cluster.now + LEASE_MS
+    lease.ends_at = cluster.now + LEASE_MS
+    for job in jobs:
+        job.state, lease.jobs[job.key] = LEASED, job
+        line.last_leased = max(line.last_leased, job.key)
+    for counts in (line.counts, cluster.pools[line.pool].counts):
+        counts[READY] -= len(lease.jobs)
+        counts[LEASED] += len(lease.jobs)
+    cluster.refile(line)
 
 
 def follow(cluster: Cluster, ended: Attempt, result: Result, since: int) -> bool:

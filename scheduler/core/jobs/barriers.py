@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ...model import STRIDE
 from ...model.records import Barrier, Job
-from ...model.states import FINISHED, LEASED, PARENT_FAILED, PENDING, READY, SUCCESS, UNRELEASED
+from ...model.states import FINISHED, PARENT_FAILED, PENDING, READY, SUCCESS, UNRELEASED
 from ..state import Cluster, prefetch
 from . import transitions
 
@@ -93,8 +93,6 @@ def _attach(cluster: Cluster, barrier: Barrier, job: Job) -> None:
         return
     if placed := line.batch.running.get(job.key) or line.batch.creating.get(job.key):
         job = placed.job
-    elif job.state == LEASED:
-        job = line.leased_job(job.key) or job
     elif job.state == READY and job.key <= line.cursor and not line.cancel_cause:
         job = line.window[prefetch.index_in_window(line, job)]
     job.feeds = b"%b,%b" % (job.feeds[:-1], barrier.feeds[1:]) if job.feeds else barrier.feeds

@@ -75,11 +75,11 @@ def lease(cluster: Cluster, to: Lease, count: int) -> None:
     added = changes.leases.setdefault(to, [])
     for _ in range(count):
         added.append(job := line.window.popleft())
-        job.state, to.jobs[job.key], changes.jobs[job.key] = states.LEASED, job, job
+        job.state, to.jobs[job.key] = states.LEASED, job
+    line.last_leased = max(line.last_leased, job.key)
     for counts in (line.counts, pool.counts):
         counts[states.READY] -= count
         counts[states.LEASED] += count
-    changes.lines[line.key] = line
     changes.n_leased += count
     changes.bulk += count * line.traits.bulk
     _refile_after_leaving(cluster, line)
@@ -257,9 +257,9 @@ def cancel_job(cluster: Cluster, job: Job, cause: int) -> None:
         cluster.changes.jobs[job.key] = attempt.job
         cluster.attempts_to_stop.add(line.batch.user.name, attempt)
         return
-    if job.state == states.LEASED and (leased := line.leased_job(job.key)):
-        leased.cause = cause
-        cluster.changes.jobs[job.key] = leased
+    if job.state == states.LEASED:
+        job.cause = cause
+        cluster.changes.jobs[job.key] = job
         return
     if booking := line.batch.creating.get(job.key):
         cluster.pools[line.pool].unbook(booking)

@@ -29,7 +29,7 @@ def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
         return _why_pending(line)
     if closed := _why_every_pool_is_closed(cluster):
         return closed
-    if job.state == LEASED:
+    if job.state == LEASED or (line.leases and line.leased_job(job.key)):
         return Waiting("capacity", "a worker has been sent it, and starts it when a job there ends")
     if job.state == BACKOFF:
         return Waiting("backoff", "it failed, and waits a moment before its retry")

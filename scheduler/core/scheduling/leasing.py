@@ -58,10 +58,14 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
         return 0
     if not could_run(wanted, instance, cluster.now + LEASE_MS):
         return 0
-    # No room is sent more than its part of what waits, or others would idle at the end.
+    enough = min(MOST_FOR_A_ROOM, AHEAD_MS * ended // max(1, line.busy_ms))
+    return min(enough, _part_of_a_room(pool, like))
+
+
+def _part_of_a_room(pool: Pool, like: Attempt) -> int:
+    """No room is sent more than its part of what waits, or others would idle at the end."""
     rooms = max(1, pool.fleet.total.how_many(like.resources))
-    own_part = line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
-    return min(own_part, MOST_FOR_A_ROOM, AHEAD_MS * ended // max(1, line.busy_ms))
+    return like.line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
 
 
 def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[Reads]:

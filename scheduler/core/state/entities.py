@@ -130,6 +130,8 @@ class Line(LineRecord, eq=False, kw_only=True):
     read_size: int = 0
     spans: Sequence[Span] = ()
     leases: dict[Instance, Lease] = {}
+    # No job with a higher key is leased.
+    last_leased: int = 0
 
     @property
     def unread(self) -> int:
