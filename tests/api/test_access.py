@@ -49,7 +49,7 @@ TABLE = {
         /sessions/{ticket} /queue /schedules /schedules/{name};
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name} /schedules/{name}; DELETE /secrets/{name} /schedules/{name}""",
-    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps
+    "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps {B}/answers
         {B}/notifications {J}/parents {J}/log/search
         {J} {J}/log {B}/files/{{path}} {U}
         /projects/{{name}} {P} /volumes/{{name}}; PUT {P}; DELETE {P}; POST {B}/retry""",

@@ -114,7 +114,7 @@ def test_the_storage_routes_keep_to_their_batch(cluster):
     assert Api(cluster.port, "100000001.1.00").send("GET", "/attempt/files/").status == 401
 
     directory = cluster.directory / f"state/fairq/files/batches/{files.split('/')[2]}/d"
-    with admin.begin("PUT", f"{files}/d/f", length=9) as cut:
+    with admin.begin("PUT", f"{files}/d/f", length=2**20) as cut:
         cut.sendall(b"half")
         until(lambda: len(os.listdir(directory)) == 2)
     until(lambda: os.listdir(directory) == ["f"])

@@ -25,7 +25,7 @@ _COLUMNS = "cause exit_code error details_of_call"
 
 
 class _AnswerQuery(Query):
-    jobs: Annotated[str, Meta(max_length=65_536)] = ""
+    jobs: Annotated[str, Meta(max_length=5_000)] = ""
     wait: Seconds = 0
 
 

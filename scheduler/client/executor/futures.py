@@ -26,7 +26,7 @@ POLL_SECONDS = 5
 SWEEP_SECONDS = 1
 # A request also names so many jobs that are not there yet, since they may end while it is held.
 JOBS_AHEAD = 1_000
-MOST_RUNS = 400
+MOST_RUNS = 250
 IN_MEMORY_BYTES = 16 * 2**20
 LINES_READ, LOG_LINES = 200, 5
 
