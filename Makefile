@@ -3,7 +3,7 @@ BIN := .venv/bin
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(ARGS)
 
-.PHONY: install demo docs compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos bench bench-quick
+.PHONY: install demo docs compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos peers bench bench-quick
 
 install: .venv/installed
 
@@ -58,8 +58,10 @@ soak: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos 500
 
-bench: .venv/installed-dev .venv-peers/installed .venv-hail/installed
-	$(BENCH) --peers .venv-peers/bin/python $(if $(TRACE),--trace $(TRACE))
+peers: .venv-peers/installed .tools/work-queue/installed .tools/release/installed
+
+bench: .venv/installed-dev peers .venv-hail/installed .venv/wheels
+	$(BENCH) --peers $(if $(TRACE),--trace $(TRACE))
 
 bench-quick: .venv/installed-dev
 	$(BENCH) --quick
@@ -119,6 +121,17 @@ bench-quick: .venv/installed-dev
 .venv-peers/installed: bench/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+.tools/work-queue/installed: .tools/installed
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge ndcctools
+	touch $@
+
+# Release 0.2.0, against which the driver is timed.
+.tools/release/installed: .tools/installed
+	mkdir -p $(@D)
+	git archive 0a07e44 | tar -x -C $(@D)
+	$(MAKE) -C $(@D) .venv/installed-dev
 	touch $@
 
 $(BIN)/python:

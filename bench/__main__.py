@@ -20,19 +20,19 @@ from .pages import PUBLISHED
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one run, at a tenth of the size")
-    parser.add_argument("--runs", type=int, help="3 by default")
+    parser.add_argument("--runs", type=int, help="5 by default")
     parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
     parser.add_argument(
         "--shapes", nargs="+", help="of the 200,000 jobs (base, users, ...), or of neighbours"
     )
-    parser.add_argument("--peers", type=Path, help="a Python that has bench/peers.txt installed")
+    parser.add_argument("--peers", action="store_true", help="also run what `make peers` installs")
     parser.add_argument("--trace", type=Path, help="a cluster's log, for `fairq simulate`")
     parser.add_argument("--out", type=Path, default=Path("bench/results"))
     parser.add_argument("--publish", action="store_true", help="replace the manual's figures")
     options = parser.parse_args()
     if options.publish and (options.quick or options.shapes):
         parser.error("--publish is for whole measurements, at their full size")
-    options.runs = options.runs or (1 if options.quick else 3)
+    options.runs = options.runs or (1 if options.quick else 5)
     if not mariadb.is_installed():
         print("MariaDB is not installed: its figures are left out", file=sys.stderr)
         options.only = [name for name in options.only if "mariadb" not in name]

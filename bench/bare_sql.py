@@ -98,4 +98,4 @@ def rates(database):
             work()
             found[name] = JOBS / (time.perf_counter() - began)
         assert writer.count_ended() == JOBS
-        return found
+        return found | {"whole": 1 / (1 / found["submitted"] + 1 / found["run"])}

@@ -1,6 +1,7 @@
 """Clusters to measure, and the clients that load them."""
 
 import asyncio
+import json
 import os
 import re
 import subprocess
@@ -23,6 +24,12 @@ from . import bare_sql, workloads
 
 HERE = Path(__file__).parent
 CLIENTS, SLOTS = 100, 16
+PEERS = {
+    "hyperqueue": HERE.parent / ".venv-peers/bin/python",
+    "dask": HERE.parent / ".venv-peers/bin/python",
+    "work_queue": HERE.parent / ".tools/work-queue/bin/python",
+}
+APART = ("unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
 class Harness(ExitStack):
@@ -57,12 +64,26 @@ class Harness(ExitStack):
                 bare_sql.MySQL(url) if url else bare_sql.SQLite(f"{directory}/db")
             )
 
-    def peer(self, *arguments):
+    @property
+    def peers(self):
+        """Those that are installed."""
+        return [name for name, python in PEERS.items() if python.exists() and self.options.peers]
+
+    def peer(self, name, slots, *works):
+        """The seconds of each piece of work: see peers.py."""
+        command = [PEERS[name], HERE / "peers.py", name, str(slots), *works]
+        if name == "work_queue":  # It listens on every address.
+            command = [*APART, *command]
         with tempfile.TemporaryDirectory(prefix="fairq-peer-") as directory:
-            command = [self.options.peers.absolute(), HERE / "peers.py", *map(str, arguments)]
             result = subprocess.run(command, cwd=directory, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-        return float(result.stdout.split()[-1])
+        return json.loads(result.stdout.splitlines()[-1])
+
+
+def seconds_of(command, **options):
+    began = time.monotonic()
+    subprocess.run(command, check=True, **{"capture_output": True} | options)
+    return time.monotonic() - began
 
 
 def add_users(deployment, count, depth=0):
@@ -130,19 +151,19 @@ def load(deployment, tokens, batches, wait=True):
     return uvloop.run(run())
 
 
-def real_rate(deployment, jobs, *flags):
+def real_rate(deployment, jobs, *flags, slots=SLOTS):
     """Jobs a second, on one real worker whose runners have started."""
-    deployment.start_worker(*flags, cores=SLOTS)
+    deployment.start_worker(*flags, cores=slots)
     run = partial(load, deployment, [deployment.admin.token])
-    run([(0, workloads.body([{"command": "sleep 0.5", "count": SLOTS}]))])
+    run([(0, workloads.body([{"command": "sleep 0.5", "count": slots}]))])
     seconds = run([(0, workloads.body(jobs))])
-    assert_succeeded(deployment, SLOTS + len(jobs))
+    assert_succeeded(deployment, slots + len(jobs))
     return len(jobs) / seconds
 
 
-def plain_rate(deployment, jobs, users=100, instances=200):
+def plain_rate(deployment, jobs, users=100, instances=200, leases=True):
     tokens, batches = add_users(deployment, users), workloads.batches(jobs, users)
-    simulate_workers(deployment, instances)
+    simulate_workers(deployment, instances, leases=leases)
     seconds = load(deployment, tokens, batches)
     assert_succeeded(deployment, jobs)
     return jobs / seconds

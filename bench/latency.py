@@ -23,19 +23,21 @@ def _both_rates(harness, deployment_of, name):
     return {f"{name}_real": real, f"{name}_simulated": plain}
 
 
-def slow_disk(harness):
-    @contextmanager
-    def deployment_of(is_slow):
-        with harness.database("sqlite") as (directory, _), Deployment(directory) as deployment:
-            if is_slow:
-                library = deployment.directory / "slow_sync.so"
-                build = ["gcc", "-shared", "-fPIC", "-o", library, HERE / "slow_sync.c"]
-                subprocess.run(build, check=True)
-                deployment.server_env = {"LD_PRELOAD": str(library)}
-            yield deployment
+@contextmanager
+def with_slow_syncs(harness, is_slow=True):
+    """A deployment in which nothing runs yet."""
+    with harness.database("sqlite") as (directory, _), Deployment(directory) as deployment:
+        if is_slow:
+            library = deployment.directory / "slow_sync.so"
+            build = ["gcc", "-shared", "-fPIC", "-o", library, HERE / "slow_sync.c"]
+            subprocess.run(build, check=True)
+            deployment.server_env = {"LD_PRELOAD": str(library)}
+        yield deployment
 
-    usual = _both_rates(harness, lambda: deployment_of(False), "usual")
-    return usual | _both_rates(harness, lambda: deployment_of(True), "slow")
+
+def slow_disk(harness):
+    usual = _both_rates(harness, lambda: with_slow_syncs(harness, is_slow=False), "usual")
+    return usual | _both_rates(harness, lambda: with_slow_syncs(harness), "slow")
 
 
 def distant_database(harness):

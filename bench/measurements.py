@@ -25,9 +25,11 @@ from . import (
     hail,
     latency,
     neighbours,
+    paths,
     pipelines,
     reading,
     scale,
+    short_jobs,
     slurm_commands,
     workloads,
 )
@@ -38,30 +40,19 @@ from .harness import (
     assert_succeeded,
     cpu_seconds,
     load,
+    plain_rate,
     real_rate,
+    seconds_of,
     simulate_workers,
 )
 from .workloads import TRUE
 
-
-def seconds_of(command, **options):
-    began = time.monotonic()
-    subprocess.run(command, check=True, capture_output=True, **options)
-    return time.monotonic() - began
+RELEASE = HERE.parent / ".tools/release"
 
 
 def on_a_real_worker(harness, jobs, *flags):
     with harness.server() as deployment:
         return real_rate(deployment, jobs, *flags)
-
-
-def short_jobs(harness):
-    jobs = 1000 if harness.options.quick else 3000
-    xargs = seconds_of(["xargs", f"-P{SLOTS}", "-n1", "true"], input=b"x\n" * jobs)
-    values = {"xargs": jobs / xargs, "fairq": on_a_real_worker(harness, [TRUE] * jobs)}
-    for peer in ("hyperqueue", "dask") if harness.options.peers else ():
-        values[peer] = jobs / harness.peer(peer, "flat", jobs, SLOTS)
-    return values
 
 
 def jobs_over_tls(harness):
@@ -109,8 +100,8 @@ def chain(harness):
     steps = 100
     jobs = [TRUE] + [TRUE | {"after": [parent]} for parent in range(1, steps)]
     values = {"fairq": 1000 / on_a_real_worker(harness, jobs)}
-    if harness.options.peers:
-        values["hyperqueue"] = harness.peer("hyperqueue", "chain", steps, SLOTS) / steps * 1000
+    if "hyperqueue" in harness.peers:
+        values["hyperqueue"] = harness.peer("hyperqueue", SLOTS, f"chain:{steps}")[0] / steps * 1000
     return values
 
 
@@ -126,7 +117,7 @@ def throughput(harness, db):
         "memory": (users, instances, partial(plain, users, fields=workloads.different_memory)),
         "graph": (users, instances, partial(workloads.layered, jobs, users, width=1000)),
     }
-    values = {"bare": harness.bare_sql(db)["run"]}
+    values = {"bare": harness.bare_sql(db)["whole"]}
     for name, (n_users, n_instances, make) in shapes.items():
         if name in (harness.options.shapes or shapes):
             with harness.server(db) as deployment:
@@ -134,6 +125,22 @@ def throughput(harness, db):
                 simulate_workers(deployment, n_instances)
                 values[name] = jobs / load(deployment, tokens, make())
                 assert_succeeded(deployment, jobs)
+    return values
+
+
+def against_the_release(harness, db):
+    """The plain run, with and without leases, and by release 0.2.0's own benchmark."""
+    values = {}
+    for name, leases in (("short", True), ("long", False)):
+        with harness.server(db) as deployment:
+            values[name] = plain_rate(deployment, harness.scaled(200_000), leases=leases)
+    if harness.options.peers and (RELEASE / ".venv").exists():
+        with tempfile.TemporaryDirectory() as out:
+            flags = ["--only", db, "--shapes", "base", "--runs", "1", "--out", out]
+            flags += ["--quick"] * harness.options.quick
+            seconds_of([".venv/bin/python", "-m", "bench", *flags], cwd=RELEASE)
+            [run] = json.loads(Path(out, "results.json").read_text())[db]["runs"]
+        values["released"] = run["base"]
     return values
 
 
@@ -278,7 +285,16 @@ def simulation(harness):
 
 
 MEASUREMENTS = {
-    "short": short_jobs,
+    "busy": short_jobs.busy,
+    "short": short_jobs.true,
+    "two-slots": partial(short_jobs.true, slots=2),
+    "sleep": short_jobs.sleep,
+    "with-files": short_jobs.with_files,
+    "released-sqlite": partial(against_the_release, db="sqlite"),
+    "released-mariadb": partial(against_the_release, db="mariadb"),
+    "listing": paths.listing,
+    "files-and-logs": paths.files_and_logs,
+    "kinds": paths.kinds_of_job,
     "chain": chain,
     "tls": jobs_over_tls,
     "sandbox": sandboxed_jobs,

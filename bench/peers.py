@@ -1,25 +1,30 @@
-"""Runs in the peers' own environment, one peer to a process: peers.py PEER SHAPE JOBS SLOTS.
+"""Runs in a peer's own environment, one peer to a process: peers.py PEER SLOTS WORK...
 
-Prints the seconds from submission to the last result, on a cluster that has already run a job.
+Each WORK is `SHAPE:COUNT`, or `flat:COUNT:COMMAND`. It prints a list with the seconds of each, from
+submission to the last result, on a cluster that has already run a job.
 """
 
+import json
 import logging
 import os
+import statistics
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def hyperqueue(shape, jobs, slots):
+@contextmanager
+def hyperqueue(slots):
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    def timed(client, count, marker):
-        job, tasks = Job(), []
-        for _ in range(count - 1):
-            tasks.append(job.program(["true"], deps=tasks[-1:] if shape == "chain" else ()))
-        # Its own wait polls once a second, so the last task leaves a marker.
+    def timed(shape, count, command="true"):
+        job, tasks, marker = Job(), [], Path.cwd() / "done"
+        for _ in range(count):
+            tasks.append(job.program(command.split(), deps=tasks[-1:] if shape == "chain" else ()))
+        # Its own wait polls once a second, so a last task leaves a marker.
         job.program(["touch", str(marker)], deps=tasks[-1:] if shape == "chain" else tasks)
         began = time.monotonic()
         submitted = client.submit(job)
@@ -27,24 +32,39 @@ def hyperqueue(shape, jobs, slots):
             time.sleep(0.002)
         seconds = time.monotonic() - began
         client.wait_for_jobs([submitted])
+        marker.unlink()
         return seconds
 
     with LocalCluster(os.getcwd(), WorkerConfig(cores=slots)) as cluster:
         client = cluster.client()
-        timed(client, 1, Path.cwd() / "warm")
-        return timed(client, jobs, Path.cwd() / "done")
+        yield timed
 
 
-def run_true(_):
-    return subprocess.run(["true"], check=True).returncode
+def run(command):
+    return subprocess.run(command.split(), check=True).returncode
 
 
 def square(number):
     return number * number
 
 
-def dask(shape, jobs, slots):
+@contextmanager
+def dask(slots):
     from distributed import Client, LocalCluster
+
+    def timed(shape, count, command="true"):
+        began = time.monotonic()
+        if shape == "flat":
+            client.gather(client.map(run, [command] * count, pure=False))
+        elif shape == "map":
+            client.gather(client.map(square, range(count), pure=False))
+        elif shape == "submit":
+            client.gather([client.submit(square, n, pure=False) for n in range(count)])
+        elif shape == "large":
+            client.gather([client.submit(bytes, os.urandom(10**5)) for _ in range(count)])
+        else:
+            return statistics.median(timed("submit", 1) for _ in range(count))
+        return time.monotonic() - began
 
     workers = min(slots, os.cpu_count())
     cluster = LocalCluster(
@@ -55,13 +75,40 @@ def dask(shape, jobs, slots):
         silence_logs=logging.CRITICAL,
     )
     with cluster, Client(cluster) as client:
-        function = square if shape == "calls" else run_true
-        client.gather(client.map(function, range(-slots, 0)))
+        yield timed
+
+
+@contextmanager
+def work_queue(slots):
+    from ndcctools.work_queue import Task, WorkQueue
+
+    def timed(_, count, command="true"):
         began = time.monotonic()
-        client.gather(client.map(function, range(jobs)))
+        for _ in range(count):
+            (task := Task(command)).specify_cores(1)
+            queue.submit(task)
+        while not queue.empty():
+            ended = queue.wait(5)
+            assert ended is None or ended.return_status == 0
         return time.monotonic() - began
+
+    queue, program = WorkQueue(0), Path(sys.executable).with_name("work_queue_worker")
+    command = [program, f"--cores={slots}", "--workdir=.", "127.0.0.1", str(queue.port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as worker:
+        try:
+            yield timed
+        finally:
+            worker.terminate()
+
+
+def main(peer, slots, *works):
+    peers = {"hyperqueue": hyperqueue, "dask": dask, "work_queue": work_queue}
+    with peers[peer](int(slots)) as timed:
+        timed("flat", int(slots))
+        parts = (work.split(":") for work in works)
+        found = [timed(shape, int(count), *command) for shape, count, *command in parts]
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    peer, shape, jobs, slots = sys.argv[1:]
-    print({"hyperqueue": hyperqueue, "dask": dask}[peer](shape, int(jobs), int(slots)))
+    main(*sys.argv[1:])

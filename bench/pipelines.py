@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import time
 
@@ -14,17 +15,37 @@ from .harness import assert_succeeded, load, peak_memory_mib, simulate_workers
 
 def executor(harness):
     """Each on a warm cluster, with as many places as the machine has cores."""
-    calls, cores = harness.scaled(10_000), os.cpu_count()
+    cores, values = os.cpu_count(), {}
+    counts = {"map": 10_000, "submit": 2_000, "trip": 200, "large": 500}
+    counts = {shape: harness.scaled(count) for shape, count in counts.items()}
+
+    def square(number):
+        return number * number
+
+    def seconds_for(shape, count):
+        began = time.monotonic()
+        if shape == "map":
+            assert list(pool.map(square, range(count))) == [*map(square, range(count))]
+        elif shape == "submit":
+            futures = [pool.submit(square, number) for number in range(count)]
+            assert [future.result() for future in futures] == [*map(square, range(count))]
+        elif shape == "large":
+            futures = [pool.submit(bytes, os.urandom(10**5)) for _ in range(count)]
+            assert {len(future.result()) for future in futures} == {10**5}
+        else:
+            return statistics.median(seconds_for("submit", 1) for _ in range(count))
+        return time.monotonic() - began
+
     with harness.server() as deployment:
         deployment.start_worker(cores=cores)
         with fairq.Executor(url=deployment.url, token=deployment.admin.token) as pool:
             list(pool.map(abs, range(cores)))
-            began = time.monotonic()
-            squares = list(pool.map(lambda number: number * number, range(calls)))
-            values = {"fairq": calls / (time.monotonic() - began)}
-    assert squares == [number * number for number in range(calls)]
-    if harness.options.peers:
-        values["dask"] = calls / harness.peer("dask", "calls", calls, cores)
+            seconds = {"fairq": [seconds_for(*work) for work in counts.items()]}
+    if "dask" in harness.peers:
+        seconds["dask"] = harness.peer("dask", cores, *(f"{s}:{n}" for s, n in counts.items()))
+    for name, each in seconds.items():
+        for (shape, count), took in zip(counts.items(), each, strict=True):
+            values[f"{name}_{shape}"] = took * 1000 if shape == "trip" else count / took
     return values
 
 

@@ -20,6 +20,7 @@ class Target(NamedTuple):
 
 SIMULATED = " (simulated workers)"
 RATE = "jobs/s"
+PEER_NAMES = {"work_queue": "Work Queue", "hyperqueue": "HyperQueue", "dask": "Dask"}
 LARGE = "10,000,000 queued and 10,000 instances"
 
 
@@ -87,9 +88,36 @@ def _reads(db, name):
 
 # fmt: off
 TARGETS = [
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "xargs -P16", "xargs", 1),
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "HyperQueue", "hyperqueue", 2.5),
-    Target("3,000 `true` jobs", "short", "fairq", RATE, "Dask", "dask", 2.5),
+    Target("3,000 `true` jobs, 16 slots", "short", "fairq", RATE, "xargs", "xargs", 1),
+    Target("3,000 `true` jobs, 2 slots", "two-slots", "fairq", RATE, "xargs", "xargs", 0.85),
+    *(
+        Target(f"3,000 `true` jobs, {slots} slots", measurement, "fairq", RATE, name, peer, 2)
+        for measurement, slots in (("short", 16), ("two-slots", 2))
+        for peer, name in PEER_NAMES.items()
+    ),
+    Target("3,000 of `sleep 0.01`, 8 slots", "sleep", "fairq", RATE, "xargs", "xargs", 0.95),
+    Target("The same, with 5 ms for a sync", "sleep", "slow_syncs", RATE, "xargs", "xargs", 0.95),
+    Target("3,000 jobs with one small output", "with-files", "output", RATE, "plain jobs", "plain", 0.15),
+    Target("3,000 jobs with a `workdir`", "with-files", "workdir", RATE, "plain jobs", "plain", 0.15),
+    *(
+        Target(f"200,000 {kind}, {name}{SIMULATED}", f"released-{db}", value, RATE, "release 0.2.0", "released", least)
+        for db, name, factor in (("sqlite", "SQLite", 2), ("mariadb", "MariaDB", 1.5))
+        for value, kind, least in (("short", "short jobs", factor), ("long", "jobs without leases", 1))
+    ),
+    *(
+        Target(f"Listing 200,000 jobs: {how}", "listing", value, "s", "SQL to CSV", "sql", at_most=5)
+        for value, how in (("csv", "`fairq jobs --csv`"), ("json", "`--json`"), ("table", "a table"), ("sdk", "the SDK"), ("sacct", "`sacct -X`"))
+    ),
+    *(
+        Target(f"{what}: {how}", "files-and-logs", f"{size}_{value}", "s", "cp and sync", f"{size}_cp", at_most=5)
+        for size, what in (("many", "2,000 small files"), ("large", "A file of 300 MiB"))
+        for value, how in (("up", "to the server"), ("down", "from the server"), ("workdir", "a job with that `workdir`"))
+    ),
+    Target("`fairq run` with a log of 100 MB", "files-and-logs", "log", "s", "a synced file", "log_file", at_most=5),
+    Target("500 jobs with an image", "kinds", "image", "s", "in a sandbox", "sandbox", at_most=5),
+    Target("500 jobs with `requirements`", "kinds", "requirements", "s", "plain jobs", "plain", at_most=5),
+    Target("500 jobs that print a line", "kinds", "small_log", "s", "plain jobs", "plain", at_most=5),
+    Target("A step of `srun true`", "kinds", "srun", "ms", "python -c pass", "python", at_most=5),
     Target("A step of a chain", "chain", "fairq", "ms", "HyperQueue", "hyperqueue", at_most=0.2),
     Target("3,000 `true` jobs over TLS", "tls", "tls", RATE, "plain HTTP", "plain", 0.9),
     Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.75),
@@ -101,7 +129,10 @@ TARGETS = [
     Target("`squeue`, 100 arrays of 1,000 queued", "slurm-commands", "many_arrays", "ms", "100 queued", "squeue", at_most=2),
     Target("10,000 jobs from Hail's client", "hail", "hail", RATE, "submitted natively", "native", 0.8),
     Target(f"10,000 jobs from Hail's client{SIMULATED}", "hail-simulated", "hail", RATE, "submitted natively", "native", 0.8),
-    Target("`Executor.map` of 10,000 small calls", "executor", "fairq", "calls/s", "Dask", "dask", 1),
+    Target("`Executor.map` of 10,000 small calls", "executor", "fairq_map", "calls/s", "Dask", "dask_map", 1),
+    Target("`Executor.submit` of 2,000 small calls", "executor", "fairq_submit", "calls/s", "Dask", "dask_submit", 1),
+    Target("One such call, there and back", "executor", "fairq_trip", "ms", "Dask", "dask_trip", at_most=2),
+    Target("500 calls that take and give 100 kB", "executor", "fairq_large", "calls/s", "Dask", "dask_large", 0.2),
     Target("Submitting a sheet of 100,000 rows", "sheet", "sheet", "s", "as many plain jobs", "plain", at_most=2),
     Target("Resuming 100,000 unchanged rows, with 200,000 files", "resume", "many_resume", "s", "submitting them", "many_submit", at_most=3),
     Target("Resuming 100,000 unchanged rows: growth", "resume", "many_resume", "s", "resuming 10,000", "few_resume", at_most=15),

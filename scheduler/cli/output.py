@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 import typer
@@ -22,6 +23,8 @@ set_json, wants_json = _as_json.set, _as_json.get
 
 def plain(value: object) -> str:
     """A value as the text of a cell or a message, with no control characters."""
+    if isinstance(value, str):
+        return visible(value)
     if value is None:
         return "-"
     if isinstance(value, dict):
@@ -87,12 +90,15 @@ def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """A spreadsheet would take some text for a formula, so that gets a ' before it."""
     import csv
 
-    def cell(value: object) -> object:
-        return re.sub(r"^(?=\s*[=+@-])", "'", plain(value)) if isinstance(value, str) else value
+    @lru_cache(maxsize=1024)
+    def safe(text: str) -> str:
+        return re.sub(r"^(?=\s*[=+@-])", "'", visible(text))
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(headings)
-    writer.writerows([*map(cell, row)] for row in rows)
+    writer.writerows(
+        [safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
 
 
 def local_time(moment: str | None) -> str | None:

@@ -21,10 +21,11 @@ from ..client.transport import WAIT_SECONDS, Json, Transport
 from ..model import Problem
 from ..model.sessions import Data, SessionSpec
 from .allocation import Allocation
+from .controller import Controller
 from .environment import HANDED_OVER, exported_variables
 from .job_options import number
 from .options import Options
-from .talking import Controller, Refusal, say
+from .talking import Refusal, say
 
 HOLDER = 'read code; exit "${code:-1}"'
 # A job that starts within this time is not reported as queued.

@@ -95,8 +95,11 @@ def as_attributes(name: str, value: str, longest: int = 4096) -> dict[str, str]:
 
 def attribute(batch: Json, name: str) -> str:
     """Read a value that only Slurm's commands use, from the batch's attributes."""
-    pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
-    return "".join(takewhile(bool, pieces))
+    known: dict[str, str] = batch.setdefault("joined_attributes", {})  # Each task asks again.
+    if name not in known:
+        pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
+        known[name] = "".join(takewhile(bool, pieces))
+    return known[name]
 
 
 def indices_of(batch: Json) -> Indices | None:
@@ -201,9 +204,9 @@ class SlurmJob:
     def task_text(self) -> str | None:
         if self.indices is None:
             return None
-        runs = [r for ids in self.ids for r in self.indices.at(range(ids.start - 1, ids.stop - 1))]
         if not self.is_several:
-            return str(runs[0][0])
+            return str(self.indices[self.ids[0].start - 1])
+        runs = [r for ids in self.ids for r in self.indices.at(range(ids.start - 1, ids.stop - 1))]
         if len(runs) > 1 or len(runs[0]) < 8:
             runs = [
                 one for r in runs for one in ([r] if r.step == 1 else [range(i, i + 1) for i in r])
@@ -264,7 +267,7 @@ class SlurmJob:
             return 0, 0
         if self.state == "OUT_OF_MEMORY":
             return 0, _OUT_OF_MEMORY
-        if killed := re.search(r"killed by signal (\d+)", attempt["error"] or ""):
+        if killed := attempt["error"] and re.search(r"killed by signal (\d+)", attempt["error"]):
             return 0, int(killed[1])
         if attempt["exit_code"] is not None:
             return attempt["exit_code"], 0
@@ -287,7 +290,7 @@ class SlurmJob:
         """The number of CPUs on each node."""
         most = max(1, int(self.record["cpu"]))
         told = units.parse_counts(self.attribute("cpus"))
-        return told if told[:1] == [most] else [most] * self.n_nodes
+        return [*told] if told and told[0] == most else [most] * self.n_nodes
 
     @property
     def n_tasks(self) -> int:
@@ -474,10 +477,11 @@ def _rows(batch: Json, records: list[Json], ids: list[JobId]) -> list[SlurmJob]:
     rows, gathered = list[SlurmJob](), dict[object, SlurmJob]()
     for run, record in sorted(found, key=lambda pair: pair[0].start):
         job = SlurmJob(batch, indices, record, [run])
-        kind = (job.state, job.reason, *map(record.get, ("pool", "cpu", "memory", "timeout")))
         if indices is None or record["attempt"]:
             rows += job.each() if len(run) > 1 else [job]
-        elif gathered.setdefault(kind, job) is not job:
+            continue
+        kind = (job.state, job.reason, *map(record.get, ("pool", "cpu", "memory", "timeout")))
+        if gathered.setdefault(kind, job) is not job:
             gathered[kind].ids.append(run)
     return [*rows, *gathered.values()]
 

@@ -25,6 +25,7 @@ def main(name: str) -> NoReturn:
         gc.disable()  # Imports make no garbage, and collecting would take 5% of the run.
         command = import_module(f".commands.{name}", __package__)
         gc.freeze()
+        gc.set_threshold(2_000_000)  # A long list is many objects, and none of them is garbage.
         gc.enable()
         code = command.main(sys.argv[1:])
         sys.stdout.flush()

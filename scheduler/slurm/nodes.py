@@ -3,10 +3,14 @@
 import math
 import re
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ..client.transport import Json, Transport
+from ..model import Json
 from ..text import hostlist
 from .talking import Rejection
+
+if TYPE_CHECKING:
+    from ..client.transport import Transport
 
 _FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
 
@@ -96,7 +100,7 @@ def matches(constraint: str, instance: Json) -> bool:
 class Inventory:
     """The server's pools and instances. Each list is fetched once, and only if it is needed."""
 
-    def __init__(self, server: Transport) -> None:
+    def __init__(self, server: "Transport") -> None:
         self._server = server
 
     @cached_property

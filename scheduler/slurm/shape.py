@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..client.transport import Json
+from ..model import Json
 from ..text import hostlist
 from ..text.reading import read_text
 from . import nodes, units

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..text.terminal import visible
@@ -132,8 +133,10 @@ def print_report(columns: list[Column], rows: Iterable[object], options: Options
     if has_header:
         print("".join(column.fitted(column.heading) for column in columns))
         print("".join(column.fitted("-" * column.width) for column in columns))
+    # Most columns have few different values.
+    cells = [(lru_cache(256, typed=True)(partial(c.fitted, mark="+")), c.value_of) for c in columns]
     for row in rows:
-        sys.stdout.write("".join([c.fitted(c.value_of(row), "+") for c in columns]) + "\n")
+        sys.stdout.write("".join([fitted(value_of(row)) for fitted, value_of in cells]) + "\n")
 
 
 def iterates(options: Options) -> bool:

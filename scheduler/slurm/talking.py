@@ -4,15 +4,12 @@ import os
 import signal
 import sys
 
-from ..client.login import current_login
-from ..client.transport import PATIENCE_SECONDS, Transport, given_patience
 from ..model import FairqError
 from ..text.terminal import visible
 
 CLUSTER = "fairq"
 # The version of Slurm that these commands were compared with. Tools choose their flags by it.
 VERSION = "22.05.8"
-PATIENT_SECONDS = 5
 
 
 class Refusal(FairqError):
@@ -56,17 +53,3 @@ def outlast_own_job() -> None:
     """Ignore SIGTERM inside a job, since one that requeues or cancels itself is stopped at once."""
     if "FAIRQ_IO" in os.environ:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-
-class Controller(Transport):
-    """The connection to the server, which stands where Slurm has its controller."""
-
-    def __init__(self) -> None:
-        given, self._has_said = given_patience(), False
-        super().__init__(current_login(), PATIENCE_SECONDS if given is None else given)
-
-    def on_absence(self, seconds: float, patience: float, cause: str) -> None:
-        """Tell only a person at a terminal: some tools take any standard error for a failure."""
-        if seconds > PATIENT_SECONDS and not self._has_said and os.isatty(2):
-            self._has_said = True
-            say(f"waiting up to {patience:g} s for {self.url} ({cause})")

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from datetime import datetime, timedelta
+from functools import cache, lru_cache
 from itertools import groupby
 
 MIB = 2**20
@@ -97,9 +98,13 @@ def for_the_api(moment: float) -> str:
 
 
 def format_moment(moment: float | None, otherwise: str = "Unknown") -> str:
+    return otherwise if moment is None else _format_second(int(moment))
+
+
+@lru_cache(maxsize=256)
+def _format_second(second: int) -> str:
     form = os.environ.get("SLURM_TIME_FORMAT", "")
-    form = form if "%" in form else "%Y-%m-%dT%H:%M:%S"
-    return otherwise if moment is None else time.strftime(form, time.localtime(moment))
+    return time.strftime(form if "%" in form else "%Y-%m-%dT%H:%M:%S", time.localtime(second))
 
 
 def parse_signal(text: str) -> str:
@@ -118,6 +123,7 @@ def format_counts(counts: list[int]) -> str:
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
-def parse_counts(text: str) -> list[int]:
+@cache
+def parse_counts(text: str) -> tuple[int, ...]:
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
-    return [int(count) for count, times in runs for _ in range(int(times or 1))]
+    return tuple(int(count) for count, times in runs for _ in range(int(times or 1)))

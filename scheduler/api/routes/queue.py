@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
+from functools import cache
 from typing import Annotated
 
 import msgspec
@@ -200,7 +201,7 @@ class _Reader:
         """Reads each of these jobs, and joins neighbours that are alike."""
         firsts, lasts = list[Row](), dict[int, int]()
         for row in filter(self._is_wanted, await read_jobs(self._database, keys, _COLUMNS)):
-            follows = firsts and lasts[firsts[-1].id] + 1 == row.id
+            follows = firsts and not row.attempts and lasts[firsts[-1].id] + 1 == row.id
             if not (follows and _alike(firsts[-1]) == _alike(row)):
                 firsts.append(row)
             lasts[firsts[-1].id] = row.id
@@ -217,8 +218,9 @@ class _Reader:
         hosts = await self._hosts([row for row in rows if row.attempts], lines)
         found = await self._call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, rows)))
         stretches: _ByBatch = defaultdict(list)
+        asked = cache(lambda line, *size: _asked(*lines[line], *size))
         for row in rows:
-            stretch = _stretch(row, *lines[row.line], hosts.get(row.id, []))
+            stretch = _stretch(row, asked(row.line, row.memory, row.timeout), hosts.get(row.id, []))
             stretch.last, stretch.waiting = lasts[row.id] % STRIDE, found.job_reasons.get(row.id)
             stretches[row.id // STRIDE].append(stretch)
         return stretches
@@ -243,14 +245,19 @@ def _alike(row: Row) -> tuple[object, ...]:
     return row.line, row.state, row.cause % UNRELEASED, row.memory, row.timeout, own
 
 
-def _stretch(row: Row, pool: str, traits: Traits, hosts: list[str]) -> Stretch:
-    job_id, ask = row.id % STRIDE, traits.ask(pool, row.memory, row.timeout)
-    asked = (ask.pool, *shown(ask), ask.gpus, traits.nodes)
+def _asked(pool: str, traits: Traits, memory: int, timeout: int | None) -> Row:
+    ask = traits.ask(pool, memory, timeout)
+    return ask.pool, *shown(ask), ask.gpus, traits.nodes
+
+
+def _stretch(row: Row, asked: Row, hosts: list[str]) -> Stretch:
+    job_id = row.id % STRIDE
     stretch = Stretch(job_id, job_id, STATE_NAMES[row.state], *asked)
     line_cause = 0 if row.state in FINISHED else row.line_cause
     stretch.cancel_reason = CAUSE_TEXTS[row.cause % UNRELEASED or line_cause]
     if row.attempts:
-        out_of_memory = Details.decode(row.details_of_kill).out_of_memory
+        details = row.details_of_kill
+        out_of_memory = bool(details) and Details.decode(details).out_of_memory
         stretch.attempt = LastAttempt(
             *(row.attempts, hosts, format_time(row.started_at), format_time(row.finished_at)),
             *(row.reason, row.exit_code, row.error, out_of_memory),

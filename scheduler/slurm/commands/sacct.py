@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from .. import tables, units
+from ..controller import Controller
 from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Controller, Refusal
+from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
 
 OPTIONS = Table(

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from .. import tables
+from ..controller import Controller
 from ..jobs import own_login
 from ..options import Table
-from ..talking import CLUSTER, Controller, Refusal
+from ..talking import CLUSTER, Refusal
 
 OPTIONS = Table(
     "s:associations h:help i:immediate n:noheader p:parsable P:parsable2 Q:quiet r:readonly"

@@ -9,9 +9,10 @@ from ...client.transport import Json
 from ...text import hostlist
 from .. import holding
 from ..allocation import Allocation
+from ..controller import Controller
 from ..environment import own_variables
 from ..job_options import SALLOC, from_variables, merged
-from ..talking import Controller, say
+from ..talking import say
 
 
 def _variables(allocation: Allocation, job: Json) -> dict[str, str]:

@@ -7,11 +7,12 @@ import time
 
 from ...client.transport import Transport
 from ..allocation import Allocation
+from ..controller import Controller
 from ..job_options import SBATCH, from_variables, merged
 from ..jobs import JobId, find
 from ..options import Options, unsupported
 from ..scripts import allocation_for, decode_script, options_in
-from ..talking import CLUSTER, Controller, Refusal, say
+from ..talking import CLUSTER, Refusal, say
 from ..units import format_moment
 
 # No server takes a larger script.

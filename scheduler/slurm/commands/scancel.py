@@ -8,9 +8,10 @@ from ...client.transport import Json
 from ...model import Problem
 from .. import units
 from ..allocation import signal_targets
+from ..controller import Controller
 from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
-from ..talking import Controller, Refusal, outlast_own_job, say
+from ..talking import Refusal, outlast_own_job, say
 
 OPTIONS = Table(
     """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=

@@ -14,6 +14,7 @@ from ...text import hostlist
 from ...text.reading import read_text
 from ...text.terminal import visible
 from .. import allocation, nodes, units
+from ..controller import Controller
 from ..jobs import (
     MIN_JOB_AGE,
     NULL,
@@ -28,7 +29,7 @@ from ..jobs import (
 )
 from ..nodes import Inventory
 from ..options import Options, Table
-from ..talking import CLUSTER, VERSION, Controller, Refusal, outlast_own_job, say
+from ..talking import CLUSTER, VERSION, Refusal, outlast_own_job, say
 from ..units import format_length, format_limit, format_moment, format_size
 
 CONFIGURATION = {

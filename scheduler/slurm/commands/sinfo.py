@@ -5,9 +5,10 @@ from collections.abc import Callable
 from ...client.transport import Json
 from ...text import hostlist
 from .. import nodes, tables
+from ..controller import Controller
 from ..nodes import Inventory, state_of
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, VERSION, Controller
+from ..talking import CLUSTER, VERSION
 
 OPTIONS = Table(
     """a:all M:clusters= d:dead e:exact o:format= O:Format= hide i:iterate= R:list-reasons local

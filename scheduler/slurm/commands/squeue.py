@@ -3,6 +3,7 @@
 import time
 
 from .. import tables
+from ..controller import Controller
 from ..jobs import (
     CODES,
     MIN_JOB_AGE,
@@ -18,7 +19,7 @@ from ..jobs import (
     parse_states,
 )
 from ..options import Options, Table, listed
-from ..talking import CLUSTER, Controller, Refusal
+from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
 
 OPTIONS = Table(

@@ -5,9 +5,8 @@ import os
 
 from ..environment import HANDED_OVER
 from ..job_options import SRUN, from_variables, merged
-from ..jobs import JobId, find
 from ..options import Options, unsupported
-from ..talking import CLUSTER, Controller, Refusal, fatal, say
+from ..talking import CLUSTER, Refusal, fatal, say
 
 # This is set in a job that a lone srun has submitted, whose one step gets all of it.
 _WHOLE = "FAIRQ_STEP_IS_WHOLE"
@@ -55,6 +54,7 @@ def _take_over(name: str) -> list[str]:
 def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> int:
     from .. import holding
     from ..allocation import Allocation
+    from ..controller import Controller
     from ..steps.layout import check_mpi
 
     options = _options(given, is_step=False)
@@ -76,6 +76,8 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
     import asyncio
 
     from .. import holding
+    from ..controller import Controller
+    from ..jobs import JobId, find
     from ..shape import named_nodes
 
     options = _options(given, is_step=True)

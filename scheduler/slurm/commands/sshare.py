@@ -2,9 +2,10 @@
 
 from ...client.transport import Json
 from .. import tables
+from ..controller import Controller
 from ..jobs import own_login
 from ..options import Table, listed
-from ..talking import CLUSTER, Controller
+from ..talking import CLUSTER
 
 OPTIONS = Table(
     """A:accounts= a:all M:clusters= o:format= h:noheader n:noheader p:parsable P:parsable2 u:users=

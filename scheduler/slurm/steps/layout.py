@@ -46,7 +46,7 @@ class StepNode(NamedTuple):
 def allocated() -> list[StepNode]:
     env = os.environ
     names = env.get("FAIRQ_HOSTS", env["FAIRQ_NODE"]).split(",")
-    cpus = units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    cpus = [*units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))]
     gpus = env.get("SLURM_JOB_GPUS")
     cpus = cpus if len(cpus) == len(names) else [max(1, int(float(env["FAIRQ_CPU"])))] * len(names)
     devices = [*range(gpus.count(",") + 1 if gpus else 0)]

@@ -16,7 +16,7 @@ from ...text.indices import format_runs, joined
 from .. import units
 from ..job_options import number, parsed
 from ..options import Options
-from ..talking import Controller, Refusal, say
+from ..talking import Refusal, say
 from . import layout, supervisor
 from .layout import JobStep
 from .links import FramedSocket, greeting_of
@@ -260,6 +260,7 @@ async def _dispatch(plans: list[Plan]) -> None:
     from ...client.sessions import BrokenOff, execute
     from ...model import Problem
     from ...model.sessions import SessionSpec
+    from ..controller import Controller
 
     job = "/batches/{FAIRQ_BATCH_ID}/jobs/{FAIRQ_JOB_ID}".format_map(os.environ)
     command = [sys.executable, "-EP", "-m", supervisor.__name__]
