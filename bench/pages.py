@@ -1,12 +1,15 @@
 """Writes the manual's tables and chart from the published figures: `make docs`."""
 
 import json
+import math
 import re
-from html import escape
 from itertools import groupby
 from pathlib import Path
+from statistics import median
 
 from . import report
+from .short_jobs import BUSY_SLOTS, LENGTHS
+from .targets import PEER_NAMES
 
 PUBLISHED = Path(__file__).parent / "figures.json"
 DOCS = Path(__file__).parents[1] / "docs"
@@ -15,49 +18,73 @@ BETWEEN_MARKS = re.compile(r"(?s)(?<=<!-- `make docs` writes this. -->\n).*(?=<!
 # By measurement, value and baseline.
 HEADLINES = [
     ("short", "fairq", "xargs"),
-    ("short", "fairq", "hyperqueue"),
-    ("chain", "fairq", "hyperqueue"),
-    ("slurm-array", "fairq", "slurm"),
-    ("sandbox", "fairq", "xargs"),
-    ("sqlite", "base", "bare"),
-    ("queue", "long_rate", "short_rate"),
-    ("queue", "long_memory", 1024),
-    ("light", "submitting", "idle"),
-    ("failover-mariadb", "crash", 10),
+    ("short", "fairq", "work_queue"),
+    ("two-slots", "fairq", "xargs"),
+    ("sleep", "fairq", "xargs"),
+    ("sleep", "slow_syncs", "xargs"),
+    ("executor", "fairq_submit", "dask_submit"),
+    ("executor", "fairq_trip", "dask_trip"),
+    ("with-files", "output", "plain"),
+    ("with-files", "workdir", "plain"),
+    ("released-sqlite", "short", "released"),
+    ("released-mariadb", "short", "released"),
 ]
-LONGEST_BAR, ROW_HEIGHT = 480, 62
+COLOURS = {
+    "fairq": "#0072b2",
+    "xargs": "#555555",
+    "work_queue": "#d55e00",
+    "hyperqueue": "#009e73",
+    "dask": "#cc79a7",
+}
+# The edges of the chart's plot.
+LEFT, RIGHT, TOP, BOTTOM = 60, 600, 44, 324
 
 
-def chart(figures):
-    """Two bars for each figure, on a scale of its own: fairq's, and the baseline's."""
-    height = ROW_HEIGHT * len(figures) + 8
+def chart(runs):
+    """A line for each scheduler: how busy its slots stay, against the length of a job."""
+
+    def x(ms):
+        return round(LEFT + (RIGHT - LEFT) * math.log(ms, LENGTHS[-1]))
+
+    def y(part):
+        return round(BOTTOM - (BOTTOM - TOP) * part)
+
+    def text(at_x, at_y, words, more=""):
+        return f'<text x="{at_x}" y="{at_y}" {more}>{words}</text>'
+
+    title = f"How busy {BUSY_SLOTS} slots stay, by the length of a job"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
+        '<svg xmlns="http://www.w3.org/2000/svg" width="740" height="360" '
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
+        text(LEFT, 24, title, 'font-weight="bold"'),
     ]
-    for row, (target, value, baseline, _) in enumerate(figures):
-        top, better = row * ROW_HEIGHT, "more" if target.at_least else "less"
-        parts.append(
-            f'<text x="10" y="{top + 20}" font-weight="bold">{escape(target.work.replace("`", ""))}'
-            f'<tspan dx="8" font-weight="normal" fill="#555">{better} is better</tspan></text>'
-        )
-        bars = (("fairq", value, "#2a7ab0", 26), (target.against, baseline, "#b0b0b0", 43))
-        for name, amount, colour, down in bars:
-            width = max(1, round(LONGEST_BAR * amount / max(value, baseline)))
-            label = escape(f"{name}: {report.number(amount)} {target.unit}")
-            parts += [
-                f'<rect x="10" y="{top + down}" width="{width}" height="15" fill="{colour}"/>',
-                f'<text x="{width + 16}" y="{top + down + 12}">{label}</text>',
-            ]
+    for part in (0, 0.25, 0.5, 0.75, 1):
+        parts.append(f'<path d="M{LEFT} {y(part)}H{RIGHT}" stroke="#ddd"/>')
+        parts.append(text(LEFT - 8, y(part) + 4, f"{part:.0%}", 'text-anchor="end"'))
+    parts += [text(x(ms), BOTTOM + 20, f"{ms:,} ms", 'text-anchor="middle"') for ms in LENGTHS]
+    for row, (name, colour) in reversed(list(enumerate(COLOURS.items()))):
+        busy = {ms: median(run[f"{name}_{ms}"] for run in runs) for ms in LENGTHS}
+        points = " ".join(f"{x(ms)},{y(part)}" for ms, part in busy.items())
+        style = f'fill="none" stroke="{colour}" stroke-width="2"'
+        style += ' stroke-dasharray="5 4"' * (name == "xargs")
+        parts.append(f'<polyline points="{points}" {style}/>')
+        parts.append(f'<path d="M{RIGHT + 14} {TOP + 22 * row}h22" {style}/>')
+        parts.append(text(RIGHT + 42, TOP + 22 * row + 4, PEER_NAMES.get(name, name)))
     return "\n".join([*parts, "</svg>\n"])
+
+
+def _says_something(figure):
+    """One that only keeps within a fixed limit does not. The benchmark still prints it."""
+    return isinstance(figure.target.baseline, str) or not figure.is_met
 
 
 def _every_figure(results):
     def source_of(figure):
         return results[figure.target.measurement]["machine"]
 
-    by_machine = groupby(sorted(report.figures(results), key=source_of), source_of)
+    shown = filter(_says_something, report.figures(results))
+    by_machine = groupby(sorted(shown, key=source_of), source_of)
     return "".join(f"\nOn {machine}:\n\n{report.table(found)}\n" for machine, found in by_machine)
 
 
@@ -69,7 +96,7 @@ def pages():
         for f in report.figures(results)
     }
     headlines = [found[key] for key in HEADLINES]
-    yield DOCS / "performance.svg", chart(headlines)
+    yield DOCS / "performance.svg", chart(results["busy"]["runs"])
     for name, text in (
         ("performance.md", f"\n{report.table(headlines)}\n"),
         ("reference/benchmarks.md", _every_figure(results)),
