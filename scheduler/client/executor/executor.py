@@ -170,7 +170,8 @@ class Executor(concurrent.futures.Executor):
             kind = KeyboardInterrupt
             raise
         finally:
-            if kind is KeyboardInterrupt and self.batch_id:
+            if kind is KeyboardInterrupt and self._sender:
+                self._sender.flush()  # A job that came after the cancel might still run.
                 with self._connect() as server:
                     server.change("POST", f"/batches/{self.batch_id}/cancel")
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
+from ...model import Problem
 from ..connection import Connection, Json
 from ..upload import send_jobs
 from .futures import LINGER_SECONDS, Calls, Connect, Watcher
@@ -58,6 +59,9 @@ class Sender:
                     self._send(server, jobs)
                 except Exception as error:  # noqa: BLE001 (the futures have it)
                     failure = error
+                    if not isinstance(error, Problem):  # The rest would each wait as long in vain.
+                        with self._changed:
+                            jobs = list(self._unsent)
                     for _, calls in jobs:
                         calls.note_sent(None)
                 with self._changed:

@@ -7,6 +7,7 @@ free, and goes to whoever is next. Only while nobody else waits is a lease renew
 from collections.abc import Iterator
 from itertools import islice
 
+from ...model.records import Job
 from ...model.states import FAILED, READY, SUCCESS
 from ..instances import leases
 from ..instances.leases import LEASE_MS
@@ -49,6 +50,8 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
     ended, batch = line.counts[SUCCESS] + line.counts[FAILED], line.batch
     if not (ended and line.busy_ms <= AHEAD_MS * ended and line.traits.may_be_leased):
         return 0
+    if line.window and not _may_follow(line.window[0], like.job):
+        return 0
     # A limit on failures must stop the very next job.
     if batch.record.cancel_after_n_failures or batch.groups or cluster.changes.recall_ends:
         return 0
@@ -68,15 +71,19 @@ def _part_of_a_room(pool: Pool, like: Attempt) -> int:
     return like.line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
 
 
-def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[Reads]:
+def _may_follow(job: Job, like: Job) -> bool:
     """Only first attempts are leased, so that one lost with its worker still leaves another."""
-    line, memory, timeout = like.line, like.job.memory, like.job.timeout
+    return not job.attempts and job.memory == like.memory and job.timeout == like.timeout
+
+
+def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[Reads]:
+    line = like.line
     while count > 0 and line.counts[READY] and cluster.changes.bulk < prefetch.BULK_PER_TURN:
         if not line.window:
             yield from prefetch.fill_windows(pool.ready, line)
         alike = 0
         for job in islice(line.window, 1 if line.traits.bulk else count):
-            if job.attempts or job.memory != memory or job.timeout != timeout:
+            if not _may_follow(job, like.job):
                 break
             alike += 1
         if not alike:

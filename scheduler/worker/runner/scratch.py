@@ -45,6 +45,11 @@ def discard_if_changed(path: str, as_made: tuple[int, ...]) -> bool:
     except OSError:  # The job may have removed it.
         pass
     discard(path)
+    if os.path.lexists(path):  # The next job must not find what could not be removed.
+        try:
+            os.rename(path, f"{path}-left-{time.time_ns()}")
+        except OSError as failure:
+            print(f"fairq: cannot move {path} aside: {failure.strerror}", file=sys.stderr)
     return True
 
 
