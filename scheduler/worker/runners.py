@@ -248,7 +248,11 @@ class Runners:
         )
         handle.earlier_ms += outcome.cpu_ms or 0
         self._residents[execution.resident] = handle
-        if len(self._residents) > self._kept_idle:
+        # Calls may be too short to be watched, and what one leaks must not fail the next.
+        limit = execution.order.memory if isinstance(execution.order, Order) else 0
+        if 0 < limit < 2 * (outcome.largest_process or 0):
+            self._residents.pop(execution.resident).send(LEAVE)
+        elif len(self._residents) > self._kept_idle:
             self._residents.pop(next(iter(self._residents))).send(LEAVE)
 
     def _handle_death(

@@ -84,6 +84,22 @@ def test_a_call_that_leaves_something_behind_is_the_last_of_its_process(pool):
     assert first != second and not any(map(is_alive, (first, second, child)))
 
 
+@pytest.mark.parametrize("harm", ["sys.stdout.close()", "sys.stdout = None", "signal.alarm(600)"])
+def test_so_is_one_that_would_disturb_the_next(pool, harm):
+    code = f"import signal, sys; {harm}"
+    pid = pool.submit(lambda: exec(code) or os.getpid()).result()
+    assert pool.submit(os.getpid).result() != pid
+
+
+def test_short_calls_that_leak_stay_within_their_memory(shared):
+    def leak():
+        vars(os).setdefault("leaked", []).append(b"x" * 2**23)
+        return len(os.leaked)
+
+    with fairq.Executor(url=shared.url, token=shared.admin.token, cpu=8, memory="128Mi") as pool:
+        assert 1 < max(pool.submit(leak).result() for _ in range(30)) <= 8
+
+
 def test_a_process_that_was_killed_while_idle_fails_no_call(pool):
     os.kill(pid := pool.submit(os.getpid).result(), signal.SIGKILL)
     until(lambda: not is_alive(pid))

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import pickle
+import signal
 import struct
 import sys
 import threading
@@ -54,7 +55,7 @@ def _dump(file: IO[bytes], value: object, trace: str) -> None:
 def _dump_error(file: IO[bytes], error: BaseException) -> None:
     below_ours = error.__traceback__ and error.__traceback__.tb_next
     trace = "".join(traceback.format_exception(type(error), error, below_ours))
-    print(trace, file=sys.stderr)
+    os.write(2, f"{trace}\n".encode(errors="backslashreplace"))  # A call may have closed `stderr`.
     try:
         _dump(file, error, trace)
     except Exception:  # noqa: BLE001 (the caller gets the traceback without it)
@@ -141,6 +142,15 @@ def _has_children() -> bool:
     return True
 
 
+def _is_as_new() -> bool:
+    """Whether this process has nothing that would disturb another call, or take its output."""
+    has_streams = (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__)
+    if not has_streams or sys.stdout.closed or sys.stderr.closed:
+        return False
+    has_threads = sum(not each.daemon for each in threading.enumerate()) > 1
+    return not (has_threads or _has_children() or signal.getitimer(signal.ITIMER_REAL)[0])
+
+
 class _Caller:
     """Makes the calls of one job after another, until one leaves something behind."""
 
@@ -163,10 +173,10 @@ class _Caller:
         self._outcomes.truncate(self._outcomes.seek(0))
         is_success = _call_all(pickles, count, self._outcomes)
         answer = self._take_outcomes(name.decode())
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        is_busy = _has_children() or sum(not each.daemon for each in threading.enumerate()) > 1
-        stays = not is_busy and _files_in(self._directory) == before
+        for stream in (sys.__stdout__, sys.__stderr__):
+            if stream and not stream.closed:
+                stream.flush()
+        stays = _is_as_new() and _files_in(self._directory) == before
         return 0 if is_success else RAISED, answer, stays
 
     def _open_outcomes(self) -> IO[bytes]:
