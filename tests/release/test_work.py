@@ -26,7 +26,7 @@ pytestmark = pytest.mark.sqlite_only
 PACKAGE = os.path.dirname(fairq.__file__)
 # For a thousand jobs on one worker of 16 cores, from their submission to their last commit.
 SERVER = {
-    "short": {"statements": 77, "commits": 11, "messages": 15, "calls": 26_800},
+    "short": {"statements": 77, "commits": 11, "messages": 15, "calls": 26_900},
     "long": {"statements": 354, "commits": 68, "messages": 127, "calls": 80_100},
 }
 # For one job.

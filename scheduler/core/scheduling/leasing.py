@@ -12,7 +12,7 @@ from ...model.states import FAILED, READY, SUCCESS
 from ..instances import leases
 from ..instances.leases import LEASE_MS
 from ..jobs import transitions
-from ..state import Attempt, Cluster, Pool, prefetch
+from ..state import Attempt, Cluster, Line, Pool, prefetch
 from ..state.fit import could_run
 from ..state.prefetch import Reads
 
@@ -50,7 +50,7 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
     ended, batch = line.counts[SUCCESS] + line.counts[FAILED], line.batch
     if not (ended and line.busy_ms <= AHEAD_MS * ended and line.traits.may_be_leased):
         return 0
-    if line.window and not _may_follow(line.window[0], like.job):
+    if line.window and not _followers_in(line, like.job, 1):
         return 0
     # A limit on failures must stop the very next job.
     if batch.record.cancel_after_n_failures or batch.groups or cluster.changes.recall_ends:
@@ -71,9 +71,15 @@ def _part_of_a_room(pool: Pool, like: Attempt) -> int:
     return like.line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
 
 
-def _may_follow(job: Job, like: Job) -> bool:
-    """Only first attempts are leased, so that one lost with its worker still leaves another."""
-    return not job.attempts and job.memory == like.memory and job.timeout == like.timeout
+def _followers_in(line: Line, like: Job, most: int) -> int:
+    """How many of the line's next jobs could take this one's room. Only first attempts are leased,
+    so that one lost with its worker still leaves another."""
+    count = 0
+    for job in islice(line.window, most):
+        if job.attempts or job.memory != like.memory or job.timeout != like.timeout:
+            break
+        count += 1
+    return count
 
 
 def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[Reads]:
@@ -81,11 +87,7 @@ def _lease(cluster: Cluster, pool: Pool, like: Attempt, count: int) -> Iterator[
     while count > 0 and line.counts[READY] and cluster.changes.bulk < prefetch.BULK_PER_TURN:
         if not line.window:
             yield from prefetch.fill_windows(pool.ready, line)
-        alike = 0
-        for job in islice(line.window, 1 if line.traits.bulk else count):
-            if not _may_follow(job, like.job):
-                break
-            alike += 1
+        alike = _followers_in(line, like.job, 1 if line.traits.bulk else count)
         if not alike:
             return
         transitions.lease(cluster, leases.of(line, like.instance), alike)
