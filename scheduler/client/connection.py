@@ -1,8 +1,7 @@
 """`Transport` with msgspec for JSON, and with calls for paged lists, files and logs."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from http.client import HTTPException
 from typing import IO
@@ -23,22 +22,6 @@ encode = msgspec.json.Encoder(enc_hook=os.fspath, decimal_format="number").encod
 ENDED_STATES = [STATE_NAMES[state] for state in FINISHED]
 
 
-def _in_background(call: Callable[[], Json]) -> Callable[[], Json]:
-    """Gives what waits for its result. Its thread does not hold up an exit, as a pool's would."""
-    from concurrent.futures import Future  # Most lists are one page.
-
-    future = Future[Json]()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:  # noqa: BLE001 (whoever waits gets it)
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future.result
-
-
 class Connection(Transport):
     def encode(self, body: object) -> bytes:
         return encode(body)
@@ -50,11 +33,13 @@ class Connection(Transport):
         """Up to `limit` items of a list, such as /jobs. Make no other call until they are read."""
         page = self.get(path, limit=min(limit, limits.PAGE_SIZE), **query)
         while (limit := limit - len(items := page[path.strip("/")])) and page["next_cursor"]:
+            from ..runtime.own_thread import start_thread  # Most lists are one page.
+
             # The server makes the next page while the caller works through this one.
             query |= {"limit": min(limit, limits.PAGE_SIZE), "cursor": page["next_cursor"]}
-            following = _in_background(partial(self.get, path, **query))
+            following = start_thread(partial(self.get, path, **query))
             yield from items
-            page = following()
+            page = following.result()
         yield from items
 
     def put_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:

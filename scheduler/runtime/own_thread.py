@@ -8,17 +8,21 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_own_thread(call: Callable[[], T]) -> T:
-    import asyncio  # Already loaded by whoever awaits this; the command line is spared it.
-
+def start_thread(call: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
             outcome.set_result(call())
-        except Exception as error:  # noqa: BLE001 (whoever awaits it gets it)
+        except Exception as error:  # noqa: BLE001 (whoever waits gets it)
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome
+
+
+async def in_own_thread(call: Callable[[], T]) -> T:
+    import asyncio  # Already loaded by whoever awaits this; the command line is spared it.
+
+    return await asyncio.wrap_future(start_thread(call))
