@@ -68,7 +68,8 @@ class Temporary:
         elif time.monotonic() - self._checked_at > 1:  # A cleaner of /tmp may have been there.
             self.clear()
         if not self._path:
-            self._as_made = make_private(path := next(self._paths), owner)
+            discard(path := next(self._paths))  # A killed runner may have had the same pid.
+            self._as_made = make_private(path, owner)
             self._path, self._owner = path, owner
         return self._path
 
