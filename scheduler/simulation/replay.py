@@ -44,7 +44,7 @@ def replay(
     do not start at once, what their owners would then have been told.
 
     `easy` is the same placement with everyone as one user, whose jobs go in order of submission;
-    `fifo` also lets nothing onto a reserved instance. With `instance_cores`, a job that is wider
+    `fifo` also lets nothing onto an earmarked instance. With `instance_cores`, a job that is wider
     than an instance is a gang of the fewest equal members. The users in `untimed` give no limits.
     """
     size = min(instance_cores or trace.cores, trace.cores)

@@ -53,7 +53,7 @@ def test_a_projects_cap_is_shared_with_its_other_members(cluster):
     assert all(22 * 60 <= cluster.estimate(batch, 10)[0] <= 25 * 60 for batch in batches)
 
 
-def test_room_that_is_reserved_comes_only_after_its_job(cluster):
+def test_room_that_is_earmarked_comes_only_after_its_job(cluster):
     cluster.add_worker(cores=8)
     cluster.submit("a", cpu=4, timeout="10h")
     cluster.schedule()
@@ -112,7 +112,7 @@ def test_only_jobs_that_end_before_maintenance_start_and_the_rest_follow_it(clus
     batch = cluster.submit("a", entries=[{}, {"timeout": "121m"}, {"timeout": "2h"}])
     cluster.schedule()
     assert [attempt.job.timeout for attempt in cluster.started] == [7_200_000]
-    assert not cluster.pool.reservations
+    assert not cluster.pool.earmarks
     assert "until 1970-01-01 05:00 UTC, and it has no timeout" in cluster.why(batch).detail
     assert cluster.why(batch, 2).reason == "maintenance"
     assert cluster.estimate(batch, 2) == [300, 421]

@@ -29,7 +29,7 @@ def test_a_new_resource_is_not_refused_for_lack_of_stored_sizes(cluster):
     ).lines
 
 
-def test_a_new_resource_is_reserved(cluster):
+def test_a_new_resource_is_earmarked(cluster):
     cluster.submit("a", jobs=100, resources={"licences": 1})
     cluster.schedule()
     cluster.submit("b", resources={"licences": 4})

@@ -105,7 +105,7 @@ def test_a_flood_does_not_starve_it():
     s.schedule()
     batch = s.submit("a", nodes=3, cpu=4)
     s.schedule()
-    assert s.why(batch).detail.endswith("and 0 are free; 3 are reserved for it")
+    assert s.why(batch).detail.endswith("and 0 are free; 3 are earmarked for it")
     started = []
     for attempt in s.running():
         s.wait("1s")
@@ -114,7 +114,7 @@ def test_a_flood_does_not_starve_it():
     assert started.count("a") == 1 and started.count("flood") == 4
 
 
-def test_jobs_that_end_in_time_run_on_its_reserved_instances():
+def test_jobs_that_end_in_time_run_on_its_earmarked_instances():
     s = machines(3)
     s.submit("old", cpu=4, timeout="1h")
     s.schedule()

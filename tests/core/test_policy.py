@@ -40,12 +40,12 @@ def test_more_batches_and_smaller_jobs_gain_nothing(cluster):
     assert cluster.schedule() == {"splitter": 16, "plain": 4}
 
 
-def test_a_cap_holds_jobs_back_and_reserves_nothing(cluster):
+def test_a_cap_holds_jobs_back_and_earmarks_nothing(cluster):
     cluster.add_worker(cores=8)
     cluster.add_user("capped", max_cores=3)
     batch = cluster.submit("capped", entries=[{"cpu": 4}, {"cpu": 2, "count": 3}, {"cpu": 1}])
     assert cluster.schedule() == {"capped": 2}
-    assert not cluster.pool.reservations
+    assert not cluster.pool.earmarks
     assert (
         cluster.why(batch).detail == "needs 4 cores; user capped holds 3 cores, and max_cores is 3"
     )

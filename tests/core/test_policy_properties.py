@@ -161,8 +161,8 @@ def assert_nothing_waits_beside_idle_room(s):
         if len(roomy) < line.traits.nodes:
             continue
         if not (is_closed or line.cap_against(line.floor.total)):
-            unreserved = [instance for instance in roomy if instance not in s.pool.fleet.reserved]
-            assert len(unreserved) < line.traits.nodes, job
+            unmarked = [instance for instance in roomy if instance not in s.pool.fleet.earmarked]
+            assert len(unmarked) < line.traits.nodes, job
         why = s.why(line.batch, job.key % 10**8)
         assert (
             why.reason in ("frozen", "limit", "maintenance", "reserved")
@@ -206,7 +206,7 @@ def decisions(seed):
             assert not any(meets_maintenance(s, attempt.job) for attempt in s.started)
             assert all(attempt.line.traits.preemptible for attempt in s.preempted())
             assert sum(bool(attempt.line.traits.named) for attempt in s.running()) <= 3
-            assert len(s.pool.reservations) <= max(1, len(s.cluster.instances) // 4)
+            assert len(s.pool.earmarks) <= max(1, len(s.cluster.instances) // 4)
             made.append([(a.job.key, a.instance.name) for a in s.started + s.preempted()])
         assert sum(s.fair_cores().values()) <= s.pool.fleet.total["cpu"] / 1000 + 0.01
         assert_preemption_comes_to_rest(s, random)
@@ -220,7 +220,7 @@ def test_the_promises_hold(first):
     assert sum(any(decisions(seed)) for seed in range(first, first + 30)) > 25
 
 
-def test_a_pass_follows_when_preemption_displaces_a_gangs_reservation():
+def test_a_pass_follows_when_preemption_displaces_a_gangs_earmark():
     assert any(decisions(605))
 
 

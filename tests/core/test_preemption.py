@@ -42,11 +42,11 @@ def test_the_cores_freed_for_a_wide_job_go_to_no_one_else(cluster):
     assert (started, cluster.preempted()) == (["bob"], [])
 
 
-def test_a_hogs_own_reservation_does_not_shield_it_from_preemption(cluster):
+def test_a_hogs_own_earmark_does_not_shield_it_from_preemption(cluster):
     cluster.add_worker(cores=9)
     cluster.submit("alice", entries=[{"count": 20, "cpu": 2, "preemptible": True}, {"cpu": 1}])
     cluster.schedule()
-    assert cluster.pool.reservations
+    assert cluster.pool.earmarks
     cluster.wait("1m")
     cluster.submit("bob", jobs=2, cpu=2)
     cluster.schedule()
@@ -78,7 +78,7 @@ def test_nothing_is_preempted_for_a_job_that_would_outlast_the_instance(cluster)
     assert (cluster.schedule(), cluster.started[0].job.timeout) == ({"bob": 1}, 600_000)
 
 
-def test_the_cores_freed_for_a_job_are_held_even_where_nothing_may_be_reserved():
+def test_the_cores_freed_for_a_job_are_held_even_where_nothing_may_be_earmarked():
     cluster = Scenario(max_reserved=0)
     cluster.add_worker(cores=8)
     cluster.submit("alice", jobs=100, preemptible=True)
@@ -86,12 +86,12 @@ def test_the_cores_freed_for_a_job_are_held_even_where_nothing_may_be_reserved()
     cluster.wait("1m")
     wide = cluster.submit("bob", jobs=2, cpu=2)
     cluster.schedule()
-    assert "w1 is reserved for it" in cluster.why(wide).detail
+    assert "w1 is earmarked for it" in cluster.why(wide).detail
     started = []
     for attempt in cluster.preempted():
         cluster.finish([attempt], "cancelled", None)
         started += cluster.schedule()
-    assert (started, cluster.preempted(), cluster.pool.fleet.reserved) == (["bob", "bob"], [], {})
+    assert (started, cluster.preempted(), cluster.pool.fleet.earmarked) == (["bob", "bob"], [], {})
 
 
 @pytest.mark.parametrize(("ran_before", "lost"), [("alice", 2), ("bob", 0)])
@@ -132,7 +132,7 @@ def test_preemption_takes_no_more_than_a_projects_cap_lets_start(cluster, projec
     assert len(cluster.preempted()) == 2
 
 
-def test_a_job_too_wide_to_preempt_for_and_with_no_reservation_hides_no_smaller_one():
+def test_a_job_too_wide_to_preempt_for_and_with_no_earmark_hides_no_smaller_one():
     fill_with_preemptible(cluster := Scenario(max_reserved=0), 8)
     cluster.submit("alice", cpu=8)
     cluster.submit("alice", jobs=2)
@@ -142,7 +142,7 @@ def test_a_job_too_wide_to_preempt_for_and_with_no_reservation_hides_no_smaller_
     assert cluster.schedule() == {"alice": 2}
 
 
-def test_a_job_too_wide_to_preempt_for_keeps_its_reservation_and_goes_first(cluster):
+def test_a_job_too_wide_to_preempt_for_keeps_its_earmark_and_goes_first(cluster):
     fill_with_preemptible(cluster, 8)
     cluster.submit("alice", cpu=8)
     cluster.submit("alice", jobs=2)

@@ -131,7 +131,7 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
             instance.needed_at = now
     supply.note_incomplete_gang(packing.incomplete, now)
     idle = [
-        i for i in counted if not (i.attempts or i in packing.wanted or i in pool.fleet.reserved)
+        i for i in counted if not (i.attempts or i in packing.wanted or i in pool.fleet.earmarked)
     ]
     expired = [i for i in _least_busy(idle) if now - i.needed_at >= supply.idle_timeout]
     _wind_down(cluster, expired[: max(0, len(counted) - least)], "it was idle")
@@ -187,7 +187,7 @@ class Packing:
         self._next = next_instance = pool.supply.next_instance(pool.now)
         # A bin is an instance, the instance whose offer it goes by, and the room left on it.
         usable = (i for i in pool.fleet.instances.values() if i.state == "Active" and i.free[CPU])
-        self._bins = [(i, i, Resources(i.free)) for i in usable if i not in pool.fleet.reserved]
+        self._bins = [(i, i, Resources(i.free)) for i in usable if i not in pool.fleet.earmarked]
         if next_instance:
             self._bins += [
                 (i, next_instance, Resources(next_instance.free)) for i in pool.supply.booting
@@ -230,9 +230,9 @@ class Packing:
 
     def _pack_gangs(self, line: Line, wanted: Requirements, count: int) -> Iterator[Resources]:
         """A gang is packed whole, or not at all."""
-        pool, nodes, own = self._pool, line.traits.nodes, self._pool.reservations.get(line.account)
-        reserved = own.instances if own and own.line is line else []
-        usable = [(i, i, Resources(i.free)) for i in reserved]
+        pool, nodes, own = self._pool, line.traits.nodes, self._pool.earmarks.get(line.account)
+        earmarked = own.instances if own and own.line is line else []
+        usable = [(i, i, Resources(i.free)) for i in earmarked]
         is_possible_now = pool.fleet.could_run(wanted)
         if not is_possible_now and pool.now < pool.supply.gangs_rest_until:
             return  # It was given up lately. Wanting its instances would keep them idle again.

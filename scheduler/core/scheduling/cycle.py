@@ -43,11 +43,11 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
 
 def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     shared = (pool for pool in cluster.pools.values() if not pool.settings.private)
-    # During maintenance no job fits, but the pass still keeps the order and reservations current.
+    # During maintenance no job fits, but the pass still keeps the order and earmarks current.
     open_pools = (pool for pool in shared if gate.of_pool(cluster, pool) in (None, "maintenance"))
     pools = [pool for pool in open_pools if pool.shares.accounts]
     for pool in pools:
-        if pool.fleet.reserved or pool.maintenance:
+        if pool.fleet.earmarked or pool.maintenance:
             _guess_again(cluster, pool)
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = cluster.changes.n_leased = 0
@@ -57,7 +57,7 @@ def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
                 transitions.start(cluster, step)
                 if cluster.wary or cluster.set_aside:
                     suspicion.note_start(cluster, step)
-                if pool.fleet.reserved:
+                if pool.fleet.earmarked:
                     backfill.note_start(step)
                 if (appetite := step.line.appetite) and (step.job.memory or not appetite.runs):
                     memory.start_carefully(pool, step)
@@ -75,7 +75,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
     ready, lookahead, started = pool.ready, Lookahead(), cluster.changes.started
     changes, enough = cluster.changes, len(started) + most_starts
     _refresh_order(pool)
-    yield from backfill.start_or_renew_reserved()
+    yield from backfill.start_or_renew_earmarked()
     if pool.overdue:
         yield from starvation.serve_overdue(pool, backfill)
     search.unblock(pool)
@@ -92,7 +92,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         elif queue.job_class in ready.blocked_classes:
             ready.set_status(queue, "blocked")
         elif ready.blocked.top and (overtaken := backfill.overtaken_by(line)):
-            yield from backfill.reserve_for(overtaken)
+            yield from backfill.earmark_for(overtaken)
         elif line.window and (attempt := search.place(pool, line, line.window[0])):
             yield attempt
         elif not search.find_room(pool, queue.job_class.floor):
@@ -100,7 +100,7 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
         else:
             yield from _look_behind_head(pool, queue, backfill, lookahead)
     if queue is None:
-        yield from backfill.reserve_for_next()
+        yield from backfill.earmark_for_next()
     cluster.more_to_place |= queue is not None or lookahead.cut_short
     ready.resume_set_aside()
     backfill.reclaim_borrowed()
@@ -146,7 +146,7 @@ def _look_behind_head(
         pool.ready.set_aside(queue)
     elif found.job is None:
         yield from prefetch.fill_windows(pool.ready, found.line)
-    elif backfill.may_reserve_for(queue.account):  # It would overtake the first.
-        yield from backfill.reserve_for(queue.account)
+    elif backfill.may_earmark_for(queue.account):  # It would overtake the first.
+        yield from backfill.earmark_for(queue.account)
     elif attempt := search.place(pool, found.line, found.job):
         yield attempt

@@ -22,11 +22,11 @@ from ..state import (
     Attempt,
     Batch,
     Cluster,
+    Earmark,
     Instance,
     Line,
     Pool,
     Requirements,
-    Reservation,
     fit,
     gate,
     run_times,
@@ -37,7 +37,7 @@ from ..state.ready import rank
 WORTH_KEEPING = 200
 # A batch's end is estimated from only this many of its last lines and youngest attempts.
 LINES_IN_VIEW, ATTEMPTS_IN_VIEW = 4, 200
-# Beyond this many lines or attempts, siblings and reservations, only a sample is looked at.
+# Beyond this many lines or attempts, siblings and earmarks, only a sample is looked at.
 IN_VIEW, SIBLINGS_IN_VIEW, RESERVATIONS_IN_VIEW = 2_000, 32, 32
 ANSWERS_KEPT = 256
 MOMENTS = 24
@@ -141,10 +141,10 @@ def end_of(attempt: Attempt, now: int, usual_length: int | None = None) -> int |
     return max(now, attempt.started_at + min(length, timeout or length))
 
 
-def _unreserved(pool: Pool, line: Line) -> int:
-    """A job that has a reservation is counted on its instance instead."""
-    reserved = pool.reservations.get(line.account)
-    return line.counts[READY] - bool(reserved and reserved.line is line)
+def _unmarked(pool: Pool, line: Line) -> int:
+    """A job that has an earmark is counted on its instance instead."""
+    earmarked = pool.earmarks.get(line.account)
+    return line.counts[READY] - bool(earmarked and earmarked.line is line)
 
 
 def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
@@ -155,7 +155,7 @@ def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
         step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
         lines = list(islice(queue.lines, 0, None, step))
         for line in lines:
-            jobs = round(_unreserved(pool, line) * len(queue.lines) / len(lines))
+            jobs = round(_unmarked(pool, line) * len(queue.lines) / len(lines))
             length = _length(line, line.floor.timeout)
             sample[queue.account].append(_Queued(rank(line), line, length, jobs))
     return dict(sample)
@@ -226,10 +226,10 @@ class Outlook:
         account, ours, needs = line.account, rank(line), wanted.total
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         own = self._add_up(each for each in earlier if each.line is not line)
-        place = max(0, place + _unreserved(self._pool, line) - line.counts[READY])
+        place = max(0, place + _unmarked(self._pool, line) - line.counts[READY])
         own.add_jobs(needs, length or self._usual, place)
-        if (reserved := self._pool.reservations.get(account)) and reserved.job.key == key:
-            ready_at = max(self._room_at(reserved, instance) for instance in reserved.instances)
+        if (earmarked := self._pool.earmarks.get(account)) and earmarked.job.key == key:
+            ready_at = max(self._room_at(earmarked, instance) for instance in earmarked.instances)
             releases, ahead = [(ready_at, needs)], Work()
         else:
             releases, part_of_pool = self._for_size(wanted)
@@ -279,8 +279,8 @@ class Outlook:
             instances, free = self._pool.fleet.instances.values(), Resources()
             if len(able := list(filter(is_able, instances))) < wanted.constraints.nodes:
                 return [], 0
-            reserved = ((i, self._pool.fleet.reserved.get(i)) for i in able)
-            barring = {i: r for i, r in reserved if r and not r.admits(wanted, i)}
+            earmarked = ((i, self._pool.fleet.earmarked.get(i)) for i in able)
+            barring = {i: r for i, r in earmarked if r and not r.admits(wanted, i)}
             barring = dict(islice(barring.items(), RESERVATIONS_IN_VIEW))
             for instance in (rest := [instance for instance in able if instance not in barring]):
                 free.add(instance.free)
@@ -291,17 +291,17 @@ class Outlook:
             self._releases[key] = sorted(releases, key=itemgetter(0)), len(able) / len(instances)
         return self._releases[key]
 
-    def _room_at(self, reservation: Reservation, instance: Instance) -> int:
+    def _room_at(self, earmark: Earmark, instance: Instance) -> int:
         releases = self._release(instance.free, instance.attempts.values())
-        return start_after(Work(), reservation.wanted.resources, releases)
+        return start_after(Work(), earmark.wanted.resources, releases)
 
-    def _after(self, instance: Instance, reservation: Reservation) -> Releases:
-        """What it has for others, once the job that it is reserved for has started."""
-        taken = reservation.wanted.resources
+    def _after(self, instance: Instance, earmark: Earmark) -> Releases:
+        """What it has for others, once the job that it is earmarked for has started."""
+        taken = earmark.wanted.resources
         releases = self._release(instance.free, instance.attempts.values())
         start = start_after(Work(), taken, releases)
         by_then = reduce(Resources.plus, (room for at, room in releases if at <= start))
-        end = start + (_length(reservation.line, reservation.wanted.timeout) or self._usual)
+        end = start + (_length(earmark.line, earmark.wanted.timeout) or self._usual)
         later = ((at, room) for at, room in releases if at > start)
         return [(start, by_then.left_after(taken)), (end, taken), *later]
 

@@ -196,12 +196,12 @@ def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
     """Jobs of the same case wait for the same reason, so a page need ask only once for each."""
     line = cluster.lines.get(job.line)
     pool = line and cluster.pools.get(line.pool)
-    is_named = line and pool and (job.state == CREATING or line.held or _reserved_for(pool, job))
+    is_named = line and pool and (job.state == CREATING or line.held or _earmarked_for(pool, job))
     return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
 
 
-def _reserved_for(pool: Pool, job: Job) -> Instance | None:
-    return next((i for i, held in pool.fleet.reserved.items() if held.job.key == job.key), None)
+def _earmarked_for(pool: Pool, job: Job) -> Instance | None:
+    return next((i for i, held in pool.fleet.earmarked.items() if held.job.key == job.key), None)
 
 
 def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
@@ -335,18 +335,18 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
 
 
 def _why_no_nodes(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
-    wanted, reserved = line.requirements(job.memory, job.timeout), pool.fleet.reserved
+    wanted, earmarked = line.requirements(job.memory, job.timeout), pool.fleet.earmarked
     if len(able) < (nodes := wanted.constraints.nodes):
         have = _counted(len(able), "instance")
         return Waiting(
             "no_instances", f"{needs}; pool {pool.name} has only {have} that could run it"
         )
-    if _reserved_for(pool, job):
-        return Waiting("capacity", f"{needs}; {nodes} are reserved for it")
+    if _earmarked_for(pool, job):
+        return Waiting("capacity", f"{needs}; {nodes} are earmarked for it")
     free = [instance for instance in able if not instance.free.lacks(wanted.resources)]
-    if others := [reserved[instance] for instance in free if instance in reserved]:
+    if others := [earmarked[instance] for instance in free if instance in earmarked]:
         whose = f"{len(others)} of those for a job of {others[0].line.batch.user.name}"
-        return Waiting("reserved", f"{needs}; there is a reservation on {whose}")
+        return Waiting("reserved", f"{needs}; there is an earmark on {whose}")
     return _behind_another(pool, line, needs)
 
 
@@ -354,10 +354,10 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     wanted = line.requirements(job.memory, job.timeout).resources
     if not (short := shortage((instance.free for instance in able), wanted)):
         for instance in able:
-            if (other := pool.fleet.reserved.get(instance)) and not instance.free.lacks(wanted):
+            if (other := pool.fleet.earmarked.get(instance)) and not instance.free.lacks(wanted):
                 its = _describe(other.wanted, other.line)
                 whose = f"{other.line.batch.user.name} that needs {its}"
-                detail = f"{needs}; {instance.name} has room, but is reserved for a job of {whose}"
+                detail = f"{needs}; {instance.name} has room, but is earmarked for a job of {whose}"
                 if seconds := (other.shadow_time or 0) // 1000:
                     detail += f"; a job whose timeout is under {seconds} s could still start"
                 return Waiting("reserved", detail)
@@ -367,8 +367,8 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     most = f"{most} of memory" if short.name == MEMORY and line.appetite else most
     where = "any instance that otherwise has room" if short.narrowed else "any instance"
     detail = f"{needs}; the most free on {where} is {most}"
-    if own := _reserved_for(pool, job):
-        return Waiting("capacity", f"{detail}; {own.name} is reserved for it")
+    if own := _earmarked_for(pool, job):
+        return Waiting("capacity", f"{detail}; {own.name} is earmarked for it")
     return _behind_another(pool, line, detail)
 
 

@@ -57,9 +57,9 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
         return 0
     if instance.has_just_failed or instance in batch.cohort.suspicions:
         return 0
-    reservation = pool.fleet.reserved.get(instance)
+    earmark = pool.fleet.earmarked.get(instance)
     wanted = line.requirements(like.job.memory, like.job.timeout)
-    if reservation and reservation.line is not line:
+    if earmark and earmark.line is not line:
         return 0
     if not could_run(wanted, instance, cluster.now + LEASE_MS):
         return 0

@@ -1,7 +1,7 @@
 """Taking back preemptible work for users who are below their share.
 
 It plays placement forward on paper: the most deserving account gets its next job, and where that
-needs room, the least work is marked to be stopped. The instance is reserved while they stop, or
+needs room, the least work is marked to be stopped. The instance is earmarked while they stop, or
 the victims' next jobs would take each core as it came free.
 """
 
@@ -11,7 +11,7 @@ from itertools import islice
 
 from ...model.resources import CPU, GPUS, NOTHING, Resources
 from ..shares import Account, CapTally, Projection, ShareNode, precedes, rivals
-from ..state import Attempt, Cluster, Instance, Line, Pool, Requirements, Reservation, prefetch
+from ..state import Attempt, Cluster, Earmark, Instance, Line, Pool, Requirements, prefetch
 from ..state.fit import could_run, why_not
 from ..state.prefetch import Reads
 from . import search
@@ -67,7 +67,7 @@ class _Plan:
         # The shares, and the room on instances, once the plan has played out.
         self.shares = Projection(pool.shares, self.waiting)
         self.rooms: dict[Instance, Resources] = {}
-        self.reserved: set[Instance] = set()
+        self.earmarked: set[Instance] = set()
         self.granted = CapTally()
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
@@ -88,8 +88,8 @@ class _Plan:
 
     def _serve(self, account: Account) -> bool:
         """Plan its first job for which room can be made, but never pass over one that has a
-        reservation. False if there is none."""
-        backlog, is_reserved = self.pool.ready.backlogs[account], account in self.pool.reservations
+        earmark. False if there is none."""
+        backlog, is_earmarked = self.pool.ready.backlogs[account], account in self.pool.earmarks
         failed: Requirements | None = None
         for job in self.waiting[account]:
             if failed and job.wanted.at_least(failed):
@@ -100,24 +100,24 @@ class _Plan:
                     self.rooms[instance] = room.plus(size.on_device(room.device_for(size)), -1)
                 self.shares.serve(account, job.wanted.total)
                 self.granted.add(job.line.capped, job.wanted.total)
-                self._reserve(instances, job)
+                self._earmark(instances, job)
                 return True
             failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
-            if is_reserved or all(queue.floor.at_least(failed) for queue in queues):
+            if is_earmarked or all(queue.floor.at_least(failed) for queue in queues):
                 break
         return False
 
-    def _reserve(self, instances: list[Instance], first: search.Candidate) -> None:
-        if first.job and self.reserved.isdisjoint(instances):
-            self.reserved.update(instances)
+    def _earmark(self, instances: list[Instance], first: search.Candidate) -> None:
+        if first.job and self.earmarked.isdisjoint(instances):
+            self.earmarked.update(instances)
             for instance in instances:
-                if earlier := self.pool.fleet.reserved.get(instance):
+                if earlier := self.pool.fleet.earmarked.get(instance):
                     self.pool.release(earlier)
                     if len(earlier.instances) > 1:  # The gang's other instances are free again.
                         self.cluster.wake_by(self.cluster.now)
-            reservation = Reservation(first.line, first.job, first.wanted, instances, self.pool.now)
-            reservation.is_binding = reservation.for_preemption = True
-            self.pool.reserve(reservation)
+            earmark = Earmark(first.line, first.job, first.wanted, instances, self.pool.now)
+            earmark.is_binding = earmark.for_preemption = True
+            self.pool.earmark(earmark)
 
     def _room_on(self, instance: Instance) -> Resources:
         return self.rooms.get(instance, instance.free)
@@ -129,15 +129,11 @@ class _Plan:
             self.rooms[part.instance] = self._room_on(part.instance).plus(part.footprint)
 
     def _is_open_to(self, account: Account, instance: Instance) -> bool:
-        reservation = self.pool.fleet.reserved.get(instance)
-        if instance in self.reserved:
+        earmark = self.pool.fleet.earmarked.get(instance)
+        if instance in self.earmarked:
             return True
-        if (
-            reservation
-            and reservation.is_binding
-            and (holder := reservation.line.account) is not account
-        ):
-            return instance.healthy and not reservation.overdue and precedes(account, holder)
+        if earmark and earmark.is_binding and (holder := earmark.line.account) is not account:
+            return instance.healthy and not earmark.overdue and precedes(account, holder)
         return instance.healthy
 
     def _make_room(self, account: Account, job: search.Candidate) -> list[Instance]:
@@ -176,11 +172,11 @@ class _Plan:
     ) -> tuple[list[Instance], list[Attempt]]:
         """The gang's instances, and the victims there. It stops no one unless all nodes fit."""
         nodes, fleet = wanted.constraints.nodes, self.pool.fleet
-        unplanned = (i for i in fleet.large_enough(wanted) if i not in self.reserved)
+        unplanned = (i for i in fleet.large_enough(wanted) if i not in self.earmarked)
         instances = list(islice(self._with_room(account, wanted, unplanned), nodes))
         order, victims = self._richer_than(account, wanted), list[Attempt]()
         others = (i for theirs in self._instances_of(order, account, wanted) for i in theirs)
-        for instance in (i for i in others if i not in instances and i not in self.reserved):
+        for instance in (i for i in others if i not in instances and i not in self.earmarked):
             if len(instances) == nodes:
                 break
             if (more := self._victims_on(instance, account, wanted, order, victims)) is not None:

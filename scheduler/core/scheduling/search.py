@@ -15,7 +15,7 @@ from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
 from ..state.prefetch import Lookahead, Reads
 from ..state.ready import Queue, rank
 
-# How far down an account's jobs a reservation or a preemption looks.
+# How far down an account's jobs an earmark or a preemption looks.
 JOBS_IN_VIEW = 256
 SUSPECTS_IN_VIEW = 16
 
@@ -41,10 +41,10 @@ class Candidate(NamedTuple):
 
 def find_room(pool: Pool, wanted: Requirements) -> Sequence[Instance]:
     """The best fit, for a job whose turn it is. The search itself changes nothing, but here the
-    pass notes its result: a reservation that kept the job out has cost something, and binds."""
+    pass notes its result: an earmark that kept the job out has cost something, and binds."""
     instances, kept_out_by = pool.fleet.best_fit(wanted)
-    for reservation in kept_out_by:
-        reservation.is_binding = True
+    for earmark in kept_out_by:
+        earmark.is_binding = True
     return instances
 
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 
 from ...model.resources import CPU, Resources
 from ..shares import Account, ShareNode
-from ..state import Attempt, Pool, Reservation
+from ..state import Attempt, Earmark, Pool
 from ..state.pool import HALF
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
@@ -116,18 +116,16 @@ def _charged(pool: Pool) -> Resources:
 
 def charge(pool: Pool) -> None:
     """After a pass: note how fast the allowance goes from now on. In a crowd nothing of it is
-    saved, an overdue job keeps a binding reservation, and the cores left idle by that count too."""
+    saved, an overdue job keeps a binding earmark, and the cores left idle by that count too."""
     allowance = pool.allowance
     if not (pool.is_crowded or allowance.attempts or allowance.rate):
         return
     held, debt = _charged(pool), allowance.debt_at(pool.now)
     if pool.is_crowded:
-        for reservation in pool.reservations.values():
-            reservation.overdue |= (
-                reservation.is_binding and reservation.line.account in pool.overdue
-            )
-            if reservation.overdue and reservation.is_binding:
-                held[CPU] += sum(instance.free[CPU] for instance in reservation.instances)
+        for earmark in pool.earmarks.values():
+            earmark.overdue |= earmark.is_binding and earmark.line.account in pool.overdue
+            if earmark.overdue and earmark.is_binding:
+                held[CPU] += sum(instance.free[CPU] for instance in earmark.instances)
     rate = pool.shares.fraction(held)
     if pool.is_crowded and debt < 0:
         allowance.change(pool.now, 0, rate)
@@ -139,31 +137,31 @@ def _has_allowance(pool: Pool) -> bool:
     if pool.allowance.debt_at(pool.now) > 0:
         return False
     held = _charged(pool)
-    for reservation in pool.reservations.values():
-        if reservation.overdue:
-            held.add(reservation.wanted.total)
+    for earmark in pool.earmarks.values():
+        if earmark.overdue:
+            held.add(earmark.wanted.total)
     return pool.shares.fraction(held) < HALF - 1e-9
 
 
-def _make_way(pool: Pool, account: Account, limit: int) -> list[Reservation] | None:
-    """Release and return enough reservations that are not overdue for this account to have one.
+def _make_way(pool: Pool, account: Account, limit: int) -> list[Earmark] | None:
+    """Release and return enough earmarks that are not overdue for this account to have one.
     None, with nothing released, if there are too few."""
-    if account in pool.reservations:
+    if account in pool.earmarks:
         return []
-    displaced, excess = [], pool.n_reserved - limit + 1
-    for reservation in pool.reservations.values():
-        if excess > 0 and not reservation.overdue:
-            displaced.append(reservation)
-            excess -= len(reservation.instances)
+    displaced, excess = [], pool.n_earmarked - limit + 1
+    for earmark in pool.earmarks.values():
+        if excess > 0 and not earmark.overdue:
+            displaced.append(earmark)
+            excess -= len(earmark.instances)
     if excess > 0:
         return None
-    for reservation in displaced:
-        pool.release(reservation)
+    for earmark in displaced:
+        pool.release(earmark)
     return displaced
 
 
 def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
-    """The oldest job starts or gets a reservation, if need be in place of another's."""
+    """The oldest job starts or gets an earmark, if need be in place of another's."""
     if not _has_allowance(pool):
         return
     ages = {a: since for a in pool.overdue if (since := _overdue_since(pool, a)) is not None}
@@ -175,18 +173,18 @@ def serve_overdue(pool: Pool, backfill: Backfill) -> Iterator[Step]:
         del ages[account]
         if (displaced := _make_way(pool, account, max(1, backfill.limit))) is None:
             return
-        if account not in pool.reservations:
-            for step in backfill.reserve_for(account):
+        if account not in pool.earmarks:
+            for step in backfill.earmark_for(account):
                 yield step
                 if isinstance(step, Attempt):
                     pool.allowance.note(step)
                     displaced = []
                     if (since := _overdue_since(pool, account)) is not None:
                         ages[account] = since
-        if account in pool.reservations:
-            pool.reservations[account].overdue = True
-        else:  # It had no use for a reservation.
-            for reservation in displaced:
-                pool.reserve(reservation)
+        if account in pool.earmarks:
+            pool.earmarks[account].overdue = True
+        else:  # It had no use for an earmark.
+            for earmark in displaced:
+                pool.earmark(earmark)
         if not _has_allowance(pool):
             return

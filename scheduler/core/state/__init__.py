@@ -12,6 +12,6 @@ from .entities import (
     Line,
     Undeleted,
 )
-from .fleet import Reservation
+from .fleet import Earmark
 from .pool import Pool
 from .requirements import Requirements, pruned

@@ -360,7 +360,7 @@ class Undeleted(NamedTuple):
 class Attempt(Struct, eq=False):
     """A job's current try, or with a `gang` one node of that. Its number is `job.attempts`.
 
-    It has `borrowed` its room if only being preemptible let it onto a reserved instance. `device`
+    It has `borrowed` its room if only being preemptible let it onto an earmarked instance. `device`
     numbers the GPU that it has a part of.
     """
 

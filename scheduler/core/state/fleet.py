@@ -1,5 +1,5 @@
-"""The instances of one pool, their reservations, and the searches among them. A search changes only
-its own index. scheduling/backfill.py decides what is reserved."""
+"""The instances of one pool, their earmarks, and the searches among them. A search changes only
+its own index. scheduling/backfill.py decides what is earmarked."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _Index: TypeAlias = "SortedKeyList[Instance, tuple[int, str]]"
 
 
 @dataclass(slots=True, eq=False)
-class Reservation:
+class Earmark:
     """It has an instance for each of its job's nodes, or it does not exist. So no two gangs can
     each hold a part of what the other waits for.
 
@@ -69,7 +69,7 @@ class Fleet:
         self.now = 0
         self.instances: dict[str, Instance] = {}
         self.total = Resources()
-        self.reserved: dict[Instance, Reservation] = {}
+        self.earmarked: dict[Instance, Earmark] = {}
         # Since the last pass looked: whether any instance has gained room; has come or gone.
         self.grown = self.reshaped = False
         # Healthy instances with room, by free cores: those without GPUs, then those with.
@@ -93,8 +93,8 @@ class Fleet:
         """Call when an instance loses room."""
         self._stale[instance] = None
 
-    def reserve(self, reservation: Reservation) -> None:
-        self.reserved |= dict.fromkeys(reservation.instances, reservation)
+    def earmark(self, earmark: Earmark) -> None:
+        self.earmarked |= dict.fromkeys(earmark.instances, earmark)
         self._last_found = None
 
     def could_run(self, wanted: Requirements) -> bool:
@@ -110,9 +110,9 @@ class Fleet:
         full = (i for i in self.instances.values() if i not in self._indexed and i.healthy)
         return (i for i in chain(*with_room, full) if could_run(wanted, i, self.now))
 
-    def best_fit(self, wanted: Requirements) -> tuple[Sequence[Instance], Sequence[Reservation]]:
-        """A healthy instance with room for each of the job's nodes, or none; and the reservations
-        that kept the job out. Reserved instances come last."""
+    def best_fit(self, wanted: Requirements) -> tuple[Sequence[Instance], Sequence[Earmark]]:
+        """A healthy instance with room for each of the job's nodes, or none; and the earmarks
+        that kept the job out. Earmarked instances come last."""
         if self._last_found:
             # Filling an instance leaves it the best fit for the same job, or for a larger one.
             last, instance = self._last_found
@@ -125,19 +125,19 @@ class Fleet:
         if wanted.resources[CPU] > self._most_free_cpu:
             return (), ()
         nodes, part_of_gpu = wanted.constraints.nodes, wanted.resources[GPUS] % ONE_GPU
-        found, reserved, kept_out_by = list[Instance](), list[Instance](), []
+        found, earmarked, kept_out_by = list[Instance](), list[Instance](), []
         for instance in self._best_first(wanted, part_of_gpu):
             if not why_not(wanted, instance, instance.free, self.now):
-                (reserved if instance in self.reserved else found).append(instance)
+                (earmarked if instance in self.earmarked else found).append(instance)
                 if len(found) == nodes:
                     if nodes == 1 and not part_of_gpu:
                         self._last_found = wanted, instance
                     return found, ()
-        if len(found) + len(reserved) < nodes:
+        if len(found) + len(earmarked) < nodes:
             return (), ()
-        for instance in reserved:
-            if not self.reserved[instance].admits(wanted, instance):
-                kept_out_by.append(self.reserved[instance])
+        for instance in earmarked:
+            if not self.earmarked[instance].admits(wanted, instance):
+                kept_out_by.append(self.earmarked[instance])
                 continue
             found.append(instance)
             if len(found) == nodes:

@@ -15,7 +15,7 @@ from ...model.states import STATES
 from ..shares import Account, Project, ShareNode, ShareTree
 from .entities import Attempt, Booking, Instance
 from .fit import could_run
-from .fleet import Fleet, Reservation
+from .fleet import Earmark, Fleet
 from .ready import ReadyQueue
 from .requirements import Requirements
 from .supply import Supply
@@ -81,8 +81,8 @@ class Pool:
         self.now = self.fleet.now = self.shares.now = now
         self.ready = ReadyQueue(self.shares)
         # Without those for preemption, which no limit counts. The fleet has all.
-        self.reservations: dict[Account, Reservation] = {}
-        self.n_reserved = 0
+        self.earmarks: dict[Account, Earmark] = {}
+        self.n_earmarked = 0
         self.limits = self.shares.limits
         # What scheduling/starvation.py found at its last review.
         self.old: list[Account] = []
@@ -203,18 +203,18 @@ class Pool:
         able = sum(could_run(gang, instance, self.now) for instance in by_hand)
         return able + self.settings.max_instances >= gang.constraints.nodes
 
-    def reserve(self, reservation: Reservation) -> None:
-        if not reservation.for_preemption:
-            self.reservations[reservation.line.account] = reservation
-            self.n_reserved += len(reservation.instances)
-        self.fleet.reserve(reservation)
+    def earmark(self, earmark: Earmark) -> None:
+        if not earmark.for_preemption:
+            self.earmarks[earmark.line.account] = earmark
+            self.n_earmarked += len(earmark.instances)
+        self.fleet.earmark(earmark)
 
-    def release(self, reservation: Reservation) -> None:
-        if not reservation.for_preemption:
-            del self.reservations[reservation.line.account]
-            self.n_reserved -= len(reservation.instances)
-        for instance in reservation.instances:
-            del self.fleet.reserved[instance]
+    def release(self, earmark: Earmark) -> None:
+        if not earmark.for_preemption:
+            del self.earmarks[earmark.line.account]
+            self.n_earmarked -= len(earmark.instances)
+        for instance in earmark.instances:
+            del self.fleet.earmarked[instance]
             self.fleet.changed(instance)
 
     def occupy(self, attempt: Attempt) -> None:

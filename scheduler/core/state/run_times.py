@@ -1,5 +1,5 @@
 """How long a job is expected to run. It orders jobs and informs users. For a job without a
-timeout it also plans reservations, but no job is ever stopped for it."""
+timeout it also plans earmarks, but no job is ever stopped for it."""
 
 from ...model import HOUR_MS
 from ...model.states import ERROR, FAILED, SUCCESS
@@ -49,7 +49,7 @@ def source(line: Line) -> str:
 
 def guess(line: Line) -> int:
     """The longest that like jobs have run, or 0 for a line with timeouts. Planning by the mean
-    would let in many jobs that then delay the reserved one. It is in whole seconds, so that a
+    would let in many jobs that then delay the earmarked one. It is in whole seconds, so that a
     stream of short jobs leaves it as it is."""
     if line.traits.timed:
         return 0

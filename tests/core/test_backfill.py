@@ -1,4 +1,4 @@
-"""Reservations and backfill, as scenarios."""
+"""Earmarks and backfill, as scenarios."""
 
 from collections import Counter
 from math import inf
@@ -26,7 +26,7 @@ def test_an_instance_drains_for_the_most_deserving_job(cluster):
         assert cluster.schedule() == {}
         cluster.finish(cluster.running()[:1])
         if len(cluster.running()) == 5:
-            told = "needs 8 cores; the most free on any instance is 3; w4 is reserved for it"
+            told = "needs 8 cores; the most free on any instance is 3; w4 is earmarked for it"
             assert cluster.why(wide).detail == told
             assert cluster.why(stream).reason == "reserved"
     assert cluster.schedule() == {"bob": 1}
@@ -54,7 +54,7 @@ def test_a_job_that_leaves_enough_room_may_stay(cluster):
     assert cluster.schedule() == {"carol": 2}
 
 
-def test_a_preemptible_job_borrows_reserved_room_and_gives_it_back(cluster):
+def test_a_preemptible_job_borrows_earmarked_room_and_gives_it_back(cluster):
     wide_job_waits(cluster)
     cluster.submit("carol", jobs=20, preemptible=True)
     assert cluster.schedule() == {"carol": 2}
@@ -68,7 +68,7 @@ def test_a_preemptible_job_borrows_reserved_room_and_gives_it_back(cluster):
     assert cluster.schedule() == {"bob": 1}
 
 
-def test_only_a_part_of_a_pool_is_reserved(cluster):
+def test_only_a_part_of_a_pool_is_earmarked(cluster):
     for _ in range(8):
         cluster.add_worker(cores=3)
     cluster.submit("alice", jobs=8, cpu=2)
@@ -124,7 +124,7 @@ def test_one_long_job_among_the_last_counts_for_all(cluster):
     assert cluster.schedule() == {}
 
 
-def test_a_reservation_leaves_an_instance_whose_job_never_ends():
+def test_an_earmark_leaves_an_instance_whose_job_never_ends():
     s = Scenario(starvation_age="10m")
     s.add_worker(cores=4, name="served")
     s.submit("service")
@@ -182,7 +182,7 @@ def test_maintenance_that_is_far_off_stops_no_job_without_a_timeout(cluster):
     assert "it has no timeout, and so needs 480 h to spare" in cluster.why(long).detail
 
 
-def test_a_cancelled_job_gives_up_its_reservation(cluster):
+def test_a_cancelled_job_gives_up_its_earmark(cluster):
     wide = wide_job_waits(cluster)
     cluster.submit("alice", jobs=100)
     cluster.schedule()
@@ -190,7 +190,7 @@ def test_a_cancelled_job_gives_up_its_reservation(cluster):
     assert cluster.schedule() == {"alice": 2}
 
 
-def test_a_job_that_can_run_nowhere_does_not_cost_the_next_its_reservation(cluster):
+def test_a_job_that_can_run_nowhere_does_not_cost_the_next_its_earmark(cluster):
     cluster.add_worker(cores=8, memory="8Gi")
     cluster.submit("alice", jobs=6)
     cluster.schedule()
@@ -202,7 +202,7 @@ def test_a_job_that_can_run_nowhere_does_not_cost_the_next_its_reservation(clust
 
 
 @pytest.mark.parametrize("ahead", [32, 200])
-def test_a_wide_job_is_reserved_for_behind_many_that_can_run_nowhere(cluster, ahead):
+def test_a_wide_job_is_earmarked_for_behind_many_that_can_run_nowhere(cluster, ahead):
     cluster.add_worker(cores=4, lifetime="10h")
     cluster.submit("bob", jobs=100)
     cluster.schedule()
@@ -216,11 +216,11 @@ def test_a_wide_job_is_reserved_for_behind_many_that_can_run_nowhere(cluster, ah
     assert "before its timeout" in cluster.why(batch).detail
 
 
-def test_a_reservation_prefers_an_instance_that_will_still_have_the_time(cluster):
+def test_an_earmark_prefers_an_instance_that_will_still_have_the_time(cluster):
     for name, lifetime, timeout in (("short", "3h", "2h"), ("long", None, "5h")):
         cluster.add_worker(cores=4, name=name, lifetime=lifetime)
         cluster.submit("bob", cpu=3, timeout=timeout)
         cluster.schedule()
     batch = cluster.submit("alice", cpu=4, timeout="2h")
     cluster.schedule()
-    assert "long is reserved for it" in cluster.why(batch).detail
+    assert "long is earmarked for it" in cluster.why(batch).detail
