@@ -145,6 +145,10 @@ TARGETS = [
     Target("No memory stated: three programs that drift", "bookings", "steps", "s", "true peaks stated", "steps_stated", at_most=1.25),
     Target("No memory stated: mixed sizes, run twice", "bookings", "mixed_twice", "%", "the limit", 5, at_most=1),
     Target("No memory stated: three programs, run twice", "bookings", "steps_twice", "%", "the limit", 5, at_most=1),
+    *(
+        Target(f"20 QOS and 100 reservations: 200,000 {kind}{SIMULATED}", "policy", value, RATE, "no policy", f"{value}_plain", 0.8)
+        for value, kind in (("short", "short jobs"), ("long", "jobs without leases"))
+    ),
     Target("Placing a gang of 64 among 2,000 instances", "gang", "gang", "ms", "64 single jobs", "singles", at_most=10),
     Target("5,000 small files: the copier", "copy", "copier", "ms", "cp -r", "cp", at_most=2),
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),

@@ -26,6 +26,9 @@ BatchOrJob = Annotated[
 UserName = Annotated[str | None, Option(help="This user's.", autocompletion=completion.users)]
 ProjectName = Annotated[str | None, Option(help="The project.", autocompletion=completion.projects)]
 PoolName = Annotated[str | None, Option(help="The pool.", autocompletion=completion.pools)]
+InstanceName = Annotated[
+    str | None, Option(help="On this instance.", autocompletion=completion.instances)
+]
 Limit = Annotated[int, Option(min=1, help="Show at most this many.")]
 Async = Annotated[bool, Option("--async", help="Print the request's id, and do not wait for it.")]
 
@@ -138,6 +141,13 @@ def parse_time(option: str, text: str, since: datetime | None = None) -> datetim
     except (ValueError, OverflowError):
         forms = "2027-01-09 08:00, 2027-01-09T08:00Z, +2h or now"
         raise FairqError(f"{option} takes a time such as {forms}, not {text[:40]!r}") from None
+
+
+def parse_span(start: str | None, until: str | None) -> dict[str, str]:
+    """`--from` and `--until`, as the API takes them. `+4h` counts from the first."""
+    begins = parse_time("--from", start) if start else None
+    times = {"from": begins, "until": parse_time("--until", until, begins) if until else None}
+    return {name: time.isoformat() for name, time in times.items() if time}
 
 
 def given(**options: object) -> dict[str, Any]:

@@ -146,12 +146,13 @@ def print_jobs_csv(jobs: Iterable[Json], with_usage: bool) -> None:
     own = ("user", "state", "exit_code", "error")
     figures = _FIGURES if with_usage else ()
     print_csv(
-        ("batch_id", "job_id", "name", ROW, *own, *figures),
+        ("batch_id", "job_id", "name", ROW, *own, *figures, "instance"),
         (
             (
                 *(job["batch_id"], job["job_id"], job["name"], job["attributes"].get(ROW)),
                 *(job[name] for name in own),
                 *(job["usage"][name] for name in figures),
+                job["instance"],
             )
             for job in jobs
         ),

@@ -1,4 +1,4 @@
-"""What the commands for users, projects, pools, volumes and secrets have in common."""
+"""What the commands for users, projects, pools and other settings have in common."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from ..client.connection import Json
 from ..model import FairqError
+from ..text import hostlist
 from . import completion
 from .arguments import Commands, Text, Texts, given
 from .output import print_rows, report
@@ -17,6 +18,12 @@ from .patience import connect
 Name = Annotated[str, Argument(show_default=False)]
 Users = Annotated[Texts, Option(help="Who may use it; repeat it.")]
 Projects = Annotated[Texts, Option(help="Whose batches may use it; repeat it.")]
+From = Annotated[
+    Text, Option("--from", metavar="TIME", help="Such as '2027-01-09 08:00', +2h or now.")
+]
+Until = Annotated[Text, Option(metavar="TIME", help="+4h counts from --from.")]
+Instances = Annotated[Texts, Option(help="An instance, or several as in gpu[1-4]; may repeat.")]
+Reason = Annotated[Text, Option(help="Shown to those whose jobs wait.")]
 Clear = Annotated[Texts, Option(help="A setting to put back to its default.")]
 
 
@@ -29,8 +36,26 @@ def share_flags(
 ) -> None: ...
 
 
+def time_flags(
+    default_timeout: Annotated[Text, Option(help="For jobs that name no timeout.")] = None,
+    max_timeout: Annotated[Text, Option(help="The longest that a job may ask for.")] = None,
+) -> None: ...
+
+
+def instance_names(given: list[str] | None) -> list[str] | None:
+    """Each may be a list, as in `gpu[1-4],big`."""
+    try:
+        return [name for text in given for name in hostlist.expand(text)] if given else None
+    except ValueError as error:
+        raise FairqError(f"--instance: {error}") from None
+
+
+def plural(kind: str) -> str:
+    return kind if kind == "qos" else f"{kind}s"
+
+
 def path_of(kind: str, *parts: str) -> str:
-    return "/".join((f"/{kind}s", *(quote(part, safe="") for part in parts)))
+    return "/".join((f"/{plural(kind)}", *(quote(part, safe="") for part in parts)))
 
 
 def change(method: str, path: str, message: str, body: object = None) -> Json:
@@ -48,22 +73,26 @@ def put(kind: str, name: str, clear: list[str] | None, **settings: object) -> Js
 
 def named(kind: str) -> Any:
     """An argument that names a user, a pool or the like, and which the shell can complete."""
-    return Argument(autocompletion=getattr(completion, f"{kind}s"), show_default=False)
+    return Argument(autocompletion=getattr(completion, plural(kind)), show_default=False)
 
 
 def new_group(
-    kind: str, description: str, columns: str, shown: Callable[[Json], Json] = dict
+    kind: str,
+    description: str,
+    columns: str,
+    shown: Callable[[Json], Json] = dict,
+    deleting: str = "",
 ) -> Commands:
     """A group that has the commands `list` and `delete`. `shown` prepares a row for the table."""
-    group = Commands(kind, description)
+    group, noun = Commands(kind, description), "QOS" if kind == "qos" else kind
 
-    @group.add(name="list", help=f"List the {kind}s.")
+    @group.add(name="list", help=f"List the {noun}{'s' * (noun == kind)}.")
     def list_all() -> None:
         answer = connect().get(path_of(kind))
-        rows = (list(map(shown(row).get, columns.split())) for row in answer[f"{kind}s"])
+        rows = (list(map(shown(row).get, columns.split())) for row in answer[plural(kind)])
         print_rows(answer, columns.upper(), rows)
 
-    @group.add(help=f"Delete a {kind} that has no unfinished jobs.")
+    @group.add(help=deleting or f"Delete a {noun} that has no unfinished jobs.")
     def delete(name: Annotated[str, named(kind)]) -> None:
         change("DELETE", path_of(kind, name), f"deleted {kind} {name}")
 

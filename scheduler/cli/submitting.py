@@ -16,6 +16,7 @@ from ..client.surroundings import Surroundings
 from ..client.upload import delete_if_empty, send_jobs
 from ..model import FairqError
 from ..text.places import BATCH
+from . import completion
 from .arguments import (
     PoolName,
     ProjectName,
@@ -88,6 +89,12 @@ def job_flags(
     label: Annotated[Texts, pair(help="A label that the instance must have.")] = None,
     priority: Annotated[int | None, Option(help="Orders your own batches, higher first.")] = None,
     project: ProjectName = None,
+    qos: Annotated[
+        Text, Option(help="Its limits and rank, such as debug.", autocompletion=completion.qos)
+    ] = None,
+    reservation: Annotated[
+        Text, Option(help="Run only within it.", autocompletion=completion.reservations)
+    ] = None,
     hold: Annotated[bool, Option("--hold", help="Start nothing until `fairq release`.")] = False,
     begin: Annotated[Text, Option(metavar="TIME", help="Not before then, such as +2h.")] = None,
     after_batch: Annotated[
@@ -119,7 +126,7 @@ def job_flags(
 
 def batch_fields(options: dict[str, Any]) -> Json:
     return given(
-        **{name: options[name] for name in ("name", "priority", "project")},
+        **{name: options[name] for name in ("name", "priority", "project", "qos", "reservation")},
         held=options["hold"] or None,
         not_before=options["begin"] and parse_time("--begin", options["begin"]),
         depends_on=[parse_dependency(text) for text in options["after_batch"] or ()] or None,

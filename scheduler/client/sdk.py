@@ -27,7 +27,7 @@ from ..model import FairqError
 from ..model.schedules import IfMissed, IfRunning
 from ..model.sessions import SessionSpec
 from ..model.specs import Transfer
-from ..model.views import BatchView, JobView, ScheduleView, StepUsage
+from ..model.views import BatchView, Holding, JobView, Report, ScheduleView, StepUsage
 from ..runtime.own_thread import in_own_thread
 from ..text.commands import words_of
 from ..text.places import BATCH
@@ -68,6 +68,8 @@ class BatchFields(TypedDict, total=False):
     if_unmet: Literal["cancel", "wait"]
     singleton: bool
     notify: Sequence[Mapping[str, Any]]
+    qos: str
+    reservation: str
 
 
 Amount = str | float
@@ -96,6 +98,7 @@ class Filters(TypedDict, total=False):
     user: str
     project: str
     pool: str
+    instance: str
     name: str
     state: str | Sequence[str]
     attributes: Mapping[str, str]
@@ -286,7 +289,7 @@ class Client:
         group: str | None = None,
         **changes: Unpack[UpdateFields],
     ) -> None:
-        """Change the jobs that have not started."""
+        """Change the jobs that have not started, or the `timeout` of one that runs."""
         self._change("PATCH", _path(batch, job, group), _with_zone(changes))
 
     def signal(
@@ -314,6 +317,23 @@ class Client:
     def usage(self, batch: BatchRef) -> list[StepUsage]:
         """What its jobs used and asked for, by name."""
         return msgspec.convert(self._get(f"/batches/{_id(batch)}/usage")["steps"], list[StepUsage])
+
+    def holdings(self, pool: str | None = None, instance: str | None = None) -> list[Holding]:
+        """Who holds how much of the pools that you may use, since when and about until when."""
+        found = self._get("/holdings", pool=pool, instance=instance)
+        return msgspec.convert(found["holdings"], list[Holding])
+
+    def report(
+        self,
+        month: str = "this",
+        *,
+        user: str | None = None,
+        project: str | None = None,
+        pool: str | None = None,
+    ) -> Report:
+        """The use, waits and efficiency of a month, such as "2027-01" or "last"."""
+        found = self._get("/report", month=month, user=user, project=project, pool=pool)
+        return msgspec.convert(found, Report)
 
     def schedule(
         self,
@@ -362,9 +382,9 @@ class Client:
         if report.errors:
             raise FairqError("; ".join(map(str, report.errors)))
 
-    def _get(self, path: str) -> Json:
+    def _get(self, path: str, **query: str | None) -> Json:
         with self._connect() as server:
-            return server.get(path)
+            return server.get(path, **query)
 
     def _change(
         self, method: str, path: str, body: object = None, force: bool | None = None
@@ -416,6 +436,8 @@ class AsyncClient:
     requeue = _awaited(Client.requeue)
     retry = _awaited(Client.retry)
     usage = _awaited(Client.usage)
+    holdings = _awaited(Client.holdings)
+    report = _awaited(Client.report)
     schedule = _awaited(Client.schedule)
     schedules = _awaited(Client.schedules)
     unschedule = _awaited(Client.unschedule)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..model import Problem, invalid
 from ..model.errors import DISK_IS_FULL
 from ..model.limits import LIMITS
+from ..model.policy import Qos
 from ..model.records import Traits
 from ..model.requests import SignOn
 from .accounting import budgets
@@ -36,9 +37,27 @@ def admit(
         if lacking := gate.lacking_right(user, team, cluster.pools[pool]):
             raise Problem(403, "forbidden", f"pool: {lacking.removeprefix('pool ')}")
         check_grants(cluster, user, team, traits)
+        if traits.qos or traits.reservation:
+            _check_policy(cluster, user, team, pool, traits)
     if new_jobs:
         queued = user.unfinished + new_jobs
         LIMITS.check("queued_jobs_per_user", queued, "jobs: a user's unfinished jobs")
+
+
+def _check_policy(
+    cluster: Cluster, user: User, project: Project, pool: str, traits: Traits
+) -> None:
+    qos, name = Qos.among(cluster.qos, traits.qos), traits.reservation
+    if qos and (lacking := gate.lacking_qos(user, project, qos.name, cluster.qos)):
+        raise Problem(403, "forbidden", f"qos: {lacking.removeprefix('QOS ')}")
+    if name and (lacking := gate.lacking_reservation(user, project, name, cluster.pools[pool])):
+        if (settings := cluster.reservations.get(name)) is None:
+            raise invalid("reservation", f"there is no reservation {name}")
+        if settings.pool != pool:
+            raise invalid("reservation", f"{name} is in pool {settings.pool}: give that pool too")
+        if name not in cluster.pools[pool].calendar.reservations:
+            raise invalid("reservation", f"{name} is over")
+        raise Problem(403, "forbidden", f"reservation: {lacking.removeprefix('reservation ')}")
 
 
 def check_room(cluster: Cluster) -> None:
@@ -85,8 +104,11 @@ def check_job_token(
         return
     plain, refusal = User(owner.name, replace(owner.settings, admin=False)), "a job is no admin"
     for name, traits in kinds:
-        if name != line.pool and not gate.is_open_to(plain, team, cluster.pools[name]):
+        if name != line.pool and not gate.is_open_to(plain, team, cluster.pools[name].settings):
             raise Problem(403, "forbidden", f"pool: {name} is not open to all, and {refusal}")
+        is_other_qos = traits.qos != line.traits.qos and traits.qos in cluster.qos
+        if is_other_qos and not gate.is_open_to(plain, team, cluster.qos[traits.qos]):
+            raise Problem(403, "forbidden", f"qos: {traits.qos} is not open to all, and {refusal}")
         for name in set(traits.volumes).difference(line.traits.volumes) & cluster.volumes.keys():
             volume = cluster.volumes[name]
             if not gate.is_granted(plain, team, volume.users, volume.projects):

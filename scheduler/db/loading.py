@@ -5,13 +5,16 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from ..core import reserving
 from ..core.accounting import budgets, history
 from ..core.instances import leases, lifecycle
 from ..core.jobs import barriers, dependencies, gangs
 from ..core.state import Attempt, Cluster, appetites
 from ..model import DAY_MS, STRIDE
+from ..model.policy import QosSettings, ReservationSettings
 from ..model.projects import with_descendants
 from ..model.records import AllowanceRecord, Barrier, Freeze, Job, MemberRecord
+from ..model.resources import Resources
 from ..model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ..model.states import CREATING, DELETED, LIVE, READY, RUNNING
 from . import records
@@ -41,6 +44,7 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
         cluster.put_project(name, projects[name])
     for name, pool in (await records.read_settings(reader, "pool", PoolSettings)).items():
         cluster.put_pool(name, pool)
+    await _load_policy(reader, cluster)
     cluster.volumes = await records.read_settings(reader, "volume", VolumeSettings)
     for owner, name, sealed in await reader.read("all_secrets"):
         cluster.users[owner].sealed_secrets[name] = sealed
@@ -72,6 +76,17 @@ async def load_cluster(reader: Reader, now: int) -> Cluster:
     for _, due in await reader.read("earliest_backoffs", limit=1):
         cluster.next_backoff_due = due
     return cluster
+
+
+async def _load_policy(reader: Reader, cluster: Cluster) -> None:
+    cluster.qos = await records.read_settings(reader, "qos", QosSettings)
+    chosen = await records.read_settings(reader, "chosen", dict[str, dict[str, int]])
+    stored = await records.read_settings(reader, "reservation", ReservationSettings)
+    for name, settings in stored.items():
+        parts = chosen.get(name, {}).items()
+        reserving.put(cluster, name, settings).chosen = {on: Resources(n) for on, n in parts}
+    for pool in cluster.pools.values():
+        cluster.take_calendar(pool)
 
 
 async def _load_leases(reader: Reader, cluster: Cluster) -> None:

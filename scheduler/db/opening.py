@@ -11,13 +11,13 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from . import migration_0008
+from . import migration_0008, migration_0013
 from .database import Database, SchemaError, StoreError
 from .mysql import MySQL
 from .queries import read_sql_files, without_comments
 from .sqlite import SQLite
 
-_STEPS_IN_PYTHON = {8: migration_0008.migrate}
+_STEPS_IN_PYTHON = {8: migration_0008.migrate, 13: migration_0013.migrate}
 _TABLE = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)")
 _VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
 # A command such as a backup needs no quick takeover, so its lease is long.

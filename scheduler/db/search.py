@@ -46,7 +46,7 @@ _JOB_COLUMNS = {column[2:]: column for column in _PLAIN_COLUMNS.split()} | {
 }
 NAME_COLUMNS = "name attributes"
 LISTED = """line cause memory timeout attempts name pool started_at finished_at exit_code error
-    group_path origin size attributes"""
+    group_path origin size attributes instance"""
 
 
 def attribute_of(table: str, key: str) -> str:

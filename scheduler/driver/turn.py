@@ -124,6 +124,10 @@ class Turn:
         for attempt in changes.lowered:
             lowered = (attempt.job.key, attempt.job.attempts), attempt.resources[MEMORY]
             self.orders_for(attempt.instance.name).lowered.append(lowered)
+        for attempt in changes.retimed:
+            job = attempt.job
+            timeouts = self.orders_for(attempt.instance.name).timeouts
+            timeouts += [((job.key, job.attempts), job.timeout)] if job.timeout else []
         still_due = [a for a in changes.resent if a.instance.attempts.get(a.job.key) is a]
         starting = still_due + [part for attempt in changes.started for part in attempt.parts]
         jobs = chain((attempt.job for attempt in starting), *changes.leases.values())

@@ -4,29 +4,31 @@ A route that any server may answer asks with an `Inquiry`, which the leader look
 follower sends to the leader.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from itertools import starmap
 
 from msgspec import Struct
 
 from ..core import admission
-from ..core.accounting import allocation, budgets
+from ..core.accounting import allocation, budgets, usage
 from ..core.instances import suspicion
 from ..core.jobs import memory
 from ..core.scheduling import explain
 from ..core.scheduling.estimates import Estimate, Estimates
+from ..core.scheduling.holdings import Holdings
 from ..core.state import Attempt, Cluster, Instance, Pool, fit, gate
 from ..core.state.requirements import Constraints, Requirements
-from ..model import STRIDE, AttemptId, Problem, format_time, split_key
+from ..model import STRIDE, AttemptId, Json, Problem, format_time, split_key
 from ..model.details import Expected
 from ..model.errors import existing
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading, Start
 from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job, Traits
-from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU
+from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU, format_amount
 from ..model.settings import PoolSettings, ProjectSettings
 from ..model.states import UNFINISHED, count_in
-from ..model.views import InstanceView, Shares, Waiting
+from ..model.views import Holding, InstanceView, Shares, Waiting, settings_view
 from .keyring import Keyring
 from .links import Link, Links
 
@@ -69,7 +71,7 @@ class ClusterView:
         return {
             n
             for n, pool in cluster.pools.items()
-            if any(gate.is_open_to(user, p, pool) for p in theirs)
+            if any(gate.is_open_to(user, p, pool.settings) for p in theirs)
         }
 
     def check_room(self) -> None:
@@ -86,7 +88,7 @@ class ClusterView:
             name: link
             for name, instance in place.fleet.instances.items()
             if (link := self._links.by_name.get(name))
-            and fit.why_not(wanted, instance, instance.capacity, 0) in (None, fit.MAINTENANCE)
+            and fit.why_not(wanted, instance, instance.capacity, 0) in (None, fit.RESERVATIONS)
         }
         grants = keyring.grants_of(cluster, user, cluster.projects[project], traits)
         who = (user.settings.admin, user.settings.unix_user)
@@ -123,6 +125,30 @@ class ClusterView:
         users = allocation.shares(self._pool(name), self._now, held)
         projects = allocation.of_projects(users, self._cluster.projects)
         return Shares(name, self.cores(name), users, projects)
+
+    def holdings(
+        self, pools: Iterable[str], on: str | None
+    ) -> Generator[None, None, list[Holding]]:
+        """Yields between instances."""
+        found = Holdings(self._now)
+        for instance in [i for pool in pools for i in self._pool(pool).fleet.instances.values()]:
+            if on in (None, instance.name):
+                found.add(instance.attempts.values())
+                yield
+        return found.views()
+
+    def running_in(self, pools: Iterable[str]) -> Iterator[tuple[str, str, int]]:
+        """The user, the project and the key of each job that runs there."""
+        for part in (part for pool in pools for part in self._pool(pool).attempts()):
+            yield part.line.batch.record.user, part.line.batch.record.project, part.job.key
+
+    def batches_on(self, name: str) -> list[int]:
+        """Those that have a job running on this instance."""
+        instance = self._cluster.instances.get(name)
+        return sorted({key // STRIDE for key in instance.attempts}) if instance else []
+
+    def reservations(self) -> dict[str, Json]:
+        return {name: reservation_view(self._cluster, name) for name in self._cluster.reservations}
 
     def instances(self, pool: str | None) -> list[InstanceView]:
         pools = [self._pool(pool)] if pool else self._cluster.pools.values()
@@ -222,11 +248,24 @@ class ClusterView:
         return self._cluster.drains.get(instance)
 
     def running_usage(self) -> list[DayUsage]:
-        return budgets.running_usage(self._cluster, self._now)
+        return usage.of_running(self._cluster, self._now)
 
     def spent(self, project: str) -> float:
         found = self._cluster.projects.get(project)
         return budgets.spent(self._cluster, found, self._now) if found else 0
+
+
+def reservation_view(cluster: Cluster, name: str) -> Json:
+    settings = cluster.reservations[name]
+    pool, span = cluster.pools[settings.pool], settings.span
+    state = "Ended" if cluster.now >= span.stop else "Active" if cluster.now in span else "Planned"
+    view: Json = settings_view(name, settings) | {"state": state, "on": [], "lacks": []}
+    if reservation := pool.calendar.reservations.get(name):
+        view["on"] = sorted(reservation.allotments)
+        found = {alias for each in view["on"] for alias in pool.fleet.instances[each].aliases}
+        view["lacks"] = [each for each in settings.instances if each not in found]
+        view["lacks"] += starmap(format_amount, reservation.lacking.items())
+    return view
 
 
 def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:

@@ -28,6 +28,11 @@ def _format_second(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
+def format_minute(ms: int) -> str:
+    """For a sentence."""
+    return f"{_format_second(ms // 1000)[:16].replace('T', ' ')} UTC"
+
+
 def to_ms(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
 

@@ -244,7 +244,8 @@ class Orders(Struct, tag=True):
 
     Each job of `leased` may begin before `lease_ends`, in the room of a job that exits and has the
     same line and ask. `recall` asks for all leased jobs back. `drained` says that the drain
-    which the worker asked for is stored. `lowered` has the new bookings of jobs that run.
+    which the worker asked for is stored. `lowered` has the new bookings of jobs that run, and
+    `timeouts` their new timeouts.
     """
 
     acknowledged: list[AttemptId] = []
@@ -257,6 +258,7 @@ class Orders(Struct, tag=True):
     recall: bool = False
     drained: bool = False
     lowered: list[tuple[AttemptId, int]] = []
+    timeouts: list[tuple[AttemptId, int]] = []
 
 
 class Dial(Struct, tag=True):

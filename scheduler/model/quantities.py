@@ -114,6 +114,15 @@ def format_cores(millicores: int) -> str:
     return "1 core" if millicores == 1000 else f"{cores(millicores)} cores"
 
 
+def format_duration(ms: int) -> str:
+    """Exactly, and as `parse_duration` reads it: 2d, 1h30m or 0.5s."""
+    parts = []
+    for unit in "dhm":
+        count, ms = divmod(ms, _DURATION_UNITS[unit])
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) + (f"{ms / 1000:g}s" if ms or not parts else "")
+
+
 def format_size(size: int) -> str:
     for unit in ("Pi", "Ti", "Gi", "Mi", "Ki"):
         if size >= (scale := _SIZE_UNITS[unit.lower()]):

@@ -1,11 +1,13 @@
 """The stored rows that the driver works on."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from operator import add
 from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .policy import TimeLimits
 from .resources import Resources
 from .settings import PoolSettings
 from .specs import Dependency, DependencyKind, Notice
@@ -13,7 +15,7 @@ from .states import LOST_RIGHTS, PROCESSES, EndReason
 
 
 class Conditions(Struct, omit_defaults=True):
-    """What all the jobs of a batch wait for."""
+    """What all the jobs of a batch wait for, and the terms on which they run."""
 
     # Jobs that are added to a held batch are held too.
     held: bool = False
@@ -30,6 +32,8 @@ class Conditions(Struct, omit_defaults=True):
     max_running: int = 0
     # If the batch was one array when `max_running` was set, that replaces this array's own limit.
     replaces_limit_of: int = 0
+    qos: str | None = None
+    reservation: str | None = None
 
     @property
     def followed(self) -> list[Dependency]:
@@ -212,6 +216,10 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     # For jobs that state no memory, the words of their command that tell them from others.
     # Only jobs of some kind have memory booked for them.
     kind: str = ""
+    # Its timeout is not its own choice, but the default of its pool or QOS.
+    has_default_timeout: bool = False
+    qos: str = ""
+    reservation: str = ""
 
     @property
     def needs_grants(self) -> bool:
@@ -234,7 +242,8 @@ class Traits(Struct, frozen=True, omit_defaults=True):
         """The fields of a spec that an update may have changed, as its jobs have them now."""
         fields: dict[str, Any] = {"pool": pool, "cpu": f"{self.cpu}m", "gpus": self.gpus}
         memories = () if self.has_default_memory else self.memories
-        for name, values, unit in (("memory", memories, "B"), ("timeout", self.timeouts, "ms")):
+        timeouts = () if self.has_default_timeout else self.timeouts
+        for name, values, unit in (("memory", memories, "B"), ("timeout", timeouts, "ms")):
             if texts := [f"{value}{unit}" for value in values]:
                 fields[name] = texts if texts[1:] else texts[0]
         return fields
@@ -261,9 +270,9 @@ class Resize(Struct, omit_defaults=True):
     def fields(self) -> list[str]:
         return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
 
-    def applied_to(self, traits: Traits, pool: PoolSettings) -> Traits:
-        """`pool` is where the jobs will be. Those that named no memory get its default, as they
-        would if they were submitted now."""
+    def applied_to(self, traits: Traits, pool: PoolSettings, limits: TimeLimits) -> Traits:
+        """`pool` is where the jobs will be. Those that named no memory or timeout get its default,
+        as they would if they were submitted now."""
         cpu, memories = self.cpu or traits.cpu, self.memory
         is_default = not memories and (traits.has_default_memory or not traits.memory_class)
         if is_default and (self.pool or self.cpu) and pool.memory_per_core is not None:
@@ -272,7 +281,10 @@ class Resize(Struct, omit_defaults=True):
             size = {"memories": memories, "memory_class": memory_class(memories[0])}
             traits = replace(traits, **size, has_default_memory=is_default)
         if self.timeout:
-            traits = replace(traits, timed=True, timeouts=self.timeout)
+            traits = replace(traits, timed=True, timeouts=self.timeout, has_default_timeout=False)
+        elif self.pool and limits.default and (traits.has_default_timeout or not traits.timed):
+            timeouts = (limits.default,)
+            traits = replace(traits, timed=True, timeouts=timeouts, has_default_timeout=True)
         return replace(traits, cpu=cpu, gpus=traits.gpus if self.gpus is None else self.gpus)
 
 
@@ -342,7 +354,9 @@ def any_cancelled(declared: Iterable[Group], paths: Iterable[str | None]) -> boo
 
 
 class DayUsage(NamedTuple):
-    """A row of `daily_usage`. Days count from the epoch, in UTC."""
+    """A row of `daily_usage`. Days count from the epoch, in UTC. An attempt's wait counts on the
+    day of its start. Each `measured_` amount is what was held by the attempts whose use is known,
+    and the amount after it is what those have used."""
 
     day: int
     pool: str
@@ -352,3 +366,17 @@ class DayUsage(NamedTuple):
     memory_gib_hours: float
     gpu_hours: float
     cost: float
+    n_starts: int = 0
+    wait_hours: float = 0
+    measured_core_hours: float = 0
+    used_core_hours: float = 0
+    measured_gib_hours: float = 0
+    peak_gib_hours: float = 0
+    measured_gpu_hours: float = 0
+    busy_gpu_hours: float = 0
+    longest_wait_hours: float = 0
+
+    def plus(self, other: "DayUsage") -> "DayUsage":
+        """It keeps its own day and names."""
+        sums: list[Any] = [*map(add, self[4:-1], other[4:-1]), max(self[-1], other[-1])]
+        return DayUsage(*self[:4], *sums)

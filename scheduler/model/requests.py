@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from .errors import Problem
 from .keys import split_key
+from .policy import Window
 from .records import Resize
 from .schedules import Firing, ScheduleChanges
 from .sessions import SessionSpec
-from .settings import Window
-from .specs import CancelChoice, Dependency, SignalChoice
+from .specs import BatchChoice, CancelChoice, Dependency, SignalChoice
 from .views import ProblemView
 
 LONGEST_VALUE = 80
@@ -114,6 +114,14 @@ class CancelMany(Change, tag="cancel"):
     of_everyone: bool
 
 
+class HoldMany(Change, tag="hold_many"):
+    """Unless they are to be `held`, it releases them."""
+
+    which: BatchChoice
+    of_everyone: bool
+    held: bool
+
+
 class CancelJob(Change, tag="cancel_job"):
     job: int
 
@@ -171,6 +179,24 @@ class PlanMaintenance(Change, tag="plan_maintenance"):
 
 
 class DeletePool(Change, tag="delete_pool"):
+    name: str
+
+
+class PutQos(Change, tag="put_qos"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeleteQos(Change, tag="delete_qos"):
+    name: str
+
+
+class PutReservation(Change, tag="put_reservation"):
+    name: str
+    patch: dict[str, Any]
+
+
+class DeleteReservation(Change, tag="delete_reservation"):
     name: str
 
 
@@ -302,7 +328,10 @@ def summarise(kind: str, asked: dict[str, Any]) -> str:
             return f"Update the {', '.join([*resize, *rest])} of {of}"
         case "cancel", {"which": which}:
             return f"Cancel batches{_settings(which)}"
+        case "hold_many", {"which": which, "held": held}:
+            return f"{'Hold' if held else 'Release'} batches{_settings(which)}"
         case _, {"name": name}:
+            noun = "QOS" if noun == "qos" else noun
             action = "Set" if verb == "put" else verb.capitalize()
             return f"{action} the {noun} {name}{_settings(asked.get('patch', {}))}"
     return kind.replace("_", " ").capitalize()

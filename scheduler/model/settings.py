@@ -1,19 +1,17 @@
-"""What admins set on users, projects, pools and volumes."""
+"""What admins set on users, projects, pools and volumes. policy.py has QOS and reservations."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from .clock import checked_ms, to_ms
 from .decoding import convert, parse_field
 from .errors import invalid
 from .provisioning import Ec2, Elastic, InstanceSettings, Static, lifetime_of, working_life
 from .quantities import MAX_CPU, MAX_SIZE, parse_cpu, parse_duration, parse_size
 from .resources import CPU, GPUS, MEMORY, ONE_GPU, SLOTS, Resources
-from .specs import Counts, Moment, Name, Network, Quantity
+from .specs import Counts, Name, Network, Quantity
 from .states import ADMINS, EVERYONE, UNIX_USERS
 
 Weight = Annotated[float, Meta(ge=0.001, le=1_000_000)]
@@ -24,44 +22,23 @@ MOST_GPUS = 1024
 
 
 CAP_NAMES = {CPU: "max_cores", GPUS: "max_gpus", SLOTS: "max_running"}
-MOST_WINDOWS = 64
 
 
-class Window(Struct, forbid_unknown_fields=True):
-    start: Moment = field(name="from")
-    until: Moment
-    reason: Annotated[str, Meta(max_length=1000)] | None = None
-
-    def __post_init__(self) -> None:
-        if self.until <= self.start:
-            raise invalid("until", "must be later than from")
-        checked_ms("from", self.start)
-        checked_ms("until", self.until)
-
-    @property
-    def span(self) -> range:
-        return range(to_ms(self.start), to_ms(self.until))
-
-    def overlaps(self, other: "Window") -> bool:
-        return self.start < other.until and other.start < self.until
+def parse_timeouts(default: Quantity | None, most: Quantity | None) -> list[int | None]:
+    """The `default_timeout` and `max_timeout` of a pool or a QOS, in milliseconds."""
+    found = [
+        None if value is None else parse_field(name, parse_duration, value)
+        for name, value in (("default_timeout", default), ("max_timeout", most))
+    ]
+    if found[0] and found[1] and found[0] > found[1]:
+        raise invalid("default_timeout", f"is more than max_timeout, {most}")
+    return found
 
 
-def upcoming(windows: Iterable[Window], now: int) -> list[Window]:
-    """Those that have not ended, the earliest first."""
-    return sorted((w for w in windows if w.span.stop > now), key=lambda w: w.start)
-
-
-class _PrincipalSettings(Struct, forbid_unknown_fields=True):
-    weight: Weight = 1.0
+class Caps(Struct, forbid_unknown_fields=True):
     max_cores: Quantity | None = None
-    max_storage: Quantity | None = None
     max_gpus: Cap | None = None
     max_running: Cap | None = None
-
-    def __post_init__(self) -> None:
-        self.caps()
-        if self.max_storage is not None:
-            parse_field("max_storage", parse_size, self.max_storage)
 
     def caps(self) -> dict[str, int]:
         """The most that may be held of each resource that has a cap. 0 holds jobs back."""
@@ -70,6 +47,16 @@ class _PrincipalSettings(Struct, forbid_unknown_fields=True):
             cpu = parse_field("max_cores", parse_cpu, self.max_cores)
         caps = {CPU: cpu, GPUS: self.max_gpus and self.max_gpus * ONE_GPU, SLOTS: self.max_running}
         return {name: most for name, most in caps.items() if most is not None}
+
+
+class _PrincipalSettings(Caps):
+    weight: Weight = 1.0
+    max_storage: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        self.caps()
+        if self.max_storage is not None:
+            parse_field("max_storage", parse_size, self.max_storage)
 
 
 class ProjectSettings(_PrincipalSettings):
@@ -144,11 +131,13 @@ class PoolSettings(Struct, forbid_unknown_fields=True):
     starvation_age: Quantity = "1d"
     reservation_timeout: Quantity = "30m"
     max_reserved: Annotated[float, Meta(ge=0, le=1)] = 0.25
-    maintenance: Annotated[list[Window], Meta(max_length=MOST_WINDOWS)] = []
     resources: Counts = {}
     network: Network | None = None
+    default_timeout: Quantity | None = None
+    max_timeout: Quantity | None = None
 
     def __post_init__(self) -> None:
+        parse_timeouts(self.default_timeout, self.max_timeout)
         parse_field("half_life", partial(parse_duration, allow_zero=True), self.half_life)
         parse_field("idle_timeout", partial(parse_duration, allow_zero=True), self.idle_timeout)
         for name in ("starvation_age", "reservation_timeout", "boot_timeout"):
@@ -235,7 +224,7 @@ def merge(current: Settings, patch: dict[str, Any]) -> Settings:
     """Apply a PUT: a field left out stays, and null restores its default."""
     stored = msgspec.to_builtins(current)
     fields = {name: value for name, value in stored.items() if value != ""} | patch
-    known = current.__struct_fields__
+    known = current.__struct_encode_fields__
     kept = {name: value for name, value in fields.items() if value is not None or name not in known}
     merged: Settings = convert(kept, type(current))
     return merged

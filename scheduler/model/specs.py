@@ -165,7 +165,8 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """The directory to run in. Without it, that is `$FAIRQ_IO`, or the image's."""
     timeout: Quantities | None = None
     """Seconds, or `90s`, `15min`, `1h30m`, `2 days`, `01:30:00` or `2-00:00:00`; `1:30` is refused
-    as ambiguous. Past it, the job is an Error. It may be a rising list."""
+    as ambiguous. Past it, the job is an Error. It may be a rising list. Its pool or QOS may have a
+    default, and a greatest."""
     max_attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
     """Tries allowed when instances are lost. With 1 it is never started twice, even for
     `retries`."""
@@ -372,6 +373,11 @@ class BatchSpec(Struct, forbid_unknown_fields=True):
     """With `resume`: jobs to run whatever has changed, each as `STEP` or `STEP=ROW`."""
     seen: Seen | None = None
     """Set by the command line and the SDK in a resume: what they know of its files."""
+    qos: Name | None = None
+    """A set of limits and a rank, such as `debug`. See docs/cluster/policy.md."""
+    reservation: Name | None = None
+    """It runs only within this reservation. Without it, it still uses those that are kept for you.
+    See docs/cluster/policy.md."""
 
 
 class NewResources(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -405,12 +411,17 @@ class JobList(Struct, forbid_unknown_fields=True):
     jobs: list[Raw]
 
 
-class CancelChoice(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Exactly one of the first five."""
+class BatchChoice(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Exactly one of the first five, which `user` and `instance` narrow; or those two alone."""
 
     batches: Annotated[list[BatchId], Meta(max_length=limits.PAGE_SIZE)] | None = None
     name: Label | None = None
     pool: Name | None = None
     all: bool = False
     all_users: bool = False
+    user: Name | None = None
+    instance: Name | None = None
+
+
+class CancelChoice(BatchChoice, omit_defaults=True):
     force: bool = False

@@ -65,7 +65,7 @@ REQUEUED: Final = 7
 REQUEUED_HELD: Final = 8
 USER_DISABLED: Final = 9
 # These end only what is queued. What already runs may finish.
-LEFT_PROJECT, LOST_POOL, LOST_VOLUME = LOST_RIGHTS = (10, 11, 12)
+LEFT_PROJECT, LOST_POOL, LOST_VOLUME, LOST_QOS, LOST_RESERVATION = LOST_RIGHTS = range(10, 15)
 # Added to the cause of a job that was cancelled while Pending, until its barrier opens.
 UNRELEASED: Final = 16
 
@@ -83,6 +83,8 @@ CAUSE_TEXTS: Final = (
     "its owner is no longer a member of its project",
     "its pool is no longer open to its owner or project",
     "one of its volumes is no longer granted to its owner or project",
+    "its QOS is no longer open to its owner or project",
+    "its reservation is over, or is no longer for its owner or project",
 )
 
 # How far a batch has come. Clients see only LIVE and COMPLETE ones.

@@ -28,6 +28,7 @@ WaitingReason = Literal[
     "not_before",
     "unmet",
     "forbidden",
+    "reservation",
 ]
 
 
@@ -71,6 +72,8 @@ class BatchView(Struct):
     needs: str = "all"
     singleton: bool = False
     max_running: int | None = None
+    qos: str | None = None
+    reservation: str | None = None
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
@@ -99,6 +102,7 @@ class BatchView(Struct):
             view.unmet, view.needs = conditions.unmet, "any" if conditions.needs_any else "all"
             view.singleton = conditions.behind is not None
             view.max_running = conditions.max_running or None
+            view.qos, view.reservation = conditions.qos, conditions.reservation
         return view
 
 
@@ -174,7 +178,7 @@ class StepUsage(JobUsage, kw_only=True):
 class JobView(Struct):
     """Lists leave out `spec`, `attempts` and `expected`, give no estimates, and `usage` only on
     request. One that is `stopping` has been cancelled or requeued, and its processes have yet to
-    end."""
+    end. `instance` is that of its last attempt, and for a gang that of node 0."""
 
     batch_id: int
     job_id: int
@@ -198,9 +202,13 @@ class JobView(Struct):
     usage: JobUsage | UnsetType = UNSET
     stopping: bool = False
     expected: Expected | UnsetType | None = UNSET
+    instance: str | None = None
 
 
 class ShareView(Struct):
+    """`running_cores` include the `reserved_cores`, which are within the user's own reservations
+    and count against no share."""
+
     user: str
     project: str
     weight: float
@@ -208,6 +216,7 @@ class ShareView(Struct):
     ready_cores: float
     fair_cores: float
     recent_cores: float
+    reserved_cores: float = 0
 
 
 class ProjectShareView(Struct):
@@ -220,6 +229,64 @@ class ProjectShareView(Struct):
     ready_cores: float
     fair_cores: float
     recent_cores: float
+    reserved_cores: float = 0
+
+
+class Holding(Struct):
+    """What one user's running jobs hold of a pool, in one project. The first of them started at
+    `since`. They are expected to end from `first_end` to `until`, which is null if that is unknown
+    of any."""
+
+    pool: str
+    user: str
+    project: str
+    n_jobs: int
+    cores: float
+    memory: int
+    gpus: float
+    instances: list[str]
+    since: str | None
+    first_end: str | None
+    until: str | None
+
+
+class Figures(Struct):
+    """Waits are in seconds, and each efficiency is the part of what was held that was used. They
+    are null where nothing was measured."""
+
+    n_starts: int
+    core_hours: float
+    memory_gib_hours: float
+    gpu_hours: float
+    cost: float
+    mean_wait: float | None
+    longest_wait: float | None
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+    gpu_efficiency: float | None
+
+
+class ReportRow(Figures):
+    """Without a `user`, it is a project with all that is in it, which is `depth` levels down."""
+
+    project: str | None = None
+    user: str | None = None
+    depth: int = 0
+
+
+class ReportDay(Figures, kw_only=True):
+    day: str
+
+
+class Report(Struct):
+    """In `projects`, each is followed by its people and then by the projects in it. `people` has
+    each person's sums over all projects."""
+
+    month: str
+    total: Figures
+    projects: list[ReportRow]
+    people: list[ReportRow]
+    days: list[ReportDay]
 
 
 class Shares(Struct):
@@ -307,6 +374,10 @@ class Signalled(Struct):
 
 
 class Cancelled(Struct):
+    batches: list[int]
+
+
+class Chosen(Struct):
     batches: list[int]
 
 

@@ -29,6 +29,8 @@ PROBLEM = "Job dependency problem"
 INVALID_ARRAY = "Invalid job array specification"
 _REJECTIONS = (
     ("project", "Invalid account or account/partition combination specified"),
+    ("qos", "Invalid qos specification"),
+    ("reservation", "Requested reservation is invalid"),
     ("depends_on|there is no batch", PROBLEM),
     (r"jobs\[0\]\.timeout", "Requested time limit is invalid (missing or exceeds some limit)"),
     (r"jobs\[0\]\.indices", INVALID_ARRAY),
@@ -65,7 +67,7 @@ class Allocation:
         self.batch: Json = {"name": self.job["name"], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
-        self.batch |= _mail_fields(options, server)
+        self.batch |= _mail_fields(options, server) | _policy_fields(options, server)
         self.variables = self._variables()
         exported = environment.exported_variables(options, server.token)
         self.job["exported"] = self._thread_counts() | exported | self.variables
@@ -189,6 +191,21 @@ def _own_group() -> str:
         return grp.getgrgid(os.getgid()).gr_name
     except KeyError:
         return str(os.getgid())
+
+
+def _policy_fields(options: Options, server: Transport) -> Json:
+    """A script from another cluster names that one's QOS and reservations. So each flag is ignored
+    where the operator has made none of that kind."""
+    fields = {}
+    for name, plural in (("qos", "qos"), ("reservation", "reservations")):
+        if wanted := options.get(name):
+            made = server.get(f"/{plural}")[plural]
+            known = [m["name"] for m in made if name == "qos" or m["users"] or m["projects"]]
+            if not known:
+                warn_ignored([f"--{name}"])
+            elif wanted in known or (name, wanted) != ("qos", "normal"):
+                fields[name] = wanted
+    return fields
 
 
 def _mail_fields(options: Options, server: Transport) -> Json:

@@ -13,11 +13,12 @@ _HONOURED = """h:help A:account= b:begin= D:chdir= M:clusters= comment= C:constr
     c:cpus-per-task= d:dependency= m:distribution= x:exclude= exclusive[=] G:gpus= gpus-per-node=
     gpus-per-task= gres= H:hold J:job-name= L:licenses= mem= mem-per-cpu= mem-per-gpu= mincpus=
     nice[=] F:nodefile= w:nodelist= N:nodes= n:ntasks= tasks= ntasks-per-gpu= ntasks-per-node=
-    tasks-per-node= O:overcommit mail-type= mail-user= p:partition= Q:quiet signal= t:time="""
+    tasks-per-node= O:overcommit mail-type= mail-user= p:partition= Q:quiet signal= t:time=
+    q:qos= reservation="""
 _IGNORED = """acctg-freq= contiguous S:core-spec= cores-per-socket= cpu-freq= delay-boot=
     B:extra-node-info= gpu-bind= gpu-freq= gres-flags= hint= mcs-label=
     mem-bind= network= k:no-kill[=] ntasks-per-core= ntasks-per-socket= s:oversubscribe power=
-    prefer= priority= profile= propagate[=] q:qos= reboot reservation= sockets-per-node= spread-job
+    prefer= priority= profile= propagate[=] reboot sockets-per-node= spread-job
     switches= thread-spec= threads-per-core= time-min= tmp= use-min-nodes wckey="""
 _REFUSED = "bb= bbf= cluster-constraint= container= deadline= gid= gpus-per-socket= uid="
 _STREAMS = "e:error= i:input= o:output= open-mode= export= test-only"

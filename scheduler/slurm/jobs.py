@@ -66,12 +66,18 @@ _REASONS = {
     "frozen": "PartitionDown",
     "no_instances": "ReqNodeNotAvail",
     "maintenance": "Reservation",
+    "reservation": "Reservation",
     "backoff": "BeginTime",
     "limit": "AssociationResourceLimit",
     "budget": "AssocGrpBillingMinutes",
     "forbidden": "AccountNotAllowed",
 }
 _OWN_LIMITS = ("its array", "its batch")
+_QOS_LIMITS = {
+    "max_running": "JobsPerUserLimit",
+    "max_cores": "CpuPerUserLimit",
+    "max_gpus": "GRESPerUser",
+}
 _ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
 _TOP_PRIORITY = 2**32 - 2**16
 _LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
@@ -240,6 +246,10 @@ class SlurmJob:
     def name(self) -> str:
         return self.batch["name"] or "batch"
 
+    @property
+    def qos(self) -> str:
+        return self.batch["qos"] or "normal"
+
     @cached_property
     def owner(self) -> tuple[str, str, str, str]:
         """The login, uid, group and gid of whoever submitted it."""
@@ -252,6 +262,9 @@ class SlurmJob:
         if waiting and self.state == "PENDING":
             if waiting["reason"] == "limit" and waiting["detail"].startswith(_OWN_LIMITS):
                 return "JobArrayTaskLimit"
+            if waiting["reason"] == "limit" and waiting["detail"].startswith("its owner"):
+                cap = next(name for name in _QOS_LIMITS if name in waiting["detail"].split())
+                return f"QOSMax{_QOS_LIMITS[cap]}"
             return _REASONS.get(waiting["reason"], "Resources")
         if self.state == "FAILED":
             return "NonZeroExitCode" if self.status[0] else "JobLaunchFailure"
@@ -429,14 +442,16 @@ def find(
     ended_since: float | None = None,
     users: Sequence[str] = (),
     names: Sequence[str] = (),
+    with_others: bool = False,
 ) -> list[SlurmJob]:
     """The matching jobs, in order of id. Each of `users` is a user of fairq's, or the login of
-    whoever submitted. The caller's own login stands for the caller."""
+    whoever submitted. The caller's own login stands for the caller. `with_others`, it adds the
+    running jobs that the caller may see only without their names."""
     me = (own_login(), str(os.getuid()))
     is_mine = bool(users) and all(user in me for user in users)
     query: Json = {"ended_since": None if ended_since is None else units.for_the_api(ended_since)}
     query["name"] = names[0][:255] if len(names) == 1 and names[0] != "batch" else None
-    query["all_users"] = not is_mine
+    query["all_users"], query["with_others"] = not is_mine, (with_others and not is_mine) or None
     wanted = set(users).difference(me)
     if users and (ids or not is_mine) and wanted != set(users):
         wanted.add(server.get("/me")["name"])
@@ -512,7 +527,7 @@ def narrowed(jobs: list[SlurmJob], options: Options, states: Sequence[str]) -> l
         (states, lambda job: [job.state]),
         (listed(options, "partition"), lambda job: [job.record["pool"]]),
         (listed(options, "account", "accounts"), lambda job: [job.batch["project"]]),
-        (listed(options, "qos"), lambda job: ["normal"]),
+        (listed(options, "qos"), lambda job: [job.qos]),
         (hostlist.expand(options.get("nodelist", "")), lambda job: job.hosts),
     )
     for wanted, values_of in tests:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..model import Json
+from ..model.quantities import parse_duration
 from ..text import hostlist
 from .talking import Rejection
 
@@ -47,6 +48,11 @@ def state_of(instance: Json) -> str:
     if instance["state"] == "Draining":
         return "draining" if is_busy else "drained"
     return "idle" if not is_busy else "mixed" if instance["free_cores"] else "allocated"
+
+
+def time_limit_of(pool: Json, name: str) -> float | None:
+    """Its `default_timeout` or `max_timeout`, in seconds."""
+    return parse_duration(pool[name]) / 1000 if pool[name] else None
 
 
 def used_cores(instance: Json) -> int:

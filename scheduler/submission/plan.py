@@ -14,6 +14,7 @@ from ..model.attributes import encode_attributes
 from ..model.clock import checked_ms
 from ..model.decoding import decode, parse_field
 from ..model.limits import LIMITS
+from ..model.policy import Qos
 from ..model.records import Conditions, LineRecord, Traits
 from ..model.schedules import Firing
 from ..model.specs import BatchSpec, JobSpec, Seen
@@ -68,7 +69,11 @@ class Plan:
     """Jobs, lines and barriers are numbered within the batch, which has no id yet."""
 
     def __init__(
-        self, spec: BatchSpec, pools: Mapping[str, PoolFacts], extent: Extent = NEW_BATCH
+        self,
+        spec: BatchSpec,
+        pools: Mapping[str, PoolFacts],
+        extent: Extent = NEW_BATCH,
+        qos: Qos | None = None,
     ) -> None:
         self.extent = extent
         # It gives a job as it may be stored.
@@ -95,7 +100,7 @@ class Plan:
         self.graph = Graph(self.parents, extent.barriers, len(self.followed))
         self.n_jobs = self.n_calls = 0
         self.spec_bytes = 0
-        self._pools = pools
+        self._pools, self._qos = pools, qos
         self._outputs = Outputs()
         self._splits = 0
         # The first line for all that jobs can have in common but their kind.
@@ -199,7 +204,9 @@ class Plan:
         if pool is None:
             raise invalid(f"{path}.pool", f"there is no pool {job.pool}")
         bulk = 1 << bulk.bit_length() >> 1  # Rounded down to a power of two, or 0.
-        traits, memory, timeout = requirements_of(path, job, pool, bulk, array)
+        traits, memory, timeout = requirements_of(
+            path, job, pool, self._qos, self.spec.reservation, bulk, array
+        )
         if (line := self._firsts.get(key := (job.pool, job.group, traits))) is None:
             LIMITS.check(
                 "kinds_per_update", len(self._firsts) + 1, "jobs: its groups and kinds of job"
@@ -237,6 +244,7 @@ def _lower_floor(line: LineRecord, memory: int, timeout: int | None) -> None:
 def _conditions_of(spec: BatchSpec) -> Conditions | None:
     conditions = Conditions(spec.held, None, spec.depends_on, singleton=spec.singleton)
     conditions.needs_any, conditions.waits_if_unmet = spec.needs == "any", spec.if_unmet == "wait"
+    conditions.qos, conditions.reservation = spec.qos, spec.reservation
     if conditions == _NO_CONDITIONS and not spec.not_before:
         return None
     conditions.not_before = checked_ms("not_before", spec.not_before) if spec.not_before else None

@@ -9,9 +9,10 @@ from msgspec.structs import astuple
 
 from ..model import invalid
 from ..model.decoding import parse_field
+from ..model.policy import Qos, TimeLimits
 from ..model.quantities import parse_cpu, parse_duration, parse_size
 from ..model.records import Resize, Traits, memory_class
-from ..model.resources import Resources, format_amount, shortage
+from ..model.resources import SLOTS, Resources, format_amount, shortage
 from ..model.settings import PoolSettings
 from ..model.specs import (
     HOST,
@@ -46,7 +47,13 @@ class PoolFacts(NamedTuple):
 
 
 def requirements_of(
-    path: str, job: JobSpec, pool: PoolFacts, bulk: int = 0, array: int = 0
+    path: str,
+    job: JobSpec,
+    pool: PoolFacts,
+    qos: Qos | None,
+    reservation: str | None,
+    bulk: int,
+    array: int,
 ) -> tuple[Traits, int, int | None]:
     """Gives a job's traits, memory and timeout, or refuses it if its pool could never run it."""
     cpu = parse_field(f"{path}.cpu", parse_cpu, job.cpu)
@@ -59,6 +66,12 @@ def requirements_of(
     features = _needs_of_sandbox(path, job) if job.network or job.image else []
     if job.signal or job.stdin:
         _check_signal_and_stdin(path, job, timeouts)
+    stated, settings = timeouts, pool.settings
+    if qos or settings.default_timeout or settings.max_timeout:
+        limits = TimeLimits.of(job.pool, settings, qos)
+        if limits.default:
+            timeouts = stated or (limits.default,)
+            limits.check(f"{path}.timeout", timeouts[-1])
     # What was typed or piped cannot be given a second time.
     max_attempts = 1 if job.stdin else job.max_attempts
     traits = Traits(
@@ -68,7 +81,8 @@ def requirements_of(
         labels=tuple(sorted(job.labels.items())) if job.labels else (),
         timed=bool(timeouts),
         always_run=job.always_run,
-        preemptible=job.preemptible and max_attempts > 1,
+        preemptible=(job.preemptible and max_attempts > 1)
+        or bool(qos and qos.settings.preemptible),
         max_attempts=max_attempts,
         retries=job.retries,
         runs=_runtime(job),
@@ -93,9 +107,12 @@ def requirements_of(
         runs_on_first=job.run_on == "first",
         instances=job.instances,
         avoided=job.avoid_instances,
+        has_default_timeout=timeouts != stated,
+        qos=qos.name if qos else "",
+        reservation=reservation or "",
     )
     timeout = timeouts[0] if timeouts else None
-    check_fits(f"{path}.", job.pool, pool, traits, memory, timeout)
+    check_fits(f"{path}.", job.pool, pool, qos, traits, memory, timeout)
     return traits, memory, timeout
 
 
@@ -155,7 +172,13 @@ def resize_of(new: NewResources) -> Resize:
 
 
 def check_fits(
-    prefix: str, name: str, pool: PoolFacts, traits: Traits, memory: int, timeout: int | None
+    prefix: str,
+    name: str,
+    pool: PoolFacts,
+    qos: Qos | None,
+    traits: Traits,
+    memory: int,
+    timeout: int | None,
 ) -> None:
     """Refuse a job that the pool could never run, at its largest memory and timeout."""
     for field, values in (("memory", traits.memories), ("timeout", traits.timeouts)):
@@ -172,8 +195,18 @@ def check_fits(
     if pool.settings.private and traits.nodes > max(1, most := pool.settings.max_instances):
         cause = f"asks for {traits.nodes}, and the max_instances of pool {name} is {most}"
         raise invalid(f"{prefix}nodes", cause, "job_too_large")
+    if qos:
+        _check_caps(prefix, qos, traits.resources(0).times(traits.nodes))
     if pool.sizes:  # One that has had no instance refuses nothing.
         _check_size(prefix, name, pool.sizes, Resources.of(traits.cpu, memory, traits.gpus))
+
+
+def _check_caps(prefix: str, qos: Qos, asked: Resources) -> None:
+    for name, most in qos.settings.caps().items():
+        if name != SLOTS and asked[name] > most:
+            allows = f"QOS {qos.name} allows each user {format_amount(name, most)}"
+            cause = f"asks for {format_amount(name, asked[name])}, and {allows}"
+            raise invalid(prefix + name, cause, "job_too_large")
 
 
 def _runtime(job: JobSpec) -> int:

@@ -182,11 +182,22 @@ UPDATE job_lines SET cause = :cause WHERE id IN :ids;
 
 -- name: add_daily_usage
 INSERT INTO daily_usage
-    (day, pool, project, user_name, core_hours, memory_gib_hours, gpu_hours, cost)
+    (day, pool, project, user_name, core_hours, memory_gib_hours, gpu_hours, cost, n_starts,
+    wait_hours, measured_core_hours, used_core_hours, measured_gib_hours, peak_gib_hours,
+    measured_gpu_hours, busy_gpu_hours, longest_wait_hours)
 VALUES :rows
 ON CONFLICT (day, pool, project, user_name) DO UPDATE SET
     core_hours = core_hours + excluded.core_hours, gpu_hours = gpu_hours + excluded.gpu_hours,
-    memory_gib_hours = memory_gib_hours + excluded.memory_gib_hours, cost = cost + excluded.cost;
+    memory_gib_hours = memory_gib_hours + excluded.memory_gib_hours, cost = cost + excluded.cost,
+    n_starts = n_starts + excluded.n_starts, wait_hours = wait_hours + excluded.wait_hours,
+    measured_core_hours = measured_core_hours + excluded.measured_core_hours,
+    used_core_hours = used_core_hours + excluded.used_core_hours,
+    measured_gib_hours = measured_gib_hours + excluded.measured_gib_hours,
+    peak_gib_hours = peak_gib_hours + excluded.peak_gib_hours,
+    measured_gpu_hours = measured_gpu_hours + excluded.measured_gpu_hours,
+    busy_gpu_hours = busy_gpu_hours + excluded.busy_gpu_hours,
+    longest_wait_hours = CASE WHEN longest_wait_hours > excluded.longest_wait_hours
+        THEN longest_wait_hours ELSE excluded.longest_wait_hours END;
 
 -- name: groups_of_batches
 SELECT ${group_columns} FROM job_groups WHERE batch_id IN :ids AND live = 1;

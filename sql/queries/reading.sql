@@ -66,6 +66,10 @@ SELECT j.id, j.state, j.cause, a.exit_code, a.error FROM jobs j INDEXED BY jobs_
 LEFT JOIN attempts a /* by key */ ON a.job = j.id AND a.number = j.attempts
 WHERE j.line IN :ids AND j.state IN ${failures} LIMIT :limit;
 
+-- name: longest_timeout
+SELECT MAX(j.timeout) FROM jobs j INDEXED BY jobs_by_line
+WHERE j.line = :line AND j.state IN :states;
+
 -- name: last_job
 SELECT MAX(id) FROM jobs WHERE id < :high;
 
@@ -121,7 +125,9 @@ FROM requests r WHERE 1 = 1 /* where */ ORDER BY r.seq DESC LIMIT :limit;
 SELECT MIN(day) FROM daily_usage;
 
 -- name: daily_usage
-SELECT u.day, u.pool, u.project, u.user_name, u.core_hours, u.memory_gib_hours, u.gpu_hours, u.cost
+SELECT u.day, u.pool, u.project, u.user_name, u.core_hours, u.memory_gib_hours, u.gpu_hours, u.cost,
+    u.n_starts, u.wait_hours, u.measured_core_hours, u.used_core_hours, u.measured_gib_hours,
+    u.peak_gib_hours, u.measured_gpu_hours, u.busy_gpu_hours, u.longest_wait_hours
 FROM daily_usage u WHERE u.day BETWEEN :first AND :last /* where */;
 
 -- name: attempts_of_jobs

@@ -47,6 +47,8 @@ TABLE = {
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
         /pools/{name} /volumes /secrets /instances /me /shares /usage /overview
         /sessions/{ticket} /queue /schedules /schedules/{name};
+        GET /qos /qos/{name} /reservations /reservations/{name} /holdings /report;
+        POST /hold /release;
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name} /schedules/{name}; DELETE /secrets/{name} /schedules/{name}""",
     "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps {B}/answers
@@ -61,6 +63,7 @@ TABLE = {
     "owner alone": f"GET {B}/places",
     "admins": """GET /users /users/{name} /users/{name}/tokens /pools/{name}/tokens /admin/check
         /admin/swf /instances/{name}/log;
+        PUT /qos/{name} /reservations/{name}; DELETE /qos/{name} /reservations/{name};
         PUT /freeze /users/{name} /projects/{name} /pools/{name} /volumes/{name};
         POST /users/{name}/tokens /pools/{name}/tokens /pools/{name}/drain /pools/{name}/undrain
         /instances/{name}/drain /instances/{name}/undrain /pools/{name}/maintenance;

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 
 from fairq.model import FairqError
+from fairq.model.records import DayUsage
 from fairq.storage.local import PARTIAL
 
 from ..support.serving import eventually, serving
@@ -87,7 +88,7 @@ async def test_a_namesake_inherits_nothing_and_nothing_is_lost(served):
         await served.call("ann", "PUT", "/projects/lab/files/f", data=b"a")
         async with served.services.database.transaction() as transaction:
             await transaction.write_rows(
-                "add_daily_usage", [(9, "default", "lab", "ann", 1, 0, 0, 5)]
+                "add_daily_usage", [DayUsage(9, "default", "lab", "ann", 1, 0, 0, 5)]
             )
         for kind in ("users/ann", "projects/lab"):
             later = await served.call(

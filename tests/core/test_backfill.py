@@ -27,6 +27,7 @@ def test_an_instance_drains_for_the_most_deserving_job(cluster):
         cluster.finish(cluster.running()[:1])
         if len(cluster.running()) == 5:
             told = "needs 8 cores; the most free on any instance is 3; w4 is earmarked for it"
+            told += "; it waits for jobs of alice"
             assert cluster.why(wide).detail == told
             assert cluster.why(stream).reason == "reserved"
     assert cluster.schedule() == {"bob": 1}

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from fairq.core.accounting import budgets
+from fairq.core.accounting import budgets, usage
 from fairq.model.resources import Resources
 from fairq.model.settings import PoolSettings, Rates
 
@@ -21,7 +21,7 @@ def test_what_is_spent_agrees_with_a_sum_over_the_attempts():
         s.wait("7h")
         s.cluster.put_pool("default", PoolSettings(rates=Rates(len(s.running()), 0.5, 10)))
     s.finish(s.running()[:1])
-    rows = budgets.running_usage(s.cluster, s.cluster.now)
+    rows = usage.of_running(s.cluster, s.cluster.now)
     for name, project in s.cluster.projects.items():
         expected = sum(row.cost for row in rows if row.project == name)
         assert budgets.spent(s.cluster, project, s.cluster.now) == pytest.approx(expected)

@@ -4,7 +4,6 @@ import pytest
 
 from fairq.core.scheduling.estimates import Estimates
 from fairq.model.records import Freeze
-from fairq.model.settings import merge
 
 
 def hourly(s, user, **job):
@@ -66,8 +65,8 @@ def test_room_that_is_earmarked_comes_only_after_its_job(cluster):
 
 def test_a_job_is_told_of_the_last_window_that_keeps_it_out(cluster):
     cluster.add_worker(cores=1)
-    days = [{"from": f"1970-01-0{n}T08:00:00Z", "until": f"1970-01-0{n}T09:00:00Z"} for n in (1, 5)]
-    cluster.cluster.put_pool("default", merge(cluster.pool.settings, {"maintenance": days}))
+    cluster.reserve("first", "8h", lasts="1h")
+    cluster.reserve("second", "4d8h", lasts="1h")
     batch = cluster.submit("a", entries=[{"timeout": "4d"}, {"timeout": "1d"}])
     assert ["1970-01-05 09:00" in cluster.why(batch, job).detail for job in (1, 2)] == [True, False]
 

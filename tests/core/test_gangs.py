@@ -105,7 +105,9 @@ def test_a_flood_does_not_starve_it():
     s.schedule()
     batch = s.submit("a", nodes=3, cpu=4)
     s.schedule()
-    assert s.why(batch).detail.endswith("and 0 are free; 3 are earmarked for it")
+    assert s.why(batch).detail.endswith(
+        "and 0 are free; 3 are earmarked for it; it waits for jobs of flood"
+    )
     started = []
     for attempt in s.running():
         s.wait("1s")

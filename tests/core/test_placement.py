@@ -166,7 +166,7 @@ def test_an_instance_runs_no_more_jobs_than_it_has_slots(cluster):
     cluster.add_worker(cores=8, slots=3)
     batch = cluster.submit("alice", jobs=10, cpu="1m")
     assert cluster.schedule() == {"alice": 3}
-    assert cluster.why(batch, 4).detail.endswith("is 0 slots")
+    assert cluster.why(batch, 4).detail.endswith("is 0 slots; it waits for jobs of alice")
     cluster.finish(cluster.running()[:1])
     assert cluster.schedule() == {"alice": 1}
 

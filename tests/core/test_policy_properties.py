@@ -47,7 +47,7 @@ def random_entries(random):
 
 def ready_jobs(s):
     lines = [line for line in s.cluster.lines.values() if not line.cancel_cause]
-    return [(line, job) for line in lines for job in s.jobs[line.key] if job.state == READY]
+    return [(line, job) for line in lines for job in s.jobs_in(line) if job.state == READY]
 
 
 def happen(s, random, event, number):
@@ -124,9 +124,8 @@ def meets_maintenance(s, job):
     end = s.cluster.now + (
         job.timeout or max(86_400_000, 10 * s.cluster.lines[job.line].floor.guess)
     )
-    return any(
-        s.cluster.now < w.span.stop and w.span.start < end for w in s.pool.settings.maintenance
-    )
+    spans = (each.span for each in s.cluster.reservations.values())
+    return any(s.cluster.now < span.stop and span.start < end for span in spans)
 
 
 def is_past_a_cap(s, attempt):

@@ -33,7 +33,7 @@ async def test_usage_is_split_at_midnight_and_outlives_its_batch(rig):
     await rig.tidy(batches=0)
     assert [await rows_in(rig, table) for table in ("batches", "jobs", "attempts")] == [0, 0, 0]
     rows = await rig.database.read("daily_usage", first=0, last=9)
-    assert [(row[0], *row[4:]) for row in rows] == [(0, 2, 1, 0, 1.1), (1, 4, 2, 0, 2.2)]
+    assert [(row[0], *row[4:9]) for row in rows] == [(0, 2, 1, 0, 1.1, 1), (1, 4, 2, 0, 2.2, 0)]
 
 
 async def test_each_age_removes_its_own_and_a_key_lasts_a_day(rig):

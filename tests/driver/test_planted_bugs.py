@@ -7,9 +7,10 @@ import pytest
 
 from fairq.core.autoscaling import scaling
 from fairq.core.instances import leases
-from fairq.core.jobs import dependencies, gangs, notices, transitions
+from fairq.core.jobs import dependencies, gangs, notices, timeouts, transitions
+from fairq.core.scheduling import owners
 from fairq.core.shares import RunningCap
-from fairq.core.state import gate
+from fairq.core.state import Cluster, fit, gate
 from fairq.db import discarding, staging
 from fairq.driver.chores.provisioning import Provisioner
 from fairq.driver.driver import Driver
@@ -43,6 +44,10 @@ BUGS = {
     "a freeze or a cancel does not wait for leases": (leases.recall, "return bool(in_force)", "return False"),
     "a worker begins a job after its lease has ended": (Leases.take, ".ends_at > now:", ":"),
     "a new connection takes back a leased job that has begun": (leases.take_back_all_but, " if key not in begun", ""),
+    "a job starts though it would run into a reservation": (fit.in_the_way, "span.start >= end", "span.start > now"),
+    "a job gets time that a reservation has": (timeouts._check_more_time, "if reservation :=", "if reservation := None and"),
+    "a reservation's guests stay": (owners.send_guests_away, "while waiting:", "while False:"),
+    "a QOS passes its limits": (Cluster._apply_qos, "= (cap,),", "= (),"),
     "no one is told of a failure": (notices._events, "batch.failures or ", ""),
 }
 # fmt: on
@@ -66,6 +71,8 @@ async def test_it_is_caught(bug, monkeypatch, new_database):
     monkeypatch.setattr(function, "__code__", changed(function, old, new))
     is_of_providers = function in (scaling.reconcile, scaling._resize, Provisioner._compare)
     seeds = range(2, MOST_SEEDS, 4) if is_of_providers else range(MOST_SEEDS)
+    if "reservation" in bug or "QOS" in bug:
+        seeds = range(3, 4 * MOST_SEEDS, 4)
     for seed in range(1, 4 * MOST_SEEDS, 4) if "lease" in bug else seeds:
         try:
             await live(seed, new_database("sqlite"))

@@ -5,7 +5,7 @@ from fairq.model import requests as r
 from fairq.model.records import Resize
 from fairq.model.requests import summarise
 from fairq.model.schedules import Firing
-from fairq.model.specs import CancelChoice, SignalChoice
+from fairq.model.specs import BatchChoice, CancelChoice, SignalChoice
 
 SENTENCES = {
     "Submit batch 3, for the schedule s": r.Submit(3, Firing("s", 0, 0, 0)),
@@ -23,6 +23,8 @@ SENTENCES = {
     "Set the user u: max cores cleared; admin true": r.PutUser(
         "u", {"max_cores": None, "admin": True}
     ),
+    "Set the QOS debug: rank 10": r.PutQos("debug", {"rank": 10}),
+    "Hold batches: user ann": r.HoldMany(BatchChoice(user="ann"), True, True),
     "Delete the project p": r.DeleteProject("p"),
     "Make the token 12 for pool p": r.AddToken("pool", "p", "12", "digest"),
 }

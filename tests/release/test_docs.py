@@ -15,6 +15,7 @@ from fairq.model.states import STATES
 
 from ..support.processes import FAIRQ
 from ..support.programs import ROOT
+from ..support.waiting import until
 
 DOCS = ROOT / "docs"
 
@@ -67,6 +68,50 @@ def test_the_examples_with_files_run(run, tmp_path):
 
 def test_the_example_of_slurms_commands_runs(run):
     assert "task 1\ntask 2\ntask 3\n" in run("bash", "-ec", examples("using/slurm.md", "sh")[0])
+
+
+def test_the_recipes_of_policy_do_what_they_say(deployment, tmp_path):
+    admin, ann = deployment.start_server().admin, deployment.user("ann")
+    ben = deployment.user("ben")
+    admin.call("PUT", "/projects/lab", {"members": ["ann"]})
+    for name in ("lab1", "lab2"):
+        deployment.start_worker(name=name, cores=2)
+    env = deployment.client_env() | {"PATH": f"{Path(FAIRQ).parent}:{os.environ['PATH']}"}
+    recipes = iter(examples("cluster/policy.md", "sh"))
+
+    def follow_next():
+        done = deployment.cli("-ec", next(recipes), program="bash", env=env, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    follow_next()
+    assert ann.run(command="true")["spec"]["timeout"] == 4 * 3600
+    long = {"jobs": [{"command": "true", "timeout": "3d"}]}
+    assert ann.send("POST", "/batches", long).status == 422
+
+    assert admin.wait(int(follow_next()))["qos"] == "debug"
+    assert ann.send("POST", "/batches", long | {"qos": "long", "project": "lab"}).status == 201
+    assert ben.send("POST", "/batches", long | {"qos": "long"}).status == 403
+
+    assert re.search(r"deadline +default +Planned +2 GPUs .* ann ", follow_next())
+    waiting = ann.submit({"command": "true"}, reservation="deadline")
+    assert "which begins at" in ann.job(waiting)["waiting"]["detail"]
+
+    guests = int(follow_next())
+    until(lambda: admin.counts(guests) == {"Running": 4})
+    assert ben.job(ben.submit({"command": "true"}))["waiting"]["reason"] == "reservation"
+    assert ann.wait(ann.submit({"command": "true"}, project="lab"))["state"] == "Success"
+    until(lambda: admin.counts(guests) == {"Running": 4})
+
+    assert "lab2" in follow_next()
+    assert [w["reason"] for w in ben.get("/pools/default")["maintenance"]] == ["new kernel"]
+    assert re.search(r"default +admin +default +4 +4 .* lab\[1-2\]", follow_next())
+    assert follow_next().count(" lab1 ") == 2
+    until(lambda: admin.counts(guests) == {"Running": 2, "Cancelled": 2})
+    assert re.search(r"lab/ +2 .*\n +ann +2 ", follow_next())
+    assert "<h1>Use of the cluster" in (tmp_path / "report.html").read_text()
+    assert next(recipes, None) is None
+    deployment.assert_consistent()
 
 
 @pytest.mark.services

@@ -10,9 +10,12 @@ from fairq.model.requests import (
     AddJobs,
     CancelBatch,
     CancelJob,
+    DeleteReservation,
     OfJobs,
     PutPool,
     PutProject,
+    PutQos,
+    PutReservation,
     Requeue,
     SetFreeze,
 )
@@ -23,6 +26,7 @@ from .amendments import Amendments
 from .graphs import ancestors
 
 LICENCES = 4
+_OF_POLICY = (PutPool, PutQos, PutReservation, DeleteReservation)
 
 _JOBS = """SELECT j.id, j.state, j.attempts FROM jobs j JOIN job_lines l ON l.id = j.line
     JOIN batches b ON b.id = l.batch_id WHERE l.live = 1 AND b.stage IN (1, 2) ORDER BY j.id"""
@@ -71,7 +75,7 @@ class Observer:
     def _take_answers(self, answers):
         for request, status, batch, user in answers:
             change, jobs, _ = self.asked.pop(request, (None, None, None))
-            if change is None or status >= 300 or isinstance(change, PutPool):
+            if change is None or status >= 300 or isinstance(change, _OF_POLICY):
                 continue
             if isinstance(change, PutProject):
                 self.amendments.take_members(change)

@@ -16,10 +16,11 @@ from fairq.submission import graph
 from ..support.turns import open_rig
 from .cloud import CloudWorld
 from .leasing import LeasingWorld
+from .policy import PolicyWorld
 from .world import World
 
 CHUNK_ROWS = 12
-WORLDS = (World, LeasingWorld, CloudWorld, World)
+WORLDS = (World, LeasingWorld, CloudWorld, PolicyWorld)
 
 
 class AtOnce(Executor):

@@ -185,10 +185,14 @@ class World:
     def random_batch(self):
         return random_batch(self.random)
 
+    def terms(self):
+        return {}
+
     async def submit(self, _):
         entries, jobs = self.random_batch()
         limit = self.random.choice([None, None, 2])
         batch = {"project": self.random.choice(["default", "institute", "lab"])}
+        batch |= self.terms()
         batch["notify"] = self.random.choice([NOTIFY, []])
         if (way := self.random.random()) < 0.1:
             batch["held"] = True

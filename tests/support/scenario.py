@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import msgspec
 
+from fairq.core import reserving
 from fairq.core.accounting import allocation
 from fairq.core.autoscaling import private, scaling
 from fairq.core.instances import lifecycle
@@ -22,6 +23,7 @@ from fairq.driver.turn import Turn
 from fairq.model import STRIDE, format_time
 from fairq.model.keys import make_key
 from fairq.model.messages import Hello, Offer, Result, Results
+from fairq.model.policy import Qos, QosSettings, ReservationSettings
 from fairq.model.quantities import parse_duration, parse_size
 from fairq.model.records import Barrier, BatchRecord, Job
 from fairq.model.settings import PoolSettings, ProjectSettings, UserSettings, merge
@@ -32,13 +34,19 @@ from fairq.submission.plan import Plan
 from fairq.submission.requirements import PoolFacts
 
 
-def plan_of(*jobs, sizes=(), **batch):
+def plan_of(*jobs, sizes=(), policy=(), **batch):
+    """`policy` is the settings of the pool, and those of each QOS."""
     spec = msgspec.json.decode(msgspec.json.encode({"jobs": jobs, **batch}), type=BatchSpec)
-    return planned(spec, sizes)
+    return planned(spec, sizes, *policy)
 
 
-def planned(spec, sizes=()):
-    plan = Plan(spec, dict.fromkeys(("default", "other"), PoolFacts(PoolSettings(), list(sizes))))
+def planned(spec, sizes=(), pool=None, qos=None):
+    facts = PoolFacts(pool or PoolSettings(), list(sizes))
+    plan = Plan(
+        spec,
+        dict.fromkeys(("default", "other"), facts),
+        qos=Qos.among(qos or {spec.qos: QosSettings()}, spec.qos),
+    )
     list(plan.build())
     list(plan.link({}))
     return plan
@@ -133,10 +141,24 @@ class Scenario:
         members = {"members": known.settings.members if known else []}
         self.cluster.put_project(name, ProjectSettings(**members | settings))
 
+    def add_qos(self, name, **settings):
+        self.cluster.put_qos(name, QosSettings(**settings))
+
+    def reserve(self, name, begins_in=None, lasts=None, **fields):
+        start = self.cluster.now + (parse_duration(begins_in) if begins_in else 0)
+        times = {
+            "from": format_time(start),
+            "until": lasts and format_time(start + parse_duration(lasts)),
+        }
+        reserving.check(
+            self.cluster, name, settings := merge(ReservationSettings(), fields | times)
+        )
+        made = reserving.put(self.cluster, name, settings)
+        reserving.review(self.cluster, self.pool)
+        return made
+
     def plan_maintenance(self, begins_in, lasts):
-        start = self.cluster.now + parse_duration(begins_in)
-        window = {"from": format_time(start), "until": format_time(start + parse_duration(lasts))}
-        self.cluster.put_pool("default", merge(self.pool.settings, {"maintenance": [window]}))
+        self.reserve("maintenance", begins_in, lasts)
 
     def estimate(self, batch, job=1):
         """Its start and end, in minutes from now."""
@@ -175,7 +197,11 @@ class Scenario:
         if project != "default" and user not in self.cluster.projects[project].settings.members:
             self.cluster.projects[project].settings.members.append(user)
         entries = entries or [{"count": jobs, **job}]
-        plan = plan_of(*({"command": "true", **entry} for entry in entries), **dict(batch))
+        limits = {
+            name: getattr(self.pool.settings, name) for name in ("default_timeout", "max_timeout")
+        }
+        policy = PoolSettings(**limits), self.cluster.qos
+        plan = plan_of(*({"command": "true", **e} for e in entries), policy=policy, **dict(batch))
         self._last_batch += 1
         for staged in self.store.stage(plan, self._last_batch):
             self.jobs.setdefault(staged.line, []).append(staged)
@@ -216,9 +242,14 @@ class Scenario:
 
     def read_for(self, deciding):
         for read in (read for reads in deciding for read in reads):
-            jobs = self.jobs[read.line.key]
+            jobs = self.jobs_in(read.line)
             read.jobs = [j for j in jobs if j.state == READY and j.key > read.after][: read.count]
             self.jobs_read += len(read.jobs)
+
+    def jobs_in(self, line):
+        return [
+            j for j in self.jobs.get(line.key) or self.store.jobs.values() if j.line == line.key
+        ]
 
     def running(self, user=None):
         attempts = [a for i in self.cluster.instances.values() for a in i.attempts.values()]

@@ -1,4 +1,5 @@
-"""Who holds a token, and which pools there are: read once, and again when the driver says so."""
+"""Who holds a token, and which pools and QOS there are: read once, and again when the driver
+says so."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -8,6 +9,7 @@ import msgspec
 from ...db.database import Database
 from ...db.records import read_settings
 from ...model import STRIDE, now_ms
+from ...model.policy import Qos, QosSettings
 from ...model.requests import TokenKind
 from ...model.resources import Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings
@@ -46,6 +48,7 @@ class _Known:
         self.callers: dict[str, Caller] = {}
         self.projects: dict[str, ProjectSettings] | None = None
         self.pools: dict[str, PoolFacts] | None = None
+        self.qos: dict[str, QosSettings] | None = None
 
 
 class Directory:
@@ -118,6 +121,13 @@ class Directory:
             if owner.disabled
             else owner._replace(admin=False, projects=owner.projects | joined)
         )
+
+    async def qos(self, name: str | None) -> Qos | None:
+        """Refuses a name that no QOS has."""
+        known = self._current()
+        if name and known.qos is None:
+            known.qos = await read_settings(self._database, "qos", QosSettings)
+        return Qos.among(known.qos or {}, name)
 
     async def pools(self) -> dict[str, PoolFacts]:
         known = self._current()

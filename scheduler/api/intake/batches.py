@@ -71,7 +71,9 @@ async def _plan(
     actor: Actor, spec: BatchSpec, owner: str, extent: Extent = NEW_BATCH, batch_id: int = 0
 ) -> Plan:
     """`extent` and `batch_id` are those of the batch to which the jobs are added, if any."""
-    plan = Plan(spec, await actor.services.directory.pools(), extent)
+    directory = actor.services.directory
+    qos = await directory.qos(spec.qos) if spec.qos else None
+    plan = Plan(spec, await directory.pools(), extent, qos)
     plan.owner, plan.seal = owner, actor.services.keyring.seals.seal_job
     _check_access(actor, plan.project)
     actor.services.driver.view.check_room()
@@ -205,6 +207,9 @@ async def plan_retry(call: Call, old: Owner, new: NewResources) -> Plan:
     """A colleague's retry is their own. An admin's from outside the project stays its owner's."""
     resize_of(new)  # So that a refusal names the field as it was given.
     spec, most = await earlier.spec_of_retry(call.services.database, old.batch_id, new)
+    kept = call.services.driver.view.reservations().get(spec.reservation or "")
+    if not kept or kept["state"] == "Ended":
+        spec.reservation = None
     owner = call.caller.name if old.project in call.caller.projects else old.user
     if owner != old.user:  # These lead to the other's inbox, and may hold their secrets.
         spec.callback, spec.notify = None, ()
@@ -262,7 +267,9 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
     extent = await clear_staged_update(services.database, batch_id)
     if extent is NEW_BATCH:
         raise not_found(f"batch {batch_id}")
-    spec = BatchSpec(project=owner.project, jobs=jobs)
+    [row] = await services.database.read("bare_batches_by_id", ids=[batch_id])
+    terms = records.batch_record(row).conditions or Conditions()
+    spec = BatchSpec(project=owner.project, jobs=jobs, qos=terms.qos, reservation=terms.reservation)
     spec.jobs = (await apply_hook(services.admission_hook, spec, owner.user)).jobs
     plan = await _plan(call, spec, owner.user, extent, batch_id)
     resumes = (

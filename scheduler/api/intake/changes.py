@@ -1,5 +1,5 @@
 """Work that is changed or queued again must pass what a submission of it would: the operator's
-hook, and the size of its pool. The driver then asks the rest of admission."""
+hook, its time limits, and the size of its pool. The driver then asks the rest of admission."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +13,7 @@ from ...model import STRIDE, Problem, invalid, make_key
 from ...model.clock import checked_ms
 from ...model.decoding import convert
 from ...model.limits import LIMITS
+from ...model.policy import TimeLimits
 from ...model.records import BatchRecord, LineRecord
 from ...model.requests import OfJobs, Update
 from ...model.specs import BatchChanges, BatchSpec, NewResources, in_group
@@ -39,6 +40,7 @@ async def plan_update(call: Call, scope: OfJobs, body: NewResources) -> Update:
             body = await _as_the_hook_has_it(call, scope, batch, lines, body)
             change.resize = resize_of(body)
         await _check_sizes(call, change, lines.values())
+        await _check_timeouts(call, change, lines.values())
         if pool := change.resize.pool:
             check_job_token(call, batch.project, ((pool, line.traits) for line in lines.values()))
     if isinstance(body, BatchChanges):
@@ -47,9 +49,13 @@ async def plan_update(call: Call, scope: OfJobs, body: NewResources) -> Update:
 
 
 async def check_requeue(call: Call, scope: OfJobs) -> None:
-    """The hook may refuse it, but a job that is queued again stays as it is."""
+    """The hook or a time limit may refuse it, but a job that is queued again stays as it is."""
+    (batch, lines), directory = await _in_scope(call, scope), call.services.directory
+    pools = await directory.pools()
+    for line in (line for line in lines.values() if line.pool in pools and not call.caller.admin):
+        qos = await directory.qos(line.traits.qos)
+        TimeLimits.of(line.pool, pools[line.pool].settings, qos).check("timeout", line.min_timeout)
     if hook := call.services.admission_hook:
-        batch, lines = await _in_scope(call, scope)
         await apply_hook(hook, _spec_of(batch, await _jobs_in(call, scope, lines)), batch.user)
 
 
@@ -81,10 +87,32 @@ async def _check_sizes(call: Call, change: Update, lines: Iterable[LineRecord]) 
     async for line in paced(lines if resize.fields else ()):
         name = resize.pool or line.pool
         if count_in(WAITING, line.counts) and name in pools:
-            traits = resize.applied_to(line.traits, pools[name].settings)
+            qos = await call.services.directory.qos(line.traits.qos)
+            limits = TimeLimits.of(name, pools[name].settings, qos)
+            traits = resize.applied_to(line.traits, pools[name].settings, limits)
             memory = line.min_memory if traits.memory_class and not traits.memories else 0
             timeout = None if traits.timeouts else line.min_timeout
-            check_fits("", name, pools[name], traits, memory, timeout)
+            check_fits("", name, pools[name], qos, traits, memory, timeout)
+
+
+async def _check_timeouts(call: Call, change: Update, lines: Iterable[LineRecord]) -> None:
+    """An admin may give a job more than its pool or its QOS allows."""
+    pools, resize = await call.services.directory.pools(), change.resize
+    if call.caller.admin or not (resize.timeout or resize.pool):
+        return
+    async for line in paced(lines):
+        if (name := resize.pool or line.pool) not in pools:
+            continue
+        qos, traits = await call.services.directory.qos(line.traits.qos), line.traits
+        limits = TimeLimits.of(name, pools[name].settings, qos)
+        if timeouts := resize.applied_to(traits, pools[name].settings, limits).timeouts:
+            limits.check("timeout", timeouts[-1])
+        elif limits.most and change.job_id:
+            limits.check("timeout", line.min_timeout)
+        elif limits.most:
+            which = {"line": line.key, "states": [*UNFINISHED]}
+            [(longest,)] = await call.services.database.read("longest_timeout", **which)
+            limits.check("timeout", longest or 1)
 
 
 async def _add_batch_changes(call: Call, change: Update, body: BatchChanges) -> None:
@@ -126,6 +154,8 @@ async def _jobs_in(call: Call, scope: OfJobs, lines: dict[int, LineRecord]) -> l
 
 def _spec_of(batch: BatchRecord, jobs: Iterable[_Fields]) -> BatchSpec:
     spec = BatchSpec(batch.name, batch.project, batch.attributes or None, batch.priority)
+    if terms := batch.conditions:
+        spec.qos, spec.reservation = terms.qos, terms.reservation
     spec.jobs = [Raw(msgspec.json.encode(job)) for job in jobs]
     return spec
 

@@ -111,6 +111,7 @@ async def spec_of_retry(
     limit, jobs = old.cancel_after_n_failures, await encoded_jobs(chosen)
     spec = BatchSpec(old.name, old.project, old.attributes, old.priority, limit, old.callback, jobs)
     spec.notify, spec.singleton = old.notify, waits.singleton
+    spec.qos, spec.reservation = waits.qos, waits.reservation
     awaited = (*waits.unmet, *waits.followed)
     spec.depends_on = tuple([await _as_retried(database, each) for each in awaited])
     spec.needs = "any" if waits.needs_any else "all"

@@ -1,4 +1,4 @@
-"""The freeze, users, projects, pools and volumes."""
+"""The freeze, users, projects, pools, volumes and QOS."""
 
 from collections.abc import Awaitable, Callable, Container
 from contextlib import nullcontext
@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from ...db.records import read_settings
 from ...model import requests
 from ...model.errors import existing
+from ...model.policy import PoolAsShown, QosSettings, ReservationSettings, windows_of
 from ...model.projects import lineage, with_descendants
 from ...model.records import Freeze
 from ...model.settings import (
@@ -27,6 +28,9 @@ from ..http import Access, Call, Response, Routes
 from ..http.quotas import shared_directory
 
 routes = Routes()
+
+# What a GET gives and what a PUT takes, where those are more than the settings.
+_AS_SHOWN = {"project": (ProjectAsShown, ProjectPatch), "pool": (PoolAsShown, PoolAsShown)}
 
 
 class _FreezeBody(Struct, forbid_unknown_fields=True):
@@ -73,10 +77,12 @@ def _add_settings_routes(
     delete: Callable[[str], requests.Change],
 ) -> None:
     is_project, is_principal = kind == "project", kind in ("user", "project")
-    shown, patch = (ProjectAsShown, ProjectPatch) if is_project else (shape, shape)
+    shown, patch = _AS_SHOWN.get(kind, (shape, shape))
+    plural = kind if kind == "qos" else f"{kind}s"
     view: Any = msgspec.defstruct(kind.title(), [("name", str, "")], bases=(shown,))
-    many = msgspec.defstruct(f"{kind.title()}s", [(f"{kind}s", list[view])])
-    path = f"/{kind}s/{{name}}"
+    title = "QosList" if kind == "qos" else plural.title()
+    many = msgspec.defstruct(title, [(plural, list[view])])
+    path = f"/{plural}/{{name}}"
 
     def ask(call: Call, change: requests.Change) -> Awaitable[web.Response]:
         return call.ask(change, pool=call.name() if kind == "pool" else None)
@@ -84,17 +90,21 @@ def _add_settings_routes(
     async def visible(call: Call) -> dict[str, dict[str, Any]]:
         everyone = await read_settings(call.services.database, kind, shape)
         allowed, spent = _visible(call, kind, everyone), call.services.driver.view.spent
+        kept = {}
+        if kind == "pool":
+            kept = await read_settings(call.services.database, "reservation", ReservationSettings)
         return {
             name: settings_view(name, settings if call.caller.admin else _for_users(settings))
             | ({"spent": spent(name)} if is_project else {})
+            | ({"maintenance": windows_of(name, kept)} if kind == "pool" else {})
             for name, settings in everyone.items()
             if name in allowed
         }
 
-    @routes.add("GET", f"/{kind}s", readers, gives=many)
+    @routes.add("GET", f"/{plural}", readers, gives=many)
     async def list_all(call: Call) -> dict[str, Any]:
         """All that you may see."""
-        return {f"{kind}s": list((await visible(call)).values())}
+        return {plural: list((await visible(call)).values())}
 
     @routes.add("GET", path, readers, gives=view)
     async def get_one(call: Call) -> dict[str, Any]:
@@ -124,3 +134,4 @@ _add_settings_routes(
 )
 _add_settings_routes("pool", PoolSettings, "user", requests.PutPool, requests.DeletePool)
 _add_settings_routes("volume", VolumeSettings, "user", requests.PutVolume, requests.DeleteVolume)
+_add_settings_routes("qos", QosSettings, "user", requests.PutQos, requests.DeleteQos)

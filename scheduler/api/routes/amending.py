@@ -4,13 +4,13 @@ from contextlib import nullcontext
 from typing import Any
 
 from ...model import STRIDE
-from ...model.requests import Hold, OfJobs, Release, Requeue, SendSignal
-from ...model.specs import BatchChanges, NewResources, RequeueChoice, SignalChoice
-from ...model.views import BatchView, JobState, Signalled
+from ...model.requests import Hold, HoldMany, OfJobs, Release, Requeue, SendSignal
+from ...model.specs import BatchChanges, BatchChoice, NewResources, RequeueChoice, SignalChoice
+from ...model.views import BatchView, Chosen, JobState, Signalled
 from ..http import Call, Response, Routes
 from ..intake import changes
 from ..intake.batches import updating
-from .batches import GROUP, group_of
+from .batches import GROUP, check_choice, group_of
 from .jobs import job_row
 
 routes = Routes()
@@ -50,7 +50,7 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 
     @routes.add("PATCH", path, "user", body=takes, gives=gives)
     async def update(call: Call, body: NewResources) -> Response:
-        """Change what the jobs that have not started ask for."""
+        """Change what the jobs that have not started ask for, or the `timeout` of one that runs."""
         scope = OfJobs(**await _scope(call))
         # Jobs that the admission hook has seen must not change before the update is applied.
         lock = updating(call, scope.batch_id) if call.services.admission_hook else nullcontext()
@@ -64,6 +64,18 @@ def _add_routes(path: str, takes: type[NewResources], gives: type[BatchView | Jo
 _add_routes("/batches/{batch}", BatchChanges, BatchView)
 _add_routes(GROUP, NewResources, BatchView)
 _add_routes("/batches/{batch}/jobs/{job}", NewResources, JobState)
+
+
+@routes.add("POST", "/hold", "user", gives=Chosen)
+async def hold_many(call: Call, body: BatchChoice) -> Response:
+    """Hold batches, chosen as for `POST /cancel`. `instance` means those that have a job there."""
+    return await call.ask(HoldMany(body, await check_choice(call, body), held=True))
+
+
+@routes.add("POST", "/release", "user", gives=Chosen)
+async def release_many(call: Call, body: BatchChoice) -> Response:
+    """Release batches, chosen likewise. It gives those that it has released."""
+    return await call.ask(HoldMany(body, await check_choice(call, body), held=False))
 
 
 @routes.add("POST", "/batches/{batch}/jobs/{job}/requeue", "user", gives=JobState)

@@ -15,7 +15,7 @@ from ...driver.view import Inquiry
 from ...model import Problem, format_time, invalid, not_found
 from ...model.records import enclosing
 from ...model.requests import CancelBatch, CancelGroup, CancelMany, DeleteBatch
-from ...model.specs import CancelChoice, Event, in_group, without_secrets
+from ...model.specs import BatchChoice, CancelChoice, Event, in_group, without_secrets
 from ...model.states import LIVE, STATE_NAMES, UNFINISHED, count_in, name_counts
 from ...model.views import BatchView, Cancelled
 from ...runtime.fairness import paced
@@ -40,12 +40,17 @@ def _idle(batches: list[BatchView]) -> list[int]:
 
 @routes.add("GET", "/batches", "user", for_any_server=True)
 async def list_batches(call: Call, query: ListQuery) -> Annotated[Response, BatchPage]:
-    """Your batches, or those that the filters ask for, newest first."""
+    """Your batches, or those that the filters ask for, newest first.
+
+    `instance` means those that have a job running there.
+    """
     database, scope = call.services.database, query.scope(call)
     in_pool = "EXISTS (SELECT 1 FROM job_lines l WHERE l.batch_id = b.id AND l.pool = :pool)"
+    there = call.services.driver.view.batches_on(query.instance) if query.instance else None
     where = (
         (scope + query.owners() + query.named("b.name"))
         .add(in_pool, pool=query.pool)
+        .add("b.id IN :there", there=there)
         .add("b.state IN :states", states=query.state_names(BATCH_STATES) or None)
         .add("b.stage = :live", live=LIVE if query.unfinished else None)
         .add_attributes("b", query.attributes)
@@ -164,23 +169,31 @@ async def cancel_group(call: Call, query: CancelQuery) -> Changed:
 async def cancel_many(
     call: Call, query: CancelQuery, body: CancelChoice
 ) -> Annotated[Response, Cancelled]:
-    """Cancel by ids, name or pool, all of yours, or everyone's.
+    """Cancel by ids, name, pool, user or instance, all of yours, or everyone's.
 
-    Give exactly one. `pool` means your jobs in it, or for an admin everyone's. It covers every
-    submission that was acknowledged before it.
+    `pool` and `instance` mean your jobs there, or for an admin everyone's. `user` and `instance`
+    also narrow any other choice. It covers every submission that was acknowledged before it.
     """
-    chosen = (body.batches is not None, body.name, body.pool, body.all, body.all_users)
-    if sum(map(bool, chosen)) != 1:
+    body.force |= query.force
+    return await call.ask(CancelMany(body, await check_choice(call, body)), pool=body.pool)
+
+
+async def check_choice(call: Call, body: BatchChoice) -> bool:
+    """Gives whether it is among everyone's batches, and not only the caller's."""
+    chosen = sum(
+        map(bool, (body.batches is not None, body.name, body.pool, body.all, body.all_users))
+    )
+    if chosen > 1 or not (chosen or body.user or body.instance):
         raise invalid("body", "give exactly one of batches, name, pool, all and all_users")
-    if body.all_users and not call.caller.admin:
-        raise Problem(403, "forbidden", "all_users: only an admin may cancel everyone's batches")
+    if not call.caller.admin and (body.all_users or body.user not in (None, call.caller.name)):
+        field = "all_users" if body.all_users else "user"
+        raise Problem(403, "forbidden", f"{field}: only an admin may choose everyone's batches")
     if body.pool and body.pool not in await call.services.directory.pools():
         raise not_found(f"pool {body.pool}")
     for batch_id in body.batches or ():
         await call.owner_of(batch_id)
-    body.force |= query.force
-    of_everyone = call.caller.admin and bool(body.all_users or body.pool)
-    return await call.ask(CancelMany(body, of_everyone), pool=body.pool)
+    is_wide = body.all_users or body.pool or body.user or (body.instance and not body.all)
+    return call.caller.admin and bool(is_wide)
 
 
 @routes.add("DELETE", "/batches/{batch}", "user")

@@ -9,8 +9,8 @@ from ...db import records
 from ...driver.view import instance_view
 from ...model import Problem, not_found
 from ...model.errors import existing
+from ...model.policy import Window
 from ...model.requests import ChangeInstance, PlanMaintenance, PutPool
-from ...model.settings import Window
 from ...model.views import InstanceView
 from ...providers.provider import ProviderError
 from ..http import RAW_BYTES, Call, Response, Routes
@@ -71,7 +71,10 @@ async def get_output(call: Call) -> Annotated[Response, "application/octet-strea
 
 @routes.add("POST", "/pools/{name}/maintenance", "admin")
 async def plan_maintenance(call: Call, body: Window) -> Annotated[Response, dict[str, Any]]:
-    """Announce a window, in place of any that it overlaps."""
+    """Announce a window: a reservation for nobody, of the whole pool or of some `instances`.
+
+    It replaces those for the same instances that it overlaps.
+    """
     return await call.ask(PlanMaintenance(call.name(), body), pool=call.name())
 
 

@@ -53,6 +53,11 @@ _EXITED = (
     f"j.state IN {FINISHED} AND j.cause = 0 AND :exit_code = "
     "(SELECT exit_code FROM attempts WHERE job = j.id AND number = j.attempts)"
 )
+_ON_INSTANCE = (
+    "(:instance = (SELECT instance FROM attempts WHERE job = j.id AND number = j.attempts) OR "
+    "EXISTS (SELECT 1 FROM members WHERE job = j.id AND attempt = j.attempts "
+    "AND instance = :instance))"
+)
 _WITH_ERROR = (
     f"j.state IN {FINISHED} AND (j.cause % {UNRELEASED} IN :causes OR j.cause = 0 AND 1 = "
     "(SELECT INSTR(error, :error) FROM attempts WHERE job = j.id AND number = j.attempts))"
@@ -103,6 +108,7 @@ def _view(owner: Owner, row: Row, found: Findings) -> JobView:
         finished_at=format_time(row.finished_at) if finished else None,
         waiting=found.job_reasons.get(row.id),
         stopping=row.id in found.stopping,
+        instance=row.instance,
     )
 
 
@@ -190,6 +196,7 @@ class _JobQuery(ListQuery):
             .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job or None)
             .add(_WITH_ERROR, error=self.error, causes=causes)
             .add(_EXITED, exit_code=self.exit_code)
+            .add(_ON_INSTANCE, instance=self.instance)
             .add_attributes("o", self.attributes),
             states=[state for state in states if not names or STATE_NAMES[state] in names],
             columns=_WITH_USAGE if self.usage else LISTED,

@@ -26,6 +26,7 @@ class ListQuery(Query):
     user: PastName | None = None
     project: PastName | None = None
     pool: Name | None = None
+    instance: Name | None = None
     name: Label | None = None
     attribute: Annotated[list[str], Meta(max_length=16)] = []
     state: list[str] = []
@@ -58,7 +59,8 @@ class ListQuery(Query):
         return names
 
     def scope(self, call: Call, names_batches: bool = False) -> Where:
-        return scope_of(call, self.all_users or bool(self.user or self.project) or names_batches)
+        names_others = self.user or self.project or self.instance or names_batches
+        return scope_of(call, self.all_users or bool(names_others))
 
     def gives(self, shape: type[Struct], field: str) -> bool:
         return field in (fields_named(shape, self.fields) or [field])

@@ -30,6 +30,7 @@ routes = Routes()
 BATCHES_PER_PAGE = 500
 # A batch of up to this many jobs is read in one statement, so none is missed as it changes state.
 SMALL_BATCH = 8
+HIDDEN_NAME = "(hidden)"
 JOBS_PER_READ = 2_000
 _COLUMNS = """line cause line_cause memory timeout attempts instance started_at finished_at reason
     exit_code error cpu_ms peak_memory details_of_kill"""
@@ -90,6 +91,7 @@ class _QueueQuery(Query):
     user: PastName | None = None
     name: Label | None = None
     all_users: bool = False
+    with_others: bool = False
     ended_since: Moment | None = None
     cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
 
@@ -99,6 +101,7 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
     """The jobs that wait or run, and those that `ended_since` then; newest batch first.
 
     Neighbours that wait alike stand as one, so an array costs no more than a job.
+    `with_others` adds what else runs in the pools that you may use, without names or attributes.
     """
     since = checked_ms("ended_since", query.ended_since) if query.ended_since else None
     where = (
@@ -113,12 +116,38 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
     else:
         has_not_ended = "COALESCE(b.finished_at, :since) >= :since"
         where.add(has_not_ended if query.batch else _RECENT, since=since)
+    others = _jobs_of_others(call, query) if query.with_others and not query.cursor else []
     async with streaming.lists:
         limit = BATCHES_PER_PAGE
         rows = await where.read(call.services.database, "find_batches", limit=limit + 1, skip=0)
         rest = {"next_cursor": str(rows[-1].id) if rows[limit:] else None}
-        parts = _Reader(call, since).parts(rows[:limit])
+        parts = _Reader(call, since).parts(rows[:limit], others)
         return await streaming.send_list(call.request, "parts", parts, rest)
+
+
+def _jobs_of_others(call: Call, query: _QueueQuery) -> list[int]:
+    """The keys of the running jobs whose batches the caller does not see."""
+    caller = call.caller
+    if caller.admin or query.name:
+        return []
+    view = call.services.driver.view
+    running, batches = view.running_in(view.pools_open_to(caller.name)), set(query.batch)
+    hidden = (
+        key
+        for user, project, key in running
+        if not caller.sees(user, project) and query.user in (None, user)
+    )
+    return sorted({key for key in hidden if not batches or key // STRIDE in batches})
+
+
+def _without_names(batch: BatchView) -> BatchView:
+    """It is made anew, so that no later field shows by mistake."""
+    counts = dict.fromkeys(batch.counts, 0) | {"Running": batch.counts["Running"]}
+    return BatchView(
+        *(batch.id, HIDDEN_NAME, batch.user, batch.project, batch.state, False, False, None, None),
+        *(batch.n_jobs, counts, {}, 0, None, batch.created_at, None),
+        qos=batch.qos,
+    )
 
 
 _ByBatch = defaultdict[int, list[Stretch]]
@@ -131,7 +160,15 @@ class _Reader:
         self._ended_states = () if since is None else FINISHED
         self._states = [*WAITING, RUNNING, *self._ended_states]
 
-    async def parts(self, found: Sequence[Row]) -> AsyncIterator[list[QueuePart]]:
+    async def parts(
+        self, found: Sequence[Row], others: list[int]
+    ) -> AsyncIterator[list[QueuePart]]:
+        for start in range(0, len(others), JOBS_PER_READ):
+            jobs = await self._read(others[start : start + JOBS_PER_READ])
+            yield [
+                QueuePart(b.id, _without_names(b), [s for s in jobs[b.id] if s.state == "Running"])
+                for b in await records.read_batch_views(self._database, [*jobs], bare=True)
+            ]
         for piece in streaming.pieces(found, lambda row: row.size):
             batches = await records.read_batch_views(self._database, [row.id for row in piece])
             small = [b for b in batches if b.n_jobs <= SMALL_BATCH]

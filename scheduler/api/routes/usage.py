@@ -29,7 +29,7 @@ _COLUMNS = "traits memory timeout created_at user_name project started_at finish
 _STATUS = {SUCCESS: 1, CANCELLED: 5}
 
 
-class _UsageQuery(Query):
+class UsageQuery(Query):
     user: PastName | None = None
     project: PastName | None = None
     pool: PastName | None = None
@@ -59,10 +59,10 @@ class UsageReport(Struct):
 
 
 @routes.add("GET", "/usage", "user", gives=UsageReport, also_gives=("text/csv",))
-async def get_usage(call: Call, query: _UsageQuery) -> Response:
+async def get_usage(call: Call, query: UsageQuery) -> Response:
     """Yours and your projects', or for an admin everyone's. Running attempts count until now.
     A `project` includes those in it, and with `roll_up` so does each row."""
-    by, usage = query.by or ["day", "user", "project"], _usage(call, query)
+    by, usage = query.by or ["day", "user", "project"], read_usage(call, query)
     async with streaming.lists:
         table = _totals(
             _rolled_up(call, query, usage) if query.roll_up and "project" in by else usage, by
@@ -75,7 +75,7 @@ async def get_usage(call: Call, query: _UsageQuery) -> Response:
         return await streaming.send_list(call.request, "usage", views, {})
 
 
-def _scope(call: Call, query: _UsageQuery) -> tuple[set[str], set[str]]:
+def _scope(call: Call, query: UsageQuery) -> tuple[set[str], set[str]]:
     """The projects whose whole usage the caller sees, and those that were asked for."""
     projects = call.services.driver.view.projects()
     own = projects if call.caller.admin else call.caller.projects
@@ -83,11 +83,16 @@ def _scope(call: Call, query: _UsageQuery) -> tuple[set[str], set[str]]:
     return set(with_descendants(projects, own)), set(asked)
 
 
+def projects_shown(call: Call, query: UsageQuery) -> set[str]:
+    """Those into which usage is rolled up."""
+    seen, asked = _scope(call, query)
+    return seen & asked if query.project else seen
+
+
 async def _rolled_up(
-    call: Call, query: _UsageQuery, usage: AsyncIterator[Sequence[DayUsage]]
+    call: Call, query: UsageQuery, usage: AsyncIterator[Sequence[DayUsage]]
 ) -> AsyncIterator[Sequence[DayUsage]]:
-    projects, (seen, asked) = call.services.driver.view.projects(), _scope(call, query)
-    shown = seen & asked if query.project else seen
+    projects, shown = call.services.driver.view.projects(), projects_shown(call, query)
     async for rows in usage:
         copies = (
             row._replace(project=name)
@@ -98,7 +103,7 @@ async def _rolled_up(
         yield [row async for row in paced(copies)]
 
 
-async def _usage(call: Call, query: _UsageQuery) -> AsyncIterator[Sequence[DayUsage]]:
+async def read_usage(call: Call, query: UsageQuery) -> AsyncIterator[Sequence[DayUsage]]:
     """Gives the rows of a few days at a time, in the order of the days."""
     driver, caller, database = call.services.driver, call.caller, call.services.database
     first, last = (query.since - EPOCH).days, (query.until - EPOCH).days

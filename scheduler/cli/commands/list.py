@@ -9,7 +9,7 @@ from typer import Argument, Option
 from ...client.connection import Json
 from ...model import FairqError
 from .. import completion, descriptions
-from ..arguments import Commands, Limit, PoolName, ProjectName, Text, Texts, UserName
+from ..arguments import Commands, InstanceName, Limit, PoolName, ProjectName, Text, Texts, UserName
 from ..descriptions import id_of, name_of, note_on
 from ..output import print_json, print_table, say, wants_json
 from ..patience import connect
@@ -24,6 +24,7 @@ def _filters(
     user: UserName = None,
     project: ProjectName = None,
     pool: PoolName = None,
+    instance: InstanceName = None,
     all_users: Annotated[bool, Option("--all-users", help="Everyone's that you may see.")] = False,
     unfinished: Annotated[bool, Option("--unfinished", help="Only what has not ended.")] = False,
 ) -> None: ...
@@ -68,9 +69,9 @@ def jobs(
             print()
             descriptions.print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
     elif found:
-        about = itemgetter("user", "state", "exit_code")
+        about = itemgetter("user", "state", "exit_code", "instance")
         rows = [(id_of(job), name_of(job), *about(job), note_on(job)) for job in found]
-        print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "NOTE"), rows)
+        print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "INSTANCE", "NOTE"), rows)
 
 
 def _listed(what: str, limit: int, **filters: object) -> list[Json]:

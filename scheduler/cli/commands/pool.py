@@ -12,10 +12,25 @@ from .. import arguments
 from ..arguments import PoolName, Text, Texts, given
 from ..output import local_time, print_rows, say
 from ..patience import connect
-from ..settings import Clear, Projects, Users, change, named, new_group, path_of, put
+from ..settings import (
+    Clear,
+    From,
+    Instances,
+    Projects,
+    Reason,
+    Until,
+    Users,
+    change,
+    instance_names,
+    named,
+    new_group,
+    path_of,
+    put,
+    time_flags,
+)
 from .token import add_tokens
 
-_COLUMNS = "name provider min_instances max_instances private drained shared_filesystem"
+_COLUMNS = "name provider min_instances max_instances private drained shared_filesystem max_timeout"
 commands = new_group("pool", "Pools and their workers' tokens.", _COLUMNS)
 add_tokens(commands, "pool")
 
@@ -31,15 +46,15 @@ def _settings(
     ] = None,
     half_life: Annotated[Text, Option(help="Of recent usage; 0 ignores it.")] = None,
     starvation_age: Annotated[Text, Option(help="When a job is old, and may go first.")] = None,
-    reservation_timeout: Annotated[Text, Option(help="How long a reservation stays put.")] = None,
-    max_reserved: Annotated[float | None, Option(help="The part of the instances to hold.")] = None,
+    reservation_timeout: Annotated[Text, Option(help="How long an earmark stays put.")] = None,
+    max_reserved: Annotated[float | None, Option(help="The part that may be earmarked.")] = None,
     min_instances: Annotated[int | None, Option(help="The fewest that its provider keeps.")] = None,
     max_instances: Annotated[int | None, Option(help="The most that it creates.")] = None,
     idle_timeout: Annotated[Text, Option(help="When an idle instance goes.")] = None,
 ) -> None: ...
 
 
-@commands.add(_settings, name="set")
+@commands.add(time_flags, _settings, name="set")
 def set_pool(
     name: Pool,
     rate: Annotated[
@@ -103,34 +118,43 @@ def undrain_pool(name: Pool) -> None:
 @commands.add()
 def maintenance(
     name: Pool,
-    start: Annotated[
-        Text, Option("--from", metavar="TIME", help="Such as '2027-01-09 08:00', +2h or now.")
-    ] = None,
-    until: Annotated[Text, Option(metavar="TIME", help="+4h counts from --from.")] = None,
-    reason: Annotated[Text, Option(help="Shown to those whose jobs wait.")] = None,
+    start: From = None,
+    until: Until = None,
+    instance: Instances = None,
+    reason: Reason = None,
     cancel: Annotated[bool, Option("--cancel", help="Call off all its windows.")] = False,
 ) -> None:
-    """Announce a time at which a pool is to be empty. Without flags, list them.
+    """Announce a time at which a pool, or some instances, are to be empty. Without flags, list
+    those. `fairq reservation delete` calls off one of them.
 
     For example: fairq pool maintenance default --from '2027-01-09 08:00' --until +4h
     """
     path = path_of("pool", name, "maintenance")
     if start and until and not cancel:
-        begins = arguments.parse_time("--from", start)
-        times = [begins.isoformat(), arguments.parse_time("--until", until, begins).isoformat()]
-        window = {"from": times[0], "until": times[1], "reason": reason}
-        told = "pool {} has maintenance from {} until {}".format(name, *map(local_time, times))
-        change("POST", path, told, window)
-        say("until it is over, a job starts only if it has a timeout that ends before it")
-    elif any(flag is not None for flag in (start, until, reason)):
-        raise FairqError("give both --from and --until, or --cancel alone")
+        times, names = arguments.parse_span(start, until), instance_names(instance)
+        what = f"{', '.join(instance)} of pool {name}" if instance else f"pool {name}"
+        told = "{} has maintenance from {} until {}".format(what, *map(local_time, times.values()))
+        change("POST", path, told, times | given(reason=reason, instances=names))
+        say("until it is over, a job starts there only if it will end before it")
+    elif any(flag is not None for flag in (start, until, reason, instance)):
+        remedy = "; `fairq reservation delete` calls off one window" * cancel
+        raise FairqError(f"give both --from and --until, or --cancel alone{remedy}")
     elif cancel:
         change("DELETE", path, f"pool {name} has no maintenance ahead")
     else:
         planned, now = connect().get(path_of("pool", name))["maintenance"], datetime.now(UTC)
         windows = [w for w in planned if datetime.fromisoformat(w["until"]) > now]
-        rows = [(local_time(w["from"]), local_time(w["until"]), w["reason"]) for w in windows]
-        print_rows({"maintenance": windows}, "FROM UNTIL REASON", rows)
+        rows = [
+            (
+                local_time(w["from"]),
+                local_time(w["until"]),
+                w["reason"],
+                w["instances"] or "all",
+                w["name"],
+            )
+            for w in windows
+        ]
+        print_rows({"maintenance": windows}, "FROM UNTIL REASON INSTANCES RESERVATION", rows)
 
 
 @commands.add(name="gpus")

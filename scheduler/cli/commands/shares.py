@@ -1,4 +1,4 @@
-"""`fairq shares`, `top` and `usage`."""
+"""`fairq shares`, `who`, `top` and `usage`."""
 
 import sys
 import time
@@ -9,9 +9,11 @@ from typing import Annotated
 from typer import Option
 
 from ...client.connection import Connection, Json
-from ..arguments import Commands, PoolName, ProjectName, Text, Texts, UserName, given
+from ...model.quantities import format_size
+from ...text import hostlist
+from ..arguments import Commands, InstanceName, PoolName, ProjectName, Text, Texts, UserName, given
 from ..descriptions import print_batches
-from ..output import plain, print_json, print_table, wants_json
+from ..output import local_time, plain, print_json, print_rows, print_table, wants_json
 from ..patience import connect
 
 commands = Commands()
@@ -58,6 +60,23 @@ def _tree(users: list[Json], projects: list[Json]) -> Iterator[list[object]]:
                 yield from rows(row["project"], f"{indent}  ")
 
     return rows("default", "")
+
+
+@commands.add()
+def who(pool: PoolName = None, instance: InstanceName = None) -> None:
+    """Show who holds how much of your pools, since when, and about until when."""
+    answer = connect().get("/holdings", pool=pool, instance=instance)
+    rows = [
+        (
+            *(each[name] for name in ("pool", "user", "project", "n_jobs", "cores", "gpus")),
+            format_size(each["memory"]) if each["memory"] else None,
+            *(local_time(each[name]) for name in ("since", "first_end", "until")),
+            hostlist.compress(each["instances"]),
+        )
+        for each in answer["holdings"]
+    ]
+    headings = "POOL USER PROJECT JOBS CORES GPUS MEMORY SINCE FIRST_END UNTIL INSTANCES"
+    print_rows(answer, headings, rows)
 
 
 @commands.add()

@@ -147,7 +147,9 @@ def _batch_fields(batch: Json) -> Json:
     left = batch["left_out"]
     return {
         "batch": batch["id"],
-        **{name: batch[name] for name in ("name", "user", "project", "state")},
+        **{
+            name: batch[name] for name in ("name", "user", "project", "qos", "reservation", "state")
+        },
         "jobs": progress_of(batch),
         "waiting": batch["waiting"] and waiting_text(batch["waiting"]),
         "cancelled": batch["cancel_reason"],

@@ -12,10 +12,12 @@ from ..arguments import (
     Async,
     Batch,
     Commands,
+    InstanceName,
     PoolName,
     Target,
     Text,
     Texts,
+    UserName,
     as_list,
     given,
     gpu_count,
@@ -63,21 +65,66 @@ def _change(flags: Json, done: str, method: str, action: str, body: Json | None 
         message = f"{done} {f'group {group} of ' if group else ''}{text}"
         spares_running = done in ("held", "updated") and not group
         running = answer.get("counts", {}).get("Running")
-        if spares_running and running:
+        is_retimed = answer.get("n_jobs") == 1 and [*(body or ())] == ["timeout"]
+        if spares_running and running and not is_retimed:
             message += f"; {running:,} already running, and left as they are"
         report_change(answer, no_wait, message)
 
 
-@commands.add(_scope)
+def _choice(
+    targets: Annotated[
+        Texts,
+        Argument(metavar="[BATCH[.JOB]]...", autocompletion=completion.batches, show_default=False),
+    ] = None,
+    group: Annotated[Text, Option(help="Only this group of the batches.")] = None,
+    name: Annotated[Text, Option(help="Your one unfinished batch with this name.")] = None,
+    pool: PoolName = None,
+    mine: Annotated[bool, Option("--all", help="All of yours, or of the --user.")] = False,
+    all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
+    user: UserName = None,
+    instance: InstanceName = None,
+    no_wait: Async = False,
+) -> None: ...
+
+
+def _change_many(flags: Json, done: str, action: str, force: bool | None = None) -> bool:
+    """False, with nothing done, if the flags name batches or jobs instead of choosing them."""
+    choice = given(**{name: flags[name] or None for name in ("name", "pool", "all_users")})
+    choice |= given(all=flags["mine"] or None)
+    narrower, targets = given(user=flags["user"], instance=flags["instance"]), flags["targets"]
+    if len(choice) > 1 or bool(targets) == bool(choice or narrower):
+        flag_names = "--name, --pool, --all, --all-users, --user and --instance"
+        raise FairqError(f"give batches or jobs, or one of {flag_names}")
+    if flags["group"] and (not targets or any(Target.parse(text).job for text in targets)):
+        raise FairqError(f"--group goes with batches, as in: fairq {action} 12 --group qc")
+    if targets:
+        return False
+    no_wait = flags["no_wait"]
+    answer = connect().change(
+        "POST", f"/{action}", choice | narrower, wait=not no_wait, force=force
+    )
+    ids = ", ".join(map(str, answer.get("batches", ()))) or "nothing"
+    is_partial = action == "cancel" and flags["instance"] and answer.get("batches")
+    part = f"the jobs on {flags['instance']} of " if is_partial else ""
+    report_change(answer, no_wait, f"{done} {part}{ids}")
+    return True
+
+
+@commands.add(_choice)
 def hold(**flags: Any) -> None:
-    """Keep batches, groups or jobs from starting. What runs goes on."""
-    _change(flags, "held", "POST", "/hold")
+    """Keep batches, groups or jobs from starting. What runs goes on.
+
+    For example: fairq hold 12, or for an admin: fairq hold --all --user ann
+    """
+    if not _change_many(flags, "held", "hold"):
+        _change(flags, "held", "POST", "/hold")
 
 
-@commands.add(_scope)
+@commands.add(_choice)
 def release(**flags: Any) -> None:
     """Let held batches, groups or jobs start."""
-    _change(flags, "released", "POST", "/release")
+    if not _change_many(flags, "released", "release"):
+        _change(flags, "released", "POST", "/release")
 
 
 @commands.add(_scope, resource_flags)
@@ -91,9 +138,9 @@ def update(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Change the jobs that have not started.
+    """Change the jobs that have not started, or the timeout of one that runs.
 
-    For example: fairq update 12 --memory 16Gi --priority 5
+    For example: fairq update 12 --memory 16Gi --priority 5, or fairq update 12.7 --timeout 8h
     """
     of_batch = given(priority=priority, not_before=begin and parse_time("--begin", begin))
     of_batch |= given(name=name, max_running=max_running)
@@ -150,35 +197,21 @@ def retry(batch: Batch, no_wait: Async = False, **flags: Any) -> None:
     print_result(answer, answer["id"])
 
 
-@commands.add()
+@commands.add(_choice)
 def cancel(
-    targets: Annotated[
-        Texts,
-        Argument(metavar="[BATCH[.JOB]]...", autocompletion=completion.batches, show_default=False),
-    ] = None,
-    group: Annotated[Text, Option(help="Only this group of the batches.")] = None,
-    name: Annotated[Text, Option(help="Your one unfinished batch with this name.")] = None,
-    pool: PoolName = None,
-    mine: Annotated[bool, Option("--all", help="All of yours.")] = False,
-    all_users: Annotated[bool, Option("--all-users", help="Everyone's; for admins.")] = False,
     force: Annotated[bool, Option("--force", help="Cancel always_run jobs too.")] = False,
-    no_wait: Async = False,
+    **flags: Any,
 ) -> None:
     """Cancel batches, groups or jobs.
 
     For example: fairq cancel 12 13.7, or fairq cancel 12 --group qc/chr1, or fairq cancel --all
+
+    An admin can cancel by user or by instance: fairq cancel --all --user ann
     """
-    choice = given(name=name, pool=pool, all=mine or None, all_users=all_users or None)
-    parsed = {text: Target.parse(text) for text in targets or ()}
-    if len(choice) + bool(parsed) != 1:
-        raise FairqError("give batches or jobs, or one of --name, --pool, --all and --all-users")
-    if group and (choice or any(target.job for target in parsed.values())):
-        raise FairqError("--group goes with batches, as in: fairq cancel 12 --group qc")
-    server = connect()
-    if choice:
-        answer = server.change("POST", "/cancel", choice, wait=not no_wait, force=force)
-        ids = ", ".join(map(str, answer.get("batches", ())))
-        report_change(answer, no_wait, f"cancelled {ids or 'nothing'}")
+    if _change_many(flags, "cancelled", "cancel", force=force):
+        return
+    parsed = {text: Target.parse(text) for text in flags["targets"]}
+    server, group, no_wait = connect(), flags["group"], flags["no_wait"]
     for text, target in parsed.items():
         answer = server.change(
             "POST", f"{target.path_of(group)}/cancel", wait=not no_wait, force=force

@@ -45,11 +45,13 @@ SLOTS_IF_UNKNOWN = 64
 
 
 class Fields(ResourceFields, total=False):
-    """`name` and the three after it are the batch's, and the others each job's."""
+    """`name` and the five after it are the batch's, and the others each job's."""
 
     name: str
     project: str
     priority: int
+    qos: str
+    reservation: str
     attributes: Mapping[str, str]
     workdir: str | os.PathLike[str]
     requirements: str | Sequence[str]

@@ -7,8 +7,10 @@ from itertools import chain
 from operator import add
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import astuple
+
 from ...model.quantities import cores
-from ...model.resources import CPU, Resources
+from ...model.resources import CPU, NOTHING, Resources
 from ...model.states import READY
 from ...model.views import ProjectShareView, ShareView
 from ..shares import Account, Project, ShareNode, ShareTree
@@ -35,25 +37,26 @@ def shares(pool: Pool, now: int, held: Iterable[Line] = ()) -> list[ShareView]:
     for line in chain(pool.ready.queue_of, held):
         ready[line.account] += line.counts[READY] * line.traits.cpu * line.traits.nodes
     for line, queue, startable in pool.ready.startable():
-        if could_run(queue.floor):
+        if not line.traits.reservation and could_run(queue.floor):
             asked[line.account].add(next(known_sizes(line)).total, startable)
     wants = {a: _Want(total, _allowed(a, total)) for a, total in asked.items() if total[CPU]}
     fair, views = _fill_every_resource(pool, wants), []
     for account in asked:
         recent = pool.shares.recent_cpu(account, now)
-        if account.held[CPU] or ready[account] or recent >= 0.5:
-            amounts = map(cores, (account.held[CPU], ready[account], fair.get(account, 0), recent))
+        running = account.held[CPU] + (reserved := account.reserved[CPU])
+        if running or ready[account] or recent >= 0.5:
+            amounts = map(cores, (running, ready[account], fair.get(account, 0), recent, reserved))
             user = account.user
             views.append(ShareView(user.name, account.project.name, user.weight, *amounts))
     return sorted(views, key=lambda view: (view.project, view.user))
 
 
 def of_projects(users: list[ShareView], projects: Mapping[str, Project]) -> list[ProjectShareView]:
-    sums: defaultdict[Project, list[float]] = defaultdict(lambda: [0.0] * 4)
+    sums: defaultdict[Project, list[float]] = defaultdict(lambda: [0.0] * 5)
     for user in users:
         if user.project == "default":
             continue
-        amounts = (user.running_cores, user.ready_cores, user.fair_cores, user.recent_cores)
+        amounts = astuple(user)[3:]
         for project in projects[user.project].lineage:
             sums[project] = list(map(add, sums[project], amounts))
     return [
@@ -96,9 +99,19 @@ def _fill(
     return fair
 
 
+def _unreserved(pool: Pool) -> Resources:
+    """What there is to share. Of a reservation that lends, only what its owners use is not."""
+    total = Resources(pool.fleet.total)
+    for reservation in pool.calendar.active:
+        for name, each in reservation.allotments.items():
+            kept = each.amount or pool.fleet.instances[name].offer.resources()
+            total.add(each.used if reservation.settings.lend else kept, -1)
+    return total.left_after(NOTHING)
+
+
 def _fill_every_resource(pool: Pool, wants: dict[Account, _Want]) -> _Cores:
     """When another resource runs out before cores, those who need it stop, and the rest go on."""
-    total, fair = pool.fleet.total, _Cores()
+    total, fair = _unreserved(pool), _Cores()
     others = sorted({name for want in wants.values() for name in want.asked} - {CPU})
 
     def fill(cpu: float) -> _Cores:

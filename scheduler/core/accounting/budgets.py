@@ -1,59 +1,13 @@
-"""What attempts have used and cost by day, what projects have spent with those in them, and what
-happens when a budget is used up."""
+"""What projects have spent with those in them, and what happens when a budget is used up."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import chain
-
-from ...model import DAY_MS, HOUR_MS
+from ...model import DAY_MS
 from ...model.clock import month_of
 from ...model.records import DayUsage
-from ...model.resources import CPU, GPUS, MEMORY, ONE_GPU, Resources
 from ...model.states import BUDGET_SPENT
 from ..jobs import cancel
-from ..shares import Account, Project
-from ..state import Attempt, Cluster, Gang
-
-
-def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, int]]) -> list[DayUsage]:
-    """Usage by day, of each attempt from its start until the time that comes with it."""
-    sums: defaultdict[tuple[str, Account, int], Resources] = defaultdict(Resources)
-    costs: defaultdict[tuple[str, Account, int], float] = defaultdict(float)
-    for attempt, end in spans:
-        start, line = attempt.started_at, attempt.line
-        hourly = cluster.pools[line.pool].hourly_cost(attempt)
-        while start < end:
-            day = start // DAY_MS
-            elapsed = min(end, (day + 1) * DAY_MS) - start
-            sums[line.pool, line.account, day].add(line.unbooked or attempt.resources, elapsed)
-            if hourly:
-                costs[line.pool, line.account, day] += hourly * elapsed
-            start += elapsed
-    rows = []
-    for (pool, account, day), used in sums.items():
-        hours = (
-            used[CPU] / 1000 / HOUR_MS,
-            used[MEMORY] / 2**30 / HOUR_MS,
-            used[GPUS] / ONE_GPU / HOUR_MS,
-        )
-        cost = costs[pool, account, day] / HOUR_MS
-        rows.append(DayUsage(day, pool, account.project.name, account.user.name, *hours, cost))
-    return rows
-
-
-def charge_ended(cluster: Cluster) -> list[DayUsage]:
-    """What to add to the store for the attempts that ended in this turn."""
-    ended = chain(cluster.changes.ended, cluster.changes.ended_members)
-    rows = _total(
-        cluster, [(a, at) for a, _, at in ended if at > a.started_at and type(a) is not Gang]
-    )
-    add_costs(cluster, rows)
-    return rows
-
-
-def running_usage(cluster: Cluster, now: int) -> list[DayUsage]:
-    attempts = (a for instance in cluster.instances.values() for a in instance.attempts.values())
-    return _total(cluster, ((a, now) for a in attempts))
+from ..shares import Project
+from ..state import Cluster
+from . import usage
 
 
 def _turn_month(cluster: Cluster) -> None:
@@ -65,11 +19,14 @@ def _turn_month(cluster: Cluster) -> None:
             pool.reset_meters()
 
 
-def add_costs(cluster: Cluster, rows: Iterable[DayUsage]) -> None:
+def charge_ended(cluster: Cluster) -> list[DayUsage]:
+    """Gives what to add to the store for the attempts that ended in this turn."""
+    rows = usage.of_ended(cluster)
     _turn_month(cluster)
     for row in rows:
         if row.cost and (project := cluster.projects.get(row.project)):
             project.add_cost(row.cost, row.cost if row.day * DAY_MS in cluster.month else 0)
+    return rows
 
 
 def _running_cost(cluster: Cluster, project: Project, now: int) -> float:

@@ -46,6 +46,8 @@ def collect_settings(cluster: Cluster) -> list[tuple[str, str, bytes]]:
     due = [("run_times", user.name, msgspec.json.encode(user.run_times)) for user in learners]
     for name in sorted(cluster.changes.peaks.intersection(cluster.users)):
         due.append(("peaks", name, msgspec.json.encode(cluster.appetites.stored(name))))
+    for name, reservation in cluster.changes.chosen.items():
+        due.append(("chosen", name, msgspec.json.encode(reservation.chosen)))
     for pool in cluster.pools.values():
         if not pool.allowance.is_saved:
             pool.allowance.is_saved = True

@@ -31,6 +31,8 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
         return
     waiting = pool.ready.lines_by_account()
     order = Projection(pool.shares, waiting, lambda node, held: held[SLOTS] / node.principal.weight)
+    for theirs, lines in waiting.items() if pool.ready.ranked else ():
+        order.add(theirs, lines[0].rank)
     for instance in supply.instances.values():
         if instance.booking:  # A running job holds its slot already.
             order.charge(instance.booking.line.account, _ONE_INSTANCE)
@@ -45,6 +47,9 @@ def create(cluster: Cluster, pool: Pool, unique: scaling.Unique) -> Iterator[Rea
     most_nodes = settings.max_instances if pool.now >= supply.gangs_rest_until else 1
     while allowed > 0 and (account := order.lowest()):
         for line in sorted(filter(pool.ready.queue_of.get, waiting[account]), key=rank):
+            if pool.ready.ranked and pool.ready.rank_for(line) < order.rank_of(account):
+                order.add(account, pool.ready.rank_for(line))  # Others may be next now.
+                break
             nodes = line.traits.nodes
             may_have_one = partial(_may_have_instance, line, fits, pool.now)
             if (

@@ -3,6 +3,7 @@ pool could use, it packs the fair-share head of the demand on paper."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from itertools import chain, islice
 
 from ...model.messages import Offer
@@ -12,13 +13,15 @@ from ...model.resources import CPU, Resources
 from ...model.states import ADMINS, PROCESSES, READY
 from ..instances import lifecycle
 from ..shares import CapTally, Projection
-from ..state import Cluster, Instance, Line, Pool, Requirements, gate
+from ..state import Cluster, Instance, Line, Pool, Requirements, Reservation, gate
 from ..state.fit import could_run, why_not
 from ..state.prefetch import known_sizes
 from ..state.ready import rank
 
 CREATIONS_PER_PASS = 50
 LONGEST_DELAY = 500
+# So long before its start, a reservation of an amount has instances made and kept for it.
+BOOTING_MS = 600_000
 
 Unique = Callable[[], str]
 """Gives a few letters and digits that no instance has had."""
@@ -129,6 +132,8 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
     if not is_closed:
         for instance in packing.wanted:
             instance.needed_at = now
+    due = [r for r in pool.calendar.of_amounts if now >= r.span.start - BOOTING_MS]
+    packing.wanted.update(i for r in due for i in counted if i.name in r.chosen)
     supply.note_incomplete_gang(packing.incomplete, now)
     idle = [
         i for i in counted if not (i.attempts or i in packing.wanted or i in pool.fleet.earmarked)
@@ -138,7 +143,17 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
     if packing.new and room <= 0:  # As when too little is left of an allocation.
         useless = [i for i in idle if i.state == "Active" and i.ends_at]
         _wind_down(cluster, useless[: packing.new], "it had too little time left")
-    return min(max(packing.new, least - len(counted)), room, may_create(cluster, pool))
+    more = max(packing.new, least - len(counted), _for_reservations(pool, due))
+    return min(more, room, may_create(cluster, pool))
+
+
+def _for_reservations(pool: Pool, due: list[Reservation]) -> int:
+    """How many more instances they need, to have their amounts."""
+    if not (due and (new := pool.supply.next_instance(pool.now))):
+        return 0
+    lacking = reduce(Resources.plus, (reservation.lacking for reservation in due))
+    counts = (-(-n // new.capacity[name]) for name, n in lacking.items() if new.capacity[name])
+    return max(counts, default=0) - len(pool.supply.booting)
 
 
 def fail(cluster: Cluster, instance: Instance, why: str) -> None:

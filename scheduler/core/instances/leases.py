@@ -60,7 +60,7 @@ def fold(cluster: Cluster, instance: Instance, results: deque[Result], sent_at: 
     if not (first and (lease := instance.leases.get(first.line))):
         return False
     line, batch = first.line, first.line.batch
-    if batch.awaited or batch.groups or line.cancel_cause or line.running_caps:
+    if batch.awaited or batch.groups or line.cancel_cause:
         return False
     if instance.has_just_failed or instance in batch.cohort.suspicions:
         return False

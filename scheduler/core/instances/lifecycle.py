@@ -102,6 +102,8 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
             cluster.attempts_to_stop.add(attempt.line.batch.user.name, attempt)
         elif (job.key, job.attempts) not in unexplained:
             cluster.changes.resent.append(attempt)
+        elif attempt.line.traits.timeouts:  # An update's order may have been lost.
+            cluster.changes.retimed.append(attempt)
         unexplained.discard((job.key, job.attempts))
     leases.take_back_all_but(cluster, instance, {key for key, _ in unexplained})
     for lease in instance.leases.values():  # The results that follow say whose room they took.

@@ -7,6 +7,8 @@ from ...model.states import (
     CANCELLED,
     LEFT_PROJECT,
     LOST_POOL,
+    LOST_QOS,
+    LOST_RESERVATION,
     LOST_VOLUME,
     READY,
     UNPLACED,
@@ -45,7 +47,14 @@ def _lost_right(cluster: Cluster, line: Line) -> int:
     if line.cancel_cause or line.successor:
         return 0
     if line.barred == "forbidden":
-        return LEFT_PROJECT if gate.lacking_right(user, project) else LOST_POOL
+        if gate.lacking_right(user, project, cluster.pools[line.pool]):
+            return LEFT_PROJECT if gate.lacking_right(user, project) else LOST_POOL
+        qos = line.traits.qos
+        return (
+            LOST_QOS
+            if qos and gate.lacking_qos(user, project, qos, cluster.qos)
+            else LOST_RESERVATION
+        )
     volumes = filter(None, map(cluster.volumes.get, line.traits.volumes))
     is_granted = all(gate.is_granted(user, project, v.users, v.projects) for v in volumes)
     return 0 if is_granted else LOST_VOLUME

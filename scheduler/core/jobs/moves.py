@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ...model import STRIDE, make_key
 from ...model.records import Job, LineRecord, Resize, Traits
 from ...model.states import READY, STATES, UNFINISHED
-from ..state import Batch, Cluster, Line, prefetch
+from ..state import Attempt, Batch, Cluster, Line, prefetch
 from ..state.entities import Size, Terms
 
 # How many of a line's siblings are remembered, to be used again.
@@ -24,7 +24,8 @@ def terms_of(cluster: Cluster, job: Job) -> Terms:
 
 def resized(cluster: Cluster, terms: Terms, resize: Resize) -> Terms:
     pool = resize.pool or terms.pool
-    traits = resize.applied_to(terms.traits, cluster.pools[pool].settings)
+    limits = cluster.time_limits(pool, terms.traits.qos)
+    traits = resize.applied_to(terms.traits, cluster.pools[pool].settings, limits)
     return terms._replace(pool=pool, traits=traits)
 
 
@@ -38,6 +39,15 @@ def move_job(cluster: Cluster, job: Job, terms: Terms, size: Size | None = None)
     if line.held and not terms.held:  # Time on hold does not count as waiting.
         line.ready_since = cluster.now
     transfer(cluster, job, to, size)
+
+
+def move_attempt(cluster: Cluster, attempt: Attempt, terms: Terms) -> None:
+    """For a job that runs, whose terms may differ in nothing but time."""
+    job, line = attempt.job, attempt.line
+    size = job.memory, terms.traits.timeouts[0]
+    transfer(cluster, job, to := _sibling(cluster, line, terms, size), size)
+    for each in (attempt, *attempt.parts):
+        each.line = to
 
 
 def keep_off(cluster: Cluster, job: Job, instance: str) -> None:
@@ -128,7 +138,7 @@ def line_like_the_last(batch: Batch) -> Line | None:
     """An executor may add its calls one by one. With a line for each, every further one would cost
     more than the one before, and none would be known to be short."""
     last = batch.lines[-1]
-    if last.held or last.running_caps:
+    if last.held or batch.running_caps:
         return None
     terms = last.terms
     for line in batch.lines[-MOST_SIBLINGS:-1]:

@@ -26,7 +26,7 @@ _decode_feeds = msgspec.json.Decoder(list[int]).decode
 
 def start(cluster: Cluster, attempt: Attempt) -> None:
     job, line = attempt.job, attempt.line
-    pool = cluster.pools[line.pool]
+    pool, attempt.ready_since = cluster.pools[line.pool], line.ready_since
     if job.state == states.READY:
         _leave_ready(cluster, line, job, states.RUNNING)
     else:
@@ -135,6 +135,7 @@ def follow_successes(cluster: Cluster, lease: Lease, results: deque[Result], sen
         since = began if since < began else since if since < now else now
         attempt = Attempt(job, line, instance, ended.resources, since)
         attempts[job.key] = running[job.key] = attempt
+        attempt.allotment = ended.allotment
         changes.followed.append(attempt)
         ended_at = began + took if began + took < now else now
         line.busy_ms += ended_at - began
@@ -436,7 +437,8 @@ def _move(cluster: Cluster, line: Line, job: Job, state: int) -> None:
     counts[state] += 1
     pool_counts[state] += 1
     for cap in line.running_caps:
-        cap.count((state in states.PLACED) - (job.state in states.PLACED), cluster.now)
+        if placed := (state in states.PLACED) - (job.state in states.PLACED):
+            cap.count(line.floor.total, placed, cluster.now)
     job.state = state
     changes.jobs[job.key] = job
     changes.lines[line.key] = line

@@ -1,6 +1,6 @@
 """Earmarks instances for a job that fits nowhere, so that smaller ones cannot starve it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import islice
 from operator import itemgetter
@@ -19,7 +19,7 @@ from ..state import (
     prefetch,
     run_times,
 )
-from ..state.fit import could_run
+from ..state.fit import beside, could_run, in_the_way, reservations_allow
 from ..state.ready import rank
 from . import search
 from .preemption import preempt
@@ -57,7 +57,8 @@ class Backfill:
             if pool.fleet.earmarked.get(earmark.instances[0]) is not earmark:
                 continue  # Its job has just started on the room of another.
             pool.release(earmark)
-            if not (earmark.is_binding or earmark.overdue) or self._is_moot(earmark):
+            is_decided_afresh = earmark.among or not (earmark.is_binding or earmark.overdue)
+            if is_decided_afresh or self._is_moot(earmark):
                 continue
             if attempt := search.place(pool, earmark.line, earmark.job):
                 if earmark.for_preemption:  # The next of its jobs needs the same protection.
@@ -111,7 +112,9 @@ class Backfill:
                 own = ready.backlogs[account].blocked.lowest()
                 if own and rank(own.first) < rank(line) and self.may_earmark_for(account):
                     return account
-            elif not precedes(other, account):
+            elif (ahead := ready.rank_ahead(other, account)) < 0 or not (
+                ahead or precedes(other, account)
+            ):
                 break
             elif self.may_earmark_for(other):
                 return other
@@ -162,9 +165,11 @@ class Backfill:
             search.unblock(pool)
         for part in attempt.parts:
             earmark = pool.fleet.earmarked.get(part.instance)
-            if earmark is None or earmark.ends_in_time(part.job.timeout, part.line.floor.guess):
+            if earmark is None or not _concerns(earmark, part):
                 continue
-            if earmark.can_spare(part.instance, part.resources):
+            if earmark.ends_in_time(part.job.timeout, part.line.floor.guess):
+                part.overtook = earmark.job.key
+            elif earmark.can_spare(part.instance, part.resources):
                 earmark.extra[part.instance].add(part.resources.with_whole_gpus(), -1)
             else:
                 part.borrowed = earmark.is_binding = True
@@ -172,11 +177,20 @@ class Backfill:
     def reclaim_borrowed(self) -> None:
         for earmark in self._pool.earmarks.values():
             if self._pool.preemptible:
-                for attempt in to_reclaim(earmark):
+                for attempt in to_reclaim(earmark, self._pool.now):
                     preempt(self._cluster, attempt)
             if earmark.is_binding:
                 # Forecasts change as jobs outlive their guesses, though nothing happens.
                 self._cluster.wake_by(self._pool.now + self._pool.review_period)
+
+
+def _concerns(earmark: Earmark, part: Attempt) -> bool:
+    """A reservation's owners and everyone else do not wait for each other's earmarks."""
+    if earmark.job is part.job:
+        return not earmark.among
+    if earmark.among:
+        return earmark.among in part.line.floor.constraints.owned
+    return not part.allotment or part.allotment.reservation.name in earmark.wanted.constraints.owned
 
 
 def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Instance]:
@@ -184,9 +198,9 @@ def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Ins
     have some. Last come those that may be too near their end by then."""
 
     def rank(instance: Instance) -> tuple[bool, bool, int]:
-        wait, _ = _shadow(instance, wanted := job.resources, now)
+        wait, _ = _shadow(instance, job, now)
         is_late = not could_run(job, instance, now + wait)
-        is_scarce = GPUS in instance.capacity and GPUS not in wanted
+        is_scarce = GPUS in instance.capacity and GPUS not in job.resources
         return is_late, is_scarce, wait
 
     nodes = job.constraints.nodes
@@ -202,8 +216,10 @@ def soonest(candidates: list[Instance], job: Requirements, now: int) -> list[Ins
 
 
 def update_forecast(pool: Pool, earmark: Earmark) -> None:
-    wanted, instances = earmark.wanted.resources, earmark.instances
-    is_clearing = bool(pool.preemptible) and (earmark.is_clearing or bool(to_reclaim(earmark)))
+    wanted, instances = earmark.wanted, earmark.instances
+    is_clearing = bool(pool.preemptible) and (
+        earmark.is_clearing or bool(to_reclaim(earmark, pool.now))
+    )
     earmark.lends = pool.backfills and not is_clearing
     if pool.backfills:
         shadows = {instance: _shadow(instance, wanted, pool.now) for instance in instances}
@@ -230,7 +246,7 @@ def _trusts_guesses(pool: Pool, earmark: Earmark) -> bool:
     return False
 
 
-def to_reclaim(earmark: Earmark) -> list[Attempt]:
+def to_reclaim(earmark: Earmark, now: int) -> list[Attempt]:
     """The jobs that borrowed the room, once they are all that stands in the way."""
     wanted, taken = earmark.wanted.resources, []
     for instance in earmark.instances:
@@ -238,29 +254,38 @@ def to_reclaim(earmark: Earmark) -> list[Attempt]:
         stopping = (attempt.footprint for attempt in attempts if attempt.preempted)
         free = reduce(Resources.plus, stopping, instance.free)
         for attempt in reversed(attempts):
-            may_stop = attempt.borrowed and not attempt.preempted
+            may_stop = (
+                attempt.borrowed and attempt.line.traits.preemptible and not attempt.preempted
+            )
             if may_stop and free.is_helped_by(attempt.resources, wanted):
                 free = free.plus(attempt.footprint)
                 taken.append(attempt)
-        if free.lacks(wanted):
+        staying = (attempt for attempt in attempts if attempt not in taken)
+        if free.lacks(wanted) or not reservations_allow(earmark.wanted, instance, now, staying):
             return []
     return taken
 
 
 def _shadow(
-    instance: Instance, wanted: Resources, now: int, at_least: int = 0
+    instance: Instance, job: Requirements, now: int, at_least: int = 0
 ) -> tuple[int, Resources]:
     """How long until the job should have its room, and what it will leave over."""
-    ending = []
-    for attempt in instance.attempts.values():
+    wanted, ending, guests_go = job.resources, [], job.constraints.within
+    attempts: Iterable[Attempt] = instance.attempts.values()
+    if instance.allotments and (kept := in_the_way(job, instance, now, if_empty=True)):
+        free, attempts = beside(kept[0], kept, instance, now, attempts)
+    else:
+        free = Resources(instance.free)
+    for attempt in attempts:
+        is_guest = guests_go and attempt.line.traits.preemptible and not attempt.allotment
         held = attempt.resources if attempt.device is None else attempt.footprint
-        if attempt.preempted or attempt.borrowed:
+        if attempt.preempted or attempt.borrowed or is_guest:
             ending.append((now, held))
-        elif attempt.job.timeout is None:
+        elif attempt.job.timeout is None or attempt.line.floor.guess:
             ending.append((run_times.guessed_end(attempt, now), held))
         else:
             ending.append((attempt.started_at + attempt.job.timeout, held))
-    free, at, lacking = Resources(instance.free), now + at_least, instance.free.lacks(wanted)
+    at, lacking = now + at_least, free.lacks(wanted)
     for ends_at, resources in sorted(ending, key=itemgetter(0)):
         if ends_at > at:
             if not lacking:

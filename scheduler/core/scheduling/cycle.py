@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from ...model.policy import FOR_GOOD
 from ...model.states import READY
+from .. import reserving
 from ..instances import suspicion
 from ..jobs import memory, transitions
 from ..state import Attempt, Cluster, Pool, gate, prefetch
 from ..state.prefetch import BULK_PER_TURN, Lookahead, Reads
 from ..state.ready import Queue
-from . import leasing, preemption, search, starvation
+from . import leasing, owners, preemption, search, starvation
 from .backfill import Backfill
 from .search import Step
 
@@ -28,6 +30,9 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
     cluster.more_to_place, cluster.next_pass_due = False, None
     if cluster.wary or cluster.set_aside or cluster.changes.to_judge:
         suspicion.review(cluster)
+    for pool in cluster.pools.values():
+        if pool.calendar.reservations or pool.calendar.next_change < FOR_GOOD:
+            reserving.review(cluster, pool)
     if cluster.appetites.large:
         memory.review(cluster)
     if cluster.not_before:
@@ -37,8 +42,6 @@ def schedule(cluster: Cluster, most_starts: int = SHORT_TURN) -> Iterator[Reads]
     yield from _place(cluster, most_starts)
     for pool in cluster.pools.values():
         starvation.charge(pool)
-        if pool.maintenance:
-            cluster.wake_by(pool.maintenance[0].span.stop)
 
 
 def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
@@ -47,7 +50,7 @@ def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
     open_pools = (pool for pool in shared if gate.of_pool(cluster, pool) in (None, "maintenance"))
     pools = [pool for pool in open_pools if pool.shares.accounts]
     for pool in pools:
-        if pool.fleet.earmarked or pool.maintenance:
+        if pool.fleet.earmarked or pool.calendar.reservations:
             _guess_again(cluster, pool)
         backfill = Backfill(cluster, pool)
         cluster.changes.bulk = cluster.changes.n_leased = 0
@@ -67,6 +70,8 @@ def _place(cluster: Cluster, most_starts: int) -> Iterator[Reads]:
                 yield step
         yield from leasing.renew(cluster, pool, most)
         if pool.preemptible and not cluster.more_to_place:
+            for reservation in pool.calendar.active:
+                owners.send_guests_away(cluster, pool, reservation)
             yield from preemption.rebalance(cluster, pool)
 
 
@@ -76,6 +81,14 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
     changes, enough = cluster.changes, len(started) + most_starts
     _refresh_order(pool)
     yield from backfill.start_or_renew_earmarked()
+    for reservation in pool.calendar.active:
+        if reservation.is_clearing:
+            owners.note_departures(pool, reservation)
+        for step in owners.serve(pool, reservation):
+            yield step
+            if len(started) + changes.n_leased >= enough or changes.bulk >= BULK_PER_TURN:
+                cluster.more_to_place = True
+                return
     if pool.overdue:
         yield from starvation.serve_overdue(pool, backfill)
     search.unblock(pool)
@@ -110,7 +123,7 @@ def _guess_again(cluster: Cluster, pool: Pool) -> None:
     """For the first lines of those whose jobs have just ended. Only a plan needs the guesses."""
     for account in pool.to_rerank:
         backlog = pool.ready.backlogs[account]
-        queues = (q for q in (*backlog.runnable, *backlog.blocked) if not q.first.traits.timed)
+        queues = (q for q in (*backlog.runnable, *backlog.blocked) if q.first.floor.guess)
         lines = (line for queue in queues for line in islice(queue.lines.in_order(), LINES_GUESSED))
         for line in list(islice(lines, 4 * LINES_GUESSED)):
             cluster.guess_again(line)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from heapq import nsmallest
 from itertools import chain, islice, starmap, takewhile
 from operator import itemgetter
 from statistics import fmean
@@ -17,7 +18,7 @@ from typing import NamedTuple
 from ...model.records import Job
 from ...model.resources import SLOTS, Resources
 from ...model.states import PENDING, READY, RUNNING, UNPLACED, count_in
-from ..shares import Account, Principal, ShareNode
+from ..shares import Account, CapTally, Principal, ShareNode
 from ..state import (
     Attempt,
     Batch,
@@ -32,6 +33,7 @@ from ..state import (
     run_times,
 )
 from ..state.ready import rank
+from . import kept_out
 
 # An outlook of this `size` or more is cached, for as many milliseconds as its size.
 WORTH_KEEPING = 200
@@ -151,7 +153,7 @@ def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
     queues = [queue for each in pool.ready.classes.values() for queue in each.queues.values()]
     queues = [queue for queue in queues if not queue.first.is_at_max_running]
     sample = defaultdict(list)
-    for queue in (queue for queue in queues if queue.status != "infeasible" or pool.maintenance):
+    for queue in (q for q in queues if q.status != "infeasible" or pool.calendar.windows):
         step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
         lines = list(islice(queue.lines, 0, None, step))
         for line in lines:
@@ -183,12 +185,17 @@ class Outlook:
         self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
         self._releases: dict[Hashable, tuple[Releases, float]] = {}
         self._of_caps: dict[Principal, Releases] = {}
+        # Only the work of rank 0 is also by node.
+        self._by_rank: defaultdict[int, Work] = defaultdict(Work)
         if self._usual:
             self._sum_work_by_node()
 
     def _sum_work_by_node(self) -> None:
         for account, theirs in self._queued.items():
-            if (work := self._add_up(theirs)).amount[SLOTS]:
+            for each in (each for each in theirs if each.line.rank):
+                self._by_rank[each.line.rank].add(self._add_up([each]))
+            if (work := self._add_up(each for each in theirs if not each.line.rank)).amount[SLOTS]:
+                self._by_rank[0].add(work)
                 # Above a cap that holds it back, its work is in no one's way.
                 for node in _beneath(
                     theirs[0].line.cap_against(theirs[0].line.floor.total), account
@@ -213,10 +220,10 @@ class Outlook:
         if not self._usual or not (limits := self._limits(line, place, wanted, key, length)):
             return Estimate()
         start = max(start_after(*limit) for limit in limits)
-        for span in (window.span for window in self._pool.maintenance):
-            if start < span.stop and fit.meets_maintenance(wanted, span.start, start):
-                emptied = (all_at(span.stop, limit) for limit in limits)
-                start = max(start_after(*limit) for limit in emptied)
+        for _ in self._pool.calendar.windows:
+            if (later := kept_out.after_windows(self._pool, wanted, start)) == start:
+                break
+            start = max(start_after(*all_at(later, limit)) for limit in limits)
         return Estimate(start, length and start + length)
 
     def _limits(
@@ -225,6 +232,7 @@ class Outlook:
         """A limit for the instances and one for each cap, or none if the job can never start."""
         account, ours, needs = line.account, rank(line), wanted.total
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
+        earlier = (each for each in earlier if each.line.rank == line.rank)
         own = self._add_up(each for each in earlier if each.line is not line)
         place = max(0, place + _unmarked(self._pool, line) - line.counts[READY])
         own.add_jobs(needs, length or self._usual, place)
@@ -233,7 +241,9 @@ class Outlook:
             releases, ahead = [(ready_at, needs)], Work()
         else:
             releases, part_of_pool = self._for_size(wanted)
-            ahead = self._ahead(_beneath(None, account), own, part_of_pool)
+            ahead = self._ahead([] if line.rank else _beneath(None, account), own, part_of_pool)
+            for higher in (work for at, work in self._by_rank.items() if at > line.rank):
+                ahead.add(higher, part_of_pool)
         if not releases:
             return []
         limits = [Limit(ahead, needs, releases)]
@@ -269,14 +279,14 @@ class Outlook:
         pool's instances those are."""
 
         def is_able(instance: Instance) -> bool:
-            lacking = fit.why_not(wanted, instance, instance.capacity, self.made_at)
-            return instance.healthy and lacking in (None, fit.MAINTENANCE)
+            return instance.healthy and fit.could_run(wanted, instance, opens_at)
 
         key = (wanted.constraints, wanted.timeout, wanted.preemptible, *wanted.resources.items())
         if key not in self._releases:
             if len(self._releases) >= ANSWERS_KEPT:
                 self._releases.clear()
             instances, free = self._pool.fleet.instances.values(), Resources()
+            opens_at = self._opens_at(wanted)
             if len(able := list(filter(is_able, instances))) < wanted.constraints.nodes:
                 return [], 0
             earmarked = ((i, self._pool.fleet.earmarked.get(i)) for i in able)
@@ -288,8 +298,18 @@ class Outlook:
             attempts = (attempt for instance in sample for attempt in instance.attempts.values())
             releases = self._release(free, attempts, len(rest) / (len(sample) or 1))
             releases += condense(chain(*starmap(self._after, barring.items())), 1)
-            self._releases[key] = sorted(releases, key=itemgetter(0)), len(able) / len(instances)
+            releases = sorted(((max(at, opens_at), r) for at, r in releases), key=itemgetter(0))
+            self._releases[key] = releases, len(able) / len(instances)
         return self._releases[key]
+
+    def _opens_at(self, wanted: Requirements) -> int:
+        """When reservations first leave enough instances that could run the job."""
+        if not self._pool.calendar.reservations:
+            return self.made_at
+        healthy = (i for i in self._pool.fleet.instances.values() if i.healthy)
+        times = (fit.opens_at(wanted, instance, self.made_at) for instance in healthy)
+        first = nsmallest(wanted.constraints.nodes, (at for at in times if at is not None))
+        return max(first, default=self.made_at)
 
     def _room_at(self, earmark: Earmark, instance: Instance) -> int:
         releases = self._release(instance.free, instance.attempts.values())
@@ -323,7 +343,11 @@ def _waiting(line: Line) -> int:
 
 
 def _goes_by_the_queue(line: Line) -> bool:
-    return not (gate.of_line(line) or line.running_caps)
+    """How a `max_running`, or the limits of a QOS, will let jobs through is not foreseen."""
+    within_caps = CapTally().how_many(
+        line.running_caps, line.floor.total, waiting := _waiting(line)
+    )
+    return not gate.of_line(line) and within_caps >= waiting and not line.batch.running_caps
 
 
 def _from(now: int, estimate: Estimate) -> Estimate:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from operator import attrgetter
 
-from ...model import HOUR_MS, STRIDE, format_time
+from ...model import STRIDE, format_minute, format_time
 from ...model.errors import DISK_IS_FULL
 from ...model.messages import SMALL_PEAK
 from ...model.quantities import cores
@@ -14,9 +14,10 @@ from ...model.settings import CAP_NAMES
 from ...model.states import BACKOFF, CREATING, IMAGES, LEASED, PENDING, READY, WAITING
 from ...model.views import Waiting
 from ..instances import suspicion
-from ..shares import Principal, Project, RunningCap, rivals
+from ..shares import Principal, Project, QosCap, RunningCap, rivals
 from ..state import Batch, Booking, Cluster, Instance, Line, Pool, Requirements, fit, gate
 from ..state.fit import why_not
+from . import holdings, kept_out
 
 RIVALS = 8
 NOTES = 3
@@ -69,8 +70,8 @@ def _reason(cluster: Cluster, job: Job) -> Waiting | None:
         if capped is pool.limits:
             return _why_pool_is_short(pool, wanted, needs)
         return _why_capped(capped, wanted, needs)
-    if maintenance := _why_maintenance(pool, wanted):
-        return maintenance
+    if pool.calendar.reservations and (kept := kept_out.why(pool, wanted)):
+        return kept
     if gate.of_pool(cluster, pool) == "drained":
         return Waiting("no_instances", f"pool {pool.name} is drained")
     if rest := line.rest_for(wanted, pool.now):
@@ -82,11 +83,13 @@ def _reason(cluster: Cluster, job: Job) -> Waiting | None:
         needs += f", and {free} {'is' if free == 1 else 'are'} free"
     if supply := _why_no_supply(pool, wanted, needs):
         return supply
-    if able and nodes > 1:
-        return _why_no_nodes(pool, line, job, able, needs)
-    if able:
-        return _why_no_room(pool, line, job, able, needs)
-    return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+    if not able:
+        return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
+    waiting = (_why_no_nodes if nodes > 1 else _why_no_room)(pool, line, job, able, needs)
+    own = [instance for instance, each in pool.fleet.earmarked.items() if each.job.key == job.key]
+    if waiting.reason != "no_instances" and (whose := holdings.whose_jobs(own or able, wanted)):
+        waiting.detail += f"; {whose}"
+    return waiting
 
 
 def _why_line_is_stopped(
@@ -98,11 +101,16 @@ def _why_line_is_stopped(
     if stop == "delayed":
         return _why_delayed(batch)
     if stop == "forbidden":
-        lacking = gate.lacking_right(batch.user, project, cluster.pools[line.pool])
+        who, pool, traits = (batch.user, project), cluster.pools[line.pool], line.traits
+        lacking = (
+            gate.lacking_right(*who, pool)
+            or (traits.qos and gate.lacking_qos(*who, traits.qos, cluster.qos))
+            or gate.lacking_reservation(*who, traits.reservation, pool)
+        )
         return Waiting("forbidden", f"{lacking}, so it is being cancelled")
     if stop == "budget" and (spender := gate.held_by_budget(project)):
         spent = f"project {spender.name} has spent its budget of {spender.settings.budget:g}"
-        renewal = f"it is renewed at {_minute(cluster.month.stop)}, or " * spender.is_monthly
+        renewal = f"it is renewed at {format_minute(cluster.month.stop)}, or " * spender.is_monthly
         return Waiting("budget", f"{spent}; its jobs wait until {renewal}an admin raises it")
     return None
 
@@ -205,7 +213,8 @@ def _earmarked_for(pool: Pool, job: Job) -> Instance | None:
 
 
 def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
-    if isinstance(capped, RunningCap):
+    is_of_qos = isinstance(capped, QosCap)
+    if isinstance(capped, RunningCap) and not is_of_qos:
         runs = f"its {capped.name} runs {_counted(capped.held[SLOTS], 'job')}"
         return Waiting("limit", f"{runs}, and max_running is {capped.caps[SLOTS]}")
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
@@ -213,6 +222,8 @@ def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
     held, most = capped.held[name], capped.caps[name]
     has = f"runs {_counted(held, 'job')}" if name == SLOTS else f"holds {format_amount(name, held)}"
     cap = f"{CAP_NAMES[name]} is {most if name == SLOTS else cores(most)}"
+    if is_of_qos:
+        return Waiting("limit", f"its owner {has} under QOS {capped.name}, whose {cap}")
     return Waiting("limit", f"{needs}; {whose} {has}, and {cap}")
 
 
@@ -226,34 +237,8 @@ def _why_pool_is_short(pool: Pool, wanted: Requirements, needs: str) -> Waiting:
     return Waiting("reserved", f"{has}, kept for a job of {limits.claimed[name]} that needs more")
 
 
-def _why_maintenance(pool: Pool, wanted: Requirements) -> Waiting | None:
-    if not fit.meets_maintenance(wanted, pool.supply.closes_at, pool.now):
-        return None
-    span, reason = (window := pool.maintenance[0]).span, window.reason
-    until = f"until {_minute(span.stop)}" + (f" ({reason})" if reason else "")
-    opens_at = span.stop
-    for later in (each.span for each in pool.maintenance[1:]):
-        if fit.meets_maintenance(wanted, later.start, opens_at):
-            opens_at = later.stop
-    if opens_at != span.stop:
-        until += f", and more that keeps this job out until {_minute(opens_at)}"
-    if pool.now in span:
-        return Waiting("maintenance", f"pool {pool.name} is under maintenance {until}")
-    plan = f"pool {pool.name} has maintenance from {_minute(span.start)} {until}"
-    cause = "its timeout would end too late"
-    if not wanted.timeout:
-        hours = fit.time_before_maintenance(wanted) // HOUR_MS
-        cause = f"it has no timeout, and so needs {hours} h to spare"
-    remedy = f"a job whose timeout is under {(span.start - pool.now) // 1000} s could still start"
-    return Waiting("maintenance", f"{plan}, and {cause}; {remedy}")
-
-
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def _minute(ms: int) -> str:
-    return f"{str(format_time(ms))[:16].replace('T', ' ')} UTC"
 
 
 def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
@@ -265,8 +250,8 @@ def trouble_of(pool: Pool, now: int) -> str | None:
     """What keeps the whole pool from starting jobs, or from growing."""
     if pool.settings.drained:
         return f"pool {pool.name} is drained, and starts no jobs"
-    if under_way := [window.span for window in pool.maintenance if now in window.span]:
-        return f"pool {pool.name} is under maintenance until {_minute(under_way[0].stop)}"
+    if under_way := [window.span for window in pool.calendar.windows if now in window.span]:
+        return f"pool {pool.name} is under maintenance until {format_minute(under_way[0].stop)}"
     if pool.supply.failures:
         return _cannot_create(pool, now)
     delay = _delay(pool.supply.booting)
@@ -373,9 +358,15 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
 
 
 def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
-    for ahead in chain(islice(pool.ready.runnable, RIVALS), islice(pool.ready.blocked, RIVALS)):
-        theirs, ours = rivals(ahead, line.account)
-        if theirs.share < ours.share and pool.could_start_next(ahead):
+    ready = pool.ready
+    for ahead in chain(islice(ready.runnable, RIVALS), islice(ready.blocked, RIVALS)):
+        (theirs, ours), next_line = rivals(ahead, line.account), ready.backlogs[ahead].first
+        higher = ready.rank_for(next_line) - ready.rank_for(line) if next_line else 0
+        if higher > 0 and next_line and pool.could_start_next(ahead):
+            under = f"QOS {next_line.traits.qos}" if next_line.traits.qos else "no QOS"
+            first = f"{ahead.user.name} goes first, with the higher rank of {under}"
+            return Waiting("fair_share", f"{detail}; {first}")
+        if not higher and theirs.share < ours.share and pool.could_start_next(ahead):
             shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.principal.name}"
             first = f"{theirs.principal.name} goes first, with a share of {shares}"
             return Waiting("fair_share", f"{detail}; {first}")

@@ -12,8 +12,8 @@ from ...model.states import FAILED, READY, SUCCESS
 from ..instances import leases
 from ..instances.leases import LEASE_MS
 from ..jobs import transitions
-from ..state import Attempt, Cluster, Line, Pool, prefetch
-from ..state.fit import could_run
+from ..state import Attempt, Cluster, Line, Pool, Requirements, prefetch
+from ..state.fit import could_run, in_the_way, kept_out_by
 from ..state.prefetch import Reads
 
 # So much work is sent ahead for each room. It is less than a lease, so that little comes back.
@@ -63,8 +63,19 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
         return 0
     if not could_run(wanted, instance, cluster.now + LEASE_MS):
         return 0
+    if instance.allotments and _may_break_a_reservation(like, wanted, cluster.now):
+        return 0
     enough = min(MOST_FOR_A_ROOM, AHEAD_MS * ended // max(1, line.busy_ms))
     return min(enough, _part_of_a_room(pool, like))
+
+
+def _may_break_a_reservation(like: Attempt, wanted: Requirements, now: int) -> bool:
+    """Its room was within what reservations leave, but may not be for the jobs that follow."""
+    instance = like.instance
+    if not (kept := in_the_way(wanted, instance, now + LEASE_MS)):
+        return False
+    others = [attempt for attempt in instance.attempts.values() if attempt is not like]
+    return kept[-1].reservation.span.start > now or bool(kept_out_by(wanted, instance, now, others))
 
 
 def _part_of_a_room(pool: Pool, like: Attempt) -> int:

@@ -1,4 +1,4 @@
-"""Taking back preemptible work for users who are below their share.
+"""Taking back preemptible work for users who are below their share, or for a higher rank.
 
 It plays placement forward on paper: the most deserving account gets its next job, and where that
 needs room, the least work is marked to be stopped. The instance is earmarked while they stop, or
@@ -6,13 +6,13 @@ the victims' next jobs would take each core as it came free.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 
 from ...model.resources import CPU, GPUS, NOTHING, Resources
-from ..shares import Account, CapTally, Projection, ShareNode, precedes, rivals
+from ..shares import Account, CapTally, Projection, ShareNode, User, precedes, rivals
 from ..state import Attempt, Cluster, Earmark, Instance, Line, Pool, Requirements, prefetch
-from ..state.fit import could_run, why_not
+from ..state.fit import beside, could_run, in_the_way, reservations_allow, why_not
 from ..state.prefetch import Reads
 from . import search
 
@@ -47,6 +47,11 @@ def rebalance(cluster: Cluster, pool: Pool) -> Iterator[Reads]:
     cluster.wake_by(pool.next_preemption)
 
 
+def _is_at_home(attempt: Attempt) -> bool:
+    """What runs within a reservation of its own takes nothing from others."""
+    return any(part.allotment for part in attempt.whole.parts)
+
+
 def _device_by_device(instance: Instance, candidates: list[Attempt]) -> list[Attempt]:
     """Parts of different GPUs add up to nothing. Those that can be emptied furthest go first."""
     stays, goes, may_go = Counter[int | None](), Counter[int | None](), set(candidates)
@@ -54,6 +59,28 @@ def _device_by_device(instance: Instance, candidates: list[Attempt]) -> list[Att
         if attempt.device is not None and not attempt.preempted:
             (goes if attempt in may_go else stays)[attempt.device] += attempt.resources[GPUS]
     return sorted(candidates, key=lambda a: (stays[a.device], goes[a.device], a.device or 0))
+
+
+def fewest(
+    instance: Instance,
+    room: Resources,
+    wanted: Resources,
+    candidates: list[Attempt],
+    take: Callable[[Attempt], bool],
+) -> list[Attempt] | None:
+    """The first of the candidates that it can `take`, until there is room. None if there is not."""
+    victims = []
+    for attempt in _device_by_device(instance, candidates) if GPUS in wanted else candidates:
+        if room.is_helped_by(attempt.resources, wanted) and take(attempt):
+            room = room.plus(attempt.footprint)
+            victims.append(attempt)
+    if room.lacks(wanted):
+        return None
+    for attempt in victims[::-1]:  # A large late choice may make earlier ones needless.
+        if not (without := room.plus(attempt.footprint, -1)).lacks(wanted):
+            room = without
+            victims.remove(attempt)
+    return victims
 
 
 class _Plan:
@@ -66,16 +93,24 @@ class _Plan:
         self.unread: list[Line] = []
         # The shares, and the room on instances, once the plan has played out.
         self.shares = Projection(pool.shares, self.waiting)
+        for account in self.waiting if pool.ready.ranked else ():
+            first = pool.ready.backlogs[account].first
+            self.shares.add(account, first.rank if first else 0)
+        # The rank of the job that is being planned, and what users have been given by rank.
+        self.rank, self.by_rank = 0, defaultdict[User, Resources](Resources)
         self.rooms: dict[Instance, Resources] = {}
         self.earmarked: set[Instance] = set()
         self.granted = CapTally()
         # Each account's preemptible attempts, the youngest first.
         self.victims: defaultdict[Account, list[Attempt]] = defaultdict(list)
+        self.lowest_rank: dict[Account, int] = {}
         for attempt in reversed(pool.preemptible.values()):
+            account, rank = attempt.line.account, attempt.line.rank
             if attempt.preempted:
                 self._stop(attempt)
-            else:
-                self.victims[attempt.line.account].append(attempt)
+            elif not _is_at_home(attempt):
+                self.victims[account].append(attempt)
+                self.lowest_rank[account] = min(rank, self.lowest_rank.get(account, rank))
 
     def run(self) -> bool:
         """True if it had to stop short."""
@@ -89,9 +124,14 @@ class _Plan:
     def _serve(self, account: Account) -> bool:
         """Plan its first job for which room can be made, but never pass over one that has a
         earmark. False if there is none."""
-        backlog, is_earmarked = self.pool.ready.backlogs[account], account in self.pool.earmarks
+        ready, is_earmarked = self.pool.ready, account in self.pool.earmarks
         failed: Requirements | None = None
         for job in self.waiting[account]:
+            self.rank = ready.rank_for(job.line, self.by_rank[account.user])
+            if ready.ranked and self.rank < self.shares.rank_of(account):  # Others may be next now.
+                self.waiting[account] = chain([job], self.waiting[account])
+                self.shares.add(account, self.rank)
+                return True
             if failed and job.wanted.at_least(failed):
                 continue
             if instances := self._make_room(account, job):
@@ -100,10 +140,11 @@ class _Plan:
                     self.rooms[instance] = room.plus(size.on_device(room.device_for(size)), -1)
                 self.shares.serve(account, job.wanted.total)
                 self.granted.add(job.line.capped, job.wanted.total)
+                self.by_rank[account.user].add(job.wanted.total, job.line.rank > 0)
                 self._earmark(instances, job)
                 return True
-            failed, queues = job.wanted, (*backlog.runnable, *backlog.blocked)
-            if is_earmarked or all(queue.floor.at_least(failed) for queue in queues):
+            failed = job.wanted
+            if is_earmarked or search.has_nothing_smaller(self.pool, account, failed):
                 break
         return False
 
@@ -124,7 +165,8 @@ class _Plan:
 
     def _stop(self, attempt: Attempt) -> None:
         for part in attempt.parts:
-            self.shares.charge(part.line.account, part.resources, -1)
+            if not part.allotment:
+                self.shares.charge(part.line.account, part.resources, -1)
             self.granted.add(part.line.account.capped, part.resources, -1)
             self.rooms[part.instance] = self._room_on(part.instance).plus(part.footprint)
 
@@ -133,7 +175,9 @@ class _Plan:
         if instance in self.earmarked:
             return True
         if earmark and earmark.is_binding and (holder := earmark.line.account) is not account:
-            return instance.healthy and not earmark.overdue and precedes(account, holder)
+            theirs = self.pool.ready.rank_for(earmark.line)
+            is_ahead = precedes(account, holder) if self.rank == theirs else self.rank > theirs
+            return instance.healthy and not earmark.overdue and is_ahead
         return instance.healthy
 
     def _make_room(self, account: Account, job: search.Candidate) -> list[Instance]:
@@ -202,9 +246,16 @@ class _Plan:
         )
 
     def _richer_than(self, account: Account, wanted: Requirements) -> dict[Account, int]:
-        """The accounts whose jobs this one may preempt, ranked from the largest share down."""
-        rich = [v for v in self.victims if self._may_take(account, wanted.total, v, NOTHING)]
-        rich.sort(key=lambda victim: [*map(self.shares.rank, victim.path)], reverse=True)
+        """The accounts whose jobs this one may preempt: the lowest rank first, and then from the
+        largest share down."""
+        rich = [
+            victim
+            for victim, rank in self.lowest_rank.items()
+            if rank < self.rank
+            or (rank == self.rank and self._may_take(account, wanted.total, victim, NOTHING))
+        ]
+        measure = self.shares.measure
+        rich.sort(key=lambda v: (-self.lowest_rank[v], [*map(measure, v.path)]), reverse=True)
         return {victim: place for place, victim in enumerate(rich)}
 
     def _instances_of(
@@ -243,23 +294,28 @@ class _Plan:
             losses[rivals(account, attempt.line.account)[1]].add(attempt.held)
             if part := instance.attempts.get(attempt.job.key):
                 room = room.plus(part.footprint)
-        running = (a for a in reversed(instance.attempts.values()) if not a.preempted)
+        running = [a for a in reversed(instance.attempts.values()) if not a.preempted]
+        now = self.pool.now
+        if instance.allotments and (kept := in_the_way(job, instance, now)):
+            left, _ = beside(kept[0], kept, instance, now, running)
+            room = Resources(room | room.least(left))
         candidates = [a for a in running if a.line.traits.preemptible and a.line.account in order]
-        candidates.sort(key=lambda a: (order[a.line.account], self._lost_work([a])))
-        if GPUS in wanted:
-            candidates = _device_by_device(instance, candidates)
-        victims = []
-        for attempt in (a for a in candidates if a.whole not in doomed):
+        candidates.sort(key=lambda a: (a.line.rank, order[a.line.account], self._lost_work([a])))
+
+        def take(attempt: Attempt) -> bool:
+            if attempt.whole in doomed or attempt.line.rank > self.rank or _is_at_home(attempt):
+                return False
+            if attempt.line.rank < self.rank:
+                return True
             _, loser = rivals(account, victim := attempt.line.account)
             loss = losses[loser].plus(attempt.whole.held)
-            helps = room.is_helped_by(attempt.resources, wanted)
-            if helps and self._may_take(account, gain, victim, loss):
-                room, losses[loser] = room.plus(attempt.footprint), loss
-                victims.append(attempt)
-        if room.lacks(wanted):
-            return None
-        for attempt in victims[::-1]:  # A large late choice may make earlier ones needless.
-            if not (without := room.plus(attempt.footprint, -1)).lacks(wanted):
-                room = without
-                victims.remove(attempt)
+            if may_take := self._may_take(account, gain, victim, loss):
+                losses[loser] = loss
+            return may_take
+
+        victims = fewest(instance, room, wanted, candidates, take)
+        if victims is not None and instance.allotments:
+            staying = [attempt for attempt in running if attempt not in victims]
+            if not reservations_allow(job, instance, now, staying):
+                return None
         return victims

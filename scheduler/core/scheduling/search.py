@@ -14,6 +14,7 @@ from ..shares import Account
 from ..state import Attempt, Instance, Line, Pool, Requirements, pruned
 from ..state.prefetch import Lookahead, Reads
 from ..state.ready import Queue, rank
+from ..state.requirements import Fits
 
 # How far down an account's jobs an earmark or a preemption looks.
 JOBS_IN_VIEW = 256
@@ -101,11 +102,14 @@ def first_that_fits(
     pool: Pool, queue: Queue, lookahead: Lookahead
 ) -> Generator[Reads, None, Candidate | None]:
     """The account's first job that can start, unless this queue has none."""
-    # The other queues have the same caps as this one, apart from their `max_running`.
-    fits = pruned(lambda w: not queue.first.cap_against(w.total) and find_room(pool, w))
+    # The queues of one QOS have the same caps, apart from their `max_running`.
+    tests: dict[str, Fits] = {}
 
     def first_in(queue: Queue) -> Generator[Reads, None, Candidate | None]:
-        if queue.first.is_at_max_running or not fits(queue.floor):
+        if (first := queue.first).is_at_max_running:
+            return None
+        test = pruned(lambda w: not first.cap_against(w.total) and find_room(pool, w))
+        if not (fits := tests.setdefault(first.traits.qos, test))(queue.floor):
             return None
         for line in (line for line in queue.lines.in_order() if fits(line.floor)):
             if not line.window:
@@ -127,18 +131,32 @@ def first_that_fits(
 _by_rank = attrgetter("rank")
 
 
-def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
-    """The account's first few jobs, without those that a cap or the pool's instances rule out."""
+def in_order(pool: Pool, account: Account, most: int) -> Iterator[Candidate]:
+    """The account's first jobs. Start none of them meanwhile."""
 
     def jobs(queue: Queue) -> Iterator[Candidate]:
         for line in queue.lines.in_order():
             known = (Candidate.of(line, job) for job in line.window)
             yield from islice(chain(known, repeat(Candidate.of(line, None))), line.counts[READY])
 
-    backlog, could_run = pool.ready.backlogs[account], pruned(pool.fleet.could_run)
+    backlog = pool.ready.backlogs[account]
     queues = (q for q in (*backlog.runnable, *backlog.blocked) if not q.first.is_at_max_running)
-    in_order = merge(*map(jobs, queues), key=_by_rank)
-    for job in islice(in_order, JOBS_IN_VIEW):
+    return islice(merge(*map(jobs, queues), key=_by_rank), most)
+
+
+def has_nothing_smaller(pool: Pool, account: Account, failed: Requirements) -> bool:
+    """Whether all its jobs ask as much as one that found no room, and so need not be tried."""
+    backlog, within = pool.ready.backlogs[account], failed.constraints.within
+    floors = (queue.floor for queue in (*backlog.runnable, *backlog.blocked))
+    if within:
+        floors = (f.within(within) for f in floors if f.constraints.within in ("", within))
+    return all(floor.at_least(failed) for floor in floors)
+
+
+def next_jobs(pool: Pool, account: Account) -> Iterator[Candidate]:
+    """The account's first few jobs, without those that a cap or the pool's instances rule out."""
+    could_run = pruned(pool.fleet.could_run)
+    for job in in_order(pool, account, JOBS_IN_VIEW):
         if not job.line.cap_against(job.wanted.total) and could_run(job.wanted):
             yield job
 

@@ -33,13 +33,17 @@ _ONE_CORE = Resources({CPU: 1000})
 
 def _is_old(pool: Pool, account: Account, times: int = 1) -> bool:
     line = pool.ready.backlogs[account].first
-    return line is not None and pool.now - line.waits_since(pool.now) >= times * pool.starvation_age
+    if line is None or (line.rank < 0 and line.traits.preemptible):  # It would only be preempted.
+        return False
+    return pool.now - line.waits_since(pool.now) >= times * pool.starvation_age
 
 
 def _overdue_since(pool: Pool, account: Account) -> int | None:
     """Shares serve narrow jobs well, so one goes first only if it has been next all that time."""
     job = search.next_job(pool, account)
     if job is None or pool.now - job.line.waits_since(pool.now) < pool.starvation_age:
+        return None
+    if job.line.rank < 0 and job.line.traits.preemptible:
         return None
     size, core = map(pool.shares.fraction, (job.wanted.total, _ONE_CORE))
     is_stuck = pool.now - pool.ready.backlogs[account].waiting_since >= pool.starvation_age

@@ -1,5 +1,5 @@
-"""The one order of accounts: at each level of the tree the lowest share, and of equal shares the
-one that was served longest ago."""
+"""The one order of accounts: the highest rank of a QOS; then at each level of the tree the lowest
+share, and of equal shares the one that was served longest ago."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,9 @@ from .heap import IndexedHeap
 from .principals import Principal
 from .tree import Account, ShareNode, ShareTree
 
-Rank = Callable[[ShareNode], tuple[float, int]]
+Measure = Callable[[ShareNode], tuple[float, int]]
 
-_measured: Rank = attrgetter("share", "last_served")
+_measured: Measure = attrgetter("share", "last_served")
 
 
 def rivals(one: Account, other: Account) -> tuple[ShareNode, ShareNode]:
@@ -28,10 +28,11 @@ def precedes(one: Account, other: Account) -> bool:
 
 
 class ShareOrder:
-    """Some of a tree's accounts, with a heap for each node above them. `top` is the root's."""
+    """Some of a tree's accounts, with a heap for each node above them. `top` is the root's.
+    A project has the highest rank of the accounts in it."""
 
-    def __init__(self, rank: Rank = _measured) -> None:
-        self._rank = rank
+    def __init__(self, measure: Measure = _measured) -> None:
+        self._measure, self._has_ranks = measure, False
         self._children: defaultdict[ShareNode | None, IndexedHeap[ShareNode]]
         self._children = defaultdict(IndexedHeap)
         self.top = self._children[None]
@@ -43,7 +44,7 @@ class ShareOrder:
         return self._beneath(None, IndexedHeap.in_order)
 
     def members(self) -> Iterator[Account]:
-        """The accounts in the order of their arrival, which is cheaper than by rank."""
+        """The accounts in the order of their arrival, which is cheaper than in order."""
         return self._beneath(None, iter)
 
     def _beneath(self, parent: ShareNode | None, walk: Callable[[Any], Any]) -> Iterator[Account]:
@@ -59,22 +60,36 @@ class ShareOrder:
             node = self._children[node].lowest()
         return node
 
-    def add(self, account: Account) -> None:
+    def rank_of(self, account: Account) -> int:
+        rank: int = -self._children[account.parent][account][0]
+        return rank
+
+    def add(self, account: Account, rank: int = 0) -> None:
+        """It also gives a member another rank."""
         for node in account.path:
-            self._children[node.parent].put(node, *self._rank(node))
+            self._children[node.parent].put(node, -rank, self._measure(node))
+        if rank or self._has_ranks:
+            self._has_ranks = True
+            self._pass_ranks_up(account)
+
+    def _pass_ranks_up(self, node: ShareNode) -> None:
+        for parent in reversed(node.path[:-1]):
+            if first := (children := self._children[parent]).lowest():
+                self._children[parent.parent].put(parent, children[first][0], self._measure(parent))
 
     def update(self, nodes: Iterable[ShareNode]) -> None:
-        """Call after their ranks have changed. Nodes that are not members are skipped."""
-        children, rank = self._children, self._rank
+        """Call after their shares have changed. Nodes that are not members are skipped."""
+        children, measure = self._children, self._measure
         for node in nodes:
             if node in (heap := children[node.parent]):
-                share, last_served = rank(node)
-                heap.put(node, share, last_served)
+                heap.put(node, heap[node][0], measure(node))
 
     def discard(self, account: Account) -> None:
         for node in reversed(account.path):
             (siblings := self._children[node.parent]).discard(node)
             if siblings:
+                if self._has_ranks:
+                    self._pass_ranks_up(node)
                 return
 
 
@@ -109,7 +124,7 @@ class Projection(ShareOrder):
         accounts: Iterable[Account],
         share_of: Callable[[ShareNode, Resources], float] | None = None,
     ) -> None:
-        super().__init__(self.rank)
+        super().__init__(self.measure)
         self._share_of, self._turns = share_of or tree.share_of, tree.turns
         self.gained: defaultdict[ShareNode, Resources] = defaultdict(Resources)
         self._served: dict[ShareNode, int] = {}
@@ -119,7 +134,7 @@ class Projection(ShareOrder):
     def held(self, node: ShareNode) -> Resources:
         return node.held.plus(self.gained[node])
 
-    def rank(self, node: ShareNode) -> tuple[float, int]:
+    def measure(self, node: ShareNode) -> tuple[float, int]:
         return self._share_of(node, self.held(node)), self._served.get(node, node.last_served)
 
     def charge(self, account: Account, resources: Resources, times: int = 1) -> None:

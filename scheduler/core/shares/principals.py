@@ -1,8 +1,9 @@
 """Users, projects and whatever else has a weight or caps."""
 
 from dataclasses import dataclass, field
+from math import inf
 
-from ...model.resources import NOTHING, SLOTS, Resources
+from ...model.resources import CPU, GPUS, NOTHING, SLOTS, Resources
 from ...model.settings import ProjectSettings, UserSettings
 
 
@@ -61,10 +62,27 @@ class RunningCap(Principal):
     def counted(self, resources: Resources) -> Resources:
         return Resources({SLOTS: 1})
 
-    def count(self, jobs: int, now: int) -> None:
+    def count(self, resources: Resources, jobs: int, now: int) -> None:
         if self.is_full:
             self.full_until = now
-        self.held[SLOTS] += jobs
+        self.held.add(self.counted(resources), jobs)
+
+
+@dataclass(slots=True, eq=False)
+class QosCap(RunningCap):
+    """What one user holds under the QOS of this name, in all pools."""
+
+    @property
+    def is_full(self) -> bool:
+        """A cap on GPUs holds back only some jobs."""
+        held, caps = self.held, self.caps
+        return held[SLOTS] >= caps.get(SLOTS, inf) or held[CPU] >= caps.get(CPU, inf)
+
+    def exceeds(self, wanted: Resources) -> str | None:
+        return Principal.exceeds(self, self.counted(wanted)) if self.caps else None
+
+    def counted(self, resources: Resources) -> Resources:
+        return Resources({SLOTS: 1, CPU: resources[CPU], GPUS: resources[GPUS]})
 
 
 @dataclass(slots=True, eq=False)
@@ -76,6 +94,7 @@ class User(Principal):
     generation: int = 0
     sealed_secrets: dict[str, bytes] = field(default_factory=dict)
     run_times: dict[str, list[int]] = field(default_factory=dict)
+    qos_caps: dict[str, QosCap] = field(default_factory=dict)
 
     def take_settings(self) -> None:
         self.weight, self.caps = self.settings.weight, self.settings.caps()

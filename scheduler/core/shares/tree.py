@@ -31,13 +31,15 @@ class ShareNode:
 @dataclass(slots=True, eq=False, kw_only=True)
 class Account(ShareNode):
     """A leaf: one user in one project. `capped` are those of its principals that have caps.
-    `saved_at` is when its history was last stored."""
+    `saved_at` is when its history was last stored. What it has `reserved` is within reservations
+    that are kept for it, and is no part of what it has `held`."""
 
     user: User
     project: Project
     limits: PoolLimits
     capped: tuple[Principal, ...] = ()
     saved_at: int = 0
+    reserved: Resources = field(default_factory=Resources)
 
     def is_under(self, principal: Principal) -> bool:
         return principal is self.user or principal in self.project.lineage

@@ -15,3 +15,4 @@ from .entities import (
 from .fleet import Earmark
 from .pool import Pool
 from .requirements import Requirements, pruned
+from .reservations import Reservation

@@ -12,18 +12,20 @@ from sortedcontainers import SortedSet
 from ...model import STRIDE, AttemptId
 from ...model.clock import month_of
 from ...model.messages import Result
+from ...model.policy import Qos, QosSettings, ReservationSettings, TimeLimits
 from ...model.quantities import MAX_SIZE
 from ...model.records import Barrier, BatchRecord, Conditions, Edge, Freeze, Group, Job, LineRecord
 from ...model.resources import SLOTS, Resources
 from ...model.settings import PoolSettings, ProjectSettings, UserSettings, VolumeSettings
 from ...model.states import FAILURES, PLACED, READY, UNFINISHED, count_in
 from ..round_robin import RoundRobin
-from ..shares import Principal, Project, RunningCap, User
+from ..shares import Principal, Project, QosCap, RunningCap, User
 from . import appetites, gate, run_times
 from .entities import Attempt, Batch, Cohort, EdgeScan, Instance, Lease, Line, Size, Undeleted
 from .fit import could_run
 from .pool import Pool
 from .requirements import Constraints, Requirements
+from .reservations import Allotment, Reservation
 
 COHORTS_PER_USER = 32
 
@@ -66,6 +68,10 @@ class Changes:
     # Running attempts that have less memory booked than before.
     lowered: list[Attempt] = field(default_factory=list)
     drains: set[str] = field(default_factory=set)
+    # The reservations of an amount that have it on other instances now.
+    chosen: dict[str, Reservation] = field(default_factory=dict)
+    # Running attempts whose workers are to be told their timeouts.
+    retimed: list[Attempt] = field(default_factory=list)
 
     bulk: int = 0
     n_leased: int = 0
@@ -92,6 +98,9 @@ class Cluster:
         self.projects: dict[str, Project] = {}
         self.pools: dict[str, Pool] = {}
         self.volumes: dict[str, VolumeSettings] = {}
+        self.qos: dict[str, QosSettings] = {}
+        # As they are stored. Each pool's calendar has those that are not over.
+        self.reservations: dict[str, ReservationSettings] = {}
         self.instances: dict[str, Instance] = {}
         # Why each of these is drained, by name. It holds for any worker that comes under the name.
         self.drains: dict[str, str] = {}
@@ -173,7 +182,9 @@ class Cluster:
         """Work out which instances take a line's jobs. It keeps off those on which they have
         failed only while others could run them."""
         cohort, tried_on = line.batch.cohort, line.traits.tried_on
-        constraints = Constraints.of(line.traits, line.batch.user.settings)
+        pool = self.pools.get(line.pool)
+        owned = pool.calendar.owned_by(line.account) if pool else frozenset()
+        constraints = Constraints.of(line.traits, line.batch.user.settings, owned)
         if (cohort.avoided or tried_on) and count_in(UNFINISHED, line.counts):
             self.wary[cohort] = None
             if tried_on:
@@ -245,6 +256,8 @@ class Cluster:
                 each.lineage = (*each.lineage[: each.lineage.index(project) + 1], *new)
         for pool in self.pools.values():
             pool.ready.rebuild_order()
+            if pool.calendar.reservations:
+                self.take_calendar(pool)
         for each in {*old, *new}:
             if each.caps:
                 self.apply_settings(each)
@@ -260,12 +273,12 @@ class Cluster:
                     principal.held.add(held)
                     account.find_caps()
                     pool.to_rerank[account] = None
-        self._review_rights(self.lines_of(principal))
+        self.review_rights(self.lines_of(principal))
 
-    def _review_rights(self, lines: Iterable[Line]) -> None:
+    def review_rights(self, lines: Iterable[Line]) -> None:
         self.rights_changed = True
         for line in (line for line in lines if line.pool in self.pools):
-            barred = gate.bar_on(line.batch.user, line.account.project, self.pools[line.pool])
+            barred = gate.bar_on(line.account, self.pools[line.pool], line.traits, self.qos)
             if barred != line.barred:
                 line.barred = barred
                 self.refile(line)
@@ -283,6 +296,7 @@ class Cluster:
                 if principal in key:
                     pool.unsaved.pop(account, None)
                     pool.ready.backlogs.pop(account, None)
+                    pool.ready.ranked.get(account.user, {}).pop(account, None)
             pool.shares.remove(principal)
 
     def put_pool(self, name: str, settings: PoolSettings) -> None:
@@ -293,9 +307,42 @@ class Cluster:
             pool = self.pools[name] = Pool(name, settings, self.now)
             for line in lines:  # Their jobs ended in a deleted pool of this name.
                 line.account = pool.shares.account(line.batch.user, line.account.project)
+                self.constrain(line)
         for line in (line for line in lines if line.appetite):
             self.book_again(line, self.pools[name])
-        self._review_rights(lines)
+        self.review_rights(lines)
+
+    def take_calendar(self, pool: Pool) -> None:
+        """Call when its reservations change, begin or end, or may be for other accounts."""
+        pool.calendar.index(self.now)
+        lines = [line for line in self.lines.values() if line.pool == pool.name]
+        for line in lines:
+            self.constrain(line)
+        self.review_rights(line for line in lines if line.traits.reservation)
+        for instance in pool.fleet.instances.values():
+            pool.allot(instance)
+        pool.supply.allotments = tuple(Allotment(each, None) for each in pool.calendar.windows)
+        pool.fleet.reshaped = True
+
+    def put_qos(self, name: str, settings: QosSettings) -> None:
+        self.qos[name] = settings
+        for cap in filter(None, (user.qos_caps.get(name) for user in self.users.values())):
+            cap.caps = settings.caps()
+        lines = [n for n in self.lines.values() if n.traits.qos == name and n.pool in self.pools]
+        for line in lines:
+            self.pools[line.pool].ready.withdraw(line)
+        for line in lines:
+            line.rank = settings.rank
+        for pool in self.pools.values():
+            pool.ready.held_by_rank.clear()
+            for part in (a for a in pool.attempts() if a.line.rank > 0 and not a.allotment):
+                pool.ready.count_by_rank(part.line.account.user, part.resources, 1)
+        for line in lines:
+            self.refile(line)
+        self.review_rights(lines)
+
+    def time_limits(self, pool: str, qos: str) -> TimeLimits:
+        return TimeLimits.of(pool, self.pools[pool].settings, Qos.among(self.qos, qos))
 
     def put_volume(self, name: str, settings: VolumeSettings) -> None:
         self.volumes[name], self.rights_changed = settings, True
@@ -357,18 +404,21 @@ class Cluster:
             # A line whose jobs have all ended may outlive its pool, and then counts in none.
             pool = self.pools.get(stored.pool) or Pool(stored.pool, PoolSettings(), self.now)
             size = (traits.resources(stored.min_memory), stored.min_timeout)
-            floor = Requirements(*size, Constraints.of(traits, user.settings), traits.preemptible)
+            account = pool.shares.account(user, project)
+            owned = pool.calendar.owned_by(account) if pool.calendar.reservations else frozenset()
+            constraints = Constraints.of(traits, user.settings, owned)
+            floor = Requirements(*size, constraints, traits.preemptible)
             line = self.lines[stored.key] = Line(
                 *astuple(stored),
                 batch=batch,
-                account=pool.shares.account(user, project),
+                account=account,
                 floor=floor,
                 cursor=batch.key,
-                barred=gate.bar_on(user, project, pool),
+                barred=gate.bar_on(account, pool, traits, self.qos),
             )
             line.ready_since = max(line.ready_since or batch.record.created_at, not_before)
             batch.lines.append(line)
-            if not traits.timed:
+            if traits.has_default_timeout or not traits.timed:
                 line.floor = replace(floor, guess=run_times.guess(line))
             if traits.kind and not traits.memory_class:
                 line.appetite, line.unbooked = self.appetites.join(line), traits.resources(0)
@@ -383,6 +433,8 @@ class Cluster:
             user.unfinished += unfinished
             for state in UNFINISHED:
                 pool.counts[state] += counts[state]
+            if traits.qos:
+                self._apply_qos(line)
             if traits.max_running or (waits and waits.max_running):
                 self.apply_max_running(line)
             if line.cancel_cause:
@@ -396,6 +448,14 @@ class Cluster:
         if not batch.unfinished:
             self.maybe_complete[batch.record.id] = batch
 
+    def _apply_qos(self, line: Line) -> None:
+        """A line whose jobs have all ended may outlive its QOS."""
+        name, known = line.traits.qos, line.batch.user.qos_caps
+        settings = self.qos.get(name) or QosSettings()
+        cap = known.get(name) or known.setdefault(name, QosCap(name, caps=settings.caps()))
+        cap.held.add(cap.counted(line.floor.total), count_in(PLACED, line.counts))
+        line.running_caps, line.rank = (cap,), settings.rank
+
     def apply_max_running(self, line: Line) -> None:
         """Count a line that is in no ready queue towards the limits of its array and its batch."""
         waits, traits, known = line.batch.record.conditions, line.traits, line.batch.running_caps
@@ -407,7 +467,8 @@ class Cluster:
             if array not in known:
                 known[array] = RunningCap("array" if array else "batch", caps={SLOTS: most})
             known[array].held[SLOTS] += count_in(PLACED, line.counts)
-        line.running_caps = tuple(known[array] for array in limits)
+        of_qos = (cap for cap in line.running_caps if isinstance(cap, QosCap))
+        line.running_caps = (*(known[array] for array in limits), *of_qos)
 
     def scan_edges(self, batch: Batch, side: Literal["waiter", "parent"], key: int) -> None:
         """Have a later pass look at the edges of this job or batch, or at those to it."""

@@ -21,6 +21,7 @@ from ...model.specs import Event
 from ...model.states import READY, STATES, InstanceState
 from ..shares import Account, Principal, RunningCap, User
 from .requirements import Requirements
+from .reservations import Allotment
 
 # How long a provider may take to list what it has created.
 LISTING_LAG_MS = 30_000
@@ -148,6 +149,8 @@ class Line(LineRecord, eq=False, kw_only=True):
     # Why its owner may not start it, as of the last change of settings: see gate.py.
     barred: Literal["forbidden", "budget"] | None = None
     running_caps: tuple[RunningCap, ...] = ()
+    # That of its QOS.
+    rank: int = 0
     # The lines that differ from it only in their terms, to which its jobs may move.
     siblings: list[Line] | None = None
     misfit: Misfit | None = None
@@ -267,8 +270,8 @@ class Instance:
     ends_at: int | None = None
     # Why it drains, or has gone.
     reason: str | None = None
-    # When its pool's next maintenance begins, or the present one began.
-    closes_at: int | None = None
+    # What reservations keep of it, now or later.
+    allotments: tuple[Allotment, ...] = ()
     connected: bool = False
     # Its worker will exit.
     leaving: bool = False
@@ -315,11 +318,14 @@ class Instance:
         for attempt in self.attempts.values():
             self.free.add(attempt.footprint, -1)
 
-    def is_among(self, names: Collection[str]) -> bool:
+    @property
+    def aliases(self) -> list[str]:
         """A worker that is given no name takes its machine's, and a second one adds a number."""
         machine, _, number = self.name.rpartition("-")
-        is_known = self.name in names or self.offer.address in names
-        return is_known or (machine in names and number.isdigit())
+        return [self.name, self.offer.address, *[machine] * number.isdigit()]
+
+    def is_among(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(self.aliases)
 
     @property
     def is_private(self) -> bool:
@@ -360,8 +366,9 @@ class Undeleted(NamedTuple):
 class Attempt(Struct, eq=False):
     """A job's current try, or with a `gang` one node of that. Its number is `job.attempts`.
 
-    It has `borrowed` its room if only being preemptible let it onto an earmarked instance. `device`
-    numbers the GPU that it has a part of.
+    It has `borrowed` its room if only being preemptible let it onto an earmarked instance,
+    and `overtook` is the key of that earmark's job if its timeout did. `device` numbers the GPU
+    that it has a part of. With an `allotment` it runs within a reservation of its own.
     """
 
     job: Job
@@ -376,6 +383,10 @@ class Attempt(Struct, eq=False):
     gang: Gang | None = None
     node: int = 0
     expected: Expected | None = None
+    allotment: Allotment | None = None
+    overtook: int = 0
+    # Since when it had waited, unless that is as for the rest of its line.
+    ready_since: int = 0
 
     @property
     def parts(self) -> Collection[Attempt]:

@@ -1,13 +1,16 @@
 """The one test of whether a job fits on an instance."""
 
+from collections.abc import Iterable
 from typing import Final
 
 from ...model import DAY_MS
-from ...model.resources import GPUS, ONE_GPU, Resources
-from .entities import Instance
-from .requirements import Requirements
+from ...model.policy import FOR_GOOD
+from ...model.resources import GPUS, NOTHING, ONE_GPU, Resources
+from .entities import Attempt, Instance
+from .requirements import Constraints, Requirements
+from .reservations import Allotment, Reservation
 
-GUESSES_BEFORE_MAINTENANCE = 10
+GUESSES_TO_SPARE = 10
 
 # What an instance can lack, besides a resource.
 TRUST: Final = "its trust"
@@ -18,7 +21,7 @@ FAILURES: Final = "its failures"
 FEATURES: Final = "its features"
 WHOLE_GPUS: Final = "its GPUs, which are parts"
 TIME: Final = "its time"
-MAINTENANCE: Final = "its time before maintenance"
+RESERVATIONS: Final = "its reservations"
 
 
 def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int) -> str | None:
@@ -47,20 +50,98 @@ def why_not(wanted: Requirements, instance: Instance, room: Resources, now: int)
         return lacking
     if wanted.timeout and instance.ends_at and now + wanted.timeout > instance.ends_at:
         return TIME
-    if instance.closes_at is not None and meets_maintenance(wanted, instance.closes_at, now):
-        return MAINTENANCE
+    if instance.allotments or constraints.within:
+        running = None if room is instance.capacity else instance.attempts.values()
+        if not reservations_allow(wanted, instance, now, running):
+            return RESERVATIONS
     return None
-
-
-def meets_maintenance(wanted: Requirements, closes_at: int | None, now: int) -> bool:
-    return closes_at is not None and now + time_before_maintenance(wanted) > closes_at
-
-
-def time_before_maintenance(wanted: Requirements) -> int:
-    """Nothing is stopped for a window, so a guess needs a wide margin."""
-    return wanted.timeout or max(DAY_MS, GUESSES_BEFORE_MAINTENANCE * wanted.guess)
 
 
 def could_run(wanted: Requirements, instance: Instance, now: int) -> bool:
     """Whether the job would fit if the instance were empty."""
     return not why_not(wanted, instance, instance.capacity, now)
+
+
+def time_needed(wanted: Requirements) -> int:
+    """Before a reservation of others. Nothing is stopped for that, so a guess needs a margin."""
+    return wanted.timeout or max(DAY_MS, GUESSES_TO_SPARE * wanted.guess)
+
+
+def own_allotment(
+    constraints: Constraints, size: Resources, instance: Instance, now: int, if_empty: bool = False
+) -> Allotment | None:
+    """The allotment within which the job would run there."""
+    for each in instance.allotments:
+        reservation = each.reservation
+        if reservation.name in constraints.owned and now in reservation.span:
+            is_wanted = constraints.within in ("", reservation.name)
+            if is_wanted and each.has_room(size, NOTHING if if_empty else each.used):
+                return each
+    return None
+
+
+def in_the_way(
+    wanted: Requirements, instance: Instance, now: int, if_empty: bool = False
+) -> list[Allotment]:
+    """The allotments of others that the job could run into."""
+    found, end = [], now + time_needed(wanted)
+    for each in instance.allotments:
+        reservation = each.reservation
+        if reservation.span.start >= end:
+            break
+        if reservation.span.stop > now and reservation.name not in wanted.constraints.owned:
+            is_lent = reservation.settings.lend and (if_empty or not reservation.is_clearing)
+            if not (wanted.preemptible and is_lent):
+                found.append(each)
+    return found
+
+
+def beside(
+    one: Allotment, among: list[Allotment], instance: Instance, now: int, running: Iterable[Attempt]
+) -> tuple[Resources, list[Attempt]]:
+    """What these allotments leave free once the one has begun, and the attempts that will hold the
+    rest. A guest counts as within a lent allotment, from which it can be sent away."""
+    at = max(now, one.reservation.span.start)
+    left, kept = Resources(instance.capacity), [a for a in among if at in a.reservation.span]
+    for each in kept:
+        left.add(each.amount or instance.capacity, -1)
+    are_lent, others = all(each.reservation.settings.lend for each in kept), []
+    for attempt in running:
+        timeout, is_guest = attempt.job.timeout, are_lent and attempt.line.traits.preemptible
+        has_gone = attempt.preempted or (timeout and now < attempt.started_at + timeout <= at)
+        if not (has_gone or is_guest or attempt.allotment in kept):
+            left.add(attempt.footprint, -1)
+            others.append(attempt)
+    return left, others
+
+
+def kept_out_by(
+    wanted: Requirements, instance: Instance, now: int, running: Iterable[Attempt] | None
+) -> Reservation | None:
+    """The first reservation that the job would break beside these attempts, or with None alone."""
+    allotments = in_the_way(wanted, instance, now, if_empty=running is None)
+    for each in allotments:
+        if each.amount is None:
+            return each.reservation
+        left, _ = beside(each, allotments, instance, now, running or ())
+        # A device that is shared already may itself be one of those that are kept.
+        if left.lacks(wanted.resources) or 0 < wanted.resources[GPUS] > left[GPUS]:
+            return each.reservation
+    return None
+
+
+def reservations_allow(
+    wanted: Requirements, instance: Instance, now: int, running: Iterable[Attempt] | None
+) -> bool:
+    """Whether the job may run there beside these attempts, or with None alone."""
+    must = wanted.constraints
+    if must.within and not own_allotment(must, wanted.resources, instance, now, running is None):
+        return False
+    return not kept_out_by(wanted, instance, now, running)
+
+
+def opens_at(wanted: Requirements, instance: Instance, now: int) -> int | None:
+    """When reservations first let the job run on the empty instance, if ever."""
+    spans = [each.reservation.span for each in instance.allotments]
+    times = {now, *(time for span in spans for time in (span.start, span.stop) if time > now)}
+    return next((at for at in sorted(times - {FOR_GOOD}) if could_run(wanted, instance, at)), None)

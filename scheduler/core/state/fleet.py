@@ -25,7 +25,8 @@ class Earmark:
     `shadow_time` is how long until the job should have its room, and `extra` is what it will then
     leave over. Unless it `trusts_guesses`, only a timeout shows that another job ends by then. It
     `lends` idle room to preemptible jobs, and `is_binding` once it has kept another job out. One
-    `for_preemption` admits no other job while its job's victims stop."""
+    `for_preemption` admits no other job while its job's victims stop. One that is `among` the
+    owners of a reservation concerns nobody else."""
 
     line: Line
     job: Job
@@ -41,6 +42,12 @@ class Earmark:
     is_binding: bool = False
     overdue: bool = False
     for_preemption: bool = False
+    among: str = ""
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it is its account's one earmark, and counts against the pool's limit."""
+        return not (self.for_preemption or self.among)
 
     @property
     def is_clearing(self) -> bool:
@@ -48,7 +55,7 @@ class Earmark:
 
     def ends_in_time(self, timeout: int | None, guess: int) -> bool:
         """A guess is rounded up, so that a job never goes ahead beside one that is like it."""
-        length = timeout or (guess + 1 if self.trusts_guesses else None)
+        length = min(guess + 1, timeout or 2**62) if guess and self.trusts_guesses else timeout
         return length is not None and self.shadow_time is not None and length <= self.shadow_time
 
     def can_spare(self, instance: Instance, resources: Resources) -> bool:
@@ -56,6 +63,8 @@ class Earmark:
 
     def admits(self, other: Requirements, instance: Instance) -> bool:
         """Whether this job can start here without delaying the one that it is held for."""
+        if self.among and self.among not in other.constraints.owned:
+            return True
         borrows = other.preemptible and self.lends
         return (
             borrows

@@ -10,14 +10,15 @@ from ...model.clock import month_of
 from ...model.quantities import parse_duration, parse_size
 from ...model.records import AllowanceRecord
 from ...model.resources import CPU, GPUS, MEMORY, Resources
-from ...model.settings import PoolSettings, Rates, upcoming
+from ...model.settings import PoolSettings, Rates
 from ...model.states import STATES
 from ..shares import Account, Project, ShareNode, ShareTree
 from .entities import Attempt, Booking, Instance
-from .fit import could_run
+from .fit import could_run, own_allotment
 from .fleet import Earmark, Fleet
 from .ready import ReadyQueue
 from .requirements import Requirements
+from .reservations import Calendar
 from .supply import Supply
 
 # Whole numbers, so that what is added can be taken away again exactly.
@@ -80,7 +81,8 @@ class Pool:
         self.fleet, self.supply, self.shares = Fleet(), Supply(), ShareTree()
         self.now = self.fleet.now = self.shares.now = now
         self.ready = ReadyQueue(self.shares)
-        # Without those for preemption, which no limit counts. The fleet has all.
+        self.calendar = Calendar()
+        # Only those that are counted. The fleet has all.
         self.earmarks: dict[Account, Earmark] = {}
         self.n_earmarked = 0
         self.limits = self.shares.limits
@@ -110,7 +112,6 @@ class Pool:
         self.reset_meters()
         if settings.resources != self.limits.caps:
             self._take_limits()
-        self._plan_maintenance()
         self.supply.configure(settings)
         self.shares.set_half_life(half_life := parse_duration(settings.half_life, allow_zero=True))
         self.starvation_age = parse_duration(settings.starvation_age)
@@ -132,21 +133,13 @@ class Pool:
 
     def set_time(self, now: int) -> None:
         self.now = self.fleet.now = self.shares.now = now
-        if self.maintenance and now >= self.maintenance[0].span.stop:
-            self._plan_maintenance()
-
-    def _plan_maintenance(self) -> None:
-        self.maintenance = upcoming(self.settings.maintenance, self.now)
-        closes_at = self.maintenance[0].span.start if self.maintenance else None
-        if closes_at != self.supply.closes_at:
-            self.supply.closes_at, self.fleet.reshaped = closes_at, True
-            for instance in self.fleet.instances.values():
-                instance.closes_at = closes_at
-                self.fleet.changed(instance)
 
     @property
     def is_in_maintenance(self) -> bool:
-        return bool(self.maintenance) and self.now in self.maintenance[0].span
+        for window in self.calendar.windows:
+            if self.now in window.span and window.settings.is_window:
+                return True
+        return False
 
     def attempts(self) -> Iterator[Attempt]:
         return (a for instance in self.fleet.instances.values() for a in instance.attempts.values())
@@ -172,17 +165,36 @@ class Pool:
 
     def join(self, instance: Instance) -> None:
         """Add an instance to the fleet. To change its capacity, `leave` and then join again."""
-        instance.closes_at, instance.pooled = self.supply.closes_at, self.limits.caps
+        instance.pooled = self.limits.caps
         instance.recount()
         self.fleet.instances[instance.name] = instance
         self._resize(instance, 1)
+        if self.calendar.reservations:
+            self.allot(instance)
 
     def leave(self, instance: Instance) -> None:
         del self.fleet.instances[instance.name]
         self._resize(instance, -1)
+        for each in instance.allotments:
+            each.reservation.allotments.pop(instance.name, None)
+
+    def allot(self, instance: Instance) -> None:
+        """Take in what reservations keep of it, and count its attempts again."""
+        for each in instance.allotments:
+            each.reservation.allotments.pop(instance.name, None)
+        instance.allotments = self.calendar.allot(instance.name, instance.aliases)
+        for part in instance.attempts.values():
+            must = part.line.floor.constraints
+            if part.allotment or must.owned:
+                self._charge(part, -1)
+                part.allotment = own_allotment(must, part.resources, instance, self.now)
+                self._charge(part, 1)
+                self.to_rerank[part.line.account] = None
+        self.fleet.changed(instance)
 
     def _resize(self, instance: Instance, sign: int) -> None:
         self.most_memory.clear()
+        self.calendar.next_choice = 0
         self.fleet.total.add(instance.capacity, sign)
         self.fleet.total.update(self.limits.caps)
         self.shares.resize(self.fleet.total)
@@ -204,13 +216,13 @@ class Pool:
         return able + self.settings.max_instances >= gang.constraints.nodes
 
     def earmark(self, earmark: Earmark) -> None:
-        if not earmark.for_preemption:
+        if earmark.is_counted:
             self.earmarks[earmark.line.account] = earmark
             self.n_earmarked += len(earmark.instances)
         self.fleet.earmark(earmark)
 
     def release(self, earmark: Earmark) -> None:
-        if not earmark.for_preemption:
+        if earmark.is_counted:
             del self.earmarks[earmark.line.account]
             self.n_earmarked -= len(earmark.instances)
         for instance in earmark.instances:
@@ -226,6 +238,8 @@ class Pool:
             instance = part.instance
             if line.traits.gpus and part.device is None:
                 part.device = instance.free.device_for(part.resources)
+            if instance.allotments and (must := line.floor.constraints).owned:
+                part.allotment = own_allotment(must, part.resources, instance, self.now)
             instance.attempts[key] = part
             self._charge(part, 1)
             self.fleet.filled(instance)
@@ -252,6 +266,7 @@ class Pool:
         instance, running = ended.instance, ended.line.batch.running
         del instance.attempts[ended.job.key], running[ended.job.key]
         instance.attempts[attempt.job.key] = running[attempt.job.key] = attempt
+        attempt.allotment = ended.allotment
         if self.has_rates or instance.origin:
             self.meters.add(ended, hourly := self.hourly_cost(ended), -1)
             self.meters.add(attempt, hourly, 1)
@@ -270,8 +285,14 @@ class Pool:
         for principal in account.capped:
             principal.held.add(resources, sign)
         part.instance.free.add(resources if part.device is None else part.footprint, -sign)
-        self.shares.charge(account, resources, sign)
-        self.unsaved[account] = None
+        if allotment := part.allotment:
+            for held in (allotment.used, allotment.reservation.accounts[account], account.reserved):
+                held.add(resources, sign)
+        else:
+            self.shares.charge(account, resources, sign)
+            self.unsaved[account] = None
+            if part.line.rank > 0:
+                self.ready.count_by_rank(account.user, resources, sign)
         if self.has_rates or part.instance.origin:
             self.meters.add(part, self.hourly_cost(part), sign)
 
@@ -295,7 +316,10 @@ class Pool:
 
     def holdings(self) -> Iterator[tuple[Account, Resources]]:
         """All that counts against caps."""
-        yield from ((account, account.held) for account in self.shares.accounts.values())
+        for account in self.shares.accounts.values():
+            yield account, account.held
+            if account.reserved:
+                yield account, account.reserved
         for instance in self.supply.instances.values():
             if (booking := instance.booking) and instance is booking.instances[0]:
                 yield booking.line.account, booking.resources

@@ -1,7 +1,7 @@
 """The Ready jobs of one pool, in the order in which they deserve to start.
 
 Lines that ask much the same are of one job class, and one account's lines of a class form a queue.
-Those under a `max_running` of their own have a queue apart, which that cap can hold back.
+Those under a QOS or a `max_running` have a queue apart, which that cap can hold back.
 A class that fits nowhere is blocked, and its queues step aside as they come up. So a pass meets
 each of them once, however many lines it has, and ends as soon as every class is blocked.
 """
@@ -16,9 +16,9 @@ from typing import Literal
 
 from ...model import HOUR_MS
 from ...model.records import memory_class
-from ...model.resources import MEMORY, Resources
+from ...model.resources import MEMORY, NOTHING, Resources
 from ...model.states import READY
-from ..shares import Account, CapTally, Principal, ShareNode, ShareOrder, ShareTree, precedes
+from ..shares import Account, CapTally, Principal, ShareNode, ShareOrder, ShareTree, User, precedes
 from ..shares.heap import IndexedHeap
 from . import run_times
 from .entities import Line
@@ -30,6 +30,8 @@ Status = Literal["runnable", "blocked", "capped", "infeasible"]
 # Shorter jobs have no handicap, and none is more than this part of the pool.
 SHORT_JOB_MS = 60_000
 LARGEST_HANDICAP = 0.5
+# A rank counts only while its user holds less than this part of the pool by ranks.
+MOST_BY_RANK = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -78,8 +80,10 @@ class Queue:
 
 
 def rank(line: Line) -> tuple[int, int]:
-    """Lines go by priority, then as submitted. An unread first job counts as the earliest."""
-    return -line.batch.record.priority, line.window[0].key if line.window else line.cursor + 1
+    """An account's lines go by their QOS, by priority, and then as submitted. An unread first job
+    counts as the earliest."""
+    first = line.window[0].key if line.window else line.cursor + 1
+    return -(line.rank << 32) - line.batch.record.priority, first
 
 
 def _class_of(line: Line) -> Hashable:
@@ -88,7 +92,8 @@ def _class_of(line: Line) -> Hashable:
     exact = [item for item in floor.resources.items() if item[0] != MEMORY]
     amounts = [(name, n.bit_length(), n << 3 >> n.bit_length()) for name, n in exact]
     memory = traits.memory_class or -memory_class(line.booked)
-    return floor.constraints, floor.preemptible, traits.timed, memory, *amounts
+    timing = traits.timed + traits.has_default_timeout
+    return floor.constraints, floor.preemptible, timing, memory, *amounts
 
 
 class ReadyQueue:
@@ -106,6 +111,9 @@ class ReadyQueue:
         # For each cap that holds queues back, what counted against it then.
         self._capped: dict[Principal, tuple[Resources, dict[Queue, None]]] = {}
         self.has_handicaps, self.handicap_lasts = True, 1
+        # The accounts of each user that have had a line with a rank, and what those lines hold.
+        self.ranked: dict[User, dict[Account, None]] = {}
+        self.held_by_rank: defaultdict[User, Resources] = defaultdict(Resources)
 
     def next_runnable(self) -> Queue | None:
         account = self.runnable.lowest() if self.open_classes else None
@@ -113,7 +121,33 @@ class ReadyQueue:
 
     def most_deserving(self) -> Account | None:
         first, other = self.blocked.lowest(), self.runnable.lowest()
-        return other if first is None or (other and precedes(other, first)) else first
+        if first and other and self.rank_ahead(first, other) <= 0:
+            return other if self.rank_ahead(first, other) or precedes(other, first) else first
+        return first or other
+
+    def rank_ahead(self, blocked: Account, runnable: Account) -> int:
+        """By how much the one's blocked jobs outrank the other's runnable ones."""
+        return self.blocked.rank_of(blocked) - self.runnable.rank_of(runnable) if self.ranked else 0
+
+    def rank_for(self, line: Line, besides: Resources = NOTHING) -> int:
+        """The rank with which its next job stands against those of others."""
+        if line.rank <= 0:
+            return line.rank
+        held = self.held_by_rank[line.account.user]
+        part = self._shares.fraction(held.plus(besides) if besides else held)
+        return line.rank if part < MOST_BY_RANK - 1e-9 else 0
+
+    def count_by_rank(self, user: User, resources: Resources, sign: int) -> None:
+        self.held_by_rank[user].add(resources, sign)
+        for account in self.ranked.get(user, ()):
+            self._take_rank(account)
+
+    def _take_rank(self, account: Account) -> None:
+        backlog = self.backlogs[account]
+        for queues, order in ((backlog.runnable, self.runnable), (backlog.blocked, self.blocked)):
+            first = queues.lowest() if queues else None
+            if first and (rank := self.rank_for(first.first)) != order.rank_of(account):
+                order.add(account, rank)
 
     def lines_by_account(self) -> dict[Account, list[Line]]:
         """Each account's lines, in the order in which they are served."""
@@ -216,6 +250,8 @@ class ReadyQueue:
             for account in accounts:
                 self.rerank(account.path)
                 order.add(account)
+        for account in (account for theirs in self.ranked.values() for account in theirs):
+            self._take_rank(account)
 
     def rerank(self, nodes: Collection[ShareNode]) -> None:
         """Measure their shares again. With each account must come all the nodes above it."""
@@ -293,6 +329,8 @@ class ReadyQueue:
         job_class = self.classes.get(key) or self.classes.setdefault(key, JobClass(key, line.floor))
         if job_class not in self.open_classes and job_class not in self.blocked_classes:
             self.unblock(job_class)
+        if line.rank:
+            self.ranked.setdefault(account.user, {})[account] = None
         own = (account, line.running_caps) if line.running_caps else account
         if own not in job_class.queues:
             backlog = self.backlogs[account]
@@ -314,6 +352,8 @@ class ReadyQueue:
             if not backlog.blocked:
                 self.blocked.add(account)
             backlog.blocked.put(queue, *rank(queue.first))
+        if account.user in self.ranked:
+            self._take_rank(account)
 
     def _delist(self, queue: Queue) -> None:
         backlog = queue.backlog
@@ -323,3 +363,5 @@ class ReadyQueue:
                 queues.discard(queue)
                 if not queues:
                     order.discard(queue.account)
+                elif queue.account.user in self.ranked:
+                    self._take_rank(queue.account)

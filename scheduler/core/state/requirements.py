@@ -29,20 +29,26 @@ class Constraints(Struct, frozen=True):
     nodes: int
     instances: frozenset[str]
     avoided: frozenset[str]
+    # The one reservation within which it must run, and all that are kept for it.
+    within: str = ""
+    owned: frozenset[str] = frozenset()
     # Those on which it, or its like, has failed: see `Cluster.constrain`.
     suspected: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, traits: Traits, owner: UserSettings) -> "Constraints":
+    def of(
+        cls, traits: Traits, owner: UserSettings, owned: frozenset[str] = frozenset()
+    ) -> "Constraints":
         # A job that must have a sandbox is kept apart on whichever worker can run it.
         trust = ADMINS if traits.runs else owner.trust_needed
         kind = (trust, traits.runs, traits.labels, traits.regions, traits.features)
         names = _names(traits.instances), _names(traits.avoided)
-        return cls(*kind, 0 < traits.gpus < 1, traits.nodes, *names)
+        return cls(*kind, 0 < traits.gpus < 1, traits.nodes, *names, traits.reservation, owned)
 
 
 class Requirements(Struct, frozen=True):
-    """What a job asks of each of its instances. Without a timeout, its length is a `guess`."""
+    """What a job asks of each of its instances. Unless it has stated a timeout, it is planned by a
+    `guess`."""
 
     resources: Resources
     timeout: int | None
@@ -60,13 +66,18 @@ class Requirements(Struct, frozen=True):
         suspected = self.constraints.suspected.union(instances)
         return replace(self, constraints=replace(self.constraints, suspected=suspected))
 
+    def within(self, reservation: str) -> "Requirements":
+        return replace(self, constraints=replace(self.constraints, within=reservation))
+
     def at_least(self, other: "Requirements") -> bool:
         """Whether this asks as much in every way, and so fits nowhere that `other` does not."""
         return (
             self.constraints == other.constraints
             # An instance's end keeps out only jobs with a timeout.
             and (self.timeout is None) == (other.timeout is None)
-            and (self.timeout or self.guess) >= (other.timeout or other.guess)
+            and (self.timeout or 0) >= (other.timeout or 0)
+            and (self.guess >= other.guess > 0 or self.guess == other.guess)
+            and self.preemptible <= other.preemptible
             and not self.resources.lacks(other.resources)
         )
 

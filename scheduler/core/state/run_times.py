@@ -1,5 +1,5 @@
-"""How long a job is expected to run. It orders jobs and informs users. For a job without a
-timeout it also plans earmarks, but no job is ever stopped for it."""
+"""How long a job is expected to run. It orders jobs and informs users. For a job that states
+no timeout it also plans earmarks, but no job is ever stopped for it."""
 
 from ...model import HOUR_MS
 from ...model.states import ERROR, FAILED, SUCCESS
@@ -48,10 +48,10 @@ def source(line: Line) -> str:
 
 
 def guess(line: Line) -> int:
-    """The longest that like jobs have run, or 0 for a line with timeouts. Planning by the mean
-    would let in many jobs that then delay the earmarked one. It is in whole seconds, so that a
+    """The longest that like jobs have run, or 0 for a line with stated timeouts. Planning by the
+    mean would let in many jobs that then delay the earmarked one. It is in whole seconds, so that a
     stream of short jobs leaves it as it is."""
-    if line.traits.timed:
+    if line.traits.timed and not line.traits.has_default_timeout:
         return 0
     if (mean := _own_mean(line)) is not None:
         return 1000 * (max(mean, line.longest_ms) // 1000 + 1)
@@ -60,7 +60,8 @@ def guess(line: Line) -> int:
 
 def guessed_end(attempt: Attempt, now: int) -> int:
     end = attempt.started_at + attempt.line.floor.guess
-    return end if end > now else now + 1 + (now - attempt.started_at) // PARTS_OF_ITS_AGE
+    end = end if end > now else now + 1 + (now - attempt.started_at) // PARTS_OF_ITS_AGE
+    return min(end, attempt.started_at + timeout) if (timeout := attempt.job.timeout) else end
 
 
 def learn(line: Line) -> bool:

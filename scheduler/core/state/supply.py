@@ -12,6 +12,7 @@ from ...model.provisioning import working_life
 from ...model.quantities import parse_duration
 from ...model.settings import PoolSettings
 from .entities import Instance
+from .reservations import Allotment
 
 RETRY_MS = Backoff(1_000, 300_000)
 GANG_REST_MS = Backoff(10_000, 3_600_000)
@@ -29,7 +30,8 @@ class Supply:
         self.expected: Offer | None = None
         self._longest_timeout: int | None = None
         self._observed_at: int | None = None
-        self.closes_at: int | None = None
+        # Those of the maintenance of its whole pool.
+        self.allotments: tuple[Allotment, ...] = ()
         self.failures = 0
         self.last_error = ""
         self.retry_at = 0
@@ -67,7 +69,7 @@ class Supply:
         if self.expected is None:
             return None
         new = Instance("", "", "", self.expected, pooled=self._settings.resources)
-        new.ends_at, new.closes_at = ends_at, self.closes_at
+        new.ends_at, new.allotments = ends_at, self.allotments
         return new
 
     @property

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from ...model import split_key
-from ...model.resources import BUILT_IN, MEMORY, SLOTS, Resources
+from ...model.resources import BUILT_IN, MEMORY, NOTHING, SLOTS, Resources
 from ...model.states import CREATING, LEASED, PLACED, READY, RUNNING, UNFINISHED, count_in
-from ..shares import Principal
+from ..shares import Principal, QosCap
 from . import gate
 from .cluster import Cluster
-from .entities import Attempt, Gang, Instance, Line
+from .entities import Attempt, Gang, Instance
 from .pool import Pool
 
 
@@ -18,7 +18,7 @@ def problems(cluster: Cluster) -> Iterator[str]:
     for instance in cluster.instances.values():
         yield from _instance_problems(instance)
     for pool in cluster.pools.values():
-        yield from _pool_problems(pool, [n for n in cluster.lines.values() if n.pool == pool.name])
+        yield from _pool_problems(cluster, pool)
     yield from _cap_problems(cluster)
     for batch_id, batch in cluster.batches.items():
         counts = batch.counts
@@ -62,6 +62,9 @@ def _cap_problems(cluster: Cluster) -> Iterator[str]:
         for account, held in pool.holdings():
             for principal in (account.user, *account.project.lineage, pool.limits):
                 counted[principal].add(held)
+    for line in cluster.lines.values():
+        for cap in (cap for cap in line.running_caps if isinstance(cap, QosCap)):
+            counted[cap].add(cap.counted(line.floor.total), count_in(PLACED, line.counts))
     for principal, held in counted.items():
         if principal.caps and (held.lacks(principal.held) or principal.held.lacks(held)):
             yield f"what counts against the caps of {principal.name} is wrong"
@@ -75,17 +78,29 @@ def _adds_up(total: Resources, attempts: Iterable[Attempt]) -> bool:
     return not any(rest.values())
 
 
-def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
-    ready, running = pool.ready, defaultdict(list)
+def _pool_problems(cluster: Cluster, pool: Pool) -> Iterator[str]:
+    lines = [line for line in cluster.lines.values() if line.pool == pool.name]
+    ready, running = pool.ready, defaultdict[object, list[Attempt]](list)
     for attempt in pool.attempts():
-        for node in attempt.line.account.path:
-            running[node].append(attempt)
+        account = attempt.line.account
+        if attempt.allotment:
+            counted: Iterable[object] = (attempt.allotment, (account, "reserved"))
+        else:
+            counted = (*account.path, *[account.user] * (attempt.line.rank > 0))
+        for each in counted:
+            running[each].append(attempt)
+    for instance in pool.fleet.instances.values():
+        if not all(_adds_up(each.used, running[each]) for each in instance.allotments):
+            yield f"the reservations of instance {instance.name} miscount their attempts"
     if any(pool.counts[state] != sum(n.counts[state] for n in lines) for state in UNFINISHED):
         yield f"pool {pool.name} miscounts its jobs"
     for account in pool.shares.accounts.values():
         whose, backlog = f"{account.user.name} in pool {pool.name}", ready.backlogs[account]
-        if not _adds_up(account.held, running[account]):
-            yield f"the running total of {whose} is wrong"
+        by_rank = ready.held_by_rank.get(account.user, NOTHING)
+        totals = {account: account.held, (account, "reserved"): account.reserved}
+        for key, total in (totals | {account.user: by_rank}).items():
+            if not _adds_up(total, running[key]):
+                yield f"a running total of {whose} is wrong"
         for queues, order in ((backlog.runnable, ready.runnable), (backlog.blocked, ready.blocked)):
             if bool(queues) != (account in order):
                 yield f"{whose} is misfiled in the order"
@@ -98,7 +113,7 @@ def _pool_problems(pool: Pool, lines: list[Line]) -> Iterator[str]:
             yield f"the window of line {line.key} is out of order"
         if sum(len(lease.jobs) for lease in line.leases.values()) != line.counts[LEASED]:
             yield f"line {line.key} miscounts its leased jobs"
-        if line.barred != gate.bar_on(line.batch.user, line.account.project, pool):
+        if line.barred != gate.bar_on(line.account, pool, line.traits, cluster.qos):
             yield f"the rights of line {line.key} are out of date"
         if bool(queue) != (line.counts[READY] > 0 and not gate.of_line(line)):
             yield f"line {line.key} is misfiled in the ready queue"

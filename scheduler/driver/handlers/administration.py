@@ -3,20 +3,19 @@
 import logging
 from itertools import chain
 
-import msgspec
-
 from ...core.instances import lifecycle
 from ...db import records
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.errors import existing
 from ...model.limits import LIMITS
+from ...model.policy import PoolAsShown
 from ...model.records import Freeze
 from ...model.requests import Answer
-from ...model.settings import MOST_WINDOWS, PoolSettings, VolumeSettings, merge, upcoming
+from ...model.settings import PoolSettings, VolumeSettings, merge
 from ...model.views import SecretView, freeze_view
 from ..turn import Turn
 from ..view import instance_view
-from . import common
+from . import common, policy
 
 log = logging.getLogger(__name__)
 
@@ -28,28 +27,22 @@ async def set_freeze(turn: Turn, user: str, change: requests.SetFreeze) -> Answe
     return Answer.of(freeze_view(freeze))
 
 
-async def plan_maintenance(turn: Turn, user: str, change: requests.PlanMaintenance) -> Answer:
-    """A window takes the place of those that it overlaps."""
-    pool = existing(turn.cluster.pools.get(change.name), f"pool {change.name}")
-    new, windows = change.window, []
-    if new:
-        if new.span.stop <= turn.cluster.now:
-            raise invalid("until", "has passed already")
-        kept = [window for window in pool.maintenance if not window.overlaps(new)]
-        if len(windows := upcoming([*kept, new], turn.cluster.now)) > MOST_WINDOWS:
-            raise invalid("from", f"a pool has at most {MOST_WINDOWS} windows ahead of it")
-    patch = {"maintenance": msgspec.to_builtins(windows)}
-    return await put_pool(turn, user, requests.PutPool(change.name, patch))
-
-
 async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
     pool = turn.cluster.pools.get(change.name)
-    settings = merge(pool.settings if pool else PoolSettings(), change.patch)
+    patch = {name: value for name, value in change.patch.items() if name != "maintenance"}
+    windows = merge(PoolAsShown(), {"maintenance": change.patch.get("maintenance")}).maintenance
+    settings = merge(pool.settings if pool else PoolSettings(), patch)
+    kept = (each.settings for each in pool.calendar.reservations.values()) if pool else ()
+    if settings.private and not all(each.is_whole_pool for each in kept):
+        raise invalid("private", "its instances cannot be reserved: delete its reservations first")
     settings.check_as_a_whole(provider_is_new="provider" in change.patch)
     common.check_known("users", "user", settings.users or (), turn.cluster.users)
     common.check_known("projects", "project", settings.projects or (), turn.cluster.projects)
     turn.cluster.put_pool(change.name, settings)
-    return await common.store(turn, "pool", change.name, settings)
+    await common.store(turn, "pool", change.name, settings)
+    if "maintenance" in change.patch:
+        await policy.set_windows(turn, change.name, windows)
+    return policy.pool_answer(turn, change.name)
 
 
 async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Answer:
@@ -63,6 +56,8 @@ async def delete_pool(turn: Turn, user: str, change: requests.DeletePool) -> Ans
         raise Problem(409, "in_use", f"pool {name} has unfinished jobs")
     for instance in (pool.fleet.instances | pool.supply.instances).values():
         lifecycle.retire(turn.cluster, instance, "its pool was deleted")
+    its = [each for each, settings in turn.cluster.reservations.items() if settings.pool == name]
+    await policy.replace_reservations(turn, its, {})
     del turn.cluster.pools[name]
     await turn.ledger.write("delete_instance_sizes", pool=name)
     await turn.ledger.write("delete_trends", pool=name)

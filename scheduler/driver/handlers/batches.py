@@ -7,17 +7,16 @@ from ...core.jobs import cancel, dependencies, moves, transitions
 from ...core.scheduling import explain
 from ...core.state import Batch
 from ...db import records
-from ...model import Problem, make_key, not_found, requests, split_key
+from ...model import Problem, make_key, requests, split_key
 from ...model.records import BatchRecord, Group, LineRecord, any_cancelled
 from ...model.requests import Answer
 from ...model.states import BY_REQUEST, READY, STATE_NAMES
 from ...model.views import BatchView, Cancelled, JobState
 from ...runtime.fairness import paced
 from ..turn import Turn
-from .common import EndedBatch, attributes_of, ended_batch, job_of, view_of
+from .common import EndedBatch, attributes_of, chosen_batches, ended_batch, job_of, view_of
 from .schedules import conclude
 
-CANDIDATES_NAMED = 20
 LINES_PER_STEP = 500
 
 
@@ -152,36 +151,21 @@ async def enter_job(turn: Turn, user: str, change: requests.EnterJob) -> Answer:
 
 
 async def cancel_many(turn: Turn, user: str, change: requests.CancelMany) -> Answer:
-    """Decided here, so that it covers every submission that was recorded before it."""
-    cluster, which = turn.cluster, change.which
-    batches = [batch for batch in cluster.batches.values() if not batch.deleted]
-    if which.batches is not None:
-        batches = [cluster.batches[i] for i in sorted(set(which.batches)) if i in cluster.batches]
-    elif not change.of_everyone:
-        batches = [batch for batch in batches if batch.user.name == user]
-    if which.name is not None:
-        batches = [_only_one_named(batches, which.name)]
-    cancelled = []
-    async for batch in paced(batches):
+    """With an instance, it cancels only the jobs that run there."""
+    cluster, which, cancelled = turn.cluster, change.which, []
+    async for batch in paced(chosen_batches(turn, user, which, change.of_everyone)):
         lines = [line for line in batch.lines if which.pool in (None, line.pool)]
-        if len(lines) == len(batch.lines):
+        if which.instance:
+            there = cluster.instances[which.instance].attempts.values()
+            for part in (part for part in there if part.line.batch is batch and lines):
+                transitions.cancel_job(cluster, part.job, BY_REQUEST)
+        elif len(lines) == len(batch.lines):
             cancel.cancel_batch(cluster, batch, BY_REQUEST, which.force)
         else:
             cancel.cancel_lines(cluster, batch, lines, BY_REQUEST, which.force)
         if lines:
             cancelled.append(batch.record.id)
     return Answer.of(Cancelled(cancelled))
-
-
-def _only_one_named(batches: list[Batch], name: str) -> Batch:
-    named = [batch for batch in batches if batch.record.name == name]
-    if not named:
-        raise not_found(f"unfinished batch of yours named {name}")
-    if len(named) > 1:
-        ids = [batch.record.id for batch in named[:CANDIDATES_NAMED]]
-        detail = f"name: {len(named)} batches have it; choose among {', '.join(map(str, ids))}"
-        raise Problem(409, "ambiguous", detail, candidates=ids)
-    return named[0]
 
 
 async def delete_batch(turn: Turn, user: str, change: requests.DeleteBatch) -> Answer:

@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...core.state import Batch
 from ...db import records
-from ...model import invalid, make_key, not_found
+from ...model import Problem, invalid, make_key, not_found
 from ...model.attributes import decode_attributes
 from ...model.errors import existing
 from ...model.records import BatchRecord, Group, Job, LineRecord
 from ...model.requests import Answer
+from ...model.specs import BatchChoice
 from ...model.views import BatchView, settings_view
 from ..turn import Turn
+
+CANDIDATES_NAMED = 20
 
 
 async def attributes_of(turn: Turn, batch_id: int) -> dict[str, str]:
@@ -73,3 +77,34 @@ async def delete(turn: Turn, kind: str, name: str) -> Answer:
     await turn.ledger.write("delete_recent_usage", kind=kind, name=name)
     await revoke(turn, kind, name, None)
     return Answer.of({"name": name, "deleted": True})
+
+
+def chosen_batches(turn: Turn, user: str, which: BatchChoice, of_everyone: bool) -> list[Batch]:
+    """Decided by the driver, so that it covers every submission that was recorded before it."""
+    cluster = turn.cluster
+    batches = [batch for batch in cluster.batches.values() if not batch.deleted]
+    if which.batches is not None:
+        batches = [cluster.batches[i] for i in sorted(set(which.batches)) if i in cluster.batches]
+    elif not of_everyone:
+        batches = [batch for batch in batches if batch.user.name == user]
+    if which.user is not None:
+        owner = existing(cluster.users.get(which.user), f"user {which.user}")
+        batches = [batch for batch in batches if batch.user is owner]
+    if which.instance is not None:
+        instance = existing(
+            cluster.instances.get(which.instance), f"live instance {which.instance}"
+        )
+        there = {part.line.batch for part in instance.attempts.values()}
+        batches = [batch for batch in batches if batch in there]
+    return batches if which.name is None else [_only_one_named(batches, which.name)]
+
+
+def _only_one_named(batches: list[Batch], name: str) -> Batch:
+    named = [batch for batch in batches if batch.record.name == name]
+    if not named:
+        raise not_found(f"unfinished batch of yours named {name}")
+    if len(named) > 1:
+        ids = [batch.record.id for batch in named[:CANDIDATES_NAMED]]
+        detail = f"name: {len(named)} batches have it; choose among {', '.join(map(str, ids))}"
+        raise Problem(409, "ambiguous", detail, candidates=ids)
+    return named[0]

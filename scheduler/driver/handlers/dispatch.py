@@ -16,7 +16,7 @@ from ...db.database import Row, StoreError
 from ...model import Problem, requests
 from ...model.requests import Answer, Change
 from ..turn import Turn
-from . import administration, batches, jobs, principals, schedules
+from . import administration, batches, jobs, policy, principals, schedules
 from .schedules import conclude
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ STORE_TRIES = 3
 # Each public function of these modules handles the kind of change that it is annotated with.
 _HANDLERS = {
     function.__annotations__["change"]: function
-    for module in (administration, batches, jobs, principals, schedules)
+    for module in (administration, batches, jobs, policy, principals, schedules)
     for name, function in vars(module).items()
     if iscoroutinefunction(function) and "change" in function.__annotations__ and name[0] != "_"
 }

@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 
 from ...core import admission
-from ...core.jobs import dependencies, moves, transitions
-from ...core.state import Batch, Cluster, Line
+from ...core.jobs import dependencies, moves, timeouts, transitions
+from ...core.state import Attempt, Batch, Cluster, Line
 from ...core.state.entities import Terms
 from ...db import records
-from ...model import STRIDE, Problem, invalid, requests, states
+from ...model import STRIDE, Problem, invalid, make_key, requests, states
 from ...model.attributes import encode_attributes
 from ...model.decoding import convert
-from ...model.records import BatchRecord, Job, Traits
+from ...model.records import BatchRecord, Job, Resize, Traits
 from ...model.requests import Answer
 from ...model.specs import Attributes, in_group
 from ...model.states import STATE_NAMES, UNFINISHED, UNPLACED, WAITING, count_in
-from ...model.views import JobState, Signalled
+from ...model.views import Chosen, JobState, Signalled
 from ...runtime.fairness import paced
 from ..turn import Turn
 from .batches import reopen
-from .common import attributes_of, ended_batch, job_of, view_of
+from .common import attributes_of, chosen_batches, ended_batch, job_of, view_of
 
 # Each update leaves lines behind. They are bounded by the jobs, which have their own limits.
 LINES_PER_JOB, SPARE_LINES = 10, 1_000
@@ -74,14 +74,20 @@ def _in_use(cluster: Cluster, lines: Iterable[Line]) -> list[Line]:
 
 
 async def _set_held(turn: Turn, batch: Batch, change: requests.OfJobs, held: bool) -> Answer:
-    cluster, lines = turn.cluster, _lines(batch, change)
+    await _hold_lines(turn, batch, _lines(batch, change), held, is_whole=change.group is None)
+    return await _answer(turn, change)
+
+
+async def _hold_lines(
+    turn: Turn, batch: Batch, lines: list[Line], held: bool, is_whole: bool
+) -> None:
+    cluster = turn.cluster
     if not held and (released := [line.terms for line in _in_use(cluster, lines) if line.held]):
         _admit(turn, batch.record, released)
-    if change.group is None:
+    if is_whole:
         cluster.conditions_to_change(batch).held = held
     async for line in paced(lines):
         moves.move_line(cluster, line, line.terms._replace(held=held))
-    return await _answer(turn, change)
 
 
 def _move_job(turn: Turn, change: requests.OfJobs, job: Job, terms: Terms) -> None:
@@ -112,6 +118,21 @@ async def release(turn: Turn, user: str, change: requests.Release) -> Answer:
     return await _answer(turn, change, job)
 
 
+async def hold_many(turn: Turn, user: str, change: requests.HoldMany) -> Answer:
+    """A release leaves out the batches that could not be admitted now."""
+    which, done = change.which, []
+    for batch in chosen_batches(turn, user, which, change.of_everyone):
+        lines = [line for line in batch.lines if which.pool in (None, line.pool)]
+        if lines and (change.held or batch.is_held or any(line.held for line in lines)):
+            try:
+                await _hold_lines(turn, batch, lines, change.held, len(lines) == len(batch.lines))
+            except Problem as problem:
+                turn.applied.append((f"not released: {problem.detail}", {"batch": batch.record.id}))
+            else:
+                done.append(batch.record.id)
+    return Answer.of(Chosen(done))
+
+
 async def _release_ended(turn: Turn, batch_id: int) -> None:
     """Clear the hold of a complete batch, so that jobs which are added later can run."""
     [row] = await turn.ledger.transaction.read("bare_batches_by_id", ids=[batch_id])
@@ -125,6 +146,13 @@ async def update(turn: Turn, user: str, change: requests.Update) -> Answer:
     cluster, resize = turn.cluster, change.resize
     if resize.pool and resize.pool not in cluster.pools:
         raise invalid("pool", f"there is no pool {resize.pool}")
+    if resize.timeout and (attempt := _to_retime(cluster, change)):
+        batch = attempt.line.batch
+        _admit(turn, batch.record, [attempt.line.terms])
+        _check_lines(batch, 1)
+        by_admin = user in cluster.users and cluster.users[user].settings.admin
+        timeouts.change(cluster, attempt, resize.timeout, by_admin)
+        return await _answer(turn, change, attempt.job)
     if change.job_id is not None:
         job = await _waiting_job(turn, change.batch_id, change.job_id)
         terms = moves.resized(cluster, moves.terms_of(cluster, job), resize)
@@ -150,10 +178,20 @@ async def update(turn: Turn, user: str, change: requests.Update) -> Answer:
     return await _answer(turn, change)
 
 
+def _to_retime(cluster: Cluster, change: requests.Update) -> Attempt | None:
+    """The running job of an update that changes nothing but its timeout. A batch stands for its
+    job, if it has no other."""
+    batch, resize = cluster.batches.get(change.batch_id), Resize(timeout=change.resize.timeout)
+    only_that = requests.Update(resize, batch_id=change.batch_id, job_id=change.job_id)
+    if batch is None or change != only_that or not (change.job_id or sum(batch.counts) == 1):
+        return None
+    return batch.running.get(make_key(change.batch_id, change.job_id or 1))
+
+
 def _lines_to_resize(cluster: Cluster, batch: Batch, change: requests.Update) -> dict[Line, Terms]:
     lines = _lines(batch, change)
     if not any(count_in(WAITING, line.counts) and not line.cancel_cause for line in lines):
-        cause = "and only those that wait can be changed"
+        cause = "and only the timeout of one that runs can be changed, by naming that job"
         raise Problem(409, "too_late", f"all of these jobs have started, {cause}")
     resized = {n: moves.resized(cluster, n.terms, change.resize) for n in _in_use(cluster, lines)}
     _check_lines(batch, sum(terms != line.terms for line, terms in resized.items()))

@@ -12,6 +12,7 @@ from ...db.search import Where
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.errors import existing
 from ...model.limits import LIMITS
+from ...model.policy import QosSettings, ReservationSettings
 from ...model.projects import check_parent
 from ...model.requests import Answer
 from ...model.settings import (
@@ -27,6 +28,8 @@ from ..turn import Turn
 from . import common, schedules
 
 log = logging.getLogger(__name__)
+
+_Granting = VolumeSettings | PoolSettings | QosSettings | ReservationSettings
 
 
 async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
@@ -147,7 +150,9 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         await _forget_user(turn, name)
         for mark in _marks_of(name, principal.settings.subject):
             await turn.ledger.write("put_setting", kind="deleted_user", name=mark, body=b"true")
-    granting: list[tuple[str, str, VolumeSettings | PoolSettings]] = [
+    granting: list[tuple[str, str, _Granting]] = [
+        *(("qos", *item) for item in cluster.qos.items()),
+        *(("reservation", *item) for item in cluster.reservations.items()),
         *(("volume", *item) for item in cluster.volumes.items()),
         *(("pool", pool.name, pool.settings) for pool in cluster.pools.values()),
     ]
@@ -155,6 +160,8 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         if name in (granted := getattr(settings, f"{kind}s") or []):
             granted[:] = [other for other in granted if other != name]
             await common.store(turn, what, its_name, settings)
+    for pool in (pool for pool in cluster.pools.values() if pool.calendar.reservations):
+        cluster.take_calendar(pool)
     return await common.delete(turn, kind, name)
 
 

@@ -145,7 +145,7 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("NTasks", 8, lambda row: 1 if row.step == "batch" else row.job.n_tasks if row.step else ""),
     ("Partition", 10, _of_job(lambda job: job.record["pool"])),
     ("Priority", 10, _of_job(lambda job: job.priority)),
-    ("QOS", 10, _of_job(lambda job: "normal")),
+    ("QOS", 10, _of_job(lambda job: job.qos)),
     ("Reason", 22, _of_job(lambda job: job.reason if job.state == "PENDING" else "None")),
     ("ReqCPUS", 8, lambda row: row.cpus),
     ("ReqMem", 10, lambda row: "" if row.step else row.size(row.job.memory * row.n_nodes, "M")),

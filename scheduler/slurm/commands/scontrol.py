@@ -85,7 +85,8 @@ def of_job(job: SlurmJob) -> list[str]:
     return [
         f"JobId={job.raw_id}{array} JobName={job.name}",
         f"UserId={user}({uid}) GroupId={group}({gid}) MCS_label=N/A",
-        f"Priority={job.priority} Nice={-batch['priority']} Account={batch['project']} QOS=normal",
+        f"Priority={job.priority} Nice={-batch['priority']} Account={batch['project']} "
+        f"QOS={job.qos}",
         f"JobState={job.state} Reason={job.reason} Dependency={job.dependency or NULL}",
         f"Requeue={int(not attribute('once'))} Restarts={job.restarts} "
         f"BatchFlag={int(job.is_script)} Reboot=0 ExitCode={job.status[0]}:{job.status[1]}",
@@ -146,12 +147,15 @@ def of_node(node: Json) -> list[str]:
 def of_partition(pool: Json, members: list[Json]) -> list[str]:
     cpus, memory, gpus = (sum(int(n[key]) for n in members) for key in ("cores", "memory", "gpus"))
     accounts = ",".join(pool["projects"] or ()) or "ALL"
+    default, most = (nodes.time_limit_of(pool, name) for name in ("default_timeout", "max_timeout"))
     return [
         f"PartitionName={pool['name']}",
         f"AllowGroups=ALL AllowAccounts={accounts} AllowQos=ALL",
         f"AllocNodes=ALL Default={'YES' if pool['name'] == 'default' else 'NO'} QoS=N/A",
-        "DefaultTime=NONE DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
-        "MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+        f"DefaultTime={format_length(default, is_full=True) if default else 'NONE'} "
+        "DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+        f"MaxNodes=UNLIMITED MaxTime={format_limit(most, is_full=True)} "
+        "MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
         f"Nodes={nodes.list_of(members) or NULL}",
         "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
         "OverTimeLimit=NONE PreemptMode=OFF",
@@ -388,7 +392,10 @@ def _update_job(
     server: Controller, wanted: JobId, jobs: list[SlurmJob], settings: list[str]
 ) -> None:
     paths, body = _unfinished(wanted, jobs), changes_for(settings, jobs[-1], server)
-    if RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
+    if [*body] == ["timeout"] and (running := [job for job in jobs if job.state == "RUNNING"]):
+        waits = any(job.state == "PENDING" for job in jobs)
+        paths = [job.path for job in running] + paths * waits
+    elif RESOURCES & body.keys() and all(job.state != "PENDING" for job in jobs):
         raise Problem(409, "too_late", "Job is no longer pending execution")
     if not wanted.is_whole and body.keys() - RESOURCES and jobs[0].batch["n_jobs"] > 1:
         raise Refusal("fairq makes this change only to a whole array")

@@ -9,6 +9,7 @@ from ..controller import Controller
 from ..nodes import Inventory, state_of
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, VERSION
+from ..units import format_length
 
 OPTIONS = Table(
     """a:all M:clusters= d:dead e:exact o:format= O:Format= hide i:iterate= R:list-reasons local
@@ -75,6 +76,10 @@ def _reason(node: Json) -> str:
     return "" if state_of(node) in _WORKING else node["reason"] or "Not responding"
 
 
+def _limit(group: NodeGroup, name: str) -> str | None:
+    return format_length(limit) if (limit := nodes.time_limit_of(group.pool, name)) else None
+
+
 def _cores(group: NodeGroup) -> str:
     return group.least(lambda node: node["cores"])
 
@@ -88,7 +93,7 @@ FIELDS: tables.Fields = {
     "f features": ("AVAIL_FEATURES", _features),
     "g groups": ("GROUPS", lambda group: "all"),
     "h oversubscribe": ("OVERSUBSCRIBE", lambda group: "NO"),
-    "l time": ("TIMELIMIT", lambda group: "infinite"),
+    "l time": ("TIMELIMIT", lambda group: _limit(group, "max_timeout") or "infinite"),
     "m memory": ("MEMORY", lambda group: group.least(lambda node: node["memory"] >> 20)),
     "n nodehost": ("HOSTNAMES", NodeGroup.names),
     "o nodeaddr": ("NODE_ADDR", NodeGroup.names),
@@ -109,7 +114,7 @@ FIELDS: tables.Fields = {
     "G gres": ("GRES", lambda group: group.first(nodes.gres_of)),
     "H timestamp": ("TIMESTAMP", lambda group: "Unknown"),
     "I priorityjobfactor": ("PRIO_JOB_FACTOR", lambda group: 1),
-    "L defaulttime": ("DEFAULTTIME", lambda group: "n/a"),
+    "L defaulttime": ("DEFAULTTIME", lambda group: _limit(group, "default_timeout") or "n/a"),
     "M preemptmode": ("PREEMPT_MODE", lambda group: "OFF"),
     "N nodelist": ("NODELIST", NodeGroup.names),
     "O cpusload": ("CPU_LOAD", lambda group: "N/A"),

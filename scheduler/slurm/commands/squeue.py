@@ -74,11 +74,11 @@ FIELDS: tables.Fields = {
     "n reqnodes": ("REQ_NODES", lambda job: job.attribute("nodelist")),
     "o command": ("COMMAND", lambda job: job.attribute("command") or NULL),
     "p priority": ("PRIORITY", lambda job: f"{job.priority / 2**32:.14f}"),
-    "q qos": ("QOS", lambda job: "normal"),
+    "q qos": ("QOS", lambda job: job.qos),
     "r reason": ("REASON", lambda job: job.reason),
     "t statecompact": ("ST", lambda job: CODES[job.state]),
     "u username": ("USER", lambda job: job.owner[0]),
-    "v reservation": ("RESERVATION", lambda job: NULL),
+    "v reservation": ("RESERVATION", lambda job: job.batch["reservation"] or NULL),
     "w wckey": ("WCKEY", lambda job: NULL),
     "x excnodes": ("EXC_NODES", lambda job: job.attribute("exclude")),
     "y nice": ("NICE", lambda job: -job.batch["priority"]),
@@ -152,7 +152,7 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
     has_ended = len(ids) == 1 or set(states).difference(UNFINISHED)
     users = [own_login()] if "me" in options else listed(options, "user", "users")
     since = time.time() - MIN_JOB_AGE if has_ended else None
-    jobs = find(server, ids, since, users, listed(options, "name"))
+    jobs = find(server, ids, since, users, listed(options, "name"), with_others=True)
     if len(ids) == 1 and not (jobs or find(server, [JobId(ids[0].batch)], since)):
         raise Refusal("slurm_load_jobs error: Invalid job id specified", is_bare=True)
     jobs = narrowed(jobs, options, states)

@@ -18,11 +18,10 @@ from ...model.messages import DETAILS_BYTES, ERROR_LENGTH, KILLED_CODE, Result, 
 from ...model.quantities import format_size, parse_duration
 from ...model.specs import Signal, SignalChoice
 from ...model.states import EndReason
-from ...runtime.loops import wait_for_event
 from .. import runners
 from ..host.gpus import Device
 from ..host.workspaces import Workspace
-from ..runner.protocol import STOP, Outcome, SignalOrder
+from ..runner.protocol import STOP, NewTimeout, Order, Outcome, SignalOrder
 from . import memos
 from .console import Console
 from .journal import Progress
@@ -43,6 +42,9 @@ class WorkerAttempt:
     # What it is expected to stay within, if it has no `memory`.
     booked: int = 0
     disk: int = 0
+    # In seconds. `is_retimed` is made by its warning, and is set when this changes.
+    timeout: float | None = None
+    is_retimed: asyncio.Event | None = None
     in_memory: tuple[str, ...] = ()
     # Kept for one more try, in case its scratch cannot be made.
     order: tuple[Start, bytes] | None = None
@@ -111,6 +113,17 @@ class WorkerAttempt:
         )
         return memos.encode(memo)
 
+    def set_timeout(self, timeout: float) -> None:
+        """A command that has not begun will have it from its start."""
+        if self.is_retimed and self.timeout != timeout:
+            self.is_retimed.set()
+        self.timeout = timeout
+        if (execution := self.runner) and self.metered:
+            if execution.handle:
+                execution.handle.send(NewTimeout(timeout))
+            elif isinstance(execution.order, Order):
+                execution.order = execution.order._replace(timeout=timeout)
+
     def fail(self, why: str) -> None:
         if not (self.stop_reason or self.result):
             self.failure = why
@@ -170,7 +183,7 @@ class WorkerAttempt:
         elif reason == "exited" and self.is_evicted:  # It may only have saved, even with 0.
             reason, error = "interrupted", "it was warned of its instance's end"
         details = self._details(out_of_memory)
-        duration = max(0, round((time.monotonic() - self.began) * 1000))
+        duration = max(1, round((time.monotonic() - self.began) * 1000))
         error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
         result = Result(
             *self.id, reason, exit_code, error, duration, b"", outcome.cpu_ms, peak, details
@@ -200,19 +213,33 @@ def send_signal(attempt: WorkerAttempt | None, wanted: SignalChoice) -> bool:
 async def warn(
     attempt: WorkerAttempt,
     wanted: Signal,
-    timeout: float | None,
     machine_ends_at: float | None,
     machine_ends: asyncio.Event,
-    has_run: float = 0,
+    has_run: float,
+    has_warned: bool,
 ) -> None:
-    """Run it beside the job's command, which `has_run` for so many seconds."""
+    """Run it beside the job's command, which `has_run` for so many seconds. It warns once for each
+    timeout that the job is given."""
+    is_retimed = attempt.is_retimed = attempt.is_retimed or asyncio.Event()
     while not attempt.command:
         await asyncio.sleep(LOOK_SECONDS)
-    machine_left = machine_ends_at and machine_ends_at - time.monotonic() + has_run
-    left = min(filter(None, (timeout, machine_left)), default=None)
-    before = parse_duration(wanted.before) / 1000
-    # A job cannot handle a signal at its very start, so with too little time it is warned halfway.
-    delay = left and (left - before if left > before else max(0, left / 2))
-    is_leaving = await wait_for_event(machine_ends, delay and max(0, delay - has_run))
-    if send_signal(attempt, wanted):
-        attempt.is_evicted = is_leaving or left != timeout
+    began = time.monotonic() - has_run
+    while not attempt.is_evicted:
+        if has_warned:
+            await is_retimed.wait()
+        is_retimed.clear()
+        timeout = attempt.timeout
+        left = min(filter(None, (timeout, machine_ends_at and machine_ends_at - began)), default=0)
+        before = parse_duration(wanted.before) / 1000
+        # A job cannot handle a signal at its very start. With too little time it is warned halfway.
+        due = began + (left - before if left > before else left / 2)
+        delay = max(0, due - time.monotonic()) if left else None
+        waits = [asyncio.create_task(event.wait()) for event in (machine_ends, is_retimed)]
+        try:
+            await asyncio.wait(waits, timeout=delay, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        has_warned = not is_retimed.is_set()
+        if has_warned and send_signal(attempt, wanted):
+            attempt.is_evicted = machine_ends.is_set() or left != timeout

@@ -89,7 +89,12 @@ class Attempts:
                 and held.repeated
                 and not held.repeated.done()
             ):
+                held.timeout = held.timeout or (start.ask.timeout and start.ask.timeout / 1000)
                 held.repeated.set_result((start, orders.specs[start.spec_key]))
+        for attempt_id, timeout in orders.timeouts:
+            if held := self.running.get(attempt_id):
+                held.room = None  # It is in another line now, so no leased job may follow it.
+                held.set_timeout(timeout / 1000)
         for attempt_id, booked in orders.lowered:
             if held := self.running.get(attempt_id):
                 held.booked = min(held.booked, booked)
@@ -246,6 +251,7 @@ class Attempts:
         try:
             attempt.memory, attempt.unix_user = start.ask.memory, start.unix_user
             attempt.booked = start.booked
+            attempt.timeout = attempt.timeout or (start.ask.timeout and start.ask.timeout / 1000)
             if start.ask.gpus and not (attempt.devices or self._take_gpus(attempt, start)):
                 self._decline(attempt, "a GPU that it was to have is faulty, or still in use")
                 return
@@ -265,7 +271,9 @@ class Attempts:
                 self.in_task(attempt, StepSequence(self._machine, attempt, launch, self).run())
             else:
                 order = for_command(self._machine.sandbox, launch)
-                order = order._replace(memo=attempt.memo(), patience=self.patience)
+                order = order._replace(
+                    memo=attempt.memo(), patience=self.patience, timeout=attempt.timeout
+                )
                 on_end = partial(self.end, attempt)
                 attempt.runner = self._machine.runners.run(order, on_end, start.job // STRIDE)
         except (Refused, OSError, ValueError) as error:

@@ -236,7 +236,7 @@ class StepSequence:
 
         attempt.metered, self._has_begun = True, True
         attempt.runner = self._machine.runners.run(
-            main._replace(memo=memo, patience=patience),
+            main._replace(memo=memo, patience=patience, timeout=attempt.timeout),
             *(on_end, attempt.batch, attempt.console.theirs if attempt.console else None),
             resident or None,
         )
@@ -247,9 +247,9 @@ class StepSequence:
     ) -> Outcome:
         launch, spec, machine, since = self._launch, self._launch.spec, self._machine, so_far.since
         warning = None
-        if spec.signal and not has_warned:
+        if spec.signal:
             has_run = time.monotonic() - self._attempt.began - so_far.command_began
-            ends = (launch.timeout, machine.ends_at, machine.is_ending, has_run)
+            ends = (machine.ends_at, machine.is_ending, has_run, has_warned)
             warning = asyncio.create_task(warn(self._attempt, spec.signal, *ends))
         outcome = await self._await_step("main", so_far.command_began, ended)
         self._keeps_files = outcome.stays

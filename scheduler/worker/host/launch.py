@@ -57,9 +57,8 @@ LONG_SPEC_BYTES = 16 * 2**10
 _TOKEN_FILE = ".fairq-token"
 # A runner must not open these for a job, since it would get its own streams.
 _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
-# What the other nodes of a job with `run_on: first` run. Their timeout is this much longer than the
-# first node's, so that the driver hears of the first node's.
-_STAND_BY, _STAND_BY_SECONDS = "while :; do sleep 3600; done 2> /dev/null", 60
+# What the other nodes of a job with `run_on: first` run.
+_STAND_BY = "while :; do sleep 3600; done 2> /dev/null"
 
 
 _NamesByPlace = dict[tuple[str, str | None], Names]
@@ -90,7 +89,6 @@ class Launch:
     nothing overrides. The resources in `spec` are as submitted, and may since have changed."""
 
     spec: JobSpec
-    timeout: float | None
     order: Order
     environment: Environment
     fixed: Variables
@@ -194,14 +192,13 @@ class Launcher:
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu, ask.gpus, "proxy-login" in config.shares
         )
-        timeout = stop_after = ask.timeout and ask.timeout / 1000
+        timeout = ask.timeout and ask.timeout / 1000
         if grants.refusal:
             raise Refused(grants.refusal)
         node = grants.peers.node if grants.peers else 0
         stands_by = node > 0 and spec.run_on == "first"
         if stands_by:
             spec, invocation = replace(spec, stdin=None), invocation_of(_STAND_BY, None, ())
-            stop_after = timeout and timeout + _STAND_BY_SECONDS
         own = f"{self._directory}/{start.job}.{start.attempt}"
 
         identity, account_env = self._identity(start)
@@ -243,7 +240,7 @@ class Launcher:
         token = grants.api_token
         order = Order(
             *(argv, env, cwd, f"{own}.log", scratch, identity, ask.cpu, ask.memory),
-            timeout=stop_after,
+            timeout=timeout,
             umask=umask,
             disk=(scratch, disk) if disk else None,
             script=script,
@@ -260,7 +257,6 @@ class Launcher:
         by_apptainer = bool(view) and self._sandbox.needs_apptainer(self._is_sif(image))
         launch = Launch(
             spec,
-            timeout,
             order,
             environment,
             fixed,

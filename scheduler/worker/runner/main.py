@@ -227,10 +227,10 @@ class Runner:
             return ("exited", None, None), (None, None)
         if self._resident:
             self._resident.stays = False
-        reason, code, cause = self._ending(order, shutdown.reason, reaper.status)
+        reason, code, cause = self._ending(order, shutdown, reaper.status)
         was_work = shutdown.has_waited or (order.leaves_work and not shutdown.note)
         if (reason, code) == ("exited", 0) and was_work and reaper.failed_leftover:
-            reason, code, _ = self._ending(order, reason, reaper.failed_leftover)
+            reason, code, _ = self._ending(order, shutdown, reaper.failed_leftover)
             cause = "the work that its command left running failed"
         elif order.sandbox and (reason, code) == ("exited", 1) and not _command_began(pipes[2]):
             reason, code, cause = diagnosis.of_sandbox(order, log.last_output)
@@ -291,7 +291,11 @@ class Runner:
         while reaper.children_left:
             due = min(shutdown.deadline, limits_due, self._gives_up_at, disk.due if disk else NEVER)
             told = self._wait(due - now, order, reaper, output, log)
-            if told and not isinstance(told, str):
+            if isinstance(told, protocol.NewTimeout):
+                self._handover.has_warned &= told.timeout == shutdown.timeout
+                shutdown.set_timeout(told.timeout)
+                told = None
+            elif told and not isinstance(told, str):
                 self._signal_or_exec(told, order, reaper, log, is_over=bool(shutdown.reason))
                 told = None
             now = time.monotonic()
@@ -377,11 +381,12 @@ class Runner:
         if listener := self._handover.listener:
             self._poll.register(listener, 0 if until == NEVER else select.POLLIN)
 
-    def _ending(self, order: Order, reason: str, status: int | None) -> Ending:
+    def _ending(self, order: Order, shutdown: Shutdown, status: int | None) -> Ending:
+        reason = shutdown.reason
         if self._limits.ran_out_of_memory():
             return "out_of_memory", None, None
         if reason == "timeout":
-            return reason, None, f"timed out after {order.timeout:g} s"
+            return reason, None, f"timed out after {shutdown.timeout:g} s"
         if reason == "cancelled" and self._has_given_up:
             why = "none took over in time" if order.patience else "its input with it"
             return "lost", None, f"its worker went away, and {why}"

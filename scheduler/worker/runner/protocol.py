@@ -27,6 +27,9 @@ REBIND_ROOT = "/tmp"
 TEMPORARY = ".tmp"
 # bubblewrap reads its options from the first descriptor, and writes its status to the second.
 ARGUMENTS_FD, STATUS_FD = 3, 4
+# A node that only stands by has this much more time, so that the driver hears of the first node's
+# timeout.
+STAND_BY_SECONDS = 60
 
 
 class Order(NamedTuple):
@@ -109,6 +112,12 @@ class SignalOrder(NamedTuple):
     is_warning: bool
 
 
+class NewTimeout(NamedTuple):
+    """For the job that runs, in place of its order's."""
+
+    timeout: float
+
+
 class LookOrder(NamedTuple):
     """Asks which places are no longer as they are known, with this account's rights."""
 
@@ -116,9 +125,9 @@ class LookOrder(NamedTuple):
     identity: Identity | None
 
 
-Message = Order | LookOrder | Exec | SignalOrder | str
+Message = Order | LookOrder | Exec | SignalOrder | NewTimeout | str
 # A marshalled tuple has no type, so each kind must have a different number of fields.
-_BY_LENGTH = {len(kind._fields): kind for kind in (Order, LookOrder, Exec, SignalOrder)}
+_BY_LENGTH = {len(kind._fields): kind for kind in (Order, LookOrder, Exec, SignalOrder, NewTimeout)}
 
 
 class Outcome(NamedTuple):
@@ -144,8 +153,8 @@ class Report(NamedTuple):
     """What a runner tells the next worker: the memo of the command that `runs`, and those of the
     last that have `ended`, each with its outcome and its time by the monotonic clock.
 
-    That worker may be of a later release. So this, `Outcome`, the words, `SignalOrder` and `Exec`
-    may only gain fields at their ends."""
+    That worker may be of a later release. So this, `Outcome`, the words, `SignalOrder`, `Exec`
+    and `NewTimeout` may only gain fields at their ends."""
 
     pid: int
     runs: bytes | None

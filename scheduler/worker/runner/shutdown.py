@@ -4,7 +4,7 @@ import os
 import signal
 
 from . import tree
-from .protocol import KILL, OVER_MEMORY, Order, Settings
+from .protocol import KILL, OVER_MEMORY, STAND_BY_SECONDS, Order, Settings
 from .tree import ProcessStat, Reaper, descendants, in_sandbox, processes
 
 NEVER = 1e12
@@ -24,7 +24,9 @@ class Shutdown:
     look, and `note` tells of processes that were left behind and had to be killed."""
 
     def __init__(self, order: Order, reaper: Reaper, settings: Settings, now: float) -> None:
-        self.reason, self.deadline = "", now + (order.timeout or NEVER)
+        self._counts_from = now + (STAND_BY_SECONDS if order.stands_by else 0)
+        self.timeout = order.timeout
+        self.reason, self.deadline = "", self._counts_from + (order.timeout or NEVER)
         self.note: str | None = None
         self._in_sandbox, self._reaper, self._settings = order.is_contained, reaper, settings
         if not order.lingers:
@@ -34,6 +36,13 @@ class Shutdown:
         self._waits_for_work, self.has_waited = order.waits_for_work, False
         # At the last look: the time, and the seconds of CPU and bytes written so far.
         self._effort = (now, 0.0, 0)
+
+    def set_timeout(self, timeout: float) -> None:
+        """It is too late once the job is being stopped."""
+        if not self.reason:
+            self.timeout, self._timeout_at = timeout, self._counts_from + timeout
+            is_over = self._exited_at is not None
+            self.deadline = min(self.deadline, self._timeout_at) if is_over else self._timeout_at
 
     def cause_at(self, told: object, now: float) -> str | None:
         """Why `advance` is about to stop a command that still runs. It is empty for a cancel."""
