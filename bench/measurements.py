@@ -277,12 +277,12 @@ def simulation(harness):
     if not (trace := harness.options.trace):
         return {}
     values = {"bare": seconds_of([sys.executable, HERE / "bare_easy.py", trace])}
-    for policy in ("easy", "fair"):
+    for rule in ("easy", "fair"):
         began = time.monotonic()
-        output = subprocess.check_output([FAIRQ, "simulate", trace, "--policy", policy, "--json"])
-        values[policy] = time.monotonic() - began
+        output = subprocess.check_output([FAIRQ, "simulate", trace, "--policy", rule, "--json"])
+        values[rule] = time.monotonic() - began
         summary = json.loads(output)
-        values |= {f"{policy}_{name}": summary[name] for name in summary.keys() - {"policy"}}
+        values |= {f"{rule}_{name}": summary[name] for name in summary.keys() - {"policy"}}
     return values
 
 

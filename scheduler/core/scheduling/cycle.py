@@ -137,6 +137,8 @@ def _refresh_order(pool: Pool) -> None:
         ready.lift_cap(pool.limits)
     if pool.fleet.reshaped:
         pool.fleet.reshaped, pool.next_review = False, 0
+        if ready.ranked:
+            ready.recount_ranks(pool.attempts())
         for job_class in ready.classes.values():
             ready.unblock(job_class)
     if pool.now >= pool.next_review:  # History fades and jobs age, even if nothing happens.

@@ -3,8 +3,8 @@
 Among the owners, whoever holds least of it for their weight goes first.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 from itertools import islice
 
 from ...model.resources import CPU, Resources
@@ -44,13 +44,9 @@ def _guests(instance: Instance, reservation: Reservation) -> list[Attempt]:
 
 def _jobs_of(pool: Pool, account: Account, name: str, most: int) -> Iterator[Candidate]:
     """Its next jobs that may use the reservation, as they would ask within it."""
-    asked = wanted = None
-    for job in search.in_order(pool, account, most):
-        if job.line.traits.reservation in ("", name) and not job.line.cap_against(job.wanted.total):
-            if job.wanted is not asked:
-                asked, wanted = job.wanted, job.wanted.within(name)
-            assert wanted
-            yield job._replace(wanted=wanted)
+    for rank, line, job, wanted in search.in_order(pool, account, most):
+        if line.traits.reservation in ("", name) and not line.cap_against(wanted.total):
+            yield Candidate(rank, line, job, wanted.within(name))
 
 
 def _is_open(pool: Pool, instance: Instance, job: Candidate) -> bool:
@@ -62,6 +58,31 @@ def _is_open(pool: Pool, instance: Instance, job: Candidate) -> bool:
     return not is_of_an_owner or earmark.admits(job.wanted, instance)
 
 
+def _fitting(pool: Pool, instances: list[Instance], job: Candidate) -> list[Instance]:
+    """The first that have room for it, one for each node; or none."""
+    found, wanted = [], job.wanted
+    for instance in instances:
+        if not why_not(wanted, instance, instance.free, pool.now) and _is_open(pool, instance, job):
+            found.append(instance)
+            if len(found) == wanted.constraints.nodes:
+                return found
+    return []
+
+
+def _first(
+    pool: Pool, jobs: Iterable[Candidate], has_room: Callable[[Candidate], object]
+) -> Candidate | None:
+    """Of one account's jobs. None is tried that asks as much as the last that had no room."""
+    failed: Requirements | None = None
+    for job in jobs:
+        if not (failed and job.wanted.at_least(failed)):
+            if has_room(job):
+                return job
+            if search.has_nothing_smaller(pool, job.line.account, failed := job.wanted):
+                break
+    return None
+
+
 def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
     """Yields each attempt that is to start within it, and goes on once it has."""
     if not (waiting := _waiting(pool, reservation)):
@@ -69,32 +90,25 @@ def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
     instances, may_earmark = _instances(pool, reservation), True
     roomy = sorted((i for i in instances if i.free[CPU]), key=lambda i: i.free[CPU])
     has_guests = bool(pool.preemptible) and any(_guests(i, reservation) for i in instances)
+    fitting = partial(_fitting, pool, roomy)
+    # Without room, the earmark still says for which job guests are to go.
     while waiting and (roomy or (has_guests and may_earmark)):
-        account, failed = _next(pool, waiting), None
-        for job in _jobs_of(pool, account, reservation.name, search.JOBS_IN_VIEW):
-            wanted, nodes = job.wanted, job.wanted.constraints.nodes
-            if failed and wanted.at_least(failed):
-                continue
-            fitting = (i for i in roomy if not why_not(wanted, i, i.free, pool.now))
-            found = list(islice((i for i in fitting if _is_open(pool, i, job)), nodes))
-            if len(found) == nodes or (may_earmark and not job.job and not job.line.window):
-                break
-            if may_earmark and job.job:
-                may_earmark = not _earmark(pool, instances, job)
-            if search.has_nothing_smaller(pool, account, failed := wanted):
-                found = []
-                break
-        else:
+        account = _next(pool, waiting)
+        job = next(jobs := _jobs_of(pool, account, reservation.name, search.JOBS_IN_VIEW), None)
+        found = fitting(job) if job else []
+        if job and job.job and not found:
+            may_earmark = may_earmark and not _earmark(pool, instances, job)
+            job = _first(pool, jobs, fitting)
+            found = fitting(job) if job else []
+        if job is None:
             del waiting[account]
-            continue
-        if not job.job and (found or not job.line.window):
+        elif job.job is None:
             yield from prefetch.fill_windows(pool.ready, job.line)
-        elif job.job and found:
-            yield attempt_on(found, job.job, job.line, wanted, pool.now)
-            for instance in (instance for instance in found if not instance.free[CPU]):
-                roomy.remove(instance)
         else:
-            del waiting[account]
+            yield attempt_on(found, job.job, job.line, job.wanted, pool.now)
+            for instance in found:
+                if not instance.free[CPU]:
+                    roomy.remove(instance)
 
 
 def _earmark(pool: Pool, instances: list[Instance], job: Candidate) -> bool:
@@ -139,7 +153,7 @@ def send_guests_away(cluster: Cluster, pool: Pool, reservation: Reservation) -> 
     jobs = {account: _jobs_of(pool, account, reservation.name, most) for account in waiting}
     while waiting:
         account = _next(pool, waiting)
-        if job := plan.first_with_room(account, jobs[account]):
+        if job := _first(pool, jobs[account], plan.make_room):
             waiting[account] = waiting[account].plus(job.wanted.total)
         else:
             del waiting[account]
@@ -162,19 +176,9 @@ class _Plan:
         self._asked: Requirements | None = None
         self._vacant, self._with_guests = list[Instance](), list[Instance]()
 
-    def first_with_room(self, account: Account, jobs: Iterable[Candidate]) -> Candidate | None:
-        failed: Requirements | None = None
-        for job in jobs:
-            if failed and job.wanted.at_least(failed):
-                continue
-            if self._granted.how_many(job.line.capped, job.wanted.total, 1):
-                if self._make_room(job):
-                    return job
-                if search.has_nothing_smaller(self._pool, account, failed := job.wanted):
-                    break
-        return None
-
-    def _make_room(self, job: Candidate) -> bool:
+    def make_room(self, job: Candidate) -> bool:
+        if not self._granted.how_many(job.line.capped, job.wanted.total, 1):
+            return False
         wanted, found = job.wanted, dict[Instance, list[Attempt]]()
         if wanted != self._asked or wanted.constraints.nodes > 1:
             guests = {i: there for i in self._rooms if (there := self._staying(i))}

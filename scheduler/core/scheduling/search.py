@@ -140,8 +140,12 @@ def in_order(pool: Pool, account: Account, most: int) -> Iterator[Candidate]:
             yield from islice(chain(known, repeat(Candidate.of(line, None))), line.counts[READY])
 
     backlog = pool.ready.backlogs[account]
+    # The very first is mostly all that is wanted, and is found without merging the queues.
+    if is_known := (first := backlog.first) is not None and not first.is_at_max_running:
+        assert first
+        yield Candidate.of(first, first.window[0] if first.window else None)
     queues = (q for q in (*backlog.runnable, *backlog.blocked) if not q.first.is_at_max_running)
-    return islice(merge(*map(jobs, queues), key=_by_rank), most)
+    yield from islice(merge(*map(jobs, queues), key=_by_rank), is_known, most)
 
 
 def has_nothing_smaller(pool: Pool, account: Account, failed: Requirements) -> bool:

@@ -65,7 +65,7 @@ class RunningCap(Principal):
     def count(self, resources: Resources, jobs: int, now: int) -> None:
         if self.is_full:
             self.full_until = now
-        self.held.add(self.counted(resources), jobs)
+        self.held[SLOTS] += jobs
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +79,21 @@ class QosCap(RunningCap):
         return held[SLOTS] >= caps.get(SLOTS, inf) or held[CPU] >= caps.get(CPU, inf)
 
     def exceeds(self, wanted: Resources) -> str | None:
-        return Principal.exceeds(self, self.counted(wanted)) if self.caps else None
+        for name, most in self.caps.items():
+            amount = 1 if name == SLOTS else wanted.get(name)
+            if amount and self.held[name] + amount > most:
+                return name
+        return None
+
+    def count(self, resources: Resources, jobs: int, now: int) -> None:
+        """It adds what `counted` gives, but makes no vector: this is done twice for each job."""
+        held = self.held
+        if jobs < 0 and self.is_full:
+            self.full_until = now
+        held[SLOTS] += jobs
+        held[CPU] += jobs * resources[CPU]
+        if GPUS in resources:
+            held[GPUS] += jobs * resources[GPUS]
 
     def counted(self, resources: Resources) -> Resources:
         return Resources({SLOTS: 1, CPU: resources[CPU], GPUS: resources[GPUS]})

@@ -334,9 +334,7 @@ class Cluster:
         for line in lines:
             line.rank = settings.rank
         for pool in self.pools.values():
-            pool.ready.held_by_rank.clear()
-            for part in (a for a in pool.attempts() if a.line.rank > 0 and not a.allotment):
-                pool.ready.count_by_rank(part.line.account.user, part.resources, 1)
+            pool.ready.recount_ranks(pool.attempts())
         for line in lines:
             self.refile(line)
         self.review_rights(lines)

@@ -5,7 +5,7 @@ from typing import Final
 
 from ...model import DAY_MS
 from ...model.policy import FOR_GOOD
-from ...model.resources import GPUS, NOTHING, ONE_GPU, Resources
+from ...model.resources import CPU, GPUS, NOTHING, ONE_GPU, Resources
 from .entities import Attempt, Instance
 from .requirements import Constraints, Requirements
 from .reservations import Allotment, Reservation
@@ -113,6 +113,16 @@ def beside(
             left.add(attempt.footprint, -1)
             others.append(attempt)
     return left, others
+
+
+def unreserved_cpu(instance: Instance, now: int) -> int:
+    """The most that a job could have there now, which is neither an owner nor a guest."""
+    begun = [each for each in instance.allotments if now in each.reservation.span]
+    if not begun:
+        return instance.free[CPU]
+    if any(each.amount is None for each in begun):
+        return 0
+    return beside(begun[0], begun, instance, now, instance.attempts.values())[0][CPU]
 
 
 def kept_out_by(

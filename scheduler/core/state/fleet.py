@@ -1,6 +1,7 @@
 """The instances of one pool, their earmarks, and the searches among them. A search changes only
 its own index. scheduling/backfill.py decides what is earmarked."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -11,7 +12,7 @@ from sortedcontainers import SortedKeyList
 from ...model.records import Job
 from ...model.resources import CPU, GPUS, NOTHING, ONE_GPU, SLOTS, Resources
 from .entities import Instance, Line
-from .fit import could_run, why_not
+from .fit import could_run, unreserved_cpu, why_not
 from .requirements import Requirements
 
 _Index: TypeAlias = "SortedKeyList[Instance, tuple[int, str]]"
@@ -73,6 +74,14 @@ class Earmark:
         )
 
 
+def _each_once(instances: Iterable[Instance]) -> Iterator[Instance]:
+    seen = set()
+    for instance in instances:
+        if instance not in seen:
+            seen.add(instance)
+            yield instance
+
+
 class Fleet:
     def __init__(self) -> None:
         self.now = 0
@@ -81,7 +90,7 @@ class Fleet:
         self.earmarked: dict[Instance, Earmark] = {}
         # Since the last pass looked: whether any instance has gained room; has come or gone.
         self.grown = self.reshaped = False
-        # Healthy instances with room, by free cores: those without GPUs, then those with.
+        # Healthy instances with room for anyone, by those cores: without GPUs, and then with.
         self._indexed: dict[Instance, tuple[int, str]] = {}
         self._by_free_cpu: tuple[_Index, ...] = tuple(
             SortedKeyList(key=self._indexed.__getitem__) for _ in range(2)
@@ -92,6 +101,9 @@ class Fleet:
         self._last_found: tuple[Requirements, Instance] | None = None
         # Those with room on a GPU that is shared already, and the most that is left of one.
         self._sharing: dict[Instance, int] = {}
+        # Those with further room within a reservation, by its name; and under None, all that lend.
+        self._reserved: defaultdict[str | None, dict[Instance, None]] = defaultdict(dict)
+        self._reserved_under: dict[Instance, list[str | None]] = {}
 
     def changed(self, instance: Instance) -> None:
         """Call when an instance's health changes, or it gains room."""
@@ -122,25 +134,31 @@ class Fleet:
     def best_fit(self, wanted: Requirements) -> tuple[Sequence[Instance], Sequence[Earmark]]:
         """A healthy instance with room for each of the job's nodes, or none; and the earmarks
         that kept the job out. Earmarked instances come last."""
+        # Outside their reservations, owners fit as anyone does.
+        like = wanted.as_of_anyone() if wanted.constraints.owned else wanted
         if self._last_found:
             # Filling an instance leaves it the best fit for the same job, or for a larger one.
             last, instance = self._last_found
-            if (wanted == last or wanted.at_least(last)) and not why_not(
+            if (like == last or like.at_least(last)) and not why_not(
                 wanted, instance, instance.free, self.now
             ):
                 return (instance,), ()
         if self._stale:
             self._reindex()
-        if wanted.resources[CPU] > self._most_free_cpu:
+        reserved = self._reserved_for(wanted) if self._reserved_under else ()
+        if wanted.resources[CPU] > self._most_free_cpu and not reserved:
             return (), ()
         nodes, part_of_gpu = wanted.constraints.nodes, wanted.resources[GPUS] % ONE_GPU
         found, earmarked, kept_out_by = list[Instance](), list[Instance](), []
-        for instance in self._best_first(wanted, part_of_gpu):
+        candidates = () if wanted.constraints.within else self._best_first(wanted, part_of_gpu)
+        if reserved:  # They come last, so that a guest borrows only where nothing else has room.
+            candidates = _each_once(chain(candidates, *reserved))
+        for instance in candidates:
             if not why_not(wanted, instance, instance.free, self.now):
                 (earmarked if instance in self.earmarked else found).append(instance)
                 if len(found) == nodes:
                     if nodes == 1 and not part_of_gpu:
-                        self._last_found = wanted, instance
+                        self._last_found = like, instance
                     return found, ()
         if len(found) + len(earmarked) < nodes:
             return (), ()
@@ -152,6 +170,20 @@ class Fleet:
             if len(found) == nodes:
                 return found, kept_out_by
         return (), kept_out_by
+
+    def _reserved_for(self, wanted: Requirements) -> list[dict[Instance, None]]:
+        names = [*sorted(wanted.constraints.owned), *[None] * wanted.preemptible]
+        return [found for name in names if (found := self._reserved.get(name))]
+
+    def _index_reserved(self, instance: Instance, has_room: bool) -> None:
+        for name in self._reserved_under.pop(instance, ()):
+            self._reserved[name].pop(instance, None)
+        begun = [a.reservation for a in instance.allotments if self.now in a.reservation.span]
+        if has_room and begun:
+            lends = any(reservation.settings.lend for reservation in begun)
+            names = self._reserved_under[instance] = [*(r.name for r in begun), *[None] * lends]
+            for name in names:
+                self._reserved[name][instance] = None
 
     def _indexes_for(self, wanted: Requirements) -> Sequence[_Index]:
         return self._by_free_cpu[1:] if GPUS in wanted.resources else self._by_free_cpu
@@ -171,6 +203,10 @@ class Fleet:
         for instance in self._stale:
             index, cpu = self._by_free_cpu[GPUS in instance.capacity], instance.free[CPU]
             has_room = cpu and instance.free[SLOTS] and instance.healthy
+            if instance.allotments or instance in self._reserved_under:
+                self._index_reserved(instance, bool(has_room))
+                cpu = min(cpu, unreserved_cpu(instance, self.now)) if has_room else 0
+                has_room = cpu > 0
             place = (cpu, instance.name) if has_room else None
             if GPUS in instance.capacity:
                 self._sharing[instance] = max(instance.free.leftovers.values(), default=0)

@@ -9,7 +9,7 @@ each of them once, however many lines it has, and ends as soon as every class is
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Literal
@@ -21,7 +21,7 @@ from ...model.states import READY
 from ..shares import Account, CapTally, Principal, ShareNode, ShareOrder, ShareTree, User, precedes
 from ..shares.heap import IndexedHeap
 from . import run_times
-from .entities import Line
+from .entities import Attempt, Line
 from .requirements import Requirements
 
 # A queue may be tried; fits nowhere for now; is held back by a cap; or fits no instance at all.
@@ -114,6 +114,8 @@ class ReadyQueue:
         # The accounts of each user that have had a line with a rank, and what those lines hold.
         self.ranked: dict[User, dict[Account, None]] = {}
         self.held_by_rank: defaultdict[User, Resources] = defaultdict(Resources)
+        # The users whose ranks do not count for now.
+        self._spent: set[User] = set()
 
     def next_runnable(self) -> Queue | None:
         account = self.runnable.lowest() if self.open_classes else None
@@ -133,13 +135,31 @@ class ReadyQueue:
         """The rank with which its next job stands against those of others."""
         if line.rank <= 0:
             return line.rank
-        held = self.held_by_rank[line.account.user]
-        part = self._shares.fraction(held.plus(besides) if besides else held)
-        return line.rank if part < MOST_BY_RANK - 1e-9 else 0
+        user = line.account.user
+        return 0 if user in self._spent or (besides and self._spends(user, besides)) else line.rank
+
+    def _spends(self, user: User, besides: Resources = NOTHING) -> bool:
+        held = self.held_by_rank[user]
+        return self._shares.fraction(held.plus(besides) if besides else held) > MOST_BY_RANK - 1e-9
 
     def count_by_rank(self, user: User, resources: Resources, sign: int) -> None:
         self.held_by_rank[user].add(resources, sign)
-        for account in self.ranked.get(user, ()):
+        is_spent = user in self._spent
+        if (sign > 0) != is_spent and self._spends(user) != is_spent:
+            self._spent ^= {user}
+            for account in self.ranked.get(user, ()):
+                self._take_rank(account)
+
+    def recount_ranks(self, running: Iterable[Attempt]) -> None:
+        """Call after a rank has changed, or the size of the pool."""
+        self.held_by_rank.clear()
+        for part in (part for part in running if part.line.rank > 0 and not part.allotment):
+            self.held_by_rank[part.line.account.user].add(part.resources)
+        self._spent = set(filter(self._spends, self.held_by_rank))
+        self._take_every_rank()
+
+    def _take_every_rank(self) -> None:
+        for account in (account for theirs in self.ranked.values() for account in theirs):
             self._take_rank(account)
 
     def _take_rank(self, account: Account) -> None:
@@ -250,8 +270,7 @@ class ReadyQueue:
             for account in accounts:
                 self.rerank(account.path)
                 order.add(account)
-        for account in (account for theirs in self.ranked.values() for account in theirs):
-            self._take_rank(account)
+        self._take_every_rank()
 
     def rerank(self, nodes: Collection[ShareNode]) -> None:
         """Measure their shares again. With each account must come all the nodes above it."""

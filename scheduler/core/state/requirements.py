@@ -46,6 +46,16 @@ class Constraints(Struct, frozen=True):
         return cls(*kind, 0 < traits.gpus < 1, traits.nodes, *names, traits.reservation, owned)
 
 
+@lru_cache(maxsize=1024)
+def _within(constraints: Constraints, reservation: str) -> Constraints:
+    return replace(constraints, within=reservation)
+
+
+@lru_cache(maxsize=1024)
+def _without_reservations(constraints: Constraints) -> Constraints:
+    return replace(constraints, owned=frozenset())
+
+
 class Requirements(Struct, frozen=True):
     """What a job asks of each of its instances. Unless it has stated a timeout, it is planned by a
     `guess`."""
@@ -67,7 +77,11 @@ class Requirements(Struct, frozen=True):
         return replace(self, constraints=replace(self.constraints, suspected=suspected))
 
     def within(self, reservation: str) -> "Requirements":
-        return replace(self, constraints=replace(self.constraints, within=reservation))
+        return replace(self, constraints=_within(self.constraints, reservation))
+
+    def as_of_anyone(self) -> "Requirements":
+        """The same, of someone who has no reservation."""
+        return replace(self, constraints=_without_reservations(self.constraints))
 
     def at_least(self, other: "Requirements") -> bool:
         """Whether this asks as much in every way, and so fits nowhere that `other` does not."""
