@@ -136,6 +136,9 @@ def maintenance(
         told = "{} has maintenance from {} until {}".format(what, *map(local_time, times.values()))
         change("POST", path, told, times | given(reason=reason, instances=names))
         say("until it is over, a job starts there only if it will end before it")
+        known = connect().get("/reservations")["reservations"] if names else ()
+        if lacking := [n for each in known if each["instances"] == names for n in each["lacks"]]:
+            say(f"pool {name} has no instance {', '.join(dict.fromkeys(lacking))} now")
     elif any(flag is not None for flag in (start, until, reason, instance)):
         remedy = "; `fairq reservation delete` calls off one window" * cancel
         raise FairqError(f"give both --from and --until, or --cancel alone{remedy}")

@@ -5,9 +5,12 @@ from typing import Annotated
 from typer import Option
 
 from ...client.connection import Json
+from ...model.quantities import format_cores, parse_cpu
+from ...model.resources import GPUS, ONE_GPU, format_amount
 from ...text import hostlist
 from ..arguments import PoolName, Text, parse_span
 from ..output import local_time, say
+from ..patience import connect
 from ..settings import (
     Clear,
     From,
@@ -25,7 +28,8 @@ from ..settings import (
 
 def _shown(reservation: Json) -> Json:
     cores, gpus = reservation["cores"], reservation["gpus"]
-    amounts = [f"{cores} cores"] * bool(cores) + [f"{gpus} GPU{'s' * (gpus != 1)}"] * bool(gpus)
+    amounts = [format_cores(parse_cpu(cores))] if cores else []
+    amounts += [format_amount(GPUS, gpus * ONE_GPU)] if gpus else []
     keeps = hostlist.compress(reservation["instances"]) or "the whole pool"
     if amounts:
         keeps = (
@@ -73,6 +77,11 @@ def set_reservation(
         "gpus": gpus,
     }
     fields |= {"users": user, "projects": project, "lend": lend, "reason": reason}
+    if until and until.strip().startswith("+") and not start:
+        known = connect().get("/reservations")["reservations"]
+        start = next(
+            (r["from"] for r in known if (r["name"], r["state"]) == (name, "Planned")), None
+        )
     made = _shown(put("reservation", name, clear, **fields | parse_span(start, until)))
     times = "".join(f" {word} {made[word]}" for word in ("from", "until") if made[word])
     say(f"it keeps {made['keeps']} for {made['for']}{times}{', for good' * (not made['until'])}")

@@ -362,7 +362,9 @@ def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
     for ahead in chain(islice(ready.runnable, RIVALS), islice(ready.blocked, RIVALS)):
         (theirs, ours), next_line = rivals(ahead, line.account), ready.backlogs[ahead].first
         higher = ready.rank_for(next_line) - ready.rank_for(line) if next_line else 0
-        if higher > 0 and next_line and pool.could_start_next(ahead):
+        if next_line and higher > 0 and next_line.cap_against(next_line.floor.total):
+            continue
+        if next_line and higher > 0 and pool.could_start_next(ahead):
             under = f"QOS {next_line.traits.qos}" if next_line.traits.qos else "no QOS"
             first = f"{ahead.user.name} goes first, with the higher rank of {under}"
             return Waiting("fair_share", f"{detail}; {first}")
