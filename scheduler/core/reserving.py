@@ -4,6 +4,7 @@ from ..model import Problem, invalid
 from ..model.policy import FOR_GOOD, MOST_RESERVATIONS, ReservationSettings, overlap
 from ..model.resources import CPU, GPUS, MEMORY, NOTHING, ONE_GPU, SLOTS, Resources
 from .state import Cluster, Instance, Pool, Reservation
+from .state.reservations import Allotment
 
 # How soon one that lacks some of its amount looks again, if no instance comes meanwhile.
 LOOK_AGAIN_MS = 10_000
@@ -84,14 +85,17 @@ def _choose(cluster: Cluster, pool: Pool, reservation: Reservation) -> None:
     """What has been chosen stays where it can, since the pool has been draining towards it."""
     instances, before = pool.fleet.instances, reservation.chosen
     chosen, lacking = dict[str, Resources](), reservation.settings.amount
-    for name, amount in before.items():
+    for name, amount in sorted(before.items(), key=lambda item: -item[1][GPUS]):
         instance = instances.get(name)
-        if instance and _serves(instance) and not _left_for(reservation, instance).lacks(amount):
-            chosen[name], lacking = amount, lacking.left_after(amount)
+        # Cores go with GPUs, so those that lie apart wait until all GPUs have their place.
+        if instance and _serves(instance) and (amount[GPUS] or not lacking[GPUS]):
+            has_room = not _left_for(reservation, instance, pool.now).lacks(amount)
+            if has_room and not _is_disturbed(reservation, instance):
+                chosen[name], lacking = amount, lacking.left_after(amount)
     if any(lacking.values()):
         others = [i for i in instances.values() if i.name not in chosen and _serves(i)]
         for instance in sorted(others, key=lambda i: _place(reservation, lacking, i, pool.now)):
-            if part := _part_of(reservation, lacking, instance):
+            if part := _part_of(reservation, lacking, instance, pool.now):
                 chosen[instance.name], lacking = part, lacking.left_after(part)
     reservation.chosen = chosen
     reservation.lacking = Resources({name: amount for name, amount in lacking.items() if amount})
@@ -103,27 +107,37 @@ def _choose(cluster: Cluster, pool: Pool, reservation: Reservation) -> None:
             pool.allot(instance)
 
 
-def _left_for(reservation: Reservation, instance: Instance) -> Resources:
-    """What other reservations leave of an instance. Maintenance counts only where this one could
-    keep clear of it."""
+def _rivals(reservation: Reservation, instance: Instance) -> list[Allotment]:
+    """Those that keep some of the instance for some of its time, short of the whole pool."""
+    others = (each for each in instance.allotments if each.reservation is not reservation)
+    others = (each for each in others if not each.reservation.settings.is_whole_pool)
+    return [each for each in others if overlap(each.reservation.span, reservation.span)]
+
+
+def _left_for(reservation: Reservation, instance: Instance, now: int) -> Resources:
     left, span = Resources(instance.capacity), reservation.span
-    for each in instance.allotments:
-        other = each.reservation
-        if other is reservation or other.settings.is_whole_pool or not overlap(other.span, span):
-            continue
+    for each in _rivals(reservation, instance):
+        theirs = each.reservation.span
         if each.amount:
             left.add(each.amount, -1)
-        elif not (other.settings.is_window and span.stop == FOR_GOOD):
+        elif theirs.stop >= span.stop and theirs.start <= max(span.start, now):
             return NOTHING
     return left
 
 
+def _is_disturbed(reservation: Reservation, instance: Instance) -> bool:
+    """Whether another has all of the instance for a while. What is kept for good cannot keep clear
+    of all maintenance, and does not try."""
+    whole = (each.reservation for each in _rivals(reservation, instance) if not each.amount)
+    return any(reservation.span.stop < FOR_GOOD or not other.settings.is_window for other in whole)
+
+
 def _place(
     reservation: Reservation, lacking: Resources, instance: Instance, now: int
-) -> tuple[bool, bool, int, int, str]:
+) -> tuple[int | str, ...]:
     """First come the instances that will have most of it free by its start, so that it lies on few.
     Cores alone keep off instances that have GPUs."""
-    main, left = GPUS if lacking[GPUS] else CPU, _left_for(reservation, instance)
+    main, left = GPUS if lacking[GPUS] else CPU, _left_for(reservation, instance, now)
     start, free = max(now, reservation.span.start), left[main]
     for attempt in instance.attempts.values():
         timeout, line = attempt.job.timeout, attempt.line
@@ -131,16 +145,19 @@ def _place(
         if stays and reservation.name not in line.floor.constraints.owned:
             free -= attempt.resources[main]
     is_scarce, most = main == CPU and GPUS in instance.capacity, lacking[main]
-    return left[main] <= 0, is_scarce, -min(free, most), -min(left[main], most), instance.name
+    drawbacks = left[main] <= 0, _is_disturbed(reservation, instance), is_scarce
+    is_new = instance.name not in reservation.chosen
+    return *drawbacks, is_new, -min(free, most), -min(left[main], most), instance.name
 
 
-def _part_of(reservation: Reservation, lacking: Resources, instance: Instance) -> Resources | None:
+def _part_of(
+    reservation: Reservation, lacking: Resources, instance: Instance, now: int
+) -> Resources | None:
     """Cores go with the GPUs, and memory and slots with the cores."""
-    left, whole = _left_for(reservation, instance), instance.capacity
+    left, whole = _left_for(reservation, instance, now), instance.capacity
     gpus, cpu = max(0, min(lacking[GPUS], left[GPUS])), lacking[CPU]
     if gpus:
-        named = reservation.settings.cores
-        cpu = cpu * gpus // lacking[GPUS] if named else CPU_FOR_A_GPU * gpus // ONE_GPU
+        cpu = cpu * gpus // lacking[GPUS] or CPU_FOR_A_GPU * gpus // ONE_GPU
     if (cpu := min(cpu, left[CPU])) <= 0:
         return None
     rest = {name: whole[name] * cpu // whole[CPU] for name in (MEMORY, SLOTS)}

@@ -147,6 +147,9 @@ class ClusterView:
         instance = self._cluster.instances.get(name)
         return sorted({key // STRIDE for key in instance.attempts}) if instance else []
 
+    def qos(self) -> Collection[str]:
+        return self._cluster.qos.keys()
+
     def reservations(self) -> dict[str, Json]:
         return {name: reservation_view(self._cluster, name) for name in self._cluster.reservations}
 

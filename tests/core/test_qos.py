@@ -2,8 +2,9 @@
 
 import pytest
 
-from fairq.core.jobs import cancel
+from fairq.core.jobs import cancel, moves
 from fairq.model import Problem
+from fairq.model.records import Resize
 
 from ..support.scenario import Elastic
 
@@ -117,3 +118,27 @@ def test_what_is_queued_ends_with_the_right_to_its_qos(cluster):
     cancel.end_forbidden(cluster.cluster)
     cluster.sweep()
     assert cluster.job_states(batch) == ["Cancelled"]
+
+
+def test_wide_jobs_cannot_take_the_pool_by_rank_either(cluster):
+    cluster.add_qos("debug", rank=10)
+    cluster.add_worker(cores=8)
+    cluster.submit("ben", 99, cpu=8)
+    cluster.submit("ann", 99, cpu=8, batch=DEBUG)
+    starts = []
+    for _ in range(20):
+        starts += cluster.schedule()
+        cluster.wait("30m")
+        cluster.finish(cluster.running())
+    assert (starts[0], starts.count("ann")) == ("ann", 10)
+
+
+def test_a_job_that_comes_back_with_another_size_leaves_the_count_right(cluster):
+    cluster.add_qos("debug", max_cores=4)
+    cluster.add_worker(cores=16)
+    batch = cluster.submit("ann", 4, batch=DEBUG)
+    cluster.schedule()
+    [line] = batch.lines
+    moves.move_line(cluster.cluster, line, moves.resized(cluster.cluster, line.terms, Resize(4000)))
+    cluster.finish(cluster.running(), "lost", None)
+    assert cluster.schedule() == {"ann": 1}

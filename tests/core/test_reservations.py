@@ -103,9 +103,10 @@ def test_its_owners_share_it_evenly_whatever_they_have_used_elsewhere(cluster):
     assert cluster.schedule() == {"ann": 2, "ben": 2}
 
 
-def test_an_owners_wide_job_is_not_starved_by_the_other_owners(cluster):
+@pytest.mark.parametrize("kept", [{"instances": ["w1"]}, {"cores": 4}])
+def test_an_owners_wide_job_is_not_starved_by_the_other_owners(cluster, kept):
     cluster.add_worker(cores=4)
-    cluster.reserve("own", instances=["w1"], users=["ann", "ben"])
+    cluster.reserve("own", **kept, users=["ann", "ben"])
     cluster.submit("ben", 99, timeout="1h")
     cluster.schedule()
     cluster.wait("1m")
@@ -213,3 +214,54 @@ def test_everyone_is_told_who_holds_what_since_when_and_until_when(cluster):
         ("ben", 1, "00:10", None),
     ]
     assert cluster.why(cluster.submit("cy")).detail.endswith("it waits for jobs of ann and ben")
+
+
+def test_a_gang_stops_nobody_in_order_to_be_a_guest(cluster):
+    cluster.add_qos("scavenge", rank=-1, preemptible=True)
+    cluster.add_worker(cores=4, name="other")
+    cluster.submit("cy", cpu=4, batch={"qos": "scavenge"})
+    cluster.schedule()
+    cluster.add_worker(cores=4, name="own")
+    cluster.reserve("own", instances=["own"], users=["cy"], lend=True)
+    cluster.submit("ann", cpu=4, nodes=2, preemptible=True)
+    assert (cluster.schedule(), cluster.preempted()) == ({}, [])
+
+
+def test_a_guest_gives_way_beside_an_amount_that_is_not_lent(cluster):
+    cluster.add_worker(cores=8)
+    cluster.reserve("lent", cores=4, users=["ann"], lend=True)
+    cluster.reserve("kept", cores=4, users=["cy"])
+    cluster.submit("ben", cpu=4, preemptible=True)
+    cluster.schedule()
+    cluster.submit("ann", cpu=4)
+    cluster.schedule()
+    cluster.finish(cluster.preempted(), "cancelled", None)
+    assert cluster.schedule() == {"ann": 1}
+
+
+def test_cores_go_back_to_the_gpus_when_those_return(cluster):
+    cluster.add_worker(cores=8, name="plain")
+    kept = cluster.reserve("friday", cores=8, gpus=2, users=["ann"])
+    assert kept.lacking == {"gpus": 2000}
+    cluster.add_worker(cores=8, gpus=2, name="gpu")
+    cluster.schedule()
+    assert ([*kept.chosen], kept.lacking) == (["gpu"], {})
+
+
+def test_an_amount_avoids_maintenance_only_if_it_has_somewhere_else_to_go(cluster):
+    cluster.add_worker(cores=4, gpus=2)
+    kept = cluster.reserve("month", None, "30d", gpus=2, users=["ann"])
+    cluster.reserve("repairs", "20d", "1h", instances=["w1"])
+    assert [*kept.chosen] == ["w1"]
+    cluster.add_worker(cores=4, gpus=2)
+    cluster.schedule()
+    assert [*kept.chosen] == ["w2"]
+
+
+def test_what_one_owner_holds_beyond_their_amount_is_not_taken_from_anothers(cluster):
+    cluster.add_worker(cores=8, gpus=1)
+    cluster.reserve("gpu", gpus=1, users=["ann"])
+    cluster.reserve("cores", cores=4, users=["ben"])
+    cluster.submit("ann", gpus=1, cpu=4)
+    cluster.submit("cy", 9)
+    assert cluster.schedule() == {"ann": 1}

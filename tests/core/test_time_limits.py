@@ -97,3 +97,12 @@ def test_a_short_timeout_is_no_way_to_get_ahead(cluster):
         give(cluster, late, 4)
     give(cluster, late, 4, by_admin=True)
     give(cluster, early, 9)
+
+
+def test_a_running_job_is_held_to_the_limit_of_the_pool_that_it_runs_in():
+    s = Scenario(max_timeout="2h")
+    s.add_worker(cores=1)
+    s.submit("ann")
+    s.schedule()
+    with pytest.raises(Problem, match="3h is too long"):
+        give(s, *s.running(), 3)

@@ -71,7 +71,7 @@ def test_nothing_is_left_out_in_silence(lab, tmp_path):
     (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH --qos a --hint x\n#SBATCH --qos b\n")
     assert (
         lab.run("sbatch -H --qos=c job", tmp_path).stderr
-        == "sbatch: warning: fairq ignores --hint, --qos\n"
+        == "sbatch: warning: fairq ignores --hint\nsbatch: warning: fairq ignores --qos\n"
     )
     before = lab.api.get("/batches")["batches"]
     for flags in (

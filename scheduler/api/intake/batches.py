@@ -210,6 +210,8 @@ async def plan_retry(call: Call, old: Owner, new: NewResources) -> Plan:
     kept = call.services.driver.view.reservations().get(spec.reservation or "")
     if not kept or kept["state"] == "Ended":
         spec.reservation = None
+    if spec.qos not in call.services.driver.view.qos():
+        spec.qos = None
     owner = call.caller.name if old.project in call.caller.projects else old.user
     if owner != old.user:  # These lead to the other's inbox, and may hold their secrets.
         spec.callback, spec.notify = None, ()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...model import STRIDE, make_key
 from ...model.records import Job, LineRecord, Resize, Traits
-from ...model.states import READY, STATES, UNFINISHED
+from ...model.states import PLACED, READY, STATES, UNFINISHED
 from ..state import Attempt, Batch, Cluster, Line, prefetch
 from ..state.entities import Size, Terms
 
@@ -122,6 +122,8 @@ def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> 
     for each, count in ((line, -1), (to, 1)):
         each.counts[state] += count
         changes.lines[each.key] = each
+        for cap in each.running_caps if state in PLACED else ():
+            cap.count(each.floor.total, count, cluster.now)
         if state in UNFINISHED:
             cluster.pools[each.pool].counts[state] += count
     floor = to.floor.floor_with(to.requirements(job.memory, job.timeout))

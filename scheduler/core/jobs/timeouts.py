@@ -14,6 +14,8 @@ def change(cluster: Cluster, attempt: Attempt, timeouts: tuple[int, ...], by_adm
     job, line, timeout = attempt.job, attempt.line, timeouts[0]
     if job.cause or line.cancel_cause or attempt.preempted:
         raise Problem(409, "too_late", "the job is being stopped")
+    if not by_admin:  # The API goes by the pool of the next attempt, which may be another.
+        cluster.time_limits(line.pool, line.traits.qos).check("timeout", timeouts[-1])
     if (has_run := cluster.now - attempt.started_at) >= timeout:
         so_far = format_duration(has_run // 1000 * 1000)
         raise invalid("timeout", f"counts from the job's start, and it has run for {so_far}")

@@ -132,6 +132,8 @@ def _guess_again(cluster: Cluster, pool: Pool) -> None:
 def _refresh_order(pool: Pool) -> None:
     ready = pool.ready
     ready.lift_caps()
+    if ready.ranked:
+        ready.review_ranks()
     if pool.limits.claimed:  # Decided afresh, by the order of this pass.
         pool.limits.claimed.clear()
         ready.lift_cap(pool.limits)

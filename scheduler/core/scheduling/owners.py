@@ -5,6 +5,7 @@ Among the owners, whoever holds least of it for their weight goes first.
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
+from heapq import nsmallest
 from itertools import islice
 
 from ...model.resources import CPU, Resources
@@ -85,6 +86,8 @@ def _first(
 
 def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
     """Yields each attempt that is to start within it, and goes on once it has."""
+    while reservation.awaited:  # It is decided afresh in each pass.
+        reservation.awaited.pop().kept_for, pool.fleet.grown = None, True
     if not (waiting := _waiting(pool, reservation)):
         return
     instances, may_earmark = _instances(pool, reservation), True
@@ -97,7 +100,7 @@ def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
         job = next(jobs := _jobs_of(pool, account, reservation.name, search.JOBS_IN_VIEW), None)
         found = fitting(job) if job else []
         if job and job.job and not found:
-            may_earmark = may_earmark and not _earmark(pool, instances, job)
+            may_earmark = may_earmark and not _keep_for(pool, reservation, instances, job)
             job = _first(pool, jobs, fitting)
             found = fitting(job) if job else []
         if job is None:
@@ -111,12 +114,28 @@ def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
                     roomy.remove(instance)
 
 
+def _keep_for(
+    pool: Pool, reservation: Reservation, instances: list[Instance], job: Candidate
+) -> bool:
+    """Keep room for a job, so that the owners' smaller ones cannot starve it. An earmark is of a
+    whole instance, and so does not serve for an amount."""
+    if not reservation.chosen:
+        return _earmark(pool, instances, job)
+    wanted, nodes = job.wanted, job.wanted.constraints.nodes
+    able = (reservation.allotments[i.name] for i in instances if could_run(wanted, i, pool.now))
+    if len(emptiest := nsmallest(nodes, able, key=lambda each: each.used[CPU])) == nodes:
+        reservation.awaited = emptiest
+        for each in emptiest:
+            each.kept_for = wanted.resources
+    return bool(reservation.awaited)
+
+
 def _earmark(pool: Pool, instances: list[Instance], job: Candidate) -> bool:
-    """Keep whole instances for a job, so that the owners' smaller ones cannot starve it."""
     wanted, name, earmarked = job.wanted, job.wanted.constraints.within, pool.fleet.earmarked
-    whole = (i for i in instances if any(a.amount is None for a in i.allotments))
     free = (
-        i for i in whole if i not in earmarked or name not in earmarked[i].wanted.constraints.owned
+        i
+        for i in instances
+        if i not in earmarked or name not in earmarked[i].wanted.constraints.owned
     )
     nodes = wanted.constraints.nodes
     able = list(
@@ -205,14 +224,14 @@ class _Plan:
         self, instance: Instance, job: Candidate, guests: list[Attempt]
     ) -> list[Attempt] | None:
         """Which of these guests must go, or None if all of them would not be enough."""
-        room, size = self._rooms[instance], job.wanted.resources
-        fits = not why_not(job.wanted, instance, _with(room, guests), self._pool.now)
+        wanted, now = job.wanted, self._pool.now
         allotment = self._reservation.allotments[instance.name]
-        if not (fits and allotment.has_room(size, self._used[instance])):
+        may_run = could_run(wanted, instance, now) and _is_open(self._pool, instance, job)
+        if not (may_run and allotment.has_room(wanted.resources, self._used[instance])):
             return None
-        if not _is_open(self._pool, instance, job):
-            return None
-        return preemption.fewest(instance, room, size, guests, lambda _: True)
+        return preemption.fewest(
+            wanted, instance, now, self._rooms[instance], guests, lambda _: True
+        )
 
     def _take(self, instance: Instance, size: Resources, victims: list[Attempt]) -> None:
         for victim in (victim for victim in victims if not victim.preempted):

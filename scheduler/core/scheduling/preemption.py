@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from ...model.resources import CPU, GPUS, NOTHING, Resources
 from ..shares import Account, CapTally, Projection, ShareNode, User, precedes, rivals
 from ..state import Attempt, Cluster, Earmark, Instance, Line, Pool, Requirements, prefetch
@@ -52,6 +54,12 @@ def _is_at_home(attempt: Attempt) -> bool:
     return any(part.allotment for part in attempt.whole.parts)
 
 
+def _could_send_away(attempt: Attempt, guest: Requirements) -> bool:
+    """Whether its owner has a reservation there, and the other none: they would take turns."""
+    hosts = attempt.line.floor.constraints.owned - guest.constraints.owned
+    return any(each.reservation.name in hosts for each in attempt.instance.allotments)
+
+
 def _device_by_device(instance: Instance, candidates: list[Attempt]) -> list[Attempt]:
     """Parts of different GPUs add up to nothing. Those that can be emptied furthest go first."""
     stays, goes, may_go = Counter[int | None](), Counter[int | None](), set(candidates)
@@ -62,14 +70,18 @@ def _device_by_device(instance: Instance, candidates: list[Attempt]) -> list[Att
 
 
 def fewest(
+    job: Requirements,
     instance: Instance,
+    now: int,
     room: Resources,
-    wanted: Resources,
     candidates: list[Attempt],
     take: Callable[[Attempt], bool],
 ) -> list[Attempt] | None:
-    """The first of the candidates that it can `take`, until there is room. None if there is not."""
-    victims = []
+    """The first of the candidates that it can `take`, until the job has room. None if it would not,
+    or if a reservation would keep that room from it."""
+    wanted, running, victims = job.resources, instance.attempts.values(), []
+    if instance.allotments and (kept := in_the_way(job, instance, now)):
+        room = Resources(room | room.least(beside(kept[0], kept, instance, now, running)[0]))
     for attempt in _device_by_device(instance, candidates) if GPUS in wanted else candidates:
         if room.is_helped_by(attempt.resources, wanted) and take(attempt):
             room = room.plus(attempt.footprint)
@@ -80,7 +92,10 @@ def fewest(
         if not (without := room.plus(attempt.footprint, -1)).lacks(wanted):
             room = without
             victims.remove(attempt)
-    return victims
+    staying = (
+        [attempt for attempt in running if attempt not in victims] if instance.allotments else ()
+    )
+    return victims if reservations_allow(job, instance, now, staying) else None
 
 
 class _Plan:
@@ -185,7 +200,8 @@ class _Plan:
         if not self.granted.how_many(job.line.capped, wanted.total, 1):
             return []
         if wanted.constraints.nodes > 1:
-            instances, victims = self._room_for_gang(account, wanted)
+            # It stops nobody in order to be a guest, whom its own victim might then send away.
+            instances, victims = self._room_for_gang(account, replace(wanted, preemptible=False))
         elif instances := list(islice(self._with_room(account, wanted, self.rooms), 1)):
             victims = []
         else:
@@ -288,22 +304,20 @@ class _Plan:
         elsewhere: list[Attempt],
     ) -> list[Attempt] | None:
         """Who must stop here, besides those `elsewhere`. None if that would not be enough."""
-        room, wanted, gain = self._room_on(instance), job.resources, job.total
+        room, gain = self._room_on(instance), job.total
         losses: defaultdict[ShareNode, Resources] = defaultdict(Resources)
         for attempt in (doomed := {victim.whole for victim in elsewhere}):
             losses[rivals(account, attempt.line.account)[1]].add(attempt.held)
             if part := instance.attempts.get(attempt.job.key):
                 room = room.plus(part.footprint)
-        running = [a for a in reversed(instance.attempts.values()) if not a.preempted]
-        now = self.pool.now
-        if instance.allotments and (kept := in_the_way(job, instance, now)):
-            left, _ = beside(kept[0], kept, instance, now, running)
-            room = Resources(room | room.least(left))
+        running = (a for a in reversed(instance.attempts.values()) if not a.preempted)
         candidates = [a for a in running if a.line.traits.preemptible and a.line.account in order]
         candidates.sort(key=lambda a: (a.line.rank, order[a.line.account], self._lost_work([a])))
 
         def take(attempt: Attempt) -> bool:
             if attempt.whole in doomed or attempt.line.rank > self.rank or _is_at_home(attempt):
+                return False
+            if job.preemptible and _could_send_away(attempt, job):
                 return False
             if attempt.line.rank < self.rank:
                 return True
@@ -313,9 +327,4 @@ class _Plan:
                 losses[loser] = loss
             return may_take
 
-        victims = fewest(instance, room, wanted, candidates, take)
-        if victims is not None and instance.allotments:
-            staying = [attempt for attempt in running if attempt not in victims]
-            if not reservations_allow(job, instance, now, staying):
-                return None
-        return victims
+        return fewest(job, instance, self.pool.now, room, candidates, take)

@@ -75,7 +75,8 @@ def own_allotment(
         reservation = each.reservation
         if reservation.name in constraints.owned and now in reservation.span:
             is_wanted = constraints.within in ("", reservation.name)
-            if is_wanted and each.has_room(size, NOTHING if if_empty else each.used):
+            is_open = if_empty or not (each.kept_for and each.is_closed_to(size))
+            if is_wanted and is_open and each.has_room(size, NOTHING if if_empty else each.used):
                 return each
     return None
 
@@ -89,7 +90,10 @@ def in_the_way(
         reservation = each.reservation
         if reservation.span.start >= end:
             break
-        if reservation.span.stop > now and reservation.name not in wanted.constraints.owned:
+        if reservation.name in wanted.constraints.owned:
+            if each.kept_for and not if_empty and each.is_closed_to(wanted.resources):
+                found.append(each)
+        elif reservation.span.stop > now:
             is_lent = reservation.settings.lend and (if_empty or not reservation.is_clearing)
             if not (wanted.preemptible and is_lent):
                 found.append(each)
@@ -104,7 +108,8 @@ def beside(
     at = max(now, one.reservation.span.start)
     left, kept = Resources(instance.capacity), [a for a in among if at in a.reservation.span]
     for each in kept:
-        left.add(each.amount or instance.capacity, -1)
+        left.add(amount := each.amount or instance.capacity, -1)
+        left.add(each.used.left_after(amount), -1)  # Its owners may hold more than was named.
     are_lent, others = all(each.reservation.settings.lend for each in kept), []
     for attempt in running:
         timeout, is_guest = attempt.job.timeout, are_lent and attempt.line.traits.preemptible

@@ -32,6 +32,8 @@ SHORT_JOB_MS = 60_000
 LARGEST_HANDICAP = 0.5
 # A rank counts only while its user holds less than this part of the pool by ranks.
 MOST_BY_RANK = 0.5
+# As a time for which the whole pool is held.
+MOST_OWED_BY_RANK = 12 * HOUR_MS
 
 
 @dataclass(slots=True, eq=False)
@@ -114,8 +116,9 @@ class ReadyQueue:
         # The accounts of each user that have had a line with a rank, and what those lines hold.
         self.ranked: dict[User, dict[Account, None]] = {}
         self.held_by_rank: defaultdict[User, Resources] = defaultdict(Resources)
-        # The users whose ranks do not count for now.
-        self._spent: set[User] = set()
+        # The users whose ranks do not count for now: with what they owe, what part they hold, and
+        # since when.
+        self._spent: dict[User, tuple[float, float, int]] = {}
 
     def next_runnable(self) -> Queue | None:
         account = self.runnable.lowest() if self.open_classes else None
@@ -144,9 +147,22 @@ class ReadyQueue:
 
     def count_by_rank(self, user: User, resources: Resources, sign: int) -> None:
         self.held_by_rank[user].add(resources, sign)
-        is_spent = user in self._spent
-        if (sign > 0) != is_spent and self._spends(user) != is_spent:
-            self._spent ^= {user}
+        if user in self._spent or (sign > 0 and self._spends(user)):
+            self._settle(user)
+
+    def review_ranks(self) -> None:
+        for user in list(self._spent):
+            self._settle(user)
+
+    def _settle(self, user: User) -> None:
+        """One wide job can hold more than a rank may, so that is made up for afterwards."""
+        now, part = self._shares.now, self._shares.fraction(self.held_by_rank[user])
+        debt, before, since = self._spent.get(user, (0, 0, now))
+        debt = min(MOST_OWED_BY_RANK, max(0, debt + (before - MOST_BY_RANK) * (now - since)))
+        was_spent = self._spent.pop(user, None)
+        if debt >= 1 or part > MOST_BY_RANK - 1e-9:
+            self._spent[user] = debt, part, now
+        if bool(was_spent) != (user in self._spent):
             for account in self.ranked.get(user, ()):
                 self._take_rank(account)
 
@@ -155,7 +171,8 @@ class ReadyQueue:
         self.held_by_rank.clear()
         for part in (part for part in running if part.line.rank > 0 and not part.allotment):
             self.held_by_rank[part.line.account.user].add(part.resources)
-        self._spent = set(filter(self._spends, self.held_by_rank))
+        for user in [*self._spent, *self.held_by_rank]:
+            self._settle(user)
         self._take_every_rank()
 
     def _take_every_rank(self) -> None:

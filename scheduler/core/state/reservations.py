@@ -28,6 +28,8 @@ class Reservation:
         default_factory=lambda: defaultdict(Resources)
     )
     is_clearing: bool = False
+    # The allotments that are `kept_for` a job.
+    awaited: list["Allotment"] = field(default_factory=list)
 
     def is_for(self, user: User, project: Project) -> bool:
         """Unlike other grants, this gives an admin nothing that it does not name."""
@@ -38,11 +40,16 @@ class Reservation:
 @dataclass(slots=True, eq=False)
 class Allotment:
     """What a reservation keeps of one instance: an `amount`, or with None all of it. `used` is what
-    its owners' attempts hold within it."""
+    its owners' attempts hold within it. While it is `kept_for` an owner's job of some size, the
+    owners' smaller jobs stay out."""
 
     reservation: Reservation
     amount: Resources | None
     used: Resources = field(default_factory=Resources)
+    kept_for: Resources | None = None
+
+    def is_closed_to(self, size: Resources) -> bool:
+        return bool(self.kept_for and size.lacks(self.kept_for))
 
     def has_room(self, wanted: Resources, used: Resources = NOTHING) -> bool:
         """Only cores and GPUs bound its owners; and cores not for a job with GPUs, if the operator
