@@ -265,3 +265,16 @@ def test_what_one_owner_holds_beyond_their_amount_is_not_taken_from_anothers(clu
     cluster.submit("ann", gpus=1, cpu=4)
     cluster.submit("cy", 9)
     assert cluster.schedule() == {"ann": 1}
+
+
+def test_no_guest_slips_into_an_amount_ahead_of_the_owner_that_it_was_cleared_for(cluster):
+    cluster.add_worker(cores=4, gpus=2)
+    cluster.reserve("lent", gpus=1, users=["ann"], lend=True)
+    cluster.add_qos("first", rank=9)
+    cluster.submit("ben", 3, gpus=1, preemptible=True, batch={"qos": "first"})
+    cluster.schedule()
+    cluster.wait("3d")
+    cluster.submit("ann", gpus=1)
+    cluster.schedule()
+    cluster.finish(cluster.preempted(), "cancelled", None)
+    assert cluster.schedule() == {"ann": 1}

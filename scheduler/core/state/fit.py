@@ -136,7 +136,7 @@ def kept_out_by(
     """The first reservation that the job would break beside these attempts, or with None alone."""
     allotments = in_the_way(wanted, instance, now, if_empty=running is None)
     for each in allotments:
-        if each.amount is None:
+        if each.amount is None or (wanted.preemptible and each.reservation.is_clearing):
             return each.reservation
         left, _ = beside(each, allotments, instance, now, running or ())
         # A device that is shared already may itself be one of those that are kept.
