@@ -18,6 +18,8 @@ from .tree import system_call
 
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
 IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Naming them all spares the child a look at each, and undoes what the worker's own parent ignored.
+_EVERY_SIGNAL = tuple(map(int, signal.valid_signals()))
 CLONE_NEWNS, MFD_CLOEXEC = 0x20000, 1
 MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -160,10 +162,10 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
         if order.on_terminal and not order.sandbox:  # A session's leader gets the one it opens.
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(given[0]), os.O_RDWR, 0))
             return os.posix_spawnp(
-                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=IGNORED
+                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_EVERY_SIGNAL
             )
         return os.posix_spawnp(
-            argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=IGNORED
+            argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_EVERY_SIGNAL
         )
     except ValueError:
         raise CannotExecute(127, "the command's first word is empty") from None
