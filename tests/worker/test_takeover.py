@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,18 @@ def test_jobs_that_end_between_two_workers_keep_their_results(site):
     site.ann.wait(batch)
     assert (site.attempts(batch), site.ann.log(batch)) == ([("Success", 1)] * 2, b"before\nafter\n")
     assert site.ann.send("GET", f"/batches/{batch}/files/out2").body == b"kept\n"
+
+
+def test_a_job_whose_outputs_are_copied_is_done_while_its_files_are_removed(site):
+    worker = site.start()
+    batch = site.ann.submit(site.job("echo kept > out; seq 5000 | xargs mkdir", **OUTPUT))
+    [pid] = read_pids(site.runs, 1)
+    (output := Path(f"/proc/{pid}/cwd").resolve() / "out").touch()
+    site.gate.touch()
+    until(lambda: not output.exists())
+    site.replace(worker, signal.SIGKILL)
+    assert site.ann.wait(batch)["state"] == "Success"
+    assert site.ann.send("GET", f"/batches/{batch}/files/out1").body == b"kept\n"
 
 
 @pytest.mark.parametrize("fields", [{}, OUTPUT], ids=["plain", "with outputs"])

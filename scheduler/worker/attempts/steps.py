@@ -275,9 +275,11 @@ class StepSequence:
             task.names, task.before, task.began = launch.names.places, self._before, self._began
         failure = await self._stage("output", task)
         if failure and succeeded:
-            return outcome._replace(
+            outcome = outcome._replace(
                 reason=failure.reason, exit_code=failure.exit_code, error=failure.error
             )
+        if not outcome.stays:  # Its files are removed next, and another worker must not seek them.
+            self._keeper.note_progress(self._attempt, self._attempt.memo(), outcome)
         return outcome
 
     async def _step(
