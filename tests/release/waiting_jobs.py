@@ -553,7 +553,9 @@ def a_paused_schedule(jobs):
     jobs.admin.call("PUT", "/schedules/often", schedule)
     stored = jobs.admin.get("/schedules/often")
     yield
-    assert stored.items() <= jobs.admin.get("/schedules/often").items()
+    shown = jobs.admin.get("/schedules/often")
+    assert stored.pop("batch").items() <= shown["batch"].items()
+    assert stored.items() <= shown.items()
     yield
     assert jobs.admin.call("PUT", "/schedules/often", {"paused": False})["next_firing"]
 
