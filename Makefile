@@ -106,7 +106,8 @@ bench-quick: .venv/installed-dev
 # Tools that speak Slurm.
 .venv-slurm/installed:
 	$(PYTHON) -m venv .venv-slurm
-	.venv-slurm/bin/pip install --quiet --disable-pip-version-check submitit==1.5.4 dask-jobqueue==0.9.0
+	.venv-slurm/bin/pip install --quiet --disable-pip-version-check submitit==1.5.4 dask-jobqueue==0.9.0 \
+		hydra-submitit-launcher==1.2.0
 	touch $@
 
 .venv-slurm/snakemake: .venv-slurm/installed

@@ -34,6 +34,15 @@ def _array_rate(sbatch, directory, tasks, env):
     return tasks / (time.monotonic() - began)
 
 
+def _step_ms(sbatch, directory, env):
+    """The median of steps that run one after another, in a job of one task."""
+    step = "a=$(date +%s%N); srun true; echo $(($(date +%s%N) - a))"
+    script = f"--wrap=for n in $(seq {REPEATS}); do {step}; done"
+    command = [sbatch, "--wait", "--output=steps", script]
+    subprocess.run(command, cwd=directory, env=env, check=True, capture_output=True)
+    return statistics.median(map(int, (directory / "steps").read_text().split())) / 10**6
+
+
 def array(harness):
     """Both on one node of 16 cores."""
     if os.geteuid() or not program("slurmctld"):
@@ -42,9 +51,11 @@ def array(harness):
     with tempfile.TemporaryDirectory() as name:
         with slurm_cluster(directory := Path(name)):
             values = {"slurm": _array_rate("sbatch", directory / "theirs", tasks, os.environ)}
+            values["slurm_step"] = _step_ms("sbatch", directory, os.environ)
         with harness.server() as deployment:
             deployment.start_worker(cores=CORES)
             sbatch, env = installed(directory) / "sbatch", deployment.client_env()
+            values["fairq_step"] = _step_ms(sbatch, directory, env)
             return values | {"fairq": _array_rate(sbatch, directory / "ours", tasks, env)}
 
 

@@ -124,6 +124,7 @@ TARGETS = [
     Target("2,000 sandboxed `true` jobs", "sandbox", "fairq", RATE, "xargs -P16 bwrap", "xargs", 0.75),
     Target("500 `true` jobs on a Slurm pool, with its allocation", "slurm", "fairq", RATE, "a Slurm array", "array", 5),
     Target("An array of 1,000, from `sbatch` to the last file", "slurm-array", "fairq", RATE, "Slurm", "slurm", 20),
+    Target("A step of `srun true`", "slurm-array", "fairq_step", "ms", "Slurm", "slurm_step", at_most=1),
     Target("`sbatch`", "slurm-commands", "sbatch", "ms", "python -c pass", "python", at_most=6),
     Target("`squeue`", "slurm-commands", "squeue", "ms", "python -c pass", "python", at_most=6),
     Target("`squeue`, an array of 100,000 queued", "slurm-commands", "one_array", "ms", "100 queued", "squeue", at_most=2),

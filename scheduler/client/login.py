@@ -17,8 +17,8 @@ class Login(NamedTuple):
     token: str = ""
 
 
-def _path() -> Path:
-    return config_directory() / "login.json"
+def _path(directory: str = "") -> Path:
+    return Path(directory or config_directory(), "login.json")
 
 
 def check_url(url: str) -> str:
@@ -59,24 +59,24 @@ def saved_url() -> str | None:
         return None
 
 
-def _saved() -> Login:
+def _saved(directory: str = "") -> Login:
     try:
-        saved = json.loads(_path().read_bytes())
+        saved = json.loads(_path(directory).read_bytes())
         return Login(*(str(saved.get(name, "")) for name in Login._fields))
     except FileNotFoundError:
         return Login()
     except (ValueError, AttributeError):
-        raise FairqError(f"{_path()} is damaged: run `fairq login`") from None
+        raise FairqError(f"{_path(directory)} is damaged: run `fairq login`") from None
 
 
-def current_login(url: str | None = None, token: str | None = None) -> Login:
-    """From the arguments, else the environment, else the saved login. The saved token is sent only
-    to the saved URL."""
+def current_login(url: str | None = None, token: str | None = None, directory: str = "") -> Login:
+    """From the arguments, else the environment, else the login that is saved in `directory` or the
+    usual one. The saved token is sent only to the saved URL."""
     url, token = url or os.environ.get("FAIRQ_URL"), token or os.environ.get("FAIRQ_TOKEN")
     file = os.environ.get("FAIRQ_TOKEN_FILE")
     if file and not token:
         token = read_text(Path(file))
-    saved = Login() if url and token else _saved()
+    saved = Login() if url and token else _saved(directory)
     if not (url or saved.url):
         raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")
     url = check_url(url or saved.url)

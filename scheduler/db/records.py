@@ -79,6 +79,7 @@ def attempt_view(row: Row) -> AttemptView:
         steps=details.steps,
         gpu=details.gpu,
         expected=details.expected,
+        srun_steps=details.srun_steps,
     )
 
 

@@ -39,6 +39,8 @@ _JOB_COLUMNS = {column[2:]: column for column in _PLAIN_COLUMNS.split()} | {
     "attributes": "CASE WHEN LENGTH(o.attributes) <= :up_to THEN o.attributes END",
     # Details are large, and only with this exit code can they tell of a kill for memory.
     "details_of_kill": "CASE WHEN a.exit_code = 137 THEN a.details END",
+    "details_of_steps": """CASE WHEN a.exit_code = 137 OR INSTR(a.details, '"srun_steps"') > 0
+        THEN a.details END""",
     # Only a job that names many files has longer ones, and a call names none.
     "details_of_call": "CASE WHEN LENGTH(a.details) < 131072 THEN a.details END",
     "busy_ms": "(SELECT SUM(x.finished_at - x.started_at) FROM attempts x WHERE x.job = j.id)",

@@ -1,15 +1,17 @@
 """What only some attempts have to tell: their files and copies, and their use over time."""
 
 from collections.abc import Iterable
-from typing import Literal
+from contextlib import suppress
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from .files import FileRecord
 
 # The outcomes of calls are a file of their batch if they are longer.
 ANSWER_BYTES = 8 * 2**10
+MOST_SRUN_STEPS = 500
 
 CopyErrorCode = Literal[
     "not_found",
@@ -51,6 +53,40 @@ class Step(Struct):
     ended_s: float
     exit_code: int | None = None
     sources: list[SourceReport] = []
+
+
+_Short = Annotated[str, Meta(max_length=128)]
+_Count = Annotated[int, Meta(ge=0, lt=2**62)]
+_Seconds = Annotated[float, Meta(ge=0, lt=2**37)]
+
+
+class SrunStep(Struct):
+    """What one `srun` ran inside the job, as the job itself tells it. `began` and `ended` are
+    seconds since 1970, and `peak_memory` is that of its largest task."""
+
+    number: _Count
+    name: _Short
+    hosts: _Short
+    nodes: _Count
+    tasks: _Count
+    cpus: _Count
+    began: _Seconds
+    cpu_seconds: _Seconds
+    peak_memory: _Count
+    ended: _Seconds | None = None
+    exit_code: _Count = 0
+    signal: _Count = 0
+
+    @classmethod
+    def all_in(cls, log: bytes, most: int = MOST_SRUN_STEPS) -> list["SrunStep"]:
+        """The latest steps, with those that still run before any other."""
+        found = {}
+        for line in log.splitlines():
+            with suppress(ValueError):  # It was cut, or srun did not write it.
+                step = msgspec.json.decode(line, type=cls)
+                found[step.number] = step
+        kept = sorted(found.values(), key=lambda step: (step.ended is not None, -step.number))
+        return sorted(kept[:most], key=lambda step: step.number)
 
 
 class Sample(Struct):
@@ -101,6 +137,7 @@ class Details(Struct, omit_defaults=True):
     files: FileRecord | None = None
     answer: bytes | None = None
     expected: Expected | None = None
+    srun_steps: list[SrunStep] = []
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Details":

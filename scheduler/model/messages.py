@@ -10,7 +10,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from .details import GpuUse
+from .details import GpuUse, SrunStep
 from .files import FileState
 from .keys import AttemptId
 from .quantities import MAX_CPU, MAX_DURATION, MAX_SIZE
@@ -155,6 +155,7 @@ class Reading(Struct, array_like=True, gc=False):
     peak_memory: Annotated[int, Meta(ge=0, lt=2**62)]
     gpu: GpuUse | None = None
     age_ms: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+    srun_steps: tuple[SrunStep, ...] = ()
 
 
 class Readings(Struct, tag=True):

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, structs, to_builtins
 
 from . import states
 from .clock import format_time
-from .details import Expected, GpuUse, Sample, Step
+from .details import Expected, GpuUse, Sample, SrunStep, Step
 from .records import BatchRecord, Freeze
 from .schedules import IfMissed, IfRunning, Schedule
 from .specs import Dependency
@@ -144,6 +144,7 @@ class AttemptView(Struct):
     gpu: GpuUse | None = None
     nodes: list[NodeView] = []
     expected: Expected | None = None
+    srun_steps: list[SrunStep] = []
 
 
 class JobUsage(Struct):

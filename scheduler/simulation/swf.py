@@ -31,27 +31,36 @@ class Trace(NamedTuple):
     skipped: int
 
 
-def read_trace(path: Path, cores: int | None = None) -> Trace:
-    jobs, rows = [], 0
+def read_lines(path: Path) -> list[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rb") as file:
-            lines = re.split(r"\r\n?|\n", decode(file.read(), path))
-            for number, line in enumerate(lines, start=1):
-                row, _, comment = line.partition(";")
-                if row.strip():
-                    rows += 1
-                    jobs += _parse_row(row, f"{path}, line {number}")
-                elif size := re.match(r"\s*MaxProcs\s*:\s*(\d+)", comment, re.IGNORECASE):
-                    cores = cores or int(size[1])
+            return re.split(r"\r\n?|\n", decode(file.read(), path))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FairqError(f"{path}: {error}") from None
+
+
+def read_trace(path: Path, cores: int | None = None, lines: list[str] | None = None) -> Trace:
+    """`lines` are the file's, if it has been read."""
+    jobs, rows = [], 0
+    for number, line in enumerate(lines or read_lines(path), start=1):
+        row, _, comment = line.partition(";")
+        if row.strip():
+            rows += 1
+            jobs += _parse_row(row, f"{path}, line {number}")
+        elif size := re.match(r"\s*MaxProcs\s*:\s*(\d+)", comment, re.IGNORECASE):
+            cores = cores or int(size[1])
     if not cores:
         raise FairqError(f"{path} has no `; MaxProcs:` line: give the machine's size with --cores")
+    return fitting(jobs, rows, cores, path)
+
+
+def fitting(jobs: list[TraceJob], n_rows: int, cores: int, path: Path) -> Trace:
+    """The jobs that a machine of this size can run, in the order of their submission."""
     jobs = sorted((job for job in jobs if job.width <= cores), key=lambda job: job.submitted)
     if not jobs:
         raise FairqError(f"{path} has no job with a run time and a width of 1 to {cores}")
-    return Trace(cores, jobs, rows - len(jobs))
+    return Trace(cores, jobs, n_rows - len(jobs))
 
 
 def _parse_row(row: str, where: str) -> list[TraceJob]:

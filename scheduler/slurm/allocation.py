@@ -9,12 +9,12 @@ from contextlib import suppress
 from ..client.own_process import current_directory, own_umask
 from ..client.transport import Json, Transport
 from ..model import Problem
-from ..model.variables import OPENMP, OTHER_THREADS, as_data, escaped, hide_exports
+from ..model.variables import as_data, escaped, hide_exports
 from ..text.indices import Indices
 from . import environment, units
 from .job_options import invalid, number, parsed
 from .jobs import DEPENDENCIES, JobId, as_attributes, indices_of, own_login
-from .nodes import Inventory, invalid_partition
+from .nodes import Inventory, invalid_partition, time_limit_of
 from .options import Options, listed, unsupported
 from .shape import UNAVAILABLE, Shape
 from .talking import CLUSTER, Rejection, say, warn_ignored
@@ -27,12 +27,13 @@ _ECHOED = """cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-
 _NOTED = "comment constraint cpus-per-task exclude licenses mem-per-cpu nodelist"
 PROBLEM = "Job dependency problem"
 INVALID_ARRAY = "Invalid job array specification"
+INVALID_TIME = "Requested time limit is invalid (missing or exceeds some limit)"
 _REJECTIONS = (
     ("project", "Invalid account or account/partition combination specified"),
     ("qos", "Invalid qos specification"),
     ("reservation", "Requested reservation is invalid"),
     ("depends_on|there is no batch", PROBLEM),
-    (r"jobs\[0\]\.timeout", "Requested time limit is invalid (missing or exceeds some limit)"),
+    (r"jobs\[0\]\.timeout", INVALID_TIME),
     (r"jobs\[0\]\.indices", INVALID_ARRAY),
     (r"jobs\[0\]\.(cpu|memory|gpus|nodes|resources)", UNAVAILABLE),
 )
@@ -59,7 +60,8 @@ class Allocation:
         self.name = options.get("job-name") or name
         directory = os.path.join(current_directory(), options.get("chdir", ""))
         self.directory = directory.removesuffix("/") or "/"
-        self.shape = shape = _shape_in_any(options, Inventory(server))
+        partition, self.shape = _shape_in_any(options, cluster := Inventory(server))
+        shape = self.shape
         self.job: Json = shape.fields | {"name": self.name[:255], "slurm": True, "api_access": True}
         # The directory is escaped, so that a worker expands no `$` in it.
         self.job |= {"cwd": escaped(as_data(self.directory)), "umask": own_umask()}
@@ -67,10 +69,17 @@ class Allocation:
         self.batch: Json = {"name": self.job["name"], "jobs": [self.job], "attributes": {}}
         self.batch |= {"project": options.get("account") or server.get("/me")["default_project"]}
         self._add_conditions(indices)
-        self.batch |= _mail_fields(options, server) | _policy_fields(options, server)
-        self.variables = self._variables()
+        self.batch |= _mail_fields(options, server) | _policy_fields(options, cluster)
+        is_a_qos = partition != self.job["pool"]
+        if is_a_qos:
+            self._add_partition(cluster.qos[partition])
+        self.variables = self._variables() | (
+            {"SLURM_JOB_PARTITION": partition} if is_a_qos else {}
+        )
         exported = environment.exported_variables(options, server.token)
-        self.job["exported"] = self._thread_counts() | exported | self.variables
+        self.job["exported"] = exported | self.variables
+        if shape.gpus_asked != shape.gpus:
+            self.job["exported"][environment.GPUS_ASKED] = str(shape.gpus_asked)
         self.note(
             owner=f"{own_login()}:{os.getuid()}:{_own_group()}:{os.getgid()}",
             line=" ".join([os.path.basename(sys.argv[0]), *hide_exports(sys.argv[1:])])[
@@ -86,6 +95,13 @@ class Allocation:
     def note(self, **values: str) -> None:
         for name, value in values.items():
             self.batch["attributes"] |= as_attributes(name, value.encode(errors="replace").decode())
+
+    def _add_partition(self, qos: Json) -> None:
+        """A batch has one QOS. If --qos names another, the partition's time limit still holds."""
+        self.note(partition=qos["name"])
+        most = self.batch.setdefault("qos", qos["name"]) != qos["name"] and qos["max_timeout"]
+        if most and (self.job["timeout"] or 0) > (time_limit_of(qos, "max_timeout") or 0):
+            raise Rejection(INVALID_TIME, f"the limit of partition {qos['name']} is {most}")
 
     def _add_time(self) -> None:
         options = self.options
@@ -119,20 +135,13 @@ class Allocation:
         if kills == "no":
             batch["if_unmet"] = "wait"  # This also covers a dependency that is added later.
 
-    def _thread_counts(self) -> environment.Variables:
-        """Share a node's cores among its tasks. The worker's defaults would give each task all."""
-        tasks = self.shape.tasks[0]
-        if tasks == 1:
-            return {}
-        return dict.fromkeys((OPENMP[0], *OTHER_THREADS), str(max(1, self.shape.cpus[0] // tasks)))
-
     def _variables(self) -> environment.Variables:
         options, shape = self.options, self.shape
         room = [max(1, cpus // shape.cpus_per_task) for cpus in shape.cpus]
         variables: Json = {
             "CLUSTER_NAME": CLUSTER,
             "JOB_NAME": self.name,
-            "JOB_QOS": options.get("qos", "normal"),
+            "JOB_QOS": self.batch.get("qos") or options.get("qos", "normal"),
             "JOB_ACCOUNT": self.batch["project"],
             "JOB_USER": own_login(),
             "JOB_UID": os.getuid(),
@@ -148,8 +157,7 @@ class Allocation:
             **{n.upper().replace("-", "_"): options[n] for n in _ECHOED.split() if n in options},
         }
         for name, variable in (("mem", "NODE"), ("mem-per-cpu", "CPU"), ("mem-per-gpu", "GPU")):
-            if name in options:
-                size = shape.memory if name == "mem" else units.parse_size(options[name])
+            if size := units.parse_size(options.get(name, "0")):
                 variables[f"MEM_PER_{variable}"] = size // units.MIB
         for name in ("dependency", "licenses"):
             variables |= {f"JOB_{name.upper()}": options[name]} if options.get(name) else {}
@@ -174,16 +182,16 @@ def signal_targets(to_script: bool) -> Json:
     return {"to": "command"} if to_script else {"to": "all", "having": OF_A_STEP}
 
 
-def _shape_in_any(options: Options, cluster: Inventory) -> Shape:
-    """The job's shape in the first of its partitions that has a large enough node."""
-    *earlier, last = listed(options, "partition") or ["default"]
-    for pool in earlier:
-        cluster.pool(pool)
+def _shape_in_any(options: Options, cluster: Inventory) -> tuple[str, Shape]:
+    """The first of the job's partitions that has a large enough node, and its shape there."""
+    if not (partitions := listed(options, "partition")):
+        return "default", Shape(options, cluster, "default")
+    for name in partitions[:-1]:
+        cluster.pool(pool := cluster.pool_for(name))
         with suppress(Rejection):
-            shape = Shape(options, cluster, pool)
-            if shape.large_enough():
-                return shape
-    return Shape(options, cluster, last)
+            if (shape := Shape(options, cluster, pool)).large_enough():
+                return name, shape
+    return partitions[-1], Shape(options, cluster, cluster.pool_for(partitions[-1]))
 
 
 def _own_group() -> str:
@@ -193,18 +201,20 @@ def _own_group() -> str:
         return str(os.getgid())
 
 
-def _policy_fields(options: Options, server: Transport) -> Json:
+def _policy_fields(options: Options, cluster: Inventory) -> Json:
     """A script from another cluster names that one's QOS and reservations. So each flag is ignored
     where the operator has made none of that kind."""
     fields = {}
-    for name, plural in (("qos", "qos"), ("reservation", "reservations")):
-        if wanted := options.get(name):
-            made = server.get(f"/{plural}")[plural]
-            known = [m["name"] for m in made if name == "qos" or m["users"] or m["projects"]]
-            if not known:
-                warn_ignored([f"--{name}"])
-            elif wanted in known or (name, wanted) != ("qos", "normal"):
-                fields[name] = wanted
+    if qos := options.get("qos"):
+        if not cluster.qos:
+            warn_ignored(["--qos"])
+        elif qos != "normal" or qos in cluster.qos:
+            fields["qos"] = qos
+    if reservation := options.get("reservation"):
+        if any(each["users"] or each["projects"] for each in cluster.reservations.values()):
+            fields["reservation"] = reservation
+        else:
+            warn_ignored(["--reservation"])
     return fields
 
 

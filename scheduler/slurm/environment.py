@@ -6,6 +6,7 @@ import sys
 
 from ..client.own_process import exportable, is_text
 from ..model.variables import OPENMP, OTHER_THREADS
+from ..runtime import ulimits
 from .options import Options
 from .talking import Refusal, command_name, say
 
@@ -14,12 +15,35 @@ Variables = dict[str, str]
 LOGIN_SECONDS = 60
 # An srun outside a job starts one inside with this argument, followed by a file's name.
 HANDED_OVER = "--fairq-from="
+# Under --exclusive a job holds all of a node's GPUs, and its steps get as many as it asked for.
+GPUS_ASKED = "FAIRQ_GPUS_ASKED"
 # A job that is submitted from within another must not inherit these.
 _OF_AN_ALLOCATION = re.compile(
     r"SLURMD_\w+|SLURM_(JOB_?\w+|ARRAY_\w+|STEP\w+|(CPUS|GPUS|MEM|NTASKS|TASKS)(_\w+)?|N?PROC\w+"
     r"|NNODES|NODE\w+|LOCALID|GTIDS|RESTART_COUNT|SUBMIT_\w+|TASK_PID|EXPORT_ENV|DISTRIBUTION"
     r"|LABELIO|OVERCOMMIT|UMASK|LAUNCH_\w+|SRUN_\w+|GET_USER_ENV)"
 )
+
+
+is_of_a_rank = re.compile(r"PMI_(FD|RANK|SIZE|JOBID)$|PMIX_(NAMESPACE|RANK|SERVER_\w+)$").match
+
+
+def of_step(number: object) -> str:
+    """The variable that the tasks of this step have, by which a signal finds them."""
+    return f"FAIRQ_STEP_{number}"
+
+
+def default_thread_counts(own: Variables) -> list[str]:
+    """The variables that still have the worker's default, which is for all of the job's cores."""
+    cores = own.get("FAIRQ_CPU")
+    return [name for name in (*OPENMP, *OTHER_THREADS) if cores and own.get(name) == cores]
+
+
+def propagated_limits(options: Options) -> str:
+    names = set((options.get("propagate") or "ALL").upper().split(","))
+    if names - {"ALL", "NONE", "CPU", "NPROC", *ulimits.NAMES}:
+        raise Refusal(f"Invalid --propagate specification: {options['propagate']}")
+    return ulimits.own_limits(name for name in ulimits.NAMES if names & {name, "ALL"})
 
 
 def own_variables() -> Variables:
@@ -47,9 +71,8 @@ def exported_variables(options: Options, token: str) -> Variables:
     if "export-file" in options:
         has_all, named = False, _from_file(options["export-file"])
     variables = {n: v for n, v in own.items() if has_all or n.startswith("SLURM_")}
-    if "FAIRQ_CPU" in own:  # These thread counts were defaults for the submitting job's size.
-        threads = {name for name in (*OPENMP, *OTHER_THREADS) if own.get(name) == own["FAIRQ_CPU"]}
-        variables = {name: value for name, value in variables.items() if name not in threads}
+    left_out = {*default_thread_counts(own), *filter(is_of_a_rank, own)}
+    variables = {name: value for name, value in variables.items() if name not in left_out}
     is_bare = (
         export.upper() == "NIL" or "export-file" in options or command_name() in ("srun", "salloc")
     )
@@ -66,7 +89,7 @@ def exported_variables(options: Options, token: str) -> Variables:
     for name in [name for name, value in variables.items() if not is_text(name + value)]:
         say(f"warning: fairq does not export {name!r}, which is not UTF-8")
         del variables[name]
-    return _with_our_commands(variables)
+    return _with_our_commands(variables) | {ulimits.VARIABLE: propagated_limits(options)}
 
 
 def _with_our_commands(variables: Variables) -> Variables:

@@ -1,10 +1,11 @@
 """The options of sbatch, srun and salloc, and the variables that stand for them."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from .options import Options, Table, unsupported
+from .options import Options, Table, listed, unsupported
 from .talking import Refusal, check_clusters, fatal
 
 T = TypeVar("T")
@@ -12,13 +13,13 @@ T = TypeVar("T")
 _HONOURED = """h:help A:account= b:begin= D:chdir= M:clusters= comment= C:constraint= cpus-per-gpu=
     c:cpus-per-task= d:dependency= m:distribution= x:exclude= exclusive[=] G:gpus= gpus-per-node=
     gpus-per-task= gres= H:hold J:job-name= L:licenses= mem= mem-per-cpu= mem-per-gpu= mincpus=
-    nice[=] F:nodefile= w:nodelist= N:nodes= n:ntasks= tasks= ntasks-per-gpu= ntasks-per-node=
+    nice[=] F:nodefile= w:nodelist= N:nodes= n:ntasks= ntasks-per-gpu= ntasks-per-node=
     tasks-per-node= O:overcommit mail-type= mail-user= p:partition= Q:quiet signal= t:time=
-    q:qos= reservation="""
+    q:qos= reservation= propagate[=] tres-per-task="""
 _IGNORED = """acctg-freq= contiguous S:core-spec= cores-per-socket= cpu-freq= delay-boot=
     B:extra-node-info= gpu-bind= gpu-freq= gres-flags= hint= mcs-label=
     mem-bind= network= k:no-kill[=] ntasks-per-core= ntasks-per-socket= s:oversubscribe power=
-    prefer= priority= profile= propagate[=] reboot sockets-per-node= spread-job
+    prefer= priority= profile= reboot sockets-per-node= spread-job
     switches= thread-spec= threads-per-core= time-min= tmp= use-min-nodes wckey="""
 _REFUSED = "bb= bbf= cluster-constraint= container= deadline= gid= gpus-per-socket= uid="
 _STREAMS = "e:error= i:input= o:output= open-mode= export= test-only"
@@ -31,9 +32,10 @@ SBATCH = Table(
 )
 SRUN = Table(
     f"""{_HONOURED} {_STREAMS} X:disable-status exact I:immediate[=] jobid= K:kill-on-bad-exit[=]
-    l:label mpi= overlap E:preserve-env pty quit-on-interrupt r:relative= u:unbuffered W:wait=""",
+    l:label mpi= multi-prog overlap E:preserve-env pty quit-on-interrupt r:relative= u:unbuffered
+    W:wait= whole""",
     f"{_IGNORED} accel-bind= cpu-bind= cpu_bind= msg-timeout= slurmd-debug= T:threads=",
-    f"""{_REFUSED} bcast[=] epilog= het-group= multi-prog Z:no-allocate prolog= resv-ports[=]
+    f"""{_REFUSED} bcast[=] epilog= het-group= Z:no-allocate prolog= resv-ports[=]
     task-epilog= task-prolog= x11[=]""",
 )
 SALLOC = Table(
@@ -42,7 +44,7 @@ SALLOC = Table(
     f"{_REFUSED} x11[=]",
 )
 
-_ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}
+_ALIASES = {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}
 # The variables that are not named after their options.
 _VARIABLES = {
     "array": "ARRAY_INX",
@@ -59,6 +61,7 @@ _FROM_VARIABLES = """account array clusters constraint container cpus-per-gpu di
     requeue reservation signal time wait"""
 _FOR_STEPS = """cpu-bind distribution exact gpus-per-task kill-on-bad-exit label mpi ntasks
     ntasks-per-node open-mode overcommit overlap unbuffered"""
+MPI_TYPES = ("none", "pmi2", "pmix")
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _RIVALS = (MEMORY, ("requeue", "no-requeue"), ("cpus-per-task", "cpus-per-gpu"))
 # With these values, an option asks for what fairq does anyway.
@@ -84,7 +87,7 @@ def merged(table: Table, *layers: Options, is_quiet: bool = False) -> Options:
     for layer in layers:
         if sum(name in layer for name in MEMORY) > 1:
             raise fatal("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
-        for name, value in layer.items():
+        for name, value in (_of_tres(layer) | layer).items():
             for rival in (rival for rivals in _RIVALS if name in rivals for rival in rivals):
                 options.pop(rival, None)
             options[_ALIASES.get(name, name)] = value
@@ -97,7 +100,19 @@ def merged(table: Table, *layers: Options, is_quiet: bool = False) -> Options:
     return options
 
 
+def _of_tres(options: Options) -> Options:
+    """The older options that say what --tres-per-task does."""
+    older = Options()
+    for item in listed(options, "tres-per-task"):
+        if not (match := re.fullmatch(r"(cpu|gres[/:]gpu)[:=](.+)", item)):
+            raise unsupported(f"--tres-per-task={item}")
+        older[f"{match[1][-3:]}s-per-task"] = match[2].replace("=", ":")
+    return older
+
+
 def _check_values(options: Options) -> None:
+    if re.sub(r"(?<=pmix)_v\d$", "", options.get("mpi", "none")) not in MPI_TYPES:
+        raise Refusal(f"invalid MPI type '{options['mpi']}', --mpi=list for acceptable types")
     check_clusters(options.get("clusters"))
     if (binding := options.get("gpu-bind", "closest")).removeprefix("verbose,") != "closest":
         raise unsupported(f"--gpu-bind={binding}")

@@ -14,6 +14,7 @@ from ..model import MAX_BATCH_ID, STRIDE, make_key
 from ..text import hostlist
 from ..text.indices import Indices, format_runs, joined, parse_runs
 from . import patterns, units
+from .nodes import nodes_in
 from .options import Options, listed
 from .talking import Refusal
 
@@ -247,6 +248,12 @@ class SlurmJob:
         return self.batch["name"] or "batch"
 
     @property
+    def partition(self) -> str:
+        """Its pool, or the QOS that it named as its partition."""
+        pool: str = self.record["pool"]
+        return (pool == "default" and self.attribute("partition")) or pool
+
+    @property
     def qos(self) -> str:
         return self.batch["qos"] or "normal"
 
@@ -443,6 +450,7 @@ def find(
     users: Sequence[str] = (),
     names: Sequence[str] = (),
     with_others: bool = False,
+    with_steps: bool = False,
 ) -> list[SlurmJob]:
     """The matching jobs, in order of id. Each of `users` is a user of fairq's, or the login of
     whoever submitted. The caller's own login stands for the caller. `with_others`, it adds the
@@ -452,6 +460,7 @@ def find(
     query: Json = {"ended_since": None if ended_since is None else units.for_the_api(ended_since)}
     query["name"] = names[0][:255] if len(names) == 1 and names[0] != "batch" else None
     query["all_users"], query["with_others"] = not is_mine, (with_others and not is_mine) or None
+    query["with_steps"] = with_steps or None
     wanted = set(users).difference(me)
     if users and (ids or not is_mine) and wanted != set(users):
         wanted.add(server.get("/me")["name"])
@@ -525,10 +534,11 @@ def narrowed(jobs: list[SlurmJob], options: Options, states: Sequence[str]) -> l
     """Filter jobs by the options that squeue, sacct and scancel share."""
     tests = (
         (states, lambda job: [job.state]),
-        (listed(options, "partition"), lambda job: [job.record["pool"]]),
+        (listed(options, "partition"), lambda job: [job.record["pool"], job.partition]),
         (listed(options, "account", "accounts"), lambda job: [job.batch["project"]]),
         (listed(options, "qos"), lambda job: [job.qos]),
-        (hostlist.expand(options.get("nodelist", "")), lambda job: job.hosts),
+        (listed(options, "reservation"), lambda job: [job.batch["reservation"]]),
+        (nodes_in(options.get("nodelist", "")), lambda job: job.hosts),
     )
     for wanted, values_of in tests:
         jobs = [job for job in jobs if set(wanted).intersection(values_of(job))] if wanted else jobs

@@ -1,4 +1,4 @@
-"""The connection between srun and the supervisor of one node, as frames."""
+"""The connection between srun and the supervisor of one node, and the frames that it carries."""
 
 import socket
 import struct
@@ -10,6 +10,16 @@ from threading import Lock
 _HEAD, _SIZE = struct.Struct("!BI"), struct.Struct("!I")
 # More than a pipe holds.
 LONGEST_FRAME = 2**21
+
+# A node sends a task's output, its errors, and its exit status with what it used. It confirms each
+# block of input, and tells of the most memory that one of its tasks has had so far.
+OUTPUT, ERRORS, STATUS, TAKEN, PEAK = range(1, 6)
+# A node is sent blocks of input, the last one empty, and signals, with their number as the task.
+INPUT, SIGNAL = 6, 7
+# A node says that a task has begun to use MPI, has finished with it, or has aborted with a code.
+JOINED, FINISHED, ABORTED = 8, 9, 10
+# At a fence, each node sends what its tasks have published, and gets what all the nodes have sent.
+PUBLISHED, FENCE = 11, 12
 
 Frame = tuple[int, int, bytes]
 """The kind of frame, the rank of its task, and its content."""
@@ -58,6 +68,11 @@ class FramedSocket:
         with self._sending, suppress(OSError):  # The reader of this socket reports the break.
             frame = self._outgoing.seal(frame) if self._outgoing else frame
             self.socket.sendall(_SIZE.pack(len(frame)) + frame)
+
+    def send_fence(self, published: bytes) -> None:
+        for at in range(0, len(published), size := LONGEST_FRAME // 2):
+            self.send(PUBLISHED, 0, published[at : at + size])
+        self.send(FENCE)
 
     def frames(self) -> Iterator[Frame]:
         """Yield frames until the connection is closed or broken."""

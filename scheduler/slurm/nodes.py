@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING
 from ..model import Json
 from ..model.quantities import parse_duration
 from ..text import hostlist
-from .talking import Rejection
+from .talking import Refusal, Rejection
 
 if TYPE_CHECKING:
     from ..client.transport import Transport
 
 _FALSE, _TRUE = ("false", "no", "0"), ("true", "yes", "1", "")
+
+
+def nodes_in(text: str) -> list[str]:
+    try:
+        return hostlist.expand(text)
+    except ValueError:
+        raise Refusal(f"Invalid node name {text}") from None
 
 
 def name_of(instance: Json) -> str:
@@ -62,7 +69,10 @@ def used_cores(instance: Json) -> int:
 def gres_of(instance: Json, is_in_use: bool = False) -> str:
     counts = {"gpu": instance["gpus"]} | instance["resources"]
     free = {"gpu": instance["free_gpus"]} | instance["free_resources"] if is_in_use else {}
-    items = [f"{name}:{n - free.get(name, 0)}" for name, n in counts.items() if n]
+    # Whatever is shown as the kind is also found by `--gres=gpu:KIND:1`.
+    kind = "_".join(re.findall(r"[a-z0-9]+", instance["labels"].get("gpu", "").lower()))
+    names = {"gpu": f"gpu:{kind}"} if kind else {}
+    items = [f"{names.get(name, name)}:{n - free.get(name, 0)}" for name, n in counts.items() if n]
     return ",".join(items) or "(null)"
 
 
@@ -120,6 +130,18 @@ class Inventory:
     def instances(self) -> list[Json]:
         listed = self._server.get("/instances")["instances"]
         return [each for each in listed if each["state"] != "Gone"]
+
+    @cached_property
+    def qos(self) -> dict[str, Json]:
+        return {each["name"]: each for each in self._server.get("/qos")["qos"]}
+
+    @cached_property
+    def reservations(self) -> dict[str, Json]:
+        return {each["name"]: each for each in self._server.get("/reservations")["reservations"]}
+
+    def pool_for(self, partition: str) -> str:
+        """A partition that names a QOS, and no pool, is that QOS in the default pool."""
+        return "default" if partition in self.qos and partition not in self.pools else partition
 
     def pool(self, name: str) -> Json:
         if name not in self.pools:

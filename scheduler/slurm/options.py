@@ -4,12 +4,16 @@ import os
 import sys
 from collections.abc import Iterable
 
-from .talking import VERSION, Refusal, check_clusters, command_name, warn_ignored
+from .talking import VERSION, Refusal, check_clusters, command_name, not_yet_told, warn_ignored
 
 Options = dict[str, str]
 """The options' values, by their long names. An option that takes no value has an empty one."""
 
 _OF_EVERY_COMMAND = "V:version help usage v:verbose"
+# These only tune where tasks are placed. Each user is warned once that one is ignored.
+TUNING = """accel-bind contiguous cores-per-socket cpu-bind extra-node-info gpu-bind gres-flags hint
+    mem-bind ntasks-per-core ntasks-per-socket sockets-per-node spread-job switches threads-per-core
+    use-min-nodes""".split()  # noqa: SIM905
 
 
 class Table:
@@ -95,11 +99,17 @@ class Table:
                     print(f"\n{title}:", *(f"--{name}" for name in sorted(names)))
             sys.exit(0)
 
-    def check(self, options: Options) -> None:
-        """Raise for an option that is refused, and warn of those that are ignored."""
+    def refuse(self, options: Options) -> None:
         for name in (name for name in options if name in self.refused):
             raise unsupported(f"--{name}")
-        warn_ignored([f"--{name}" for name in options if name in self.ignored])
+
+    def check(self, options: Options) -> None:
+        """Raise for an option that is refused, and warn of those that are ignored."""
+        self.refuse(options)
+        ignored = [name for name in options if name in self.ignored]
+        tuning = [name for name in ignored if name in TUNING]
+        told = set(tuning).difference(not_yet_told(tuning) if tuning else ())
+        warn_ignored([f"--{name}" for name in ignored if name not in told])
 
     def parse(
         self, words: Iterable[str], variables: dict[str, str] | None = None

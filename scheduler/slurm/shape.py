@@ -105,7 +105,7 @@ class Shape:
         }
         self._constrain()
         self.n_tasks, self.tasks = self._lay_out()
-        self.gpus = gpus.on_node(self.tasks[0], len(self.tasks)) or 0
+        self.gpus = self.gpus_asked = gpus.on_node(self.tasks[0], len(self.tasks)) or 0
         self.cpus = [self._cpus_for(tasks) for tasks in self.tasks]
         self.memory = self._memory_for(self.cpus[0], self.gpus)
         self.fields["cpu"] = self.cpus[0]

@@ -74,7 +74,7 @@ def print_columns(columns: list[Column], rows: Sequence[object], options: Option
     has_header = "noheader" not in options
     if has_header and options.keys() & {"long", "iterate"}:
         print(time.ctime())
-    if "clusters" in options:
+    if has_header and "clusters" in options:
         print(f"CLUSTER: {CLUSTER}")
     for at, column in enumerate(columns):
         if column.width < 0:

@@ -5,6 +5,7 @@ import signal
 import sys
 
 from ..model import FairqError
+from ..runtime.directories import state_directory
 from ..text.terminal import visible
 
 CLUSTER = "fairq"
@@ -42,6 +43,21 @@ def say(message: str) -> None:
 def warn_ignored(names: list[str]) -> None:
     if names := list(dict.fromkeys(names)):
         say(f"warning: fairq ignores {', '.join(names)}")
+
+
+def not_yet_told(names: list[str]) -> list[str]:
+    """Those that this user has not been warned of before. From now on, they have been."""
+    fresh, directory = [], state_directory() / "slurm-warnings"
+    for name in names:
+        try:
+            directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (directory / name).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        except OSError:  # With nowhere to remember it, the warning comes each time.
+            pass
+        fresh.append(name)
+    return fresh
 
 
 def check_clusters(names: str | None) -> None:

@@ -1,17 +1,21 @@
 """What Slurm's commands do that a real Slurm cannot tell us."""
 
 import os
+import pwd
 import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from fairq.cli.commands.slurm import COMMANDS, write_commands
+from fairq.runtime import step_log
 from fairq.runtime.shims import real_program
 from fairq.slurm import job_options
-from fairq.slurm.steps.links import FramedSocket
+from fairq.slurm.controller import Controller
+from fairq.slurm.links import FramedSocket
 
 from ..support.lab import Lab
 from ..support.networks import private_network
@@ -166,33 +170,6 @@ def test_a_lone_srun_that_is_ended_leaves_nothing_and_is_no_success(lab, tmp_pat
     until(lambda: not any(map(is_alive, pids)))
 
 
-MPI_PROGRAM = """#include <mpi.h>
-#include <stdio.h>
-int main(void) {
-    int size;
-    MPI_Init(0, 0);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    printf("one of %d\\n", size);
-    return MPI_Finalize();
-}"""
-
-
-@services
-def test_mpi_runs_under_its_own_launcher_and_never_as_lone_ranks(lab, tmp_path):
-    require("mpicc.mpich")
-    subprocess.run(
-        ["mpicc.mpich", "-xc", "-", "-o", tmp_path / "mpi"],
-        input=MPI_PROGRAM,
-        text=True,
-        check=True,
-    )
-    steps = (
-        "mpiexec.mpich -iface lo ./mpi; srun ./mpi || echo refused; srun env ./mpi || echo failed"
-    )
-    lab.run(f"sbatch -W -N 2 -o out -e errors --wrap '{steps}'", tmp_path, check=True)
-    assert (tmp_path / "out").read_text() == "one of 2\n" * 2 + "refused\nfailed\n"
-
-
 @services
 def test_a_job_that_cancels_itself_last_of_all_is_no_success(lab, tmp_path):
     said = lab.run("sbatch --parsable -a 1-12 -o out --wrap 'scancel $SLURM_JOB_ID'", tmp_path)
@@ -211,8 +188,133 @@ def test_a_signal_to_sruns_group_reaches_its_tasks(lab, tmp_path):
 
 @services
 def test_tasks_share_out_the_threads(lab, tmp_path):
-    lab.run("sbatch -W -N1 -n2 -o out --wrap 'srun printenv OMP_NUM_THREADS'", tmp_path, check=True)
-    assert (tmp_path / "out").read_text() == "1\n1\n"
+    steps = "nproc; srun nproc; srun -n2 nproc; OMP_NUM_THREADS=3 srun -n1 nproc"
+    lab.run(f"sbatch -W -N1 -n4 --gres gpu:2 -o out --wrap '{steps}'", tmp_path, check=True)
+    assert (tmp_path / "out").read_text().split() == list("41111223")
+
+
+@services
+def test_folders_for_output_are_made(lab, tmp_path):
+    steps = "echo script; srun -o all/out echo a; srun -o each/%t/out echo b"
+    lab.run(f"sbatch -W -n2 -o logs/%j/out --wrap '{steps}'", tmp_path, check=True)
+    found = sorted(path.read_text() for path in tmp_path.rglob("out"))
+    assert found == ["a\na\n", "b\n", "b\n", "script\n"]
+
+
+@services
+def test_a_step_may_name_its_node_as_hostname_does(lab, tmp_path):
+    step = "srun -N1 -w $(hostname -s) printenv SLURMD_NODENAME; echo $SLURMD_NODENAME"
+    lab.run(f"sbatch -W -N2 -o out --wrap '{step}'", tmp_path, check=True)
+    there, here = (tmp_path / "out").read_text().split()
+    assert there == here
+
+
+@services
+def test_a_flag_that_only_tunes_placement_is_warned_of_once(lab, tmp_path):
+    command = f"HOME={tmp_path} sbatch -H --hint=nomultithread --tmp=1G --wrap true"
+    assert [lab.run(command, tmp_path).stderr for _ in range(2)] == [
+        "sbatch: warning: fairq ignores --hint, --tmp\n",
+        "sbatch: warning: fairq ignores --tmp\n",
+    ]
+
+
+@services
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("srun -n 2 \\\n  --mpi=cray_shasta ./solver", "invalid MPI type"),
+        ("time srun --bcast ./solver", "--bcast"),
+        ("srun -n $N --mpi=pmix ./solver --bcast", None),
+        ('srun --mpi "$KIND" -J "a b" ./solver', None),
+        ("# srun --bcast", None),
+    ],
+)
+def test_sbatch_says_what_its_srun_would_refuse(lab, tmp_path, line, said):
+    (tmp_path / "job").write_text(f"#!/bin/sh\n{line}\n")
+    warning = lab.run("sbatch -H job", tmp_path, check=True).stderr
+    assert said in warning if said else not warning
+
+
+@services
+def test_what_steps_have_used_shows_while_they_run_and_afterwards(lab, tmp_path):
+    hog = "import os, time\nkept = b'x' * 2**27\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    (tmp_path / "hog.py").write_text(hog)
+    steps = f"srun -J hog {sys.executable} hog.py; sacct -nP -j $SLURM_JOB_ID.0 -o state"
+    job = int(lab.run(f"sbatch --parsable --mem 512M -o out --wrap '{steps}'", tmp_path).stdout)
+
+    def mebibytes(command):
+        return (
+            int(lab.run(f"{command} -nP --noconvert -o maxrss", tmp_path).stdout.strip() or 0) >> 20
+        )
+
+    until(lambda: 128 <= mebibytes(f"sstat -j {job}") < 170)
+    stranger = lab.env | {"FAIRQ_TOKEN": lab.deployment.user("stranger").token}
+    assert (
+        "hog"
+        not in lab.run(f"squeue -s; sstat -a -j {job} -o jobname", tmp_path, env=stranger).stdout
+    )
+    (tmp_path / "go").touch()
+    lab.api.wait(job)
+    assert (tmp_path / "out").read_text() == "COMPLETED\n"
+    assert 128 <= mebibytes(f"sacct -j {job}.0") < 170
+    assert [step["name"] for step in lab.api.job(job)["attempts"][0]["srun_steps"]] == ["hog"]
+    told = dict(line.split(": ") for line in lab.run(f"seff {job}", tmp_path).stdout.splitlines())
+    assert told["State"] == "COMPLETED (exit code 0)"
+    assert 25 <= float(told["Memory Efficiency"].removesuffix("% of 512.00 MB")) < 50
+
+
+@services
+@pytest.mark.parametrize(
+    "spoil", ["ln -s /etc/passwd", "mkfifo", "mkdir", "head -c 3M /dev/urandom >", "echo [] >"]
+)
+def test_a_job_cannot_upset_its_worker_with_the_file_of_steps(lab, tmp_path, spoil):
+    command = f"sbatch -W --parsable -o out --wrap '{spoil} $FAIRQ_IO/{step_log.NAME}'"
+    job = lab.api.job(int(lab.run(command, tmp_path, check=True).stdout))
+    assert job["attempts"][0]["srun_steps"] == []
+
+
+@services
+def test_qos_and_reservations_show_and_a_partition_may_name_a_qos(lab, tmp_path):
+    admin, times = lab.deployment.admin, {"from": "2090-01-01T00:00:00Z", "users": ["ann"]}
+    admin.call("PUT", "/qos/debug", {"rank": 5, "max_timeout": "30m", "max_cores": 4})
+    admin.call("PUT", "/reservations/paper", times | {"instances": ["a"]})
+
+    def out(command):
+        return lab.run(f"TZ=UTC {command}", tmp_path, check=True).stdout.splitlines()
+
+    try:
+        assert out("sacctmgr -nP show qos debug") == ["debug|5|cluster|00:30:00|cpu=4|"]
+        assert out("sacctmgr -nP show assoc account=root format=qos") == ["debug,normal"]
+        assert out("sinfo -hT")[0].split()[:3] == ["paper", "INACTIVE", "2090-01-01T00:00:00"]
+        assert "Nodes=127.0.0.1 NodeCnt=1 CoreCnt=8" in out("scontrol show res paper")[1]
+        [job] = out("sbatch --parsable -p debug -b now+1hour --wrap true")
+        assert out(f"squeue -h -p debug -j {job} -o '%P %q %l'") == ["debug debug 30:00"]
+        assert out(f"sprio -h -j {job} -o '%r %Q'") == ["debug 5"]
+        assert "time limit" in lab.run("sbatch -p debug -t 31 --wrap true", tmp_path).stderr
+        out(f"scancel {job}")
+        lab.api.wait(int(job))
+    finally:
+        admin.call("DELETE", "/reservations/paper")
+        admin.call("DELETE", "/qos/debug")
+
+
+@services
+def test_an_outage_reads_as_slurms_does(lab, tmp_path):
+    env = lab.env | {"FAIRQ_URL": "http://127.0.0.1:9", "FAIRQ_PATIENCE": "0"}
+    said = lab.run("squeue -h -j 1", tmp_path, env=env).stderr
+    assert said.startswith("slurm_load_jobs error: Unable to contact slurm controller")
+    assert "Connection refused" in said
+
+
+def test_sudo_does_not_lend_the_callers_login(tmp_path, monkeypatch):
+    require(root=True)
+    for name in ("caller", "own"):
+        (directory := tmp_path / name / ".config/fairq").mkdir(parents=True)
+        (directory / "login.json").write_text(f'{{"url": "http://127.0.0.1", "token": "{name}"}}')
+    os.chown(tmp_path / "caller", 65534, 65534)
+    monkeypatch.setattr(os, "environ", {"HOME": f"{tmp_path}/caller", "SUDO_USER": "nobody"})
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_dir=f"{tmp_path}/own"))
+    assert Controller().token == "own"
 
 
 @services

@@ -69,6 +69,14 @@ def test_submitit(work):
 
 
 @pytest.mark.services
+@pytest.mark.thorough
+def test_hydra(work):
+    sweep = work.start(PYTHON, "with_hydra.py", "-m", "hydra/launcher=submitit_slurm", "+n=1,2,3")
+    assert sweep.wait() == 0, sweep.output.read_text()
+    assert [(work.directory / f"square-{n}").read_text() for n in (1, 2, 3)] == ["1", "4", "9"]
+
+
+@pytest.mark.services
 def test_dask_jobqueue(work):
     printed = work.run(PYTHON, "with_dask.py").splitlines()
     assert [line for line in printed if line.isalnum()] == ["2500", "ZeroDivisionError", "45"]

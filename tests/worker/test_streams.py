@@ -41,10 +41,11 @@ def test_refusals(shared, job, said):
 
 
 def test_a_file_that_cannot_be_opened_is_an_error(shared, tmp_path):
-    job = shared.admin.run(command="true", stdout=f"{tmp_path}/missing/out")
+    (tmp_path / "file").touch()
+    job = shared.admin.run(command="true", stdout=f"{tmp_path}/file/out")
     assert (job["state"], job["error"]) == (
         "Error",
-        f"cannot open {tmp_path}/missing/out: No such file or directory",
+        f"cannot open {tmp_path}/file/out: Not a directory",
     )
 
 
@@ -61,8 +62,8 @@ def test_a_sandboxs_files_are_opened_inside(shared):
     job = shared.admin.run(
         command="echo 1; echo 2 >&2",
         image="host",
-        stdout="/io/a $$b",
-        outputs=[kept[0] | {"from": "a $$b"}],
+        stdout="/io/new/a $$b",
+        outputs=[kept[0] | {"from": "new/a $$b"}],
     )
     assert shared.admin.send("GET", f"/batches/{job['batch_id']}/files/out").body == b"1\n2\n"
 

@@ -14,8 +14,8 @@ from ...db.search import read_jobs
 from ...driver.view import Inquiry
 from ...model import STRIDE, format_time, make_key
 from ...model.clock import checked_ms
-from ...model.details import Details
-from ...model.messages import Offer
+from ...model.details import Details, SrunStep
+from ...model.messages import Offer, Reading
 from ...model.records import Traits
 from ...model.specs import BatchId, Label, Moment, PastName
 from ...model.states import CAUSE_TEXTS, FINISHED, LIVE, RUNNING, STATE_NAMES, UNRELEASED, WAITING
@@ -33,14 +33,15 @@ SMALL_BATCH = 8
 HIDDEN_NAME = "(hidden)"
 JOBS_PER_READ = 2_000
 _COLUMNS = """line cause line_cause memory timeout attempts instance started_at finished_at reason
-    exit_code error cpu_ms peak_memory details_of_kill"""
+    exit_code error cpu_ms peak_memory"""
+_NO_DETAILS = Details()
 _RECENT = (
     f"b.id IN (SELECT id FROM (SELECT id FROM batches WHERE stage = {LIVE} UNION "
     "SELECT id FROM batches WHERE logs_removed IN (0, 1) AND finished_at >= :since) recent)"
 )
 
 
-class LastAttempt(Struct):
+class LastAttempt(Struct, omit_defaults=True):
     """`hosts` are the addresses of its nodes."""
 
     number: int
@@ -53,6 +54,7 @@ class LastAttempt(Struct):
     out_of_memory: bool
     cpu_seconds: float | None
     peak_memory: int | None
+    srun_steps: Sequence[SrunStep] = ()
 
 
 class Stretch(Struct):
@@ -92,6 +94,7 @@ class _QueueQuery(Query):
     name: Label | None = None
     all_users: bool = False
     with_others: bool = False
+    with_steps: bool = False
     ended_since: Moment | None = None
     cursor: Annotated[int, Meta(ge=1, lt=2**62)] | None = None
 
@@ -102,6 +105,7 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
 
     Neighbours that wait alike stand as one, so an array costs no more than a job.
     `with_others` adds what else runs in the pools that you may use, without names or attributes.
+    `with_steps` adds what `srun` has run, and what a running job has used so far.
     """
     since = checked_ms("ended_since", query.ended_since) if query.ended_since else None
     where = (
@@ -121,7 +125,7 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
         limit = BATCHES_PER_PAGE
         rows = await where.read(call.services.database, "find_batches", limit=limit + 1, skip=0)
         rest = {"next_cursor": str(rows[-1].id) if rows[limit:] else None}
-        parts = _Reader(call, since).parts(rows[:limit], others)
+        parts = _Reader(call, since, query.with_steps).parts(rows[:limit], others)
         return await streaming.send_list(call.request, "parts", parts, rest)
 
 
@@ -154,8 +158,9 @@ _ByBatch = defaultdict[int, list[Stretch]]
 
 
 class _Reader:
-    def __init__(self, call: Call, since: int | None) -> None:
-        self._call, self._since = call, since
+    def __init__(self, call: Call, since: int | None, with_steps: bool) -> None:
+        self._call, self._since, self._with_steps = call, since, with_steps
+        self._columns = f"{_COLUMNS} details_of_{'steps' if with_steps else 'kill'}"
         self._database: Database = call.services.database
         self._ended_states = () if since is None else FINISHED
         self._states = [*WAITING, RUNNING, *self._ended_states]
@@ -164,7 +169,8 @@ class _Reader:
         self, found: Sequence[Row], others: list[int]
     ) -> AsyncIterator[list[QueuePart]]:
         for start in range(0, len(others), JOBS_PER_READ):
-            jobs = await self._read(others[start : start + JOBS_PER_READ])
+            without_steps = _Reader(self._call, self._since, with_steps=False)  # They have names.
+            jobs = await without_steps._read(others[start : start + JOBS_PER_READ])
             yield [
                 QueuePart(b.id, _without_names(b), [s for s in jobs[b.id] if s.state == "Running"])
                 for b in await records.read_batch_views(self._database, [*jobs], bare=True)
@@ -207,7 +213,7 @@ class _Reader:
             elif row.first:
                 scattered.append((row.line, row.state))
         firsts = []
-        for row in await read_jobs(self._database, [*lasts], _COLUMNS):
+        for row in await read_jobs(self._database, [*lasts], self._columns):
             if row.state in WAITING and not row.attempts:
                 firsts.append(row)
             else:  # The job has changed state since, or has attempts that its neighbours may lack.
@@ -237,7 +243,7 @@ class _Reader:
     async def _read(self, keys: list[int]) -> _ByBatch:
         """Reads each of these jobs, and joins neighbours that are alike."""
         firsts, lasts = list[Row](), dict[int, int]()
-        for row in filter(self._is_wanted, await read_jobs(self._database, keys, _COLUMNS)):
+        for row in filter(self._is_wanted, await read_jobs(self._database, keys, self._columns)):
             follows = firsts and not row.attempts and lasts[firsts[-1].id] + 1 == row.id
             if not (follows and _alike(firsts[-1]) == _alike(row)):
                 firsts.append(row)
@@ -253,12 +259,16 @@ class _Reader:
         its last job, by that of its first."""
         lines = await records.read_traits(self._database, {row.line for row in rows})
         hosts = await self._hosts([row for row in rows if row.attempts], lines)
-        found = await self._call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, rows)))
+        running = [row.id for row in rows if row.state == RUNNING] if self._with_steps else []
+        inquiry = Inquiry(job_reasons=jobs_in(WAITING, rows), use=running)
+        found = await self._call.services.inquire(inquiry)
         stretches: _ByBatch = defaultdict(list)
         asked = cache(lambda line, *size: _asked(*lines[line], *size))
         for row in rows:
             stretch = _stretch(row, asked(row.line, row.memory, row.timeout), hosts.get(row.id, []))
             stretch.last, stretch.waiting = lasts[row.id] % STRIDE, found.job_reasons.get(row.id)
+            if (so_far := found.use.get(row.id)) and so_far[1] and stretch.attempt:
+                _add_readings(stretch.attempt, so_far[1])
             stretches[row.id // STRIDE].append(stretch)
         return stretches
 
@@ -277,6 +287,12 @@ class _Reader:
         return hosts | {key: [addresses.get(name) or name] for key, name in single.items()}
 
 
+def _add_readings(attempt: LastAttempt, readings: list[Reading]) -> None:
+    attempt.cpu_seconds = sum(reading.cpu_ms for reading in readings) / 1000
+    attempt.peak_memory = max(reading.peak_memory for reading in readings)
+    attempt.srun_steps = next((each.srun_steps for each in readings if each.srun_steps), ())
+
+
 def _alike(row: Row) -> tuple[object, ...]:
     own = row.id if row.attempts else None
     return row.line, row.state, row.cause % UNRELEASED, row.memory, row.timeout, own
@@ -293,11 +309,10 @@ def _stretch(row: Row, asked: Row, hosts: list[str]) -> Stretch:
     line_cause = 0 if row.state in FINISHED else row.line_cause
     stretch.cancel_reason = CAUSE_TEXTS[row.cause % UNRELEASED or line_cause]
     if row.attempts:
-        details = row.details_of_kill
-        out_of_memory = bool(details) and Details.decode(details).out_of_memory
+        details = Details.decode(row[-1]) if row[-1] else _NO_DETAILS
         stretch.attempt = LastAttempt(
             *(row.attempts, hosts, format_time(row.started_at), format_time(row.finished_at)),
-            *(row.reason, row.exit_code, row.error, out_of_memory),
-            *(row.cpu_ms and row.cpu_ms / 1000, row.peak_memory),
+            *(row.reason, row.exit_code, row.error, details.out_of_memory),
+            *(row.cpu_ms and row.cpu_ms / 1000, row.peak_memory, details.srun_steps or ()),
         )
     return stretch

@@ -15,7 +15,7 @@ from ...model import FairqError
 from ...model.decoding import parse_field
 from ...model.settings import PoolSettings, UserSettings, merge
 from ..arguments import Commands, Text, Texts, given, parse_pairs
-from ..output import print_rows
+from ..output import print_rows, say
 
 commands = Commands()
 
@@ -36,7 +36,7 @@ class Policy(StrEnum):
 
 @commands.add()
 def simulate(
-    trace: Annotated[Path, Argument(help="In Standard Workload Format, plain or .gz.")],
+    trace: Annotated[Path, Argument(help="From sacct -P, or in Standard Workload Format; or .gz.")],
     policy: Annotated[
         Policy, Option(help="fairq's own, EASY backfill, or no backfill.")
     ] = Policy.fair,
@@ -59,6 +59,7 @@ def simulate(
     """
     from ...simulation import replay, swf  # Importing the core would slow every other command.
     from ...simulation.plot import plot_waits
+    from ...slurm.moving import history
 
     tuning = given(half_life=half_life, starvation_age=starvation_age)
     if policy != "fair" and (tuning or weight or untimed):
@@ -72,7 +73,12 @@ def simulate(
     }
     if math.isnan(untimed):
         raise FairqError("--untimed takes a number from 0 to 1")
-    log = swf.read_trace(trace, cores)
+    if history.is_from_sacct(lines := swf.read_lines(trace)):
+        log = history.trace_of(lines, trace, cores)
+        if not cores:
+            say(f"simulating {log.cores} cores, the most that were in use at once: see --cores")
+    else:
+        log = swf.read_trace(trace, cores, lines)
     if instance_cores and "fifo" in (policy, against):
         raise FairqError("the policy fifo is simulated only on one instance")
     if instance_cores and log.cores % instance_cores:
@@ -81,7 +87,7 @@ def simulate(
             f"--instance-cores does not divide {log.cores} cores: add --cores {fitting}"
         )
     if unknown := weights.keys() - {job.user for job in log.jobs}:
-        raise FairqError(f"--weight: {trace} has no job of user {min(unknown)} (field 12)")
+        raise FairqError(f"--weight: {trace} has no job of user {min(unknown)}")
 
     length = len(log.jobs) * (2 if against else 1)
     estimates: replay.Estimates = {}

@@ -28,7 +28,7 @@ slurm = Commands("slurm", "Slurm's commands, for scripts and tools.")
 commands.add_typer(slurm)
 COMMANDS = (
     *("sbatch", "srun", "salloc", "squeue", "sacct"),
-    *("scancel", "sinfo", "scontrol", "sacctmgr", "sshare"),
+    *("scancel", "sinfo", "scontrol", "sacctmgr", "sshare", "seff", "sstat", "sprio"),
 )
 # What older kernels read of a #! line.
 LONGEST_LINE = 127
@@ -46,6 +46,21 @@ def install(directory: Annotated[Path, typer.Argument(metavar="DIR", show_defaul
         say(f'to use them: export PATH={shlex.quote(str(directory))}:"$PATH"')
     if real := real_program("sbatch", os.environ.get("PATH", os.defpath)):
         say(f"wherever that directory comes first on the PATH, it hides Slurm's own {real}")
+
+
+@slurm.add(name="import")
+def import_settings(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what it would set.")
+    ] = False,
+) -> None:
+    """Copy a real Slurm's partitions, QOS, accounts, users and reservations.
+
+    For example: fairq slurm import --dry-run
+    """
+    from ..slurm_import import import_cluster
+
+    import_cluster(dry_run)
 
 
 def _script(name: str) -> str:

@@ -103,6 +103,7 @@ def _result_of(gang: Gang) -> Result:
     whole.cpu_ms = sum(result.cpu_ms or 0 for result in results)
     whole.peak_memory = max(result.peak_memory or 0 for result in results) or None
     details[node].gpu = GpuUse.of_all(each.gpu for each in details.values())
+    details[node].srun_steps = details.get(0, details[node]).srun_steps
     if files := details[node].files:
         others = (each.files for other, each in details.items() if other != node)
         files.uses += [use for each in others if each for use in each.uses][:MOST_NAMES]

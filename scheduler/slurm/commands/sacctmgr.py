@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from ...model import Json
 from .. import tables
 from ..controller import Controller
 from ..jobs import own_login
+from ..nodes import Inventory, time_limit_of
 from ..options import Table
 from ..talking import CLUSTER, Refusal
+from ..units import format_length
 
 OPTIONS = Table(
     "s:associations h:help i:immediate n:noheader p:parsable P:parsable2 Q:quiet r:readonly"
@@ -16,7 +19,7 @@ _USUAL = {
     "associations": "Cluster,Account,User,Partition,Share,QOS",
     "accounts": "Account,Descr,Org",
     "clusters": "Cluster",
-    "qos": "Name,Priority",
+    "qos": "Name,Priority,PreemptMode,MaxWall,MaxTRESPU,MaxJobsPU",
 }
 _UNLIMITED = """Partition Priority GrpJobs GrpTRES GrpSubmit GrpWall GrpTRESMins MaxJobs MaxTRES
     MaxTRESPerNode MaxTRESPU MaxJobsPU MaxSubmit MaxSubmitPU MaxWall MaxTRESMins DefaultQOS"""
@@ -27,6 +30,7 @@ class Association(NamedTuple):
     account: str
     default_account: str
     is_admin: bool
+    qos: list[str]
 
 
 FIELDS: list[tuple[str, int, tables.Getter]] = [
@@ -36,13 +40,42 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("Def Acct", 10, lambda row: row.default_account),
     ("DefaultAccount", 10, lambda row: row.default_account),
     ("Descr", 20, lambda row: row.account),
-    ("Name", 10, lambda row: "normal"),
     ("Org", 20, lambda row: row.account),
-    ("QOS", 20, lambda row: "normal"),
+    ("QOS", 20, lambda row: ",".join(row.qos)),
     ("Share", 9, lambda row: 1),
     ("User", 10, lambda row: row.user),
     *((name, 10, lambda row: "") for name in _UNLIMITED.split()),
 ]
+
+
+def _tres_of(qos: Json) -> str:
+    caps = {"cpu": qos.get("max_cores"), "gres/gpu": qos.get("max_gpus")}
+    return ",".join(f"{name}={most}" for name, most in caps.items() if most is not None)
+
+
+def _wall_of(qos: Json) -> str:
+    most = qos.get("max_timeout") and time_limit_of(qos, "max_timeout")
+    return format_length(most, is_full=True) if most else ""
+
+
+QOS_FIELDS: list[tuple[str, int, tables.Getter]] = [
+    ("Name", 10, lambda qos: qos["name"]),
+    ("Priority", 10, lambda qos: qos.get("rank", 0)),
+    ("PreemptMode", 11, lambda qos: "requeue" if qos.get("preemptible") else "cluster"),
+    ("MaxWall", 11, _wall_of),
+    *((name, 13, _tres_of) for name in ("MaxTRESPU", "MaxTRESPerUser")),
+    *(
+        (name, 9, lambda qos: "" if qos.get("max_running") is None else qos["max_running"])
+        for name in ("MaxJobsPU", "MaxJobsPerUser")
+    ),
+    *((name, 10, lambda qos: "") for name in (*_UNLIMITED.split(), "Flags", "Preempt", "MinTRES")),
+]
+
+
+def _may_use(qos: Json, me: Json, account: str) -> bool:
+    users, projects = qos.get("users"), qos.get("projects")
+    is_open = me["admin"] or (users is None and projects is None)
+    return bool(is_open or me["name"] in (users or ()) or account in (projects or ()))
 
 
 def main(words: list[str]) -> int:
@@ -56,13 +89,15 @@ def main(words: list[str]) -> int:
         name, has_value, value = word.partition("=")
         has_all |= word.lower().startswith("withassoc")
         if has_value or not word.lower().startswith(("where", "with", "tree")):
-            key = (
-                name.lower().rstrip("s")
-                if has_value and name.lower() != "name"
-                else kind.rstrip("s")
-            )
-            given[key] = value if has_value else word
-    me = (server := Controller()).get("/me")
+            key = name.lower() if has_value and name.lower() not in ("name", "names") else kind
+            given[key if key == "qos" else key.rstrip("s")] = value if has_value else word
+    known: dict[str, Json] = {"normal": {"name": "normal"}} | Inventory(server := Controller()).qos
+    if kind == "qos":
+        wanted = [qos for name, qos in known.items() if name in given.get("qos", name).split(",")]
+        columns = tables.report_columns(given.get("format", _USUAL[kind]), QOS_FIELDS)
+        tables.print_report(columns, wanted, options)
+        return 0
+    me = server.get("/me")
     accounts = (
         [each["name"] for each in server.get("/projects")["projects"]]
         if me["admin"]
@@ -71,7 +106,10 @@ def main(words: list[str]) -> int:
     accounts = [*dict.fromkeys(accounts)] if has_all else [me["default_project"]]
     users = {own_login(), me["name"]}.intersection(given.get("user", own_login()).split(","))
     rows = [
-        Association(user, account, me["default_project"], me["admin"])
+        Association(
+            *(user, account, me["default_project"], me["admin"]),
+            sorted(name for name, qos in known.items() if _may_use(qos, me, account)),
+        )
         for user in sorted(users)[:1]
         for account in accounts
         if account in given.get("account", account).split(",")

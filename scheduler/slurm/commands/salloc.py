@@ -18,7 +18,7 @@ from ..talking import say
 def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
     [part] = allocation.server.get("/queue", batch=job["batch_id"])["parts"]
     hosts = hostlist.compress(part["jobs"][0]["attempt"]["hosts"])
-    variables = own_variables() | allocation.variables | {"SLURM_JOB_PARTITION": job["pool"]}
+    variables = own_variables() | {"SLURM_JOB_PARTITION": job["pool"]} | allocation.variables
     variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), str(job["batch_id"]))
     variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts)
     # The command runs here, so it gets none of a node's variables.

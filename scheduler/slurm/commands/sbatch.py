@@ -4,11 +4,12 @@ import os
 import re
 import sys
 import time
+from itertools import takewhile
 
 from ...client.transport import Transport
 from ..allocation import Allocation
 from ..controller import Controller
-from ..job_options import SBATCH, from_variables, merged
+from ..job_options import SBATCH, SRUN, from_variables, merged
 from ..jobs import JobId, find
 from ..options import Options, unsupported
 from ..scripts import allocation_for, decode_script, options_in
@@ -17,6 +18,7 @@ from ..units import format_moment
 
 # No server takes a larger script.
 LARGEST_SCRIPT = 4 * 2**20
+_UNKNOWN = "$"
 _NO_SCRIPT = (
     "This does not look like a batch script.  The first",
     "line must start with #! followed by the path to an interpreter.",
@@ -72,12 +74,26 @@ def _warn_of_login_shell(script: str) -> None:
             say(f"warning: a login shell has not fairq's srun on its PATH: add {own} in ~/.profile")
 
 
-def _warn_of_missing_directories(allocation: Allocation) -> None:
-    """Warn only a person at a terminal, since a tool may be about to make the directories."""
-    files = (allocation.job.get(name, "") for name in ("stdout", "stderr"))
-    for directory in {allocation.directory, *map(os.path.dirname, filter(None, files))}:
-        if os.isatty(2) and "$" not in directory and not os.path.isdir(directory):
-            say(f"warning: the job will fail unless {directory} exists when it starts")
+def _warn_of_missing_directory(directory: str) -> None:
+    """Warn only a person at a terminal, since a tool may be about to make the directory."""
+    if os.isatty(2) and not os.path.isdir(directory):
+        say(f"warning: the job will fail unless {directory} exists when it starts")
+
+
+def _warn_of_refused_steps(script: str) -> None:
+    """Say now what srun would refuse after the wait. A script may never reach that line, and this
+    is no shell, so it only warns, and stops at the first word that a shell would expand."""
+    for line in re.findall(
+        r"(?m)^[^#\n]*?(?<![\w./-])srun[ \t]+(-.*)", script.replace("\\\n", " ")
+    ):
+        words = [*takewhile(re.compile(r"[\w=:,./%+@-]+").fullmatch, line.split())]
+        try:
+            # The last word may lack its value, which then is this one.
+            options, _ = SRUN.read([*words, _UNKNOWN], stops=True)
+            known = {name: value for name, value in options.items() if value != _UNKNOWN}
+            SRUN.refuse(merged(SRUN, known, is_quiet=True))
+        except Refusal as refusal:
+            say(f"warning: the script's srun will fail: {refusal.lines[0]}")
 
 
 def _allocation(given: Options, words: list[str]) -> Allocation:
@@ -94,6 +110,7 @@ def _allocation(given: Options, words: list[str]) -> Allocation:
             raise unsupported("--wrap as a directive")
     options = merged(SBATCH, directives, variables, given)
     _warn_of_login_shell(script)
+    _warn_of_refused_steps(script)
     return allocation_for(script, path, words[1:], options, Controller())
 
 
@@ -116,7 +133,7 @@ def main(words: list[str]) -> int:
         say(f"Job 0 to start at {format_moment(time.time())} at the earliest, using {size}")
         return 0
     batch_id = allocation.send()["id"]
-    _warn_of_missing_directories(allocation)
+    _warn_of_missing_directory(allocation.directory)
     if "parsable" in options:
         print(f"{batch_id}{f';{CLUSTER}' * ('clusters' in options)}", flush=True)
     elif "quiet" not in options:

@@ -2,24 +2,27 @@
 
 import os
 from collections import Counter
-from signal import SIG_BLOCK, SIGTERM, pthread_sigmask, sigtimedwait
+from signal import SIG_BLOCK, SIGTERM, Signals, pthread_sigmask, sigtimedwait
 
 from ...client.transport import Json
 from ...model import Problem
 from .. import units
 from ..allocation import signal_targets
 from ..controller import Controller
+from ..environment import of_step
 from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
 from ..options import Options, Table, listed
 from ..talking import Refusal, outlast_own_job, say
 
 OPTIONS = Table(
     """A:account= b:batch M:clusters= cluster= ctld f:full H:hurry n:name= jobname= me w:nodelist=
-    p:partition= q:qos= Q:quiet s:signal= t:state= u:user=""",
-    refused="i:interactive R:reservation= sibling= wckey=",
+    p:partition= q:qos= Q:quiet R:reservation= s:signal= t:state= u:user=""",
+    refused="i:interactive sibling= wckey=",
 )
 STOP_SECONDS = 60
+NO_JOB = "Invalid job id specified"
 _FILTERS = {"account", "name", "jobname", "me", "nodelist", "partition", "qos", "state", "user"}
+_FILTERS |= {"reservation"}
 _VARIABLES = ("account", "batch", "full", "name", "partition", "qos", "state", "user")
 
 
@@ -73,27 +76,46 @@ def _send(server: Controller, paths: list[str], signal: Json | None) -> int:
     return code
 
 
+def _signal_step(server: Controller, step: JobId, options: Options) -> int:
+    """With no --signal, its tasks are killed. Their srun then ends, and the script goes on."""
+    name = (_signal(options, None) or {"name": "KILL"})["name"]
+    running = [job for job in find(server, [step]) if job.started]
+    if not (running and (step.step or "").isdigit()):
+        say(f"error: Kill job error on job step id {step.batch}.{step.step}: {NO_JOB}")
+        return 1
+    for job in running if "verbose" in options else ():
+        say(f"Terminating step {job.id}.{step.step}")
+    signal = {"name": name, "to": "all", "having": of_step(step.step)}
+    return _send(server, [job.path for job in running], signal)
+
+
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words, {name: f"SCANCEL_{name.upper()}" for name in _VARIABLES})
     ids = parse_ids(" ".join(words), "Invalid job id")
     states = parse_states(listed(options, "state"))
     if not (ids or _FILTERS & options.keys()):
         raise Refusal("No job identification provided")
-    if any(each.step not in (None, "batch") for each in ids):
-        raise Refusal("fairq cannot cancel one step: end its srun")
-    signal, server = _signal(options, ids[0].step if ids else None), Controller()
+    server, steps = Controller(), [each for each in ids if each.step not in (None, "batch")]
+    code = max((_signal_step(server, step, options) for step in steps), default=0)
+    if steps and not (ids := [each for each in ids if each not in steps]):
+        return code
+    signal = _signal(options, ids[0].step if ids else None)
     users = [own_login()] if "me" in options else listed(options, "user")
     jobs = find(server, ids, None, users, listed(options, "name", "jobname"))
     if not (ids or users):
         me = server.get("/me")
         jobs = [job for job in jobs if me["admin"] or job.batch["user"] == me["name"]]
-    code, live = 0, {job.batch["id"] for job in jobs}
+    live = {job.batch["id"] for job in jobs}
     for each in (each for each in ids if each.batch not in live and "quiet" not in options):
         if signal or "verbose" in options:
-            cause = (
-                "Invalid job id specified" if signal else "Job/step already completing or completed"
-            )
+            cause = NO_JOB if signal else "Job/step already completing or completed"
             say(f"error: Kill job error on job id {each.batch}: {cause}")
-            code = int(bool(signal))
+            code |= bool(signal)
     chosen = [job for job in narrowed(jobs, options, states) if job.started or not signal]
+    for job in chosen if "verbose" in options else ():
+        say(
+            f"Signal {Signals['SIG' + signal['name']]:d} to job {job.id}"
+            if signal
+            else f"Terminating job {job.id}"
+        )
     return max(code, _send(server, _paths(chosen, jobs, ids), signal))

@@ -13,7 +13,7 @@ from ...model import Problem
 from ...text import hostlist
 from ...text.reading import read_text
 from ...text.terminal import visible
-from .. import allocation, nodes, units
+from .. import allocation, nodes, reservations, units
 from ..controller import Controller
 from ..jobs import (
     MIN_JOB_AGE,
@@ -38,7 +38,7 @@ CONFIGURATION = {
     "JobRequeue": 1,
     "MaxArraySize": 10_000_000,
     "MinJobAge": f"{MIN_JOB_AGE} sec",
-    "MpiDefault": "none",
+    "MpiDefault": "pmix",
     "PriorityType": "priority/multifactor",
     "SelectType": "select/cons_tres",
     "SelectTypeParameters": "CR_CPU_MEMORY",
@@ -97,7 +97,7 @@ def of_job(job: SlurmJob) -> list[str]:
         f"EndTime={format_moment(job.expected_end)} Deadline=N/A",
         "SuspendTime=None SecsPreSuspend=0 "
         f"LastSchedEval={format_moment(job.started or job.submitted)} Scheduler=Main",
-        f"Partition={job.record['pool']} AllocNode:Sid={attribute('host') or NULL}:0",
+        f"Partition={job.partition} AllocNode:Sid={attribute('host') or NULL}:0",
         f"ReqNodeList={attribute('nodelist') or NULL} ExcNodeList={attribute('exclude') or NULL}",
         f"NodeList={job.node_list}",
         *(f"BatchHost={host}" for host in job.hosts[:1]),
@@ -108,6 +108,7 @@ def of_job(job: SlurmJob) -> list[str]:
         f"MinCPUsNode={job.cpus_per_task} MinMemory{memory}={job.least_memory} MinTmpDiskNode=0",
         f"Features={attribute('constraint') or NULL} DelayBoot=00:00:00",
         f"OverSubscribe=OK Contiguous=0 Licenses={attribute('licenses') or NULL} Network={NULL}",
+        *[f"Reservation={batch['reservation']}"] * bool(batch["reservation"]),
         f"Command={attribute('command') or NULL}",
         f"WorkDir={attribute('directory') or NULL}",
         *[f"Comment={attribute('comment')} "] * bool(attribute("comment")),
@@ -281,6 +282,15 @@ def _show_partitions(words: list[str], options: Options) -> None:
         _print_records([of_partition(cluster.pools[name], members)], options)
 
 
+def _show_reservations(words: list[str], options: Options) -> None:
+    found = reservations.described(Inventory(Controller()))
+    if not (found := [each for each in found if not words or each["name"] in words]):
+        if words:
+            raise _bare(f"Reservation {words[0]} not found")
+        print(reservations.NONE)
+    _print_records(map(reservations.lines_of, found), options)
+
+
 def _show_hostnames(words: list[str], options: Options) -> None:
     if not (text := " ".join(words) or os.environ.get("SLURM_JOB_NODELIST", "")):
         say("error: host list is empty")
@@ -318,7 +328,8 @@ _SHOWN: dict[str, Callable[[list[str], Options], None]] = {
     "licenses": _show_licences,
     "hostlist": lambda words, _: _show_hostlist(words, list),
     "hostlistsorted": lambda words, _: _show_hostlist(words, hostlist.in_order),
-    "reservations": lambda words, _: print("No reservations in the system"),
+    "reservations": _show_reservations,
+    "reservationname": _show_reservations,
 }
 
 
@@ -409,7 +420,7 @@ def _update_nodes(names: str, settings: list[str]) -> int:
     action = {"drain": "drain", "resume": "undrain", "undrain": "undrain", "idle": "undrain"}
     if given.keys() - {"state", "reason"} or state not in action:
         raise Refusal("fairq changes a node only to State=DRAIN or State=RESUME")
-    for node in _nodes_named(Inventory(server := Controller()).instances, hostlist.expand(names)):
+    for node in _nodes_named(Inventory(server := Controller()).instances, nodes.nodes_in(names)):
         body = {"reason": given.get("reason", "").strip('"') or None} if state == "drain" else None
         server.change("POST", f"/instances/{quote(node['name'])}/{action[state]}", body)
     return 0

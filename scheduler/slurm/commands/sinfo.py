@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from ...client.transport import Json
-from ...text import hostlist
 from .. import nodes, tables
 from ..controller import Controller
 from ..nodes import Inventory, state_of
@@ -14,9 +13,9 @@ from ..units import format_length
 OPTIONS = Table(
     """a:all M:clusters= d:dead e:exact o:format= O:Format= hide i:iterate= R:list-reasons local
     l:long noconvert N:Node n:nodes= h:noheader p:partition= T:reservation r:responding S:sort=
-    t:states= s:summarize""",
+    t:states= s:summarize json""",
     ignored="federation",
-    refused="json yaml",
+    refused="yaml",
 )
 _VARIABLES = {"format": "SINFO_FORMAT", "partition": "SINFO_PARTITION", "sort": "SINFO_SORT"}
 _FORMS = {
@@ -137,7 +136,7 @@ _RANGED = ("CPUS", "MEMORY", "FREE_MEM", "SOCKETS", "S:C:T")
 def _is_wanted(node: Json, options: Options) -> bool:
     state, wanted = state_of(node), {name.lower() for name in listed(options, "states")}
     kinds = {state.rstrip("*#"), _short_state(node), "all", *["drain"] * state.startswith("drain")}
-    names = hostlist.expand(options.get("nodes", ""))
+    names = nodes.nodes_in(options.get("nodes", ""))
     return not (
         (wanted and not wanted & kinds)
         or (names and not nodes.names_of(node).intersection(names))
@@ -178,10 +177,18 @@ def _groups(options: Options, cluster: Inventory, columns: list[tables.Column]) 
 
 def main(words: list[str]) -> int:
     options, _ = OPTIONS.parse(words, _VARIABLES)
-    if "reservation" in options:
-        print("No reservations in the system")
-        return 0
     server = Controller()
+    if "reservation" in options:
+        from .. import reservations
+
+        reservations.print_table(Inventory(server), "noheader" not in options)
+        return 0
+    if "json" in options:
+        from .. import as_json
+
+        wanted = (node for node in Inventory(server).instances if _is_wanted(node, options))
+        as_json.print_list("nodes", map(as_json.of_node, wanted))
+        return 0
     while True:
         cluster = Inventory(server)
         columns = _columns(options, cluster)

@@ -4,6 +4,7 @@ import time
 
 from .. import tables
 from ..controller import Controller
+from ..job_steps import Step, named, steps_of
 from ..jobs import (
     CODES,
     MIN_JOB_AGE,
@@ -25,13 +26,14 @@ from ..units import format_length, format_limit, format_moment
 OPTIONS = Table(
     """A:account= a:all r:array array-unique M:clusters= o:format= O:Format= hide i:iterate=
     j:jobs[=] job[=] local l:long me n:name= noconvert h:noheader w:nodelist= p:partition= q:qos=
-    S:sort= start t:states= u:user= users=""",
+    R:reservation= S:sort= start t:states= s:steps[=] u:user= users= json only-job-state""",
     ignored="federation P:priority sibling",
-    refused="json L:licenses= R:reservation= s:steps[=] yaml",
+    refused="L:licenses= yaml",
 )
 USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 STARTS = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
+STEPS = "%.15i %.8j %.9P %.8u %.9M %N"
 _VARIABLES = {
     "account": "SQUEUE_ACCOUNT",
     "array": "SQUEUE_ARRAY",
@@ -98,7 +100,7 @@ FIELDS: tables.Fields = {
     "M timeused": ("TIME", lambda job: format_length(job.elapsed)),
     "N nodelist": ("NODELIST", lambda job: job.node_list),
     "O contiguous": ("CONTIGUOUS", lambda job: 0),
-    "P partition": ("PARTITION", lambda job: job.record["pool"]),
+    "P partition": ("PARTITION", lambda job: job.partition),
     "Q prioritylong": ("PRIORITY", lambda job: job.priority),
     "R reasonlist": ("NODELIST(REASON)", _where_or_why),
     "S starttime": ("START_TIME", lambda job: format_moment(job.expected_start, "N/A")),
@@ -127,22 +129,38 @@ FIELDS: tables.Fields = {
     "tres-per-job": ("TRES_PER_JOB", lambda job: "N/A"),
     "tres-per-task": ("TRES_PER_TASK", lambda job: "N/A"),
 }
+STEP_FIELDS: tables.Fields = {
+    "i stepid": ("STEPID", lambda step: step.id),
+    "j stepname": ("NAME", lambda step: step.name),
+    "l timelimit": ("TIME_LIMIT", lambda step: format_limit(step.job.limit)),
+    "u username": ("USER", lambda step: step.job.owner[0]),
+    "A numtasks": ("TASKS", lambda step: step.n_tasks),
+    "M timeused": ("TIME", lambda step: format_length(step.elapsed)),
+    "N nodes": ("NODELIST", lambda step: step.node_list),
+    "P partition": ("PARTITION", lambda step: step.job.partition),
+    "S starttime": ("START_TIME", lambda step: format_moment(step.started)),
+    "U userid": ("UID", lambda step: step.job.owner[1]),
+    "jobid": ("JOB_ID", lambda step: step.job.raw_id),
+    "numcpus": ("CPUS", lambda step: step.cpus),
+    "stepstate": ("STATE", lambda step: step.state),
+}
 
 
 def _ids(options: Options, words: list[str]) -> list[JobId]:
-    """-j takes its ids as an optional value, or as the next word."""
-    if words[1:] or (words and not options.keys() & {"jobs", "job"}):
+    """-j and -s take their ids as an optional value, or as the next word."""
+    if words[1:] or (words and not options.keys() & {"jobs", "job", "steps"}):
         raise Refusal(f"Unrecognized option: {words[-1]}")
-    text = ",".join([*words, options.get("jobs", ""), options.get("job", "")])
+    text = ",".join([*words, *(options.get(name, "") for name in ("jobs", "job", "steps"))])
     return parse_ids(text, "Invalid job id:")
 
 
 def _columns(options: Options) -> list[tables.Column]:
     chosen = next((name for name in reversed(options) if name in ("format", "Format", "long")), "")
-    if chosen == "Format":
-        return tables.long_columns(options[chosen], FIELDS)
     usual = STARTS if "start" in options else LONG if chosen == "long" else USUAL
-    return tables.short_columns(options[chosen] if chosen == "format" else usual, FIELDS)
+    usual, fields = (STEPS, STEP_FIELDS) if "steps" in options else (usual, FIELDS)
+    if chosen == "Format":
+        return tables.long_columns(options[chosen], fields)
+    return tables.short_columns(options[chosen] if chosen == "format" else usual, fields)
 
 
 def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJob]:
@@ -152,7 +170,8 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
     has_ended = len(ids) == 1 or set(states).difference(UNFINISHED)
     users = [own_login()] if "me" in options else listed(options, "user", "users")
     since = time.time() - MIN_JOB_AGE if has_ended else None
-    jobs = find(server, ids, since, users, listed(options, "name"), with_others=True)
+    of_steps = "steps" in options
+    jobs = find(server, ids, since, users, listed(options, "name"), not of_steps, of_steps)
     if len(ids) == 1 and not (jobs or find(server, [JobId(ids[0].batch)], since)):
         raise Refusal("slurm_load_jobs error: Invalid job id specified", is_bare=True)
     jobs = narrowed(jobs, options, states)
@@ -161,14 +180,27 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
     if order := options.get("sort", "S" * ("start" in options)):
         tables.sort_rows(jobs, order, FIELDS)
     else:
-        jobs.sort(key=lambda job: (job.record["pool"], CODES[job.state], -job.priority))
+        jobs.sort(key=lambda job: (job.partition, CODES[job.state], -job.priority))
     return jobs
+
+
+def _steps(jobs: list[SlurmJob], ids: list[JobId]) -> list[Step]:
+    steps = [s for job in jobs for s in sorted(steps_of(job), key=lambda s: s.number == "batch")]
+    return [step for step in named(steps, ids) if step.state == "RUNNING"]
 
 
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words, _VARIABLES)
     ids, columns, server = _ids(options, words), _columns(options), Controller()
     while True:
-        tables.print_columns(columns, _jobs(server, options, ids), options)
+        jobs = _jobs(server, options, ids)
+        if "json" in options:
+            from .. import as_json
+
+            as_json.print_list("jobs", map(as_json.of_queued, jobs))
+        else:
+            tables.print_columns(
+                columns, _steps(jobs, ids) if "steps" in options else jobs, options
+            )
         if not tables.iterates(options):
             return 0

@@ -3,8 +3,9 @@
 import json
 import os
 
+from ...runtime import ulimits
 from ..environment import HANDED_OVER
-from ..job_options import SRUN, from_variables, merged
+from ..job_options import MPI_TYPES, SRUN, from_variables, merged
 from ..options import Options, unsupported
 from ..talking import CLUSTER, Refusal, fatal, say
 
@@ -46,6 +47,7 @@ def _take_over(name: str) -> list[str]:
     os.environ.update(
         {n: v for n, v in surroundings["env"].items() if n != "TERM" or not os.isatty(0)}
     )
+    ulimits.set_soft_limits(ulimits.parse_limits(os.environ[ulimits.VARIABLE]))
     os.chdir(surroundings["directory"])
     os.umask(int(surroundings["umask"], 8))
     return list(surroundings["words"])
@@ -55,11 +57,9 @@ def _in_new_allocation(given: Options, command: list[str], words: list[str]) -> 
     from .. import holding
     from ..allocation import Allocation
     from ..controller import Controller
-    from ..steps.layout import check_mpi
 
     options = _options(given, is_step=False)
     allocation = Allocation(options, Controller(), os.path.basename(command[0]))
-    check_mpi(options, command, sum(allocation.shape.tasks))
     allocation.job |= {"command": holding.HOLDER, "stdin": "pipe"}
     allocation.job["exported"] |= {_WHOLE: "1"}
     allocation.note(kind="step", once="1", command=" ".join(command)[:4096])
@@ -104,7 +104,7 @@ def main(words: list[str]) -> int:
     given, command = SRUN.read(words, stops=True)
     SRUN.answer_help(given)
     if given.get("mpi") == "list":
-        print("MPI plugin types are...\n\tnone")
+        print("MPI plugin types are...", *MPI_TYPES, sep="\n\t")
         return 0
     if not command:
         raise fatal("No command given to execute.")

@@ -1,10 +1,10 @@
 """sshare. Usage is the recent mean of cores held, in thousandths."""
 
-from ...client.transport import Json
 from .. import tables
 from ..controller import Controller
 from ..jobs import own_login
 from ..options import Table, listed
+from ..shares import read_shares
 from ..talking import CLUSTER
 
 OPTIONS = Table(
@@ -12,7 +12,7 @@ OPTIONS = Table(
     U:Users""",
     ignored="l:long m:partition",
 )
-USUAL = "Account,User,RawShares,RawUsage,EffectvUsage"
+USUAL = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare"
 FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("Account", -20, lambda row: row["project"]),
     ("Cluster", 10, lambda row: CLUSTER),
@@ -20,19 +20,18 @@ FIELDS: list[tuple[str, int, tables.Getter]] = [
     ("RawShares", 10, lambda row: f"{row['weight']:g}"),
     ("RawUsage", 11, lambda row: round(row["recent_cores"] * 1000)),
     ("EffectvUsage", 13, lambda row: f"{row['part']:.6f}"),
-    *((name, 11, lambda row: "") for name in ("NormShares", "NormUsage", "FairShare", "LevelFS")),
+    ("NormShares", 11, lambda row: f"{row['share']:.6f}"),
+    ("NormUsage", 11, lambda row: f"{row['part']:.6f}"),
+    ("FairShare", 10, lambda row: f"{row['factor']:.6f}"),
+    ("LevelFS", 10, lambda row: f"{row['share'] / row['part']:.6f}" if row["part"] else "inf"),
 ]
 
 
 def main(words: list[str]) -> int:
     options, _ = OPTIONS.parse(words)
-    me, shares = (server := Controller()).get("/me"), server.get("/shares")["users"]
-    idle = {"user": me["name"], "weight": 1, "recent_cores": 0}
-    own: list[Json] = [idle | {"project": project} for project in ("default", *me["projects"])]
-    rows = [*{(row["project"], row["user"]): row for row in (*own, *shares)}.values()]
-    total = sum(row["recent_cores"] for row in rows) or 1
+    me = (server := Controller()).get("/me")
+    rows = [*read_shares(server, me).values()]
     for row in rows:
-        row["part"] = row["recent_cores"] / total
         row["user"] = own_login() if row["user"] == me["name"] else row["user"]
     users = listed(options, "users") or ([] if "all" in options else [own_login()])
     for key, wanted in (("user", users), ("project", listed(options, "accounts"))):

@@ -7,14 +7,15 @@ releases those when an srun ends, however it does.
 
 import fcntl
 import os
-import shutil
 import time
 from itertools import count, zip_longest
 from typing import NamedTuple
 
 from ...client.own_process import current_directory, own_umask
+from ...runtime.ulimits import parse_limits
 from ...text import hostlist
 from .. import environment, patterns, units
+from ..environment import GPUS_ASKED
 from ..job_options import number
 from ..options import Options
 from ..shape import INVALID_GRES, UNAVAILABLE, GpuRequest, fewer_nodes, named_nodes, node_range
@@ -28,9 +29,7 @@ _BYTES = 2**20
 _BUSY = "Requested nodes are busy"
 
 _OF_EACH = set("tnN")
-# This descriptor is not open, so MPICH and its like fail rather than run every task as rank 0.
-_NO_PMI = {"PMI_FD": "1023"}
-_LOOKED_AT_BYTES = 4 * 2**20
+_LOOKED_AT_BYTES = 2**20
 
 
 class StepNode(NamedTuple):
@@ -53,6 +52,12 @@ def allocated() -> list[StepNode]:
     return [StepNode(rank, name, [*range(cpus[rank])], devices) for rank, name in enumerate(names)]
 
 
+def _named(options: Options, name: str) -> list[str]:
+    """This node may also be named as `hostname` names it."""
+    own = (host := os.uname().nodename), host.partition(".")[0]
+    return [os.environ["FAIRQ_NODE"] if n in own else n for n in named_nodes(options, name)]
+
+
 def _failure(cause: str) -> Refusal:
     return Refusal(f"Unable to create step for job {os.environ['SLURM_JOB_ID']}: {cause}")
 
@@ -60,8 +65,11 @@ def _failure(cause: str) -> Refusal:
 class JobStep:
     def __init__(self, options: Options) -> None:
         self._options, self.gpus = options, GpuRequest(options)
+        if self.gpus.on_node(1, 1) is None and GPUS_ASKED in os.environ:
+            self.gpus.per_node = int(os.environ[GPUS_ASKED])
         self.cpus_per_task = number(options, "cpus-per-task") or 1
         self._is_exact = bool(options.keys() & {"exact", "exclusive", "cpus-per-task"})
+        self._is_exact &= "whole" not in options
         self._eligible, named = self._candidates(everyone := allocated())
         self.n_tasks, self._n_nodes = self._sizes(len(named), len(everyone))
         if self._choose(self._eligible) is None:
@@ -74,8 +82,8 @@ class JobStep:
 
     def _candidates(self, everyone: list[StepNode]) -> tuple[list[StepNode], list[str]]:
         options = self._options
-        named = named_nodes(options, "nodelist") + named_nodes(options, "nodefile")
-        avoided = named_nodes(options, "exclude")
+        named = _named(options, "nodelist") + _named(options, "nodefile")
+        avoided = _named(options, "exclude")
         eligible = [
             n for n in everyone[number(options, "relative", 0) or 0 :] if n.name not in avoided
         ]
@@ -146,7 +154,7 @@ class JobStep:
         cores and GPUs last until this process exits."""
         file = os.open(f"{os.environ['FAIRQ_IO']}/.steps", os.O_RDWR | os.O_CREAT, 0o600)
         seconds, job = LOOK_SECONDS, os.environ["SLURM_JOB_ID"]
-        overlaps, named = "overlap" in self._options, named_nodes(self._options, "nodelist")
+        overlaps, named = "overlap" in self._options, _named(self._options, "nodelist")
         while True:
             fcntl.lockf(file, fcntl.LOCK_EX, 1)
             nodes = self._choose(
@@ -183,23 +191,6 @@ def _take(file: int, node: StepNode, half: int, unit: int) -> bool:
     return True
 
 
-def check_mpi(options: Options, command: list[str], n_tasks: int) -> None:
-    """Without PMI, the tasks of an MPI program would not find each other, and still succeed."""
-    remedy = "start it with mpirun or mpiexec"
-    if options.get("mpi", "none") != "none":
-        raise Refusal(f"fairq's srun has no --mpi={options['mpi']}: {remedy}")
-    path = shutil.which(command[0]) if n_tasks > 1 and "mpi" not in options else None
-    if path and os.access(path, os.R_OK):
-        with open(path, "rb") as program:
-            start = program.read(_LOOKED_AT_BYTES)
-        if start.startswith(b"\x7fELF") and any(
-            b"\0lib%s.so" % name in start for name in (b"mpi", b"mpich", b"mpi_mpifh", b"mpifort")
-        ):
-            raise Refusal(
-                f"{command[0]} uses MPI, and fairq's srun cannot join its tasks: {remedy}"
-            )
-
-
 def _ranks(nodes: list[StepNode], options: Options) -> list[list[int]]:
     """The ranks of each node's tasks."""
     ranks, numbers = [list[int]() for _ in nodes], count()
@@ -233,8 +224,30 @@ def _variables(
         told |= dict.fromkeys(("NTASKS", "NPROCS"), step.n_tasks)
     for name in ("job-name", "cpus-per-task", "ntasks-per-node", "gpus-per-task"):
         told |= {name.upper().replace("-", "_"): options[name]} if name in options else {}
-    guard = _NO_PMI if step.n_tasks > 1 and "mpi" not in options else {}
-    return env | guard | {f"SLURM_{name}": str(value) for name, value in told.items()}
+    env = {name: value for name, value in env.items() if not environment.is_of_a_rank(name)}
+    env[environment.of_step(step_id)] = "1"
+    return env | {f"SLURM_{name}": str(value) for name, value in told.items()}
+
+
+def _is_linked_to_open_mpi(name: str) -> bool:
+    for directory in [""] if "/" in name else os.get_exec_path():
+        if os.path.isfile(path := os.path.join(directory, name)) and os.access(path, os.R_OK):
+            with open(path, "rb") as program:
+                return b"\0libmpi.so." in program.read(_LOOKED_AT_BYTES)
+    return False
+
+
+def _mpi_plan(
+    options: Options, program: str, ranks: list[list[int]], nodes: list[StepNode]
+) -> Plan | None:
+    """A lone task gets no PMI unasked, since it may run many MPI programs that are each alone. But
+    within a step, Open MPI 4 does not start without."""
+    kind = options.get("mpi", "")
+    if kind == "none" or (not kind and ranks == [[0]] and not _is_linked_to_open_mpi(program)):
+        return None
+    # PMIx lets in whoever knows this name.
+    name = f"fairq.{os.urandom(12).hex()}"
+    return {"type": kind, "name": name, "ranks": ranks, "hosts": [node.name for node in nodes]}
 
 
 class Streams:
@@ -287,11 +300,15 @@ def plans_for(
 ) -> tuple[list[Plan], Streams]:
     directory = os.path.join(current_directory(), options.get("chdir", ""))
     streams, per_task = Streams(options, step_id, directory), step.gpus.per_task
-    common = {"command": command, "directory": directory, "umask": int(own_umask(), 8)}
+    common: Plan = {"command": command, "directory": directory, "umask": int(own_umask(), 8)}
     common["appends"] = options.get("open-mode", "").lower().startswith("a")
     env, plans = _variables(options, step, step_id, nodes), []
-    for node_id, (node, ranks) in enumerate(zip(nodes, _ranks(nodes, options), strict=True)):
-        of_node = {"SLURMD_NODENAME": node.name, "SLURM_NODEID": str(node_id)}
+    common["ulimits"] = parse_limits(environment.propagated_limits(options))
+    common["mpi"] = _mpi_plan(options, command[0], everyone := _ranks(nodes, options), nodes)
+    for node_id, (node, ranks) in enumerate(zip(nodes, everyone, strict=True)):
+        threads = str(max(1, len(node.cpus) // node.tasks))
+        of_node = dict.fromkeys(environment.default_thread_counts(env), threads)
+        of_node |= {"SLURMD_NODENAME": node.name, "SLURM_NODEID": str(node_id)}
         of_node |= {
             "SLURM_GTIDS": ",".join(map(str, ranks)),
             "SLURM_CPUS_ON_NODE": str(len(node.cpus)),

@@ -13,13 +13,16 @@ from threading import Lock, Thread
 
 from ...model import describe_error
 from ...text.indices import format_runs, joined
+from .. import links as frames
 from .. import units
 from ..job_options import number, parsed
+from ..links import FramedSocket, greeting_of
+from ..mpi.meeting import Attendance, Fences
 from ..options import Options
 from ..talking import Refusal, say
-from . import layout, supervisor
+from . import layout, programs, supervisor
 from .layout import JobStep
-from .links import FramedSocket, greeting_of
+from .record import StepRecord
 from .supervisor import DIAL_SECONDS, RELAYED, Plan
 
 # The time from SIGTERM to SIGKILL.
@@ -39,25 +42,30 @@ _KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 30), (socket.TC
 
 def run_step(options: Options, command: list[str]) -> int:
     step = JobStep(options)
-    layout.check_mpi(options, command, step.n_tasks)
+    commands = programs.read(command, step.n_tasks) if "multi-prog" in options else []
     limit = parsed("time", units.parse_limit, options.get("time", "0"))
     step_id, nodes = step.place()
     of_nodes, streams = layout.plans_for(options, command, step, step_id, nodes)
+    for task in (task for plan in of_nodes for task in plan["tasks"]) if commands else ():
+        task["command"] = commands[task["rank"]]
     if "pty" in options and not is_here(of_nodes[0]):
         raise Refusal("within a job, --pty works only on this node: use `fairq exec --node`")
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not of_nodes[0]["appends"])
+    for path in {path for stream, path in streams.shared.items() if stream}:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
     files = {number: number for number in range(3)} | {
         number: os.open(path, flags if number else os.O_RDONLY, 0o666)
         for number, path in streams.shared.items()
     }
-    written = {supervisor.OUTPUT: files[1], supervisor.ERRORS: files[2]}
+    written = {frames.OUTPUT: files[1], frames.ERRORS: files[2]}
     output = Output(written, step.n_tasks, "label" in options, "unbuffered" not in options)
     links = [
         FramedSocket(connection, plan.get("secret", ""), is_srun=True)
         for plan, connection in zip(of_nodes, start_all(of_nodes), strict=True)
     ]
-    name = f"{os.environ['SLURM_JOB_ID']}.{step_id}"
-    return _RunningStep(options, of_nodes, links, output, name).until_done(files[0], limit)
+    name = options.get("job-name") or os.path.basename(command[0])
+    record = StepRecord(step_id, name, nodes)
+    return _RunningStep(options, of_nodes, links, output, record).until_done(files[0], limit)
 
 
 class Output:
@@ -95,7 +103,7 @@ class Output:
 
 class _RunningStep:
     """Threads carry the streams, and the main thread handles events. An event is a signal to pass
-    on, or a task's rank and exit status, which is None if its node was lost."""
+    on, or a frame from a node. A task's status is empty if its node was lost."""
 
     def __init__(
         self,
@@ -103,16 +111,19 @@ class _RunningStep:
         of_nodes: list[Plan],
         links: list[FramedSocket],
         output: Output,
-        name: str,
+        record: StepRecord,
     ) -> None:
-        self._options, self._output, self._name = options, output, name
+        self._options, self._output, self._record = options, output, record
+        self._name = f"{os.environ['SLURM_JOB_ID']}.{record.number}"
+        self._fences, self._attendance = Fences(links), Attendance()
         # A node's queue gets True when it has taken a block of input, and False when it has ended.
         self._nodes = list(zip(of_nodes, links, [SimpleQueue[bool]() for _ in links], strict=True))
         self._node_of = {task["rank"]: plan["name"] for plan in of_nodes for task in plan["tasks"]}
-        self._events = SimpleQueue[int | tuple[int, int | None]]()
+        self._events = SimpleQueue[int | frames.Frame]()
         self._unreported: dict[tuple[str, int | None], list[int]] = {}
         self._stop_at = self._kill_at = NEVER
         self._code, self._wait_seconds = 0, number(options, "wait", 0)
+        self._abort_code = 0
 
     def until_done(self, stdin: int, limit: float | None) -> int:
         for each in (*_PASSED_ON, *_ENDING):
@@ -125,32 +136,36 @@ class _RunningStep:
         while self._node_of:
             try:
                 event = self._events.get(timeout=GATHER_SECONDS)
-                self._on_signal(event) if isinstance(event, int) else self._on_end(*event)
+                self._on_signal(event) if isinstance(event, int) else self._on_frame(*event)
             except Empty:
                 self._report_failures()
             self._enforce_deadlines()
         self._report_failures()
-        return self._code
+        self._record.end(self._abort_code)
+        return self._abort_code or self._code
 
     def _read(self, plan: Plan, link: FramedSocket, taken: SimpleQueue[bool]) -> None:
         left = {task["rank"] for task in plan["tasks"]}
         try:
             for kind, rank, content in link.frames():
-                if kind == supervisor.TAKEN:
-                    taken.put(True)
-                elif kind == supervisor.STATUS:
-                    self._output.end(rank)
-                    left.remove(rank)
-                    self._events.put((rank, int(content)))
-                else:
+                if kind in (frames.OUTPUT, frames.ERRORS):
                     self._output.add(kind, rank, content)
+                elif kind == frames.TAKEN:
+                    taken.put(True)
+                elif kind in (frames.PUBLISHED, frames.FENCE):
+                    self._fences.on_frame(link, kind, content)
+                else:
+                    if kind == frames.STATUS:
+                        self._output.end(rank)
+                        left.remove(rank)
+                    self._events.put((kind, rank, content))
         except OSError as error:
             if not isinstance(error, BrokenPipeError):
                 say(f"error: cannot write the tasks' output: {describe_error(error)}")
-            link.send(supervisor.SIGNAL, signal.SIGKILL)
+            link.send(frames.SIGNAL, signal.SIGKILL)
         taken.put(False)
         for rank in left:
-            self._events.put((rank, None))
+            self._events.put((frames.STATUS, rank, b""))
 
     def _feed(self, stdin: int) -> None:
         """Copy standard input to every task, as fast as the slowest takes it."""
@@ -162,12 +177,12 @@ class _RunningStep:
             with suppress(OSError):
                 block = os.read(stdin, supervisor.BLOCK_BYTES)
             for link, _ in takers:
-                link.send(supervisor.INPUT, 0, block)
+                link.send(frames.INPUT, 0, block)
             takers = [(link, taken) for link, taken in takers if block and taken.get()]
 
     def _send(self, number: int) -> None:
         for _, link, _ in self._nodes:
-            link.send(supervisor.SIGNAL, number)
+            link.send(frames.SIGNAL, number)
 
     def _on_signal(self, number: int) -> None:
         if number in _PASSED_ON:
@@ -181,8 +196,27 @@ class _RunningStep:
             say(why)
         self._send(number)
 
+    def _on_frame(self, kind: int, rank: int, content: bytes) -> None:
+        cause = None
+        if kind == frames.STATUS:
+            status, cpu_seconds, peak = json.loads(content) if content else (None, 0, 0)
+            self._record.note_task(status, cpu_seconds, peak)
+            self._on_end(rank, status)
+        elif kind == frames.PEAK:
+            self._record.note_peak(int(content))
+        elif kind == frames.ABORTED:
+            self._abort_code, cause = self._abort_code or int(content), f"task {rank} aborted"
+        else:
+            self._attendance.note(kind, rank)
+        if not cause and (missing := self._attendance.missing) is not None:
+            cause = f"task {missing} ended without MPI_Finalize"
+        if cause and self._kill_at == NEVER:
+            self._report_failures()
+            self._stop(f"error: Terminating StepId={self._name}: {cause}", signal.SIGKILL)
+
     def _on_end(self, rank: int, status: int | None) -> None:
         node = self._node_of.pop(rank)
+        self._attendance.note_end(rank)
         if status != 0:
             self._unreported.setdefault((node, status), []).append(rank)
             code = 1 if status is None else status if status > 0 else 128 - status

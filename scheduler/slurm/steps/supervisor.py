@@ -1,4 +1,4 @@
-"""Runs a step's tasks on one node, and defines the frames that it exchanges with srun.
+"""Runs a step's tasks on one node.
 
 On srun's own node the supervisor is a fork of srun. On another, `exec` starts it, and it connects
 to srun directly, so that it outlasts a restart of the server.
@@ -12,18 +12,22 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from .links import FramedSocket, greeting_of
+from ...runtime.ulimits import set_soft_limits
+from ..links import ERRORS, INPUT, OUTPUT, PEAK, SIGNAL, STATUS, TAKEN, FramedSocket, greeting_of
 
-# A node sends a task's output, errors and exit status, and confirms each block of input.
-OUTPUT, ERRORS, STATUS, TAKEN = range(1, 5)
-# A node is sent blocks of input, the last one empty, and signals, with their number as the task.
-INPUT, SIGNAL = 5, 6
+if TYPE_CHECKING:
+    from ..mpi.serving import MpiServers
+
 BLOCK_BYTES = 2**16
+# How often the tasks' memory is added up, once they have run for the first of these times.
+FIRST_SAMPLE_SECONDS, SAMPLE_SECONDS = 1, 10
 
 Plan = dict[str, Any]
 
@@ -64,6 +68,10 @@ def _variables(plan: Plan, task: Plan) -> dict[str, str]:
     return dict(env | task["env"])
 
 
+def _ending(status: int, cpu_seconds: float = 0, peak: int = 0) -> bytes:
+    return json.dumps([status, cpu_seconds, peak]).encode()
+
+
 class Supervisor:
     def __init__(self, plan: Plan, link: FramedSocket) -> None:
         self._plan, self._link = plan, link
@@ -71,6 +79,7 @@ class Supervisor:
         self._groups, self._inputs = list[int](), list[IO[bytes]]()
         self._selector, self._blocks = selectors.DefaultSelector(), SimpleQueue[bytes]()
         self._was_terminated, self._emptied = False, set[str]()
+        self._mpi: MpiServers | None = None
 
     def run(self) -> None:
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -78,67 +87,93 @@ class Supervisor:
         for number in (signal.SIGCHLD, *_FOR_SRUN):
             signal.signal(number, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_was_terminated", True))
-        self._selector.register(woken, selectors.EVENT_READ)
+        self._watch(woken, lambda: os.read(woken, BLOCK_BYTES))
         os.umask(self._plan["umask"])
-        for task in self._plan["tasks"]:
-            self._start(task)
-        for work in (self._listen, self._feed):
-            Thread(target=work, daemon=True).start()
-        while self._running:
-            ended = [rank for rank, process in self._running.items() if process.poll() is not None]
-            self._copy_output(0 if ended else None)
-            for rank in ended:
-                self._link.send(STATUS, rank, b"%d" % self._running.pop(rank).returncode)
-        self._signal(signal.SIGKILL)
+        with ExitStack() as stack:
+            if self._plan["mpi"]:
+                from ..mpi.serving import MpiServers
+
+                self._mpi = stack.enter_context(MpiServers(self._plan, self._link))
+            own_limits = set_soft_limits(self._plan["ulimits"])
+            for task in self._plan["tasks"]:
+                self._start(task)
+            set_soft_limits(own_limits)
+            for work in (self._listen, self._feed, self._sample):
+                Thread(target=work, daemon=True).start()
+            while self._running:
+                ended = self._reap()
+                for key, _ in self._selector.select(0 if ended else None):
+                    key.data()
+                for rank, ending in ended.items():
+                    self._link.send(STATUS, rank, ending)
+            self._signal(signal.SIGKILL)
+
+    def _watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
+
+    def _reap(self) -> dict[int, bytes]:
+        """The tasks that have ended, each with its status, seconds of CPU, and peak memory."""
+        ended = {}
+        for rank, process in list(self._running.items()):
+            pid, status, used = os.wait4(process.pid, os.WNOHANG)
+            if pid:
+                code = self._running.pop(rank).returncode = os.waitstatus_to_exitcode(status)
+                ended[rank] = _ending(code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
+        return ended
 
     def _start(self, task: Plan) -> None:
         plan, rank = self._plan, task["rank"]
+        command = task.get("command") or plan["command"]
         try:
             with ExitStack() as files:
                 stdin, stdout, stderr = (
                     self._open(path, is_written=number > 0, files=files)
                     for number, path in enumerate(task["streams"])
                 )
+                env, passed = _variables(plan, task), list[int]()
+                if self._mpi:
+                    passed.append(self._mpi.admit(rank, env, files))
                 process = self._running[rank] = subprocess.Popen(
-                    plan["command"],
+                    command,
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
                     cwd=plan["directory"],
-                    env=_variables(plan, task),
+                    env=env,
+                    pass_fds=passed,
                     process_group=None if stdin is None else 0,
                     bufsize=0,
                 )
         except OSError as error:
-            what = "execve()" if error.filename == plan["command"][0] else "cannot open"
+            what = "execve()" if error.filename == command[0] else "cannot open"
             said = f"slurmstepd: error: {what}: {error.filename}: {error.strerror}\n"
             self._link.send(ERRORS, rank, os.fsencode(said))
-            self._link.send(STATUS, rank, b"%d" % (error.errno or 1))
+            self._link.send(STATUS, rank, _ending(error.errno or 1))
             return
         self._groups.append(process.pid if stdin is None else -process.pid)
         self._inputs += filter(None, [process.stdin])
         for kind, pipe in ((OUTPUT, process.stdout), (ERRORS, process.stderr)):
             if pipe:
-                self._selector.register(pipe, selectors.EVENT_READ, (kind, rank))
+                self._watch(pipe.fileno(), partial(self._copy_output, pipe, kind, rank))
 
     def _open(self, path: str, is_written: bool, files: ExitStack) -> Any:
         """Tasks may share a file: only the first empties it, and all add to its end."""
         if path in (RELAYED, TERMINAL):
             return subprocess.PIPE if path == RELAYED else None
+        if is_written:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
         if is_written and path not in self._emptied and not self._plan["appends"]:
             open(path, "wb").close()
             self._emptied.add(path)
         return files.enter_context(open(path, "ab" if is_written else "rb"))
 
-    def _copy_output(self, seconds: float | None) -> None:
+    def _copy_output(self, pipe: IO[bytes], kind: int, rank: int) -> None:
         """Each read is large enough to empty a pipe, so an ended task's output is never left
         behind."""
-        for key, _ in self._selector.select(seconds):
-            block = os.read(key.fd, 2**20)
-            if block and key.data:
-                self._link.send(key.data[0], key.data[1], block)
-            elif not block:
-                self._selector.unregister(key.fileobj)
+        if block := os.read(pipe.fileno(), 2**20):
+            self._link.send(kind, rank, block)
+        else:
+            self._selector.unregister(pipe.fileno())
 
     def _signal(self, number: int) -> None:
         for target in self._groups:
@@ -149,12 +184,26 @@ class Supervisor:
         for kind, number, content in self._link.frames():
             if kind == INPUT:
                 self._blocks.put(content)
-                continue
-            time.sleep(SAME_SIGNAL_SECONDS * (number == signal.SIGTERM))
-            if not (number == signal.SIGTERM and self._was_terminated):
-                self._signal(number)
-            self._was_terminated &= number != signal.SIGTERM
+            elif kind == SIGNAL:
+                time.sleep(SAME_SIGNAL_SECONDS * (number == signal.SIGTERM))
+                if not (number == signal.SIGTERM and self._was_terminated):
+                    self._signal(number)
+                self._was_terminated &= number != signal.SIGTERM
+            elif self._mpi:
+                self._mpi.ranks.on_frame(kind, content)
         self._signal(signal.SIGKILL)
+
+    def _sample(self) -> None:
+        time.sleep(FIRST_SAMPLE_SECONDS)
+        from ...worker.runner import tree  # A short step is spared this import.
+
+        while True:
+            children = tree.processes()
+            own = {process.pid: process for process in children.get(os.getpid(), ())}
+            tasks = ([process, *tree.descendants(children, pid)] for pid, process in own.items())
+            pages = max((sum(process.pages for process in task) for task in tasks), default=0)
+            self._link.send(PEAK, 0, b"%d" % (pages * os.sysconf("SC_PAGE_SIZE")))
+            time.sleep(SAMPLE_SECONDS)
 
     def _feed(self) -> None:
         while block := self._blocks.get():

@@ -12,7 +12,7 @@ from typing import Any, cast
 import msgspec
 
 from ...model import STRIDE, AttemptId
-from ...model.details import Details, GpuUse, Step
+from ...model.details import Details, GpuUse, SrunStep, Step
 from ...model.files import MOST_NAMES, READ, FileRecord, FileState, FileUse
 from ...model.messages import DETAILS_BYTES, ERROR_LENGTH, KILLED_CODE, Result, Start
 from ...model.quantities import format_size, parse_duration
@@ -145,12 +145,13 @@ class WorkerAttempt:
         files.began, files.ended = min(began, files.began), max(ended, files.ended)
         files.uses += uses
 
-    def _details(self, out_of_memory: bool) -> bytes | None:
+    def _details(self, out_of_memory: bool, step_log: bytes) -> bytes | None:
         samples = self.meter.samples if self.meter else []
         gpu = GpuUse.of_all([self.meter.gpu if self.meter else None])
-        if not (out_of_memory or samples or self.steps or gpu or self.files or self.answer):
+        parts = out_of_memory, samples, self.steps, gpu, self.files, self.answer
+        if not (any(parts) or step_log):
             return None
-        details = Details(out_of_memory, samples, self.steps, gpu, self.files, self.answer)
+        details = Details(*parts, srun_steps=SrunStep.all_in(step_log))
         encoded = msgspec.json.encode(details)
         if self.files and (len(encoded) > DETAILS_BYTES or len(self.files.uses) > MOST_NAMES):
             self.files.uses = [FileUse("", READ, None, FileState("?there are too many"))]
@@ -182,7 +183,7 @@ class WorkerAttempt:
             reason, error = self.stop_reason or reason, self.failure or error
         elif reason == "exited" and self.is_evicted:  # It may only have saved, even with 0.
             reason, error = "interrupted", "it was warned of its instance's end"
-        details = self._details(out_of_memory)
+        details = self._details(out_of_memory, outcome.step_log)
         duration = max(1, round((time.monotonic() - self.began) * 1000))
         error = error and error.encode(errors="replace").decode()[:ERROR_LENGTH]
         result = Result(

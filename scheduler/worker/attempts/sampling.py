@@ -6,7 +6,9 @@ import time
 from collections.abc import Mapping
 
 from ...model import AttemptId
+from ...model.details import MOST_SRUN_STEPS, SrunStep
 from ...model.messages import SMALL_PEAK, Reading
+from ...runtime import step_log
 from ..host.machine import Machine
 from ..runner.protocol import KILL, OVER_MEMORY
 from . import shortage
@@ -21,6 +23,9 @@ YOUNG_SECONDS = 5
 # A job that has not grown for this long, and for a quarter of its age, is no longer past its
 # booking: the server has booked what it uses.
 STEADY_SECONDS = 10
+
+# The running jobs share this many, which keeps their readings within the size of a message.
+STEPS_PER_MESSAGE = 2_000
 
 
 class Sampler:
@@ -116,8 +121,17 @@ class Sampler:
                 attempt.meter.note_gpu(use)
 
     def readings(self) -> list[Reading]:
+        most = min(MOST_SRUN_STEPS, STEPS_PER_MESSAGE // max(1, len(self._running)))
         return [
-            Reading(*attempt.id, int(m.cpu_seconds * 1000), m.peak, m.gpu, m.ms_until(m.last_at))
+            Reading(
+                *(*attempt.id, int(m.cpu_seconds * 1000), m.peak, m.gpu, m.ms_until(m.last_at)),
+                _steps_of(attempt, most),
+            )
             for attempt in self._running.values()
             if (m := attempt.meter)
         ]
+
+
+def _steps_of(attempt: WorkerAttempt, most: int) -> tuple[SrunStep, ...]:
+    log = attempt.workspace and step_log.read_end(attempt.workspace.path)
+    return tuple(SrunStep.all_in(log, most)) if log else ()

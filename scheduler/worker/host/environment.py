@@ -13,6 +13,7 @@ from ...model.quantities import cores
 from ...model.records import Ask
 from ...model.specs import HailJob, JobSpec
 from ...model.variables import OPENMP, OTHER_THREADS, PROXIES, expand_value, is_private, may_expand
+from ...runtime import ulimits
 from ...runtime.urls import without_login
 from ...text import hostlist
 
@@ -70,6 +71,7 @@ class Environment:
         )
         private = {name: value for name, value in self._exported.items() if is_private(name)}
         self.masks = masks_for(keys_among(private | proxy_settings(shares_proxy_login)))
+        self.ulimits = ulimits.parse_limits(self._exported.get(ulimits.VARIABLE, "")) or None
         self._sizes = {"FAIRQ_COUNT": str(spec.size), "FAIRQ_CPU": str(cores(cpu))}
 
     def sets(self, name: str) -> bool:
@@ -130,7 +132,8 @@ def slurm_variables(spec: JobSpec, start: Start, own: Variables) -> Variables:
     variables |= dict.fromkeys(
         ("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hostlist.compress(hosts.split(","))
     )
-    variables |= {"SLURMD_NODENAME": own["FAIRQ_NODE"], "SLURM_JOB_PARTITION": start.ask.pool}
+    partition = (spec.exported or {}).get("SLURM_JOB_PARTITION", start.ask.pool)
+    variables |= {"SLURMD_NODENAME": own["FAIRQ_NODE"], "SLURM_JOB_PARTITION": partition}
     if spec.indices:
         variables |= {"SLURM_ARRAY_JOB_ID": batch_id, "SLURM_ARRAY_TASK_ID": own["FAIRQ_INDEX"]}
     if start.attempt > 1:

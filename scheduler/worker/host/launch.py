@@ -242,6 +242,7 @@ class Launcher:
             *(argv, env, cwd, f"{own}.log", scratch, identity, ask.cpu, ask.memory),
             timeout=timeout,
             umask=umask,
+            ulimits=environment.ulimits,
             disk=(scratch, disk) if disk else None,
             script=script,
             temporary=not (view or environment.sets("TMPDIR")),
@@ -430,6 +431,7 @@ def _template(encoded: bytes, cpu: int, gpus: float, shares_proxy_login: bool) -
     text = spec.command if isinstance(spec.command, str) else "\n".join(spec.command)
     leaves_work = "&" in text and not (spec.slurm or spec.stdin) and _leaves_work(text)
     is_alike = spec.count > 1 and b"FAIRQ_" not in encoded
+    gpus = 0 if spec.slurm else gpus  # `nproc` prints the number of threads, and scripts go by it.
     environment, names = (
         Environment(
             spec, cpu, shares_proxy_login, ranks_of(text, gpus) if gpus or "nproc" in text else 1

@@ -181,10 +181,12 @@ def _redirected(argv: list[str], streams: Streams) -> list[str]:
     stdin, stdout, stderr, appends, _ = streams
     # Others may write the same file, so even one that is emptied first is only added to.
     emptied = "".join(f": > {shlex.quote(p)}; " for p in (stdout, stderr) if p and not appends)
+    folders = {shlex.quote(os.path.dirname(p) or ".") for p in (stdout, stderr) if p}
+    made = "".join(f"[ -d {folder} ] || mkdir -p -- {folder}; " for folder in sorted(folders))
     steps = [f"{n}{shlex.quote(p)}" for n, p in (("<", stdin), (">>", stdout)) if p]
     if stderr:
         steps.append("2>&1" if stderr == stdout else f"2>>{shlex.quote(stderr)}")
-    return [DEFAULT_SHELL, "-c", f'{emptied}exec "$@" {" ".join(steps)}', "sh", *argv]
+    return [DEFAULT_SHELL, "-c", f'{made}{emptied}exec "$@" {" ".join(steps)}', "sh", *argv]
 
 
 def _expand(transfer: Transfer, env: Variables) -> Transfer:

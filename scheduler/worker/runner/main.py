@@ -9,6 +9,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ...runtime import step_log
 from ...storage import states
 from . import diagnosis, protocol, tree
 from .handover import Handover
@@ -145,6 +146,8 @@ class Runner:
                     reason, code, error, log.size, cpu_ms, largest, answer=answer, stays=True
                 )
             cpu_ms, answer = cpu_ms and max(0, cpu_ms - earlier_ms), said and said[3]
+        # Jobs from Slurm's commands have a token, and others are spared the look.
+        steps = step_log.read_end(os.path.dirname(order.token[0])) if order.token else b""
         peak, files = self._clean_up(order, pipes), watch and watch.finish()
         return Outcome(
             reason,
@@ -158,6 +161,7 @@ class Runner:
             answer,
             False,
             self._has_begun,
+            steps,
         )
 
     def _clean_up(self, order: Order, pipes: tuple[int, ...]) -> int | None:

@@ -88,6 +88,8 @@ class Order(NamedTuple):
     patience: float = 0
     # Whether what it leaves behind is given time.
     lingers: bool = True
+    # Each is the number of a resource, and its soft limit.
+    ulimits: list[tuple[int, int]] | None = None
 
     @property
     def is_contained(self) -> bool:
@@ -147,6 +149,7 @@ class Outcome(NamedTuple):
     answer: bytes | None = None
     stays: bool = False
     has_begun: bool = True
+    step_log: bytes = b""
 
 
 class Report(NamedTuple):

@@ -11,6 +11,7 @@ import signal
 import stat
 import time
 
+from ...runtime.ulimits import set_soft_limits
 from . import diagnosis
 from .inbox import close_all
 from .protocol import ARGUMENTS_FD, REBIND_ROOT, STATUS_FD, Identity, Order, Streams
@@ -55,6 +56,8 @@ class StreamFiles:
     def _open(self, number: int, path: str) -> None:
         # A named pipe must not hold the runner up.
         flags = (_WRITING if number else os.O_RDONLY) | os.O_NONBLOCK | os.O_NOCTTY
+        if number and (directory := os.path.dirname(path)) and not os.path.exists(directory):
+            os.makedirs(directory, exist_ok=True)
         self.descriptors[number] = descriptor = os.open(path, flags, 0o666)
         if _is_the_runners(descriptor):
             os.close(self.descriptors.pop(number))
@@ -120,7 +123,7 @@ def spawn(
     if console is not None:
         given[0] = console
     opened, namespace = [], None
-    own_umask = None
+    own_umask = own_limits = None
     try:
         if order.identity:  # Or it could not open /dev/stdout and /dev/stderr.
             for stream in (output,) if console is None else (output, console):
@@ -141,8 +144,11 @@ def spawn(
             if files:
                 files.open()
                 given |= files.descriptors
+            own_limits = order.ulimits and set_soft_limits(order.ulimits)
             return _execute(order, order.argv, given)
     finally:
+        if own_limits:
+            set_soft_limits(own_limits)
         if own_umask is not None:
             os.umask(own_umask)
         if namespace is not None:

@@ -13,3 +13,7 @@ sinfo -p "$(squeue -h -j $j -o %P)" | sort; touch go; outcome $k
 w -n 12 -o out --wrap 'echo $SLURM_NNODES; srun echo task | wc -l'
 ## a job on two nodes, in squeue
 j=$(q -N 2 -o /dev/null --wrap "$gate"); running $j; squeue -h -j $j -o '%D %C %N %R %B'; touch go; ended $j
+## a step of an exclusive job has only the GPUs that were asked for
+for flags in '' --gres=gpu:1; do
+    w --exclusive $flags -w 127.0.0.1 -o "out$flags" --wrap 'srun sh -c "echo [\$CUDA_VISIBLE_DEVICES]"'
+done

@@ -93,8 +93,8 @@ q -o /dev/null --wrap true; q -M fairq -o /dev/null --wrap true
 j=$(q --wrap 'exit 7'); outcome $j; squeue -h -t all -j $j -o '%t %r %R'
 ## a script that is killed
 outcome $(q -o /dev/null --wrap 'kill -9 $$')
-## output into a directory that is missing
-j=$(q -o nowhere/out --wrap 'touch ran'); ended $j; sacct -nPX -j $j -o state,exitcode
+## output that cannot be opened
+touch file; j=$(q -o file/out --wrap 'touch ran'); ended $j; sacct -nPX -j $j -o state,exitcode
 ## a time limit
 j=$(q -t 1 -o out --wrap 'exec sleep 1000'); outcome $j; squeue -h -t all -j $j -o '%t %r'
 ## a warning to the script, and one to the steps
@@ -148,3 +148,16 @@ for flag in --mem=1.5G -tx -n0 -cx --signal=FOO --open-mode=x -Z --bogus=1 -pnop
 for flag in -Cnope -wnope -Lnope; do sbatch $flag --wrap true 2>&1 | tail -1; done
 ## more nodes than tasks
 scancel $(q -H -N 2 -n 1 --wrap true)
+## --tasks is short for --tasks-per-node, and all memory sets no variable
+w --nodes=2 --tasks=3 -o out --wrap 'echo $SLURM_NTASKS $SLURM_TASKS_PER_NODE'
+w -p small --mem=0 -o out2 --wrap 'echo ${SLURM_MEM_PER_NODE-unset}'
+## ulimits go along
+ulimit -S -s 4321; ulimit -S -n 777
+w -N 2 -o out --wrap 'ulimit -s; ulimit -n; ulimit -S -s 5432; srun sh -c "ulimit -s"'
+w -p small --propagate=STACK -o out2 --wrap 'ulimit -s; [ $(ulimit -n) != 777 ] && echo own'
+srun -Q -p small sh -c 'ulimit -s'
+## scancel says what it ends, and a cluster's name is a heading
+j=$(q -H --wrap true); squeue -M fairq -h -j $j -o %T; sinfo -M fairq -h -p small -o %R
+scancel -v $j 2>&1 | grep -v select/
+## lists of nodes that are malformed
+squeue -w 'node[1-3' > /dev/null 2>&1; echo $?; sacct -N 'node[3-1]' 2>&1 | grep -c '^sacct: error'

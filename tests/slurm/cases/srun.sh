@@ -82,3 +82,23 @@ ended $(cat id); sacct -nPX -j $(cat id) -o jobname,state,exitcode
 ## tasks share the file of their node, and a step appends if its job does
 w -p small -n 3 -o /dev/null --wrap 'srun -o node-%n sh -c "sleep 0.\$SLURM_PROCID; echo \$SLURM_PROCID"; sort -o node-0 node-0'
 echo old > kept; w -o /dev/null --open-mode=append --wrap 'srun -o kept echo new'
+## steps are listed, and one can be cancelled
+script <<'E'
+#SBATCH -N 2 --ntasks-per-node 2 -o /dev/null
+srun true; srun -n1 -N1 -J two sh -c 'exit 3'; srun -n2 sleep 1000; srun -n1 -N1 sh -c 'kill -9 $$'; true
+E
+j=$(q job.sh); await "squeue -h -s -j $j | grep -q sleep"
+squeue -s -j $j -o '%.15i %.8j %.9P %.8u %A %l %N'; sstat -a -P -j $j -o jobid
+await "scancel $j.2; ! squeue -h -s -j $j | grep -q sleep" 2> /dev/null; ended $j
+await "sacct -n -j $j.3 | grep -q ."
+sacct -P -j $j -o jobid,jobname,state,exitcode,ntasks,alloccpus,nnodes,derivedexitcode | sed 's/ by 0//'
+## --json
+j=$(q -p small -n 2 -t 5 -J told -o /dev/null --wrap "srun -J inner true; $gate; exit 4"); running $j
+fields() { python3 -c "import json, sys; [x] = [x for x in json.load(sys.stdin)['$1'] if $2]; print($3)"; }
+squeue --json | fields jobs "x['job_id'] == $j" "[x[k] for k in 'name job_state cpus tasks nodes partition time_limit array_job_id array_task_id state_reason user_name user_id batch_flag'.split()]"
+sinfo --json | fields nodes "x['name'] == '127.0.0.3'" "[x[k] for k in 'cpus real_memory partitions gres state_flags'.split()]"
+touch go; ended $j
+sacct -j $j --json | fields jobs "x['job_id'] == $j" "x['name'], x['state']['current'], x['time']['limit'], [(s['step']['id'], s['step']['name'], s['state'], s['tasks']) for s in x['steps']]"
+## --multi-prog
+printf '# ranks\n3 echo last %%t\n0-1  echo "first two" %%t %%o '"'a  %%t'"'\n\n* echo rest %%o\n' > programs
+w -p small -n 4 -o out --wrap 'srun -l --multi-prog programs more | sort; srun -n 2 --multi-prog programs 2> /dev/null; echo $?'
