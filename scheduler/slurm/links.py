@@ -4,7 +4,6 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import sha256
 from threading import Lock
 
 _HEAD, _SIZE = struct.Struct("!BI"), struct.Struct("!I")
@@ -25,9 +24,15 @@ Frame = tuple[int, int, bytes]
 """The kind of frame, the rank of its task, and its content."""
 
 
+def _digest(text: str) -> bytes:
+    from hashlib import sha256  # A step on one node is spared this import.
+
+    return sha256(text.encode()).digest()
+
+
 def greeting_of(secret: str) -> bytes:
     """What a supervisor sends first, to say which it is. It tells nothing of the keys."""
-    return sha256(f"greeting {secret}".encode()).digest()
+    return _digest(f"greeting {secret}")
 
 
 class _Cipher:
@@ -36,7 +41,7 @@ class _Cipher:
     def __init__(self, secret: str, is_from_srun: bool) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # One node needs none.
 
-        self._cipher = AESGCM(sha256(f"key {is_from_srun} {secret}".encode()).digest())
+        self._cipher = AESGCM(_digest(f"key {is_from_srun} {secret}"))
         self._count = 0
 
     def _nonce(self) -> bytes:
