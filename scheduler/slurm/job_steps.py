@@ -52,12 +52,14 @@ def steps_of(job: SlurmJob) -> list[Step]:
 
 def named(steps: list[Step], ids: Sequence[JobId]) -> list[Step]:
     """Those that the ids name, alone or with their whole job."""
-    return [
-        step
-        for step in steps
-        if not ids
-        or any(i.batch == step.job.batch["id"] and i.step in (None, step.number) for i in ids)
-    ]
+    return [step for step in steps if not ids or any(_names(each, step) for each in ids)]
+
+
+def _names(wanted: JobId, step: Step) -> bool:
+    job = step.job
+    if wanted.batch != job.batch["id"] or wanted.step not in (None, step.number):
+        return False
+    return wanted.is_whole or job.ids[0].start in wanted.job_ids(job.batch)
 
 
 def _records(job: SlurmJob) -> list[Json]:

@@ -194,6 +194,25 @@ def test_tasks_share_out_the_threads(lab, tmp_path):
 
 
 @services
+def test_ulimits_bind_the_tasks_and_not_what_starts_them(lab, tmp_path):
+    limits, step = "ulimit -Sn 64 -Ss 100000000", "srun -O -n 30 sh -c 'ulimit -n' | uniq -c"
+    lab.run(f'{limits}; sbatch -W -o out -e errors --wrap "{step}"', tmp_path, check=True)
+    assert (tmp_path / "out").read_text().split() == ["30", "64"]
+
+
+@services
+def test_a_step_is_named_with_its_task_and_ends_with_its_srun(lab, tmp_path):
+    killed = "srun sh -c 'kill -9 $(ps -o ppid= $PPID); sleep 60'"
+    (tmp_path / "job").write_text(f"#!/bin/sh\n{killed}\nsrun sh -c '{GATE}'\n")
+    job = int(lab.run("sbatch --parsable -a 1-2 -o out job", tmp_path).stdout)
+    listing = f"sacct -nP -j {job}_1.0,{job}_2.1 -o jobid,state"
+    until(lambda: lab.run(listing, tmp_path).stdout == f"{job}_1.0|CANCELLED\n{job}_2.1|RUNNING\n")
+    assert lab.run(f"scancel -n other {job}_2.1", tmp_path).returncode == 1
+    (tmp_path / "go").touch()
+    assert lab.api.wait(job)["state"] == "Success"
+
+
+@services
 def test_folders_for_output_are_made(lab, tmp_path):
     steps = "echo script; srun -o all/out echo a; srun -o each/%t/out echo b"
     lab.run(f"sbatch -W -n2 -o logs/%j/out --wrap '{steps}'", tmp_path, check=True)
@@ -227,6 +246,8 @@ def test_a_flag_that_only_tunes_placement_is_warned_of_once(lab, tmp_path):
         ("srun -n $N --mpi=pmix ./solver --bcast", None),
         ('srun --mpi "$KIND" -J "a b" ./solver', None),
         ("# srun --bcast", None),
+        ("srun --mpi=list; which srun -a; echo '(srun ---)'", None),
+        ("cat <<'E'\nsrun --x11 bash\nE\nif true; then srun --nope x; fi", "fail: unrecognized"),
     ],
 )
 def test_sbatch_says_what_its_srun_would_refuse(lab, tmp_path, line, said):

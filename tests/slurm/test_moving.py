@@ -116,6 +116,8 @@ def test_a_history_from_sacct():
         TraceJob(30_000, 600_000, 600_000, 2, "bo"),
     ]
     assert history.trace_of(HISTORY.splitlines(), "file", None) == (6, jobs, 2)
+    instant = ["5|bo|" + "2026-03-01T10:35:00|" * 3 + "1:00|2"] * 9
+    assert history.trace_of(HISTORY.splitlines() + instant, "file", None).cores == 6
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,9 @@ from ..units import format_moment
 # No server takes a larger script.
 LARGEST_SCRIPT = 4 * 2**20
 _UNKNOWN = "$"
+# These two are compiled only for a script that has an srun.
+_HERE_DOCUMENT = r"""(?ms)<<-?[ \t]*['"\\]?([A-Za-z_]\w*+).*?(?:^\t*\1$|\Z)"""
+_SRUN = r"""(?m)^(?:[^#"'\n]*?[;&|(])?[ \t]*+(?:(?:time|then|do|exec) ++)*+srun[ \t]+(-.*)"""
 _NO_SCRIPT = (
     "This does not look like a batch script.  The first",
     "line must start with #! followed by the path to an interpreter.",
@@ -83,17 +86,21 @@ def _warn_of_missing_directory(directory: str) -> None:
 def _warn_of_refused_steps(script: str) -> None:
     """Say now what srun would refuse after the wait. A script may never reach that line, and this
     is no shell, so it only warns, and stops at the first word that a shell would expand."""
-    for line in re.findall(
-        r"(?m)^[^#\n]*?(?<![\w./-])srun[ \t]+(-.*)", script.replace("\\\n", " ")
-    ):
+    if "srun" not in script:
+        return
+    for line in re.findall(_SRUN, re.sub(_HERE_DOCUMENT, "", script.replace("\\\n", " "))):
         words = [*takewhile(re.compile(r"[\w=:,./%+@-]+").fullmatch, line.split())]
         try:
             # The last word may lack its value, which then is this one.
             options, _ = SRUN.read([*words, _UNKNOWN], stops=True)
-            known = {name: value for name, value in options.items() if value != _UNKNOWN}
+            known = {
+                name: value for name, value in options.items() if value not in (_UNKNOWN, "list")
+            }
             SRUN.refuse(merged(SRUN, known, is_quiet=True))
         except Refusal as refusal:
-            say(f"warning: the script's srun will fail: {refusal.lines[0]}")
+            say(
+                f"warning: the script's srun will fail: {refusal.lines[0].removeprefix('sbatch: ')}"
+            )
 
 
 def _allocation(given: Options, words: list[str]) -> Allocation:

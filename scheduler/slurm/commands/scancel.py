@@ -76,10 +76,16 @@ def _send(server: Controller, paths: list[str], signal: Json | None) -> int:
     return code
 
 
+def _found(server: Controller, ids: list[JobId], options: Options) -> list[SlurmJob]:
+    users = [own_login()] if "me" in options else listed(options, "user")
+    return find(server, ids, None, users, listed(options, "name", "jobname"))
+
+
 def _signal_step(server: Controller, step: JobId, options: Options) -> int:
     """With no --signal, its tasks are killed. Their srun then ends, and the script goes on."""
     name = (_signal(options, None) or {"name": "KILL"})["name"]
-    running = [job for job in find(server, [step]) if job.started]
+    running = [job for job in _found(server, [step], options) if job.started]
+    running = narrowed(running, options, parse_states(listed(options, "state")))
     if not (running and (step.step or "").isdigit()):
         say(f"error: Kill job error on job step id {step.batch}.{step.step}: {NO_JOB}")
         return 1
@@ -100,9 +106,8 @@ def main(words: list[str]) -> int:
     if steps and not (ids := [each for each in ids if each not in steps]):
         return code
     signal = _signal(options, ids[0].step if ids else None)
-    users = [own_login()] if "me" in options else listed(options, "user")
-    jobs = find(server, ids, None, users, listed(options, "name", "jobname"))
-    if not (ids or users):
+    jobs = _found(server, ids, options)
+    if not (ids or "me" in options or listed(options, "user")):
         me = server.get("/me")
         jobs = [job for job in jobs if me["admin"] or job.batch["user"] == me["name"]]
     live = {job.batch["id"] for job in jobs}

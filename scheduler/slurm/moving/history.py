@@ -56,8 +56,9 @@ def trace_of(lines: list[str], path: Path, cores: int | None) -> Trace:
             raise FairqError(f"{path}, line {number}: {error}") from None
         if width > 0 and end >= start:
             jobs.append(TraceJob(submitted, min(end - start, limit), limit, width, row["user"]))
-            held += [(start, width), (max(end, start + 1), -width)]
-    cores = cores or max(accumulate(change for _, change in sorted(held)), default=1)
+            held += [(start, width), (end, -width)]  # Sorted, an end comes before a start.
+    at_once = accumulate(change for _, change in sorted(held))
+    cores = cores or max([1, *at_once, *(job.width for job in jobs)])
     first = min((job.submitted for job in jobs), default=0)
     return fitting(
         [job._replace(submitted=job.submitted - first) for job in jobs], n_rows, cores, path

@@ -65,7 +65,7 @@ class Pmi:
         return {f"PMI_{n}": str(v) for n, v in (told | {"JOBID": self._ranks.name}).items()}
 
     def serve(self, rank: int, connection: socket.socket) -> None:
-        """Answer one task until it has ended. Its script may run several programs in turn."""
+        """Answer one task until it has ended."""
         with connection, connection.makefile("rb") as stream, suppress(ConnectionError):
             for answer in self._answers(rank, stream):
                 connection.sendall(answer.encode(_BYTES))

@@ -13,6 +13,8 @@ from .layout import StepNode
 
 # While a step runs, it is written again when its peak has grown by this factor.
 GROWTH = 1.1
+# Only the end of the file is read, so a step that still runs is also written this often.
+REWRITE_SECONDS = 60
 
 
 class StepRecord:
@@ -35,14 +37,15 @@ class StepRecord:
         self._write()
 
     def _write(self) -> None:
-        self._written_peak = self._fields["peak_memory"]
+        self._written_peak, self._written_at = self._fields["peak_memory"], time.monotonic()
         # A full disk must not fail a step that works. It is then missing from `sacct`.
         with suppress(OSError), open(f"{os.environ['FAIRQ_IO']}/{NAME}", "ab", 0) as file:
             file.write(json.dumps(self._fields).encode() + b"\n")
 
     def note_peak(self, peak: int) -> None:
         self._fields["peak_memory"] = max(self._fields["peak_memory"], peak)
-        if peak > GROWTH * self._written_peak:
+        is_due = time.monotonic() > self._written_at + REWRITE_SECONDS
+        if is_due or peak > GROWTH * self._written_peak:
             self._write()
 
     def note_task(self, status: int | None, cpu_seconds: float, peak: int) -> None:
@@ -52,8 +55,9 @@ class StepRecord:
         self._fields["cpu_seconds"] = round(self._fields["cpu_seconds"] + cpu_seconds, 3)
         self._fields["peak_memory"] = max(self._fields["peak_memory"], peak)
 
-    def end(self, abort_code: int) -> None:
-        status = abort_code or self._status
+    def end(self, status: int) -> None:
+        """A `status` other than 0 overrides that of the tasks."""
+        status = status or self._status
         self._fields |= {"exit_code": max(0, status), "signal": max(0, -status)}
         self._fields["ended"] = round(time.time(), 3)
         self._write()

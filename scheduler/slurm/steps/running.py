@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, stack_size
 
 from ...model import describe_error
 from ...text.indices import format_runs, joined
@@ -45,7 +45,7 @@ def run_step(options: Options, command: list[str]) -> int:
     commands = programs.read(command, step.n_tasks) if "multi-prog" in options else []
     limit = parsed("time", units.parse_limit, options.get("time", "0"))
     step_id, nodes = step.place()
-    of_nodes, streams = layout.plans_for(options, command, step, step_id, nodes)
+    of_nodes, streams = layout.plans_for(options, [*commands, command][0], step, step_id, nodes)
     for task in (task for plan in of_nodes for task in plan["tasks"]) if commands else ():
         task["command"] = commands[task["rank"]]
     if "pty" in options and not is_here(of_nodes[0]):
@@ -59,12 +59,17 @@ def run_step(options: Options, command: list[str]) -> int:
     }
     written = {frames.OUTPUT: files[1], frames.ERRORS: files[2]}
     output = Output(written, step.n_tasks, "label" in options, "unbuffered" not in options)
+    record = StepRecord(step_id, options.get("job-name") or os.path.basename(command[0]), nodes)
+    stack_size(supervisor.STACK_BYTES)
+    try:
+        connections = start_all(of_nodes, record)
+    except BaseException:
+        record.end(1)
+        raise
     links = [
         FramedSocket(connection, plan.get("secret", ""), is_srun=True)
-        for plan, connection in zip(of_nodes, start_all(of_nodes), strict=True)
+        for plan, connection in zip(of_nodes, connections, strict=True)
     ]
-    name = options.get("job-name") or os.path.basename(command[0])
-    record = StepRecord(step_id, name, nodes)
     return _RunningStep(options, of_nodes, links, output, record).until_done(files[0], limit)
 
 
@@ -253,24 +258,26 @@ def is_here(plan: Plan) -> bool:
     return bool(plan["node"] == int(os.environ.get("FAIRQ_NODE_RANK", 0)))
 
 
-def start_all(plans: list[Plan]) -> list[socket.socket]:
+def start_all(plans: list[Plan], record: StepRecord) -> list[socket.socket]:
     """Start a supervisor for each plan. No task starts here until the other nodes are reached."""
     remote = [plan for plan in plans if not is_here(plan)]
-    local = [_fork(plan) for plan in plans if is_here(plan)]
+    local = [_fork(plan, record) for plan in plans if is_here(plan)]
     connections = iter(_start_elsewhere(remote) if remote else ())
     for connection in local:
         connection.sendall(b".")
     return [local[0] if is_here(plan) else next(connections) for plan in plans]
 
 
-def _fork(plan: Plan) -> socket.socket:
+def _fork(plan: Plan, record: StepRecord) -> socket.socket:
     """Fork the local supervisor, which waits for one byte. Call this before any thread starts."""
     ours, theirs = socket.socketpair()
     if not os.fork():
         ours.close()
         if all(supervisor.TERMINAL not in task["streams"] for task in plan["tasks"]):
             os.setpgid(0, 0)  # Keep it out of srun's group, which `timeout` signals whole.
-        supervisor.serve(plan, theirs) if theirs.recv(1) else os._exit(0)
+        if not theirs.recv(1):
+            os._exit(0)
+        supervisor.serve(plan, theirs, lambda: record.end(-signal.SIGKILL))
     theirs.close()
     return ours
 

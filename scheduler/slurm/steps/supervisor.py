@@ -6,6 +6,7 @@ to srun directly, so that it outlasts a restart of the server.
 
 import json
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -16,16 +17,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Thread, stack_size
 from typing import IO, TYPE_CHECKING, Any
 
-from ...runtime.ulimits import set_soft_limits
+from ...model import describe_error
+from ...runtime.ulimits import Limits, set_soft_limits
 from ..links import ERRORS, INPUT, OUTPUT, PEAK, SIGNAL, STATUS, TAKEN, FramedSocket, greeting_of
 
 if TYPE_CHECKING:
     from ..mpi.serving import MpiServers
 
 BLOCK_BYTES = 2**16
+# A thread's stack would otherwise be as large as `ulimit -s`, which may be anything.
+STACK_BYTES = 2**20
 # How often the tasks' memory is added up, once they have run for the first of these times.
 FIRST_SAMPLE_SECONDS, SAMPLE_SECONDS = 1, 10
 
@@ -46,6 +50,7 @@ _OF_A_NODE = (
     "FAIRQ_TOKEN_FILE",
     "SLURM_JOB_GPUS",
 )
+_LIFTED = [(n, resource.RLIM_INFINITY) for n in (resource.RLIMIT_NOFILE, resource.RLIMIT_AS)]
 _FOR_SRUN = (
     signal.SIGINT,
     signal.SIGHUP,
@@ -73,8 +78,10 @@ def _ending(status: int, cpu_seconds: float = 0, peak: int = 0) -> bytes:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, link: FramedSocket) -> None:
-        self._plan, self._link = plan, link
+    """It calls `on_abandoned` if srun goes while tasks still run."""
+
+    def __init__(self, plan: Plan, link: FramedSocket, on_abandoned: Callable[[], object]) -> None:
+        self._plan, self._link, self._on_abandoned = plan, link, on_abandoned
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._groups, self._inputs = list[int](), list[IO[bytes]]()
         self._selector, self._blocks = selectors.DefaultSelector(), SimpleQueue[bytes]()
@@ -89,15 +96,14 @@ class Supervisor:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_was_terminated", True))
         self._watch(woken, lambda: os.read(woken, BLOCK_BYTES))
         os.umask(self._plan["umask"])
+        limits = self._limits_of_tasks()
         with ExitStack() as stack:
             if self._plan["mpi"]:
                 from ..mpi.serving import MpiServers
 
                 self._mpi = stack.enter_context(MpiServers(self._plan, self._link))
-            own_limits = set_soft_limits(self._plan["ulimits"])
             for task in self._plan["tasks"]:
-                self._start(task)
-            set_soft_limits(own_limits)
+                self._start(task, limits)
             for work in (self._listen, self._feed, self._sample):
                 Thread(target=work, daemon=True).start()
             while self._running:
@@ -107,6 +113,13 @@ class Supervisor:
                 for rank, ending in ended.items():
                     self._link.send(STATUS, rank, ending)
             self._signal(signal.SIGKILL)
+
+    def _limits_of_tasks(self) -> Limits:
+        """Those that a task must set for itself. With several tasks, this process needs more
+        descriptors and threads than any of them may have."""
+        lifted = set_soft_limits(_LIFTED) if self._plan["tasks"][1:] or self._plan["mpi"] else []
+        wanted = dict(lifted) | dict(self._plan["ulimits"])
+        return [(n, soft) for n, soft in wanted.items() if resource.getrlimit(n)[0] != soft]
 
     def _watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
@@ -121,7 +134,7 @@ class Supervisor:
                 ended[rank] = _ending(code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
         return ended
 
-    def _start(self, task: Plan) -> None:
+    def _start(self, task: Plan, limits: Limits) -> None:
         plan, rank = self._plan, task["rank"]
         command = task.get("command") or plan["command"]
         try:
@@ -141,12 +154,13 @@ class Supervisor:
                     cwd=plan["directory"],
                     env=env,
                     pass_fds=passed,
+                    preexec_fn=partial(set_soft_limits, limits) if limits else None,
                     process_group=None if stdin is None else 0,
                     bufsize=0,
                 )
         except OSError as error:
             what = "execve()" if error.filename == command[0] else "cannot open"
-            said = f"slurmstepd: error: {what}: {error.filename}: {error.strerror}\n"
+            said = f"slurmstepd: error: {what}: {describe_error(error)}\n"
             self._link.send(ERRORS, rank, os.fsencode(said))
             self._link.send(STATUS, rank, _ending(error.errno or 1))
             return
@@ -191,6 +205,8 @@ class Supervisor:
                 self._was_terminated &= number != signal.SIGTERM
             elif self._mpi:
                 self._mpi.ranks.on_frame(kind, content)
+        if self._running:
+            self._on_abandoned()
         self._signal(signal.SIGKILL)
 
     def _sample(self) -> None:
@@ -217,10 +233,10 @@ class Supervisor:
             pipe.close()
 
 
-def serve(plan: Plan, connection: socket.socket) -> None:
+def serve(plan: Plan, connection: socket.socket, on_abandoned: Callable[[], object]) -> None:
     """Run the plan, and then end this process."""
     try:
-        Supervisor(plan, FramedSocket(connection, plan.get("secret", ""))).run()
+        Supervisor(plan, FramedSocket(connection, plan.get("secret", "")), on_abandoned).run()
         # Closing with input unread would reset the connection, and lose what was last sent.
         connection.shutdown(socket.SHUT_WR)
         connection.settimeout(DIAL_SECONDS)
@@ -235,6 +251,7 @@ def serve(plan: Plan, connection: socket.socket) -> None:
 
 def _dial() -> None:
     plan = json.load(sys.stdin)
+    stack_size(STACK_BYTES)
     try:
         connection = socket.create_connection(tuple(plan["srun"]), DIAL_SECONDS)
     except OSError as error:
@@ -246,7 +263,7 @@ def _dial() -> None:
     os.setsid()
     for number in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), number)
-    serve(plan, connection)
+    serve(plan, connection, lambda: None)
 
 
 if __name__ == "__main__":
