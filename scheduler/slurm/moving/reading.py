@@ -45,7 +45,7 @@ def _run(name: str, *arguments: str) -> list[str]:
     except subprocess.TimeoutExpired:
         raise FairqError(f"Slurm's {name} did not answer in {PATIENCE_SECONDS} s") from None
     if done.returncode:
-        said = (done.stderr or done.stdout).strip()
+        said = "; ".join((done.stderr or done.stdout).strip().splitlines()[-3:])
         raise FairqError(f"`{name} {' '.join(arguments[:4])}` failed: {said}")
     return done.stdout.splitlines()
 
