@@ -179,7 +179,8 @@ def test_running_jobs_are_abandoned_only_on_request(deployment, old):
     kill(deployment.start_server(program=[old.fairq]).server)
     assert deployment.cli(*server_flags(deployment)).returncode == 78
     die_migrating(deployment, "--abandon-running-jobs", KILLS="12")
-    deployment.start_server()
+    # The old worker's name is free only once it has been given up.
+    deployment.start_server("--instance-timeout", "10s")
 
     assert worker.wait(60) == 0
     until(lambda: not any(map(is_alive, read_pids(runs, 2))))
