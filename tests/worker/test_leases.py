@@ -14,6 +14,7 @@ SLOTS = 2
 def test_nothing_begins_after_it_is_told_not_to(shared, tmp_path, way):
     """A job that runs at that moment may still see the flag, but no further one."""
     admin, flag, runs, late = shared.admin, tmp_path / "flag", tmp_path / "runs", tmp_path / "late"
+    late.touch()
     command = f"echo 1 >> {runs}; [ ! -e {flag} ] || echo 1 >> {late}"
     batch = admin.submit({"command": command, "count": 20_000, "cpu": 8 // SLOTS})
     read_pids(runs, 300)
@@ -23,7 +24,7 @@ def test_nothing_begins_after_it_is_told_not_to(shared, tmp_path, way):
     admin.call("POST", f"/batches/{batch}/cancel")
     admin.freeze(False)
     assert admin.wait(batch)["counts"]["Success"] >= len(read_pids(runs)) - SLOTS
-    assert not late.exists() or len(read_pids(late)) <= SLOTS
+    assert len(read_pids(late, 0)) <= SLOTS
 
 
 def test_a_long_job_keeps_none_of_those_behind_it_waiting(shared, tmp_path):
