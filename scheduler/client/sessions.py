@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from ssl import SSLContext
@@ -12,9 +13,11 @@ from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
-from ..model import FairqError, cause_of, sessions
-from ..model.sessions import Beat, Data, Exit, Frame, SessionSpec
+from ..model import FairqError, Problem, cause_of, sessions
+from ..model.sessions import Beat, Data, Exit, SessionSpec
+from ..runtime.channels import AnyChannel, Channel, ResumableChannel
 from ..runtime.loops import alongside
 from ..runtime.relay import connector_by
 from .dialling import CONNECT_SECONDS, trust_for
@@ -22,6 +25,11 @@ from .transport import Transport
 
 T = TypeVar("T")
 Connect = Callable[[], Transport]
+
+# A session that can be resumed waits so long for its server.
+OUTAGE_SECONDS = 600
+# Where the server answers and so many WebSockets fail, something between does not carry them.
+MOST_DIALS = 3
 
 # asyncio holds tasks only weakly. Each must last until its loop ends, and then close its port.
 _SERVING: set[asyncio.Task[None]] = set()
@@ -34,13 +42,9 @@ class BrokenOff(FairqError):
 
 
 class JobSession:
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        self._socket = socket
-
-    async def send(self, frame: Frame) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` reports the broken connection.
-            await self._socket.send_bytes(sessions.encode(frame))
-        await asyncio.sleep(0)
+    def __init__(self, channel: AnyChannel) -> None:
+        self._channel, self.send = channel, channel.send
+        self.cause = "the connection to the job broke"
 
     async def send_all(self, read: Callable[[], Awaitable[bytes]]) -> None:
         """Send every block, and then the empty one that marks the end of the stream."""
@@ -49,14 +53,10 @@ class JobSession:
         await self.send(Data(b""))
 
     async def receive(self) -> Data | Exit:
-        with contextlib.suppress(TimeoutError):
-            while True:
-                message = await self._socket.receive(sessions.SILENCE_SECONDS)
-                if message.type is not aiohttp.WSMsgType.BINARY:
-                    break
-                if isinstance(frame := sessions.decode(message.data), Data | Exit):
-                    return frame
-        raise BrokenOff("the connection to the job broke", was_open=True)
+        while frame := await self._channel.receive():
+            if isinstance(frame, Data | Exit):
+                return frame
+        raise BrokenOff(self.cause, was_open=True)
 
     async def converse(
         self, sending: Awaitable[None], write: Callable[[Data], object]
@@ -101,11 +101,7 @@ async def _dial(
 
 
 @contextlib.asynccontextmanager
-async def open_session(
-    connect: Connect, job: str, wanted: SessionSpec
-) -> AsyncIterator[JobSession]:
-    """`job` is the job's path in the API."""
-
+async def _connected(connect: Connect, job: str, wanted: SessionSpec) -> AsyncIterator[Channel]:
     def ask() -> tuple[str, str, str | None, SSLContext | None]:
         with connect() as server:
             ticket = server.change("POST", f"{job}/sessions", msgspec.to_builtins(wanted))["ticket"]
@@ -121,9 +117,64 @@ async def open_session(
             message = f"cannot open a session ({cause_of(error)}): {remedy}"
             raise BrokenOff(message, was_open=False) from None
         async with socket:
-            session = JobSession(socket)
-            with alongside(session.beat()):
+            yield Channel(socket, sessions.SILENCE_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    connect: Connect, job: str, wanted: SessionSpec
+) -> AsyncIterator[JobSession]:
+    """`job` is the job's path in the API."""
+    if not wanted.resume_key:
+        async with _connected(connect, job, wanted) as connection:
+            with alongside((session := JobSession(connection)).beat()):
                 yield session
+        return
+    session, opened = JobSession(channel := ResumableChannel()), asyncio.Event()
+
+    async def stay_connected() -> None:
+        try:
+            await _carry(channel, connect, job, wanted, opened)
+        except FairqError as error:
+            if not opened.is_set():
+                raise
+            session.cause += f": {error}"
+        finally:
+            channel.end()
+
+    with alongside(stay_connected(), opened.wait()) as tasks:
+        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+        try:
+            yield session
+        finally:
+            await channel.leave()
+        await tasks[0]
+
+
+async def _carry(
+    channel: ResumableChannel,
+    connect: Connect,
+    job: str,
+    wanted: SessionSpec,
+    opened: asyncio.Event,
+) -> None:
+    """Make one connection after another, until the session is over or is refused."""
+    last_connected, failed_dials = time.monotonic(), 0
+    while not channel.is_over:
+        try:
+            again = replace(wanted, is_resumed=opened.is_set())
+            async with _connected(connect, job, again) as connection:
+                opened.set()
+                await channel.carry(connection)
+            last_connected, failed_dials = time.monotonic(), 0
+        except FairqError as error:
+            failed_dials += isinstance(error, BrokenOff)
+            is_refused = isinstance(error, Problem) and error.status < 500 and error.status != 429
+            is_late = time.monotonic() > last_connected + OUTAGE_SECONDS
+            if is_refused or is_late or failed_dials == MOST_DIALS:
+                raise
+            await asyncio.sleep(1)
 
 
 async def execute(

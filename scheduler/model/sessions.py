@@ -29,13 +29,16 @@ class Terminal(Struct, forbid_unknown_fields=True):
 
 class SessionSpec(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """To `attach` to the standard input of a job that has `stdin`; to `exec` a `command` in a job,
-    on a `terminal` or on pipes; or to `forward` to a `port` of it."""
+    on a `terminal` or on pipes; or to `forward` to a `port` of it. One that has a `resume_key`
+    outlasts its connection, and is asked for again as `is_resumed`."""
 
     kind: Literal["attach", "exec", "forward"]
     command: Annotated[list[str], Meta(max_length=4096)] = []
     terminal: Terminal | None = None
     port: Annotated[int, Meta(ge=1, lt=2**16)] | None = None
     node: Annotated[int, Meta(ge=0, lt=MOST_NODES)] = 0
+    resume_key: Annotated[str, Meta(max_length=64)] = ""
+    is_resumed: bool = False
 
 
 class _Frame(Struct, array_like=True, tag=True):
@@ -70,7 +73,17 @@ class Beat(_Frame):
     pass
 
 
-Frame = Opened | Data | WindowSize | Exit | Beat
+class Taken(_Frame):
+    """In a session that can be resumed: how many frames this end has taken in all."""
+
+    count: int
+
+
+class Leave(_Frame):
+    """The client will not resume the session."""
+
+
+Frame = Opened | Data | WindowSize | Exit | Beat | Taken | Leave
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Frame).decode

@@ -12,9 +12,11 @@ from functools import partial
 import aiohttp
 import msgspec
 
-from ...model import AttemptId, describe_error, sessions
+from ...model import AttemptId, describe_error
 from ...model.messages import SESSION_PATH, Dial
 from ...model.sessions import Opened, SessionSpec, Terminal
+from ...runtime.channels import Channel, ResumableChannel
+from ...runtime.loops import alongside
 from ..attempts import console
 from ..attempts.attempt import WorkerAttempt
 from ..attempts.registry import Attempts
@@ -29,6 +31,10 @@ log = logging.getLogger(__name__)
 SESSIONS_PER_ATTEMPT = 128
 # A session may be asked for a moment before its job has come, or has started its command.
 START_SECONDS, LOOK_SECONDS = 5, 0.02
+# How long a client has to resume its session, once the server is there.
+RESUME_SECONDS = 15
+
+_Key = tuple[AttemptId, str]
 
 
 class Sessions:
@@ -36,6 +42,8 @@ class Sessions:
         self._attempts = attempts
         self._tasks: set[asyncio.Task[None]] = set()
         self._counts = Counter[AttemptId]()
+        self._resumable: dict[_Key, ResumableChannel] = {}
+        self.has_server = False
 
     def dial(self, http: aiohttp.ClientSession, url: str, order: Dial) -> None:
         task = asyncio.create_task(self._serve(http, url, order))
@@ -51,23 +59,58 @@ class Sessions:
         self._counts[order.attempt] += 1
         try:
             dialling = http.ws_connect(f"{url}{SESSION_PATH}/{order.ticket}")
-            async with dialling as connection, AsyncExitStack() as stack:
+            async with dialling as socket, AsyncExitStack() as stack:
+                connection, key = Channel(socket), (order.attempt, order.wanted.resume_key)
+                if key in self._resumable:
+                    await connection.send(Opened())
+                    await self._resumable[key].carry(connection)
+                    return
                 try:
                     ends = await self._open(order, stack)
                 except (Refused, OSError) as error:
-                    await connection.send_bytes(sessions.encode(Opened(describe_error(error))))
+                    await connection.send(Opened(describe_error(error)))
                     return
-                await connection.send_bytes(sessions.encode(Opened()))
-                await relay(connection, ends)
+                await connection.send(Opened())
+                if order.wanted.resume_key:
+                    await self._relay_resumably(key, connection, ends)
+                else:
+                    await relay(connection, ends)
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             log.info("a session broke off: %r", error)
         finally:
             self._counts -= Counter([order.attempt])
 
+    async def _relay_resumably(self, key: _Key, connection: Channel, ends: Ends) -> None:
+        channel = self._resumable[key] = ResumableChannel()
+        try:
+            with alongside(channel.carry(connection)) as [carrying]:
+                relaying = asyncio.create_task(relay(channel, ends))
+                try:
+                    await self._until_deserted(channel, relaying)
+                finally:
+                    relaying.cancel()
+                    await asyncio.wait([relaying])  # Before its descriptors are closed.
+                for task in (relaying, carrying):
+                    if task.done() and not task.cancelled():
+                        task.result()
+        finally:
+            self._resumable.pop(key, None)
+            channel.end()
+
+    async def _until_deserted(
+        self, channel: ResumableChannel, relaying: asyncio.Task[None]
+    ) -> None:
+        """The time during which the client could not have come back does not count."""
+        seconds_alone = 0
+        while seconds_alone < RESUME_SECONDS and not (channel.is_over or relaying.done()):
+            await asyncio.wait([relaying], timeout=1)
+            seconds_alone = seconds_alone + 1 if self.has_server and not channel.is_connected else 0
+
     async def _open(self, order: Dial, stack: AsyncExitStack) -> Ends:
         if self._counts[order.attempt] > SESSIONS_PER_ATTEMPT:
             raise Refused(f"it has {SESSIONS_PER_ATTEMPT} sessions already")
-        wanted = order.wanted
+        if (wanted := order.wanted).is_resumed:
+            raise Refused("that session is over")
         attempt = await self._find(order.attempt, with_command=wanted.kind != "attach")
         ended = attempt.ended = attempt.ended or asyncio.get_running_loop().create_future()
         if wanted.kind == "attach":

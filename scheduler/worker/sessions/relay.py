@@ -1,4 +1,4 @@
-"""Passes bytes between a session's socket and descriptors that do not block."""
+"""Passes bytes between a session's channel and descriptors that do not block."""
 
 import asyncio
 import errno
@@ -6,10 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import aiohttp
-
 from ...model import sessions
 from ...model.sessions import Beat, Data, Exit, WindowSize
+from ...runtime.channels import AnyChannel
 from ..attempts.console import resize
 
 Ending = asyncio.Future[int | None]
@@ -32,10 +31,10 @@ def finish(ending: Ending, *_: object) -> None:
         ending.set_result(None)
 
 
-async def relay(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
+async def relay(channel: AnyChannel, ends: Ends) -> None:
     """Until the client closes. Closing first could lose what it has not read yet."""
-    others = [asyncio.create_task(part) for part in (_send_all(socket, ends), _beat(socket))]
-    receiving = asyncio.create_task(_receive(socket, ends))
+    others = [asyncio.create_task(part) for part in (_send_all(channel, ends), _beat(channel))]
+    receiving = asyncio.create_task(_receive(channel, ends))
     try:
         waiting = {receiving, *others}
         while receiving in waiting:
@@ -48,16 +47,15 @@ async def relay(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
         await asyncio.gather(receiving, *others, return_exceptions=True)
 
 
-async def _beat(socket: aiohttp.ClientWebSocketResponse) -> None:
+async def _beat(channel: AnyChannel) -> None:
     while True:
         await asyncio.sleep(sessions.BEAT_SECONDS)
-        await socket.send_bytes(sessions.encode(Beat()))
+        await channel.send(Beat())
 
 
-async def _receive(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
+async def _receive(channel: AnyChannel, ends: Ends) -> None:
     is_open = True
-    while (message := await socket.receive()).type is aiohttp.WSMsgType.BINARY:
-        frame = sessions.decode(message.data)
+    while frame := await channel.receive():
         if isinstance(frame, WindowSize) and ends.is_terminal:
             resize(ends.sink, frame.rows, frame.columns)
         elif isinstance(frame, Data) and is_open:
@@ -69,15 +67,14 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
         await asyncio.sleep(0)
 
 
-async def _send_all(socket: aiohttp.ClientWebSocketResponse, ends: Ends) -> None:
+async def _send_all(channel: AnyChannel, ends: Ends) -> None:
     async def send(source: int, is_stderr: bool) -> None:
         while data := await read(source, ends.ended):
-            await socket.send_bytes(sessions.encode(Data(data, is_stderr)))
-            await asyncio.sleep(0)  # Or a busy stream would keep the worker from its jobs.
-        await socket.send_bytes(sessions.encode(Data(b"", is_stderr)))
+            await channel.send(Data(data, is_stderr))
+        await channel.send(Data(b"", is_stderr))
 
     await asyncio.gather(*(send(source, bool(n)) for n, source in enumerate(ends.sources)))
-    await socket.send_bytes(sessions.encode(Exit(await asyncio.shield(ends.ended))))
+    await channel.send(Exit(await asyncio.shield(ends.ended)))
 
 
 async def read(source: int, until: Ending) -> bytes:
