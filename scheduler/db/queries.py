@@ -24,7 +24,7 @@ _SLOTS = ("columns", "origin_join", "other_joins", "where")
 _BATCH_COLUMNS = (
     "b.id, b.user_name, b.project, b.name, {} AS attributes, b.priority, "
     "b.cancel_after_n_failures, b.created_at, b.finished_at, b.cancel_cause, b.callback, "
-    "b.retry_of, b.hail_token, b.conditions, b.left_out, b.notify"
+    "b.retry_of, b.hail_token, b.conditions, b.left_out, b.notify, b.task_ids"
 )
 _FRAGMENTS = {
     "batch_columns": _BATCH_COLUMNS.format("b.attributes"),

@@ -114,7 +114,7 @@ class Recorder:
         async with self._database.transaction() as transaction:
             last_batch, _ = await _lock_sequences(transaction, 0)
             batch_id = last_batch + 1
-            await transaction.write("set_last_batch", last_batch=batch_id)
+            await transaction.write("set_last_batch", last_batch=batch_id + plan.task_ids)
             add_header(chunk, plan, batch_id, request.user, now_ms())
             await chunk.write(transaction)
         try:
@@ -219,10 +219,10 @@ async def _write_requests(transaction: Transaction, group: list[_Waiting]) -> li
         if request.key:
             used[request.key] = (request.id, request.fingerprint)
         if isinstance(change, Plan):
-            last_batch += 1
-            add_header(chunk, change, last_batch, request.user, now)
-            deque(add_contents(chunk, change, last_batch), maxlen=0)
-            change = Submit(last_batch, change.firing)
+            new_id, last_batch = last_batch + 1, last_batch + 1 + change.task_ids
+            add_header(chunk, change, new_id, request.user, now)
+            deque(add_contents(chunk, change, new_id), maxlen=0)
+            change = Submit(new_id, change.firing)
         seq += 1
         what = (change.__struct_config__.tag, msgspec.json.encode(change))
         turn_order = 0 if isinstance(change, SetFreeze) else 1
@@ -277,8 +277,8 @@ def add_header(chunk: Chunk, plan: Plan, batch_id: int, user: str, now: int) -> 
     links = (spec.callback, plan.retry_of, plan.hail_token, len(plan.graph.barriers))
     extras = (plan.conditions, plan.left_out, spec.notify or None, plan.resume_choices)
     rare = [None if each is None else _encode(each) for each in extras]
-    row = (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare, 1, now)
-    chunk.add("add_batches", row)
+    row = (batch_id, STAGED, plan.owner or user, plan.project, *details, *links, *rare)
+    chunk.add("add_batches", (*row, 1, plan.task_ids, now))
 
 
 def add_contents(chunk: Chunk, plan: Plan, batch_id: int) -> Iterator[None]:

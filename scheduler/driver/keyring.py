@@ -74,7 +74,7 @@ class Keyring:
             return grants
         grants.files_token = self.for_holder(self.token("attempt", f"{start.job}.{start.attempt}"))
         if placed and (gang := placed.gang):
-            grants.peers = Peers(placed.node, gang.hosts, gang.port)
+            grants.peers = Peers(placed.node, gang.hosts, gang.port, gang.names)
         if line.traits.api_access:
             subject = job_subject(start.job, start.attempt, user.name)
             grants.api_token = self.for_holder(self.token("job", subject))

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ..core.autoscaling import private
 from ..core.instances import lifecycle
 from ..core.jobs import barriers, dependencies, memory, sweeps, transitions
@@ -81,8 +83,8 @@ def _greet(turn: Turn, link: Link, hello: Hello, welcome: Welcome) -> None:
         return
     log.info("connected to pool %s", link.pool, extra={"instance": hello.name})
     turn.links.attach(hello.name, link)
-    turn.mailbox[link].greeting = welcome
     lifecycle.connect(turn.cluster, link.pool, hello)
+    turn.mailbox[link].greeting = replace(welcome, node_name=hello.offer.node_name)
     if hello.paused.drain:
         turn.orders_for(hello.name).drained = True
     turn.directory_changed |= hello.name in turn.changes.instances and not link.only_for

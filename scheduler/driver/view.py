@@ -300,6 +300,7 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         ends_at=format_time(instance.ends_at),
         version=offer.version if instance.incarnation else None,
         address=offer.address or None,
+        node_name=offer.node_name or instance.name,
         resources=offer.named,
         free_resources={name: min(count, free[name]) for name, count in offer.named.items()},
         gpus_held=instance.withheld,

@@ -64,6 +64,13 @@ class Offer(Struct):
     log_head: Annotated[int, Meta(ge=0)] = 127 * 2**20
     # Its GPUs are MIG parts, of which CUDA shows a process only one.
     has_gpu_parts: bool = False
+    # Its machine's name, unless it was given an address. The server sees that no two have the same.
+    host: Annotated[str, Meta(max_length=255)] = ""
+
+    @property
+    def node_name(self) -> str:
+        """What Slurm's commands call it."""
+        return self.host or self.address
 
     def resources(self) -> Resources:
         return Resources(Resources.of(self.cpu, self.memory, self.gpus, self.slots) | self.named)
@@ -177,6 +184,7 @@ class Welcome(Struct, tag=True):
     heartbeat_seconds: float
     term: int = 0
     orphan_seconds: float = 0
+    node_name: str = ""
 
 
 class Rejected(Struct, tag=True):
@@ -197,11 +205,15 @@ class Mount(Struct, frozen=True):
 
 
 class Peers(Struct):
-    """Of one member of a gang. `hosts` has all their addresses by node, with commas between."""
+    """Of one member of a gang. `hosts` has all their addresses by node, with commas between, and
+    `names` their node names."""
 
     node: int
     hosts: str
     port: int
+    names: str = ""
+    # The worker sets this.
+    are_known_by_name: bool = False
 
 
 class Grants(Struct):

@@ -67,6 +67,7 @@ class BatchRecord(Struct):
     conditions: Conditions | None = None
     left_out: dict[str, int] | None = None
     notify: tuple[Notice, ...] = ()
+    task_ids: int = 0
 
 
 class Notification(NamedTuple):

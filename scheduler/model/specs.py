@@ -246,8 +246,9 @@ class JobSpec(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """Where it may not run."""
     api_access: bool = False
     """It may submit and steer jobs, as its owner. See docs/using/jobs.md#jobs-that-submit-jobs."""
-    slurm: bool = False
-    """Set by Slurm's commands: it gets `SLURM_JOB_ID` and its kin."""
+    slurm: bool | Literal["array"] = False
+    """Set by Slurm's commands: it gets `SLURM_JOB_ID` and its kin. With `array`, that is its
+    batch's id plus its own, and no batch is given that number."""
     network: Network | None = None
     """`host`, `private` or `none`. In a sandbox, the pool's `network` is the default. See
     docs/using/files.md#network."""

@@ -43,7 +43,7 @@ class BatchView(Struct):
     """`waiting` says why none of its jobs runs. Lists give no `estimated_finish`. `retried_as` is
     the latest batch that retried or resumed it. `left_out` counts by name the jobs that it did not
     need to run, as it resumes another; the empty name has the rest. `unmet` and `singleton` are
-    what it still waits for."""
+    what it still waits for. The `task_ids` numbers after its id are its jobs' `SLURM_JOB_ID`s."""
 
     id: int
     name: str | None
@@ -74,6 +74,7 @@ class BatchView(Struct):
     max_running: int | None = None
     qos: str | None = None
     reservation: str | None = None
+    task_ids: int = 0
 
     @classmethod
     def of(cls, batch: BatchRecord, counts: Sequence[int]) -> "BatchView":
@@ -95,6 +96,7 @@ class BatchView(Struct):
             created_at=format_time(batch.created_at),
             finished_at=format_time(batch.finished_at),
             left_out=batch.left_out,
+            task_ids=batch.task_ids,
         )
         if conditions := batch.conditions:
             view.held, view.depends_on = conditions.held, conditions.depends_on
@@ -319,6 +321,7 @@ class InstanceView(Struct):
     ends_at: str | None
     version: str | None
     address: str | None
+    node_name: str
     resources: dict[str, int]
     free_resources: dict[str, int]
     gpus_held: int

@@ -12,8 +12,10 @@ from ..model import Problem
 from ..model.variables import as_data, escaped, hide_exports
 from ..text.indices import Indices
 from . import environment, units
+from .attributes import as_attributes, indices_of
+from .ids import JobId, look_up
 from .job_options import invalid, number, parsed
-from .jobs import DEPENDENCIES, JobId, as_attributes, indices_of, own_login
+from .jobs import DEPENDENCIES, own_login
 from .nodes import Inventory, invalid_partition, time_limit_of
 from .options import Options, listed, unsupported
 from .shape import UNAVAILABLE, Shape
@@ -254,7 +256,7 @@ def fields_for(text: str, server: Transport, own: Indices | None = None) -> Json
         try:
             if kind.lower() not in (*DEPENDENCIES, "aftercorr") or not others:
                 raise ValueError(item)
-            ids = [JobId.parse(other) for other in others]
+            ids = look_up(server, others)
         except ValueError:
             raise Rejection(PROBLEM) from None
         depends_on += [each for other in ids for each in _on(kind.lower(), other, server, own)]

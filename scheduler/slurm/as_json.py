@@ -145,7 +145,8 @@ def of_node(node: Json) -> Json:
     state, used = nodes.state_of(node), nodes.used_cores(node)
     flags = {"drain": "DRAIN", "down*": "NOT_RESPONDING", "idle#": "POWERING_UP"}
     return {
-        **dict.fromkeys(("name", "address"), nodes.name_of(node)),
+        "name": nodes.name_of(node),
+        "address": node["address"] or "",
         **dict.fromkeys(("features", "active_features"), ",".join(nodes.features_of(node))),
         "alloc_cpus": used,
         "alloc_memory": node["memory"] - node["free_memory"] >> 20,

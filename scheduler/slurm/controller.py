@@ -28,9 +28,9 @@ def _own_login() -> Login:
 class Controller(Transport):
     """The connection to the server, which stands where Slurm has its controller."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float = PATIENCE_SECONDS) -> None:
         given, self._has_said = given_patience(), False
-        super().__init__(_own_login(), PATIENCE_SECONDS if given is None else given)
+        super().__init__(_own_login(), patience if given is None else given)
 
     def on_absence(self, seconds: float, patience: float, cause: str) -> None:
         """Tell only a person at a terminal: some tools take any standard error for a failure."""

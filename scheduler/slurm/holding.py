@@ -13,10 +13,12 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from ..client import console
 from ..client.login import current_login
 from ..client.own_process import current_directory, own_umask
-from ..client.sessions import BrokenOff, execute, open_session
+from ..client.sessions import OUTAGE_SECONDS, BrokenOff, execute, open_session
 from ..client.transport import WAIT_SECONDS, Json, Transport
 from ..model import Problem
 from ..model.sessions import Data, SessionSpec
@@ -33,13 +35,18 @@ MOMENT_SECONDS = 1
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+def _lasting(wanted: SessionSpec) -> SessionSpec:
+    """The session outlasts a restart of the server."""
+    return replace(wanted, resume_key=os.urandom(16).hex())
+
+
 def acquire(allocation: Allocation) -> Json:
     """Submit the allocation, and return its job once it runs."""
     server, batch_id = allocation.server, allocation.send()["id"]
     for each in _ENDING:
         signal.signal(each, signal.default_int_handler)
     try:
-        return _wait(server, batch_id, allocation.options)
+        return _wait(Controller(OUTAGE_SECONDS), batch_id, allocation.options)
     except BaseException as ending:
         server.reconnect()
         server.change("POST", f"/batches/{batch_id}/cancel")
@@ -74,7 +81,7 @@ def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
     path, code = f"/batches/{job['batch_id']}/jobs/1", None
 
     async def hold() -> None:
-        async with open_session(Controller, path, SessionSpec("attach")) as session:
+        async with open_session(Controller, path, _lasting(SessionSpec("attach"))) as session:
 
             async def report() -> None:
                 nonlocal code
@@ -101,6 +108,12 @@ def hold_for(job: Json, work: Callable[[], Awaitable[int | None]]) -> int:
     return code
 
 
+async def node_list_in(path: str) -> str:
+    """The job's own SLURM_JOB_NODELIST, since only its nodes know whether their names resolve."""
+    asking = SessionSpec("exec", ["/bin/sh", "-c", 'printf %s "$SLURM_JOB_NODELIST"'])
+    return (await execute(Controller, path, _lasting(asking), b""))[1].decode()
+
+
 async def step_in(path: str, words: list[str], on_terminal: bool, node: int = 0) -> int | None:
     """Runs srun inside the job at this path, with our variables, directory and streams."""
     name = f".step-{os.urandom(8).hex()}"
@@ -108,7 +121,8 @@ async def step_in(path: str, words: list[str], on_terminal: bool, node: int = 0)
     surroundings: Json = {"env": variables, "directory": current_directory(), "umask": own_umask()}
     surroundings["words"] = words  # A session's command is recorded, and `--export` may have keys.
     keep = SessionSpec("exec", ["/bin/sh", "-c", f'umask 077; cat > "$FAIRQ_IO/{name}"'], node=node)
-    await execute(Controller, path, keep, json.dumps(surroundings).encode())
+    await execute(Controller, path, _lasting(keep), json.dumps(surroundings).encode())
     command = [os.path.abspath(sys.argv[0]), HANDED_OVER + name]
     terminal = console.own_terminal() if on_terminal and os.isatty(0) else None
-    return await console.join(Controller, path, SessionSpec("exec", command, terminal, node=node))
+    wanted = SessionSpec("exec", command, terminal, node=node)
+    return await console.join(Controller, path, _lasting(wanted))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..model import Json
-from .jobs import JobId, SlurmJob
+from .ids import JobId
+from .jobs import SlurmJob
 
 STOPPED = ("CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 

@@ -1,4 +1,4 @@
-"""Reads batches and their jobs from the server, as Slurm's jobs and the tasks of its arrays."""
+"""A batch's jobs as Slurm shows them: their states, reasons, sizes and times."""
 
 import os
 import pwd
@@ -6,16 +6,13 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count, takewhile
-from typing import NamedTuple
 
-from ..client.transport import Json, Transport
-from ..model import MAX_BATCH_ID, STRIDE, make_key
+from ..client.transport import Json
+from ..model import make_key
 from ..text import hostlist
-from ..text.indices import Indices, format_runs, joined, parse_runs
+from ..text.indices import Indices, format_runs, joined
 from . import patterns, units
-from .nodes import nodes_in
-from .options import Options, listed
+from .attributes import attribute
 from .talking import Refusal
 
 # How long squeue and scontrol still show a job that has ended.
@@ -83,8 +80,6 @@ _ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL":
 _TOP_PRIORITY = 2**32 - 2**16
 _LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
 
-IDS_PER_CALL = 1_000
-
 
 def parse_states(names: Sequence[str]) -> list[str]:
     known = {name: state for state, code in CODES.items() for name in (state, code)}
@@ -92,85 +87,6 @@ def parse_states(names: Sequence[str]) -> list[str]:
         valid = f"Valid job states include: {','.join(CODES)}"
         raise Refusal(f"Invalid job state specified: {name}", valid)
     return [*CODES] if "ALL" in map(str.upper, names) else [known[name.upper()] for name in names]
-
-
-def as_attributes(name: str, value: str, longest: int = 4096) -> dict[str, str]:
-    """The attributes that store this value. A long value is split over several."""
-    pieces = [value[at : at + longest] for at in range(0, len(value), longest)]
-    return {f"slurm_{name}{number or ''}": piece for number, piece in enumerate(pieces)}
-
-
-def attribute(batch: Json, name: str) -> str:
-    """Read a value that only Slurm's commands use, from the batch's attributes."""
-    known: dict[str, str] = batch.setdefault("joined_attributes", {})  # Each task asks again.
-    if name not in known:
-        pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
-        known[name] = "".join(takewhile(bool, pieces))
-    return known[name]
-
-
-def indices_of(batch: Json) -> Indices | None:
-    """The array indices of a batch. One that did not come from sbatch is shown as an array of its
-    job ids. A retry's jobs have lost their places in the array, and so stand alone."""
-    array = attribute(batch, "array")
-    if array and not batch["retry_of"]:
-        indices = Indices.parse(array)
-        added, after = batch["n_jobs"] - len(indices), indices.runs[-1][-1] + 1
-        return Indices([*indices.runs, range(after, after + added)]) if added > 0 else indices
-    return Indices([range(1, batch["n_jobs"] + 1)]) if batch["n_jobs"] > 1 and not array else None
-
-
-class JobId(NamedTuple):
-    """Names a whole batch, or its tasks with these `indices`, or the one `job`."""
-
-    batch: int
-    indices: list[range] | None = None
-    job: int | None = None
-    step: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "JobId":
-        form = r"(\d{1,18})(?:_(?:\*|(\d+)|\[([^]%]*)(?:%\d+)?\]))?(?:\.(\w+))?"
-        match = re.fullmatch(form, text.strip(), re.ASCII)
-        if not match or not int(match[1]):
-            raise ValueError(text)
-        number, tasks = int(match[1]), match[2] or match[3]
-        own_task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
-        own_id = os.environ.get("SLURM_JOB_ID", "")
-        if own_task == (match[1], tasks) and own_id.isdigit() and int(own_id) > STRIDE:
-            number, tasks = int(own_id), None
-        if number > STRIDE and not tasks:  # This is a task's own SLURM_JOB_ID.
-            return cls(number // STRIDE, None, number % STRIDE, match[4])
-        if number > MAX_BATCH_ID:
-            raise ValueError(text)
-        return cls(number, parse_runs(tasks) if tasks else None, None, match[4])
-
-    @property
-    def is_whole(self) -> bool:
-        return self.indices is None and self.job is None
-
-    def job_ids(self, batch: Json) -> list[int]:
-        """fairq's ids of the jobs that this names. It is not for the id of a whole batch."""
-        if self.job is not None:
-            return [self.job] * (0 < self.job <= batch["n_jobs"])
-        if (indices := indices_of(batch)) is None:
-            return []
-        last = indices.runs[-1][-1]
-        runs = (range(run.start, min(run.stop, last + 1), run.step) for run in self.indices or ())
-        ranks = (indices.rank_of(index) for run in runs for index in run)
-        return [rank + 1 for rank in ranks if rank is not None]
-
-
-def split_ids(text: str) -> list[str]:
-    return re.findall(r"(?:[^\s,\[]|\[[^\]]*\]?)+", text)
-
-
-def parse_ids(text: str, complaint: str) -> list[JobId]:
-    """A wrong id is refused with `complaint` before it, since each command has its own words."""
-    try:
-        return [*map(JobId.parse, split_ids(text))]
-    except ValueError as error:
-        raise Refusal(f"{complaint} {error}") from None
 
 
 class SlurmJob:
@@ -231,9 +147,10 @@ class SlurmJob:
     @property
     def raw_id(self) -> int:
         """The number that the job sees in SLURM_JOB_ID."""
+        batch_id, job_id = int(self.batch["id"]), self.ids[0].start
         if self.is_several or (self.indices is None and not self.attribute("array")):
-            return int(self.batch["id"])
-        return make_key(self.batch["id"], self.ids[0].start)
+            return batch_id
+        return batch_id + job_id if job_id <= self.batch["task_ids"] else make_key(batch_id, job_id)
 
     @property
     def is_this_one(self) -> bool:
@@ -441,105 +358,3 @@ def own_login() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # The uid has no account, as in a container.
         return os.environ.get("USER", str(os.getuid()))
-
-
-def find(
-    server: Transport,
-    ids: Sequence[JobId] = (),
-    ended_since: float | None = None,
-    users: Sequence[str] = (),
-    names: Sequence[str] = (),
-    with_others: bool = False,
-    with_steps: bool = False,
-) -> list[SlurmJob]:
-    """The matching jobs, in order of id. Each of `users` is a user of fairq's, or the login of
-    whoever submitted. The caller's own login stands for the caller. `with_others`, it adds the
-    running jobs that the caller may see only without their names."""
-    me = (own_login(), str(os.getuid()))
-    is_mine = bool(users) and all(user in me for user in users)
-    query: Json = {"ended_since": None if ended_since is None else units.for_the_api(ended_since)}
-    query["name"] = names[0][:255] if len(names) == 1 and names[0] != "batch" else None
-    query["all_users"], query["with_others"] = not is_mine, (with_others and not is_mine) or None
-    query["with_steps"] = with_steps or None
-    wanted = set(users).difference(me)
-    if users and (ids or not is_mine) and wanted != set(users):
-        wanted.add(server.get("/me")["name"])
-    jobs = _read_queue(server, ids, query)
-    if wanted:
-        jobs = [job for job in jobs if wanted.intersection((job.batch["user"], *job.owner[:2]))]
-    return [job for job in jobs if job.name in names] if names else jobs
-
-
-def _read_queue(server: Transport, ids: Sequence[JobId], query: Json) -> list[SlurmJob]:
-    by_batch: dict[int, list[JobId]] = {}
-    for each in ids:
-        by_batch.setdefault(each.batch, []).append(each)
-    batches, records, numbers = dict[int, Json](), dict[int, list[Json]](), sorted(by_batch)
-    for start in range(0, len(numbers) or 1, IDS_PER_CALL):
-        query |= {"batch": numbers[start : start + IDS_PER_CALL], "cursor": None}
-        while True:
-            page = server.get("/queue", **query)
-            for part in page["parts"]:
-                batches.setdefault(part["batch_id"], part["batch"])
-                records.setdefault(part["batch_id"], []).extend(part["jobs"])
-            if not (cursor := page["next_cursor"]):
-                break
-            query["cursor"] = cursor
-    return [
-        job
-        for number in sorted(batches)
-        for job in _rows(batches[number], records[number], by_batch.get(number, []))
-    ]
-
-
-def _rows(batch: Json, records: list[Json], ids: list[JobId]) -> list[SlurmJob]:
-    """Where records overlap, the later one holds. Tasks that have never run share a row."""
-    indices, size = indices_of(batch), max([0, *(each["last"] for each in records)]) + 1
-    is_whole = not ids or any(each.is_whole for each in ids)
-    unseen = bytearray(b"\1" if is_whole else b"\0") * size
-    for job_id in () if is_whole else (n for each in ids for n in each.job_ids(batch) if n < size):
-        unseen[job_id] = 1
-    found = dict(_take_unseen(unseen, reversed(records)))
-    rows, gathered = list[SlurmJob](), dict[object, SlurmJob]()
-    for start in sorted(found):
-        stop, record = found[start]
-        job = SlurmJob(batch, indices, record, [run := range(start, stop)])
-        if indices is None or record["attempt"]:
-            rows += job.each() if len(run) > 1 else [job]
-            continue
-        kind = (job.state, job.reason, *map(record.get, ("pool", "cpu", "memory", "timeout")))
-        if gathered.setdefault(kind, job) is not job:
-            gathered[kind].ids.append(run)
-    return [*rows, *gathered.values()]
-
-
-def _take_unseen(
-    unseen: bytearray, records: Iterable[Json]
-) -> Iterator[tuple[int, tuple[int, Json]]]:
-    """The start of each run of unseen ids, with its stop and its record."""
-    for record in records:
-        stop, end = record["first"], record["last"] + 1
-        if end - stop == 1 and unseen[stop]:  # So is each job that has run.
-            unseen[stop] = 0
-            yield stop, (end, record)
-            continue
-        while (start := unseen.find(1, stop, end)) >= 0:
-            found = unseen.find(0, start, end)
-            stop = found if found >= 0 else end
-            unseen[start:stop] = bytes(stop - start)
-            yield start, (stop, record)
-
-
-def narrowed(jobs: list[SlurmJob], options: Options, states: Sequence[str]) -> list[SlurmJob]:
-    """Filter jobs by the options that squeue, sacct and scancel share."""
-    tests = (
-        (states, lambda job: [job.state]),
-        (listed(options, "partition"), lambda job: [job.record["pool"], job.partition]),
-        (listed(options, "account", "accounts"), lambda job: [job.batch["project"]]),
-        (listed(options, "qos"), lambda job: [job.qos]),
-        (listed(options, "reservation"), lambda job: [job.batch["reservation"]]),
-        (nodes_in(options.get("nodelist", "")), lambda job: job.hosts),
-    )
-    for wanted, values_of in tests:
-        jobs = [job for job in jobs if set(wanted).intersection(values_of(job))] if wanted else jobs
-    return jobs

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..model import Json
-from ..model.quantities import parse_duration
 from ..text import hostlist
 from .talking import Refusal, Rejection
 
@@ -24,9 +23,7 @@ def nodes_in(text: str) -> list[str]:
 
 
 def name_of(instance: Json) -> str:
-    """A node is named by its address, since scripts hand the name to programs that connect to
-    it."""
-    return str(instance["address"] or instance["name"])
+    return str(instance["node_name"])
 
 
 def machine_of(instance: Json) -> str:
@@ -34,7 +31,7 @@ def machine_of(instance: Json) -> str:
 
 
 def names_of(instance: Json) -> set[str]:
-    return {instance["name"], machine_of(instance), name_of(instance)}
+    return {instance["name"], machine_of(instance), name_of(instance), instance["address"]}
 
 
 def list_of(instances: list[Json]) -> str:
@@ -59,6 +56,8 @@ def state_of(instance: Json) -> str:
 
 def time_limit_of(pool: Json, name: str) -> float | None:
     """Its `default_timeout` or `max_timeout`, in seconds."""
+    from ..model.quantities import parse_duration  # A step of srun is spared this import.
+
     return parse_duration(pool[name]) / 1000 if pool[name] else None
 
 
@@ -141,7 +140,7 @@ class Inventory:
 
     def pool_for(self, partition: str) -> str:
         """A partition that names a QOS, and no pool, is that QOS in the default pool."""
-        return "default" if partition in self.qos and partition not in self.pools else partition
+        return "default" if partition not in self.pools and partition in self.qos else partition
 
     def pool(self, name: str) -> Json:
         if name not in self.pools:
@@ -165,6 +164,7 @@ class Inventory:
             {
                 "name": "",
                 "address": "",
+                "node_name": "",
                 "cores": cores(cpu),
                 "gpus": size.get("gpus") or 0,
                 "memory": parse_size(size["memory"]) if size.get("memory") else 0,

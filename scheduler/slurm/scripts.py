@@ -107,11 +107,11 @@ def _file(pattern: str, allocation: Allocation, is_array: bool) -> str:
 
     def value_of(letter: str, width: int) -> str:
         if is_array and letter in "jJ":
-            return "${FAIRQ_BATCH_ID}${FAIRQ_JOB_ID:08}"
+            return f"${{FAIRQ_SLURM_ID:0{width}}}"
         if letter in "AjJ" or (letter == "a" and is_array):
             return f"${{FAIRQ_{'INDEX' if letter == 'a' else 'BATCH_ID'}:0{width}}}"
         if letter == "N":
-            return "${FAIRQ_NODE}"
+            return "${FAIRQ_SLURM_NODE}"
         return variables.as_data(patterns.padded(letter, width, known))
 
     if pattern.lower() == "none":
@@ -141,7 +141,7 @@ def allocation_for(
     if "no-requeue" in options:
         job["max_attempts"] = 1
     if indices:
-        job["indices"] = format_runs(indices.runs)
+        job |= {"indices": format_runs(indices.runs), "slurm": "array"}
         job["exported"] |= _array_variables(indices)
         allocation.note(array=job["indices"], throttle=str(most or ""))
     files = {

@@ -170,7 +170,7 @@ class Shape:
             self._keep_to(usable, reason, asked)
 
     def _keep_to(self, usable: list[Json], reason: str, asked: str) -> None:
-        """Restrict the job to these nodes. They are named by address where that is unambiguous,
+        """Restrict the job to these nodes. They go by their node names where that is unambiguous,
         since a restarted worker may have another name."""
         if not usable:
             raise Rejection(

@@ -99,7 +99,7 @@ class Plan:
         self.parents = EntryParents(self.entries, extent.jobs)
         self.graph = Graph(self.parents, extent.barriers, len(self.followed))
         self.n_jobs = self.n_calls = 0
-        self.spec_bytes = 0
+        self.spec_bytes = self.task_ids = 0
         self._pools, self._qos = pools, qos
         self._outputs = Outputs()
         self._splits = 0
@@ -131,6 +131,10 @@ class Plan:
             if has_text or len(encoded) > LIMITS.job_spec_bytes or encoded.find(b"\\u0000") >= 0:
                 _check_text(f"jobs[{index}]", job, encoded)
             first, count = self.extent.jobs + self.n_jobs + 1, job.count
+            if job.slurm == "array":
+                if self.extent.jobs:
+                    raise invalid(f"jobs[{index}].slurm", "an array cannot be added to a batch")
+                self.task_ids = first + count - 1
             array = arrays.place(first, job) if job.max_running else 0
             # The jobs of a list mostly differ in nothing but their first field, the command.
             command = _encode(job.command)

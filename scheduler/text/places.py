@@ -92,6 +92,7 @@ def _check_variables(field: str, place: str, job: JobSpec, has_memory: bool) -> 
     known = (
         variables.OF_EVERY_JOB,
         ["FAIRQ_NODE"],
+        ["FAIRQ_SLURM_ID", "FAIRQ_SLURM_NODE"] if job.slurm else [],
         ["FAIRQ_INDEX"] if job.indices else [],
         ["FAIRQ_MEMORY"] if has_memory else [],
         ["FAIRQ_NODES", NODE_RANK] if job.nodes > 1 else [],

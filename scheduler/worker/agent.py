@@ -197,6 +197,7 @@ class Agent:
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._offer.address = config.address or network.own_address(self._launcher.address)
             self._launcher.host = self._offer.address
+            self._offer.host = "" if config.address else network.host_name()
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
             hello.paused, hello.clock, hello.is_unsure = paused, leases.clock(), attempts.is_unsure
             if config.lifetime:
@@ -214,6 +215,7 @@ class Agent:
             self._term, self._silence_limit = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
+            self._launcher.node_name = greeting.node_name
             attempts.note_welcome(greeting.orphan_seconds)
             self._warnings.clear()
             self._redials = 0
@@ -227,10 +229,12 @@ class Agent:
                 _beat(socket, greeting.heartbeat_seconds),
                 LogShipper(attempts, session, url, self._incarnation).run(),
             )
+            self._sessions.has_server = True
             try:
                 with alongside(*parts) as tasks:
                     await asyncio.gather(*tasks)
             finally:
+                self._sessions.has_server = False
                 self._no_job_coming.set()
                 self._heard_at = time.monotonic()
 

@@ -7,7 +7,6 @@ import hashlib
 import itertools
 import logging
 import os
-import re
 import signal
 import socket
 import sys
@@ -25,6 +24,7 @@ from .attempts.journal import Author, Journal
 from .attempts.registry import Attempts
 from .config import WorkerConfig
 from .host.machine import open_machine
+from .host.network import host_name
 from .runner.scratch import discard
 
 log = logging.getLogger(__name__)
@@ -32,11 +32,6 @@ log = logging.getLogger(__name__)
 TRIAL_SECONDS = 120
 # It carries a default name through a SIGHUP.
 _LAST_NAME = "FAIRQ_LAST_NAME"
-
-
-def host_name() -> str:
-    host = socket.gethostname().partition(".")[0]
-    return re.sub(r"[^\w-]", "", host, flags=re.ASCII).lstrip("_-")[:50] or "worker"
 
 
 @contextlib.contextmanager

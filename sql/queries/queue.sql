@@ -21,3 +21,9 @@ FROM (
 
 -- name: offers_of_instances
 SELECT name, offer FROM instances WHERE name IN :names;
+
+-- name: batch_at_or_before
+SELECT id, task_ids FROM batches WHERE id <= :id ORDER BY id DESC LIMIT 1;
+
+-- name: existing_batches
+SELECT id FROM batches /* by key */ WHERE id IN :ids;

@@ -30,7 +30,7 @@ WHERE seq = :seq AND status = 'Pending';
 -- name: add_batches
 INSERT INTO batches (id, stage, user_name, project, name, attributes, priority,
     cancel_after_n_failures, callback, retry_of, hail_token, n_barriers, conditions, left_out,
-    notify, resume_choices, records_files, created_at)
+    notify, resume_choices, records_files, task_ids, created_at)
 VALUES :rows;
 
 -- name: add_lines

@@ -11,11 +11,14 @@ from types import SimpleNamespace
 import pytest
 
 from fairq.cli.commands.slurm import COMMANDS, write_commands
+from fairq.model.details import SrunStep
 from fairq.runtime import step_log
 from fairq.runtime.shims import real_program
-from fairq.slurm import job_options
+from fairq.slurm import job_options, nodes
 from fairq.slurm.controller import Controller
 from fairq.slurm.links import FramedSocket
+from fairq.slurm.steps import record
+from fairq.slurm.steps.layout import StepNode
 
 from ..support.lab import Lab
 from ..support.networks import private_network
@@ -390,3 +393,91 @@ def test_frames_between_nodes_cannot_be_read_changed_or_repeated():
 
     assert carried(lambda sent: sent * 2) == [(5, 7, b"typed")]
     assert carried(lambda sent: sent[:-1] + bytes([sent[-1] ^ 1])) == []
+
+
+@services
+def test_what_later_versions_of_slurm_have(lab, tmp_path):
+    """Slurm 22.05 has none of these."""
+
+    def out(command):
+        return lab.run(command, tmp_path, check=True).stdout.splitlines()
+
+    said = "echo $SLURM_CPUS_PER_TASK $CUDA_VISIBLE_DEVICES"
+    [job] = out(f"sbatch -W --parsable --tres-per-task=cpu=3,gres/gpu:2 -o %j.out --wrap '{said}'")
+    assert (tmp_path / f"{job}.out").read_text() == "3 0,1\n"
+    assert out(f"sacct -nPX -j {job} -o stdout,restarts,failednode") == [f"{tmp_path}/{job}.out|0|"]
+    [held] = out("sbatch -H --parsable --wrap true")
+    assert out(f"squeue -h --only-job-state -j {held} -o %T") == ["PENDING"]
+
+
+@services
+def test_a_tasks_id_is_no_batchs_and_leads_to_it_in_a_retry_too(lab, tmp_path):
+    script = "echo $SLURM_JOB_ID; [ $SLURM_ARRAY_TASK_ID != 7 ]"
+    array = int(lab.run(f"sbatch -W --parsable -a 5-7 -o %j --wrap '{script}'", tmp_path).stdout)
+    lab.run(f"fairq retry {array}", tmp_path, check=True)
+    retry = lab.api.get("/batches")["batches"][0]["id"]
+    lab.api.wait(retry)
+    assert (retry, lab.api.submit({"command": "true"})) == (array + 4, array + 6)
+    found = {int(path.name): int(path.read_text()) for path in tmp_path.iterdir()}
+    assert found == {n: n for n in (array + 1, array + 2, array + 3, retry + 1)}
+    listing = f"sacct -nPX -o jobidraw,state -j {array + 2},{retry + 1},{array * 10**8 + 1}"
+    assert lab.run(listing, tmp_path).stdout.split() == [
+        f"{array + 1}|COMPLETED",
+        f"{array + 2}|COMPLETED",
+        f"{retry + 1}|FAILED",
+    ]
+
+
+@services
+def test_a_large_array_keeps_its_ids_too_and_a_stored_one_goes_by_keys(lab, tmp_path):
+    array = int(lab.run("sbatch --parsable -H -a 1-5000 --wrap true", tmp_path).stdout)
+    stored = lab.api.submit({"command": "echo $SLURM_JOB_ID", "slurm": True, "indices": "4,5"})
+    lab.api.wait(stored)
+    assert (stored, int(lab.api.log(stored, 2))) == (array + 5001, stored * 10**8 + 2)
+    lab.run(f"scancel {array + 5000}", tmp_path, check=True)
+    assert lab.api.job(array, 5000)["state"] == "Cancelled"
+    assert lab.api.counts(array) == {"Ready": 4999, "Cancelled": 1}
+    lab.run(f"scancel {array}", tmp_path, check=True)
+
+
+@services
+def test_salloc_and_a_lone_srun_outlast_the_server(lab, tmp_path):
+    """Both streams of one srun are busy when the server is killed, and another step ends while it
+    is away."""
+    (tmp_path / "text").write_text(text := os.urandom(2**22).hex())
+    scripts = (
+        f"srun -N2 -i0 sh -c 'head -c 99999; echo $$ >> pids; {GATE}; cat' < text > copy",
+        f"srun sh -c 'echo $$ >> pids; {GATE.replace('go', 'down')}; seq 50000; exit 3' > seq",
+        f"salloc sh -c 'echo $$ >> pids; {GATE}; srun echo after > after; exit 4'",
+    )
+    own = {"env": lab.env, "cwd": tmp_path, "stdin": subprocess.DEVNULL}
+    running = [lab.deployment.spawn("sh", "-c", script, **own) for script in scripts]
+    read_pids(tmp_path / "pids", 4)
+    lab.deployment.server.kill()
+    (tmp_path / "down").touch()
+    lab.restart_server()
+    (tmp_path / "go").touch()
+    assert [process.wait(90) for process in running] == [0, 3, 4]
+    assert (tmp_path / "copy").read_text() == text
+    assert (tmp_path / "seq").read_text().split() == [str(n + 1) for n in range(50_000)]
+    assert (tmp_path / "after").read_text() == "after\n"
+    ended = [lab.api.job(batch["id"]) for batch in lab.api.get("/batches")["batches"][:3]]
+    assert sorted(job["exit_code"] for job in ended) == [0, 3, 4]
+
+
+def test_a_nodes_gres_has_the_kind_of_its_gpus():
+    node = {"gpus": 2, "resources": {}, "labels": {"gpu": "A100-SXM4-80GB"}}
+    assert nodes.gres_of(node) == "gpu:a100_sxm4_80gb:2"
+    assert nodes.gpu_label_for("a100_sxm4_80gb", node)
+
+
+def test_a_step_that_runs_for_long_stays_at_the_end_of_the_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRQ_IO", str(tmp_path))
+    here = [StepNode(0, "node", [0], [], 1)]
+    (long := record.StepRecord(0, "long", here)).note_peak(100)
+    for number in range(1, 2_000):
+        record.StepRecord(number, "short", here).end(0)
+    assert b"long" not in step_log.read_end(tmp_path)
+    monkeypatch.setattr(record, "REWRITE_SECONDS", 0)
+    long.note_peak(100)
+    assert "long" in [step.name for step in SrunStep.all_in(step_log.read_end(tmp_path))]

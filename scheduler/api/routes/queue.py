@@ -12,7 +12,7 @@ from ...db import records
 from ...db.database import Database, Row
 from ...db.search import read_jobs
 from ...driver.view import Inquiry
-from ...model import STRIDE, format_time, make_key
+from ...model import STRIDE, format_time, make_key, split_key
 from ...model.clock import checked_ms
 from ...model.details import Details, SrunStep
 from ...model.messages import Offer, Reading
@@ -42,7 +42,7 @@ _RECENT = (
 
 
 class LastAttempt(Struct, omit_defaults=True):
-    """`hosts` are the addresses of its nodes."""
+    """`hosts` are the names of its nodes."""
 
     number: int
     hosts: list[str]
@@ -129,6 +129,32 @@ async def get_queue(call: Call, query: _QueueQuery) -> Annotated[Response, Queue
         return await streaming.send_list(call.request, "parts", parts, rest)
 
 
+class _TasksQuery(Query):
+    id: Annotated[list[Annotated[int, Meta(ge=1, lt=2**62)]], Meta(max_length=1000)] = []
+
+
+class Tasks(Struct):
+    """`jobs` has a batch's id and a job's, by the number that was asked for."""
+
+    jobs: dict[int, tuple[int, int]]
+
+
+@routes.add("GET", "/queue/tasks", "user", for_any_server=True)
+async def get_tasks(call: Call, query: _TasksQuery) -> Tasks:
+    """Which of these numbers are the `SLURM_JOB_ID` of an array's task, and whose."""
+    database, jobs = call.services.database, dict[int, tuple[int, int]]()
+    batches = await database.read("existing_batches", ids=query.id) if query.id else ()
+    first = last = 0
+    for number in sorted(set(query.id).difference(row.id for row in batches)):
+        if number > last and (row := await database.read_one("batch_at_or_before", id=number)):
+            first, last = row.id, row.id + row.task_ids
+        if first < number <= last:
+            jobs[number] = first, number - first
+        elif number > STRIDE:  # A task of an array that has no `task_ids` goes by its key.
+            jobs[number] = split_key(number)
+    return Tasks(jobs)
+
+
 def _jobs_of_others(call: Call, query: _QueueQuery) -> list[int]:
     """The keys of the running jobs whose batches the caller does not see."""
     caller = call.caller
@@ -151,6 +177,7 @@ def _without_names(batch: BatchView) -> BatchView:
         *(batch.id, HIDDEN_NAME, batch.user, batch.project, batch.state, False, False, None, None),
         *(batch.n_jobs, counts, {}, 0, None, batch.created_at, None),
         qos=batch.qos,
+        task_ids=batch.task_ids,
     )
 
 
@@ -275,16 +302,16 @@ class _Reader:
     async def _hosts(
         self, rows: Iterable[Row], lines: dict[int, tuple[str, Traits]]
     ) -> dict[int, list[str]]:
-        single = {row.id: row.instance for row in rows if lines[row.line][1].nodes == 1}
-        gangs, hosts = [row.id for row in rows if row.id not in single], defaultdict(list)
+        instances = {row.id: [row.instance] for row in rows if lines[row.line][1].nodes == 1}
+        gangs = [row.id for row in rows if row.id not in instances]
         for member in sorted(
             await self._database.read("current_members", ids=gangs) if gangs else ()
         ):
-            hosts[member.job].append(member.address)
-        names = list(set(single.values()))
+            instances.setdefault(member.job, []).append(member.instance)
+        names = list({name for some in instances.values() for name in some})
         offers = await self._database.read("offers_of_instances", names=names) if names else ()
-        addresses = {name: Offer(**msgspec.json.decode(offer)).address for name, offer in offers}
-        return hosts | {key: [addresses.get(name) or name] for key, name in single.items()}
+        nodes = {name: Offer(**msgspec.json.decode(offer)).node_name for name, offer in offers}
+        return {key: [nodes.get(name) or name for name in some] for key, some in instances.items()}
 
 
 def _add_readings(attempt: LastAttempt, readings: list[Reading]) -> None:

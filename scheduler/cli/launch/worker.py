@@ -19,8 +19,8 @@ from ...runtime.process import run_service, set_up_logs
 from ...text.places import is_url
 from ...worker.config import SHARES, WorkerConfig
 from ...worker.host import cgroups
-from ...worker.host.network import parse_allowed
-from ...worker.life import default_name, host_name, run_worker
+from ...worker.host.network import host_name, parse_allowed
+from ...worker.life import default_name, run_worker
 from ..arguments import parse_counts, parse_pairs
 
 Flags = dict[str, Any]

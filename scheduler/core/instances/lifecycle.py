@@ -80,6 +80,8 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     """Reconcile what a worker holds with what it should hold, both ways."""
     instance = cluster.instances.get(hello.name)
     ends_at = None if hello.time_left is None else cluster.now + hello.time_left
+    if hello.offer.host:
+        hello.offer.host = _unique_host(cluster, hello, instance)
     if instance and not instance.incarnation:
         _boot(cluster, instance, hello, ends_at)
     if instance and instance.incarnation != hello.incarnation:
@@ -121,6 +123,15 @@ def connect(cluster: Cluster, pool: str, hello: Hello) -> None:
     elif instance.reason == _LEAVING or not instance.origin:
         instance.leaving = False
         _set_state(cluster, instance, cluster.drains.get(instance.name))
+
+
+def _unique_host(cluster: Cluster, hello: Hello, known: Instance | None) -> str:
+    """A second worker of one machine goes by its own name, and so does one on a cloned machine."""
+    choices = hello.offer.host, hello.name
+    if known and known.offer.host in choices:
+        return known.offer.host
+    taken = {each.offer.host for each in cluster.instances.values() if each.connected}
+    return next((name for name in choices if name not in taken), "")
 
 
 def _is_stopping(attempt: Attempt) -> bool:

@@ -26,6 +26,7 @@ def attempt_on(
     for node, instance in enumerate(instances):
         gang.add(node, instance, wanted.resources)
     gang.hosts = ",".join(instance.offer.address for instance in instances)
+    gang.names = ",".join(instance.offer.node_name for instance in instances)
     # The first member's worker checks that it is free, and each attempt has another.
     taken = {other.gang.port for other in gang.instance.attempts.values() if other.gang}
     ports = (PORTS[(job.key * 7 + job.attempts * 997 + n) % len(PORTS)] for n in PORTS)
@@ -44,6 +45,10 @@ def restore(
     running = [member for member in members if not member.reason]
     gang = Gang(job, line, instances[running[0].instance], wanted.total, started_at)
     gang.hosts, gang.port = ",".join(member.address for member in members), members[0].port
+    gang.names = ",".join(
+        instances[m.instance].offer.node_name if m.instance in instances else m.address
+        for m in members
+    )
     for member in running:
         gang.add(member.node, instances[member.instance], wanted.resources).device = member.device
     for m in sorted(members, key=lambda member: member.finished_at or 0):

@@ -322,7 +322,7 @@ class Instance:
     def aliases(self) -> list[str]:
         """A worker that is given no name takes its machine's, and a second one adds a number."""
         machine, _, number = self.name.rpartition("-")
-        return [self.name, self.offer.address, *[machine] * number.isdigit()]
+        return [self.name, self.offer.address, self.offer.node_name, *[machine] * number.isdigit()]
 
     def is_among(self, names: frozenset[str]) -> bool:
         return not names.isdisjoint(self.aliases)
@@ -410,13 +410,14 @@ class Attempt(Struct, eq=False):
 class Gang(Attempt, eq=False):
     """An attempt on several instances. `members` are those that still run and `results` those of
     the others, both by node. It `is_ending` once one has not succeeded. `hosts` and `port` are
-    where they meet."""
+    where they meet, and `names` are those of their nodes."""
 
     members: dict[int, Attempt] = {}
     results: dict[int, Result] = {}
     is_ending: bool = False
     ended_at: int = 0
     hosts: str = ""
+    names: str = ""
     port: int = 0
     # The instance whose member was the first not to succeed.
     culprit: str = ""

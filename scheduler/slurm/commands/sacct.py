@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 
 from .. import tables, units
 from ..controller import Controller
+from ..finding import find, narrowed
+from ..ids import JobId, parse_ids
 from ..job_steps import STOPPED, Step, named, steps_of
-from ..jobs import UNFINISHED, JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
+from ..jobs import UNFINISHED, SlurmJob, own_login, parse_states
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
@@ -190,7 +192,7 @@ def _moment(options: Options, name: str) -> float | None:
         raise Refusal(f"Invalid time specification: {options[name]}") from None
 
 
-def _jobs(options: Options, ids: list[JobId]) -> list[SlurmJob]:
+def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJob]:
     """The jobs of a span of time. By default that is today; with ids, any time; with states,
     now."""
     states = parse_states(listed(options, "state"))
@@ -202,7 +204,7 @@ def _jobs(options: Options, ids: list[JobId]) -> list[SlurmJob]:
     is_everyones = ids or "allusers" in options or not os.getuid()
     users = listed(options, "user", "uid") or ([] if is_everyones else [own_login()])
     has_steps = "allocations" not in options
-    jobs = find(Controller(), ids, start, users, listed(options, "name"), with_steps=has_steps)
+    jobs = find(server, ids, start, users, listed(options, "name"), with_steps=has_steps)
     jobs = narrowed(jobs, options, states + ["COMPLETING"] * ("RUNNING" in states))
     is_named = ids or "PENDING" in states
     return [
@@ -237,11 +239,11 @@ def main(words: list[str]) -> int:
         return 0
     if words:
         raise Refusal("Unknown arguments:", *words)
-    ids = parse_ids(options.get("jobs", ""), "Bad job/step specified:")
+    ids = parse_ids(server := Controller(), options.get("jobs", ""), "Bad job/step specified:")
     if "json" in options:
         from .. import as_json
 
-        as_json.print_list("jobs", map(as_json.of_accounting, _jobs(options, ids)))
+        as_json.print_list("jobs", map(as_json.of_accounting, _jobs(server, options, ids)))
         return 0
     forms = [
         BRIEF * ("brief" in options),
@@ -250,5 +252,5 @@ def main(words: list[str]) -> int:
     ]
     form = ",".join(filter(None, forms)) or os.environ.get("SACCT_FORMAT") or USUAL
     columns = tables.report_columns(form, FIELDS)
-    tables.print_report(columns, list(_rows(_jobs(options, ids), options, ids)), options)
+    tables.print_report(columns, list(_rows(_jobs(server, options, ids), options, ids)), options)
     return 0

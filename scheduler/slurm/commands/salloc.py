@@ -6,7 +6,6 @@ import signal
 from contextlib import suppress
 
 from ...client.transport import Json
-from ...text import hostlist
 from .. import holding
 from ..allocation import Allocation
 from ..controller import Controller
@@ -15,9 +14,8 @@ from ..job_options import SALLOC, from_variables, merged
 from ..talking import say
 
 
-def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
-    [part] = allocation.server.get("/queue", batch=job["batch_id"])["parts"]
-    hosts = hostlist.compress(part["jobs"][0]["attempt"]["hosts"])
+async def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
+    hosts = await holding.node_list_in(f"/batches/{job['batch_id']}/jobs/1")
     variables = own_variables() | {"SLURM_JOB_PARTITION": job["pool"]} | allocation.variables
     variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), str(job["batch_id"]))
     variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts)
@@ -27,7 +25,8 @@ def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
     }
 
 
-async def _run(command: list[str], variables: dict[str, str]) -> int:
+async def _run(command: list[str], allocation: Allocation, job: Json) -> int:
+    variables = await _variables(allocation, job)
     try:
         process = await asyncio.create_subprocess_exec(*command, env=variables)
     except OSError as error:
@@ -58,7 +57,6 @@ def main(words: list[str]) -> int:
     if is_left:
         return 0
     command = command or [os.environ.get("SHELL", "/bin/sh")]
-    variables = _variables(allocation, job)
-    code = holding.hold_for(job, lambda: _run(command, variables))
+    code = holding.hold_for(job, lambda: _run(command, allocation, job))
     tell(f"Relinquishing job allocation {job['batch_id']}")
     return code

@@ -9,8 +9,9 @@ from itertools import takewhile
 from ...client.transport import Transport
 from ..allocation import Allocation
 from ..controller import Controller
+from ..finding import find
+from ..ids import JobId
 from ..job_options import SBATCH, SRUN, from_variables, merged
-from ..jobs import JobId, find
 from ..options import Options, unsupported
 from ..scripts import allocation_for, decode_script, options_in
 from ..talking import CLUSTER, Refusal, say

@@ -10,7 +10,9 @@ from .. import units
 from ..allocation import signal_targets
 from ..controller import Controller
 from ..environment import of_step
-from ..jobs import JobId, SlurmJob, find, narrowed, own_login, parse_ids, parse_states
+from ..finding import find, narrowed
+from ..ids import JobId, parse_ids
+from ..jobs import SlurmJob, own_login, parse_states
 from ..options import Options, Table, listed
 from ..talking import Refusal, outlast_own_job, say
 
@@ -97,11 +99,11 @@ def _signal_step(server: Controller, step: JobId, options: Options) -> int:
 
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words, {name: f"SCANCEL_{name.upper()}" for name in _VARIABLES})
-    ids = parse_ids(" ".join(words), "Invalid job id")
+    ids = parse_ids(server := Controller(), " ".join(words), "Invalid job id")
     states = parse_states(listed(options, "state"))
     if not (ids or _FILTERS & options.keys()):
         raise Refusal("No job identification provided")
-    server, steps = Controller(), [each for each in ids if each.step not in (None, "batch")]
+    steps = [each for each in ids if each.step not in (None, "batch")]
     code = max((_signal_step(server, step, options) for step in steps), default=0)
     if steps and not (ids := [each for each in ids if each not in steps]):
         return code

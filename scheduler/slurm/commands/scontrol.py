@@ -14,19 +14,11 @@ from ...text import hostlist
 from ...text.reading import read_text
 from ...text.terminal import visible
 from .. import allocation, nodes, reservations, units
+from ..attributes import as_attributes
 from ..controller import Controller
-from ..jobs import (
-    MIN_JOB_AGE,
-    NULL,
-    TRES,
-    UNFINISHED,
-    JobId,
-    SlurmJob,
-    as_attributes,
-    find,
-    own_login,
-    split_ids,
-)
+from ..finding import find
+from ..ids import JobId, look_up, split_ids
+from ..jobs import MIN_JOB_AGE, NULL, TRES, UNFINISHED, SlurmJob, own_login
 from ..nodes import Inventory
 from ..options import Options, Table
 from ..talking import CLUSTER, VERSION, Refusal, outlast_own_job, say
@@ -134,7 +126,8 @@ def of_node(node: Json) -> list[str]:
         f"AvailableFeatures={features}",
         f"ActiveFeatures={features}",
         f"Gres={nodes.gres_of(node)}",
-        f"NodeAddr={name} NodeHostName={nodes.machine_of(node)} Version={VERSION}",
+        f"NodeAddr={node['address'] or name} NodeHostName={nodes.machine_of(node)} "
+        f"Version={VERSION}",
         f"RealMemory={node['memory'] >> 20} AllocMem={held >> 20} "
         f"FreeMem={node['free_memory'] >> 20} Sockets={cpus} Boards=1",
         f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
@@ -244,16 +237,16 @@ def _recent(server: Controller, ids: list[JobId]) -> list[SlurmJob]:
     return find(server, ids, time.time() - MIN_JOB_AGE)
 
 
-def _ids(words: list[str]) -> dict[str, JobId]:
+def _ids(server: Controller, words: list[str]) -> dict[str, JobId]:
     texts = split_ids(" ".join(word.rpartition("=")[2] for word in words))
     try:
-        return {text: JobId.parse(text) for text in texts}
+        return dict(zip(texts, look_up(server, texts), strict=True))
     except ValueError as error:
         raise _bare(f"{NO_JOB} for job {error}") from None
 
 
 def _show_jobs(words: list[str], options: Options) -> None:
-    ids, server = _ids(words), Controller()
+    ids = _ids(server := Controller(), words)
     if not (jobs := _recent(server, [*ids.values()])):
         for text, wanted in ids.items():
             is_known = not wanted.is_whole and _recent(server, [JobId(wanted.batch)])
@@ -356,7 +349,7 @@ def _for_each(words: list[str], act: Callable[[Controller, JobId, list[SlurmJob]
         words = [*{str(job.batch["id"]): None for job in jobs}]
     elif not words:
         raise _bare("too few arguments")
-    for text, wanted in _ids(words).items():
+    for text, wanted in _ids(server, words).items():
         try:
             if not (jobs := find(server, [wanted], ended_since=0)):
                 raise Problem(404, "not_found", NO_JOB)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from ...text.terminal import visible
 from ..controller import Controller
-from ..jobs import UNFINISHED, SlurmJob, find, parse_ids
+from ..finding import find
+from ..ids import parse_ids
+from ..jobs import UNFINISHED, SlurmJob
 from ..options import Table
 from ..talking import CLUSTER, Refusal
 from ..units import format_length
@@ -50,9 +52,9 @@ def _lines(job: SlurmJob) -> Iterator[str]:
 
 def main(words: list[str]) -> int:
     _, words = OPTIONS.parse(words)
-    if not (ids := parse_ids(" ".join(words), "Invalid job id:")):
+    if not (ids := parse_ids(server := Controller(), " ".join(words), "Invalid job id:")):
         raise Refusal("Usage: seff JOBID", is_bare=True)
-    if not (jobs := find(Controller(), ids, ended_since=0, with_steps=True)):
+    if not (jobs := find(server, ids, ended_since=0, with_steps=True)):
         raise Refusal("Job not found.", code=2, is_bare=True)
     print(*("\n".join(map(visible, _lines(job))) for job in jobs), sep="\n\n")
     return 0

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from .. import tables
 from ..controller import Controller
-from ..jobs import SlurmJob, find, narrowed, parse_ids
+from ..finding import find, narrowed
+from ..ids import parse_ids
+from ..jobs import SlurmJob
 from ..nodes import Inventory
 from ..options import Table, listed
 from ..shares import read_shares
@@ -50,7 +52,7 @@ def main(words: list[str]) -> int:
     if "norm" in options:
         form = form.replace("10F", "10f").replace("10Y", "10y")
     columns, server = tables.short_columns(form, FIELDS), Controller()
-    ids = parse_ids(options.get("jobs", ""), "Invalid job id:")
+    ids = parse_ids(server, options.get("jobs", ""), "Invalid job id:")
     jobs = narrowed(find(server, ids, users=listed(options, "user")), options, ["PENDING"])
     shares, qos = read_shares(server, server.get("/me")), Inventory(server).qos
     rows = [

@@ -4,21 +4,10 @@ import time
 
 from .. import tables
 from ..controller import Controller
+from ..finding import find, narrowed
+from ..ids import JobId, parse_ids
 from ..job_steps import Step, named, steps_of
-from ..jobs import (
-    CODES,
-    MIN_JOB_AGE,
-    NULL,
-    TRES,
-    UNFINISHED,
-    JobId,
-    SlurmJob,
-    find,
-    narrowed,
-    own_login,
-    parse_ids,
-    parse_states,
-)
+from ..jobs import CODES, MIN_JOB_AGE, NULL, TRES, UNFINISHED, SlurmJob, own_login, parse_states
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
@@ -146,12 +135,12 @@ STEP_FIELDS: tables.Fields = {
 }
 
 
-def _ids(options: Options, words: list[str]) -> list[JobId]:
+def _ids(server: Controller, options: Options, words: list[str]) -> list[JobId]:
     """-j and -s take their ids as an optional value, or as the next word."""
     if words[1:] or (words and not options.keys() & {"jobs", "job", "steps"}):
         raise Refusal(f"Unrecognized option: {words[-1]}")
     text = ",".join([*words, *(options.get(name, "") for name in ("jobs", "job", "steps"))])
-    return parse_ids(text, "Invalid job id:")
+    return parse_ids(server, text, "Invalid job id:")
 
 
 def _columns(options: Options) -> list[tables.Column]:
@@ -191,7 +180,7 @@ def _steps(jobs: list[SlurmJob], ids: list[JobId]) -> list[Step]:
 
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words, _VARIABLES)
-    ids, columns, server = _ids(options, words), _columns(options), Controller()
+    ids, columns = _ids(server := Controller(), options, words), _columns(options)
     while True:
         jobs = _jobs(server, options, ids)
         if "json" in options:

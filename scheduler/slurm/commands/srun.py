@@ -77,12 +77,13 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
 
     from .. import holding
     from ..controller import Controller
-    from ..jobs import JobId, find
+    from ..finding import find
+    from ..ids import look_up
     from ..shape import named_nodes
 
     options = _options(given, is_step=True)
     try:
-        jobs = find(Controller(), [JobId.parse(job_id)])
+        jobs = find(server := Controller(), look_up(server, [job_id]))
     except ValueError:
         jobs = []
     if len(jobs) != 1 or jobs[0].state != "RUNNING" or not jobs[0].attribute("kind"):

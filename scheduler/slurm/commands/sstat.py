@@ -2,8 +2,9 @@
 
 from .. import tables
 from ..controller import Controller
+from ..finding import find
+from ..ids import parse_ids
 from ..job_steps import named, steps_of
-from ..jobs import find, parse_ids
 from ..options import Table, listed
 from ..talking import Refusal, say
 from .sacct import FIELDS, AccountingRow
@@ -18,10 +19,11 @@ USUAL = "JobID,MaxVMSize,MaxRSS,AveRSS,AveCPU,NTasks,MaxDiskRead,MaxDiskWrite"
 
 def main(words: list[str]) -> int:
     options, words = OPTIONS.parse(words)
-    if not (ids := parse_ids(",".join([options.get("jobs", ""), *words]), "Bad job specified:")):
+    server, text = Controller(), ",".join([options.get("jobs", ""), *words])
+    if not (ids := parse_ids(server, text, "Bad job specified:")):
         raise Refusal("You need to give me a --jobs= list")
     form = ",".join(listed(options, "format", "fields")) or USUAL
-    columns, rows, server = tables.report_columns(form, FIELDS), [], Controller()
+    columns, rows = tables.report_columns(form, FIELDS), []
     for wanted in ids:
         steps = [step for job in find(server, [wanted], with_steps=True) for step in steps_of(job)]
         running = [step for step in named(steps, [wanted]) if step.state == "RUNNING"]

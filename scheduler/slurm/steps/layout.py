@@ -42,9 +42,15 @@ class StepNode(NamedTuple):
     tasks: int = 0
 
 
-def allocated() -> list[StepNode]:
+def _names_and_addresses() -> tuple[list[str], list[str]]:
     env = os.environ
-    names = env.get("FAIRQ_HOSTS", env["FAIRQ_NODE"]).split(",")
+    return env["FAIRQ_SLURM_NODES"].split(","), env.get("FAIRQ_HOSTS", env["FAIRQ_NODE"]).split(",")
+
+
+def allocated() -> list[StepNode]:
+    """They are called what the script has been told: see `Launcher._nodes`."""
+    env, (names, addresses) = os.environ, _names_and_addresses()
+    names = names if env["SLURMD_NODENAME"] in names else addresses
     cpus = [*units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))]
     gpus = env.get("SLURM_JOB_GPUS")
     cpus = cpus if len(cpus) == len(names) else [max(1, int(float(env["FAIRQ_CPU"])))] * len(names)
@@ -53,9 +59,14 @@ def allocated() -> list[StepNode]:
 
 
 def _named(options: Options, name: str) -> list[str]:
-    """This node may also be named as `hostname` names it."""
-    own = (host := os.uname().nodename), host.partition(".")[0]
-    return [os.environ["FAIRQ_NODE"] if n in own else n for n in named_nodes(options, name)]
+    """A node answers to its name and its address, and this one also to what `hostname` prints."""
+    if not (named := named_nodes(options, name)):
+        return []
+    nodes, host = [node.name for node in allocated()], os.uname().nodename
+    known = dict.fromkeys((host, host.partition(".")[0]), os.environ["SLURMD_NODENAME"])
+    for aliases in _names_and_addresses():
+        known |= dict(zip(aliases, nodes, strict=True))
+    return [known.get(each, each) for each in named]
 
 
 def _failure(cause: str) -> Refusal:
@@ -296,8 +307,10 @@ def _is_file(pattern: str) -> bool:
 
 
 def plans_for(
-    options: Options, command: list[str], step: JobStep, step_id: int, nodes: list[StepNode]
+    options: Options, commands: list[list[str]], step: JobStep, step_id: int, nodes: list[StepNode]
 ) -> tuple[list[Plan], Streams]:
+    """`commands` has one for all tasks, or one for each."""
+    command = commands[0]
     directory = os.path.join(current_directory(), options.get("chdir", ""))
     streams, per_task = Streams(options, step_id, directory), step.gpus.per_task
     common: Plan = {"command": command, "directory": directory, "umask": int(own_umask(), 8)}
@@ -317,6 +330,7 @@ def plans_for(
         tasks = [
             {
                 "rank": rank,
+                "command": commands[rank] if commands[1:] else None,
                 "env": {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(at)},
                 "gpus": node.gpus[at * per_task :][:per_task] if per_task else node.gpus,
                 "streams": streams.of_task(rank, node_id, node),

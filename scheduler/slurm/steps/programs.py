@@ -1,6 +1,7 @@
 """The file of `srun --multi-prog`: each line has some ranks, a program, and its arguments."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from ...text.reading import read_text
@@ -16,9 +17,9 @@ def _filled(word: str, rank: int, offset: int) -> str:
     return _SPECIAL.sub(lambda found: numbers.get(found[3]) or found[found.lastindex or 0], word)
 
 
-def _ranks(text: str, unplaced: list[int], n_tasks: int) -> list[int]:
+def _ranks(text: str, placed: Container[int], n_tasks: int) -> list[int]:
     if text == "*":
-        return unplaced
+        return [rank for rank in range(n_tasks) if rank not in placed]
     ranks = list[int]()
     for item in text.split(","):
         if not (match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item, re.ASCII)):
@@ -40,7 +41,7 @@ def read(command: list[str], n_tasks: int) -> list[list[str]]:
             written, *words = _WORD.findall(line)
             if not words:
                 raise ValueError("it names no program")
-            ranks = _ranks(written, [r for r in range(n_tasks) if r not in found], n_tasks)
+            ranks = _ranks(written, found, n_tasks)
             if twice := found.keys() & ranks:
                 raise ValueError(f"duplicate record for task {min(twice)}")
         except ValueError as error:

@@ -42,12 +42,10 @@ _KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 30), (socket.TC
 
 def run_step(options: Options, command: list[str]) -> int:
     step = JobStep(options)
-    commands = programs.read(command, step.n_tasks) if "multi-prog" in options else []
+    commands = programs.read(command, step.n_tasks) if "multi-prog" in options else [command]
     limit = parsed("time", units.parse_limit, options.get("time", "0"))
     step_id, nodes = step.place()
-    of_nodes, streams = layout.plans_for(options, [*commands, command][0], step, step_id, nodes)
-    for task in (task for plan in of_nodes for task in plan["tasks"]) if commands else ():
-        task["command"] = commands[task["rank"]]
+    of_nodes, streams = layout.plans_for(options, commands, step, step_id, nodes)
     if "pty" in options and not is_here(of_nodes[0]):
         raise Refusal("within a job, --pty works only on this node: use `fairq exec --node`")
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not of_nodes[0]["appends"])

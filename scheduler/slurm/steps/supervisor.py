@@ -46,6 +46,7 @@ _OF_A_NODE = (
     "FAIRQ_IO",
     "FAIRQ_NODE",
     "FAIRQ_NODE_RANK",
+    "FAIRQ_SLURM_NODE",
     "FAIRQ_URL",
     "FAIRQ_TOKEN_FILE",
     "SLURM_JOB_GPUS",
@@ -136,7 +137,7 @@ class Supervisor:
 
     def _start(self, task: Plan, limits: Limits) -> None:
         plan, rank = self._plan, task["rank"]
-        command = task.get("command") or plan["command"]
+        command = task["command"] or plan["command"]
         try:
             with ExitStack() as files:
                 stdin, stdout, stderr = (

@@ -56,6 +56,7 @@ def _adopt(
     memo, outcome = begun.memo, begun.outcome
     attempt.began, attempt.memory, attempt.disk = memo.began, memo.memory, memo.disk
     attempt.in_memory, attempt.unix_user = memo.in_memory, memo.unix_user
+    attempt.headroom = memo.headroom
     attempt.log_due = attempt.began  # The upload of its log may have begun.
     attempt.steps, attempt.files, attempt.booked = memo.steps, memo.files, memo.booked
     ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()

@@ -39,6 +39,8 @@ class WorkerAttempt:
     log_path: str
     began: float
     memory: int = 0
+    # How far it may go past its `memory`.
+    headroom: int = 0
     # What it is expected to stay within, if it has no `memory`.
     booked: int = 0
     disk: int = 0
@@ -77,6 +79,9 @@ class WorkerAttempt:
     steps: list[Step] = field(default_factory=list)
     files: FileRecord | None = None
     answer: bytes | None = None
+    may_run_srun: bool = True
+    # The hash of its file of steps when that was last read, and the steps that were in it.
+    srun_steps: tuple[int, tuple[SrunStep, ...]] = (0, ())
     stop_reason: EndReason | None = None
     # Why the worker itself stopped it, if for neither of those limits.
     failure: str | None = None
@@ -110,6 +115,7 @@ class WorkerAttempt:
             *(self.id, self.began, workspace, self.memory, self.disk, self.in_memory),
             *(devices, self.shared_as, self.unix_user, self.steps, self.files, so_far),
             booked=self.booked,
+            headroom=self.headroom,
         )
         return memos.encode(memo)
 

@@ -38,6 +38,7 @@ class Memo(Struct, array_like=True):
     files: FileRecord | None
     so_far: StepsSoFar | None = None
     booked: int = 0
+    headroom: int = 0
 
 
 encode = msgspec.msgpack.Encoder().encode

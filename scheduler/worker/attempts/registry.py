@@ -24,7 +24,7 @@ from ...model.messages import (
 from ...model.states import IMAGES, SANDBOXES
 from ..config import WorkerConfig
 from ..host import network
-from ..host.launch import LONG_SPEC_BYTES, Refused
+from ..host.launch import Refused, is_slow_to_parse
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
@@ -255,16 +255,19 @@ class Attempts:
             if start.ask.gpus and not (attempt.devices or self._take_gpus(attempt, start)):
                 self._decline(attempt, "a GPU that it was to have is faulty, or still in use")
                 return
-            if not attempt.is_prepared and (checks.has_prolog or len(spec) > LONG_SPEC_BYTES):
+            if not attempt.is_prepared and (checks.has_prolog or is_slow_to_parse(start, spec)):
                 attempt.room, self.running[attempt.id] = leases.room_of(start), attempt
                 self.in_task(attempt, self._prepare(attempt, start, spec))
                 return
             launch = self._launcher.prepare(start, spec, attempt.devices)
-            attempt.workspace = launch.workspace
+            attempt.workspace, attempt.headroom = (
+                launch.workspace,
+                launch.order.memory - attempt.memory,
+            )
             if launch.spec.stdin:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
             attempt.disk = launch.order.disk[1] if launch.order.disk else 0
-            attempt.in_memory = launch.in_memory
+            attempt.in_memory, attempt.may_run_srun = launch.in_memory, bool(launch.spec.slurm)
             if launch.view and self._machine.offer.runs < (IMAGES if launch.image else SANDBOXES):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
@@ -305,7 +308,7 @@ class Attempts:
         attempt.is_prepared = True
         if failure := await self.checks.before(attempt):
             return Outcome("interrupted", error=failure, has_begun=False)
-        if len(spec) > LONG_SPEC_BYTES:
+        if is_slow_to_parse(start, spec):
             async with self._parsing:
                 with contextlib.suppress(Refused, ValueError):  # `_start` meets it again.
                     await asyncio.to_thread(self._launcher.parse, start, spec)

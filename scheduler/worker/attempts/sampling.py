@@ -54,7 +54,7 @@ class Sampler:
             if attempt.runner and (runner := attempt.command):  # It has not ended meanwhile.
                 own_seconds = max(0, usage.cpu_seconds - runner.earlier_ms / 1000)
                 uses[attempt] = self._note(attempt, now, usage._replace(cpu_seconds=own_seconds))
-                if machine.watches_memory and 0 < attempt.memory < usage.memory:
+                if machine.watches_memory and 0 < attempt.memory < usage.memory - attempt.headroom:
                     attempt.over_memory = True
                     attempt.runner.send(OVER_MEMORY)
                 elif 0 < machine.most_processes < usage.processes:
@@ -125,7 +125,7 @@ class Sampler:
         return [
             Reading(
                 *(*attempt.id, int(m.cpu_seconds * 1000), m.peak, m.gpu, m.ms_until(m.last_at)),
-                _steps_of(attempt, most),
+                _steps_of(attempt, most) if attempt.may_run_srun else (),
             )
             for attempt in self._running.values()
             if (m := attempt.meter)
@@ -133,5 +133,8 @@ class Sampler:
 
 
 def _steps_of(attempt: WorkerAttempt, most: int) -> tuple[SrunStep, ...]:
-    log = attempt.workspace and step_log.read_end(attempt.workspace.path)
-    return tuple(SrunStep.all_in(log, most)) if log else ()
+    """The file is parsed again only when it has changed."""
+    log = step_log.read_end(attempt.workspace.path) if attempt.workspace else b""
+    if (mark := hash((log, most))) != attempt.srun_steps[0]:
+        attempt.srun_steps = mark, tuple(SrunStep.all_in(log, most))
+    return attempt.srun_steps[1]

@@ -278,7 +278,8 @@ class StepSequence:
             outcome = outcome._replace(
                 reason=failure.reason, exit_code=failure.exit_code, error=failure.error
             )
-        if not outcome.stays:  # Its files are removed next, and another worker must not seek them.
+        # Its files are removed next, and another worker must not seek them.
+        if (since or self._attempt.steps[-1].name == "output") and not outcome.stays:
             self._keeper.note_progress(self._attempt, self._attempt.memo(), outcome)
         return outcome
 

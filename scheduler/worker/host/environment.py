@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from ...model import split_key
 from ...model.messages import Start
 from ...model.quantities import cores
 from ...model.records import Ask
@@ -124,18 +125,20 @@ def hail_variables(hail: HailJob, own: Variables, region: str, address: str) -> 
     return variables
 
 
-def slurm_variables(spec: JobSpec, start: Start, own: Variables) -> Variables:
-    """The ones that only a worker knows. A task of an array has its job's key as its id."""
-    batch_id, hosts = own["FAIRQ_BATCH_ID"], own.get("FAIRQ_HOSTS", own["FAIRQ_NODE"])
-    job_id = str(start.job) if spec.indices else batch_id
-    variables = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_id)
-    variables |= dict.fromkeys(
-        ("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hostlist.compress(hosts.split(","))
-    )
+def slurm_variables(
+    spec: JobSpec, start: Start, own: Variables, names: list[str], told: list[str]
+) -> Variables:
+    """The ones that only a worker knows. `names` are its nodes', and `told` are what its script is
+    to call them."""
+    (batch, job), node = split_key(start.job), int(own.get("FAIRQ_NODE_RANK", 0))
+    job_id = batch + job if spec.slurm == "array" else start.job if spec.indices else batch
+    variables = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID", "FAIRQ_SLURM_ID"), str(job_id))
+    variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hostlist.compress(told))
+    variables |= {"FAIRQ_SLURM_NODE": names[node], "FAIRQ_SLURM_NODES": ",".join(names)}
     partition = (spec.exported or {}).get("SLURM_JOB_PARTITION", start.ask.pool)
-    variables |= {"SLURMD_NODENAME": own["FAIRQ_NODE"], "SLURM_JOB_PARTITION": partition}
+    variables |= {"SLURMD_NODENAME": told[node], "SLURM_JOB_PARTITION": partition}
     if spec.indices:
-        variables |= {"SLURM_ARRAY_JOB_ID": batch_id, "SLURM_ARRAY_TASK_ID": own["FAIRQ_INDEX"]}
+        variables |= {"SLURM_ARRAY_JOB_ID": str(batch), "SLURM_ARRAY_TASK_ID": own["FAIRQ_INDEX"]}
     if start.attempt > 1:
         variables["SLURM_RESTART_COUNT"] = str(start.attempt - 1)
     variables |= _slurm_sizes(start.ask, spec.exported or {})

@@ -57,6 +57,8 @@ LONG_SPEC_BYTES = 16 * 2**10
 _TOKEN_FILE = ".fairq-token"
 # A runner must not open these for a job, since it would get its own streams.
 _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
+# Slurm's own commands take a few megabytes, and ours must fit where those do.
+SLURM_COMMANDS_BYTES = 64 * 2**20
 # What the other nodes of a job with `run_on: first` run.
 _STAND_BY = "while :; do sleep 3600; done 2> /dev/null"
 
@@ -155,10 +157,12 @@ class Launch:
 
 class Launcher:
     def __init__(self, directory: str, config: WorkerConfig, sandbox: Sandbox) -> None:
-        # The agent sets these three each time that it connects.
+        # The agent sets these four each time that it connects.
         self.url = ",".join(config.urls)  # The connected one comes first.
         self.address = ""  # The worker's end of that connection.
         self.host = ""  # The address at which other nodes reach the worker.
+        self.node_name = ""
+        self._resolved_name = name if network.resolve(name := network.host_name()) else None
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self.workspaces = Workspaces(directory)
         self._is_root = os.geteuid() == 0
@@ -177,8 +181,11 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def parse(self, start: Start, encoded: bytes) -> None:
-        """Call it in a thread for a long spec, and `prepare` then finds it parsed."""
-        _template(encoded, start.ask.cpu, start.ask.gpus, "proxy-login" in self._config.shares)
+        """Call it in a thread if the job `is_slow_to_parse`, and `prepare` then finds it done."""
+        shares_login = "proxy-login" in self._config.shares
+        spec = _template(encoded, start.ask.cpu, start.ask.gpus, shares_login).spec
+        if spec.slurm and (peers := start.grants and start.grants.peers):
+            peers.are_known_by_name = network.are_known_by_name(peers)
 
     def prepare(
         self,
@@ -192,7 +199,6 @@ class Launcher:
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu, ask.gpus, "proxy-login" in config.shares
         )
-        timeout = ask.timeout and ask.timeout / 1000
         if grants.refusal:
             raise Refused(grants.refusal)
         node = grants.peers.node if grants.peers else 0
@@ -238,9 +244,9 @@ class Launcher:
         cwd = os.path.join(io, expand_path(spec.cwd, env.get)) if spec.cwd else io
         argv, script = _with_script(invocation, f"{own}.script", view, len(env))
         token = grants.api_token
+        memory = ask.memory + SLURM_COMMANDS_BYTES if ask.memory and spec.slurm else ask.memory
         order = Order(
-            *(argv, env, cwd, f"{own}.log", scratch, identity, ask.cpu, ask.memory),
-            timeout=timeout,
+            *(argv, env, cwd, f"{own}.log", scratch, identity, ask.cpu, memory),
             umask=umask,
             ulimits=environment.ulimits,
             disk=(scratch, disk) if disk else None,
@@ -327,8 +333,18 @@ class Launcher:
             region = self._config.labels.get("region", hail.default_region)
             fixed |= hail_variables(hail, fixed, region, self.address)
         if spec.slurm:
-            fixed |= slurm_variables(spec, start, fixed)
+            fixed |= slurm_variables(spec, start, fixed, *self._nodes(grants.peers))
         return fixed
+
+    def _nodes(self, peers: Peers | None) -> tuple[list[str], list[str]]:
+        """The names of a job's nodes, and what its script is told. Scripts hand that to programs
+        that connect to it, so it is their addresses where the names would not resolve."""
+        if peers:
+            names, addresses = peers.names.split(","), peers.hosts.split(",")
+        else:
+            names, addresses = [self.node_name], [self.host]
+        resolves = self.node_name in (self._resolved_name, self.host)
+        return names, names if resolves and (not peers or peers.are_known_by_name) else addresses
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
         name = start.unix_user
@@ -340,6 +356,12 @@ class Launcher:
             raise Refused(f"the unix_user {name} does not exist on this worker") from None
         identity = (account.pw_uid, account.pw_gid, os.getgrouplist(name, account.pw_gid))
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
+
+
+def is_slow_to_parse(start: Start, encoded: bytes) -> bool:
+    """Its spec is long, or the names of its nodes may have to be looked up."""
+    peers = start.grants and start.grants.peers
+    return len(encoded) > LONG_SPEC_BYTES or bool(peers and peers.names != peers.hosts)
 
 
 def _kind_of_workspace(
@@ -388,8 +410,10 @@ def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
     stdout = stderr if stdout == "/dev/stderr" else stdout
     stderr = stdout if stderr == "/dev/stdout" else stderr
     stdin, stdout, stderr = (None if p in _OWN_STREAMS else p for p in (stdin, stdout, stderr))
-    job = env["SLURM_JOB_ID"] if spec.slurm else f"{env['FAIRQ_BATCH_ID']}.{env['FAIRQ_JOB_ID']}"
-    return stdin, stdout, stderr, spec.open_mode == "append", f"JOB {job} ON {env['FAIRQ_NODE']}"
+    job, host = f"{env['FAIRQ_BATCH_ID']}.{env['FAIRQ_JOB_ID']}", env["FAIRQ_NODE"]
+    if spec.slurm:
+        job, host = env["FAIRQ_SLURM_ID"], env["FAIRQ_SLURM_NODE"]
+    return stdin, stdout, stderr, spec.open_mode == "append", f"JOB {job} ON {host}"
 
 
 def _with_script(

@@ -10,9 +10,37 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from ...model import FairqError
+from ...model.messages import Peers
 from ...runtime.sockets import interface_addresses, tcp_sockets
 from ..runner.protocol import Allowed
 from ..runner.tree import init_beneath, processes, sockets_beneath
+
+# So many names stand for all of a large gang's.
+NAMES_TRIED = 8
+
+
+def host_name() -> str:
+    host = socket.gethostname().partition(".")[0]
+    return re.sub(r"[^\w-]", "", host, flags=re.ASCII).lstrip("_-")[:50] or "worker"
+
+
+def resolve(name: str) -> set[str]:
+    try:
+        return {str(found[0]) for *_, found in socket.getaddrinfo(name, None)}
+    except (OSError, ValueError):
+        return set()
+
+
+def are_known_by_name(peers: Peers) -> bool:
+    """Whether the others' names lead from here to them. If so, ours is taken to lead back. Debian
+    resolves a machine's own name to loopback, so this one cannot test that."""
+    others = list(zip(peers.names.split(","), peers.hosts.split(","), strict=True))
+    del others[peers.node]
+    return all(
+        name == address
+        or any(not ipaddress.ip_address(a).is_loopback or a == address for a in resolve(name))
+        for name, address in others[:NAMES_TRIED]
+    )
 
 
 def own_address(towards_server: str) -> str:

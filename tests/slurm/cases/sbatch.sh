@@ -161,3 +161,18 @@ j=$(q -H --wrap true); squeue -M fairq -h -j $j -o %T; sinfo -M fairq -h -p smal
 scancel -v $j 2>&1 | grep -v select/
 ## lists of nodes that are malformed
 squeue -w 'node[1-3' > /dev/null 2>&1; echo $?; sacct -N 'node[3-1]' 2>&1 | grep -c '^sacct: error'
+
+## tasks of arrays have small ids of their own, by which they can be named
+both="$(q -a 1-3 -o 'id-%j' --wrap "echo \$SLURM_JOB_ID; $gate") $(q -a 1-3 -o 'id-%j' --wrap 'echo $SLURM_JOB_ID')"
+await '[[ $(cat id-* 2> /dev/null | wc -l) == 6 ]]'
+for file in id-*; do [[ id-$(< "$file") == "$file" ]] && (( $(< "$file") < 2 ** 31 )) && echo named; done
+cat id-* | grep -o '....$' | sort -u | wc -l
+first=${both% *}; task=$(squeue -h -j "${first}_2" -o %A)
+squeue -h -j "$task" -o '%K %T'; scontrol show job "$task" | grep -o 'ArrayTaskId=[0-9]*'
+touch go; ended "$first"; ended "${both#* }"; rm id-*
+
+## srun runs in a job of very little memory
+w --mem=10M -o out --wrap 'srun echo ran; squeue -h -j $SLURM_JOB_ID -o %m'
+
+## an error of MPI is not taken for a success
+t w -o out --wrap 'srun --mpi=pmi2 false && echo finished'; grep -c finished out; rm out

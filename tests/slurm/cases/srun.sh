@@ -102,3 +102,6 @@ sacct -j $j --json | fields jobs "x['job_id'] == $j" "x['name'], x['state']['cur
 ## --multi-prog
 printf '# ranks\n3 echo last %%t\n0-1  echo "first two" %%t %%o '"'a  %%t'"'\n\n* echo rest %%o\n' > programs
 w -p small -n 4 -o out --wrap 'srun -l --multi-prog programs more | sort; srun -n 2 --multi-prog programs 2> /dev/null; echo $?'
+
+## --whole gives a step all of its node's cores
+w -N1 -n4 -o out --wrap 'for flag in --exact --whole; do srun -n1 $flag printenv SLURM_CPUS_ON_NODE; done'

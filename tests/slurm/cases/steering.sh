@@ -82,6 +82,7 @@ scontrol show hostnames 'a[01-03,7],b[1-2]c[1-2],login' | xargs; scontrol show h
 scontrol show hostlistsorted n3,n1,n2; t scontrol foo; t scontrol show foo; t scontrol show node x
 ## accounts
 sacctmgr -n -s list user root format=account%20 | grep root; sshare -U --format Account%20 --noheader | grep root
+sshare -P | head -1
 ## a dependency that is added, and can never be met
 bad=$(q -o /dev/null --wrap false); ended "$bad"
 job=$(q -H -o /dev/null --wrap true)

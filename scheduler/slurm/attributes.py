@@ -1,0 +1,32 @@
+"""What only Slurm's commands know of a batch, which they keep in its attributes."""
+
+from itertools import count, takewhile
+
+from ..model import Json
+from ..text.indices import Indices
+
+
+def as_attributes(name: str, value: str, longest: int = 4096) -> dict[str, str]:
+    """The attributes that store this value. A long value is split over several."""
+    pieces = [value[at : at + longest] for at in range(0, len(value), longest)]
+    return {f"slurm_{name}{number or ''}": piece for number, piece in enumerate(pieces)}
+
+
+def attribute(batch: Json, name: str) -> str:
+    """Read a value that only Slurm's commands use, from the batch's attributes."""
+    known: dict[str, str] = batch.setdefault("joined_attributes", {})  # Each task asks again.
+    if name not in known:
+        pieces = (batch["attributes"].get(f"slurm_{name}{number or ''}") for number in count())
+        known[name] = "".join(takewhile(bool, pieces))
+    return known[name]
+
+
+def indices_of(batch: Json) -> Indices | None:
+    """The array indices of a batch. One that did not come from sbatch is shown as an array of its
+    job ids. A retry's jobs have lost their places in the array, and so stand alone."""
+    array = attribute(batch, "array")
+    if array and not batch["retry_of"]:
+        indices = Indices.parse(array)
+        added, after = batch["n_jobs"] - len(indices), indices.runs[-1][-1] + 1
+        return Indices([*indices.runs, range(after, after + added)]) if added > 0 else indices
+    return Indices([range(1, batch["n_jobs"] + 1)]) if batch["n_jobs"] > 1 and not array else None
