@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -48,8 +49,11 @@ class Harness(ExitStack):
     def database(self, db):
         """A scratch directory, and the URL of an empty database if it is not to be SQLite."""
         url = self.mariadb.new_database() if db == "mariadb" else None
-        with tempfile.TemporaryDirectory(prefix="fairq-bench-") as directory:
+        directory = tempfile.mkdtemp(prefix="fairq-bench-")
+        try:
             yield directory, url
+        finally:  # The runners of a killed worker leave their reports there as they go.
+            until(lambda: shutil.rmtree(directory, True) or not os.path.exists(directory), 600)
         if url:
             self.mariadb.execute(f"DROP DATABASE {url.rpartition('/')[2]}")
 
@@ -100,10 +104,11 @@ def add_users(deployment, count, depth=0):
     return tokens
 
 
-def simulate_workers(deployment, instances, token=None, marks=(), leases=True):
+def simulate_workers(deployment, instances, token=None, marks=(), leases=True, ends=True):
     joining = (deployment.url, token or deployment.worker_token(), instances)
     script, flags = HERE / "simulated_workers.py", ["--marks", *marks]
     flags += [] if leases else ["--no-leases"]
+    flags += [] if ends else ["--no-ends"]
     fleet = deployment.spawn(sys.executable, script, *joining, *flags)
     said(fleet, "dialling" if token else "connected")
     return fleet

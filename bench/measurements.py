@@ -312,6 +312,7 @@ MEASUREMENTS = {
     "following": pipelines.following,
     "bookings": bookings.against_stated,
     "policy": policy.against_plain,
+    "policy-commands": policy.commands,
     "gang": gangs.placement,
     "copy": copying.copies,
     "sqlite": partial(throughput, db="sqlite"),

@@ -26,7 +26,7 @@ for row in rows:
     print(form % row)"""
 
 
-def _shell_of(deployment):
+def shell_of(deployment):
     """Times a line of the shell, with fairq's commands as pip installs them."""
     env = deployment.client_env()
     env["PATH"] = f"{installed(deployment.directory)}:{env['PATH']}"
@@ -37,7 +37,7 @@ def _shell_of(deployment):
 def listing(harness):
     jobs = harness.scaled(200_000)
     with harness.server() as deployment:
-        run, fleet = _shell_of(deployment), simulate_workers(deployment, 200)
+        run, fleet = shell_of(deployment), simulate_workers(deployment, 200)
         (deployment.directory / "batch").write_bytes(workloads.batches(jobs, 1)[0][1])
         load(deployment, [deployment.admin.token], workloads.batches(jobs, 1))
         assert_succeeded(deployment, jobs)
@@ -58,7 +58,7 @@ def listing(harness):
 
 def files_and_logs(harness):
     with harness.server() as deployment:
-        run = _shell_of(deployment)
+        run = shell_of(deployment)
         deployment.start_worker(cores=4)
         for number in range(harness.scaled(2000)):
             (folder := deployment.directory / f"many/{number % 20}").mkdir(
@@ -88,7 +88,7 @@ def kinds_of_job(harness):
     if not (program("docker-registry") and wheels.exists()):
         return {}
     with harness.server() as deployment, Registry(deployment.directory / "registry") as registry:
-        run = _shell_of(deployment)
+        run = shell_of(deployment)
         deployment.env |= {
             "UV_OFFLINE": "1",
             "UV_FIND_LINKS": str(wheels),

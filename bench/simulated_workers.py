@@ -53,6 +53,7 @@ class Fleet:
             hello = Hello(f"sim{number}", uuid.uuid4().hex, OFFER, [])
             hello.clock = None if self.options.no_leases else clock()
             await socket.send_bytes(encode(hello))
+            answer = answers_to_kills if self.options.no_ends else answers_to
             welcome = decode(await socket.receive_bytes())
             beating = asyncio.create_task(beat(socket, welcome.heartbeat_seconds))
             self.connected += 1
@@ -61,7 +62,7 @@ class Fleet:
             async for frame in socket:
                 if isinstance(orders := decode(frame.data), Orders):
                     self.note(orders)
-                    for message in answers_to(orders):
+                    for message in answer(orders):
                         await socket.send_bytes(encode(message))
             beating.cancel()
 
@@ -93,6 +94,11 @@ def answers_to(orders):
         yield Results([], returned, now)
 
 
+def answers_to_kills(orders):
+    if orders.kill:
+        yield Results([Result(*attempt, "cancelled") for attempt in orders.kill], [], clock())
+
+
 async def beat(socket, seconds):
     while True:
         await asyncio.sleep(seconds)
@@ -106,4 +112,5 @@ if __name__ == "__main__":
     parser.add_argument("instances", type=int)
     parser.add_argument("--marks", type=int, nargs="*", default=[])
     parser.add_argument("--no-leases", action="store_true")
+    parser.add_argument("--no-ends", action="store_true", help="jobs run until they are killed")
     run_service(Fleet(parser.parse_args()).run)

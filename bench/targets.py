@@ -150,6 +150,15 @@ TARGETS = [
         Target(f"20 QOS and 100 reservations: 200,000 {kind}{SIMULATED}", "policy", value, RATE, "no policy", f"{value}_plain", 0.8)
         for value, kind in (("short", "short jobs"), ("long", "jobs without leases"))
     ),
+    *(
+        Target(f"Among 1,000 users, with that policy: {what}{SIMULATED}", "policy-commands", value, "s", "listing their batches", "list", at_most=5)
+        for value, what in {
+            "who": "`fairq who`", "sdk_who": "the same by the SDK", "why": "`fairq why`", "squeue": "`squeue`",
+            "report": "a month's `fairq report`", "page": "the same as a page", "sdk_report": "the same by the SDK",
+            "qos": "listing QOS", "reservations": "listing reservations", "reserve": "making one",
+            "hold": "holding a user's work", "cancel": "cancelling it",
+        }.items()
+    ),
     Target("Placing a gang of 64 among 2,000 instances", "gang", "gang", "ms", "64 single jobs", "singles", at_most=10),
     Target("5,000 small files: the copier", "copy", "copier", "ms", "cp -r", "cp", at_most=2),
     Target("5,000 small files: `fairq cp`, with its start", "copy", "command", "ms", "cp -r", "cp", at_most=2),

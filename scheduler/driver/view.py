@@ -175,12 +175,17 @@ class ClusterView:
 
     def why_waiting(self, jobs: Iterable[Job]) -> list[Waiting | None]:
         cases = [(explain.case_of(self._cluster, job), job) for job in jobs]
-        found = {case: explain.why_waiting(self._cluster, job) for case, job in dict(cases).items()}
+        cluster, surveys = self._cluster, explain.Surveys()
+        found = {case: explain.why_waiting(cluster, j, surveys) for case, j in dict(cases).items()}
         return [found[case] for case, _ in cases]
 
-    def why_nothing_runs(self, batch_id: int) -> Waiting | None:
-        batch = self._cluster.batches.get(batch_id)
-        return explain.why_nothing_runs(self._cluster, batch) if batch else None
+    def why_nothing_runs(self, batch_ids: Iterable[int]) -> dict[int, Waiting | None]:
+        cluster, surveys = self._cluster, explain.Surveys()
+        return {
+            batch_id: explain.why_nothing_runs(cluster, batch, surveys) if batch else None
+            for batch_id in set(batch_ids)
+            for batch in [cluster.batches.get(batch_id)]
+        }
 
     def estimate(self, job: Job) -> Estimate:
         return self._estimates.of_job(job, self._now)
@@ -364,7 +369,7 @@ def look_up(view: ClusterView, asked: Inquiry) -> Findings:
         {job.key: view.estimate(job) for job in asked.estimates},
         set(filter(view.is_stopping, asked.stopping)),
         {key: view.running_use(key) for key in asked.use},
-        {batch_id: view.why_nothing_runs(batch_id) for batch_id in set(asked.batch_reasons)},
+        view.why_nothing_runs(asked.batch_reasons),
         {batch_id: view.estimated_finish(batch_id) for batch_id in set(asked.finishes)},
         {job.key: view.expected(job) for job in asked.estimates},
     )

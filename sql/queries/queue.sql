@@ -27,3 +27,6 @@ SELECT id, task_ids FROM batches WHERE id <= :id ORDER BY id DESC LIMIT 1;
 
 -- name: existing_batches
 SELECT id FROM batches /* by key */ WHERE id IN :ids;
+
+-- name: keys_of_lines
+SELECT id FROM jobs INDEXED BY jobs_by_line WHERE line IN :lines AND state = :state;

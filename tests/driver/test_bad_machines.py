@@ -127,7 +127,7 @@ async def test_a_job_that_could_not_start_waits_for_another_instance_while_there
         worker.links = rig.driver.links
         worker.dial()
     await rig.settle()
-    assert "it has failed on m0" in rig.driver.view.why_nothing_runs(batch).detail
+    assert "it has failed on m0" in rig.driver.view.why_nothing_runs([batch])[batch].detail
     await rig.ask(ChangeInstance("m1", "drain"))
     rig.now += 1_000
     await machines.run(until=lambda: batch not in rig.driver.cluster.batches)

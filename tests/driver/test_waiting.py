@@ -86,7 +86,7 @@ async def test_a_singleton_waits_for_all_before_it_though_one_is_cancelled(rig):
     await rig.ask(CancelBatch(second, force=False))
     await rig.settle()
     assert [await rig.states(batch) for batch in (third, others)] == [["Ready"], ["Running"]]
-    assert f"batch {first}" in rig.driver.view.why_nothing_runs(third).detail
+    assert f"batch {first}" in rig.driver.view.why_nothing_runs([third])[third].detail
     await end(rig, worker, first, 1)
     assert await rig.states(third) == ["Running"]
 

@@ -32,6 +32,8 @@ BATCHES_PER_PAGE = 500
 SMALL_BATCH = 8
 HIDDEN_NAME = "(hidden)"
 JOBS_PER_READ = 2_000
+# Lines that have at most this many jobs in a state are read together.
+FEW_JOBS = 20
 _COLUMNS = """line cause line_cause memory timeout attempts instance started_at finished_at reason
     exit_code error cpu_ms peak_memory"""
 _NO_DETAILS = Details()
@@ -253,8 +255,14 @@ class _Reader:
         if not (states and batch_ids):
             return
         rows = await self._database.read("lines_of_batches", ids=batch_ids)
-        for line in map(records.line_record, rows):
-            for state in (state for state in states if line.counts[state]):
+        lines = [*map(records.line_record, rows)]
+        for state in states:
+            few = [line for line in lines if 0 < line.counts[state] <= FEW_JOBS]
+            for start in range(0, len(few), together := JOBS_PER_READ // FEW_JOBS):
+                keys = [line.key for line in few[start : start + together]]
+                found = await self._database.read("keys_of_lines", lines=keys, state=state)
+                yield sorted(key for (key,) in found)
+            for line in (line for line in lines if line.counts[state] > FEW_JOBS):
                 async for keys in self._keys(line.key, state):
                     yield keys
 

@@ -1,8 +1,11 @@
 """Why a job waits, by the same test of fit and the same order as the pass."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 from itertools import chain, islice
 from operator import attrgetter
+
+from msgspec.structs import astuple
 
 from ...model import STRIDE, format_minute, format_time
 from ...model.errors import DISK_IS_FULL
@@ -23,8 +26,36 @@ RIVALS = 8
 NOTES = 3
 
 
-def why_waiting(cluster: Cluster, job: Job) -> Waiting | None:
-    waiting = _reason(cluster, job)
+class _Survey:
+    """What takes a look at every instance, and is the same for all jobs that ask the same."""
+
+    def __init__(self, pool: Pool, wanted: Requirements) -> None:
+        self._pool, self._wanted = pool, wanted
+
+    @cached_property
+    def kept_out(self) -> Waiting | None:
+        return kept_out.why(self._pool, self._wanted) if self._pool.calendar.reservations else None
+
+    @cached_property
+    def able(self) -> list[Instance]:
+        return list(self._pool.fleet.large_enough(self._wanted))
+
+    @cached_property
+    def whose_jobs(self) -> str | None:
+        return holdings.whose_jobs(self.able, self._wanted)
+
+
+Surveys = dict[Hashable, _Survey]
+"""Shared by the questions that are asked at one moment."""
+
+
+def _survey(surveys: Surveys, pool: Pool, wanted: Requirements) -> _Survey:
+    key = pool.name, *wanted.resources.items(), *astuple(wanted)[1:]
+    return surveys.setdefault(key, _Survey(pool, wanted))
+
+
+def why_waiting(cluster: Cluster, job: Job, surveys: Surveys | None = None) -> Waiting | None:
+    waiting = _reason(cluster, job, {} if surveys is None else surveys)
     if waiting and waiting.reason in ("capacity", "fair_share", "reserved", "no_instances"):
         notes = _instances_left_out(cluster, cluster.lines[job.line])
         return Waiting(waiting.reason, "; ".join((waiting.detail, *islice(notes, NOTES))))
@@ -43,7 +74,7 @@ def _instances_left_out(cluster: Cluster, line: Line) -> Iterator[str]:
             yield f"{instance.name} is {suspicion.reason_of(instance)}"
 
 
-def _reason(cluster: Cluster, job: Job) -> Waiting | None:
+def _reason(cluster: Cluster, job: Job, surveys: Surveys) -> Waiting | None:
     line = cluster.lines.get(job.line)
     if line is None or job.state not in WAITING or line.pool not in cluster.pools:
         return None
@@ -70,14 +101,14 @@ def _reason(cluster: Cluster, job: Job) -> Waiting | None:
         if capped is pool.limits:
             return _why_pool_is_short(pool, wanted, needs)
         return _why_capped(capped, wanted, needs)
-    if pool.calendar.reservations and (kept := kept_out.why(pool, wanted)):
-        return kept
+    if (survey := _survey(surveys, pool, wanted)).kept_out:
+        return survey.kept_out
     if gate.of_pool(cluster, pool) == "drained":
         return Waiting("no_instances", f"pool {pool.name} is drained")
     if rest := line.rest_for(wanted, pool.now):
         trouble = f"the instance that pool {pool.name} made for it could not run it"
         return Waiting("backoff", f"{needs}; {trouble}, and the next comes in {rest // 1000} s")
-    able, nodes = list(pool.fleet.large_enough(wanted)), wanted.constraints.nodes
+    able, nodes = survey.able, wanted.constraints.nodes
     if nodes > 1:
         free = sum(not instance.free.lacks(wanted.resources) for instance in able)
         needs += f", and {free} {'is' if free == 1 else 'are'} free"
@@ -87,7 +118,8 @@ def _reason(cluster: Cluster, job: Job) -> Waiting | None:
         return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
     waiting = (_why_no_nodes if nodes > 1 else _why_no_room)(pool, line, job, able, needs)
     own = [instance for instance, each in pool.fleet.earmarked.items() if each.job.key == job.key]
-    if waiting.reason != "no_instances" and (whose := holdings.whose_jobs(own or able, wanted)):
+    whose = holdings.whose_jobs(own, wanted) if own else survey.whose_jobs
+    if waiting.reason != "no_instances" and whose:
         waiting.detail += f"; {whose}"
     return waiting
 
@@ -179,16 +211,18 @@ def _why_every_pool_is_closed(cluster: Cluster) -> Waiting | None:
     return Waiting("frozen", DISK_IS_FULL) if stop else None
 
 
-def why_nothing_runs(cluster: Cluster, batch: Batch) -> Waiting | None:
+def why_nothing_runs(
+    cluster: Cluster, batch: Batch, surveys: Surveys | None = None
+) -> Waiting | None:
     """The reason of its first job that no other holds back."""
     if batch.running:
         return None
     lines = [line for line in batch.lines if not line.cancel_cause]
     for line in lines:
         if line.window:
-            return why_waiting(cluster, line.window[0])
+            return why_waiting(cluster, line.window[0], surveys)
         for state in (state for state in (READY, BACKOFF, LEASED) if line.counts[state]):
-            return why_waiting(cluster, _any_job(line, state))
+            return why_waiting(cluster, _any_job(line, state), surveys)
     for booking in batch.creating.values():
         return why_waiting(cluster, booking.job)
     pending = [line for line in lines if line.counts[PENDING] and batch.edges]
