@@ -44,11 +44,11 @@ def code(words):
     return ", ".join(f"`{word}`" for word in words)
 
 
-def _leaves(name, command):
+def leaves(name, command):
     if not hasattr(command, "commands"):
         yield name, command
     for word, inner in getattr(command, "commands", {}).items():
-        yield from _leaves(f"{name} {word}", inner)
+        yield from leaves(f"{name} {word}", inner)
 
 
 def _argument(argument):
@@ -69,11 +69,11 @@ def _flag(flag):
 
 
 def commands():
-    leaves = list(_leaves("fairq", get_command(build_app())))
-    groups = groupby((name for name, _ in leaves), lambda name: name.split()[1])
+    found = list(leaves("fairq", get_command(build_app())))
+    groups = groupby((name for name, _ in found), lambda name: name.split()[1])
     firsts = [(word, next(names).replace(" ", "-")) for word, names in groups]
     yield " · ".join(f"[{word}](#{anchor})" for word, anchor in firsts) + "\n"
-    for name, command in leaves:
+    for name, command in found:
         yield f"## {name}\n"
         if arguments := [_argument(a) for a in command.params if a.param_type_name == "argument"]:
             yield code([" ".join([name, *arguments])]) + "\n"

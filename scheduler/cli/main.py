@@ -5,9 +5,10 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..client.own_process import current_directory
 from ..client.transport import PATIENCE_VARIABLE
@@ -15,10 +16,9 @@ from ..model import VERSION, FairqError, Problem, describe_error
 from ..runtime.urls import hide_passwords
 from .output import print_json, say, wants_json
 
-# The modules of `commands`, in the order of --help, each with the commands that it has
-# besides the one of its own name.
+# The modules of `commands`, each with the commands that it has besides the one of its own name.
 MODULES = {
-    "up": "server worker doctor",
+    "up": "down server worker doctor",
     "submit": "",
     "run": "",
     "list": "jobs",
@@ -47,6 +47,25 @@ MODULES = {
     "slurm": "hail-env",
     "simulate": "",
 }
+# The parts of --help.
+HEADINGS = {
+    "Getting started": "up down login run submit",
+    "Following your jobs": "list jobs show why logs wait files cp exec forward",
+    "Changing them": "cancel retry update hold release requeue signal delete",
+    "Your schedules, secrets and tokens": "schedule secret token request certificate",
+    "Who uses the cluster": "who shares top usage report",
+    "Coming from Slurm or Hail": "slurm hail-env simulate",
+    "For admins: machines": "server worker doctor pool instance volume freeze unfreeze admin",
+    "For admins: people and policy": "user project qos reservation",
+}
+_HEADING_OF = {name: heading for heading, names in HEADINGS.items() for name in names.split()}
+
+
+class _UnderHeadings(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        for name, command in self.commands.items():
+            vars(command)["rich_help_panel"] = _HEADING_OF[name]
+        return sorted(self.commands, key=[*_HEADING_OF].index)
 
 
 def _print_version(asked: bool) -> None:
@@ -75,6 +94,7 @@ def build_app(command: str | None = None) -> typer.Typer:
     app = typer.Typer(
         name="fairq",
         help="A fair-share batch job scheduler. Start with `fairq up`.",
+        cls=_UnderHeadings,
         callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,

@@ -14,8 +14,6 @@ from ..client.connection import Json
 from ..text.terminal import say as say
 from ..text.terminal import visible
 
-BAR_WIDTH = 30
-
 _as_json = ContextVar("as_json", default=False)
 # `Commands` sets this from the flag --json.
 set_json, wants_json = _as_json.set, _as_json.get
@@ -66,14 +64,6 @@ def report_change(answer: Json, is_request: bool, message: str) -> None:
         print_result(answer, answer["id"])
     else:
         report(answer, message)
-
-
-def show_progress(label: str, done: int, total: int, last: bool) -> None:
-    """A bar on a terminal, redrawn in place. It is wiped after the `last` call."""
-    if sys.stderr.isatty():
-        bar = ("#" * (BAR_WIDTH * done // (total or 1))).ljust(BAR_WIDTH, "-")
-        line = "" if last else f"{label} [{bar}] {done:,}/{total:,}"
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -42,6 +42,17 @@ def time_flags(
 ) -> None: ...
 
 
+_EXAMPLE_NAMES = {
+    "user": "ann",
+    "project": "lab",
+    "pool": "gpu",
+    "qos": "debug",
+    "reservation": "deadline",
+    "volume": "genomes",
+    "secret": "API_KEY",
+}
+
+
 def instance_names(given: list[str] | None) -> list[str] | None:
     """Each may be a list, as in `gpu[1-4],big`."""
     try:
@@ -76,6 +87,11 @@ def named(kind: str) -> Any:
     return Argument(autocompletion=getattr(completion, plural(kind)), show_default=False)
 
 
+def with_example(text: str, kind: str, words: str) -> str:
+    """The help of a command that several groups have. `{}` in its words stands for a name."""
+    return f"{text}\n\nFor example: fairq {kind} {words.format(_EXAMPLE_NAMES[kind])}"
+
+
 def new_group(
     kind: str,
     description: str,
@@ -86,13 +102,16 @@ def new_group(
     """A group that has the commands `list` and `delete`. `shown` prepares a row for the table."""
     group, noun = Commands(kind, description), "QOS" if kind == "qos" else kind
 
-    @group.add(name="list", help=f"List the {noun}{'s' * (noun == kind)}.")
+    listing = f"List the {noun}{'s' * (noun == kind)}."
+    deleting = deleting or f"Delete a {noun} that has no unfinished jobs."
+
+    @group.add(name="list", help=with_example(listing, kind, "list --json"))
     def list_all() -> None:
         answer = connect().get(path_of(kind))
         rows = (list(map(shown(row).get, columns.split())) for row in answer[plural(kind)])
         print_rows(answer, columns.upper(), rows)
 
-    @group.add(help=deleting or f"Delete a {noun} that has no unfinished jobs.")
+    @group.add(help=with_example(deleting, kind, "delete {}"))
     def delete(name: Annotated[str, named(kind)]) -> None:
         change("DELETE", path_of(kind, name), f"deleted {kind} {name}")
 

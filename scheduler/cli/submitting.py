@@ -31,7 +31,8 @@ from .arguments import (
     parse_time,
 )
 from .copying import copy_files, describe_errors
-from .output import say, show_progress
+from .output import say
+from .progress import of_bytes
 
 # Options end at the command, so that `fairq run ls -l` needs no `--`.
 COMMAND_LAST = {"allow_interspersed_args": False}
@@ -216,15 +217,11 @@ def send(
         reports = copy_files(uploads, BATCH, "directory", target) if uploads else []
         if failures := describe_errors(reports):
             raise FairqError(f"--upload: {'; '.join(failures)}")
-        with while_sending():
+        with while_sending(), of_bytes("uploading") as progress:
             return send_jobs(
-                server, jobs, target, _show_upload, wait=wait, files=surroundings.files
+                server, jobs, target, progress.set, wait=wait, files=surroundings.files
             )
     except (FairqError, KeyboardInterrupt):
         if uploads and not to:
             delete_if_empty(server, target)
         raise
-
-
-def _show_upload(sent: int, total: int) -> None:
-    show_progress("uploading", sent, total, last=sent == total)

@@ -1,7 +1,7 @@
 """`Transport` with msgspec for JSON, and with calls for paged lists, files and logs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from http.client import HTTPException
 from typing import IO
@@ -42,13 +42,25 @@ class Connection(Transport):
             page = following.result()
         yield from items
 
-    def put_file(self, batch_id: int, path: str, file: IO[bytes]) -> None:
-        """Upload a file into a batch's storage."""
-        headers = {"Content-Length": str(file.seek(0, os.SEEK_END))}
+    def put_file(
+        self,
+        batch_id: int,
+        path: str,
+        file: IO[bytes],
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        """Upload a file into a batch's storage. `progress` is told the bytes sent, and all."""
+        headers = {"Content-Length": str(size := file.seek(0, os.SEEK_END))}
+
+        def read() -> bytes:
+            if progress:
+                progress(file.tell(), size)
+            return file.read(BLOCK_BYTES)
+
         for retry in self._tries():
             with retry:
                 file.seek(0)
-                blocks = iter(partial(file.read, BLOCK_BYTES), b"")
+                blocks = iter(read, b"")
                 self.send(
                     "PUT", f"/batches/{batch_id}/files/{quote(path)}", {}, blocks, headers
                 ).read()

@@ -15,7 +15,7 @@ ONE_REQUEST_BYTES = 8 * 2**20
 CHUNK_BYTES = 2**20
 
 Progress = Callable[[int, int], None]
-"""Is called with the number of chunks that have been sent, and their total."""
+"""Is called with the bytes that have been sent, and their total."""
 
 
 def send_jobs(
@@ -43,7 +43,7 @@ def send_jobs(
         return server.change("POST", "/batches", target | body, wait=wait, key=key)
 
     def add(batch_id: int, key: str | None) -> Json:
-        put_files(server, batch_id, files or {})
+        put_files(server, batch_id, files or {}, progress)
         if is_small:
             return server.change("POST", f"/batches/{batch_id}/jobs", body, wait=wait, key=key)
         return _upload(server, batch_id, chunks, progress, wait, key)
@@ -64,12 +64,14 @@ def send_jobs(
         raise
 
 
-def put_files(server: Connection, batch_id: int, files: dict[str, IO[bytes]]) -> None:
+def put_files(
+    server: Connection, batch_id: int, files: dict[str, IO[bytes]], progress: Progress | None = None
+) -> None:
     """Each is removed and closed once sent."""
     while files:
         path, file = files.popitem()
         with file:
-            server.put_file(batch_id, path, file)
+            server.put_file(batch_id, path, file, progress)
 
 
 def delete_if_empty(server: Connection, batch_id: int) -> None:
@@ -92,8 +94,7 @@ def _upload(
     updates = f"/batches/{batch_id}/updates"
     update = f"{updates}/{server.change('POST', updates, key=key and f'{key} open')['id']}"
     for number, chunk in enumerate(chunks):
-        progress(number, len(chunks))
+        progress(number * CHUNK_BYTES, len(chunks) * CHUNK_BYTES)
         server.change("PUT", f"{update}/chunks/{number}", {"jobs": chunk})
-    progress(len(chunks), len(chunks))
     commit_key = key and f"{key} commit"
     return server.change("POST", f"{update}/commit", wait=wait, key=commit_key, chunks=len(chunks))

@@ -19,6 +19,7 @@ USERS_DRAWN = 5
 FAILURES_READ = 10_000
 KINDS_SHOWN = 50
 EXAMPLES = 5
+OUT_OF_MEMORY = "out of memory"
 
 
 class _OverviewQuery(Query):
@@ -135,7 +136,10 @@ async def failures(call: Call) -> Failures:
     kinds: defaultdict[tuple[int, int | None, str | None], list[int]] = defaultdict(list)
     rows = await database.read("failed_jobs", ids=lines, limit=FAILURES_READ) if lines else ()
     for key, state, cause, exit_code, error in rows:
-        kinds[state, exit_code, CAUSE_TEXTS[cause % UNRELEASED] or error].append(key % STRIDE)
+        error = CAUSE_TEXTS[cause % UNRELEASED] or error
+        if error and error.startswith(OUT_OF_MEMORY):  # The rest has each job's own peak.
+            error = OUT_OF_MEMORY
+        kinds[state, exit_code, error].append(key % STRIDE)
     commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:KINDS_SHOWN]
     shown = [
         FailureKind(STATE_NAMES[state], exit_code, error, len(jobs), sorted(jobs)[:EXAMPLES])

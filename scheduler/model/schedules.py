@@ -1,5 +1,6 @@
 """A schedule, and the times at which its cron line fires."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
@@ -73,10 +74,12 @@ class Schedule(Struct):
         if self.zone not in _zones():
             raise invalid("zone", f"expected one written as Europe/Berlin is, not {self.zone!r}")
         zone = ZoneInfo(self.zone)
+        line = re.sub(r"(?i)(?<!sun)-sun\b", "-7", line)  # At the end of a range, Sunday is last.
         try:
             moments = CronSim(line, datetime.fromtimestamp(ms // 1000, zone))
         except CronSimError as error:
-            raise invalid("cron", f"{str(error).lower()} in {self.cron!r}") from None
+            remedy = ": a range must rise, so write FRI-MON as FRI-SUN,MON" * ("-" in line)
+            raise invalid("cron", f"{str(error).lower()} in {self.cron!r}{remedy}") from None
         for at in map(to_ms, moments):
             if at > ms:  # As summer time begins or ends, it may give one again.
                 yield (ms := at)

@@ -16,7 +16,7 @@ from ..model.specs import Transfer
 from ..text.places import is_spelled_as_directory
 from .local import LocalStore, copy_directory_attributes
 from .locating import locate
-from .store import Kinds, Store, join
+from .store import Kinds, OnBytes, Store, join
 
 T = TypeVar("T")
 
@@ -58,10 +58,35 @@ class CopyObserver(Protocol):
 
 
 def copy(
-    transfers: Sequence[Transfer], served: Mapping[str, Store], observer: CopyObserver | None = None
+    transfers: Sequence[Transfer],
+    served: Mapping[str, Store],
+    observer: CopyObserver | None = None,
+    on_bytes: OnBytes | None = None,
 ) -> list[SourceReport]:
     """Copy all that can be copied, and report on each source."""
-    return _Copier(served, observer).run(transfers)
+    return _Copier(served, observer, on_bytes).run(transfers)
+
+
+def size_of(place: str, served: Mapping[str, Store]) -> int:
+    """The bytes of a file or a tree, for showing progress. A link to a directory counts once."""
+    store, top = locate(place, served)
+
+    def of_file(path: str) -> int:
+        with store.read(path) as content:
+            return content.size or 0
+
+    if not store.kinds(top).directory:
+        return of_file(top)
+    size, paths, seen = 0, [top], set[str]()
+    for path in paths:
+        if (real := store.resolve(path)) not in seen:
+            seen.add(real)
+            for name, is_directory, known in store.entries(path):
+                if is_directory:
+                    paths.append(join(path, name))
+                else:
+                    size += of_file(join(path, name)) if known is None else known
+    return size
 
 
 def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
@@ -76,8 +101,10 @@ def remove(place: str, served: Mapping[str, Store]) -> SourceReport:
 
 
 class _Copier:
-    def __init__(self, served: Mapping[str, Store], observer: CopyObserver | None) -> None:
-        self._served, self._observer = served, observer
+    def __init__(
+        self, served: Mapping[str, Store], observer: CopyObserver | None, on_bytes: OnBytes | None
+    ) -> None:
+        self._served, self._observer, self._on_bytes = served, observer, on_bytes
         # The targets so far. A directory's files are noted only if there are several sources.
         self._file_targets: set[tuple[Store, str]] = set()
         # Their modes and times are set last, since filling them would be refused or change those.
@@ -206,7 +233,7 @@ class _Copier:
             if self._stopping:
                 return
             try:
-                sizes.append(_retrying(source.send, path, target, to))
+                sizes.append(_retrying(source.send, path, target, to, self._on_bytes))
                 if self._observer:
                     self._observer.copied(route, path, to)
             except OSError as error:

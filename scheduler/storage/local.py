@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ..runtime.files import room_at
-from .store import Attributes, Content, DirectoryEntry, KeptStore, Kinds, Seekable, Store
+from .store import Attributes, Content, DirectoryEntry, KeptStore, Kinds, OnBytes, Seekable, Store
 
 FILES_PER_SLICE = 1_000
 PARTIAL = ".fairq-partial-"
@@ -79,12 +79,12 @@ class LocalStore(KeptStore):
 
         return self._put(path, content.attributes, fill)
 
-    def send(self, path: str, store: Store, target: str) -> int:
+    def send(self, path: str, store: Store, target: str, on_bytes: OnBytes | None = None) -> int:
         if not isinstance(store, LocalStore) or sys.platform != "linux":  # For sendfile.
-            return super().send(path, store, target)
+            return super().send(path, store, target, on_bytes)
         source, status = _open_regular(path)
         try:
-            fill = partial(_send_file, source, status.st_size)
+            fill = partial(_send_file, source, status.st_size, on_bytes)
             return store._put(target, _attributes(status), fill, status)
         finally:
             os.close(source)
@@ -282,9 +282,11 @@ def _open_regular(path: str) -> tuple[int, os.stat_result]:
     return descriptor, status
 
 
-def _send_file(source: int, expected: int, target: int) -> int:
+def _send_file(source: int, expected: int, on_bytes: OnBytes | None, target: int) -> int:
     size = 0
-    while sent := os.sendfile(target, source, None, 2**30):
+    while sent := os.sendfile(target, source, None, 2**26):
+        if on_bytes:
+            on_bytes(sent)
         if (size := size + sent) == expected:
             break
     return size

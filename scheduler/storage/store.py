@@ -6,13 +6,17 @@ Every method blocks, and fails with an OSError. Paths have no slash at their end
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 # A file up to this size is sent to a server, and taken by it, in one piece.
 SMALL_BYTES = 64 * 2**10
 BLOCK_BYTES = 2**20
+
+
+OnBytes = Callable[[int], None]
+"""Is told how many more bytes have been copied."""
 
 
 class Stream(Protocol):
@@ -42,12 +46,15 @@ class Content(NamedTuple):
     stream: Stream
     size: int | None
     attributes: Attributes = Attributes()
+    on_bytes: OnBytes | None = None
 
     def blocks(self) -> Iterator[bytes]:
         count = 0
         while block := self.stream.read(BLOCK_BYTES):
             count += len(block)
             yield block
+            if self.on_bytes:
+                self.on_bytes(len(block))
         if self.size is not None and count < self.size:
             raise ConnectionResetError(f"it ended after {count} of {self.size} bytes")
 
@@ -97,9 +104,9 @@ class Store(ABC):
         """The one name that all of a directory's names lead to."""
         return path
 
-    def send(self, path: str, store: "Store", target: str) -> int:
+    def send(self, path: str, store: "Store", target: str, on_bytes: OnBytes | None = None) -> int:
         with self.read(path) as content:
-            return store.write(target, content)
+            return store.write(target, content._replace(on_bytes=on_bytes))
 
 
 class KeptStore(Store):

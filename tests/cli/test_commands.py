@@ -29,7 +29,6 @@ def test_a_batch_from_submission_to_its_logs(shared):
     batch = shared.cli("submit", "--count", 2, "--name", "\x1b[31mred", command).stdout.strip()
     assert shared.cli("wait", batch).returncode == 1
     assert shared.cli("logs", "-f", f"{batch}.2").stdout == "rank 1\n"
-    assert "name one" in shared.cli("logs", batch).stderr
     assert "\\x1b[31mred  admin  Failed" in shared.cli("list", "--limit", 1).stdout
     assert (
         shared.cli("jobs", batch, "--state", "failed")

@@ -226,3 +226,18 @@ def test_a_file_names_people_as_they_would_be_typed(written, tmp_path):
     (file := tmp_path / "batch.yaml").write_text(f"notify: {written}\njobs: []")
     add_fields(batch := from_file(file, {}, None), {"notify": [{"to": "b"}]})
     assert [notice["to"] for notice in batch["notify"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://chat.googleapis.com/v1/spaces/AAAA/messages?key=abc&token=def",
+        f"https://prod-12.westeurope.logic.azure.com:443/workflows/{'0a' * 16}/triggers/manual"
+        "/paths/invoke?api-version=2016-06-01&sp=%2Ftriggers%2Fmanual%2Frun&sv=1.0&sig=abc",
+    ],
+)
+def test_a_chats_own_webhook_is_taken_as_it_was_copied(url):
+    channels = Channels(allowed=["gchat://*", "workflow://*.logic.azure.com"])
+    channels.check(url)
+    with pytest.raises(Problem, match="may not have template="):
+        channels.check(f"{url}&template=/etc/passwd")

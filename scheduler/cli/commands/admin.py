@@ -26,7 +26,10 @@ Backup = Annotated[Path, Argument(help="The backup's directory.", show_default=F
 
 @commands.add()
 def check() -> None:
-    """Recount everything. Exits 0 only if all agrees."""
+    """Recount everything. Exits 0 only if all agrees.
+
+    For example: fairq admin check --json
+    """
     answer = connect().get("/admin/check")
     lines = answer["problems"] or ["ok: every counter equals its recount"]
     print_result(answer, "\n".join(lines))
@@ -35,7 +38,10 @@ def check() -> None:
 
 @commands.add(has_json=False)
 def export_swf(pool: PoolName = None) -> None:
-    """Print the jobs that have run in a pool, as a log for `fairq simulate`."""
+    """Print the jobs that have run in a pool, as a log for `fairq simulate`.
+
+    For example: fairq admin export-swf --pool gpu > gpu.swf
+    """
     sys.stdout.buffer.writelines(connect().download("/admin/swf", pool=pool))
 
 
@@ -44,7 +50,10 @@ def _site_flags(dir: Dir = None, db: Db = None, config: Config = None) -> None: 
 
 @commands.add(_site_flags)
 def backup(to: Backup, storage: Storage = None, **flags: Any) -> None:
-    """Copy the database and the storage into a new directory, while the server runs."""
+    """Copy the database and the storage into a new directory, while the server runs.
+
+    For example: fairq admin backup /backups/monday
+    """
     message = (
         "backed up {batches} batches, and {files} files from {storage}; keep the secret key too"
     )
@@ -53,7 +62,10 @@ def backup(to: Backup, storage: Storage = None, **flags: Any) -> None:
 
 @commands.add(_site_flags)
 def restore(backup: Backup, storage: Storage = None, **flags: Any) -> None:
-    """Put a backup into an empty database, and its files into the storage."""
+    """Put a backup into an empty database, and its files into the storage.
+
+    For example: fairq admin restore /backups/monday --dir /var/lib/fairq
+    """
     message = (
         "restored {batches} batches, and {files} files to {storage}; put the secret key back too"
     )
@@ -62,7 +74,10 @@ def restore(backup: Backup, storage: Storage = None, **flags: Any) -> None:
 
 @commands.add(_site_flags)
 def copy_db(to: Database, **flags: Any) -> None:
-    """Copy a stopped server's database, as from SQLite to MySQL."""
+    """Copy a stopped server's database, as from SQLite to MySQL.
+
+    For example: fairq admin copy-db mysql://fairq@db/fairq
+    """
     _run("copy_db", to, None, flags, "copied {batches} batches; start the server with --db")
 
 

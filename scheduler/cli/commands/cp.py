@@ -47,7 +47,10 @@ def files(
     batch: Batch,
     path: Annotated[str, Argument(help="A directory in its storage.", show_default=False)] = "",
 ) -> None:
-    """List the files that the server keeps for a batch."""
+    """List the files that the server keeps for a batch.
+
+    For example: fairq files 12 results
+    """
     entries = list(batch_store(connect, batch).entries(path.removeprefix(BATCH)))
     found = [{"name": e.name, "directory": e.is_directory, "size": e.size} for e in entries]
     rows = [

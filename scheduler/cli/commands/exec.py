@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ...client.connection import ENDED_STATES
+from ...client.connection import ENDED_STATES, Connection
 from ...model import FairqError, Problem
 from ...model.sessions import SessionSpec
 from ...text.commands import words_of
-from ..arguments import BatchOrJob, Commands, Texts
+from ..arguments import BatchOrJob, Commands, Target, Texts
 from ..output import say
 from ..patience import connect
-from .logs import announce_wait, one_job
+from .logs import announce_wait
 
 commands = Commands()
 
@@ -92,3 +92,11 @@ def forward(
             time.sleep(POLL_SECONDS)
             state = server.get(job.path)["state"]
     say(f"job {name} has ended as {state}")
+
+
+def one_job(server: Connection, target: str) -> Target:
+    batch_id, job_id = Target.parse(target)
+    n_jobs = server.get(f"/batches/{batch_id}")["n_jobs"] if job_id is None else 1
+    if n_jobs != 1:
+        raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
+    return Target(batch_id, 1 if job_id is None else job_id)

@@ -16,7 +16,10 @@ def freeze(
     reason: Annotated[Text, Option(help="Shown on every job that waits.")] = None,
     no_wait: Async = False,
 ) -> None:
-    """Start no more jobs. Running ones go on, and submissions queue."""
+    """Start no more jobs. Running ones go on, and submissions queue.
+
+    For example: fairq freeze --reason 'the file server is down'
+    """
     answer = connect().change(
         "PUT", "/freeze", {"frozen": True, "reason": reason}, wait=not no_wait
     )
@@ -25,6 +28,9 @@ def freeze(
 
 @commands.add()
 def unfreeze(no_wait: Async = False) -> None:
-    """Start jobs again."""
+    """Start jobs again.
+
+    For example: fairq unfreeze --async
+    """
     answer = connect().change("PUT", "/freeze", {"frozen": False}, wait=not no_wait)
     report_change(answer, no_wait, "unfrozen")

@@ -19,7 +19,10 @@ Instance = Annotated[str, named("instance")]
 
 @commands.add(name="list")
 def list_instances(pool: PoolName = None) -> None:
-    """List the instances, and the last ones that went."""
+    """List the instances, and the last ones that went.
+
+    For example: fairq instance list --pool gpu
+    """
     answer = connect().get("/instances", pool=pool)
     rows = map(_row, answer["instances"])
     print_rows(answer, "NAME POOL STATE CORES FREE MEMORY GPUS JOBS FAIRQ NOTE", rows)
@@ -39,25 +42,37 @@ def _row(instance: Json) -> tuple[object, ...]:
 
 @commands.add()
 def drain(name: Instance, reason: Annotated[Text, Option(help="Shown with it.")] = None) -> None:
-    """Give an instance no more jobs, also after a restart. A provider's goes when it is empty."""
+    """Give an instance no more jobs, also after a restart. A provider's goes when it is empty.
+
+    For example: fairq instance drain node3 --reason 'a fan has failed'
+    """
     change("POST", path_of("instance", name, "drain"), f"draining {name}", {"reason": reason})
 
 
 @commands.add()
 def undrain(name: Instance) -> None:
-    """Give an instance jobs again, and forget its failures."""
+    """Give an instance jobs again, and forget its failures.
+
+    For example: fairq instance undrain node3
+    """
     change("POST", path_of("instance", name, "undrain"), f"undrained {name}")
 
 
 @commands.add()
 def delete(name: Instance) -> None:
-    """Stop an instance now. Its jobs are queued again, at no cost in attempts."""
+    """Stop an instance now. Its jobs are queued again, at no cost in attempts.
+
+    For example: fairq instance delete node3
+    """
     change("DELETE", path_of("instance", name), f"deleted {name}")
 
 
 @commands.add()
 def logs(name: Instance) -> None:
-    """Print the end of what an instance's provider and worker have said."""
+    """Print the end of what an instance's provider and worker have said.
+
+    For example: fairq instance logs node3
+    """
     output = b"".join(connect().download(path_of("instance", name, "log")))
     if wants_json():
         print_json({"name": name, "log": output.decode(errors="replace")})

@@ -29,7 +29,10 @@ def login(
     token: Annotated[Text, Option(envvar="FAIRQ_TOKEN", help="Else it is asked for.")] = None,
     sso: Annotated[bool, Option("--sso", help="Sign on in a browser, on any machine.")] = False,
 ) -> None:
-    """Save a server and a token for the other commands."""
+    """Save a server and a token for the other commands.
+
+    For example: fairq login https://head:7420
+    """
     if token is None and not sso:
         token = prompt("Token", hide_input=True)
     saved = Login(check_url(url), new_token() if sso else check_token(token or ""))
@@ -74,6 +77,8 @@ def certificate() -> None:
     """Print the server's own certificate, once your token has vouched for it.
 
     It is for curl, Prometheus and the like: fairq certificate > fairq.pem
+
+    For example: fairq certificate > server.pem
     """
     if not (pem := own_certificate()):
         raise FairqError("this server uses no certificate of its own")

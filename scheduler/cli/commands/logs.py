@@ -10,14 +10,16 @@ from typing import Annotated, BinaryIO
 from typer import Option
 
 from ...client.connection import Connection, Json
-from ...model import FairqError
+from ...model import STRIDE
 from ..arguments import BatchOrJob, Commands, Target
-from ..output import print_json, say, wants_json
+from ..descriptions import id_of, name_of
+from ..output import plain, print_json, say, wants_json
 from ..patience import connect
 
 commands = Commands()
 
 LONGEST_LINE = 2**16
+_LISTED = "batch_id,job_id,name,attributes,n_attempts"
 
 
 @commands.add()
@@ -27,37 +29,60 @@ def logs(
     tail: Annotated[int | None, Option(min=0, help="Only the last lines.")] = None,
     attempt: Annotated[int | None, Option(min=1, help="An earlier attempt's.")] = None,
     node: Annotated[int | None, Option(min=0, help="Only this one's, with no prefix.")] = None,
+    failed: Annotated[
+        bool, Option("--failed", help="Only those of a batch's failed jobs.")
+    ] = False,
 ) -> None:
-    """Print what a job wrote. A batch of one job needs no job id.
+    """Print what a job wrote, or what each job of a batch did.
+
+    For example: fairq logs -f 12.7, or fairq logs 12 --failed --tail 20
 
     The logs of a job with several nodes are merged, each line with its node in front.
     """
-    batch_id, job_id = parsed = one_job(server := connect(), target)
-    assert job_id is not None
+    server, (batch_id, job_id) = connect(), Target.parse(target)
     is_live = follow and not (attempt or wants_json())
-    job = announce_wait(server, parsed) if is_live else server.get(parsed.path)
 
-    def read(each: int) -> Iterable[bytes]:
-        which = each if node is None else node
-        if is_live:
-            return connect().follow(batch_id, job_id, max(1, job["n_attempts"]), tail, which)
-        query = {"follow": follow, "tail": tail, "attempt": attempt, "node": which or None}
-        return connect().log(batch_id, job_id, **query)
+    def log_of(job_id: int) -> Iterator[bytes]:
+        one = Target(batch_id, job_id)
+        job = announce_wait(server, one) if is_live else server.get(one.path)
+        nodes = job["spec"].get("nodes", 1) if node is None else 1
 
-    blocks = merged(job["spec"].get("nodes", 1) if node is None else 1, read, interleave=follow)
+        def read(each: int) -> Iterable[bytes]:
+            which, own = each if node is None else node, server if nodes == 1 else connect()
+            if is_live:
+                return own.follow(batch_id, job_id, max(1, job["n_attempts"]), tail, which)
+            query = {"follow": follow, "tail": tail, "attempt": attempt, "node": which or None}
+            return own.log(batch_id, job_id, **query)
+
+        return merged(nodes, read, interleave=follow)
+
+    def as_json(job_id: int) -> Json:
+        text = b"".join(log_of(job_id)).decode(errors="replace")
+        return {"batch_id": batch_id, "job_id": job_id, "log": text}
+
+    if job_id is None and server.get(f"/batches/{batch_id}")["n_jobs"] == 1 and not failed:
+        job_id = 1
+    if job_id is not None:
+        print_json(as_json(job_id)) if wants_json() else copy(log_of(job_id), sys.stdout.buffer)
+        return
+    query = {"state": "Failed,Error" if failed else None, "fields": _LISTED}
+    listed = connect().pages("/jobs", STRIDE, batch=batch_id, **query)
+    jobs = (job for job in listed if is_live or job["n_attempts"] >= (attempt or 1))
     if wants_json():
-        text = b"".join(blocks).decode(errors="replace")
-        print_json({"batch_id": batch_id, "job_id": job_id, "log": text})
-    else:
-        copy(blocks, sys.stdout.buffer)
+        print_json({"logs": [as_json(job["job_id"]) for job in jobs]})
+        return
+    for job in jobs:
+        copy(_under_heading(job, log_of(job["job_id"])), sys.stdout.buffer)
 
 
-def one_job(server: Connection, target: str) -> Target:
-    batch_id, job_id = Target.parse(target)
-    n_jobs = server.get(f"/batches/{batch_id}")["n_jobs"] if job_id is None else 1
-    if n_jobs != 1:
-        raise FairqError(f"batch {batch_id} has {n_jobs} jobs: name one, as in {batch_id}.1")
-    return Target(batch_id, 1 if job_id is None else job_id)
+def _under_heading(job: Json, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """An empty log gets none."""
+    last, title = b"", plain(" ".join(filter(None, (id_of(job), name_of(job)))))
+    for block in filter(None, blocks):
+        yield block if last else f"==> {title} <==\n".encode() + block
+        last = block
+    if last and not last.endswith(b"\n"):
+        yield b"\n"
 
 
 def copy(blocks: Iterable[bytes], out: BinaryIO) -> None:

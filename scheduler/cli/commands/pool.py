@@ -69,7 +69,10 @@ def set_pool(
     clear: Clear = None,
     **flags: Any,
 ) -> None:
-    """Create a pool, or change one."""
+    """Create a pool, or change one.
+
+    For example: fairq pool set gpu --max-timeout 2d
+    """
     rates = {k: _cost(v) for k, v in arguments.parse_pairs("--rate", rate).items()}
     flags["resources"] = arguments.parse_counts("--resource", resource)
     put("pool", name, clear, rates=rates, users=user, projects=project, **flags)
@@ -88,7 +91,10 @@ def apply(
     workers: Annotated[int | None, Option(min=0, help="Keep exactly this many instances.")] = None,
     mode: Annotated[Text, Option(help="rolling, or blue-green.")] = None,
 ) -> None:
-    """Create, resize or change a pool while it runs. What the file leaves out stays."""
+    """Create, resize or change a pool while it runs. What the file leaves out stays.
+
+    For example: fairq pool apply gpu --file gpu.yaml
+    """
     from ...text.batch_file import read_settings  # Importing YAML would slow every other command.
 
     patch = read_settings(file) if file else {}
@@ -105,13 +111,19 @@ def apply(
 
 @commands.add(name="drain")
 def drain_pool(name: Pool) -> None:
-    """Start no more jobs in a pool. Its provider's instances go as they empty."""
+    """Start no more jobs in a pool. Its provider's instances go as they empty.
+
+    For example: fairq pool drain gpu
+    """
     change("POST", path_of("pool", name, "drain"), f"draining {name}")
 
 
 @commands.add(name="undrain")
 def undrain_pool(name: Pool) -> None:
-    """Start jobs in a pool again."""
+    """Start jobs in a pool again.
+
+    For example: fairq pool undrain gpu
+    """
     change("POST", path_of("pool", name, "undrain"), f"undrained {name}")
 
 
@@ -162,7 +174,10 @@ def maintenance(
 
 @commands.add(name="gpus")
 def list_gpus(pool: PoolName = None) -> None:
-    """List the kinds of GPU, with how many there are and how many are free."""
+    """List the kinds of GPU, with how many there are and how many are free.
+
+    For example: fairq pool gpus --pool gpu
+    """
     kinds: dict[tuple[str, str], dict[str, Any]] = {}
     for i in connect().get("/instances", pool=pool)["instances"]:
         if i["gpus"] and i["state"] in ("Active", "Draining"):

@@ -41,7 +41,10 @@ def set_project(
     clear: Clear = None,
     **flags: Any,
 ) -> None:
-    """Create a project, or change one."""
+    """Create a project, or change one.
+
+    For example: fairq project set lab --add-member ann
+    """
     flags |= {"members": member, "add_members": add_member, "remove_members": remove_member}
     flags |= {"budget": budget, "budget_period": budget_period, "on_budget": on_budget}
     if gone := put("project", name, clear, parent=parent, **flags).get("removed_members"):

@@ -36,7 +36,10 @@ def list_requests(
     finished_before: Annotated[Text, Option(help="Such as 2027-01-31T00:00:00Z.")] = None,
     limit: Limit = 50,
 ) -> None:
-    """List your requests, or for an admin everyone's, newest first."""
+    """List your requests, or for an admin everyone's, newest first.
+
+    For example: fairq request list --batch 12
+    """
     filters = given(name=name, exclude=exclude, user=user, batch=batch, pool=pool)
     filters |= given(status=[s.capitalize() for s in status or ()], finished_before=finished_before)
     found = list(connect().pages("/requests", limit, **filters))
@@ -52,7 +55,10 @@ def _message(request: Json) -> str:
 
 @commands.add()
 def show(request: RequestId) -> None:
-    """Show a request, with what was asked and what was answered."""
+    """Show a request, with what was asked and what was answered.
+
+    For example: fairq request show $(fairq cancel 12 --async)
+    """
     found = connect().get(path_of("request", request))
     shown = {
         k: msgspec.json.encode(v).decode() if isinstance(v, dict) else v for k, v in found.items()
@@ -62,7 +68,10 @@ def show(request: RequestId) -> None:
 
 @commands.add()
 def wait(request: RequestId) -> None:
-    """Follow a request's progress until it has ended. Exits 0 only for success."""
+    """Follow a request's progress until it has ended. Exits 0 only for success.
+
+    For example: fairq request wait $(fairq cancel 12 --async)
+    """
     server = connect()
     while (found := server.get(path_of("request", request)))["status"] in ("Pending", "Running"):
         say(found["message"])
@@ -84,7 +93,10 @@ def cancel_requests(
     batch: ForBatch = None,
     pool: PoolName = None,
 ) -> None:
-    """Cancel a request that is still Pending, or all for a user, batch or pool."""
+    """Cancel a request that is still Pending, or all for a user, batch or pool.
+
+    For example: fairq request cancel --all --user ann
+    """
     filters = given(user=user, batch=batch, pool=pool)
     if bool(request) == bool(mine or filters):
         raise FairqError("give a request, or else --all, --user, --batch or --pool")

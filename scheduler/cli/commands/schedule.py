@@ -70,7 +70,10 @@ def list_schedules(
     user: UserName = None,
     all_users: Annotated[bool, Option("--all-users", help="For admins.")] = False,
 ) -> None:
-    """List your schedules, with when each fires next and how it last went."""
+    """List your schedules, with when each fires next and how it last went.
+
+    For example: fairq schedule list --all-users
+    """
     answer = connect().get("/schedules", user=user, all_users=all_users or None)
     rows = (
         (
@@ -84,12 +87,18 @@ def list_schedules(
 
 @commands.add()
 def show(name: Name, user: UserName = None) -> None:
-    """Print a schedule with its batch, as JSON."""
+    """Print a schedule with its batch, as JSON.
+
+    For example: fairq schedule show nightly
+    """
     print_json(connect().get(path_of("schedule", name), user=user))
 
 
 @commands.add()
 def delete(name: Name, user: UserName = None) -> None:
-    """Delete a schedule. The batches that it has submitted stay."""
+    """Delete a schedule. The batches that it has submitted stay.
+
+    For example: fairq schedule delete nightly
+    """
     answer = connect().change("DELETE", path_of("schedule", name), user=user)
     report(answer, f"deleted schedule {name}")

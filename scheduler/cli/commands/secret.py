@@ -16,7 +16,10 @@ commands = new_group("secret", "Your values that jobs get as variables.", "name 
 
 @commands.add(name="set")
 def set_secret(name: Name) -> None:
-    """Store a secret. It is asked for, or read from standard input less one final newline."""
+    """Store a secret. It is asked for, or read from standard input less one final newline.
+
+    For example: fairq secret set API_KEY < key.txt
+    """
     if sys.stdin.isatty():
         value = typer.prompt("Value", hide_input=True, err=True)
     else:

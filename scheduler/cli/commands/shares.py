@@ -24,7 +24,10 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 @commands.add()
 def shares(pool: PoolName = None) -> None:
-    """Show the cores that users and projects hold, ask for, deserve, and have recently held."""
+    """Show the cores that users and projects hold, ask for, deserve, and have recently held.
+
+    For example: fairq shares --pool gpu
+    """
     answer = connect().get("/shares", pool=pool)
     if wants_json():
         print_json(answer)
@@ -64,7 +67,10 @@ def _tree(users: list[Json], projects: list[Json]) -> Iterator[list[object]]:
 
 @commands.add()
 def who(pool: PoolName = None, instance: InstanceName = None) -> None:
-    """Show who holds how much of your pools, since when, and about until when."""
+    """Show who holds how much of your pools, since when, and about until when.
+
+    For example: fairq who --pool gpu
+    """
     answer = connect().get("/holdings", pool=pool, instance=instance)
     rows = [
         (
@@ -84,7 +90,10 @@ def top(
     pool: PoolName = None,
     interval: Annotated[float, Option(min=0.1, max=3600, help="Seconds between updates.")] = 2,
 ) -> None:
-    """Watch a pool's shares and running batches, until Ctrl-C. Into a pipe, it prints once."""
+    """Watch a pool's shares and running batches, until Ctrl-C. Into a pipe, it prints once.
+
+    For example: fairq top --pool gpu
+    """
     server, live = connect(), sys.stdout.isatty() and not wants_json()
     while True:
         now = _snapshot(server, pool or "default")

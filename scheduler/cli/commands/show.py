@@ -1,6 +1,7 @@
 """`fairq show` and `fairq why`."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -10,18 +11,21 @@ from ...model.states import STATE_NAMES, WAITING
 from .. import descriptions
 from ..arguments import BatchOrJob, Commands, Target
 from ..descriptions import counts_text, id_of, note_on, progress_of, waiting_text
+from ..failures import say_failures
 from ..output import local_time, plain, print_json, print_table, wants_json
 from ..patience import connect
 
 commands = Commands()
 
-# For a larger batch, `fairq jobs --usage` gives the summary.
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 @commands.add()
 def show(target: BatchOrJob) -> None:
-    """Show a batch, or a job with its attempts."""
+    """Show a batch, or a job with its attempts.
+
+    For example: fairq show 12, or fairq show 12.7
+    """
     parsed = Target.parse(target)
     found = connect().get(parsed.path)
     if wants_json():
@@ -31,6 +35,8 @@ def show(target: BatchOrJob) -> None:
     print_table((), [(name, value) for name, value in fields.items() if value is not None])
     if parsed.job is None:
         _print_batch_sections(parsed.path, found["n_jobs"])
+        sys.stdout.flush()
+        say_failures(connect(), found)
     elif found["attempts"]:
         _print_attempts(found["attempts"])
 
@@ -203,7 +209,10 @@ def _job_fields(job: Json) -> Json:
 
 @commands.add()
 def why(target: BatchOrJob) -> None:
-    """Say why a job waits, or the first waiting job of a batch, and when it may start."""
+    """Say why a job waits, or the first waiting job of a batch, and when it may start.
+
+    For example: fairq why 12.7
+    """
     server, parsed = connect(), Target.parse(target)
     if parsed.job is not None:
         job = server.get(parsed.path)

@@ -25,6 +25,9 @@ from .wait import say_if_stuck, wait_for
 commands = Commands()
 
 REASONS_READ = 1_000
+# These say what one job does, and make no sense for all the jobs of a file.
+_OF_ONE_JOB = {"command", "count", "indices", "after", "after_each", "per", "inputs", "outputs"}
+_OF_ONE_JOB |= {"stdin_file", "stdout", "stderr"}
 _NAMING = "job_id,name,attributes"
 
 
@@ -159,23 +162,34 @@ def add_fields(batch: Json, fields: Json) -> None:
 
 
 def from_file(file: Path, job: Json, each: Path | None) -> Json:
-    """Read a batch file. `--workdir` and `--requirements` go to each job that lacks them."""
+    """Read a batch file, and apply the flags of `job` to each of its jobs."""
     from ...text.batch_file import read_batch
 
-    shared = {name: job[name] for name in ("workdir", "requirements") if name in job}
-    extra = sorted(job.keys() - {"name", *shared})
-    if each:
-        extra.append("each")
-    if extra:
+    if extra := sorted(job.keys() & _OF_ONE_JOB) + ["each"] * bool(each):
         raise FairqError(f"--file cannot go with {' or '.join(extra)}: write it in the file")
-    batch = read_batch(file)
-    if shared:
-        batch["jobs"] = [shared | own if isinstance(own, dict) else own for own in batch["jobs"]]
+    batch, flags = read_batch(file), {name: job[name] for name in job.keys() - {"name"}}
+    if flags:
+        batch["jobs"] = [
+            _with(own, flags) if isinstance(own, dict) else own for own in batch["jobs"]
+        ]
     if batch.get("notify"):
         batch["notify"] = _notices(batch["notify"])
     if isinstance(batch.get("not_before"), str):
         batch["not_before"] = parse_time("not_before", batch["not_before"])
     return batch
+
+
+def _with(job: Json, flags: Json) -> Json:
+    changed = job | flags
+    for name in job.keys() & flags.keys():
+        own, flag = job[name], flags[name]
+        if name in ("workdir", "requirements"):  # These are for the jobs that have none.
+            changed[name] = own
+        elif name in ("env", "labels", "resources") and isinstance(own, dict):
+            changed[name] = own | flag
+        elif name in ("volumes", "secrets") and isinstance(own, list):
+            changed[name] = own + [each for each in flag if each not in own]
+    return changed
 
 
 def _notices(written: Any) -> list[Any]:

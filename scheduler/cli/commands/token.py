@@ -7,7 +7,7 @@ from typer import Option
 from ..arguments import Commands, Text, given
 from ..output import local_time, print_result, print_rows, report, say, wants_json
 from ..patience import connect
-from ..settings import Name, named, path_of
+from ..settings import Name, named, path_of, with_example
 
 commands = Commands("token", "Your own tokens.")
 
@@ -39,7 +39,10 @@ def _revoke_token(kind: str, name: str, token_id: str) -> None:
 
 
 def add_tokens(group: Commands, kind: str) -> None:
-    @group.add(help=f"Make a token for a {kind}. It is shown only this once.")
+    making = f"Make a token for a {kind}. It is shown only this once."
+    revoking = "Revoke a token, by its id, and those that were made with it."
+
+    @group.add(help=with_example(making, kind, "token {} --expires 90d"))
     def token(
         name: Annotated[str, named(kind)],
         label: TokenLabel = None,
@@ -47,11 +50,11 @@ def add_tokens(group: Commands, kind: str) -> None:
     ) -> None:
         _make_token(kind, name, label, expires)
 
-    @group.add(help=f"List the ids of a {kind}'s tokens.")
+    @group.add(help=with_example(f"List the ids of a {kind}'s tokens.", kind, "tokens {}"))
     def tokens(name: Annotated[str, named(kind)]) -> None:
         _list_tokens(kind, name)
 
-    @group.add(help="Revoke a token, by its id, and those that were made with it.")
+    @group.add(help=with_example(revoking, kind, "revoke {} 3f9a1c"))
     def revoke(name: Annotated[str, named(kind)], token_id: Name) -> None:
         _revoke_token(kind, name, token_id)
 
@@ -62,17 +65,26 @@ def _me() -> str:
 
 @commands.add()
 def create(label: TokenLabel = None, expires: Expires = None) -> None:
-    """Make one. It is shown only this once."""
+    """Make one. It is shown only this once.
+
+    For example: fairq token create --label laptop --expires 90d
+    """
     _make_token("user", _me(), label, expires)
 
 
 @commands.add(name="list")
 def list_own() -> None:
-    """List those that are in force."""
+    """List those that are in force.
+
+    For example: fairq token list --json
+    """
     _list_tokens("user", _me())
 
 
 @commands.add()
 def revoke(token_id: Name) -> None:
-    """Revoke one, by its id, and those that were made with it."""
+    """Revoke one, by its id, and those that were made with it.
+
+    For example: fairq token revoke 3f9a1c
+    """
     _revoke_token("user", _me(), token_id)

@@ -1,5 +1,6 @@
-"""`fairq up`, `server` and `worker`, and `fairq doctor`, which says what a worker could do here."""
+"""The commands that start and stop servers and workers, and `fairq doctor`."""
 
+import os
 import sys
 from inspect import signature
 from pathlib import Path
@@ -214,17 +215,52 @@ def _common_flags(
 
 
 @commands.add(_server_flags, _worker_flags, _common_flags, has_json=False)
-def up(**flags: Any) -> None:
-    """Start a server and one worker on this machine, and log in to it."""
+def up(
+    background: Annotated[
+        bool, Option("--background", help="Return once it is ready. `fairq down` stops it.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Start a server and one worker on this machine, and log in to it.
+
+    For example: fairq up --background --cores 8
+    """
     need_linux()
+    if background:
+        from ..launch.background import start
+
+        start(_directory(flags["dir"]), [word for word in sys.argv[1:] if word != "--background"])
+        return
     from ..launch.server import run_up
 
     run_up(flags, [*signature(_worker_flags).parameters, "log_json", "log_debug"])
 
 
+def _directory(given: Path | None) -> Path:
+    return Path(os.path.expandvars(given or state_directory())).expanduser().resolve()
+
+
+@commands.add(has_json=False)
+def down(
+    dir: Annotated[Path | None, _flag("dir", "The one that `fairq up` was given.")] = None,
+    config: Config = None,
+) -> None:
+    """Stop `fairq up`. Jobs that run are stopped, and start again after the next one.
+
+    For example: fairq down
+    """
+    need_linux()
+    from ..launch.background import stop
+
+    stop(_directory(dir))
+
+
 @commands.add(_server_flags, _common_flags, has_json=False)
 def server(**flags: Any) -> None:
-    """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token."""
+    """Start the API and the scheduler. FAIRQ_ADMIN_TOKEN sets the admin's token.
+
+    For example: fairq server --host 0.0.0.0 --dir /var/lib/fairq
+    """
     need_linux()
     from ..launch.server import run_alone
 
@@ -233,7 +269,10 @@ def server(**flags: Any) -> None:
 
 @commands.add(_joining_flags, _worker_flags, _common_flags, has_json=False)
 def worker(**flags: Any) -> None:
-    """Join the pool that a token belongs to, and run its jobs."""
+    """Join the pool that a token belongs to, and run its jobs.
+
+    For example: fairq worker --url https://head:7420 --cores 32
+    """
     need_linux()
     from ..launch.worker import join
 
@@ -244,7 +283,10 @@ def worker(**flags: Any) -> None:
 def doctor(
     dir: Annotated[Path | None, typer.Option(help="A server's --dir, to check its disk.")] = None,
 ) -> None:
-    """Say what a worker could enforce and run here, as you, and how to close each gap."""
+    """Say what a worker could enforce and run here, as you, and how to close each gap.
+
+    For example: fairq doctor --dir /var/lib/fairq
+    """
     need_linux()
     from ...worker.host.findings import examine  # Importing it would slow every other command.
 

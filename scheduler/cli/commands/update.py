@@ -122,7 +122,10 @@ def hold(**flags: Any) -> None:
 
 @commands.add(_choice)
 def release(**flags: Any) -> None:
-    """Let held batches, groups or jobs start."""
+    """Let held batches, groups or jobs start.
+
+    For example: fairq release 12
+    """
     if not _change_many(flags, "released", "release"):
         _change(flags, "released", "POST", "/release")
 
@@ -173,7 +176,10 @@ def requeue(
     hold: Annotated[bool, Option("--hold", help="And keep it from starting.")] = False,
     no_wait: Async = False,
 ) -> None:
-    """Queue jobs again, under the same ids. Those that run are stopped first."""
+    """Queue jobs again, under the same ids. Those that run are stopped first.
+
+    For example: fairq requeue 12.7
+    """
     if any(Target.parse(text).job is None for text in targets):
         raise FairqError("give jobs, such as 12.1; for a batch's failures, there is `fairq retry`")
     flags = {"targets": targets, "group": None, "no_wait": no_wait}
@@ -224,6 +230,9 @@ def cancel(
 
 @commands.add()
 def delete(batch: Batch, no_wait: Async = False) -> None:
-    """Cancel a batch, and remove it with its logs."""
+    """Cancel a batch, and remove it with its logs.
+
+    For example: fairq delete 12
+    """
     answer = connect().change("DELETE", f"/batches/{batch}", wait=not no_wait)
     report_change(answer, no_wait, f"deleted {batch}")

@@ -39,7 +39,10 @@ def set_user(
     clear: Clear = None,
     **flags: Any,
 ) -> None:
-    """Create a user, or change one."""
+    """Create a user, or change one.
+
+    For example: fairq user set ann --unix-user ann
+    """
     flags |= {"default_project": default_project, "require_project": require_project}
     flags["subject"] = subject
     user = put("user", name, clear, admin=admin, unix_user=unix_user, **flags)
@@ -56,7 +59,10 @@ def _set_disabled(name: str, disabled: bool, message: str) -> Json:
 
 @commands.add()
 def disable(name: User) -> None:
-    """Cut a user off: their tokens, sign-on and schedules stop, and their jobs are cancelled."""
+    """Cut a user off: their tokens, sign-on and schedules stop, and their jobs are cancelled.
+
+    For example: fairq user disable ann
+    """
     if made := _set_disabled(name, True, f"disabled user {name}")["tokens_for_others"]:
         say(
             f"{made} tokens that {name} made for others go on. To end those too, revoke each of "
@@ -66,5 +72,8 @@ def disable(name: User) -> None:
 
 @commands.add()
 def enable(name: User) -> None:
-    """Undo `disable`. Cancelled jobs stay so, and can be retried."""
+    """Undo `disable`. Cancelled jobs stay so, and can be retried.
+
+    For example: fairq user enable ann
+    """
     _set_disabled(name, False, f"enabled user {name}")

@@ -23,6 +23,9 @@ def set_volume(
     project: Projects = None,
     clear: Clear = None,
 ) -> None:
-    """Create a volume, or change one. It is read-only, and only for admins, unless you say."""
+    """Create a volume, or change one. It is read-only, and only for admins, unless you say.
+
+    For example: fairq volume set genomes --path /data/genomes --mount /genomes --project lab
+    """
     settings = {"path": path, "mount": mount, "read_only": read_only}
     put("volume", name, clear, users=user, projects=project, **settings)

@@ -16,8 +16,10 @@ from ...text.places import BATCH, CREATED
 from .. import completion
 from ..arguments import Commands, Text
 from ..descriptions import JOBS_SUMMED, progress_of, say_advice
-from ..output import report, say, show_progress
+from ..failures import say_failures
+from ..output import report, say, wants_json
 from ..patience import connect
+from ..progress import Progress
 
 commands = Commands()
 
@@ -36,7 +38,10 @@ def wait(
     ],
     timeout: Annotated[Text, Option(help="Give up after this long.")] = None,
 ) -> None:
-    """Wait for batches to end. Exits 0 only if all of them succeeded."""
+    """Wait for batches to end. Exits 0 only if all of them succeeded.
+
+    For example: fairq wait 12 13 --timeout 2h
+    """
     server, deadline = connect(), inf
     if timeout is not None:
         deadline = time.monotonic() + parse_field("--timeout", parse_duration, timeout) / 1000
@@ -58,7 +63,6 @@ def say_if_stuck(server: Connection, batch_id: int) -> Json | None:
 
 
 def _say_why(batch_id: int, waiting: Json) -> None:
-    show_progress("", 0, 0, last=True)
     say(f"batch {batch_id} waits ({waiting['reason']}): {waiting['detail']}")
 
 
@@ -86,18 +90,19 @@ def wait_for(server: Connection, batch_id: int, seconds: float = inf) -> bool:
     began, step = time.monotonic(), REDRAW_SECONDS if sys.stderr.isatty() else POLL_SECONDS
     deadline, said = began + seconds, set[str]()
     batch = server.wait(batch_id, 0)
-    while True:
-        now, waiting = time.monotonic(), batch["waiting"]
-        over = batch["complete"] or now >= deadline
-        skipped = said if over or now - began >= POLL_SECONDS else {*said, *_TRANSIENT_REASONS}
-        if waiting and waiting["reason"] not in skipped:
-            said.add(waiting["reason"])
-            _say_why(batch_id, waiting)
-        ended = sum(batch["counts"][state] for state in ENDED_STATES)
-        show_progress(f"batch {batch_id}", ended, batch["n_jobs"], last=over)
-        if over:
-            break
-        batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
+    with Progress(f"batch {batch_id}") as progress:
+        while True:
+            now, waiting = time.monotonic(), batch["waiting"]
+            over = batch["complete"] or now >= deadline
+            skipped = said if over or now - began >= POLL_SECONDS else {*said, *_TRANSIENT_REASONS}
+            if waiting and waiting["reason"] not in skipped:
+                said.add(waiting["reason"])
+                progress.wipe()
+                _say_why(batch_id, waiting)
+            if over:
+                break
+            progress.set(sum(batch["counts"][state] for state in ENDED_STATES), batch["n_jobs"])
+            batch = server.wait(batch_id, min(step, deadline - time.monotonic()))
     if batch["complete"] and batch["counts"]["Success"]:
         _say_notes(server, batch_id)
     if batch["complete"]:
@@ -106,5 +111,7 @@ def wait_for(server: Connection, batch_id: int, seconds: float = inf) -> bool:
     # The usage is read job by job, which must add little to the time that was waited.
     if batch["state"] == "Success" and batch["n_jobs"] <= min(JOBS_SUMMED, 100 * (1 + waited)):
         say_advice(server.get(f"/batches/{batch_id}/usage")["steps"])
+    if batch["complete"] and not wants_json():
+        say_failures(server, batch)
     report(batch, f"batch {batch_id}: {batch['state']} ({progress_of(batch)})")
     return bool(batch["state"] == "Success")

@@ -33,6 +33,7 @@ from ...runtime.tools import holder, start_holding
 from ...server.start import run_server
 from ...server.term import ServerConfig, own_token
 from ..arguments import parse_pairs
+from .background import WORKER_LOCK, shown_as_up
 from .worker import Flags, with_paths_expanded, worker_config
 
 log = logging.getLogger(__name__)
@@ -136,11 +137,12 @@ def run_up(flags: Flags, of_worker: Iterable[str]) -> None:
             file, database = config.directory / "worker-token", services.database
             token = await own_token(database, services.keyring, file, "pool", "default")
             save_login(Login(running.url, running.admin_token))
-            async with LocalWorker(running.url, token, passed_on, config.directory / "worker.lock"):
+            async with LocalWorker(running.url, token, passed_on, config.directory / WORKER_LOCK):
                 link = one_time_link(services, running.url, running.admin_token)
                 log.info("to sign in to the dashboard, open %s", link)
-                log.info("ready. In another terminal, try: fairq run -- echo hello")
-                await running.until(stop.gently)
+                log.info("ready. Try: fairq run -- echo hello")
+                with shown_as_up(config.directory, running.url):
+                    await running.until(stop.gently)
 
     run_service(serve)
 

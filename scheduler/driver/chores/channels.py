@@ -21,6 +21,8 @@ MOST_RECIPIENTS = 16
 _ADDRESS = re.compile(r"(?:mailto:)?([\w.+'-]{1,64})(?:@([a-z0-9.-]{1,255}))?", re.ASCII | re.I)
 # Those allowed in a URL. Others could read a server's file as a template, or name another host.
 _PARAMETERS = "channel from name pass priority smtp tags thread to token topic user"
+# These services' own webhook URLs have further ones, which are their signatures.
+_OF_WEBHOOKS = {"gchat": " key", "workflow": " api-version pa sig sp sv"}
 # A zero-width space keeps chat services from reading a mention, a link or code in a name.
 _CHAT_MARKUP = re.compile(r"[@<`\]]|:(?=//)")
 
@@ -134,8 +136,9 @@ class Channels:
         if not (parts := url_to_dict(url := url.strip())):
             raise invalid("notify", "Apprise knows no such URL; for a plain webhook, write json://")
         self._check_place(parts["schema"], parts["host"], parts.get("port"))
-        if others := sorted(parts["qsd"].keys() - set(_PARAMETERS.split())):
-            raise invalid("notify", f"the URL may not have {others[0][:40]}=, only: {_PARAMETERS}")
+        allowed = _PARAMETERS + _OF_WEBHOOKS.get(parts["schema"], "")
+        if others := sorted(parts["qsd"].keys() - set(allowed.split())):
+            raise invalid("notify", f"the URL may not have {others[0][:40]}=, only: {allowed}")
         if (service := Apprise.instantiate(url, AppriseAsset(http_redirects=False))) is None:
             raise invalid(
                 "notify", f"that is no whole {parts['schema']}:// URL: see Apprise's docs"
