@@ -3,7 +3,7 @@ BIN := .venv/bin
 TRACE ?= $(wildcard ../shared/traces/KTH-*.swf.gz)
 BENCH = $(BIN)/python -m bench $(ARGS)
 
-.PHONY: install demo docs compiled services simulation test test-services test-thorough test-workflow-tools test-machines lint check soak chaos peers bench bench-quick
+.PHONY: install demo docs compiled services simulation test test-services test-thorough test-firefox test-workflow-tools test-machines lint check soak chaos peers bench bench-quick
 
 install: .venv/installed
 
@@ -29,6 +29,10 @@ test-services: services
 
 test-thorough: services .venv-torch/installed
 	$(BIN)/pytest -n 3 --dist loadfile -m 'thorough and not (slow_to_install or machines)'
+
+# With Debian's firefox-esr. `test-thorough` has these too.
+test-firefox: compiled .tools/oidc/installed
+	CI=true $(BIN)/pytest -n 3 --dist loadfile -m services -k firefox tests/dashboard
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
 	$(BIN)/pytest -m slow_to_install

@@ -55,6 +55,7 @@ class PoolOverview(Struct):
     step: int
     cores_now: float
     trouble: str | None = None
+    notices: list[str] = []
 
 
 class Overview(Struct):
@@ -67,13 +68,15 @@ async def overview(call: Call, query: _OverviewQuery) -> Overview:
     trends, drawn = await call.services.leading.trends.current(), call.services.overviews
     for gone in [kept for kept in drawn if kept[0] not in trends]:
         del drawn[gone]
-    pools, troubles = [], call.services.driver.view.troubles(call.caller.name)
+    pools, view = [], call.services.driver.view
+    troubles, open_pools = view.troubles(call.caller.name), view.pools_open_to(call.caller.name)
     for name, trend in sorted(trends.items()):
         assert trend.latest
         key, at = (name, query.span), trend.latest.at
         if query.user or key not in drawn or drawn[key][0] != at:
             drawn[key] = (0 if query.user else at), _draw(name, trend, query.span, query.user)
-        pools.append(replace(drawn[key][1], trouble=troubles.get(name)))
+        notices = view.notices(name) if name in open_pools else []
+        pools.append(replace(drawn[key][1], trouble=troubles.get(name), notices=notices))
     return Overview(pools)
 
 

@@ -9,7 +9,7 @@ _DOCUMENT = (STATIC / "index.html").read_text()
 PAGES = (
     *("/", "/batches", "/batches/{batch}", "/batches/{batch}/jobs/{job}", "/jobs"),
     *("/pools", "/instances/{name}", "/users", "/usage", "/requests"),
-    *("/shares", "/schedules", "/projects", "/tokens", "/terminal"),
+    *("/shares", "/schedules", "/projects", "/tokens", "/terminal", "/policy"),
 )
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

@@ -23,6 +23,7 @@ from ..model.details import Expected
 from ..model.errors import existing
 from ..model.limits import LIMITS, NO_QUOTA
 from ..model.messages import Reading, Start
+from ..model.policy import Window, windows_of
 from ..model.quantities import cores, parse_size
 from ..model.records import DayUsage, Job, Traits
 from ..model.resources import CPU, MEMORY, NOTHING, ONE_GPU, format_amount
@@ -164,8 +165,17 @@ class ClusterView:
     def troubles(self, user: str) -> dict[str, str]:
         """Of the pools that this user may use, since a provider's output is not for everyone."""
         pools = (self._cluster.pools[name] for name in sorted(self.pools_open_to(user)))
-        found = ((pool.name, explain.trouble_of(pool, self._now)) for pool in pools)
+        found = ((pool.name, explain.trouble_of(self._cluster, pool, self._now)) for pool in pools)
         return {name: trouble for name, trouble in found if trouble}
+
+    def notices(self, pool: str) -> list[str]:
+        return list(explain.notices_of(self._cluster.pools[pool], self._now))
+
+    def windows(self, pool: str) -> list[Window]:
+        return windows_of(pool, self._cluster.reservations)
+
+    def default_project_of(self, user: str) -> str | None:
+        return self._cluster.users[user].settings.default_project
 
     def regions(self) -> set[str]:
         """The regions of present and possible instances. An instance with no label has ""."""

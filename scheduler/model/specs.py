@@ -68,9 +68,20 @@ def check_name(field: str, name: str) -> str:
     return str(convert(name, Name, field))
 
 
+def around_row(name: str, row: str) -> tuple[str, str] | None:
+    """What a name has before and after its row. `align-S1` has the row S1, but `step1` has no 1."""
+    end = len(name)
+    while (at := name.rfind(row, 0, end)) >= 0:
+        before, after = name[:at], name[at + len(row) :]
+        if not (before[-1:].isalnum() or after[:1].isalnum()):
+            return before, after
+        end = at + len(row) - 1
+    return None
+
+
 def with_row(name: str | None, row: str | None, form: str = "{} ({})") -> str | None:
     """A job's name with its row of a sheet, unless the name has that."""
-    return form.format(name, row) if name and row and row not in name else name or row
+    return form.format(name, row) if name and row and not around_row(name, row) else name or row
 
 
 def in_group(path: str | None, group: str) -> bool:

@@ -169,7 +169,8 @@ class JobUsage(Struct):
 
 class StepUsage(JobUsage, kw_only=True):
     """The usage of the jobs of one name. `cpu_seconds` is their sum and the means are their mean;
-    each of the others is the most of any. Where they have all succeeded, and have asked for several
+    `timeout` and `memory` are those of the jobs that took longest and used most; each of the others
+    is the most of any. Where they have all succeeded, and have asked for several
     times what they used, `advice` has the fields of a job to give instead."""
 
     name: str | None
@@ -334,7 +335,8 @@ class SecretView(Struct):
 
 class ScheduleView(Struct):
     """`last_outcome` is `submitted`, or begins with `skipped` or `refused` and says why.
-    `last_batch` is the latest that it submitted. Lists leave out the `batch`."""
+    `last_batch` is the latest that it submitted. Lists leave out the `batch`, and have that
+    one's `last_state`."""
 
     name: str
     user: str
@@ -347,13 +349,16 @@ class ScheduleView(Struct):
     last_firing: str | None
     last_outcome: str | None
     last_batch: int | None
+    last_state: str | None = None
     batch: dict[str, Any] | UnsetType = UNSET
 
     @classmethod
-    def of(cls, s: Schedule) -> "ScheduleView":
+    def of(cls, s: Schedule, last_state: str | None = None) -> "ScheduleView":
         fields: dict[str, Any] = structs.asdict(s) | {"last_firing": format_time(s.last_firing)}
         due = fields.pop("due")
-        return cls(**fields, paused=due is None, next_firing=format_time(due))
+        return cls(
+            **fields, paused=due is None, next_firing=format_time(due), last_state=last_state
+        )
 
 
 class FreezeView(Struct):

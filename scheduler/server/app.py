@@ -19,7 +19,7 @@ from ..api.http.access import authorise
 from ..api.http.directory import Directory
 from ..api.http.routing import Route
 from ..api.routes import NATIVE_ROUTES, status
-from ..dashboard import overview, sessions
+from ..dashboard import consequences, overview, sessions
 from ..dashboard.pages import add_pages, page
 from ..db.database import StoreError
 from ..hail import billing, reading, submitting
@@ -52,7 +52,7 @@ def _description() -> dict[str, Any]:
     return openapi.describe(ROUTES)
 
 
-ROUTES = [*NATIVE_ROUTES, *overview.routes, *sessions.routes, *_own]
+ROUTES = [*NATIVE_ROUTES, *overview.routes, *consequences.routes, *sessions.routes, *_own]
 # /openapi.json leaves these out, since Hail's client is their description.
 HAIL_ROUTES = [*submitting.routes, *reading.routes, *billing.routes]
 

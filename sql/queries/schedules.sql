@@ -1,7 +1,8 @@
 -- Schedules, and their firings.
 
 -- name: find_schedules
-SELECT ${schedule_columns} FROM schedules s WHERE 1 = 1 /* where */ ORDER BY s.user_name, s.name;
+SELECT ${schedule_columns}, (SELECT b.state FROM batches b WHERE b.id = s.last_batch) AS last_state
+FROM schedules s WHERE 1 = 1 /* where */ ORDER BY s.user_name, s.name;
 
 -- name: schedule
 SELECT ${schedule_columns}, s.batch FROM schedules s WHERE s.user_name = :user AND s.name = :name;

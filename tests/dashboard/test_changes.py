@@ -110,7 +110,7 @@ def test_an_admin_runs_users_and_pools(person, cluster):
     window = {"From": "2090-01-02T08:00", "Until": "2090-01-02T12:00", "Reason": MARKUP}
     person.submit("Maintenance of pool cloud", "Plan it", **window)
     person.sees(MARKUP)
-    person.press("Call off maintenance of pool cloud")
+    person.submit("Call off maintenance-1", "Call off")
     expect(page.get_by_text(MARKUP)).to_have_count(0)
     person.press(person.link("Tokens of pool cloud"))
     person.submit("New token…", "Make it")
@@ -147,7 +147,7 @@ def test_a_lost_answer_is_asked_for_again_and_makes_no_second_token(person, clus
     def lose_the_first_two(route):
         if route.request.method != "POST" or len(lost) == 2:
             return route.fallback()
-        lost.append(route.fetch().json()["token"])
+        lost.append(route.fetch(post_data="{}").json()["token"])  # Firefox tells us no body.
         return route.abort() if len(lost) == 1 else route.fulfill(status=502, body="<html>")
 
     page = person.sign_in("/tokens", user.token)
@@ -180,7 +180,7 @@ def test_a_freeze_that_is_dismissed_or_given_up_never_happens(person, cluster):
         page.keyboard.press("Escape")
     expect(person.dialog).to_contain_text("No answer came")
     headers = {name: held[0].headers[name] for name in ("fairq-deadline", "idempotency-key")}
-    late = admin.send("PUT", "/freeze", held[0].post_data_buffer, headers)
+    late = admin.send("PUT", "/freeze", {"frozen": True}, headers)
     assert (late.json["code"], admin.get("/freeze")["frozen"]) == ("expired", False)
     page.unroute("**/freeze")
     person.press(person.button("Freeze", person.dialog))

@@ -74,7 +74,7 @@ def test_a_filtered_list_is_as_live_as_any_and_shows_no_other_filters_rows(perso
     person.sees("· first again")
     page.route("**/api/v1/batches?*", lambda route: None)
     page.clock.resume()
-    person.type("Name", "other")
+    person.type("Name or id", "other")
     page.keyboard.press("Enter")
     person.sees("Loading the batches")
     assert page.locator("tbody").count() == 0

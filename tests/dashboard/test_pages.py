@@ -13,7 +13,7 @@ from .browsing import MARKUP
 pytestmark = pytest.mark.services
 
 SECTIONS = ("Batches", "Jobs", "Schedules", "Shares", "Pools", "Projects", "Users", "Usage")
-SECTIONS += ("Requests", "Overview")
+SECTIONS += ("Requests", "Policy", "Overview")
 LONG = "W" * 60
 
 
@@ -90,7 +90,7 @@ def test_a_long_name_pushes_nothing_out_of_view(anyone, pipeline):
     for section in SECTIONS:
         anyone.press(link := page.get_by_label("Sections").get_by_role("link", name=section))
         expect(link).to_have_attribute("aria-current", "page")
-        anyone.sees("local" if section == "Pools" else LONG)
+        anyone.sees({"Pools": "local", "Policy": "Nothing is reserved."}.get(section, LONG))
         anyone.assert_all_in_view()
     for path in ("", "/jobs/61", "/jobs/62"):
         page.goto(f"/batches/{pipeline}{path}")
@@ -140,10 +140,10 @@ def test_searching_paging_and_going_back(person, cluster):
     page.keyboard.press("Enter")
     person.sees(f"Submit batch {batches[-1]}")
     person.press(person.link("Batches"))
-    person.type("Name", "nEEDLE ")
+    person.type("Name or id", "nEEDLE ")
     page.keyboard.press("Enter")
     person.sees("55 in all")
-    expect(page.get_by_label("Name")).to_be_focused()
+    expect(page.get_by_label("Name or id")).to_be_focused()
     (link := person.link(f"{batches[10]} · Needle 10")).scroll_into_view_if_needed()
     place = page.evaluate("scrollY")
     link.click()
@@ -183,7 +183,12 @@ def test_it_works_under_a_proxys_path(person, cluster):
     start_nginx(cluster, port := free_port(), under_a_path)
     batch = cluster.admin.run(command="echo prefixed")["batch_id"]
     root, page, strays = f"http://127.0.0.1:{port}/lab/fairq", person.page, []
-    page.on("response", lambda got: (got.ok and got.url.startswith(root)) or strays.append(got.url))
+
+    def note(got):
+        if got.status >= 400 or not got.url.startswith(root):
+            strays.append(got.url)
+
+    page.on("response", note)
     person.sign_in(f"{root}/batches/{batch}/jobs/1")
     expect(page.get_by_role("log")).to_have_text("prefixed")
     person.press(person.link(f"Batch {batch}"))

@@ -46,7 +46,9 @@ SMALL_ATTRIBUTES = 1_024
 NODES_SHOWN = 4_096
 NAMES_KEPT = 20
 # The fields in which a step has the largest value of any of its jobs.
-_MAXIMA = ("cpu", "memory", "timeout", "seconds", "peak_memory", "nodes", "gpus", "gpu_memory")
+# What was asked is that of the job which has used the most.
+_PAIRS = (("timeout", "seconds"), ("memory", "peak_memory"))
+_MAXIMA = ("cpu", "seconds", "peak_memory", "nodes", "gpus", "gpu_memory")
 _USAGE = "line memory timeout name started_at finished_at cpu_ms peak_memory"
 _WITH_USAGE = f"{LISTED} cpu_ms peak_memory"
 _EXITED = (
@@ -58,6 +60,10 @@ _ON_INSTANCE = (
     "EXISTS (SELECT 1 FROM members WHERE job = j.id AND attempt = j.attempts "
     "AND instance = :instance))"
 )
+_WITHOUT_ERROR = (
+    ":no_error = (SELECT error IS NULL FROM attempts WHERE job = j.id AND number = j.attempts)"
+)
+_OF_STEP = f"HEX(o.name) = HEX(REPLACE(:step, '{{row}}', COALESCE({attribute_of('o', ROW)}, '')))"
 _WITH_ERROR = (
     f"j.state IN {FINISHED} AND (j.cause % {UNRELEASED} IN :causes OR j.cause = 0 AND 1 = "
     "(SELECT INSTR(error, :error) FROM attempts WHERE job = j.id AND number = j.attempts))"
@@ -180,6 +186,8 @@ class _JobQuery(ListQuery):
     group: Group | None = None
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
     error: Annotated[str, Meta(min_length=1, max_length=1000)] | None = None
+    without_error: bool = False
+    step: Annotated[str, Meta(max_length=260)] | None = None
     usage: bool = False
 
     def search(self, scope: Where) -> JobSearch:
@@ -196,6 +204,8 @@ class _JobQuery(ListQuery):
             .add(f"j.id % {STRIDE} IN :jobs", jobs=self.job or None)
             .add(_WITH_ERROR, error=self.error, causes=causes)
             .add(_EXITED, exit_code=self.exit_code)
+            .add(_WITHOUT_ERROR, no_error=self.without_error or None)
+            .add(_OF_STEP, step=self.step)
             .add(_ON_INSTANCE, instance=self.instance)
             .add_attributes("o", self.attributes),
             states=[state for state in states if not names or STATE_NAMES[state] in names],
@@ -310,6 +320,10 @@ class _Total:
         total = self.usage
         total.n_jobs += 1
         total.n_started += job.seconds is not None
+        for asked, used in _PAIRS:
+            own, most = ((getattr(of, used) or 0, getattr(of, asked) or 0) for of in (job, total))
+            if total.n_jobs == 1 or own > most:
+                setattr(total, asked, getattr(job, asked))
         for name in _MAXIMA:
             value = getattr(job, name)
             if value is not None:

@@ -10,26 +10,31 @@ from msgspec import Struct
 from ...db.database import Database, Row
 from ...db.records import batch_record
 from ...db.search import NAME_COLUMNS, JobSearch, Where, name_of, read_job
+from ...driver.view import Inquiry
 from ...model import STRIDE, make_key, split_key
 from ...model.attributes import decode_attributes
-from ...model.specs import ROW, JobSpec
-from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED
+from ...model.specs import ROW, JobSpec, around_row
+from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED, WAITING
+from ...model.views import Waiting
 from ...runtime.fairness import give_way
 from ..http import Call, Routes, streaming
 from ..intake.earlier import key_spans
-from .jobs import job_row
+from .jobs import job_row, jobs_in
 
 routes = Routes()
 
 PARENTS_NAMED = 10
 _RANK = "COALESCE(JSON_EXTRACT(CAST(o.spec AS CHAR), '$.first_rank'), 0) + j.id - j.origin"
+_OF_A_PARENT = f"{NAME_COLUMNS} line memory timeout"
 MOST_STEPS, MOST_ENTRIES = 40, 200_000
 
 
 class PipelineStep(Struct):
-    """Jobs of no name are in the step whose name is empty."""
+    """Jobs of no name are in the step whose name is empty. `pattern` is its jobs' name, with
+    `{row}` for their rows of a sheet, as /jobs takes it for `step`."""
 
     name: str
+    pattern: str
     counts: dict[str, int]
     after: list[str]
 
@@ -50,9 +55,11 @@ class Steps:
         return len(self._steps) > MOST_STEPS or max(links, len(self._firsts)) > MOST_ENTRIES
 
     def add(self, first: int, name: str | None, row: str | None, parents: list[str | int]) -> None:
-        own = _without(row, name) if name and row and row in name else name or ""
+        own = pattern = name or ""
+        if around := row and around_row(own, row):
+            own, pattern = _joined(*around), "{row}".join(around)
         if own not in self._steps:
-            self._steps[own] = PipelineStep(own, dict.fromkeys(STATE_NAMES, 0), [])
+            self._steps[own] = PipelineStep(own, pattern, dict.fromkeys(STATE_NAMES, 0), [])
             self._parents[own] = set()
         self._firsts.append(first)
         self._of_entry.append(self._steps[own])
@@ -75,12 +82,9 @@ class Steps:
         return [*self._steps.values()] if any(step.after for step in self._steps.values()) else []
 
 
-def _without(row: str, name: str) -> str:
-    """`align-S1` is of the step `align`, but `step1` is not of `step`."""
-    before, _, after = name.rpartition(row)
-    if before[-1:].isalnum() or after[:1].isalnum():
-        return name
-    return re.sub(r"^[\W_]+|[\W_]+$", "", before + after)
+def _joined(before: str, after: str) -> str:
+    """`sort-` and `-bam` are the step `sort-bam`."""
+    return re.sub(r"^[\W_]+|[\W_]+$", "", before + re.sub(r"^[\W_]+", "", after))
 
 
 class Pipeline(Struct):
@@ -114,6 +118,7 @@ class Parent(Struct):
     job_id: int
     name: str | None
     state: str
+    waiting: Waiting | None
 
 
 class Parents(Struct):
@@ -132,11 +137,14 @@ async def list_parents(call: Call) -> Parents:
         followed = batch.conditions.followed if batch.conditions else ()
         for each in followed[:PARENTS_NAMED]:
             parent = make_key(each.batch, key % STRIDE + each.offset)
-            row = await read_job(database, parent, 0, NAME_COLUMNS)
+            row = await read_job(database, parent, 0, _OF_A_PARENT)
             if row and row.state not in FINISHED:
                 rows.append(row)
     named = rows[:PARENTS_NAMED]
-    return Parents([Parent(*split_key(r.id), name_of(r), STATE_NAMES[r.state]) for r in named])
+    why = (await call.services.inquire(Inquiry(job_reasons=jobs_in(WAITING, named)))).job_reasons
+    return Parents(
+        [Parent(*split_key(r.id), name_of(r), STATE_NAMES[r.state], why.get(r.id)) for r in named]
+    )
 
 
 async def _in_own_batch(database: Database, key: int) -> list[Row]:
@@ -159,6 +167,6 @@ async def _in_own_batch(database: Database, key: int) -> list[Row]:
         Where().add(f"(j.id IN :ids OR (j.origin <= :until AND ({by_name})))", **wanted),
         UNFINISHED,
         attributes_up_to=2**17,
-        columns=NAME_COLUMNS,
+        columns=_OF_A_PARENT,
     )
     return [row for _, row in await search.page(database, None, 0, PARENTS_NAMED)]

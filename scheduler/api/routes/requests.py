@@ -27,6 +27,8 @@ routes = Routes()
 CANDIDATES_NAMED = 10
 CANCELS_AT_ONCE = 1_000
 PROGRESS_SECONDS = 0.5
+MOST_WORDS = 8
+_BODY_AS_TEXT = "LOWER(CAST(r.body AS CHAR))"
 _UNFINISHED = ("Pending", "Running")
 _FROM_BODIES = ("parameters", "result", "error", "message", "summary")
 
@@ -50,6 +52,7 @@ class _RequestQuery(_Concerning):
     status: list[RequestStatus] = []
     name: list[Name] = []
     exclude: list[Name] = []
+    words: Annotated[str, Meta(max_length=200)] = ""
     finished_before: Annotated[datetime, Meta(tz=True)] | None = None
     fields: list[str] = []
     limit: PageSize = 100
@@ -67,7 +70,8 @@ def _visible(call: Call) -> Where:
 
 @routes.add("GET", "/requests", "user")
 async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response, RequestPage]:
-    """Your requests, or for an admin everyone's, newest first."""
+    """Your requests, or for an admin everyone's, newest first. Each of its `words` must be in
+    their name or parameters."""
     before = query.finished_before and int(query.finished_before.timestamp() * 1000)
     where = (
         query.where(call)
@@ -77,6 +81,9 @@ async def list_requests(call: Call, query: _RequestQuery) -> Annotated[Response,
         .add("r.finished_at < :before", before=before)
         .add("r.seq <= :cursor", cursor=query.cursor)
     )
+    for n, word in enumerate(query.words.lower().split()[:MOST_WORDS]):
+        tests = (f"INSTR({text}, :word{n}) > 0" for text in ("r.name", _BODY_AS_TEXT))
+        where.add(f"({' OR '.join(tests)})", **{f"word{n}": word})
     database, named = call.services.database, fields_named(RequestView, query.fields)
     whole = not named or any(name in _FROM_BODIES for name in named)
 

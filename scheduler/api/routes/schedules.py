@@ -47,7 +47,7 @@ async def list_schedules(call: Call, query: _ListQuery) -> Annotated[Response, S
     where = Where().add("s.user_name = :user", user=None if is_of_all else query.owner(call))
     async with streaming.lists:
         rows = await where.read(call.services.database, "find_schedules")
-        views = (ScheduleView.of(schedule_record(row)) for row in rows)
+        views = (ScheduleView.of(schedule_record(row), row.last_state) for row in rows)
         return await streaming.send_list(call.request, "schedules", views, {})
 
 

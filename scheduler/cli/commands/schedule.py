@@ -65,6 +65,11 @@ def _batch(server: Connection, file: Path | None, flags: Json) -> Json | None:
     return batch | {"jobs": Surroundings(server, flags["export"]).for_later(batch["jobs"])}
 
 
+def _outcome(schedule: Json) -> str | None:
+    outcome, state = schedule["last_outcome"], schedule["last_state"]
+    return f"submitted: {state}" if outcome == "submitted" and state else outcome
+
+
 @commands.add(name="list")
 def list_schedules(
     user: UserName = None,
@@ -78,7 +83,7 @@ def list_schedules(
     rows = (
         (
             *(s["name"], s["user"], s["cron"], s["zone"], local_time(s["next_firing"]) or "paused"),
-            *(local_time(s["last_firing"]), s["last_batch"], s["last_outcome"]),
+            *(local_time(s["last_firing"]), s["last_batch"], _outcome(s)),
         )
         for s in answer["schedules"]
     )

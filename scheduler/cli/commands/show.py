@@ -235,7 +235,9 @@ def why(target: BatchOrJob) -> None:
             path = Target(parsed.batch, job["job_id"]).path
             for parent in server.get(f"{path}/parents")["jobs"]:
                 name = f" ({parent['name']})" if parent["name"] else ""
-                print(plain(f"it waits for {id_of(parent)}{name}, which is {parent['state']}"))
+                is_held = parent["waiting"] and parent["waiting"]["reason"] == "held"
+                state = "held" if is_held else parent["state"]
+                print(plain(f"it waits for {id_of(parent)}{name}, which is {state}"))
     else:
         print(f"job {id_of(job)} does not wait: it is {job['state']}")
     if not (job and job["waiting"]):

@@ -166,6 +166,12 @@ def fail(cluster: Cluster, instance: Instance, why: str) -> None:
     lifecycle.retire(cluster, instance, why)
 
 
+def note_listing(cluster: Cluster, scope: Elastic, error: str) -> None:
+    for pool in cluster.elastic_pools:
+        if not isinstance(own := pool.settings.provider, Static) and own.scope == scope:
+            pool.supply.listing_error = error
+
+
 def note_delays(cluster: Cluster, scope: Elastic, delays: Mapping[str, str]) -> None:
     for instance in (i for pool in cluster.elastic_pools for i in pool.supply.booting):
         if instance.origin and instance.origin.scope == scope:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import astuple
 
-from ...model import STRIDE, format_minute, format_time
+from ...model import DAY_MS, STRIDE, format_minute, format_time
 from ...model.errors import DISK_IS_FULL
 from ...model.messages import SMALL_PEAK
 from ...model.quantities import cores
@@ -24,6 +24,7 @@ from . import holdings, kept_out
 
 RIVALS = 8
 NOTES = 3
+NOTICE_MS = 14 * DAY_MS
 
 
 class _Survey:
@@ -280,7 +281,7 @@ def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
     return {why_not(wanted, i, i.capacity, pool.now) for i in pool.fleet.instances.values()}
 
 
-def trouble_of(pool: Pool, now: int) -> str | None:
+def trouble_of(cluster: Cluster, pool: Pool, now: int) -> str | None:
     """What keeps the whole pool from starting jobs, or from growing."""
     if pool.settings.drained:
         return f"pool {pool.name} is drained, and starts no jobs"
@@ -288,13 +289,34 @@ def trouble_of(pool: Pool, now: int) -> str | None:
         return f"pool {pool.name} is under maintenance until {format_minute(under_way[0].stop)}"
     if pool.supply.failures:
         return _cannot_create(pool, now)
-    delay = _delay(pool.supply.booting)
-    return f"pool {pool.name} waits for an instance{delay}" if delay else None
+    if pool.supply.listing_error:
+        return f"pool {pool.name} cannot list its instances: {pool.supply.listing_error}"
+    if delay := _delay(pool.supply.booting):
+        return f"pool {pool.name} waits for an instance{delay}"
+    if pool.fleet.instances or pool.supply.booting or not pool.supply.expected:
+        return None
+    if not pool.settings.max_instances:
+        return f"pool {pool.name} has a max_instances of 0, and creates none"
+    line = next(iter(pool.ready.queue_of), None)
+    waiting = line and why_waiting(cluster, _any_job(line, READY))
+    return f"a job {waiting.detail}" if waiting and waiting.reason == "no_instances" else None
+
+
+def notices_of(pool: Pool, now: int) -> Iterator[str]:
+    """What takes a part of the pool out of use, now or soon."""
+    for window in (w for w in pool.calendar.windows if now < w.span.start < now + NOTICE_MS):
+        times = f"from {format_minute(window.span.start)} until {format_minute(window.span.stop)}"
+        yield f"maintenance is planned {times}"
+    out = [i.name for i in pool.fleet.instances.values() if i.state == "Draining" or i.set_aside]
+    if out and not pool.settings.drained:
+        names = ", ".join(sorted(out)[:NOTES]) + ", ..." * (len(out) > NOTES)
+        yield f"{_counted(len(out), 'instance')} drained or set aside: {names}"
 
 
 def _cannot_create(pool: Pool, now: int) -> str:
     wait = max(0, pool.supply.retry_at - now) // 1000
-    trouble = f"pool {pool.name} cannot create instances, and tries again in {wait} s"
+    when = f"in {wait} s" if wait else "as soon as it needs one"
+    trouble = f"pool {pool.name} cannot create instances, and tries again {when}"
     return f"{trouble}. {pool.supply.last_error}"
 
 

@@ -33,7 +33,7 @@ class Supply:
         # Those of the maintenance of its whole pool.
         self.allotments: tuple[Allotment, ...] = ()
         self.failures = 0
-        self.last_error = ""
+        self.last_error = self.listing_error = ""
         self.retry_at = 0
         self._created_at: deque[int] = deque()
         # The job of a gang that has some of its instances, and since when. After one has been
@@ -50,6 +50,7 @@ class Supply:
         if generation != self.generation:
             self.generation, self.failures, self.retry_at = generation, 0, 0
             self.gangs_given_up = self.gangs_rest_until = 0
+            self.listing_error = ""
             self._guess()
 
     def _guess(self) -> None:

@@ -1,5 +1,5 @@
 // The one way to change things. A control acts once, is busy meanwhile, and answers beside itself.
-import { change } from "./api.js";
+import { change, consequencesOf } from "./api.js";
 import { Field, changedValues, fieldOf } from "./fields.js";
 import { sentence } from "./format.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "./vendor/htm-preact.js";
@@ -21,21 +21,39 @@ const keepFocus = () => void setTimeout(() => {
   if (document.activeElement === document.body) document.querySelector("main")?.focus({ preventScroll: true });
 });
 
+class Unconfirmed extends Error {
+  constructor(consequences) {
+    super();
+    this.consequences = consequences;
+  }
+}
+
 // `act` is given `send`, which makes a change. What it gives, or throws, is the answer.
-export function useAction(act, restMs = REST_MS) {
+// If it `warns`, a change that has consequences is sent only once they have been shown.
+export function useAction(act, { restMs = REST_MS, warns } = {}) {
   const [state, setState] = useState({});
-  const underWay = useRef();
+  const [underWay, shown] = [useRef(), useRef()];
+  const confirm = async (call, signal) => {
+    const consequences = await consequencesOf(call, { signal }).catch((error) => {
+      throw error.code ? error : new Error(`${error.message} Nothing was sent.`);
+    });
+    // Their figures may move on between two presses.
+    const [before, now] = [shown.current, JSON.stringify([call, consequences.length])];
+    shown.current = now;
+    if (consequences.length && before !== now) throw new Unconfirmed(consequences);
+  };
   useEffect(() => keepFocus, []);
   const run = async (...values) => {
     if (underWay.current) return;
     const { signal } = (underWay.current = new AbortController());
     const onSent = () => setState({ isBusy: true, isSent: true });
     setState({ isBusy: true });
+    const send = (method, path, body) => change(method, path, body, { signal, onSent, check: warns && (() => confirm({ method, path, body }, signal)) });
     let outcome;
     try {
-      outcome = { answer: (await act((method, path, body) => change(method, path, body, { signal, onSent }), ...values)) ?? "" };
+      outcome = { answer: (await act(send, ...values)) ?? "" };
     } catch (error) {
-      outcome = signal.aborted ? {} : { error };
+      outcome = signal.aborted ? {} : error.consequences ? { consequences: error.consequences } : { error };
     }
     setState({ ...outcome, isBusy: true });
     await new Promise((done) => setTimeout(done, restMs));
@@ -62,8 +80,8 @@ export function Answer({ of: { answer, error } }) {
 }
 
 // A disabled button would lose the focus.
-export const Button = ({ action: { isBusy, answer, error }, ...rest }) =>
-  html`<button aria-disabled=${isBusy && "true"} aria-busy=${isBusy && answer === undefined && !error && "true"} ...${rest} />`;
+export const Button = ({ action: { isBusy, answer, error, consequences }, ...rest }) =>
+  html`<button aria-disabled=${isBusy && "true"} aria-busy=${isBusy && answer === undefined && !error && !consequences && "true"} ...${rest} />`;
 
 // `about` tells a reader of the screen which of many alike it is.
 export function Action({ label, about, act, kind }) {
@@ -97,8 +115,8 @@ export function Ask({ label, about, kind, ...form }) {
 
 function Dialog({ title, verb, kind, fields = [], present, act, onClose, children }) {
   const dialog = useRef();
-  const action = useAction((send, form) => act(send, changedValues(fields, present, form), present));
-  const { answer, isSent } = action;
+  const action = useAction((send, form) => act(send, changedValues(fields, present, form), present), { warns: true });
+  const { answer, isSent, consequences } = action;
   const isText = typeof answer === "string";
   useLayoutEffect(() => dialog.current.showModal(), []);
   useLayoutEffect(() => {
@@ -127,7 +145,8 @@ function Dialog({ title, verb, kind, fields = [], present, act, onClose, childre
           ${children && html`<p>${children}</p>`}
           <div class="fields">${fields.map((field) => html`<${Field} field=${field} value=${present[field.name]} />`)}</div>
           <div class="buttons">
-            <${Button} action=${action} class=${kind === "danger" ? "primary danger" : "primary"}>${verb}<//>
+            ${consequences && html`<div class="warning consequences" role="alert">${consequences.map((each) => html`<p>${sentence(each)}</p>`)}</div>`}
+            <${Button} action=${action} class=${kind === "danger" || consequences ? "primary danger" : "primary"}>${verb}${consequences && " anyway"}<//>
             <button type="button" autofocus=${!fields.length} aria-disabled=${isSent && "true"} onClick=${close}>Not now</button>
             <${Answer} of=${{ error: wrong || action.error }} />
           </div>

@@ -68,6 +68,8 @@ export async function askSession(method, options) {
   return { ...session };
 }
 
+export const consequencesOf = async (call, options) => parse((await request("POST", "/api/v1/consequences", { ...options, body: call })).bytes).consequences;
+
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 // The keys of changes whose outcome is not known, for when they are asked for again. Only these
@@ -78,13 +80,14 @@ const unanswered = new Map();
 const NOT_LOOKED_AT = ["too_many_requests", "unauthenticated", "forbidden"];
 
 // It is applied once, and within CHANGE_MS or never. Until `onSent`, the `signal` calls it off.
-export async function change(method, path, body, { signal, onSent }) {
+export async function change(method, path, body, { signal, onSent, check }) {
   const { user } = session;
   // Nothing is left in the queue of a server that hangs. This also renews the CSRF token.
   const { now } = await askSession("GET", { signal }).catch((error) => {
     throw new Trouble(`${error.message} Nothing was sent.`);
   });
   if (session.user !== user) throw new Trouble(`${user} is no longer signed in. Nothing was sent.`);
+  await check?.();
   signal.throwIfAborted();
   onSent();
 

@@ -11,6 +11,7 @@ import { LoadState, SLOW_MS, useData, useEvent, useLoad } from "./loading.js";
 import { Overview } from "./overview.js";
 import { Empty } from "./parts.js";
 import { Projects, Users } from "./people.js";
+import { Policy } from "./policy.js";
 import { Instance, Pools } from "./pools.js";
 import { Requests } from "./requests.js";
 import { Schedules } from "./schedules.js";
@@ -20,7 +21,7 @@ import { Terminal, Tokens } from "./tokens.js";
 import { Usage } from "./usage.js";
 import { html, render, useReducer } from "./vendor/htm-preact.js";
 
-const SECTIONS = { Batches, Jobs, Schedules, Shares, Pools, Projects, Users, Usage, Requests };
+const SECTIONS = { Batches, Jobs, Schedules, Shares, Pools, Policy, Projects, Users, Usage, Requests };
 const PAGES = [
   [/^\/$/, Overview],
   ...Object.entries({ ...SECTIONS, Tokens, Terminal }).map(([name, Page]) => [new RegExp(`^/${name.toLowerCase()}$`), Page]),

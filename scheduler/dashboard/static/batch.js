@@ -31,7 +31,10 @@ function Actions({ batch }) {
   const { id, complete, cancelled, retried_as } = batch;
   const path = `/batches/${id}`;
   const retry = async (send, resources) => go(link(`/batches/${(await send("POST", `${path}/retry`, resources)).id}`));
-  return html`${!complete && !cancelled && html`<${Hold} path=${path} isHeld=${batch.held || batch.waiting?.reason === "held"} />
+  const isHeld = batch.held || batch.waiting?.reason === "held";
+  return html`${!complete && cancelled && html`${isHeld && html`<${Hold} path=${path} isHeld />`}
+      <${Ask} label="Cancel the rest" kind="danger" title="Cancel the rest of batch ${id}?" act=${sends("POST", `${path}/cancel?force=true`)}>Its jobs with always_run are cancelled too, so nothing cleans up.<//>`}
+    ${!complete && !cancelled && html`<${Hold} path=${path} isHeld=${isHeld} />
       <${Ask} label="Cancel batch" kind="danger" title="Cancel batch ${id}?" act=${sends("POST", `${path}/cancel`)}>Its running jobs are stopped.<//>`}
     ${complete && batch.counts.Success < batch.n_jobs && html`<${Ask} label="Retry" title="Retry what did not succeed" fields=${NEW_RESOURCES} act=${retry}>
       ${retried_as && html`<strong>It was already retried as batch ${retried_as}. </strong>`}A field that is left empty stays as it was.<//>`}`;
@@ -45,6 +48,8 @@ function BatchPage({ batch }) {
     ["Jobs ended", html`<${Ended} of=${batch} />`],
     ["User", batch.user],
     ["Project", batch.project],
+    ["QOS", batch.qos],
+    ["Reservation", batch.reservation],
     ["Submitted", moment(batch.created_at)],
     [complete ? "Took" : "So far", duration(between(batch.created_at, batch.finished_at))],
     ["Estimated finish", roughly(batch.estimated_finish)],
@@ -67,7 +72,7 @@ function BatchPage({ batch }) {
     <${Card}><${Facts} of=${facts} /><${Progress} counts=${counts} /><//>
     <div key=${version}>
       ${counts.Failed + counts.Error > 0 && html`<${Failures} id=${id} period=${period} />`}
-      <${Steps} id=${id} period=${period} linkTo=${(name) => jobsLink(id, { name }, name)} />
+      <${Steps} id=${id} period=${period} linkTo=${(name, step) => jobsLink(id, { step }, name)} />
       <${Groups} id=${id} period=${period} />
       ${batch.n_jobs <= JOBS_SUMMED && counts.Running + counts.Success + counts.Failed + counts.Error > 0 && html`<${StepUse} id=${id} period=${period ?? 3 * SLOW_MS} />`}
       <${Notifications} id=${id} />
@@ -76,7 +81,7 @@ function BatchPage({ batch }) {
 }
 
 function Failures({ id, period }) {
-  const all = ({ state, exit_code, error, count }) => jobsLink(id, { state, exit_code, error: error?.slice(0, 200).toWellFormed() }, `all ${count}`);
+  const all = ({ state, exit_code, error, count }) => jobsLink(id, { state, exit_code, error: error?.slice(0, 200).toWellFormed(), without_error: !error }, `all ${count}`);
   const columns = [
     ["Failure", (f) => f.error ?? `exit code ${f.exit_code}`, "wraps"],
     ["State", (f) => html`<${State} of=${f.state} />`],

@@ -1,23 +1,31 @@
 // The lists of batches and of jobs.
 import { here, link, query } from "./address.js";
 import { withQuery } from "./api.js";
-import { between, duration, moment } from "./format.js";
+import { between, duration, moment, withLocalTimes } from "./format.js";
 import { LoadState, Loaded, useData } from "./loading.js";
 import { Card, Empty, Ended, Heading, JOB_STATES, PAGE_SIZE, Pager, Progress, Search, State, Table, Tabs, timeline } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
 
-const FILTERS = [["name", "Name"], ["user", "User"], ["project", "Project"], ["attribute", "key=value"]];
+const FILTERS = [["name", "Name or id"], ["user", "User"], ["project", "Project"], ["attribute", "key=value"]];
 
 export const batchLink = (id) => id && html`<a href=${link(`/batches/${id}`)}>batch ${id}</a>`;
 export const jobLink = (batch, job, name) => html`<a href=${link(`/batches/${batch}/jobs/${job}`)}>${batch}.${job}${name && ` · ${name}`}</a>`;
+function hasRow(name, row) {
+  const parts = name.split(row);
+  const isApart = (n) => !/[\p{L}\p{N}]/u.test((parts[n].at(-1) ?? "") + (parts[n + 1][0] ?? ""));
+  return parts.slice(1).some((_, n) => isApart(n));
+}
+
 // With its row of a sample sheet, unless the name has that.
-export const nameOf = ({ name, attributes: { row } }) => (name && row && !name.includes(row) ? `${name} (${row})` : (name ?? row));
+export const nameOf = ({ name, attributes: { row } }) => (name && row && !hasRow(name, row) ? `${name} (${row})` : (name ?? row));
 export const BatchState = ({ of }) => html`<${State} of=${of.complete ? of.state : of.cancelled ? "Cancelling" : of.held ? "Held" : of.state} />`;
 export const JobState = ({ of }) => html`<${State} of=${of.stopping ? "Stopping" : of.waiting?.reason === "held" ? "Held" : of.state} />`;
 
 const everyState = (states) => [["", "All"], ...states.map((state) => [state, state])];
 
-const NoneFound = ({ page, noun }) => page.total_unfiltered
+const NoneFound = ({ page, noun }) => page.total
+  ? html`<${Empty} says="The list no longer reaches this page."><a href=${here({})}>Go to the first.</a><//>`
+  : page.total_unfiltered
   ? html`<${Empty} says="No ${noun} match."><a href=${location.pathname}>Clear the filters.</a><//>`
   : html`<${Empty} says="There are no ${noun} yet." command="fairq submit --count 10 -- 'echo part $FAIRQ_RANK'">Submit some:<//>`;
 
@@ -43,11 +51,15 @@ export function Batches() {
     ["Submitted", (b) => moment(b.created_at)],
     ["Took", (b) => duration(between(b.created_at, b.finished_at)), "number"],
   ];
+  const id = query().name?.match(/^#?(\d{1,11})(?:\.(\d{1,8}))?$/);
+  const notice = id && html`<p class="notice">If that is an id, open ${id[2] ? jobLink(id[1], id[2]) : batchLink(id[1])}.</p>`;
   return html`<${Heading} title="Batches" /><${Card}>
-    <${List} noun="batches" states=${everyState(["Running", "Success", "Failed", "Cancelled"])} fields=${FILTERS}
+    <${List} noun="batches" notice=${notice} states=${everyState(["Running", "Success", "Failed", "Cancelled"])} fields=${FILTERS}
       show=${(batches) => html`<${Table} columns=${columns} rows=${batches} keyOf=${(b) => b.id} />`} />
   <//>`;
 }
+
+const noteOf = (job) => (job.waiting ? withLocalTimes(job.waiting.detail) : job.error);
 
 function JobTable({ batch, jobs }) {
   const job = batch ? jobs.filter((j) => j.n_attempts).map((j) => j.job_id) : [];
@@ -61,17 +73,17 @@ function JobTable({ batch, jobs }) {
     batch ? [heading, (j) => draw(attempts.filter((a) => a.job_id === j.job_id)), "wide"] : ["User", (j) => j.user, "name short"],
     ["Took", (j) => (j.finished_at || j.state === "Running" ? duration(between(j.started_at, j.finished_at)) : null), "number"],
     ["Exit", (j) => j.exit_code, "number"],
-    ["Note", (j) => (j.waiting || j.error) && html`<span title=${j.waiting?.detail ?? j.error}>${j.waiting?.detail ?? j.error}</span>`, "note quiet"],
+    ["Note", (j) => noteOf(j) && html`<span title=${noteOf(j)}>${noteOf(j)}</span>`, "note quiet"],
   ];
   return html`${spans.isStale && html`<${LoadState} from=${spans} what="the timeline" />`}
     <${Table} columns=${columns} rows=${jobs} keyOf=${(j) => `${j.batch_id}.${j.job_id}`} />`;
 }
 
 export function JobList({ batch, states, fields }) {
-  const { group, exit_code, error } = query();
-  const only = [exit_code && `exit code ${exit_code}`, error && `the error “${error}”`].filter(Boolean).join(" and ");
-  const notice = only && html`<p class="notice">Only those with ${only}. <a href=${here({ exit_code: "", error: "" })}>Show the others too.</a></p>`;
-  return html`<${List} noun="jobs" states=${states} fields=${fields} more=${{ batch, group, exit_code, error }} notice=${notice}
+  const { group, step, exit_code, error, without_error } = query();
+  const only = [step && `the name ${step}`, exit_code && `exit code ${exit_code}`, error && `the error “${error}”`].filter(Boolean).join(" and ");
+  const notice = only && html`<p class="notice">Only those with ${only}. <a href=${here({ step: "", exit_code: "", error: "", without_error: "" })}>Show the others too.</a></p>`;
+  return html`<${List} noun="jobs" states=${states} fields=${fields} more=${{ batch, group, step, exit_code, error, without_error }} notice=${notice}
     show=${(jobs) => html`<${JobTable} batch=${batch} jobs=${jobs} />`} />`;
 }
 

@@ -13,6 +13,9 @@ function withGaps(times, columns, step) {
   return [broken(times, (n) => times[n] - step), ...columns.map((values) => broken(values, () => null))];
 }
 
+// Ticks that are closer than their labels can tell would read the same.
+const once = (labels) => labels.map((label, n) => (label === labels[n - 1] ? null : label));
+
 // Each of `lines` has a label, values, a colour's name, and may be dashed or filled.
 export function Chart({ label, times, step, lines, height = 130, show = count, tick = compact, isClock = true }) {
   const [box, plot] = [useRef(), useRef()];
@@ -38,8 +41,8 @@ export function Chart({ label, times, step, lines, height = 130, show = count, t
       padding: [8, 24, 0, 0],
       scales: { x: { time: isClock }, y: { range: (_, __, most) => [0, most * 1.1 || 1] } },
       axes: [
-        { ...axis, size: 24, space: 90, grid: { show: false }, values: (_, all) => all.map(when) },
-        { ...axis, size: 56, space: 28, grid: { stroke: colour("line"), width: 1 }, values: (_, all) => all.map(tick) },
+        { ...axis, size: 24, space: 90, grid: { show: false }, values: (_, all) => once(all.map(when)) },
+        { ...axis, size: 56, space: 28, grid: { stroke: colour("line"), width: 1 }, values: (_, all) => once(all.map(tick)) },
       ],
       series: [{}, ...series],
       hooks: { setCursor: [(drawn) => setAt(drawn.cursor.idx)] },

@@ -18,17 +18,22 @@ export function duration(seconds) {
 
 export const between = (from, to) => ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000;
 
-const MOMENT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false };
+const MOMENT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZoneName: "short" };
 const yearOf = (time) => (new Date(time).getFullYear() === new Date().getFullYear() ? undefined : "numeric");
 export const moment = (time) => time && new Date(time).toLocaleString(undefined, { ...MOMENT, year: yearOf(time) });
 
-// An estimate has no seconds.
-export const roughly = (time) => time && `about ${new Date(time).toLocaleString(undefined, { ...MOMENT, second: undefined, year: yearOf(time) })}`;
+// What is planned or estimated has no seconds.
+export const minute = (time) => time && new Date(time).toLocaleString(undefined, { ...MOMENT, second: undefined, year: yearOf(time) });
+export const roughly = (time) => time && `about ${minute(time)}`;
+export const zone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { hour12: false });
+// The server's sentences have their times in UTC.
+export const withLocalTimes = (text) => text.replace(/(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?: UTC|:[\d.]+Z)/g, (_, day, time) => minute(`${day}T${time}Z`));
+
+export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { hourCycle: "h23" });
 
 // The server's own begin in lower case. One that begins with a name must stay so.
-export const sentence = (text) => text.replace(/^(?:the|there|this|that|it|its|only|you|your|no|a|pool|batch|job|every|someone)\b/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/[\w)]$/, "$&.");
+export const sentence = (text) => withLocalTimes(text).replace(/^(?:the|these|maintenance|there|this|that|it|its|only|you|your|no|a|pool|batch|job|every|someone)\b/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/[\w)]$/, "$&.");
 
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 export const command = (words) => (Array.isArray(words) ? words.map(quoted).join(" ") : words);

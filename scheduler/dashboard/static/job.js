@@ -3,15 +3,40 @@ import { Ask, sends } from "./actions.js";
 import { here, link, query } from "./address.js";
 import { Hold, mayChange } from "./batch.js";
 import { JobState, jobLink, nameOf } from "./batches.js";
+import { field } from "./fields.js";
 import { between, command, duration, moment, roughly, size } from "./format.js";
 import { Loaded, useData } from "./loading.js";
 import { Log } from "./log.js";
-import { Card, Facts, Heading, State, Table, Waiting, timeline } from "./parts.js";
+import { Card, Facts, Heading, Table, Waiting, timeline } from "./parts.js";
 import { JobUse } from "./use.js";
 import { html } from "./vendor/htm-preact.js";
 
 const WAITING = ["Pending", "Ready", "Creating"];
 const PARENTS_SHOWN = 100;
+
+const hasFailed = (part) => part.reason && part.reason !== "cancelled" && part.exit_code !== 0;
+const culpritOf = (attempt) => attempt.nodes.find(hasFailed)?.node ?? 0;
+
+const AGAIN = {
+  lost: "was lost with its instance",
+  interrupted: "was interrupted",
+  preempted: "made way for another job",
+  timeout: "ran out of time",
+  cancelled: "was stopped, to be queued again",
+};
+
+// By the attempt before the present one, or before the one that it waits for.
+function RanAgain({ attempts, waits }) {
+  const before = attempts.at(waits ? -1 : -2);
+  if (!before) return null;
+  const cause = before.out_of_memory ? "ran out of memory" : (AGAIN[before.reason] ?? `ended with ${before.exit_code === null ? "an error" : `exit code ${before.exit_code}`}`);
+  return html`<p class="notice"><strong>It ${waits ? "will run" : "ran"} again:</strong> attempt ${before.attempt}, on ${before.instance}, ${cause}${before.error && ` (${before.error})`}.</p>`;
+}
+
+const TIMEOUT = [field("timeout", "Timeout", "text", { required: true, hint: "In all, from its start, such as 8h" })];
+
+const MoreTime = ({ path, id, timeout }) => html`<${Ask} label="More time" title="More time for job ${id}" verb="Save" fields=${TIMEOUT}
+  act=${(send, values) => send("PATCH", path, values).then(() => "Saved.")}>It has ${duration(timeout)} now.<//>`;
 
 export function Job({ batch, id }) {
   const path = `/batches/${batch}/jobs/${id}`;
@@ -21,15 +46,17 @@ export function Job({ batch, id }) {
 function JobPage({ job, path }) {
   const { spec, attempts, expected, batch_id: batch } = job;
   const attempt = attempts[query().attempt - 1] ?? attempts.at(-1);
-  const node = attempt?.nodes.length ? +(query().node ?? 0) : undefined;
+  const node = attempt?.nodes.length ? +(query().node ?? culpritOf(attempt)) : undefined;
   const after = [...spec.after, ...spec.after_each];
-  const parent = (named) => (typeof named === "number" ? jobLink(batch, named) : html`<a href=${link(`/batches/${batch}`, { name: named })}>${named}</a>`);
+  const parent = (named) => (typeof named === "number" ? jobLink(batch, named) : html`<a href=${link(`/batches/${batch}`, { step: named })}>${named}</a>`);
   const facts = [
     ["State", html`<${JobState} of=${job} />`],
     ["Exit code", job.exit_code],
     ["Estimated start", roughly(job.estimated_start)],
     ["Estimated end", roughly(job.estimated_end)],
+    ["Timeout", spec.timeout && duration(spec.timeout)],
     ["Expected time", expected?.seconds_from && `${duration(expected.seconds)}, from ${expected.seconds_from}`],
+    ["Memory asked", spec.memory && size(spec.memory)],
     ["Expected memory", expected?.memory_from && `${expected.memory ? size(expected.memory) : "too little to book"}, from ${expected.memory_from}`],
     ...["User", "Project", "Pool", "Group"].map((name) => [name, job[name.toLowerCase()]]),
     ["Image", spec.image],
@@ -40,6 +67,7 @@ function JobPage({ job, path }) {
   const given = Object.entries(spec).filter(([, value]) => value && value.length !== 0);
   const [id, name, waits] = [`${batch}.${job.job_id}`, nameOf(job), WAITING.includes(job.state)];
   return html`<${Heading} title=${`Job ${id}${name ? ` · ${name}` : ""}`} above=${html`<a href=${link(`/batches/${batch}`)}>Batch ${batch}</a>`}>
+      ${mayChange(job) && job.state === "Running" && !job.stopping && spec.timeout && html`<${MoreTime} path=${path} id=${id} timeout=${spec.timeout} />`}
       ${mayChange(job) && waits && html`<${Hold} path=${path} isHeld=${job.waiting?.reason === "held"} />`}
       ${mayChange(job) && (waits || job.state === "Running") && !job.stopping && html`<${Ask} label="Cancel job" kind="danger" title="Cancel job ${id}?"
         act=${sends("POST", `${path}/cancel`)} />`}
@@ -47,19 +75,21 @@ function JobPage({ job, path }) {
     ${job.stopping && html`<p class="warning" role="status"><strong>Stopping.</strong> It gets a moment to end by itself before it is killed.</p>`}
     <${Waiting} says="Waiting" why=${job.waiting} />
     ${job.state === "Pending" && html`<${Parents} path=${path} />`}
+    <${RanAgain} attempts=${attempts} waits=${waits} />
     ${job.error && html`<p class="trouble">${job.error}</p>`}
     <${Card}>
       <${Facts} of=${facts} /><pre tabindex="0">${command(spec.command)}</pre>
       <details><summary>The whole spec</summary><pre tabindex="0">${JSON.stringify(Object.fromEntries(given), null, 2)}</pre></details>
     <//>
     ${node >= 0 && html`<${Members} attempt=${attempt} shown=${node} />`}
-    ${attempt && html`<${Log} key="${attempt.attempt} ${node}" path=${path} attempt=${attempt.attempt} node=${node} />`}
+    ${attempt && html`<${Log} key="${attempt.attempt} ${node}" path=${path} attempt=${attempt.attempt} node=${node} isLast=${attempt === attempts.at(-1)}
+      files=${[spec.stdout, spec.stderr].filter(Boolean)} isWanted=${["Failed", "Error"].includes(job.state)} />`}
     <${JobUse} usage=${job.usage} samples=${attempts.at(-1)?.samples ?? []} isRetried=${attempts.length > 1} />
     ${attempt && html`<${Attempts} attempts=${attempts} />`}`;
 }
 
 function Parents({ path }) {
-  const columns = [["Job", (j) => jobLink(j.batch_id, j.job_id, j.name), "wide wraps"], ["State", (j) => html`<${State} of=${j.state} />`]];
+  const columns = [["Job", (j) => jobLink(j.batch_id, j.job_id, j.name), "wide wraps"], ["State", (j) => html`<${JobState} of=${j} />`]];
   return html`<${Loaded} from=${useData(`${path}/parents`)} what="the jobs that it waits for">
     ${({ jobs }) => jobs.length > 0 && html`<${Card} title="It waits for" aside=${jobs.length >= 10 && "the first ten"}><${Table} columns=${columns} rows=${jobs} /><//>`}
   <//>`;

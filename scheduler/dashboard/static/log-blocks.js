@@ -4,7 +4,9 @@ import { request, withQuery } from "./api.js";
 const BLOCK_BYTES = 64 * 1024;
 const BLOCK_LINES = 1000;
 const MOST_BLOCKS = 4;
-const NEWLINE = 10;
+// A progress bar is one long line that shows as a short one, so a block of those may be larger.
+const [LARGEST_BLOCK, FEW_LINES] = [1024 * 1024, 40];
+const [NEWLINE, RETURN] = [10, 13];
 
 const isInCharacter = (byte) => (byte & 0xc0) === 0x80;
 
@@ -34,6 +36,14 @@ export class Reader {
     return bytes;
   }
 
+  // `read` gives so many bytes, or all that there are.
+  async enough(read) {
+    for (let length = BLOCK_BYTES; ; length *= 4) {
+      const bytes = await read(length);
+      if (bytes.length < length || length >= LARGEST_BLOCK || !bytes.includes(RETURN) || lineStarts(bytes).length > FEW_LINES) return bytes;
+    }
+  }
+
   // One that `isOpen` reached the log's end, and is read again when that has grown.
   block(start, bytes) {
     const end = start + bytes.length;
@@ -43,15 +53,15 @@ export class Reader {
   }
 
   async after(start) {
-    const bytes = await this.read(start, BLOCK_BYTES);
+    const bytes = await this.enough((length) => this.read(start, length));
     const whole = start + bytes.length >= this.size ? bytes.length : lastBreak(bytes);
     return this.block(start, bytes.subarray(0, Math.min(whole, lineStarts(bytes)[BLOCK_LINES] ?? whole)));
   }
 
   // With `isLoose`, `end` may be anywhere in a line.
   async before(end, isLoose) {
-    const start = Math.max(0, end - BLOCK_BYTES);
-    let bytes = await this.read(start, end - start);
+    let start;
+    let bytes = await this.enough((length) => this.read((start = Math.max(0, end - length)), end - start));
     if (isLoose) bytes = bytes.subarray(0, lastBreak(bytes));
     const starts = lineStarts(bytes).slice(start ? 1 : 0);
     const cut = starts.at(-BLOCK_LINES) ?? starts[0] ?? Math.max(0, bytes.findIndex((byte) => !isInCharacter(byte)));

@@ -23,12 +23,13 @@ function placeIn(box) {
   return line && { offset: +line.dataset.at, below: line.offsetTop - box.scrollTop };
 }
 
-export function Log({ path, attempt, node }) {
+// `files` are those that the job writes to instead. With `isWanted`, it is brought into view.
+export function Log({ path, attempt, node, isLast, files, isWanted }) {
   const which = { attempt, node };
   // `wish` is the move that is being made: it is given a Reader, and the present window.
   const reading = useRef(null);
   reading.current ??= query().at ? { wish: (reader) => reader.around(+query().at || 0) } : { follows: true };
-  const own = reading.current;
+  const own = Object.assign(reading.current, { isLast });
   const read = async (options) => {
     const { wish, follows, shown } = own;
     const reader = new Reader(`/api/v1${path}/log`, which, options);
@@ -43,11 +44,12 @@ export function Log({ path, attempt, node }) {
     Object.assign(own, { wish, follows });
     loaded.reload();
   };
+  const whyEmpty = (isLive) => (files.length ? `It writes to ${files.join(" and ")}, and not to this log.` : isLive ? "It has written nothing yet." : "It wrote nothing.");
   const download = loaded.data?.size > 0 && html`<a href=${link(`/api/v1${path}/log`, which)} download="${path.match(/\d+/g).join(".")}.log">Download</a>`;
   return html`<${Card} title="Log of attempt ${attempt}${node >= 0 ? `, node ${node}` : ""}" aside=${download}>
     <${Loaded} from=${loaded} what="the log">${(shown) => shown.size
-      ? html`<${Viewer} shown=${shown} attempt=${attempt} own=${own} move=${move} isStale=${loaded.isStale} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
-      : html`<${Empty} says=${{ removed: "This log has been removed, because of its age.", live: "It has written nothing yet." }[shown.state] ?? "It wrote nothing."} />`}<//>
+      ? html`<${Viewer} shown=${shown} attempt=${attempt} isWanted=${isWanted} own=${own} move=${move} isStale=${loaded.isStale} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
+      : html`<${Empty} says=${shown.state === "removed" ? "This log has been removed, because of its age." : whyEmpty(shown.state === "live")} />`}<//>
   <//>`;
 }
 
@@ -60,7 +62,7 @@ function Block({ block, search, redraws, found }) {
   }, [block, search, redraws, isFound && found]);
 }
 
-function Viewer({ shown, attempt, own, move, isStale, find }) {
+function Viewer({ shown, attempt, isWanted, own, move, isStale, find }) {
   const box = useRef();
   const [[search, found], setFound] = useState(["", -1]);
   const [redraws, setRedraws] = useState(false);
@@ -84,13 +86,14 @@ function Viewer({ shown, attempt, own, move, isStale, find }) {
   const notePlace = () => {
     const offset = placeIn(box.current)?.offset ?? 0;
     setPosition(offset);
-    remember(own.follows ? { at: "" } : { at: offset, attempt });
+    remember(own.follows ? { at: "", attempt: own.isLast ? "" : attempt } : { at: offset, attempt });
   };
   const noteSoon = () => {
     clearTimeout(own.noting);
     own.noting = setTimeout(notePlace, NOTE_MS);
   };
   useEffect(() => () => clearTimeout(own.noting), []);
+  useEffect(() => void (isWanted && !scrollY && box.current.scrollIntoView({ block: "nearest" })), []);
   const [earlier, later] = [(reader, old) => reader.earlier(old), (reader, old) => reader.later(old)];
   const onScroll = ({ target }) => {
     noteSoon();
@@ -146,6 +149,7 @@ function Viewer({ shown, attempt, own, move, isStale, find }) {
 function revealMatch(box) {
   const match = box.querySelector(".found mark") ?? box.querySelector(".found");
   if (match) box.scrollTop = match.offsetTop - box.clientHeight / 3;
+  box.scrollIntoView({ block: "nearest" });
 }
 
 async function findFrom(find, text, offset, backwards) {
@@ -159,7 +163,7 @@ function Finder({ next }) {
   const action = useAction((_, backwards) => {
     const text = form.current.elements.text.value.trim();
     return text && next(text, backwards);
-  }, 0);
+  }, { restMs: 0 });
   return html`<form class="row" role="search" ref=${form} onSubmit=${submitted(() => action.run(false))}>
     <input name="text" type="search" maxlength="256" aria-label="Find in the log" placeholder="Find in the log" />
     <${Button} action=${action} class="repeats">Next<//>

@@ -1,35 +1,54 @@
 // Who holds what of each pool, now and over time.
 import { Chart } from "./chart.js";
 import { here, link, query } from "./address.js";
-import { withQuery } from "./api.js";
-import { count, plural } from "./format.js";
-import { Loaded, useData } from "./loading.js";
+import { get, withQuery } from "./api.js";
+import { count, plural, sentence, zone } from "./format.js";
+import { Loaded, useLoad } from "./loading.js";
 import { Bullet, Card, Empty, Heading, Tabs } from "./parts.js";
 import { PoolTrouble, joinCommand } from "./pools.js";
-import { html } from "./vendor/htm-preact.js";
+import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 const USERS_AT_FIRST = 8;
+const COLOURS = ["c0", "c1", "c2", "c3", "c4"];
 const SPANS = [["", "10 min"], ["2h", "2 h"], ["24h", "24 h"]];
 
 export function Overview() {
   const { span, user } = query();
-  return html`<${Heading} title="Overview"><${Tabs} name="span" choices=${SPANS} /><//>
-    <${Loaded} from=${useData(withQuery("/overview", { span, user }))} what="the overview">
-      ${({ pools }) => pools.map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
+  // The page stays while another user's lines load, and so does the reader's place in it.
+  const loaded = useLoad((options) => get(withQuery("/overview", { span, user }), options), span ?? "");
+  useEffect(() => void (loaded.data && loaded.reload()), [user]);
+  return html`<${Heading} title="Overview"><span class="quiet">Times are in ${zone()}.</span><${Tabs} name="span" choices=${SPANS} /><//>
+    <${Loaded} from=${loaded} what="the overview">
+      ${({ pools }) => pools.toSorted((a, b) => wasUsed(b) - wasUsed(a)).map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
     <//>`;
+}
+
+const wasUsed = (pool) => [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.some(Boolean));
+
+// A user keeps the colour that is `known` for them, unless one who is also drawn has it.
+function coloursFor(users, known) {
+  const colours = new Map();
+  const free = () => COLOURS.filter((colour) => ![...colours.values()].includes(colour));
+  for (const user of users) if (free().includes(known.get(user))) colours.set(user, known.get(user));
+  for (const user of users.filter((each) => !colours.has(each))) {
+    colours.set(user, free().find((colour) => ![...known.values()].includes(colour)) ?? free()[0]);
+    known.set(user, colours.get(user));
+  }
+  return colours;
 }
 
 function Pool({ pool }) {
   const cores = pool.cores_now;
   const aside = `${plural(cores, "core")} · ${plural(pool.users.length, "user")} with work`;
-  const wasUsed = [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.some(Boolean));
-  if (!wasUsed) {
+  const known = useRef(new Map()).current;
+  const notices = pool.notices.map((notice) => html`<p class="notice">${sentence(notice)}</p>`);
+  if (!wasUsed(pool)) {
     const hint = cores
       ? html`<${Empty} says="Nothing has run here lately." command=${`fairq submit --pool ${pool.pool} --count 20 -- sleep 30`}>Try:<//>`
       : html`<${Empty} says="It has no instances, and no work." command=${joinCommand(pool.pool)}>Unless it has a provider, start a worker:<//>`;
-    return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${pool.trouble ? html`<${PoolTrouble} of=${pool.trouble} />` : hint}<//>`;
+    return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>${notices}${pool.trouble ? html`<${PoolTrouble} of=${pool.trouble} />` : hint}<//>`;
   }
-  const colours = new Map(pool.series.map(({ user }, n) => [user, `c${n}`]));
+  const colours = coloursFor(pool.series.map(({ user }) => user), known);
   const shares = pool.series.flatMap(({ user, running_cores, fair_cores }) => [
     { label: user, values: running_cores, colour: colours.get(user), filled: pool.series.length === 1 },
     { label: pool.series.length === 1 && "fair share", values: fair_cores, colour: colours.get(user), dashed: true },
@@ -39,7 +58,7 @@ function Pool({ pool }) {
   const trend = (label, unit, values, more) =>
     html`<${Chart} label=${label} times=${pool.times} step=${pool.step} lines=${[{ label: unit, values, colour: "accent", filled: true }]} ...${more} />`;
   return html`<${Card} title="Pool ${pool.pool}" aside=${aside}>
-    <${PoolTrouble} of=${pool.trouble} />
+    <${PoolTrouble} of=${pool.trouble} />${notices}
     ${!cores && pool.users.length > 0 && !pool.trouble && html`<p class="trouble">Jobs wait, but no instance has connected. <a href=${link("/pools")}>See the pools.</a></p>`}
     <div class="split">
       <${Shares} users=${pool.users} colours=${colours} />

@@ -1,6 +1,6 @@
 // What several pages are made of. Values only ever become text nodes, never markup.
 import { go, here, query } from "./address.js";
-import { between, count, duration, plural } from "./format.js";
+import { between, count, duration, plural, withLocalTimes } from "./format.js";
 import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 export const PAGE_SIZE = 50;
@@ -24,7 +24,7 @@ export const Empty = ({ says, command, children }) => html`<div class="empty">
   <p><strong>${says}</strong> ${children}</p>${command && html`<pre>${command}</pre>`}
 </div>`;
 
-export const Waiting = ({ says, why }) => why && html`<p class="notice"><strong>${says} (${why.reason.replace("_", " ")}):</strong> ${why.detail}</p>`;
+export const Waiting = ({ says, why }) => why && html`<p class="notice"><strong>${says} (${why.reason.replace("_", " ")}):</strong> ${withLocalTimes(why.detail)}</p>`;
 
 // Each column is its heading, what a row shows in it, and its classes. On a phone a row is a card.
 export function Table({ columns: given, rows, keyOf, total }) {

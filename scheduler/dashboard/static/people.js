@@ -1,11 +1,12 @@
 // Users and projects.
+import { Action, Ask } from "./actions.js";
 import { link, query } from "./address.js";
 import { session } from "./api.js";
 import { field } from "./fields.js";
 import { count, plural } from "./format.js";
 import { Loaded, useData } from "./loading.js";
 import { Bullet, Card, Empty, Heading, Search, Table } from "./parts.js";
-import { Add, Delete, Edit } from "./settings.js";
+import { Add, Delete, Edit, pathOf } from "./settings.js";
 import { html } from "./vendor/htm-preact.js";
 
 const POLL_MS = 5000;
@@ -23,7 +24,6 @@ const OF_USERS = [
   field("default_project", "Default project"),
   field("subject", "Signs on as", "text", { hint: "ISSUER#SUB" }),
   field("require_project", "Must name a project", "check"),
-  field("disabled", "Disabled: this cancels their jobs", "check"),
   field("admin", "Admin", "check"),
 ];
 const OF_PROJECTS = [
@@ -54,10 +54,17 @@ function Directory({ title, kind, columns, fields, mayAdd }) {
     <${Card}><${Loaded} from=${useData(`/${kind}s`, POLL_MS)} what="the ${kind}s">${(all) => matching(all[`${kind}s`], columns)}<//><//>`;
 }
 
+function Disable({ user: { name, disabled } }) {
+  const act = (send) => send("PUT", pathOf("user", name), { disabled: !disabled }).then(() => "");
+  return disabled
+    ? html`<${Action} label="Enable" about=${name} act=${act} />`
+    : html`<${Ask} label="Disable" about=${name} kind="danger" title="Disable ${name}?" act=${act}>Their tokens, sign-on and schedules stop, and their jobs are cancelled.<//>`;
+}
+
 export function Users() {
   const columns = [
     ["User", (user) => html`<a href=${link("/batches", { user: user.name })}>${user.name}</a>`, "name"],
-    ["Role", (user) => (user.admin ? "admin" : "user")],
+    ["Role", (user) => (user.disabled ? html`<span class="bad">disabled</span>` : user.admin ? "admin" : "user")],
     ["Weight", (user) => user.weight, "number"],
     ["At most", caps, "wraps wide"],
     ["Default project", (user) => user.default_project, "name"],
@@ -65,6 +72,7 @@ export function Users() {
     ["Actions", (user) => html`<span class="links">
       <${Edit} kind="user" of=${user} fields=${OF_USERS} />
       <a class="button" aria-label="Tokens of ${user.name}" href=${link("/tokens", { user: user.name })}>Tokens</a>
+      ${!["admin", session.user].includes(user.name) && html`<${Disable} user=${user} />`}
       ${user.name !== "admin" && html`<${Delete} kind="user" name=${user.name}>Their tokens, secrets, schedules and shared files go too. Their batches stay.<//>`}
     </span>`],
   ];
@@ -89,7 +97,8 @@ function Budget({ of: { spent, budget, budget_period, on_budget } }) {
 }
 
 export function Projects() {
-  const members = ({ name, members }) => (name === "default" ? "everyone" : members.length > 20 ? plural(members.length, "user") : members.join(", ") || null);
+  const members = ({ name, members }) => (name === "default" ? "everyone" : members.length > 20
+    ? html`<details><summary>${plural(members.length, "user")}</summary>${members.join(", ")}</details>` : members.join(", ") || null);
   const columns = [
     ["Project", (p) => html`<a href=${link("/batches", { project: p.name })}>${p.name}</a>${p.status !== "open" && ` (${p.status})`}`, "name"],
     ["Inside", (p) => p.parent, "name"],

@@ -4,7 +4,7 @@ import { link, query } from "./address.js";
 import { linesOf } from "./ansi.js";
 import { get, request, root, session } from "./api.js";
 import { field } from "./fields.js";
-import { count, moment, plural, sentence, size } from "./format.js";
+import { count, minute, plural, sentence, size, withLocalTimes } from "./format.js";
 import { Loaded, SLOW_MS, useLoad } from "./loading.js";
 import { Bullet, Card, Empty, Heading, State, Table, Tabs } from "./parts.js";
 import { Add, Delete, Edit, pathOf } from "./settings.js";
@@ -22,6 +22,8 @@ const FIELDS = [
   field("memory_per_core", "Memory for each core"),
   field("disk", "Disk for each job"),
   field("network", "Network", "text", { choices: ["", "host", "private", "none"] }),
+  field("default_timeout", "Default timeout"),
+  field("max_timeout", "Longest timeout"),
   field("half_life", "Half-life of usage"),
   field("starvation_age", "Starvation age"),
   field("reservation_timeout", "Reservation timeout"),
@@ -55,17 +57,23 @@ export function Pools() {
     <${Loaded} from=${useLoad(read, "pools")} what="the pools">${(all) => all.pools.map((pool) => card(all, pool))}<//>`;
 }
 
-function PoolActions({ pool, windows }) {
+function PoolActions({ pool }) {
   const [path, about] = [pathOf("pool", pool.name), `pool ${pool.name}`];
   return html`<div class="links toolbar">
     <${Edit} kind="pool" of=${pool} fields=${FIELDS} />
     <${Drain} path=${path} isDrained=${pool.drained} about=${about} />
     <${Ask} label="Maintenance" about="of ${about}" title="Maintenance of the ${about}" verb="Plan it" fields=${WINDOW}
-      act=${(send, window) => send("POST", `${path}/maintenance`, window).then(() => "Planned.")}>In your own time zone. Until it is over, a job starts only if its timeout ends before it.<//>
-    ${windows.length > 0 && html`<${Action} label="Call off maintenance" about="of ${about}" act=${sends("DELETE", `${path}/maintenance`)} />`}
+      act=${(send, window) => send("POST", `${path}/maintenance`, window).then(() => "Planned.")}>Until it is over, a job starts only if its timeout ends before it.<//>
     <a class="button" aria-label="Tokens of ${about}" href=${link("/tokens", { pool: pool.name })}>Tokens</a>
     ${pool.name !== "default" && html`<${Delete} kind="pool" name=${pool.name}>Its instances are stopped, and its tokens revoked.<//>`}
   </div>`;
+}
+
+function Maintenance({ window: { name, from, until, reason, instances } }) {
+  const what = `${instances.length ? `of ${instances.join(", ")} ` : ""}from ${minute(from)} until ${minute(until)}`;
+  return html`<div class="notice row apart"><span><strong>Maintenance</strong> ${what}${reason && `: ${reason}`}</span>
+    ${session.admin && html`<${Ask} label="Call off" about=${name} kind="danger" title="Call off this maintenance?"
+      act=${sends("DELETE", pathOf("reservation", name))}>The window ${what} goes, and any others stay.<//>`}</div>`;
 }
 
 function Pool({ pool, instances, trouble }) {
@@ -83,7 +91,7 @@ function Pool({ pool, instances, trouble }) {
     ["Memory", (i) => (i.memory ? size(i.memory) : null), "number"],
     ["GPUs", (i) => (i.gpus ? `${i.state === "Gone" ? 0 : i.gpus - i.free_gpus} of ${i.gpus}` : null), "number"],
     ["Jobs", (i) => i.running_jobs, "number"],
-    ["Note", (i) => i.reason ?? (Object.entries(i.labels).map((pair) => pair.join("=")).join(" ") || null), "wraps quiet"],
+    ["Note", (i) => (i.reason && withLocalTimes(i.reason)) ?? (Object.entries(i.labels).map((pair) => pair.join("=")).join(" ") || null), "wraps quiet"],
     session.admin && ["Actions", actions],
   ];
   const kind = isStatic ? "workers join by hand" : `${pool.provider.kind}, ${pool.min_instances} to ${plural(pool.max_instances, "instance")}`;
@@ -92,9 +100,9 @@ function Pool({ pool, instances, trouble }) {
     ? html`<${Empty} says="It has no instances." command=${joinCommand(pool.name)}>Start a worker:<//>`
     : html`<${Empty} says="It has no instances.">${!trouble && "They are created when jobs are submitted to it."}<//>`;
   return html`<${Card} title=${pool.name} aside=${kind + (pool.private ? " · private" : "")}>
-    ${session.admin && html`<${PoolActions} pool=${pool} windows=${windows} />`}
+    ${session.admin && html`<${PoolActions} pool=${pool} />`}
     <${PoolTrouble} of=${trouble} />
-    ${windows.map((w) => html`<p class="notice"><strong>Maintenance</strong> from ${moment(w.from)} until ${moment(w.until)}${w.reason && `: ${w.reason}`}</p>`)}
+    ${windows.map((w) => html`<${Maintenance} key=${w.name} window=${w} />`)}
     ${instances.length ? html`<${Table} columns=${columns} rows=${instances.slice(0, INSTANCES_SHOWN)} keyOf=${(i) => i.name} />` : none}
     ${instances.length > INSTANCES_SHOWN && html`<p class="quiet">These are the first ${INSTANCES_SHOWN} of ${count(instances.length)}; <code>fairq instance list</code> has all.</p>`}
   <//>`;

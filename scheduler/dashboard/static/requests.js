@@ -16,7 +16,7 @@ function what({ id, summary, batch_id, status, message }) {
 }
 
 export function Requests() {
-  const { status, user, cursor } = query();
+  const { status, user, words, cursor } = query();
   const columns = [
     ["What was asked", what, "wide wraps"],
     ["Status", (r) => html`<${State} of=${r.status} />`],
@@ -30,7 +30,7 @@ export function Requests() {
         ${page.next_cursor && html`<a class="button" href=${here({ cursor: page.next_cursor })}>Older</a>`}</nav>`
     : html`<${Empty} says="No requests match.">Every change that anyone asks for is listed here. <a href=${link("/requests")}>Show all.</a><//>`;
   return html`<${Heading} title="Requests" /><${Card}>
-    <div class="row apart"><${Tabs} name="status" choices=${[["", "All"], ["Pending", "Pending"], ["Failed", "Failed"]]} /><${Search} fields=${[["user", "User"]]} /></div>
-    <${Loaded} from=${useData(withQuery("/requests", { status, user, cursor, any_case: !!user, fields: FIELDS, limit: PAGE_SIZE }))} what="the requests">${table}<//>
+    <div class="row apart"><${Tabs} name="status" choices=${[["", "All"], ["Pending", "Pending"], ["Failed", "Failed"]]} /><${Search} fields=${[["words", "What was asked"], ["user", "User"]]} /></div>
+    <${Loaded} from=${useData(withQuery("/requests", { status, user, words, cursor, any_case: !!user, fields: FIELDS, limit: PAGE_SIZE }))} what="the requests">${table}<//>
   <//>`;
 }

@@ -1,10 +1,10 @@
-// Adding, editing and deleting what has a name: users, projects and pools.
+// Adding, editing and deleting what has a name: users, projects, pools and the like.
 import { Ask, sends } from "./actions.js";
 import { get } from "./api.js";
 import { field } from "./fields.js";
 import { html } from "./vendor/htm-preact.js";
 
-export const pathOf = (kind, name) => `/${kind}s/${encodeURIComponent(name)}`;
+export const pathOf = (kind, name) => `/${kind === "QOS" ? "qos" : `${kind}s`}/${encodeURIComponent(name)}`;
 const EMPTY = "An empty field has its default, or no limit.";
 
 // A PUT would change one that is there already.
@@ -15,15 +15,16 @@ async function checkIsFree(kind, name) {
   if (found) throw new Error(`There is a ${kind} ${name} already: edit that one.`);
 }
 
-export function Add({ kind, fields }) {
+// `prepare` may turn the values into what is sent.
+export function Add({ kind, fields, prepare = (values) => values, children = EMPTY }) {
   const add = async (send, { name, ...values }) => {
     if (!name) throw new Error("It needs a name.");
     await checkIsFree(kind, name);
-    await send("PUT", pathOf(kind, name), values);
+    await send("PUT", pathOf(kind, name), prepare(values));
     return `Added ${name}.`;
   };
   const all = [field("name", "Name", "text", { required: true }), ...fields];
-  return html`<${Ask} label="Add ${kind}" title="A new ${kind}" verb="Add" fields=${all} act=${add}>${EMPTY}<//>`;
+  return html`<${Ask} label="Add ${kind}" title="A new ${kind}" verb="Add" fields=${all} act=${add}>${children}<//>`;
 }
 
 // `prepare` may turn the changed values into another patch.

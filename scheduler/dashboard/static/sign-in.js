@@ -24,6 +24,9 @@ export async function arrive() {
   return askSession("POST", { body: { code } }).then(() => null, (error) => error.message);
 }
 
+// A link that differs only after its # loads nothing by itself.
+addEventListener("hashchange", () => location.hash.startsWith("#code=") && location.reload());
+
 export function SignIn({ refusal }) {
   const action = useAction(async (_, body) => void (await askSession("POST", { body })));
   const { sign_on: signOn } = session;

@@ -41,12 +41,12 @@ function Graph({ steps, linkTo }) {
       : `C ${xy(start + half, out)} ${xy(start + 8, gap)} ${xy(start + ALONG, gap)} L ${xy(end - ALONG, gap)} C ${xy(end - 16, gap)} ${xy(end - 32, into)} ${xy(end, into)}`;
     return html`<path d="M ${xy(start, out)} ${way} M ${xy(end - 6, into - 4)} L ${xy(end, into)} L ${xy(end - 6, into + 4)}" />`;
   };
-  const box = ({ name, counts, after }) => {
+  const box = ({ name, pattern, counts, after }) => {
     const [left, top] = xy(...place.get(name));
     const n_jobs = Object.values(counts).reduce((a, b) => a + b);
     return html`<li key=${name} title=${name} aria-label="${name || "unnamed"}: ${plural(n_jobs, "job")}${after.length ? `, after ${after.join(", ")}` : ""}"
       style=${{ left: `${left}px`, top: `${top}px`, width: `${boxWidth}px`, height: `${HEIGHT}px` }}>
-      <strong>${name ? linkTo(name) : "unnamed"}</strong><${Progress} counts=${counts} /><small><${Ended} of=${{ counts, n_jobs }} /></small>
+      <strong>${name ? linkTo(name, pattern) : "unnamed"}</strong><${Progress} counts=${counts} /><small><${Ended} of=${{ counts, n_jobs }} /></small>
     </li>`;
   };
   return html`<div class="scrolls"><div class="graph" style=${{ width: `${width}px`, height: `${height}px` }}>

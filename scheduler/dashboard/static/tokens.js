@@ -41,18 +41,18 @@ export function Tokens() {
 // fingerprint of the certificate that it was shown.
 export function Terminal() {
   const [digest, fingerprint] = [location.hash.slice(1, 65), location.hash.slice(65)];
-  const [isDone, setDone] = useState(false);
+  const [confirmed, setConfirmed] = useState();
   const confirm = async (send) => {
     await send("POST", `${pathOf("user", session.user)}/tokens`, { digest, fingerprint, label: "a terminal, by sign-on" });
-    setDone(true);
+    setConfirmed(digest);
   };
   return html`<${Heading} title="Sign a terminal in" /><${Card}>
     ${!/^[0-9a-f]{64}$/.test(digest)
       ? html`<p class="trouble">This link is not whole. Copy all of it from your terminal.</p>`
-      : isDone
+      : confirmed === digest
         ? html`<p role="status">That terminal is now signed in as ${session.user}. You can close this page.</p>`
         : html`<p>A terminal asks to act as <strong>${session.user}</strong>, with the code <strong><code>${digest.slice(0, 12)}</code></strong>.</p>
           <p>Confirm only if you have just run <code>fairq login --sso</code> yourself, and it shows that code. If someone sent you this link, close the page.</p>
-          <${Action} label="Confirm" kind="primary" act=${confirm} />`}
+          <${Action} key=${digest} label="Confirm" kind="primary" act=${confirm} />`}
   <//>`;
 }

@@ -1,7 +1,7 @@
 // Hours and cost.
 import { here, link, query } from "./address.js";
-import { withQuery } from "./api.js";
-import { Loaded, SLOW_MS, useData } from "./loading.js";
+import { get, withQuery } from "./api.js";
+import { Loaded, SLOW_MS, useLoad } from "./loading.js";
 import { Bullet, Card, Empty, Heading, Search, Table, Tabs } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
 
@@ -14,10 +14,11 @@ function periods(now) {
   return [["All time", ""], ["This month", daysAgo(now.getUTCDate() - 1)], ["This week", daysAgo((now.getUTCDay() + 6) % 7)], ["Today", daysAgo(0)]];
 }
 
-function Report({ usage, by }) {
+// A project's row includes those within it, so the total is taken from `whole`.
+function Report({ usage, whole, by }) {
   if (!usage.length) return html`<${Empty} says="Nothing ran in this time." command="fairq run -- sleep 10">Widen the dates, or run a job:<//>`;
   const most = Math.max(...usage.map((row) => row.core_hours));
-  const total = Object.fromEntries(FIGURES.map(([, key]) => [key, usage.reduce((sum, row) => sum + row[key], 0)]));
+  const total = Object.fromEntries(FIGURES.map(([, key]) => [key, whole.reduce((sum, row) => sum + row[key], 0)]));
   const columns = [
     [by[0].toUpperCase() + by.slice(1), (row) => row[by] ?? "Total", "name"],
     ["Of the largest", (row) => row !== total && html`<${Bullet} value=${row.core_hours} of=${most} />`, "wide"],
@@ -29,7 +30,13 @@ function Report({ usage, by }) {
 export function Usage() {
   const { since = "", until } = query();
   const by = query().by || "user";
-  return html`<${Heading} title="Usage"><a class="button" download="usage.csv" href=${link("/api/v1/usage", { by, since, until, format: "csv" })}>Download CSV</a><//>
+  const roll_up = by === "project";
+  const read = async (options) => {
+    const rows = async (more) => (await get(withQuery("/usage", { since, until, ...more }), options)).usage;
+    const usage = await rows({ by, roll_up });
+    return { usage, whole: roll_up ? await rows({ by: "pool" }) : usage };
+  };
+  return html`<${Heading} title="Usage"><a class="button" download="usage.csv" href=${link("/api/v1/usage", { by, since, until, roll_up, format: "csv" })}>Download CSV</a><//>
     <${Card}>
       <div class="row apart">
         <${Tabs} name="by" choices=${GROUPINGS} />
@@ -37,7 +44,7 @@ export function Usage() {
           html`<a href=${here({ since: first, until: "" })} aria-current=${since === first && !until && "true"}>${label}</a>`)}</nav>
         <${Search} verb="Show" fields=${[["since", "From", "date"], ["until", "To", "date"]]} />
       </div>
-      <${Loaded} from=${useData(withQuery("/usage", { by, since, until }), SLOW_MS)} what="the usage">${({ usage }) => html`<${Report} usage=${usage} by=${by} />`}<//>
-      <p class="quiet">Days are in UTC, and both dates count.</p>
+      <${Loaded} from=${useLoad(read, location.search, SLOW_MS)} what="the usage">${(found) => html`<${Report} ...${found} by=${by} />`}<//>
+      <p class="quiet">Days are in UTC, and both dates count.${roll_up && " A project includes those within it."}</p>
     <//>`;
 }

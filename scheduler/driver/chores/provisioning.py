@@ -199,7 +199,12 @@ class Provisioner:
         began, creating = self._driver.clock(), set(self._busy)
         if self._driver.clock.steady() - scope.used_at > WATCH_MS:
             del self._scopes[key]
-        listed = await self._ask(scope, "list", lambda provider: provider.list())
+        try:
+            listed = await self._ask(scope, "list", lambda provider: provider.list())
+        except ProviderError as error:
+            scaling.note_listing(self._driver.cluster, scope.settings, str(error))
+            raise
+        scaling.note_listing(self._driver.cluster, scope.settings, "")
         assert scope.provider
         if listed:
             self._scope(scope.settings)

@@ -1,0 +1,180 @@
+"""The dashboard says what is so, and asks before it does harm."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from ..support.waiting import until
+
+pytestmark = pytest.mark.services
+
+
+def test_a_change_to_a_project_shows_what_it_would_end(person, cluster):
+    admin, eve = cluster.admin, cluster.user("eve")
+    admin.call("PUT", "/projects/lab", {"members": ["eve"]})
+    admin.call("PUT", "/users/eve", {"default_project": "lab"})
+    nightly = {"cron": "@yearly", "batch": {"project": "lab", "jobs": [{"command": "x"}]}}
+    eve.call("PUT", "/schedules/nightly", nightly)
+    batch = eve.submit({"command": "true"}, held=True)
+    person.sign_in("/projects")
+    person.submit("Edit project lab", "Save", Budget="2,5")
+    person.sees("Budget: write a number as in 2.5 or 1000, not 2,5")
+    person.type("Budget", "0")
+    person.press("Save")
+    person.sees(f"so this cancels the unfinished batch {batch}.")
+    person.type("Budget", "")
+    person.type("Members", "")
+    person.press("Save anyway")  # It is another change now, and is asked about in its turn.
+    for text in ("of those who leave", "the default project of eve", "nightly of eve"):
+        person.sees(text)
+    assert [*map(admin.get("/projects/lab").get, ("members", "budget"))] == [["eve"], None]
+    person.press("Save anyway")
+    person.sees("No longer in it: eve.")
+    assert admin.wait(batch)["state"] == "Cancelled"
+    person.submit("Delete project lab", "Delete")
+    person.sees("would be refused at each firing: nightly of eve")
+    asked = {"method": "DELETE", "path": "/projects/lab"}
+    assert eve.send("POST", "/consequences", asked).status == 403
+
+
+def test_an_only_token_and_a_disabled_user(person, cluster):
+    fay = cluster.user("fay")
+    batch = fay.submit({"command": "true"}, held=True)
+    [token] = fay.get("/users/fay/tokens")["tokens"]
+    person.sign_in("/tokens", fay.token)
+    person.submit(f"Revoke {token['id']}", "Revoke")
+    person.sees("It is the only token that fay has")
+    person.sees("would be signed out")
+    person.press("Not now")
+    person.press("Sign out")
+    person.sign_in("/users")
+    person.submit("Disable fay", "Disable")
+    person.sees(f"This cancels the unfinished batch {batch} of theirs.")
+    person.press("Disable anyway")
+    person.press("Enable fay")
+    expect(person.button("Disable fay")).to_be_visible()
+    assert fay.wait(batch)["state"] == "Cancelled"
+
+
+def test_windows_go_one_at_a_time_and_times_are_local_with_their_zone(visit, cluster):
+    admin, person = cluster.admin, visit(cluster.url, timezone_id="Asia/Tokyo", locale="en-GB")
+    admin.call("PUT", "/pools/kept", {})
+    for day in (1, 9):
+        times = {"from": f"2090-01-0{day}T00:00:00Z", "until": f"2090-01-0{day}T12:00:00Z"}
+        admin.call("POST", "/pools/kept/maintenance", times)
+    whole = re.compile(r"from 1 Jan 2090, 09:00 GMT\+9 until 1 Jan 2090, 21:00 GMT\+9")
+    person.sign_in("/pools")
+    person.sees(whole)
+    times = {"From": "2090-01-01T10:00", "Until": "2090-01-01T11:00"}
+    person.submit("Maintenance of pool kept", "Plan it", **times)
+    expect(person.dialog.get_by_role("alert")).to_contain_text(whole)
+    person.press("Not now")
+    person.submit("Call off maintenance-2", "Call off")
+    until(lambda: [w["name"] for w in admin.get("/pools/kept")["maintenance"]] == ["maintenance-1"])
+    person.press(person.link("Policy"))
+    expect(person.page.get_by_role("img", name=whole)).to_be_visible()
+    person.submit("Edit reservation maintenance-1", "Save")
+    person.sees("Nothing was changed.")
+    person.submit("Add QOS…", "Add", Name="debug", Rank="5", Longest_timeout="30m")
+    person.submit("Add reservation…", "Add", Name="paper", Cores="1", Users="admin")
+    person.sees("1 cores of default")
+    assert admin.get("/qos/debug")["rank"] == 5
+    person.submit("Delete reservation paper", "Delete")
+    expect(person.page.get_by_text("1 cores of default")).to_have_count(0)
+
+
+def test_links_lead_to_just_the_jobs_that_they_name(person, cluster):
+    def step(name, command="true", **more):
+        rows = ({"name": name.format(row), "attributes": {"row": row}} for row in ("2", "b"))
+        return [{"command": command} | row | more for row in rows]
+
+    hog = {"command": "head -c 999M /dev/zero | tail | sleep 60", "memory": "20Mi"}
+    batch = cluster.admin.submit(
+        *step("minimap2"),
+        *step("minimap2-again", after=["minimap2"]),
+        *step("sort-{}-bam", after=["minimap2"]),
+        {"command": "exit 137", "count": 6},
+        hog,
+    )
+    cluster.admin.wait(batch)
+    page = person.sign_in()
+    for link, names in (
+        ("minimap2", ["minimap2 (2)", "minimap2 (b)"]),
+        ("sort-bam", ["sort-2-bam", "sort-b-bam"]),
+        ("all 6", ["\N{EN DASH}"] * 6),
+    ):
+        page.goto(f"/batches/{batch}")
+        person.press(person.link(link))
+        expect(page.locator("#jobs td[data-label=Name]")).to_have_text(names)
+    page.goto(f"/batches/{batch}?page=2")
+    person.press(person.link("Go to the first."))
+    person.sees("13 in all")
+    page.goto(f"/batches?name={batch}")
+    expect(person.link(f"batch {batch}")).to_be_visible()
+    page.goto(f"/requests?words=Submit+batch+{batch}")
+    expect(page.locator("tbody td:first-child")).to_have_text([f"Submit batch {batch}"])
+
+
+def test_a_job_says_why_it_ran_again_and_can_get_more_time(person, cluster, tmp_path):
+    admin, again = cluster.admin, "[ $FAIRQ_ATTEMPT = 2 ] || exit 3; sleep 600"
+    job = {"command": again, "retries": 1, "timeout": "1h", "stdout": f"{tmp_path}/out"}
+    batch = admin.submit(job)
+    until(lambda: admin.job(batch)["n_attempts"] == 2)
+    person.sign_in(f"/batches/{batch}/jobs/1")
+    person.sees("It ran again: attempt 1, on local, ended with exit code 3.")
+    person.sees(f"It writes to {tmp_path}/out, and not to this log.")
+    person.submit("More time…", "Save", Timeout="2h")
+    until(lambda: admin.job(batch)["spec"]["timeout"] == 7200)
+    admin.call("POST", f"/batches/{batch}/cancel")
+
+
+def test_a_held_batch_shows_as_such_and_leaves_a_way_on(person, cluster):
+    first = {"command": "sleep 600", "name": "a"}
+    jobs = first, {"command": "true", "after": ["a"], "always_run": True}
+    batch = cluster.admin.submit(*jobs, held=True)
+    page = person.sign_in(f"/batches/{batch}/jobs/2")
+    expect(page.get_by_role("row").filter(has_text=f"{batch}.1")).to_contain_text("Held")
+    cluster.admin.call("POST", f"/batches/{batch}/release")
+    until(lambda: "Running" in cluster.admin.counts(batch))
+    cluster.admin.call("POST", f"/batches/{batch}/hold")
+    page.goto(f"/batches/{batch}")
+    person.submit("Cancel batch…", "Cancel batch")
+    expect(person.button("Cancel the rest…")).to_be_visible()
+    person.press("Release")
+    assert cluster.admin.wait(batch)["counts"]["Success"] == 1
+
+
+def test_a_schedule_is_made(person, cluster):
+    gil = cluster.user("gil")
+    person.sign_in("/schedules", gil.token)
+    fields = {"Name": "weekend", "Command": "./tidy.sh", "Cron_line": "0 2 * * SAT-SUN"}
+    person.submit("Add schedule…", "Add", Memory="1Gi", **fields)
+    person.sees("Added weekend.")
+    [job] = gil.get("/schedules/weekend")["batch"]["jobs"]
+    assert (job["command"], job["memory"]) == ("./tidy.sh", "1Gi")
+
+
+def test_a_pool_says_why_it_has_no_instances(person, cluster):
+    def provider(listing):
+        return {"kind": "command", "create": ["true"], "list": listing, "delete": ["true"]}
+
+    admin = cluster.admin
+    admin.call("PUT", "/pools/closed", {"provider": provider(["true"]), "max_instances": 0})
+    admin.call(
+        "PUT", "/pools/blind", {"provider": provider(["sh", "-c", "echo denied >&2; false"])}
+    )
+    admin.call("POST", "/instances/local/drain")
+    person.sign_in()
+    person.sees("Pool closed has a max_instances of 0")
+    person.sees("1 instance drained or set aside: local")
+    person.sees(re.compile("Pool blind cannot list its instances: .*denied"))
+    admin.call("POST", "/instances/local/undrain")
+
+
+def test_the_end_of_a_failed_jobs_log_is_in_view_with_its_progress_bars(person, cluster):
+    bars = 'for b in a b c; do printf "\\r$b %090d" $(seq 3000); echo; done'
+    job = cluster.admin.run(command=f"seq 99; {bars}; echo the cause; false")
+    page = person.sign_in(f"/batches/{job['batch_id']}/jobs/1")
+    expect(page.get_by_role("log").get_by_text("the cause")).to_be_in_viewport()
+    expect(page.get_by_role("log")).to_contain_text(re.compile("a 0+3000b 0+3000c 0+3000"))
