@@ -78,7 +78,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def db_url(db_kind, new_database):
+def db_url(db_kind, new_database, request):
+    if db_kind == "mysql" and "rig" in request.fixturenames:
+        return request.getfixturevalue("mariadb_server").emptied_database()
     return new_database(db_kind)
 
 

@@ -4,7 +4,9 @@ import math
 import re
 
 from ..client.connection import Connection, Json
-from .descriptions import jobs_text
+from ..model.variables import expand_path
+from ..text.indices import Indices
+from .descriptions import id_of, jobs_text
 from .output import say
 
 CAUSES_SHOWN = 5
@@ -21,6 +23,8 @@ def say_failures(server: Connection, batch: Json) -> None:
     for kind in kinds:
         jobs = [server.get(f"/batches/{batch_id}/jobs/{job_id}") for job_id in kind["jobs"]]
         _say_kind(kind, jobs[0], _last_lines(server, jobs[0]))
+        if file := _file_of_errors(batch, jobs[0]):
+            say(f"  the errors of {id_of(jobs[0])} are in {file}")
         for flag, amount in (item for job in jobs for item in _more_for(job).items()):
             more[flag] = max(amount, more.get(flag, 0))
     if rest := total - sum(kind["count"] for kind in kinds):
@@ -44,8 +48,19 @@ def _say_kind(kind: Json, job: Json, lines: list[str]) -> None:
         say(f"  | {line}")
     if lines:
         say(f"  the rest of that log: fairq logs {batch_id}.{job['job_id']}")
-    if file := job["spec"].get("stderr") or job["spec"].get("stdout"):
-        say(f"  its errors are in {file}")
+
+
+def _file_of_errors(batch: Json, job: Json) -> str | None:
+    """A variable that only its worker knew stays as it was written."""
+    spec, job_id = job["spec"], job["job_id"]
+    if not (path := spec.get("stderr") or spec.get("stdout")):
+        return None
+    known = {"BATCH_ID": batch["id"], "JOB_ID": job_id, "ATTEMPT": job["n_attempts"]}
+    known["SLURM_ID"] = batch["id"] + job_id * (spec.get("slurm") == "array")
+    if spec.get("count") == batch["n_jobs"]:  # Its array is the whole batch.
+        known["RANK"] = rank = spec.get("first_rank", 0) + job_id - 1
+        known |= {"INDEX": Indices.parse(spec["indices"])[rank]} if spec.get("indices") else {}
+    return expand_path(path, {f"FAIRQ_{name}": str(value) for name, value in known.items()}.get)
 
 
 def _last_lines(server: Connection, job: Json) -> list[str]:

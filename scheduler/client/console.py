@@ -8,11 +8,13 @@ import re
 import signal
 import time
 from collections.abc import Iterator
+from functools import partial
 from threading import Semaphore, Thread
 
 from ..model import FairqError, sessions
 from ..model.sessions import Data, SessionSpec, Terminal, WindowSize
 from ..runtime.loops import alongside
+from ..runtime.own_thread import in_own_thread
 from .sessions import BrokenOff, Connect, JobSession, open_session
 
 try:
@@ -112,7 +114,10 @@ async def _join(connect: Connect, job: str, wanted: SessionSpec, keys: _Input) -
     async with open_session(connect, job, wanted) as session:
         with _raw(wanted):
             sending = _send_keys(session, keys) if wanted.terminal else session.send_all(keys.read)
-            return await session.converse(sending, _write)
+            # While its reader stalls, the session must still be able to connect again.
+            return await session.converse(
+                sending, lambda data: in_own_thread(partial(_write, data))
+            )
 
 
 async def join(connect: Connect, job: str, wanted: SessionSpec) -> int | None:

@@ -19,6 +19,7 @@ from ..model import FairqError, Problem, cause_of, sessions
 from ..model.sessions import Beat, Data, Exit, SessionSpec
 from ..runtime.channels import AnyChannel, Channel, ResumableChannel
 from ..runtime.loops import alongside
+from ..runtime.own_thread import in_own_thread
 from ..runtime.relay import connector_by
 from .dialling import CONNECT_SECONDS, trust_for
 from .transport import Transport
@@ -59,14 +60,15 @@ class JobSession:
         raise BrokenOff(self.cause, was_open=True)
 
     async def converse(
-        self, sending: Awaitable[None], write: Callable[[Data], object]
+        self, sending: Awaitable[None], write: Callable[[Data], Awaitable[None] | None]
     ) -> int | None:
         """Run `sending` and pass output to `write` until the command ends. Returns its exit
         code."""
 
         async def listen() -> int | None:
             while isinstance(frame := await self.receive(), Data):
-                write(frame)
+                if writing := write(frame):
+                    await writing
             return frame.code
 
         with alongside(listening := asyncio.create_task(listen()), sending) as tasks:
@@ -108,7 +110,7 @@ async def _connected(connect: Connect, job: str, wanted: SessionSpec) -> AsyncIt
             tls = trust_for(server.server, server.proxy, server.token)
             return f"{server.server}/api/v1/sessions/{ticket}", server.token, server.proxy, tls
 
-    way = await asyncio.to_thread(ask)
+    way = await in_own_thread(ask)
     async with contextlib.AsyncExitStack() as stack:
         try:
             socket = await _dial(stack, *way)

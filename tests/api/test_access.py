@@ -46,9 +46,9 @@ TABLE = {
         POST //session; DELETE //session""",
     "users": """GET /batches /jobs /requests /requests/{request} /freeze /projects /pools
         /pools/{name} /volumes /secrets /instances /me /shares /usage /overview
-        /sessions/{ticket} /queue /schedules /schedules/{name};
+        /sessions/{ticket} /queue /queue/tasks /schedules /schedules/{name};
         GET /qos /qos/{name} /reservations /reservations/{name} /holdings /report;
-        POST /hold /release;
+        POST /hold /release /consequences;
         POST /batches /batches/check /cancel /requests/cancel /requests/{request}/cancel;
         PUT /secrets/{name} /schedules/{name}; DELETE /secrets/{name} /schedules/{name}""",
     "team": f"""GET {B} {B}/groups {B}/failures {B}/attempts {B}/usage {B}/steps {B}/answers

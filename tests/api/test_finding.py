@@ -56,8 +56,7 @@ def test_steps_and_parents(shared):
         found = admin.get("/batches/{}/jobs/{}/parents".format(*job))["jobs"]
         assert [parent["job_id"] for parent in found] == parents
     assert (
-        f"it waits for {batch}.2 (trim-S2), which is Ready"
-        in shared.cli("why", f"{batch}.3").stdout
+        f"it waits for {batch}.2 (trim-S2), which is held" in shared.cli("why", f"{batch}.3").stdout
     )
 
 

@@ -213,7 +213,7 @@ def decisions(seed):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 30, *(pytest.param(n, marks=pytest.mark.thorough) for n in (60, 90))]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in (30, 60, 90))]
 )
 def test_the_promises_hold(first):
     assert sum(any(decisions(seed)) for seed in range(first, first + 30)) > 25

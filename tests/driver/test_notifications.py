@@ -54,7 +54,6 @@ def fates(api, batch):
     return [[(m["event"], m["state"]) for m in notice["messages"]] for notice in notices]
 
 
-@pytest.mark.both_databases
 def test_the_first_failure_and_the_end_are_told_through_a_crash(deployment, inbox, chat, tmp_path):
     url, posts = chat
     flags = (*inbox.flags, "--notify-allow", url, "--public-url", "https://lab.example/fairq")

@@ -8,10 +8,10 @@ import sqlite3
 import msgspec
 import pytest
 
-from fairq import Client
+from fairq import Client, Problem
 from fairq.db.database import StoreError
 from fairq.model.requests import DeleteSchedule, DeleteUser, PutSchedule, PutUser
-from fairq.model.schedules import ScheduleChanges
+from fairq.model.schedules import Schedule, ScheduleChanges
 
 from ..support.mail import mail_server
 from ..support.turns import fail_next_commit
@@ -134,3 +134,14 @@ def test_the_audit_log_has_no_batch_and_survives_a_strange_one(shared):
     shared.admin.call("PUT", "/schedules/s", body)
     assert shared.admin.get("/schedules/s")["batch"]["jobs"] == [{"command": "secret"}]
     assert "secret" not in json.dumps(shared.admin.get("/requests"))
+
+
+@pytest.mark.parametrize(("days", "first"), [("SAT-SUN", 3), ("sun-mon", 4), ("SUN-SUN", 4)])
+def test_sunday_may_begin_or_end_a_range(days, first):
+    """1970 began on a Thursday."""
+    assert Schedule("ann", "s", f"0 0 * * {days}").next_after(0) == (first - 1) * 86_400_000
+
+
+def test_a_range_that_falls_is_refused_with_a_remedy():
+    with pytest.raises(Problem, match="FRI-SUN,MON"):
+        Schedule("ann", "s", "0 0 * * FRI-MON").next_after(0)

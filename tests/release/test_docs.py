@@ -41,6 +41,18 @@ def run(shared, tmp_path):
     return run
 
 
+def test_the_readmes_first_block_runs_when_pasted_whole(deployment):
+    """All but its first lines, which install fairq as test_install.py does."""
+    block = examples("../README.md", "sh")[0].partition("pip install .\n")[2]
+    env = deployment.env | {"FAIRQ_PORT": "0", "PATH": f"{Path(FAIRQ).parent}:{os.defpath}"}
+    try:
+        ran = deployment.cli("-e", program="bash", env=env, input=block)
+    finally:
+        stopped = deployment.cli("down", env=env)
+    assert (ran.returncode, stopped.returncode, "waits" in ran.stderr) == (0, 0, False), ran.stderr
+    assert (ran.stdout[:6], ran.stdout[-7:]) == ("hello\n", "part 6\n")
+
+
 def test_the_guide_runs(run):
     output = run("bash", "-ec", "\n".join(examples("using/guide.md", "sh")))
     assert all(text in output for text in ("part 2\n", "(no_instances)", "core_hours"))
@@ -131,7 +143,9 @@ def test_the_generated_pages_are_current(pages):
 
 
 def test_every_flag_of_a_server_or_worker_is_explained():
-    text = (DOCS / "cluster/setup.md").read_text()
+    text = "".join(
+        (DOCS / name).read_text() for name in ("cluster/setup.md", "reference/operating.md")
+    )
     flags = [flag.opts[0] for flag in get_command(build_app()).commands["up"].params]
     assert [flag for flag in flags if f"`{flag}" not in text] == []
 

@@ -31,8 +31,8 @@ class Leader:
     def why_waiting(self, jobs):
         return [Waiting("capacity", STATE_NAMES[job.state]) for job in jobs]
 
-    def why_nothing_runs(self, batch_id):
-        return Waiting("capacity", "")
+    def why_nothing_runs(self, batch_ids):
+        return dict.fromkeys(batch_ids, Waiting("capacity", ""))
 
     def estimate(self, job):
         return Estimate(1, 2)

@@ -4,8 +4,11 @@ import os
 import pwd
 import signal
 import socket
+import struct
 import subprocess
 import sys
+from fcntl import ioctl
+from termios import FIONREAD
 from types import SimpleNamespace
 
 import pytest
@@ -413,12 +416,18 @@ def test_what_later_versions_of_slurm_have(lab, tmp_path):
 @services
 def test_a_tasks_id_is_no_batchs_and_leads_to_it_in_a_retry_too(lab, tmp_path):
     script = "echo $SLURM_JOB_ID; [ $SLURM_ARRAY_TASK_ID != 7 ]"
-    array = int(lab.run(f"sbatch -W --parsable -a 5-7 -o %j --wrap '{script}'", tmp_path).stdout)
+    array = int(
+        lab.run(f"sbatch -W --parsable -a 5-7 -o %j -e %j-%a --wrap '{script}'", tmp_path).stdout
+    )
+    told = lab.run(f"fairq wait {array}", tmp_path).stderr
+    assert f"the errors of {array}.3 are in {tmp_path}/{array + 3}-7\n" in told
     lab.run(f"fairq retry {array}", tmp_path, check=True)
     retry = lab.api.get("/batches")["batches"][0]["id"]
     lab.api.wait(retry)
     assert (retry, lab.api.submit({"command": "true"})) == (array + 4, array + 6)
-    found = {int(path.name): int(path.read_text()) for path in tmp_path.iterdir()}
+    found = {
+        int(path.name): int(path.read_text()) for path in tmp_path.glob("*") if path.name.isdigit()
+    }
     assert found == {n: n for n in (array + 1, array + 2, array + 3, retry + 1)}
     listing = f"sacct -nPX -o jobidraw,state -j {array + 2},{retry + 1},{array * 10**8 + 1}"
     assert lab.run(listing, tmp_path).stdout.split() == [
@@ -463,6 +472,24 @@ def test_salloc_and_a_lone_srun_outlast_the_server(lab, tmp_path):
     assert (tmp_path / "after").read_text() == "after\n"
     ended = [lab.api.job(batch["id"]) for batch in lab.api.get("/batches")["batches"][:3]]
     assert sorted(job["exit_code"] for job in ended) == [0, 3, 4]
+
+
+@services
+def test_an_srun_whose_reader_has_stalled_connects_again(lab, tmp_path):
+    command = ("srun", "sh", "-c", "echo $$ > pids; seq 999999")
+    own = {"env": lab.env, "cwd": tmp_path, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with (srun := lab.deployment.spawn(*command, **own)).stdout as output:
+        until(lambda: struct.unpack("i", ioctl(output, FIONREAD, bytes(4)))[0] > 2**15)
+        lab.restart_server()
+        until(lambda: len(sockets_of(srun.pid, lab.deployment.port)) >= 2)
+        assert output.read().split()[-1] == b"999999"
+    assert srun.wait(60) == 0
+
+
+def sockets_of(pid, port):
+    """Its established connections to that port."""
+    listed = subprocess.check_output(["ss", "-Htnp", "state", "established", f"dport = {port}"])
+    return [line for line in listed.decode().splitlines() if f"pid={pid}," in line]
 
 
 def test_a_nodes_gres_has_the_kind_of_its_gpus():

@@ -1,13 +1,18 @@
 """A private MariaDB on loopback. Its commits are synced, as by default."""
 
+import asyncio
 import getpass
 import itertools
 import os
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import pymysql
+
+from fairq.db.opening import open_database
 
 from .programs import ROOT
 from .waiting import free_port, until
@@ -76,6 +81,30 @@ class MariaDB:
         name = next(self._names)
         self.execute(f"CREATE DATABASE {name}")
         return f"mysql://root@127.0.0.1:{self.port}/{name}"
+
+    @cached_property
+    def _migrated(self):
+        """The URLs of two databases: one to keep as it is, and one to use."""
+
+        async def migrate(url):
+            async with open_database(url):
+                return url
+
+        with ThreadPoolExecutor(1) as thread:  # This thread's event loop is the tests'.
+            return [thread.submit(asyncio.run, migrate(self.new_database())).result() for _ in "ab"]
+
+    def emptied_database(self):
+        """Always the same one, as if it were just migrated. A migration would take a second."""
+        kept, used = (url.rpartition("/")[2] for url in self._migrated)
+        with pymysql.connect(host="127.0.0.1", port=self.port, user="root") as db:
+            (cursor := db.cursor()).execute(
+                f"SHOW TABLES FROM {kept} WHERE Tables_in_{kept} <> 'ordinals'"
+            )
+            for (table,) in cursor.fetchall():
+                cursor.execute(f"DELETE FROM {used}.{table}")
+                cursor.execute(f"INSERT INTO {used}.{table} SELECT * FROM {kept}.{table}")
+            db.commit()
+        return self._migrated[1]
 
 
 class MySQL(MariaDB):

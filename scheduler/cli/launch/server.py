@@ -27,13 +27,13 @@ from ...model.quantities import parse_duration
 from ...model.requests import PutPool
 from ...model.specs import check_name
 from ...runtime.directories import state_directory
-from ...runtime.loops import Loop
+from ...runtime.loops import Loop, wait_for_event
 from ...runtime.process import Stop, run_service, set_up_logs
 from ...runtime.tools import holder, start_holding
 from ...server.start import run_server
 from ...server.term import ServerConfig, own_token
 from ..arguments import parse_pairs
-from .background import WORKER_LOCK, shown_as_up
+from .background import LOOK_SECONDS, WORKER_LOCK, shown_as_up
 from .worker import Flags, with_paths_expanded, worker_config
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 SHORTEST_LEASE_MS = 2_000
 # How often `fairq up` checks that its worker is alive.
 CHECK_SECONDS = 1.0
+JOIN_SECONDS = 15
 
 
 def _server_config(flags: Flags) -> ServerConfig:
@@ -140,11 +141,19 @@ def run_up(flags: Flags, of_worker: Iterable[str]) -> None:
             async with LocalWorker(running.url, token, passed_on, config.directory / WORKER_LOCK):
                 link = one_time_link(services, running.url, running.admin_token)
                 log.info("to sign in to the dashboard, open %s", link)
+                await _until_it_has_cores(services, stop)
                 log.info("ready. Try: fairq run -- echo hello")
                 with shown_as_up(config.directory, running.url):
                     await running.until(stop.gently)
 
     run_service(serve)
+
+
+async def _until_it_has_cores(services: Services, stop: Stop) -> None:
+    """A worker that does not come says why in the same log, and the server is of use without it."""
+    for _ in range(round(JOIN_SECONDS / LOOK_SECONDS)):
+        if services.driver.view.cores("default") or await wait_for_event(stop.gently, LOOK_SECONDS):
+            return
 
 
 async def _share_filesystem(services: Services, shared: bool) -> None:

@@ -39,10 +39,10 @@ class WorkerAttempt:
     log_path: str
     began: float
     memory: int = 0
-    # How far it may go past its `memory`.
-    headroom: int = 0
     # What it is expected to stay within, if it has no `memory`.
     booked: int = 0
+    # How far it may go past its `memory`.
+    headroom: int = 0
     disk: int = 0
     # In seconds. `is_retimed` is made by its warning, and is set when this changes.
     timeout: float | None = None

@@ -24,7 +24,7 @@ from ...model.messages import (
 from ...model.states import IMAGES, SANDBOXES
 from ..config import WorkerConfig
 from ..host import network
-from ..host.launch import Refused, is_slow_to_parse
+from ..host.launch import LONG_SPEC_BYTES, Refused
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Outcome
@@ -255,7 +255,8 @@ class Attempts:
             if start.ask.gpus and not (attempt.devices or self._take_gpus(attempt, start)):
                 self._decline(attempt, "a GPU that it was to have is faulty, or still in use")
                 return
-            if not attempt.is_prepared and (checks.has_prolog or is_slow_to_parse(start, spec)):
+            is_slow = len(spec) > LONG_SPEC_BYTES or (peers and peers.names != peers.hosts)
+            if not attempt.is_prepared and (checks.has_prolog or is_slow):
                 attempt.room, self.running[attempt.id] = leases.room_of(start), attempt
                 self.in_task(attempt, self._prepare(attempt, start, spec))
                 return
@@ -308,7 +309,7 @@ class Attempts:
         attempt.is_prepared = True
         if failure := await self.checks.before(attempt):
             return Outcome("interrupted", error=failure, has_begun=False)
-        if is_slow_to_parse(start, spec):
+        if len(spec) > LONG_SPEC_BYTES or (start.grants and start.grants.peers):
             async with self._parsing:
                 with contextlib.suppress(Refused, ValueError):  # `_start` meets it again.
                     await asyncio.to_thread(self._launcher.parse, start, spec)

@@ -181,7 +181,7 @@ class Launcher:
         return f"{self._directory}/{job}.{attempt}.log"
 
     def parse(self, start: Start, encoded: bytes) -> None:
-        """Call it in a thread if the job `is_slow_to_parse`, and `prepare` then finds it done."""
+        """Call it in a thread for a long spec or a gang, and `prepare` then finds it done."""
         shares_login = "proxy-login" in self._config.shares
         spec = _template(encoded, start.ask.cpu, start.ask.gpus, shares_login).spec
         if spec.slurm and (peers := start.grants and start.grants.peers):
@@ -356,12 +356,6 @@ class Launcher:
             raise Refused(f"the unix_user {name} does not exist on this worker") from None
         identity = (account.pw_uid, account.pw_gid, os.getgrouplist(name, account.pw_gid))
         return identity, {"HOME": account.pw_dir, "USER": name, "LOGNAME": name}
-
-
-def is_slow_to_parse(start: Start, encoded: bytes) -> bool:
-    """Its spec is long, or the names of its nodes may have to be looked up."""
-    peers = start.grants and start.grants.peers
-    return len(encoded) > LONG_SPEC_BYTES or bool(peers and peers.names != peers.hosts)
 
 
 def _kind_of_workspace(
