@@ -27,8 +27,8 @@ export const minute = (time) => time && new Date(time).toLocaleString(undefined,
 export const roughly = (time) => time && `about ${minute(time)}`;
 export const zone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-// The server's sentences have their times in UTC.
-export const withLocalTimes = (text) => text.replace(/(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?: UTC|:[\d.]+Z)/g, (_, day, time) => minute(`${day}T${time}Z`));
+// The server's sentences have their times in UTC, or as they were sent.
+export const withLocalTimes = (text) => text.replace(/\d{4}-\d\d-\d\d(?: \d\d:\d\d UTC|T[\d:.]+(?:Z|[+-]\d\d:\d\d))/g, (time) => minute(time.replace(" UTC", "Z").replace(" ", "T")));
 
 export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { hourCycle: "h23" });
 

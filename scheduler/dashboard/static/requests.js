@@ -2,14 +2,15 @@
 import { Action, sends } from "./actions.js";
 import { here, link, query } from "./address.js";
 import { withQuery } from "./api.js";
-import { moment } from "./format.js";
+import { moment, withLocalTimes } from "./format.js";
 import { Loaded, useData } from "./loading.js";
 import { Card, Empty, Heading, PAGE_SIZE, Search, State, Table, Tabs } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
 
 const FIELDS = "id,created_at,user,status,batch_id,summary,message";
 
-function what({ id, summary, batch_id, status, message }) {
+function what({ id, summary: told, batch_id, status, message }) {
+  const summary = withLocalTimes(told);
   return html`${batch_id ? html`<a href=${link(`/batches/${batch_id}`)}>${summary}</a>` : summary}
     ${status === "Pending" && html` <${Action} label="Cancel" about=${summary} act=${sends("POST", `/requests/${id}/cancel`)} />`}
     ${["Failed", "Cancelled"].includes(status) && html`<div class="quiet">${message}</div>`}`;
