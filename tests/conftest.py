@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,8 +16,27 @@ settings.register_profile(
 settings.load_profile("fairq")
 
 
+# Slow repeats of tests that also run in another setting. They wait for `make test-thorough`.
+SLOW_REPEATS = (
+    r"test_schemathesis_finds_no_fault\[sqlite",
+    r"test_every_route_checks_its_caller\[mysql",
+    r"test_jobs_that_wait_in_every_way_finish_right\[(sqlite-0.1.0|mysql-0.2.0)",
+    r"test_nothing_migrates_while_jobs_would_be_stranded\[mysql",
+    r"test_a_stream_of_short_jobs_runs_each_once\[sqlite-plain",
+    r"test_a_backup_under_load_restores_into_the_other_database\[mysql",
+    r"test_killing_the_server_reruns_nothing_and_loses_nothing\[mysql",
+    r"test_none_is_lost_or_run_twice_when_the_server_dies\[mysql",
+    r"dashboard/test_(pages|loading|logs).*-keyboard",
+    r"tests/api/.*\[oracle",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest go first, so that no core is left with them at the end."""
+    is_repeat = re.compile("|".join(SLOW_REPEATS)).search
+    for item in (item for item in items if is_repeat(item.nodeid)):
+        item.add_marker(pytest.mark.thorough)
     first = ("slurm", "release", "server", "providers", "dashboard", "worker")
     places = {folder: place for place, folder in enumerate(first)}
     items.sort(key=lambda item: places.get(item.path.parent.name, len(first)))

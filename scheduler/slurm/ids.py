@@ -58,13 +58,14 @@ def split_ids(text: str) -> list[str]:
 def look_up(server: Transport, texts: Sequence[str]) -> list[JobId]:
     """Only the server knows whether a bare number is a job's id, or that of one task of an array.
     A text that is no id raises ValueError."""
-    ids, tasks = [*map(JobId.parse, texts)], dict[str, list[int]]()
+    ids, tasks = [*map(JobId.parse, texts)], dict[int, Json]()
     numbers = sorted({each.batch for each in ids if each.is_whole})
     for start in range(0, len(numbers), IDS_PER_CALL):
-        tasks |= server.get("/queue/tasks", id=numbers[start : start + IDS_PER_CALL])["jobs"]
+        found = server.get("/queue/tasks", id=numbers[start : start + IDS_PER_CALL])["tasks"]
+        tasks |= {task["number"]: task for task in found}
     for at, each in enumerate(ids):
-        if each.is_whole and (task := tasks.get(str(each.batch))):
-            ids[at] = JobId(task[0], None, task[1], each.step)
+        if each.is_whole and (task := tasks.get(each.batch)):
+            ids[at] = JobId(task["batch_id"], None, task["job_id"], each.step)
         elif each.batch > MAX_BATCH_ID:
             raise ValueError(texts[at])
     return ids

@@ -10,6 +10,8 @@ from ..released import contents, recording
 from ..support.processes import Deployment
 from ..support.waiting import until
 
+pytestmark = pytest.mark.services
+
 RELEASED = sorted(path.parent for path in recording.HERE.glob("*/backup.tar.gz"))
 
 

@@ -11,6 +11,8 @@ from ..support.processes import ADMIN_TOKEN, Deployment
 from ..support.programs import require
 from ..support.waiting import free_port, is_alive, read_pids, stubborn_tree, until
 
+pytestmark = pytest.mark.services
+
 FIRST_TRY_ONLY = '[ "$FAIRQ_ATTEMPT" = 1 ] || exit 0; '
 
 

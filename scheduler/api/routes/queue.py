@@ -135,26 +135,30 @@ class _TasksQuery(Query):
     id: Annotated[list[Annotated[int, Meta(ge=1, lt=2**62)]], Meta(max_length=1000)] = []
 
 
-class Tasks(Struct):
-    """`jobs` has a batch's id and a job's, by the number that was asked for."""
+class Task(Struct):
+    number: int
+    batch_id: int
+    job_id: int
 
-    jobs: dict[int, tuple[int, int]]
+
+class Tasks(Struct):
+    tasks: list[Task]
 
 
 @routes.add("GET", "/queue/tasks", "user", for_any_server=True)
 async def get_tasks(call: Call, query: _TasksQuery) -> Tasks:
     """Which of these numbers are the `SLURM_JOB_ID` of an array's task, and whose."""
-    database, jobs = call.services.database, dict[int, tuple[int, int]]()
+    database, tasks = call.services.database, list[Task]()
     batches = await database.read("existing_batches", ids=query.id) if query.id else ()
     first = last = 0
     for number in sorted(set(query.id).difference(row.id for row in batches)):
         if number > last and (row := await database.read_one("batch_at_or_before", id=number)):
             first, last = row.id, row.id + row.task_ids
         if first < number <= last:
-            jobs[number] = first, number - first
+            tasks.append(Task(number, first, number - first))
         elif number > STRIDE:  # A task of an array that has no `task_ids` goes by its key.
-            jobs[number] = split_key(number)
-    return Tasks(jobs)
+            tasks.append(Task(number, *split_key(number)))
+    return Tasks(tasks)
 
 
 def _jobs_of_others(call: Call, query: _QueueQuery) -> list[int]:
