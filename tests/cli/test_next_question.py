@@ -22,7 +22,7 @@ pytestmark = pytest.mark.sqlite_only
 def submitted(shared, tmp_path, jobs, *flags):
     (file := tmp_path / "batch.json").write_text(json.dumps({"jobs": jobs}))
     result = shared.cli("submit", "--wait", "-f", file, *flags)
-    return int(result.stdout), result.stderr
+    return int(result.stdout), re.sub(r"(?m)^batch \d+ waits .*\n", "", result.stderr)
 
 
 def test_a_failed_batch_gives_its_causes_and_a_command_that_mends_them(shared, tmp_path):

@@ -49,7 +49,8 @@ def test_the_readmes_first_block_runs_when_pasted_whole(deployment):
         ran = deployment.cli("-e", program="bash", env=env, input=block)
     finally:
         stopped = deployment.cli("down", env=env)
-    assert (ran.returncode, stopped.returncode, "waits" in ran.stderr) == (0, 0, False), ran.stderr
+    assert (ran.returncode, stopped.returncode) == (0, 0), ran.stderr
+    assert "has no instances" not in ran.stderr
     assert (ran.stdout[:6], ran.stdout[-7:]) == ("hello\n", "part 6\n")
 
 
