@@ -1,10 +1,13 @@
 """Processes are killed and paused while jobs record their own runs."""
 
+import os
+import shutil
 import signal
 
 import pytest
 
 from fairq import Client
+from fairq.runtime.tools import holder
 
 from ..support.mariadb import MariaDB
 from ..support.processes import ADMIN_TOKEN, Deployment
@@ -137,3 +140,25 @@ def test_a_server_that_cannot_start_says_why_in_one_line(shared, tmp_path, clash
     assert result.returncode == 1
     assert cause in line
     assert "hunter2" not in line
+
+
+def test_a_result_left_for_a_deleted_database_keeps_no_new_job_of_its_id_from_running(tmp_path):
+    state = tmp_path / "state"
+    with Deployment(tmp_path) as deployment:
+        deployment.env["TMPDIR"] = str(tmp_path)
+        deployment.start_server(command="up")
+        deployment.admin.submit({"command": f"echo $$ > {tmp_path}/pid; exec sleep 600"})
+        [job] = read_pids(tmp_path / "pid", 1)
+        worker, _ = holder(state / "fairq/worker.lock")
+        deployment.server.kill()
+        deployment.server.wait()
+        for pid in (job, worker):
+            os.kill(pid, signal.SIGKILL)
+            until(lambda pid=pid: not is_alive(pid))
+        shutil.rmtree(state)
+        deployment.start_server(command="up")
+        until(lambda: " joined " in deployment.server.output.read_text())
+        until(lambda: deployment.admin.live("default"))
+        batch = deployment.admin.submit({"command": "echo new"})
+        assert deployment.admin.wait(batch)["state"] == "Success"
+        assert deployment.admin.log(batch) == b"new\n"

@@ -74,6 +74,8 @@ class Attempts:
         self.sampler = Sampler(machine, self.running)
         # Attempts that are over, so that a late or repeated order does not start one again.
         self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
+        # Those from before this connection. They may be another database's, whose ids come again.
+        self._carried_over: set[AttemptId] = set()
 
     def obey(self, orders: Orders) -> None:
         for attempt_id in orders.kill:
@@ -109,7 +111,8 @@ class Attempts:
                 log.info("a signal came while no command of job %d ran", attempt_id[0])
         for attempt_id in orders.acknowledged:
             if ended := self.unacknowledged.pop(attempt_id, None):
-                self._tombstones[attempt_id] = None
+                if attempt_id not in self._carried_over:
+                    self._tombstones[attempt_id] = None
                 if ended.result and (key := ended.result.follower):
                     self._note_known(key)
         while len(self._tombstones) > TOMBSTONES:
@@ -143,6 +146,7 @@ class Attempts:
         """Call it for each new connection. Ended attempts are forgotten: no old order can come on
         it, and a server that was restored from a backup gives their ids out again."""
         self._tombstones.clear()
+        self._carried_over = self.unacknowledged.keys() - self.awaiting_orders()
         ended = [
             attempt for attempt in self.unacknowledged.values() if attempt.id not in self.uploading
         ]
