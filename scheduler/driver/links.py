@@ -13,6 +13,7 @@ from aiohttp import WSMsgType, web
 from ..model.files import FileState
 from ..model.messages import (
     LOOK_SECONDS,
+    Dismissed,
     FromWorker,
     Heartbeat,
     Hello,
@@ -20,9 +21,11 @@ from ..model.messages import (
     Looked,
     Reading,
     Readings,
+    Rejected,
     Results,
     Start,
     ToWorker,
+    Welcome,
 )
 from ..runtime.fairness import FairSemaphore
 
@@ -56,6 +59,9 @@ class Link:
     # The looks that it has been asked for, by ticket; and who may ask for more.
     looks: dict[int, asyncio.Future[Looked]] = field(default_factory=dict)
     lookers: FairSemaphore = field(default_factory=lambda: FairSemaphore(each=2, total=4))
+    # A worker can be asked for a session or a look while the turn that greets it still commits.
+    # Such messages wait here, and this is None once the greeting has gone.
+    _early: list[ToWorker] | None = field(default_factory=list)
 
     @property
     def closed(self) -> bool:
@@ -68,6 +74,11 @@ class Link:
         """A link that fails is dropped: what its worker missed is sent when it dials again."""
         if self.closed:
             return
+        if self._early is not None:
+            if not isinstance(messages[0], Welcome | Rejected | Dismissed):
+                self._early += messages
+                return
+            messages, self._early = (*messages, *self._early), None
         try:
             backlog = self._transport.get_write_buffer_size()
             async with asyncio.timeout(SEND_SECONDS):

@@ -475,7 +475,6 @@ def test_salloc_and_a_lone_srun_outlast_the_server(lab, tmp_path):
 
 
 @services
-@pytest.mark.thorough
 def test_an_srun_whose_reader_has_stalled_connects_again(lab, tmp_path):
     command = ("srun", "sh", "-c", "echo $$ > pids; seq 999999")
     own = {"env": lab.env, "cwd": tmp_path, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 
 import pymysql
 
@@ -54,7 +55,7 @@ class MariaDB:
 
     def start(self):
         address = ["--bind-address=127.0.0.1", f"--port={self.port}"]
-        files = [f"--socket={self._directory}/socket", f"--log-error={self._directory}/log"]
+        files = [f"--socket={self._directory}/socket", f"--log-error={self._directory}/log.err"]
         command = [shutil.which(self._SERVER, path=_PATH), *self._flags, *address, *files]
         command += self._server_flags
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
@@ -65,7 +66,7 @@ class MariaDB:
         self.process.wait()
 
     def _answers(self):
-        assert self.process.poll() is None, "MariaDB exited"
+        assert self.process.poll() is None, Path(self._directory, "log.err").read_text()[-2000:]
         try:
             self.execute("SELECT 1")
         except pymysql.OperationalError:

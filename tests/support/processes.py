@@ -20,7 +20,7 @@ from typing import NamedTuple
 from fairq.runtime.tools import holder
 from fairq.worker.runner.protocol import QUIT, SOCKET_PREFIX, frame
 
-from .waiting import until
+from .waiting import free_port, until
 
 FAIRQ = str(Path(sys.executable).with_name("fairq"))
 ADMIN_TOKEN = "admin-token-for-tests"
@@ -184,7 +184,7 @@ class Deployment:
     def start_server(self, *flags, command="server", program=(FAIRQ,)):
         """Started again, it takes the same port."""
         db = ["--db", self.db] if self.db else []
-        words = (*program, command, "--port", self.port, *db, *flags)
+        words = (*program, command, "--port", self.port or free_port(), *db, *flags)
         self.server = self.spawn(*words, env=self.env | self.server_env)
 
         def announced():

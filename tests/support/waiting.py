@@ -1,6 +1,10 @@
+import contextlib
+import random
 import socket
 import time
 from pathlib import Path
+
+_claims = []
 
 
 def until(condition, seconds=60):
@@ -14,8 +18,15 @@ def until(condition, seconds=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It is below the ports that the kernel gives to connections, and claimed against other
+    processes of the tests, so it stays free while a server starts or starts again."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 30_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            _claims.append(socket.create_server(f"\0fairq-port-{port}", family=socket.AF_UNIX))
+            if len(_claims) > 64:
+                _claims.pop(0).close()
+            return port
 
 
 def is_alive(pid):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import subprocess
+import sys
 import urllib.request
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from fairq import Client, FairqError
 
 from ..support.processes import FAIRQ, Deployment
-from ..support.programs import require
+from ..support.programs import ROOT, require
 from ..support.terminals import Terminal
 from ..support.waiting import free_port, until
 
@@ -162,3 +163,16 @@ def test_only_the_owner_may_enter_or_an_admin_on_the_record(cluster, start):
     [record] = cluster.admin.get("/requests?name=enter_job")["requests"]
     assert (record["user"], record["parameters"]["session"]["command"]) == ("admin", ["echo", "hi"])
     assert "has no node 1" in cluster.ann.send("POST", path, wanted | {"node": 1}).json["detail"]
+
+
+@pytest.mark.sqlite_only
+def test_a_session_can_be_asked_for_while_its_worker_is_being_greeted(deployment):
+    worker = deployment.start_server().start_worker()
+    batch = deployment.admin.submit({"command": "sleep 600"})
+    assert until(lambda: deployment.cli("exec", f"{batch}.1", "true").returncode == 0)
+    deployment.server.kill()
+    deployment.server.wait()
+    deployment.start_server(program=(sys.executable, ROOT / "tests/support/slow_greeter.py"))
+    until(lambda: "greeting" in deployment.server.output.read_text())
+    assert deployment.cli("exec", f"{batch}.1", "echo", "in").stdout == "in\n"
+    assert worker.poll() is None
