@@ -16,9 +16,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ..model import FairqError, Problem, cause_of, sessions
-from ..model.sessions import Beat, Data, Exit, SessionSpec
+from ..model.sessions import Data, Exit, SessionSpec
 from ..runtime.channels import AnyChannel, Channel, ResumableChannel
-from ..runtime.loops import alongside
+from ..runtime.loops import alongside, first_of
 from ..runtime.own_thread import in_own_thread
 from ..runtime.relay import connector_by
 from .dialling import CONNECT_SECONDS, trust_for
@@ -72,14 +72,8 @@ class JobSession:
             return frame.code
 
         with alongside(listening := asyncio.create_task(listen()), sending) as tasks:
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
+            await first_of(tasks)
             return await listening
-
-    async def beat(self) -> None:
-        while True:
-            await asyncio.sleep(sessions.BEAT_SECONDS)
-            await self.send(Beat())
 
 
 async def _dial(
@@ -129,8 +123,8 @@ async def open_session(
     """`job` is the job's path in the API."""
     if not wanted.resume_key:
         async with _connected(connect, job, wanted) as connection:
-            with alongside((session := JobSession(connection)).beat()):
-                yield session
+            with alongside(connection.beat()):
+                yield JobSession(connection)
         return
     session, opened = JobSession(channel := ResumableChannel()), asyncio.Event()
 
@@ -145,8 +139,7 @@ async def open_session(
             channel.end()
 
     with alongside(stay_connected(), opened.wait()) as tasks:
-        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-            task.result()
+        await first_of(tasks)
         try:
             yield session
         finally:

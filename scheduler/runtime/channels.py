@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import aiohttp
 
-from ..model.sessions import BEAT_SECONDS, Frame, Leave, Taken, decode, encode
-from .loops import alongside, wait_for_event
+from ..model import sessions
+from ..model.sessions import Beat, Frame, Leave, Taken, decode, encode
+from .loops import alongside, first_of, wait_for_event
 
 Socket = aiohttp.ClientWebSocketResponse
 
@@ -26,6 +27,11 @@ class Channel:
         with contextlib.suppress(ConnectionError):  # `receive` reports the broken connection.
             await self._socket.send_bytes(encode(frame))
         await asyncio.sleep(0)  # Or a busy stream would keep the loop from all else.
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(sessions.BEAT_SECONDS)
+            await self.send(Beat())
 
     async def receive(self) -> Frame | None:
         """Gives None at the end."""
@@ -96,8 +102,7 @@ class ResumableChannel:
         replaced = self._until(lambda: self._connection is not connection)
         try:
             with alongside(self._read(connection), self._write(connection), replaced) as tasks:
-                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    task.result()
+                await first_of(tasks)
         finally:
             if self._connection is connection:
                 self._connection = None
@@ -125,7 +130,7 @@ class ResumableChannel:
             elif self._n_sent is not None and self._n_sent < self._n_delivered + len(self._kept):
                 self._n_sent += 1
                 await connection.send(self._kept[self._n_sent - 1 - self._n_delivered])
-            elif not await wait_for_event(self._changed, BEAT_SECONDS):
+            elif not await wait_for_event(self._changed, sessions.BEAT_SECONDS):
                 await connection.send(Taken(told := self._n_taken))
 
 

@@ -70,6 +70,12 @@ def alongside(*work: Awaitable[Any]) -> Iterator[list[asyncio.Future[Any]]]:
             task.cancel()
 
 
+async def first_of(tasks: Collection[asyncio.Future[Any]]) -> None:
+    """Wait until one of them has ended, and raise what it raised."""
+    for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+        task.result()
+
+
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     """Whether the event was set in time."""
     with contextlib.suppress(TimeoutError):

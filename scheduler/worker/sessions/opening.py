@@ -16,7 +16,7 @@ from ...model import AttemptId, describe_error
 from ...model.messages import SESSION_PATH, Dial
 from ...model.sessions import Opened, SessionSpec, Terminal
 from ...runtime.channels import Channel, ResumableChannel
-from ...runtime.loops import alongside
+from ...runtime.loops import alongside, first_of
 from ..attempts import console
 from ..attempts.attempt import WorkerAttempt
 from ..attempts.registry import Attempts
@@ -74,7 +74,8 @@ class Sessions:
                 if order.wanted.resume_key:
                     await self._relay_resumably(key, connection, ends)
                 else:
-                    await relay(connection, ends)
+                    with alongside(connection.beat()):
+                        await relay(connection, ends)
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             log.info("a session broke off: %r", error)
         finally:
@@ -82,29 +83,23 @@ class Sessions:
 
     async def _relay_resumably(self, key: _Key, connection: Channel, ends: Ends) -> None:
         channel = self._resumable[key] = ResumableChannel()
+
+        async def carry_until_deserted() -> None:
+            await channel.carry(connection)
+            # The time during which the client could not have come back does not count.
+            seconds_alone = 0
+            while seconds_alone < RESUME_SECONDS and not channel.is_over:
+                await asyncio.sleep(1)
+                is_alone = self.has_server and not channel.is_connected
+                seconds_alone = seconds_alone + 1 if is_alone else 0
+
         try:
-            with alongside(channel.carry(connection)) as [carrying]:
-                relaying = asyncio.create_task(relay(channel, ends))
-                try:
-                    await self._until_deserted(channel, relaying)
-                finally:
-                    relaying.cancel()
-                    await asyncio.wait([relaying])  # Before its descriptors are closed.
-                for task in (relaying, carrying):
-                    if task.done() and not task.cancelled():
-                        task.result()
+            with alongside(relay(channel, ends), carry_until_deserted()) as tasks:
+                await first_of(tasks)
         finally:
             self._resumable.pop(key, None)
             channel.end()
-
-    async def _until_deserted(
-        self, channel: ResumableChannel, relaying: asyncio.Task[None]
-    ) -> None:
-        """The time during which the client could not have come back does not count."""
-        seconds_alone = 0
-        while seconds_alone < RESUME_SECONDS and not (channel.is_over or relaying.done()):
-            await asyncio.wait([relaying], timeout=1)
-            seconds_alone = seconds_alone + 1 if self.has_server and not channel.is_connected else 0
+            await asyncio.wait(tasks)  # The relay must have ended before its descriptors close.
 
     async def _open(self, order: Dial, stack: AsyncExitStack) -> Ends:
         if self._counts[order.attempt] > SESSIONS_PER_ATTEMPT:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...model import sessions
-from ...model.sessions import Beat, Data, Exit, WindowSize
+from ...model.sessions import Data, Exit, WindowSize
 from ...runtime.channels import AnyChannel
+from ...runtime.loops import alongside, first_of
 from ..attempts.console import resize
 
 Ending = asyncio.Future[int | None]
@@ -33,24 +34,12 @@ def finish(ending: Ending, *_: object) -> None:
 
 async def relay(channel: AnyChannel, ends: Ends) -> None:
     """Until the client closes. Closing first could lose what it has not read yet."""
-    others = [asyncio.create_task(part) for part in (_send_all(channel, ends), _beat(channel))]
-    receiving = asyncio.create_task(_receive(channel, ends))
     try:
-        waiting = {receiving, *others}
-        while receiving in waiting:
-            done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
+        with alongside(_receive(channel, ends), _send_all(channel, ends)) as tasks:
+            await first_of(tasks)
+            await tasks[0]
     finally:
-        for task in (receiving, *others):
-            task.cancel()
-        await asyncio.gather(receiving, *others, return_exceptions=True)
-
-
-async def _beat(channel: AnyChannel) -> None:
-    while True:
-        await asyncio.sleep(sessions.BEAT_SECONDS)
-        await channel.send(Beat())
+        await asyncio.wait(tasks)  # They must have ended before the descriptors are closed.
 
 
 async def _receive(channel: AnyChannel, ends: Ends) -> None:
