@@ -1,16 +1,23 @@
-"""The connection to the server, and the errors and warnings that every command prints."""
+"""The errors and warnings that every command prints."""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
 
-from ..model import FairqError
+from ..model import FairqError, describe_error
 from ..runtime.directories import state_directory
 from ..text.terminal import visible
 
 CLUSTER = "fairq"
 # The version of Slurm that these commands were compared with. Tools choose their flags by it.
 VERSION = "22.05.8"
+# Each command that submits a job has its own words before the reason for a rejection.
+_REJECTED = {
+    "sbatch": "Batch job submission failed: ",
+    "srun": "Unable to allocate resources: ",
+    "salloc": "Job submit/allocate failed: ",
+}
 
 
 class Refusal(FairqError):
@@ -38,6 +45,32 @@ def fatal(cause: str) -> Refusal:
 
 def say(message: str) -> None:
     print(f"{command_name()}: {visible(message)}", file=sys.stderr, flush=True)
+
+
+def exit_code_of(name: str, command: Callable[[], int]) -> int:
+    """Run a command, and print its errors as Slurm would."""
+    try:
+        try:
+            return command()
+        finally:
+            sys.stdout.flush()
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except Refusal as refusal:
+        *details, reason = refusal.lines
+        heading = _REJECTED.get(name, "") if isinstance(refusal, Rejection) else ""
+        for line in (*details, heading + reason):
+            print(visible(line), file=sys.stderr) if refusal.is_bare else say(f"error: {line}")
+        return refusal.code
+    except BrokenPipeError:  # The reader has gone, as `head` does.
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except UnicodeEncodeError as error:
+        say(f"error: {error.object[max(0, error.start - 30) : error.end + 30]!r} is not UTF-8")
+    except (FairqError, OSError) as error:
+        say(f"error: {describe_error(error)}")
+    return 1
 
 
 def warn_ignored(names: list[str]) -> None:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import ssl
 import sys
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -65,11 +66,16 @@ def import_settings(
 
 def _script(name: str) -> str:
     """With -E, a job's own PYTHONPATH and PYTHONHOME are passed on, and not obeyed."""
-    first = f"#!{sys.executable} -EP"
+    flags, head = "-EP", ""
+    if name == "srun":
+        source = (files("fairq.slurm.steps") / "caller.py").read_text()
+        flags, head = "-EPS", f"{source}\n\nrun_by_resident()\nimport site\n\nsite.main()\n"
+    first = f"#!{sys.executable} {flags}"
     if len(first.split()) > 2 or len(os.fsencode(first)) > LONGEST_LINE:
         # Python reads the second line as a string. Dash would drop exported functions.
-        first = f"#!/bin/bash\n''':'\nexec {shlex.quote(sys.executable)} -EP \"$0\" \"$@\"\n'''"
-    return f"{first}\n{MARK}\nfrom fairq.slurm.main import main\n\nmain({name!r})\n"
+        python = f"{shlex.quote(sys.executable)} {flags}"
+        first = f"#!/bin/bash\n''':'\nexec {python} \"$0\" \"$@\"\n'''"
+    return f"{first}\n{MARK}\n{head}from fairq.slurm.main import main\n\nmain({name!r})\n"
 
 
 def write_commands(directory: Path) -> None:

@@ -1,11 +1,11 @@
 """salloc."""
 
-import asyncio
 import os
 import signal
-from contextlib import suppress
+import subprocess
 
 from ...client.transport import Json
+from ...runtime.own_thread import in_own_thread
 from .. import holding
 from ..allocation import Allocation
 from ..controller import Controller
@@ -28,16 +28,15 @@ async def _variables(allocation: Allocation, job: Json) -> dict[str, str]:
 async def _run(command: list[str], allocation: Allocation, job: Json) -> int:
     variables = await _variables(allocation, job)
     try:
-        process = await asyncio.create_subprocess_exec(*command, env=variables)
+        process = subprocess.Popen(command, env=variables)
     except OSError as error:
         say(f'error: Unable to exec command "{command[0]}": {error.strerror}')
         return 1
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command alone.
     try:
-        code = await process.wait()
+        code = await in_own_thread(process.wait)
     finally:
-        with suppress(ProcessLookupError):
-            process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGHUP)
     return code if code >= 0 else 128 - code
 
 

@@ -2,12 +2,17 @@
 
 import json
 import os
+import sys
+from typing import TYPE_CHECKING
 
 from ...runtime import ulimits
 from ..environment import HANDED_OVER
 from ..job_options import MPI_TYPES, SRUN, from_variables, merged
 from ..options import Options, unsupported
-from ..talking import CLUSTER, Refusal, fatal, say
+from ..talking import CLUSTER, Refusal, exit_code_of, fatal, say
+
+if TYPE_CHECKING:
+    from ..steps.resident import Catch
 
 # This is set in a job that a lone srun has submitted, whose one step gets all of it.
 _WHOLE = "FAIRQ_STEP_IS_WHOLE"
@@ -98,7 +103,12 @@ def _from_outside(job_id: str, given: Options, words: list[str]) -> int:
     return code
 
 
-def main(words: list[str]) -> int:
+def _in_resident(catch: "Catch") -> int:
+    return exit_code_of("srun", lambda: main(sys.argv[1:], catch))
+
+
+def main(words: list[str], catch: "Catch | None" = None) -> int:
+    """`catch` is given in a fork of the job's resident."""
     is_handed_over = bool(words and words[0].startswith(HANDED_OVER))
     if is_handed_over:
         words = _take_over(words[0].removeprefix(HANDED_OVER))
@@ -118,11 +128,14 @@ def main(words: list[str]) -> int:
         return _in_new_allocation(given, command, words)
     if not (is_handed_over or (job_id == own and "FAIRQ_IO" in env and "SLURMD_NODENAME" in env)):
         return _from_outside(job_id, given, words)
-    from ..steps.running import run_step
+    from ..steps import resident
+    from ..steps.running import CAUGHT, run_step
 
+    if not (catch or is_handed_over):
+        resident.start(_in_resident, CAUGHT)
     options = _options(given, is_step=True, is_quiet=is_handed_over)
     if env.pop(_WHOLE, None):  # These options have already shaped the allocation.
         options = {name: value for name, value in options.items() if name not in _OF_THE_JOB}
     elif "dependency" in given or "begin" in given or "signal" in given:
         raise unsupported("--dependency, --begin and --signal for a step")
-    return run_step(options, command)
+    return run_step(options, command, catch)

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread, stack_size
@@ -23,6 +24,7 @@ from ..talking import Refusal, say
 from . import layout, programs, supervisor
 from .layout import JobStep
 from .record import StepRecord
+from .resident import Catch
 from .supervisor import DIAL_SECONDS, RELAYED, Plan
 
 # The time from SIGTERM to SIGKILL.
@@ -32,6 +34,7 @@ GATHER_SECONDS = 0.2
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGCONT)
 _ENDING = {signal.SIGTERM: signal.SIGTERM, signal.SIGINT: signal.SIGKILL}
 _ENDING |= dict.fromkeys((signal.SIGHUP, signal.SIGQUIT), signal.SIGKILL)
+CAUGHT = (*_PASSED_ON, *_ENDING)
 NEVER = float("inf")
 
 NODES_AT_ONCE = 32
@@ -40,7 +43,12 @@ TRIES = 12
 _KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 30), (socket.TCP_KEEPCNT, 10))
 
 
-def run_step(options: Options, command: list[str]) -> int:
+def _catch_own(numbers: Iterable[int], on_signal: Callable[[int], None]) -> None:
+    for each in numbers:
+        signal.signal(each, lambda number, _: on_signal(number))
+
+
+def run_step(options: Options, command: list[str], catch: Catch | None) -> int:
     step = JobStep(options)
     commands = programs.read(command, step.n_tasks) if "multi-prog" in options else [command]
     limit = parsed("time", units.parse_limit, options.get("time", "0"))
@@ -68,7 +76,8 @@ def run_step(options: Options, command: list[str]) -> int:
         FramedSocket(connection, plan.get("secret", ""), is_srun=True)
         for plan, connection in zip(of_nodes, connections, strict=True)
     ]
-    return _RunningStep(options, of_nodes, links, output, record).until_done(files[0], limit)
+    running = _RunningStep(options, of_nodes, links, output, record)
+    return running.until_done(files[0], limit, catch or _catch_own)
 
 
 class Output:
@@ -128,9 +137,8 @@ class _RunningStep:
         self._code, self._wait_seconds = 0, number(options, "wait", 0)
         self._abort_code = 0
 
-    def until_done(self, stdin: int, limit: float | None) -> int:
-        for each in (*_PASSED_ON, *_ENDING):
-            signal.signal(each, lambda number, _: self._events.put(number))
+    def until_done(self, stdin: int, limit: float | None, catch: Catch) -> int:
+        catch(CAUGHT, self._events.put)
         for node in self._nodes:
             Thread(target=self._read, args=node, daemon=True).start()
         if any(task["streams"][0] == RELAYED for plan, *_ in self._nodes for task in plan["tasks"]):

@@ -1,0 +1,62 @@
+"""A job's later steps are run by forks of its resident, and must not differ from the first."""
+
+import pytest
+
+from ..support.lab import Lab
+from ..support.processes import Deployment
+
+pytestmark = pytest.mark.services
+
+# A step that its own srun ran has that srun as its grandparent.
+WHO = """who() { srun "$@" sh -c 'ps -o ppid= $PPID' > parent & wait $!
+[ $(cat parent) = $! ] && echo itself || echo resident; }
+wait_for() { until [ -s $1 ]; do sleep 0.01; done; }
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("resident")) as deployment:
+        yield Lab(deployment)
+
+
+@pytest.fixture
+def after_a_step(lab, tmp_path):
+    def run(script):
+        (tmp_path / "job").write_text(f"#!/bin/bash\n{WHO}srun true 9>&1 | cat\n{script}\n")
+        lab.run("sbatch -W -t2 -o out -e err job", tmp_path)
+        return (tmp_path / "out").read_text(errors="surrogateescape").split()
+
+    return run
+
+
+def test_a_step_has_its_callers_streams_variables_directory_and_umask(after_a_step, tmp_path):
+    script = r"""export OLD=1; srun true; unset OLD; mkdir sub; cd sub; umask 027; who
+    echo in | NEW=$'\xff' srun sh -c 'cat; echo $NEW ${OLD-gone} $0 $PWD; umask; exit 7' é
+    echo $?; srun --no-such-flag true; echo $?; srun --version; srun echo closed <&-"""
+    assert after_a_step(script) == [
+        *("resident", "in", "\udcff", "gone", "é", f"{tmp_path}/sub", "0027", "7"),
+        *("255", "slurm", "22.05.8", "closed"),
+    ]
+
+
+def test_an_srun_with_what_cannot_be_sent_runs_its_step_itself(after_a_step):
+    script = """(ulimit -Sn 77; who; srun sh -c 'ulimit -n'); (renice -n 3 $BASHPID >&2; who)
+    srun -i <(echo piped) cat; who"""
+    assert after_a_step(script) == ["itself", "77", "itself", "piped", "resident"]
+
+
+def test_signals_reach_a_step_once_and_it_ends_with_its_srun(after_a_step):
+    script = """task='trap "echo 1 >> got" USR1; trap "echo 2 > two" USR2; ps -o ppid= $PPID > fork'
+    srun sh -c "$task"'; echo $$ > pid; while :; do sleep 0.01 & wait; done' & wait_for pid
+    until grep -q '^SigCgt:.*[ae]..$' /proc/$!/status; do sleep 0.01; done
+    kill -USR1 $(cat fork); kill -USR2 $!; wait_for two; cat got
+    kill -USR1 $!; wait_for got; cat got
+    kill -9 $!; while kill -0 $(cat pid); do sleep 0.01; done; who"""
+    assert after_a_step(script) == ["1", "resident"]
+
+
+def test_a_resident_that_was_killed_is_replaced(after_a_step):
+    script = """srun sh -c 'ps -o ppid= $(ps -o ppid= $PPID)' > pid; kill -9 $(cat pid)
+    while kill -0 $(cat pid); do sleep 0.01; done; who; who"""
+    assert after_a_step(script) == ["itself", "resident"]
