@@ -8,12 +8,15 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import perf_counter
 from typing import TypeVar, cast
 
 T = TypeVar("T")
 
 SERVER = ""
-ITEMS_AT_ONCE = 200
+# How long a task runs before it gives way. This must exceed the interpreter's switch interval: a
+# loop that lets go of the GIL more often, only to take it straight back, starves every thread.
+SLICE_SECONDS = 0.0006
 _user = ContextVar("user", default=SERVER)
 
 
@@ -109,30 +112,34 @@ def holding_many_objects() -> Iterator[None]:
             gc.set_threshold(*_thresholds)
 
 
-_stepping = FairSemaphore(each=1)
+_stepping, _slice_began = FairSemaphore(each=1), 0.0
 
 
 async def give_way() -> None:
-    """Yield to the event loop. Only one of a user's tasks resumes in each of its iterations."""
-    async with _stepping:
-        await asyncio.sleep(0)
+    """Yield to the event loop, if this task has had its slice. Only one of a user's tasks resumes
+    in each of the loop's iterations."""
+    global _slice_began
+    if perf_counter() - _slice_began > SLICE_SECONDS:
+        async with _stepping:
+            await asyncio.sleep(0)
+        _slice_began = perf_counter()
 
 
-async def paced(items: Iterable[T], at_once: int = ITEMS_AT_ONCE) -> AsyncIterator[T]:
-    """The items, giving way after every `at_once` of them."""
-    for number, item in enumerate(items, start=1):
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """The items, giving way between them."""
+    for item in items:
         yield item
-        if not number % at_once:
+        if perf_counter() - _slice_began > SLICE_SECONDS:  # This spares most items a coroutine.
             await give_way()
 
 
-async def stepwise(steps: Generator[object, None, T], at_once: int = ITEMS_AT_ONCE) -> T:
-    """Run a generator to its result, giving way after every `at_once` of its steps. Code that does
-    no I/O yields between short steps, and is run by this."""
+async def stepwise(steps: Generator[object, None, T]) -> T:
+    """Run a generator to its result, giving way between its steps. Code that does no I/O yields
+    between short steps, and is run by this."""
     while True:
         try:
-            for _ in range(at_once):
-                next(steps)
+            next(steps)
         except StopIteration as end:
             return cast(T, end.value)
-        await give_way()
+        if perf_counter() - _slice_began > SLICE_SECONDS:
+            await give_way()

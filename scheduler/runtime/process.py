@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 
 import uvloop
 
+from .fairness import SLICE_SECONDS
 from .urls import hide_passwords
 
 OPEN_FILES = 65_536
@@ -43,7 +44,7 @@ def run_service(main: Callable[[Stop], Awaitable[None]]) -> None:
     gc.set_threshold(20_000, 20, 20)
     # A thread may demand the GIL only after this long without a release. A busy loop lets go and
     # takes it back more often than the usual 5 ms, and would starve the database's threads.
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(SLICE_SECONDS / 3)
 
     async def until_signalled() -> None:
         stop, loop, terminated = Stop(), asyncio.get_running_loop(), False

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable, Generator, Mapping
-from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -27,8 +26,6 @@ from .outputs import Outputs
 from .parents import Arrays, EntryParents, Part, parents_of
 from .requirements import PoolFacts, asked_by, requirements_of
 
-# A long spec counts as one more step for every so many of its bytes.
-BYTES_PER_STEP = 512
 # How many lines an update may have only because their jobs are of different kinds.
 MOST_SPLITS = 64
 SHAPES_KEPT = 1_000
@@ -187,8 +184,6 @@ class Plan:
                 dependencies += len(after) * (count if job.after_each or self.followed else 1)
                 LIMITS.check("dependencies_per_update", dependencies, "after: its items, in all,")
             yield
-            if len(encoded) > BYTES_PER_STEP:
-                yield from repeat(None, len(encoded) // BYTES_PER_STEP)
         LIMITS.check("jobs_per_batch", self.extent.jobs + self.n_jobs, "jobs: the jobs of a batch")
         dependencies += self.n_jobs * len(self.followed)
         LIMITS.check("dependencies_per_update", dependencies, "depends_on: its jobs' parents")

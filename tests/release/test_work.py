@@ -75,8 +75,9 @@ class InstantWorker:
 
 
 @pytest.mark.parametrize("kind", SERVER)
-async def test_on_the_server(rig, kind):
+async def test_on_the_server(rig, kind, monkeypatch):
     """Long jobs are those that get no lease."""
+    monkeypatch.setattr("fairq.runtime.fairness.SLICE_SECONDS", float("inf"))
     counts = Counter()
     InstantWorker(rig.driver.links, counts, leases.clock() if kind == "short" else None)
     await rig.submit({})

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from fairq.runtime import fairness
 from fairq.runtime.fairness import FairSemaphore, on_behalf_of
 
 
@@ -32,3 +33,30 @@ async def test_one_who_gives_up_leaves_its_place_to_the_next():
     semaphore.release()
     cancelled.cancel()
     await asyncio.wait_for(patient, 60)
+
+
+@pytest.mark.parametrize("steps_per_slice", [2, 500])
+async def test_a_slice_is_as_long_however_cheap_its_steps(monkeypatch, steps_per_slice):
+    """With shorter ones, the database's threads would never get the GIL."""
+    now, slices = 0, []
+    monkeypatch.setattr(fairness, "perf_counter", lambda: now)
+    monkeypatch.setattr(fairness, "SLICE_SECONDS", steps_per_slice - 0.5)
+    monkeypatch.setattr(fairness, "_slice_began", 0)
+
+    def steps():
+        nonlocal now
+        for _ in range(3 * steps_per_slice):
+            now += 1
+            yield
+
+    async def by_items():
+        async for _ in fairness.paced(steps()):
+            pass
+
+    for work in (fairness.stepwise(steps()), by_items()):
+        task = asyncio.create_task(work)
+        while not task.done():
+            before = now
+            await asyncio.sleep(0)
+            slices += [now - before] * (now > before)
+    assert slices == [steps_per_slice] * 6

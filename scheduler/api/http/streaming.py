@@ -49,7 +49,7 @@ async def send_list(
 ) -> web.StreamResponse:
     """Sends a JSON object that has `items` under `name`, and `rest` beside them. Items that have
     to be awaited come in lists."""
-    in_pieces = paced(pieces(items), at_once=1) if isinstance(items, Iterable) else items
+    in_pieces = paced(pieces(items)) if isinstance(items, Iterable) else items
 
     async def parts() -> AsyncIterator[bytes]:
         yield msgspec.json.encode({**rest, name: []})[:-2]

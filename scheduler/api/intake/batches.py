@@ -110,7 +110,7 @@ async def _without_what_is_done(
         left_out = await stepwise(resume.choose())
         spec.jobs = await earlier.encoded_jobs(resume.new.batch)
         plan = await _plan(call, spec, whole.owner or "", whole.extent)
-        async for frame in paced(frames_of(resume.new.prints), at_once=1):
+        async for frame in paced(frames_of(resume.new.prints)):
             plan.fingerprints += frame
     plan.left_out, plan.outdated = left_out, outdated
     plan.kept_work = {each.own.hex() for each in resume.new.prints if each.is_done}

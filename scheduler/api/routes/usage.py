@@ -148,7 +148,7 @@ async def _totals(
 
     def taken() -> AsyncIterator[list[Row]]:
         rows = ((*key, *totals.pop(key)) for key in sorted(totals))
-        return paced(streaming.pieces(rows), at_once=1)
+        return paced(streaming.pieces(rows))
 
     async for rows in usage:
         async for row in paced(rows):

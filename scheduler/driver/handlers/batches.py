@@ -33,7 +33,7 @@ def _hold_with_batch(turn: Turn, record: BatchRecord, lines: list[LineRecord]) -
 
 async def _add_lines(turn: Turn, batch: Batch, lines: list[LineRecord]) -> None:
     """The turn goes on, but requests that only read are served between its steps."""
-    async for start in paced(range(0, len(lines), LINES_PER_STEP), at_once=2):
+    async for start in paced(range(0, len(lines), LINES_PER_STEP)):
         turn.cluster.add_lines(batch, lines[start : start + LINES_PER_STEP])
 
 
