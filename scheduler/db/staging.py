@@ -29,7 +29,10 @@ REQUEST_SIZE = 4
 
 PreSubmitHook = Callable[[int], Awaitable[None]]
 """Called with a new batch's id, before any of its jobs can start."""
-CHUNK_ROWS = 1_000
+# A batch of up to this many rows is written whole, with its request. A larger one goes in chunks.
+WHOLE_ROWS, CHUNK_ROWS = 4_000, 1_000
+# A commit takes a chunk's worth for each user who waits, up to about as long as a driver's turn.
+MOST_CHUNKS = 10
 CHUNK_BYTES = 2**20
 # From this length, the rows of an array are made by the database.
 LONG_RUN = 32
@@ -78,7 +81,7 @@ class Recorder:
     async def record(self, request: NewRequest, change: Change | Plan) -> str:
         """Gives the id of the request, which for a repeat is that of the first."""
         size = size_of(change) if isinstance(change, Plan) else 0
-        if isinstance(change, Plan) and size > CHUNK_ROWS:
+        if isinstance(change, Plan) and size > WHOLE_ROWS:
             return await self.record_in_steps(request, change)
         if self._closed:
             raise _closed()
@@ -155,7 +158,7 @@ class Recorder:
         group = self._writing = []
         try:
             async with self._database.transaction() as transaction:
-                room = CHUNK_ROWS
+                room = CHUNK_ROWS * min(self._waiting.owners, MOST_CHUNKS)
                 for waiting in self._take():
                     group.append(waiting)
                     if (room := room - waiting.size) <= 0:

@@ -47,7 +47,7 @@ async def live(seed, url):
         patch.object(sqlite, "ThreadPoolExecutor", AtOnce),
         patch.object(sqlite, "MOST_RESERVE_BYTES", 4096),
         patch.object(Metrics, "observe_query", lambda *_: None),
-        patch.object(staging, "CHUNK_ROWS", CHUNK_ROWS),
+        patch.multiple(staging, WHOLE_ROWS=CHUNK_ROWS, CHUNK_ROWS=CHUNK_ROWS),
         contextlib.ExitStack() as stack,
     ):
         async with open_rig(url) as rig:
