@@ -19,6 +19,7 @@ from ..model.resources import MEMORY
 from .clock import Clock
 from .keyring import Keyring
 from .links import Link, Links
+from .seals import is_sealed
 
 CACHED_SPEC_BYTES = 16 * 2**20
 CACHE_ENTRY_BYTES = 200
@@ -152,9 +153,11 @@ class Turn:
         open_spec, specs, keys = keyring.seals.open_if_ours, {}, set()
         for job in jobs:
             if job.spec:
-                specs[job.key], job.spec = open_spec(job.spec), None
+                specs[job.key], job.spec = job.spec, None
             else:
                 keys.add(job.spec_key)
+        if is_sealed(b"".join(specs.values())):  # Most are not, and one search of all is cheaper.
+            specs = {key: open_spec(spec) for key, spec in specs.items()}
         specs |= {key: cache.specs[key] for key in keys & cache.specs.keys()}
         if unread := sorted(keys - specs.keys()):
             for key, stored in await self.ledger.transaction.read("specs_by_origin", ids=unread):
@@ -171,7 +174,15 @@ class Turn:
         """For jobs of one size. Their specs are added to the orders."""
         owner, pool = line.batch.user.settings, self.cluster.pools[line.pool]
         ask = line.traits.ask(line.pool, jobs[0].memory, jobs[0].timeout)
-        rest = owner.admin, owner.unix_user, ask, None, pool.disk, pool.settings.network, line.key
+        admin, account, disk, network = (
+            owner.admin,
+            owner.unix_user,
+            pool.disk,
+            pool.settings.network,
+        )
         orders.specs |= {job.spec_key: specs[job.spec_key] for job in jobs}
-        booked = jobs[0].memory if jobs[0].memory > line.booked else line.booked
-        return [Start(job.key, number, job.spec_key, *rest, booked) for job in jobs]
+        key, booked = line.key, max(jobs[0].memory, line.booked)
+        return [
+            Start(j.key, number, j.spec_key, admin, account, ask, None, disk, network, key, booked)
+            for j in jobs
+        ]

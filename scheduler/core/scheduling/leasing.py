@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...model.records import Job
-from ...model.states import FAILED, READY, SUCCESS
+from ...model.states import FAILED, LEASED, READY, SUCCESS
 from ..instances import leases
 from ..instances.leases import LEASE_MS
 from ..jobs import transitions
@@ -19,6 +19,8 @@ from ..state.prefetch import Reads
 # So much work is sent ahead for each room. It is less than a lease, so that little comes back.
 AHEAD_MS = LEASE_MS // 2
 MOST_FOR_A_ROOM = 64
+# So little work is not spread over more rooms, since placing it would take as long as running it.
+LEAST_AHEAD_MS = 2
 
 
 def send_behind(cluster: Cluster, pool: Pool, placed: Attempt) -> Iterator[Reads]:
@@ -65,8 +67,8 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
         return 0
     if instance.allotments and _may_break_a_reservation(like, wanted, cluster.now):
         return 0
-    enough = min(MOST_FOR_A_ROOM, AHEAD_MS * ended // max(1, line.busy_ms))
-    return min(enough, _part_of_a_room(pool, like))
+    least, enough = (ms * ended // max(1, line.busy_ms) for ms in (LEAST_AHEAD_MS, AHEAD_MS))
+    return min(MOST_FOR_A_ROOM, enough, max(least, _part_of_a_room(pool, like)))
 
 
 def _may_break_a_reservation(like: Attempt, wanted: Requirements, now: int) -> bool:
@@ -79,9 +81,10 @@ def _may_break_a_reservation(like: Attempt, wanted: Requirements, now: int) -> b
 
 
 def _part_of_a_room(pool: Pool, like: Attempt) -> int:
-    """No room is sent more than its part of what waits, or others would idle at the end."""
-    rooms = max(1, pool.fleet.total.how_many(like.resources))
-    return like.line.counts[READY] * (len(pool.ready.runnable.top) or 1) // rooms
+    """No room is sent more than its part of what waits, here or on workers, or others would idle
+    at the end."""
+    rooms, counts = max(1, pool.fleet.total.how_many(like.resources)), like.line.counts
+    return (counts[READY] + counts[LEASED]) * (len(pool.ready.runnable.top) or 1) // rooms
 
 
 def _followers_in(line: Line, like: Job, most: int) -> int:
