@@ -32,7 +32,7 @@ test-thorough: services .venv-torch/installed
 
 # With Debian's firefox-esr. `test-thorough` has these too.
 test-firefox: compiled .tools/oidc/installed
-	CI=true $(BIN)/pytest -n 3 --dist loadfile -m services -k "firefox and not keyboard" tests/dashboard
+	CI=true $(BIN)/pytest -n 3 --dist loadfile -m services -k firefox tests/dashboard
 
 test-workflow-tools: compiled .venv-slurm/snakemake .tools/cromwell/installed
 	$(BIN)/pytest -m slow_to_install

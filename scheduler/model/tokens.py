@@ -4,9 +4,7 @@ A token may end with the fingerprint of the servers' own certificate. That is fo
 the server by, and is no part of the secret.
 """
 
-import hashlib
 import re
-import secrets
 
 TOKEN_PREFIX = "fq_"
 JOB_PREFIX = "job-"
@@ -18,6 +16,8 @@ _FINGERPRINT = re.compile(r"\.cert-([0-9a-f]{64})$")
 
 
 def new_token() -> str:
+    import secrets  # Clients need neither this nor hashlib, which are slow to import.
+
     return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
@@ -34,6 +34,8 @@ def fingerprint_in(token: str) -> str:
 
 
 def digest_of(token: str) -> str:
+    import hashlib
+
     return hashlib.sha256(without_fingerprint(token).encode(errors="surrogateescape")).hexdigest()
 
 

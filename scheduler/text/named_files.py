@@ -69,13 +69,17 @@ _does_nothing = re.compile(
 _has_ending = re.compile(r"\.\w{1,10}$").search
 _is_log = re.compile(r"(?i)(^|[/._-])(log|err)s?(\.\w+)?$").search
 _is_a_switch = re.compile(r"-[\w-]*").fullmatch
-_has_parts = re.compile(r"^-|[=,:@<\s'\"(]").search
+_has_separator = re.compile(r"[=,:@<\s'\"(]").search
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_IN_CODE = re.compile(r"[\w./+@%~-]*[./][\w./+@%~-]*")
+_IN_CODE = re.compile(r"[\w./+@%~-]+")
 # Variables that name a place for programs' own use, which changes all the time.
 _is_incidental = re.compile(r"TMP|TEMP|CACHE|SCRATCH|HOME$|^(LD_LIBRARY_)?PATH$|^PWD$").search
 _is_no_file = re.compile(r"/(dev|proc|sys)(/|$)|(/|/tmp|/var/tmp)$").match
 _is_of_the_system = re.compile(r"/(usr/)?s?bin(/|$)").match
+
+
+def _has_parts(word: str) -> bool:
+    return word.startswith("-") or bool(_has_separator(word))
 
 
 class Names(NamedTuple):
@@ -197,7 +201,7 @@ class _Finder:
     def add_in_code(self, code: str) -> None:
         """What looks like a path in another language's program."""
         for word in dict.fromkeys(_IN_CODE.findall(code)):
-            if _is_path_like(word):
+            if len(word) <= LONGEST_PATH and _is_path_like(word):
                 self.add(word, IF_THERE if word.strip("./") else IF_A_FILE)
 
     def read_script(self, text: str, arguments: Sequence[str]) -> None:

@@ -11,6 +11,10 @@ SCREENS = {
 }
 MARKUP = "<script>alert(1)</script><img src=x>"
 MOST_TABS = 400
+# Past the page's end, Firefox's Tab goes to its own toolbar and does not come round.
+KEY_TOWARDS = """(it) => it !== document.activeElement && (
+    document.activeElement.compareDocumentPosition(it) & Node.DOCUMENT_POSITION_PRECEDING
+        ? "Shift+Tab" : "Tab")"""
 
 expect.set_options(timeout=45_000)
 
@@ -36,9 +40,9 @@ class Person:
         expect(element).to_be_visible()
         expect(element).to_be_enabled()
         for _ in range(MOST_TABS if self.way == "keyboard" else 0):
-            if element.evaluate("it => it === document.activeElement"):
+            if not (key := element.evaluate(KEY_TOWARDS)):
                 return
-            self.page.keyboard.press("Tab")
+            self.page.keyboard.press(key)
         assert self.way != "keyboard", f"Tab never reaches {element}"
 
     def press(self, element, twice=False):

@@ -40,3 +40,9 @@ def test_the_files_in_a_command(command, named):
 )
 def test_what_is_no_lasting_file(command):
     assert named_by(JobSpec(command), ENV, "/w").places == {}
+
+
+def test_a_long_value_is_searched_only_once():
+    """A search from each of its letters would keep the worker from all else for hours."""
+    env = {"DATA": f"key={'ab' * 450_000} in/a.txt"}
+    assert "/w/in/a.txt" in named_by(JobSpec("x", env=env), env, "/w").places
