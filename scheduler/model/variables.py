@@ -10,7 +10,8 @@ Lookup = Callable[[str], str | None]
 # These need no braces, whatever follows them.
 FIRST_FIVE = ("FAIRQ_RANK", "FAIRQ_COUNT", "FAIRQ_JOB_ID", "FAIRQ_BATCH_ID", "FAIRQ_ATTEMPT")
 OF_EVERY_JOB = (*FIRST_FIVE, "FAIRQ_CPU", "FAIRQ_IO")
-_PADDED = re.compile(r"\{?(.*?)(?::0(\d\d?))?\}?", re.DOTALL)
+# The patterns here are compiled when they are first used, since every command imports this.
+_PADDED = r"(?s)\{?(.*?)(?::0(\d\d?))?\}?"
 PROXIES = tuple(
     spell(f"{scheme}_proxy")
     for scheme in ("http", "https", "ftp", "all", "no")
@@ -28,13 +29,12 @@ OPENMP = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR
 OTHER_THREADS = ("GOMAXPROCS", "JULIA_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
 
 _OURS = rf"{'|'.join(FIRST_FIVE)}|FAIRQ_\w+"
-_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?![^/])")
+_HOME = r"(?:~|\$HOME|\$\{HOME\})(?![^/])"
 # All that looks like a variable: `Outer$Inner.class` does not.
-_IN_PATH = re.compile(
-    r"(?<!\$)(?:(?P<first>(?<![^/:])))?(?P<dollars>\$++)"
+_IN_PATH = (
+    r"(?a)(?<!\$)(?:(?P<first>(?<![^/:])))?(?P<dollars>\$++)"
     rf"(?P<name>\{{[^}}$]+\}}|\([^)$]+\)|{_OURS}"
-    r"|(?(first)[A-Za-z_]\w*|(?:[a-z_]\w*|[A-Z][A-Z0-9_]++(?![a-z]))))",
-    re.ASCII,
+    r"|(?(first)[A-Za-z_]\w*|(?:[a-z_]\w*|[A-Z][A-Z0-9_]++(?![a-z]))))"
 )
 _DATA_DOLLAR = "\0"
 
@@ -57,13 +57,13 @@ def hide_exports(words: list[str]) -> list[str]:
 
 def after_home(path: str) -> str | None:
     """What follows `~` or `$HOME`, if it begins so."""
-    home = _HOME.match(path)
+    home = re.match(_HOME, path)
     return path[home.end() :] if home else None
 
 
 def names_in(path: str) -> Iterator[str]:
     """Of its variables, as they are written, but for a leading `$HOME`."""
-    found = _IN_PATH.finditer(path if (rest := after_home(path)) is None else rest)
+    found = re.finditer(_IN_PATH, path if (rest := after_home(path)) is None else rest)
     return (match["name"] for match in found if match["dollars"] == "$")
 
 
@@ -73,7 +73,7 @@ def bare_name(written: str) -> str:
 
 def _name_and_width(written: str) -> tuple[str, int]:
     """`${NAME:03}` has zeros in front, up to three digits."""
-    match = _PADDED.fullmatch(written)
+    match = re.fullmatch(_PADDED, written)
     assert match
     return match[1], int(match[2] or 0)
 
@@ -87,8 +87,8 @@ def expand_path(path: str, lookup: Lookup) -> str:
         return value.zfill(width) if value else match[0]
 
     if (rest := after_home(path)) is not None and (home := lookup("HOME")):
-        return home + _IN_PATH.sub(replace, rest)
-    return _IN_PATH.sub(replace, path) if "$" in path else path
+        return home + re.sub(_IN_PATH, replace, rest)
+    return re.sub(_IN_PATH, replace, path) if "$" in path else path
 
 
 def as_data(text: str) -> str:
@@ -100,7 +100,7 @@ def escaped(path: str) -> str:
     def escape(match: re.Match[str]) -> str:
         return "$" + match[0] if path[match.start()] == _DATA_DOLLAR else match[0]
 
-    return _IN_PATH.sub(escape, path.replace(_DATA_DOLLAR, "$"))
+    return re.sub(_IN_PATH, escape, path.replace(_DATA_DOLLAR, "$"))
 
 
 @lru_cache(maxsize=256)

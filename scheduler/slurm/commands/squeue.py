@@ -1,16 +1,19 @@
 """squeue."""
 
 import time
+from typing import TYPE_CHECKING
 
 from .. import tables
 from ..controller import Controller
 from ..finding import find, narrowed
 from ..ids import JobId, parse_ids
-from ..job_steps import Step, named, steps_of
 from ..jobs import CODES, MIN_JOB_AGE, NULL, TRES, UNFINISHED, SlurmJob, own_login, parse_states
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
+
+if TYPE_CHECKING:
+    from ..job_steps import Step
 
 OPTIONS = Table(
     """A:account= a:all r:array array-unique M:clusters= o:format= O:Format= hide i:iterate=
@@ -173,7 +176,9 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
     return jobs
 
 
-def _steps(jobs: list[SlurmJob], ids: list[JobId]) -> list[Step]:
+def _steps(jobs: list[SlurmJob], ids: list[JobId]) -> "list[Step]":
+    from ..job_steps import named, steps_of
+
     steps = [s for job in jobs for s in sorted(steps_of(job), key=lambda s: s.number == "batch")]
     return [step for step in named(steps, ids) if step.state == "RUNNING"]
 
