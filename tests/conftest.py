@@ -1,3 +1,4 @@
+import gc
 import re
 
 import pytest
@@ -10,6 +11,8 @@ from .support.processes import Deployment
 from .support.programs import require
 from .support.turns import open_rig
 
+# Each full collection would go through all the tests, and all that they import.
+gc.set_threshold(50_000, 20, 20)
 settings.register_profile(
     "fairq", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )
@@ -28,6 +31,10 @@ SLOW_REPEATS = (
     r"test_none_is_lost_or_run_twice_when_the_server_dies\[mysql",
     r"dashboard/test_(pages|loading|logs).*-keyboard",
     r"tests/api/.*\[oracle",
+    r"test_a_resume_equals_a_fresh_run.*\[sqlite-([5-9]|1\d)\]",
+    r"test_batches_that_fail_everywhere_set_none_aside\[sqlite-301",
+    r"test_cancelling_100000_jobs_holds_up_no_one\[mysql",
+    r"test_a_job_over_its_memory_fails_alone\[\['--runtime",
 )
 
 
@@ -40,6 +47,10 @@ def pytest_collection_modifyitems(items):
     first = ("slurm", "release", "server", "providers", "dashboard", "worker")
     places = {folder: place for place, folder in enumerate(first)}
     items.sort(key=lambda item: places.get(item.path.parent.name, len(first)))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
