@@ -147,3 +147,13 @@ def test_every_kind_of_change_has_a_handler():
         return {kind for sub in change.__subclasses__() for kind in kinds(sub)} or {change}
 
     assert set(dispatch._HANDLERS) == kinds(Change)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("users", "commits"), [("a" * 12, 12), ("abcdefghijkl", 2)])
+async def test_a_commit_stages_more_only_if_more_users_wait(rig, users, commits):
+    queries = Counter()
+    rig.database.observe = lambda query, _: queries.update([query])
+    plans = [plan_of({"command": "x", "count": 1000}) for _ in users]
+    await asyncio.gather(*map(rig.record, plans, users))
+    assert queries["commit"] == commits
