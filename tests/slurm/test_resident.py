@@ -60,3 +60,14 @@ def test_a_resident_that_was_killed_is_replaced(after_a_step):
     script = """srun sh -c 'ps -o ppid= $(ps -o ppid= $PPID)' > pid; kill -9 $(cat pid)
     while kill -0 $(cat pid); do sleep 0.01; done; who; who"""
     assert after_a_step(script) == ["itself", "resident"]
+
+
+@pytest.mark.parametrize("script", ["srun true; srun true; :", "exec srun true", "(srun true); :"])
+def test_the_job_does_not_wait_for_its_resident(lab, tmp_path, script):
+    batch = int(lab.run(f"sbatch --parsable -W --wrap '{script}'", tmp_path, check=True).stdout)
+    assert lab.api.job(batch)["error"] is None
+
+
+def test_a_reader_that_goes_is_no_failure_of_the_node(after_a_step, tmp_path):
+    assert after_a_step("srun yes | head -1; echo ${PIPESTATUS[0]}") == ["y", "141"]
+    assert "task 0: Broken pipe" in (tmp_path / "err").read_text()

@@ -24,10 +24,12 @@ Catch = Callable[[Iterable[int], Callable[[int], None]], None]
 
 def start(run: Callable[[Catch], int], caught: Iterable[int]) -> None:
     """Call this before any thread starts. `run` is all of srun, and may catch those signals."""
-    if not caller.is_plain_step():
+    # Some builds of Python lack pidfd_open.
+    if not (caller.is_plain_step() and hasattr(os, "pidfd_open")):
         return
     # Without a resident, steps only take longer to start.
     with suppress(OSError), socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
+        stack.callback(os.close, script := os.pidfd_open(_script_of_job()))
         stack.callback(os.close, directory := os.open(os.environ["FAIRQ_IO"], os.O_PATH))
         address = caller.address_in(directory)
         with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError):
@@ -41,24 +43,45 @@ def start(run: Callable[[Catch], int], caught: Iterable[int]) -> None:
         listener.listen(socket.SOMAXCONN)
         if not os.fork():
             try:
-                _serve(listener, run, caught)
+                _serve(listener, script, run, caught)
             finally:
                 os._exit(0)
 
 
-def _serve(listener: socket.socket, run: Callable[[Catch], int], caught: Iterable[int]) -> None:
+def _script_of_job() -> int:
+    """The earliest of this process and its ancestors that has the job's variables. In a sandbox,
+    process 1 outlasts the script."""
+    ours, pid, parent = b"FAIRQ_IO=" + os.environb[b"FAIRQ_IO"], os.getpid(), os.getppid()
+    with suppress(PermissionError):  # That is the runner, which is root's.
+        while parent > 1 and ours in _read_proc(parent, "environ").split(b"\0"):
+            pid, parent = parent, int(_read_proc(parent, "stat").rpartition(b")")[2].split()[1])
+    return pid
+
+
+def _read_proc(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb", 0) as file:
+        return file.read()
+
+
+def _serve(
+    listener: socket.socket, script: int, run: Callable[[Catch], int], caught: Iterable[int]
+) -> None:
+    """Until it is idle or the `script` has ended, since the job would wait for this process."""
     os.setsid()
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nothing, stream)
     # A pipe or a lock of the first srun's caller would otherwise stay open.
-    for held in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, listener.fileno()}:
+    for held in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, listener.fileno(), script}:
         os.closerange(held, held + 1)  # The listing's own is closed already.
     os.chdir("/")
-    while select.select([listener], [], [], IDLE_SECONDS)[0]:
+    while (ready := select.select([listener.fileno(), script], [], [], IDLE_SECONDS)[0]) and (
+        script not in ready
+    ):
         with listener.accept()[0] as connection:
             if not os.fork():
                 listener.close()
+                os.close(script)
                 _Step(connection, caught).take_on(run)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -69,9 +92,7 @@ def _surroundings(pid: int) -> list[object]:
     """What a step inherits and cannot be sent."""
     links = ("root", "ns/mnt", "ns/net", "ns/user")
     found: list[object] = [os.readlink(f"/proc/{pid}/{name}") for name in links]
-    for name in ("limits", "cgroup"):
-        with open(f"/proc/{pid}/{name}", "rb", 0) as file:
-            found.append(file.read())
+    found += [_read_proc(pid, "limits"), _read_proc(pid, "cgroup")]
     return [*found, os.getpriority(os.PRIO_PROCESS, pid), os.sched_getaffinity(pid)]
 
 

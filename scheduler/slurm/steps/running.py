@@ -156,7 +156,7 @@ class _RunningStep:
         return self._abort_code or self._code
 
     def _read(self, plan: Plan, link: FramedSocket, taken: SimpleQueue[bool]) -> None:
-        left = {task["rank"] for task in plan["tasks"]}
+        left, ending = {task["rank"] for task in plan["tasks"]}, b""
         try:
             for kind, rank, content in link.frames():
                 if kind in (frames.OUTPUT, frames.ERRORS):
@@ -174,9 +174,10 @@ class _RunningStep:
             if not isinstance(error, BrokenPipeError):
                 say(f"error: cannot write the tasks' output: {describe_error(error)}")
             link.send(frames.SIGNAL, signal.SIGKILL)
+            ending = json.dumps([-signal.SIGPIPE, 0, 0]).encode()  # Their node is not at fault.
         taken.put(False)
         for rank in left:
-            self._events.put((frames.STATUS, rank, b""))
+            self._events.put((frames.STATUS, rank, ending))
 
     def _feed(self, stdin: int) -> None:
         """Copy standard input to every task, as fast as the slowest takes it."""
