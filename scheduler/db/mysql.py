@@ -132,7 +132,8 @@ class MySQL(Database):
         "clustered_options": _OPTIONS,
     }
     list_tables = "SHOW TABLES"
-    driver_errors = (pymysql.MySQLError, OSError)
+    # uvloop raises RuntimeError at a write to a connection that has just been reset.
+    driver_errors = (pymysql.MySQLError, OSError, RuntimeError)
 
     def __init__(self, url: str, lease: float) -> None:
         try:  # Brackets before the @ would be taken for an address.
@@ -413,7 +414,7 @@ class Lease:
                 if not await self._ask(self._renewed_at + self._seconds - asked_at):
                     return
                 self._renewed_at = asked_at
-        except (pymysql.MySQLError, OSError, StoreError) as error:
+        except (*MySQL.driver_errors, StoreError) as error:
             log.warning("cannot renew the lease: %s", str(error) or "the database is silent")
         finally:
             self._renewed_at = -math.inf

@@ -174,12 +174,8 @@ class Turn:
         """For jobs of one size. Their specs are added to the orders."""
         owner, pool = line.batch.user.settings, self.cluster.pools[line.pool]
         ask = line.traits.ask(line.pool, jobs[0].memory, jobs[0].timeout)
-        admin, account, disk, network = (
-            owner.admin,
-            owner.unix_user,
-            pool.disk,
-            pool.settings.network,
-        )
+        admin, account = owner.admin, owner.unix_user
+        disk, network = pool.disk, pool.settings.network
         orders.specs |= {job.spec_key: specs[job.spec_key] for job in jobs}
         key, booked = line.key, max(jobs[0].memory, line.booked)
         return [
