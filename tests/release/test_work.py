@@ -34,8 +34,11 @@ WORKER_CALLS = 51
 RUNNER_SYSTEM_CALLS = 28.5
 
 COUNTING_WORKER = f"""#!{sys.executable}
-import os, signal, sys
+import asyncio, os, signal, sys
 from fairq.cli.main import main
+from fairq.runtime.loops import Loop
+# What it does by the clock would make the count depend on the machine's load.
+Loop.run = lambda _: asyncio.Event().wait()
 calls = 0
 def note(frame, event, _):
     global calls
