@@ -64,7 +64,7 @@ def work(deployment, tmp_path):
 def test_submitit(work):
     assert work.run(PYTHON, "with_submitit.py").splitlines()[-7:] == [
         *("[0, 1, 4, 9]", "[(0, 2, 2), (1, 2, 2)]", "True", "resumed from its checkpoint"),
-        *("COMPLETED", "FAILED", "CANCELLED by 0"),
+        *("CANCELLED by 0", "COMPLETED", "FAILED"),
     ]
 
 

@@ -64,7 +64,7 @@ class AccountingRow:
             return self.step.state
         if job.state == "CANCELLED" and job.owner[1] and not job.is_unmet:
             return f"CANCELLED by {job.owner[1]}"
-        return "RUNNING" if job.state == "COMPLETING" else job.state
+        return job.state
 
     @property
     def exit_code(self) -> str:
@@ -205,7 +205,10 @@ def _jobs(server: Controller, options: Options, ids: list[JobId]) -> list[SlurmJ
     users = listed(options, "user", "uid") or ([] if is_everyones else [own_login()])
     has_steps = "allocations" not in options
     jobs = find(server, ids, start, users, listed(options, "name"), with_steps=has_steps)
-    jobs = narrowed(jobs, options, states + ["COMPLETING"] * ("RUNNING" in states))
+    for job in jobs:
+        # Slurm's accounting has a job as cancelled at once, while its processes are still ending.
+        job.state = "CANCELLED" if job.state == "COMPLETING" else job.state
+    jobs = narrowed(jobs, options, states)
     is_named = ids or "PENDING" in states
     return [
         job

@@ -45,6 +45,6 @@ failing, endless = executor().submit(divmod, 1, 0), executor().submit(wait_for, 
 print([job.result() for job in squares])
 print(executor(nodes=2).submit(place).results())
 print("ZeroDivisionError" in str(failing.exception()))
-endless.cancel()
 print(training.result())
-print(*(job.get_info("force")["State"] for job in (squares[0], failing, endless)), sep="\n")
+endless.cancel()  # It ignores SIGTERM, so it is still ending when its state is read.
+print(*(job.get_info("force")["State"] for job in (endless, squares[0], failing)), sep="\n")
