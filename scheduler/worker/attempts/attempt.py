@@ -2,7 +2,6 @@
 on request, or as a warning before its time or its instance ends."""
 
 import asyncio
-import os
 import signal
 import time
 from dataclasses import dataclass, field
@@ -109,7 +108,7 @@ class WorkerAttempt:
         return self.runner.handle if self.runner and self.metered else None
 
     def memo(self, so_far: memos.StepsSoFar | None = None) -> bytes:
-        workspace = os.path.basename(self.workspace.path) if self.workspace else None
+        workspace = self.workspace.path.rpartition("/")[2] if self.workspace else None
         devices = [*map(_name, self.devices)]
         memo = memos.Memo(
             *(self.id, self.began, workspace, self.memory, self.disk, self.in_memory),
@@ -152,8 +151,8 @@ class WorkerAttempt:
         files.uses += uses
 
     def _details(self, out_of_memory: bool, step_log: bytes) -> bytes | None:
-        samples = self.meter.samples if self.meter else []
-        gpu = GpuUse.of_all([self.meter.gpu if self.meter else None])
+        meter = self.meter
+        samples, gpu = (meter.samples, GpuUse.of_all([meter.gpu])) if meter else ([], None)
         parts = out_of_memory, samples, self.steps, gpu, self.files, self.answer
         if not (any(parts) or step_log):
             return None

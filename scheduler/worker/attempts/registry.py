@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 TOMBSTONES = 20_000
 # A result whose room is in use again waits this long for others, to share their message and commit.
-GATHERING_SECONDS = 0.015
+GATHERING_SECONDS = 0.025
 
 
 class Attempts:

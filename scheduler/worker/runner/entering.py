@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from .limits import JobLimits
 from .protocol import Exec, Order
-from .spawning import IGNORED
+from .spawning import IGNORED, restore_scheduling
 from .tree import init_beneath, processes, system_call
 
 # How long to wait for a sandbox that is still being set up.
@@ -39,6 +39,7 @@ def start(
         os.closerange(_STATUS + 1, os.sysconf("SC_OPEN_MAX"))
         try:
             limits.join()
+            restore_scheduling()
             _enter(job, job_pid)
             pid = os.fork()
             if pid == 0:

@@ -7,6 +7,8 @@ from .protocol import GONE, Message, unframe
 
 WORKER = 0
 _INT_BYTES, _MOST_DESCRIPTORS = 4, 4
+_FLAGS = int(_socket.MSG_CMSG_CLOEXEC | _socket.MSG_WAITALL)
+_ROOM = _socket.CMSG_SPACE(_INT_BYTES * _MOST_DESCRIPTORS)
 
 
 class Inbox:
@@ -16,12 +18,20 @@ class Inbox:
         self.is_open = True
         self.passed: list[int] = []
         self._socket = _socket.socket(fileno=WORKER)  # `socket` takes too long to import.
-        self._room = _socket.CMSG_SPACE(_INT_BYTES * _MOST_DESCRIPTORS)
 
     def receive(self) -> Message:
-        self.passed = []
-        data = self._read(int.from_bytes(self._read(4)))
-        return unframe(data) if self.is_open else GONE
+        try:
+            # Descriptors come with the first byte of a message.
+            head, rights, _, _ = self._socket.recvmsg(4, _ROOM, _FLAGS)
+            self.passed = [*memoryview(rights[0][2]).cast("i")] if rights else []
+            data, size = b"", int.from_bytes(head)
+            while piece := self._socket.recv(size - len(data)):
+                if len(data := data + piece) == size:
+                    return unframe(data)
+        except ConnectionResetError:
+            self.passed = []
+        self.is_open = False
+        return GONE
 
     def send(self, data: bytes) -> None:
         try:  # noqa: SIM105
@@ -33,21 +43,6 @@ class Inbox:
         os.dup2(descriptor, WORKER, inheritable=False)
         os.close(descriptor)
         self.is_open = True
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and self.is_open:
-            try:
-                piece, rights, _, _ = self._socket.recvmsg(
-                    size - len(data), self._room, _socket.MSG_CMSG_CLOEXEC
-                )
-            except ConnectionResetError:
-                piece, rights = b"", []
-            for _, _, numbers in rights:
-                self.passed += memoryview(numbers).cast("i")
-            data += piece
-            self.is_open = bool(piece)
-        return data
 
 
 def close_all(descriptors: list[int] | tuple[int, ...]) -> None:

@@ -45,25 +45,20 @@ class Log:
     """Writes the head to a file as it comes, and keeps the tail for the end."""
 
     def __init__(self, path: str, cap: int, masked: tuple[bytes, ...] = ()) -> None:
-        self._mask = Mask(masked) if masked else None
-        self.size = 0
+        self._path, self._cap, self._mask = path, cap, Mask(masked) if masked else None
+        self.size, self.last_output = 0, b""
         self.error: str | None = None
-        self.last_output = b""
-        self._path = path
-        self._file = -1
-        self._head_room = head_of(cap)
-        self._tail_room = cap - self._head_room
-        self._tail = bytearray()
-        self._dropped = 0
+        self._file, self._tail, self._dropped = -1, bytearray(), 0
 
     def add(self, data: bytes, is_last: bool = False) -> None:
         if self._mask:
             data = self._mask.apply(data, is_last)
         self.last_output = (self.last_output + data[-1000:])[-1000:]
-        room = 0 if self.error else self._head_room - self.size
+        head = head_of(self._cap)
+        room = 0 if self.error else head - self.size
         self._write(data[:room])
         self._tail += data[room:]
-        if (excess := len(self._tail) - self._tail_room) > 0:
+        if (excess := len(self._tail) - (self._cap - head)) > 0:
             del self._tail[:excess]
             self._dropped += excess
 
@@ -77,7 +72,8 @@ class Log:
             self.add(b"", is_last=True)
         if self._dropped:
             self._write(f"\n[fairq: {self._dropped} bytes of this log were left out]\n".encode())
-        self._write(bytes(self._tail))
+        if self._tail:
+            self._write(bytes(self._tail))
         if self._file >= 0:
             os.close(self._file)
 

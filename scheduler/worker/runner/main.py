@@ -33,7 +33,15 @@ from .protocol import (
 from .resident import Resident
 from .scratch import DiskWatch, Temporary, discard, discard_if_changed, make_private
 from .shutdown import NEVER, Shutdown
-from .spawning import IGNORED, AsUser, CannotExecute, CannotOpen, StreamFiles, spawn
+from .spawning import (
+    IGNORED,
+    AsUser,
+    CannotExecute,
+    CannotOpen,
+    StreamFiles,
+    give_way_to_jobs,
+    spawn,
+)
 from .tree import Reaper, become_subreaper
 from .watching import FileWatch
 
@@ -69,6 +77,7 @@ class Runner:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         become_subreaper()
         volunteer_for_oom_killer()
+        give_way_to_jobs()
         self._limits = JobLimits(groups, settings.max_processes)
         self._handover = Handover(socket_path)
         # While it has no worker: when its job is to be killed.

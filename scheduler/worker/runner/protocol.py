@@ -188,7 +188,8 @@ class ControlGroups(NamedTuple):
 
 
 def frame(message: Message | Outcome | Report) -> bytes:
-    data = marshal.dumps(tuple(message) if isinstance(message, tuple) else message)
+    # Later versions of the format look up each string, on both sides, in order to share it.
+    data = marshal.dumps(tuple(message) if isinstance(message, tuple) else message, 2)
     return len(data).to_bytes(4) + data
 
 
@@ -196,4 +197,4 @@ def unframe(data: bytes) -> Message:
     message = marshal.loads(data)
     if not isinstance(message, tuple):
         return message  # type: ignore[no-any-return]
-    return _BY_LENGTH[len(message)](*message)
+    return tuple.__new__(_BY_LENGTH[len(message)], message)  # type: ignore[return-value]

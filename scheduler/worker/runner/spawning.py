@@ -10,6 +10,7 @@ import os
 import signal
 import stat
 import time
+from typing import Any
 
 from ...runtime.ulimits import set_soft_limits
 from . import diagnosis
@@ -20,7 +21,7 @@ from .tree import system_call
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
 IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Naming them all spares the child a look at each, and undoes what the worker's own parent ignored.
-_EVERY_SIGNAL = tuple(map(int, signal.valid_signals()))
+_AFRESH: dict[str, Any] = {"setsigdef": tuple(map(int, signal.valid_signals()))}
 CLONE_NEWNS, MFD_CLOEXEC = 0x20000, 1
 MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -28,6 +29,21 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 class CannotOpen(Exception):
     pass
+
+
+def give_way_to_jobs() -> None:
+    """A runner wakes as soon as its command has been executed. Under SCHED_BATCH it does not then
+    take the core from that command, and often finds it ended, which saves a second wake-up."""
+    with contextlib.suppress(OSError):  # Not every kernel or C library has it.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, no_priority := os.sched_param(0))
+            _AFRESH["scheduler"] = os.SCHED_OTHER, no_priority
+
+
+def restore_scheduling() -> None:
+    """For a process that a runner has forked, and not spawned."""
+    if scheduler := _AFRESH.get("scheduler"):
+        os.sched_setscheduler(0, *scheduler)
 
 
 def _is_the_runners(descriptor: int) -> bool:
@@ -167,12 +183,8 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
     try:
         if order.on_terminal and not order.sandbox:  # A session's leader gets the one it opens.
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(given[0]), os.O_RDWR, 0))
-            return os.posix_spawnp(
-                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_EVERY_SIGNAL
-            )
-        return os.posix_spawnp(
-            argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_EVERY_SIGNAL
-        )
+            return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, **_AFRESH)
+        return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0, **_AFRESH)
     except ValueError:
         raise CannotExecute(127, "the command's first word is empty") from None
     except BlockingIOError:  # Out of processes: not the command's fault.
