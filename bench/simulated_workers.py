@@ -21,7 +21,8 @@ from fairq.model.messages import Heartbeat, Hello, Offer, Orders, Result, Result
 from fairq.model.specs import FEATURES
 from fairq.model.states import EVERYONE, IMAGES
 from fairq.runtime.process import run_service
-from fairq.worker.attempts.leases import clock, room_of
+from fairq.worker.attempts.leases import room_of
+from fairq.worker.runner.protocol import clock
 
 OFFER = Offer(16_000, 64 * 2**30, 0, {}, EVERYONE, slots=256, runs=IMAGES, features=FEATURES)
 decode = msgspec.msgpack.Decoder(messages.ToWorker).decode

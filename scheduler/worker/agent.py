@@ -27,7 +27,6 @@ from ..runtime.own_thread import in_own_thread
 from ..runtime.process import Stop
 from ..runtime.proxies import ways_to
 from ..runtime.relay import connector_by
-from .attempts import leases
 from .attempts.log_shipping import LogShipper
 from .attempts.registry import Attempts
 from .attempts.sampling import SAMPLE_SECONDS
@@ -35,6 +34,7 @@ from .config import WorkerConfig
 from .host import network
 from .host.machine import Machine
 from .looks import look
+from .runner.protocol import clock
 from .sessions.opening import Sessions
 from .spot import leave_at_notice
 
@@ -192,14 +192,14 @@ class Agent:
             address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
             socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
-            attempts.forget_leases()
+            await attempts.following.forget()
             held, paused = list(attempts.unacknowledged), attempts.paused
             self._launcher.address = socket.get_extra_info("sockname")[0]
             self._offer.address = config.address or network.own_address(self._launcher.address)
             self._launcher.host = self._offer.address
             self._offer.host = "" if config.address else network.host_name()
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
-            hello.paused, hello.clock, hello.is_unsure = paused, leases.clock(), attempts.is_unsure
+            hello.paused, hello.clock, hello.is_unsure = paused, clock(), attempts.is_unsure
             if config.lifetime:
                 used = int((time.monotonic() - self._began) * 1000) + LIFETIME_MARGIN_MS
                 hello.time_left = max(0, config.lifetime - used)
@@ -283,7 +283,7 @@ class Agent:
                 elif (results := _one_message_of(attempts.unsent)) or attempts.leases.returned:
                     del attempts.unsent[: len(results)]
                     returned, attempts.leases.returned = attempts.leases.returned, []
-                    message = messages.Results(results, returned, leases.clock())
+                    message = messages.Results(results, returned, clock())
                     await socket.send_bytes(_encode(message))
                 elif unordered:  # Only now does the server know of each that was leased.
                     await socket.send_bytes(_encode(messages.Repeat(unordered)))

@@ -18,11 +18,13 @@ from ..core.round_robin import RoundRobin
 from .runner import tree
 from .runner.inbox import close_all
 from .runner.protocol import (
+    FOLLOWER_BYTES,
     LEAVE,
     QUIT,
     SOCKET_PREFIX,
     UNLISTED,
     ControlGroups,
+    Follower,
     LookOrder,
     Message,
     Order,
@@ -49,18 +51,22 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 class RunnerHandle:
     """One with no `process` was taken over from another worker. It may run other code than ours,
-    and so gets no further order. `path` is its socket for the next worker."""
+    and so gets no further order. `path` is its socket for the next worker. `followers` are
+    the ends at which a follower is put in, and taken out."""
 
     def __init__(
         self,
         connection: socket.socket,
         pid: int,
         path: str,
-        process: subprocess.Popen[bytes] | None,
+        process: subprocess.Popen[bytes] | None = None,
+        followers: tuple[socket.socket, ...] = (),
     ) -> None:
         self.socket, self.pid, self.path, self.process = connection, pid, path, process
         self.socket.setblocking(False)
         self.execution: Execution | None = None
+        self.followers = followers
+        self.follower: Execution | None = None
         self.idle_since = 0.0
         # Of its resident: the CPU that earlier jobs have used, and their batch if it is large.
         self.earlier_ms = 0
@@ -72,18 +78,51 @@ class RunnerHandle:
     @classmethod
     def start(cls, settings: str, env: dict[str, str], directory: str) -> "RunnerHandle":
         path, (ours, theirs) = f"{directory}/{SOCKET_PREFIX}{uuid.uuid4().hex}", socket.socketpair()
+        followers = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        shared = followers[1].fileno()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-ISX", "utf8", "-c", _MAIN, _PACKAGE, path, settings],
+                [
+                    sys.executable,
+                    "-ISX",
+                    "utf8",
+                    "-c",
+                    _MAIN,
+                    _PACKAGE,
+                    str(shared),
+                    path,
+                    settings,
+                ],
                 stdin=theirs.fileno(),
+                pass_fds=[shared],
                 env=env,
                 cwd="/",
                 start_new_session=True,
             )
-        return cls(ours, process.pid, path, process)
+        return cls(ours, process.pid, path, process, followers)
+
+    def put_behind(self, follower: Follower, execution: "Execution") -> bool:
+        """False if the socket does not take it."""
+        if len(data := frame(follower)) <= FOLLOWER_BYTES:
+            with contextlib.suppress(OSError):  # The job then begins in the ordinary way.
+                self.followers[0].send(data)
+                self.follower = execution
+        return self.follower is execution
+
+    def take_back(self) -> bool:
+        """False if the runner has taken the follower, and so is about to send an outcome."""
+        if self.follower:
+            try:
+                self.followers[1].recv(1)
+            except BlockingIOError:
+                return False
+            self.follower = None
+        return True
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         """A long order does not fit the socket at once. The caller keeps its descriptors."""
+        if self.follower and not self.take_back() and message != QUIT:
+            return  # It is for a job that has ended, and would reach the follower.
         is_waiting = bool(self._unsent)
         self._unsent.append((frame(message), [*map(os.dup, descriptors)]))
         if not is_waiting and not self._write():
@@ -138,6 +177,14 @@ def _give(execution: Execution, handle: RunnerHandle) -> None:
     assert execution.order
     execution.handle, handle.execution = handle, execution
     handle.send(execution.order, () if execution.console is None else (execution.console,))
+
+
+def _detach(handle: RunnerHandle) -> Execution | None:
+    """Nothing that is meant for it may reach the runner's next job."""
+    execution, handle.execution = handle.execution, None
+    if execution:
+        execution.handle, execution.is_stopped = None, True
+    return execution
 
 
 class Runners:
@@ -256,31 +303,39 @@ class Runners:
         except ConnectionError:
             data = b""
         if data and handle.execution:
-            handle.received += data
-            if len(handle.received) < 4 + int.from_bytes(handle.received[:4]):
-                return
-            data, handle.received = bytes(handle.received[4:]), bytearray()
-        execution, handle.execution, was_starting = handle.execution, None, handle in self._starting
-        self._starting.discard(handle)
-        if execution:  # Nothing that is meant for it may reach the runner's next job.
-            execution.handle, execution.is_stopped = None, True
-        if data and execution and not handle.process:
-            execution.on_end(Outcome(*marshal.loads(data))._replace(stays=False))
-            handle.send(QUIT)
-        elif data and execution:
-            outcome = Outcome(*marshal.loads(data))
-            if outcome.stays:
-                self._keep_resident(handle, execution, outcome)
-            else:
-                self._free(handle)
-            execution.on_end(outcome)
+            received = handle.received
+            received += data
+            while len(received) >= (size := 4 + int.from_bytes(received[:4])):
+                outcome = Outcome._make(marshal.loads(received[4:size]))
+                del received[:size]
+                self._take_outcome(handle, outcome)
         elif data:  # It sends a byte when it is ready.
+            self._starting.discard(handle)
             self.are_all_listed &= data != UNLISTED
             self._free(handle)
         else:
-            self._handle_death(handle, execution, was_starting)
+            self._handle_death(handle)
         if self._n_waiting:
             self._start_more()
+
+    def _take_outcome(self, handle: RunnerHandle, outcome: Outcome) -> None:
+        execution = _detach(handle)
+        assert execution
+        if outcome.follower:
+            assert handle.follower
+            handle.execution, handle.follower = handle.follower, None
+            handle.execution.handle = handle
+        elif not handle.process:
+            outcome = outcome._replace(stays=False)
+        elif outcome.stays:
+            self._keep_resident(handle, execution, outcome)
+        else:
+            if handle.follower and not handle.take_back():  # The runner found it unfit.
+                handle.follower = None
+            self._free(handle)
+        execution.on_end(outcome)
+        if not handle.process:
+            handle.send(QUIT)
 
     def _free(self, handle: RunnerHandle) -> None:
         handle.earlier_ms = 0
@@ -305,11 +360,10 @@ class Runners:
         elif len(self._residents) > self._kept_idle:
             self._residents.pop(next(iter(self._residents))).send(LEAVE)
 
-    def _handle_death(
-        self, handle: RunnerHandle, execution: Execution | None, was_starting: bool
-    ) -> None:
-        had_resident = self._forget(handle)
-        if was_starting:
+    def _handle_death(self, handle: RunnerHandle) -> None:
+        execution, had_resident = _detach(handle), self._forget(handle)
+        if handle in self._starting:
+            self._starting.remove(handle)
             self._fail_next(
                 "the process that was to supervise it did not start: see the worker's log"
             )
@@ -325,7 +379,9 @@ class Runners:
         """Gives whether it had a resident."""
         asyncio.get_running_loop().remove_reader(handle.socket)
         asyncio.get_running_loop().remove_writer(handle.socket)
-        handle.socket.close()
+        for each in (handle.socket, *handle.followers):
+            each.close()
+        handle.follower = None
         if handle.process:
             handle.process.wait()
         self._all.remove(handle)

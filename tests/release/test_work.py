@@ -14,8 +14,8 @@ import pytest
 import fairq
 from bench.simulated_workers import OFFER, answers_to
 from fairq.model.messages import Hello
-from fairq.worker.attempts import leases
 from fairq.worker.runner import tree
+from fairq.worker.runner.protocol import clock
 
 from ..support.programs import require
 from ..support.turns import ScriptedLink
@@ -30,7 +30,7 @@ SERVER = {
     "long": {"statements": 353, "commits": 68, "messages": 127, "calls": 78_400},
 }
 # For one job.
-WORKER_CALLS = 51
+WORKER_CALLS = 53
 RUNNER_SYSTEM_CALLS = 28.5
 
 COUNTING_WORKER = f"""#!{sys.executable}
@@ -82,7 +82,7 @@ async def test_on_the_server(rig, kind, monkeypatch):
     """Long jobs are those that get no lease."""
     monkeypatch.setattr("fairq.runtime.fairness.SLICE_SECONDS", float("inf"))
     counts = Counter()
-    InstantWorker(rig.driver.links, counts, leases.clock() if kind == "short" else None)
+    InstantWorker(rig.driver.links, counts, clock() if kind == "short" else None)
     await rig.submit({})
     await rig.settle()
     counts.clear()

@@ -30,7 +30,9 @@ def take_over(attempts: Attempts, machine: Machine, estate: Estate) -> None:
             attempts.uploading[attempt.id] = attempt
     for attempt_id in estate.begun:
         attempts.register(attempt_id)
-    for key in (result.follower for result, _ in estate.results if result.follower):
+    followers = [result.follower for result, _ in estate.results]
+    followers += [begun.outcome.follower for begun in estate.begun.values() if begun.outcome]
+    for key in filter(None, followers):
         if attempts.is_unsure and (key, 1) not in attempts.unacknowledged:
             attempts.register((key, 1)).result = Result(key, 1, "lost", error=_DIED)
         if follower := attempts.unacknowledged.get((key, 1)):

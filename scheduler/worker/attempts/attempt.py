@@ -19,6 +19,7 @@ from ...model.specs import Signal, SignalChoice
 from ...model.states import EndReason
 from .. import runners
 from ..host.gpus import Device
+from ..host.launch import Launch
 from ..host.workspaces import Workspace
 from ..runner.protocol import STOP, NewTimeout, Order, Outcome, SignalOrder
 from . import memos
@@ -36,7 +37,7 @@ _name = attrgetter("name")
 class WorkerAttempt:
     id: AttemptId
     log_path: str
-    began: float
+    began: float = field(default_factory=time.monotonic)
     memory: int = 0
     # What it is expected to stay within, if it has no `memory`.
     booked: int = 0
@@ -51,6 +52,10 @@ class WorkerAttempt:
     order: tuple[Start, bytes] | None = None
     room: Room | None = None
     workspace: Workspace | None = None
+    # Its command is all that there is to it, and runs in no sandbox.
+    is_plain: bool = False
+    # The leased job that was put behind it.
+    follower: "WorkerAttempt | None" = None
     # For a job that was leased: set once the server knows that it has begun.
     is_known: asyncio.Event | None = None
     devices: list[Device] = field(default_factory=list)
@@ -64,7 +69,7 @@ class WorkerAttempt:
     # For one that was taken over: its order once the server has repeated it, or None at a stop.
     repeated: asyncio.Future[tuple[Start, bytes] | None] | None = None
     console: Console | None = None
-    # Made by the first session that needs to know of its end.
+    # Made by the first who needs to know of its end.
     ended: asyncio.Future[int | None] | None = None
     # The step that runs; or between steps, its wait for an image, a build or a client.
     runner: runners.Execution | None = None
@@ -106,6 +111,27 @@ class WorkerAttempt:
     def command(self) -> runners.RunnerHandle | None:
         """The runner of the job's own command, while that runs."""
         return self.runner.handle if self.runner and self.metered else None
+
+    def note_start(self, start: Start) -> None:
+        self.memory, self.booked, self.unix_user = start.ask.memory, start.booked, start.unix_user
+        self.timeout = self.timeout or (start.ask.timeout and start.ask.timeout / 1000)
+
+    def note_launch(self, launch: Launch) -> None:
+        self.workspace, self.headroom = launch.workspace, launch.order.memory - self.memory
+        self.disk = launch.order.disk[1] if launch.order.disk else 0
+        self.in_memory, self.may_run_srun = launch.in_memory, bool(launch.spec.slurm)
+        self.is_plain = not (launch.view or launch.has_steps)
+
+    def complete(self, order: Order, patience: float) -> Order:
+        """For a job that has no steps."""
+        is_leased = bool(self.is_known)
+        return order._replace(
+            memo=self.memo(), patience=patience, timeout=self.timeout, may_be_followed=is_leased
+        )
+
+    def end_of(self) -> asyncio.Future[int | None]:
+        self.ended = self.ended or asyncio.get_running_loop().create_future()
+        return self.ended
 
     def memo(self, so_far: memos.StepsSoFar | None = None) -> bytes:
         workspace = self.workspace.path.rpartition("/")[2] if self.workspace else None
@@ -196,6 +222,7 @@ class WorkerAttempt:
         )
         # Whoever is attached to a console has lost it, so there is no other try for such a job.
         result.has_begun = outcome.has_begun or self.console is not None
+        result.follower, result.followed_at = outcome.follower, outcome.followed_at
         if self.meter:
             result.growing_ms = self.meter.ms_until(self.meter.grew_at)
         return result

@@ -35,7 +35,7 @@ class Checks:
         self._config, self._machine, self._on_change = config, machine, on_change
         self.pause = config.health_check and "paused: its health check has not passed yet"
         self.drain: str | None = None
-        self.has_prolog = bool(config.prolog)
+        self.has_prolog, self.has_epilog = bool(config.prolog), bool(config.epilog)
         self.follow_jobs = bool(config.epilog or config.health_check)
         self._numbers, self._checking = itertools.count(), asyncio.Lock()
         self._checked_at = self._acquitted_at = -math.inf
@@ -68,7 +68,8 @@ class Checks:
         return await self._around("prolog", self._config.prolog, attempt, {})
 
     def are_due_after(self, outcome: Outcome) -> bool:
-        return bool(self._config.epilog) or self._is_suspicious(outcome)
+        """A job with a follower ran under an earlier worker, which had no epilog."""
+        return not outcome.follower and (self.has_epilog or self._is_suspicious(outcome))
 
     def _is_suspicious(self, outcome: Outcome) -> bool:
         has_failed = outcome.reason in ("error", "timeout") or bool(outcome.exit_code)

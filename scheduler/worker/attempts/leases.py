@@ -1,19 +1,15 @@
 """The jobs that a worker has been sent ahead. It starts none of them after its lease has ended."""
 
-import time
 from collections import deque
 from typing import NamedTuple
 
+from ...model import AttemptId
 from ...model.messages import Orders, Start
 from ...model.records import Ask
+from ..runners import Execution
 
 Room = tuple[int, Ask]
 """A leased job may take the room of a job that has the same line and ask."""
-
-
-def clock() -> int:
-    """Unlike the monotonic clock, this one goes on while the machine sleeps."""
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
 
 
 def room_of(start: Start) -> Room:
@@ -27,10 +23,13 @@ class Leased(NamedTuple):
 
 
 class Leases:
-    """`returned` are the keys of the jobs that it has given up, until the server is told."""
+    """`returned` are the keys of the jobs that it has given up, until the server is told.
+    `behind` has those that runners hold, each by the attempt that it is to follow, with that one's
+    execution."""
 
     def __init__(self) -> None:
         self.waiting: dict[Room, deque[Leased]] = {}
+        self.behind: dict[AttemptId, tuple[Leased, Execution]] = {}
         self.returned: list[int] = []
 
     def add(self, orders: Orders) -> None:
@@ -46,14 +45,21 @@ class Leases:
             self.returned.append(leased.start.job)
         return None
 
+    def put_back(self, leased: Leased) -> None:
+        self.waiting.setdefault(room_of(leased.start), deque()).appendleft(leased)
+
     def keep_only(self, rooms: set[Room], now: int) -> int | None:
         """Return the jobs that are for no such room, or too late. Gives when the next will be."""
+        ends = []
+        for attempt_id, (leased, execution) in list(self.behind.items()):
+            if leased.ends_at > now and room_of(leased.start) in rooms:
+                ends.append(leased.ends_at)
+            elif not execution.handle or execution.handle.take_back():
+                del self.behind[attempt_id]
+                self.returned.append(leased.start.job)
         for room, jobs in list(self.waiting.items()):
             while jobs and (room not in rooms or jobs[0].ends_at <= now):
                 self.returned.append(jobs.popleft().start.job)
             if not jobs:
                 del self.waiting[room]
-        return min((jobs[0].ends_at for jobs in self.waiting.values()), default=None)
-
-    def return_all(self) -> None:
-        self.keep_only(set(), 0)
+        return min(ends + [jobs[0].ends_at for jobs in self.waiting.values()], default=None)

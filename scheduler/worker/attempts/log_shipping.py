@@ -43,6 +43,7 @@ class LogShipper:
                 attempt
                 for attempt in attempts.running.values()
                 if attempt.log_wanted
+                and attempt.id not in attempts.leases.behind  # Its log may go with its result.
                 and now >= max(attempt.log_due, attempt.began + SHORTEST_PAUSE)
                 and log_files.size_of(attempt.log_path) > attempt.log_sent
             ]

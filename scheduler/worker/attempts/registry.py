@@ -33,6 +33,7 @@ from . import leases, log_files
 from .attempt import WorkerAttempt, send_signal
 from .checks import Checks
 from .console import Console
+from .following import Following
 from .journal import Journal, JournalEntry, Progress
 from .sampling import Sampler
 from .steps import StepSequence
@@ -63,8 +64,8 @@ class Attempts:
         self.patience = 0.0
         self._parsing = asyncio.Lock()
         self.journal = journal
-        self.leases = leases.Leases()
-        self._lease_timer: asyncio.TimerHandle | None = None
+        self.following = Following(machine, self)
+        self.leases = self.following.leases
         self._gathering: asyncio.TimerHandle | None = None
         self.has_news = asyncio.Event()
         self.has_logs = asyncio.Event()
@@ -104,8 +105,7 @@ class Attempts:
             self.checks.drain = None
             self.has_news.set()
         if orders.leased or orders.recall:
-            self.leases.add(orders)
-            self._review_leases(keeps=not orders.recall)
+            self.following.obey(orders)
         for attempt_id, wanted in orders.signals:
             if not send_signal(self.running.get(attempt_id), wanted):
                 log.info("a signal came while no command of job %d ran", attempt_id[0])
@@ -125,22 +125,6 @@ class Attempts:
             attempt.is_known.set()
             if attempt.id in self.uploading:
                 self.has_logs.set()
-
-    def _review_leases(self, keeps: bool = True) -> None:
-        """Return the leased jobs that cannot begin here, and look again when a lease ends."""
-        rooms = {a.room for a in self.running.values() if a.room} if keeps else set()
-        now, loop = leases.clock(), asyncio.get_running_loop()
-        is_closed = self.draining or self.pause or self.checks.pause or self.checks.drain
-        if self._lease_timer:
-            self._lease_timer.cancel()
-        if ends_at := self.leases.keep_only(set() if is_closed else rooms, now):
-            self._lease_timer = loop.call_later((ends_at - now) / 1000, self._review_leases)
-        if self.leases.returned:
-            self.has_news.set()
-
-    def forget_leases(self) -> None:
-        """A Hello returns every leased job that it does not list."""
-        self.leases = leases.Leases()
 
     def resend_all(self) -> None:
         """Call it for each new connection. Ended attempts are forgotten: no old order can come on
@@ -209,7 +193,7 @@ class Attempts:
         return Paused(self.pause or checks.pause, len(gpus.held), gpus.trouble, checks.drain)
 
     def _note_pause(self) -> None:
-        self._review_leases()
+        self.following.review()
         self.has_news.set()
 
     def _set_pause(self, pause: str | None) -> None:
@@ -217,12 +201,13 @@ class Attempts:
         if pause != self.pause:
             log.warning("%s", pause or "it can make scratch again, and goes on")
             self.pause = pause
+            self.following.review()
             self.has_news.set()
         self.journal.close()  # Its directory may have been made anew.
 
     def drain(self) -> None:
         self.draining = True
-        self.leases.return_all()
+        self.following.review()
         self.has_news.set()
 
     def leave(self) -> None:
@@ -237,7 +222,7 @@ class Attempts:
         self._report(attempt)
 
     def register(self, attempt_id: AttemptId) -> WorkerAttempt:
-        attempt = WorkerAttempt(attempt_id, self._launcher.log_path(*attempt_id), time.monotonic())
+        attempt = WorkerAttempt(attempt_id, self._launcher.log_path(*attempt_id))
         self.unacknowledged[attempt_id] = attempt
         self.emptied.clear()
         return attempt
@@ -253,9 +238,7 @@ class Attempts:
             self.end(attempt, Outcome("interrupted", error=f"port {peers.port} was taken"))
             return
         try:
-            attempt.memory, attempt.unix_user = start.ask.memory, start.unix_user
-            attempt.booked = start.booked
-            attempt.timeout = attempt.timeout or (start.ask.timeout and start.ask.timeout / 1000)
+            attempt.note_start(start)
             if start.ask.gpus and not (attempt.devices or self._take_gpus(attempt, start)):
                 self._decline(attempt, "a GPU that it was to have is faulty, or still in use")
                 return
@@ -264,24 +247,15 @@ class Attempts:
                 attempt.room, self.running[attempt.id] = leases.room_of(start), attempt
                 self.in_task(attempt, self._prepare(attempt, start, spec))
                 return
-            launch = self._launcher.prepare(start, spec, attempt.devices)
-            attempt.workspace, attempt.headroom = (
-                launch.workspace,
-                launch.order.memory - attempt.memory,
-            )
+            attempt.note_launch(launch := self._launcher.prepare(start, spec, attempt.devices))
             if launch.spec.stdin:
                 attempt.console = Console(launch.spec.stdin == "terminal", attempt.fail)
-            attempt.disk = launch.order.disk[1] if launch.order.disk else 0
-            attempt.in_memory, attempt.may_run_srun = launch.in_memory, bool(launch.spec.slurm)
             if launch.view and self._machine.offer.runs < (IMAGES if launch.image else SANDBOXES):
                 raise Refused("this worker cannot run images or sandboxes: its log says why")
             if launch.has_steps:
                 self.in_task(attempt, StepSequence(self._machine, attempt, launch, self).run())
             else:
-                order = for_command(self._machine.sandbox, launch)
-                order = order._replace(
-                    memo=attempt.memo(), patience=self.patience, timeout=attempt.timeout
-                )
+                order = attempt.complete(for_command(self._machine.sandbox, launch), self.patience)
                 on_end = partial(self.end, attempt)
                 attempt.runner = self._machine.runners.run(order, on_end, start.job // STRIDE)
         except (Refused, OSError, ValueError) as error:
@@ -353,6 +327,7 @@ class Attempts:
             self.in_task(attempt, checks.after(attempt, outcome))
             return
         self.running.pop(attempt.id, None)
+        follower = self.following.begun_after(attempt, outcome) if attempt.follower else None
         if workspace := attempt.workspace:
             # After any other end, its runner may not have looked at it.
             workspace.is_fit &= outcome.reason == "exited"
@@ -385,13 +360,13 @@ class Attempts:
             )
         if outcome.log_size:  # A small log goes with its result, unless its upload has begun.
             content = log_files.read_start(attempt.log_path)
-            if len(content) > INLINE_LOG_BYTES or attempt.log_due:
+            if not outcome.follower and (len(content) > INLINE_LOG_BYTES or attempt.log_due):
                 self.uploading[attempt.id] = attempt
             else:
-                attempt.result.log = content
-        has_log, follower = attempt.id in self.uploading, None
-        if self.leases.waiting and attempt.room:
-            follower = self._follower_of(attempt, outcome.exit_code == 0 and not has_log)
+                attempt.result.log = content[:INLINE_LOG_BYTES]
+        has_log = attempt.id in self.uploading
+        if self.leases.waiting and attempt.room and not (follower or has_log):
+            follower = self.following.next_after(attempt)
         if self.journal.needs_rewriting:
             self.journal.rewrite(self.entries())
         else:
@@ -403,21 +378,22 @@ class Attempts:
         else:
             self._report(attempt)
         if follower:
-            following = self.register((follower.start.job, follower.start.attempt))
-            following.order, following.is_known = follower[:2], asyncio.Event()
-            self._start(following, *following.order)
-        if self.leases.waiting and not (follower and following.room):
-            self._review_leases()
+            self._begin(follower)
+        if self.leases.waiting and follower and follower.room:
+            self.following.put_behind(follower)
+        elif self.leases.waiting:
+            self.following.review()
 
-    def _follower_of(self, ended: WorkerAttempt, is_plain: bool) -> leases.Leased | None:
-        """Only a result that goes at once may name one, since the follower's must come after it.
-        None follows a failure, or a broken machine would use up its leases before anyone knew."""
-        assert ended.result and ended.room
-        if not is_plain or ended.result.reason != "exited" or ended.stop_reason or self.pause:
-            return None
-        if leased := self.leases.take(ended.room, now := leases.clock()):
-            ended.result.follower, ended.result.followed_at = leased.start.job, now
-        return leased
+    def _begin(self, follower: WorkerAttempt) -> None:
+        """If it has a runner, that has begun it already."""
+        assert follower.order
+        self.unacknowledged[follower.id] = follower
+        if not follower.runner:
+            self._start(follower, *follower.order)
+            return
+        self.running[follower.id], follower.began = follower, time.monotonic()
+        if self.leaving:
+            follower.stop("interrupted")
 
     def _report(self, attempt: WorkerAttempt) -> None:
         assert attempt.result

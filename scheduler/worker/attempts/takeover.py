@@ -148,7 +148,7 @@ def _ask_runners(sockets: list[Path], estate: Estate) -> Iterator[tuple[Report, 
             size = int.from_bytes(_receive(connection, 4))
             report = Report(*marshal.loads(_receive(connection, size)))
         if report:
-            yield report, RunnerHandle(connection, report.pid, str(path), None)
+            yield report, RunnerHandle(connection, report.pid, str(path))
         else:
             with (
                 connection,

@@ -194,7 +194,7 @@ class Launcher:
         devices: list[Device],
         workspace: Workspace | None = None,
     ) -> Launch:
-        """The caller must give its workspace back."""
+        """The caller must give its workspace back, unless it has given one."""
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu, ask.gpus, "proxy-login" in config.shares
@@ -227,6 +227,7 @@ class Launcher:
         elif not trusted:
             raise Refused("this worker cannot keep the job apart, and has no --trust-users")
 
+        is_given = bool(workspace)
         workspace = workspace or self.workspaces.next_of(
             _kind_of_workspace(start, spec, identity, view)
         )
@@ -289,7 +290,8 @@ class Launcher:
             pulled or by_apptainer or looks_inside or spec.requirements or spec.call is not None
         )
         launch.has_steps = bool(is_prepared or spec.stages_files or spec.signal or spec.stdin)
-        self.workspaces.take(workspace)
+        if not is_given:
+            self.workspaces.take(workspace)
         return launch
 
     def _is_sif(self, image: str | None) -> bool:

@@ -1,9 +1,10 @@
 """What a runner hears from its worker, with the descriptors that come along."""
 
 import _socket
+import marshal
 import os
 
-from .protocol import GONE, Message, unframe
+from .protocol import FOLLOWER_BYTES, GONE, Follower, Message, unframe
 
 WORKER = 0
 _INT_BYTES, _MOST_DESCRIPTORS = 4, 4
@@ -14,10 +15,12 @@ _ROOM = _socket.CMSG_SPACE(_INT_BYTES * _MOST_DESCRIPTORS)
 class Inbox:
     """`passed` are the descriptors of the last message, which whoever takes it must close."""
 
-    def __init__(self) -> None:
+    def __init__(self, followers: int) -> None:
         self.is_open = True
         self.passed: list[int] = []
         self._socket = _socket.socket(fileno=WORKER)  # `socket` takes too long to import.
+        self._followers: int | None = followers
+        os.set_inheritable(followers, False)
 
     def receive(self) -> Message:
         try:
@@ -30,8 +33,17 @@ class Inbox:
                     return unframe(data)
         except ConnectionResetError:
             self.passed = []
-        self.is_open = False
+        # The next worker will give back the leases of this one.
+        self.is_open, self._followers = False, None
         return GONE
+
+    def take_follower(self) -> Follower | None:
+        if self._followers is None:
+            return None
+        try:
+            return Follower(*marshal.loads(os.read(self._followers, FOLLOWER_BYTES)[4:]))
+        except BlockingIOError:
+            return None
 
     def send(self, data: bytes) -> None:
         try:  # noqa: SIM105

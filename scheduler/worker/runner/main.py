@@ -57,9 +57,11 @@ LEAVING_SECONDS = 1
 
 
 class Runner:
-    def __init__(self, settings: Settings, groups: ControlGroups, socket_path: str) -> None:
+    def __init__(
+        self, settings: Settings, groups: ControlGroups, followers: int, socket_path: str
+    ) -> None:
         self._settings = settings
-        self._inbox = Inbox()
+        self._inbox = Inbox(followers)
         self._console: int | None = None
         self._files: StreamFiles | None = None
         self._guard: Guard | None = None
@@ -96,7 +98,7 @@ class Runner:
             # Anything else was for a job that has ended.
             outcome = None
             if isinstance(order, Order):
-                self._handover.note(order, outcome := self._run(order))
+                outcome = self._run_with_followers(order)
             elif isinstance(order, LookOrder):
                 with AsUser(order.identity):
                     outcome = Outcome("exited", 0, files=states.differing(order.known))
@@ -114,6 +116,23 @@ class Runner:
         if self._guard:  # Its thread is in our control group too.
             self._guard.close()
         self._limits.close()
+
+    def _run_with_followers(self, order: Order) -> Outcome:
+        """Gives the last outcome. The worker is told of each follower before that begins."""
+        while True:
+            outcome = self._run(order)
+            may_go_on = order.may_be_followed and not (self._is_to_quit or self._terminated)
+            if not (may_go_on and outcome.reason == "exited" and outcome.exit_code == 0):
+                break
+            follower, now = self._inbox.take_follower(), protocol.clock()
+            if not (follower and now < follower.ends_at and outcome.log_size <= follower.most_log):
+                break
+            outcome = outcome._replace(follower=follower.job, followed_at=now)
+            self._handover.note(order, outcome)
+            self._inbox.send(protocol.frame(outcome))
+            order = Order._make(follower.order)
+        self._handover.note(order, outcome)
+        return outcome
 
     def _run(self, order: Order) -> Outcome:
         if self._resident and self._resident.reaper:
@@ -431,4 +450,4 @@ def _command_began(status: int) -> bool:
 
 def main() -> None:
     settings, groups = marshal.loads(bytes.fromhex(sys.argv[-1]))
-    Runner(Settings(*settings), ControlGroups(*groups), sys.argv[-2]).serve()
+    Runner(Settings(*settings), ControlGroups(*groups), int(sys.argv[-3]), sys.argv[-2]).serve()

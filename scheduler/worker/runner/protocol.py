@@ -1,6 +1,7 @@
 """What a worker and its runners say to each other, as marshalled tuples."""
 
 import marshal
+import time
 from typing import Any, NamedTuple
 
 # The uid, the gid and the further groups.
@@ -27,6 +28,8 @@ REBIND_ROOT = "/tmp"
 TEMPORARY = ".tmp"
 # bubblewrap reads its options from the first descriptor, and writes its status to the second.
 ARGUMENTS_FD, STATUS_FD = 3, 4
+# The most that a `Follower` may take up.
+FOLLOWER_BYTES = 64 * 2**10
 # A node that only stands by has this much more time, so that the driver hears of the first node's
 # timeout.
 STAND_BY_SECONDS = 60
@@ -90,10 +93,25 @@ class Order(NamedTuple):
     lingers: bool = True
     # Each is the number of a resource, and its soft limit.
     ulimits: list[tuple[int, int]] | None = None
+    # Whether the worker may put a `Follower` behind it.
+    may_be_followed: bool = False
 
     @property
     def is_contained(self) -> bool:
         return bool(self.sandbox) or self.by_apptainer
+
+
+class Follower(NamedTuple):
+    """A leased job, which the runner begins by itself if the one that runs succeeds before
+    `ends_at`, with a log of at most `most_log` bytes. `order` has the fields of an `Order`.
+
+    It waits in a socket that both sides can read. Whichever reads it first has it, so the worker
+    can take it back without asking."""
+
+    job: int
+    ends_at: int
+    most_log: int
+    order: tuple[Any, ...]
 
 
 class Exec(NamedTuple):
@@ -136,7 +154,7 @@ class Outcome(NamedTuple):
     """The reason `broken` blames the machine. `largest_process` is in bytes, as is `group_peak`,
     which also counts cached files. `files` has when the command began and ended, and its uses of
     files; or for a `LookOrder`, the states that differ. `answer` is that of a resident, which
-    perhaps `stays`."""
+    perhaps `stays`. `follower` is the job that the runner has begun next, at `followed_at`."""
 
     reason: str
     exit_code: int | None = None
@@ -150,6 +168,8 @@ class Outcome(NamedTuple):
     stays: bool = False
     has_begun: bool = True
     step_log: bytes = b""
+    follower: int | None = None
+    followed_at: int = 0
 
 
 class Report(NamedTuple):
@@ -187,7 +207,12 @@ class ControlGroups(NamedTuple):
     pids: str = ""
 
 
-def frame(message: Message | Outcome | Report) -> bytes:
+def clock() -> int:
+    """The time of leases. Unlike the monotonic clock, it goes on while the machine sleeps."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
+
+
+def frame(message: Message | Follower | Outcome | Report) -> bytes:
     # Later versions of the format look up each string, on both sides, in order to share it.
     data = marshal.dumps(tuple(message) if isinstance(message, tuple) else message, 2)
     return len(data).to_bytes(4) + data

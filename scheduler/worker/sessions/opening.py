@@ -107,7 +107,7 @@ class Sessions:
         if (wanted := order.wanted).is_resumed:
             raise Refused("that session is over")
         attempt = await self._find(order.attempt, with_command=wanted.kind != "attach")
-        ended = attempt.ended = attempt.ended or asyncio.get_running_loop().create_future()
+        ended = attempt.end_of()
         if wanted.kind == "attach":
             return _attach(attempt, wanted.terminal, ended, stack)
         assert attempt.command

@@ -1,0 +1,90 @@
+"""A real runner that holds the next job while its own still runs."""
+
+import asyncio
+import os
+
+import pytest
+
+from fairq.worker.runner.protocol import KILL, ControlGroups, Follower, Order, Settings, clock
+from fairq.worker.runners import Execution, Runners
+
+from ..support.waiting import until
+
+SECOND = 7
+
+
+class Pair:
+    """The first job waits for the file `go`, and the second for `end`."""
+
+    def __init__(self, directory):
+        settings = Settings(1, 1, 2**20, 1000, str(directory))
+        self.runners = Runners(settings, ControlGroups(), dict(os.environ), str(directory), 1)
+        self.directory, self.outcomes = directory, asyncio.Queue()
+
+    def _order(self, script):
+        where, argv = str(self.directory), ["sh", "-c", script]
+        return Order(argv, {}, where, f"{where}/log", None, None, 1000, may_be_followed=True)
+
+    async def start(self, then="true", ends_in=60_000):
+        waits = "until [ -e {} ]; do sleep 0.01; done".format
+        self.first = self.runners.run(self._order(f"{waits('go')}; {then}"), self._end, 1)
+        await asyncio.to_thread(until, lambda: self.first.handle)
+        self.handle, order = self.first.handle, self._order(f"touch began; {waits('end')}")
+        follower = Follower(SECOND, clock() + ends_in, 10, tuple(order))
+        assert self.handle.put_behind(follower, Execution(None, self._end, 1))
+
+    def _end(self, outcome):
+        self.outcomes.put_nowait((outcome.reason, outcome.exit_code, outcome.follower))
+
+    def touch(self, name):
+        (self.directory / name).touch()
+
+    async def assert_runner_is_free(self):
+        again = self.runners.run(self._order("test ! -e began"), self._end, 1)
+        assert again.handle is self.handle
+        assert await self.outcomes.get() == ("exited", 0, None)
+
+
+@pytest.fixture
+async def pair(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairq.worker.runner.tree.become_subreaper", lambda: None)
+    yield (made := Pair(tmp_path))
+    made.runners.close()
+
+
+async def test_it_begins_without_the_worker_and_gets_no_word_for_the_first(pair, tmp_path):
+    await pair.start()
+    pair.touch("go")
+    until((tmp_path / "began").exists)  # This holds up the worker's loop meanwhile.
+    assert not pair.handle.take_back()
+    pair.first.send(KILL)
+    assert await pair.outcomes.get() == ("exited", 0, SECOND)
+    pair.touch("end")
+    assert await pair.outcomes.get() == ("exited", 0, None)
+
+
+async def test_one_that_is_taken_back_does_not_begin(pair):
+    await pair.start()
+    assert pair.handle.take_back()
+    pair.touch("go")
+    assert await pair.outcomes.get() == ("exited", 0, None)
+    await pair.assert_runner_is_free()
+
+
+async def test_none_follows_a_job_that_is_stopped(pair):
+    await pair.start()
+    pair.first.send(KILL)
+    assert await pair.outcomes.get() == ("cancelled", None, None)
+    await pair.assert_runner_is_free()
+
+
+@pytest.mark.parametrize(
+    ("then", "ends_in", "code"),
+    [("false", 60_000, 1), ("echo more than ten bytes", 60_000, 0), ("true", 0, 0)],
+    ids=["a failure", "a long log", "the lease's end"],
+)
+async def test_none_begins_after(pair, then, ends_in, code):
+    await pair.start(then, ends_in)
+    pair.touch("go")
+    assert await pair.outcomes.get() == ("exited", code, None)
+    await pair.assert_runner_is_free()
