@@ -205,7 +205,7 @@ class Runners:
         # After a SIGHUP, those of the last worker are still this process's children.
         self._inherited = {child.pid for child in tree.processes().get(os.getpid(), ())}
         self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
-        self._kept_idle, self._most_starting = kept_idle, len(os.sched_getaffinity(0))
+        self._kept_idle, self._n_cores = kept_idle, len(os.sched_getaffinity(0))
         self._all: set[RunnerHandle] = set()
         self._starting: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
@@ -275,7 +275,9 @@ class Runners:
         return None
 
     def _start_more(self) -> None:
-        while len(self._starting) < min(self._n_waiting, self._most_starting):
+        # Beyond the runners that are kept anyway, half the cores are left to the jobs that run.
+        most = self._n_cores if len(self._all) < self._kept_idle else max(1, self._n_cores // 2)
+        while len(self._starting) < min(self._n_waiting, most):
             try:
                 self._new()
             except OSError as error:

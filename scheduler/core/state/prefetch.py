@@ -24,7 +24,8 @@ SMALLEST_READ = 8
 POOL_BUDGET = 50_000
 LINES_PER_READ = 200
 # The most that the specs of a turn's jobs may add up to, in the units of `Traits.bulk`.
-BULK_PER_TURN = 256
+# SQLite writes a spec again with each change of its job, and everyone waits for that commit.
+BULK_PER_TURN = 64
 
 _key = attrgetter("key")
 READS_PER_PASS = 16
