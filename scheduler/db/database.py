@@ -92,7 +92,6 @@ class Database(Writer):
     # How this database spells the ${...} of the migrations.
     spellings: Mapping[str, str]
     list_tables: str
-    driver_errors: tuple[type[Exception], ...]
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -100,6 +99,11 @@ class Database(Writer):
         # How soon another may take over, if any can.
         self.lease: float | None = None
         self.observe: Callable[[str, float], None] = lambda query, seconds: None
+
+    @staticmethod
+    @abstractmethod
+    def is_failure(error: Exception) -> bool:
+        """Whether the error comes from the database or its connection, and not from a bug."""
 
     @abstractmethod
     async def take_lead(self) -> bool:
@@ -150,11 +154,13 @@ class Database(Writer):
 
     @contextmanager
     def running(self, query: str) -> Iterator[None]:
-        """Time a statement, and turn the driver's errors into ours."""
+        """Time a statement, and turn a failure of the database into a `StoreError`."""
         began = time.perf_counter()
         try:
             yield
-        except self.driver_errors as error:
+        except Exception as error:
+            if not self.is_failure(error):
+                raise
             cause = error.args[-1] if error.args else "no answer came in time"
             raise StoreError(f"database {self.name}: {query} failed: {cause}") from error
         finally:

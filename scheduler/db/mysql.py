@@ -132,8 +132,6 @@ class MySQL(Database):
         "clustered_options": _OPTIONS,
     }
     list_tables = "SHOW TABLES"
-    # uvloop raises RuntimeError at a write to a connection that has just been reset.
-    driver_errors = (pymysql.MySQLError, OSError, RuntimeError)
 
     def __init__(self, url: str, lease: float) -> None:
         try:  # Brackets before the @ would be taken for an address.
@@ -165,6 +163,12 @@ class MySQL(Database):
         self._lease = Lease(lease, self._connect, self.lead_lost)
         # Apart, so that no number of readers can keep the driver from a connection.
         self._readers, self._writers = self._pool(), self._pool()
+
+    @staticmethod
+    def is_failure(error: Exception) -> bool:
+        # uvloop has no error of its own for a write to a connection that has just been reset.
+        is_reset = isinstance(error, RuntimeError) and "the handler is closed" in str(error)
+        return is_reset or isinstance(error, pymysql.MySQLError | OSError)
 
     async def place(self) -> str:
         """By the server's own word, since fairq's servers may know it under different names."""
@@ -414,7 +418,9 @@ class Lease:
                 if not await self._ask(self._renewed_at + self._seconds - asked_at):
                     return
                 self._renewed_at = asked_at
-        except (*MySQL.driver_errors, StoreError) as error:
+        except Exception as error:
+            if not (isinstance(error, StoreError) or MySQL.is_failure(error)):
+                raise
             log.warning("cannot renew the lease: %s", str(error) or "the database is silent")
         finally:
             self._renewed_at = -math.inf

@@ -107,7 +107,6 @@ class SQLite(Database):
         "clustered_options": "WITHOUT ROWID",
     }
     list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    driver_errors = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
@@ -119,6 +118,10 @@ class SQLite(Database):
         self._committer = ThreadPoolExecutor(1, "sqlite-commit")
         self._readers = ThreadPoolExecutor(READERS, "sqlite-read")
         self._local = threading.local()
+
+    @staticmethod
+    def is_failure(error: Exception) -> bool:
+        return isinstance(error, sqlite3.Error | OSError)
 
     async def take_lead(self) -> bool:
         """Only one server can use the file, so a second is refused."""

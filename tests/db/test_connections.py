@@ -4,7 +4,7 @@ import pytest
 import uvloop
 
 from fairq.db.database import StoreError
-from fairq.db.opening import open_database
+from fairq.db.opening import connect, open_database
 
 
 async def test_a_connection_that_has_just_been_reset_is_a_failure_of_the_store(new_database):
@@ -18,3 +18,9 @@ async def test_a_connection_that_has_just_been_reset_is_a_failure_of_the_store(n
 
     with pytest.raises(StoreError, match="sequences failed"):
         await asyncio.to_thread(uvloop.run, use(new_database("mysql")))
+
+
+async def test_a_bug_during_a_statement_is_not_blamed_on_the_store():
+    async with connect("mysql://127.0.0.1/never_dialled") as database:
+        with pytest.raises(RuntimeError, match="a bug"), database.running("sequences"):
+            raise RuntimeError("a bug")
