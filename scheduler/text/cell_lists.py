@@ -7,13 +7,13 @@ from typing import Any
 
 from ..model import Json, variables
 from .code_rule import check_values
-from .columns import LISTED, Columns
+from .columns import LIST_START, LISTED, Columns
 from .commands import shell_script_index
 from .placeholders import PATHS, is_for_a_shell, texts
 from .shell import Quoting, Script, edited
 
 # The stretch of a word around a list.
-_AROUND_LISTS = re.compile("(?<!\\S)\\S*\ue010\\S*")
+_AROUND_LISTS = re.compile(rf"(?<!\S)\S*{LIST_START}\S*")
 
 
 class CellLists:
@@ -28,7 +28,7 @@ class CellLists:
         self._is_script = isinstance(command, str) and is_for_a_shell(job)
         for at in map(int, LISTED.findall("\n".join(texts(job)))):
             columns.column(at)
-        for mark in set(re.findall("\ue010\\d+\ue011", "\n".join(texts(command)))):
+        for mark in {match[0] for match in LISTED.finditer("\n".join(texts(command)))}:
             cells = columns.column(int(mark[1:-1]))
             check_values(command, mark, cells, columns.numbers, is_listed=True)
 
@@ -43,14 +43,14 @@ class CellLists:
 
     def _in_script(self, text: str, rank: int) -> str:
         script, edits = Script(text), []
-        words = [token for tokens in script.levels for token in tokens if "\ue010" in token.text]
+        words = [token for tokens in script.levels for token in tokens if LIST_START in token.text]
         done = -1
         for mark in LISTED.finditer(text):
             if mark.start() < done or script.quoting[mark.start()] == Quoting.COMMENT:
                 continue
             around = [word for word in words if word.start <= mark.start() < word.end]
             word = min(around, key=lambda word: len(word.text), default=None)
-            if word and not re.search(r"\s", re.sub(r'"[^"\ue010]*"', "", word.text)):
+            if word and not re.search(r"\s", re.sub(f'"[^"{LIST_START}]*"', "", word.text)):
                 start, done = word.start, word.end
             else:  # In a sentence or a here-document, only spaces part the words.
                 start = re.search(r"[^\s'\"]*$", text[: mark.start()]).start()  # type: ignore[union-attr]

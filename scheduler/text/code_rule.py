@@ -16,10 +16,12 @@ from .shell import is_shell, simple_commands
 
 DEEPEST_SHELL = 3
 
-# These start another command in a shell. The next end a string, or call, in other languages.
+# The first pattern finds what starts another command in a shell. The second finds what ends a
+# string, or makes a call, in other languages.
 _starts_a_command = re.compile(r"[;&|$`<>\n\r]").search
 _leaves_a_string = re.compile(r"['\"\\(){}]").search
-_is_no_word = re.compile(r"[^\w.,/:+%=@-]").search
+# This finds a character that could end a word in a shell.
+special_in_shell = re.compile(r"[^\w.,/:+%=@-]").search
 
 _DATA_TOOLS = frozenset(
     """echo printf test [ true false : exit cd pwd sleep wait cat head tail wc sort uniq cut paste
@@ -37,14 +39,14 @@ _has_arithmetic = re.compile(r"\(\(|\$\[|\w\[|\$\{\w+:[^-=?+]|\$\{!|(^|\s)-v\s")
 
 
 class Placeholder(NamedTuple):
-    """The variable that carries it to a job, and its value as a function of the job's rank."""
+    """The variable that carries a line or a cell to a job, and its value by the job's rank."""
 
     variable: str
     value: Callable[[int], str]
 
 
 def _commands(command: str | Sequence[str], depth: int = 0) -> Iterator[list[str]]:
-    """The words of each simple command, with those of a second shell in place of that."""
+    """The words of each simple command. An inner shell is replaced by its script's commands."""
     is_script = isinstance(command, str)
     found = simple_commands(command) if isinstance(command, str) else [(command, None)]
     for words in (list(each[0]) for each in found):
@@ -59,7 +61,7 @@ def _commands(command: str | Sequence[str], depth: int = 0) -> Iterator[list[str
 
 
 def _takes_only_data(words: list[str], written: str) -> bool:
-    """It is a tool of the list, or the user's own program, which gets its arguments as they are."""
+    """Whether the program takes its arguments as data, as a listed tool or the user's own does."""
     program = re.sub("^(/usr)?/bin/", "", words[0])
     if program in _DATA_TOOLS or program == "for" or _is_script(program):
         return True
@@ -72,7 +74,7 @@ def _takes_only_data(words: list[str], written: str) -> bool:
 
 
 def _only_names_files(script: str, written: str, is_listed: bool) -> bool:
-    """Whether the shell itself opens it, as after `<` or `>`, and no program sees it."""
+    """Whether the placeholder stands only after `<` or `>`, where no program sees its value."""
     if is_listed or _has_arithmetic(script) or "[[" in script:
         return False
     redirections = (pair for each in simple_commands(script) for pair in each.redirections)
@@ -113,7 +115,7 @@ def check_values(
     """Refuse a value that the command might run. `written` is the placeholder as it stands there,
     and `numbers` has each value's line. Values that are `is_listed` are written into the script."""
     values = [*map(placeholder.value, range(len(numbers)))]
-    if not _is_no_word("".join(values)):
+    if not special_in_shell("".join(values)):
         return
     text = command if isinstance(command, str) else " ".join(command)
     if isinstance(command, str) and _only_names_files(command, written, is_listed):
@@ -123,11 +125,11 @@ def check_values(
     holders = [words for words in others if any(written in word for word in words)]
     reader = (holders or others or [["arithmetic"]])[0][0]
     if runner := _runner_of_text(command, commands, written):
-        reader, tests = runner, [_is_no_word]
+        reader, tests = runner, [special_in_shell]
     elif any(posixpath.basename(w) in ("ssh", "eval") for words in holders for w in words) or (
         is_listed and isinstance(command, str) and re.search(r"sh +-\w*c|<<", text)
     ):
-        tests = [_is_no_word]  # These split their words again.
+        tests = [special_in_shell]  # These split their words again.
     elif others or _has_arithmetic(text):
         words = (word.replace(written, "") for each in holders for word in each if written in word)
         is_in_code = "<<" in text or any(re.search(r"[\s(]", word) for word in words)

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..model import FairqError
 from ..model.specs import ROW
-from .placeholders import ESCAPE, Placeholder, Placeholders, texts
+from .code_rule import Placeholder
+from .placeholders import ESCAPE, Placeholders, texts
 from .sheets import Row, Sheet, column_name, exact_name, read_sheet
 from .terminal import say, some_lines
 
@@ -22,7 +23,10 @@ _LABELS = (ROW, "sample", "sample_id", "sampleid", "sample_name", "name", "id")
 _LIKE_A_NAME = r"(?<![$%@])\{(?![^{}]*\.\.)[^\W\d][\w .-]{0,100}\}"
 _ALL_CELLS = re.compile(rf"{ESCAPE}(?<!\$)\{{([^{{}}\n]*[^{{}}\n.])(?:\.\.\.|…)\}}")
 # While a template is filled, `{column...}` is its column's index between these two characters.
-LISTED = re.compile("\ue010(\\d+)\ue011")
+LIST_START, _LIST_END = "\ue010", "\ue011"
+LISTED = re.compile(rf"{LIST_START}(\d+){_LIST_END}")
+# A column whose name is not a plain word is written as this character and its index, in braces.
+_BY_INDEX = "\ue012"
 
 _SUMMARY = re.compile(r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average|median):?")
 _UNIT = re.compile(
@@ -64,7 +68,7 @@ class Columns(Placeholders):
         written = "|".join(r"\s+".join(map(re.escape, h.split())) for h in sheet.header if h)
         # Straight after a letter or a bracket, a number is more likely of a regular expression.
         exact = rf"(?<!\$)(?!(?<=[^\W_]|[\]).*])\{{\d+\}})\{{(?i:{written})\}}"
-        self.pattern = re.compile(rf"{ESCAPE}({exact}|{known}|\{{\ue012\d+\}}|{_LIKE_A_NAME})")
+        self.pattern = re.compile(rf"{ESCAPE}({exact}|{known}|\{{{_BY_INDEX}\d+\}}|{_LIKE_A_NAME})")
         self.used: dict[int, None] = {}
 
     def _take(self, rows: list[Row]) -> None:
@@ -97,7 +101,7 @@ class Columns(Placeholders):
 
     def index_of(self, written: str) -> int:
         """`written` is a column's name, as it stands between braces."""
-        if written.startswith("\ue012"):
+        if written.startswith(_BY_INDEX):
             return int(written[1:])
         at = self._index.get(exact_name(written))
         is_near_miss = written.endswith((".", "/")) and exact_name(written) not in self._written
@@ -135,13 +139,15 @@ class Columns(Placeholders):
         """With placeholders that are one word to a shell, whatever their columns are called."""
 
         def all_cells(match: re.Match[str]) -> str:
-            return match[0][1:] if match[1] else f"\ue010{self.index_of(match[2])}\ue011"
+            if match[1]:
+                return match[0][1:]
+            return f"{LIST_START}{self.index_of(match[2])}{_LIST_END}"
 
         def one_cell(match: re.Match[str]) -> str:
             if match[1] or re.fullmatch(r"\{\w+\}", match[2]):
                 return match[0]
             name = self.names[at := self.index_of(match[2][1:-1])]
-            return f"{{{name}}}" if re.fullmatch(r"\w*[^\W\d]\w*", name) else f"{{\ue012{at}}}"
+            return f"{{{name}}}" if re.fullmatch(r"\w*[^\W\d]\w*", name) else f"{{{_BY_INDEX}{at}}}"
 
         return self.pattern.sub(one_cell, _ALL_CELLS.sub(all_cells, text))
 

@@ -7,16 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..model import FairqError, Json
+from .code_rule import Placeholder
 from .commands import interpreter_of, shell_script_index
-from .placeholders import (
-    ESCAPE,
-    CommandRewriter,
-    Placeholder,
-    Placeholders,
-    Template,
-    is_for_a_shell,
-    texts,
-)
+from .placeholders import ESCAPE, CommandRewriter, Placeholders, Template, is_for_a_shell, texts
 from .reading import not_text, read_text
 from .sheets import check_is_no_sheet
 from .shell import Quoting, Script, ShellToken, is_shell

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 from .commands import shell_script_index
-from .shell import simple_commands
+from .shell import DECLARATIONS, KEYWORDS, simple_commands
 
 _may_have_any = re.compile(r"\$\(|`|\b(read|xargs|mapfile|readarray)\b").search
 # What these print is a number or the like, or comes from words that are watched themselves.
@@ -16,8 +16,7 @@ _is_foreseen = re.compile(
     re.DOTALL,
 ).match
 _OPENS_NOTHING = {"echo", "printf", "test", "[", "[[", "case", "sleep", "exit", "seq", "expr"}
-_OPENS_NOTHING |= {"export", "local", "readonly", "declare", "kill", "wait", "basename", "dirname"}
-_KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec"}
+_OPENS_NOTHING |= {*DECLARATIONS, "kill", "wait", "basename", "dirname"}
 _START = re.compile(r"""["']?(?:\$\{?(?P<name>\w+)|(?:\$\((?!\()|`)(?P<command>.*))""", re.DOTALL)
 
 
@@ -39,7 +38,7 @@ def _reads_names(script: str) -> bool:
         return start["name"] in late if start["name"] else not _is_foreseen(start["command"])
 
     for written, redirections in simple_commands(script):
-        words = [word for word in written if word not in _KEYWORDS]
+        words = [word for word in written if word not in KEYWORDS]
         for name, value in re.findall(r"(?s)(?:^|\0)(\w+)=([^\0]*)", "\0".join(words)):
             late |= {name} if is_late(value) else set()
         words = [word for word in words if not re.match(r"\w+=", word)]

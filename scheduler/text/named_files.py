@@ -25,7 +25,7 @@ from ..model.files import (
 from ..model.specs import JobSpec
 from ..model.variables import expand_path, is_private
 from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
-from .shell import SimpleCommand, simple_commands
+from .shell import DECLARATIONS, KEYWORDS, SimpleCommand, simple_commands
 from .shell_words import MOST_WORDS, as_pattern, expand, has_wildcard, without_marks
 
 LONGEST_PATH = 1_024
@@ -33,11 +33,9 @@ DEEPEST_SHELL = 4
 # More variables than this were exported all together, and not for this job's sake.
 FEW_VARIABLES = 16
 
-# Of the roles that one place is given, the last of these holds.
+# If a place is given several roles, the one that comes last here holds.
 _PRECEDENCE = "".join((IF_A_FILE, REMOVED, READ, IF_THERE, PREFIX, NAMED, APPENDED, WRITTEN))
-_KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec"}
 _NO_FILES = {"true", "false", ":", "sleep", "exit", "tr", "expr", "seq", "set", "wait", "kill"}
-_DECLARATIONS = {"export", "local", "readonly", "declare"}
 _PRINTERS = {"echo", "printf", "basename", "dirname", "jq", "yq"}
 _EVERYWHERE = {*_PRINTERS, "cat", "wc", "cp", "mv", "rm", "sort", "grep", "read", "test", "[", "sh"}
 # These write beside a file, under a name that the command does not have.
@@ -96,7 +94,7 @@ def is_watched(job: JobSpec) -> bool:
 
 
 def names_nothing(job: JobSpec) -> bool:
-    """A quick test for the commonest of such jobs, which may miss others."""
+    """A quick test for the commonest jobs that name no file. It may miss others."""
     if job.env or job.arguments or job.stdin_file or job.stdout or job.stderr:
         return False
     if job.exported and (len(job.exported) > 1 or "PATH" not in job.exported):
@@ -109,10 +107,10 @@ def named_by(job: JobSpec, env: Mapping[str, str], cwd: str) -> Names:
     """`env` and `cwd` are those that the job starts with. Its inputs and outputs are left out."""
     exported = job.exported or {}
     finder = _Finder(env, cwd, [v for n, v in exported.items() if is_private(n) and len(v) > 3])
-    for name, value in (job.exported or {}).items():
+    for name, value in exported.items():
         if name.startswith(("FAIRQ_ROW_", "FAIRQ_LINE")):
             finder.add(value, IF_A_FILE if name.startswith("FAIRQ_LINE_") else IF_THERE)
-        elif len(job.exported or ()) <= FEW_VARIABLES and not _is_incidental(name):
+        elif len(exported) <= FEW_VARIABLES and not _is_incidental(name):
             finder.add(value, IF_A_FILE)
     for name in job.env or ():
         if not _is_incidental(name):
@@ -152,8 +150,8 @@ class _Finder:
     def _value(self, name: str) -> str | None:
         return self._cwd if name == "PWD" else self._assigned.get(name, self._env.get(name))
 
-    def _may_be_a_key(self, word: str) -> bool:
-        """A folder that the word lies in is none."""
+    def _may_be_a_credential(self, word: str) -> bool:
+        """Whether the word overlaps a private variable's value, other than as a path under it."""
         return any(
             (value in word and not word.startswith(f"{value.rstrip('/')}/")) or word in value
             for value in self._private
@@ -165,7 +163,7 @@ class _Finder:
         path = posixpath.normpath(posixpath.join(self._cwd, word))
         if _is_no_file(path) or f"{path}/".startswith(self._scratch):
             return
-        if self._private and self._may_be_a_key(without_marks(word)):
+        if self._private and self._may_be_a_credential(without_marks(word)):
             # Others see the record, so a credential must get into it only if it is a file's name.
             if has_wildcard(word):
                 return
@@ -250,7 +248,7 @@ class _Finder:
                 self._assign(name, values if self._loop_in(assignment[2]) else [" ".join(values)])
                 for value in () if _is_incidental(name) else values:
                     self.add(without_marks(value), IF_A_FILE)  # A folder may only start paths.
-            elif written[0] not in _KEYWORDS and written[0] not in _DECLARATIONS:
+            elif written[0] not in KEYWORDS and written[0] not in DECLARATIONS:
                 break
             del written[0]
         if words := list(self._expanded(written)):

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..model import FairqError, Json, variables
-from .code_rule import Placeholder as Placeholder
-from .code_rule import check_values
+from .code_rule import Placeholder, check_values, special_in_shell
 from .commands import interpreter_of, is_read_by_a_shell, shell_script_index
 from .shell import Quoting, Script, edited
 from .terminal import say
@@ -27,9 +26,6 @@ _REFERENCES = {
     Quoting.SINGLE: "'\"{}\"'",
     Quoting.DOLLAR_SINGLE: "'\"{}\"$'",
 }
-
-# What could end a word in a shell.
-_SPECIAL_IN_SHELL = re.compile(r"[^\w.,/:+%=@-]")
 
 PATHS = ("cwd", "inputs", "outputs", "stdin_file", "stdout", "stderr")
 _NUMBERS = ("count", "gpus", "retries", "max_attempts", "max_running", "nodes", "resources")
@@ -112,19 +108,18 @@ class CommandRewriter:
         for written in dict.fromkeys(match[2] for match in found):
             check_values(command, written, placeholders[written], placeholders.numbers)
 
-    def _first_special(self, text: str, special: re.Pattern[str]) -> tuple[str, str] | None:
+    def _first_special(self, text: str) -> tuple[str, str] | None:
         """The first value for `text` that has a special character: its description and variable."""
         placeholders = self._placeholders
-        for variable, value in map(
-            placeholders.__getitem__, {m[2] for m in placeholders.found_in(text)}
-        ):
+        for written in dict.fromkeys(match[2] for match in placeholders.found_in(text)):
+            variable, value = placeholders[written]
             for rank, number in enumerate(placeholders.numbers):
-                if special.search(value(rank)):
+                if special_in_shell(value(rank)):
                     return f"line {number}, {value(rank)[:60]!r},", variable
         return None
 
-    def _refuse_special(self, text: str, special: re.Pattern[str], reader: str) -> None:
-        if found := self._first_special(text, special):
+    def _refuse_special(self, text: str, reader: str) -> None:
+        if found := self._first_special(text):
             placeholders = self._placeholders
             raise FairqError(
                 f"{reader} would read {found[0]} as a part of the code {text[:60]!r}. Give it the "
@@ -135,14 +130,14 @@ class CommandRewriter:
     def _inner_script(self, words: Sequence[str]) -> int | None:
         """The index of an inner shell's script, if some value is too special to be written in."""
         script = shell_script_index(words)
-        return script if script and self._first_special(words[script], _SPECIAL_IN_SHELL) else None
+        return script if script and self._first_special(words[script]) else None
 
     def in_script(self, text: str, must_be_set: bool = False) -> str:
         """Rewrite a shell's script. With `must_be_set`, the script fails if the variables did not
         reach it, as through `sudo`."""
         script, done, placeholders = Script(text), [], self._placeholders
         if placeholders.shell_hint and text.strip() == "{}":
-            self._refuse_special(text, _SPECIAL_IN_SHELL, "a shell")
+            self._refuse_special(text, "a shell")
         for match in placeholders.found_in(text):
             if re.search(r"\{\w*\.\.$", text[: match.start()]) or (
                 text[match.end() :].startswith("..") and text[: match.start()].endswith("{")
@@ -151,7 +146,7 @@ class CommandRewriter:
                     f"a shell expands no variable in {{A..B}}: write $(seq 1 {match[2]})"
                 )
             if script.quoting[match.start()] == Quoting.ARITHMETIC:
-                self._refuse_special(match[2], _SPECIAL_IN_SHELL, "$(( ))")
+                self._refuse_special(match[2], "$(( ))")
         for words in script.commands():
             if at := self._inner_script([word.text for word in words]):
                 inner = words[at]
@@ -161,7 +156,7 @@ class CommandRewriter:
                     second = Script(inner.text[1:-1])
                     new = f'"{placeholders.with_references(second, True, in_double_quotes=True)}"'
                 else:
-                    self._refuse_special(inner.text, _SPECIAL_IN_SHELL, "a second shell")
+                    self._refuse_special(inner.text, "a second shell")
                 done.append((inner.start, inner.end, new))
         return placeholders.with_references(script, must_be_set, done)
 

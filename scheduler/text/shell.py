@@ -5,6 +5,10 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
+# These words may stand before a command's program, or before its assignments.
+KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec"}
+DECLARATIONS = {"export", "local", "readonly", "declare"}
+
 DEEPEST = 40
 
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|a|z|k|mk)?sh")

@@ -11,7 +11,7 @@ from typing import Any
 from ..model import FairqError, Json
 from ..model.decoding import parse_field
 from .cell_lists import CellLists
-from .columns import PREFIX, Columns, repeated_lines
+from .columns import LIST_START, PREFIX, Columns, repeated_lines
 from .commands import STRICT, interpreter_of, shell_script_index
 from .indices import Indices
 from .placeholders import PATHS, CommandRewriter, Template, is_for_a_shell, texts
@@ -37,7 +37,7 @@ class _Step:
 
     @property
     def has_lists(self) -> bool:
-        return any("\ue010" in text for text in texts(self.job))
+        return any(LIST_START in text for text in texts(self.job))
 
     def rows_of(self, rank: int) -> Any:
         return [rank] if self.keys == _BY_ROW else self.view.members[rank]
@@ -103,7 +103,8 @@ def _step(written: Json, columns: Columns) -> _Step:
 
 
 def _columns_in(job: Json, columns: Columns) -> list[int]:
-    """Those of which it names one cell. A script in another language can only read variables."""
+    """The columns of which the job names one cell. A script that is not for a shell can name them
+    only by their variables."""
     command, found = job.get("command"), list[int]()
     is_shells = isinstance(command, str) and is_for_a_shell(job)
     for name, value in job.items():
@@ -208,7 +209,7 @@ def _refuse_repeats(step: _Step, is_shared: IsShared) -> None:
     def check(value: Json, trouble: Callable[[int], str]) -> None:
         text = "\n".join(texts(value))
         tells_apart = "FAIRQ_JOB_ID" in text or ("FAIRQ_RANK" in text and "count" not in job)
-        if tells_apart or ("\ue010" in text and step.keys != _BY_ROW):
+        if tells_apart or (LIST_START in text and step.keys != _BY_ROW):
             return
         cells = [map(view.column(at).value, ranks) for at in _columns_in(value, view)]
         values = list(zip(*cells, strict=True)) if cells else [()] * len(ranks)
@@ -232,7 +233,8 @@ def _refuse_repeats(step: _Step, is_shared: IsShared) -> None:
 
 
 def _files_written(job: Json) -> Iterator[tuple[str, bool]]:
-    """The files that it replaces, each with whether its path starts from the job's directory."""
+    """The files that the job replaces, each with whether its path is relative to the job's
+    directory."""
     folder, command = str(job.get("cwd") or ""), job["command"]
     found = [] if job.get("open_mode") else [job.get("stdout"), job.get("stderr")]
     paths = [posixpath.join(folder, path) for path in found if path and isinstance(path, str)]
