@@ -16,7 +16,7 @@ def path_of(place: str) -> str:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """From the nearest. A store's top, such as `batch:`, is one too."""
+    """The folders above a path, nearest first. A store's top, such as `batch:`, is one too."""
     while "/" in path and (path := path.rpartition("/")[0]):
         yield path
     if path.partition(":")[2]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..model.files import APPENDED, NAMED, PATTERN, WHATEVER, WRITTEN, FileState, FileUse
+from ..model.files import APPENDED, EXISTENCE, NAMED, PATTERN, WHATEVER, WRITTEN, FileState, FileUse
 from .covers import Covers, path_of
 from .fingerprints import Fingerprint, Steps
 
@@ -48,7 +48,7 @@ class Touch(NamedTuple):
 
 def is_made_by(use: FileUse) -> bool:
     """Whether the job created the file, or replaced all of it."""
-    if use.before is None or not use.after.content or use.place[0] in "*=":
+    if use.before is None or not use.after.content or use.place[0] in (PATTERN, EXISTENCE):
         return False
     return use.role == WRITTEN or not use.before.content
 
@@ -98,7 +98,7 @@ class Comparison:
                     yield Touch(job, each.depth, files.began, files.ended, use)
 
     def judge(self, places: set[str]) -> Steps[Findings]:
-        """Every other place is as each job that names it left it."""
+        """Find the jobs that no longer fit these places. Every other place is unchanged."""
         yield from self._doubt_lone_changes()
         if not places:
             return self._findings
@@ -199,7 +199,8 @@ class Comparison:
         return found
 
     def _last_changers(self, cover: str) -> list[Touch]:
-        """The deepest few will do, of a folder that every row writes to."""
+        """The deepest jobs that changed a folder or a pattern. A few are enough, and every row may
+        have written there."""
         if cover not in self._deepest:
             changers = [touch for touch in self._touches[cover] if touch.has_changed]
             changers.sort(key=lambda touch: (touch.has_removed, touch.depth, touch.ended))

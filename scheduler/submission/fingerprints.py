@@ -24,12 +24,13 @@ from .retry import Selection
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 
-# These say where and when a job runs, or how it is shown. Any other field is of its work.
+# These fields say where and when a job runs, or how it is shown. Any other is part of its work.
 _NOT_WORK = """attributes group count first_rank array_size after after_each after_until always_run
     cpu memory gpus disk timeout pool labels regions max_attempts retries preemptible max_running
     umask exported always_copy_outputs hail resources signal instances avoid_instances""".split()  # noqa: SIM905
 _work_of = attrgetter(*(name for name in JobSpec.__struct_fields__ if name not in _NOT_WORK))
-# Each is named in full, since any other variable may be one of a job's settings.
+# These variables belong to a login session, and not to a job's work. Each is named in full, since
+# any other variable may be one of a job's settings.
 _OF_A_LOGIN = frozenset(
     """PATH DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOW WINDOWID WINDOWPATH STY LS_COLORS LINES
     COLUMNS GPG_TTY SSH_AGENT_PID SSH_AUTH_SOCK SSH_CLIENT SSH_CONNECTION SSH_TTY TERM TERMCAP
@@ -68,7 +69,7 @@ def row_of(job: JobSpec) -> str | None:
 
 
 def step_of(job: JobSpec) -> str:
-    """Its name, without its row if that is a part of it."""
+    """The job's name, without its row if that is a part of it."""
     name, row = job.name or "", row_of(job)
     return name.replace(row, "").strip("-_. ") if row else name
 

@@ -12,8 +12,8 @@ _PYTHON = re.compile(r"python[\d.]*")
 
 
 def kind_of(job: JobSpec) -> str:
-    """Its command's program, scripts and plain words, such as subcommands. Options, numbers and the
-    names of data files are left out, since they differ between like jobs."""
+    """The program, scripts and plain words, such as subcommands, of the job's command. Options,
+    numbers and the names of data files are left out, since they differ between like jobs."""
     if job.call is not None:
         return (job.name or "call")[:LONGEST_KIND]
     command = job.command if isinstance(job.command, str) else " ".join(job.command[:LOOKED_AT])

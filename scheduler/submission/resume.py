@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 
 from ..model import invalid
-from ..model.files import PATTERN, READ, REMOVED, WRITTEN, FileUse
+from ..model.files import EXISTENCE, PATTERN, READ, REMOVED, WRITTEN, FileUse
 from ..model.specs import REASON, JobSpec, with_row
 from ..model.variables import expand_path, expand_value
 from ..text.indices import Indices
@@ -19,8 +19,8 @@ from ..text.places import BATCH
 from .covers import Covers, folders_above, path_of
 from .file_changes import GONE, Findings, Now, Rework, Touch, is_made_by
 from .fingerprints import Fingerprint, Pipeline, Steps, row_of, step_of
+from .outdated import Outdated, jobs_to_move
 from .parents import Parent
-from .set_aside import Outdated, jobs_to_move
 
 NAMES_KEPT = 20
 # Each round finds the jobs that must make again what those of the last round need.
@@ -40,7 +40,7 @@ class Resume:
         self._why: list[str | None] = [None] * len(new.prints)
         # For each old job, the new one that does the same work after the same parents.
         self.same: dict[int, int] = {}
-        # The old jobs by their labels; and once they are asked for, the new ones.
+        # These give the old and the new jobs by their labels. The second is filled on first use.
         self._by_label: dict[str, int] = {}
         self._labels: dict[str, int] = {}
         # What the jobs that are to run will need: paths and patterns, and the folders above those.
@@ -101,10 +101,10 @@ class Resume:
         return old in self.same and self._why[self.same[old] - 1] is None
 
     def _redo(self, old: int, place: str, what: str) -> bool:
-        """Gives whether that job was to be left out until now."""
+        """Have an old job run again. Returns whether it was to be left out until now."""
         if was_kept := self.is_kept(old):
             job, _ = self.new.spec_of(self.same[old])
-            shown = place.lstrip("*=").removeprefix(f"{job.cwd}/") or "its files"
+            shown = place.lstrip(PATTERN + EXISTENCE).removeprefix(f"{job.cwd}/") or "its files"
             self._why[self.same[old] - 1] = f"{shown[-200:]} {what}"
         return was_kept
 
@@ -143,7 +143,7 @@ class Resume:
                 self._redo(old, touch.use.place, what)
 
     def _spread(self) -> Steps[None]:
-        """All that follows a job that runs, runs too."""
+        """Every job that follows one which runs must run too."""
         why, first_to_run = self._why, dict[Parent, int]()
         for shared, jobs in self.new.followers() if any(why) else ():
             for parent in (parent for parent in shared if parent not in first_to_run):
@@ -199,8 +199,9 @@ class Resume:
     def _need(self, job_id: int, place: str, role: str, is_known: bool) -> None:
         if role == REMOVED:
             return
-        self._needed_in.update(folders_above(path_of(place) + ("/*" if place[0] in "*=" else "")))
-        if role != WRITTEN and not place.startswith("="):
+        counts_as_folder = place[0] in (PATTERN, EXISTENCE)
+        self._needed_in.update(folders_above(path_of(place) + ("/*" if counts_as_folder else "")))
+        if role != WRITTEN and not place.startswith(EXISTENCE):
             self._needed.add(place)
             if is_known and self._depth(job_id) > self._depth(self._gatherers.get(place, 0)):
                 self._gathered.add(place)

@@ -36,7 +36,7 @@ class Outdated(NamedTuple):
 
 
 def jobs_to_move(outdated: list[Outdated], reader: JobSpec) -> Iterator[JobSpec]:
-    """They run where the job that would read these files does."""
+    """Jobs that hide these files. They run where the job that would read the files does."""
     where = {name: getattr(reader, name) for name in ("pool", "volumes", "labels", "instances")}
     for start in range(0, len(outdated), FILES_PER_JOB):
         some, arguments = outdated[start : start + FILES_PER_JOB], list[str]()
