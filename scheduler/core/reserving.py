@@ -1,4 +1,4 @@
-"""Which reservations may be made, and on which instances one of an amount has that."""
+"""Which reservations may be made, and which instances supply a reservation of an amount."""
 
 from ..model import Problem, invalid
 from ..model.policy import FOR_GOOD, MOST_RESERVATIONS, ReservationSettings, overlap
@@ -6,10 +6,12 @@ from ..model.resources import CPU, GPUS, MEMORY, NOTHING, ONE_GPU, SLOTS, Resour
 from .state import Cluster, Instance, Pool, Reservation
 from .state.reservations import Allotment
 
-# How soon one that lacks some of its amount looks again, if no instance comes meanwhile.
+# A reservation that lacks some of its amount looks again this soon, or when an instance comes.
 LOOK_AGAIN_MS = 10_000
 # GPUs are of no use without cores, so each keeps this much unless the operator names cores too.
 CPU_FOR_A_GPU = 1_000
+# A changed reservation keeps its instances if these settings stay the same.
+_DECIDE_THE_CHOICE = ("pool", "amount", "span")
 
 
 def check(cluster: Cluster, name: str, new: ReservationSettings) -> None:
@@ -34,7 +36,7 @@ def check(cluster: Cluster, name: str, new: ReservationSettings) -> None:
 
 
 def put(cluster: Cluster, name: str, settings: ReservationSettings) -> Reservation:
-    """It takes effect at the next `review`."""
+    """The new settings take effect at the next `review`."""
     old = _withdraw(cluster, name)
     new = Reservation(name, settings, settings.span)
     if old and all(getattr(old.settings, n) == getattr(settings, n) for n in _DECIDE_THE_CHOICE):
@@ -45,11 +47,8 @@ def put(cluster: Cluster, name: str, settings: ReservationSettings) -> Reservati
     return new
 
 
-_DECIDE_THE_CHOICE = ("pool", "amount", "span")
-
-
 def delete(cluster: Cluster, name: str) -> None:
-    """It takes effect at the next `review`."""
+    """The deletion takes effect at the next `review`."""
     _withdraw(cluster, name)
     cluster.changes.chosen.pop(name, None)
 
@@ -63,7 +62,7 @@ def _withdraw(cluster: Cluster, name: str) -> Reservation | None:
 
 
 def review(cluster: Cluster, pool: Pool) -> None:
-    """Bring what its reservations keep up to date, with the time and with its instances."""
+    """Bring the pool's reservations up to date with the time and with its instances."""
     calendar, instances = pool.calendar, pool.fleet.instances
     if cluster.now >= calendar.next_change:
         cluster.take_calendar(pool)
@@ -94,7 +93,8 @@ def _choose(cluster: Cluster, pool: Pool, reservation: Reservation) -> None:
                 chosen[name], lacking = amount, lacking.left_after(amount)
     if any(lacking.values()):
         others = [i for i in instances.values() if i.name not in chosen and _serves(i)]
-        for instance in sorted(others, key=lambda i: _place(reservation, lacking, i, pool.now)):
+        others.sort(key=lambda i: _sort_key(reservation, lacking, i, pool.now))
+        for instance in others:
             if part := _part_of(reservation, lacking, instance, pool.now):
                 chosen[instance.name], lacking = part, lacking.left_after(part)
     reservation.chosen = chosen
@@ -108,7 +108,7 @@ def _choose(cluster: Cluster, pool: Pool, reservation: Reservation) -> None:
 
 
 def _rivals(reservation: Reservation, instance: Instance) -> list[Allotment]:
-    """Those that keep some of the instance for some of its time, short of the whole pool."""
+    """Other reservations' allotments on the instance at the same time, except whole-pool ones."""
     others = (each for each in instance.allotments if each.reservation is not reservation)
     others = (each for each in others if not each.reservation.settings.is_whole_pool)
     return [each for each in others if overlap(each.reservation.span, reservation.span)]
@@ -126,17 +126,17 @@ def _left_for(reservation: Reservation, instance: Instance, now: int) -> Resourc
 
 
 def _is_disturbed(reservation: Reservation, instance: Instance) -> bool:
-    """Whether another has all of the instance for a while. What is kept for good cannot keep clear
-    of all maintenance, and does not try."""
+    """Whether another reservation has all of the instance for a while. One without an end cannot
+    keep clear of all maintenance, and does not try."""
     whole = (each.reservation for each in _rivals(reservation, instance) if not each.amount)
     return any(reservation.span.stop < FOR_GOOD or not other.settings.is_window for other in whole)
 
 
-def _place(
+def _sort_key(
     reservation: Reservation, lacking: Resources, instance: Instance, now: int
 ) -> tuple[int | str, ...]:
-    """First come the instances that will have most of it free by its start, so that it lies on few.
-    Cores alone keep off instances that have GPUs."""
+    """Instances that will have most of the amount free by its start come first, so that
+    it lies on few. A reservation of cores alone keeps off instances that have GPUs."""
     main, left = GPUS if lacking[GPUS] else CPU, _left_for(reservation, instance, now)
     start, free = max(now, reservation.span.start), left[main]
     for attempt in instance.attempts.values():

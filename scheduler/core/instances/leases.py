@@ -31,7 +31,7 @@ def begin(lease: Lease, now: int) -> int:
 
 
 def resume(cluster: Cluster, line: Line, instance: Instance, jobs: Iterable[Job]) -> None:
-    """Take in a stored one. It began before its commit, and so before now."""
+    """Take in a stored lease. It began before its commit, and so before now."""
     lease = of(line, instance)
     lease.ends_at = cluster.now + LEASE_MS
     for job in jobs:

@@ -21,7 +21,7 @@ _DIED = "its worker died, and the next one could not take it over"
 
 
 def add(cluster: Cluster, instance: Instance) -> None:
-    """One that has never connected is not yet of the fleet."""
+    """An instance joins its pool's fleet only once it has connected."""
     pool = cluster.pools[instance.pool]
     cluster.instances[instance.name] = instance
     instance.needed_at, instance.listed_by = cluster.now, cluster.now + LISTING_LAG_MS
@@ -40,7 +40,7 @@ def resume_booking(cluster: Cluster, job: Job, instances: list[Instance]) -> Non
 
 
 def resume_attempt(cluster: Cluster, attempt: Attempt) -> None:
-    """Take in one that the store says is running."""
+    """Take in an attempt that the store says is running."""
     (pool := cluster.pools[attempt.line.pool]).occupy(attempt)
     backlog = pool.ready.backlogs[attempt.line.account]
     backlog.waiting_since = max(backlog.waiting_since, attempt.started_at)
@@ -151,7 +151,7 @@ def _take_offer(cluster: Cluster, instance: Instance, offer: Offer, ends_at: int
 
 
 def repeat_orders(cluster: Cluster, instance: Instance, wanted: list[AttemptId]) -> None:
-    """A worker keeps no order on its disk, since it has credentials."""
+    """Send orders again. A worker keeps none on its disk, since they hold credentials."""
     for key, number in wanted:
         if (attempt := instance.attempts.get(key)) and attempt.job.attempts == number:
             cluster.changes.resent.append(attempt)

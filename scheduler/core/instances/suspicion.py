@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import islice
 from math import log
 
-from ...model import Backoff
+from ...model import HOUR_MS, Backoff
 from ...model.messages import Result
 from ..state import Attempt, Cluster, Instance
 from ..state.entities import Cohort, Probation, Suspicion
@@ -27,7 +27,7 @@ REVIEW_MS = 1_000
 # A probe may cost a job. So a cohort sends one after a pause and so many further results, or if
 # nothing of it runs, after a long pause.
 PROBE_MS, PROBE_RESULTS = Backoff(1_000, 60_000), Backoff(16, 256)
-LONE_PROBE_MS = Backoff(60_000, 6 * 3_600_000)
+LONE_PROBE_MS = Backoff(60_000, 6 * HOUR_MS)
 SET_ASIDE_MS = Backoff(10_000, 600_000)
 
 
@@ -61,7 +61,7 @@ def note_success(cluster: Cluster, attempt: Attempt) -> None:
 
 
 def clear(cluster: Cluster, instance: Instance) -> None:
-    """It works for someone, so it is for each cohort alone to avoid it."""
+    """An instance that works for someone is not set aside, though a cohort may still avoid it."""
     instance.has_just_failed, instance.cleared_at = False, cluster.now
     instance.accusers.clear()
     instance.avoiders = {c: found for c, found in instance.avoiders.items() if c.batches}
@@ -71,7 +71,7 @@ def clear(cluster: Cluster, instance: Instance) -> None:
 
 
 def forgive(cluster: Cluster, instance: Instance) -> None:
-    """Its operator says that it has been mended."""
+    """Drop all suspicion of an instance, since its operator says that it has been mended."""
     for cohort in list(instance.avoiders):
         del cohort.suspicions[instance], instance.avoiders[cohort]
         _apply(cluster, cohort)
@@ -79,7 +79,8 @@ def forgive(cluster: Cluster, instance: Instance) -> None:
 
 
 def note_start(cluster: Cluster, attempt: Attempt) -> None:
-    """One probe is enough."""
+    """An attempt that starts on an instance on probation is its probe, and no second one
+    follows."""
     cohort = attempt.line.batch.cohort
     for part in attempt.parts:
         instance = part.instance
@@ -150,9 +151,8 @@ def _judge(cluster: Cluster, cohort: Cohort, instance: Instance, found: Suspicio
     waited, rounds = now - probation.since, probation.rounds
     has_results = cohort.results - probation.results >= PROBE_RESULTS.delay(rounds)
     is_stalled = not any(batch.running for batch in cohort.batches)
-    if (has_results or is_stalled) and waited >= (PROBE_MS if has_results else LONE_PROBE_MS).delay(
-        rounds
-    ):
+    pause = PROBE_MS if has_results else LONE_PROBE_MS
+    if (has_results or is_stalled) and waited >= pause.delay(rounds):
         probation.is_open = not _running_probe(probation)
     if instance.has_just_failed and found.failed_at >= instance.cleared_at:
         _accuse(cluster, cohort, instance, found, settled)
@@ -161,8 +161,8 @@ def _judge(cluster: Cluster, cohort: Cohort, instance: Instance, found: Suspicio
 def _weigh(
     cohort: Cohort, instance: Instance, found: Suspicion, began_by: int
 ) -> tuple[float, str]:
-    """The logarithm of the odds that it is bad, and the evidence in words. A job that began by then
-    and still runs has not failed as these did."""
+    """The logarithm of the odds that the instance is bad, and the evidence in words. A job that
+    started by `began_by` and still runs has outlasted the failures, and counts as a pass."""
     if not found.failures:
         return 0, ""
     here, elsewhere = _still_running(cohort, instance, began_by)
@@ -188,7 +188,7 @@ def _since_elsewhere(cohort: Cohort, found: Suspicion) -> tuple[int, int]:
 
 
 def _still_running(cohort: Cohort, instance: Instance, began_by: int) -> tuple[int, int]:
-    """On the instance, and elsewhere."""
+    """How many of the cohort's jobs have run since `began_by`: on the instance, and elsewhere."""
 
     def old(attempts: Iterable[Attempt]) -> Iterable[Attempt]:
         return (a for a in islice(attempts, RUNNING_IN_VIEW) if a.started_at <= began_by)
@@ -202,11 +202,11 @@ def _still_running(cohort: Cohort, instance: Instance, began_by: int) -> tuple[i
 def _accuse(
     cluster: Cluster, cohort: Cohort, instance: Instance, found: Suspicion, settled: int
 ) -> None:
-    """This bears on other users, so like jobs must have really fared well elsewhere meanwhile."""
+    """Count a user towards setting the instance aside. That affects other users, so like jobs must
+    really have fared well elsewhere meanwhile."""
     failed, results = _since_elsewhere(cohort, found)
-    if results - failed + _still_running(cohort, instance, settled)[1] < max(
-        FEWEST_FAILURES, failed
-    ):
+    _, running_elsewhere = _still_running(cohort, instance, settled)
+    if results - failed + running_elsewhere < max(FEWEST_FAILURES, failed):
         return
     instance.accusers[cohort.user] = found
     if len(instance.accusers) >= AGREEING_USERS and not instance.set_aside:
@@ -253,7 +253,7 @@ def _apply(cluster: Cluster, cohort: Cohort) -> None:
 
 
 def reason_of(instance: Instance) -> str | None:
-    """Any user may read it, so it names none."""
+    """Why an instance is avoided. Any user may read this, so it names no user."""
     if instance.set_aside:
         found = "; ".join(each.evidence for each in islice(instance.accusers.values(), 3))
         return f"set aside until a probe succeeds, since several users' batches agree: {found}"

@@ -42,7 +42,7 @@ def begin(cluster: Cluster, batch: Batch, is_new: bool) -> None:
 
 
 def scan_jobs(cluster: Cluster, batch: Batch) -> None:
-    """Have all the edges of its jobs looked at."""
+    """Have a later pass look at the edges of all the batch's jobs."""
     if batch.edges:
         keys = range(batch.key + 1, batch.key + 1 + sum(batch.counts))
         cluster.edge_scans.add(batch.user.name, EdgeScan(batch, "waiter", keys))
@@ -95,7 +95,7 @@ def _conditions(batch: Batch) -> Conditions:
 
 
 def _wait_anew(cluster: Cluster, batch: Batch) -> None:
-    """Keep its jobs from starting, and give it an edge for all that it still waits for."""
+    """Keep a batch's jobs from starting, and give it an edge for all that it still waits for."""
     if not batch.is_delayed:
         batch.is_delayed = True
         for line in batch.lines:
@@ -209,7 +209,8 @@ def review(
 def _is_met(
     cluster: Cluster, edge: Edge, states: Mapping[int, str], jobs: Mapping[int, Job]
 ) -> bool | None:
-    """Gives None while that is undecided, and marks the parent so that its next step is seen."""
+    """Whether an edge is met. While that is undecided, this gives None and marks the parent, so
+    that its next step is seen."""
     batch_id, job_id = split_key(edge.parent)
     batch, job = cluster.batches.get(batch_id), jobs.get(edge.parent)
     if job_id and job and job.state not in FINISHED:

@@ -35,18 +35,18 @@ def expected_of(line: Line, job: Job) -> Expected:
     return Expected(ms / 1000, run_times.source(line), booked, origin)
 
 
-def _careful(attempt: Attempt) -> int:
+def _careful_booking(attempt: Attempt) -> int:
     if attempt.job.memory:  # Nobody knows how much further it would have grown.
         return 8 * attempt.job.memory // 5
     return CAREFUL_PER_CORE * attempt.resources[CPU] // 1000
 
 
 def start_carefully(pool: Pool, attempt: Attempt) -> None:
-    """Its kind is new, or it was stopped, so it books more, as far as there is room."""
+    """Book more for a job whose kind is new, or that was stopped, as far as there is room."""
     instance, held = attempt.instance, attempt.resources[MEMORY]
     caps = (cap for cap in attempt.line.account.capped if MEMORY in cap.caps)
     room = min([instance.free[MEMORY], *(cap.caps[MEMORY] - cap.held[MEMORY] for cap in caps)])
-    careful = min(_careful(attempt), held + room)
+    careful = min(_careful_booking(attempt), held + room)
     if careful > held and attempt.line.traits.nodes == 1:
         pool.rebook(attempt, careful)
 
@@ -76,7 +76,7 @@ def _still_held(attempt: Attempt, appetite: Appetite, age_ms: int) -> int:
     if attempt.job.memory:
         return held
     if not appetite.runs:
-        return min(held, max(line.booked, _careful(attempt) * CAREFUL_MS // max(1, age_ms)))
+        return min(held, max(line.booked, _careful_booking(attempt) * CAREFUL_MS // max(1, age_ms)))
     growing_ms = appetites.upper_quartile([run.growing_ms for run in appetite.runs])
     return held if age_ms <= growing_ms else 0
 
@@ -131,14 +131,14 @@ def review(cluster: Cluster) -> None:
 
 
 def was_stopped(line: Line, result: Result) -> bool:
-    """Whether it was stopped because its machine ran short."""
+    """Whether the attempt was stopped because its machine ran short of memory."""
     is_possible = line.appetite and result.exit_code == KILLED_CODE
     return bool(is_possible) and Details.decode(result.details).out_of_memory
 
 
 def more_for(attempt: Attempt, result: Result) -> int | None:
-    """The booking for the next attempt of a job that `was_stopped`. If there is none, this adds to
-    the result why."""
+    """The booking for the next attempt of a job that `was_stopped`. If there can be no larger one,
+    this adds the reason to the result's error."""
     line, job = attempt.line, attempt.job
     if not line.most_booked:  # It had an instance to itself.
         return None

@@ -42,7 +42,7 @@ def move_job(cluster: Cluster, job: Job, terms: Terms, size: Size | None = None)
 
 
 def move_attempt(cluster: Cluster, attempt: Attempt, terms: Terms) -> None:
-    """For a job that runs, whose terms may differ in nothing but time."""
+    """Move a running job to other terms, which may differ only in the timeout."""
     job, line = attempt.job, attempt.line
     size = job.memory, terms.traits.timeouts[0]
     transfer(cluster, job, to := _sibling(cluster, line, terms, size), size)
@@ -51,7 +51,8 @@ def move_attempt(cluster: Cluster, attempt: Attempt, terms: Terms) -> None:
 
 
 def keep_off(cluster: Cluster, job: Job, instance: str) -> None:
-    """There may be a line for each of many instances, which is more than siblings remember."""
+    """Move a job to a line that avoids an instance. This searches the batch's lines, since there
+    may be one for each of many instances, which is more than `siblings` remembers."""
     line, terms = cluster.lines[job.line], terms_of(cluster, job)
     terms = terms._replace(traits=replace(terms.traits, tried_on=instance))
     for other in (other for other in line.batch.lines if other.traits.tried_on == instance):
@@ -137,8 +138,9 @@ def transfer(cluster: Cluster, job: Job, to: Line, size: Size | None = None) -> 
 
 
 def line_like_the_last(batch: Batch) -> Line | None:
-    """An executor may add its calls one by one. With a line for each, every further one would cost
-    more than the one before, and none would be known to be short."""
+    """An earlier line that could take the jobs of the batch's last one. An executor may add its
+    calls one by one. With a line for each, every further call would cost more than the one before,
+    and none would be known to be short."""
     last = batch.lines[-1]
     if last.held or batch.running_caps:
         return None
@@ -153,7 +155,8 @@ def line_like_the_last(batch: Batch) -> Line | None:
 
 
 def dissolve_the_last(cluster: Cluster, batch: Batch, jobs: list[Job], into: Line) -> None:
-    """These must be all its jobs, and its row is for the caller to delete."""
+    """Merge the batch's last line into another. `jobs` must be all of its jobs, and the caller
+    deletes its row."""
     for job in jobs:
         transfer(cluster, job, into)
     cluster.forget_line(last := batch.lines.pop())

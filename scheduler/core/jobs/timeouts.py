@@ -10,7 +10,7 @@ from . import moves
 
 
 def change(cluster: Cluster, attempt: Attempt, timeouts: tuple[int, ...], by_admin: bool) -> None:
-    """Raises the refusal, if there is one. Its worker is told after the commit."""
+    """Raises the refusal, if there is one. The job's worker is told after the commit."""
     job, line, timeout = attempt.job, attempt.line, timeouts[0]
     if job.cause or line.cancel_cause or attempt.preempted:
         raise Problem(409, "too_late", "the job is being stopped")

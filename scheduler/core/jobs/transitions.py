@@ -156,7 +156,7 @@ def return_leased(cluster: Cluster, line: Line, job: Job) -> None:
 
 
 def lose_leased(cluster: Cluster, lease: Lease, job: Job, result: Result) -> None:
-    """It may have begun, so it has had an attempt, though one that is charged nothing."""
+    """A lost leased job may have begun, so it has had an attempt, which is charged nothing."""
     line = lease.line
     _move(cluster, line, job, states.RUNNING)
     job.attempts += 1
@@ -241,7 +241,7 @@ def _culprit(attempt: Attempt) -> str:
 
 
 def _runs_elsewhere(attempt: Attempt) -> bool:
-    """Whether its batch has room on another instance, which will come free."""
+    """Whether the batch runs a job on another instance, whose room will come free."""
     running = islice(attempt.line.batch.running.values(), RUNNING_IN_VIEW)
     return any(other.instance is not attempt.instance for other in running)
 

@@ -46,7 +46,7 @@ class Backfill:
 
     @property
     def is_at_limit(self) -> bool:
-        """Checked before earmarking, so the several instances of a gang may exceed the limit."""
+        """This is checked before earmarking, so the instances of a gang may exceed the limit."""
         return self._pool.n_earmarked >= self.limit
 
     def start_or_renew_earmarked(self) -> Iterator[Attempt]:
@@ -121,7 +121,8 @@ class Backfill:
         return None
 
     def earmark_for_next(self) -> Iterator[Step]:
-        """Nothing is about to overtake it, but `fairq why` should say where a wide job will go."""
+        """Earmark for the next job if it is wide. Nothing is about to overtake it, but `fairq why`
+        should say where it will go."""
         pool = self._pool
         if self._may_earmark and not pool.earmarks and (first := pool.ready.most_deserving()):
             job = search.next_job(pool, first)

@@ -40,12 +40,12 @@ WORTH_KEEPING = 200
 # A batch's end is estimated from only this many of its last lines and youngest attempts.
 LINES_IN_VIEW, ATTEMPTS_IN_VIEW = 4, 200
 # Beyond this many lines or attempts, siblings and earmarks, only a sample is looked at.
-IN_VIEW, SIBLINGS_IN_VIEW, RESERVATIONS_IN_VIEW = 2_000, 32, 32
+IN_VIEW, SIBLINGS_IN_VIEW, EARMARKS_IN_VIEW = 2_000, 32, 32
 ANSWERS_KEPT = 256
 MOMENTS = 24
 
 Releases = list[tuple[int, Resources]]
-"""From each time on, this much more is free. In order."""
+"""Times in ascending order, each with the room that comes free then."""
 
 
 @dataclass(slots=True)
@@ -66,7 +66,8 @@ class Work:
 
 
 class Limit(NamedTuple):
-    """Something of which a job wants a part, and the jobs `ahead` have theirs first."""
+    """Room of which a job wants a part: the instances', or that under a cap. The jobs `ahead` get
+    theirs first."""
 
     ahead: Work
     wanted: Resources
@@ -74,7 +75,7 @@ class Limit(NamedTuple):
 
 
 def all_at(time: int, limit: Limit) -> Limit:
-    """The same, if all of it comes free at once."""
+    """The limit as it would be if all its room came free at this time."""
     everything = reduce(Resources.plus, (room for _, room in limit.releases))
     return limit._replace(releases=[(time, everything)])
 
@@ -143,7 +144,7 @@ def end_of(attempt: Attempt, now: int, usual_length: int | None = None) -> int |
     return max(now, attempt.started_at + min(length, timeout or length))
 
 
-def _unmarked(pool: Pool, line: Line) -> int:
+def _ready_without_earmark(pool: Pool, line: Line) -> int:
     """A job that has an earmark is counted on its instance instead."""
     earmarked = pool.earmarks.get(line.account)
     return line.counts[READY] - bool(earmarked and earmarked.line is line)
@@ -157,7 +158,7 @@ def _sample(pool: Pool) -> dict[Account, list[_Queued]]:
         step = 1 + len(queue.lines) // max(4, IN_VIEW // len(queues))
         lines = list(islice(queue.lines, 0, None, step))
         for line in lines:
-            jobs = round(_unmarked(pool, line) * len(queue.lines) / len(lines))
+            jobs = round(_ready_without_earmark(pool, line) * len(queue.lines) / len(lines))
             length = _length(line, line.floor.timeout)
             sample[queue.account].append(_Queued(rank(line), line, length, jobs))
     return dict(sample)
@@ -185,7 +186,7 @@ class Outlook:
         self._children: defaultdict[ShareNode | None, dict[ShareNode, None]] = defaultdict(dict)
         self._releases: dict[Hashable, tuple[Releases, float]] = {}
         self._of_caps: dict[Principal, Releases] = {}
-        # Only the work of rank 0 is also by node.
+        # This is the waiting work by QOS rank. Only that of rank 0 is also summed by node.
         self._by_rank: defaultdict[int, Work] = defaultdict(Work)
         if self._usual:
             self._sum_work_by_node()
@@ -234,7 +235,7 @@ class Outlook:
         earlier = (each for each in self._queued.get(account, ()) if each.rank < ours)
         earlier = (each for each in earlier if each.line.rank == line.rank)
         own = self._add_up(each for each in earlier if each.line is not line)
-        place = max(0, place + _unmarked(self._pool, line) - line.counts[READY])
+        place = max(0, place + _ready_without_earmark(self._pool, line) - line.counts[READY])
         own.add_jobs(needs, length or self._usual, place)
         if (earmarked := self._pool.earmarks.get(account)) and earmarked.job.key == key:
             ready_at = max(self._room_at(earmarked, instance) for instance in earmarked.instances)
@@ -291,7 +292,7 @@ class Outlook:
                 return [], 0
             earmarked = ((i, self._pool.fleet.earmarked.get(i)) for i in able)
             barring = {i: r for i, r in earmarked if r and not r.admits(wanted, i)}
-            barring = dict(islice(barring.items(), RESERVATIONS_IN_VIEW))
+            barring = dict(islice(barring.items(), EARMARKS_IN_VIEW))
             for instance in (rest := [instance for instance in able if instance not in barring]):
                 free.add(instance.free)
             sample = rest[:: 1 + sum(len(instance.attempts) for instance in rest) // IN_VIEW]
@@ -316,7 +317,7 @@ class Outlook:
         return start_after(Work(), earmark.wanted.resources, releases)
 
     def _after(self, instance: Instance, earmark: Earmark) -> Releases:
-        """What it has for others, once the job that it is earmarked for has started."""
+        """The room that an instance has for others, once the job of its earmark has started."""
         taken = earmark.wanted.resources
         releases = self._release(instance.free, instance.attempts.values())
         start = start_after(Work(), taken, releases)

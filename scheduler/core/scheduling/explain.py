@@ -28,7 +28,7 @@ NOTICE_MS = 14 * DAY_MS
 
 
 class _Survey:
-    """What takes a look at every instance, and is the same for all jobs that ask the same."""
+    """The findings that need a look at every instance, shared by jobs with equal requirements."""
 
     def __init__(self, pool: Pool, wanted: Requirements) -> None:
         self._pool, self._wanted = pool, wanted
@@ -47,7 +47,7 @@ class _Survey:
 
 
 Surveys = dict[Hashable, _Survey]
-"""Shared by the questions that are asked at one moment."""
+"""A cache of surveys, for questions that are asked at the same moment."""
 
 
 def _survey(surveys: Surveys, pool: Pool, wanted: Requirements) -> _Survey:
@@ -118,7 +118,7 @@ def _reason(cluster: Cluster, job: Job, surveys: Surveys) -> Waiting | None:
     if not able:
         return Waiting("no_instances", _why_no_instance(pool, line, wanted, needs))
     waiting = (_why_no_nodes if nodes > 1 else _why_no_room)(pool, line, job, able, needs)
-    own = [instance for instance, each in pool.fleet.earmarked.items() if each.job.key == job.key]
+    own = _earmarked_for(pool, job)
     whose = holdings.whose_jobs(own, wanted) if own else survey.whose_jobs
     if waiting.reason != "no_instances" and whose:
         waiting.detail += f"; {whose}"
@@ -198,7 +198,7 @@ def _why_delayed(batch: Batch) -> Waiting | None:
 
 
 def why_stopped(cluster: Cluster, batch: Batch) -> Waiting | None:
-    """The reasons that are sure before any of its jobs has been tried."""
+    """Why a batch waits, if that is certain before placement has tried any of its jobs."""
     if batch.is_held:
         return _held(batch)
     return _why_delayed(batch) or _why_every_pool_is_closed(cluster)
@@ -215,7 +215,7 @@ def _why_every_pool_is_closed(cluster: Cluster) -> Waiting | None:
 def why_nothing_runs(
     cluster: Cluster, batch: Batch, surveys: Surveys | None = None
 ) -> Waiting | None:
-    """The reason of its first job that no other holds back."""
+    """Why a batch runs nothing: the reason of its first job that waits for no other of its jobs."""
     if batch.running:
         return None
     lines = [line for line in batch.lines if not line.cancel_cause]
@@ -243,8 +243,8 @@ def case_of(cluster: Cluster, job: Job) -> tuple[int | None, ...]:
     return job.line, job.state, job.memory, job.timeout, job.key if is_named else None
 
 
-def _earmarked_for(pool: Pool, job: Job) -> Instance | None:
-    return next((i for i, held in pool.fleet.earmarked.items() if held.job.key == job.key), None)
+def _earmarked_for(pool: Pool, job: Job) -> list[Instance]:
+    return [i for i, earmark in pool.fleet.earmarked.items() if earmark.job.key == job.key]
 
 
 def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
@@ -277,7 +277,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
-    """What each of its instances would lack if it were empty."""
+    """What each of the pool's instances would lack for the job, even if it were empty."""
     return {why_not(wanted, i, i.capacity, pool.now) for i in pool.fleet.instances.values()}
 
 
@@ -409,7 +409,7 @@ def _why_no_room(pool: Pool, line: Line, job: Job, able: list[Instance], needs: 
     where = "any instance that otherwise has room" if short.narrowed else "any instance"
     detail = f"{needs}; the most free on {where} is {most}"
     if own := _earmarked_for(pool, job):
-        return Waiting("capacity", f"{detail}; {own.name} is earmarked for it")
+        return Waiting("capacity", f"{detail}; {own[0].name} is earmarked for it")
     return _behind_another(pool, line, detail)
 
 
@@ -432,14 +432,15 @@ def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
 
 
 def _describe(wanted: Requirements, line: Line) -> str:
-    """The little that is booked for a job of a new kind would only puzzle its owner."""
+    """What a job needs, in words. The nominal memory that is booked for a job of a new kind is left
+    out, since it would only puzzle the owner."""
     must = wanted.constraints
     memory = " of memory (as like jobs have used)" if line.appetite else " of memory"
-    is_token = line.appetite and wanted.resources[MEMORY] <= SMALL_PEAK
+    is_nominal = line.appetite and wanted.resources[MEMORY] <= SMALL_PEAK
     parts = [
         format_amount(name, amount) + (memory if name == MEMORY else "")
         for name, amount in wanted.resources.items()
-        if name != SLOTS and not (name == MEMORY and is_token)
+        if name != SLOTS and not (name == MEMORY and is_nominal)
     ]
     if must.runs:
         parts.append(f"a worker that can run {'images' if must.runs == IMAGES else 'sandboxes'}")

@@ -28,7 +28,7 @@ class _Held:
 
 
 class Holdings:
-    """It takes in a few attempts at a time, since a pool may have very many."""
+    """Sums up attempts by account. It takes a few at a time, since a pool may have very many."""
 
     def __init__(self, now: int) -> None:
         self._now, self._held = now, dict[tuple[str, Account], _Held]()
@@ -44,7 +44,7 @@ class Holdings:
             held.ends.add(end_of(part, self._now))
 
     def views(self) -> list[Holding]:
-        """By pool, and then the most cores first."""
+        """The holdings are sorted by pool, and then with the most cores first."""
         views = []
         for (pool, account), held in self._held.items():
             size, known = held.resources, [end for end in held.ends if end is not None]
@@ -61,7 +61,7 @@ class Holdings:
 
 
 def whose_jobs(instances: Iterable[Instance], wanted: Requirements) -> str | None:
-    """In words, who holds what a job lacks on these instances, from who holds most."""
+    """Names the users who hold what a job lacks on these instances, the largest holder first."""
     holders = Counter[str]()
     in_the_way = (
         attempt

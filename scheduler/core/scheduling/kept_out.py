@@ -9,7 +9,8 @@ NAMES_SHOWN = 3
 
 
 def why(pool: Pool, wanted: Requirements) -> Waiting | None:
-    """If nothing else could run the job, or if an instance would have room for it now."""
+    """A reservation is named as the cause if no other instance could run the job, or if one would
+    have room for it now without the reservation."""
     now, within = pool.now, pool.calendar.reservations.get(wanted.constraints.within)
     if within and now < within.span.start:
         begins = f"which begins at {format_minute(within.span.start)}"

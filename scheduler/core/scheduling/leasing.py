@@ -72,7 +72,7 @@ def _jobs_for_a_room(cluster: Cluster, pool: Pool, like: Attempt) -> int:
 
 
 def _may_break_a_reservation(like: Attempt, wanted: Requirements, now: int) -> bool:
-    """Its room was within what reservations leave, but may not be for the jobs that follow."""
+    """An attempt's room was within what reservations leave, but may not be for its followers."""
     instance = like.instance
     if not (kept := in_the_way(wanted, instance, now + LEASE_MS)):
         return False

@@ -37,21 +37,21 @@ def _instances(pool: Pool, reservation: Reservation) -> list[Instance]:
 
 
 def _guests(instance: Instance, reservation: Reservation) -> list[Attempt]:
-    """The youngest first. One that was there before the reservation was made counts too."""
+    """The guests on an instance, youngest first, including any that predate the reservation."""
     others = (a for a in reversed(instance.attempts.values()) if a.line.traits.preemptible)
     name = reservation.name
     return [a for a in others if not (a.allotment or name in a.line.floor.constraints.owned)]
 
 
 def _jobs_of(pool: Pool, account: Account, name: str, most: int) -> Iterator[Candidate]:
-    """Its next jobs that may use the reservation, as they would ask within it."""
+    """The account's next jobs that may use the reservation, as they would ask within it."""
     for rank, line, job, wanted in search.in_order(pool, account, most):
         if line.traits.reservation in ("", name) and not line.cap_against(wanted.total):
             yield Candidate(rank, line, job, wanted.within(name))
 
 
 def _is_open(pool: Pool, instance: Instance, job: Candidate) -> bool:
-    """Only the earmark of another owner's job can keep it out."""
+    """Whether earmarks let the job onto the instance. Only that of an owner's job can bar it."""
     earmark = pool.fleet.earmarked.get(instance)
     if earmark is None or earmark.job is job.job:
         return True
@@ -60,7 +60,7 @@ def _is_open(pool: Pool, instance: Instance, job: Candidate) -> bool:
 
 
 def _fitting(pool: Pool, instances: list[Instance], job: Candidate) -> list[Instance]:
-    """The first that have room for it, one for each node; or none."""
+    """The first instances that have room for the job, one for each node; or none."""
     found, wanted = [], job.wanted
     for instance in instances:
         if not why_not(wanted, instance, instance.free, pool.now) and _is_open(pool, instance, job):
@@ -73,7 +73,8 @@ def _fitting(pool: Pool, instances: list[Instance], job: Candidate) -> list[Inst
 def _first(
     pool: Pool, jobs: Iterable[Candidate], has_room: Callable[[Candidate], object]
 ) -> Candidate | None:
-    """Of one account's jobs. None is tried that asks as much as the last that had no room."""
+    """The first of one account's jobs that has room. A job is skipped if it asks at least as much
+    as the last that had none."""
     failed: Requirements | None = None
     for job in jobs:
         if not (failed and job.wanted.at_least(failed)):
@@ -85,7 +86,7 @@ def _first(
 
 
 def serve(pool: Pool, reservation: Reservation) -> Iterator[Step]:
-    """Yields each attempt that is to start within it, and goes on once it has."""
+    """Yields each attempt that is to start within the reservation, and goes on once it has."""
     while reservation.awaited:  # It is decided afresh in each pass.
         reservation.awaited.pop().kept_for, pool.fleet.grown = None, True
     if not (waiting := _waiting(pool, reservation)):
@@ -161,7 +162,7 @@ def note_departures(pool: Pool, reservation: Reservation) -> None:
 
 
 def send_guests_away(cluster: Cluster, pool: Pool, reservation: Reservation) -> None:
-    """Stop those that stand in the way of any job of its owners that could start nowhere else."""
+    """Stop the guests that are in the way of an owner's job which could start nowhere else."""
     if not (waiting := _waiting(pool, reservation)):
         return
     instances = _instances(pool, reservation)
@@ -186,7 +187,8 @@ class _Plan:
     ) -> None:
         self._cluster, self._pool, self._reservation = cluster, pool, reservation
         self._rooms = {
-            i: _with(i.free, (a for a in i.attempts.values() if a.preempted)) for i in instances
+            i: _room_after(i.free, (a for a in i.attempts.values() if a.preempted))
+            for i in instances
         }
         self._used = {i: reservation.allotments[i.name].used for i in instances}
         self._granted = CapTally()
@@ -203,7 +205,7 @@ class _Plan:
             guests = {i: there for i in self._rooms if (there := self._staying(i))}
             self._asked, self._vacant = wanted, list(self._rooms)
             self._with_guests = sorted(guests, key=lambda i: guests[i][0].started_at)
-        for some, victims_on in ((self._vacant, _nobody), (self._with_guests, self._staying)):
+        for some, victims_on in ((self._vacant, _no_guests), (self._with_guests, self._staying)):
             while some and len(found) < wanted.constraints.nodes:
                 instance = some.pop()
                 victims = self._fewest(instance, job, victims_on(instance))
@@ -238,15 +240,15 @@ class _Plan:
             preemption.preempt(self._cluster, victim)
             self._reservation.is_clearing = True
             for part in (part for part in victim.whole.parts if part.instance in self._rooms):
-                self._rooms[part.instance] = _with(self._rooms[part.instance], [part])
+                self._rooms[part.instance] = _room_after(self._rooms[part.instance], [part])
         room = self._rooms[instance]
         self._rooms[instance] = room.plus(size.on_device(room.device_for(size)), -1)
         self._used[instance] = self._used[instance].plus(size)
 
 
-def _nobody(_: Instance) -> list[Attempt]:
+def _no_guests(_: Instance) -> list[Attempt]:
     return []
 
 
-def _with(room: Resources, leaving: Iterable[Attempt]) -> Resources:
+def _room_after(room: Resources, leaving: Iterable[Attempt]) -> Resources:
     return reduce(Resources.plus, (attempt.footprint for attempt in leaving), Resources(room))

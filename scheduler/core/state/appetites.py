@@ -68,7 +68,8 @@ def _capacities(line: Line, pool: Pool) -> Iterator[int]:
 
 
 class Appetites:
-    """`large` are those whose bookings may have to be cut to what an instance has."""
+    """Every user's appetites. The bookings of the `large` ones may have to be cut to what an
+    instance has."""
 
     def __init__(self) -> None:
         self._by_user: dict[str, dict[str, Appetite]] = {}

@@ -39,7 +39,7 @@ class Changes:
     ended_groups: dict[int, Group] = field(default_factory=dict)
     feeds: dict[int, bytes] = field(default_factory=dict)
     cancelled_lines: dict[int, int] = field(default_factory=dict)
-    # Jobs that are in another line now, or of another size. Lowered lines have their floors.
+    # Jobs that have another line or size now, and the new floors of lines that took smaller jobs.
     moved: dict[int, Job] = field(default_factory=dict)
     lowered_lines: dict[int, Size] = field(default_factory=dict)
     new_lines: list[Line] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Changes:
     # Running attempts that have less memory booked than before.
     lowered: list[Attempt] = field(default_factory=list)
     drains: set[str] = field(default_factory=set)
-    # The reservations of an amount that have it on other instances now.
+    # The reservations of an amount whose instances have changed.
     chosen: dict[str, Reservation] = field(default_factory=dict)
     # Running attempts whose workers are to be told their timeouts.
     retimed: list[Attempt] = field(default_factory=list)
@@ -99,10 +99,10 @@ class Cluster:
         self.pools: dict[str, Pool] = {}
         self.volumes: dict[str, VolumeSettings] = {}
         self.qos: dict[str, QosSettings] = {}
-        # As they are stored. Each pool's calendar has those that are not over.
+        # These are all the stored reservations. Each pool's calendar has those that are not over.
         self.reservations: dict[str, ReservationSettings] = {}
         self.instances: dict[str, Instance] = {}
-        # Why each of these is drained, by name. It holds for any worker that comes under the name.
+        # Why each instance is drained, by name. A drain holds for any worker that takes the name.
         self.drains: dict[str, str] = {}
         self.batches: dict[int, Batch] = {}
         # Each user's latest cohorts that a batch may yet join, by a batch's name or its id.
@@ -131,7 +131,7 @@ class Cluster:
         self.not_before: SortedSet[tuple[int, int]] = SortedSet()
         self.attempts_to_stop: RoundRobin[Attempt] = RoundRobin()
         self.instances_with_orphans: dict[str, Instance] = {}
-        # The cohorts that keep off some instance, and the instances that all do.
+        # The cohorts that avoid some instance, and the instances that every cohort avoids.
         self.wary: dict[Cohort, None] = {}
         self.set_aside: dict[Instance, None] = {}
         self.next_judgement = 0
@@ -152,7 +152,7 @@ class Cluster:
 
     @property
     def has_jobs_to_move(self) -> bool:
-        """Moving them rewrites their rows, which must not use up the last of a full disk."""
+        """Moving jobs rewrites their rows, which must not use up the last of a full disk."""
         return bool(self.updated_lines) and not self.is_short_of_space
 
     def wake_by(self, due: int) -> None:
@@ -179,8 +179,8 @@ class Cluster:
             self.constrain(line)
 
     def constrain(self, line: Line) -> None:
-        """Work out which instances take a line's jobs. It keeps off those on which they have
-        failed only while others could run them."""
+        """Work out which instances take a line's jobs. The jobs avoid instances on which they have
+        failed, but only while others could run them."""
         cohort, tried_on = line.batch.cohort, line.traits.tried_on
         pool = self.pools.get(line.pool)
         owned = pool.calendar.owned_by(line.account) if pool else frozenset()
@@ -226,7 +226,7 @@ class Cluster:
             del line.appetite.lines[line]
 
     def has_others(self, pool: str, wanted: Requirements) -> bool:
-        """Whether enough instances are in service that could run it, be they full or away."""
+        """Whether enough instances in service could run the job, even if they are full or away."""
         instances = self.pools[pool].fleet.instances.values()
         able = (i for i in instances if i.is_in_service and could_run(wanted, i, self.now))
         return any(islice(able, wanted.constraints.nodes - 1, None))
@@ -239,14 +239,15 @@ class Cluster:
             project.lineage = (project, *(parent.lineage if parent else ()))
         before, project.settings = project.settings, settings
         if parent is not project.parent:
-            self._move(project, parent)
+            self._move_project(project, parent)
         if (before.parent, before.budget_period) != (settings.parent, settings.budget_period):
             for pool in self.pools.values():
                 pool.reset_meters()
         self.apply_settings(project)
 
-    def _move(self, project: Project, parent: Project | None) -> None:
-        """What it holds and has spent now counts for its new parents, and not for the old."""
+    def _move_project(self, project: Project, parent: Project | None) -> None:
+        """What a project holds and has spent now counts for its new parents, and not for the
+        old."""
         old, new = project.lineage[1:], parent.lineage if parent else ()
         for above, sign in ((project.parent, -1), (parent, 1)):
             if above:
@@ -263,7 +264,7 @@ class Cluster:
                 self.apply_settings(each)
 
     def apply_settings(self, principal: User | Project) -> None:
-        """Take in its weight, its caps and its rights."""
+        """Take in a user's or a project's weight, caps and rights."""
         principal.take_settings()
         principal.held = Resources()
         for pool in self.pools.values():
@@ -313,7 +314,7 @@ class Cluster:
         self.review_rights(lines)
 
     def take_calendar(self, pool: Pool) -> None:
-        """Call when its reservations change, begin or end, or may be for other accounts."""
+        """Call when a pool's reservations change, begin or end, or may have other owners."""
         pool.calendar.index(self.now)
         lines = [line for line in self.lines.values() if line.pool == pool.name]
         for line in lines:
@@ -353,7 +354,7 @@ class Cluster:
         cohort = self._cohorts[record.user].get(record.retry_of or (is_lone and (record.name,)))
         cohort = cohort or Cohort(record.user)
         if is_lone and not record.retry_of:
-            self._remember((record.name,), cohort)
+            self._remember_cohort((record.name,), cohort)
         if record.retry_of:  # It is meant to mend what failed, so its first jobs are no probes.
             cohort.postpone_probes(self.now)
         batch = self.batches[record.id] = Batch(record, self.users[record.user], cohort)
@@ -367,7 +368,7 @@ class Cluster:
         self.add_lines(batch, lines)
         return batch
 
-    def _remember(self, key: object, cohort: Cohort) -> None:
+    def _remember_cohort(self, key: object, cohort: Cohort) -> None:
         known = self._cohorts[cohort.user]
         known.pop(key, None)
         known[key] = cohort
@@ -388,7 +389,7 @@ class Cluster:
                 del self.named_batches[key]
 
     def conditions_to_change(self, batch: Batch) -> Conditions:
-        """They are stored at the end of the turn."""
+        """The batch's conditions, marked to be stored at the end of the turn."""
         record = self.changes.amended_batches[batch.record.id] = batch.record
         record.conditions = record.conditions or Conditions()
         return record.conditions
@@ -485,10 +486,10 @@ class Cluster:
     def latest(self, line: Line) -> Line:
         return line.latest(self.lines)
 
-    def recount(self, line: Line, was: int, now: int, jobs: int) -> None:
+    def recount(self, line: Line, old_state: int, new_state: int, jobs: int) -> None:
         for counts in (line.counts, self.pools[line.pool].counts):
-            counts[was] -= jobs
-            counts[now] += jobs
+            counts[old_state] -= jobs
+            counts[new_state] += jobs
 
     def refile(self, line: Line) -> None:
         """The one rule for which lines are in a ready queue."""
@@ -520,8 +521,9 @@ class Cluster:
 
     def _leave_cohort(self, batch: Batch) -> None:
         """A retry of the batch is to keep off the same instances."""
-        self._remember(batch.record.id, cohort := batch.cohort)
-        for instance in cohort.suspicions:  # Of those that have ended, it shows only the last.
+        self._remember_cohort(batch.record.id, cohort := batch.cohort)
+        for instance in cohort.suspicions:
+            # Of the cohorts that have ended, an instance shows only the last.
             avoiders = instance.avoiders
             if cohort in avoiders:
                 instance.avoiders = {c: s for c, s in avoiders.items() if c.batches or c is cohort}

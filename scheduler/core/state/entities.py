@@ -72,7 +72,7 @@ class Batch:
         return [sum(counts) for counts in per_state] or [0] * len(STATES)
 
     def groups_around(self, line: Line) -> list[Group]:
-        """The declared ones, from the innermost."""
+        """The declared groups that enclose a line, innermost first."""
         return [self.groups[path] for path in enclosing(line.group) if path in self.groups]
 
 
@@ -107,8 +107,8 @@ class Run(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Appetite:
-    """The memory of one user's jobs of one kind. `runs` go from the latest, and `rising` is the
-    most that a job which still runs has reached since that. `lines` are the live ones."""
+    """The memory use of one user's jobs of one kind. `runs` has the latest first. `rising` is the
+    highest peak of a running job since the latest run. `lines` are the kind's live lines."""
 
     runs: list[Run] = field(default_factory=list)
     rising: int = 0
@@ -119,8 +119,8 @@ class Appetite:
 
 
 class Misfit(NamedTuple):
-    """A private pool's instances came up unable to run a job of this size, so many `times` in a
-    row. It makes no more for such jobs of that line `until` then."""
+    """A private pool's instances came up unable to run a job of this size, several `times` in a
+    row. The pool makes no more for such jobs of the line before the time `until`."""
 
     wanted: Requirements
     times: int
@@ -128,7 +128,7 @@ class Misfit(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What can be changed about a job that waits. Its line has them for it."""
+    """What can be changed about a job that waits. These are kept on its line."""
 
     pool: str
     traits: Traits
@@ -149,7 +149,7 @@ class Line(LineRecord, eq=False, kw_only=True):
     # Why its owner may not start it, as of the last change of settings: see gate.py.
     barred: Literal["forbidden", "budget"] | None = None
     running_caps: tuple[RunningCap, ...] = ()
-    # That of its QOS.
+    # The rank of its QOS.
     rank: int = 0
     # The lines that differ from it only in their terms, to which its jobs may move.
     siblings: list[Line] | None = None
@@ -160,15 +160,15 @@ class Line(LineRecord, eq=False, kw_only=True):
     leases: dict[Instance, Lease] = {}
     # No job with a higher key is leased.
     last_leased: int = 0
-    # Of the attempts that have ended since it was loaded.
+    # The longest run among the attempts that have ended since the line was loaded.
     longest_ms: int = 0
-    # Of jobs that state no memory: their kind's past, what they do ask for, the bytes that each
-    # books, and the most that one could be given. See appetites.py.
+    # These are for jobs that state no memory: their kind's past use, the resources that they do
+    # state, the bytes that each books, and the most that one could get. See appetites.py.
     appetite: Appetite | None = None
     unbooked: Resources | None = None
     booked: int = 0
     most_booked: int = MAX_SIZE
-    # Worked out when a job next starts.
+    # The time and memory expected of its jobs. If None, this is worked out at the next start.
     expected: Expected | None = None
 
     @property
@@ -185,7 +185,7 @@ class Line(LineRecord, eq=False, kw_only=True):
 
     @property
     def capped(self) -> tuple[Principal, ...]:
-        """All whose caps its jobs count against."""
+        """The principals whose caps the line's jobs count against."""
         return self.running_caps + self.account.capped
 
     @property
@@ -280,7 +280,8 @@ class Instance:
     # The time from which its provider's list must have it.
     listed_by: int = 0
     booking: Booking | None = None
-    # See instances/suspicion.py. `accusers` are by user, since a job last succeeded on it.
+    # See instances/suspicion.py. `accusers` has, by user, the suspicions that have been raised
+    # since a job last succeeded here.
     has_just_failed: bool = False
     cleared_at: int = 0
     avoiders: dict[Cohort, Suspicion] = field(default_factory=dict)
@@ -310,7 +311,8 @@ class Instance:
         self.recount()
 
     def recount(self) -> None:
-        """What is pooled never runs out here: it is the pool's cap that counts it."""
+        """Work out `capacity` and `free`. A pooled resource never runs out on an instance, since
+        the pool's cap counts it."""
         self.capacity = Resources(self.offer.resources() | dict.fromkeys(self.pooled, 2**40))
         if self.withheld:
             self.capacity[GPUS] -= self.withheld * ONE_GPU
@@ -385,12 +387,12 @@ class Attempt(Struct, eq=False):
     expected: Expected | None = None
     allotment: Allotment | None = None
     overtook: int = 0
-    # Since when it had waited, unless that is as for the rest of its line.
+    # The time since which its job had waited, or 0 if that is the same as for its line.
     ready_since: int = 0
 
     @property
     def parts(self) -> Collection[Attempt]:
-        """What of it runs, each on one instance."""
+        """The running parts of the attempt, each on one instance."""
         return (self,)
 
     @property
@@ -434,8 +436,9 @@ class Gang(Attempt, eq=False):
 
 @dataclass(slots=True)
 class Probation:
-    """An instance gets one job at a time, with growing pauses. While it `is_open` it waits for such
-    a `probe`. The last of its `rounds` began at `since`, when there had been so many `results`."""
+    """An instance on probation gets one job at a time, a `probe`, with growing pauses between them.
+    While the probation `is_open`, the instance waits for a probe. The last of the `rounds` began at
+    `since`, when the cohort had this many `results`."""
 
     since: int
     results: int = 0
@@ -455,7 +458,7 @@ class Suspicion:
     successes: int = 0
     took: int = 0
     failed_at: int = 0
-    # In words, if it is enough to avoid the instance.
+    # The evidence in words. It is empty unless it is enough to avoid the instance.
     evidence: str = ""
     batch_id: int = 0
 
@@ -470,7 +473,7 @@ class Cohort:
     failures: int = 0
     batches: dict[Batch, None] = field(default_factory=dict)
     suspicions: dict[Instance, Suspicion] = field(default_factory=dict)
-    # The names of the instances that it avoids, but for those that wait for a probe.
+    # The names of the instances that the cohort avoids, except those that wait for a probe.
     avoided: frozenset[str] = frozenset()
     # Its lines of jobs that keep off the instance where they failed.
     tried: dict[Line, None] = field(default_factory=dict)

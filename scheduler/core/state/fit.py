@@ -63,7 +63,8 @@ def could_run(wanted: Requirements, instance: Instance, now: int) -> bool:
 
 
 def time_needed(wanted: Requirements) -> int:
-    """Before a reservation of others. Nothing is stopped for that, so a guess needs a margin."""
+    """How long before others' reservation a job must start. No job is stopped for a reservation, so
+    a guessed run time needs a margin."""
     return wanted.timeout or max(DAY_MS, GUESSES_TO_SPARE * wanted.guess)
 
 
@@ -103,8 +104,8 @@ def in_the_way(
 def beside(
     one: Allotment, among: list[Allotment], instance: Instance, now: int, running: Iterable[Attempt]
 ) -> tuple[Resources, list[Attempt]]:
-    """What these allotments leave free once the one has begun, and the attempts that will hold the
-    rest. A guest counts as within a lent allotment, from which it can be sent away."""
+    """What the allotments `among` leave free once `one` has begun, and the attempts that will hold
+    the rest. A guest counts as within a lent allotment, from which it can be sent away."""
     at = max(now, one.reservation.span.start)
     left, kept = Resources(instance.capacity), [a for a in among if at in a.reservation.span]
     for each in kept:
@@ -121,7 +122,7 @@ def beside(
 
 
 def unreserved_cpu(instance: Instance, now: int) -> int:
-    """The most that a job could have there now, which is neither an owner nor a guest."""
+    """The most CPU that a job which is neither an owner nor a guest could have there now."""
     begun = [each for each in instance.allotments if now in each.reservation.span]
     if not begun:
         return instance.free[CPU]
@@ -133,7 +134,8 @@ def unreserved_cpu(instance: Instance, now: int) -> int:
 def kept_out_by(
     wanted: Requirements, instance: Instance, now: int, running: Iterable[Attempt] | None
 ) -> Reservation | None:
-    """The first reservation that the job would break beside these attempts, or with None alone."""
+    """The first reservation that the job would break beside the `running` attempts. With None for
+    those, the instance is taken to be empty."""
     allotments = in_the_way(wanted, instance, now, if_empty=running is None)
     for each in allotments:
         if each.amount is None or (wanted.preemptible and each.reservation.is_clearing):
@@ -148,7 +150,7 @@ def kept_out_by(
 def reservations_allow(
     wanted: Requirements, instance: Instance, now: int, running: Iterable[Attempt] | None
 ) -> bool:
-    """Whether the job may run there beside these attempts, or with None alone."""
+    """Whether the job may run beside the `running` attempts, or with None on an empty instance."""
     must = wanted.constraints
     if must.within and not own_allotment(must, wanted.resources, instance, now, running is None):
         return False

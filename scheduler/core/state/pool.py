@@ -21,7 +21,7 @@ from .requirements import Requirements
 from .reservations import Calendar
 from .supply import Supply
 
-# Whole numbers, so that what is added can be taken away again exactly.
+# Costs are counted in whole parts, so that what is added can be taken away again exactly.
 PARTS = 10**12
 HALF = 0.5
 # The bucket's bounds, as times for which the whole pool is held.
@@ -82,7 +82,7 @@ class Pool:
         self.now = self.fleet.now = self.shares.now = now
         self.ready = ReadyQueue(self.shares)
         self.calendar = Calendar()
-        # Only those that are counted. The fleet has all.
+        # These are only the earmarks that count towards `max_reserved`. The fleet has all.
         self.earmarks: dict[Account, Earmark] = {}
         self.n_earmarked = 0
         self.limits = self.shares.limits
@@ -95,7 +95,8 @@ class Pool:
         self.preemptible: dict[int, Attempt] = {}
         # Unfinished jobs by state; finished ones are counted from when this was loaded.
         self.counts = [0] * len(STATES)
-        # Accounts whose share has fallen since they were ranked; whose history is not yet stored.
+        # The accounts whose share has fallen since they were ranked, and those with unsaved
+        # history.
         self.to_rerank: dict[Account, None] = {}
         self.unsaved: dict[Account, None] = {}
         self.next_preemption = 0
@@ -179,7 +180,7 @@ class Pool:
             each.reservation.allotments.pop(instance.name, None)
 
     def allot(self, instance: Instance) -> None:
-        """Take in what reservations keep of it, and count its attempts again."""
+        """Take in what reservations keep of an instance, and count its attempts again."""
         for each in instance.allotments:
             each.reservation.allotments.pop(instance.name, None)
         instance.allotments = self.calendar.allot(instance.name, instance.aliases)
@@ -262,7 +263,8 @@ class Pool:
         self.to_rerank[line.account] = None
 
     def replace(self, ended: Attempt, attempt: Attempt) -> None:
-        """Both are of one line and size, and on one instance."""
+        """Put an attempt in the room of an ended one, which has the same line, size and
+        instance."""
         instance, running = ended.instance, ended.line.batch.running
         del instance.attempts[ended.job.key], running[ended.job.key]
         instance.attempts[attempt.job.key] = running[attempt.job.key] = attempt

@@ -69,11 +69,12 @@ class Calendar:
 
     reservations: dict[str, Reservation] = field(default_factory=dict)
     next_change: int = FOR_GOOD
-    # Those that have owners and have begun; that are of an amount; that are for the whole pool.
+    # `active` reservations have owners and have begun, `of_amounts` keep cores or GPUs, and
+    # `windows` keep the whole pool.
     active: list[Reservation] = field(default_factory=list)
     of_amounts: list[Reservation] = field(default_factory=list)
     windows: list[Reservation] = field(default_factory=list)
-    # By each name for an instance that they have.
+    # The reservations that name an instance, by that name.
     named: dict[str, list[Reservation]] = field(default_factory=dict)
     next_choice: int = 0
     _owned: dict[Account, frozenset[str]] = field(default_factory=dict)
@@ -95,7 +96,7 @@ class Calendar:
                 del each.accounts[account]
 
     def owned_by(self, account: Account) -> frozenset[str]:
-        """The names of those that are kept for it."""
+        """The names of the reservations that are kept for an account."""
         if account not in self._owned:
             theirs = [
                 r for r in self.reservations.values() if r.is_for(account.user, account.project)
@@ -106,7 +107,7 @@ class Calendar:
         return self._owned[account]
 
     def allot(self, name: str, aliases: list[str]) -> tuple[Allotment, ...]:
-        """What they keep of the instance of this name, by their start."""
+        """The allotments of the instance of this name, in the order in which they start."""
         whole = (each for alias in aliases for each in self.named.get(alias, ()))
         amounts: dict[Reservation, Resources | None] = dict.fromkeys((*self.windows, *whole))
         amounts |= {each: each.chosen[name] for each in self.of_amounts if name in each.chosen}
