@@ -1,4 +1,4 @@
-"""The worker's side of its runners: it keeps idle ones, so that a job costs one spawn."""
+"""The worker's pool of runners. It keeps idle ones, so that a job costs one spawn."""
 
 import asyncio
 import contextlib
@@ -7,33 +7,24 @@ import marshal
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
-import uuid
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
 
 from ..core.round_robin import RoundRobin
 from .runner import tree
-from .runner.inbox import close_all
 from .runner.protocol import (
-    FOLLOWER_BYTES,
     LEAVE,
     QUIT,
-    SOCKET_PREFIX,
     UNLISTED,
     ControlGroups,
-    Follower,
     LookOrder,
-    Message,
     Order,
     Outcome,
     Settings,
-    frame,
 )
 from .runner.scratch import discard
 from .runner.shutdown import KILL_AGAIN_SECONDS
+from .runner_handle import Execution, RunnerHandle
 
 log = logging.getLogger(__name__)
 
@@ -41,136 +32,6 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 30
 # How long a resident may be idle. One that has held this much also makes way for any other batch.
 RESIDENT_SECONDS, LARGE_RESIDENT_BYTES = 5, 64 * 2**20
-# A runner starts without `site`, and with an empty stand-in for the package, to load little else.
-_MAIN = (
-    "import sys; sys.modules['fairq'] = top = type(sys)('fairq'); top.__path__ = [sys.argv[1]]; "
-    "from fairq.worker.runner.main import main; main()"
-)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-
-
-class RunnerHandle:
-    """One with no `process` was taken over from another worker. It may run other code than ours,
-    and so gets no further order. `path` is its socket for the next worker. `followers` are
-    the ends at which a follower is put in, and taken out."""
-
-    def __init__(
-        self,
-        connection: socket.socket,
-        pid: int,
-        path: str,
-        process: subprocess.Popen[bytes] | None = None,
-        followers: tuple[socket.socket, ...] = (),
-    ) -> None:
-        self.socket, self.pid, self.path, self.process = connection, pid, path, process
-        self.socket.setblocking(False)
-        self.execution: Execution | None = None
-        self.followers = followers
-        self.follower: Execution | None = None
-        self.idle_since = 0.0
-        # Of its resident: the CPU that earlier jobs have used, and their batch if it is large.
-        self.earlier_ms = 0
-        self.large_for: int | None = None
-        # The start of an outcome that is too long for one read.
-        self.received = bytearray()
-        self._unsent: list[tuple[bytes, list[int]]] = []
-
-    @classmethod
-    def start(cls, settings: str, env: dict[str, str], directory: str) -> "RunnerHandle":
-        path, (ours, theirs) = f"{directory}/{SOCKET_PREFIX}{uuid.uuid4().hex}", socket.socketpair()
-        followers = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        shared = followers[1].fileno()
-        with theirs:
-            process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-ISX",
-                    "utf8",
-                    "-c",
-                    _MAIN,
-                    _PACKAGE,
-                    str(shared),
-                    path,
-                    settings,
-                ],
-                stdin=theirs.fileno(),
-                pass_fds=[shared],
-                env=env,
-                cwd="/",
-                start_new_session=True,
-            )
-        return cls(ours, process.pid, path, process, followers)
-
-    def put_behind(self, follower: Follower, execution: "Execution") -> bool:
-        """False if the socket does not take it."""
-        if len(data := frame(follower)) <= FOLLOWER_BYTES:
-            with contextlib.suppress(OSError):  # The job then begins in the ordinary way.
-                self.followers[0].send(data)
-                self.follower = execution
-        return self.follower is execution
-
-    def take_back(self) -> bool:
-        """False if the runner has taken the follower, and so is about to send an outcome."""
-        if self.follower:
-            try:
-                self.followers[1].recv(1)
-            except BlockingIOError:
-                return False
-            self.follower = None
-        return True
-
-    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        """A long order does not fit the socket at once. The caller keeps its descriptors."""
-        if self.follower and not self.take_back() and message != QUIT:
-            return  # It is for a job that has ended, and would reach the follower.
-        is_waiting = bool(self._unsent)
-        self._unsent.append((frame(message), [*map(os.dup, descriptors)]))
-        if not is_waiting and not self._write():
-            asyncio.get_running_loop().add_writer(self.socket, self._write_rest)
-
-    def _write(self) -> bool:
-        while self._unsent:
-            data, descriptors = self._unsent[0]
-            try:
-                if descriptors:
-                    sent = socket.send_fds(self.socket, [data], descriptors)
-                else:
-                    sent = self.socket.send(data)
-            except BlockingIOError:
-                return False
-            except ConnectionError:  # The runner has died, and reading is about to say so.
-                sent = len(data)
-            close_all(descriptors)
-            if sent < len(data):
-                self._unsent[0] = data[sent:], []
-            else:
-                del self._unsent[0]
-        return True
-
-    def _write_rest(self) -> None:
-        if self._write():
-            asyncio.get_running_loop().remove_writer(self.socket)
-
-
-@dataclass(slots=True, eq=False)
-class Execution:
-    """An order, from its wait for a runner until its outcome. `console` goes with it. Orders with
-    the same `resident` may be carried out by the same process."""
-
-    order: Order | LookOrder | None
-    on_end: Callable[[Outcome], None]
-    batch: int
-    console: int | None = None
-    resident: Hashable = None
-    handle: RunnerHandle | None = None
-    is_stopped: bool = False
-
-    def send(self, word: str) -> None:
-        if self.handle:
-            self.handle.send(word)
-        elif not self.is_stopped:
-            self.is_stopped = True
-            asyncio.get_running_loop().call_soon(self.on_end, Outcome("cancelled"))
 
 
 def _give(execution: Execution, handle: RunnerHandle) -> None:
@@ -180,7 +41,7 @@ def _give(execution: Execution, handle: RunnerHandle) -> None:
 
 
 def _detach(handle: RunnerHandle) -> Execution | None:
-    """Nothing that is meant for it may reach the runner's next job."""
+    """Part a runner from its execution, so that no message for that reaches the next job."""
     execution, handle.execution = handle.execution, None
     if execution:
         execution.handle, execution.is_stopped = None, True
@@ -188,8 +49,8 @@ def _detach(handle: RunnerHandle) -> Execution | None:
 
 
 class Runners:
-    """Starting one takes as long as a hundred short jobs. So only a few start at once, and batches
-    take turns at those that come free."""
+    """Starting a runner takes as long as a hundred short jobs. So only a few start at once, and
+    batches take turns at those that come free."""
 
     def __init__(
         self,
@@ -200,16 +61,16 @@ class Runners:
         kept_idle: int,
     ) -> None:
         self._env, self._directory = env, directory
-        # The next worker would find every one.
+        # Whether every runner has a socket by which the next worker would find it.
         self.are_all_listed = True
-        # After a SIGHUP, those of the last worker are still this process's children.
+        # After a SIGHUP, the last worker's runners are still this process's children.
         self._inherited = {child.pid for child in tree.processes().get(os.getpid(), ())}
         self._settings = marshal.dumps((tuple(settings), tuple(groups))).hex()
         self._kept_idle, self._n_cores = kept_idle, len(os.sched_getaffinity(0))
         self._all: set[RunnerHandle] = set()
         self._starting: set[RunnerHandle] = set()
         self._idle: list[RunnerHandle] = []
-        # Those that keep an idle resident, the longest idle first.
+        # The runners that keep an idle resident, the longest idle first.
         self._residents: dict[Hashable, RunnerHandle] = {}
         self._waiting: RoundRobin[Execution] = RoundRobin()
         self._n_waiting = 0
@@ -241,7 +102,7 @@ class Runners:
             if handle := self._residents.pop(resident, None):
                 _give(execution, handle)
                 return execution
-            # No job has booked their memory.
+            # Large residents make way for this job, since nobody has booked their memory.
             self._dismiss(lambda handle: handle.large_for not in (None, batch))
         if self._idle:
             _give(execution, self._idle.pop())
@@ -311,7 +172,7 @@ class Runners:
                 outcome = Outcome._make(marshal.loads(received[4:size]))
                 del received[:size]
                 self._take_outcome(handle, outcome)
-        elif data:  # It sends a byte when it is ready.
+        elif data:  # A runner sends a byte when it is ready.
             self._starting.discard(handle)
             self.are_all_listed &= data != UNLISTED
             self._free(handle)
@@ -332,7 +193,7 @@ class Runners:
         elif outcome.stays:
             self._keep_resident(handle, execution, outcome)
         else:
-            if handle.follower and not handle.take_back():  # The runner found it unfit.
+            if handle.follower and not handle.take_back():  # The runner read it, but declined.
                 handle.follower = None
             self._free(handle)
         execution.on_end(outcome)
@@ -378,7 +239,7 @@ class Runners:
         discard(handle.path)
 
     def _forget(self, handle: RunnerHandle) -> bool:
-        """Gives whether it had a resident."""
+        """Close a runner's sockets and drop it. Gives whether it had a resident."""
         asyncio.get_running_loop().remove_reader(handle.socket)
         asyncio.get_running_loop().remove_writer(handle.socket)
         for each in (handle.socket, *handle.followers):
@@ -393,8 +254,8 @@ class Runners:
         return bool(handle.earlier_ms)
 
     async def _clean_up_after(self, handle: RunnerHandle, execution: Execution | None) -> None:
-        """Its socket stays until the result is stored, to tell the next worker of the job."""
-        # The job of one that was taken over is not beneath this process.
+        """The runner's socket stays until the result is stored, to warn the next worker."""
+        # The job of a runner that was taken over is not beneath this process.
         while not handle.process and (strays := tree.in_session(handle.pid)):
             tree.send_to(strays, signal.SIGKILL)
             await asyncio.sleep(KILL_AGAIN_SECONDS)

@@ -6,7 +6,8 @@ import os
 import pytest
 
 from fairq.worker.runner.protocol import KILL, ControlGroups, Follower, Order, Settings, clock
-from fairq.worker.runners import Execution, Runners
+from fairq.worker.runner_handle import Execution
+from fairq.worker.runners import Runners
 
 from ..support.waiting import until
 

@@ -17,11 +17,11 @@ from ...model.messages import DETAILS_BYTES, ERROR_LENGTH, KILLED_CODE, Result, 
 from ...model.quantities import format_size, parse_duration
 from ...model.specs import Signal, SignalChoice
 from ...model.states import EndReason
-from .. import runners
 from ..host.gpus import Device
 from ..host.launch import Launch
 from ..host.workspaces import Workspace
 from ..runner.protocol import STOP, NewTimeout, Order, Outcome, SignalOrder
+from ..runner_handle import Execution, RunnerHandle
 from . import memos
 from .console import Console
 from .journal import Progress
@@ -72,7 +72,7 @@ class WorkerAttempt:
     # Made by the first who needs to know of its end.
     ended: asyncio.Future[int | None] | None = None
     # The step that runs; or between steps, its wait for an image, a build or a client.
-    runner: runners.Execution | None = None
+    runner: Execution | None = None
     waiting: asyncio.Task[Any] | None = None
     # Whether that step is the job's own command.
     metered: bool = True
@@ -108,7 +108,7 @@ class WorkerAttempt:
         return {"batch": self.batch}
 
     @property
-    def command(self) -> runners.RunnerHandle | None:
+    def command(self) -> RunnerHandle | None:
         """The runner of the job's own command, while that runs."""
         return self.runner.handle if self.runner and self.metered else None
 

@@ -15,7 +15,7 @@ from ..host.launch import LONG_SPEC_BYTES
 from ..host.machine import Machine
 from ..host.orders import for_command
 from ..runner.protocol import Follower, Outcome, clock
-from ..runners import Execution
+from ..runner_handle import Execution
 from .attempt import WorkerAttempt
 from .checks import Checks
 from .leases import Leased, Leases

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...model import AttemptId
 from ...model.messages import Orders, Start
 from ...model.records import Ask
-from ..runners import Execution
+from ..runner_handle import Execution
 
 Room = tuple[int, Ask]
 """A leased job may take the room of a job that has the same line and ask."""

@@ -18,7 +18,7 @@ from ...model.messages import Result
 from ..config import WorkerConfig
 from ..host.directories import OwnDirectory, directories_in, places_of
 from ..runner.protocol import QUIT, REPORT_SUFFIX, SOCKET_PREFIX, Outcome, Report, frame
-from ..runners import RunnerHandle
+from ..runner_handle import RunnerHandle
 from . import memos
 from .journal import WHOLE, Author, Progress, read_journal
 from .memos import Memo

@@ -23,7 +23,7 @@ from ..attempts.registry import Attempts
 from ..host import network
 from ..host.launch import Refused
 from ..runner.protocol import Exec
-from ..runners import RunnerHandle
+from ..runner_handle import RunnerHandle
 from .relay import Ending, Ends, finish, read, relay
 
 log = logging.getLogger(__name__)
