@@ -187,16 +187,16 @@ class Agent:
             self._warnings.append(cause)
 
     async def _serve_connection(self, session: aiohttp.ClientSession, url: str) -> None:
-        attempts, config = self._attempts, self._config
+        attempts, config, node = self._attempts, self._config, self._launcher.node
         async with asyncio.timeout(min(self._silence_limit, CONNECT_SECONDS)):
             address, closing = url + messages.SOCKET_PATH, aiohttp.ClientWSTimeout(ws_close=0.2)
             socket = await session.ws_connect(address, max_msg_size=0, timeout=closing)
         async with socket:
             await attempts.following.forget()
             held, paused = list(attempts.unacknowledged), attempts.paused
-            self._launcher.address = socket.get_extra_info("sockname")[0]
-            self._offer.address = config.address or network.own_address(self._launcher.address)
-            self._launcher.host = self._offer.address
+            node.local_address = socket.get_extra_info("sockname")[0]
+            node.address = config.address or network.own_address(node.local_address)
+            self._offer.address = node.address
             self._offer.host = "" if config.address else network.host_name()
             hello = Hello(config.name, self._incarnation, self._offer, held, attempts.draining)
             hello.paused, hello.clock, hello.is_unsure = paused, clock(), attempts.is_unsure
@@ -215,7 +215,7 @@ class Agent:
             self._term, self._silence_limit = greeting.term, 3 * greeting.heartbeat_seconds
             size = f"{format_cores(config.cpu)} and {format_size(config.memory)}"
             log.info("worker joined %s with %s", url, size, extra={"instance": config.name})
-            self._launcher.node_name = greeting.node_name
+            node.name = greeting.node_name
             attempts.note_welcome(greeting.orphan_seconds)
             self._warnings.clear()
             self._redials = 0

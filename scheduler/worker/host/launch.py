@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...model import STRIDE, split_key
-from ...model.messages import Grants, Peers, Start
+from ...model.messages import Grants, Start
 from ...model.quantities import parse_size
 from ...model.specs import HOST, JobSpec, Transfer, is_sif
 from ...model.tokens import without_fingerprint
@@ -25,7 +25,7 @@ from ...text.indices import Indices
 from ...text.named_files import Names, is_watched, named_by, names_nothing
 from ...text.places import has_node_rank, is_for_each_node
 from ..config import WorkerConfig
-from ..runner.protocol import Allowed, Identity, Order, Streams
+from ..runner.protocol import Identity, Order, Streams
 from . import network
 from .apptainer import temporary_of
 from .bubblewrap import MOST_WORDS
@@ -41,6 +41,7 @@ from .environment import (
 )
 from .gpus import Device
 from .images import resolve_alias
+from .nodes import Node, gang_variables, local_addresses_of
 from .python_environments import site_settings
 from .sandbox import Sandbox
 from .views import IO, NOBODY, SCRIPT, View
@@ -80,7 +81,7 @@ class _Template(NamedTuple):
     disk: int
     leaves_work: bool
     may_name_files: bool
-    # Unless its text has a variable that differs between jobs: their names, by directory and home.
+    # The files that its jobs name, by directory and home. None if they may differ between jobs.
     names: _NamesByPlace | None
 
 
@@ -135,7 +136,7 @@ class Launch:
 
     @property
     def directories(self) -> list[str]:
-        """Those to make for its steps."""
+        """The directories to make for its steps."""
         if self.view and self.may_use_apptainer:
             return [self.scratch, temporary_of(self.view)]
         return [self.scratch]
@@ -157,12 +158,9 @@ class Launch:
 
 class Launcher:
     def __init__(self, directory: str, config: WorkerConfig, sandbox: Sandbox) -> None:
-        # The agent sets these four each time that it connects.
-        self.url = ",".join(config.urls)  # The connected one comes first.
-        self.address = ""  # The worker's end of that connection.
-        self.host = ""  # The address at which other nodes reach the worker.
-        self.node_name = ""
-        self._resolved_name = name if network.resolve(name := network.host_name()) else None
+        # Each time that the agent connects, it puts that server's URL first.
+        self.url = ",".join(config.urls)
+        self.node = Node()
         self._directory, self._config, self._sandbox = directory, config, sandbox
         self.workspaces = Workspaces(directory)
         self._is_root = os.geteuid() == 0
@@ -194,7 +192,7 @@ class Launcher:
         devices: list[Device],
         workspace: Workspace | None = None,
     ) -> Launch:
-        """The caller must give its workspace back, unless it has given one."""
+        """Without a `workspace` this takes one, which the caller must give back."""
         ask, grants, config = start.ask, start.grants or _NO_GRANTS, self._config
         spec, invocation, environment, umask, disk, leaves_work, may_name_files, known = _template(
             encoded, ask.cpu, ask.gpus, "proxy-login" in config.shares
@@ -220,7 +218,7 @@ class Launcher:
             is_open = may_be_open and not self._sandbox.bubblewrap_gap
             reach = "host" if is_open else self._network(spec, start, image)
             view = View("", grants.mounts, devices=devices, open=is_open, network=reach)
-            view = view._replace(allowed=(*self._allowed, *_addresses_of(grants.peers)))
+            view = view._replace(allowed=(*self._allowed, *local_addresses_of(grants.peers)))
             if not is_open:
                 identity = identity or (NOBODY if self._is_root else None)
                 account_env = account_env | {"HOME": "/tmp"}
@@ -318,7 +316,7 @@ class Launcher:
             "FAIRQ_ATTEMPT": str(start.attempt),
             "FAIRQ_RANK": str(rank),
             "FAIRQ_IO": io,
-            "FAIRQ_NODE": self.host,
+            "FAIRQ_NODE": self.node.address,
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         }
         if start.ask.memory:
@@ -328,25 +326,15 @@ class Launcher:
         if spec.indices:
             fixed["FAIRQ_INDEX"] = str(_parse_indices(spec.indices)[rank])
         if grants.peers:
-            fixed |= _gang_variables(grants.peers, spec)
+            fixed |= gang_variables(grants.peers, spec)
         if grants.api_token:
             fixed |= {"FAIRQ_URL": self.url, "FAIRQ_TOKEN_FILE": f"{io}/{_TOKEN_FILE}"}
         if hail := spec.hail:
             region = self._config.labels.get("region", hail.default_region)
-            fixed |= hail_variables(hail, fixed, region, self.address)
+            fixed |= hail_variables(hail, fixed, region, self.node.local_address)
         if spec.slurm:
-            fixed |= slurm_variables(spec, start, fixed, *self._nodes(grants.peers))
+            fixed |= slurm_variables(spec, start, fixed, *self.node.names_for_slurm(grants.peers))
         return fixed
-
-    def _nodes(self, peers: Peers | None) -> tuple[list[str], list[str]]:
-        """The names of a job's nodes, and what its script is told. Scripts hand that to programs
-        that connect to it, so it is their addresses where the names would not resolve."""
-        if peers:
-            names, addresses = peers.names.split(","), peers.hosts.split(",")
-        else:
-            names, addresses = [self.node_name], [self.host]
-        resolves = self.node_name in (self._resolved_name, self.host)
-        return names, names if resolves and (not peers or peers.are_known_by_name) else addresses
 
     def _identity(self, start: Start) -> tuple[Identity | None, dict[str, str]]:
         name = start.unix_user
@@ -371,27 +359,8 @@ def _kind_of_workspace(
     return account, owner or (view and start.job // STRIDE)
 
 
-def _addresses_of(peers: Peers | None) -> list[Allowed]:
-    """Workers on one machine may know each other by its loopback."""
-    hosts = peers.hosts.split(",") if peers else ()
-    return [(host, 0) for host in set(hosts) if re.fullmatch(r"(127|169\.254)[.\d]+|::1", host)]
-
-
 def _masks_of(grants: Grants) -> tuple[bytes, ...]:
     return masks_for((*grants.secrets.values(), without_fingerprint(grants.api_token)))
-
-
-def _gang_variables(peers: Peers, spec: JobSpec) -> Variables:
-    hosts = peers.hosts.split(",")
-    for_torch = {"MASTER_ADDR": hosts[0], "MASTER_PORT": str(peers.port)}
-    # Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback.
-    if interface := network.interface_of(hosts[peers.node]):
-        for_torch["GLOO_SOCKET_IFNAME"] = interface
-    own = {"FAIRQ_NODES": str(len(hosts)), "FAIRQ_NODE_RANK": str(peers.node)}
-    own["FAIRQ_HOSTS"] = peers.hosts
-    if spec.slurm:  # Its script chooses the others itself, or leaves them to a library that does.
-        return own
-    return own | {name: value for name, value in for_torch.items() if name not in (spec.env or ())}
 
 
 def _streams(spec: JobSpec, env: Variables, node: int) -> Streams | None:
