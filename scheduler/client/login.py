@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -22,7 +23,13 @@ def _path(directory: str = "") -> Path:
 
 
 def check_url(url: str) -> str:
-    """One URL, or those of several servers with commas between."""
+    """Check one URL, or those of several servers with commas between. A user and password are
+    dropped: only the token is ever sent, and errors quote the URL."""
+    if "@" in url:
+        from ..runtime.urls import hide_passwords  # Most commands are spared this import.
+
+        # A password may have a comma, `/` or `#` in it, so it is hidden before anything is parsed.
+        url = ",".join(map(hide_passwords, re.split(r",(?=\s*\w+://)", url)))
     return ",".join(_check_one(part.strip()) for part in url.split(","))
 
 
@@ -30,10 +37,13 @@ def _check_one(url: str) -> str:
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.rstrip("/")
+            return url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1).rstrip("/")
+        hint = ", such as https://head:7420"
     except ValueError as error:
-        raise FairqError(f"{url!r} is not a server's URL: {error}") from None
-    raise FairqError(f"{url!r} is not a server's URL, such as https://head:7420")
+        hint = "" if "@" in url else f": {error}"  # The error may quote a piece of the password.
+    from ..runtime.urls import without_login
+
+    raise FairqError(f"{without_login(url)!r} is not a server's URL{hint}")
 
 
 def check_token(token: str) -> str:
@@ -80,6 +90,6 @@ def current_login(url: str | None = None, token: str | None = None, directory: s
     if not (url or saved.url):
         raise FairqError("no server is set: run `fairq up` or `fairq login`, or set FAIRQ_URL")
     url = check_url(url or saved.url)
-    if not token and url != saved.url:
+    if not token and not (saved.url and url == check_url(saved.url)):
         raise FairqError(f"no token for {url}: run `fairq login`, or set FAIRQ_TOKEN")
     return Login(url, check_token(token or saved.token))

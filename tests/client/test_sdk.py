@@ -1,4 +1,5 @@
 import asyncio
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,9 +7,10 @@ import pytest
 import fairq
 from fairq.client import upload
 from fairq.client.connection import Connection
-from fairq.client.login import Login
+from fairq.client.login import Login, check_url, current_login, save_login
 
 from ..support.processes import ADMIN_TOKEN, Deployment
+from ..support.waiting import free_port
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -85,3 +87,26 @@ async def test_files_are_copied_under_a_running_loop(shared, tmp_path):
     client.upload(batch := client.submit([]), tmp_path / "sent", "file")
     client.download(batch, "file", tmp_path / "back")
     assert (tmp_path / "back").read_text() == "content"
+
+
+@pytest.mark.parametrize("token", ["token", None])
+@pytest.mark.parametrize("password", ["hunter2", "hunter2#/@,hunter2"])
+@pytest.mark.parametrize("scheme", ["http", "htp"])
+def test_no_exception_has_the_password_of_a_url(tmp_path, monkeypatch, scheme, password, token):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path)})
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(fairq.FairqError, match=address) as raised:
+        fairq.Client(f"{scheme}://ann:{password}@{address}", token, patience=0).batch(1)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_only_the_login_is_dropped_from_a_url():
+    assert check_url("http://a:1, http://ann:x@b:2/") == "http://a:1,http://b:2"
+    for url in ("https://hub/user/ann@lab/proxy", "https://hub:8000/user/ann@lab/proxy"):
+        assert check_url(url) == url
+
+
+def test_a_login_that_was_saved_with_a_password_still_serves(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path)})
+    save_login(Login("http://ann:x@head", "token"))
+    assert current_login() == Login("http://head", "token")
