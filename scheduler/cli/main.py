@@ -59,10 +59,26 @@ HEADINGS = {
     "For admins: people and policy": "user project qos reservation",
 }
 _HEADING_OF = {name: heading for heading, names in HEADINGS.items() for name in names.split()}
+# A shell reports this code for a program that SIGPIPE has ended.
+CLOSED_PIPE_CODE = 141
 
 
-class _UnderHeadings(TyperGroup):
+class _RootGroup(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """End as other tools do when the reader has gone, as `head` does. Typer would exit with 1,
+        which scripts take for a failure of the command."""
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes again as it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(CLOSED_PIPE_CODE) from None
+
     def list_commands(self, ctx: Any) -> list[str]:
+        """Put the commands under their headings, for --help."""
         for name, command in self.commands.items():
             vars(command)["rich_help_panel"] = _HEADING_OF[name]
         return sorted(self.commands, key=[*_HEADING_OF].index)
@@ -94,7 +110,7 @@ def build_app(command: str | None = None) -> typer.Typer:
     app = typer.Typer(
         name="fairq",
         help="A fair-share batch job scheduler. Start with `fairq up`.",
-        cls=_UnderHeadings,
+        cls=_RootGroup,
         callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,

@@ -148,6 +148,13 @@ def test_a_closed_pipe_is_no_error_to_report(shared):
     batch = shared.admin.run(command="seq 200000")["batch_id"]
     result = shared.cli("-c", f"{FAIRQ} logs {batch} | head -1", program="/bin/sh")
     assert (result.stdout, result.stderr) == ("1\n", "")
+    for command in (f"logs {batch}", f"jobs {batch} --csv"):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "wb") as closed:
+            streams = {"stdout": closed, "stderr": subprocess.PIPE}
+            ended = subprocess.run([FAIRQ, *command.split()], env=shared.client_env(), **streams)
+        assert (ended.returncode, ended.stderr) == (128 + signal.SIGPIPE, b"")
 
 
 @pytest.mark.sqlite_only
