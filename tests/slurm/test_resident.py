@@ -71,3 +71,11 @@ def test_the_job_does_not_wait_for_its_resident(lab, tmp_path, script):
 def test_a_reader_that_goes_is_no_failure_of_the_node(after_a_step, tmp_path):
     assert after_a_step("srun yes | head -1; echo ${PIPESTATUS[0]}") == ["y", "141"]
     assert "task 0: Broken pipe" in (tmp_path / "err").read_text()
+
+
+def test_a_full_disk_fails_the_step_and_is_no_broken_pipe(after_a_step, tmp_path):
+    script = "srun yes > /dev/full; echo $?; srun yes &> /dev/full; echo $?"
+    assert after_a_step(script) == ["1", "1"]
+    errors = (tmp_path / "err").read_text()
+    assert "No space left" in errors
+    assert "Broken pipe" not in errors

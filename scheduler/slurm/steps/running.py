@@ -171,10 +171,14 @@ class _RunningStep:
                         left.remove(rank)
                     self._events.put((kind, rank, content))
         except OSError as error:
-            if not isinstance(error, BrokenPipeError):
-                say(f"error: cannot write the tasks' output: {describe_error(error)}")
             link.send(frames.SIGNAL, signal.SIGKILL)
-            ending = json.dumps([-signal.SIGPIPE, 0, 0]).encode()  # Their node is not at fault.
+            # The tasks need a status, since an empty one would blame their node.
+            if isinstance(error, BrokenPipeError):
+                ending = supervisor.encode_ending(-signal.SIGPIPE)
+            else:
+                ending = supervisor.encode_ending(1)
+                with suppress(OSError):  # Standard error may be on the same full disk.
+                    say(f"error: cannot write the tasks' output: {describe_error(error)}")
         taken.put(False)
         for rank in left:
             self._events.put((frames.STATUS, rank, ending))

@@ -74,7 +74,7 @@ def _variables(plan: Plan, task: Plan) -> dict[str, str]:
     return dict(env | task["env"])
 
 
-def _ending(status: int, cpu_seconds: float = 0, peak: int = 0) -> bytes:
+def encode_ending(status: int, cpu_seconds: float = 0, peak: int = 0) -> bytes:
     return json.dumps([status, cpu_seconds, peak]).encode()
 
 
@@ -132,7 +132,9 @@ class Supervisor:
             pid, status, used = os.wait4(process.pid, os.WNOHANG)
             if pid:
                 code = self._running.pop(rank).returncode = os.waitstatus_to_exitcode(status)
-                ended[rank] = _ending(code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
+                ended[rank] = encode_ending(
+                    code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
+                )
         return ended
 
     def _start(self, task: Plan, limits: Limits) -> None:
@@ -163,7 +165,7 @@ class Supervisor:
             what = "execve()" if error.filename == command[0] else "cannot open"
             said = f"slurmstepd: error: {what}: {describe_error(error)}\n"
             self._link.send(ERRORS, rank, os.fsencode(said))
-            self._link.send(STATUS, rank, _ending(error.errno or 1))
+            self._link.send(STATUS, rank, encode_ending(error.errno or 1))
             return
         self._groups.append(process.pid if stdin is None else -process.pid)
         self._inputs += filter(None, [process.stdin])
