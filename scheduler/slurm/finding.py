@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 
 from ..client.transport import Json, Transport
+from ..model import Problem
+from ..text.indices import Indices
 from . import units
 from .attributes import indices_of
 from .ids import IDS_PER_CALL, JobId
-from .jobs import SlurmJob, own_login
+from .jobs import IndicesById, SlurmJob, own_login
 from .nodes import nodes_in
 from .options import Options, listed
 
@@ -54,14 +57,26 @@ def _read_queue(server: Transport, ids: Sequence[JobId], query: Json) -> list[Sl
             if not (cursor := page["next_cursor"]):
                 break
             query["cursor"] = cursor
+    indices_by_id = cache(partial(_read_indices, server))
     return [
         job
         for number in sorted(batches)
-        for job in _rows(batches[number], records[number], by_batch.get(number, []))
+        for job in _rows(batches[number], records[number], by_batch.get(number, []), indices_by_id)
     ]
 
 
-def _rows(batch: Json, records: list[Json], ids: list[JobId]) -> list[SlurmJob]:
+def _read_indices(server: Transport, batch_id: int) -> Indices | None:
+    try:
+        return indices_of(server.get(f"/batches/{batch_id}"))
+    except Problem as problem:
+        if problem.status not in (403, 404):  # The batch may be hidden from the caller, or deleted.
+            raise
+        return None
+
+
+def _rows(
+    batch: Json, records: list[Json], ids: list[JobId], indices_by_id: IndicesById
+) -> list[SlurmJob]:
     """Where records overlap, the later one holds. Tasks that have never run share a row."""
     indices, size = indices_of(batch), max([0, *(each["last"] for each in records)]) + 1
     is_whole = not ids or any(each.is_whole for each in ids)
@@ -72,7 +87,7 @@ def _rows(batch: Json, records: list[Json], ids: list[JobId]) -> list[SlurmJob]:
     rows, gathered = list[SlurmJob](), dict[object, SlurmJob]()
     for start in sorted(found):
         stop, record = found[start]
-        job = SlurmJob(batch, indices, record, [run := range(start, stop)])
+        job = SlurmJob(batch, indices, record, [run := range(start, stop)], indices_by_id)
         if indices is None or record["attempt"]:
             rows += job.each() if len(run) > 1 else [job]
             continue

@@ -4,7 +4,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from ..client.transport import Json
@@ -80,6 +80,8 @@ _ENDINGS = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL":
 _TOP_PRIORITY = 2**32 - 2**16
 _LAUNCH_FAILURE, _OUT_OF_MEMORY, _SIGTERM = 53, 125, 15
 
+IndicesById = Callable[[int], Indices | None]
+
 
 def parse_states(names: Sequence[str]) -> list[str]:
     known = {name: state for state, code in CODES.items() for name in (state, code)}
@@ -91,11 +93,18 @@ def parse_states(names: Sequence[str]) -> list[str]:
 
 class SlurmJob:
     """One row of squeue: a job, or the tasks of an array that wait alike. `record` is their entry
-    in `GET /queue`, and `ids` are fairq's job ids."""
+    in `GET /queue`, and `ids` are fairq's job ids. `indices_by_id` gives the array indices of
+    another batch, to name the tasks that this job depends on."""
 
     def __init__(
-        self, batch: Json, indices: Indices | None, record: Json, ids: list[range]
+        self,
+        batch: Json,
+        indices: Indices | None,
+        record: Json,
+        ids: list[range],
+        indices_by_id: IndicesById,
     ) -> None:
+        self._indices_by_id = indices_by_id
         self.batch, self.indices, self.record, self.ids = batch, indices, record, ids
         self.state = _state_of(record)
         self.attempt: Json = (self.state != "PENDING" and record["attempt"]) or {}
@@ -105,7 +114,10 @@ class SlurmJob:
 
     def each(self) -> Iterator["SlurmJob"]:
         runs = (range(job_id, job_id + 1) for run in self.ids for job_id in run)
-        return (SlurmJob(self.batch, self.indices, self.record, [run]) for run in runs)
+        return (
+            SlurmJob(self.batch, self.indices, self.record, [run], self._indices_by_id)
+            for run in runs
+        )
 
     def attribute(self, name: str) -> str:
         return attribute(self.batch, name)
@@ -320,7 +332,9 @@ class SlurmJob:
     def dependency(self) -> str:
         batch, is_stuck = self.batch, self.reason == "DependencyNeverSatisfied"
         followed = [each for each in batch["depends_on"] if each["each"]]
-        items = [_dependency_text(each) for each in (*batch["unmet"], *followed)]
+        items = [
+            _dependency_text(each, self._indices_by_id) for each in (*batch["unmet"], *followed)
+        ]
         items = [
             f"{item}({'failed' if is_stuck and not n else 'unfulfilled'})"
             for n, item in enumerate([*items, *["singleton"] * batch["singleton"]])
@@ -331,9 +345,11 @@ class SlurmJob:
 DEPENDENCIES = {"after": "start", "afterok": "success", "afternotok": "failure", "afterany": "any"}
 
 
-def _dependency_text(dependency: Json) -> str:
+def _dependency_text(dependency: Json, indices_by_id: IndicesById) -> str:
     kind = next(kind for kind, on in DEPENDENCIES.items() if on == dependency["on"])
     batch, job = dependency["batch"], dependency["job"]
+    if job and (indices := indices_by_id(batch)) and job <= len(indices):
+        return f"{kind}:{batch}_{indices[job - 1]}"
     other = make_key(batch, job) if job else batch
     return f"aftercorr:{other}_*" if dependency["each"] else f"{kind}:{other}"
 

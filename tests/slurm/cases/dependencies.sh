@@ -23,6 +23,9 @@ b=$(q -d afterok:$a -o out --wrap 'ls done-*'); touch go; outcome $b
 ## one task of an array
 a=$(q -a 2,4 -o /dev/null --wrap "[ \$SLURM_ARRAY_TASK_ID = 4 ] || $gate")
 outcome $(q -d afterok:${a}_4 -o /dev/null --wrap 'touch go'); outcome $a
+## a task that is waited for is shown by its index
+a=$(q -H -a 2,4 --wrap true); b=$(q -d afterok:${a}_4 --wrap true)
+shows $b 'PENDING Dependency'; squeue -h -j $b -o %E; scancel $b $a
 ## aftercorr
 a=$(q -a 1-3 -o /dev/null --wrap "case \$SLURM_ARRAY_TASK_ID in 1) $gate;; 2) false;; esac")
 b=$(q -a 1-3 -d aftercorr:$a -o 'b-%a' --wrap 'echo ran; touch go')
