@@ -241,8 +241,10 @@ def _variables(
 
 
 def _is_linked_to_open_mpi(name: str) -> bool:
+    # This runs for every step of one task, and importing shutil for `which` would add 3 ms.
     for directory in [""] if "/" in name else os.get_exec_path():
-        if os.path.isfile(path := os.path.join(directory, name)) and os.access(path, os.R_OK):
+        path = os.path.join(directory, name)
+        if os.path.isfile(path) and os.access(path, os.R_OK | os.X_OK):
             with open(path, "rb") as program:
                 return b"\0libmpi.so." in program.read(_LOOKED_AT_BYTES)
     return False
