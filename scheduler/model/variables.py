@@ -56,13 +56,13 @@ def hide_exports(words: list[str]) -> list[str]:
 
 
 def after_home(path: str) -> str | None:
-    """What follows `~` or `$HOME`, if it begins so."""
+    """What follows `~` or `$HOME`, if the path begins with one of them."""
     home = re.match(_HOME, path)
     return path[home.end() :] if home else None
 
 
 def names_in(path: str) -> Iterator[str]:
-    """Of its variables, as they are written, but for a leading `$HOME`."""
+    """The names of a path's variables, as they are written, except a leading `$HOME`."""
     found = re.finditer(_IN_PATH, path if (rest := after_home(path)) is None else rest)
     return (match["name"] for match in found if match["dollars"] == "$")
 
@@ -92,7 +92,7 @@ def expand_path(path: str, lookup: Lookup) -> str:
 
 
 def as_data(text: str) -> str:
-    """To put into a path, which then goes through `escaped`."""
+    """Mark the dollar signs of a value for a path, so that `escaped` keeps them as text."""
     return text.replace("$", _DATA_DOLLAR)
 
 
@@ -113,7 +113,8 @@ def _in_value_of(name: str) -> re.Pattern[str]:
 
 
 def expand_value(name: str, value: str, lookup: Lookup) -> str:
-    """Of a variable in `env`. Its own name is empty if it had no value, as in a shell."""
+    """Expand a value of `env`. The variable's own name gives nothing if it was unset, as in a
+    shell."""
 
     def replace(match: re.Match[str]) -> str:
         if match["dollars"] not in ("$", None):

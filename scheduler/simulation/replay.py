@@ -87,7 +87,7 @@ def replay(
 
 
 def some_users(trace: Trace, part: float) -> set[str]:
-    """Evenly spread in the order of their first jobs, so that each run picks the same."""
+    """A part of the users, evenly spread by their first jobs, so that each run picks the same."""
     users = dict.fromkeys(job.user for job in trace.jobs)
     return {user for n, user in enumerate(users) if int((n + 1) * part) > int(n * part)}
 
@@ -124,7 +124,8 @@ def _estimate(cluster: Cluster, batch_ids: range, estimates: Estimates) -> None:
 
 
 def errors_of(trace: Trace, waits: list[int], estimates: Estimates) -> dict[str, float]:
-    """Times count from submission. One is close if neither it nor the truth is twice the other."""
+    """How far the estimates were off. Times count from submission, and an estimate is within
+    twofold if neither it nor the truth is more than twice the other."""
     starts, ends = [], []
     for index, (start, end) in estimates.items():
         if start is not None and end is not None:
@@ -141,7 +142,7 @@ def errors_of(trace: Trace, waits: list[int], estimates: Estimates) -> dict[str,
 
 
 def waits_by_user(trace: Trace, waits: list[int]) -> dict[str, list[float]]:
-    """In seconds."""
+    """Each user's waits, in seconds."""
     by_user = defaultdict(list)
     for job, wait in zip(trace.jobs, waits, strict=True):
         by_user[job.user].append(wait / 1000)

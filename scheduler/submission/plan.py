@@ -73,7 +73,7 @@ class Plan:
         qos: Qos | None = None,
     ) -> None:
         self.extent = extent
-        # It gives a job as it may be stored.
+        # This hides a job's private variables, before the job is stored.
         self.seal: Callable[[JobSpec], JobSpec] = lambda job: job
         # The owner need not be who asks: an admin may retry another's batch.
         self.owner: str | None = None
@@ -84,7 +84,7 @@ class Plan:
         self.left_out: dict[str, int] | None = None
         self.fingerprints = bytearray()
         self.resume_choices: ResumeChoices | None = None
-        # The stored files that it starts without; and the jobs whose merges it takes over.
+        # The stored files that a resume starts without, and the jobs whose merges it takes over.
         self.outdated: list[str] = []
         self.kept_work: set[str] | None = None
         self.conditions = _conditions_of(spec)
@@ -100,7 +100,7 @@ class Plan:
         self._pools, self._qos = pools, qos
         self._outputs = Outputs()
         self._splits = 0
-        # The first line for all that jobs can have in common but their kind.
+        # The first line for each pool, group and traits, leaving the jobs' kind aside.
         self._firsts: dict[tuple[str, str | None, Traits], LineRecord] = {}
 
     def build(self) -> Generator[None, None, None]:

@@ -25,7 +25,7 @@ from ..model.specs import (
 )
 from ..model.states import IMAGES, PROCESSES, SANDBOXES
 
-# Fields that do not decide a job's line. Any other, a new one too, is taken to.
+# These fields do not decide a job's line. Any other, a new one too, is assumed to.
 _IGNORED = {"command", "name", "attributes", "count", "after", "env", "hail", "first_rank"}
 _IGNORED |= {"arguments", "exported", "after_until", "after_each", "call"}
 _deciding = itemgetter(
@@ -34,7 +34,7 @@ _deciding = itemgetter(
 
 
 def asked_by(job: JobSpec) -> object:
-    """Equal for two jobs only if `requirements_of` is."""
+    """A key that is equal for two jobs only if `requirements_of` gives the same for both."""
     return _deciding(astuple(job)), job.hail and (job.hail_pool, job.stages_files)
 
 

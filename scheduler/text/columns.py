@@ -76,7 +76,8 @@ class Columns(Placeholders):
         self._placeholders: dict[int, Placeholder] = {}
 
     def _without_units_and_totals(self, rows: list[Row], used: list[int]) -> list[Row]:
-        """Such a row is left out if it cannot be a sample's. One that could be gets a message."""
+        """A row of units or totals is left out, unless it could be a sample's. Both get a
+        message."""
         rows = list(rows)
         cells, label = rows[0].cells, rows[0].cells[self._label]
         if rows[1:] and all(map(_UNIT.fullmatch, filter(None, cells))):
@@ -136,7 +137,7 @@ class Columns(Placeholders):
         return ", ".join(filter(None, self.names))
 
     def simplified(self, text: str) -> str:
-        """With placeholders that are one word to a shell, whatever their columns are called."""
+        """The text with each placeholder as one word to a shell, whatever its column is called."""
 
         def all_cells(match: re.Match[str]) -> str:
             if match[1]:
@@ -162,18 +163,17 @@ class Columns(Placeholders):
         return [by_variable[variable] for variable in named]
 
     def grouped(self, keys: tuple[int, ...]) -> "Columns":
-        """With a rank for each value of these columns, in the order of their first rows."""
+        """A copy with a rank for each value of these columns, in the order of their first rows."""
         groups = defaultdict(list)
         for at, row in enumerate(self.all_rows):
             groups[tuple(row.cells[key] for key in keys)].append(at)
         for values, members in groups.items():
+            lines = [self.all_rows[at].number for at in members]
             if keys and not any(values):
-                lines = some_lines([self.all_rows[at].number for at in members])
-                raise FairqError(f"{self.path}: {self.names[keys[0]]} is empty in {lines}")
+                name = self.names[keys[0]]
+                raise FairqError(f"{self.path}: {name} is empty in {some_lines(lines)}")
             cells = [tuple(self.all_rows[at].cells) for at in members]
-            if twins := keys and repeated_lines(
-                cells, [self.all_rows[at].number for at in members]
-            ):
+            if twins := keys and repeated_lines(cells, lines):
                 cause = "are the same, so their data would count twice: remove one"
                 raise FairqError(f"{self.path}: {some_lines(twins)} {cause}")
         numbers = [self.all_rows[members[0]].number for members in groups.values()]
@@ -223,7 +223,7 @@ class Columns(Placeholders):
                 say(f"{self.path}: {name} has {example}, which is passed on with its comma")
 
     def warn_of_repeats(self) -> None:
-        """Of samples that have several rows, in a sheet that says which column names them."""
+        """Warn of samples that have several rows, if the sheet has a column that names them."""
         name, labels = self.names[self._label], [row.cells[self._label] for row in self.all_rows]
         if name in _LABELS and (lines := repeated_lines(labels, self.numbers)):
             sample = labels[self.numbers.index(lines[0])]

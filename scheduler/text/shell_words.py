@@ -43,7 +43,7 @@ def without_marks(word: str) -> str:
 
 
 def expand(written: str, lookup: Lookup, splits: bool = True) -> list[str]:
-    """The words that it stands for. One of which no part is known is left out."""
+    """The words that a written one stands for. A word whose start is unknown is left out."""
     if _is_literal(written):
         return [written]
 
@@ -67,7 +67,7 @@ def expand(written: str, lookup: Lookup, splits: bool = True) -> list[str]:
 
 
 def _alternatives(written: str) -> list[str]:
-    """As bash expands `{a,b}` and `{1..3}`."""
+    """Expand `{a,b}` as bash does. A range, such as `{1..3}`, becomes a wildcard."""
     waiting, done = [written], list[str]()
     while waiting and len(waiting) + len(done) < MOST_WORDS:
         word = waiting.pop()
@@ -108,7 +108,7 @@ def _trimmed(value: str, operator: str, pattern: str) -> str:
 
 
 def _output_of(command: str, lookup: Lookup) -> str:
-    """Of the few commands that scripts make paths with."""
+    """The output of one of the few commands that scripts make paths with."""
     if command.strip() == "pwd":
         return lookup("PWD") or _UNKNOWN
     form = re.fullmatch(r"\s*(basename|dirname) +([^\s|;]+)(?: +([^\s|;]+))?\s*", command)

@@ -100,7 +100,7 @@ def _fill(
 
 
 def _unreserved(pool: Pool) -> Resources:
-    """What there is to share. Of a reservation that lends, only what its owners use is not."""
+    """What there is to share. A reservation that lends takes only what its owners use."""
     total = Resources(pool.fleet.total)
     for reservation in pool.calendar.active:
         for name, each in reservation.allotments.items():

@@ -16,7 +16,7 @@ GIB = 2**30
 
 @dataclass(slots=True)
 class _Sums:
-    """Of one line's attempts on one day. Each amount is multiplied by milliseconds."""
+    """The sums of one line's attempts on one day. Each amount is multiplied by milliseconds."""
 
     ms: int = 0
     memory: int = 0
@@ -32,7 +32,7 @@ class _Sums:
     busy_gpu_ms: float = 0
 
     def amounts(self, line: Line) -> list[float]:
-        """As in a `DayUsage`."""
+        """The amounts in the order and the units of a `DayUsage`."""
         size = line.traits.resources(0)
         cores, gpus = size[CPU] / 1000, size[GPUS] / ONE_GPU
         held = (cores * self.ms, self.memory / GIB, gpus * self.ms)
@@ -50,8 +50,8 @@ class _Sums:
 
 
 def _total(cluster: Cluster, spans: Iterable[tuple[Attempt, Result | None, int]]) -> list[DayUsage]:
-    """Of each attempt from its start until the time that comes with it. One without a result still
-    runs. Memory that a job did not ask for is not counted."""
+    """The usage of each attempt from its start until the time that comes with it. An attempt
+    without a result still runs. Memory that a job did not ask for is not counted."""
     sums: dict[tuple[Line, int], _Sums] = {}
     for attempt, result, end in spans:
         start, line = attempt.started_at, attempt.line

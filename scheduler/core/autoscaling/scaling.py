@@ -19,13 +19,13 @@ from ..state.prefetch import known_sizes
 from ..state.ready import rank
 
 CREATIONS_PER_PASS = 50
+STEPS_PER_PASS = 20_000
 LONGEST_DELAY = 500
-# So long before its start, a reservation of an amount has instances made and kept for it.
+# Instances are made and kept for a reservation of an amount from this long before its start.
 BOOTING_MS = 600_000
 
 Unique = Callable[[], str]
 """Gives a few letters and digits that no instance has had."""
-STEPS_PER_PASS = 20_000
 
 
 def ask_for(
@@ -148,7 +148,7 @@ def _resize(cluster: Cluster, pool: Pool, current: list[Instance], old: list[Ins
 
 
 def _for_reservations(pool: Pool, due: list[Reservation]) -> int:
-    """How many more instances they need, to have their amounts."""
+    """How many more instances these reservations need, to have their amounts."""
     if not (due and (new := pool.supply.next_instance(pool.now))):
         return 0
     lacking = reduce(Resources.plus, (reservation.lacking for reservation in due))

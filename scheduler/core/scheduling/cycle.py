@@ -115,12 +115,13 @@ def _decide(cluster: Cluster, pool: Pool, backfill: Backfill, most_starts: int) 
     if queue is None:
         yield from backfill.earmark_for_next()
     cluster.more_to_place |= queue is not None or lookahead.cut_short
-    ready.resume_set_aside()
+    ready.resume_skipped()
     backfill.reclaim_borrowed()
 
 
 def _guess_again(cluster: Cluster, pool: Pool) -> None:
-    """For the first lines of those whose jobs have just ended. Only a plan needs the guesses."""
+    """Renew the guesses of the first lines of accounts whose jobs have just ended. Only earmarks
+    and reservations need them."""
     for account in pool.to_rerank:
         backlog = pool.ready.backlogs[account]
         queues = (q for q in (*backlog.runnable, *backlog.blocked) if q.first.floor.guess)
@@ -160,7 +161,7 @@ def _look_behind_head(
     """The queue's first job is unread or cannot start, but a smaller one of its class could."""
     found = yield from search.first_that_fits(pool, queue, lookahead)
     if found is None:
-        pool.ready.set_aside(queue)
+        pool.ready.skip(queue)
     elif found.job is None:
         yield from prefetch.fill_windows(pool.ready, found.line)
     elif backfill.may_earmark_for(queue.account):  # It would overtake the first.

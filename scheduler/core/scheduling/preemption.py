@@ -28,7 +28,7 @@ STOPPING_MS = 30_000
 
 
 def preempt(cluster: Cluster, attempt: Attempt) -> None:
-    """Order it to stop, with the rest of its gang."""
+    """Order an attempt to stop, with the rest of its gang."""
     attempt.whole.preempted = True
     for part in attempt.whole.parts:
         part.preempted = True
@@ -55,7 +55,8 @@ def _is_at_home(attempt: Attempt) -> bool:
 
 
 def _could_send_away(attempt: Attempt, guest: Requirements) -> bool:
-    """Whether its owner has a reservation there, and the other none: they would take turns."""
+    """Whether the attempt's owner has a reservation on its instance that the guest's owner lacks.
+    The two would then stop each other in turn."""
     hosts = attempt.line.floor.constraints.owned - guest.constraints.owned
     return any(each.reservation.name in hosts for each in attempt.instance.allotments)
 
@@ -77,8 +78,8 @@ def fewest(
     candidates: list[Attempt],
     take: Callable[[Attempt], bool],
 ) -> list[Attempt] | None:
-    """The first of the candidates that it can `take`, until the job has room. None if it would not,
-    or if a reservation would keep that room from it."""
+    """The victims that make room for a job: the first candidates that `take` accepts. None if they
+    are not enough, or if a reservation would keep that room from the job."""
     wanted, running, victims = job.resources, instance.attempts.values(), []
     if instance.allotments and (kept := in_the_way(job, instance, now)):
         room = Resources(room | room.least(beside(kept[0], kept, instance, now, running)[0]))
@@ -128,7 +129,7 @@ class _Plan:
                 self.lowest_rank[account] = min(rank, self.lowest_rank.get(account, rank))
 
     def run(self) -> bool:
-        """True if it had to stop short."""
+        """Returns True if the plan reached `JOBS_PER_PLAN` before it was done."""
         for _ in range(JOBS_PER_PLAN):
             if (account := self.shares.lowest()) is None:
                 return False
@@ -137,8 +138,8 @@ class _Plan:
         return True
 
     def _serve(self, account: Account) -> bool:
-        """Plan its first job for which room can be made, but never pass over one that has a
-        earmark. False if there is none."""
+        """Plan the account's first job for which room can be made, but never pass over one that has
+        an earmark. Returns False if there is none."""
         ready, is_earmarked = self.pool.ready, account in self.pool.earmarks
         failed: Requirements | None = None
         for job in self.waiting[account]:

@@ -92,7 +92,7 @@ def unblock(pool: Pool) -> None:
     """Open the classes for which room has come free."""
     if pool.fleet.grown:
         pool.fleet.grown = False
-        pool.ready.resume_set_aside()
+        pool.ready.resume_skipped()
         for job_class in list(pool.ready.blocked_classes):
             if find_room(pool, job_class.floor):
                 pool.ready.unblock(job_class)

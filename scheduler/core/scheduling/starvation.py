@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 
 from ...model.resources import CPU, Resources
 from ..shares import Account, ShareNode
-from ..state import Attempt, Earmark, Pool
+from ..state import Attempt, Earmark, Line, Pool
 from ..state.pool import HALF
 from . import search
 from .backfill import CLAIMS_PER_PASS, Backfill
@@ -31,8 +31,7 @@ FOR_DRAINING = 4
 _ONE_CORE = Resources({CPU: 1000})
 
 
-def _is_old(pool: Pool, account: Account, times: int = 1) -> bool:
-    line = pool.ready.backlogs[account].first
+def _is_old(pool: Pool, line: Line | None, times: int = 1) -> bool:
     if line is None or (line.rank < 0 and line.traits.preemptible):  # It would only be preempted.
         return False
     return pool.now - line.waits_since(pool.now) >= times * pool.starvation_age
@@ -41,9 +40,7 @@ def _is_old(pool: Pool, account: Account, times: int = 1) -> bool:
 def _overdue_since(pool: Pool, account: Account) -> int | None:
     """Shares serve narrow jobs well, so one goes first only if it has been next all that time."""
     job = search.next_job(pool, account)
-    if job is None or pool.now - job.line.waits_since(pool.now) < pool.starvation_age:
-        return None
-    if job.line.rank < 0 and job.line.traits.preemptible:
+    if job is None or not _is_old(pool, job.line):
         return None
     size, core = map(pool.shares.fraction, (job.wanted.total, _ONE_CORE))
     is_stuck = pool.now - pool.ready.backlogs[account].waiting_since >= pool.starvation_age
@@ -63,7 +60,7 @@ def _backlogs(pool: Pool) -> dict[Account, float]:
 def review(pool: Pool, waiting: Collection[Account]) -> None:
     """Ages and handicaps change with time alone. Between floods there are no handicaps: they
     would never run out of small jobs to put first."""
-    pool.old = [account for account in waiting if _is_old(pool, account)]
+    pool.old = [account for account in waiting if _is_old(pool, pool.ready.backlogs[account].first)]
     pool.overdue = [account for account in pool.old if _overdue_since(pool, account) is not None]
     handicaps = {account: pool.ready.handicap_of(account) for account in waiting}
     sizes = _backlogs(pool) if pool.overdue or any(handicaps.values()) else {}
@@ -83,7 +80,7 @@ def _is_crowded(pool: Pool, sizes: dict[Account, float]) -> bool:
     overdue = {account: sizes.get(account, 0) for account in pool.overdue}
     if not overdue or sizes.keys() <= overdue.keys():
         return False
-    stale = sum(size for account, size in overdue.items() if _is_old(pool, account, STALE))
+    stale = sum(n for a, n in overdue.items() if _is_old(pool, pool.ready.backlogs[a].first, STALE))
     return max(stale, sum(sizes.values()) - sum(overdue.values())) >= FLOOD
 
 

@@ -20,7 +20,7 @@ _Index: TypeAlias = "SortedKeyList[Instance, tuple[int, str]]"
 
 @dataclass(slots=True, eq=False)
 class Earmark:
-    """It has an instance for each of its job's nodes, or it does not exist. So no two gangs can
+    """An earmark always has an instance for every one of its job's nodes. So no two gangs can
     each hold a part of what the other waits for.
 
     `shadow_time` is how long until the job should have its room, and `extra` is what it will then
@@ -99,9 +99,10 @@ class Fleet:
         self._stale: dict[Instance, None] = {}
         self._most_free_cpu = 0
         self._last_found: tuple[Requirements, Instance] | None = None
-        # Those with room on a GPU that is shared already, and the most that is left of one.
+        # The instances with room on a GPU that is shared already, and the most that is left of one.
         self._sharing: dict[Instance, int] = {}
-        # Those with further room within a reservation, by its name; and under None, all that lend.
+        # The instances with room in a reservation, by its name. Those that lend are also under
+        # None.
         self._reserved: defaultdict[str | None, dict[Instance, None]] = defaultdict(dict)
         self._reserved_under: dict[Instance, list[str | None]] = {}
 
@@ -119,7 +120,7 @@ class Fleet:
         self._last_found = None
 
     def could_run(self, wanted: Requirements) -> bool:
-        """Whether enough instances could, even if they are full or away."""
+        """Whether enough instances could run the job, even if they are full or away."""
         able = (i for i in self.instances.values() if could_run(wanted, i, self.now))
         return any(islice(able, wanted.constraints.nodes - 1, None))
 

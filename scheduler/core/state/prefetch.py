@@ -26,12 +26,11 @@ LINES_PER_READ = 200
 # The most that the specs of a turn's jobs may add up to, in the units of `Traits.bulk`.
 # SQLite writes a spec again with each change of its job, and everyone waits for that commit.
 BULK_PER_TURN = 64
-
-_key = attrgetter("key")
 READS_PER_PASS = 16
 JOBS_PER_SPAN, SIZES_PER_SPAN = 256, 16
 _END = 2**63
 
+_key = attrgetter("key")
 _last_key = attrgetter("last_key")
 
 

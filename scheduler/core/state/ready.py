@@ -32,13 +32,14 @@ SHORT_JOB_MS = 60_000
 LARGEST_HANDICAP = 0.5
 # A rank counts only while its user holds less than this part of the pool by ranks.
 MOST_BY_RANK = 0.5
-# As a time for which the whole pool is held.
+# The most that a user can owe for exceeding that, as a time for which the whole pool is held.
 MOST_OWED_BY_RANK = 12 * HOUR_MS
 
 
 @dataclass(slots=True, eq=False)
 class JobClass:
-    """No job of it asks for less than `floor`. `waiting` are its queues that are not runnable."""
+    """No job of the class asks for less than `floor`. `waiting` are its queues that are not
+    runnable."""
 
     key: Hashable
     floor: Requirements
@@ -109,7 +110,7 @@ class ReadyQueue:
         self.classes: dict[Hashable, JobClass] = {}
         self.open_classes: dict[JobClass, None] = {}
         self.blocked_classes: dict[JobClass, None] = {}
-        self._set_aside: list[Queue] = []
+        self._skipped: list[Queue] = []
         # For each cap that holds queues back, what counted against it then.
         self._capped: dict[Principal, tuple[Resources, dict[Queue, None]]] = {}
         self.has_handicaps, self.handicap_lasts = True, 1
@@ -135,7 +136,7 @@ class ReadyQueue:
         return self.blocked.rank_of(blocked) - self.runnable.rank_of(runnable) if self.ranked else 0
 
     def rank_for(self, line: Line, besides: Resources = NOTHING) -> int:
-        """The rank with which its next job stands against those of others."""
+        """The QOS rank with which a line's next job stands against those of others."""
         if line.rank <= 0:
             return line.rank
         user = line.account.user
@@ -272,7 +273,7 @@ class ReadyQueue:
         return min(LARGEST_HANDICAP, work * left) / account.user.weight
 
     def update_handicap(self, account: Account) -> None:
-        """Call when its first line may have changed."""
+        """Call when an account's first line may have changed."""
         may_change = self.has_handicaps or self.backlogs[account].preempts
         if may_change and (handicap := self.handicap_of(account)) != account.handicap:
             account.handicap = handicap
@@ -290,7 +291,7 @@ class ReadyQueue:
         self._take_every_rank()
 
     def rerank(self, nodes: Collection[ShareNode]) -> None:
-        """Measure their shares again. With each account must come all the nodes above it."""
+        """Measure these nodes' shares again. With each account must come all the nodes above it."""
         share_of = self._shares.share_of
         for node in nodes:
             share = share_of(node, node.held)
@@ -325,21 +326,22 @@ class ReadyQueue:
             if not (queue.status == "capped" and queue.first.is_at_max_running):
                 self.resume(queue)
 
-    def set_aside(self, queue: Queue) -> None:
+    def skip(self, queue: Queue) -> None:
         """Skip a queue for this pass: none of its jobs fits, though others of its class may."""
         self.set_status(queue, "blocked")
-        self._set_aside.append(queue)
+        self._skipped.append(queue)
 
-    def resume_set_aside(self) -> None:
-        """The smallest jobs of their classes may be gone, so those floors are found again."""
-        if not self._set_aside:
+    def resume_skipped(self) -> None:
+        """The smallest jobs of the skipped queues' classes may be gone, so their floors are found
+        again."""
+        if not self._skipped:
             return
-        for job_class in dict.fromkeys(q.job_class for q in self._set_aside if q.job_class.queues):
+        for job_class in dict.fromkeys(q.job_class for q in self._skipped if q.job_class.queues):
             job_class.floor = reduce(
                 Requirements.floor_with, [q.floor for q in job_class.queues.values()]
             )
-        while self._set_aside:
-            if (queue := self._set_aside.pop()).status == "blocked":
+        while self._skipped:
+            if (queue := self._skipped.pop()).status == "blocked":
                 self.resume(queue)
 
     def hold_for_cap(self, queue: Queue, principal: Principal) -> None:
