@@ -5,6 +5,8 @@ from .database import Database, Reader
 from .records import read_settings, write_setting
 
 ROWS_PER_SLICE = 100
+# A new name keeps this much of the old, which leaves room for `~` and a number.
+STEM_CHARACTERS = 54
 
 # For each table, what finds some of the rows that bear the name, and what renames those.
 _QUERIES = {
@@ -35,13 +37,14 @@ async def move_aside(database: Database, kind: str, name: str) -> None:
     if not await has_history(database, kind, name):
         return
     taken = await read_settings(database, f"former_{kind}", int)
-    number = taken.get(name, 0)
+    number, stem = taken.get(name, 0), name[:STEM_CHARACTERS]
     if not number or name not in await read_settings(database, f"moving_{kind}", int):
-        number = 1 + max((n for other, n in taken.items() if other[:54] == name[:54]), default=0)
+        alike = (n for other, n in taken.items() if other[:STEM_CHARACTERS] == stem)
+        number = 1 + max(alike, default=0)
         async with database.transaction() as transaction:
             for note in (f"former_{kind}", f"moving_{kind}"):
                 await write_setting(transaction, note, name, number)
     for find, rename in _QUERIES[kind]:
         while rows := await database.read(find, name=name, limit=ROWS_PER_SLICE):
             ids = [key for (key,) in rows]
-            await database.write(rename, ids=ids, name=name, new=f"{name[:54]}~{number}")
+            await database.write(rename, ids=ids, name=name, new=f"{stem}~{number}")

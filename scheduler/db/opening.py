@@ -22,6 +22,12 @@ _TABLE = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)")
 _VERSIONS = "CREATE TABLE IF NOT EXISTS schema_versions (version INTEGER NOT NULL PRIMARY KEY)"
 # A command such as a backup needs no quick takeover, so its lease is long.
 LONG_LEASE_SECONDS = 3_600
+SQLITE_FILE = "fairq.db"
+
+
+def default_url(directory: Path) -> str:
+    """The database of a server that is given no --db, and that of a backup."""
+    return f"sqlite://{directory / SQLITE_FILE}"
 
 
 def _scripts() -> dict[int, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..db.database import Database, StoreError
-from ..db.opening import connect, newest_version, open_database
+from ..db.opening import SQLITE_FILE, connect, default_url, newest_version, open_database
 from ..db.records import read_mark, read_settings
 from ..model import FairqError
 from ..model.keys import attempt_of_log
@@ -22,8 +22,6 @@ from ..storage.store import join
 from .storage_mark import Storage
 from .upgrades import check_running_jobs, store_protocol, table_names
 
-DATABASE = "fairq.db"
-
 
 class ServerData(NamedTuple):
     directory: Path
@@ -33,7 +31,7 @@ class ServerData(NamedTuple):
     @classmethod
     def of(cls, directory: Path | None, db: str | None, storage: str | None) -> "ServerData":
         directory = (directory or state_directory()).expanduser().resolve()
-        return cls(directory, db or f"sqlite://{directory / DATABASE}", storage)
+        return cls(directory, db or default_url(directory), storage)
 
     def existing_db(self) -> str:
         path = self.db.removeprefix("sqlite://")
@@ -70,21 +68,21 @@ async def backup(site: ServerData, to: Path) -> Moved:
             raise FairqError(f"{to} is not empty")
         to.chmod(0o700)
         with tempfile.TemporaryDirectory(dir=to) as unfinished:
-            async with open_database(f"sqlite://{unfinished}/{DATABASE}") as target:
+            async with open_database(default_url(Path(unfinished))) as target:
                 rows = await copy_database(source, target)
             files = await _copy_storage(storage.place, str(to))
             os.sync()
-            os.rename(f"{unfinished}/{DATABASE}", to / DATABASE)
+            os.rename(f"{unfinished}/{SQLITE_FILE}", to / SQLITE_FILE)
     return Moved(rows, files, storage.place)
 
 
 async def restore(site: ServerData, backup: Path) -> Moved:
-    if not (backup / DATABASE).exists():
-        raise FairqError(f"{backup} has no {DATABASE}, so it is no finished backup")
+    if not (backup / SQLITE_FILE).exists():
+        raise FairqError(f"{backup} has no {SQLITE_FILE}, so it is no finished backup")
     site.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=site.directory) as scratch:
         # An older backup is migrated, and that must not change it.
-        copied = f"sqlite://{shutil.copy(backup / DATABASE, scratch)}"
+        copied = f"sqlite://{shutil.copy(backup / SQLITE_FILE, scratch)}"
         async with (
             open_database(site.db, check_unused) as target,
             open_database(copied) as source,
@@ -125,8 +123,7 @@ async def _reconcile_storage(database: Database, storage: Storage) -> None:
     of one that is forgotten; and no attempt may find a log already there."""
     store, root, names, numbers = storage.store, storage.root, storage.names, storage.numbers
     [(last_known, _)], logged = await database.read("sequences"), numbers("logs")
-    last = max([last_known, *logged, *numbers("files/batches")])
-    await database.write("set_last_batch", last_batch=last)
+    await database.write("set_last_batch", last_batch=max(last_known, storage.last_batch()))
     for batch in (batch for batch in logged if batch <= last_known):
         for directory in (f"logs/{batch}/{part}" for part in numbers(f"logs/{batch}")):
             found = {name: attempt_named(batch, name) for name in names(directory)}

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from ..api.intake.hook import load_hook
 from ..db.database import StoreError
-from ..db.opening import connect
+from ..db.opening import connect, default_url
 from ..driver.keyring import Keyring
 from ..driver.metrics import Metrics
 from ..model import FairqError
@@ -58,7 +58,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
     hook = load_hook(config.admission_hook) if config.admission_hook else None
     async with AsyncExitStack() as stack:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        url = config.db or f"sqlite://{directory / 'fairq.db'}"
+        url = config.db or default_url(directory)
         database = await stack.enter_async_context(connect(url, config.lease))
         listener = stack.enter_context(listen(config.host, config.port))
         address, public = urls_of(listener, config)

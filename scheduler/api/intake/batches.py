@@ -61,10 +61,13 @@ def check_job_token(actor: Actor, project: str, kinds: Iterable[tuple[str, Trait
         actor.services.driver.view.check_job_token(job, project, kinds)
 
 
+def _kinds(plan: Plan) -> list[tuple[str, Traits]]:
+    return [(line.pool, line.traits) for line in plan.lines.values()]
+
+
 def ask_admission(actor: Actor, plan: Plan) -> None:
     """The driver decides when it commits. This asks it the same question beforehand."""
-    kinds = [(line.pool, line.traits) for line in plan.lines.values()]
-    actor.services.driver.view.admit(plan.owner or "", plan.project, kinds, plan.n_jobs)
+    actor.services.driver.view.admit(plan.owner or "", plan.project, _kinds(plan), plan.n_jobs)
 
 
 async def _plan(
@@ -79,7 +82,7 @@ async def _plan(
     actor.services.driver.view.check_room()
     with holding_many_objects() if len(spec.jobs) > MANY_ENTRIES else nullcontext():
         await stepwise(plan.build())
-        check_job_token(actor, plan.project, ((n.pool, n.traits) for n in plan.lines.values()))
+        check_job_token(actor, plan.project, _kinds(plan))
         await check_parents(actor, spec.depends_on, plan.n_jobs)
         if size_of(plan) > CHUNK_ROWS:  # It should not be linked and written only to be refused.
             ask_admission(actor, plan)
@@ -94,8 +97,8 @@ async def _without_what_is_done(
     """The plan without the jobs that the `old` batch has done. The whole was planned first, so that
     a mistake in any job is refused. `files_of` is the batch whose stored files it starts with."""
     services, spec = call.services, whole.spec
-    kinds = [(line.pool, line.traits) for line in whole.lines.values()]
-    services.driver.view.admit(whole.owner or "", whole.project, kinds, 0)  # Looks use its rights.
+    # Workers will look at files with the rights of these jobs, so those are checked first.
+    services.driver.view.admit(whole.owner or "", whole.project, _kinds(whole), 0)
     with holding_many_objects():
         history = await history_of(services, old)
         resume = Resume(await _pipeline_of(whole, services.keyring.seals), history or [])
@@ -121,10 +124,8 @@ async def _pipeline_of(plan: Plan, seals: Seals) -> Pipeline:
     jobs = Selection()
     for piece in streaming.pieces(plan.entries, lambda entry: len(entry.spec)):
         for entry in piece:
-            jobs.entries[entry.first], jobs.updates[entry.first] = (
-                _decode_spec(seals.open_spec(entry.spec)),
-                1,
-            )
+            jobs.entries[entry.first] = _decode_spec(seals.open_spec(entry.spec))
+            jobs.updates[entry.first] = 1
         await give_way()
     return await stepwise(Pipeline(jobs).build())
 
@@ -138,14 +139,13 @@ async def _take_over(services: Services, plan: Plan, old: int, batch_id: int) ->
 
 
 async def check_parents(actor: Actor, depends_on: Sequence[Dependency], n_jobs: int = 0) -> None:
-    """`n_jobs` is how many are to follow those that have `each`."""
+    """The parents must exist. One with `each` needs a job for each of the `n_jobs` that follow."""
+    database = actor.services.database
     for batch_id in dict.fromkeys(dependency.batch for dependency in depends_on):
         await actor.visible_batch(batch_id)
     for dependency in depends_on:
         last = n_jobs + dependency.offset if dependency.each else dependency.job
-        if last and not await read_job(
-            actor.services.database, make_key(dependency.batch, last), 0
-        ):
+        if last and not await read_job(database, make_key(dependency.batch, last), 0):
             cause = f"batch {dependency.batch} has no job {last}"
             raise invalid("depends_on", cause, "unknown_dependency")
 
@@ -270,16 +270,16 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
     if extent is NEW_BATCH:
         raise not_found(f"batch {batch_id}")
     [row] = await services.database.read("bare_batches_by_id", ids=[batch_id])
-    terms = records.batch_record(row).conditions or Conditions()
+    batch = records.batch_record(row)
+    terms = batch.conditions or Conditions()
     spec = BatchSpec(project=owner.project, jobs=jobs, qos=terms.qos, reservation=terms.reservation)
     spec.jobs = (await apply_hook(services.admission_hook, spec, owner.user)).jobs
     plan = await _plan(call, spec, owner.user, extent, batch_id)
-    resumes = (
-        None
-        if extent.jobs or not plan.n_jobs
-        else await _yet_to_resume(services.database, batch_id)
-    )
-    if resumes:
+    resumes = batch.retry_of
+    is_first = plan.n_jobs and not extent.jobs
+    if resumes and is_first and await is_yet_to_resume(services.database, batch):
+        # An update that never committed may have left its fingerprints.
+        await services.database.write("delete_fingerprints", id=batch_id)
         await call.visible_batch(resumes)
         [(_, choices)] = await services.database.read("resume_facts", id=batch_id)
         if choices:
@@ -291,15 +291,6 @@ async def stage_update(call: Call, owner: Owner, jobs: list[Raw]) -> tuple[AddJo
     barriers = (plan.graph.next_number, plan.graph.start_barrier)
     may_join = plan.n_calls == plan.n_jobs <= CHUNK_ROWS
     return AddJobs(batch_id, *barriers, None, left_out=plan.left_out, may_join=may_join), plan
-
-
-async def _yet_to_resume(database: Database, batch_id: int) -> int | None:
-    """The batch that this one resumes, if it has been given no jobs yet."""
-    batch = records.batch_record((await database.read("bare_batches_by_id", ids=[batch_id]))[0])
-    if not await is_yet_to_resume(database, batch):
-        return None
-    await database.write("delete_fingerprints", id=batch_id)  # Of an update that never committed.
-    return batch.retry_of
 
 
 async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str, list[Part]]:
@@ -320,10 +311,9 @@ async def named_jobs(database: Database, batch_id: int, plan: Plan) -> dict[str,
         await give_way()
         for name, first, last in (row for row in some if row[0] not in arrays):
             found[name].append(Part(first % STRIDE, last - first + 1, name, 0, 0))
-        async for first, spec in earlier.read_specs(
-            database, (r[1] for r in some if r[0] in arrays)
-        ):
-            part = Part.of(first, msgspec.json.decode(spec, type=JobSpec))
+        origins = (first for name, first, _ in some if name in arrays)
+        async for first, spec in earlier.read_specs(database, origins):
+            part = Part.of(first, _decode_spec(spec))
             found[str(part.name)].append(part)
     return found
 

@@ -36,8 +36,7 @@ async def put_pool(turn: Turn, user: str, change: requests.PutPool) -> Answer:
     if settings.private and not all(each.is_whole_pool for each in kept):
         raise invalid("private", "its instances cannot be reserved: delete its reservations first")
     settings.check_as_a_whole(provider_is_new="provider" in change.patch)
-    common.check_known("users", "user", settings.users or (), turn.cluster.users)
-    common.check_known("projects", "project", settings.projects or (), turn.cluster.projects)
+    common.check_grantees(turn, settings)
     turn.cluster.put_pool(change.name, settings)
     await common.store(turn, "pool", change.name, settings)
     if "maintenance" in change.patch:
@@ -93,8 +92,7 @@ async def put_volume(turn: Turn, user: str, change: requests.PutVolume) -> Answe
     settings = merge(cluster.volumes.get(change.name) or VolumeSettings(), change.patch)
     if not settings.path:
         raise invalid("path", "a volume needs the directory that it stands for")
-    common.check_known("users", "user", settings.users, cluster.users)
-    common.check_known("projects", "project", settings.projects, cluster.projects)
+    common.check_grantees(turn, settings)
     cluster.put_volume(change.name, settings)
     return await common.store(turn, "volume", change.name, settings)
 
@@ -106,7 +104,7 @@ async def delete_volume(turn: Turn, user: str, change: requests.DeleteVolume) ->
         raise Problem(409, "in_use", f"volume {name} has unfinished jobs")
     del turn.cluster.volumes[name]
     await turn.ledger.write("delete_setting", kind="volume", name=name)
-    return Answer.of({"name": name, "deleted": True})
+    return common.deleted(name)
 
 
 async def put_secret(turn: Turn, user: str, change: requests.PutSecret) -> Answer:
@@ -129,4 +127,4 @@ async def delete_secret(turn: Turn, user: str, change: requests.DeleteSecret) ->
         raise Problem(409, "in_use", f"secret {name} has unfinished jobs")
     del owner.sealed_secrets[name]
     await turn.ledger.write("delete_secrets", user=user, name=name)
-    return Answer.of({"name": name, "deleted": True})
+    return common.deleted(name)

@@ -10,13 +10,18 @@ from ...db import records
 from ...model import Problem, invalid, make_key, not_found
 from ...model.attributes import decode_attributes
 from ...model.errors import existing
+from ...model.policy import QosSettings, ReservationSettings
 from ...model.records import BatchRecord, Group, Job, LineRecord
 from ...model.requests import Answer
+from ...model.settings import PoolSettings, VolumeSettings
 from ...model.specs import BatchChoice
 from ...model.views import BatchView, settings_view
 from ..turn import Turn
 
 CANDIDATES_NAMED = 20
+
+Granting = VolumeSettings | PoolSettings | QosSettings | ReservationSettings
+"""The settings that name the users and projects who may use something."""
 
 
 async def attributes_of(turn: Turn, batch_id: int) -> dict[str, str]:
@@ -58,6 +63,15 @@ def check_known(field: str, kind: str, names: Iterable[str], known: Container[st
             raise invalid(field, f"there is no {kind} {name}")
 
 
+def check_grantees(turn: Turn, settings: Granting) -> None:
+    check_known("users", "user", settings.users or (), turn.cluster.users)
+    check_known("projects", "project", settings.projects or (), turn.cluster.projects)
+
+
+def deleted(name: str) -> Answer:
+    return Answer.of({"name": name, "deleted": True})
+
+
 async def revoke(turn: Turn, kind: str, owner: str, token_id: str | None) -> int:
     turn.directory_changed = True
     now = turn.cluster.now
@@ -76,11 +90,11 @@ async def delete(turn: Turn, kind: str, name: str) -> Answer:
     await turn.ledger.write("delete_setting", kind=kind, name=name)
     await turn.ledger.write("delete_recent_usage", kind=kind, name=name)
     await revoke(turn, kind, name, None)
-    return Answer.of({"name": name, "deleted": True})
+    return deleted(name)
 
 
 def chosen_batches(turn: Turn, user: str, which: BatchChoice, of_everyone: bool) -> list[Batch]:
-    """Decided by the driver, so that it covers every submission that was recorded before it."""
+    """The driver chooses them, so that every submission recorded before the request is covered."""
     cluster = turn.cluster
     batches = [batch for batch in cluster.batches.values() if not batch.deleted]
     if which.batches is not None:

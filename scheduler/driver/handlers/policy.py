@@ -23,15 +23,10 @@ from ..view import reservation_view
 from . import common
 
 
-def _check_names(turn: Turn, settings: QosSettings | ReservationSettings) -> None:
-    common.check_known("users", "user", settings.users or (), turn.cluster.users)
-    common.check_known("projects", "project", settings.projects or (), turn.cluster.projects)
-
-
 async def put_qos(turn: Turn, user: str, change: requests.PutQos) -> Answer:
     known = turn.cluster.qos
     settings = merge(known.get(change.name) or QosSettings(), change.patch)
-    _check_names(turn, settings)
+    common.check_grantees(turn, settings)
     if change.name not in known and len(known) >= MOST_QOS:
         raise Problem(413, "too_large", f"there may be at most {MOST_QOS:,} QOS")
     turn.cluster.put_qos(change.name, settings)
@@ -48,14 +43,14 @@ async def delete_qos(turn: Turn, user: str, change: requests.DeleteQos) -> Answe
     cluster.review_rights(line for line in cluster.lines.values() if line.traits.qos == name)
     turn.directory_changed = True
     await turn.ledger.write("delete_setting", kind="qos", name=name)
-    return Answer.of({"name": name, "deleted": True})
+    return common.deleted(name)
 
 
 async def put_reservation(turn: Turn, user: str, change: requests.PutReservation) -> Answer:
     cluster, name = turn.cluster, change.name
     before = cluster.reservations.get(name)
     settings = merge(before or ReservationSettings(), change.patch)
-    _check_names(turn, settings)
+    common.check_grantees(turn, settings)
     if settings.is_whole_pool and not (before and before.is_whole_pool and settings.is_window):
         raise invalid("instances", "say what it keeps: instances, or else cores or gpus")
     reserving.check(cluster, name, settings)
@@ -67,7 +62,7 @@ async def delete_reservation(turn: Turn, user: str, change: requests.DeleteReser
     if change.name not in turn.cluster.reservations:
         raise not_found(f"reservation {change.name}")
     await replace_reservations(turn, [change.name], {})
-    return Answer.of({"name": change.name, "deleted": True})
+    return common.deleted(change.name)
 
 
 async def replace_reservations(

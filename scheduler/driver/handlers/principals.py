@@ -12,24 +12,14 @@ from ...db.search import Where
 from ...model import Problem, format_time, invalid, not_found, requests
 from ...model.errors import existing
 from ...model.limits import LIMITS
-from ...model.policy import QosSettings, ReservationSettings
 from ...model.projects import check_parent
 from ...model.requests import Answer
-from ...model.settings import (
-    PoolSettings,
-    ProjectPatch,
-    ProjectSettings,
-    UserSettings,
-    VolumeSettings,
-    merge,
-)
+from ...model.settings import ProjectPatch, ProjectSettings, UserSettings, merge
 from ...model.tokens import SESSION_ROLE, token_id
 from ..turn import Turn
 from . import common, schedules
 
 log = logging.getLogger(__name__)
-
-_Granting = VolumeSettings | PoolSettings | QosSettings | ReservationSettings
 
 
 async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
@@ -150,7 +140,7 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
         await _forget_user(turn, name)
         for mark in _marks_of(name, principal.settings.subject):
             await turn.ledger.write("put_setting", kind="deleted_user", name=mark, body=b"true")
-    granting: list[tuple[str, str, _Granting]] = [
+    granting: list[tuple[str, str, common.Granting]] = [
         *(("qos", *item) for item in cluster.qos.items()),
         *(("reservation", *item) for item in cluster.reservations.items()),
         *(("volume", *item) for item in cluster.volumes.items()),

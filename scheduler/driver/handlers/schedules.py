@@ -9,6 +9,7 @@ from ...model.requests import Answer
 from ...model.schedules import Firing, Schedule, batch_for
 from ...model.views import ScheduleView
 from ..turn import Turn
+from . import common
 
 
 async def put_schedule(turn: Turn, user: str, change: requests.PutSchedule) -> Answer:
@@ -36,7 +37,7 @@ async def delete_schedule(turn: Turn, user: str, change: requests.DeleteSchedule
     if not await turn.ledger.write("delete_schedule", user=change.owner, name=change.name):
         raise not_found(f"schedule {change.name}")
     await turn.ledger.write("delete_from_outbox", about=Schedule(change.owner, change.name).key)
-    return Answer.of({"name": change.name, "deleted": True})
+    return common.deleted(change.name)
 
 
 async def conclude(
