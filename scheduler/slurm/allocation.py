@@ -130,7 +130,7 @@ class Allocation:
             begin = parsed("begin", units.parse_moment, options["begin"])
             batch["not_before"] = units.for_the_api(begin)
         if options.get("dependency"):
-            batch |= fields_for(options["dependency"], self.server, indices)
+            batch |= dependency_fields(options["dependency"], self.server, indices)
         kills = options.get("kill-on-invalid-dep", "no").lower()
         if kills not in ("yes", "no"):
             raise invalid("kill-on-invalid-dep")
@@ -244,8 +244,8 @@ def _mail_fields(options: Options, server: Transport) -> Json:
     return fields
 
 
-def fields_for(text: str, server: Transport, own: Indices | None = None) -> Json:
-    """`own` are the indices of the array that is to wait."""
+def dependency_fields(text: str, server: Transport, own: Indices | None = None) -> Json:
+    """A batch's fields for a --dependency. `own` are the indices of the array that is to wait."""
     if "?" in text and "," in text:
         raise Rejection(PROBLEM)
     depends_on, items = [], [item.strip() for item in re.split("[,?]", text) if item.strip() != "0"]

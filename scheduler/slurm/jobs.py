@@ -44,6 +44,8 @@ CODES = {
     "STOPPED": "ST",
 }
 UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
+# A job that waits for one of these reasons is not eligible to start.
+HELD_REASONS = ("JobHeldUser", "Dependency", "DependencyNeverSatisfied")
 NULL = "(null)"
 TRES = ("cpu", "mem", "node", "billing", "gres/gpu")
 _ERRORS = {

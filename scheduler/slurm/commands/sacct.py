@@ -9,7 +9,7 @@ from ..controller import Controller
 from ..finding import find, narrowed
 from ..ids import JobId, parse_ids
 from ..job_steps import STOPPED, Step, named, steps_of
-from ..jobs import UNFINISHED, SlurmJob, own_login, parse_states
+from ..jobs import HELD_REASONS, UNFINISHED, SlurmJob, own_login, parse_states
 from ..options import Options, Table, listed
 from ..talking import CLUSTER, Refusal
 from ..units import format_length, format_limit, format_moment
@@ -41,7 +41,7 @@ _UNKNOWN = """AdminComment:15 AssocID:7 AveCPUFreq:10 AveDiskRead:14 AveDiskWrit
     ReqCPUFreqMax:13 ReqCPUFreqMin:13 ReservationId:8 SystemComment:15 SystemCPU:10
     TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInTot:14 TRESUsageOutAve:15 TRESUsageOutMax:15
     TRESUsageOutTot:15 UserCPU:10 WCKey:10 WCKeyID:10"""
-_NOT_ELIGIBLE = ("JobHeldUser", "Dependency", "DependencyNeverSatisfied", "BeginTime")
+_NOT_ELIGIBLE = (*HELD_REASONS, "BeginTime")
 
 
 class AccountingRow:

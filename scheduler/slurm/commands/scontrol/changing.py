@@ -72,7 +72,7 @@ def _change(name: str, value: str, job: SlurmJob, server: Transport) -> Json:
         case "starttime" | "eligibletime":
             return {"not_before": units.for_the_api(units.parse_moment(value))}
         case "dependency":
-            return allocation.fields_for(value, server)
+            return allocation.dependency_fields(value, server)
         case "arraytaskthrottle":
             most = int(value)
             return {

@@ -18,7 +18,7 @@ from ... import nodes, reservations
 from ...controller import Controller
 from ...finding import find
 from ...ids import JobId
-from ...jobs import MIN_JOB_AGE, NULL, TRES, SlurmJob
+from ...jobs import HELD_REASONS, MIN_JOB_AGE, NULL, TRES, SlurmJob
 from ...nodes import Inventory
 from ...options import Options
 from ...talking import CLUSTER, VERSION, Refusal, say
@@ -43,8 +43,8 @@ def of_job(job: SlurmJob) -> list[str]:
     batch, (user, uid, group, gid), attribute = job.batch, job.owner, job.attribute
     array = f" ArrayJobId={batch['id']} ArrayTaskId={job.task_text}" * (job.indices is not None)
     array += f" ArrayTaskThrottle={job.throttle}" * bool(job.throttle)
-    is_stopped = job.reason in ("JobHeldUser", "Dependency", "DependencyNeverSatisfied")
-    eligible = format_moment(None if is_stopped else job.not_before or job.submitted)
+    is_held = job.reason in HELD_REASONS
+    eligible = format_moment(None if is_held else job.not_before or job.submitted)
     limit = format_limit(job.limit, is_full=True)
     memory = "CPU" if attribute("mem_per_cpu") else "Node"
     files = {"StdErr": "stderr", "StdIn": "stdin_file", "StdOut": "stdout"}
