@@ -55,7 +55,8 @@ def name_of(job: Json) -> str | None:
 
 
 def say_reasons(jobs: Iterable[Json], total: int, for_more: str) -> None:
-    """Why a resume runs each. Of many, those that only follow others are left out first."""
+    """Say why a resume runs each job. If there are too many to show, jobs that only follow others
+    are left out first."""
     lines = []
     for job in jobs:
         if why := (attributes := job.get("attributes") or {}).get(REASON):

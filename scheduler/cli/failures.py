@@ -51,7 +51,7 @@ def _say_kind(kind: Json, job: Json, lines: list[str]) -> None:
 
 
 def _file_of_errors(batch: Json, job: Json) -> str | None:
-    """A variable that only its worker knew stays as it was written."""
+    """The path of the job's standard error. A variable that only its worker knew is left as is."""
     spec, job_id = job["spec"], job["job_id"]
     if not (path := spec.get("stderr") or spec.get("stdout")):
         return None
@@ -64,7 +64,8 @@ def _file_of_errors(batch: Json, job: Json) -> str | None:
 
 
 def _last_lines(server: Connection, job: Json) -> list[str]:
-    """Of a gang, those of a node that failed. Of a line that is redrawn, its last state."""
+    """The last lines of a job's log. For a gang they come from a node that failed. A line that was
+    redrawn, such as a progress bar, is shown in its last state."""
     if not job["attempts"]:
         return []
     failed = (each["node"] for each in job["attempts"][-1]["nodes"] if _has_failed(each))

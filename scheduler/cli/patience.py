@@ -55,6 +55,6 @@ def default_project() -> str:
 
 
 def own_certificate() -> str | None:
-    """That of the server's own authority, if it uses that."""
+    """The certificate of the server's own authority, or None if the server uses another."""
     (server := connect()).get("/me")  # This finds the way to it.
     return own_authority(server.server, server.proxy, server.token)

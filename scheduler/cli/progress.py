@@ -13,7 +13,7 @@ from .descriptions import duration
 
 BAR_WIDTH = 20
 REDRAW_SECONDS = 0.2
-# The rate is that of the last so many draws in which something was done.
+# The rate is that of this many recent draws in which something was done.
 DRAWS_KEPT = 100
 
 

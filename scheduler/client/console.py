@@ -121,12 +121,16 @@ async def _join(connect: Connect, job: str, wanted: SessionSpec, keys: _Input) -
 
 
 async def join(connect: Connect, job: str, wanted: SessionSpec) -> int | None:
-    """Gives the exit code of a command that was run by `exec`."""
+    """Join our streams to a session. Returns the exit code, if `exec` ran the command."""
     return await _join(connect, job, wanted, _Input())
 
 
 async def attach_terminal(connect: Connect, job: str) -> None:
-    """Until the job has ended. A broken connection is made again."""
+    """Join our terminal to the job's until the job has ended, and connect again after a break.
+
+    A resumable session would keep the terminal raw while the server is away, so that Ctrl-C could
+    not end the wait. Here the terminal is restored between connections.
+    """
     keys, failures = _Input(), 0
     while True:
         try:

@@ -27,9 +27,9 @@ from .transport import Transport
 T = TypeVar("T")
 Connect = Callable[[], Transport]
 
-# A session that can be resumed waits so long for its server.
+# A session that can be resumed waits this long for its server.
 OUTAGE_SECONDS = 600
-# Where the server answers and so many WebSockets fail, something between does not carry them.
+# If the server answers but this many WebSockets fail, a proxy probably does not carry them.
 MOST_DIALS = 3
 
 # asyncio holds tasks only weakly. Each must last until its loop ends, and then close its port.

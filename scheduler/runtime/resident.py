@@ -12,7 +12,7 @@ import struct
 import sys
 from collections.abc import Callable
 
-# Before an answer: the exit code, and so far the milliseconds of CPU and the most bytes held.
+# An answer begins with the exit code, and the CPU milliseconds and peak bytes used so far.
 HEADER = struct.Struct(">BQQ")
 
 

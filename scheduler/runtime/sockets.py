@@ -18,7 +18,7 @@ class TcpSocket(NamedTuple):
     port: int
     peer_port: int
     uid: int
-    # As the links in /proc/PID/fd have it.
+    # This is the name that the links in /proc/PID/fd have.
     name: str
 
 
@@ -27,19 +27,19 @@ def interface_addresses() -> dict[str, str]:
     found = {}
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():
-            with suppress(OSError):  # It has none.
+            with suppress(OSError):  # The interface has no address.
                 answer = fcntl.ioctl(probe, SIOCGIFADDR, struct.pack("40s", name.encode()))
                 found[name] = socket.inet_ntoa(answer[20:24])
     return found
 
 
 def tcp_sockets(port: int, listening: bool) -> Iterator[TcpSocket]:
-    """Those with this local port."""
+    """The sockets that have this local port."""
     for path in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(path) as table:
             next(table)
             for _, local, peer, state, _, _, _, uid, _, inode, *_ in map(str.split, table):
-                if listening and state != _LISTENING:  # Those come first.
+                if listening and state != _LISTENING:  # Listening sockets come first.
                     break
                 if int(local[-4:], 16) == port and (state == _LISTENING) == listening:
                     words = [int(local[at : at + 8], 16) for at in range(0, len(local) - 5, 8)]

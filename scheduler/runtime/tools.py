@@ -30,7 +30,8 @@ async def run_tool(
     env: Mapping[str, str] | None = None,
     log: Path | None = None,
 ) -> bytes:
-    """With a `log`, it writes there, and may leave something running."""
+    """Run a program and return its output. With a `log`, the output goes there instead, and the
+    program may leave a process running."""
     try:
         # A file, since writing to a pipe would race with a program that ends at once.
         with tempfile.TemporaryFile() as given, log.open("ab") if log else nullcontext(PIPE) as to:

@@ -20,7 +20,7 @@ def own_limits(names: Iterable[str] = NAMES) -> str:
 
 
 def parse_limits(text: str) -> Limits:
-    """It passes over what is no limit, since any client can set the variable."""
+    """Read what `own_limits` wrote. Skip other items, since any client can set the variable."""
     pairs = (item.partition("=")[::2] for item in text.split(","))
     return [
         (_number_of(name), int(soft))

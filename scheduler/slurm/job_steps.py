@@ -46,13 +46,13 @@ def steps_of(job: SlurmJob) -> list[Step]:
     if job.is_script:
         others = sum(step.cpu_seconds for step in steps)
         return [_whole(job, "batch", "batch", job.hosts[0], 1, 1, job.cpus[0], others), *steps]
-    if job.attribute("kind") == "step" and not steps:  # Its worker has not told of it.
+    if job.attribute("kind") == "step" and not steps:  # The worker has not reported the step.
         return [_whole(job, "0", job.name, job.node_list, job.n_nodes, job.n_tasks, sum(job.cpus))]
     return steps
 
 
 def named(steps: list[Step], ids: Sequence[JobId]) -> list[Step]:
-    """Those that the ids name, alone or with their whole job."""
+    """The steps that the ids name, alone or with their whole job."""
     return [step for step in steps if not ids or any(_names(each, step) for each in ids)]
 
 

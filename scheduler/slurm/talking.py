@@ -79,7 +79,7 @@ def warn_ignored(names: list[str]) -> None:
 
 
 def not_yet_told(names: list[str]) -> list[str]:
-    """Those that this user has not been warned of before. From now on, they have been."""
+    """Return the flags that this user has not been warned of before, and remember them."""
     fresh, directory = [], state_directory() / "slurm-warnings"
     for name in names:
         try:

@@ -76,7 +76,7 @@ def logs(
 
 
 def _under_heading(job: Json, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """An empty log gets none."""
+    """Put the job's id and name above its log, unless the log is empty."""
     last, title = b"", plain(" ".join(filter(None, (id_of(job), name_of(job)))))
     for block in filter(None, blocks):
         yield block if last else f"==> {title} <==\n".encode() + block

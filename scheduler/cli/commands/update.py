@@ -1,4 +1,4 @@
-"""Steering what was submitted: `fairq cancel`, `delete`, `retry`, `hold`, `release`, `update`,
+"""Changing what was submitted: `fairq cancel`, `delete`, `retry`, `hold`, `release`, `update`,
 `signal` and `requeue`."""
 
 from typing import Annotated, Any

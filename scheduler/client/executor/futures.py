@@ -24,7 +24,7 @@ LINGER_SECONDS = 2
 POLL_SECONDS = 5
 # With more jobs awaited than one request can name, the later ones are asked for this often.
 SWEEP_SECONDS = 1
-# A request also names so many jobs that are not there yet, since they may end while it is held.
+# A request also names this many jobs that are not there yet, since they may end while it is held.
 JOBS_AHEAD = 1_000
 MOST_RUNS = 250
 IN_MEMORY_BYTES = 16 * 2**20
@@ -54,7 +54,7 @@ class Calls:
         self._is_sent = threading.Event()
 
     def note_sent(self, job_id: int | None) -> None:
-        """With no id, it was refused."""
+        """Record the job's id. None means that the server refused the job."""
         self._job_id = job_id
         self._is_sent.set()
 
@@ -95,7 +95,7 @@ class Calls:
             future.set_exception(error)
 
     def resolve(self, server: Connection, job: Json) -> None:
-        """Once its job has ended."""
+        """Give the futures their outcomes, once the job has ended."""
         if job["state"] == "Cancelled":
             self._note_cancelled()
         elif job["state"] != "Success" and (job["exit_code"] != remote.RAISED or job["error"]):
@@ -119,7 +119,7 @@ class Calls:
             self._take_outcome(future, file)
 
     def _failure(self, server: Connection, job: Json) -> FairqError:
-        """For a job that left no outcomes, as when it was killed or timed out."""
+        """The error for a job that left no outcomes, as when it was killed or timed out."""
         log = b"".join(server.log(self._batch_id, job["job_id"], tail=LINES_READ))
         lines, cause = log.decode(errors="replace").strip().splitlines(), job["error"]
         # After a crash Python writes its stack, with the innermost call first.
@@ -196,7 +196,7 @@ class Watcher:
             return list(self._awaited.values())
 
     def add(self, jobs: Sequence[Calls]) -> None:
-        """They must have been sent, and come in the order of their ids."""
+        """Watch these jobs, which must have been sent, and be in the order of their ids."""
         with self._changed:
             self._awaited |= {calls.job_id or 0: calls for calls in jobs}
             self._last_id = max(self._last_id, jobs[-1].job_id or 0)

@@ -89,7 +89,7 @@ def inline(file: IO[bytes]) -> bytes:
 
 
 def function_path(file: IO[bytes]) -> str:
-    """By its content, so that a closure over much data is sent once."""
+    """Name a pickle by its content, so that a closure over much data is sent once."""
     file.seek(0)
     return f".fairq/functions/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"  # type: ignore[call-overload]
 

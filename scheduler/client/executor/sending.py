@@ -25,7 +25,7 @@ class Sender:
         self._changed, self._has_thread = threading.Condition(), False
 
     def send_soon(self, job: Json, calls: Calls) -> None:
-        """If it is refused, its futures have the error."""
+        """Queue a job for the sending thread. If the job is refused, its futures get the error."""
         with self._changed:
             self._changed.wait_for(lambda: len(self._unsent) < MOST_UNSENT)
             self._unsent.append((job, calls))

@@ -33,8 +33,8 @@ def own_folders() -> list[Path]:
 
 
 def own_modules(searched: list[str]) -> dict[str, str]:
-    """The file of each, by its name: those that are loaded, and those that a call could import. The
-    folders that it looks into are added to `searched`."""
+    """The files of the project's modules, by name: those that are loaded, and those that a call
+    could import. The folders that are looked into are added to `searched`."""
     found: dict[str, str] = {}
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__")
@@ -117,7 +117,7 @@ class Snapshot:
         return is_new or has_changed
 
     def _may_differ(self, path: str) -> bool:
-        """Since this was last asked of it."""
+        """Whether the file or folder may have changed since the last call for it."""
         if (stamp := _stamp_of(path)) == self._stamps.get(path, ()):
             return False
         if stamp and abs(time.time_ns() - stamp[1]) < SETTLING_NS:

@@ -66,7 +66,7 @@ def _read_proc(pid: int, name: str) -> bytes:
 def _serve(
     listener: socket.socket, script: int, run: Callable[[Catch], int], caught: Iterable[int]
 ) -> None:
-    """Until it is idle or the `script` has ended, since the job would wait for this process."""
+    """Serve until idle. Stop too when the `script` ends, or the job would wait for this process."""
     os.setsid()
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
@@ -137,7 +137,8 @@ class _Step:
         os._exit(0)
 
     def _listen(self) -> None:
-        """By a signal, since there must be no thread when the supervisor is forked."""
+        """Read the caller's messages on SIGIO, since no thread may exist when the supervisor is
+        forked."""
         signal.signal(signal.SIGIO, self._read)
         fcntl.fcntl(self._connection, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(self._connection, fcntl.F_SETFL, os.O_ASYNC)

@@ -116,7 +116,7 @@ class Supervisor:
             self._signal(signal.SIGKILL)
 
     def _limits_of_tasks(self) -> Limits:
-        """Those that a task must set for itself. With several tasks, this process needs more
+        """The limits that a task must set for itself. With several tasks, this process needs more
         descriptors and threads than any of them may have."""
         lifted = set_soft_limits(_LIFTED) if self._plan["tasks"][1:] or self._plan["mpi"] else []
         wanted = dict(lifted) | dict(self._plan["ulimits"])
