@@ -63,7 +63,7 @@ export function useAction(act, { restMs = REST_MS, warns } = {}) {
   return { ...state, run, abandon: () => underWay.current?.abort() };
 }
 
-// The `act` that is one call with no body.
+// Gives an `act` that makes one call with no body.
 export const sends = (method, path, answer) => (send) => send(method, path).then(() => answer);
 
 export function Answer({ of: { answer, error } }) {
@@ -83,7 +83,7 @@ export function Answer({ of: { answer, error } }) {
 export const Button = ({ action: { isBusy, answer, error, consequences }, ...rest }) =>
   html`<button aria-disabled=${isBusy && "true"} aria-busy=${isBusy && answer === undefined && !error && !consequences && "true"} ...${rest} />`;
 
-// `about` tells a reader of the screen which of many alike it is.
+// `about` tells a screen reader which of many like buttons it is.
 export function Action({ label, about, act, kind }) {
   const action = useAction(act);
   return html`<span class="control">
@@ -92,7 +92,7 @@ export function Action({ label, about, act, kind }) {
   </span>`;
 }
 
-// A button that opens a form. `act` also gets the values of those `fields` that differ from
+// This button opens a form. `act` also gets the values of those `fields` that differ from
 // `present`, and `present` as it was at the opening. An answer that is not text is shown in the dialog.
 export function Ask({ label, about, kind, ...form }) {
   const [opened, setOpened] = useState(null);

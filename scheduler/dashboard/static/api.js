@@ -3,7 +3,7 @@ const READ_MS = 8000;
 const CHANGE_MS = 10000;
 const REPEAT_MS = 500;
 
-// The path that a proxy serves fairq under, if any.
+// This is the path that a proxy serves fairq under, if any.
 export const root = new URL("..", import.meta.url).pathname.slice(0, -1);
 export const session = { user: null, admin: false, csrf: null };
 
@@ -39,13 +39,13 @@ export async function request(method, url, { body, headers, signal, patience = R
       headers: { "Content-Type": "application/json", "Fairq-Csrf": session.csrf ?? "", ...headers },
       body: body && JSON.stringify(body),
       signal: AbortSignal.any([deadline, signal].filter(Boolean)),
-      cache: "no-store", // Or the browser makes equal requests wait for each other.
+      cache: "no-store", // Otherwise the browser makes equal requests wait for each other.
     });
     bytes = new Uint8Array(await response.arrayBuffer());
   } catch {
     throw new Trouble(deadline.aborted ? "The server does not answer." : "The server cannot be reached.");
   }
-  // Such as the page of a proxy that wants a login.
+  // A proxy that wants a login may answer with a page of its own.
   if (response.ok && !/^application\/(json|octet-stream)/.test(response.headers.get("Content-Type"))) {
     throw new Trouble("What came back is not an answer of fairq's.");
   }
@@ -72,8 +72,8 @@ export const consequencesOf = async (call, options) => parse((await request("POS
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-// The keys of changes whose outcome is not known, for when they are asked for again. Only these
-// make something new each time: any other does no harm twice, and may be meant anew.
+// A change whose outcome is not known keeps its key for the next try, if it would make something
+// new each time. Any other does no harm twice, and may be meant anew.
 const MAKES_SOMETHING = /\/(retry|tokens)$/;
 const unanswered = new Map();
 // These say nothing of an earlier try.

@@ -1,4 +1,4 @@
-// One batch.
+// This is the page of one batch.
 import { Action, Ask, sends } from "./actions.js";
 import { go, link } from "./address.js";
 import { session } from "./api.js";
@@ -17,7 +17,6 @@ const FILTERS = [["name", "Name or sample"], ["group", "Group"], ["attribute", "
 const NEW_RESOURCES = [field("memory", "Memory", "text", { hint: "Such as 8Gi" }), field("timeout", "Timeout", "text", { hint: "Such as 2h" }), field("cpu", "Cores"), field("pool", "Pool")];
 
 export const mayChange = (owned) => session.admin || owned.user === session.user;
-// To the list of jobs, further down.
 const showJobs = () => document.querySelector("#jobs").scrollIntoView();
 const jobsLink = (id, filters, text) => html`<a href=${link(`/batches/${id}`, filters)} onClick=${showJobs}>${text}</a>`;
 

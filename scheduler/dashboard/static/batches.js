@@ -10,13 +10,14 @@ const FILTERS = [["name", "Name or id"], ["user", "User"], ["project", "Project"
 
 export const batchLink = (id) => id && html`<a href=${link(`/batches/${id}`)}>batch ${id}</a>`;
 export const jobLink = (batch, job, name) => html`<a href=${link(`/batches/${batch}/jobs/${job}`)}>${batch}.${job}${name && ` · ${name}`}</a>`;
+
 function hasRow(name, row) {
   const parts = name.split(row);
   const isApart = (n) => !/[\p{L}\p{N}]/u.test((parts[n].at(-1) ?? "") + (parts[n + 1][0] ?? ""));
   return parts.slice(1).some((_, n) => isApart(n));
 }
 
-// With its row of a sample sheet, unless the name has that.
+// A job's row of a sample sheet follows its name, unless the name has it already.
 export const nameOf = ({ name, attributes: { row } }) => (name && row && !hasRow(name, row) ? `${name} (${row})` : (name ?? row));
 export const BatchState = ({ of }) => html`<${State} of=${of.complete ? of.state : of.cancelled ? "Cancelling" : of.held ? "Held" : of.state} />`;
 export const JobState = ({ of }) => html`<${State} of=${of.stopping ? "Stopping" : of.waiting?.reason === "held" ? "Held" : of.state} />`;

@@ -3,6 +3,11 @@ export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: Math
 export const compact = (n) => n.toLocaleString("en", { notation: "compact", maximumFractionDigits: 2 });
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
+// Each pair is an amount, which may be null or text such as 500m, and its unit in the plural.
+export const amounts = (pairs) => pairs.filter(([n]) => n !== null).map(([n, unit]) => `${n} ${+n === 1 ? unit.replace(/s$/, "") : unit}`).join(", ") || null;
+export const limitsOf = ({ max_cores, max_gpus, max_running, max_storage = null }) =>
+  amounts([[max_cores, "cores"], [max_gpus, "GPUs"], [max_running, "jobs"], [max_storage, "stored"]]);
+
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
@@ -32,8 +37,8 @@ export const withLocalTimes = (text) => text.replace(/\d{4}-\d\d-\d\d(?: \d\d:\d
 
 export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { hourCycle: "h23" });
 
-// The server's own begin in lower case. One that begins with a name must stay so.
-export const sentence = (text) => withLocalTimes(text).replace(/^(?:the|these|maintenance|there|this|that|it|its|only|you|your|no|a|pool|batch|job|every|someone)\b/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/[\w)]$/, "$&.");
+// The server's sentences begin in lower case. One that begins with a name must stay so.
+export const sentence = (text) => withLocalTimes(text).replace(/^(?:the|these|maintenance|there|this|that|it|its|only|you|your|no|a|pool|batch|job|every|someone|set|paused|drained)\b/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/[\w)]$/, "$&.");
 
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 export const command = (words) => (Array.isArray(words) ? words.map(quoted).join(" ") : words);

@@ -6,7 +6,7 @@ import { html, useEffect, useRef, useState } from "./vendor/htm-preact.js";
 export const SLOW_MS = 10000;
 const POLL_MS = 2000;
 const LATE_MS = 3000;
-// Each failure in a row allows the next try longer, in case that the answer is only slow.
+// Each failure in a row allows the next try longer, in case the answer is only slow.
 const PATIENCE_MS = [8000, 15000, 30000];
 
 export function useEvent(name, listener) {

@@ -16,7 +16,7 @@ function lineStarts(bytes) {
   return starts;
 }
 
-// After the last whole line or, in a very long one, after the last whole character.
+// The cut comes after the last whole line or, in a very long one, after the last whole character.
 function lastBreak(bytes) {
   let at = bytes.lastIndexOf(NEWLINE) + 1;
   if (at) return at;
@@ -97,7 +97,7 @@ export class Reader {
     return this.window(grown.slice(-MOST_BLOCKS));
   }
 
-  // As it is, or with `follows` up to the end. A log that has shrunk was removed.
+  // The window stays as it is, or with `follows` reaches the end. A log that has shrunk was removed.
   async refreshed(old, follows) {
     await this.read(0, 0);
     const behind = this.size - old.blocks.at(-1).end;

@@ -40,7 +40,7 @@ export function Table({ columns: given, rows, keyOf, total }) {
   </table></div>`;
 }
 
-// A bar of `value`, on a scale that ends at `of`.
+// Draws a bar of `value`, on a scale that ends at `of`.
 export function Bullet({ value, of, mark, kind, colour }) {
   const along = (amount) => `${amount && 100 * Math.min(1, amount / of)}%`;
   return html`<div class="bullet ${kind || ""}"><i style=${{ width: along(value), background: colour }} />${mark >= 0 && html`<b style=${{ left: along(mark) }} />`}</div>`;
@@ -64,7 +64,7 @@ export function Ended({ of: { counts, n_jobs } }) {
     ${bad > 0 && html` <span class="bad">· ${count(bad)} failed</span>`}`;
 }
 
-// Links that set one parameter. Each choice is its value and its label.
+// These links set one parameter. Each choice is its value and its label.
 export const Tabs = ({ name, choices }) => html`<nav class="tabs" aria-label=${name}>
   ${choices.map(([value, label]) => html`<a href=${here({ [name]: value })} aria-current=${(query()[name] ?? "") === value && "true"}>${label}</a>`)}
 </nav>`;
@@ -100,7 +100,7 @@ function stateOf({ reason, exit_code }) {
   return reason === null ? "Running" : ["error", "timeout", "lost"].includes(reason) ? "Error" : "Cancelled";
 }
 
-// Gives what draws some of `all` these attempts, on the scale of them all.
+// Gives a heading, and a function that draws some attempts on the scale of `all`.
 export function timeline(all) {
   const start = all.map((attempt) => attempt.started_at).sort()[0];
   const whole = Math.max(0.001, ...all.map((attempt) => between(start, attempt.finished_at)));

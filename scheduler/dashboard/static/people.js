@@ -3,7 +3,7 @@ import { Action, Ask } from "./actions.js";
 import { link, query } from "./address.js";
 import { session } from "./api.js";
 import { field } from "./fields.js";
-import { count, plural } from "./format.js";
+import { count, limitsOf, plural } from "./format.js";
 import { Loaded, useData } from "./loading.js";
 import { Bullet, Card, Empty, Heading, Search, Table } from "./parts.js";
 import { Add, Delete, Edit, pathOf } from "./settings.js";
@@ -36,11 +36,6 @@ const OF_PROJECTS = [
   field("status", "Status", "text", { choices: ["open", "closed", "deleted"] }),
 ];
 
-function caps({ max_cores, max_gpus, max_running, max_storage }) {
-  const all = [[max_cores, "cores"], [max_gpus, "GPUs"], [max_running, "jobs"], [max_storage, "stored"]];
-  return all.filter(([most]) => most !== null).map((cap) => cap.join(" ")).join(", ") || null;
-}
-
 // Shows those that the search for a name leaves, up to a limit.
 function matching(all, columns) {
   const found = all.filter(({ name }) => name.toLowerCase().includes((query().name ?? "").toLowerCase()));
@@ -66,7 +61,7 @@ export function Users() {
     ["User", (user) => html`<a href=${link("/batches", { user: user.name })}>${user.name}</a>`, "name"],
     ["Role", (user) => (user.disabled ? html`<span class="bad">disabled</span>` : user.admin ? "admin" : "user")],
     ["Weight", (user) => user.weight, "number"],
-    ["At most", caps, "wraps wide"],
+    ["At most", limitsOf, "wraps wide"],
     ["Default project", (user) => user.default_project, "name"],
     ["Unix user", (user) => user.unix_user, "name"],
     ["Actions", (user) => html`<span class="links">
@@ -79,7 +74,7 @@ export function Users() {
   return html`<${Directory} title="Users" kind="user" columns=${columns} fields=${OF_USERS} mayAdd />`;
 }
 
-// As steps, so that a member whom another has just added stays.
+// Only additions and removals are sent, so that a member whom another has just added stays.
 function withMembersAsSteps({ members, ...rest }, { members: before }) {
   if (members === undefined) return rest;
   const after = members ?? [];
@@ -103,7 +98,7 @@ export function Projects() {
     ["Project", (p) => html`<a href=${link("/batches", { project: p.name })}>${p.name}</a>${p.status !== "open" && ` (${p.status})`}`, "name"],
     ["Inside", (p) => p.parent, "name"],
     ["Weight", (p) => p.weight, "number"],
-    ["At most", caps, "wraps"],
+    ["At most", limitsOf, "wraps"],
     ["Budget", (p) => html`<${Budget} of=${p} />`, "wraps"],
     ["Members", members, "wide wraps"],
     session.admin && ["Actions", (p) => html`<span class="links">

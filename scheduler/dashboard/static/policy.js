@@ -1,7 +1,7 @@
 // What an operator has set aside or ranked: reservations on a timeline, and QOS.
 import { session } from "./api.js";
 import { field } from "./fields.js";
-import { count, duration, minute } from "./format.js";
+import { amounts, count, duration, limitsOf, minute } from "./format.js";
 import { Loaded, useData } from "./loading.js";
 import { Card, Empty, Heading, State, Table } from "./parts.js";
 import { Add, Delete, Edit } from "./settings.js";
@@ -33,7 +33,6 @@ const OF_QOS = [
 ];
 
 const whoOf = ({ users, projects }) => [...(users ?? []), ...(projects ?? []).map((name) => `project ${name}`)].join(", ");
-const amounts = (all) => all.filter(([amount]) => amount !== null).map((each) => each.join(" ")).join(", ");
 
 const actions = (kind, fields, warning) => session.admin && ["Actions", (each) => html`<span class="links">
   <${Edit} kind=${kind} of=${each} fields=${fields} /><${Delete} kind=${kind} name=${each.name}>${warning}<//>
@@ -66,7 +65,7 @@ function Qos({ all }) {
     ["QOS", (each) => each.name, "name"],
     ["Rank", (each) => count(each.rank), "number"],
     ["Longest timeout", (each) => each.max_timeout],
-    ["At most, for each user", (each) => amounts([[each.max_running, "jobs"], [each.max_cores, "cores"], [each.max_gpus, "GPUs"]]) || null, "wraps"],
+    ["At most, for each user", limitsOf, "wraps"],
     ["Preemptible", (each) => (each.preemptible ? "yes" : "no")],
     ["For", (each) => (each.users || each.projects ? whoOf(each) || "nobody" : "everyone"), "wide wraps"],
     actions("QOS", OF_QOS),
