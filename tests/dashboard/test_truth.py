@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from ..driver.test_schedules import make_due
 from ..support.waiting import until
 
 pytestmark = pytest.mark.services
@@ -46,9 +47,14 @@ def test_an_only_token_and_a_disabled_user(person, cluster):
     person.submit(f"Revoke {token['id']}", "Revoke")
     person.sees("It is the only token that fay has")
     person.sees("would be signed out")
-    person.press("Not now")
-    person.press("Sign out")
-    person.sign_in("/users")
+    for digit in "12":  # The second link differs from the first only after its #.
+        person.page.goto(f"/terminal#{digit * 64}")
+        person.sees(f"with the code {digit * 12}")
+        person.press("Confirm")
+        person.sees("That terminal is now signed in as fay.")
+    person.page.goto("/")
+    person.page.goto(re.search(r"open (\S+)", cluster.server.output.read_text())[1])
+    person.press(person.link("Users"))  # That link has made her browser the admin's.
     person.submit("Disable fay", "Disable")
     person.sees(f"This cancels the unfinished batch {batch} of theirs.")
     person.press("Disable anyway")
@@ -78,10 +84,10 @@ def test_windows_go_one_at_a_time_and_times_are_local_with_their_zone(visit, clu
     person.sees("Nothing was changed.")
     person.submit("Add QOS…", "Add", Name="debug", Rank="5", Longest_timeout="30m")
     person.submit("Add reservation…", "Add", Name="paper", Cores="1", Users="admin")
-    person.sees("1 cores of default")
+    person.sees("1 core of default")
     assert admin.get("/qos/debug")["rank"] == 5
     person.submit("Delete reservation paper", "Delete")
-    expect(person.page.get_by_text("1 cores of default")).to_have_count(0)
+    expect(person.page.get_by_text("1 core of default")).to_have_count(0)
 
 
 def test_links_lead_to_just_the_jobs_that_they_name(person, cluster):
@@ -117,13 +123,23 @@ def test_links_lead_to_just_the_jobs_that_they_name(person, cluster):
 
 
 def test_a_job_says_why_it_ran_again_and_can_get_more_time(person, cluster, tmp_path):
-    admin, again = cluster.admin, "[ $FAIRQ_ATTEMPT = 2 ] || exit 3; sleep 600"
-    job = {"command": again, "retries": 1, "timeout": "1h", "stdout": f"{tmp_path}/out"}
+    admin, go = cluster.admin, tmp_path / "go"
+    first = f"seq 500; until [ -e {go} ]; do sleep 0.1; done; exit 3"
+    command = f"[ $FAIRQ_ATTEMPT = 2 ] || {{ {first}; }}; echo anew; sleep 600"
+    errors = f"{tmp_path}/$FAIRQ_BATCH_ID-${{FAIRQ_INDEX:03}}.$FAIRQ_ATTEMPT<b>"
+    job = {"command": command, "retries": 1, "timeout": "1h", "indices": "7", "stderr": errors}
     batch = admin.submit(job)
-    until(lambda: admin.job(batch)["n_attempts"] == 2)
-    person.sign_in(f"/batches/{batch}/jobs/1")
+    page = person.sign_in(f"/batches/{batch}/jobs/1")
+    expect(log := page.get_by_role("log")).to_contain_text("500")
+    log.evaluate("(it) => it.scrollTo(0, 100)")
+    expect(page).to_have_url(re.compile("attempt=1"))
+    person.press("End")
+    expect(page).not_to_have_url(re.compile("attempt=1"))
+    go.touch()
+    expect(log).to_have_text("anew")
     person.sees("It ran again: attempt 1, on local, ended with exit code 3.")
-    person.sees(f"It writes to {tmp_path}/out, and not to this log.")
+    person.sees(f"It writes to {tmp_path}/{batch}-007.2<b>.")
+    assert (tmp_path / f"{batch}-007.2<b>").exists()
     person.submit("More time…", "Save", Timeout="2h")
     until(lambda: admin.job(batch)["spec"]["timeout"] == 7200)
     admin.call("POST", f"/batches/{batch}/cancel")
@@ -145,14 +161,21 @@ def test_a_held_batch_shows_as_such_and_leaves_a_way_on(person, cluster):
     assert cluster.admin.wait(batch)["counts"]["Success"] == 1
 
 
-def test_a_schedule_is_made(person, cluster):
-    gil = cluster.user("gil")
+@pytest.mark.sqlite_only
+def test_a_schedule_is_made_and_shows_how_it_last_went(visit, deployment):
+    gil, person = deployment.start_server().user("gil"), visit(deployment.url)
     person.sign_in("/schedules", gil.token)
     fields = {"Name": "weekend", "Command": "./tidy.sh", "Cron_line": "0 2 * * SAT-SUN"}
     person.submit("Add schedule…", "Add", Memory="1Gi", **fields)
     person.sees("Added weekend.")
     [job] = gil.get("/schedules/weekend")["batch"]["jobs"]
     assert (job["command"], job["memory"]) == ("./tidy.sh", "1Gi")
+    make_due(deployment, 7)
+    deployment.start_server()
+    batch = until(lambda: gil.get("/schedules/weekend")["last_batch"])
+    gil.call("POST", f"/batches/{batch}/cancel")
+    person.page.reload()
+    expect(person.page.locator("td[data-label=Last]")).to_contain_text(f"batch {batch} Cancelled")
 
 
 def test_a_pool_says_why_it_has_no_instances(person, cluster):
@@ -178,3 +201,62 @@ def test_the_end_of_a_failed_jobs_log_is_in_view_with_its_progress_bars(person, 
     page = person.sign_in(f"/batches/{job['batch_id']}/jobs/1")
     expect(page.get_by_role("log").get_by_text("the cause")).to_be_in_viewport()
     expect(page.get_by_role("log")).to_contain_text(re.compile("a 0+3000b 0+3000c 0+3000"))
+
+
+# Keeps the labels that each chart's canvas was last drawn with.
+NOTE_LABELS = """const { clearRect, fillText } = CanvasRenderingContext2D.prototype;
+Object.assign(CanvasRenderingContext2D.prototype, {
+    clearRect(...all) { this.canvas.labels = []; clearRect.apply(this, all); },
+    fillText(...all) { this.canvas.labels.push(all[0]); fillText.apply(this, all); },
+});"""
+LABELS = "() => [...document.querySelectorAll('canvas')].map((it) => it.labels)"
+
+
+def test_failures_and_use_are_put_down_to_the_right_cause(person, cluster, tmp_path):
+    admin, page, ill = cluster.admin, person.page, tmp_path / "ill"
+    hal, ida = cluster.user("hal"), cluster.user("ida")
+    admin.call("PUT", "/pools/pair", {"rates": {"core_hour": 3600}})
+    admin.call("PUT", "/projects/dept", {})
+    admin.call("PUT", "/projects/wet", {"parent": "dept", "members": ["hal"]})
+    check = f"[ ! -e {ill} ] || {{ echo '<b>no disk</b>'; false; }}"
+    checking = "--health-check", check, "--health-interval", "1s"
+    for name in ("left", "right"):
+        cluster.start_worker(*checking, name=name, pool="pair")
+    job = {"command": "echo I am $FAIRQ_NODE_RANK", "pool": "pair"}
+    second_fails = f"{job['command']}; [ $FAIRQ_NODE_RANK = 1 ] && exit 3; sleep 600"
+    gang = hal.submit(job | {"command": second_fails, "nodes": 2, "retries": 1}, project="wet")
+    brief, long = job | {"timeout": "2h"}, job | {"command": "sleep 1", "timeout": "1h"}
+    unequal = hal.submit(brief, long, project="wet")
+    page.add_init_script(NOTE_LABELS)
+    hal.wait(gang)
+    person.sign_in(f"/batches/{gang}/jobs/1")
+    expect(page.get_by_role("log")).to_have_text("I am 1")
+    person.sees(f"attempt 1, on {hal.job(gang)['attempts'][0]['nodes'][1]['instance']}, ended")
+    hal.wait(unequal)
+    page.goto(f"/batches/{unequal}")
+    expect(page.locator("td[data-label=Time]")).to_contain_text("of 1 h 0 min")
+
+    page.goto("/usage?by=project")
+    costs = page.locator("td[data-label=Cost]")
+    dept, wet = (page.get_by_role("row").filter(has_text=n).locator(costs) for n in ("dept", "wet"))
+    assert float(dept.inner_text()) == float(wet.inner_text()) >= 1
+    *_, total = each = [*map(float, costs.all_inner_texts())]
+    assert total == pytest.approx(sum(each[:-1]) - float(wet.inner_text()), abs=0.01)
+
+    busy = [(user, user.submit(job | {"command": "sleep 600"})) for user in (hal, ida)]
+    ill.touch()
+    page.goto("/")
+    chart = page.locator("section", has_text="Pool pair").locator("figure", has_text="over time")
+    key = chart.locator(".key", has_text="ida").locator("i")
+    colour = key.get_attribute("style")
+    person.press(person.link("ida"))
+    expect(chart).not_to_contain_text("hal")
+    assert key.get_attribute("style") == colour
+    until(lambda: all(page.evaluate(LABELS)))
+    assert [each for each in page.evaluate(LABELS) if len(each) > len(set(each))] == []
+
+    person.press(person.link("Pools"))
+    person.press(person.link("left"))
+    expect(page.locator(".warning")).to_contain_text(re.compile("health check.*<b>no disk</b>"))
+    for user, batch in busy:
+        user.call("POST", f"/batches/{batch}/cancel")

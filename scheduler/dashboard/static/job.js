@@ -1,4 +1,4 @@
-// One job.
+// This is the page of one job.
 import { Ask, sends } from "./actions.js";
 import { here, link, query } from "./address.js";
 import { Hold, mayChange } from "./batch.js";
@@ -14,8 +14,29 @@ import { html } from "./vendor/htm-preact.js";
 const WAITING = ["Pending", "Ready", "Creating"];
 const PARENTS_SHOWN = 100;
 
-const hasFailed = (part) => part.reason && part.reason !== "cancelled" && part.exit_code !== 0;
-const culpritOf = (attempt) => attempt.nodes.find(hasFailed)?.node ?? 0;
+// The other nodes often fail too, so the server's error says which one is to blame.
+const blamedNode = (attempt) => attempt.error?.match(/^node (\d+):/)?.[1] ?? 0;
+
+// Gives the number at the place `rank` of indices such as 1-7:2,20.
+function indexAt(indices, rank) {
+  for (const run of indices.split(",")) {
+    const [first, last = first, step = 1] = run.split(/[-:]/).map(Number);
+    if (first + rank * step <= last) return first + rank * step;
+    rank -= Math.floor((last - first) / step) + 1;
+  }
+}
+
+// Gives the files that take a node's output. A variable that only the worker knows stays as it is.
+function outputFiles({ batch_id, job_id, spec }, attempt, node) {
+  const known = {
+    BATCH_ID: batch_id, JOB_ID: job_id, ATTEMPT: attempt, RANK: spec.rank, COUNT: spec.array_size || spec.count, NODE_RANK: node,
+    INDEX: spec.indices && indexAt(spec.indices, spec.rank), SLURM_ID: spec.slurm === "array" ? batch_id + job_id : null,
+  };
+  const fill = (written, braced, width, bare) => known[braced ?? bare]?.toString().padStart(width, "0") ?? written;
+  const variable = /(?<!\$)\$(?:\{FAIRQ_(\w+)(?::0(\d\d?))?\}|FAIRQ_(RANK|COUNT|JOB_ID|BATCH_ID|ATTEMPT|\w+))/g;
+  const isWritten = (file) => file && !/^\/dev\/std(out|err)$/.test(file) && (!node || file.includes("FAIRQ_NODE_RANK"));
+  return [...new Set([spec.stdout, spec.stderr])].filter(isWritten).map((file) => file.replace(variable, fill));
+}
 
 const AGAIN = {
   lost: "was lost with its instance",
@@ -25,12 +46,12 @@ const AGAIN = {
   cancelled: "was stopped, to be queued again",
 };
 
-// By the attempt before the present one, or before the one that it waits for.
+// Says how the previous attempt ended.
 function RanAgain({ attempts, waits }) {
   const before = attempts.at(waits ? -1 : -2);
   if (!before) return null;
   const cause = before.out_of_memory ? "ran out of memory" : (AGAIN[before.reason] ?? `ended with ${before.exit_code === null ? "an error" : `exit code ${before.exit_code}`}`);
-  return html`<p class="notice"><strong>It ${waits ? "will run" : "ran"} again:</strong> attempt ${before.attempt}, on ${before.instance}, ${cause}${before.error && ` (${before.error})`}.</p>`;
+  return html`<p class="notice"><strong>It ${waits ? "will run" : "ran"} again:</strong> attempt ${before.attempt}, on ${(before.nodes[blamedNode(before)] ?? before).instance}, ${cause}${before.error && ` (${before.error})`}.</p>`;
 }
 
 const TIMEOUT = [field("timeout", "Timeout", "text", { required: true, hint: "In all, from its start, such as 8h" })];
@@ -46,7 +67,7 @@ export function Job({ batch, id }) {
 function JobPage({ job, path }) {
   const { spec, attempts, expected, batch_id: batch } = job;
   const attempt = attempts[query().attempt - 1] ?? attempts.at(-1);
-  const node = attempt?.nodes.length ? +(query().node ?? culpritOf(attempt)) : undefined;
+  const node = attempt?.nodes.length ? +(query().node ?? blamedNode(attempt)) : undefined;
   const after = [...spec.after, ...spec.after_each];
   const parent = (named) => (typeof named === "number" ? jobLink(batch, named) : html`<a href=${link(`/batches/${batch}`, { step: named })}>${named}</a>`);
   const facts = [
@@ -83,7 +104,7 @@ function JobPage({ job, path }) {
     <//>
     ${node >= 0 && html`<${Members} attempt=${attempt} shown=${node} />`}
     ${attempt && html`<${Log} key="${attempt.attempt} ${node}" path=${path} attempt=${attempt.attempt} node=${node} isLast=${attempt === attempts.at(-1)}
-      files=${[spec.stdout, spec.stderr].filter(Boolean)} isWanted=${["Failed", "Error"].includes(job.state)} />`}
+      files=${outputFiles(job, attempt.attempt, node)} isWanted=${["Failed", "Error"].includes(job.state)} />`}
     <${JobUse} usage=${job.usage} samples=${attempts.at(-1)?.samples ?? []} isRetried=${attempts.length > 1} />
     ${attempt && html`<${Attempts} attempts=${attempts} />`}`;
 }
@@ -112,7 +133,7 @@ function Attempts({ attempts }) {
   const [heading, draw] = timeline(attempts);
   const columns = [
     ["Attempt", (a) => html`<a href=${here({ attempt: a.attempt, at: "" })}>Attempt ${a.attempt}</a>`],
-    ["Instance", (a) => a.instance, "name"],
+    ["Instance", (a) => a.nodes.map((m) => m.instance).join(", ") || a.instance, "name"],
     ["Started", (a) => moment(a.started_at)],
     ["Took", (a) => duration(between(a.started_at, a.finished_at)), "number"],
     [heading, (a) => draw([a]), "wide"],

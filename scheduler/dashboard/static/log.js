@@ -17,7 +17,7 @@ const NEAR_PX = 1500;
 const isAtBottom = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
 const lineAt = (box, offset) => box.querySelector(`[data-at="${offset}"]`);
 
-// The first line in view, and how far it is from the top.
+// Gives the first line in view, and how far it is from the top.
 function placeIn(box) {
   const line = [...box.querySelectorAll("[data-at]")].find((each) => each.offsetTop + each.offsetHeight > box.scrollTop + 1);
   return line && { offset: +line.dataset.at, below: line.offsetTop - box.scrollTop };
@@ -44,12 +44,13 @@ export function Log({ path, attempt, node, isLast, files, isWanted }) {
     Object.assign(own, { wish, follows });
     loaded.reload();
   };
-  const whyEmpty = (isLive) => (files.length ? `It writes to ${files.join(" and ")}, and not to this log.` : isLive ? "It has written nothing yet." : "It wrote nothing.");
+  const whyEmpty = (state) => ({ removed: "This log has been removed, because of its age.", live: "It has written nothing yet." })[state] ?? "It wrote nothing.";
   const download = loaded.data?.size > 0 && html`<a href=${link(`/api/v1${path}/log`, which)} download="${path.match(/\d+/g).join(".")}.log">Download</a>`;
   return html`<${Card} title="Log of attempt ${attempt}${node >= 0 ? `, node ${node}` : ""}" aside=${download}>
+    ${files.length > 0 && html`<p class="notice">It writes to ${files.join(" and ")}. What goes there is not in this log.</p>`}
     <${Loaded} from=${loaded} what="the log">${(shown) => shown.size
       ? html`<${Viewer} shown=${shown} attempt=${attempt} isWanted=${isWanted} own=${own} move=${move} isStale=${loaded.isStale} find=${(more) => get(withQuery(`${path}/log/search`, { ...which, ...more }))} />`
-      : html`<${Empty} says=${shown.state === "removed" ? "This log has been removed, because of its age." : whyEmpty(shown.state === "live")} />`}<//>
+      : (!files.length || shown.state === "removed") && html`<${Empty} says=${whyEmpty(shown.state)} />`}<//>
   <//>`;
 }
 
@@ -70,7 +71,7 @@ function Viewer({ shown, attempt, isWanted, own, move, isStale, find }) {
   const [first, last] = [shown.blocks[0], shown.blocks.at(-1)];
   const hasLater = last.end < shown.size;
 
-  // Measured before the lines change, and put back after.
+  // The reader's place is measured before the lines change, and put back after.
   const before = box.current && placeIn(box.current);
   useLayoutEffect(() => {
     const place = shown.top >= 0 ? { offset: shown.top, below: 0 } : before;
@@ -145,7 +146,7 @@ function Viewer({ shown, attempt, isWanted, own, move, isStale, find }) {
     </div>`;
 }
 
-// With some lines above it, and even if its own is very long.
+// Scrolls to the match itself, since its line may be very long, and leaves some lines above it.
 function revealMatch(box) {
   const match = box.querySelector(".found mark") ?? box.querySelector(".found");
   if (match) box.scrollTop = match.offsetTop - box.clientHeight / 3;

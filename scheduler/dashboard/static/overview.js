@@ -9,6 +9,7 @@ import { PoolTrouble, joinCommand } from "./pools.js";
 import { html, useEffect, useRef } from "./vendor/htm-preact.js";
 
 const USERS_AT_FIRST = 8;
+const RECENT_POINTS = 15;
 const COLOURS = ["c0", "c1", "c2", "c3", "c4"];
 const SPANS = [["", "10 min"], ["2h", "2 h"], ["24h", "24 h"]];
 
@@ -19,11 +20,13 @@ export function Overview() {
   useEffect(() => void (loaded.data && loaded.reload()), [user]);
   return html`<${Heading} title="Overview"><span class="quiet">Times are in ${zone()}.</span><${Tabs} name="span" choices=${SPANS} /><//>
     <${Loaded} from=${loaded} what="the overview">
-      ${({ pools }) => pools.toSorted((a, b) => wasUsed(b) - wasUsed(a)).map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
+      ${({ pools }) => pools.toSorted((a, b) => activity(b) - activity(a)).map((pool) => html`<${Pool} key=${pool.pool} pool=${pool} />`)}
     <//>`;
 }
 
-const wasUsed = (pool) => [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.some(Boolean));
+const wasUsed = (pool, from = 0) => [pool.running_cores, pool.ready_jobs, pool.jobs_per_second].some((values) => values.slice(from).some(Boolean));
+// A pool goes down the page only after a pause, so that bursts of work do not shuffle the cards.
+const activity = (pool) => wasUsed(pool) + wasUsed(pool, -RECENT_POINTS);
 
 // A user keeps the colour that is `known` for them, unless one who is also drawn has it.
 function coloursFor(users, known) {

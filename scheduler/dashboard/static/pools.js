@@ -5,8 +5,8 @@ import { linesOf } from "./ansi.js";
 import { get, request, root, session } from "./api.js";
 import { field } from "./fields.js";
 import { count, minute, plural, sentence, size, withLocalTimes } from "./format.js";
-import { Loaded, SLOW_MS, useLoad } from "./loading.js";
-import { Bullet, Card, Empty, Heading, State, Table, Tabs } from "./parts.js";
+import { Loaded, SLOW_MS, useData, useLoad } from "./loading.js";
+import { Bullet, Card, Empty, Facts, Heading, State, Table, Tabs } from "./parts.js";
 import { Add, Delete, Edit, pathOf } from "./settings.js";
 import { html } from "./vendor/htm-preact.js";
 
@@ -46,6 +46,16 @@ const Drain = ({ path, isDrained, about }) => isDrained
   ? html`<${Action} label="Undrain" about=${about} act=${sends("POST", `${path}/undrain`, "Undrained.")} />`
   : html`<${Action} label="Drain" about=${about} act=${sends("POST", `${path}/drain`, "Drained.")} />`;
 
+const InstanceState = ({ of }) => html`<${State} of=${of.state} />${of.state === "Active" && !of.connected && " not connected"}`;
+const busy = (i) => (i.state === "Gone" ? 0 : i.cores - i.free_cores);
+const labelsOf = (i) => Object.entries(i.labels).map((pair) => pair.join("=")).join(" ") || null;
+const FIGURES = [
+  ["Cores", (i) => `${count(busy(i))} of ${count(i.cores)}`, "number"],
+  ["Memory", (i) => (i.memory ? size(i.memory) : null), "number"],
+  ["GPUs", (i) => (i.gpus ? `${i.state === "Gone" ? 0 : i.gpus - i.free_gpus} of ${i.gpus}` : null), "number"],
+  ["Jobs", (i) => i.running_jobs, "number"],
+];
+
 export function Pools() {
   const read = async (options) => Object.assign(...(await Promise.all([get("/pools", options), get("/instances", options)])));
   const card = ({ instances, troubles }, pool) => html`<${Pool} key=${pool.name} pool=${pool} trouble=${troubles[pool.name]}
@@ -78,20 +88,16 @@ function Maintenance({ window: { name, from, until, reason, instances } }) {
 
 function Pool({ pool, instances, trouble }) {
   const isStatic = pool.provider.kind === "static";
-  const busy = (i) => (i.state === "Gone" ? 0 : i.cores - i.free_cores);
   const actions = (i) => i.state !== "Gone" && html`<span class="links">
     ${!pool.drained && html`<${Drain} path=${pathOf("instance", i.name)} isDrained=${i.state === "Draining"} about=${i.name} />`}
     <${Delete} kind="instance" name=${i.name}>Its worker is stopped, and its jobs are queued again.<//>
   </span>`;
   const columns = [
-    ["Instance", (i) => (session.admin && i.provider !== "static" ? html`<a href=${link(pathOf("instance", i.name))}>${i.name}</a>` : i.name), "name"],
-    ["State", (i) => html`<${State} of=${i.state} />${i.state === "Active" && !i.connected && " away"}`],
+    ["Instance", (i) => html`<a href=${link(`/instances/${i.name}`)}>${i.name}</a>`, "name"],
+    ["State", (i) => html`<${InstanceState} of=${i} />`],
     ["Load", (i) => html`<${Bullet} value=${busy(i)} of=${i.cores} />`, "wide"],
-    ["Cores", (i) => `${count(busy(i))} of ${count(i.cores)}`, "number"],
-    ["Memory", (i) => (i.memory ? size(i.memory) : null), "number"],
-    ["GPUs", (i) => (i.gpus ? `${i.state === "Gone" ? 0 : i.gpus - i.free_gpus} of ${i.gpus}` : null), "number"],
-    ["Jobs", (i) => i.running_jobs, "number"],
-    ["Note", (i) => (i.reason && withLocalTimes(i.reason)) ?? (Object.entries(i.labels).map((pair) => pair.join("=")).join(" ") || null), "wraps quiet"],
+    ...FIGURES,
+    ["Note", (i) => (i.reason ? withLocalTimes(i.reason) : labelsOf(i)), "wraps quiet"],
     session.admin && ["Actions", actions],
   ];
   const kind = isStatic ? "workers join by hand" : `${pool.provider.kind}, ${pool.min_instances} to ${plural(pool.max_instances, "instance")}`;
@@ -109,10 +115,19 @@ function Pool({ pool, instances, trouble }) {
 }
 
 export function Instance({ name }) {
+  const show = (i) => html`${i.reason && html`<p class="warning">${sentence(i.reason)}</p>`}
+    <${Card}><${Facts} of=${[["State", html`<${InstanceState} of=${i} />`], ["Pool", i.pool], ...FIGURES.map(([label, of]) => [label, of(i)]),
+      ["Address", i.address], ["Version", i.version], ["Labels", labelsOf(i)]]} /><//>
+    ${session.admin && i.provider !== "static" && html`<${ProviderOutput} name=${name} />`}`;
+  const unlisted = html`<${Empty} says="It is not among the live instances, or the last ones that went." />${session.admin && html`<${ProviderOutput} name=${name} />`}`;
+  return html`<${Heading} title="Instance ${name}" above=${html`<a href=${link("/pools")}>Pools</a>`} />
+    <${Loaded} from=${useData("/instances")} what="the instance">${({ instances }) => instances.filter((i) => i.name === name).map(show)[0] ?? unlisted}<//>`;
+}
+
+function ProviderOutput({ name }) {
   const read = (options) => request("GET", `/api/v1/instances/${name}/log`, options);
   const show = (bytes) => linesOf(new TextDecoder().decode(bytes)).map((line) => html`<div>${line}</div>`);
-  return html`<${Heading} title="Instance ${name}" above=${html`<a href=${link("/pools")}>Pools</a>`} />
-    <${Card} title="Its provider's output"><${Loaded} from=${useLoad(read, name, SLOW_MS)} what="the output">
-      ${({ bytes }) => (bytes.length ? html`<div class="log" tabindex="0">${show(bytes)}</div>` : html`<${Empty} says="There is none yet." />`)}
-    <//><//>`;
+  return html`<${Card} title="Its provider's output"><${Loaded} from=${useLoad(read, name, SLOW_MS)} what="the output">
+    ${({ bytes }) => (bytes.length ? html`<div class="log" tabindex="0">${show(bytes)}</div>` : html`<${Empty} says="There is none yet." />`)}
+  <//><//>`;
 }
