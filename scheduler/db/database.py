@@ -68,7 +68,7 @@ class Transaction(Writer):
 
     @abstractmethod
     async def read_each(self, query: str, params: Sequence[Params]) -> Sequence[Row]:
-        """The rows of one query for several sets of parameters, in one round trip. Not named."""
+        """Run a query for several sets of parameters in one round trip. Rows are plain tuples."""
 
     @abstractmethod
     async def write_each(self, query: str, params: Sequence[Params]) -> None:
@@ -79,7 +79,7 @@ class Transaction(Writer):
 
     @abstractmethod
     async def load(self, table: str, columns: list[str], rows: Sequence[Row]) -> None:
-        """A slice of another database's dump."""
+        """Insert a slice of another database's dump."""
 
     @abstractmethod
     async def run_ddl(self, sql: str) -> Sequence[Row]:
@@ -96,7 +96,7 @@ class Database(Writer):
     def __init__(self, name: str) -> None:
         self.name = name
         self.lead_lost = asyncio.Event()
-        # How soon another may take over, if any can.
+        # After how many seconds of silence another server may take over, if any can.
         self.lease: float | None = None
         self.observe: Callable[[str, float], None] = lambda query, seconds: None
 
@@ -126,7 +126,7 @@ class Database(Writer):
 
     @abstractmethod
     def dump(self) -> AsyncGenerator[Slice, None]:
-        """Every table, as of one moment. Each gives at least one slice."""
+        """Yields every table as of one moment, each in at least one slice."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -142,7 +142,7 @@ class Database(Writer):
             return await transaction.write(query, **params)
 
     @asynccontextmanager
-    async def turn_at(self, connections: FairSemaphore) -> AsyncIterator[None]:
+    async def acquiring(self, connections: FairSemaphore) -> AsyncIterator[None]:
         try:
             await connections.acquire(LIMITS.database_seconds)
         except TimeoutError:

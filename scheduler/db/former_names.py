@@ -28,12 +28,12 @@ async def has_history(reader: Reader, kind: str, name: str) -> bool:
 
 
 async def generation_of(reader: Reader, user: str) -> int:
-    """0, unless an earlier user had the name."""
+    """The number under which the last user of this name was moved aside, or 0 if none was."""
     return (await read_settings(reader, "former_user", int)).get(user, 0)
 
 
 async def move_aside(database: Database, kind: str, name: str) -> None:
-    """One at a time. If it is cut short, the next call goes on with the same new name."""
+    """Calls must not overlap. If one is cut short, the next goes on with the same new name."""
     if not await has_history(database, kind, name):
         return
     taken = await read_settings(database, f"former_{kind}", int)

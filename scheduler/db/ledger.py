@@ -42,7 +42,8 @@ class Ledger:
         self._changes, self._lines = cluster.changes, cluster.lines
 
     async def check_fence(self) -> None:
-        """Every first write does. Call it before acting outside on what memory says."""
+        """Raise if this driver has been replaced. A turn's first write calls this; so must a turn
+        that writes nothing, but acts outside on what memory says."""
         self.has_written = True
         fence = self._fence
         if not await self.transaction.write("fence_commit", **vars(fence)):
@@ -122,7 +123,7 @@ class Ledger:
         return list(starmap(Edge, rows))
 
     async def ended_batches(self, ids: list[int]) -> dict[int, str]:
-        """How each has ended. One that has been deleted is left out."""
+        """How each of these batches has ended. One that has been deleted is left out."""
         return dict(await self.transaction.read("ended_batch_states", ids=ids) if ids else ())
 
     async def write_changes(self, now: int) -> None:

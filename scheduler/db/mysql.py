@@ -119,8 +119,8 @@ def _tls(query: str) -> ssl.SSLContext | None:
 
 class _Cursor(aiomysql.Cursor):  # type: ignore[misc]
     async def _show_warnings(self, _: object) -> None:
-        """It would cost a round trip for each upsert: MySQL deprecates the only spelling that
-        MariaDB has. In strict mode, whatever would lose data is an error."""
+        """Fetching warnings would cost a round trip for each upsert, since MySQL deprecates the
+        only spelling that MariaDB has. In strict mode, whatever would lose data is an error."""
 
 
 class MySQL(Database):
@@ -161,7 +161,7 @@ class MySQL(Database):
         }
         self.lease, self._silence = lease, max(1, int(lease / 2))
         self._lease = Lease(lease, self._connect, self.lead_lost)
-        # Apart, so that no number of readers can keep the driver from a connection.
+        # There are two pools, so that no number of readers can keep the driver from a connection.
         self._readers, self._writers = self._pool(), self._pool()
 
     @staticmethod
@@ -171,7 +171,7 @@ class MySQL(Database):
         return is_reset or isinstance(error, pymysql.MySQLError | OSError)
 
     async def place(self) -> str:
-        """By the server's own word, since fairq's servers may know it under different names."""
+        """The database is asked, since fairq's servers may know it under different names."""
         [row] = await self.read("mysql_place")
         return " ".join(map(str, row))
 
@@ -236,7 +236,7 @@ class MySQL(Database):
 
     @asynccontextmanager
     async def _cursor(self, pool: Any, slots: FairSemaphore) -> AsyncIterator[Any]:
-        async with self.turn_at(slots):
+        async with self.acquiring(slots):
             with self.running("connecting"):
                 connection = await self._checked(pool.acquire())
             try:
@@ -283,7 +283,8 @@ class _MySQLTransaction(Transaction):
         self._unsent_characters += len(sql)
 
     async def send(self) -> None:
-        """The database stops at the first that fails. The cursor is left at the last's answer."""
+        """Send the queued statements. The database stops at the first that fails. The cursor is
+        left at the answer of the last."""
         unsent, self._unsent, self._unsent_characters = self._unsent, [], 0
         if unsent:
             queries, texts = zip(*unsent, strict=True)
@@ -366,7 +367,7 @@ class Lease:
         return time.monotonic() - self._renewed_at < self._seconds / 2
 
     async def take(self) -> bool:
-        """Waits a second for it."""
+        """Try to take the lock, waiting up to a second for it."""
         if not await self._ask(self._seconds + 10):
             return False
         self._renewed_at = time.monotonic()

@@ -84,7 +84,7 @@ def _long_queries() -> frozenset[str]:
 
 
 def deadline_of(query: str) -> float:
-    """In seconds."""
+    """How many seconds the query may take."""
     return LONG_SECONDS if query in _long_queries() else LIMITS.database_seconds
 
 
@@ -94,7 +94,7 @@ def slots_of(params: Mapping[str, Any]) -> Slots:
 
 
 def query_text(name: str, slots: Slots = ()) -> str:
-    """With each of these pieces of SQL in place of its `/* slot */`."""
+    """The query, with each of these pieces of SQL in place of its `/* slot */`."""
     text = named_queries()[name]
     for slot, piece in slots:
         text = text.replace(f"/* {slot} */", piece)

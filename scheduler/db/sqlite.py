@@ -39,8 +39,8 @@ from .database import (
 from .queries import Slots, deadline_of, query_text, slots_of
 
 READERS, READERS_PER_USER = 6, 2
-# A read looks at its deadline this often, for which it needs the GIL.
-STEPS_PER_LOOK = 1_000_000
+# A read checks its deadline after this many of SQLite's steps. Each check needs the GIL.
+STEPS_PER_CHECK = 1_000_000
 # One statement for many rows is faster than executemany, and one size of it stays prepared.
 ROWS_PER_STATEMENT = 50
 
@@ -130,7 +130,7 @@ class SQLite(Database):
         return True
 
     def give_up_lead(self) -> None:
-        """It stays ours until it is closed."""
+        """The lock on the file is kept until the database is closed."""
 
     async def is_short_of_space(self) -> bool:
         with self.running("keeping room"):
@@ -140,7 +140,7 @@ class SQLite(Database):
     async def erase_old_pages(self) -> None:
         # It rebuilds the database in a temporary file, which must not be in memory.
         script = "PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY;"
-        async with self.turn_at(self._write_lock):
+        async with self.acquiring(self._write_lock):
             with self.running("rewriting it, which needs room for two more copies"):
                 self._writer.executescript(f"{script} PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -167,7 +167,7 @@ class SQLite(Database):
                     "corrupted. Give --dir a folder on this machine's own disk, or move only the "
                     "database there, and name it with --db sqlite:///PATH; or use MySQL"
                 )
-            # On a file of its own: closing any descriptor of the database drops SQLite's locks.
+            # The lock has its own file: closing any descriptor of the database drops SQLite's.
             lock = os.open(f"{self._path.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
             self._opened.callback(os.close, lock)
             try:
@@ -197,7 +197,7 @@ class SQLite(Database):
 
     @asynccontextmanager
     async def transaction(self, durable: bool = True) -> AsyncIterator[Transaction]:
-        async with self.turn_at(self._write_lock):
+        async with self.acquiring(self._write_lock):
             try:
                 with self.running("begin"):
                     self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -229,11 +229,11 @@ class SQLite(Database):
             if not hasattr(self._local, "connection"):
                 self._local.connection = self._connect()
             connection = self._local.connection
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_PER_LOOK)
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_PER_CHECK)
             cursor = connection.execute(sql, _bind(params))
             return named(cursor, cursor.fetchall())
 
-        async with self.turn_at(self._reading):
+        async with self.acquiring(self._reading):
             deadline = time.monotonic() + deadline_of(query)
             try:
                 with self.running(query):
@@ -241,7 +241,7 @@ class SQLite(Database):
                         self._readers, in_thread
                     )
             finally:
-                deadline = 0  # If its caller has gone, it stops.
+                deadline = 0  # This stops a read whose caller has gone.
 
 
 class _SQLiteTransaction(Transaction):

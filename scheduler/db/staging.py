@@ -97,7 +97,7 @@ class Recorder:
             raise Problem(503, "unavailable", "the database does not answer") from None
 
     def _take(self) -> Iterator[_Waiting]:
-        """Each user's in turn."""
+        """Yields the waiting requests, one of each user in turn."""
         while self._waiting:
             self._n_waiting -= 1
             if not (waiting := self._waiting.take()).recorded.done():
@@ -149,7 +149,8 @@ class Recorder:
     async def _write_chunk(self, chunk: "Chunk") -> None:
         async with self._chunk_lock, self._database.transaction(durable=False) as transaction:
             await chunk.write(transaction)
-            if self._closed:  # Even if this server leads again: that term knows nothing of it.
+            # Even if this server leads again, its new term knows nothing of this batch.
+            if self._closed:
                 raise _closed()
 
     async def _write_group(self) -> bool:

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 REQUESTS_PER_TURN = 500
 KILLS_PER_TURN = 2_000
 HEARTBEATS_PER_TIMEOUT = 4
-ORPHANS_PART = 0.6
+# The jobs of a worker that is cut off may go on for this fraction of the instance timeout.
+ORPHAN_FRACTION = 0.6
 
 
 class Driver:
@@ -68,7 +69,7 @@ class Driver:
         # Workers must notice a leader that is paused about as soon as its lease ends.
         beat = min(instance_timeout, database.lease or instance_timeout) / HEARTBEATS_PER_TIMEOUT
         # A worker may have been last heard a beat before it died, and killing takes a moment too.
-        self._welcome = Welcome(beat, orphan_seconds=instance_timeout * ORPHANS_PART)
+        self._welcome = Welcome(beat, orphan_seconds=instance_timeout * ORPHAN_FRACTION)
         self._url = ""
         self._fence: Fence | None = None
         self._replaced = asyncio.Event()
@@ -76,7 +77,7 @@ class Driver:
         self._specs = SpecCache()
         self.sends = BoundedPool(tasks=16, queue_size=1_024)
         self._requests_waiting, self._turn_size = True, cycle.SHORT_TURN
-        # Some wait for leases. Their return wakes the loop, and so does their end.
+        # Whether requests wait for leases. The loop is woken when those come back or end.
         self._requests_deferred = False
         # The requests of a turn that failed, in order. Each is to get a turn of its own.
         self._suspects: list[dispatch.Suspect] = []
@@ -287,7 +288,8 @@ class Driver:
                 raise
             finally:
                 self.metrics.turn_began = None
-                # A commit that seemed to fail may have refused them. `discarding` checks that.
+                # Even a commit that seemed to fail may have refused these batches.
+                # `discarding` checks whether it did.
                 self.recorder.abandoned += abandoned
             took = time.perf_counter() - decided
             self._announce(turn)

@@ -16,7 +16,7 @@ class Keyring:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self.seals = Seals(bytes.fromhex(self.sign("secrets")))
-        # Those of the servers' own authority, while they use it: see server/certificates.py.
+        # These are empty unless the servers use their own authority: see server/certificates.py.
         self.certificate, self.fingerprint = b"", ""
 
     def sign(self, text: str) -> str:
@@ -24,7 +24,7 @@ class Keyring:
         return hmac.new(self._key, text.encode(errors="surrogateescape"), "sha256").hexdigest()
 
     def seal(self, user: str, name: str, value: str) -> bytes:
-        """Bound to its owner and name, so that a row that is moved does not open."""
+        """A secret is bound to its owner and name, so that a row that is moved does not open."""
         return self.seals.seal(value.encode(), f"{user} {name}")
 
     def _open(self, user: User, name: str) -> str:
@@ -47,7 +47,7 @@ class Keyring:
         return with_fingerprint(token, self.fingerprint)
 
     def subject(self, use: str, token: str) -> str:
-        """Empty, unless the token is ours and for that use."""
+        """The token's subject, which is empty unless we signed it for that use."""
         subject = token.rpartition(".")[0]
         genuine = token.isascii() and hmac.compare_digest(token, self.token(use, subject))
         return subject if genuine else ""

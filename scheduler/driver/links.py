@@ -53,7 +53,7 @@ class Link:
     token_id: str
     only_for: str | None
     name: str = ""
-    # Its messages in the inbox. Past a few it is not read, so it cannot crowd others out.
+    # A link with a few messages in the inbox is not read, so that it cannot crowd others out.
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(INBOX_MESSAGES))
     readings: dict[int, Reading] = field(default_factory=dict)
     # The looks that it has been asked for, by ticket; and who may ask for more.

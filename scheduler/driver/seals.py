@@ -65,16 +65,18 @@ class Seals:
         return _encode(self.seal_job(_decode_spec(spec))) if b'"exported"' in spec else spec
 
     def open_spec(self, spec: bytes) -> bytes:
-        if not is_sealed(spec) or SEALED not in (
-            exported := (job := _decode_spec(spec)).exported or {}
-        ):
+        if not is_sealed(spec):
+            return spec
+        job = _decode_spec(spec)
+        exported = job.exported or {}
+        if SEALED not in exported:
             return spec
         values = self._opened_values(exported.pop(SEALED), "variables").split("\0")
         exported.update(zip([*filter(is_private, exported)], values, strict=True))
         return _encode(job)
 
     def open_if_ours(self, spec: bytes) -> bytes:
-        """One that was stored under another key stays sealed, and a worker refuses to run it."""
+        """A spec that was stored under another key stays sealed, and a worker refuses to run it."""
         try:
             return self.open_spec(spec)
         except Problem:
@@ -107,7 +109,7 @@ def is_sealed(spec: bytes) -> bool:
 
 
 def is_sealed_url(to: str) -> bool:
-    """A sealed one is a single word, which is longer than any label of a host's name."""
+    """After its mark a sealed URL has one long word, without the dots or slashes of a real one."""
     _, found, rest = to.partition(_IN_A_URL)
     return bool(found) and len(rest) > 40 and not {".", "/"}.intersection(rest)
 

@@ -162,16 +162,15 @@ class Turn:
         if unread := sorted(keys - specs.keys()):
             for key, stored in await self.ledger.transaction.read("specs_by_origin", ids=unread):
                 specs[key] = open_spec(stored)
-            for key in {job.spec_key for job in jobs if job.spec_key != job.key}.intersection(
-                unread
-            ):
+            of_arrays = {job.spec_key for job in jobs if job.spec_key != job.key}
+            for key in of_arrays.intersection(unread):
                 cache.add(key, specs[key])
         return specs
 
     def _starts(
         self, line: Line, jobs: list[Job], number: int, orders: Orders, specs: dict[int, bytes]
     ) -> list[Start]:
-        """For jobs of one size. Their specs are added to the orders."""
+        """The starts of jobs that all have one size. Their specs are added to the orders."""
         owner, pool = line.batch.user.settings, self.cluster.pools[line.pool]
         ask = line.traits.ask(line.pool, jobs[0].memory, jobs[0].timeout)
         admin, account = owner.admin, owner.unix_user

@@ -33,7 +33,7 @@ from ..model.views import Holding, InstanceView, Shares, Waiting, settings_view
 from .keyring import Keyring
 from .links import Link, Links
 
-PATH = "/api/v1/server/inquiries"
+INQUIRIES_PATH = "/api/v1/server/inquiries"
 
 
 class ClusterView:
@@ -64,7 +64,7 @@ class ClusterView:
         return gate.lacking_right(self._cluster.users[user], self._cluster.projects[project])
 
     def pools_open_to(self, name: str) -> set[str]:
-        """By way of any of their projects."""
+        """The pools that this user may use by way of any of their projects."""
         cluster = self._cluster
         if not (user := cluster.users.get(name)):
             return set()
@@ -100,7 +100,7 @@ class ClusterView:
         return batch.user.name if (batch := self._cluster.batches.get(batch_id)) else None
 
     def user_and_project(self, batch_id: int) -> tuple[str, str] | None:
-        """Of a batch that has not ended."""
+        """The owner and the project of a batch that has neither ended nor been deleted."""
         batch = self._cluster.batches.get(batch_id)
         return (batch.record.user, batch.record.project) if batch and not batch.deleted else None
 
@@ -130,7 +130,7 @@ class ClusterView:
     def holdings(
         self, pools: Iterable[str], on: str | None
     ) -> Generator[None, None, list[Holding]]:
-        """Yields between instances."""
+        """What is held in these pools, or `on` one instance. It yields between instances."""
         found = Holdings(self._now)
         for instance in [i for pool in pools for i in self._pool(pool).fleet.instances.values()]:
             if on in (None, instance.name):
@@ -144,7 +144,7 @@ class ClusterView:
             yield part.line.batch.record.user, part.line.batch.record.project, part.job.key
 
     def batches_on(self, name: str) -> list[int]:
-        """Those that have a job running on this instance."""
+        """The batches that have a job running on this instance."""
         instance = self._cluster.instances.get(name)
         return sorted({key // STRIDE for key in instance.attempts}) if instance else []
 
@@ -163,7 +163,8 @@ class ClusterView:
         ]
 
     def troubles(self, user: str) -> dict[str, str]:
-        """Of the pools that this user may use, since a provider's output is not for everyone."""
+        """What is wrong with each pool. A provider's output is not for everyone, so this has only
+        the pools that the user may use."""
         pools = (self._cluster.pools[name] for name in sorted(self.pools_open_to(user)))
         found = ((pool.name, explain.trouble_of(self._cluster, pool, self._now)) for pool in pools)
         return {name: trouble for name, trouble in found if trouble}
@@ -246,7 +247,7 @@ class ClusterView:
                 return part.node
         return None
 
-    def way_to(self, key: int, node: int) -> tuple[AttemptId, Link]:
+    def link_to_job(self, key: int, node: int) -> tuple[AttemptId, Link]:
         """A job's attempt, and the connection of the worker that runs this node of it."""
         job = "job {}.{}".format(*split_key(key))
         if not (attempt := self._running(key)):

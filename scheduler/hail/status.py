@@ -56,12 +56,12 @@ def describe_duration(milliseconds: int | None) -> str | None:
 
 
 def breakdown(costs: Mapping[str, float]) -> list[Json] | None:
-    """Of costs by pool."""
+    """Hail's `cost_breakdown`, from the costs by pool."""
     return [{"resource": f"compute/{pool}", "cost": cost} for pool, cost in costs.items()] or None
 
 
 def with_attributes(status: Json, attributes: Mapping[str, str], name: str | None = None) -> Json:
-    """What was named natively has its name among them too."""
+    """Hail keeps a name among the attributes, so a native name is shown there too."""
     shown = ({"name": name} if name else {}) | dict(attributes)
     return status | {"attributes": shown} if shown else status
 
@@ -135,7 +135,7 @@ async def read_lines(reader: Reader, batch_id: int) -> list[LineRecord]:
 
 
 async def group_status(reader: Reader, batch: BatchRecord, number: int) -> Json:
-    """For a callback, to which group 0 is the batch."""
+    """The status of a group, or of the whole batch for group 0."""
     known, lines = await read_groups(reader, batch.id, [number]), await read_lines(reader, batch.id)
     return of_group(batch, lines, known[number], known) if number else of_batch(batch, lines)
 

@@ -44,7 +44,7 @@ class Translated(Struct, array_like=True, gc=False):
 
 
 def regions_of(services: Services) -> list[str]:
-    """The default first. An instance with no label `region` is in that."""
+    """The regions, with the default first. An instance with no label `region` is in that one."""
     labelled = services.driver.view.regions()
     named = sorted(labelled - {""})
     unnamed = [UNNAMED_REGION] * ("" in labelled or not named)
@@ -153,7 +153,7 @@ def _asked(job: JobBody, job_id: int) -> "Asked":
 
 
 def _shown(job: JobBody) -> dict[str, Any]:
-    """What our own fields cannot give back."""
+    """The parts of a job that Hail shows again, and that our own fields cannot give back."""
     given = {
         name: getattr(job, name) for name in ("regions", "user_code", "requester_pays_project")
     }

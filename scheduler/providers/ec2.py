@@ -160,7 +160,7 @@ class Ec2Provider(Provider[Ec2]):
         return request
 
     async def _with_root_device(self, request: Json) -> Json:
-        """Its name depends on the image, and any other name would add a second disk."""
+        """The root device's name depends on the image, and any other would add a second disk."""
         for mapping in request.get("BlockDeviceMappings", ()):
             if mapping.get("DeviceName") == ROOT_DEVICE:
                 if (image := request["ImageId"]) not in self._root_devices:

@@ -33,8 +33,8 @@ from .election import Node
 log = logging.getLogger(__name__)
 
 # Callers who have shown no token yet share the server as one user. No real user has this name.
-STRANGERS = "?"
-_WHOSE = {"anyone": STRANGERS, "worker": SERVER, "server": SERVER}
+ANONYMOUS = "?"
+_WHOSE = {"anyone": ANONYMOUS, "worker": SERVER, "server": SERVER}
 SMALL_BODY, LARGE_BODY = 16 * 2**10, 4 * 2**20
 
 _medium_bodies, _large_bodies = FairSemaphore(each=4), FairSemaphore(each=1)
@@ -81,7 +81,7 @@ async def _certificate(node: Node, _: web.Request) -> web.Response:
 
 
 async def _metrics(node: Node, request: web.Request) -> web.Response:
-    """Each server's own, whether it leads or not."""
+    """Each server answers with its own metrics, whether it leads or not."""
     own = node.own
     if own.config.metrics_need_token:
         token = request.headers.get("Authorization", "").partition(" ")[2].strip()
@@ -124,7 +124,7 @@ async def _answer(
 ) -> web.StreamResponse:
     if services is None:
         raise NeedsLeader
-    with on_behalf_of(STRANGERS):
+    with on_behalf_of(ANONYMOUS):
         call = Call(services, await authorise(request, route.access, services), request)
     with on_behalf_of(_whose(call, route)):
         result = await _serve(node, call, route)
@@ -134,7 +134,7 @@ async def _answer(
 def _whose(call: Call, route: Route) -> str:
     """The user whose share of the server it uses. A job's file transfers use its owner's."""
     if route.access == "attempt":
-        return call.services.driver.view.owner_of(int(call.caller.name) // STRIDE) or STRANGERS
+        return call.services.driver.view.owner_of(int(call.caller.name) // STRIDE) or ANONYMOUS
     return _WHOSE.get(route.access, call.caller.name)
 
 
@@ -142,11 +142,11 @@ async def _serve(node: Node, call: Call, route: Route) -> Any:
     if route.access not in ("user", "self", "admin"):
         return await route.handler(call, **await _arguments(call, route))
     name, open_calls = call.caller.name, call.services.open_calls
-    with node.allowances.admitted(name):
+    with node.rate_limits.admitted(name):
         call.task = asyncio.current_task()
         open_calls.add(call)
         try:
-            if node.allowances.has_many_open(name):
+            if node.rate_limits.has_many_open(name):
                 await give_way()
             async with _room_for_body(call.request, route):
                 return await route.handler(call, **await _arguments(call, route))

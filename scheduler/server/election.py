@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from ..api.http import Services
-from ..api.http.open_calls import LOOK_SECONDS, Allowances, Connections, OpenCalls
+from ..api.http.open_calls import LOOK_SECONDS, Connections, OpenCalls, RateLimits
 from ..db.database import SchemaError, StoreError
 from ..db.opening import migrate
 from ..runtime.loops import Loop, alongside
@@ -31,7 +31,7 @@ class Node:
         self.reading: Services | None = None
         self.stopping = False
         self.forwarder = Forwarder(own.keyring.certificate)
-        self.allowances, self.connections = Allowances(), Connections()
+        self.rate_limits, self.connections = RateLimits(), Connections()
         # Set once it first leads or follows.
         self.settled = asyncio.Event()
 

@@ -83,7 +83,7 @@ def tls_of(config: ServerConfig, authority: Authority | None) -> ssl.SSLContext 
 
 
 def _names(config: ServerConfig) -> Iterator[str]:
-    """fairq's own clients need none of these, but other programs check the name that they dial."""
+    """The names for the certificate. fairq's clients need none, but other programs check them."""
     own = socket.gethostname()
     yield from ("localhost", "::1", config.host, own, own.partition(".")[0], socket.getfqdn())
     yield from interface_addresses().values()

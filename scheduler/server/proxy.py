@@ -15,8 +15,7 @@ from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from ..driver import view
-from ..driver.view import Findings, Inquiry, TimedFindings
+from ..driver.view import INQUIRIES_PATH, Findings, Inquiry, TimedFindings
 from ..model import Problem
 from ..model.limits import LIMITS
 from ..model.records import Job
@@ -27,7 +26,8 @@ FORWARDED = "Fairq-Forwarded"
 CONNECT_SECONDS = 3
 CLOSING_SECONDS = 0.1
 _HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "upgrade", "expect"}
-_FOR_ONE_HOP = _HOP_BY_HOP | {"date", "server"}
+_NOT_PASSED_ON = _HOP_BY_HOP | {"date", "server"}
+
 # A token bucket: one follower may take this share of the leader's time, and save up for a second.
 SHARE, BURST_SECONDS = 0.02, 1
 # What an exchange costs the leader, besides looking things up.
@@ -41,10 +41,12 @@ _Leader = tuple[str, aiohttp.ClientSession]
 
 
 def _onward(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    return CIMultiDict((n, value) for n, value in headers.items() if n.lower() not in _FOR_ONE_HOP)
+    return CIMultiDict(
+        (n, value) for n, value in headers.items() if n.lower() not in _NOT_PASSED_ON
+    )
 
 
-def no_answer() -> Problem:
+def _no_answer() -> Problem:
     return Problem(503, "unavailable", "the leader does not answer")
 
 
@@ -57,7 +59,7 @@ class Forwarder:
         self._under_way: set[asyncio.Timeout] = set()
 
     async def follow(self, url: str | None, term: int = 0) -> None:
-        """A change breaks off what is under way: the old leader may be paused, and never answer."""
+        """A new leader breaks off the calls to the old one, which may never answer."""
         if self._leader and (self._leader[0], self._term) == (url, term):
             return
         old, self._leader, self._term = self._leader, None, term
@@ -95,7 +97,7 @@ class Forwarder:
             cause = "this server does not trust the leader: give both the same --secret-key-file"
             raise Problem(503, "unavailable", f"{cause}, or the same --tls-cert") from None
         except (aiohttp.ClientError, OSError):
-            raise no_answer() from None
+            raise _no_answer() from None
         finally:
             self._under_way.discard(deadline)
 
@@ -171,7 +173,7 @@ class Inquirer:
         self._waiting.append(asker)
         self.loop.wake()
         if (findings := await asker.answer) is None:
-            raise no_answer()
+            raise _no_answer()
         return findings.only_for(inquiry)
 
     async def _exchange(self) -> bool:
@@ -208,7 +210,7 @@ class Inquirer:
         question = msgspec.json.encode(inquiry)
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                body = await self._forwarder.post(view.PATH, question, self._token)
+                body = await self._forwarder.post(INQUIRIES_PATH, question, self._token)
         except (Problem, TimeoutError):
             return None
         timed, now = msgspec.json.decode(body, type=TimedFindings), time.monotonic()

@@ -80,7 +80,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[Server]:
         token_file = directory / "admin-token"
 
         async def set_admin_token() -> None:
-            """One that joined a cluster must not replace its token, unless it was given one."""
+            """A server that joined a cluster replaces the admin's token only if given one."""
             given, joined = config.admin_token, node.settled.is_set()
             try:
                 if given or not joined:

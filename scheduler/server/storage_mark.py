@@ -1,4 +1,4 @@
-"""Ties a storage to its database. With another's, batch 1 would find the other batch 1's files."""
+"""Ties a storage to its database. With another database, new batches would find old ones' files."""
 
 import io
 from asyncio import to_thread

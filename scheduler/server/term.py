@@ -115,7 +115,7 @@ async def lead(own: ServerResources) -> AsyncIterator[tuple[Services, asyncio.Ta
     config, database = own.config, own.database
     driver = Driver(database, own.keyring, config.instance_timeout, own.metrics)
     urls = ",".join(config.worker_urls) or own.url
-    site = Site(await _sign_cluster(own), urls, config.directory, config.private_paths)
+    site = Site(await _register_cluster(own), urls, config.directory, config.private_paths)
     provisioner = Provisioner(driver, site)
     callbacks = Callbacks(driver, config.callback_hosts, partial(group_status, database))
     trends = TrendKeeper(driver)
@@ -155,8 +155,9 @@ def _shared(own: ServerResources) -> dict[str, str]:
     return {"secret-key-file": own.keyring.sign("mark"), "storage": place}
 
 
-async def _sign_cluster(own: ServerResources) -> str:
-    """Gives the id that marks this cluster's instances among others' on the same engine."""
+async def _register_cluster(own: ServerResources) -> str:
+    """Store this leader's shared settings for the others to compare with. Gives the id that
+    tells this cluster's instances from others' at the same provider."""
     await own.database.write("name_cluster", body=encode(os.urandom(6).hex()))
     await check_storage(Storage(own.config.directory, own.config.storage), own.database, leads=True)
     place = await own.database.place()

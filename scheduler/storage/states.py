@@ -94,7 +94,7 @@ def _of_file(path: str, status: os.stat_result, known: State) -> State:
         # Only opening a file makes NFS ask its server again.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except PermissionError:
-        pass  # As of a program that may only be run. Its times will do.
+        pass  # A program may be executable but unreadable. It is then known by its times.
     else:
         try:
             status = os.fstat(descriptor)
@@ -108,6 +108,7 @@ def _of_file(path: str, status: os.stat_result, known: State) -> State:
 
 
 def _mark(status: os.stat_result) -> int:
+    """A file's inode and size, as one number."""
     return (status.st_ino << 20 ^ status.st_size) & (2**62 - 1)
 
 

@@ -39,7 +39,7 @@ def stored_state(store: Store, path: str, instead: Mapping[str, str] | None = No
 
 
 def folder_state(contents: Mapping[str, str]) -> FileState:
-    """From the content of each file, by its path within the folder."""
+    """A folder's state, from the content of each file by its path within the folder."""
     if len(contents) > states.MOST_ENTRIES:
         return FileState(*states.TOO_LARGE)
     return FileState(states.of_entries(contents.items()), 0, len(contents))

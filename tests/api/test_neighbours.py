@@ -73,7 +73,7 @@ async def test_a_list_of_large_items_takes_little_memory(served, listed):
 
 
 async def test_a_log_is_read_once_for_all_its_followers(served, monkeypatch):
-    monkeypatch.setattr(logs, "SECONDS_PER_FOLLOWER", 0)
+    monkeypatch.setattr(logs, "SECONDS_PER_CLIENT", 0)
     services, batch = served.services, await served.submit("heavy", {})
     path = f"/batches/{batch}/jobs/1/log?follow=true"
     followers = await asyncio.gather(*(served.send("heavy", "GET", path) for _ in range(100)))

@@ -18,12 +18,12 @@ BURST_SECONDS = 10
 MANY_OPEN = 64
 
 
-class Allowances:
+class RateLimits:
     """Each user's rate of requests, and how many of theirs are open."""
 
     def __init__(self) -> None:
         self._open: Counter[str] = Counter()
-        # Until when each one's requests so far would have taken, at the allowed rate.
+        # For each user, when their requests so far would have ended at the allowed rate.
         self._paid_until: dict[str, float] = {}
 
     def has_many_open(self, user: str) -> bool:
@@ -48,7 +48,7 @@ class Allowances:
 
 
 class Connections:
-    """Closes those that bring no request: aiohttp would wait for a first one for ever."""
+    """Closes connections that bring no request: aiohttp would wait for a first one for ever."""
 
     def __init__(self) -> None:
         self.busy: set[web.RequestHandler] = set()

@@ -52,7 +52,7 @@ class OpenCall(Protocol):
 
 
 @dataclass
-class Meeting:
+class PendingSession:
     """A session into a job, until its client arrives. Once `answered` is set, this has the
     worker's socket or its refusal."""
 
@@ -96,7 +96,7 @@ class Services:
     # The dashboard's last chart of each pool and span, with the time of its newest point.
     overviews: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
     # The sessions that are being opened, by ticket.
-    meetings: dict[str, Meeting] = field(default_factory=dict)
+    pending_sessions: dict[str, PendingSession] = field(default_factory=dict)
     # Users' requests that are under way.
     open_calls: set[OpenCall] = field(default_factory=set)
     # These limit how many large batches a user stages, reads whole, or resumes at once.

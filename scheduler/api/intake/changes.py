@@ -70,10 +70,11 @@ async def _in_scope(call: Call, scope: OfJobs) -> tuple[BatchRecord, dict[int, L
         lines = [n for n in lines if scope.group is None or in_group(n.group, scope.group)]
     else:
         job = await read_job(database, make_key(scope.batch_id, scope.job_id), 0)
-        lines = [by_key[job.line]] if job and job.line in by_key else []
-        for line in lines:
-            assert job
-            line.min_memory, line.min_timeout = job.memory, job.timeout
+        if not job or job.line not in by_key:
+            return batch, {}
+        line = by_key[job.line]
+        line.min_memory, line.min_timeout = job.memory, job.timeout
+        lines = [line]
     async for line in paced(lines):
         latest = line.latest(by_key)
         line.pool, line.traits = latest.pool, latest.traits

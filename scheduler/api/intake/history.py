@@ -47,7 +47,7 @@ async def whole_submission(database: Database, batch_id: int) -> tuple[BatchReco
 
 
 async def history_of(services: Services, batch_id: int) -> list[Fingerprint] | None:
-    """None if an earlier release ran it, which kept no record of files."""
+    """The batch's fingerprints, or None if a release that kept no record of files ran it."""
     database = services.database
     batch, retries = await whole_submission(database, batch_id)
     if not (await database.read("resume_facts", id=batch.id))[0].records_files:
@@ -96,7 +96,7 @@ async def _entries(services: Services, batch_id: int) -> Selection:
 
 
 async def _outcomes(database: Database, batch_id: int) -> AsyncIterator[list[Outcome]]:
-    """Of all its jobs, in order."""
+    """Yields the outcomes of all the batch's jobs, in order."""
     size = 0
     for span in key_spans(batch_id, await count_jobs(database, batch_id)):
         rows, records = await database.read("outcomes_of_jobs", **span), {}
@@ -115,7 +115,7 @@ async def is_yet_to_resume(database: Database, batch: BatchRecord) -> bool:
 
 
 def frames_of(prints: Sequence[Fingerprint]) -> Iterator[bytes]:
-    """As they are stored: in pieces that each take little time to read."""
+    """Encode fingerprints for the store, in frames that each take little time to read."""
     for start in range(0, len(prints), PRINTS_PER_FRAME):
         data = msgspec.msgpack.encode(prints[start : start + PRINTS_PER_FRAME])
         yield len(data).to_bytes(4) + data

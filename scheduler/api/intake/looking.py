@@ -33,7 +33,7 @@ def last_known(history: Sequence[Fingerprint]) -> Steps[Known]:
         for use in each.files.uses if each.files else ():
             known[use.place] = use.after
         for use in each.made:
-            known.setdefault(use.place, FileState(""))  # They may be a colleague's.
+            known.setdefault(use.place, FileState(""))  # Its state may be a colleague's.
         yield
     return {p: state for p, state in known.items() if p and not p.startswith((BATCH, SHARED))}
 
@@ -133,8 +133,8 @@ class Looking:
         is_plain = not (view.start and view.start.grants and view.start.grants.mounts)
         unknown = FileState(*states.unknown(f"no worker of pool {view.pool} is connected"))
         async for place, old in paced(known.items()):
-            may_tell = by_client and (is_url(place) or (is_shared and is_plain))
-            state = by_client.get(place, unknown) if by_client and may_tell else unknown
+            is_visible = is_url(place) or (is_shared and is_plain)
+            state = by_client.get(place, unknown) if by_client and is_visible else unknown
             if state.content != old.content:
                 view.found[place] = state
 

@@ -190,7 +190,7 @@ class _Body:
         await services.quotas.charge(self._holder, quota, size, ahead)
 
     async def whole(self) -> bytes:
-        """Reading a short one here spares its thread two calls to this loop."""
+        """Reading a short body here spares the storage's thread two calls to this loop."""
         data = b""
         while piece := await self._read(SMALL_BYTES):
             data += piece

@@ -45,9 +45,9 @@ SMALL_ATTRIBUTES = 1_024
 # The most nodes that a gang's view lists, over its latest attempts.
 NODES_SHOWN = 4_096
 NAMES_KEPT = 20
+# A step shows the timeout and the memory of whichever of its jobs has used the most of each.
+_ASKED_AND_USED = (("timeout", "seconds"), ("memory", "peak_memory"))
 # The fields in which a step has the largest value of any of its jobs.
-# What was asked is that of the job which has used the most.
-_PAIRS = (("timeout", "seconds"), ("memory", "peak_memory"))
 _MAXIMA = ("cpu", "seconds", "peak_memory", "nodes", "gpus", "gpu_memory")
 _USAGE = "line memory timeout name started_at finished_at cpu_ms peak_memory"
 _WITH_USAGE = f"{LISTED} cpu_ms peak_memory"
@@ -320,7 +320,7 @@ class _Total:
         total = self.usage
         total.n_jobs += 1
         total.n_started += job.seconds is not None
-        for asked, used in _PAIRS:
+        for asked, used in _ASKED_AND_USED:
             own, most = ((getattr(of, used) or 0, getattr(of, asked) or 0) for of in (job, total))
             if total.n_jobs == 1 or own > most:
                 setattr(total, asked, getattr(job, asked))

@@ -25,7 +25,7 @@ routes = Routes()
 NEWEST_BYTES = 64 * 2**10
 WAKES_AT_ONCE = 20
 # With more clients each is woken less often: with a thousand, once a second.
-SECONDS_PER_FOLLOWER = 0.001
+SECONDS_PER_CLIENT = 0.001
 
 _feeds: dict[tuple[int, AttemptId], "_Feed"] = {}
 
@@ -150,7 +150,7 @@ class _Feed:
     """Reads a growing log once for all who follow it. `newest` is its end, from `start` on."""
 
     def __init__(self, services: Services, attempt: AttemptId) -> None:
-        self.start, self.newest, self.followers = 0, b"", 0
+        self.start, self.newest, self.clients = 0, b"", 0
         self._waiting: list[asyncio.Future[None]] = []
         self.reading = asyncio.create_task(self._read(services, *attempt))
         self.reading.add_done_callback(self._end)
@@ -168,7 +168,7 @@ class _Feed:
     async def _wake_gradually(self) -> None:
         for _ in range(0, len(self._waiting), WAKES_AT_ONCE):
             self._wake(WAKES_AT_ONCE)
-            await asyncio.sleep(WAKES_AT_ONCE * SECONDS_PER_FOLLOWER if self._waiting else 0)
+            await asyncio.sleep(WAKES_AT_ONCE * SECONDS_PER_CLIENT if self._waiting else 0)
 
     def _end(self, reading: asyncio.Task[None]) -> None:
         self._wake(WAKES_AT_ONCE)
@@ -206,12 +206,12 @@ async def _feed_of(services: Services, attempt: AttemptId) -> AsyncIterator[_Fee
     if name not in _feeds or _feeds[name].reading.done():
         _feeds[name] = _Feed(services, attempt)
     feed = _feeds[name]
-    feed.followers += 1
+    feed.clients += 1
     try:
         yield feed
     finally:
-        feed.followers -= 1
-        if not feed.followers:
+        feed.clients -= 1
+        if not feed.clients:
             feed.reading.cancel()
             if _feeds.get(name) is feed:
                 del _feeds[name]

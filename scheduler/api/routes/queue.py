@@ -177,7 +177,7 @@ def _jobs_of_others(call: Call, query: _QueueQuery) -> list[int]:
 
 
 def _without_names(batch: BatchView) -> BatchView:
-    """It is made anew, so that no later field shows by mistake."""
+    """The view is built anew and not copied, so that a field added later stays hidden."""
     counts = dict.fromkeys(batch.counts, 0) | {"Running": batch.counts["Running"]}
     return BatchView(
         *(batch.id, HIDDEN_NAME, batch.user, batch.project, batch.state, False, False, None, None),
@@ -202,7 +202,8 @@ class _Reader:
         self, found: Sequence[Row], others: list[int]
     ) -> AsyncIterator[list[QueuePart]]:
         for start in range(0, len(others), JOBS_PER_READ):
-            without_steps = _Reader(self._call, self._since, with_steps=False)  # They have names.
+            # Steps have names, which other users must not see.
+            without_steps = _Reader(self._call, self._since, with_steps=False)
             jobs = await without_steps._read(others[start : start + JOBS_PER_READ])
             yield [
                 QueuePart(b.id, _without_names(b), [s for s in jobs[b.id] if s.state == "Running"])

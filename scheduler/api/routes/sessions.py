@@ -15,14 +15,14 @@ from ...model.sessions import Opened, SessionSpec
 from ...runtime.loops import alongside, wait_for_event
 from ...runtime.relay import relay
 from ..http import Call, Response, Routes, Services
-from ..http.services import Meeting
+from ..http.services import PendingSession
 from .jobs import job_row
 
 routes = Routes()
 
 # How long the worker, and then the client, has to connect.
-MEETING_SECONDS = 20
-MEETINGS_PER_USER = 256
+CONNECT_SECONDS = 20
+PENDING_PER_USER = 256
 
 
 class Ticket(Struct):
@@ -46,21 +46,22 @@ async def open_session(call: Call, body: SessionSpec) -> Ticket:
     (owner, key), services = await call.job(), call.services
     _check(body)
     await job_row(call, key)
-    attempt, link = services.driver.view.way_to(key, body.node)
+    attempt, link = services.driver.view.link_to_job(key, body.node)
     if owner.user != call.caller.name:
         await call.perform(EnterJob(owner.batch_id, key % STRIDE, body))
-    if sum(m.user == call.caller.name for m in services.meetings.values()) >= MEETINGS_PER_USER:
+    waiting = services.pending_sessions
+    if sum(each.user == call.caller.name for each in waiting.values()) >= PENDING_PER_USER:
         raise Problem(429, "too_many_requests", "too many of your sessions are being opened")
     ticket = os.urandom(16).hex()
-    meeting = services.meetings[ticket] = Meeting(call.caller.name, link.pool, key)
-    asyncio.get_running_loop().call_later(2 * MEETING_SECONDS, services.meetings.pop, ticket, None)
+    pending = waiting[ticket] = PendingSession(call.caller.name, link.pool, key)
+    asyncio.get_running_loop().call_later(2 * CONNECT_SECONDS, waiting.pop, ticket, None)
     await link.send(Dial(ticket, attempt, body))
-    has_come = await wait_for_event(meeting.answered, MEETING_SECONDS)
-    if meeting.worker is None:
-        services.meetings.pop(ticket, None)
+    has_come = await wait_for_event(pending.answered, CONNECT_SECONDS)
+    if pending.worker is None:
+        waiting.pop(ticket, None)
         if not has_come:
             raise Problem(503, "unavailable", "the job's worker does not answer")
-        raise Problem(409, "refused", f"job {owner.batch_id}.{key % STRIDE}: {meeting.refusal}")
+        raise Problem(409, "refused", f"job {owner.batch_id}.{key % STRIDE}: {pending.refusal}")
     return Ticket(ticket)
 
 
@@ -72,17 +73,17 @@ async def _accept(request: web.Request) -> web.WebSocketResponse:
 
 @routes.add("GET", "/worker/sessions/{ticket}", "worker")
 async def worker_dials(call: Call) -> web.WebSocketResponse:
-    meeting = call.services.meetings.get(call.request.match_info["ticket"])
-    if meeting is None or meeting.pool != call.caller.name or meeting.answered.is_set():
+    pending = call.services.pending_sessions.get(call.request.match_info["ticket"])
+    if pending is None or pending.pool != call.caller.name or pending.answered.is_set():
         raise not_found("that session")
     socket = await _accept(call.request)
-    first = await socket.receive(MEETING_SECONDS)
+    first = await socket.receive(CONNECT_SECONDS)
     opened = sessions.decode(first.data) if first.type is WSMsgType.BINARY else None
-    meeting.refusal = opened.refusal if isinstance(opened, Opened) else "its worker broke off"
-    meeting.worker = None if meeting.refusal else socket
-    meeting.answered.set()
-    if meeting.worker and await wait_for_event(meeting.taken_up, MEETING_SECONDS):
-        await meeting.over.wait()
+    pending.refusal = opened.refusal if isinstance(opened, Opened) else "its worker broke off"
+    pending.worker = None if pending.refusal else socket
+    pending.answered.set()
+    if pending.worker and await wait_for_event(pending.taken_up, CONNECT_SECONDS):
+        await pending.over.wait()
     return socket
 
 
@@ -95,17 +96,17 @@ async def take_up_session(call: Call) -> Annotated[Response, "application/msgpac
     `["Beat"]`, to be sent every 15 seconds.
     """
     services, ticket = call.services, call.request.match_info["ticket"]
-    meeting = services.meetings.get(ticket)
-    if not (meeting and meeting.worker and meeting.user == call.caller.name):
+    pending = services.pending_sessions.get(ticket)
+    if not (pending and pending.worker and pending.user == call.caller.name):
         raise not_found("that session")
-    del services.meetings[ticket]
-    meeting.taken_up.set()
+    del services.pending_sessions[ticket]
+    pending.taken_up.set()
     try:
         socket = await _accept(call.request)
-        with alongside(_until_stopped(services, meeting.job), relay(socket, meeting.worker)) as two:
+        with alongside(_until_stopped(services, pending.job), relay(socket, pending.worker)) as two:
             await asyncio.wait(two, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        meeting.over.set()
+        pending.over.set()
     return socket
 
 

@@ -84,7 +84,7 @@ def _scope(call: Call, query: UsageQuery) -> tuple[set[str], set[str]]:
 
 
 def projects_shown(call: Call, query: UsageQuery) -> set[str]:
-    """Those into which usage is rolled up."""
+    """The projects into which usage is rolled up."""
     seen, asked = _scope(call, query)
     return seen & asked if query.project else seen
 

@@ -130,7 +130,7 @@ async def _store(services: Services, owner: str, piece: _LogPiece, data: bytes) 
     return end
 
 
-@routes.add("POST", view.PATH.removeprefix("/api/v1"), "server", body_limit=16 * 2**20)
+@routes.add("POST", view.INQUIRIES_PATH.removeprefix("/api/v1"), "server", body_limit=16 * 2**20)
 async def inquire(call: Call, body: Inquiry) -> TimedFindings:
     began = time.perf_counter()
     findings = view.look_up(call.services.driver.view, body)

@@ -74,7 +74,7 @@ class Provisioner:
             scope.provider = scope.provider or open_provider(self._site, scope.settings)
             async with asyncio.timeout(scope.provider.call_seconds):
                 return await call(scope.provider)
-        except Exception as error:  # The engines' libraries may raise anything.
+        except Exception as error:  # The providers' libraries may raise anything.
             kind = str(scope.settings.__struct_config__.tag)
             self._driver.metrics.provider_errors.labels(kind, what).inc()
             cause = hide_passwords(str(error))[:600] or type(error).__name__
@@ -174,7 +174,7 @@ class Provisioner:
     async def _keep_output(self, scope: _Scope, name: str) -> None:
         try:
             output = await self.output(scope.settings, name)
-        except ProviderError as error:  # No reason to keep the machine.
+        except ProviderError as error:  # The machine is deleted even so.
             output = f"{error}\n".encode()
         await self._driver.database.write("keep_instance_output", name=name, output=output)
 

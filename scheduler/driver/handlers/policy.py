@@ -68,7 +68,7 @@ async def delete_reservation(turn: Turn, user: str, change: requests.DeleteReser
 async def replace_reservations(
     turn: Turn, gone: Iterable[str], new: dict[str, ReservationSettings]
 ) -> None:
-    """Those that are over go too, once there is a new one."""
+    """Adding a reservation also deletes those that are over."""
     cluster = turn.cluster
     over = (name for name, each in cluster.reservations.items() if each.span.stop <= cluster.now)
     for name in sorted({*gone, *(over if new else ())}):
@@ -83,7 +83,7 @@ async def replace_reservations(
 
 
 async def set_windows(turn: Turn, pool: str, windows: Iterable[Window]) -> None:
-    """They replace all its maintenance. One that keeps its name stays the same reservation."""
+    """Replace the pool's maintenance. A window that keeps its name stays the same reservation."""
     known = turn.cluster.reservations
     before, new = {str(w.name) for w in windows_of(pool, known)}, dict[str, ReservationSettings]()
     for window in windows:

@@ -41,7 +41,7 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     if known is None:
         generation = await former_names.generation_of(turn.ledger.transaction, change.name)
         turn.cluster.users[change.name].generation = generation
-    for name in _marks_of(change.name, settings.subject):
+    for name in _tombstones(change.name, settings.subject):
         await turn.ledger.write("delete_setting", kind="deleted_user", name=name)
     if not change.patch.get("disabled"):
         return await common.store(turn, "user", change.name, settings)
@@ -50,8 +50,9 @@ async def put_user(turn: Turn, user: str, change: requests.PutUser) -> Answer:
     return await common.store(turn, "user", change.name, settings, tokens_for_others=made)
 
 
-def _marks_of(name: str, subject: str | None) -> list[str]:
-    """What is remembered of a deleted user. No name begins with `#`."""
+def _tombstones(name: str, subject: str | None) -> list[str]:
+    """A deleted user is remembered by name and by a digest of their subject. The digest begins
+    with `#`, as no name does."""
     return [name, *([f"#{sha256(subject.encode()).hexdigest()[:60]}"] if subject else [])]
 
 
@@ -138,8 +139,10 @@ async def _delete_principal(turn: Turn, kind: Literal["user", "project"], name: 
     cluster.remove(principal)
     if isinstance(principal, User):
         await _forget_user(turn, name)
-        for mark in _marks_of(name, principal.settings.subject):
-            await turn.ledger.write("put_setting", kind="deleted_user", name=mark, body=b"true")
+        for tombstone in _tombstones(name, principal.settings.subject):
+            await turn.ledger.write(
+                "put_setting", kind="deleted_user", name=tombstone, body=b"true"
+            )
     granting: list[tuple[str, str, common.Granting]] = [
         *(("qos", *item) for item in cluster.qos.items()),
         *(("reservation", *item) for item in cluster.reservations.items()),
@@ -170,6 +173,7 @@ async def _forget_user(turn: Turn, name: str) -> None:
 
 
 def _use_of(turn: Turn, project: Project) -> str | None:
+    """Why the project cannot be deleted, as the end of a sentence about it."""
     for other in turn.cluster.projects.values():
         if other.parent is project:
             return f"has the project {other.name} in it"
@@ -223,9 +227,9 @@ async def revoke_token(turn: Turn, user: str, change: requests.RevokeToken) -> A
 
 async def sign_on(turn: Turn, user: str, change: requests.SignOn) -> Answer:
     cluster, was_deleted = turn.cluster, False
-    for mark in _marks_of(change.name, change.subject):
-        found = await turn.ledger.transaction.read("setting_exists", kind="deleted_user", name=mark)
-        was_deleted |= bool(found)
+    for tombstone in _tombstones(change.name, change.subject):
+        which = {"kind": "deleted_user", "name": tombstone}
+        was_deleted |= bool(await turn.ledger.transaction.read("setting_exists", **which))
     if (name := user_for(cluster, change, was_deleted)) not in cluster.users:
         await put_user(turn, user, requests.PutUser(name, {"subject": change.subject}))
     for project, belongs in change.projects.items():
