@@ -36,8 +36,8 @@ _LAST_NAME = "FAIRQ_LAST_NAME"
 
 @contextlib.contextmanager
 def default_name(urls: list[str]) -> Iterator[str]:
-    """The host's. Further workers of the same server here add a number. An abstract socket is the
-    lock, since every account sees it, and it goes with its process."""
+    """A worker is named after its host, and further ones of the same server add a number. The lock
+    is an abstract socket, since every account sees that, and it goes with its process."""
     host, server = host_name(), hashlib.sha256(min(urls).encode()).hexdigest()[:16]
     first = os.environ.get(_LAST_NAME, host)
     for name in itertools.chain(
@@ -75,14 +75,14 @@ async def run_worker(config: WorkerConfig, stop: Stop) -> None:
     with open_machine(config, inherited) as machine:
         own = machine.directories[0]
         author.directories = [each.path for each in machine.directories]
-        estate = takeover.gather(own.path, last, sockets) if last else takeover.Estate()
+        recovered = takeover.gather(own.path, last, sockets) if last else takeover.Recovered()
         attempts = Attempts(config, machine, Journal(own.path, author))
         sweeps: list[asyncio.Future[Any]] = []
         try:
-            if running := sum(bool(begun.runner) for begun in estate.begun.values()):
+            if running := sum(bool(begun.runner) for begun in recovered.begun.values()):
                 log.info("taking over %d running jobs from the last worker", running)
-            leftovers = list(takeover.leftovers(inherited, estate))
-            adoption.take_over(attempts, machine, estate)
+            leftovers = list(takeover.leftovers(inherited, recovered))
+            adoption.take_over(attempts, machine, recovered)
             for path in (path for path in leftovers if not path.is_dir()):
                 discard(str(path))  # The same attempt may soon be sent again, and make these anew.
             folders = [str(path) for path in leftovers if path.is_dir()]

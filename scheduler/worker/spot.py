@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2
 TOKEN_SECONDS = 60
-# For the results to reach the server, after the jobs have had their grace.
+# The time that is left for the results to reach the server, after the jobs have had their grace.
 MARGIN_SECONDS = 10
 
 

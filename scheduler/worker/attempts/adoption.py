@@ -16,22 +16,22 @@ from .attempt import WorkerAttempt
 from .journal import WHOLE, Progress
 from .registry import Attempts
 from .steps import StepSequence
-from .takeover import Begun, Estate
+from .takeover import Begun, Recovered
 
 _DIED = "its worker died, and the next one could not take it over"
 
 
-def take_over(attempts: Attempts, machine: Machine, estate: Estate) -> None:
-    attempts.is_unsure, attempts.dead_sockets = not estate.is_whole, estate.dead
-    for result, has_log in estate.results:
+def take_over(attempts: Attempts, machine: Machine, recovered: Recovered) -> None:
+    attempts.is_unsure, attempts.dead_sockets = not recovered.is_whole, recovered.dead
+    for result, has_log in recovered.results:
         attempt = attempts.register((result.job, result.attempt))
         attempt.result = result
         if has_log:
             attempts.uploading[attempt.id] = attempt
-    for attempt_id in estate.begun:
+    for attempt_id in recovered.begun:
         attempts.register(attempt_id)
-    followers = [result.follower for result, _ in estate.results]
-    followers += [begun.outcome.follower for begun in estate.begun.values() if begun.outcome]
+    followers = [result.follower for result, _ in recovered.results]
+    followers += [begun.outcome.follower for begun in recovered.begun.values() if begun.outcome]
     for key in filter(None, followers):
         if attempts.is_unsure and (key, 1) not in attempts.unacknowledged:
             attempts.register((key, 1)).result = Result(key, 1, "lost", error=_DIED)
@@ -40,12 +40,12 @@ def take_over(attempts: Attempts, machine: Machine, estate: Estate) -> None:
     # The journal is still the last worker's, and is rewritten only when all this is in memory.
     ends = [
         _adopt(attempts, machine, attempts.unacknowledged[b.memo.id], b)
-        for b in estate.begun.values()
+        for b in recovered.begun.values()
     ]
     attempts.journal.rewrite(attempts.entries())
     for end in filter(None, ends):
         end()
-    for path in estate.spent:
+    for path in recovered.spent:
         log_files.remove(str(path))
     if attempts.is_unsure:
         log_files.remove(f"{machine.directories[0].path}/{WHOLE}")

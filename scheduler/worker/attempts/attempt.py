@@ -44,24 +44,24 @@ class WorkerAttempt:
     # How far it may go past its `memory`.
     headroom: int = 0
     disk: int = 0
-    # In seconds. `is_retimed` is made by its warning, and is set when this changes.
+    # The timeout is in seconds. `warn` makes `is_retimed`, which is set when the timeout changes.
     timeout: float | None = None
     is_retimed: asyncio.Event | None = None
     in_memory: tuple[str, ...] = ()
-    # Kept for one more try, in case its scratch cannot be made.
+    # The order is kept for one more try, in case its scratch cannot be made.
     order: tuple[Start, bytes] | None = None
     room: Room | None = None
     workspace: Workspace | None = None
     # Its command is all that there is to it, and runs in no sandbox.
     is_plain: bool = False
-    # The leased job that was put behind it.
+    # The leased job that its runner was offered, to begin after this one.
     follower: "WorkerAttempt | None" = None
     # For a job that was leased: set once the server knows that it has begun.
     is_known: asyncio.Event | None = None
     devices: list[Device] = field(default_factory=list)
     shared_as: int | None = None
     unix_user: str | None = None
-    # Whether what goes before its start, and after its end, has been seen to.
+    # Whether its prolog and parsing are done; and its epilog and health check.
     is_prepared: bool = False
     is_checked: bool = False
     # How its command ended, while it has more to do.
@@ -69,7 +69,7 @@ class WorkerAttempt:
     # For one that was taken over: its order once the server has repeated it, or None at a stop.
     repeated: asyncio.Future[tuple[Start, bytes] | None] | None = None
     console: Console | None = None
-    # Made by the first who needs to know of its end.
+    # `end_of` makes this future, since few attempts have anyone who waits for their end.
     ended: asyncio.Future[int | None] | None = None
     # The step that runs; or between steps, its wait for an image, a build or a client.
     runner: Execution | None = None
@@ -104,7 +104,7 @@ class WorkerAttempt:
 
     @property
     def ids(self) -> dict[str, int]:
-        """For the worker's log."""
+        """The fields that identify it in the worker's log."""
         return {"batch": self.batch}
 
     @property
@@ -123,7 +123,7 @@ class WorkerAttempt:
         self.is_plain = not (launch.view or launch.has_steps)
 
     def complete(self, order: Order, patience: float) -> Order:
-        """For a job that has no steps."""
+        """Add what only the attempt knows to the order of a job that has no steps."""
         is_leased = bool(self.is_known)
         return order._replace(
             memo=self.memo(), patience=patience, timeout=self.timeout, may_be_followed=is_leased

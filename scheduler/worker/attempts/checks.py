@@ -38,7 +38,7 @@ class Checks:
         self.has_prolog, self.has_epilog = bool(config.prolog), bool(config.epilog)
         self.follow_jobs = bool(config.epilog or config.health_check)
         self._numbers, self._checking = itertools.count(), asyncio.Lock()
-        self._checked_at = self._acquitted_at = -math.inf
+        self._checked_at = self._found_healthy_at = -math.inf
         # The last health check, while it has not ended even when it was killed.
         self._stuck: asyncio.Future[Outcome] | None = None
 
@@ -49,7 +49,7 @@ class Checks:
             await asyncio.sleep(min(interval, AGAIN_SECONDS) if self.pause else interval)
 
     async def _check_health(self) -> None:
-        """Those who ask while one is under way share the next."""
+        """Callers that come while a check is under way share the next one."""
         asked_at = time.monotonic()
         async with self._checking:
             if self._checked_at > asked_at or (self._stuck and not self._stuck.done()):
@@ -73,7 +73,7 @@ class Checks:
 
     def _is_suspicious(self, outcome: Outcome) -> bool:
         has_failed = outcome.reason in ("error", "timeout") or bool(outcome.exit_code)
-        is_due = self.pause or time.monotonic() > self._acquitted_at + AGAIN_SECONDS
+        is_due = self.pause or time.monotonic() > self._found_healthy_at + AGAIN_SECONDS
         return bool(self._config.health_check and has_failed and is_due)
 
     async def after(self, attempt: WorkerAttempt, outcome: Outcome) -> Outcome:
@@ -84,7 +84,7 @@ class Checks:
             return outcome
         await self._check_health()
         if not self.pause:
-            self._acquitted_at = time.monotonic()
+            self._found_healthy_at = time.monotonic()
             return outcome
         error = f"it failed, and so did the health check of {self._config.name}"
         return outcome._replace(reason="interrupted", exit_code=None, error=error)

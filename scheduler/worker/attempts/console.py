@@ -7,7 +7,7 @@ import struct
 import termios
 from collections.abc import Callable
 
-# For its owner to attach, at first or after a broken connection.
+# How long a job's owner has to attach, at first or after a broken connection.
 PATIENCE_SECONDS = 60
 
 

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Holder(Protocol):
-    """Whoever holds the attempts."""
+    """What this needs of `Attempts`, which imports it."""
 
     running: dict[AttemptId, WorkerAttempt]
     checks: Checks
@@ -59,8 +59,8 @@ class Following:
             holder.has_news.set()
 
     async def forget(self) -> None:
-        """A Hello returns every leased job that it does not list. So one that a runner has just
-        taken is waited for."""
+        """Drop every lease before a Hello, which returns each leased job that it does not list. A
+        job that a runner has just taken must be listed, so this waits for that runner's outcome."""
         self.review(keeps=False)
         while self.leases.behind:
             await asyncio.shield(self._holder.running[next(iter(self.leases.behind))].end_of())
@@ -68,7 +68,7 @@ class Following:
         self.leases.returned.clear()
 
     def begun_after(self, ended: WorkerAttempt, outcome: Outcome) -> WorkerAttempt | None:
-        """The follower that its runner has begun, which has its workspace from now on."""
+        """Gives the follower that the ended job's runner has begun, and hands it the workspace."""
         follower, ended.follower = ended.follower, None
         behind = self.leases.behind.pop(ended.id, None)
         if behind and outcome.follower:
@@ -79,8 +79,9 @@ class Following:
         return None
 
     def next_after(self, ended: WorkerAttempt) -> WorkerAttempt | None:
-        """Only a result that goes at once may name one, since the follower's must come after it.
-        None follows a failure, or a broken machine would use up its leases before anyone knew."""
+        """Choose a follower, and name it in the ended job's result. That result must not wait for a
+        log, since the follower's has to come after it. No job follows a failure, or a broken
+        machine would use up its leases before anyone knew."""
         result, now = ended.result, clock()
         assert result and ended.room
         if (result.reason, result.exit_code) != ("exited", 0) or ended.stop_reason:
@@ -91,7 +92,8 @@ class Following:
         return self._attempt_of(leased)
 
     def put_behind(self, attempt: WorkerAttempt) -> None:
-        """Call it as a follower begins. What its runner cannot begin is left for `next_after`."""
+        """As a follower begins, offer its runner the next leased job. A job that a runner cannot
+        begin by itself is left for `next_after`."""
         execution, checks = attempt.runner, self._holder.checks
         if not (attempt.is_plain and attempt.room and execution and execution.handle):
             return
@@ -115,6 +117,7 @@ class Following:
         return attempt
 
     def _message(self, follower: WorkerAttempt, leased: Leased) -> Follower | None:
+        """Gives None unless the job is a plain command that is quick to prepare."""
         start, spec, ends_at = leased
         if len(spec) > LONG_SPEC_BYTES:
             return None

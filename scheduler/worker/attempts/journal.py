@@ -3,7 +3,7 @@ a power cut loses runs again."""
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -53,38 +53,38 @@ class Journal:
     def __init__(self, directory: str, author: Author) -> None:
         self._path, self._author = f"{directory}/{NAME}", author
         self._file, self._room, self._last_error = -1, 0, ""
-        self._whole, self._may_vouch = Path(directory, WHOLE), True
+        self._whole, self._may_mark_whole = Path(directory, WHOLE), True
 
-    def vouch(self) -> None:
+    def mark_whole(self) -> None:
         """Call it once the server has been told of all that a predecessor may have begun. It holds
         only once, since the file may since have been removed along with the runners' sockets."""
-        if self._may_vouch:
-            self._may_vouch = False
+        if self._may_mark_whole:
+            self._may_mark_whole = False
             try:
                 self._whole.touch(0o600)
             except OSError as error:
                 self._note(error)
 
-    def doubt(self) -> None:
-        self._may_vouch = False
+    def mark_incomplete(self) -> None:
+        self._may_mark_whole = False
         remove(str(self._whole))
 
-    @property
-    def needs_rewriting(self) -> bool:
-        return self._room <= 0
-
-    def add(self, entry: JournalEntry) -> None:
+    def add(self, entry: JournalEntry, all_entries: Callable[[], Iterable[JournalEntry]]) -> None:
+        """A journal that is full or closed is rewritten from `all_entries`, which has this one."""
+        if self._room <= 0:
+            self.rewrite(all_entries())
+            return
         try:
             data = _frame(entry)
             is_whole = os.write(self._file, data) == len(data)
             self._room = self._room - len(data) if is_whole else 0
             if not is_whole:
-                self.doubt()
+                self.mark_incomplete()
         except OSError as error:
             self._note(error)
 
     def rewrite(self, entries: Iterable[JournalEntry]) -> None:
-        """Compact it to these. Until then, results that the server has taken only use space."""
+        """Keep only these entries. Until then, results that the server has taken only use space."""
         data = _frame(self._author) + b"".join(map(_frame, entries))
         self.close()
         try:
@@ -101,7 +101,7 @@ class Journal:
         if cause != self._last_error:
             log.warning("results are kept only in memory: %s", cause)
         self._room, self._last_error = 0, cause
-        self.doubt()
+        self.mark_incomplete()
 
     def close(self) -> None:
         if self._file >= 0:
@@ -110,7 +110,7 @@ class Journal:
 
 
 def read_journal(directory: str) -> tuple[Author | None, list[JournalEntry]]:
-    """Up to the first entry that was cut short."""
+    """Gives its author, and its entries up to the first that was cut short."""
     author, entries, at = None, [], 0
     try:
         data = memoryview(Path(directory, NAME).read_bytes())

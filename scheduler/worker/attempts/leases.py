@@ -24,8 +24,8 @@ class Leased(NamedTuple):
 
 class Leases:
     """`returned` are the keys of the jobs that it has given up, until the server is told.
-    `behind` has those that runners hold, each by the attempt that it is to follow, with that one's
-    execution."""
+    `behind` has the jobs that were offered to runners. Its key is the attempt that such a job is to
+    follow, and the execution is that attempt's."""
 
     def __init__(self) -> None:
         self.waiting: dict[Room, deque[Leased]] = {}
@@ -49,7 +49,8 @@ class Leases:
         self.waiting.setdefault(room_of(leased.start), deque()).appendleft(leased)
 
     def keep_only(self, rooms: set[Room], now: int) -> int | None:
-        """Return the jobs that are for no such room, or too late. Gives when the next will be."""
+        """Return the jobs that are for none of these rooms, or whose lease has ended. Gives the
+        time at which the next lease ends."""
         ends = []
         for attempt_id, (leased, execution) in list(self.behind.items()):
             if leased.ends_at > now and room_of(leased.start) in rooms:

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from ...model.details import GpuUse, Sample
 from ...model.messages import SMALL_PEAK
 from ..host.gpus import Device
-from ..runner.tree import ProcessStat, descendants, init_beneath, processes
+from ..runner.tree import TICKS_A_SECOND, ProcessStat, descendants, init_beneath, processes
 
 MOST_SAMPLES = 200
 GROWTH = 1.05
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Usage(NamedTuple):
@@ -45,7 +44,7 @@ def read_trees(jobs: Mapping[int, tuple[int, tuple[str, ...]]]) -> dict[int, Usa
             sizes = [_proportional_sizes(process) for process in tree]
             memory = sum(private for private, _ in sizes)
             memory += max(files, sum(shared for _, shared in sizes))
-        cpu_seconds = sum(process.ticks for process in tree) / TICKS
+        cpu_seconds = sum(process.ticks for process in tree) / TICKS_A_SECOND
         usages[runner] = Usage(cpu_seconds, memory, len(tree), resident, is_confirmed)
     return usages
 

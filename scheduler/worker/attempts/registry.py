@@ -49,7 +49,7 @@ class Attempts:
     def __init__(self, config: WorkerConfig, machine: Machine, journal: Journal) -> None:
         self.unacknowledged: dict[AttemptId, WorkerAttempt] = {}
         self.running: dict[AttemptId, WorkerAttempt] = {}
-        # Ended, but the log has to be uploaded before the result may go.
+        # These have ended, but the log has to be uploaded before the result may go.
         self.uploading: dict[AttemptId, WorkerAttempt] = {}
         self.unsent: list[Result] = []
         # A worker that is draining asks for no more jobs. One that is leaving also starts none.
@@ -75,7 +75,7 @@ class Attempts:
         self.sampler = Sampler(machine, self.running)
         # Attempts that are over, so that a late or repeated order does not start one again.
         self._tombstones: OrderedDict[AttemptId, None] = OrderedDict()
-        # Those from before this connection. They may be another database's, whose ids come again.
+        # Attempts from before this connection. A restored database may give their ids out again.
         self._carried_over: set[AttemptId] = set()
 
     def obey(self, orders: Orders) -> None:
@@ -145,20 +145,17 @@ class Attempts:
         self.patience, self.is_unsure = patience, False
         while self.dead_sockets:
             log_files.remove(str(self.dead_sockets.pop()))
-        self.journal.vouch()
+        self.journal.mark_whole()
 
     def note_progress(self, attempt: WorkerAttempt, memo: bytes, outcome: Outcome) -> None:
-        """Its runner may soon forget that the command has run."""
+        """Write down that the command has run, since its runner may soon forget that."""
         attempt.progress = Progress(memo, marshal.dumps(tuple(outcome)))
-        if self.journal.needs_rewriting:
-            self.journal.rewrite(self.entries())
-        else:
-            self.journal.add(attempt.progress)
+        self.journal.add(attempt.progress, self.entries)
 
     def save(self) -> bool:
         """Write down the results that are left for the next worker, and say if there are any."""
         entries = self.entries()
-        self.journal.doubt()  # What still runs is about to be killed, and leaves no word.
+        self.journal.mark_incomplete()  # The jobs that still run will be killed, unrecorded.
         if entries:
             self.journal.rewrite(entries)
         self.journal.close()
@@ -177,7 +174,7 @@ class Attempts:
             await asyncio.to_thread(deque, map(discard, spent), 0)
         self.sampler.kernel_kills.look()
         if not self._machine.runners.are_all_listed:
-            self.journal.doubt()
+            self.journal.mark_incomplete()
         if (gpus := self._machine.gpus).count:
             await asyncio.to_thread(gpus.look_for_faults)
             gpus.review()
@@ -193,6 +190,7 @@ class Attempts:
         return Paused(self.pause or checks.pause, len(gpus.held), gpus.trouble, checks.drain)
 
     def _note_pause(self) -> None:
+        """Call it when a pause or a drain begins or ends, to return leases and tell the server."""
         self.following.review()
         self.has_news.set()
 
@@ -201,14 +199,12 @@ class Attempts:
         if pause != self.pause:
             log.warning("%s", pause or "it can make scratch again, and goes on")
             self.pause = pause
-            self.following.review()
-            self.has_news.set()
+            self._note_pause()
         self.journal.close()  # Its directory may have been made anew.
 
     def drain(self) -> None:
         self.draining = True
-        self.following.review()
-        self.has_news.set()
+        self._note_pause()
 
     def leave(self) -> None:
         self.drain()
@@ -242,10 +238,11 @@ class Attempts:
             if start.ask.gpus and not (attempt.devices or self._take_gpus(attempt, start)):
                 self._decline(attempt, "a GPU that it was to have is faulty, or still in use")
                 return
+            # Parsing a long spec takes time, and so does resolving the names of a gang's nodes.
             is_slow = len(spec) > LONG_SPEC_BYTES or (peers and peers.names != peers.hosts)
             if not attempt.is_prepared and (checks.has_prolog or is_slow):
                 attempt.room, self.running[attempt.id] = leases.room_of(start), attempt
-                self.in_task(attempt, self._prepare(attempt, start, spec))
+                self.in_task(attempt, self._prepare(attempt, start, spec, bool(is_slow)))
                 return
             attempt.note_launch(launch := self._launcher.prepare(start, spec, attempt.devices))
             if launch.spec.stdin:
@@ -272,7 +269,7 @@ class Attempts:
         self.running[attempt.id] = attempt
 
     def _decline(self, attempt: WorkerAttempt, why: str | None) -> None:
-        """For a fault of this machine's, at no cost to the job."""
+        """Give the job back at no cost to it, since the fault is this machine's."""
         attempt.is_checked = not attempt.is_prepared  # An epilog follows every prolog.
         self.end(attempt, Outcome("interrupted", error=why, has_begun=False))
 
@@ -283,11 +280,14 @@ class Attempts:
             raise Refused("this worker's GPUs are all in use")
         return bool(attempt.devices)
 
-    async def _prepare(self, attempt: WorkerAttempt, start: Start, spec: bytes) -> Outcome | None:
+    async def _prepare(
+        self, attempt: WorkerAttempt, start: Start, spec: bytes, is_slow: bool
+    ) -> Outcome | None:
+        """Run the prolog, and do in a thread what would hold the worker up. Then start the job."""
         attempt.is_prepared = True
         if failure := await self.checks.before(attempt):
             return Outcome("interrupted", error=failure, has_begun=False)
-        if len(spec) > LONG_SPEC_BYTES or (start.grants and start.grants.peers):
+        if is_slow:
             async with self._parsing:
                 with contextlib.suppress(Refused, ValueError):  # `_start` meets it again.
                     await asyncio.to_thread(self._launcher.parse, start, spec)
@@ -346,9 +346,8 @@ class Attempts:
                 attempt.progress = None
                 self._start(attempt, *order)
                 return
-            outcome = outcome._replace(
-                reason="interrupted", has_begun=True
-            )  # It may be the job's doing.
+            # The job may have caused the fault, so it counts as having begun.
+            outcome = outcome._replace(reason="interrupted", has_begun=True)
         if outcome.exit_code == KILLED_CODE and not attempt.memory:
             attempt.over_memory |= self.sampler.kernel_kills.has_one_since(attempt.began)
         attempt.result = attempt.result_of(outcome)
@@ -367,10 +366,7 @@ class Attempts:
         has_log = attempt.id in self.uploading
         if self.leases.waiting and attempt.room and not (follower or has_log):
             follower = self.following.next_after(attempt)
-        if self.journal.needs_rewriting:
-            self.journal.rewrite(self.entries())
-        else:
-            self.journal.add((attempt.result, has_log))
+        self.journal.add((attempt.result, has_log), self.entries)
         if outcome.log_size and not has_log:
             log_files.remove(attempt.log_path)
         if has_log:
@@ -385,7 +381,7 @@ class Attempts:
             self.following.review()
 
     def _begin(self, follower: WorkerAttempt) -> None:
-        """If it has a runner, that has begun it already."""
+        """Start a follower, unless its runner has done so already."""
         assert follower.order
         self.unacknowledged[follower.id] = follower
         if not follower.runner:

@@ -24,7 +24,7 @@ YOUNG_SECONDS = 5
 # booking: the server has booked what it uses.
 STEADY_SECONDS = 10
 
-# The running jobs share this many, which keeps their readings within the size of a message.
+# The running jobs share this many steps, which keeps their readings within the size of a message.
 STEPS_PER_MESSAGE = 2_000
 
 

@@ -81,7 +81,7 @@ def _is_own_file(source: object) -> bool:
 
 
 class Keeper(Protocol):
-    """Whoever holds the attempt. A job may go on for `patience` seconds without a worker."""
+    """What steps need of `Attempts`. A job may go on for `patience` seconds without a worker."""
 
     patience: float
     has_news: asyncio.Event

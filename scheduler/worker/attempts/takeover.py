@@ -25,7 +25,7 @@ from .memos import Memo
 
 log = logging.getLogger(__name__)
 
-# For all the runners together to answer.
+# How long all the runners together have to answer.
 ANSWER_SECONDS = 15
 # How long the results and the jobs' files of a dead worker are kept.
 KEPT_SECONDS = 7 * 86_400
@@ -42,9 +42,10 @@ class Begun(NamedTuple):
 
 
 @dataclass
-class Estate:
-    """Unless it `is_whole`, further attempts may have begun. `spent` are the files that it was read
-    from, and `dead` the sockets of runners that left no word."""
+class Recovered:
+    """What is known of the last worker's attempts. Unless it `is_whole`, further ones may have
+    begun. `spent` are the files that it was read from, and `dead` the sockets of runners that left
+    no report."""
 
     results: list[tuple[Result, bool]] = field(default_factory=list)
     begun: dict[AttemptId, Begun] = field(default_factory=dict)
@@ -58,7 +59,7 @@ def boot_id() -> str:
 
 
 def find_predecessor(config: WorkerConfig) -> tuple[Author | None, list[OwnDirectory]]:
-    """The latest, with its directories. They are left as they are unless someone takes them."""
+    """Gives the latest dead worker of this name and server, and locks its directories."""
     for path in directories_in(places_of(config)[0]):
         author, _ = read_journal(str(path))
         is_ours = author and author.name == config.name
@@ -74,8 +75,8 @@ def find_predecessor(config: WorkerConfig) -> tuple[Author | None, list[OwnDirec
 
 
 def remove_the_rest(config: WorkerConfig) -> None:
-    """Of other dead workers, all that none of their own name could still want. That is not even
-    locked, since such a one may be starting too."""
+    """Remove the directories of other dead workers, unless a successor of theirs could still want
+    them. Those are not even locked, since that successor may be starting too."""
     wanted: list[str] = []
     for path in (path for place in places_of(config) for path in directories_in(place)):
         author, entries = read_journal(str(path))
@@ -93,18 +94,18 @@ def sockets_in(directory: str) -> list[Path]:
     return [*filter(Path.is_socket, Path(directory).glob(f"{SOCKET_PREFIX}*"))]
 
 
-def gather(directory: str, author: Author, sockets: list[Path]) -> Estate:
+def gather(directory: str, author: Author, sockets: list[Path]) -> Recovered:
     """From here on the runners wait no more, so all of them must be adopted."""
-    estate, place = Estate(), Path(directory)
-    estate.is_whole = (place / WHOLE).exists() and author.boot == boot_id()
-    reports: list[tuple[Report, RunnerHandle | None]] = list(_ask_runners(sockets, estate))
+    recovered, place = Recovered(), Path(directory)
+    recovered.is_whole = (place / WHOLE).exists() and author.boot == boot_id()
+    reports: list[tuple[Report, RunnerHandle | None]] = list(_ask_runners(sockets, recovered))
     for path in place.glob(f"{SOCKET_PREFIX}*{REPORT_SUFFIX}"):
-        estate.spent.append(path)
+        recovered.spent.append(path)
         try:
             reports.append((Report(*marshal.loads(path.read_bytes())), None))
         except (OSError, EOFError, ValueError, TypeError) as error:
             log.warning("cannot read %s: %r", path, error)
-            estate.is_whole = False
+            recovered.is_whole = False
     found = []
     for report, runner in reports:
         found += [Begun(memos.decode(m), None, Outcome(*o), at) for m, o, at in report.ended]
@@ -115,24 +116,27 @@ def gather(directory: str, author: Author, sockets: list[Path]) -> Estate:
             outcome = Outcome(*marshal.loads(entry.outcome))
             found.append(Begun(memos.decode(entry.memo), None, outcome))
         else:
-            estate.results.append(entry)
+            recovered.results.append(entry)
     if author.boot != boot_id():  # Its times mean nothing now, and its jobs' files were not synced.
         found = [each._replace(ended_at=None) for each in found if not each.memo.so_far]
         for each in found:
             each.memo.began = time.monotonic()
-    estate.begun = {each.memo.id: each for each in sorted(found, key=_how_late)}
-    for result, _ in estate.results:
-        estate.begun.pop((result.job, result.attempt), None)
-    estate.is_whole &= not estate.dead
-    return estate
+    recovered.begun = {each.memo.id: each for each in sorted(found, key=_how_late)}
+    for result, _ in recovered.results:
+        recovered.begun.pop((result.job, result.attempt), None)
+    recovered.is_whole &= not recovered.dead
+    return recovered
 
 
 def _how_late(begun: Begun) -> tuple[bool, bool]:
-    """The journal comes last, and so holds. But a command is tried again if it had no scratch."""
+    """Orders the records of one attempt, of which the last holds. A command that still runs comes
+    last, and a try that had no scratch first. Among equals the journal wins, being read last."""
     return bool(begun.runner), not (begun.outcome and begun.outcome.reason == "broken")
 
 
-def _ask_runners(sockets: list[Path], estate: Estate) -> Iterator[tuple[Report, RunnerHandle]]:
+def _ask_runners(
+    sockets: list[Path], recovered: Recovered
+) -> Iterator[tuple[Report, RunnerHandle]]:
     """A runner that has no job does not answer. It leaves its report, and exits."""
     deadline = time.monotonic() + ANSWER_SECONDS
     connections = {path: socket.socket(socket.AF_UNIX) for path in sockets}
@@ -150,12 +154,10 @@ def _ask_runners(sockets: list[Path], estate: Estate) -> Iterator[tuple[Report, 
         if report:
             yield report, RunnerHandle(connection, report.pid, str(path))
         else:
-            with (
-                connection,
-                contextlib.suppress(OSError),
-            ):  # One that is only slow has lost its job.
+            # A runner that was only slow must end its job, which now counts as lost.
+            with connection, contextlib.suppress(OSError):
                 connection.send(frame(QUIT))
-            estate.dead += [path] * path.exists()
+            recovered.dead += [path] * path.exists()
 
 
 def _receive(connection: socket.socket, size: int) -> bytes:
@@ -167,11 +169,11 @@ def _receive(connection: socket.socket, size: int) -> bytes:
     return data
 
 
-def leftovers(directories: list[OwnDirectory], estate: Estate) -> Iterator[Path]:
+def leftovers(directories: list[OwnDirectory], recovered: Recovered) -> Iterator[Path]:
     """The files and directories of attempts that are not taken over."""
-    ids = [*estate.begun, *((result.job, result.attempt) for result, _ in estate.results)]
+    ids = [*recovered.begun, *((result.job, result.attempt) for result, _ in recovered.results)]
     wanted = {f"{job}.{attempt}" for job, attempt in ids}
-    for begun in estate.begun.values():
+    for begun in recovered.begun.values():
         environment = begun.memo.so_far and begun.memo.so_far.environment
         wanted |= {begun.memo.workspace or "", os.path.basename(environment or "")}
     for path in (path for own in directories for path in Path(own.path).iterdir()):

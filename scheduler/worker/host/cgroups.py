@@ -59,13 +59,13 @@ def usable_controllers() -> set[str]:
     return CONTROLLERS.intersection(read(place, "cgroup.controllers").split())
 
 
-def _residents(place: str) -> set[int]:
+def _processes_in(place: str) -> set[int]:
     return set(map(int, read(place, "cgroup.procs").split()))
 
 
 def _is_shared(place: str, parent: int | None) -> bool:
     is_root = not os.path.exists(f"{place}/cgroup.type")
-    return not is_root and bool(_residents(place) - {os.getpid(), parent})
+    return not is_root and bool(_processes_in(place) - {os.getpid(), parent})
 
 
 def own_places() -> dict[str, str]:
@@ -108,7 +108,7 @@ def _version_2(place: str, parent: int | None) -> ControlGroups:
         raise OSError(f"other processes share {place}; start it with Delegate=yes")
     leaf = f"{place}/{OWN_LEAF}"
     os.makedirs(leaf, exist_ok=True)
-    for pid in _residents(place) & {os.getpid(), parent}:
+    for pid in _processes_in(place) & {os.getpid(), parent}:
         write(leaf, "cgroup.procs", pid)
     group = _make_beneath(place)
     for directory in (place, group):

@@ -35,8 +35,8 @@ class OwnDirectory:
 
     @classmethod
     def take(cls, path: Path) -> "OwnDirectory | None":
-        """If its worker has died. One with no lock file is left alone, since its worker may be just
-        starting."""
+        """Lock a directory whose worker has died. One with no lock file is left alone, since its
+        worker may be just starting."""
         with contextlib.ExitStack() as stack:
             try:
                 if not _is_ours(path):
@@ -115,7 +115,7 @@ def places_of(config: WorkerConfig) -> list[Path]:
 
 
 def directories_in(parent: Path) -> list[Path]:
-    """Those of this account's workers, the latest first."""
+    """The directories of this account's workers, the latest first."""
     changed = {}
     for path in parent.glob(f"{PREFIX}*"):
         with contextlib.suppress(FileNotFoundError):  # Another worker has just removed it.

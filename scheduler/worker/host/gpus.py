@@ -31,15 +31,15 @@ _LISTED = re.compile(r"(?m)^(?:GPU (\d+): .+|\s+MIG (\S+) .+) \(UUID: (\S+)\)")
 
 @dataclass(eq=False)
 class Device:
-    """`name` is as CUDA_VISIBLE_DEVICES takes it. `residents` are the processes that had it before
-    this worker started, such as a desktop's."""
+    """`name` is as CUDA_VISIBLE_DEVICES takes it. `earlier_holders` are the processes that had it
+    before this worker started, such as a desktop's."""
 
     name: str
     kind: str | None = None
     uuid: str | None = None
     files: list[str] = field(default_factory=list)
     monitor: "Monitor | None" = None
-    residents: set[int] = field(default_factory=set)
+    earlier_holders: set[int] = field(default_factory=set)
     fault: str | None = None
 
     @property
@@ -52,7 +52,7 @@ class Device:
             self.fault = fault
 
     def strays(self) -> set[int]:
-        return self.monitor.holders() - self.residents if self.monitor else set()
+        return self.monitor.holders() - self.earlier_holders if self.monitor else set()
 
 
 class GpuAllocator:
@@ -85,7 +85,7 @@ class GpuAllocator:
         return devices
 
     def take_over(self, names: list[str], shared_as: int | None) -> list[Device]:
-        """For a job that has had these from the last worker."""
+        """Take the devices that the last worker gave to a job which still runs."""
         devices = [device for device in self._all if device.name in names]
         self._free = [device for device in self._free if device not in devices]
         self.held = [device for device in self.held if device not in devices]
@@ -122,7 +122,7 @@ class GpuAllocator:
 
 
 def detect(count: int | None) -> GpuAllocator:
-    """Those that this process was itself given, as by Slurm, or else all. `count` overrides."""
+    """Find the GPUs that this process was given, as by Slurm, or else all. `count` overrides."""
     known, given = _ask_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = _of_one_sort(known) if given is None else known
     if given is not None:
@@ -138,7 +138,7 @@ def detect(count: int | None) -> GpuAllocator:
             from .nvml import Monitor  # Workers without a GPU are spared the import.
 
             if monitor := Monitor.open(device.uuid):
-                device.monitor, device.residents = monitor, monitor.holders()
+                device.monitor, device.earlier_holders = monitor, monitor.holders()
                 device.files = monitor.files() or device.files
     return GpuAllocator(devices)
 
@@ -198,7 +198,7 @@ def _ask_driver() -> list[Device]:
 
 @cache
 def driver_libraries() -> dict[str, str]:
-    """By name. They must match the host's driver, so an image cannot bring its own."""
+    """The libraries' paths by name. They must match the driver, so no image can bring its own."""
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin")
     listed = subprocess.check_output([ldconfig, "-p"], text=True) if ldconfig else ""
     folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))

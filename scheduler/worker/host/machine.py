@@ -131,7 +131,7 @@ def _what_runs(config: WorkerConfig, sandbox: Sandbox) -> int:
             raise UnfitMachine(f"--runtime sandbox: {sandbox.gap}")
         log.info("this worker takes no job with an image or a volume: %s", sandbox.gap)
         return PROCESSES
-    if sandbox.loopback_gap and not sandbox.gap:
+    if sandbox.loopback_gap:
         said = "a sandboxed job can reach this machine's loopback and link-local addresses: %s"
         log.warning(said, sandbox.loopback_gap)
     if config.image_aliases.get("*") != HOST and sandbox.image_gap:

@@ -82,7 +82,7 @@ def listening_address(runner: int, port: int) -> str | None:
 
 
 def parse_allowed(written: str) -> Allowed:
-    """Of `--allow-address`: an address or a network, with or without a port."""
+    """Read `--allow-address`: an address or a network, with or without a port."""
     form = re.fullmatch(r"\[(.+)\]:(\d{1,5})|([^:]+):(\d{1,5})", written)
     place, port = (form[1] or form[3], form[2] or form[4]) if form else (written, "0")
     try:
@@ -95,7 +95,7 @@ def parse_allowed(written: str) -> Allowed:
 
 
 def addresses_of(urls: Iterable[str]) -> Iterator[Allowed]:
-    """Those behind these URLs, if their names can be resolved at present."""
+    """The addresses behind these URLs, if their names can be resolved at present."""
     for url in urls:
         with contextlib.suppress(OSError, ValueError):
             parts = urlsplit(url if "://" in url else f"//{url}")

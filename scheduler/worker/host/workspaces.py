@@ -30,7 +30,7 @@ class Workspace:
     marks: tuple[object, ...] = ()
 
     def make(self, owner: tuple[int, int]) -> None:
-        """For a job of several steps. For any other, its runner does."""
+        """Make the directory for a job of several steps. A plain job's runner makes its own."""
         make_private(self.path, owner)
         if (marks := _marks_of(self.path)) != self.marks:  # It has been removed meanwhile.
             self.marks = marks

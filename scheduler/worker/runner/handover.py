@@ -9,7 +9,7 @@ import time
 
 from .protocol import REPORT_SUFFIX, Order, Outcome, Report
 
-# A worker stores an outcome before it reads the next, so no more than two can be at risk.
+# A runner is at most one job ahead of what its worker has stored, so two outcomes can be at risk.
 OUTCOMES_KEPT = 2
 
 

@@ -65,7 +65,7 @@ class JobLimits:
         return group
 
     def ran_out_of_processes(self) -> bool:
-        """Since this was last asked."""
+        """Whether a fork was refused since this was last asked."""
         if not self._own_group:
             return False
         in_job = (self.memory_group or self._cpu_group) if self._v2 else ""
@@ -100,7 +100,7 @@ class JobLimits:
             self._move_self((self._v2 and self._own_group) or self._groups.outside)
 
     def limit_cpu(self, cpu: int) -> None:
-        """Of the job that runs, unless that is done already."""
+        """Limit the cores of the job that runs, unless that is done already."""
         if self._cpu_group or not self._groups.cpu:
             return
         group = self._make(self._groups.cpu)
@@ -151,8 +151,8 @@ def _write_unless(expected: int, directory: str, name: str, value: object) -> No
 
 
 def remove_group(group: str) -> None:
-    """With those beneath it. One that still has a process stays, for the next worker to remove, and
-    so does one whose runner lives."""
+    """Remove a group and those beneath it. A group that still has a process stays, for the next
+    worker to remove, and so does one whose runner lives."""
     for directory, _, _ in os.walk(group, topdown=False):
         owner = os.path.basename(directory).rpartition("-")[2]
         if directory != group and owner.isdigit() and os.path.exists(f"/proc/{owner}/fd/0"):

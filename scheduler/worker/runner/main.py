@@ -95,8 +95,7 @@ class Runner:
         while self._inbox.is_open and not self._is_to_quit:
             order, passed = self._inbox.receive(), self._inbox.passed
             self._console = passed[0] if passed else None
-            # Anything else was for a job that has ended.
-            outcome = None
+            outcome = None  # A message of any other kind than these was for a job that has ended.
             if isinstance(order, Order):
                 outcome = self._run_with_followers(order)
             elif isinstance(order, LookOrder):
@@ -193,7 +192,7 @@ class Runner:
         )
 
     def _clean_up(self, order: Order, pipes: tuple[int, ...]) -> int | None:
-        """Once no process is left. Gives the most memory that their control group held."""
+        """Call it once no process is left. Gives the most memory that the job's group held."""
         if self._resident:
             self._resident.close()
             self._resident = self._stayed = None

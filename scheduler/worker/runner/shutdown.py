@@ -5,7 +5,7 @@ import signal
 
 from . import tree
 from .protocol import KILL, OVER_MEMORY, STAND_BY_SECONDS, Order, Settings
-from .tree import ProcessStat, Reaper, descendants, in_sandbox, processes
+from .tree import TICKS_A_SECOND, ProcessStat, Reaper, descendants, in_sandbox, processes
 
 NEVER = 1e12
 KILL_AGAIN_SECONDS = 0.02
@@ -15,7 +15,6 @@ NAMES_SHOWN = 5
 LOOK_SECONDS = 0.1
 # Processes are working if they use this part of a core, or write this much. A monitor does neither.
 WORKING_CORES, WORKING_BYTES_A_SECOND = 0.05, 16 * 2**10
-TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Shutdown:

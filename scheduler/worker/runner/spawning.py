@@ -20,8 +20,9 @@ from .tree import system_call
 
 # Python ignores the first two, and a runner the rest; a job must not inherit that.
 IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# Naming them all spares the child a look at each, and undoes what the worker's own parent ignored.
-_AFRESH: dict[str, Any] = {"setsigdef": tuple(map(int, signal.valid_signals()))}
+# These options of posix_spawn reset what a job must not inherit. Naming every signal spares the
+# child a look at each, and undoes what the worker's own parent ignored.
+_RESETS: dict[str, Any] = {"setsigdef": tuple(map(int, signal.valid_signals()))}
 CLONE_NEWNS, MFD_CLOEXEC = 0x20000, 1
 MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -37,12 +38,12 @@ def give_way_to_jobs() -> None:
     with contextlib.suppress(OSError):  # Not every kernel or C library has it.
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, no_priority := os.sched_param(0))
-            _AFRESH["scheduler"] = os.SCHED_OTHER, no_priority
+            _RESETS["scheduler"] = os.SCHED_OTHER, no_priority
 
 
 def restore_scheduling() -> None:
-    """For a process that a runner has forked, and not spawned."""
-    if scheduler := _AFRESH.get("scheduler"):
+    """Undo `give_way_to_jobs` in a process that a runner has forked, and not spawned."""
+    if scheduler := _RESETS.get("scheduler"):
         os.sched_setscheduler(0, *scheduler)
 
 
@@ -83,13 +84,13 @@ class StreamFiles:
         os.set_blocking(descriptor, True)
 
     def say(self, message: str) -> None:
-        """To whoever reads the job's errors, and never its log."""
+        """Write to the job's file of errors, since its owner may never read the log."""
         if (errors := self.descriptors.get(2)) and os.path.isfile(f"/proc/self/fd/{errors}"):
             with contextlib.suppress(OSError):  # The attempt's error says the same.
                 os.write(errors, f"fairq: error: {message}\n".encode(errors="replace"))
 
     def say_stopped(self, cause: str) -> None:
-        """In the words that people search such files for."""
+        """Say so in Slurm's words, which people search such files for."""
         now = time.strftime("%Y-%m-%dT%H:%M:%S")
         self.say(f"*** {self._title} CANCELLED AT {now}{cause and f' DUE TO {cause}'} ***")
 
@@ -183,8 +184,8 @@ def _execute(order: Order, argv: list[str], given: dict[int, int]) -> int:
     try:
         if order.on_terminal and not order.sandbox:  # A session's leader gets the one it opens.
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(given[0]), os.O_RDWR, 0))
-            return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, **_AFRESH)
-        return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0, **_AFRESH)
+            return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, **_RESETS)
+        return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0, **_RESETS)
     except ValueError:
         raise CannotExecute(127, "the command's first word is empty") from None
     except BlockingIOError:  # Out of processes: not the command's fault.

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from .protocol import Order, SignalOrder
 
 PR_SET_CHILD_SUBREAPER = 36
+TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def system_call(name: str, *arguments: object) -> int:
-    """Also for what `os` lacks in a Python that was built for an older C library, as conda's is."""
+    """Call the C library, since `os` lacks some calls in a Python that was built for an older one,
+    as conda's is."""
     result = getattr(_libc, name)(*arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
