@@ -89,3 +89,14 @@ async def test_none_begins_after(pair, then, ends_in, code):
     pair.touch("go")
     assert await pair.outcomes.get() == ("exited", code, None)
     await pair.assert_runner_is_free()
+
+
+async def test_it_does_not_begin_once_its_runner_is_killed(pair, tmp_path, monkeypatch):
+    # The worker would kill what is beneath it, which here includes other tests' servers.
+    monkeypatch.setattr("fairq.worker.runner.tree.signal_descendants", lambda *_: [])
+    await pair.start()
+    pair.handle.process.kill()
+    pair.touch("go")
+    assert await pair.outcomes.get() == ("error", None, None)
+    assert pair.handle.take_back()
+    assert not (tmp_path / "began").exists()
