@@ -13,7 +13,7 @@ from ..core import admission
 from ..core.accounting import allocation, budgets, usage
 from ..core.instances import suspicion
 from ..core.jobs import memory
-from ..core.scheduling import explain
+from ..core.scheduling import explain, troubles
 from ..core.scheduling.estimates import Estimate, Estimates
 from ..core.scheduling.holdings import Holdings
 from ..core.state import Attempt, Cluster, Instance, Pool, fit, gate
@@ -166,11 +166,11 @@ class ClusterView:
         """What is wrong with each pool. A provider's output is not for everyone, so this has only
         the pools that the user may use."""
         pools = (self._cluster.pools[name] for name in sorted(self.pools_open_to(user)))
-        found = ((pool.name, explain.trouble_of(self._cluster, pool, self._now)) for pool in pools)
+        found = ((pool.name, troubles.trouble_of(self._cluster, pool, self._now)) for pool in pools)
         return {name: trouble for name, trouble in found if trouble}
 
     def notices(self, pool: str) -> list[str]:
-        return list(explain.notices_of(self._cluster.pools[pool], self._now))
+        return list(troubles.notices_of(self._cluster.pools[pool], self._now))
 
     def windows(self, pool: str) -> list[Window]:
         return windows_of(pool, self._cluster.reservations)

@@ -27,7 +27,8 @@ MOST_NAMES: Final = 20_000
 class FileState(NamedTuple):
     """`content` is empty if nothing is there. Otherwise it begins with `f` for a file, `d` for a
     folder or a pattern, or `?` and the reason why it is not known. `changed_at` is the latest ctime
-    in nanoseconds, and 0 in a store. `mark` is a folder's number of entries."""
+    in nanoseconds, and 0 in a store. `mark` is a folder's number of entries, or stands for a
+    file's inode and size."""
 
     content: str
     changed_at: int = 0

@@ -1,5 +1,6 @@
 """Why a job waits, by the same test of fit and the same order as the pass."""
 
+import math
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import chain, islice
@@ -7,7 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import astuple
 
-from ...model import DAY_MS, STRIDE, format_minute, format_time
+from ...model import STRIDE, format_minute, format_time
 from ...model.errors import DISK_IS_FULL
 from ...model.messages import SMALL_PEAK
 from ...model.quantities import cores
@@ -24,7 +25,6 @@ from . import holdings, kept_out
 
 RIVALS = 8
 NOTES = 3
-NOTICE_MS = 14 * DAY_MS
 
 
 class _Survey:
@@ -158,13 +158,13 @@ def _why_pending(line: Line) -> Waiting:
 def _why_booked(booking: Booking) -> str:
     first, *others = booking.instances
     if not others:
-        return f"its instance, {first.name}, has not connected yet{_delay([first])}"
+        return f"its instance, {first.name}, has not connected yet{delay_of([first])}"
     connected = sum(instance.connected for instance in booking.instances)
-    delay = _delay(booking.instances)
+    delay = delay_of(booking.instances)
     return f"{connected} of its {len(booking.instances)} instances have connected{delay}"
 
 
-def _delay(instances: list[Instance]) -> str:
+def delay_of(instances: list[Instance]) -> str:
     return next((f" ({i.delay})" for i in instances if i.delay and not i.connected), "")
 
 
@@ -223,15 +223,15 @@ def why_nothing_runs(
         if line.window:
             return why_waiting(cluster, line.window[0], surveys)
         for state in (state for state in (READY, BACKOFF, LEASED) if line.counts[state]):
-            return why_waiting(cluster, _any_job(line, state), surveys)
+            return why_waiting(cluster, any_job(line, state), surveys)
     for booking in batch.creating.values():
         return why_waiting(cluster, booking.job)
     pending = [line for line in lines if line.counts[PENDING] and batch.edges]
     first = max(pending, key=attrgetter("stuck"), default=None)
-    return why_waiting(cluster, _any_job(first, PENDING)) if first else None
+    return why_waiting(cluster, any_job(first, PENDING)) if first else None
 
 
-def _any_job(line: Line, state: int) -> Job:
+def any_job(line: Line, state: int) -> Job:
     return Job(0, line.key, state, 0, *line.least_size, None)
 
 
@@ -250,12 +250,12 @@ def _earmarked_for(pool: Pool, job: Job) -> list[Instance]:
 def _why_capped(capped: Principal, wanted: Requirements, needs: str) -> Waiting:
     is_of_qos = isinstance(capped, QosCap)
     if isinstance(capped, RunningCap) and not is_of_qos:
-        runs = f"its {capped.name} runs {_counted(capped.held[SLOTS], 'job')}"
+        runs = f"its {capped.name} runs {counted(capped.held[SLOTS], 'job')}"
         return Waiting("limit", f"{runs}, and max_running is {capped.caps[SLOTS]}")
     whose = f"{'project' if isinstance(capped, Project) else 'user'} {capped.name}"
     name = capped.exceeds(wanted.total) or CPU
     held, most = capped.held[name], capped.caps[name]
-    has = f"runs {_counted(held, 'job')}" if name == SLOTS else f"holds {format_amount(name, held)}"
+    has = f"runs {counted(held, 'job')}" if name == SLOTS else f"holds {format_amount(name, held)}"
     cap = f"{CAP_NAMES[name]} is {most if name == SLOTS else cores(most)}"
     if is_of_qos:
         return Waiting("limit", f"its owner {has} under QOS {capped.name}, whose {cap}")
@@ -272,7 +272,7 @@ def _why_pool_is_short(pool: Pool, wanted: Requirements, needs: str) -> Waiting:
     return Waiting("reserved", f"{has}, kept for a job of {limits.claimed[name]} that needs more")
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
@@ -281,39 +281,7 @@ def _lacks(pool: Pool, wanted: Requirements) -> set[str | None]:
     return {why_not(wanted, i, i.capacity, pool.now) for i in pool.fleet.instances.values()}
 
 
-def trouble_of(cluster: Cluster, pool: Pool, now: int) -> str | None:
-    """What keeps the whole pool from starting jobs, or from growing."""
-    if pool.settings.drained:
-        return f"pool {pool.name} is drained, and starts no jobs"
-    if under_way := [window.span for window in pool.calendar.windows if now in window.span]:
-        return f"pool {pool.name} is under maintenance until {format_minute(under_way[0].stop)}"
-    if pool.supply.failures:
-        return _cannot_create(pool, now)
-    if pool.supply.listing_error:
-        return f"pool {pool.name} cannot list its instances: {pool.supply.listing_error}"
-    if delay := _delay(pool.supply.booting):
-        return f"pool {pool.name} waits for an instance{delay}"
-    if pool.fleet.instances or pool.supply.booting or not pool.supply.expected:
-        return None
-    if not pool.settings.max_instances:
-        return f"pool {pool.name} has a max_instances of 0, and creates none"
-    line = next(iter(pool.ready.queue_of), None)
-    waiting = line and why_waiting(cluster, _any_job(line, READY))
-    return f"a job {waiting.detail}" if waiting and waiting.reason == "no_instances" else None
-
-
-def notices_of(pool: Pool, now: int) -> Iterator[str]:
-    """What takes a part of the pool out of use, now or soon."""
-    for window in (w for w in pool.calendar.windows if now < w.span.start < now + NOTICE_MS):
-        times = f"from {format_minute(window.span.start)} until {format_minute(window.span.stop)}"
-        yield f"maintenance is planned {times}"
-    out = [i.name for i in pool.fleet.instances.values() if i.state == "Draining" or i.set_aside]
-    if out and not pool.settings.drained:
-        names = ", ".join(sorted(out)[:NOTES]) + ", ..." * (len(out) > NOTES)
-        yield f"{_counted(len(out), 'instance')} drained or set aside: {names}"
-
-
-def _cannot_create(pool: Pool, now: int) -> str:
+def cannot_create(pool: Pool, now: int) -> str:
     wait = max(0, pool.supply.retry_at - now) // 1000
     when = f"in {wait} s" if wait else "as soon as it needs one"
     trouble = f"pool {pool.name} cannot create instances, and tries again {when}"
@@ -336,17 +304,17 @@ def _why_no_supply(pool: Pool, wanted: Requirements, needs: str) -> Waiting | No
             return Waiting("no_instances", f"{needs}; {limit}")
         if (rest := supply.gangs_rest_until - pool.now) > 0:
             trouble = f"pool {pool.name} could not get all of a gang's instances"
-            again = f"and tries again in {rest // 1000} s"
+            again = f"and tries again in {math.ceil(rest / 1000)} s"
             return Waiting("backoff", f"{trouble}, {again}. {supply.last_error}".strip())
     if supply.failures:
-        return Waiting("backoff", _cannot_create(pool, pool.now))
+        return Waiting("backoff", cannot_create(pool, pool.now))
     most, nodes = settings.max_instances, wanted.constraints.nodes
     is_full = len(supply.instances) + (nodes if settings.private else 1) > most
     if not most or (settings.private and is_full):
         return Waiting("capacity", f"pool {pool.name} is at its max_instances, {most}")
     if supply.booting or not is_full:
         return Waiting(
-            "booting", f"{needs}; pool {pool.name} is starting instances{_delay(supply.booting)}"
+            "booting", f"{needs}; pool {pool.name} is starting instances{delay_of(supply.booting)}"
         )
     return None
 
@@ -378,7 +346,7 @@ def _why_no_instance(pool: Pool, line: Line, wanted: Requirements, needs: str) -
 def _why_no_nodes(pool: Pool, line: Line, job: Job, able: list[Instance], needs: str) -> Waiting:
     wanted, earmarked = line.requirements(job.memory, job.timeout), pool.fleet.earmarked
     if len(able) < (nodes := wanted.constraints.nodes):
-        have = _counted(len(able), "instance")
+        have = counted(len(able), "instance")
         return Waiting(
             "no_instances", f"{needs}; pool {pool.name} has only {have} that could run it"
         )
@@ -425,8 +393,10 @@ def _behind_another(pool: Pool, line: Line, detail: str) -> Waiting:
             first = f"{ahead.user.name} goes first, with the higher rank of {under}"
             return Waiting("fair_share", f"{detail}; {first}")
         if not higher and theirs.share < ours.share and pool.could_start_next(ahead):
-            shares = f"{theirs.share:.3g} against {ours.share:.3g} for {ours.principal.name}"
-            first = f"{theirs.principal.name} goes first, with a share of {shares}"
+            lower, own = f"{theirs.share:.3g}", f"{ours.share:.3g}"
+            shares = f"of {lower} against {own}" if lower != own else f"just under the {own}"
+            name, other = theirs.principal.name, ours.principal.name
+            first = f"{name} goes first, with a share {shares} for {other}"
             return Waiting("fair_share", f"{detail}; {first}")
     return Waiting("capacity", detail)
 

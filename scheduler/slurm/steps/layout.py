@@ -48,7 +48,7 @@ def _names_and_addresses() -> tuple[list[str], list[str]]:
 
 
 def allocated() -> list[StepNode]:
-    """They are called what the script has been told: see `Launcher._nodes`."""
+    """They are called what the script has been told: see `Node.names_for_slurm`."""
     env, (names, addresses) = os.environ, _names_and_addresses()
     names = names if env["SLURMD_NODENAME"] in names else addresses
     cpus = [*units.parse_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))]
