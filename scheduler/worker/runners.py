@@ -79,7 +79,8 @@ class Runners:
         tree.become_subreaper()
 
     def warm_up(self, count: int) -> None:
-        for _ in range(count):
+        """It starts no more than the machine has cores, however many the worker offers."""
+        for _ in range(min(count, self._n_cores)):
             self._new()
 
     def adopt(
