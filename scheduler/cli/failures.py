@@ -4,6 +4,7 @@ import math
 import re
 
 from ..client.connection import Connection, Json
+from ..model.specs import ROW
 from ..model.variables import expand_path
 from ..text.indices import Indices
 from .descriptions import id_of, jobs_text
@@ -18,11 +19,12 @@ _MEANINGS = {126: ", as for a file that is not executable", 127: ", as for a com
 def say_failures(server: Connection, batch: Json) -> None:
     if not (total := batch["counts"]["Failed"] + batch["counts"]["Error"]):
         return
-    batch_id, more = batch["id"], dict[str, float]()
+    batch_id, more, has_rows = batch["id"], dict[str, float](), False
     kinds = server.get(f"/batches/{batch_id}/failures")["failures"][:CAUSES_SHOWN]
     for kind in kinds:
         jobs = [server.get(f"/batches/{batch_id}/jobs/{job_id}") for job_id in kind["jobs"]]
         _say_kind(kind, jobs[0], _last_lines(server, jobs[0]))
+        has_rows |= ROW in (jobs[0]["attributes"] or ())
         if file := _file_of_errors(batch, jobs[0]):
             say(f"  the errors of {id_of(jobs[0])} are in {file}")
         for flag, amount in (item for job in jobs for item in _more_for(job).items()):
@@ -34,6 +36,8 @@ def say_failures(server: Connection, batch: Json) -> None:
         flags += f" --timeout {math.ceil(more['timeout'])}s" if "timeout" in more else ""
         when = "with more" if more else "once the cause is mended"
         say(f"to run them again {when}: fairq retry {batch_id}{flags}")
+        if has_rows and not more:  # A retry has the cells and commands as they were.
+            say(f"or, after editing the sheet or the steps, submit again with --resume {batch_id}")
 
 
 def _say_kind(kind: Json, job: Json, lines: list[str]) -> None:

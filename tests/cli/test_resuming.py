@@ -81,6 +81,7 @@ def test_a_corrected_input_an_edited_script_and_moved_outputs_are_all_seen(lab):
     submit = ("--sheet", "s.csv", "-f", "p.yaml", "--resume", "last")
     assert "no earlier batch of this name" in lab.submit(*submit)[0]
     assert "nothing is left to run" in lab.submit(*submit)[0]
+    assert "needs --sheet" in lab.submit(*submit[2:], code=1)[0]
     lab.write({"b.fastq": "B\nB\nB\n"})
     reasons = ["align S2: b.fastq changed", "report: follows align S2"]
     assert lab.submit(*submit, "--dry-run")[:2] == lab.submit(*submit)[:2] == reasons
@@ -96,6 +97,11 @@ def test_a_corrected_input_an_edited_script_and_moved_outputs_are_all_seen(lab):
     lab.write({"s.csv": "sample,reads\nS2,b.fastq\n"})
     assert "set-aside: hides what is out of date: out/S1.n" in "\n".join(lab.submit(*submit))
     assert (lab.read("report"), lab.read(f"out/.S1.n.old-{lab.batch}")) == ("6\n", "2\n")
+
+
+def test_a_row_that_fails_says_how_to_go_on_once_its_cell_is_mended(lab):
+    said = lab.submit("--sheet", "s.csv", "--", "cat {reads}.gz", code=1)
+    assert said[-2].endswith(f"submit again with --resume {lab.batch}"), said
 
 
 def test_with_no_shared_folder_uploads_and_stored_outputs_are_compared(lab):

@@ -1,6 +1,7 @@
 """`fairq login`."""
 
 import os
+import sys
 import time
 from contextlib import suppress
 from http.client import HTTPException
@@ -34,7 +35,7 @@ def login(
     For example: fairq login https://head:7420
     """
     if token is None and not sso:
-        token = prompt("Token", hide_input=True)
+        token = prompt("Token", hide_input=sys.stdin.isatty())
     saved = Login(check_url(url), new_token() if sso else check_token(token or ""))
     if sso and saved.url.startswith("https:"):
         saved = saved._replace(token=with_fingerprint(saved.token, _offered_fingerprint(saved.url)))

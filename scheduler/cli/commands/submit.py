@@ -12,6 +12,7 @@ from typer import Option
 from ...client.connection import Json
 from ...client.surroundings import Surroundings, has_shared_filesystem
 from ...model import FairqError
+from ...model.specs import ROW
 from ..arguments import Async, Commands, Text, Texts, given, number, parse_pairs, parse_time
 from ..descriptions import say_left_out, say_reasons
 from ..dry_run import show_dry_run
@@ -24,7 +25,7 @@ from .wait import say_if_stuck, wait_for
 
 commands = Commands()
 
-REASONS_READ = 1_000
+MOST_READ = 1_000
 # These say what one job does, and make no sense for all the jobs of a file.
 _OF_ONE_JOB = {"command", "count", "indices", "after", "after_each", "per", "inputs", "outputs"}
 _OF_ONE_JOB |= {"stdin_file", "stdout", "stderr"}
@@ -129,7 +130,7 @@ def submit(
     if not wants_json():
         print(submitted["id"], flush=True)
     if batch.get("resume") and not no_wait:
-        jobs = server.pages("/jobs", REASONS_READ, batch=submitted["id"], fields=_NAMING)
+        jobs = server.pages("/jobs", MOST_READ, batch=submitted["id"], fields=_NAMING)
         say_reasons(jobs, submitted["n_jobs"], f"`fairq jobs {submitted['id']}` lists them all")
         say_left_out(submitted, submitted["retry_of"])
     if wait:
@@ -148,9 +149,12 @@ def _batch(
         _expand(batch, fields, each, sheet, is_command=not file)
     elif not file and any(re.search(r"\{[./#]*\}", o["to"]) for o in job.get("outputs", ())):
         raise FairqError("--output: {} needs --each; with --count, write $FAIRQ_RANK")
-    else:
-        _say_if_sheet_is_missing(batch["jobs"])
     add_fields(batch, given(**fields))
+    if not (each or sheet) and (column := _column_named_in(batch["jobs"])):
+        # Every row would count as removed, and its results would be moved aside.
+        if _resumes_rows(batch):
+            raise FairqError(f"{{{column}}} needs --sheet, as the batch that this resumes had one")
+        say(f"{{{column}}} stays as it is: for a column, give the sheet with --sheet")
     return batch
 
 
@@ -229,14 +233,31 @@ def _expand(
             fields["name"] = sheet.path.name
 
 
-def _say_if_sheet_is_missing(jobs: list[Any]) -> None:
+def _column_named_in(jobs: list[Any]) -> str | None:
     """Outside quotes `{word}` means nothing to a shell, so it was probably meant as a column."""
     for job in (job for job in jobs[:100] if isinstance(job, dict)):
         if "per" in job:
             raise FairqError("`per` gathers the rows of a sheet: give that with --sheet")
         text = " ".join(str(job.get(name, "")) for name in ("name", "inputs", "outputs"))
         command = re.sub(r"'[^']*'|\"[^\"]*\"", "", str(job.get("command")))
-        found = re.search(r"(?<![$%@\\])\{[A-Za-z]\w+\}", f"{text} {command}")
+        found = re.search(r"(?<![$%@\\])\{([A-Za-z]\w+)\}", f"{text} {command}")
         if found and not str(job.get("command")).startswith("#!"):
-            say(f"{found[0]} stays as it is: for a column, give the sheet with --sheet")
-            return
+            return found[1]
+    return None
+
+
+def _resumes_rows(batch: Json) -> bool:
+    """A resume has only the jobs that it ran, so those that it goes back to are looked at too."""
+    if not (earlier := batch.get("resume")):
+        return False
+    server, name = connect(), batch.get("name") or None
+    listed = {each["id"]: each for each in server.pages("/batches", MOST_READ, name=name)}
+    if earlier == "last":
+        earlier = next((n for n, each in listed.items() if (each["name"] or None) == name), None)
+    while earlier:
+        jobs = server.get("/jobs", batch=earlier, limit=MOST_READ, fields=_NAMING)["jobs"]
+        if any(ROW in (job["attributes"] or ()) for job in jobs):
+            return True
+        before = listed[earlier]["retry_of"] if earlier in listed else None
+        earlier = before if before in listed else None
+    return False
