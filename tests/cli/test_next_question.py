@@ -127,6 +127,7 @@ def test_a_wait_on_a_terminal_shows_its_progress(shared, tmp_path):
         terminal.expect(rf"\x1b\[Kbatch {batch}: Success")
 
 
+@pytest.mark.services
 def test_up_goes_into_the_background_and_down_stops_it(deployment):
     def fairq(*words):
         options = {"capture_output": True, "text": True, "timeout": 60, "env": deployment.env}

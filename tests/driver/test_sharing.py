@@ -70,6 +70,7 @@ def core_seconds(admin, batch, until_time):
     return sum((moment(end) - moment(start)).total_seconds() for start, end in spans)
 
 
+@pytest.mark.services
 def test_weights_divide_the_core_seconds(deployment):
     admin = deployment.start_server().admin
     deployment.start_worker(cores=16)

@@ -54,6 +54,7 @@ def test_the_readmes_first_block_runs_when_pasted_whole(deployment):
     assert (ran.stdout[:6], ran.stdout[-7:]) == ("hello\n", "part 6\n")
 
 
+@pytest.mark.services
 def test_the_guide_runs(run):
     output = run("bash", "-ec", "\n".join(examples("using/guide.md", "sh")))
     assert all(text in output for text in ("part 2\n", "(no_instances)", "core_hours"))
@@ -83,6 +84,7 @@ def test_the_example_of_slurms_commands_runs(run):
     assert "task 1\ntask 2\ntask 3\n" in run("bash", "-ec", examples("using/slurm.md", "sh")[0])
 
 
+@pytest.mark.services
 def test_the_recipes_of_policy_do_what_they_say(deployment, tmp_path):
     admin, ann = deployment.start_server().admin, deployment.user("ann")
     ben = deployment.user("ben")

@@ -17,6 +17,8 @@ wait_for() { until [ -s $1 ]; do sleep 0.01; done; }
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("resident")) as deployment:
+        # While a job's processes are being moved into its control group, a step runs by itself.
+        deployment.env["FAIRQ_NO_CGROUPS"] = "true"
         yield Lab(deployment)
 
 

@@ -101,6 +101,7 @@ def test_a_warning_reaches_the_process_that_handles_it_and_not_its_shell(cluster
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("code", [0, 1])
+@pytest.mark.services
 def test_a_job_that_is_warned_of_its_instances_end_goes_on_elsewhere(cluster, code):
     ann, ending = cluster.ann, f"with{code}"
     command = f"[ $FAIRQ_ATTEMPT -ge 2 ] && exit; {SAVES.format(code)}"

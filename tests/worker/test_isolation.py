@@ -127,6 +127,7 @@ def test_each_job_has_its_own_gpus(cluster):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-cgroups"], ["--runtime", "sandbox"]], ids=str)
+@pytest.mark.services
 def test_a_job_over_its_memory_fails_alone(tmp_path, flags):
     require("bwrap")
     with Deployment(tmp_path) as deployment:
@@ -154,6 +155,7 @@ def test_a_job_over_its_memory_fails_alone(tmp_path, flags):
         assert "150Mi asked, " in deployment.cli("show", f"{batch}.1").stdout
 
 
+@pytest.mark.services
 def test_cpu_is_held_to_what_was_asked(tmp_path):
     with Deployment(tmp_path) as deployment:
         admin, worker = deployment.start_server().admin, deployment.start_worker()

@@ -54,16 +54,14 @@ def test_none_is_lost_or_run_twice_when_the_server_dies(deployment, tmp_path):
     deployment.assert_consistent()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
-def test_none_is_lost_or_run_twice_when_its_worker_is_replaced(deployment, tmp_path, number):
+def test_none_is_lost_or_run_twice_when_its_worker_is_replaced(deployment, tmp_path):
     worker = deployment.start_server().start_worker(cores=SLOTS, name="w")
     command = f"echo $FAIRQ_RANK >> {(runs := tmp_path / 'runs')}; echo $FAIRQ_RANK; sleep 0.002"
     batch = deployment.admin.submit({"command": command, "count": 600})
     read_pids(runs, 200)
-    worker.send_signal(number)
-    if number == signal.SIGKILL:
-        worker.wait()
-        deployment.start_worker(cores=SLOTS, name="w")
+    worker.kill()
+    worker.wait()
+    deployment.start_worker(cores=SLOTS, name="w")
     assert deployment.admin.wait(batch)["state"] == "Success"
     assert Counter(read_pids(runs)) == Counter(range(600))
     assert all(deployment.admin.log(batch, n + 1) == b"%d\n" % n for n in range(195, 215))

@@ -29,6 +29,7 @@ def stagers(worker):
     return {p.pid for p in found if b"worker.stager" in tree.read_proc(p.pid, "cmdline")}
 
 
+@pytest.mark.services
 def test_one_copier_serves_a_users_jobs_and_none_finds_the_files_of_another(shared):
     job = {
         "command": "ls -A > /dev/stderr; mkdir d; touch d/f .x; echo $FAIRQ_RANK > out",
