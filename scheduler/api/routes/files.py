@@ -112,8 +112,8 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
         """
         files, (path, stored, holder) = call.services.files, await located(call)
         with _storage_errors(path):
-            body_read = _Body(call, holder)
-            await body_read.admit(0, call.request.content_length or 0)
+            body_read, size = _Body(call, holder), call.request.content_length
+            await body_read.admit(0, size or 0)
             if call.request.path.endswith("/") or not path:
                 await files.do(files.store.check_room, files.root)
                 await files.do(files.store.make_directory, stored)
@@ -122,9 +122,9 @@ def _add_routes(prefix: str, access: Access, area: Callable[[Call], Awaitable[Ar
                 int(query.mode, 8) if query.mode else None, query.modified, query.executable
             )
             stream: Stream = body_read
-            if call.request.content_length in range(SMALL_BYTES + 1):
+            if size is not None and size <= SMALL_BYTES:
                 stream = io.BytesIO(await body_read.whole())
-            content = Content(stream, call.request.content_length, kept)
+            content = Content(stream, size, kept)
             return FileView(path, False, await files.write(stored, content))
 
     @routes.add("DELETE", pattern, access)
