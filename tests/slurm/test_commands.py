@@ -20,22 +20,12 @@ from fairq.slurm.links import FramedSocket
 from fairq.slurm.steps import record
 from fairq.slurm.steps.layout import StepNode
 
-from ..support.lab import Lab
-from ..support.networks import private_network
-from ..support.processes import FAIRQ, Deployment
+from ..support.processes import FAIRQ
 from ..support.programs import ROOT, require
 from ..support.waiting import is_alive, read_pids, until
 
 services = pytest.mark.services
 GATE = "until [ -e go ]; do sleep 0.05; done"
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("lab")
-    with private_network(), Deployment(directory, f"sqlite://{directory}/fairq.db") as deployment:
-        yield Lab(deployment)
-        deployment.assert_consistent()
 
 
 def test_installing_replaces_nothing_but_our_own(tmp_path):

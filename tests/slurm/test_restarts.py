@@ -8,21 +8,10 @@ from termios import FIONREAD
 
 import pytest
 
-from ..support.lab import Lab
-from ..support.networks import private_network
-from ..support.processes import Deployment
 from ..support.waiting import read_pids, until
 
 pytestmark = pytest.mark.services
 GATE = "until [ -e go ]; do sleep 0.05; done"
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("lab")
-    with private_network(), Deployment(directory, f"sqlite://{directory}/fairq.db") as deployment:
-        yield Lab(deployment)
-        deployment.assert_consistent()
 
 
 def test_a_step_on_two_nodes_outlasts_the_server(lab, tmp_path):
