@@ -49,8 +49,18 @@ class Fleet:
             async with session.get(f"{self.options.url}/healthz"):
                 return True
 
+    async def dial(self, session):
+        """As a real worker does, it dials again if the server is too busy."""
+        while True:
+            try:
+                return await session.ws_connect(self.options.url + messages.SOCKET_PATH)
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status != 503:
+                    raise
+            await asyncio.sleep(1)
+
     async def work(self, session, number):
-        async with session.ws_connect(self.options.url + messages.SOCKET_PATH) as socket:
+        async with await self.dial(session) as socket:
             hello = Hello(f"sim{number}", uuid.uuid4().hex, OFFER, [])
             hello.clock = None if self.options.no_leases else clock()
             await socket.send_bytes(encode(hello))
