@@ -5,7 +5,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from ..driver.test_schedules import make_due
 from ..support.waiting import until
 
 pytestmark = pytest.mark.services
@@ -170,7 +169,7 @@ def test_a_schedule_is_made_and_shows_how_it_last_went(visit, deployment):
     person.sees("Added weekend.")
     [job] = gil.get("/schedules/weekend")["batch"]["jobs"]
     assert (job["command"], job["memory"]) == ("./tidy.sh", "1Gi")
-    make_due(deployment, 7)
+    deployment.make_schedules_due(7)
     deployment.start_server()
     batch = until(lambda: gil.get("/schedules/weekend")["last_batch"])
     gil.call("POST", f"/batches/{batch}/cancel")

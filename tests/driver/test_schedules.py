@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import signal
-import sqlite3
 
 import msgspec
 import pytest
@@ -79,14 +77,6 @@ async def test_users_take_turns_and_a_deleted_one_leaves_none(rig):
     assert len(await rig.database.read("find_schedules")) == 3
 
 
-def make_due(deployment, days):
-    """As if the server had been away that long. It is, meanwhile."""
-    deployment.server.send_signal(signal.SIGKILL)
-    deployment.server.wait()
-    with contextlib.closing(sqlite3.connect(deployment.db.removeprefix("sqlite://"))) as db, db:
-        db.execute("UPDATE schedules SET due = due - ?", [days * 86_400_000])
-
-
 @pytest.mark.sqlite_only
 def test_from_the_command_line_to_the_job_and_to_a_refusal(deployment, tmp_path):
     with mail_server() as inbox:
@@ -105,7 +95,7 @@ def test_from_the_command_line_to_the_job_and_to_a_refusal(deployment, tmp_path)
         assert "shared:" in cli("set", "s", "--cron=@daily", "--workdir", tmp_path, "true").stderr
         said = cli("set", "s", "--cron", "0 2 1 1 *", "--zone=Asia/Tokyo", "-f", file).stderr
         assert "fires next at" in said
-        make_due(deployment, 3 * 366)
+        deployment.make_schedules_due(3 * 366)
         deployment.start_server(*inbox.flags)
         ann.wait(batch := until(lambda: ann.get("/schedules/s")["last_batch"]))
         [shown] = json.loads(cli("list", "--json").stdout)["schedules"]
@@ -115,7 +105,7 @@ def test_from_the_command_line_to_the_job_and_to_a_refusal(deployment, tmp_path)
         assert (only["name"], only["user"], only["project"]) == ("s", "ann", "lab")
 
         admin.call("PUT", "/projects/lab", {"members": []})
-        make_due(deployment, 3 * 366)
+        deployment.make_schedules_due(3 * 366)
         deployment.start_server(*inbox.flags)
         assert "not a member of lab" in until(lambda: inbox)[0].get_content()
         assert "refused: project: you are not a member" in cli("list").stdout

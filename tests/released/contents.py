@@ -15,14 +15,17 @@ def fill(cluster):
         paths = _settings(cluster.admin, alice) + _gang(cluster, alice)
         ended, waiting = _ended(alice), _waiting(alice)
         held, follower = _held(alice, ended)
+        paths += _policy(cluster)
         kept = {"waiting": waiting, "held": held, "follower": follower}
+        kept |= {"array": _array(alice), "disabled": _disabled(cluster)}
         kept |= {"token": alice.token, "open_update": _open_update(alice)}
         batch = f"/batches/{ended}"
         until(lambda: b'"sent"' in alice.send("GET", f"{batch}/notifications").body)
 
     paths += [batch, f"{batch}/groups", f"{batch}/notifications", f"/requests?batch={ended}"]
     paths += [*(f"{batch}/jobs/{n}" for n in (1, 2, 4)), "/usage"]
-    paths += [f"/batches/{number}" for number in (waiting, held, follower)]
+    paths += [f"/batches/{number}" for number in (waiting, held, follower, kept["array"])]
+    paths += [f"/report?month={alice.get('/report')['month']}"]
     raw = [f"{batch}/jobs/1/log?tail=2", f"{batch}/jobs/2/log", f"{batch}/files/d/f"]
     answers = {path: alice.get(path) for path in paths}
     for answer in answers.values():
@@ -36,6 +39,7 @@ def _settings(admin, alice):
     admin.call("PUT", "/projects/institute", {"max_running": 50})
     admin.call("PUT", "/projects/lab", {"members": ["alice"], "budget": 100, "parent": "institute"})
     pool = {"rates": {"core_hour": 1}, "users": ["alice"], "resources": {"licence": 1}}
+    pool |= {"max_timeout": "2d"}
     admin.call("PUT", "/pools/later", pool)
     window = {"from": FAR_OFF, "until": FAR_OFF.replace("01T", "02T"), "reason": "a new roof"}
     admin.call("PUT", "/pools/annex", {"maintenance": [window]})
@@ -88,6 +92,31 @@ def _held(alice, ended):
     return held, alice.submit({"command": "true"}, depends_on=[{"batch": held}], not_before=FAR_OFF)
 
 
+def _policy(cluster):
+    """Gives the paths that show it."""
+    admin = cluster.admin
+    debug = {"rank": 10, "max_timeout": "30m", "max_running": 2, "users": ["alice"]}
+    admin.call("PUT", "/qos/debug", debug)
+    lent = {"pool": "annex", "instances": ["theirs"], "projects": ["lab"], "lend": True}
+    admin.call("PUT", "/reservations/lent", lent)
+    cluster.start_worker(name="broken", pool="annex")
+    admin.call("POST", "/instances/broken/drain", {"reason": "a fan"})
+    return ["/qos", "/reservations/lent"]
+
+
+def _array(alice):
+    """As sbatch would send it: its tasks have ids, and its variables are sealed."""
+    job = {"command": 'echo "$CARRIED"', "count": 2, "slurm": "array", "pool": "later"}
+    return alice.submit(job | {"exported": {"CARRIED": "along"}}, qos="debug")
+
+
+def _disabled(cluster):
+    """Gives a token that must never work again."""
+    token = cluster.user("bob").token
+    cluster.admin.call("PUT", "/users/bob", {"disabled": True})
+    return token
+
+
 def _open_update(alice):
     """By Hail's protocol."""
     batches = "//api/v1alpha/batches"
@@ -116,6 +145,8 @@ def assert_whole(cluster, kept):
     assert alice.get(f"{kept['open_update']}/job-groups/1")["n_jobs"] == 1
     if "held" in kept:  # 0.1.0 had no holds.
         _assert_the_held_go_on(alice, kept["held"], kept["follower"])
+    if "array" in kept:  # 0.2.0 had no policy.
+        _assert_the_policy_holds(cluster, alice, kept)
     cluster.assert_consistent()
 
 
@@ -126,6 +157,18 @@ def _assert_the_held_go_on(alice, held, follower):
     alice.call("POST", f"/batches/{held}/release")
     assert alice.wait(follower)["state"] == "Success"
     assert (alice.counts(held), alice.log(held, 4)) == ({"Success": 4}, b"2\n")
+
+
+def _assert_the_policy_holds(cluster, alice, kept):
+    array = kept["array"]
+    assert (alice.wait(array)["state"], alice.log(array, 2)) == ("Success", b"along\n")
+    [task] = alice.get(f"/queue/tasks?id={array + 2}")["tasks"]
+    assert (task["batch_id"], task["job_id"]) == (array, 2)
+    too_long = {"jobs": [{"command": "true", "timeout": "1h"}], "qos": "debug"}
+    assert b"30m" in alice.send("POST", "/batches", too_long).body
+    assert Api(cluster.port, kept["disabled"]).send("GET", "/me").status == 401
+    cluster.start_worker(name="broken", pool="annex")
+    assert "a fan" in cluster.admin.instance("broken")["reason"]
 
 
 def _as_far_as(then, now):

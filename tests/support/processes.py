@@ -8,11 +8,12 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
 import ssl
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -233,6 +234,13 @@ class Deployment:
             options["env"] = options["env"] | {"FAIRQ_DB": self.db}
         command = [program, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+    def make_schedules_due(self, days):
+        """Kills the server, and changes its SQLite file as if it had been away that long."""
+        self.server.kill()
+        self.server.wait()
+        with closing(sqlite3.connect(self.db.removeprefix("sqlite://"))) as db, db:
+            db.execute("UPDATE schedules SET due = due - ?", [days * 86_400_000])
 
     def assert_consistent(self):
         assert self.admin.get("/admin/check") == {"ok": True, "problems": []}
