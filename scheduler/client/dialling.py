@@ -96,6 +96,10 @@ def is_distrust(error: BaseException | None) -> bool:
     return isinstance(error, OtherServer | ssl.SSLCertVerificationError)
 
 
+def is_without_tls(error: BaseException | None) -> bool:
+    return "WRONG_VERSION_NUMBER" in str(error) or "RECORD_LAYER_FAILURE" in str(error)
+
+
 def why_unreached(error: BaseException | None) -> str:
     said = str(error)
     if "unable to get local issuer" in said:
@@ -104,6 +108,6 @@ def why_unreached(error: BaseException | None) -> str:
             "must end with .cert- and its fingerprint: ask an admin for that, or for a new token. "
             "Otherwise name the authority's certificate in SSL_CERT_FILE"
         )
-    if "WRONG_VERSION_NUMBER" in said or "RECORD_LAYER_FAILURE" in said:
+    if is_without_tls(error):
         return "it speaks no TLS: write http:// in its address"
     return said if isinstance(error, OtherServer) else cause_of(error)

@@ -25,12 +25,25 @@ def _path(directory: str = "") -> Path:
 def check_url(url: str) -> str:
     """Check one URL, or those of several servers with commas between. A user and password are
     dropped: only the token is ever sent, and errors quote the URL."""
-    if "@" in url:
-        from ..runtime.urls import hide_passwords  # Most commands are spared this import.
-
-        # A password may have a comma, `/` or `#` in it, so it is hidden before anything is parsed.
-        url = ",".join(map(hide_passwords, re.split(r",(?=\s*\w+://)", url)))
+    if "@" in url:  # A password may have a comma, `/` or `#`, so it goes before any parsing.
+        url = ",".join(_without_password(part.strip()) for part in re.split(r",(?=\s*\w+://)", url))
     return ",".join(_check_one(part.strip()) for part in url.split(","))
+
+
+def _without_password(url: str) -> str:
+    """A password that begins with digits and `/` looks like a port and a path. It is taken for
+    those only if the `@` is in a folder's name, as in `https://hub:8000/user/ann@lab/proxy`."""
+    form = r"(?s)(?P<scheme>\w+://)?+[^/\[:]*:(?P<port>\d{1,5}/)?.*@(?P<rest>.*)"
+    if not (found := re.fullmatch(form, url)):
+        return url
+    if not found["port"]:
+        return (found["scheme"] or "") + found["rest"]
+    if re.match(r"[^:/]*/[^/]", found["rest"]):
+        return url
+    raise FairqError(
+        f"a server's URL needs no user or password: leave out the one before @{found['rest']}. "
+        "If that @ is part of a path, write it as %40"
+    )
 
 
 def _check_one(url: str) -> str:

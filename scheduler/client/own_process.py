@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..model import FairqError
 
@@ -16,6 +17,12 @@ def current_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         raise FairqError("the current directory has been deleted: cd to one that exists") from None
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~` and follow links. pathlib would raise RuntimeError for an unknown `~name`, and for
+    a loop of links."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def own_umask() -> str:

@@ -128,7 +128,7 @@ def _schedule_path(name: str) -> str:
 
 
 def _with_zone(fields: Mapping[str, Any]) -> Json:
-    """A time that has none is local, as elsewhere in Python."""
+    """A time that has no zone is local, as elsewhere in Python."""
     return {n: v.astimezone() if isinstance(v, datetime) else v for n, v in fields.items()}
 
 
@@ -198,7 +198,7 @@ class Client:
         return _batch(self._get(f"/batches/{_id(batch)}"))
 
     def job(self, batch: BatchRef, job: int = 1) -> JobView:
-        """With its `spec` and `attempts`."""
+        """A job, with its `spec` and `attempts`."""
         return msgspec.convert(self._get(f"/batches/{_id(batch)}/jobs/{int(job)}"), JobView)
 
     def wait(self, batch: BatchRef, timeout: float | None = None) -> BatchView:
@@ -210,13 +210,13 @@ class Client:
         return found
 
     def batches(self, **filters: Unpack[Filters]) -> Iterator[BatchView]:
-        """Newest first."""
+        """The batches that match, newest first."""
         return map(_batch, self._list("/batches", dict(filters)))
 
     def jobs(
         self, batch: BatchRef | None = None, **filters: Unpack[JobFilters]
     ) -> Iterator[JobView]:
-        """Newest batch first, then by id."""
+        """The jobs that match: newest batch first, then by id."""
         found = self._list("/jobs", {"batch": None if batch is None else _id(batch), **filters})
         return (msgspec.convert(job, JobView) for job in found)
 

@@ -12,7 +12,7 @@ from ..model.specs import HOST
 from ..text.places import BATCH, SHARED, is_relative, is_url
 from ..text.reading import read_text
 from .connection import Connection, Json
-from .own_process import current_directory, exportable, own_umask, value_of
+from .own_process import current_directory, exportable, own_umask, real_path, value_of
 
 _OF_THIS_MACHINE = ("PATH", "LD_LIBRARY_PATH")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test.
@@ -21,7 +21,8 @@ _EXTERNAL_ENDS = (("inputs", "from"), ("outputs", "to"))
 
 
 class Surroundings:
-    """Adds them to jobs. A field of the wrong type is left as it is, for the server to refuse."""
+    """Adds this process's folder, umask and variables to jobs. A field of the wrong type is left
+    as it is, for the server to refuse."""
 
     def __init__(
         self, server: Connection, export: str | Sequence[str] | None, own_files: Iterable[Path] = ()
@@ -30,12 +31,10 @@ class Surroundings:
         to one does not count as a change in the `workdir` that holds it."""
         # Packed workdirs by their paths in the batch's storage. Upload them before the jobs.
         self.files: dict[str, IO[bytes]] = {}
-        self._own_files = {path.expanduser().resolve() for path in own_files}
+        self._own_files = set(map(real_path, own_files))
         self._workdirs: dict[str, str] = {}
         self._read: dict[str, list[str]] = {}
-        # A Windows client never shares its paths with workers.
-        pools = server.get("/pools")["pools"] if os.name == "posix" else []
-        self._shared = [pool["name"] for pool in pools if pool["shared_filesystem"]]
+        self._shared = _shared_pools(server)
         listed = [export] if isinstance(export, str) else export or ()
         names = {name.strip() for item in listed for name in item.split(",")} - {"NONE", ""}
         self._named = {name: value_of(name, server.token) for name in sorted(names - {"ALL"})}
@@ -56,7 +55,7 @@ class Surroundings:
                 yield job
 
     def for_later(self, jobs: Iterable[Mapping[str, Any]], in_scratch: bool = False) -> list[Any]:
-        """For a schedule, which has no storage of its own."""
+        """The jobs for a schedule, which has no storage for a packed `workdir`."""
         whole = list(self.add_to(jobs, in_scratch))
         for archive in self.files.values():
             archive.close()
@@ -72,7 +71,7 @@ class Surroundings:
         """Pack a local folder, and return the archive's place. Other places must be archives."""
         if workdir.startswith((BATCH, SHARED)) or is_url(workdir):
             return workdir
-        if not (folder := Path(workdir).expanduser().resolve()).is_dir():
+        if not (folder := real_path(workdir)).is_dir():
             if re.search(r"\.(tar|tgz|tar\.gz)$", workdir):
                 return str(folder)
             raise FairqError(f"workdir: there is no folder {workdir}")
@@ -158,9 +157,14 @@ class Surroundings:
         return variables.as_data(current_directory())
 
 
-def has_shared_filesystem(server: Connection, pool: object) -> bool:
+def _shared_pools(server: Connection) -> list[str]:
+    """The pools whose workers see this machine's files. None sees those of a Windows client."""
     pools = server.get("/pools")["pools"] if os.name == "posix" else []
-    return any(each["shared_filesystem"] and each["name"] == pool for each in pools)
+    return [pool["name"] for pool in pools if pool["shared_filesystem"]]
+
+
+def has_shared_filesystem(server: Connection, pool: object) -> bool:
+    return pool in _shared_pools(server)
 
 
 def _path_as_text(value: object) -> object:

@@ -19,7 +19,7 @@ from ..model import VERSION, FairqError, Problem, invalid
 from ..model import Json as Json
 from ..model.errors import PROBLEM
 from ..runtime.proxies import ways_to
-from .dialling import CONNECT_SECONDS, dial, is_distrust, trust_for, why_unreached
+from .dialling import CONNECT_SECONDS, dial, is_distrust, is_without_tls, trust_for, why_unreached
 from .login import Login
 
 PATIENCE_SECONDS = 60
@@ -210,8 +210,9 @@ class Transport:
         if isinstance(retry.error, Problem):
             return retry.error
         said = f"cannot reach the server at {self.url}: {why_unreached(retry.error)}"
-        advice = ". Check that it runs, and that this is its address"
-        return FairqError(said + advice * (not is_distrust(retry.error)))
+        if is_distrust(retry.error) or is_without_tls(retry.error):  # It runs, and has answered.
+            return FairqError(said)
+        return FairqError(f"{said}. Check that it runs, and that this is its address")
 
 
 def _answers(tls: SSLContext | None, url: str) -> bool:

@@ -67,7 +67,7 @@ def send_jobs(
 def put_files(
     server: Connection, batch_id: int, files: dict[str, IO[bytes]], progress: Progress | None = None
 ) -> None:
-    """Each is removed and closed once sent."""
+    """Upload `files` into a batch's storage. Each is removed and closed once it is sent."""
     while files:
         path, file = files.popitem()
         with file:

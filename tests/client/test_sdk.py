@@ -100,6 +100,31 @@ def test_no_exception_has_the_password_of_a_url(tmp_path, monkeypatch, scheme, p
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.parametrize(
+    "login",
+    ["http://ann:1/hunter2", "http://ann:a hunter2,b", "http://ann:\nhunter2", "ann:hunter2,b"],
+)
+def test_a_password_is_neither_kept_nor_quoted_whatever_it_looks_like(login):
+    for address in ("127.0.0.1", "127.0.0.1:1/", "127.0.0.1:1/fairq"):
+        try:
+            said = check_url(f"{login}@{address}")
+        except fairq.FairqError as error:
+            said = str(error)
+        assert "127.0.0.1" in said and "hunter2" not in said
+
+
+def test_the_wrong_scheme_is_not_taken_for_an_absent_server(shared):
+    with pytest.raises(fairq.FairqError, match=r"write http:// in its address$"):
+        fairq.Client(shared.url.replace("http", "https"), ADMIN_TOKEN, patience=0).batch(1)
+
+
+def test_a_workdir_that_leads_nowhere_is_refused(shared, tmp_path):
+    (loop := tmp_path / "loop").symlink_to("loop")
+    for workdir in ("~nobody-here/code", loop):
+        with pytest.raises(fairq.FairqError, match="there is no folder"):
+            fairq.Client(shared.url, ADMIN_TOKEN).submit([{"command": "true", "workdir": workdir}])
+
+
 def test_only_the_login_is_dropped_from_a_url():
     assert check_url("http://a:1, http://ann:x@b:2/") == "http://a:1,http://b:2"
     for url in ("https://hub/user/ann@lab/proxy", "https://hub:8000/user/ann@lab/proxy"):

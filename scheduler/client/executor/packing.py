@@ -21,6 +21,7 @@ from ...model.details import ANSWER_BYTES
 from ...runtime import resident
 from ...text.places import BATCH
 from ..connection import Json
+from ..own_process import real_path
 from . import remote
 from .futures import IN_MEMORY_BYTES, outcomes_path
 from .sources import own_folders
@@ -110,7 +111,7 @@ def setup_for(fields: Json, python: str | None, shares_our_files: bool) -> tuple
     code = own_folders()
     path = [str(entry) for entry in code] if shares_our_files else []
     if workdir := fields.get("workdir"):
-        root = Path(workdir).expanduser().resolve()
+        root = real_path(workdir)
         path = [*(os.path.relpath(p, root) for p in code if p.is_relative_to(root)), "."]
     if shares_our_files and not has_own:
         pythons.insert(0, sys.executable)

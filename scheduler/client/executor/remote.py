@@ -101,7 +101,7 @@ def _use_sent_sources(directory: str) -> None:
 
 
 def _call_all(pickles: list[IO[bytes]], count: int, file: IO[bytes]) -> bool:
-    """Whether none raised. Whatever is raised is for the caller, SystemExit too."""
+    """Whether no call raised. Whatever is raised is for the caller, SystemExit too."""
     try:
         script = vars(sys.modules["__main__"])
         function, calls = (_load(each, script) for each in pickles)
@@ -183,7 +183,7 @@ class _Caller:
         return open(f"{self._directory}/{OUTCOMES}", "w+b")
 
     def _take_outcomes(self, name: str) -> bytes:
-        """Long ones stay a file, which gets its name only now, in case a call ends the process."""
+        """Long outcomes stay in a file. It is named only now, in case a call ends the process."""
         if self._left_for_copying:
             os.unlink(self._left_for_copying)
             self._left_for_copying = None
@@ -197,7 +197,7 @@ class _Caller:
         return b""
 
     def _take_variables(self, env: dict[str, str]) -> None:
-        """Only those that differ between jobs, since a library may have set others on import."""
+        """Set only the variables that differ from the last job's: a library may have set others."""
         os.environ.update(env.items() - (self._env or env).items())
         self._env = env
 
@@ -205,7 +205,7 @@ class _Caller:
         return io.BytesIO(given) if given else open(f"{self._directory}/{path}", "rb")
 
     def _note_called(self, function: bytes) -> None:
-        """For the processes that multiprocessing spawns."""
+        """Keep the function in a file, for the processes that multiprocessing spawns."""
         if function != self._called:
             with open(f"{self._directory}/{CALLED}", "wb") as file:
                 file.write(function)
