@@ -4,6 +4,7 @@ import math
 import re
 
 from ..client.connection import Connection, Json
+from ..model import make_key
 from ..model.specs import ROW
 from ..model.variables import expand_path
 from ..text.indices import Indices
@@ -60,10 +61,13 @@ def _file_of_errors(batch: Json, job: Json) -> str | None:
     if not (path := spec.get("stderr") or spec.get("stdout")):
         return None
     known = {"BATCH_ID": batch["id"], "JOB_ID": job_id, "ATTEMPT": job["n_attempts"]}
-    known["SLURM_ID"] = batch["id"] + job_id * (spec.get("slurm") == "array")
-    if spec.get("count") == batch["n_jobs"]:  # Its array is the whole batch.
-        known["RANK"] = rank = spec.get("first_rank", 0) + job_id - 1
-        known |= {"INDEX": Indices.parse(spec["indices"])[rank]} if spec.get("indices") else {}
+    known["RANK"] = spec["rank"]
+    if spec.get("indices"):
+        known["INDEX"] = Indices.parse(spec["indices"])[spec["rank"]]
+    if spec.get("slurm") == "array":
+        known["SLURM_ID"] = batch["id"] + job_id
+    elif spec.get("slurm"):
+        known["SLURM_ID"] = make_key(batch["id"], job_id) if "INDEX" in known else batch["id"]
     return expand_path(path, {f"FAIRQ_{name}": str(value) for name, value in known.items()}.get)
 
 

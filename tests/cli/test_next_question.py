@@ -127,6 +127,14 @@ def test_a_wait_on_a_terminal_shows_its_progress(shared, tmp_path):
         terminal.expect(rf"\x1b\[Kbatch {batch}: Success")
 
 
+def test_the_file_of_errors_is_named_as_the_worker_named_it(shared, tmp_path):
+    file = f"{tmp_path}/$FAIRQ_SLURM_ID-$FAIRQ_INDEX"
+    task = {"command": "[ $FAIRQ_INDEX = 5 ]", "indices": "5,7", "slurm": True, "stderr": file}
+    _, said = submitted(shared, tmp_path, [{"command": "true"}, task])
+    [written] = tmp_path.glob("*-7")
+    assert f".3 are in {written}\n" in said
+
+
 @pytest.mark.services
 def test_up_goes_into_the_background_and_down_stops_it(deployment):
     def fairq(*words):
