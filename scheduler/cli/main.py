@@ -123,9 +123,9 @@ def build_app(command: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
-    for name in ("stdout", "stderr"):
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed.
-            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     # Imports make no garbage, yet searching for it would take a sixth of a command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -92,6 +92,24 @@ def test_a_deleted_directory_is_named_as_the_cause(shared, tmp_path):
         assert said == "fairq: the current directory has been deleted: cd to one that exists\n"
 
 
+def test_a_closed_input_counts_as_empty(shared):
+    said = shared.cli("-c", f"exec {FAIRQ} submit --each - true <&-", program="/bin/sh").stderr
+    assert said.startswith("fairq: ") and "Traceback" not in said
+
+
+def test_adding_to_batch_0_makes_no_new_batch(shared):
+    refused = shared.cli("submit", "--to=0", "true")
+    assert (refused.returncode, refused.stdout) == (2, "")
+
+
+def test_every_command_reads_a_servers_directory_alike(deployment, tmp_path):
+    (here := tmp_path / "here").mkdir()
+    for words in ("up --background --cores=many", "down", "admin restore backup"):
+        said = deployment.cli(*words.split(), "--dir=$UNSET/state", cwd=here).stderr
+        assert (said, [*here.iterdir()]) == ("fairq: --dir: $UNSET is not set\n", [])
+    assert "no `fairq up` runs" in deployment.cli("down", "--dir=~nobody-here", cwd=here).stderr
+
+
 def test_a_backup_is_not_of_an_old_database_while_logged_in_elsewhere(tmp_path):
     with Deployment(tmp_path) as cluster:
         cluster.start_server().admin.submit()

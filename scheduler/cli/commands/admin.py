@@ -10,7 +10,9 @@ from typer import Argument, Exit, Option
 from ...client.connection import Connection
 from ...client.login import current_login
 from ...model import FairqError
+from ...runtime.proxies import is_loopback
 from ..arguments import Commands, PoolName, Text
+from ..launch.paths import server_directory, with_paths_expanded
 from ..output import print_result, report
 from ..patience import connect
 from .up import Config
@@ -92,8 +94,7 @@ def _check_is_ours(db: str, server_id: str, its_url: str | None) -> None:
         theirs = Connection(login, patience=0).get("/me")["server"]
     except FairqError:  # It is stopped, as for copy-db.
         theirs = None
-    is_local = urlsplit(login.url).hostname in ("localhost", "127.0.0.1", "::1")
-    is_here = is_local or login.url == its_url
+    is_here = is_loopback(urlsplit(login.url).hostname) or login.url == its_url
     if not (theirs == server_id if theirs else is_here):
         raise FairqError(
             f"you are logged in to {login.url}, but {db} is not its database. Run this on the "
@@ -108,7 +109,8 @@ def _run(
 
     from ...server import backups  # Importing the server would slow every other command.
 
-    site = backups.ServerData.of(flags["dir"], flags["db"], storage)
+    storage = with_paths_expanded({"storage": storage})["storage"]
+    site = backups.ServerData.of(server_directory(flags), flags["db"], storage)
     if action != "restore" and not (flags["dir"] or flags["db"]):
         _check_is_ours(site.db, *asyncio.run(backups.identify(site)))
     moved = asyncio.run(getattr(backups, action)(site, other))._asdict()

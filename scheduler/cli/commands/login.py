@@ -1,4 +1,4 @@
-"""`fairq login`."""
+"""`fairq login` and `fairq certificate`."""
 
 import os
 import sys
@@ -48,7 +48,8 @@ def login(
 
 
 def _offered_fingerprint(urls: str) -> str:
-    """It is taken on trust for now. It goes into the link, and the server refuses another's."""
+    """The server's fingerprint, taken on trust for now. It goes into the link, and the server
+    refuses a link with another's."""
     for url, proxy in ways_to(urls.split(",")):
         with suppress(OSError, HTTPException):  # The first call says what is wrong.
             return offered[1] if (offered := offered_authority(url, proxy)) else ""
@@ -77,9 +78,9 @@ def _sign_on(login: Login) -> Json:
 def certificate() -> None:
     """Print the server's own certificate, once your token has vouched for it.
 
-    It is for curl, Prometheus and the like: fairq certificate > fairq.pem
+    It is for curl, Prometheus and the like.
 
-    For example: fairq certificate > server.pem
+    For example: fairq certificate > fairq.pem
     """
     if not (pem := own_certificate()):
         raise FairqError("this server uses no certificate of its own")

@@ -41,7 +41,7 @@ def install(directory: Annotated[Path, typer.Argument(metavar="DIR", show_defaul
 
     For example: fairq slurm install ~/fairq-slurm
     """
-    write_commands(directory := Path(os.path.abspath(directory.expanduser())))
+    write_commands(directory := Path(os.path.abspath(os.path.expanduser(directory))))
     say(f"wrote {', '.join(COMMANDS)} into {directory}")
     if shutil.which("sbatch") != str(directory / "sbatch"):
         say(f'to use them: export PATH={shlex.quote(str(directory))}:"$PATH"')

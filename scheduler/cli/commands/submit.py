@@ -66,7 +66,7 @@ def submit(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check and show the jobs, and submit nothing.")
     ] = False,
-    to: Annotated[int | None, Option(help="Add the jobs to this batch.")] = None,
+    to: Annotated[int | None, Option(min=1, help="Add the jobs to this batch.")] = None,
     after: Annotated[Texts, Option(help="With --to: a job's id or name.")] = None,
     after_each: Annotated[Texts, Option(help="With --to: an array, to follow job by job.")] = None,
     group: Annotated[Text, Option(help="A path, such as qc/chr1.")] = None,

@@ -41,8 +41,9 @@ def _revoke_token(kind: str, name: str, token_id: str) -> None:
 def add_tokens(group: Commands, kind: str) -> None:
     making = f"Make a token for a {kind}. It is shown only this once."
     revoking = "Revoke a token, by its id, and those that were made with it."
+    example = "token {} --label rack1" if kind == "pool" else "token {} --expires 90d"
 
-    @group.add(help=with_example(making, kind, "token {} --expires 90d"))
+    @group.add(help=with_example(making, kind, example))
     def token(
         name: Annotated[str, named(kind)],
         label: TokenLabel = None,

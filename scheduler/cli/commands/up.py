@@ -1,6 +1,5 @@
 """The commands that start and stop servers and workers, and `fairq doctor`."""
 
-import os
 import sys
 from inspect import signature
 from pathlib import Path
@@ -10,10 +9,10 @@ import typer
 from typer import Option
 
 from ...model import FairqError
-from ...runtime.directories import state_directory
 from ...text.reading import read_text
 from ...text.terminal import visible
 from ..arguments import Commands, Text, Texts
+from ..launch.paths import server_directory
 from ..output import print_json, wants_json
 
 commands = Commands()
@@ -229,15 +228,11 @@ def up(
     if background:
         from ..launch.background import start
 
-        start(_directory(flags["dir"]), [word for word in sys.argv[1:] if word != "--background"])
+        start(server_directory(flags), [word for word in sys.argv[1:] if word != "--background"])
         return
     from ..launch.server import run_up
 
     run_up(flags, [*signature(_worker_flags).parameters, "log_json", "log_debug"])
-
-
-def _directory(given: Path | None) -> Path:
-    return Path(os.path.expandvars(given or state_directory())).expanduser().resolve()
 
 
 @commands.add(has_json=False)
@@ -252,7 +247,7 @@ def down(
     need_linux()
     from ..launch.background import stop
 
-    stop(_directory(dir))
+    stop(server_directory({"dir": dir}))
 
 
 @commands.add(_server_flags, _common_flags, has_json=False)
@@ -290,7 +285,7 @@ def doctor(
     need_linux()
     from ...worker.host.findings import examine  # Importing it would slow every other command.
 
-    findings = list(examine((dir or state_directory()).absolute()))
+    findings = list(examine(server_directory({"dir": dir})))
     if wants_json():
         print_json({"findings": [finding._asdict() for finding in findings]})
         return

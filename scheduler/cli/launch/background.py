@@ -29,7 +29,7 @@ def shown_as_up(directory: Path, url: str) -> Iterator[None]:
 
 
 def start(directory: Path, words: list[str]) -> None:
-    """Returns once it is ready, and has passed on what it said until then."""
+    """Start `fairq up`, wait until it is ready, and pass on what it said until then."""
     if living := holder(directory / UP_LOCK):
         say(f"fairq is already up at {living[1]}; to change its flags, run `fairq down` first")
         return
@@ -51,7 +51,7 @@ def start(directory: Path, words: list[str]) -> None:
 
 
 def stop(directory: Path) -> None:
-    """As by Ctrl-C. A `fairq up` that was killed has left its worker, which is stopped too."""
+    """Stop `fairq up` as Ctrl-C does. If it was killed, stop the worker that it has left."""
     has_stopped = False
     for lock in (directory / UP_LOCK, directory / WORKER_LOCK):
         if living := holder(lock):

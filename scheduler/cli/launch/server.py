@@ -26,7 +26,6 @@ from ...model.limits import LIMITS
 from ...model.quantities import parse_duration
 from ...model.requests import PutPool
 from ...model.specs import check_name
-from ...runtime.directories import state_directory
 from ...runtime.loops import Loop, wait_for_event
 from ...runtime.process import Stop, run_service, set_up_logs
 from ...runtime.tools import holder, start_holding
@@ -34,7 +33,8 @@ from ...server.start import run_server
 from ...server.term import ServerConfig, own_token
 from ..arguments import parse_pairs
 from .background import LOOK_SECONDS, WORKER_LOCK, shown_as_up
-from .worker import Flags, with_paths_expanded, worker_config
+from .paths import Flags, server_directory, with_paths_expanded
+from .worker import worker_config
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _server_config(flags: Flags) -> ServerConfig:
     LIMITS.change(parse_pairs("--limit", flags["limit"]))
     token = os.environ.get("FAIRQ_ADMIN_TOKEN")
     return ServerConfig(
-        directory=Path(flags["dir"] or state_directory()).expanduser().resolve(),
+        directory=server_directory(flags),
         host=flags["host"],
         port=flags["port"],
         db=flags["db"],
@@ -212,6 +212,6 @@ class LocalWorker:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGINT)
         while holder(self._lock):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(LOOK_SECONDS)
         if self._child:
             self._child.wait()

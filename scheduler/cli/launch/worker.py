@@ -6,43 +6,20 @@ import signal
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...client.login import check_token, check_url
 from ...model import FairqError
 from ...model.decoding import convert, parse_field
 from ...model.quantities import parse_cpu, parse_duration, parse_size
 from ...model.specs import Counts, Labels, check_name
-from ...model.variables import names_in
 from ...runtime.directories import config_directory, state_directory
 from ...runtime.process import run_service, set_up_logs
-from ...text.places import is_url
 from ...worker.config import SHARES, WorkerConfig
 from ...worker.host import cgroups
 from ...worker.host.network import host_name, parse_allowed
 from ...worker.life import default_name, run_worker
 from ..arguments import parse_counts, parse_pairs
-
-Flags = dict[str, Any]
-
-_PATHS = ("dir", "hide", "storage", "secret_key_file", "tls_cert", "tls_key")
-
-
-def with_paths_expanded(flags: Flags) -> Flags:
-    """Expand `~` and `$`: no shell has seen paths from a config file or a pool's `worker_args`."""
-
-    def expand(name: str, path: Any) -> Any:
-        if isinstance(path, list | tuple):
-            return [expand(name, each) for each in path]
-        if not path or is_url(str(path)):
-            return path
-        expanded = os.path.expanduser(os.path.expandvars(path))
-        unset = list(names_in(expanded))
-        if unset and not os.path.lexists(expanded):
-            raise FairqError(f"--{name.replace('_', '-')}: ${unset[0]} is not set")
-        return type(path)(expanded)
-
-    return flags | {name: expand(name, flags[name]) for name in _PATHS if name in flags}
+from .paths import Flags, with_paths_expanded
 
 
 def join(flags: Flags) -> None:
