@@ -99,6 +99,8 @@ class CellLists:
 def _quoted(cell: str, quoting: int) -> str:
     if quoting == Quoting.NONE:
         return shlex.quote(cell)
-    if quoting in (Quoting.SINGLE, Quoting.DOLLAR_SINGLE):
+    if quoting == Quoting.SINGLE:
         return cell.replace("'", "'\\''")
+    if quoting == Quoting.DOLLAR_SINGLE:  # In octal, since dash would end the string at `\'`.
+        return cell.replace("\\", "\\\\").replace("'", "\\047")
     return re.sub(r'["$`\\]', r"\\\g<0>", cell)

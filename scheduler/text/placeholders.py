@@ -249,10 +249,12 @@ class Template:
             return lambda rank: [item(rank) for item in items]
         if not isinstance(value, str):
             return _always(value)
+        if "\0" in value:
+            raise FairqError(f"{value[:60]!r} has a NUL, which no job may have")
         values = [
             self._placeholders[match[2]].value for match in self._placeholders.found_in(value)
         ]
-        # A format with %s for each placeholder. NUL marks them meanwhile, as no job's text has one.
+        # A format with %s for each placeholder. NUL marks them meanwhile.
         form = self._placeholders.fill(value, lambda _: "\0").replace("%", "%%").replace("\0", "%s")
         if is_path:
             return lambda rank: variables.escaped(

@@ -6,26 +6,26 @@ from pathlib import Path
 from ..model import FairqError
 
 
-def decode(content: bytes, name: object, allows_nul: bool = False) -> str:
+def decode(content: bytes, name: object, allows_nul: bool = False, hint: str = "") -> str:
     """UTF-8, or UTF-16 if a byte order mark says so. Errors call the content `name`, and never
-    quote it, since it may be a secret."""
+    quote it, since it may be a secret. The `hint` follows the advice to save it as UTF-8."""
     import webencodings  # Most commands read no file, and are spared this import.
 
     try:
         text, _ = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise FairqError(f"{name}, line {line}: this is not UTF-8: save it as that") from None
+        raise FairqError(f"{name}, line {line}: this is not UTF-8: save it as that{hint}") from None
     if "\0" in text and not allows_nul:
         raise not_text(name)
     return text
 
 
-def read_text(path: Path, allows_nul: bool = False) -> str:
+def read_text(path: Path, allows_nul: bool = False, hint: str = "") -> str:
     """The path `-` stands for standard input."""
     if str(path) == "-":
-        return decode(sys.stdin.buffer.read(), "standard input", allows_nul)
-    return decode(path.expanduser().read_bytes(), path, allows_nul)
+        return decode(sys.stdin.buffer.read(), "standard input", allows_nul, hint)
+    return decode(path.expanduser().read_bytes(), path, allows_nul, hint)
 
 
 def not_text(name: object) -> FairqError:

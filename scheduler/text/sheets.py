@@ -100,7 +100,8 @@ def read_sheet(path: Path, wanted: Set[str], table: str | None = None) -> Sheet:
 
             tables, delimiters = sheets_as_csv(path, table), [","]
         else:
-            tables, delimiters = {"": re.sub(r"\r\n?", "\n", read_text(path))}, [*DELIMITERS]
+            text = read_text(path, hint='. In Excel, choose the format "CSV UTF-8"')
+            tables, delimiters = {"": re.sub(r"\r\n?", "\n", text)}, [*DELIMITERS]
         text = _choose(_with_sections(tables), table, wanted, delimiters)
         delimiter, first, _ = _find_header(text, wanted, delimiters)
         # A title is not held to the rules for quotes.

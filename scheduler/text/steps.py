@@ -9,7 +9,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from ..model import FairqError, Json
-from ..model.decoding import parse_field
+from ..model.decoding import convert, parse_field
 from .cell_lists import CellLists
 from .columns import LIST_START, PREFIX, Columns, repeated_lines
 from .commands import STRICT, interpreter_of, shell_script_index
@@ -25,6 +25,15 @@ IsShared = Callable[[Any], bool]
 _WORK = ("command", "arguments", "env", "image", *PATHS)
 _has_several = re.compile(r"(?!#!)[^|;\n]*[|;\n]").match
 _BY_ROW: tuple[int, ...] = (-1,)
+# These fields are read here, before the server has checked their types.
+_TYPES = {
+    "after": list[str | int],
+    "after_each": list[str],
+    "env": Json | None,
+    "exported": Json | None,
+    "indices": str | None,
+    "shell": str | None,
+}
 
 
 @dataclass(eq=False)
@@ -48,6 +57,7 @@ def jobs_for_rows(
 ) -> Iterator[Any]:
     """A step is for each row if it names a column, or is `after_each` one that is. Each step that
     is for rows or for groups is one array."""
+    jobs = [_checked(job, f"jobs[{at}]") for at, job in enumerate(jobs)]
     steps = {
         at: _step(job, columns)
         for at, job in enumerate(jobs)
@@ -71,6 +81,16 @@ def jobs_for_rows(
         each = [list(some) for some in each]
         _link_groups(steps, each)
     return chain.from_iterable(each)
+
+
+def _checked(job: Any, path: str) -> Any:
+    if not isinstance(job, dict):
+        return job
+    return job | {
+        name: convert(job[name], kind, f"{path}.{name}")
+        for name, kind in _TYPES.items()
+        if name in job
+    }
 
 
 def _mapped(value: Any, change: Callable[[str], Any]) -> Any:
@@ -165,7 +185,9 @@ def _count_of(job: Any) -> int:
         return 1
     if isinstance(job.get("count"), int):
         return int(job["count"])
-    return len(parse_field("indices", Indices.parse, job["indices"])) if job.get("indices") else 1
+    if not job.get("indices") or job.get("array_size"):  # A row of an array takes one index.
+        return 1
+    return len(parse_field("indices", Indices.parse, job["indices"]))
 
 
 def _jobs_of(step: _Step, columns: Columns, gathered: set[int], is_shared: IsShared) -> Any:

@@ -5,56 +5,59 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import datetime, time
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import openpyxl
-from openpyxl.utils.exceptions import InvalidFileException
 
 
 def sheets_as_csv(path: Path, asked: str | None) -> dict[str, str]:
     """The visible sheets, by name; and a hidden one if it is `asked` for."""
+    content = path.expanduser().read_bytes()
+    texts, blank_places, unsolved = {}, set[tuple[str, str]](), list[str]()
     try:
         with warnings.catch_warnings(action="ignore"):  # They are of styles and the like.
-            values = openpyxl.load_workbook(path.expanduser(), read_only=True, data_only=True)
-            with closing(values):
-                sheets = values.worksheets
-                shown = (s for s in sheets if s.sheet_state == "visible" or s.title == asked)
-                return {sheet.title: _as_csv(path, sheet) for sheet in shown}
-    except (InvalidFileException, BadZipFile, KeyError, SyntaxError):
+            for title, rows in _sheets(content, asked, with_formulas=False):
+                texts[title], blanks = _as_csv(rows)
+                blank_places |= {(title, place) for place in blanks}
+            for title, rows in _sheets(content, asked, with_formulas=True) if blank_places else ():
+                formulas = (c.coordinate for cells in rows for c in cells if c.data_type == "f")
+                unsolved += (f"{title}!{at}" for at in formulas if (title, at) in blank_places)
+    except Exception:  # noqa: BLE001  # A damaged file makes openpyxl raise almost any error.
         raise ValueError(
-            "it is not a workbook in Excel's present format, or has a password: save it as .xlsx, "
-            "or as CSV (UTF-8)"
+            "it is not a workbook in Excel's present format, is damaged, or has a password: save "
+            'it as .xlsx, or as "CSV UTF-8"'
         ) from None
+    if unsolved:
+        raise ValueError(
+            f"the formula in {unsolved[0]} has no value yet: open the file in a spreadsheet "
+            "program, and save it"
+        )
+    return texts
 
 
-def _as_csv(path: Path, sheet: Any) -> str:
-    sheet.reset_dimensions()  # Some programs state a wrong size.
+def _sheets(content: bytes, asked: str | None, with_formulas: bool) -> Iterator[tuple[str, Any]]:
+    """Each sheet's title and rows. openpyxl reads either the formulas or their values."""
+    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=not with_formulas)
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible" or sheet.title == asked:
+            sheet.reset_dimensions()  # Some programs state a wrong size.
+            yield sheet.title, sheet.iter_rows()
+
+
+def _as_csv(rows: Any) -> tuple[str, set[str]]:
+    """Also gives the coordinates of the cells that are stored without a value."""
     text, blanks = io.StringIO(), set()
-    for cells in sheet.iter_rows():
+    for cells in rows:
         csv.writer(text, lineterminator="\n").writerow(map(_text_of, cells))
         blanks |= {cell.coordinate for cell in cells if cell.value is None and _is_stored(cell)}
-    for place in _formulas(path, sheet.title) if blanks else ():
-        if place in blanks:
-            raise ValueError(
-                f"the formula in {sheet.title}!{place} has no value yet: open the file in a "
-                "spreadsheet program, and save it"
-            )
-    return text.getvalue()
+    return text.getvalue(), blanks
 
 
 def _is_stored(cell: Any) -> bool:
     """A formula whose value is an empty text has the type "str"."""
     return hasattr(cell, "coordinate") and cell.data_type == "n"
-
-
-def _formulas(path: Path, title: str) -> Iterator[str]:
-    with closing(openpyxl.load_workbook(path.expanduser(), read_only=True)) as workbook:
-        for cells in workbook[title].iter_rows():
-            yield from (cell.coordinate for cell in cells if cell.data_type == "f")
 
 
 def _text_of(cell: Any) -> str:

@@ -122,17 +122,24 @@ class _Loader(Composer, yaml.CSafeLoader):
             return text if is_text or (text == "~" and field in _PATH_FIELDS) else None
         if isinstance(shape, types.AnyType):  # As kubectl reads it: `defaultMode: 0644` is octal.
             is_value = guess in ("int", "float", "bool") and ":" not in text
-            return self.construct_object(node) if is_value else text
+            return self._guessed(node) if is_value else text
         if node.style or (takes_text and field in _TEXT):
             return text
         if guess == "bool" and schema.takes(shape, types.BoolType):
-            return self.construct_object(node)
+            return self._guessed(node)
         if takes_text and not schema.takes(shape, types.FloatType):
             is_id = schema.takes(shape, types.IntType) and re.fullmatch("[1-9][0-9]{0,18}", text)
             return int(text) if is_id else text
         if _WHOLE.fullmatch(text):
             return int(text.replace("_", ""), 16 if "x" in text else 10)
         return float(text) if _DECIMAL.fullmatch(text) else text
+
+    def _guessed(self, node: ScalarNode) -> Any:
+        """The value as YAML reads it. One that belies its tag, as `!!bool maybe` does, is text."""
+        try:
+            return self.construct_object(node)
+        except (LookupError, ValueError):
+            return node.value
 
 
 def _error_at(node: Node | yaml.Event, problem: str) -> ValueError:

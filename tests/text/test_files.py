@@ -137,6 +137,11 @@ def test_a_fault_in_a_file_is_named_with_its_line(tmp_path, text, said):
         read_batch(path)
 
 
+def test_a_value_that_belies_its_tag_stays_text(tmp_path):
+    (path := tmp_path / "batch.yaml").write_text("{jobs: [], held: !!bool maybe, x: !!int ''}")
+    assert read_batch(path) == {"jobs": [], "held": "maybe", "x": ""}
+
+
 @pytest.mark.sqlite_only
 def test_a_batch_means_the_same_by_every_way_in(shared, tmp_path):
     job = {"command": ["sleep", 0], "timeout": "1h30m", "env": {"N": 4, "X": 1.5, "ON": True}}

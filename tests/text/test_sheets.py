@@ -5,6 +5,7 @@ import datetime
 import io
 import os
 import subprocess
+import zipfile
 
 import openpyxl
 import pytest
@@ -108,12 +109,30 @@ def test_one_column_under_a_title_with_commas_in_its_cells(expand):
         ("a,b\n1,2\n#3,4\n", "echo {a}", "line 3 begins with #"),
         ("a,b\n", "echo {a}", "no row follows"),
         (",,\n", "echo {a}", "it is empty"),
-        (b"a,b\n\xe9,2\n", "echo {a}", "line 2: this is not UTF-8"),
+        (b"a,b\n\xe9,2\n", "echo {a}", "line 2: this is not UTF-8.*Excel.*CSV UTF-8"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_refused_by_its_cause(expand, content, command, said):
     with pytest.raises(FairqError, match=said):
         expand(content, {"command": command})
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"after": "prepare"}, r"jobs\[1\].after: must be a list"),
+        ({"after": None}, "after: must be a list"),
+        ({"after_each": [["align"]]}, r"after_each\[0\]: must be text"),
+        ({"shell": ["bash", "-e"]}, "shell: must be text"),
+        ({"indices": [1, 2]}, "indices: must be text"),
+        ({"env": 5}, "env: must be a mapping"),
+        ({"cwd": "a\0{sample}"}, "has a NUL"),
+    ],
+)
+def test_a_step_with_a_field_of_the_wrong_type_is_refused(expand, fields, said):
+    merge = {"command": "x $lane", "per": "sample", "after_each": ["align"], "env": {"lane": "1"}}
+    with pytest.raises(FairqError, match=said):
+        expand(LANES, {"name": "align", "command": "x {reads}"}, merge | fields)
 
 
 CELLS = ["007", "a b", "it's", '"q"', "$(touch ran)", "*", "{v}", "100%s", "a\\", "-n", "é;#"]
@@ -239,6 +258,33 @@ def workbook(**sheets):
     return file.getvalue()
 
 
+def with_replaced(content, old, new):
+    before, file = zipfile.ZipFile(io.BytesIO(content)), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as after:
+        for name in before.namelist():
+            after.writestr(name, before.read(name).replace(old, new))
+    return file.getvalue()
+
+
+def test_a_damaged_workbook_is_refused(expand):
+    whole = workbook(S=[["sample", "dose"], [1, 2]])
+    compressed = whole.index(b"xl/workbook.xml") + len("xl/workbook.xml")
+    for content in (
+        whole[:compressed] + b"\xff" + whole[compressed + 1 :],
+        with_replaced(whole, b"spreadsheetml.sheet.main", b"wordprocessingml.document.main"),
+        with_replaced(whole, b"<sheet ", b'<sheet unknown="1" '),
+        with_replaced(whole, b's="1"', b's="99"'),
+    ):
+        with pytest.raises(FairqError, match="is damaged"):
+            expand(content, {"command": "x {sample}"}, name="s.xlsx")
+
+
+def test_a_formula_without_a_value_is_found_beyond_a_sheets_stated_size(expand):
+    content = with_replaced(workbook(S=[["sample", "dose"], [1, "=1+1"]]), b"A1:B2", b"A1:A1")
+    with pytest.raises(FairqError, match="S!B2 has no value"):
+        expand(content, {"command": "x {sample} {dose}"}, name="s.xlsx")
+
+
 def test_a_workbook_reads_as_its_export_does(expand):
     job = {"command": ["echo", "{sample}", "{dose}", "{day}"]}
     rows = [["Sample", "Dose", "Day"], [7, 0.1 + 0.2, datetime.date(2027, 1, 9)], ["b", 2.0, True]]
@@ -312,6 +358,20 @@ def test_per_gives_a_groups_cells_as_words(expand, tmp_path, command, printed):
     assert run(liver, tmp_path).stdout == printed
     assert liver["attributes"] == {"row": "liver", "sample": "liver", "ref": "r"}
     assert lung["attributes"]["row"] == "lung"
+
+
+@pytest.mark.parametrize("word", ["{v...}", '"{v...}"', "'{v...}'", "$'{v...}'"])
+def test_listed_cells_are_data_in_any_quotes(expand, tmp_path, word):
+    cells = ["a\\tb", "c\\", "it's", "$(touch ran)"]
+    job = {"command": f"printf '<%s>' {word}", "shell": "bash"}
+    [job] = expand(saved([["v", "n"], *([cell, 1] for cell in cells)]), job)
+    assert run(job, tmp_path).stdout == "".join(f"<{cell}>" for cell in cells)
+
+
+def test_a_group_waits_for_one_job_of_a_row_that_has_an_index(expand):
+    align = {"name": "align", "command": "x {reads}", "indices": "5-7"}
+    jobs = expand(LANES, align, {"command": "x", "per": "sample", "after_each": ["align"]})
+    assert [job["after"] for job in jobs[3:]] == [[1, 3], [2]]
 
 
 def test_a_group_waits_for_its_own_rows_alone(expand):
