@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from ..model.files import FileRecord, FileUse
-from ..model.specs import ROW, JobSpec
+from ..model.specs import ROW, JobSpec, around_row
 from ..text.late_names import has_late_names
 from ..text.named_files import is_watched
 from .parents import Array, EntryParents, Named, Parent, Part, parents_of
@@ -71,7 +71,10 @@ def row_of(job: JobSpec) -> str | None:
 def step_of(job: JobSpec) -> str:
     """The job's name, without its row if that is a part of it."""
     name, row = job.name or "", row_of(job)
-    return name.replace(row, "").strip("-_. ") if row else name
+    if not row:
+        return name
+    # The row may be joined to a word, as in `chr7`.
+    return "".join(around_row(name, row) or name.split(row)).strip("-_. ")
 
 
 def own_fingerprints(job: JobSpec) -> Iterator[Fingerprint]:
