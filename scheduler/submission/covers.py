@@ -37,6 +37,8 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 class Covers:
+    """A set of paths and patterns. Each *covers* the places beneath it, or that it matches."""
+
     def __init__(self, places: Iterable[str] = ()) -> None:
         self.paths: set[str] = set()
         # Each row may have a pattern of its own, so they are found by how they start.

@@ -79,6 +79,8 @@ class Findings:
 
 
 class Comparison:
+    """Compares the places that the earlier batch's jobs recorded with their present states."""
+
     def __init__(self, prints: Sequence[Fingerprint], now: Now) -> None:
         self._prints, self._now, self._findings = prints, now, Findings()
         self._touches: defaultdict[str, list[Touch]] = defaultdict(list)
@@ -88,7 +90,7 @@ class Comparison:
         self._last_write: dict[str, int] = {}
         self._by_pattern: defaultdict[str, list[Touch]] = defaultdict(list)
         self._covers, self._deepest = Covers(), dict[str, list[Touch]]()
-        # By job and place, the touches of folders that no longer hold.
+        # By job and place, the touches that no longer fit the present state.
         self._broken: set[tuple[int, str]] = set()
 
     def _all_touches(self) -> Iterator[Touch]:

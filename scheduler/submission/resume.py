@@ -67,7 +67,7 @@ class Resume:
         if not (old := old or self._by_label.get(each.label, 0)):
             return "is new"
         if (before := self._history[old - 1]).own != each.own:
-            return "its command or settings changed"
+            return "its command, cells, variables or settings changed"
         if not before.is_done:
             return "has not succeeded"
         return "its files are known only as it runs" if each.always_runs else _OTHER_PARENTS
@@ -162,7 +162,8 @@ class Resume:
         return (with_row(name, row, "{} {}") or "a job")[:200]
 
     def _review(self, rework: Rework, is_certain: bool) -> bool:
-        """Gives whether more jobs have to run."""
+        """Have a rework's earlier jobs run again, where others need the place as those left it.
+        Returns whether more jobs now have to run."""
         undone = [touch for touch in rework.later if not self._stands(touch)]
         if rework.is_joint and undone:
             self._to_move[Outdated(rework.place)] = self.counterpart(undone[0].job)
@@ -174,7 +175,8 @@ class Resume:
         return any([self._redo(touch.job, rework.place, what) for touch in earlier])  # noqa: C419
 
     def _stands(self, touch: Touch) -> bool:
-        """A clean-up may run again without what it removes."""
+        """Whether a later job's change can stay. It can if the job is kept, or is a clean-up, which
+        may run again without what it removes."""
         only_cleans = touch.use.role == REMOVED
         label = self._history[touch.job - 1].label
         return self.is_kept(touch.job) or (only_cleans and label in self._new_by_label())

@@ -171,7 +171,7 @@ _is_only_words = re.compile(r"[\w./,:=+@% -]*").fullmatch
 
 
 def simple_commands(text: str) -> list[SimpleCommand]:
-    """Those of a script, in the order in which they begin."""
+    """A script's simple commands, in the order in which they begin."""
     if _is_only_words(text):
         return [SimpleCommand(text.split(), [])]
     found: dict[int, SimpleCommand] = {}
