@@ -188,25 +188,30 @@ def uses_of(names: Mapping[str, str], before: Mapping[str, State], began: int) -
         elif old[0] or new[0]:
             uses.append((place, "n", None if new == old else old, new))
         elif role == "p":
-            uses.append((place, "n", None, new))
-            uses += (use for use in _beginning_with(place, began) if use[0] not in names)
+            itself, files = _beginning_with(place, began)
+            uses.append((place, "n", None, itself))
+            uses += (use for use in files if use[0] not in names)
     return uses
 
 
-def _beginning_with(prefix: str, began: int) -> Iterator[Use]:
-    """The files of an index or of a tool's output, such as `ref.1.bt2` or `S1_R1.fq`."""
+def _beginning_with(prefix: str, began: int) -> tuple[State, list[Use]]:
+    """The files of an index or of a tool's output, such as `ref.1.bt2` or `S1_R1.fq`. Before them
+    comes the prefix's own state, which is unknown if they cannot be listed."""
     folder, _, start = prefix.rpartition("/")
     try:
         with os.scandir(folder or "/") as entries:
             names = [entry.name for entry in islice(entries, MOST_ENTRIES + 1)]
     except OSError:  # The job could not have found them either.
-        return
+        return MISSING, []
     if len(names) > MOST_ENTRIES:
-        yield prefix, "n", None, TOO_LARGE
-        return
+        return unknown(f"its folder has over {MOST_ENTRIES:,} entries"), []
+    uses: list[Use] = []
     for name in sorted(name for name in names if name.startswith((f"{start}.", f"{start}_"))):
+        if name != name.encode(errors="replace").decode():  # A record is JSON, so cannot hold it.
+            return unknown("the name of one of its files is not UTF-8"), []
         if (state := state_of(path := f"{folder}/{name}", files_only=True))[0]:
-            yield path, "n", MISSING if state[1] >= began else None, state
+            uses.append((path, "n", MISSING if state[1] >= began else None, state))
+    return MISSING, uses
 
 
 def differing(known: Mapping[str, State]) -> dict[str, State]:

@@ -8,6 +8,7 @@ import encodings.idna  # noqa: F401 (what is loaded late may be out of the job's
 import gzip  # noqa: F401
 import os
 import tarfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -25,7 +26,7 @@ from ..model.files import MOST_NAMES, FileState, FileUse
 from ..model.specs import Transfer
 from ..runtime import resident
 from ..storage import states
-from ..storage.copier import copy, remove
+from ..storage.copier import as_text, copy, remove
 from ..storage.local import leave_nothing_when_signalled
 from ..storage.store import Store
 from ..storage.stored_states import differing_anywhere
@@ -39,7 +40,7 @@ REPORT_BYTES = 12 * 2**10
 ARCHIVE = ".fairq-workdir"
 KEPT_ARCHIVE_BYTES = 8 * 2**20
 
-# By its batch and its place.
+# The workdir's archive that was fetched last, by its batch and its place.
 _last_archive: dict[tuple[str, str], bytes] = {}
 
 
@@ -57,7 +58,7 @@ class Task(Struct):
     may_overwrite: bool = False
     # The place for what the job has made in its workdir, and the ctime from which a file is that.
     keep: tuple[str, int] | None = None
-    # The places that its command names, with their roles; and how they were before it `began`.
+    # The places that the job's command names, with their roles, and their states when it `began`.
     names: dict[str, str] = {}
     before: dict[str, FileState] = {}
     began: int = 0
@@ -66,14 +67,14 @@ class Task(Struct):
 
     @property
     def schemes(self) -> set[str]:
-        """Those of the URLs that it names."""
+        """The schemes of the URLs that it names."""
         copied = (place for each in self.transfers for place in (*each.sources, each.to))
         places = (self.workdir or "", *copied, *self.remove, *self.known)
         return {place.partition("://")[0] for place in places if is_url(place)}
 
 
 class Report(Struct):
-    """`states` are those of the task's `names`, or of those of its `known` that differ."""
+    """`states` has the task's `names`, or the places among its `known` that have changed."""
 
     sources: list[SourceReport]
     uses: list[FileUse]
@@ -125,7 +126,7 @@ def _copy_inputs(task: Task, served: Mapping[str, Store]) -> Report:
 def _fetch(
     task: Task, archive: Transfer, served: Mapping[str, Store], record: InputRecord
 ) -> SourceReport:
-    """A client names the archive of a folder by its content, so the last need not come again."""
+    """A client names the archive of a folder by its content, so a kept copy stays good."""
     [source], path = archive.sources, Path(ARCHIVE)
     if content := _last_archive.get(key := (task.env["FAIRQ_BATCH_ID"], source)):
         with suppress(OSError):  # The copier will say why it cannot be written.
@@ -157,15 +158,15 @@ def _without_machine_role(env: dict[str, str]) -> dict[str, str]:
 
 
 def _unpack(report: SourceReport) -> SourceReport:
-    """Into the job's directory, before its inputs, which may so replace a file of it."""
+    """Unpack the workdir into the job's directory. Inputs come later, and may replace its files."""
     try:
         if not report.n_errors:
             with tarfile.open(ARCHIVE) as archive:
                 archive.extraction_filter = _as_ours
                 archive.extractall(members=(_as_ours(member, ".") for member in archive))
             os.unlink(ARCHIVE)
-    except (tarfile.TarError, EOFError, OSError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not a whole tar archive"
+    except (tarfile.TarError, zlib.error, EOFError, KeyError, OSError) as error:
+        cause = getattr(error, "strerror", None) or "it is not a whole tar archive"
         report.n_errors = 1
         report.errors = [CopyError("failed", report.source, f"cannot unpack: {cause}")]
     return report
@@ -195,12 +196,12 @@ def _become(identity: Identity, task: Task) -> None:
 
 
 def _within_limit(reports: list[SourceReport]) -> list[SourceReport]:
-    """Those with errors first. What does not fit is summed in a last entry."""
+    """Reports with errors come first. Those that do not fit are summed in a last entry."""
     kept: list[SourceReport] = []
     rest: list[SourceReport] = []
     room = REPORT_BYTES
     for report in sorted(reports, key=lambda report: not report.n_errors):
-        report.source, report.errors = report.source[:300], report.errors[:3]
+        report.source, report.errors = as_text(report.source)[:300], report.errors[:3]
         for error in report.errors:
             error.path, error.detail = error.path[:300], error.detail[:300]
         room -= len(msgspec.json.encode(report))

@@ -183,9 +183,16 @@ class WorkerAttempt:
         if not (any(parts) or step_log):
             return None
         details = Details(*parts, srun_steps=SrunStep.all_in(step_log))
-        encoded = msgspec.json.encode(details)
-        if self.files and (len(encoded) > DETAILS_BYTES or len(self.files.uses) > MOST_NAMES):
-            self.files.uses = [FileUse("", READ, None, FileState("?there are too many"))]
+        try:
+            encoded = msgspec.json.encode(details)
+            too_many = self.files and (
+                len(encoded) > DETAILS_BYTES or len(self.files.uses) > MOST_NAMES
+            )
+            doubt = "?there are too many" if too_many else ""
+        except UnicodeEncodeError:  # A path may be made from a variable of the worker's.
+            doubt = "?a name is not UTF-8"
+        if self.files and doubt:
+            self.files.uses = [FileUse("", READ, None, FileState(doubt))]
             encoded = msgspec.json.encode(details)
         self.files = self.answer = None
         return encoded

@@ -29,7 +29,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[ControlG
         places = own_places()
         try:
             groups = _version_1(places) if "memory" in places else _version_2(places[""], parent)
-            obstacle = "this worker has no leave to use that controller"
+            obstacle = "this worker may not use that controller"
         except (OSError, KeyError) as error:
             obstacle = f"this worker may not use control groups ({describe_error(error)})"
         obstacle += "; see `fairq doctor`"
@@ -48,8 +48,7 @@ def control_groups(wanted: bool, parent: int | None = None) -> Iterator[ControlG
 
 
 def usable_controllers() -> set[str]:
-    """Those that a worker could use if it were started in place of this process. It changes
-    nothing."""
+    """The controllers that a worker could use in place of this process. It changes nothing."""
     places = own_places()
     if "memory" in places:
         return {n for n in CONTROLLERS if os.access(f"{places.get(n, '/none')}/tasks", os.W_OK)}
@@ -73,7 +72,7 @@ def own_places() -> dict[str, str]:
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     paths = {name: path for _, names, path in lines for name in names.split(",")}
     places = {}
-    for line in Path("/proc/self/mountinfo").read_text().splitlines():
+    for line in map(os.fsdecode, Path("/proc/self/mountinfo").read_bytes().splitlines()):
         _, _, _, root, mount, *_, kind, _, options = line.split(" ")
         for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, ()):
             if name in paths and Path(paths[name]).is_relative_to(root):
@@ -118,7 +117,7 @@ def _version_2(place: str, parent: int | None) -> ControlGroups:
 
 
 def usable_cores() -> int:
-    """In thousandths."""
+    """The cores that affinity and quotas leave this process, in thousandths."""
     quotas = [1000 * len(os.sched_getaffinity(0))]
     version_2 = (text.split() for text in _limits("", "cpu.max"))
     version_1 = zip(
@@ -131,7 +130,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """All of the machine's; or of a container's or an allocation's, less the worker's own."""
+    """The machine's memory, or else a container's or allocation's limit less the worker's own."""
     whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     texts = (*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes"))
     limit = min(*(int(text) for text in texts if text != "max"), _allocated() or whole, whole)
@@ -148,7 +147,7 @@ def _allocated() -> int:
 
 
 def _limits(controller: str, name: str) -> Iterator[str]:
-    """Of this process's control group, and of those above it."""
+    """The text of this file in this process's control group, and in each group above it."""
     if place := own_places().get(controller):
         for group in (Path(place), *Path(place).parents):
             with suppress(FileNotFoundError, PermissionError):

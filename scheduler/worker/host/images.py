@@ -102,7 +102,7 @@ class ImageCache:
         self._tools = asyncio.Semaphore(TOOLS_AT_ONCE)
         for unfinished in (*directory.glob("*.partial"), *directory.glob("*/*.partial")):
             remove_tree(str(unfinished))
-        # By digest, the one that was used longest ago first.
+        # The sizes are by digest, with the least recently used image first.
         kept = sorted(directory.iterdir(), key=lambda entry: entry.stat().st_mtime)
         self._sizes = {entry.name: _size_of(entry) for entry in kept}
 
@@ -133,7 +133,7 @@ class ImageCache:
 
     @contextlib.contextmanager
     def keeping(self, root: str | None) -> Iterator[None]:
-        """For the image of a job that was taken over."""
+        """Keep the image of a job that was taken over from being evicted."""
         held = Counter(os.path.relpath(root, self._directory).split("/")[:1] if root else ())
         self._in_use += held
         try:
@@ -269,7 +269,7 @@ class ImageCache:
 
 
 def _key_of(*facts: object) -> str:
-    """For what has no digest. No name can give one of these."""
+    """The cache's key for an image with no digest. It cannot equal a real digest."""
     return "own-" + hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -306,5 +306,10 @@ def _has_zstd(layout: Path) -> bool:
 
 
 def _size_of(directory: Path) -> int:
-    paths = (f"{parent}/{name}" for parent, _, names in os.walk(directory) for name in names)
-    return sum(os.lstat(path).st_blocks * 512 for path in paths)
+    size = 0
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            # Another account's tree may be unpacked or renamed meanwhile, and is counted then.
+            with contextlib.suppress(FileNotFoundError):
+                size += os.lstat(f"{parent}/{name}").st_blocks * 512
+    return size
