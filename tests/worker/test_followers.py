@@ -2,9 +2,13 @@
 
 import asyncio
 import os
+from types import SimpleNamespace
 
 import pytest
 
+from fairq.worker.attempts.attempt import WorkerAttempt
+from fairq.worker.attempts.following import Following
+from fairq.worker.attempts.leases import Leased
 from fairq.worker.runner.protocol import KILL, ControlGroups, Follower, Order, Settings, clock
 from fairq.worker.runner_handle import Execution
 from fairq.worker.runners import Runners
@@ -100,3 +104,29 @@ async def test_it_does_not_begin_once_its_runner_is_killed(pair, tmp_path, monke
     assert await pair.outcomes.get() == ("error", None, None)
     assert pair.handle.take_back()
     assert not (tmp_path / "began").exists()
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_before_a_hello_it_is_withdrawn_or_known_to_have_begun(pair, tmp_path, has_begun):
+    await pair.start()
+    first, second = WorkerAttempt((1, 1), ""), WorkerAttempt((SECOND, 1), "")
+    first.follower, listed = second, []
+    holder = SimpleNamespace(running={first.id: first}, draining=False, has_news=asyncio.Event())
+    holder.pause, holder.checks = None, SimpleNamespace(pause=None, drain=None)
+    following = Following(None, holder)
+    leased = Leased(SimpleNamespace(job=SECOND, line=1, ask=None), b"", clock() + 60_000)
+    following.leases.behind[first.id] = leased, pair.first
+
+    def end(outcome):
+        listed.append(following.begun_after(first, outcome))
+        first.end_of().set_result(None)
+
+    pair.first.on_end = end
+    if has_begun:
+        pair.touch("go")
+        until((tmp_path / "began").exists)  # The worker's loop cannot read the outcome meanwhile.
+    await following.forget()
+    assert listed == [second] * has_begun
+    assert not (pair.handle.follower or following.leases.behind or following.leases.returned)
+    pair.touch("end" if has_begun else "go")
+    await asyncio.to_thread(until, lambda: not pair.handle.execution)
