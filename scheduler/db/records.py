@@ -59,7 +59,7 @@ def line_record(row: Row) -> LineRecord:
 
 
 def instance(row: Row) -> Instance:
-    # The offer is not validated, since one that has not connected may have no memory.
+    # The offer is not validated, since an instance that has not connected may have no memory.
     offered = Offer(**msgspec.json.decode(row.offer))
     origin = row.origin and msgspec.json.decode(row.origin, type=Origin)
     return Instance(
@@ -86,7 +86,7 @@ def attempt_view(row: Row) -> AttemptView:
 async def read_batches(
     reader: Reader, ids: Sequence[int], bare: bool = True
 ) -> list[tuple[BatchRecord, list[LineRecord]]]:
-    """`bare` ones have no attributes, which may be large."""
+    """Gives each batch with its lines. `bare` leaves out the attributes, which may be large."""
     lines = defaultdict(list)
     for row in await reader.read("lines_of_batches", ids=ids):
         lines[row.id // STRIDE].append(line_record(row))
@@ -111,7 +111,7 @@ async def read_groups(reader: Reader, ids: Sequence[int]) -> defaultdict[int, li
 async def read_batch_views(
     reader: Reader, ids: Sequence[int], bare: bool = False
 ) -> list[BatchView]:
-    """Newest first."""
+    """Gives the newest batch first."""
     rows = sorted(
         await reader.read("bare_batch_status" if bare else "batch_status", ids=ids), reverse=True
     )
@@ -133,7 +133,7 @@ async def read_settings(reader: Reader, kind: str, shape: type[T]) -> dict[str, 
 
 
 async def read_mark(reader: Reader) -> str:
-    """A copy of a database has the same until a server starts on either, and begins a term."""
+    """The cluster's id and term. A copy of a database shares them until a server starts on one."""
     [(term, _)] = await reader.read("leader_address")
     return f"{(await read_settings(reader, 'cluster', str)).get('id')}-{term}"
 
@@ -141,7 +141,8 @@ async def read_mark(reader: Reader) -> str:
 async def read_requests(
     reader: Reader, where: Where, limit: int, whole: bool = True
 ) -> list[tuple[int, RequestView]]:
-    """Newest first, each with its number. Unless `whole`, without what was asked and answered."""
+    """Gives the newest request first, each with its number. Only `whole` ones have what was asked
+    and answered."""
     rows = await where.read(reader, "find_requests", limit=limit, whole=whole)
     return [(row.seq, _request_view(row)) for row in rows]
 
@@ -151,7 +152,7 @@ def _request_view(row: Row) -> RequestView:
     parameters = msgspec.json.decode(body or b"{}")
     for hidden in ("change", "digest", "sealed"):
         parameters.pop(hidden, None)
-    if "batch" in parameters.get("changes", ()):  # A schedule's. Its URLs may have secrets.
+    if "batch" in parameters.get("changes", ()):  # A schedule's batch may have secrets in URLs.
         parameters["changes"]["batch"] = {}
     result, error, message = None, None, "waiting for the scheduler"
     if status == "Success":

@@ -18,7 +18,7 @@ _ISOLATION = ("--containall", "--no-eval", "--no-mount", "home,cwd,hostfs,bind-p
 
 
 def temporary_of(view: View) -> str:
-    """Its /tmp, for the caller to make. Apptainer's own holds only 64 MB."""
+    """The job's /tmp, for the caller to make. Apptainer's own holds only 64 MB."""
     return view.scratch + TEMPORARY
 
 
@@ -107,7 +107,8 @@ def _bind(source: str, place: str, read_only: bool) -> list[str]:
 
 
 def _passed_in(env: dict[str, str], inner: dict[str, str]) -> dict[str, str]:
-    """Not as arguments, since they may hold secrets. Apptainer lets no one set HOME."""
+    """The job's variables go in Apptainer's environment, since arguments would show secrets.
+    Apptainer lets no one set HOME."""
     passed = {name: value for name, value in inner.items() if name != "HOME"}
     before, is_own, after = env.get("PATH", "").partition(OWN_PATH)
     if is_own:
@@ -118,7 +119,7 @@ def _passed_in(env: dict[str, str], inner: dict[str, str]) -> dict[str, str]:
 
 
 def _may_use_fuse(order: Order) -> bool:
-    """Without it an image must be unpacked for each job."""
+    """Without FUSE an image must be unpacked for each job."""
     if not os.path.exists("/dev/fuse"):
         return False
     is_for_all = bool(os.stat("/dev/fuse").st_mode & stat.S_IWOTH)

@@ -22,7 +22,7 @@ from .views import NETWORK_FILES, SCRIPT, HostFiles, Rebinds, View, mounts_of
 MOST_WORDS = 8_000
 # Not --die-with-parent: that kills what the command leaves running the moment that it exits.
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--new-session")
-# Only from inside, or Ctrl-C would also end bubblewrap.
+# The terminal is taken inside the sandbox, or Ctrl-C would also end bubblewrap.
 _TAKE_TERMINAL = ("setsid", "-c")
 _IN_MEMORY = ("--perms", "1777", "--tmpfs")
 NETWORK_PROGRAMS = ("slirp4netns", "ip", "unshare")
@@ -44,13 +44,13 @@ ip route add prohibit 169.254.0.0/16 && exec "$@\""""
 
 
 def whole_host(but: Collection[str] = ()) -> list[str]:
-    """Each top directory by itself, so that more can be put beside them."""
+    """Options that bind each top directory by itself, so that more can be put beside them."""
     names = sorted(set(os.listdir("/")).difference(but))
     return [word for name in names for word in ("--dev-bind-try", f"/{name}", f"/{name}")]
 
 
 class Outer:
-    """It is false until something is asked of it."""
+    """The outer sandbox. It is false until an overlay or a network is asked of it."""
 
     def __init__(self) -> None:
         self._options, self._script, self._last = list[str](), list[str](), 'exec "$@"'
@@ -59,7 +59,7 @@ class Outer:
         return bool(self._script)
 
     def overlay(self, tree: str) -> str:
-        """Gives where it is, with what is written to it kept in memory."""
+        """Gives the path of an overlay on the tree, which keeps what is written in memory."""
         self._options += ["--ro-bind", tree, f"{_OWN}/lower"]
         for name in ("upper", "work", "root"):
             self._options += ["--dir", f"{_OWN}/{name}"]
@@ -96,7 +96,7 @@ class Outer:
 class Bubblewrap:
     def __init__(self, host: HostFiles) -> None:
         self._host, self.program = host, shutil.which("bwrap")
-        # It has them from 0.11. Before that, an outer sandbox mounts one.
+        # Bubblewrap has overlays from 0.11. Before that, an outer sandbox mounts one.
         self.has_overlays = True
 
     def wrap(self, order: Order, view: View) -> Order:

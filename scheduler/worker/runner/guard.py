@@ -29,7 +29,7 @@ T = TypeVar("T")
 DNS_PORT, LONGEST_ADDRESS = 53, 128
 SO_NETNS_COOKIE = 71
 PIDFD_OPEN, PIDFD_GETFD = 434, 438
-# EC2 has its metadata there too.
+# This is the IPv6 address of EC2's metadata, which is not link-local.
 _METADATA = IPv6Address("fd00:ec2::254")
 _UNDER_WAY = (errno.EINPROGRESS, errno.EALREADY)
 
@@ -43,7 +43,7 @@ class Guard:
         self._to_start, self._started = SimpleQueue[Any](), SimpleQueue[Any]()
         # The job's sockets whose `connect` waits, by our descriptors: the call, and its address.
         self._waiting: dict[int, tuple[seccomp.Call, socket.socket, bytes]] = {}
-        # The last place that it was kept from.
+        # The last address that the job was kept from.
         self.refused: str | None = None
         self._own_sockets: set[str] = set()
         with socket.socket() as probe:

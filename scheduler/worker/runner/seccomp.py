@@ -120,7 +120,7 @@ class Call(NamedTuple):
 
 
 def receive(listener: int) -> Call | None:
-    """None if a signal has broken it off."""
+    """Gives the next call, or None if a signal has broken it off."""
     with suppress(FileNotFoundError, InterruptedError):
         told = struct.unpack_from("QI20x3Q", fcntl.ioctl(listener, _RECEIVE, bytes(80)))
         return Call(listener, told[0], told[1], told[2:])
