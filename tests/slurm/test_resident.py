@@ -1,6 +1,10 @@
 """A job's later steps are run by forks of its resident, and must not differ from the first."""
 
+import sys
+
 import pytest
+
+from fairq.slurm.steps.caller import SOCKET
 
 from ..support.lab import Lab
 from ..support.processes import Deployment
@@ -56,6 +60,17 @@ def test_signals_reach_a_step_once_and_it_ends_with_its_srun(after_a_step):
     kill -USR1 $!; wait_for got; cat got
     kill -9 $!; while kill -0 $(cat pid); do sleep 0.01; done; who"""
     assert after_a_step(script) == ["1", "resident"]
+
+
+def test_an_error_in_taking_a_step_is_shown_to_its_caller(after_a_step, tmp_path):
+    (tmp_path / "call.py").write_text(f"""import marshal, os, socket
+os.chdir(os.environ["FAIRQ_IO"])
+(resident := socket.socket(socket.AF_UNIX)).connect({SOCKET!r})
+socket.send_fds(resident, [b"."], [0, 1, 2, os.open(".", os.O_PATH)])
+resident.sendall(marshal.dumps(None))
+resident.recv(1)""")
+    script = f"{sys.executable} call.py 2>&1 | grep -o TypeError; who"
+    assert after_a_step(script) == ["TypeError", "resident"]
 
 
 def test_a_resident_that_was_killed_is_replaced(after_a_step):

@@ -43,7 +43,10 @@ def start(run: Callable[[Catch], int], caught: Iterable[int]) -> None:
         listener.listen(socket.SOMAXCONN)
         if not os.fork():
             try:
-                _serve(listener, script, run, caught)
+                with suppress(OSError, EOFError):  # A caller has gone, or will run its own step.
+                    _serve(listener, script, run, caught)
+            except BaseException:  # noqa: BLE001 (a fork must not return into srun's code)
+                sys.excepthook(*sys.exc_info())
             finally:
                 os._exit(0)
 
@@ -107,12 +110,14 @@ class _Step:
             signal.signal(number, lambda *_: None)
 
     def take_on(self, run: Callable[[Catch], int]) -> NoReturn:
-        """If it is not taken, or this fails, the caller runs the step itself."""
+        """Run the caller's step. If this ends before it says `TAKEN`, the caller runs it."""
         connection, code = self._connection, 1
         [peer] = struct.unpack_from(
             "i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         )
         *streams, directory = socket.recv_fds(connection, 1, 4)[1]
+        for number, stream in enumerate(streams):  # From here on, the caller sees any error.
+            os.dup2(stream, number)
         with connection.makefile("rb") as file:
             words, variables, umask = marshal.load(file)
         is_same_job = all(variables.get(name) == os.environb.get(name) for name in _OF_THE_JOB)
@@ -120,8 +125,6 @@ class _Step:
             os._exit(0)
         os.fchdir(directory)
         os.umask(umask)
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
         for descriptor in (*streams, directory):
             os.close(descriptor)
         os.environb.clear()
