@@ -9,7 +9,8 @@ import pytest
 from fairq.cli.commands.slurm import write_commands
 from fairq.model import FairqError
 from fairq.simulation.swf import TraceJob
-from fairq.slurm.moving import history
+from fairq.slurm.moving import history, reading
+from fairq.slurm.moving.matching import Match
 
 from ..support.processes import FAIRQ, Deployment
 from ..support.slurm import slurm, slurm_cluster
@@ -99,6 +100,14 @@ def test_an_imported_cluster_accepts_and_refuses_as_it_did(tmp_path):
             assert ours == accepted("/usr/bin/sbatch", f"--uid={user}")
             assert 8 <= len(ours) <= 16
             slurm("scancel", f"--user={user}")
+
+
+def test_a_partition_may_be_named_all(monkeypatch):
+    line = "PartitionName=ALL AllowAccounts=ALL Default=YES Nodes=n[1-2] PriorityTier=1"
+    monkeypatch.setattr(reading, "_run", lambda *words: [line] * (words[-1] == "partition"))
+    settings = Match(reading.read_cluster()).settings
+    assert settings["qos"] == {"ALL": {}}
+    assert settings["pool"]["default"]["projects"] is None
 
 
 HISTORY = """JobID|User|Submit|Start|End|Timelimit|AllocCPUS

@@ -9,7 +9,7 @@ from ...simulation.swf import Trace, TraceJob, fitting
 from .. import units
 
 COMMAND = "sacct -aXP -S now-365days -o JobID,User,Submit,Start,End,Timelimit,AllocCPUS"
-# Each row must have one of each of these, whose first is the name that it goes by here.
+# The file needs one column of each group. A group's first name is the one that is used here.
 _NEEDED = (("submit",), ("start",), ("end",), ("alloccpus", "ncpus", "reqcpus"), ("user", "uid"))
 _NO_MOMENT = ("", "None", "Unknown")
 

@@ -10,7 +10,7 @@ from ...text import hostlist
 from .. import units
 from .reading import ASSOCIATION_LIMITS, QOS_LIMITS, OldCluster, Record
 
-# In the order in which they can be set, since each may name those before it.
+# Settings are made in this order, since each kind may name those before it.
 KINDS = ("user", "project", "pool", "qos", "reservation")
 _PARTITION_LIMITS = """AllowGroups DenyAccounts AllowQos DenyQos MaxNodes MaxCPUsPerNode
     DefMemPerNode MaxMemPerNode MaxMemPerCPU"""
@@ -53,7 +53,7 @@ class Match:
 
     def _caps(self, what: str, record: Record, tres: str, jobs: str) -> Json:
         amounts = dict(item.partition("=")[::2] for item in _items(record, tres))
-        for name in amounts.keys() - _CAPS.keys():
+        for name in sorted(amounts.keys() - _CAPS.keys()):
             self.remarks.append(f"{what}: {tres}={name}={amounts[name]} has no match")
         caps = {cap: int(amounts[name]) for name, cap in _CAPS.items() if name in amounts}
         return caps | ({"max_running": int(record[jobs])} if jobs in record else {})

@@ -15,6 +15,8 @@ QOS_LIMITS = """GrpTRES GrpTRESMins GrpJobs GrpSubmit GrpWall MaxTRES MaxTRESPer
     MaxTRESPA MaxJobsPA MaxSubmitPA MinTRES"""
 ASSOCIATION_LIMITS = "GrpTRESMins GrpSubmit GrpWall MaxTRES MaxTRESPerNode MaxSubmit MaxWall"
 _EMPTY = ("", "(null)", "N/A", "NONE", "UNLIMITED", "ALL")
+# These name their record, so `ALL` in one of them is a name like any other.
+_NAMES = ("PartitionName", "ReservationName", "LicenseName")
 
 
 class OldCluster(NamedTuple):
@@ -51,7 +53,7 @@ def _run(name: str, *arguments: str) -> list[str]:
 
 
 def _set(pairs: list[tuple[str, str]]) -> Record:
-    return {name: value for name, value in pairs if value not in _EMPTY}
+    return {name: value for name, value in pairs if value not in _EMPTY or name in _NAMES}
 
 
 def _shown(entity: str) -> list[Record]:
