@@ -290,9 +290,7 @@ def reservation_view(cluster: Cluster, name: str) -> Json:
 def instance_view(instance: Instance, pool_is_drained: bool = False) -> InstanceView:
     offer, origin = instance.offer, instance.origin
     free = NOTHING if instance.state == "Gone" else instance.free
-    is_paused = (
-        pool_is_drained or instance.set_aside or instance.pause
-    ) and instance.state == "Active"
+    is_paused = (pool_is_drained or instance.is_out_of_use) and instance.state == "Active"
     notes = [instance.reason]
     if instance.state != "Gone":
         notes += (instance.pause, instance.gpu_trouble, suspicion.reason_of(instance))
@@ -320,6 +318,7 @@ def instance_view(instance: Instance, pool_is_drained: bool = False) -> Instance
         resources=offer.named,
         free_resources={name: min(count, free[name]) for name, count in offer.named.items()},
         gpus_held=instance.withheld,
+        drained=instance.state == "Draining" or bool(instance.set_aside),
     )
 
 

@@ -301,7 +301,9 @@ class Shares(Struct):
 
 
 class InstanceView(Struct):
-    """`free_gpus` are whole ones. `gpus_held` have no job, but some process has not let go."""
+    """`free_gpus` are whole ones. `gpus_held` have no job, but some process has not let go. It is
+    `drained` if it is drained or set aside, which undraining ends. It is also Draining while its
+    pool is drained, or its worker has paused."""
 
     name: str
     pool: str
@@ -326,6 +328,7 @@ class InstanceView(Struct):
     resources: dict[str, int]
     free_resources: dict[str, int]
     gpus_held: int
+    drained: bool
 
 
 class SecretView(Struct):

@@ -189,7 +189,7 @@ def test_a_pool_says_why_it_has_no_instances(person, cluster):
     admin.call("POST", "/instances/local/drain")
     person.sign_in()
     person.sees("Pool closed has a max_instances of 0")
-    person.sees("1 instance drained or set aside: local")
+    person.sees("1 instance out of use: local")
     person.sees(re.compile("Pool blind cannot list its instances: .*denied"))
     admin.call("POST", "/instances/local/undrain")
 
@@ -254,7 +254,12 @@ def test_failures_and_use_are_put_down_to_the_right_cause(person, cluster, tmp_p
     until(lambda: all(page.evaluate(LABELS)))
     assert [each for each in page.evaluate(LABELS) if len(each) > len(set(each))] == []
 
+    person.sees("2 instances out of use: left, right")
     person.press(person.link("Pools"))
+    person.press("Drain right")  # Undraining would not mend what its health check finds.
+    expect(person.button("Undrain right")).to_be_visible()
+    undrained = cluster.cli("instance", "undrain", "right", check=True)
+    assert "no disk" in undrained.stdout + undrained.stderr
     person.press(person.link("left"))
     expect(page.locator(".warning")).to_contain_text(re.compile("health check.*<b>no disk</b>"))
     for user, batch in busy:

@@ -8,7 +8,7 @@ from typer import Option
 from ...client.connection import Json
 from ...model.quantities import format_size
 from ..arguments import Commands, PoolName, Text
-from ..output import print_json, print_rows, wants_json
+from ..output import print_json, print_rows, report, wants_json
 from ..patience import connect
 from ..settings import change, named, path_of
 
@@ -55,7 +55,11 @@ def undrain(name: Instance) -> None:
 
     For example: fairq instance undrain node3
     """
-    change("POST", path_of("instance", name, "undrain"), f"undrained {name}")
+    found = connect().change("POST", path_of("instance", name, "undrain"))
+    still = (
+        f", but it still gets no jobs ({found['reason']})" if found["state"] == "Draining" else ""
+    )
+    report(found, f"undrained {name}{still}")
 
 
 @commands.add()

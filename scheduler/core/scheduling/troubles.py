@@ -37,7 +37,7 @@ def notices_of(pool: Pool, now: int) -> Iterator[str]:
     for window in (w for w in pool.calendar.windows if now < w.span.start < now + NOTICE_MS):
         times = f"from {format_minute(window.span.start)} until {format_minute(window.span.stop)}"
         yield f"maintenance is planned {times}"
-    out = [i.name for i in pool.fleet.instances.values() if i.state == "Draining" or i.set_aside]
+    out = [i.name for i in pool.fleet.instances.values() if i.is_out_of_use]
     if out and not pool.settings.drained:
         names = ", ".join(sorted(out)[:NAMES_SHOWN]) + ", ..." * (len(out) > NAMES_SHOWN)
-        yield f"{counted(len(out), 'instance')} drained or set aside: {names}"
+        yield f"{counted(len(out), 'instance')} out of use: {names}"

@@ -334,9 +334,14 @@ class Instance:
         return bool(self.origin and self.origin.job)
 
     @property
+    def is_out_of_use(self) -> bool:
+        """It is drained, set aside, or paused by its worker."""
+        return self.state == "Draining" or bool(self.pause or self.set_aside)
+
+    @property
     def is_in_service(self) -> bool:
         """Unlike `healthy`, this holds while its worker is only away."""
-        return self.state == "Active" and not (self.pause or self.set_aside or self.is_private)
+        return self.state == "Active" and not (self.is_out_of_use or self.is_private)
 
     @property
     def healthy(self) -> bool:

@@ -89,7 +89,7 @@ function Maintenance({ window: { name, from, until, reason, instances } }) {
 function Pool({ pool, instances, trouble }) {
   const isStatic = pool.provider.kind === "static";
   const actions = (i) => i.state !== "Gone" && html`<span class="links">
-    ${!pool.drained && html`<${Drain} path=${pathOf("instance", i.name)} isDrained=${i.state === "Draining"} about=${i.name} />`}
+    ${!pool.drained && html`<${Drain} path=${pathOf("instance", i.name)} isDrained=${i.drained} about=${i.name} />`}
     <${Delete} kind="instance" name=${i.name}>Its worker is stopped, and its jobs are queued again.<//>
   </span>`;
   const columns = [
