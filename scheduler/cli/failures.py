@@ -4,7 +4,7 @@ import math
 import re
 
 from ..client.connection import Connection, Json
-from ..model import make_key
+from ..model.keys import make_key, slurm_id
 from ..model.specs import ROW
 from ..model.variables import expand_path
 from ..text.indices import Indices
@@ -64,10 +64,9 @@ def _file_of_errors(batch: Json, job: Json) -> str | None:
     known["RANK"] = spec["rank"]
     if spec.get("indices"):
         known["INDEX"] = Indices.parse(spec["indices"])[spec["rank"]]
-    if spec.get("slurm") == "array":
-        known["SLURM_ID"] = batch["id"] + job_id
-    elif spec.get("slurm"):
-        known["SLURM_ID"] = make_key(batch["id"], job_id) if "INDEX" in known else batch["id"]
+    if slurm := spec.get("slurm"):
+        key = make_key(batch["id"], job_id)
+        known["SLURM_ID"] = slurm_id(key, slurm == "array", "INDEX" in known)
     return expand_path(path, {f"FAIRQ_{name}": str(value) for name, value in known.items()}.get)
 
 

@@ -20,6 +20,13 @@ def split_key(key: int) -> tuple[int, int]:
     return divmod(key, STRIDE)
 
 
+def slurm_id(key: int, is_array: bool, has_indices: bool) -> int:
+    """A job's `SLURM_JOB_ID`. An array of sbatch takes the batch ids after its own for its tasks,
+    and a task of any other array goes by its key."""
+    batch, job = split_key(key)
+    return batch + job if is_array else key if has_indices else batch
+
+
 MOST_NODES = 1024
 _LOGS_PER_NODE = 1_000_000
 

@@ -1,5 +1,6 @@
 """A batch and its jobs, as submitted."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -77,6 +78,12 @@ def around_row(name: str, row: str) -> tuple[str, str] | None:
             return before, after
         end = at + len(row) - 1
     return None
+
+
+def step_name(*around: str) -> str:
+    """Join what a name has around its row: `sort-` and `-bam` are the step `sort-bam`."""
+    joined = around[0] + "".join(re.sub(r"^[\W_]+", "", part) for part in around[1:])
+    return re.sub(r"^[\W_]+|[\W_]+$", "", joined)
 
 
 def with_row(name: str | None, row: str | None, form: str = "{} ({})") -> str | None:

@@ -14,7 +14,6 @@ from ..db.records import read_mark, read_settings
 from ..model import FairqError
 from ..model.keys import attempt_of_log
 from ..model.specs import Transfer
-from ..runtime.directories import state_directory
 from ..storage.copier import copy
 from ..storage.local import LocalStore
 from ..storage.logs import attempt_named
@@ -29,8 +28,7 @@ class ServerData(NamedTuple):
     storage: str | None
 
     @classmethod
-    def of(cls, directory: Path | None, db: str | None, storage: str | None) -> "ServerData":
-        directory = (directory or state_directory()).expanduser().resolve()
+    def of(cls, directory: Path, db: str | None, storage: str | None) -> "ServerData":
         return cls(directory, db or default_url(directory), storage)
 
     def existing_db(self) -> str:

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from ..model.files import FileRecord, FileUse
-from ..model.specs import ROW, JobSpec, around_row
+from ..model.specs import ROW, JobSpec, around_row, step_name
 from ..text.late_names import has_late_names
 from ..text.named_files import is_watched
 from .parents import Array, EntryParents, Named, Parent, Part, parents_of
@@ -74,7 +74,7 @@ def step_of(job: JobSpec) -> str:
     if not row:
         return name
     # The row may be joined to a word, as in `chr7`.
-    return "".join(around_row(name, row) or name.split(row)).strip("-_. ")
+    return step_name(*around_row(name, row) or name.split(row))
 
 
 def own_fingerprints(job: JobSpec) -> Iterator[Fingerprint]:

@@ -1,5 +1,6 @@
 """The one place where the bytes of a user's file, or of standard input, become text."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -25,7 +26,12 @@ def read_text(path: Path, allows_nul: bool = False, hint: str = "") -> str:
     """The path `-` stands for standard input."""
     if str(path) == "-":
         return decode(sys.stdin.buffer.read(), "standard input", allows_nul, hint)
-    return decode(path.expanduser().read_bytes(), path, allows_nul, hint)
+    return decode(read_bytes(path), path, allows_nul, hint)
+
+
+def read_bytes(path: Path) -> bytes:
+    """An unknown `~name` stays as it is, as in a shell. pathlib would raise RuntimeError."""
+    return Path(os.path.expanduser(path)).read_bytes()
 
 
 def not_text(name: object) -> FairqError:

@@ -11,10 +11,12 @@ from typing import Any
 
 import openpyxl
 
+from .reading import read_bytes
+
 
 def sheets_as_csv(path: Path, asked: str | None) -> dict[str, str]:
     """The visible sheets, by name; and a hidden one if it is `asked` for."""
-    content = path.expanduser().read_bytes()
+    content = read_bytes(path)
     texts, blank_places, unsolved = {}, set[tuple[str, str]](), list[str]()
     try:
         with warnings.catch_warnings(action="ignore"):  # They are of styles and the like.

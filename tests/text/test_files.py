@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from fairq.client.login import current_login
 from fairq.model.errors import FairqError
 from fairq.text.batch_file import read_batch, read_settings
 from fairq.text.each import Lines, jobs_for_each
+from fairq.text.reading import read_text
 
 BATCH = """name: 2024
 priority: -010
@@ -163,3 +165,8 @@ def test_a_batch_means_the_same_by_every_way_in(shared, tmp_path):
         assert (spec["env"], sdk.batch(batch).name) == ({"N": "4", "X": "1.5", "ON": "true"}, "7")
     refused = shared.cli("submit", "-f", "-", input="jobs: [{command: x, count: 1:3}]").stderr
     assert "jobs[0].count: must be a whole number from 1 to 99,999,999, not '1:3'" in refused
+
+
+def test_a_file_under_an_unknown_home_is_only_missing():
+    with pytest.raises(FileNotFoundError):
+        read_text(Path("~nobody-here/batch.yaml"))

@@ -1,6 +1,5 @@
 """What follows what: a batch's entries gathered by name into steps, and the parents of a job."""
 
-import re
 from bisect import bisect_right
 from typing import Any
 
@@ -13,7 +12,7 @@ from ...db.search import NAME_COLUMNS, JobSearch, Where, name_of, read_job
 from ...driver.view import Inquiry
 from ...model import STRIDE, make_key, split_key
 from ...model.attributes import decode_attributes
-from ...model.specs import ROW, JobSpec, around_row
+from ...model.specs import ROW, JobSpec, around_row, step_name
 from ...model.states import FINISHED, PENDING, STATE_NAMES, UNFINISHED, WAITING
 from ...model.views import Waiting
 from ...runtime.fairness import give_way
@@ -57,7 +56,7 @@ class Steps:
     def add(self, first: int, name: str | None, row: str | None, parents: list[str | int]) -> None:
         own = pattern = name or ""
         if around := row and around_row(own, row):
-            own, pattern = _joined(*around), "{row}".join(around)
+            own, pattern = step_name(*around), "{row}".join(around)
         if own not in self._steps:
             self._steps[own] = PipelineStep(own, pattern, dict.fromkeys(STATE_NAMES, 0), [])
             self._parents[own] = set()
@@ -80,11 +79,6 @@ class Steps:
             )
             step.after = sorted({parent.name for parent in found if parent} - {name})
         return [*self._steps.values()] if any(step.after for step in self._steps.values()) else []
-
-
-def _joined(before: str, after: str) -> str:
-    """`sort-` and `-bam` are the step `sort-bam`."""
-    return re.sub(r"^[\W_]+|[\W_]+$", "", before + re.sub(r"^[\W_]+", "", after))
 
 
 class Pipeline(Struct):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from ...model import split_key
+from ...model.keys import slurm_id
 from ...model.messages import Start
 from ...model.quantities import cores
 from ...model.records import Ask
@@ -130,8 +131,8 @@ def slurm_variables(
 ) -> Variables:
     """The ones that only a worker knows. `names` are its nodes', and `told` are what its script is
     to call them."""
-    (batch, job), node = split_key(start.job), int(own.get("FAIRQ_NODE_RANK", 0))
-    job_id = batch + job if spec.slurm == "array" else start.job if spec.indices else batch
+    (batch, _), node = split_key(start.job), int(own.get("FAIRQ_NODE_RANK", 0))
+    job_id = slurm_id(start.job, spec.slurm == "array", bool(spec.indices))
     variables = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID", "FAIRQ_SLURM_ID"), str(job_id))
     variables |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hostlist.compress(told))
     variables |= {"FAIRQ_SLURM_NODE": names[node], "FAIRQ_SLURM_NODES": ",".join(names)}
