@@ -223,5 +223,9 @@ def test_a_pass_follows_when_preemption_displaces_a_gangs_earmark():
     assert any(decisions(605))
 
 
+def test_nobody_is_preempted_for_what_they_are_only_about_to_get():
+    assert any(decisions(116))
+
+
 def test_the_same_events_give_the_same_decisions():
     assert all(decisions(seed) == decisions(seed) for seed in range(10))

@@ -112,6 +112,8 @@ class _Plan:
         for account in self.waiting if pool.ready.ranked else ():
             first = pool.ready.backlogs[account].first
             self.shares.add(account, first.rank if first else 0)
+        # What each holds once its victims have stopped, without the jobs that the plan gives it.
+        self.kept = Projection(pool.shares, ())
         # The rank of the job that is being planned, and what users have been given by rank.
         self.rank, self.by_rank = 0, defaultdict[User, Resources](Resources)
         self.rooms: dict[Instance, Resources] = {}
@@ -183,6 +185,7 @@ class _Plan:
         for part in attempt.parts:
             if not part.allotment:
                 self.shares.charge(part.line.account, part.resources, -1)
+                self.kept.charge(part.line.account, part.resources, -1)
             self.granted.add(part.line.account.capped, part.resources, -1)
             self.rooms[part.instance] = self._room_on(part.instance).plus(part.footprint)
 
@@ -253,9 +256,10 @@ class _Plan:
     def _may_take(self, taker: Account, gain: Resources, victim: Account, loss: Resources) -> bool:
         """Only if the victim's share stays at least the taker's. That must hold with history, or
         placement would hand the cores straight back; and without, or the two would take turns
-        preempting each other as history fades."""
+        preempting each other as history fades. The victim's planned jobs do not count, since until
+        they start it could take the room back."""
         ours, theirs = rivals(taker, victim)
-        richer, poorer = self.shares.held(theirs).plus(loss, -1), self.shares.held(ours).plus(gain)
+        richer, poorer = self.kept.held(theirs).plus(loss, -1), self.shares.held(ours).plus(gain)
         share_of = self.pool.shares.share_of
         return taker is not victim and all(
             share_of(theirs, richer, history) >= share_of(ours, poorer, history) - 1e-12
