@@ -83,6 +83,20 @@ def test_people_make_and_revoke_their_own_tokens(anyone, cluster):
     assert made.send("GET", "/me").status == 401
 
 
+def test_a_stray_click_does_not_close_a_token_that_is_shown_only_once(person, cluster):
+    page = person.sign_in(token=cluster.user("tess").token)
+    person.press(person.link("tess: your tokens"))
+    page.evaluate("""new MutationObserver((_, observer) => {
+        const button = document.querySelector("dialog > .buttons > button");
+        if (!button) return;
+        observer.disconnect();
+        button.click();
+    }).observe(document.body, { childList: true, subtree: true })""")
+    person.submit("New token…", "Make it")
+    expect(person.button("Done")).to_be_enabled()
+    assert Api(cluster.port, page.get_by_label("The new token").input_value()).get("/me")
+
+
 def test_an_admin_runs_users_and_pools(person, cluster):
     admin, page = cluster.admin, person.sign_in("/users")
     person.submit("Add user…", "Add", Name="una", Most_GPUs="2")

@@ -137,10 +137,12 @@ function Dialog({ title, verb, kind, fields = [], present, act, onClose, childre
     onClose(isText ? answer : undefined);
   };
   const close = () => isSent || dialog.current.close();
+  // An answer such as a token is shown only once, and "Done" appears where the pointer just clicked.
+  const done = () => action.isBusy || close();
   return html`<dialog ref=${dialog} class=${fields.length > 4 ? "large" : undefined} aria-label=${title} onKeyDown=${stay} onCancel=${stay} onClose=${closed}>
     <h2>${title}</h2>
     ${answer && !isText
-      ? html`${answer}<div class="buttons"><button onClick=${close}>Done</button></div>`
+      ? html`${answer}<div class="buttons"><${Button} action=${action} onClick=${done}>Done<//></div>`
       : html`<form onSubmit=${submit}>
           ${children && html`<p>${children}</p>`}
           <div class="fields">${fields.map((field) => html`<${Field} field=${field} value=${present[field.name]} />`)}</div>
