@@ -52,6 +52,8 @@ def test_killing_the_database_reruns_nothing_and_loses_nothing(tmp_path):
         reply = deployment.admin.send("POST", "/batches", {"jobs": []})
         assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
         mariadb.start()
+        # The lock went with the database, which the server may notice only at its next renewal.
+        until(lambda: "now leads" in deployment.server.output.read_text())
         assert_each_ran_once(deployment, batch, runs, 150)
 
 
