@@ -145,6 +145,8 @@ class Deployment:
             "XDG_CACHE_HOME": str(self.directory / "cache"),
             "XDG_STATE_HOME": str(self.directory / "state"),
         }
+        # Most shells lack it, and with it a missing flush would go unnoticed.
+        self.env.pop("PYTHONUNBUFFERED", None)
         if "PYTEST_VERSION" in os.environ:  # Reading the world's authorities slows every start.
             self.env["SSL_CERT_FILE"] = os.devnull
         self.server_env, self._processes = {}, []
