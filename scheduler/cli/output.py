@@ -68,12 +68,13 @@ def report_change(answer: Json, is_request: bool, message: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never cut or wrapped, so that it can be piped. With no headings, a list of fields."""
-    table = [[plain(cell) for cell in row] for row in ((headings, *rows) if headings else rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    table = (headings, *rows) if headings else rows
+    columns = [[*map(plain, column)] for column in zip(*table, strict=True)]
+    form = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
+    lines = [(form % row).rstrip() for row in zip(*columns, strict=True)]
     if headings and sys.stdout.isatty():
         lines[0] = typer.style(lines[0], bold=True)
-    print(*lines, sep="\n")
+    print("\n".join(lines))
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -25,5 +25,7 @@ def encode_attributes(attributes: Mapping[str, str]) -> bytes:
 
 
 def decode_attributes(stored: bytes | None) -> dict[str, str]:
-    pairs = (pair.split(BEFORE_VALUE) for pair in (stored or b"").split(BEFORE_KEY)[1:-1])
+    if not stored or stored == BEFORE_KEY:
+        return {}
+    pairs = (pair.split(BEFORE_VALUE) for pair in stored.split(BEFORE_KEY)[1:-1])
     return {key.decode(): value.decode() for key, value in pairs}

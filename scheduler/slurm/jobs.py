@@ -12,7 +12,7 @@ from ..model import make_key
 from ..text import hostlist
 from ..text.indices import Indices, format_runs, joined
 from . import patterns, units
-from .attributes import attribute
+from .attributes import attributes_of
 from .talking import Refusal
 
 # How long squeue and scontrol still show a job that has ended.
@@ -106,7 +106,7 @@ class SlurmJob:
         ids: list[range],
         indices_by_id: IndicesById,
     ) -> None:
-        self._indices_by_id = indices_by_id
+        self._indices_by_id, self.attribute = indices_by_id, attributes_of(batch)
         self.batch, self.indices, self.record, self.ids = batch, indices, record, ids
         self.state = _state_of(record)
         self.attempt: Json = (self.state != "PENDING" and record["attempt"]) or {}
@@ -120,9 +120,6 @@ class SlurmJob:
             SlurmJob(self.batch, self.indices, self.record, [run], self._indices_by_id)
             for run in runs
         )
-
-    def attribute(self, name: str) -> str:
-        return attribute(self.batch, name)
 
     @property
     def is_several(self) -> bool:
@@ -232,7 +229,8 @@ class SlurmJob:
 
     @property
     def node_list(self) -> str:
-        return hostlist.compress(self.hosts)
+        hosts = self.hosts
+        return hosts[0] if len(hosts) == 1 else hostlist.compress(hosts)
 
     @property
     def n_nodes(self) -> int:
@@ -263,9 +261,10 @@ class SlurmJob:
         return f"gres:gpu:{self.record['gpus']:g}" if self.record["gpus"] else ""
 
     def tres(self, order: Iterable[str]) -> str:
-        amounts: Json = {"cpu": sum(self.cpus), "billing": sum(self.cpus), "node": self.n_nodes}
-        amounts |= {"mem": self.memory and units.format_size(self.memory * self.n_nodes)}
-        amounts |= {"gres/gpu": self.record["gpus"] * self.n_nodes}
+        cpus, n_nodes = sum(self.cpus), self.n_nodes
+        amounts: Json = {"cpu": cpus, "billing": cpus, "node": n_nodes}
+        amounts["mem"] = self.memory and units.format_size(self.memory * n_nodes)
+        amounts["gres/gpu"] = self.record["gpus"] * n_nodes
         return ",".join(f"{name}={amounts[name]}" for name in order if amounts[name])
 
     def file(self, field: str) -> str:

@@ -88,6 +88,7 @@ def _take_day(text: str, now: datetime) -> tuple[datetime | None, str]:
     return None, text
 
 
+@lru_cache(maxsize=256)  # The columns of a row ask for the same few times.
 def seconds_of(moment: str | None) -> float | None:
     """Convert one of the API's times to seconds since 1970."""
     return datetime.fromisoformat(moment).timestamp() if moment else None

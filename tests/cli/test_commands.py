@@ -24,6 +24,20 @@ def test_run_shows_the_log_and_exits_with_the_jobs_code(shared):
     assert shared.cli("run", "--retries", "1", "echo $FAIRQ_ATTEMPT; false").stdout == "1\n2\n"
 
 
+def test_a_list_says_when_it_is_cut_or_empty(shared):
+    batch = shared.cli("submit", "--count", 3, "--name", "100%s", "true").stdout.strip()
+    cut, as_json = (shared.cli("jobs", batch, "--limit", 2, *flag) for flag in ([], ["--json"]))
+    assert cut.stdout.split("\n")[2].startswith(f"{batch}.2 ") and cut.stdout.count("\n") == 3
+    assert [job["job_id"] for job in json.loads(as_json.stdout)["jobs"]] == [1, 2]
+    assert cut.stderr == as_json.stderr == "showing the first 2 jobs; --limit shows more\n"
+    for limit in (3, 10**30):
+        whole = shared.cli("jobs", batch, "--limit", limit)
+        assert (whole.stdout.count("\n"), whole.stderr) == (4, "")
+    none = shared.cli("jobs", batch, "--state", "Failed")
+    assert (none.stdout, none.stderr) == ("", "no jobs\n")
+    assert "  100%s  admin  " in shared.cli("list", "--limit", 1).stdout
+
+
 def test_a_batch_from_submission_to_its_logs(shared):
     command = "echo rank $FAIRQ_RANK; exit $FAIRQ_RANK"
     batch = shared.cli("submit", "--count", 2, "--name", "\x1b[31mred", command).stdout.strip()

@@ -1,6 +1,8 @@
 """`fairq list` and `fairq jobs`."""
 
 import sys
+from collections.abc import Iterator
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Annotated, Any
 
@@ -36,7 +38,7 @@ def list_batches(limit: Limit = 50, **flags: Any) -> None:
 
     For example: fairq list --state Failed --attribute sample=NA12878
     """
-    if batches := _listed("batches", limit, **flags):
+    if batches := [*_listed("batches", limit, **flags)]:
         descriptions.print_batches(batches)
 
 
@@ -62,26 +64,27 @@ def jobs(
             raise FairqError("give --csv or --json, not both")
         descriptions.print_jobs_csv(connect().pages("/jobs", limit or sys.maxsize, **flags), usage)
         return
-    found = _listed("jobs", limit or 100, **flags)
-    if found and usage:
+    listed = _listed("jobs", limit or 100, **flags)
+    if not usage:
+        about = itemgetter("user", "state", "exit_code", "instance")
+        if rows := [(id_of(job), name_of(job), *about(job), note_on(job)) for job in listed]:
+            print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "INSTANCE", "NOTE"), rows)
+    elif found := [*listed]:
         descriptions.print_job_usage(found)
         if batch and len(found) > 1:
             print()
             descriptions.print_step_usage(connect().get(f"/batches/{batch}/usage")["steps"])
-    elif found:
-        about = itemgetter("user", "state", "exit_code", "instance")
-        rows = [(id_of(job), name_of(job), *about(job), note_on(job)) for job in found]
-        print_table(("JOB", "NAME", "USER", "STATE", "EXIT", "INSTANCE", "NOTE"), rows)
 
 
-def _listed(what: str, limit: int, **filters: object) -> list[Json]:
-    """Returns the items for a table. With --json it prints them itself, and returns none."""
-    items = list(connect().pages(f"/{what}", limit + 1, **filters))
-    if len(items) > limit:
-        say(f"showing the first {limit} {what}; --limit shows more")
+def _listed(what: str, limit: int, **filters: object) -> Iterator[Json]:
+    """Yields the items for a table as they arrive. With --json it prints them itself instead."""
+    pages = connect().pages(f"/{what}", limit + 1, **filters)
+    items = islice(pages, min(limit, sys.maxsize))
     if wants_json():
-        print_json({what: items[:limit]})
-        return []
-    if not items:
+        print_json({what: [*items]})
+    elif first := next(items, None):
+        yield from chain([first], items)
+    else:
         say(f"no {what}")
-    return items[:limit]
+    if next(pages, None):
+        say(f"showing the first {limit} {what}; --limit shows more")

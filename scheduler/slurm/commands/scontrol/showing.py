@@ -43,7 +43,7 @@ def of_job(job: SlurmJob) -> list[str]:
     batch, (user, uid, group, gid), attribute = job.batch, job.owner, job.attribute
     array = f" ArrayJobId={batch['id']} ArrayTaskId={job.task_text}" * (job.indices is not None)
     array += f" ArrayTaskThrottle={job.throttle}" * bool(job.throttle)
-    is_held = job.reason in HELD_REASONS
+    is_held, (code, signal) = job.reason in HELD_REASONS, job.status
     eligible = format_moment(None if is_held else job.not_before or job.submitted)
     limit = format_limit(job.limit, is_full=True)
     memory = "CPU" if attribute("mem_per_cpu") else "Node"
@@ -55,7 +55,7 @@ def of_job(job: SlurmJob) -> list[str]:
         f"QOS={job.qos}",
         f"JobState={job.state} Reason={job.reason} Dependency={job.dependency or NULL}",
         f"Requeue={int(not attribute('once'))} Restarts={job.restarts} "
-        f"BatchFlag={int(job.is_script)} Reboot=0 ExitCode={job.status[0]}:{job.status[1]}",
+        f"BatchFlag={int(job.is_script)} Reboot=0 ExitCode={code}:{signal}",
         f"RunTime={format_length(job.elapsed, is_full=True)} TimeLimit={limit} TimeMin=N/A",
         f"SubmitTime={format_moment(job.submitted)} EligibleTime={eligible}",
         f"AccrueTime={eligible}",
