@@ -80,8 +80,8 @@ class Harness(ExitStack):
             command = [*APART, *command]
         with tempfile.TemporaryDirectory(prefix="fairq-peer-") as directory:
             result = subprocess.run(command, cwd=directory, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout.splitlines()[-1])
+            assert result.returncode == 0, result.stderr
+            return json.loads(Path(directory, "seconds.json").read_text())
 
 
 def seconds_of(command, **options):

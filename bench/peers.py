@@ -1,7 +1,8 @@
 """Runs in a peer's own environment, one peer to a process: peers.py PEER SLOTS WORK...
 
-Each WORK is `SHAPE:COUNT`, or `flat:COUNT:COMMAND`. It prints a list with the seconds of each, from
-submission to the last result, on a cluster that has already run a job.
+Each WORK is `SHAPE:COUNT`, or `flat:COUNT:COMMAND`. It times each from submission to the last
+result, on a cluster that has already run a job. The list of times goes to `seconds.json`, since
+peers print lines of their own.
 """
 
 import json
@@ -107,7 +108,7 @@ def main(peer, slots, *works):
         timed("flat", int(slots))
         parts = (work.split(":") for work in works)
         found = [timed(shape, int(count), *command) for shape, count, *command in parts]
-    print(json.dumps(found))
+    Path("seconds.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
