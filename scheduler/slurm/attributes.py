@@ -1,7 +1,6 @@
 """What only Slurm's commands know of a batch, which they keep in its attributes."""
 
 from collections.abc import Callable
-from functools import cache, partial
 from itertools import count, takewhile
 
 from ..model import Json
@@ -14,18 +13,23 @@ def as_attributes(name: str, value: str, longest: int = 4096) -> dict[str, str]:
     return {f"slurm_{name}{number or ''}": piece for number, piece in enumerate(pieces)}
 
 
+class _Joined(dict[str, str]):
+    """Each value by its name, joined from its pieces when it is first asked for."""
+
+    def __init__(self, stored: dict[str, str]) -> None:
+        self._stored = stored
+
+    def __missing__(self, name: str) -> str:
+        pieces = (self._stored.get(f"slurm_{name}{number or ''}", "") for number in count())
+        return self.setdefault(name, "".join(takewhile(bool, pieces)))
+
+
 def attributes_of(batch: Json) -> Callable[[str], str]:
-    """Reads a value that only Slurm's commands use, by its name. All of a batch's tasks share one
-    reader, which remembers."""
+    """Reads a value that only Slurm's commands use. All of a batch's tasks share one reader."""
     if "read_attribute" not in batch:
-        batch["read_attribute"] = cache(partial(_joined, batch["attributes"]))
+        batch["read_attribute"] = _Joined(batch["attributes"]).__getitem__
     read: Callable[[str], str] = batch["read_attribute"]
     return read
-
-
-def _joined(attributes: dict[str, str], name: str) -> str:
-    pieces = (attributes.get(f"slurm_{name}{number or ''}", "") for number in count())
-    return "".join(takewhile(bool, pieces))
 
 
 def indices_of(batch: Json) -> Indices | None:

@@ -229,8 +229,7 @@ class SlurmJob:
 
     @property
     def node_list(self) -> str:
-        hosts = self.hosts
-        return hosts[0] if len(hosts) == 1 else hostlist.compress(hosts)
+        return hostlist.compress(self.hosts)
 
     @property
     def n_nodes(self) -> int:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from operator import itemgetter
 from typing import Annotated, Any
 
@@ -83,7 +83,8 @@ def _listed(what: str, limit: int, **filters: object) -> Iterator[Json]:
     if wants_json():
         print_json({what: [*items]})
     elif first := next(items, None):
-        yield from chain([first], items)
+        yield first
+        yield from items
     else:
         say(f"no {what}")
     if next(pages, None):
